@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tenon/devices.h"
+#include "tenon/export.h"
+#include "tenon/tensor.h"
+
+namespace tenon {
+
+struct SessionOptions {
+  DeviceKind device = DeviceKind::cpu;
+  /// Which card, when `device` is cuda.
+  int device_id = 0;
+  /// CPU threads for one run. 0 takes all that the affinity mask and the cgroup quota allow.
+  int threads = 0;
+  /// Lets the GPU round the operands of float32 matmuls and convolutions to 10 mantissa bits.
+  bool use_tf32 = true;
+  /// False runs the graph as the file has it, with nothing folded or fused.
+  bool optimize = true;
+};
+
+/// One axis of an input or output: a fixed size, or a free one that may have a name.
+struct Axis {
+  std::optional<std::int64_t> size;
+  std::string name;
+};
+
+/// An input or output of a model.
+struct TENON_API ValueInfo {
+  std::string name;
+  ElementType type = ElementType::undefined;
+  /// Absent when even the number of axes is free.
+  std::optional<std::vector<Axis>> shape;
+
+  /// Type and shape, as in "int64[batch,128]".
+  std::string description() const;
+};
+
+struct ModelInfo {
+  std::string producer;
+  std::int64_t ir_version = 0;
+  /// Opset version by domain. The default domain is "ai.onnx".
+  std::map<std::string, std::int64_t> opsets;
+  /// How many elements the file's initialisers hold.
+  std::int64_t parameters = 0;
+  /// Node counts by operator, in the file and in the graph that runs.
+  std::map<std::string, std::int64_t> file_operators;
+  std::map<std::string, std::int64_t> run_operators;
+};
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+/// A loaded model. It never reads its file again, and run() is safe from many threads at once.
+class TENON_API Session {
+ public:
+  explicit Session(const std::filesystem::path& model, const SessionOptions& options = {});
+
+  /// Loads a model from memory, which may be freed afterwards. It cannot have external data.
+  static Session from_bytes(std::span<const std::byte> model, const SessionOptions& options = {});
+
+  /// The inputs that a run needs.
+  const std::vector<ValueInfo>& inputs() const;
+  /// The inputs that have a default value in the file, which a run may override.
+  const std::vector<ValueInfo>& optional_inputs() const;
+  const std::vector<ValueInfo>& outputs() const;
+  const ModelInfo& info() const;
+
+  /// Runs the model and returns its outputs in the order of outputs(). The inputs are only read.
+  std::vector<Tensor> run(const NamedTensors& inputs) const;
+
+  /// Like run(inputs), but returns the named outputs, in the order given.
+  std::vector<Tensor> run(const NamedTensors& inputs,
+                          const std::vector<std::string>& output_names) const;
+
+ private:
+  struct State;
+
+  explicit Session(std::shared_ptr<const State> state);
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,19 @@
+#pragma once
+
+// All of Tenon's C++ API.
+
+#include <string_view>
+
+#include "tenon/devices.h"
+#include "tenon/element_type.h"
+#include "tenon/error.h"
+#include "tenon/npy.h"
+#include "tenon/session.h"
+#include "tenon/tensor.h"
+
+namespace tenon {
+
+/// The library's version, as in "0.1.0".
+TENON_API std::string_view version();
+
+}  // namespace tenon

@@ -1,0 +1,37 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+
+file(GLOB cuda_kernels CONFIGURE_DEPENDS cuda/kernels/*)
+set(embedded_kernels ${CMAKE_CURRENT_BINARY_DIR}/embedded_kernels.inc)
+add_custom_command(
+  OUTPUT ${embedded_kernels}
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/cuda/kernels
+          -DOUTPUT=${embedded_kernels} -P ${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake
+  DEPENDS ${cuda_kernels} ${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake
+  COMMENT "Embedding the CUDA kernels")
+
+# The tests link these objects directly, to reach what the library hides.
+add_library(tenon_objects OBJECT ${sources} ${embedded_kernels})
+tenon_set_options(tenon_objects)
+target_include_directories(tenon_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}
+                           PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(tenon_objects PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
+                      PRIVATE tenon_highway tenon_protozero)
+set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
+
+file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
+     cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp passes/*.cpp runtime/*.cpp base/fmt_library.cpp)
+tenon_optimize_for_size(${cold_sources})
+
+add_library(tenon SHARED)
+add_library(tenon::tenon ALIAS tenon)
+target_link_libraries(tenon PRIVATE tenon_objects)
+target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(tenon PUBLIC cxx_std_20)
+# The pool's workers run this library's code until the process ends, so it is never unloaded.
+target_link_options(tenon PRIVATE LINKER:--no-undefined LINKER:-z,nodelete)
+set_target_properties(tenon PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+install(TARGETS tenon LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+if(NOT SKBUILD)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/tenon TYPE INCLUDE)
+endif()

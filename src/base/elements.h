@@ -1,0 +1,43 @@
+#pragma once
+
+// Reads and writes elements of any type as one of two wide ones: `double` or `int64_t`. Plain code
+// is thereby written once or twice instead of once a type. A uint64 travels as its bit pattern.
+
+#include <vector>
+
+#include "base/types.h"
+#include "tenon/tensor.h"
+
+namespace tenon {
+
+/// `count` elements that start `offset` elements into some memory and lie `stride` apart.
+struct Run {
+  int64_t offset = 0;
+  int64_t count = 0;
+  int64_t stride = 1;
+};
+
+/// The memory need not be aligned. A float read as an integer is truncated and saturates.
+template <typename Wide>
+void load_elements(ElementType type, const void* memory, Run run, Wide* values);
+
+/// Floats round to the nearest value of `type`, and integers wrap.
+template <typename Wide>
+void store_elements(ElementType type, void* memory, Run run, const Wide* values);
+
+template <typename Wide>
+std::vector<Wide> elements_of(const Tensor& tensor) {
+  std::vector<Wide> values(tensor.size());
+  load_elements(tensor.type(), tensor.data(), {.count = tensor.size()}, values.data());
+  return values;
+}
+
+/// A tensor of `type` that holds `values`, one for each element of `shape`.
+template <typename Wide>
+Tensor make_tensor(ElementType type, Shape shape, const std::vector<Wide>& values) {
+  Tensor tensor(type, std::move(shape));
+  store_elements(type, tensor.data(), {.count = tensor.size()}, values.data());
+  return tensor;
+}
+
+}  // namespace tenon

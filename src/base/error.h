@@ -1,0 +1,18 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include "tenon/error.h"
+
+namespace tenon {
+
+[[noreturn]] void throw_error(ErrorCode code, fmt::string_view format, fmt::format_args arguments);
+
+/// Throws an Error with a formatted message.
+template <typename... Arguments>
+[[noreturn]] void fail(ErrorCode code, fmt::format_string<const Arguments&...> format,
+                       const Arguments&... arguments) {
+  throw_error(code, format, fmt::make_format_args(arguments...));
+}
+
+}  // namespace tenon

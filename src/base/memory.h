@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "base/types.h"
+
+namespace tenon {
+
+/// Owns a block of host or device memory.
+using Memory = std::shared_ptr<void>;
+
+/// Host memory, aligned to a cache line.
+Memory allocate_host(int64_t bytes);
+
+/// Host memory for weights and arenas. Large blocks come straight from the system, in huge pages
+/// where it has them: a matmul walks too many small pages for the TLB.
+Memory allocate_long_lived(int64_t bytes);
+
+}  // namespace tenon

@@ -1,0 +1,157 @@
+// A .npy file is a magic string, a version, the header's length, a header that is a Python
+// dictionary literal, and the elements.
+
+#include "tenon/npy.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/mapped_file.h"
+#include "base/shape.h"
+#include "base/text.h"
+
+namespace tenon {
+namespace {
+
+constexpr std::string_view magic = "\x93NUMPY";
+
+[[noreturn]] void reject(std::string_view reason) {
+  throw Error(ErrorCode::damaged_file, std::string(reason));
+}
+
+/// NumPy's kind letter and width, as in "f4". It has none for bfloat16.
+std::string type_code(ElementType type) {
+  if (type == ElementType::bfloat16) {
+    return "";
+  }
+  return fmt::format("{}{}", name_of(type).front(), size_of(type));
+}
+
+/// The header from the start of a key's value onwards.
+std::string_view value_of(std::string_view header, std::string_view key) {
+  const size_t colon = header.find(':', header.find(key));
+  const size_t start =
+      colon == std::string_view::npos ? colon : header.find_first_not_of(' ', colon + 1);
+  if (start == std::string_view::npos) {
+    reject(fmt::format("its header has no {}", key));
+  }
+  return header.substr(start);
+}
+
+ElementType parse_type(std::string_view text) {
+  const std::string_view quoted = text.substr(1, text.find(text.front(), 1) - 1);
+  for (const ElementType type : all_element_types()) {
+    if (quoted.size() > 1 && quoted.substr(1) == type_code(type)) {
+      return type;
+    }
+  }
+  reject("its elements are not integers, booleans or floats of up to 64 bits");
+}
+
+Shape parse_shape(std::string_view text) {
+  std::string inside(text.substr(1, text.find(')') - 1));
+  std::erase(inside, ' ');
+  Shape shape;
+  for (const std::string& piece : split(inside, ',')) {
+    int64_t size = 0;
+    if (std::from_chars(piece.data(), piece.data() + piece.size(), size).ec != std::errc()) {
+      reject("its header has a malformed shape");
+    }
+    shape.push_back(size);
+  }
+  return shape;
+}
+
+void copy_from_column_major(const char* source, Tensor& tensor) {
+  const Shape& shape = tensor.shape();
+  const int64_t width = width_of(tensor.type());
+  for (int64_t position = 0; position < tensor.size(); ++position) {
+    int64_t rest = position;
+    int64_t offset = 0;
+    for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+      offset = offset * shape[axis] + rest % shape[axis];
+      rest /= shape[axis];
+    }
+    std::memcpy(static_cast<char*>(tensor.data()) + position * width, source + offset * width,
+                width);
+  }
+}
+
+void swap_byte_order(Tensor& tensor) {
+  const int64_t width = width_of(tensor.type());
+  auto* bytes = static_cast<char*>(tensor.data());
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    std::reverse(bytes + i * width, bytes + (i + 1) * width);
+  }
+}
+
+Tensor parse_npy(std::string_view bytes) {
+  if (!bytes.starts_with(magic) || bytes.size() < 12) {
+    reject("it is not a .npy file; write one with numpy.save");
+  }
+  const size_t length_bytes = bytes[magic.size()] == 1 ? 2 : 4;
+  std::uint32_t header_length = 0;
+  std::memcpy(&header_length, bytes.data() + 8, length_bytes);
+  bytes.remove_prefix(8 + length_bytes);
+  if (header_length > bytes.size()) {
+    reject("it ends inside its header");
+  }
+  const std::string_view header = bytes.substr(0, header_length);
+  const std::string_view data = bytes.substr(header_length);
+  const std::string_view type_text = value_of(header, "descr");
+  const ElementType type = parse_type(type_text);
+  const Shape shape = parse_shape(value_of(header, "shape"));
+  const int64_t needed = checked_multiply(element_count(shape), width_of(type));
+  if (needed > std::ssize(data)) {
+    reject(fmt::format("it is cut short: {} needs {} bytes, and it has {}", describe(type, shape),
+                       needed, data.size()));
+  }
+  Tensor tensor(type, shape);
+  if (value_of(header, "fortran_order").starts_with("True")) {
+    copy_from_column_major(data.data(), tensor);
+  } else {
+    std::memcpy(tensor.data(), data.data(), needed);
+  }
+  if (type_text[1] == '>') {
+    swap_byte_order(tensor);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Tensor read_npy(const std::filesystem::path& path) {
+  const MappedFile file(path);
+  try {
+    return parse_npy(file.bytes());
+  } catch (const Error& error) {
+    fail(error.code(), "cannot read {}: {}", in_quotes(path.string()), error.what());
+  }
+}
+
+void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  const std::string code = type_code(tensor.type());
+  if (code.empty() || tensor.type() == ElementType::undefined) {
+    fail(ErrorCode::invalid_argument, "cannot write {}: the .npy format has no {}",
+         in_quotes(path.string()), name_of(tensor.type()));
+  }
+  std::string sizes;
+  for (const int64_t size : tensor.shape()) {
+    sizes += fmt::format("{},", size);
+  }
+  std::string header =
+      fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({})}}", code, sizes);
+  // The elements start on a 64-byte boundary, after a newline.
+  constexpr int64_t lead = 10;
+  header.resize(round_up(lead + std::ssize(header) + 1, 64) - lead, ' ');
+  header.back() = '\n';
+  const std::string version_and_length = {1, 0, static_cast<char>(header.size() % 256),
+                                          static_cast<char>(header.size() / 256)};
+  const std::string_view data(static_cast<const char*>(tensor.data()), tensor.byte_size());
+  write_file_atomically(path, {magic, version_and_length, header, data});
+}
+
+}  // namespace tenon

@@ -1,0 +1,134 @@
+#include "base/processor.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
+#include <thread>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/text.h"
+
+namespace tenon {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array<std::string_view, 4> isa_names = {"baseline", "sse4", "avx2", "avx512"};
+
+/// One folder's own quota. Version 2 keeps "QUOTA PERIOD" in one file, version 1 in two.
+std::optional<int> quota_of_folder(const fs::path& folder) {
+  std::optional<std::string> text = read_file(folder / "cpu.max");
+  if (!text) {
+    text = read_file(folder / "cpu.cfs_quota_us").value_or("") + " " +
+           read_file(folder / "cpu.cfs_period_us").value_or("");
+  }
+  char* rest = nullptr;
+  const double quota = std::strtod(text->c_str(), &rest);
+  const double period = std::strtod(rest, nullptr);
+  // "max" and -1 both mean that there is no limit.
+  if (quota <= 0 || period <= 0) {
+    return std::nullopt;
+  }
+  return static_cast<int>(std::min(std::ceil(quota / period), 1e6));
+}
+
+int cores_in_affinity_mask() {
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof mask, &mask) == 0) {
+    return CPU_COUNT(&mask);
+  }
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+}  // namespace
+
+std::string_view name_of(Isa isa) {
+  return isa_names[static_cast<size_t>(isa)];
+}
+
+std::vector<Isa> supported_isas() {
+  std::vector<Isa> sets = {Isa::baseline};
+#ifdef __x86_64__
+  // These are the features that Highway lets the compiler use for each of its targets.
+  const bool sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("pclmul") &&
+                    __builtin_cpu_supports("aes");
+  const bool avx2 = sse4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                    __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512cd");
+  if (sse4) {
+    sets.push_back(Isa::sse4);
+  }
+  if (avx2) {
+    sets.push_back(Isa::avx2);
+  }
+  if (avx512) {
+    sets.push_back(Isa::avx512);
+  }
+#endif
+  return sets;
+}
+
+Isa chosen_isa() {
+  const Isa best = supported_isas().back();
+  const std::string asked = environment_variable("TENON_ISA");
+  if (asked.empty()) {
+    return best;
+  }
+  const auto* found = std::ranges::find(isa_names, asked);
+  if (found == isa_names.end()) {
+    fail(ErrorCode::invalid_argument, "TENON_ISA is {}; it must be baseline, sse4, avx2 or avx512",
+         in_quotes(asked));
+  }
+  return std::min(best, static_cast<Isa>(found - isa_names.begin()));
+}
+
+std::string processor_name() {
+  for (const std::string& line : split(read_file("/proc/cpuinfo").value_or(""), '\n')) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) {
+      return line.substr(colon + 2);
+    }
+  }
+  return "unknown processor";
+}
+
+std::optional<int> cgroup_core_quota(std::string_view membership, const fs::path& mount) {
+  std::optional<int> tightest;
+  // A line is "ID:CONTROLLERS:PATH". Version 2 names no controllers.
+  for (const std::string& line : split(membership, '\n')) {
+    const size_t first_colon = line.find(':');
+    const size_t second_colon = line.find(':', first_colon + 1);
+    if (second_colon == std::string::npos) {
+      continue;
+    }
+    const std::string controllers = line.substr(first_colon + 1, second_colon - first_colon - 1);
+    if (!controllers.empty() && std::ranges::count(split(controllers, ','), "cpu") == 0) {
+      continue;
+    }
+    std::vector<fs::path> folders = {mount / controllers};
+    for (const std::string& part : split(line.substr(second_colon + 1), '/')) {
+      folders.push_back(folders.back() / part);
+    }
+    for (const fs::path& folder : folders) {
+      const std::optional<int> quota = quota_of_folder(folder);
+      if (quota && (!tightest || *quota < *tightest)) {
+        tightest = quota;
+      }
+    }
+  }
+  return tightest;
+}
+
+int available_cores() {
+  const int cores = cores_in_affinity_mask();
+  const std::string membership = read_file("/proc/self/cgroup").value_or("");
+  return std::min(cores, cgroup_core_quota(membership, "/sys/fs/cgroup").value_or(cores));
+}
+
+}  // namespace tenon

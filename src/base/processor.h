@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tenon {
+
+/// An instruction set that the CPU kernels are compiled for. `baseline` is what the compiler
+/// assumes of every CPU of the architecture: NEON on 64-bit Arm, no SIMD on x86-64.
+enum class Isa : std::uint8_t { baseline, sse4, avx2, avx512 };
+
+std::string_view name_of(Isa isa);
+
+/// The instruction sets that this CPU and its operating system support, best last.
+std::vector<Isa> supported_isas();
+
+/// The best supported set, or the one that TENON_ISA names if that is lower.
+Isa chosen_isa();
+
+std::string processor_name();
+
+/// How many threads can run at once, given the affinity mask and the cgroup quota.
+int available_cores();
+
+/// The tightest CPU quota, in cores rounded up, of a process's cgroup (v1 or v2) and its ancestors.
+/// `membership` is the text of /proc/self/cgroup, and `mount` is normally /sys/fs/cgroup.
+std::optional<int> cgroup_core_quota(std::string_view membership,
+                                     const std::filesystem::path& mount);
+
+}  // namespace tenon

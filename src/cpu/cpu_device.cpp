@@ -1,0 +1,54 @@
+#include "cpu/cpu_device.h"
+
+#include "cpu/packing.h"
+#include "cpu/steps.h"
+#include "primitives/reference.h"
+
+namespace tenon::cpu {
+namespace {
+
+template <typename T>
+constexpr bool takes_any_type =
+    std::is_same_v<T, Elementwise> || std::is_same_v<T, Copy> || std::is_same_v<T, Gather>;
+
+class CpuDevice : public Device {
+ public:
+  CpuDevice(int threads, Isa isa)
+      : machine_{{product_kernels(isa), image_kernels(isa), row_kernels(isa)}, threads} {}
+
+  bool shares_host_memory() const override { return true; }
+  bool compiles_kernels() const override { return false; }
+
+  Memory allocate(int64_t bytes) override { return allocate_long_lived(bytes); }
+
+  Weight load_weight(const Tensor& tensor, const WeightUse& use) override {
+    return cpu::load_weight(machine_, tensor, use);
+  }
+
+  Step prepare(const Operation& operation) override {
+    const auto prepare_one = [&]<typename T>(const T& primitive) {
+      if (takes_any_type<T> || operation.output().type == ElementType::float32) {
+        return cpu::prepare(machine_, primitive, operation);
+      }
+      return reference_step(operation);
+    };
+    return std::visit(prepare_one, operation.primitive);
+  }
+
+  std::unique_ptr<Queue> make_queue() override { return std::make_unique<Queue>(); }
+
+ private:
+  Machine machine_;
+};
+
+}  // namespace
+
+Step reference_step(const Operation& operation) {
+  return {[&operation](const Launch& launch) { reference::run(operation, launch.addresses); }};
+}
+
+std::unique_ptr<Device> open_device(int threads, Isa isa) {
+  return std::make_unique<CpuDevice>(threads, isa);
+}
+
+}  // namespace tenon::cpu

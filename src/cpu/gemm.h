@@ -1,0 +1,86 @@
+#pragma once
+
+// The blocking and threading that matmuls and convolutions share.
+//
+// A task is a block of rows by a group of columns. It walks the depth in blocks, and within a block
+// the panels, so its rows stay in the L2 cache while the weights stream past once. Where the depth
+// is cut depends on the depth alone, so results do not change with the number of threads.
+
+#include "cpu/packing.h"
+
+namespace tenon::cpu {
+
+/// What is known of a batch of products when a step is prepared.
+struct GemmShape {
+  int64_t batches = 1;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  /// The pieces of a left row, which together are the depth.
+  std::vector<Segment> segments;
+};
+
+/// The operands of one run.
+struct GemmOperands {
+  /// Fills in where the left operand's rows start, for a batch and from a first row on.
+  FunctionRef<void(int64_t batch, int64_t first_row, std::span<const float*> rows)> locate_rows;
+  /// In panels, one matrix after another. If it is null, `right` is packed piece by piece.
+  const float* packed = nullptr;
+  std::optional<FunctionRef<Matrix(int64_t batch)>> right{};
+  Block<float> output{};
+  int64_t output_batch_stride = 0;
+  const float* bias = nullptr;
+  int64_t bias_batch_stride = 0;
+  /// Laid out like the output.
+  const float* residual = nullptr;
+  Epilogue epilogue{};
+  /// With `right`: Gemm::panel_floats() for each thread.
+  float* scratch = nullptr;
+};
+
+class Gemm {
+ public:
+  Gemm(const Machine& machine, const GemmShape& shape);
+
+  int threads() const { return threads_; }
+  int64_t panel_floats() const { return round_up(longest_block_ * kernels_.panel_columns, 16); }
+
+  void run(const GemmOperands& operands) const;
+
+ private:
+  struct DepthBlock {
+    int64_t start = 0;
+    int64_t length = 0;
+    size_t first_segment = 0;
+    size_t segment_count = 0;
+  };
+  struct Task {
+    int64_t batch;
+    int64_t first_row;
+    int64_t rows;
+    int64_t first_column;
+    int64_t end_column;
+  };
+
+  void cut_depth(const std::vector<Segment>& segments);
+  void cut_tasks();
+  Task task_at(int64_t index) const;
+  std::span<const float> packed_panel(const float* packed, int64_t batch, const DepthBlock& block,
+                                      int64_t column) const;
+  std::span<const float> upcoming_panel(const float* packed, int64_t index, const Task& task,
+                                        size_t block, int64_t column) const;
+  void run_task(const GemmOperands& operands, int64_t index, int slot) const;
+
+  const Kernels& kernels_;
+  int64_t batches_;
+  int64_t rows_;
+  int64_t columns_;
+  int64_t depth_ = 0;
+  int64_t longest_block_ = 0;
+  std::vector<Segment> segments_;
+  std::vector<DepthBlock> blocks_;
+  int threads_ = 1;
+  int64_t row_blocks_ = 1;
+  int64_t column_groups_ = 1;
+};
+
+}  // namespace tenon::cpu

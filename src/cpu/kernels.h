@@ -1,0 +1,135 @@
+#pragma once
+
+// The SIMD kernels, as a table with one copy for each instruction set. They work on float32 and on
+// one thread; the steps in this folder cut the work up and call them.
+
+#include <limits>
+#include <span>
+
+#include "base/processor.h"
+#include "primitives/primitive.h"
+
+namespace tenon::cpu {
+
+/// A stretch of the left operand's rows, relative to the start of each.
+struct Segment {
+  int64_t offset = 0;
+  int64_t length = 0;
+};
+
+/// A rectangle of floats inside a row-major matrix.
+template <typename Float>
+struct Block {
+  Float* data = nullptr;
+  int64_t stride = 0;
+};
+
+/// output = clamp(left x panel + bias + addend), for many rows and one panel of columns.
+struct PanelProduct {
+  /// Each row is the concatenation of the segments, which lets a convolution read an image in
+  /// place.
+  std::span<const float* const> rows;
+  std::span<const Segment> segments;
+  /// [depth, columns rounded up to whole vectors], aligned.
+  const float* panel = nullptr;
+  int64_t columns = 0;
+  Block<float> output;
+  /// Both may be null. The addend has the output's stride, and may be the output.
+  const float* bias = nullptr;
+  const float* addend = nullptr;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  /// The panel that comes next. It is drawn into the cache while this one is used.
+  std::span<const float> upcoming{};
+};
+
+/// One tile of a Winograd convolution. `pixels` has a row-major square of addresses; each is that
+/// of a pixel's channels.
+struct WinogradInput {
+  const float* const* pixels;
+  int64_t channels;
+  /// [position in the tile, channels].
+  float* transformed;
+};
+
+struct WinogradOutput {
+  const float* transformed;
+  int64_t channels;
+  /// Where each pixel of the tile lies in the output and the residual, or -1 if it is outside.
+  const int64_t* offsets;
+  float* output;
+  const float* bias;
+  const float* residual;
+  float low;
+  float high;
+};
+
+/// output = clamp(sum of pixels[i] * filters[taps[i]] + bias + residual), channel by channel.
+struct DepthwisePixel {
+  std::span<const float* const> pixels;
+  const int64_t* taps;
+  const float* filters;
+  int64_t channels;
+  float* output;
+  const float* bias;
+  const float* residual;
+  float low;
+  float high;
+};
+
+/// output = softmax(input * scale + mask). The output may be the input, and the mask null.
+struct SoftmaxRow {
+  const float* input;
+  float* output;
+  int64_t length;
+  float scale = 1;
+  const float* mask = nullptr;
+  bool logarithm = false;
+};
+
+struct ProductKernels {
+  int64_t lanes;
+  int64_t tile_rows;
+  int64_t panel_columns;
+  void (*multiply_panel)(const PanelProduct&);
+  /// target[column][row] = source[row][column]. The source need not be aligned even to a float.
+  void (*transpose)(Block<const float> source, Block<float> target, int64_t rows, int64_t columns);
+};
+
+struct ImageKernels {
+  /// For output tiles of `size` by `size`, which is 2 or 4. The channels must be a multiple of 16.
+  void (*winograd_input)(int64_t size, const WinogradInput&);
+  void (*winograd_output)(int64_t size, const WinogradOutput&);
+  void (*depthwise_pixel)(const DepthwisePixel&);
+};
+
+struct RowKernels {
+  /// Any opcode of one operand but `cast`, over `rows` rows. The output may be the input.
+  void (*unary)(Opcode, Block<const float> input, Block<float> output, int64_t rows,
+                int64_t columns);
+  /// Any opcode of two operands. Comparisons give 0 or 1.
+  void (*binary)(Opcode, const float* left, const float* right, float* output, int64_t count);
+  void (*select)(const float* condition, const float* if_true, const float* if_false, float* output,
+                 int64_t count);
+  /// Combines rows element by element, and divides sums by `divisor`. Not for products.
+  void (*combine_rows)(Reduce::Kind, std::span<const float* const> rows, int64_t count,
+                       float divisor, float* output);
+  /// Reduces one row; a mean is left as a sum. Not for products.
+  double (*reduce_row)(Reduce::Kind, const float* row, int64_t count);
+  /// The scale and the bias may be null.
+  void (*normalize_row)(const Normalize&, const float* row, const float* scale, const float* bias,
+                        float* output, int64_t count);
+  /// Returns false if the result is NaN.
+  bool (*softmax_row)(const SoftmaxRow&);
+};
+
+struct Kernels : ProductKernels, ImageKernels, RowKernels {};
+
+ProductKernels product_kernels(Isa isa);
+ImageKernels image_kernels(Isa isa);
+RowKernels row_kernels(Isa isa);
+
+/// The widest panel of any instruction set.
+inline constexpr int64_t max_panel_columns = 64;
+
+}  // namespace tenon::cpu

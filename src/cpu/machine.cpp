@@ -1,0 +1,27 @@
+#include "cpu/machine.h"
+
+namespace tenon::cpu {
+namespace {
+
+/// A thread's share must outweigh handing it over and moving its data between caches.
+constexpr double cycles_per_thread = 12000;
+
+/// More than one, so that a thread that is held up can be helped out.
+constexpr int64_t ranges_per_thread = 4;
+
+}  // namespace
+
+int Machine::threads_for(double cycles) const {
+  return static_cast<int>(std::clamp<double>(cycles / cycles_per_thread, 1, threads));
+}
+
+void Machine::for_ranges(int64_t count, double cycles_per_item,
+                         FunctionRef<void(int64_t, int64_t, int)> work) const {
+  const int used = threads_for(static_cast<double>(count) * cycles_per_item);
+  const int64_t ranges = std::min(count, used == 1 ? 1 : used * ranges_per_thread);
+  parallel_for(used, ranges, [&](int64_t range, int slot) {
+    work(count * range / ranges, count * (range + 1) / ranges, slot);
+  });
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "base/thread_pool.h"
+#include "cpu/kernels.h"
+#include "device/device.h"
+
+namespace tenon::cpu {
+
+/// What a step has to work with.
+struct Machine {
+  Kernels kernels;
+  int threads = 1;
+
+  /// How many threads are worth waking for work of this cost, counted in rough CPU cycles.
+  int threads_for(double cycles) const;
+
+  /// Calls work(begin, end, slot) for ranges that together cover 0 to `count`. Each item must give
+  /// the same bits whichever range it falls in.
+  void for_ranges(int64_t count, double cycles_per_item,
+                  FunctionRef<void(int64_t, int64_t, int)> work) const;
+};
+
+/// Cuts a step's scratch memory into aligned pieces of floats, while the step is prepared.
+class ScratchLayout {
+ public:
+  struct Piece {
+    int64_t offset = 0;
+    int64_t stride = 0;
+
+    /// `slot` tells apart the copies of a piece that each thread has for itself.
+    float* in(const Launch& launch, int slot = 0) const {
+      return static_cast<float*>(launch.scratch) + offset + slot * stride;
+    }
+  };
+
+  Piece take(int64_t floats, int copies = 1) {
+    const Piece piece{floats_, round_up(floats, 16)};
+    floats_ = checked_add(floats_, checked_multiply(piece.stride, copies));
+    return piece;
+  }
+
+  int64_t bytes() const { return checked_multiply(floats_, sizeof(float)); }
+
+ private:
+  int64_t floats_ = 0;
+};
+
+}  // namespace tenon::cpu

@@ -1,0 +1,150 @@
+#include "cpu/packing.h"
+
+#include <cstring>
+
+#include "cpu/winograd.h"
+
+namespace tenon::cpu {
+namespace {
+
+constexpr int64_t float_bytes = sizeof(float);
+
+int64_t taps_of(const Shape& filter_shape) {
+  return element_count(std::span(filter_shape).subspan(2));
+}
+
+void pack_panel(const Kernels& kernels, const Matrix& panel, float* packed) {
+  const int64_t width = round_up(panel.columns, kernels.lanes);
+  if (width > panel.columns) {
+    std::fill_n(packed, panel.depth * width, 0.0F);
+  }
+  if (panel.column_stride != 1) {
+    kernels.transpose({panel.data, panel.column_stride}, {packed, width}, panel.columns,
+                      panel.depth);
+    return;
+  }
+  for (int64_t row = 0; row < panel.depth; ++row) {
+    std::memcpy(packed + row * width, panel.data + row * panel.depth_stride,
+                panel.columns * float_bytes);
+  }
+}
+
+/// Calls work(first column, columns) for each panel, on several threads.
+void for_each_panel(const Machine& machine, int64_t depth, int64_t columns,
+                    FunctionRef<void(int64_t, int64_t)> work) {
+  const int64_t width = machine.kernels.panel_columns;
+  machine.for_ranges(ceil_div(columns, width), static_cast<double>(depth * width),
+                     [&](int64_t begin, int64_t end, int) {
+                       for (int64_t first = begin * width; first < end * width; first += width) {
+                         work(first, std::min(width, columns - first));
+                       }
+                     });
+}
+
+/// The file has [filters, channels, taps], and the image is read in the order [taps, channels].
+void pack_group(const Machine& machine, const float* filters, int64_t count, int64_t channels,
+                int64_t taps, float* packed) {
+  const int64_t depth = channels * taps;
+  for_each_panel(machine, depth, count, [&](int64_t first, int64_t columns) {
+    const float* source = filters + first * depth;
+    std::vector<float> reordered(taps == 1 ? 0 : columns * depth);
+    for (int64_t filter = 0; taps > 1 && filter < columns; ++filter) {
+      machine.kernels.transpose({source + filter * depth, taps},
+                                {reordered.data() + filter * depth, channels}, channels, taps);
+    }
+    pack_panel(machine.kernels, {taps == 1 ? source : reordered.data(), depth, columns, 1, depth},
+               packed + first * depth);
+  });
+}
+
+Weight allocate_weight(int64_t floats, Packing packing) {
+  return {allocate_long_lived(checked_multiply(floats, float_bytes)), packing};
+}
+
+Weight load_matrix(const Machine& machine, const Tensor& tensor, bool transposed) {
+  const auto* data = static_cast<const float*>(tensor.data());
+  const Shape& shape = tensor.shape();
+  const Matrix whole = transposed ? Matrix{data, shape[1], shape[0], 1, shape[1]}
+                                  : Matrix{data, shape[0], shape[1], shape[1], 1};
+  Weight weight =
+      allocate_weight(packed_floats(machine.kernels, whole.depth, whole.columns), panels);
+  for_each_panel(machine, whole.depth, whole.columns, [&](int64_t first, int64_t columns) {
+    Matrix panel = whole;
+    panel.data += first * whole.column_stride;
+    panel.columns = columns;
+    pack_panel(machine.kernels, panel,
+               static_cast<float*>(weight.memory.get()) + first * whole.depth);
+  });
+  return weight;
+}
+
+}  // namespace
+
+int64_t packed_floats(const Kernels& kernels, int64_t depth, int64_t columns) {
+  return checked_multiply(depth, round_up(columns, kernels.lanes));
+}
+
+void pack_matrix(const Kernels& kernels, const Matrix& matrix, float* packed) {
+  for (int64_t first = 0; first < matrix.columns; first += kernels.panel_columns) {
+    Matrix panel = matrix;
+    panel.data += first * matrix.column_stride;
+    panel.columns = std::min(kernels.panel_columns, matrix.columns - first);
+    pack_panel(kernels, panel, packed + first * matrix.depth);
+  }
+}
+
+Packing choose_filter_packing(const Shape& shape, const WeightUse& use) {
+  if (use.groups > 1 && shape[0] == use.groups && shape[1] == 1) {
+    return depthwise;
+  }
+  return choose_winograd(shape, use).value_or(panels);
+}
+
+int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shape& shape,
+                             int64_t groups) {
+  if (packing == depthwise) {
+    return element_count(shape);
+  }
+  const int64_t taps = packing == panels ? taps_of(shape) : winograd_positions(packing);
+  return groups * packed_floats(kernels, taps * shape[1], shape[0] / groups);
+}
+
+void pack_filters(const Machine& machine, Packing packing, const Shape& shape, int64_t groups,
+                  const float* filters, float* packed) {
+  const int64_t taps = taps_of(shape);
+  if (packing == depthwise) {
+    machine.kernels.transpose({filters, taps}, {packed, shape[0]}, shape[0], taps);
+    return;
+  }
+  if (packing != panels) {
+    pack_winograd_filters(machine, packing, shape, filters, packed);
+    return;
+  }
+  const int64_t count = shape[0] / groups;
+  const int64_t depth = shape[1] * taps;
+  for (int64_t group = 0; group < groups; ++group) {
+    pack_group(machine, filters + group * count * depth, count, shape[1], taps,
+               packed + group * packed_floats(machine.kernels, depth, count));
+  }
+}
+
+Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
+  if (use.kind == WeightUse::Kind::plain || tensor.type() != ElementType::float32 ||
+      tensor.size() == 0) {
+    Weight weight{allocate_long_lived(static_cast<int64_t>(tensor.byte_size()))};
+    std::copy_n(static_cast<const std::byte*>(tensor.data()), tensor.byte_size(),
+                static_cast<std::byte*>(weight.memory.get()));
+    return weight;
+  }
+  if (use.kind != WeightUse::Kind::filter) {
+    return load_matrix(machine, tensor, use.kind == WeightUse::Kind::transposed_right_matrix);
+  }
+  const Packing packing = choose_filter_packing(tensor.shape(), use);
+  Weight weight = allocate_weight(
+      packed_filter_floats(machine.kernels, packing, tensor.shape(), use.groups), packing);
+  pack_filters(machine, packing, tensor.shape(), use.groups,
+               static_cast<const float*>(tensor.data()), static_cast<float*>(weight.memory.get()));
+  return weight;
+}
+
+}  // namespace tenon::cpu

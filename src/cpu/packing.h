@@ -1,0 +1,45 @@
+#pragma once
+
+// The forms in which the CPU keeps weights.
+//
+// A matrix [depth, columns] is cut into panels of Kernels::panel_columns columns. Each panel is
+// row-major and follows the one before; the last may be narrower, padded to whole vectors.
+
+#include "cpu/machine.h"
+
+namespace tenon::cpu {
+
+/// The values of Layout::packing.
+enum Packing : std::uint8_t {
+  unpacked = 0,
+  /// A matrix in panels. For filters: one a group, [window..., channels] by filters.
+  panels,
+  /// [window..., channels].
+  depthwise,
+  /// One matrix in panels for each position of a tile, for output tiles of 2 or 4 pixels a side.
+  winograd_2,
+  winograd_4,
+};
+
+/// A matrix whose rows or whose columns are contiguous. It need not be aligned.
+struct Matrix {
+  const float* data;
+  int64_t depth;
+  int64_t columns;
+  int64_t depth_stride;
+  int64_t column_stride;
+};
+
+int64_t packed_floats(const Kernels& kernels, int64_t depth, int64_t columns);
+void pack_matrix(const Kernels& kernels, const Matrix& matrix, float* packed);
+
+/// The packing that suits filters of this shape. Only one made at load may be a Winograd one.
+Packing choose_filter_packing(const Shape& shape, const WeightUse& use);
+int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shape& shape,
+                             int64_t groups);
+void pack_filters(const Machine& machine, Packing packing, const Shape& shape, int64_t groups,
+                  const float* filters, float* packed);
+
+Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse& use);
+
+}  // namespace tenon::cpu

@@ -1,0 +1,99 @@
+// Reduce, Normalize and Softmax. Threads share out whole rows, and never one sum.
+
+#include "cpu/steps.h"
+
+namespace tenon::cpu {
+namespace {
+
+/// A step that calls work(addresses, row) for each row.
+template <typename Work>
+Step for_each_row(const Machine& machine, int64_t rows, int64_t length, double cycles_per_element,
+                  Work work) {
+  return {[=, &machine](const Launch& launch) {
+    machine.for_ranges(rows, 50 + cycles_per_element * static_cast<double>(length),
+                       [&](int64_t begin, int64_t end, int) {
+                         for (int64_t row = begin; row < end; ++row) {
+                           work(launch.addresses, row);
+                         }
+                       });
+  }};
+}
+
+/// Combines up to `fan_in` rows at a time, as a tree, so that a long sum stays accurate.
+void reduce_columns(const Kernels& kernels, Reduce::Kind kind, Block<const float> input,
+                    int64_t rows, int64_t columns, float divisor, float* output) {
+  constexpr int64_t fan_in = 64;
+  const int64_t span = ceil_div(rows, fan_in) <= 1 ? 1 : std::max(fan_in, ceil_div(rows, fan_in));
+  const int64_t parts = ceil_div(rows, span);
+  std::vector<float> partial(span == 1 ? 0 : parts * columns);
+  std::array<const float*, fan_in> sources{};
+  for (int64_t part = 0; part < parts; ++part) {
+    sources[part] = input.data + part * span * input.stride;
+    if (span > 1) {
+      float* result = partial.data() + part * columns;
+      reduce_columns(kernels, kind, {sources[part], input.stride},
+                     std::min(span, rows - part * span), columns, 1, result);
+      sources[part] = result;
+    }
+  }
+  kernels.combine_rows(kind, std::span(sources).first(parts), columns, divisor, output);
+}
+
+}  // namespace
+
+Step prepare(const Machine& machine, const Reduce& reduce, const Operation& operation) {
+  if (reduce.kind == Reduce::Kind::product) {
+    return reference_step(operation);
+  }
+  const Kernels& kernels = machine.kernels;
+  const Reduce::Kind kind = reduce.kind;
+  const int64_t outer = operation.inputs[0].shape[0];
+  const int64_t length = operation.inputs[0].shape[1];
+  const int64_t inner = operation.inputs[0].shape[2];
+  const double divisor = kind == Reduce::Kind::mean ? static_cast<double>(length) : 1;
+  if (inner == 1) {
+    return for_each_row(
+        machine, outer, length, 0.25, [=, &kernels](Addresses addresses, int64_t row) {
+          const double total =
+              kernels.reduce_row(kind, addresses.input<float>(0) + row * length, length);
+          addresses.output<float>()[row] = static_cast<float>(total / divisor);
+        });
+  }
+  const int64_t width = std::min<int64_t>(inner, 256);
+  const int64_t pieces = ceil_div(inner, width);
+  return for_each_row(machine, outer * pieces, length * width, 0.25,
+                      [=, &kernels](Addresses addresses, int64_t task) {
+                        const int64_t slab = task / pieces;
+                        const int64_t column = task % pieces * width;
+                        reduce_columns(
+                            kernels, kind,
+                            {addresses.input<float>(0) + slab * length * inner + column, inner},
+                            length, std::min(width, inner - column), static_cast<float>(divisor),
+                            addresses.output<float>() + slab * inner + column);
+                      });
+}
+
+Step prepare(const Machine& machine, const Normalize& normalize, const Operation& operation) {
+  const int64_t length = operation.output().shape[1];
+  return for_each_row(machine, operation.output().shape[0], length, 0.75,
+                      [&machine, &normalize, length](Addresses addresses, int64_t row) {
+                        machine.kernels.normalize_row(
+                            normalize, addresses.input<float>(0) + row * length,
+                            addresses.input<float>(1), addresses.input<float>(2),
+                            addresses.output<float>() + row * length, length);
+                      });
+}
+
+Step prepare(const Machine& machine, const Softmax& softmax, const Operation& operation) {
+  const int64_t length = operation.output().shape[1];
+  return for_each_row(
+      machine, operation.output().shape[0], length, 1.5,
+      [&machine, &softmax, length](Addresses addresses, int64_t row) {
+        machine.kernels.softmax_row({.input = addresses.input<float>(0) + row * length,
+                                     .output = addresses.output<float>() + row * length,
+                                     .length = length,
+                                     .logarithm = softmax.logarithm});
+      });
+}
+
+}  // namespace tenon::cpu

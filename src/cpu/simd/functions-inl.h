@@ -1,0 +1,111 @@
+// Transcendental functions of float32 vectors. The polynomials are weighted minimax fits, with the
+// highest power first.
+
+#if defined(TENON_FUNCTIONS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TENON_FUNCTIONS_INL
+#undef TENON_FUNCTIONS_INL
+#else
+#define TENON_FUNCTIONS_INL
+#endif
+
+#include <numbers>
+
+#include "cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+
+template <typename... Rest>
+HWY_INLINE Vector polynomial(Vector x, float leading, Rest... rest) {
+  Vector result = splat(leading);
+  ((result = hn::MulAdd(result, x, splat(rest))), ...);
+  return result;
+}
+
+/// Adding this to a small float rounds it to an integer, and leaves that integer, plus float32's
+/// exponent bias, in the low bits.
+constexpr float rounder = 12582912.0F + 127;
+
+/// 2^n, given n + rounder, for n from -126 to 127. For n = -127 it is 0.
+HWY_INLINE Vector power_of_two(Vector shifted) {
+  const hn::RebindToSigned<Tag> integers;
+  return hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(integers, shifted)));
+}
+
+/// e^(x - n ln 2), where n is the integer nearest to x / ln 2.
+HWY_INLINE Vector exp_of_remainder(Vector x, Vector n) {
+  // ln 2 in two parts; the first has so few bits that its product with n is exact.
+  const Vector rest = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+  return polynomial(rest, 0.00138145674F, 0.008368738F, 0.041668389F, 0.166665211F, 0.49999994F,
+                    1.0F, 1.0F);
+}
+
+HWY_INLINE Vector exp(Vector x) {
+  x = clamp(x, splat(-105), splat(89));
+  const Vector n =
+      hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(rounder)) - splat(rounder);
+  // 2^n in two factors, so that overflow and subnormal results come out right.
+  const Vector first = hn::MulAdd(n, splat(0.5F), splat(rounder));
+  const Vector second = n - (first - splat(rounder)) + splat(rounder);
+  return exp_of_remainder(x, n) * power_of_two(first) * power_of_two(second);
+}
+
+/// A cheaper exp for x <= 0. Results under 1e-30 become 0: subnormal weights would slow a matmul.
+HWY_INLINE Vector exp_of_nonpositive(Vector x) {
+  const Vector shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(rounder));
+  const Vector result = exp_of_remainder(x, shifted - splat(rounder)) * power_of_two(shifted);
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-69)), result);
+}
+
+HWY_INLINE Vector sigmoid(Vector x) {
+  return splat(1) / (splat(1) + exp(hn::Neg(x)));
+}
+
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector square = x * x;
+  const Vector series = polynomial(square, -0.00628242688F, 0.0210777279F, -0.0538538508F,
+                                   0.133326009F, -0.333333194F);
+  const Vector decay = exp_of_nonpositive(size * splat(-2));
+  const Vector far = (splat(1) - decay) / (splat(1) + decay);
+  const Vector near = hn::MulAdd(series * square, size, size);
+  return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(0.55F)), near, far), x);
+}
+
+/// The chance that a standard normal variable exceeds `size`, which is not negative. The error is
+/// about 1e-7; past 6, where the chance is under 1e-9, it gives 0.
+HWY_INLINE Vector normal_tail(Vector size) {
+  const Vector log2 = polynomial(size, 1.43576983e-07F, -3.62014225e-06F, 3.58983125e-05F,
+                                 -0.000148763153F, -0.000252400001F, 0.00723266928F, -0.0526207164F,
+                                 -0.459165394F, -1.15111065F, -0.999999881F);
+  const Vector shifted = log2 + splat(rounder);
+  const Vector fraction = log2 - (shifted - splat(rounder));
+  const Vector mantissa = polynomial(fraction, 0.00132647355F, 0.00967151765F, 0.0555073395F,
+                                     0.240222424F, 0.693147004F, 1.0F);
+  return hn::IfThenZeroElse(hn::Gt(size, splat(6)), mantissa * power_of_two(shifted));
+}
+
+HWY_INLINE Vector erf(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector near = size * polynomial(x * x, -0.000676105323F, 0.00511597609F, -0.0268354323F,
+                                        0.112833932F, -0.3761262F, 1.12837911F);
+  const Vector tail = normal_tail(size * splat(std::numbers::sqrt2_v<float>));
+  const Vector far = hn::MulAdd(tail, splat(-2), splat(1));
+  return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(0.75F)), near, far), x);
+}
+
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector tail = normal_tail(hn::Abs(x));
+  return x * hn::IfThenElse(hn::Lt(x, splat(0)), tail, splat(1) - tail);
+}
+
+HWY_INLINE Vector gelu_tanh(Vector x) {
+  // (1 + tanh(y)) / 2 is sigmoid(2y), and the factor is 2 sqrt(2 / pi).
+  constexpr float factor = 1.59576912F;
+  return x * sigmoid(x * hn::MulAdd(x * x, splat(0.044715F * factor), splat(factor)));
+}
+
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

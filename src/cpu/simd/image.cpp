@@ -1,0 +1,161 @@
+// Kernels for channels-last images. A vector holds neighbouring channels of one pixel, so the
+// Winograd transforms are their scalar formulas, applied along rows and then along columns.
+
+#include "cpu/kernels.h"
+#include "cpu/simd/targets.h"
+#include "cpu/winograd_points.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/image.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr float near2 = winograd_near * winograd_near;
+constexpr float far2 = winograd_far * winograd_far;
+
+HWY_INLINE Vector plus_times(Vector base, float factor, Vector x) {
+  return hn::MulAdd(splat(factor), x, base);
+}
+
+HWY_INLINE void transform_input(const Vector (&in)[4], Vector (&out)[4]) {
+  out[0] = in[2] - in[0];
+  out[1] = in[2] + in[1];
+  out[2] = in[2] - in[1];
+  out[3] = in[3] - in[1];
+}
+
+HWY_INLINE void transform_input(const Vector (&in)[6], Vector (&out)[6]) {
+  const Vector near_even = plus_times(in[4], -far2, in[2]);
+  const Vector near_odd = plus_times(in[3], -far2, in[1]);
+  const Vector far_even = plus_times(in[4], -near2, in[2]);
+  const Vector far_odd = plus_times(in[3], -near2, in[1]);
+  out[0] = plus_times(plus_times(in[4], -(near2 + far2), in[2]), near2 * far2, in[0]);
+  out[1] = plus_times(near_even, winograd_near, near_odd);
+  out[2] = plus_times(near_even, -winograd_near, near_odd);
+  out[3] = plus_times(far_even, winograd_far, far_odd);
+  out[4] = plus_times(far_even, -winograd_far, far_odd);
+  out[5] = plus_times(plus_times(in[5], -(near2 + far2), in[3]), near2 * far2, in[1]);
+}
+
+HWY_INLINE void transform_output(const Vector (&in)[4], Vector (&out)[2]) {
+  out[0] = in[0] + in[1] + in[2];
+  out[1] = in[1] - in[2] + in[3];
+}
+
+HWY_INLINE void transform_output(const Vector (&in)[6], Vector (&out)[4]) {
+  const Vector near_sum = in[1] + in[2];
+  const Vector near_difference = in[1] - in[2];
+  const Vector far_sum = in[3] + in[4];
+  const Vector far_difference = in[3] - in[4];
+  out[0] = in[0] + near_sum + far_sum;
+  out[1] = plus_times(near_difference * splat(winograd_near), winograd_far, far_difference);
+  out[2] = plus_times(near_sum * splat(near2), far2, far_sum);
+  out[3] = plus_times(plus_times(in[5], near2 * winograd_near, near_difference),
+                      far2 * winograd_far, far_difference);
+}
+
+template <int Size>
+HWY_INLINE void transform_input_tile(const WinogradInput& tile) {
+  constexpr int side = Size + 2;
+  const int64_t channels = tile.channels;
+  for (int64_t channel = 0; channel < channels; channel += lanes) {
+    Vector columns[side][side];
+    Vector line[side];
+    Vector result[side];
+    for (int y = 0; y < side; ++y) {
+#pragma GCC unroll 6
+      for (int x = 0; x < side; ++x) {
+        line[x] = load(tile.pixels[y * side + x] + channel);
+      }
+      transform_input(line, result);
+#pragma GCC unroll 6
+      for (int x = 0; x < side; ++x) {
+        columns[x][y] = result[x];
+      }
+    }
+    for (int x = 0; x < side; ++x) {
+      transform_input(columns[x], result);
+#pragma GCC unroll 6
+      for (int y = 0; y < side; ++y) {
+        store(result[y], tile.transformed + (y * side + x) * channels + channel);
+      }
+    }
+  }
+}
+
+template <int Size>
+HWY_INLINE void transform_output_tile(const WinogradOutput tile) {
+  constexpr int side = Size + 2;
+  for (int64_t channel = 0; channel < tile.channels; channel += lanes) {
+    Vector columns[Size][side];
+    Vector line[side];
+    Vector result[Size];
+    for (int y = 0; y < side; ++y) {
+#pragma GCC unroll 6
+      for (int x = 0; x < side; ++x) {
+        line[x] = load(tile.transformed + (y * side + x) * tile.channels + channel);
+      }
+      transform_output(line, result);
+#pragma GCC unroll 4
+      for (int x = 0; x < Size; ++x) {
+        columns[x][y] = result[x];
+      }
+    }
+    const Vector bias = tile.bias == nullptr ? splat(0) : load(tile.bias + channel);
+    for (int x = 0; x < Size; ++x) {
+      transform_output(columns[x], result);
+#pragma GCC unroll 4
+      for (int y = 0; y < Size; ++y) {
+        const int64_t offset = tile.offsets[y * Size + x];
+        if (offset >= 0) {
+          const Vector residual =
+              tile.residual == nullptr ? splat(0) : load(tile.residual + offset + channel);
+          store(clamp(result[y] + bias + residual, splat(tile.low), splat(tile.high)),
+                tile.output + offset + channel);
+        }
+      }
+    }
+  }
+}
+
+void winograd_input(int64_t size, const WinogradInput& tile) {
+  return size == 2 ? transform_input_tile<2>(tile) : transform_input_tile<4>(tile);
+}
+
+void winograd_output(int64_t size, const WinogradOutput& tile) {
+  return size == 2 ? transform_output_tile<2>(tile) : transform_output_tile<4>(tile);
+}
+
+HWY_FLATTEN void depthwise_pixel(const DepthwisePixel& task) {
+  const DepthwisePixel pixel = task;
+  for_each_vector(pixel.channels, [&](int64_t channel, int64_t count) HWY_ATTR {
+    Vector sum = pixel.bias == nullptr ? splat(0) : load(pixel.bias + channel, count);
+    for (size_t i = 0; i < pixel.pixels.size(); ++i) {
+      const Vector weight = load(pixel.filters + pixel.taps[i] * pixel.channels + channel, count);
+      sum = hn::MulAdd(load(pixel.pixels[i] + channel, count), weight, sum);
+    }
+    if (pixel.residual != nullptr) {
+      sum += load(pixel.residual + channel, count);
+    }
+    store(clamp(sum, splat(pixel.low), splat(pixel.high)), pixel.output + channel, count);
+  });
+}
+
+ImageKernels table() {
+  return {winograd_input, winograd_output, depthwise_pixel};
+}
+
+}  // namespace
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+tenon::cpu::ImageKernels tenon::cpu::image_kernels(Isa isa) {
+  return TENON_CALL_FOR_ISA(isa, table);
+}
+#endif

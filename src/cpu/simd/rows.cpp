@@ -1,0 +1,272 @@
+// Kernels that stream through rows: element-wise opcodes, reductions, the norms and softmax.
+
+#include <cmath>
+
+#include "cpu/kernels.h"
+#include "cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/functions-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+/// Sums are taken in float32 over blocks of this many, and the blocks are added in float64.
+constexpr int64_t sum_block = 1024;
+
+struct UnaryRows {
+  Block<const float> input;
+  Block<float> output;
+  int64_t rows;
+  int64_t columns;
+
+  template <typename Function>
+  HWY_INLINE void map(Function function) const {
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* from = input.data + row * input.stride;
+      float* to = output.data + row * output.stride;
+      for_each_vector(columns, [&](int64_t start, int64_t count) HWY_ATTR {
+        store(function(load(from + start, count)), to + start, count);
+      });
+    }
+  }
+
+  /// For the functions that have no vector form here.
+  void map_scalars(float (*function)(float)) const {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column) {
+        output.data[row * output.stride + column] =
+            function(input.data[row * input.stride + column]);
+      }
+    }
+  }
+};
+
+HWY_FLATTEN void unary(Opcode opcode, Block<const float> input, Block<float> output, int64_t rows,
+                       int64_t columns) {
+  const UnaryRows all{input, output, rows, columns};
+  switch (opcode) {
+    case Opcode::negate:
+      return all.map([](Vector x) HWY_ATTR { return hn::Neg(x); });
+    case Opcode::abs:
+      return all.map([](Vector x) HWY_ATTR { return hn::Abs(x); });
+    case Opcode::floor:
+      return all.map([](Vector x) HWY_ATTR { return hn::Floor(x); });
+    case Opcode::ceil:
+      return all.map([](Vector x) HWY_ATTR { return hn::Ceil(x); });
+    case Opcode::round:
+      return lanes == 1 ? all.map_scalars(nearbyintf)
+                        : all.map([](Vector x) HWY_ATTR { return hn::Round(x); });
+    case Opcode::sqrt:
+      return all.map([](Vector x) HWY_ATTR { return hn::Sqrt(x); });
+    case Opcode::exp:
+      return all.map([](Vector x) HWY_ATTR { return exp(x); });
+    case Opcode::tanh:
+      return all.map([](Vector x) HWY_ATTR { return tanh(x); });
+    case Opcode::erf:
+      return all.map([](Vector x) HWY_ATTR { return erf(x); });
+    case Opcode::sigmoid:
+      return all.map([](Vector x) HWY_ATTR { return sigmoid(x); });
+    case Opcode::silu:
+      return all.map([](Vector x) HWY_ATTR { return x * sigmoid(x); });
+    case Opcode::gelu:
+      return all.map([](Vector x) HWY_ATTR { return gelu(x); });
+    case Opcode::gelu_tanh:
+      return all.map([](Vector x) HWY_ATTR { return gelu_tanh(x); });
+    case Opcode::log:
+      return all.map_scalars(logf);
+    case Opcode::sin:
+      return all.map_scalars(sinf);
+    default:
+      return all.map_scalars(cosf);
+  }
+}
+
+HWY_INLINE Vector as_number(hn::Mask<Tag> holds) {
+  return hn::IfThenElseZero(holds, splat(1));
+}
+
+HWY_FLATTEN void binary(Opcode opcode, const float* left, const float* right, float* output,
+                        int64_t length) {
+  const auto map = [&](auto function) HWY_ATTR {
+    for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+      store(function(load(left + start, count), load(right + start, count)), output + start, count);
+    });
+  };
+  switch (opcode) {
+    case Opcode::add:
+      return map([](Vector x, Vector y) HWY_ATTR { return x + y; });
+    case Opcode::subtract:
+      return map([](Vector x, Vector y) HWY_ATTR { return x - y; });
+    case Opcode::multiply:
+      return map([](Vector x, Vector y) HWY_ATTR { return x * y; });
+    case Opcode::divide:
+      return map([](Vector x, Vector y) HWY_ATTR { return x / y; });
+    case Opcode::minimum:
+      return map([](Vector x, Vector y) HWY_ATTR { return minimum(x, y); });
+    case Opcode::maximum:
+      return map([](Vector x, Vector y) HWY_ATTR { return maximum(x, y); });
+    case Opcode::equal:
+      return map([](Vector x, Vector y) HWY_ATTR { return as_number(hn::Eq(x, y)); });
+    case Opcode::less:
+      return map([](Vector x, Vector y) HWY_ATTR { return as_number(hn::Lt(x, y)); });
+    case Opcode::less_equal:
+      return map([](Vector x, Vector y) HWY_ATTR { return as_number(hn::Le(x, y)); });
+    default:
+      for (int64_t i = 0; i < length; ++i) {
+        output[i] = std::pow(left[i], right[i]);
+      }
+  }
+}
+
+HWY_FLATTEN void select(const float* condition, const float* if_true, const float* if_false,
+                        float* output, int64_t length) {
+  for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+    const auto is_false = hn::Eq(load(condition + start, count), splat(0));
+    store(hn::IfThenElse(is_false, load(if_false + start, count), load(if_true + start, count)),
+          output + start, count);
+  });
+}
+
+/// Calls work(identity, combine) with the pair that belongs to `kind`.
+template <typename Work>
+HWY_INLINE auto with_combiner(Reduce::Kind kind, Work work) {
+  if (kind == Reduce::Kind::minimum) {
+    return work(infinity, [](Vector x, Vector y) HWY_ATTR { return minimum(x, y); });
+  }
+  if (kind == Reduce::Kind::maximum) {
+    return work(-infinity, [](Vector x, Vector y) HWY_ATTR { return maximum(x, y); });
+  }
+  return work(0.0F, [](Vector x, Vector y) HWY_ATTR { return x + y; });
+}
+
+HWY_FLATTEN void combine_rows(Reduce::Kind kind, std::span<const float* const> rows, int64_t length,
+                              float divisor, float* output) {
+  with_combiner(kind, [&](float identity, auto combine) HWY_ATTR {
+    for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+      Vector total = splat(identity);
+      for (const float* row : rows) {
+        total = combine(total, load(row + start, count));
+      }
+      store(divisor == 1 ? total : total / splat(divisor), output + start, count);
+    });
+  });
+}
+
+/// Combines term(start, count) over a row, in four chains so that the latency of one is hidden.
+template <typename Combine, typename Term>
+HWY_INLINE Vector fold(int64_t begin, int64_t end, float identity, Combine combine, Term term) {
+  Vector chains[4] = {splat(identity), splat(identity), splat(identity), splat(identity)};
+  int64_t start = begin;
+  for (; start + 4 * lanes <= end; start += 4 * lanes) {
+#pragma GCC unroll 4
+    for (int chain = 0; chain < 4; ++chain) {
+      chains[chain] = combine(chains[chain], term(start + chain * lanes, lanes));
+    }
+  }
+  for (; start < end; start += lanes) {
+    chains[0] = combine(chains[0], fill_past(term(start, end - start), end - start, identity));
+  }
+  return combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]));
+}
+
+template <typename Term>
+HWY_INLINE double sum_of(int64_t length, Term term) {
+  const auto add = [](Vector x, Vector y) HWY_ATTR { return x + y; };
+  double total = 0;
+  for (int64_t start = 0; start < length; start += sum_block) {
+    total += sum_of_lanes(fold(start, std::min(start + sum_block, length), 0, add, term));
+  }
+  return total;
+}
+
+HWY_FLATTEN double reduce_row(Reduce::Kind kind, const float* row, int64_t length) {
+  const auto element = [&](int64_t start, int64_t count)
+                           HWY_ATTR { return load(row + start, count); };
+  if (kind != Reduce::Kind::minimum && kind != Reduce::Kind::maximum) {
+    return sum_of(length, element);
+  }
+  return with_combiner(kind, [&](float identity, auto combine) HWY_ATTR {
+    HWY_ALIGN float by_lane[lanes];
+    store(fold(0, length, identity, combine, element), by_lane);
+    Vector total = splat(identity);
+    for (const float value : by_lane) {
+      total = combine(total, splat(value));
+    }
+    return hn::GetLane(total);
+  });
+}
+
+HWY_FLATTEN void normalize_row(const Normalize& normalize, const float* row, const float* scale,
+                               const float* bias, float* output, int64_t length) {
+  const auto mean_of = [&](auto term) HWY_ATTR {
+    return static_cast<float>(sum_of(length, term) / static_cast<double>(length));
+  };
+  // The mean is held in two parts. The second is what rounding the first lost, which matters when
+  // the values are large and close together.
+  Vector mean = splat(0);
+  Vector lost = splat(0);
+  const auto centered = [&](int64_t start, int64_t count)
+                            HWY_ATTR { return load(row + start, count) - mean - lost; };
+  if (normalize.centered) {
+    mean = splat(mean_of(centered));
+    lost = splat(mean_of(centered));
+  }
+  const float variance = mean_of([&](int64_t start, int64_t count) HWY_ATTR {
+    const Vector x = centered(start, count);
+    return x * x;
+  });
+  const Vector factor = splat(1 / std::sqrt(variance + normalize.epsilon));
+  for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+    const Vector gain = scale == nullptr ? splat(1) : load(scale + start, count);
+    const Vector shift = bias == nullptr ? splat(0) : load(bias + start, count);
+    store(hn::MulAdd(centered(start, count) * factor, gain, shift), output + start, count);
+  });
+}
+
+HWY_FLATTEN bool softmax_row(const SoftmaxRow& task) {
+  const SoftmaxRow row = task;
+  float* output = row.output;
+  // A NaN may slip past this maximum; it then reaches the sum, and from there every result.
+  const auto larger = [](Vector x, Vector y) HWY_ATTR { return hn::Max(x, y); };
+  const Vector largest = hn::MaxOfLanes(
+      Tag(), fold(0, row.length, -infinity, larger, [&](int64_t start, int64_t count) HWY_ATTR {
+        const Vector mask = row.mask == nullptr ? splat(0) : load(row.mask + start, count);
+        const Vector score = hn::MulAdd(load(row.input + start, count), splat(row.scale), mask);
+        store(score, output + start, count);
+        return score;
+      }));
+  const auto total =
+      static_cast<float>(sum_of(row.length, [&](int64_t start, int64_t count) HWY_ATTR {
+        const Vector shifted = load(output + start, count) - largest;
+        const Vector weight = exp_of_nonpositive(shifted);
+        store(row.logarithm ? shifted : weight, output + start, count);
+        return weight;
+      }));
+  const Vector factor = splat(row.logarithm ? 1 : 1 / total);
+  const Vector shift = splat(row.logarithm ? -std::log(total) : 0);
+  for_each_vector(row.length, [&](int64_t start, int64_t count) HWY_ATTR {
+    store(hn::MulAdd(load(output + start, count), factor, shift), output + start, count);
+  });
+  return !std::isnan(total);
+}
+
+RowKernels table() {
+  return {unary, binary, select, combine_rows, reduce_row, normalize_row, softmax_row};
+}
+
+}  // namespace
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+tenon::cpu::RowKernels tenon::cpu::row_kernels(Isa isa) {
+  return TENON_CALL_FOR_ISA(isa, table);
+}
+#endif

@@ -1,0 +1,26 @@
+#pragma once
+
+// Which of Highway's targets are compiled, and how an Isa picks one. Include it before any of
+// Highway's headers. Only those headers are used: Highway's own dispatch needs its shared library.
+
+#if defined(__x86_64__)
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_EMU128 | HWY_SCALAR))
+#define HWY_COMPILE_ALL_ATTAINABLE
+#else
+#define HWY_COMPILE_ONLY_STATIC
+#endif
+
+#include <hwy/detect_targets.h>
+
+#include "base/processor.h"
+
+/// The result of calling `function` in the namespace of the target that matches `isa`.
+#if defined(__x86_64__)
+#define TENON_CALL_FOR_ISA(isa, function)    \
+  ((isa) == Isa::avx512 ? N_AVX3::function() \
+   : (isa) == Isa::avx2 ? N_AVX2::function() \
+   : (isa) == Isa::sse4 ? N_SSE4::function() \
+                        : HWY_NAMESPACE::function())
+#else
+#define TENON_CALL_FOR_ISA(isa, function) (static_cast<void>(isa), HWY_NAMESPACE::function())
+#endif

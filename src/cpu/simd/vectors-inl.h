@@ -1,0 +1,110 @@
+// Names and small helpers for vectors of float32. Highway compiles this once for each target, hence
+// the guard that toggles.
+
+#if defined(TENON_VECTORS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TENON_VECTORS_INL
+#undef TENON_VECTORS_INL
+#else
+#define TENON_VECTORS_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+#include <cstring>
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Tag = hn::ScalableTag<float>;
+using Vector = hn::Vec<Tag>;
+
+constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(Tag()));
+
+HWY_INLINE Vector splat(float value) {
+  return hn::Set(Tag(), value);
+}
+
+HWY_INLINE Vector load(const float* source) {
+  return hn::LoadU(Tag(), source);
+}
+
+HWY_INLINE void store(Vector vector, float* target) {
+  hn::StoreU(vector, Tag(), target);
+}
+
+/// Reads `count` floats, at most a vector, and nothing past them. The other lanes are zero.
+HWY_INLINE Vector load(const float* source, std::int64_t count) {
+  if (count >= lanes) {
+    return load(source);
+  }
+#if HWY_MEM_OPS_MIGHT_FAULT
+  HWY_ALIGN float padded[lanes] = {};
+  std::memcpy(padded, source, count * sizeof(float));
+  return load(padded);
+#else
+  return hn::MaskedLoad(hn::FirstN(Tag(), count), Tag(), source);
+#endif
+}
+
+HWY_INLINE void store(Vector vector, float* target, std::int64_t count) {
+  if (count >= lanes) {
+    store(vector, target);
+    return;
+  }
+#if HWY_MEM_OPS_MIGHT_FAULT
+  HWY_ALIGN float padded[lanes];
+  store(vector, padded);
+  std::memcpy(target, padded, count * sizeof(float));
+#else
+  hn::BlendedStore(vector, hn::FirstN(Tag(), count), Tag(), target);
+#endif
+}
+
+/// `vector` with `filler` in the lanes from `count` on.
+HWY_INLINE Vector fill_past(Vector vector, std::int64_t count, float filler) {
+  return count >= lanes ? vector : hn::IfThenElse(hn::FirstN(Tag(), count), vector, splat(filler));
+}
+
+/// Calls visit(start, count) for each vector of a row. `count` is a constant for the whole vectors,
+/// so the tests on it above cost nothing there.
+template <typename Visitor>
+HWY_INLINE void for_each_vector(std::int64_t length, Visitor visit) {
+  std::int64_t start = 0;
+  for (; start + lanes <= length; start += lanes) {
+    visit(start, lanes);
+  }
+  if (start < length) {
+    visit(start, length - start);
+  }
+}
+
+HWY_INLINE float sum_of_lanes(Vector vector) {
+  return hn::GetLane(hn::SumOfLanes(Tag(), vector));
+}
+
+/// NaN stays NaN, which Highway's Min and Max do not promise.
+HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  // These instructions give their second operand if either is NaN.
+  return hn::Min(high, hn::Max(low, x));
+#else
+  const Vector raised = hn::IfThenElse(hn::Lt(x, low), low, x);
+  return hn::IfThenElse(hn::Gt(raised, high), high, raised);
+#endif
+}
+
+HWY_INLINE Vector minimum(Vector left, Vector right) {
+  return hn::IfThenElse(hn::Or(hn::Lt(left, right), hn::IsNaN(left)), left, right);
+}
+
+HWY_INLINE Vector maximum(Vector left, Vector right) {
+  return hn::IfThenElse(hn::Or(hn::Gt(left, right), hn::IsNaN(left)), left, right);
+}
+
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

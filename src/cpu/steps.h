@@ -1,0 +1,24 @@
+#pragma once
+
+// The CPU's steps. Those up to Gather take any element type; the rest are for float32.
+
+#include "cpu/machine.h"
+
+namespace tenon::cpu {
+
+Step prepare(const Machine& machine, const Elementwise& elementwise, const Operation& operation);
+Step prepare(const Machine& machine, const Copy& copy, const Operation& operation);
+Step prepare(const Machine& machine, const Gather& gather, const Operation& operation);
+
+Step prepare(const Machine& machine, const Reduce& reduce, const Operation& operation);
+Step prepare(const Machine& machine, const Normalize& normalize, const Operation& operation);
+Step prepare(const Machine& machine, const Softmax& softmax, const Operation& operation);
+Step prepare(const Machine& machine, const MatMul& matmul, const Operation& operation);
+Step prepare(const Machine& machine, const Attention& attention, const Operation& operation);
+Step prepare(const Machine& machine, const Convolution& convolution, const Operation& operation);
+Step prepare(const Machine& machine, const Pool& pool, const Operation& operation);
+
+/// Runs the reference kernel on one thread.
+Step reference_step(const Operation& operation);
+
+}  // namespace tenon::cpu

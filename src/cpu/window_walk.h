@@ -1,0 +1,23 @@
+#pragma once
+
+#include "cpu/machine.h"
+
+namespace tenon::cpu {
+
+/// One placement of a window over a channels-last image.
+struct Placement {
+  /// The output pixel, counted through the whole batch.
+  int64_t pixel;
+  /// The input pixels that it covers, and for each, the tap of the window that falls on it.
+  std::span<const float* const> pixels;
+  std::span<const int64_t> taps;
+  /// How many taps fall on the image or its padding.
+  int64_t padded_count;
+};
+
+/// Visits every placement, on several threads.
+void walk_windows(const Machine& machine, const Window& window, const Layout& input,
+                  const float* image, const Layout& output,
+                  FunctionRef<void(const Placement&)> visit);
+
+}  // namespace tenon::cpu

@@ -1,0 +1,94 @@
+#include "cuda/compiler.h"
+
+#include <memory>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "cuda/kernel_cache.h"
+#include "cuda/libraries.h"
+
+namespace tenon::cuda {
+namespace {
+
+struct EmbeddedFile {
+  const char* name;
+  const char* text;
+};
+
+constexpr auto embedded_files = std::to_array<EmbeddedFile>({
+#include "embedded_kernels.inc"
+});
+
+std::string run_nvrtc(const std::string& source, const std::vector<std::string>& options) {
+  const Nvrtc& api = nvrtc();
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const EmbeddedFile& file : embedded_files) {
+    names.push_back(file.name);
+    texts.push_back(file.text);
+  }
+  std::vector<const char*> arguments;
+  arguments.reserve(options.size());
+  for (const std::string& option : options) {
+    arguments.push_back(option.c_str());
+  }
+
+  void* program = nullptr;
+  if (api.create_program(&program, source.c_str(), "module.cu", static_cast<int>(names.size()),
+                         texts.data(), names.data()) != 0) {
+    fail(ErrorCode::failure, "NVRTC {} cannot create a program", api.version);
+  }
+  const std::shared_ptr<void> owner(program,
+                                    [&api](void* handle) { api.destroy_program(&handle); });
+  const auto fetch = [&](auto get_size, auto get_bytes) {
+    size_t size = 0;
+    get_size(program, &size);
+    std::string bytes(size, '\0');
+    get_bytes(program, bytes.data());
+    return bytes;
+  };
+  if (api.compile(program, static_cast<int>(arguments.size()), arguments.data()) != 0) {
+    const std::string log = fetch(api.log_size, api.log);
+    fail(ErrorCode::failure, "NVRTC {} cannot compile a kernel with {}:\n{}", api.version,
+         join(options, " "), log.c_str());
+  }
+  return fetch(api.cubin_size, api.cubin);
+}
+
+}  // namespace
+
+std::string kernel_type_name(ElementType type) {
+  return type == ElementType::boolean ? "boolean" : std::string(name_of(type));
+}
+
+std::vector<std::string> module_files() {
+  std::vector<std::string> names;
+  for (const EmbeddedFile& file : embedded_files) {
+    if (std::string_view(file.name).ends_with(".cu")) {
+      names.emplace_back(file.name);
+    }
+  }
+  return names;
+}
+
+std::string module_source(std::string_view file, ElementType type) {
+  return fmt::format("#define ELEMENT {}\n#include \"{}\"\n", kernel_type_name(type), file);
+}
+
+std::string compile(const std::string& source, const std::string& architecture) {
+  const std::vector<std::string> options = {"--gpu-architecture=" + architecture, "--std=c++17",
+                                            "--device-as-default-execution-space"};
+  std::string key = fmt::format("NVRTC {}\n{}\n{}", nvrtc().version, join(options, " "), source);
+  for (const EmbeddedFile& file : embedded_files) {
+    key += file.text;
+  }
+  const std::filesystem::path folder = kernel_cache_folder();
+  if (std::optional<std::string> cached = read_cached_kernel(folder, key)) {
+    return std::move(*cached);
+  }
+  std::string image = run_nvrtc(source, options);
+  write_cached_kernel(folder, key, image);
+  return image;
+}
+
+}  // namespace tenon::cuda

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cuda/libraries.h"
+#include "device/device.h"
+
+namespace tenon::cuda {
+
+/// Both throw if the card cannot be used, and say why.
+std::unique_ptr<Device> open_device(int ordinal, bool use_tf32);
+std::string describe_device(int ordinal);
+
+}  // namespace tenon::cuda

@@ -1,0 +1,66 @@
+#pragma once
+
+// How threads find their work. A grid has a bounded size, so each thread or warp loops over items.
+
+#include "parameters.h"
+
+namespace tenon::cuda {
+
+__device__ inline Index thread_index() {
+  return static_cast<Index>(blockIdx.x) * block_threads + threadIdx.x;
+}
+
+__device__ inline Index thread_count() {
+  return static_cast<Index>(gridDim.x) * block_threads;
+}
+
+__device__ inline Index warp_index() {
+  return thread_index() / warp_threads;
+}
+
+__device__ inline Index warp_count() {
+  return thread_count() / warp_threads;
+}
+
+__device__ inline int lane() {
+  return threadIdx.x % warp_threads;
+}
+
+constexpr unsigned whole_warp = 0xffffffff;
+
+/// Combines a value from each lane, and gives the result to all.
+template <typename T, typename Combine>
+__device__ T across_warp(T value, Combine combine) {
+  for (int distance = warp_threads / 2; distance > 0; distance /= 2) {
+    value = combine(value, static_cast<T>(__shfl_xor_sync(whole_warp, value, distance)));
+  }
+  return value;
+}
+
+template <typename T>
+__device__ T warp_sum(T value) {
+  return across_warp(value, [](T left, T right) { return left + right; });
+}
+
+/// The offset of the element at a row-major position, over the first `rank` axes.
+__device__ inline Index offset_at(const Extents& extents, const Strided& operand, Index position,
+                                  int rank) {
+  Index offset = 0;
+  for (int axis = rank - 1; axis > 0; --axis) {
+    const Index outer = position / extents.sizes[axis];
+    offset += (position - outer * extents.sizes[axis]) * operand.strides[axis];
+    position = outer;
+  }
+  return offset + position * operand.strides[0];
+}
+
+__device__ inline Index offset_at(const Extents& extents, const Strided& operand, Index position) {
+  return offset_at(extents, operand, position, extents.rank);
+}
+
+template <typename T>
+__device__ T& element_at(const Extents& extents, const Strided& operand, Index position) {
+  return static_cast<T*>(operand.data)[offset_at(extents, operand, position)];
+}
+
+}  // namespace tenon::cuda

@@ -1,0 +1,45 @@
+// Copy and Gather: a thread for each element. They only move bits, so the host compiles them for
+// the unsigned type of each width.
+
+#include "grid.cuh"
+#include "numbers.cuh"
+
+namespace tenon::cuda {
+
+extern "C" __global__ void copy(const __grid_constant__ CopyArguments a) {
+  for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
+    element_at<Element>(a.extents, a.output, i) = element_at<Element>(a.extents, a.input, i);
+  }
+}
+
+/// Of the threads that meet a bad index, one reports it. The flag is in device memory, where
+/// atomics work on every system, and the report goes to the host.
+__device__ void report(const GatherArguments& a, Index index, Index size) {
+  if (atomicExch(a.fault_claimed, 1) == 0) {
+    *a.fault = {a.step, index, size, 1};
+  }
+}
+
+extern "C" __global__ void gather(const __grid_constant__ GatherArguments a) {
+  for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
+    Index offset = offset_at(a.extents, a.data, i);
+    Index place = offset_at(a.extents, a.indices, i);
+    bool inside = true;
+    for (int axis = 0; inside && axis < a.indexed.rank; ++axis) {
+      const Index size = a.indexed.sizes[axis];
+      const Index index = a.wide_indices ? static_cast<const int64*>(a.indices.data)[place]
+                                         : static_cast<const int32*>(a.indices.data)[place];
+      inside = index >= -size && index < size;
+      if (inside) {
+        offset += (index < 0 ? index + size : index) * a.indexed_strides[axis];
+      } else {
+        report(a, index, size);
+      }
+      place += a.index_stride;
+    }
+    static_cast<Element*>(a.output)[i] =
+        inside ? static_cast<const Element*>(a.data.data)[offset] : 0;
+  }
+}
+
+}  // namespace tenon::cuda

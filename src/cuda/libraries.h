@@ -1,0 +1,111 @@
+#pragma once
+
+// NVIDIA's libraries, loaded when they are first needed. Only what Tenon calls is declared, so the
+// build needs no toolkit. Handles are opaque pointers, and every status is an int that is 0 on
+// success.
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+
+namespace tenon::cuda {
+
+struct Driver {
+  static constexpr int out_of_memory = 2;
+  static constexpr int attribute_multiprocessors = 16;
+  static constexpr int attribute_major = 75;
+  static constexpr int attribute_minor = 76;
+  static constexpr unsigned stream_non_blocking = 1;
+  static constexpr unsigned host_memory_mapped = 2;
+
+  /// As 13000 for CUDA 13.0.
+  int version = 0;
+
+  int (*get_error_string)(int status, const char** text);
+  int (*device_count)(int* count);
+  int (*device_get)(int* device, int ordinal);
+  int (*device_name)(char* name, int length, int device);
+  int (*device_attribute)(int* value, int attribute, int device);
+  int (*device_memory)(size_t* bytes, int device);
+  int (*retain_primary_context)(void** context, int device);
+  int (*push_context)(void* context);
+  int (*pop_context)(void** context);
+  int (*allocate)(void** address, size_t bytes);
+  int (*free)(void* address);
+  int (*allocate_host)(void** address, size_t bytes, unsigned flags);
+  int (*free_host)(void* address);
+  int (*copy_to_device)(void* device, const void* host, size_t bytes, void* stream);
+  int (*copy_to_host)(void* host, const void* device, size_t bytes, void* stream);
+  int (*create_stream)(void** stream, unsigned flags);
+  int (*destroy_stream)(void* stream);
+  int (*synchronize_stream)(void* stream);
+  int (*load_module)(void** module, const void* image);
+  int (*get_function)(void** function, void* module, const char* name);
+  int (*launch)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
+                void** arguments, void** extra);
+
+  /// Throws unless the status is success. `action` completes "cannot ...".
+  void check(int status, const char* action) const;
+};
+
+struct Nvrtc {
+  std::string path;
+  std::string version;
+
+  int (*create_program)(void** program, const char* source, const char* name, int header_count,
+                        const char* const* headers, const char* const* header_names);
+  int (*compile)(void* program, int option_count, const char* const* options);
+  int (*log_size)(void* program, size_t* bytes);
+  int (*log)(void* program, char* text);
+  int (*cubin_size)(void* program, size_t* bytes);
+  int (*cubin)(void* program, char* image);
+  int (*destroy_program)(void** program);
+};
+
+struct BlasLt {
+  /// cublasLtMatmulHeuristicResult_t.
+  struct Choice {
+    std::array<std::uint64_t, 8> algorithm;
+    size_t workspace_bytes;
+    int status;
+    float waves;
+    std::array<int, 4> reserved;
+  };
+
+  std::string path;
+  size_t version = 0;
+
+  const char* (*status_string)(int status);
+  int (*create)(void** handle);
+  int (*create_matmul)(void** matmul, int compute_type, int scale_type);
+  int (*set_matmul)(void* matmul, int attribute, const void* value, size_t bytes);
+  int (*destroy_matmul)(void* matmul);
+  int (*create_layout)(void** layout, int type, std::uint64_t rows, std::uint64_t columns,
+                       int64_t leading);
+  int (*set_layout)(void* layout, int attribute, const void* value, size_t bytes);
+  int (*destroy_layout)(void* layout);
+  int (*create_preference)(void** preference);
+  int (*set_preference)(void* preference, int attribute, const void* value, size_t bytes);
+  int (*destroy_preference)(void* preference);
+  int (*choose)(void* handle, void* matmul, void* a, void* b, void* c, void* d, void* preference,
+                int wanted, Choice* choices, int* found);
+  int (*matmul)(void* handle, void* matmul, const void* alpha, const void* a, void* a_layout,
+                const void* b, void* b_layout, const void* beta, const void* c, void* c_layout,
+                void* d, void* d_layout, const void* algorithm, void* workspace,
+                size_t workspace_bytes, void* stream);
+
+  void check(int status, const char* action) const;
+};
+
+/// Each throws if its library cannot be used, saying what was sought and how to get it.
+const Driver& driver();
+const Nvrtc& nvrtc();
+const BlasLt& blas_lt();
+
+void add_library_folders(const std::vector<std::string>& folders);
+
+}  // namespace tenon::cuda

@@ -1,0 +1,123 @@
+#include "cuda/gemm.h"
+#include "cuda/steps.h"
+
+namespace tenon::cuda {
+namespace {
+
+/// A CUDA grid has this many blocks along the axis that cuBLASLt uses for batches.
+constexpr int64_t max_batches = 65535;
+
+Step prepare_plain(const Gpu& gpu, const Operation& operation) {
+  const Layout& output = operation.output();
+  Shape left = operation.inputs[0].strides;
+  Shape right = operation.inputs[1].strides;
+  left.back() = 0;
+  const int64_t right_depth_stride = std::exchange(right[right.size() - 2], 0);
+  const MatMulArguments fixed{
+      extents_of(output.shape),       strided(left),     strided(right), nullptr,
+      operation.inputs[0].extent(-1), right_depth_stride};
+  const Kernel kernel(gpu.card, "product.cu", output.type, "multiply", output.size());
+  return {[=](const Launch& launch) {
+    MatMulArguments arguments = fixed;
+    arguments.left.data = launch.addresses.inputs[0];
+    arguments.right.data = launch.addresses.inputs[1];
+    arguments.output = launch.addresses.output();
+    kernel.launch(launch, arguments);
+  }};
+}
+
+Layout batch_axes_of(Layout layout) {
+  layout.shape.resize(layout.shape.size() - 2);
+  layout.strides.resize(layout.shape.size());
+  return layout;
+}
+
+/// cuBLASLt takes the innermost batch axis, in pieces if it is very long; a loop takes the others.
+Step prepare_blas(const Gpu& gpu, const Operation& operation) {
+  const Layout& left = operation.inputs[0];
+  const Layout& right = operation.inputs[1];
+  const Layout& output = operation.output();
+  const int64_t width = width_of(output.type);
+  std::array<Layout, 3> batches = {batch_axes_of(left), batch_axes_of(right),
+                                   batch_axes_of(output)};
+  merge_axes({batches.data(), &batches[1], &batches[2]});
+  const bool runs_forwards = batches[0].stride(-1) >= 0 && batches[1].stride(-1) >= 0;
+  const int64_t length = batches[0].extent(-1);
+  const int64_t at_once = runs_forwards ? std::min(length, max_batches) : 1;
+
+  const auto operand = [&](const Layout& batch, int64_t leading_stride) {
+    int64_t alignment = batch.alignment;
+    for (int64_t axis = 0; axis < batch.rank(); ++axis) {
+      alignment =
+          alignment_after(alignment, batch.shape[axis] > 1 ? batch.strides[axis] * width : 0);
+    }
+    return Gemm::Operand{leading_stride, batch.stride(-1), alignment};
+  };
+  const bool transposed = right.stride(-1) != 1;
+  Gemm::Problem problem{output.type,
+                        at_once,
+                        left.extent(-2),
+                        left.extent(-1),
+                        right.extent(-1),
+                        transposed,
+                        operand(batches[0], left.stride(-2)),
+                        operand(batches[1], right.stride(transposed ? -1 : -2)),
+                        operand(batches[2], output.extent(-1))};
+  const Gemm whole(gpu, problem);
+  problem.batches = length % at_once;
+  const Gemm rest = problem.batches == 0 ? whole : Gemm(gpu, problem);
+
+  const auto run = [=](const Launch& launch) {
+    for (int64_t line = 0; line < batches[0].size(); line += length) {
+      for (int64_t first = 0; first < length; first += at_once) {
+        const auto offset = [&](const Layout& batch) {
+          return batch.offset_at(line + first, batch.rank()) * width;
+        };
+        const Gemm& gemm = first + at_once <= length ? whole : rest;
+        gemm.run(launch, launch.addresses.input<std::byte>(0) + offset(batches[0]),
+                 launch.addresses.input<std::byte>(1) + offset(batches[1]),
+                 launch.addresses.output<std::byte>() + offset(batches[2]), launch.scratch);
+      }
+    }
+  };
+  return {run, std::max(whole.workspace_bytes(), rest.workspace_bytes())};
+}
+
+Activation activation_of(const Epilogue& epilogue) {
+  constexpr int shift = static_cast<int>(Opcode::tanh) - static_cast<int>(Activation::tanh);
+  static_assert(static_cast<int>(Opcode::gelu_tanh) - shift ==
+                static_cast<int>(Activation::gelu_tanh));
+  return epilogue.function ? static_cast<Activation>(static_cast<int>(*epilogue.function) - shift)
+                           : Activation::none;
+}
+
+}  // namespace
+
+Step with_epilogue(const Gpu& gpu, Step product, const Epilogue& epilogue,
+                   const Operation& operation) {
+  if (!epilogue.has_activation() && !operation.inputs[Epilogue::bias].is_present() &&
+      !operation.inputs[Epilogue::residual].is_present()) {
+    return product;
+  }
+  const Layout& output = operation.output();
+  const int64_t count = output.size();
+  const Kernel kernel(gpu.card, "product.cu", output.type, "epilogue", count);
+  const auto run = [multiply = std::move(product.run), kernel, count, &epilogue,
+                    &output](const Launch& launch) {
+    multiply(launch);
+    const Addresses at = launch.addresses;
+    kernel.launch(launch, EpilogueArguments{at.output(), at.input(Epilogue::bias),
+                                            at.input(Epilogue::residual), count, output.extent(-1),
+                                            epilogue.low, epilogue.high, activation_of(epilogue)});
+  };
+  return {run, product.scratch_bytes};
+}
+
+Step prepare(const Gpu& gpu, const MatMul& matmul, const Operation& operation) {
+  const bool suits_blas = is_float(operation.output().type) && operation.inputs[0].extent(-1) > 0;
+  return with_epilogue(gpu,
+                       suits_blas ? prepare_blas(gpu, operation) : prepare_plain(gpu, operation),
+                       matmul.epilogue, operation);
+}
+
+}  // namespace tenon::cuda

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "cuda/kernel.h"
+
+namespace tenon::cuda {
+
+Step prepare(const Gpu& gpu, const Elementwise& elementwise, const Operation& operation);
+Step prepare(const Gpu& gpu, const Copy& copy, const Operation& operation);
+Step prepare(const Gpu& gpu, const Gather& gather, const Operation& operation);
+Step prepare(const Gpu& gpu, const Reduce& reduce, const Operation& operation);
+Step prepare(const Gpu& gpu, const Normalize& normalize, const Operation& operation);
+Step prepare(const Gpu& gpu, const Softmax& softmax, const Operation& operation);
+Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operation);
+Step prepare(const Gpu& gpu, const MatMul& matmul, const Operation& operation);
+Step prepare(const Gpu& gpu, const Convolution& convolution, const Operation& operation);
+Step prepare(const Gpu& gpu, const Pool& pool, const Operation& operation);
+
+/// A step that runs `product`, which leaves plain sums in the output, and then the epilogue.
+Step with_epilogue(const Gpu& gpu, Step product, const Epilogue& epilogue,
+                   const Operation& operation);
+
+/// The source of a module whose kernel "elementwise" runs the program. It takes Extents, the
+/// output, and a Strided for each `input` instruction.
+std::string elementwise_source(const Program& program);
+
+/// The unsigned type that movement.cu is compiled for, to move elements of `type`.
+ElementType moved_as(ElementType type);
+
+}  // namespace tenon::cuda

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "graph/graph.h"
+#include "tenon/session.h"
+
+namespace tenon::onnx {
+
+/// A model as its file describes it. Its constants may point into the file.
+struct Model {
+  Graph graph;
+  /// The graph's inputs are `inputs`, then `optional_inputs`.
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> optional_inputs;
+  /// One for each optional input.
+  std::vector<Tensor> defaults;
+  std::vector<ValueInfo> outputs;
+  ModelInfo info;
+};
+
+Model read_model(const std::filesystem::path& path);
+
+/// The bytes must outlive the model's constants.
+Model read_model_from_bytes(std::string_view bytes);
+
+}  // namespace tenon::onnx

@@ -1,0 +1,290 @@
+#include "onnx/tensor_reader.h"
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+
+#include "base/elements.h"
+#include "base/shape.h"
+#include "base/text.h"
+#include "onnx/wire.h"
+
+namespace tenon::onnx {
+namespace {
+
+namespace tensor_field {
+constexpr int dims = 1;
+constexpr int data_type = 2;
+constexpr int float_data = 4;
+constexpr int int32_data = 5;
+constexpr int int64_data = 7;
+constexpr int name = 8;
+constexpr int raw_data = 9;
+constexpr int double_data = 10;
+constexpr int uint64_data = 11;
+constexpr int external_data = 13;
+constexpr int data_location = 14;
+constexpr int entry_key = 1;
+constexpr int entry_value = 2;
+}  // namespace tensor_field
+
+namespace attribute_field {
+constexpr int name = 1;
+constexpr int real = 2;
+constexpr int integer = 3;
+constexpr int text = 4;
+constexpr int tensor = 5;
+constexpr int reals = 7;
+constexpr int integers = 8;
+constexpr int texts = 9;
+constexpr int type = 20;
+}  // namespace attribute_field
+
+/// AttributeProto.AttributeType.
+enum class AttributeKind : std::int8_t {
+  undefined = 0,
+  real = 1,
+  integer = 2,
+  text = 3,
+  tensor = 4,
+  reals = 6,
+  integers = 7,
+  texts = 8,
+};
+
+/// Below this, a copy is cheaper than keeping track of the pages.
+constexpr size_t copied_bytes = 4096;
+
+struct TensorMessage {
+  Shape shape;
+  int64_t type = 0;
+  std::optional<std::string_view> raw;
+  std::vector<float> floats;
+  std::vector<double> doubles;
+  std::vector<int64_t> integers;
+  bool is_external = false;
+  std::map<std::string_view, std::string_view> external;
+};
+
+TensorMessage parse_tensor(std::string_view bytes) {
+  TensorMessage tensor;
+  for (Message message = open_message(bytes); message.next();) {
+    switch (message.tag()) {
+      case tensor_field::dims:
+        append_numbers(message, tensor.shape);
+        break;
+      case tensor_field::data_type:
+        tensor.type = read_number<int64_t>(message);
+        break;
+      case tensor_field::float_data:
+        append_numbers(message, tensor.floats);
+        break;
+      case tensor_field::double_data:
+        append_numbers(message, tensor.doubles);
+        break;
+      case tensor_field::int32_data:
+      case tensor_field::int64_data:
+      case tensor_field::uint64_data:
+        append_numbers(message, tensor.integers);
+        break;
+      case tensor_field::raw_data:
+        tensor.raw = read_bytes(message);
+        break;
+      case tensor_field::external_data: {
+        const std::string_view entry = read_bytes(message);
+        tensor.external[find_bytes(entry, tensor_field::entry_key)] =
+            find_bytes(entry, tensor_field::entry_value);
+        break;
+      }
+      case tensor_field::data_location:
+        tensor.is_external = read_number<int64_t>(message) == 1;
+        break;
+      default:
+        message.skip();
+    }
+  }
+  return tensor;
+}
+
+void require_count(ElementType type, const Shape& shape, size_t found, int64_t needed,
+                   std::string_view unit) {
+  if (std::cmp_not_equal(found, needed)) {
+    fail(ErrorCode::invalid_graph, "{} needs {} {}, and the file has {}", describe(type, shape),
+         needed, unit, found);
+  }
+}
+
+int64_t byte_count(ElementType type, const Shape& shape) {
+  return checked_multiply(element_count(shape), width_of(type));
+}
+
+Tensor from_bytes(ElementType type, const Shape& shape, std::string_view bytes,
+                  const std::shared_ptr<const MappedFile>& file) {
+  require_count(type, shape, bytes.size(), byte_count(type, shape), "bytes");
+  void* data = const_cast<char*>(bytes.data());
+  if (bytes.size() <= copied_bytes) {
+    return Tensor::borrow(type, shape, data).clone();
+  }
+  const auto release_pages = [file, bytes](void*) {
+    if (file) {
+      file->release(bytes);
+    }
+  };
+  return Tensor::borrow(type, shape, data, std::shared_ptr<void>(data, release_pages));
+}
+
+Tensor from_lists(ElementType type, const TensorMessage& message) {
+  const Shape& shape = message.shape;
+  const int64_t count = element_count(shape);
+  if (type == ElementType::float32) {
+    require_count(type, shape, message.floats.size(), count, "values");
+    return Tensor::from(shape, message.floats);
+  }
+  if (type == ElementType::float64) {
+    require_count(type, shape, message.doubles.size(), count, "values");
+    return Tensor::from(shape, message.doubles);
+  }
+  require_count(type, shape, message.integers.size(), count, "values");
+  Tensor tensor(type, shape);
+  // A half-precision float is listed as the integer that has its bits.
+  store_elements(is_half(type) ? ElementType::uint16 : type, tensor.data(), {.count = count},
+                 message.integers.data());
+  return tensor;
+}
+
+size_t parse_size(std::string_view text) {
+  size_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    fail(ErrorCode::invalid_graph, "its external offset or length {} is not a size",
+         in_quotes(text));
+  }
+  return size;
+}
+
+}  // namespace
+
+std::string_view TensorReader::name_of_tensor(std::string_view bytes) {
+  return find_bytes(bytes, tensor_field::name);
+}
+
+Tensor TensorReader::read_tensor(std::string_view bytes) {
+  const TensorMessage message = parse_tensor(bytes);
+  const ElementType type = element_type_from_onnx(message.type);
+  if (std::ssize(message.shape) > max_rank) {
+    fail(ErrorCode::invalid_graph, "it has {} axes, and a tensor may have {}", message.shape.size(),
+         max_rank);
+  }
+  if (message.is_external) {
+    return read_external(type, message.shape, message.external);
+  }
+  if (message.raw) {
+    return from_bytes(type, message.shape, *message.raw, file_);
+  }
+  Tensor tensor = from_lists(type, message);
+  if (file_ && bytes.size() > copied_bytes) {
+    file_->release(bytes);
+  }
+  return tensor;
+}
+
+Tensor TensorReader::read_external(ElementType type, const Shape& shape,
+                                   const std::map<std::string_view, std::string_view>& entries) {
+  const std::string_view location = entries.contains("location") ? entries.at("location") : "";
+  const std::shared_ptr<const MappedFile> file = open_external(location);
+  const size_t offset = entries.contains("offset") ? parse_size(entries.at("offset")) : 0;
+  const size_t length =
+      entries.contains("length") ? parse_size(entries.at("length")) : byte_count(type, shape);
+  const std::string_view all = file->bytes();
+  if (offset > all.size() || length > all.size() - offset) {
+    fail(ErrorCode::damaged_file, "it needs {} bytes at offset {} of {}, which has only {}", length,
+         offset, in_quotes(location), all.size());
+  }
+  return from_bytes(type, shape, all.substr(offset, length), file);
+}
+
+std::shared_ptr<const MappedFile> TensorReader::open_external(std::string_view location) {
+  if (!file_) {
+    fail(ErrorCode::invalid_argument,
+         "its data is in the external file {}; load the model by its path, not from bytes",
+         in_quotes(location));
+  }
+  // The path is judged as it is written. Symbolic links are followed: model caches are made of
+  // them.
+  const std::filesystem::path path(location);
+  if (path.empty() || path.has_root_path() || std::ranges::count(path, "..") > 0 ||
+      location.find('\0') != std::string_view::npos) {
+    fail(ErrorCode::invalid_graph, "its external file {} is not inside the model's folder",
+         in_quotes(location));
+  }
+  std::shared_ptr<const MappedFile>& file = external_files_[location];
+  if (!file) {
+    file = std::make_shared<const MappedFile>(folder_ / path);
+  }
+  return file;
+}
+
+Attributes::Entry TensorReader::read_attribute(std::string_view bytes) {
+  // A writer may leave out a value that is zero or empty, so the kind says what it would have been.
+  std::optional<Attribute> single;
+  std::vector<float> reals;
+  Integers integers;
+  std::vector<std::string> texts;
+  auto kind = AttributeKind::undefined;
+  for (Message message = open_message(bytes); message.next();) {
+    switch (message.tag()) {
+      case attribute_field::real:
+        single = read_number<float>(message);
+        break;
+      case attribute_field::integer:
+        single = read_number<int64_t>(message);
+        break;
+      case attribute_field::text:
+        single = std::string(read_bytes(message));
+        break;
+      case attribute_field::tensor:
+        single = read_tensor(read_bytes(message));
+        break;
+      case attribute_field::reals:
+        append_numbers(message, reals);
+        break;
+      case attribute_field::integers:
+        append_numbers(message, integers);
+        break;
+      case attribute_field::texts:
+        texts.emplace_back(read_bytes(message));
+        break;
+      case attribute_field::type:
+        kind = static_cast<AttributeKind>(read_number<int64_t>(message));
+        break;
+      default:
+        message.skip();
+    }
+  }
+  const std::string name(find_bytes(bytes, attribute_field::name));
+  if (kind == AttributeKind::reals || !reals.empty()) {
+    return {name, std::move(reals)};
+  }
+  if (kind == AttributeKind::integers || !integers.empty()) {
+    return {name, std::move(integers)};
+  }
+  if (kind == AttributeKind::texts || !texts.empty()) {
+    return {name, std::move(texts)};
+  }
+  if (single) {
+    return {name, std::move(*single)};
+  }
+  switch (kind) {
+    case AttributeKind::real:
+      return {name, 0.0F};
+    case AttributeKind::integer:
+      return {name, int64_t{0}};
+    case AttributeKind::text:
+      return {name, std::string()};
+    default:
+      fail(ErrorCode::not_implemented, "attribute {} is of a kind that is not supported",
+           in_quotes(name));
+  }
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string_view>
+
+#include "base/mapped_file.h"
+#include "graph/attributes.h"
+
+namespace tenon::onnx {
+
+/// Reads the tensors of one model, and the attributes that may hold them.
+///
+/// A large tensor is not copied. It points into the mapped file, perhaps unaligned, and gives its
+/// pages back when it is destroyed.
+class TensorReader {
+ public:
+  /// For a model that is in memory, and stays there while its tensors live.
+  TensorReader() = default;
+  TensorReader(std::shared_ptr<const MappedFile> file, std::filesystem::path folder)
+      : file_(std::move(file)), folder_(std::move(folder)) {}
+
+  /// From an encoded TensorProto.
+  static std::string_view name_of_tensor(std::string_view bytes);
+  Tensor read_tensor(std::string_view bytes);
+
+  /// From an encoded AttributeProto.
+  Attributes::Entry read_attribute(std::string_view bytes);
+
+ private:
+  Tensor read_external(ElementType type, const Shape& shape,
+                       const std::map<std::string_view, std::string_view>& entries);
+  std::shared_ptr<const MappedFile> open_external(std::string_view location);
+
+  std::shared_ptr<const MappedFile> file_;
+  std::filesystem::path folder_;
+  std::map<std::string_view, std::shared_ptr<const MappedFile>> external_files_;
+};
+
+}  // namespace tenon::onnx

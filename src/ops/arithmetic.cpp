@@ -1,0 +1,123 @@
+// Element-wise arithmetic and casts.
+
+#include <cctype>
+
+#include "base/text.h"
+#include "ops/core/builder.h"
+#include "ops/core/formula.h"
+#include "ops/core/inference.h"
+
+namespace tenon {
+namespace {
+
+Term power(Formula& formula) {
+  const Term base = formula.operand(0);
+  const std::optional<double> fixed = formula.node.inputs[1]->fact.scalar();
+  if (fixed == 2) {
+    return base * base;
+  }
+  if (fixed == 3) {
+    return base * base * base;
+  }
+  const Term exponent = formula.stored(1);
+  if (is_integer(base.type()) && is_float(exponent.type())) {
+    const Term real_base = cast(base, ElementType::float64);
+    return cast(apply(Opcode::power, real_base, cast(exponent, ElementType::float64)), base.type());
+  }
+  return apply(Opcode::power, base, cast(exponent, base.type()));
+}
+
+Term mean(Formula& formula) {
+  const Term sum = fold_formula<Opcode::add>(formula);
+  return sum / sum.constant(static_cast<double>(formula.node.inputs.size()));
+}
+
+Term reciprocal(Formula& formula) {
+  const Term x = formula.operand();
+  return x.constant(1) / x;
+}
+
+/// Opset 1 named the type instead of numbering it.
+int64_t number_of_type(std::string name) {
+  std::ranges::transform(name, name.begin(),
+                         [](unsigned char letter) { return std::tolower(letter); });
+  name = name == "float" ? "float32" : name;
+  name = name == "double" ? "float64" : name;
+  for (const ElementType type : all_element_types()) {
+    if (name_of(type) == name) {
+      return static_cast<int64_t>(type);
+    }
+  }
+  fail(ErrorCode::not_implemented, "element type {} is not supported", in_quotes(name));
+}
+
+void import_cast(Import& node) {
+  const int64_t number = node.opset < 6
+                             ? number_of_type(node.attributes.required<std::string>("to"))
+                             : node.attributes.required<int64_t>("to");
+  node.results = {node.builder.cast(node.inputs[0], element_type_from_onnx(number))};
+}
+
+Term cast_formula(Formula& formula) {
+  return cast(formula.stored(0),
+              element_type_from_onnx(formula.node.attributes.required<int64_t>("to")));
+}
+
+void import_cast_like(Import& node) {
+  node.results = {node.builder.cast(node.inputs[0], node.inputs[1]->fact.type)};
+}
+
+constexpr Operator any_number_function(std::string_view name, Term (*formula)(Formula&)) {
+  Operator op = float_function(name, formula);
+  op.accepts = Accepts::numbers;
+  return op;
+}
+
+constexpr Operator variadic_operator(std::string_view name, Term (*formula)(Formula&)) {
+  Operator op = any_number_function(name, formula);
+  op.max_inputs = variadic;
+  return op;
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    binary_operator("Add", Accepts::numbers, fold_formula<Opcode::add>),
+    binary_operator("Sub", Accepts::numbers, fold_formula<Opcode::subtract>),
+    binary_operator("Mul", Accepts::numbers, fold_formula<Opcode::multiply>),
+    binary_operator("Div", Accepts::numbers, fold_formula<Opcode::divide>),
+    binary_operator("Pow", Accepts::numbers, power),
+    variadic_operator("Sum", fold_formula<Opcode::add>),
+    variadic_operator("Mean", mean),
+    variadic_operator("Min", fold_formula<Opcode::minimum>),
+    variadic_operator("Max", fold_formula<Opcode::maximum>),
+    any_number_function("Neg", unary_formula<Opcode::negate>),
+    any_number_function("Abs", unary_formula<Opcode::abs>),
+    float_function("Floor", unary_formula<Opcode::floor>),
+    float_function("Ceil", unary_formula<Opcode::ceil>),
+    float_function("Round", unary_formula<Opcode::round>),
+    float_function("Reciprocal", reciprocal),
+    float_function("Sqrt", unary_formula<Opcode::sqrt>),
+    float_function("Exp", unary_formula<Opcode::exp>),
+    float_function("Log", unary_formula<Opcode::log>),
+    float_function("Sin", unary_formula<Opcode::sin>),
+    float_function("Cos", unary_formula<Opcode::cos>),
+    float_function("Erf", unary_formula<Opcode::erf>),
+    {.name = "Cast",
+     .attributes = "to saturate round_mode",
+     .import = import_cast,
+     .formula = cast_formula},
+    {.name = "CastLike",
+     .min_inputs = 2,
+     .max_inputs = 2,
+     .attributes = "saturate round_mode",
+     .import = import_cast_like},
+    // A chain of element-wise operators. The node carries its program, so this formula never runs.
+    {.name = "FusedElementwise", .internal = true, .formula = fold_formula<Opcode::add>},
+});
+
+}  // namespace
+
+std::span<const Operator> arithmetic_operators() {
+  return operators;
+}
+
+}  // namespace tenon

@@ -1,0 +1,110 @@
+// Conv. Its result lies channels-last in memory, and so does the input that it asks for, so a chain
+// of convolutions converts a layout only on the way in and on the way out.
+
+#include "ops/core/epilogue.h"
+#include "ops/core/sliding_window.h"
+
+namespace tenon {
+namespace {
+
+void check_filters(const Inference& inference) {
+  const Dims& image = inference.shape(0);
+  const Dims& filters = inference.shape(1);
+  const int64_t groups = inference.attributes.integer("group", 1);
+  const auto complaint = [&] {
+    return fmt::format("cannot convolve {} with filters {} in {} group(s)",
+                       inference.input(0).description(), inference.input(1).description(), groups);
+  };
+  if (filters.size() != image.size() || groups < 1 ||
+      (filters[0].is_constant() && filters[0].value() % groups != 0)) {
+    reject("{}", complaint());
+  }
+  if (known_to_differ(image[1], filters[1] * groups)) {
+    if (groups == 1) {
+      throw SizeMismatch(complaint(), {{{0, 1}, {1, 1}}});
+    }
+    reject("{}", complaint());
+  }
+  if (inference.has(Epilogue::bias)) {
+    const Dims& bias = inference.shape(Epilogue::bias);
+    if (bias.size() != 1 || known_to_differ(bias[0], filters[0])) {
+      reject("a bias of shape {} does not fit filters of shape {}", to_string(bias),
+             to_string(filters));
+    }
+  }
+}
+
+/// Nothing if the window's size is not known yet.
+std::optional<Dims> convolved_shape(const Inference& inference) {
+  const Dims& filters = inference.shape(1);
+  const std::optional<Integers> kernel = as_constants({filters.begin() + 2, filters.end()});
+  if (!kernel) {
+    return std::nullopt;
+  }
+  if (inference.attributes.integers("kernel_shape", *kernel) != *kernel) {
+    reject("kernel_shape does not match filters of shape {}", to_string(filters));
+  }
+  return windowed_shape(inference.attributes, inference.shape(0), *kernel, filters[0]);
+}
+
+void conv_shape(Inference& inference) {
+  require_image(inference);
+  check_filters(inference);
+  if (std::optional<Dims> shape = convolved_shape(inference)) {
+    set_product_shape(inference, std::move(*shape));
+  }
+}
+
+void lower_conv(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View image = lowering.input(0);
+  const View filters = recorder.dense(lowering.input(1));
+  const Shape shape = as_constants(convolved_shape(lowering.facts).value()).value();
+  const AxisOrder order = channels_last_order(image.rank());
+  Shape in_memory = shape;
+  std::rotate(in_memory.begin() + 1, in_memory.begin() + 2, in_memory.end());
+  const Integers kernel(filters.shape.begin() + 2, filters.shape.end());
+  const Window window = window_of(lowering.attributes(), image.shape, kernel);
+  const int64_t groups = lowering.attributes().integer("group", 1);
+  const View source = permute(recorder.dense(image, order), order);
+  lower_product(
+      lowering, {source, filters, shape, order, in_memory},
+      [&](const Epilogue& epilogue) -> Primitive { return Convolution{window, groups, epilogue}; });
+}
+
+WeightUse conv_weight_use(const Node& node, size_t input) {
+  const Fact& output = node.output()->fact;
+  // Without a shape, the filters have not been checked yet.
+  if (input != 1 || !output.shape) {
+    return {};
+  }
+  const auto all_ones = [&](std::string_view name) {
+    return std::ranges::all_of(node.attributes.integers(name),
+                               [](int64_t step) { return step == 1; });
+  };
+  const Dim pixels = product(std::span(*output.shape).subspan(2));
+  return {.kind = WeightUse::Kind::filter,
+          .groups = node.attributes.integer("group", 1),
+          .unit_steps = all_ones("strides") && all_ones("dilations"),
+          .output_pixels = pixels.is_constant() ? pixels.value() : 0};
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "Conv",
+     .min_inputs = 2,
+     .max_inputs = 3,
+     .attributes = "auto_pad dilations group kernel_shape pads strides",
+     .accepts = Accepts::floats,
+     .type = common_type,
+     .shape = conv_shape,
+     .lower = lower_conv,
+     .weight_use = conv_weight_use},
+});
+
+}  // namespace
+
+std::span<const Operator> convolution_operators() {
+  return operators;
+}
+
+}  // namespace tenon

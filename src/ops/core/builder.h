@@ -1,0 +1,61 @@
+#pragma once
+
+#include "ops/operator.h"
+
+namespace tenon {
+
+/// Adds nodes at one place in a graph, on behalf of one of the user's nodes, and infers their
+/// outputs as it goes.
+class Builder {
+ public:
+  Builder(Graph& graph, Graph::Position position, Origin origin)
+      : graph_(graph), position_(position), origin_(std::move(origin)) {}
+
+  Graph& graph() const { return graph_; }
+  void set_origin(Origin origin) { origin_ = std::move(origin); }
+
+  Node& add_node(const Operator& op, std::vector<Value*> inputs, Attributes attributes,
+                 size_t output_count);
+
+  /// Adds a node of one output, with the inputs and attributes of the newest opset.
+  Value* add(std::string_view name, std::vector<Value*> inputs, Attributes attributes = {});
+
+  Value* constant(const Tensor& tensor) { return graph_.add_constant(tensor); }
+  Value* scalar(ElementType type, double value);
+  Value* integers(const Integers& values);
+  Value* cast(Value* value, ElementType type);
+
+  /// The axes from `first` to the last of `tensor`, whose rank need not be known yet.
+  Value* axes_from(int64_t first, Value* tensor);
+
+  /// `value` with axes of size 1 appended, so that its first axis meets `axis` of `tensor`.
+  Value* align_to_axis(Value* value, Value* tensor, int64_t axis);
+
+ private:
+  Value* rank_of(Value* tensor);
+
+  Graph& graph_;
+  Graph::Position position_;
+  Origin origin_;
+};
+
+/// A node of the file on its way into the graph. An `import` hook edits `inputs` and `attributes`,
+/// or builds other nodes and lists their values in `results`.
+struct Import {
+  Builder& builder;
+  int64_t opset;
+  std::vector<Value*> inputs;
+  Attributes attributes;
+  size_t output_count;
+  /// Nothing reads the outputs past this many.
+  size_t outputs_read;
+  std::vector<Value*> results{};
+
+  Value* input(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }
+  void set_input(size_t index, Value* value);
+
+  /// Turns an attribute of integers, if it is there, into the input that later opsets use.
+  void move_to_input(std::string_view attribute, size_t index);
+};
+
+}  // namespace tenon

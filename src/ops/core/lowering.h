@@ -1,0 +1,40 @@
+#pragma once
+
+#include "base/function_ref.h"
+#include "ops/core/inference.h"
+#include "ops/core/recorder.h"
+
+namespace tenon {
+
+/// What an operator's `lower` hook works on. Every size is constant by now. The hook puts a view of
+/// each output in `results`.
+struct Lowering {
+  const Node& node;
+  Recorder& recorder;
+  /// The facts that the `shape` hook saw and gave.
+  const Inference& facts;
+  /// An input gets a buffer only if it is asked for.
+  FunctionRef<View(size_t)> view_of_input;
+  std::vector<View> results{};
+
+  const Attributes& attributes() const { return node.attributes; }
+
+  /// A default View if the input is left out.
+  View input(size_t index) const { return facts.has(index) ? view_of_input(index) : View{}; }
+
+  /// The elements of one of the operator's `shape_inputs`; none if it is left out.
+  Integers integers(size_t index) const;
+
+  Shape output_shape(size_t index = 0) const;
+  ElementType output_type() const { return facts.outputs[0].type; }
+};
+
+/// Records what `node` does, and returns a view of each of its outputs.
+std::vector<View> lower(const Node& node, Recorder& recorder, const Inference& facts,
+                        FunctionRef<View(size_t)> view_of_input);
+
+/// Computes a node's outputs now, on the host, with the reference kernels. Every input that it
+/// reads must be a constant.
+std::vector<Tensor> evaluate(const Node& node, const Inference& facts);
+
+}  // namespace tenon

@@ -1,0 +1,115 @@
+#include "ops/core/recorder.h"
+
+#include <numeric>
+
+namespace tenon {
+namespace {
+
+bool is_broadcast(const View& view) {
+  for (int64_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.strides[axis] == 0 && view.shape[axis] > 1) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+View Recorder::allocate(ElementType type, const Shape& shape) {
+  buffer_bytes_.push_back(checked_multiply(element_count(shape), width_of(type)));
+  return {Layout::row_major(type, shape), static_cast<int>(buffer_bytes_.size()) - 1};
+}
+
+View Recorder::allocate(ElementType type, const Shape& shape, const AxisOrder& order) {
+  Shape in_memory;
+  in_memory.reserve(shape.size());
+  for (const int64_t axis : order) {
+    in_memory.push_back(shape[axis]);
+  }
+  return unpermute(allocate(type, in_memory), order);
+}
+
+void Recorder::emit(Primitive primitive, const std::vector<View>& inputs, const View& output) {
+  if (output.size() == 0) {
+    return;
+  }
+  RecordedOperation recorded{{std::move(primitive), {}, {}}, {}, node_};
+  const auto add = [&](const View& view, std::vector<Layout>& layouts) {
+    const int64_t byte_offset = view.offset * width_of(view.type);
+    recorded.places.push_back({view.buffer, byte_offset});
+    layouts.emplace_back(view).alignment = std::gcd(byte_offset, buffer_alignment);
+  };
+  recorded.places.reserve(inputs.size() + 1);
+  recorded.operation.inputs.reserve(inputs.size());
+  for (const View& input : inputs) {
+    add(input, recorded.operation.inputs);
+  }
+  add(output, recorded.operation.outputs);
+  operations_.push_back(std::move(recorded));
+}
+
+void Recorder::copy(const View& source, const View& target) {
+  const AxisOrder order = memory_order(target);
+  View from = permute(source, order);
+  View to = permute(target, order);
+  merge_axes({&from, &to});
+  emit(Copy{}, {from}, to);
+}
+
+View Recorder::dense(const View& view) {
+  return dense(view, row_major_order(view.rank()));
+}
+
+View Recorder::dense(const View& view, const AxisOrder& order) {
+  if (!view.is_present() || view.packing != 0) {
+    return view;
+  }
+  const View source = permute(view, order);
+  if (source.is_row_major()) {
+    return unpermute(reinterpret(source, source.shape), order);
+  }
+  const auto [first, last] = dense_copies_.equal_range(view.buffer);
+  for (auto known = first; known != last; ++known) {
+    if (known->second.source == source) {
+      return unpermute(known->second.copy, order);
+    }
+  }
+  const View result = allocate(source.type, source.shape);
+  copy(source, result);
+  dense_copies_.insert({view.buffer, {source, result}});
+  return unpermute(result, order);
+}
+
+View Recorder::reshape(const View& view, const Shape& shape) {
+  std::optional<View> reshaped = try_reshape(view, shape);
+  return reshaped ? std::move(*reshaped) : reinterpret(dense(view), shape);
+}
+
+View Recorder::compute(std::shared_ptr<const Program> program, std::vector<View> inputs,
+                       const Shape& shape) {
+  AxisOrder order;
+  for (View& input : inputs) {
+    input = broadcast_to(input, shape);
+    if (order.empty() && input.is_present() && !is_broadcast(input)) {
+      order = memory_order(input);
+    }
+  }
+  if (order.empty()) {
+    order = row_major_order(std::ssize(shape));
+  }
+  View result = allocate(program->result_type(), shape, order);
+  View output = permute(result, order);
+  std::vector<Layout*> layouts = {&output};
+  for (View& input : inputs) {
+    if (input.is_present()) {
+      input = permute(input, order);
+      layouts.push_back(&input);
+    }
+  }
+  merge_axes(layouts);
+  emit(Elementwise{std::move(program)}, inputs, output);
+  return result;
+}
+
+}  // namespace tenon

@@ -1,0 +1,153 @@
+// Operators that pick elements by index. Each lays its data and its indices over the output's
+// shape, with a stride of 0 along the axes that the other one supplies.
+
+#include "ops/core/lowering.h"
+
+namespace tenon {
+namespace {
+
+ElementType gathered_type(const Inference& inference) {
+  const ElementType index_type = inference.input(1).type;
+  if (index_type != ElementType::int32 && index_type != ElementType::int64) {
+    reject("its indices must be int32 or int64, not {}; add a Cast", name_of(index_type));
+  }
+  return inference.input(0).type;
+}
+
+int64_t axis_of(const Inference& inference) {
+  return resolve_axis(inference.attributes.integer("axis", 0), inference.rank(0));
+}
+
+/// `values` with those from `first` up to `last` replaced by `middle`.
+template <typename T>
+std::vector<T> splice(std::vector<T> values, int64_t first, int64_t last,
+                      const std::vector<T>& middle) {
+  values.erase(values.begin() + first, values.begin() + last);
+  values.insert(values.begin() + first, middle.begin(), middle.end());
+  return values;
+}
+
+/// `data` and `indices` come with the strides that lay them over the output.
+void emit_gather(Lowering& lowering, Gather gather, View data, View indices) {
+  const View result = lowering.recorder.allocate(data.type, lowering.output_shape());
+  View output = result;
+  data.shape = result.shape;
+  indices.shape = result.shape;
+  merge_axes({&output, &data, &indices});
+  lowering.recorder.emit(std::move(gather), {data, indices}, output);
+  lowering.results = {result};
+}
+
+void gather_shape(Inference& inference) {
+  const int64_t axis = axis_of(inference);
+  inference.set_shape(splice(inference.shape(0), axis, axis + 1, inference.shape(1)));
+  const std::optional<Dims> elements = inference.elements(0);
+  const std::optional<Dims> indices = inference.elements(1);
+  if (inference.rank(0) != 1 || !elements || !indices) {
+    return;
+  }
+  const int64_t size = std::ssize(*elements);
+  Dims picked;
+  for (const int64_t index : as_constants(*indices).value_or(Integers())) {
+    if (index < -size || index >= size) {
+      fail_index(index, size);
+    }
+    picked.push_back((*elements)[index < 0 ? index + size : index]);
+  }
+  inference.set_elements(std::move(picked));
+}
+
+void lower_gather(Lowering& lowering) {
+  const int64_t axis = axis_of(lowering.facts);
+  View data = lowering.input(0);
+  View indices = lowering.input(1);
+  const Gather gather{{{data.shape[axis], data.strides[axis]}}};
+  const int64_t index_rank = indices.rank();
+  indices.strides = splice(Shape(data.rank()), axis, axis + 1, indices.strides);
+  data.strides = splice(data.strides, axis, axis + 1, Shape(index_rank));
+  emit_gather(lowering, gather, data, indices);
+}
+
+void gather_elements_shape(Inference& inference) {
+  const Dims& data = inference.shape(0);
+  const Dims& indices = inference.shape(1);
+  const int64_t indexed_axis = axis_of(inference);
+  bool fits = data.size() == indices.size();
+  for (int64_t axis = 0; fits && axis < std::ssize(data); ++axis) {
+    const Dim room = data[axis] - indices[axis];
+    fits = axis == indexed_axis || !room.is_constant() || room.value() >= 0;
+  }
+  if (!fits) {
+    reject("indices of shape {} do not fit in {}", to_string(indices),
+           inference.input(0).description());
+  }
+  inference.set_shape(indices);
+}
+
+void lower_gather_elements(Lowering& lowering) {
+  const int64_t axis = axis_of(lowering.facts);
+  View data = lowering.input(0);
+  const Gather gather{{{data.shape[axis], data.strides[axis]}}};
+  data.strides[axis] = 0;
+  emit_gather(lowering, gather, data, lowering.input(1));
+}
+
+void gather_nd_shape(Inference& inference) {
+  const Dims& data = inference.shape(0);
+  const Dims& indices = inference.shape(1);
+  const int64_t batch_axes = inference.attributes.integer("batch_dims", 0);
+  bool fits = batch_axes >= 0 && batch_axes < std::min(inference.rank(0), inference.rank(1));
+  for (int64_t axis = 0; fits && axis < batch_axes; ++axis) {
+    fits = !known_to_differ(data[axis], indices[axis]);
+  }
+  if (fits && !indices.back().is_constant()) {
+    return;
+  }
+  if (!fits || indices.back().value() > inference.rank(0) - batch_axes) {
+    reject("indices of shape {} with batch_dims {} do not fit {}", to_string(indices), batch_axes,
+           inference.input(0).description());
+  }
+  const Dims leading(indices.begin(), indices.end() - 1);
+  inference.set_shape(splice(data, 0, batch_axes + indices.back().value(), leading));
+}
+
+void lower_gather_nd(Lowering& lowering) {
+  View data = lowering.input(0);
+  View indices = lowering.input(1);
+  const int64_t batch_axes = lowering.attributes().integer("batch_dims", 0);
+  const int64_t indexed_end = batch_axes + indices.extent(-1);
+  Gather gather{{}, indices.stride(-1)};
+  for (int64_t axis = batch_axes; axis < indexed_end; ++axis) {
+    gather.axes.push_back({data.shape[axis], data.strides[axis]});
+  }
+  data.strides =
+      splice(data.strides, batch_axes, indexed_end, Shape(indices.rank() - 1 - batch_axes));
+  indices.strides.pop_back();
+  indices.strides.resize(data.strides.size());
+  emit_gather(lowering, std::move(gather), data, indices);
+}
+
+constexpr Operator gather_operator(std::string_view name, std::string_view attributes,
+                                   void (*shape)(Inference&), void (*lower)(Lowering&)) {
+  return {.name = name,
+          .min_inputs = 2,
+          .max_inputs = 2,
+          .attributes = attributes,
+          .type = gathered_type,
+          .shape = shape,
+          .lower = lower};
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    gather_operator("Gather", "axis", gather_shape, lower_gather),
+    gather_operator("GatherElements", "axis", gather_elements_shape, lower_gather_elements),
+    gather_operator("GatherND", "batch_dims", gather_nd_shape, lower_gather_nd),
+});
+
+}  // namespace
+
+std::span<const Operator> gather_operators() {
+  return operators;
+}
+
+}  // namespace tenon

@@ -1,0 +1,91 @@
+// Doing at load what does not depend on a run's data.
+
+#include "ops/core/lowering.h"
+#include "ops/size.h"
+#include "passes/rules.h"
+
+namespace tenon {
+namespace {
+
+/// Folding may make a constant this large, or this many times its inputs. Beyond that, as for a
+/// large Expand, it is cheaper to compute than to keep.
+constexpr int64_t free_bytes = 1 << 20;
+constexpr int64_t max_growth = 4;
+
+int64_t byte_count(const Fact& fact) {
+  return element_count(fact.fixed_shape().value()) * width_of(fact.type);
+}
+
+bool is_worth_folding(const Node& node) {
+  int64_t allowance = free_bytes;
+  for (const Value* input : node.inputs) {
+    if (input != nullptr && !input->is_constant()) {
+      return false;
+    }
+    allowance += input == nullptr ? 0 : max_growth * byte_count(input->fact);
+  }
+  return std::ranges::all_of(node.outputs, [&](const Value* output) {
+    return output->fact.fixed_shape() && byte_count(output->fact) <= allowance;
+  });
+}
+
+}  // namespace
+
+/// Replaces nothing. It infers again, since an input may have become a constant.
+bool refresh_facts(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  std::vector<Fact> facts = infer(node, facts_at_load(node), node.outputs.size());
+  for (size_t index = 0; index < facts.size(); ++index) {
+    node.outputs[index]->fact = std::move(facts[index]);
+  }
+  return false;
+}
+
+/// A node whose inputs are all constants, or whose result inference has found.
+bool fold_constants(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  if (const std::optional<Tensor>& known = node.output()->fact.constant) {
+    return rewrite.replace(rewrite.builder.constant(*known));
+  }
+  if (!is_worth_folding(node)) {
+    return false;
+  }
+  const InputFacts inputs = facts_at_load(node);
+  const std::vector<Tensor> results =
+      evaluate(node, {node.attributes, inputs, infer(node, inputs, node.outputs.size())});
+  for (size_t index = 0; index < results.size(); ++index) {
+    rewrite.replace(rewrite.builder.constant(results[index]), index);
+  }
+  return true;
+}
+
+/// An int64 tensor whose elements follow from the sizes of the graph's inputs becomes one Sizes
+/// node. That cuts the Shape nodes loose from the tensors that they measured, so those can be
+/// fused.
+bool collapse_size_arithmetic(Rewrite& rewrite) {
+  const Fact& fact = rewrite.node.output()->fact;
+  if (!fact.elements || fact.type != ElementType::int64 || is_operator(rewrite.node, "Sizes")) {
+    return false;
+  }
+  std::set<size_t> sources;
+  const Shape shape = fact.fixed_shape().value();
+  std::string key = to_string(shape);
+  for (const Dim& element : *fact.elements) {
+    if (!element.collect_inputs(sources)) {
+      return false;
+    }
+    key += element.key() + ";";
+  }
+  std::vector<Value*> inputs;
+  inputs.reserve(sources.size());
+  for (const size_t source : sources) {
+    inputs.push_back(rewrite.builder.graph().inputs()[source]);
+  }
+  // The key is what merge_twins() compares.
+  Attributes attributes = {{"key", key}};
+  attributes.set(SizesFormula::attribute,
+                 std::any(SizesFormula{shape, *fact.elements, {sources.begin(), sources.end()}}));
+  return rewrite.replace(rewrite.builder.add("Sizes", inputs, attributes));
+}
+
+}  // namespace tenon

@@ -1,0 +1,36 @@
+#pragma once
+
+// The rewrites. Each states its preconditions where it is defined.
+
+#include "passes/rewrite.h"
+
+namespace tenon {
+
+// fold.cpp
+bool refresh_facts(Rewrite& rewrite);
+bool fold_constants(Rewrite& rewrite);
+bool collapse_size_arithmetic(Rewrite& rewrite);
+
+// merge_twins.cpp
+void merge_twins(Graph& graph);
+
+// recognize_activations.cpp
+bool recognize_gelu(Rewrite& rewrite);
+bool recognize_swish(Rewrite& rewrite);
+
+// recognize_norms.cpp
+bool recognize_norm(Rewrite& rewrite);
+bool fuse_into_norm(Rewrite& rewrite);
+
+// recognize_attention.cpp
+bool recognize_attention(Rewrite& rewrite);
+
+// fuse_epilogues.cpp
+bool fuse_scale_into_product(Rewrite& rewrite);
+bool fuse_sum_into_product(Rewrite& rewrite);
+bool fuse_activation_into_product(Rewrite& rewrite);
+
+// fuse_elementwise.cpp
+bool fuse_elementwise(Rewrite& rewrite);
+
+}  // namespace tenon

@@ -1,0 +1,27 @@
+#include "primitives/primitive.h"
+
+#include "base/error.h"
+
+namespace tenon {
+
+Term Epilogue::activate(Term term) const {
+  if (clamps()) {
+    const Term lower = term.constant(low);
+    term = clamp(term, lower, term.constant(high));
+  }
+  return function ? apply(*function, term) : term;
+}
+
+std::string_view name_of(const Primitive& primitive) {
+  static constexpr auto names = std::to_array<std::string_view>(
+      {"element-wise program", "copy", "gather", "reduction", "matmul", "convolution", "pooling",
+       "normalisation", "softmax", "attention"});
+  static_assert(names.size() == std::variant_size_v<Primitive>);
+  return names[primitive.index()];
+}
+
+void fail_index(int64_t index, int64_t size) {
+  fail(ErrorCode::invalid_argument, "index {} is out of range for an axis of size {}", index, size);
+}
+
+}  // namespace tenon

@@ -1,0 +1,167 @@
+#pragma once
+
+// The primitives: all that a back end implements. Each comment is a contract. Lowering arranges
+// the operands as it says, copying only if it must, and never emits an empty output.
+
+#include <limits>
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "primitives/layout.h"
+#include "primitives/program.h"
+
+namespace tenon {
+
+/// output[i] = program(inputs[i]). The inputs have the output's shape and any strides. The output
+/// is row-major.
+struct Elementwise {
+  std::shared_ptr<const Program> program;
+};
+
+/// output[i] = input[i]. Both have one shape and type, and any strides.
+struct Copy {};
+
+/// Inputs: data and indices (int32 or int64), both with the output's shape and any strides. An
+/// element's j-th index lies j * index_stride past its place in `indices`, and moves its place in
+/// `data` along axes[j]. A negative index counts from the end. The output is row-major.
+struct Gather {
+  struct IndexedAxis {
+    int64_t size;
+    int64_t stride;
+  };
+  std::vector<IndexedAxis> axes;
+  int64_t index_stride = 0;
+};
+
+/// Row-major [outer, length, inner] to row-major [outer, inner]. `length` may be 0.
+struct Reduce {
+  enum class Kind : std::uint8_t { sum, mean, product, minimum, maximum };
+  Kind kind;
+};
+
+/// What a matmul or convolution does to a sum before it stores it:
+/// function(clamp(sum + bias + residual, low, high)).
+struct Epilogue {
+  /// The inputs of MatMul and Convolution. The bias is row-major with one value for each column,
+  /// and the residual is laid out like the output. Either may be left out.
+  static constexpr size_t bias = 2;
+  static constexpr size_t residual = 3;
+
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  /// One of the opcodes from `tanh` to `gelu_tanh`.
+  std::optional<Opcode> function{};
+
+  bool clamps() const { return low != Epilogue().low || high != Epilogue().high; }
+  bool has_activation() const { return clamps() || function; }
+  /// The activation, applied to `term`.
+  Term activate(Term term) const;
+};
+
+/// [batch..., rows, depth] x [batch..., depth, columns] to row-major [batch..., rows, columns].
+/// Batch axes have any strides. The left matrices are row-major, perhaps with gaps between rows;
+/// the right ones are that, or its transpose. `depth` may be 0.
+struct MatMul {
+  Epilogue epilogue;
+};
+
+/// One spatial axis of a sliding window.
+struct WindowAxis {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad_begin = 0;
+  int64_t pad_end = 0;
+
+  int64_t span() const { return (size - 1) * dilation + 1; }
+};
+
+using Window = std::vector<WindowAxis>;
+
+/// Row-major [batch, spatial..., channels] to row-major [batch, spatial..., filters]. The second
+/// input is row-major [filters, channels / groups, window...], as in ONNX.
+struct Convolution {
+  Window window;
+  int64_t groups = 1;
+  Epilogue epilogue{};
+};
+
+/// Row-major [batch, spatial..., channels] to the same form. Windows may overhang the padding;
+/// what overhangs never counts.
+struct Pool {
+  enum class Kind : std::uint8_t { maximum, average, average_with_padding };
+  Kind kind;
+  Window window;
+};
+
+/// Each row of row-major [rows, length] becomes (x - mean) / sqrt(variance + epsilon) * scale +
+/// bias. Scale and bias are row-major [length], and either may be left out.
+struct Normalize {
+  float epsilon = 0;
+  /// False takes the mean as 0, which gives the root-mean-square norm.
+  bool centered = true;
+};
+
+/// Along each row of row-major [rows, length].
+struct Softmax {
+  bool logarithm = false;
+};
+
+/// softmax(scale * query x key^T + mask) x value. The query is [batch, heads, queries, depth], the
+/// key [batch, heads, keys, depth], the value [batch, heads, keys, value depth], and the output is
+/// shaped like the query with the value's depth. Their last strides are 1. The mask is optional,
+/// and is [batch, heads, queries, keys] with a last stride of 1. `keys` and `depth` may be 0.
+struct Attention {
+  float scale = 1;
+  /// A row whose softmax is NaN, as when every key is masked with -infinity, gets zero weights.
+  bool nan_weights_to_zero = false;
+};
+
+using Primitive = std::variant<Elementwise, Copy, Gather, Reduce, MatMul, Convolution, Pool,
+                               Normalize, Softmax, Attention>;
+
+std::string_view name_of(const Primitive& primitive);
+
+/// A primitive with the layouts of its operands: one step of a plan, on no device yet.
+struct Operation {
+  Primitive primitive;
+  std::vector<Layout> inputs;
+  std::vector<Layout> outputs;
+
+  const Layout& output() const { return outputs[0]; }
+};
+
+/// Where an Operation's operands are in one run. An input that is left out is null.
+struct Addresses {
+  void* const* inputs = nullptr;
+  void* const* outputs = nullptr;
+
+  template <typename T = void>
+  const T* input(size_t index) const {
+    return static_cast<const T*>(inputs[index]);
+  }
+  template <typename T = void>
+  T* output(size_t index = 0) const {
+    return static_cast<T*>(outputs[index]);
+  }
+};
+
+/// How a primitive will read a constant, so that a back end can rearrange it once, at load.
+struct WeightUse {
+  enum class Kind : std::uint8_t { plain, right_matrix, transposed_right_matrix, filter };
+  Kind kind = Kind::plain;
+  /// For a filter: the convolution, without its padding and epilogue.
+  int64_t groups = 1;
+  bool unit_steps = false;
+  /// For a filter: how many pixels one output image has, or 0 if that is not fixed.
+  int64_t output_pixels = 0;
+
+  bool operator==(const WeightUse&) const = default;
+};
+
+/// Throws the error for a Gather index that is out of range.
+[[noreturn]] void fail_index(int64_t index, int64_t size);
+
+}  // namespace tenon

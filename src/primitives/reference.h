@@ -1,0 +1,36 @@
+#pragma once
+
+// Plain kernels for every primitive and element type. They fold constants, stand in where a back
+// end has nothing faster, and are what the fast kernels are tested against. Floats are summed in
+// float64.
+
+#include "primitives/primitive.h"
+
+namespace tenon::reference {
+
+void run(const Operation& operation, Addresses addresses);
+
+/// These three compute the output's positions from `begin` to `end`, so threads can share them.
+void run_part(const Elementwise& elementwise, const Operation& operation, Addresses addresses,
+              int64_t begin, int64_t end);
+void run_part(const Copy& copy, const Operation& operation, Addresses addresses, int64_t begin,
+              int64_t end);
+void run_part(const Gather& gather, const Operation& operation, Addresses addresses, int64_t begin,
+              int64_t end);
+
+void run(const Reduce& reduce, const Operation& operation, Addresses addresses);
+void run(const Normalize& normalize, const Operation& operation, Addresses addresses);
+void run(const Softmax& softmax, const Operation& operation, Addresses addresses);
+void run(const Attention& attention, const Operation& operation, Addresses addresses);
+void run(const MatMul& matmul, const Operation& operation, Addresses addresses);
+void run(const Convolution& convolution, const Operation& operation, Addresses addresses);
+void run(const Pool& pool, const Operation& operation, Addresses addresses);
+
+/// An opcode of one operand, on a real number.
+double apply_unary(Opcode opcode, double x);
+
+/// Applies the epilogue to row-major sums and stores them as the operation's output.
+void finish_sums(const Epilogue& epilogue, const Operation& operation, Addresses addresses,
+                 std::vector<double> sums);
+
+}  // namespace tenon::reference

@@ -1,0 +1,298 @@
+// Interprets a program one instruction at a time over a tile of elements. Floats are held as
+// float64 and everything else as int64, and each result is rounded or wrapped to its own type.
+
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "primitives/reference.h"
+
+namespace tenon::reference {
+namespace {
+
+using std::uint64_t;
+
+constexpr int64_t tile_size = 128;
+
+/// One instruction's results. Its type says which member holds them.
+struct Register {
+  std::array<double, tile_size> reals;
+  std::array<int64_t, tile_size> integers;
+};
+
+double apply_binary(Opcode opcode, double left, double right) {
+  switch (opcode) {
+    case Opcode::add:
+      return left + right;
+    case Opcode::subtract:
+      return left - right;
+    case Opcode::multiply:
+      return left * right;
+    case Opcode::divide:
+      return left / right;
+    case Opcode::power:
+      return std::pow(left, right);
+    case Opcode::minimum:
+      return left < right || std::isnan(left) ? left : right;
+    default:
+      return left > right || std::isnan(left) ? left : right;
+  }
+}
+
+uint64_t integer_power(int64_t base, int64_t exponent, bool is_signed) {
+  if (is_signed && exponent < 0 && base != 1 && base != -1) {
+    return 0;
+  }
+  uint64_t result = 1;
+  auto square = static_cast<uint64_t>(base);
+  for (auto bits = static_cast<uint64_t>(exponent); bits != 0; bits /= 2) {
+    result *= bits % 2 == 1 ? square : 1;
+    square *= square;
+  }
+  return result;
+}
+
+/// Works in unsigned arithmetic, where overflow wraps instead of being undefined.
+uint64_t apply_integer(Opcode opcode, int64_t left, int64_t right, bool is_signed) {
+  const auto left_bits = static_cast<uint64_t>(left);
+  const auto right_bits = static_cast<uint64_t>(right);
+  const bool left_is_less = is_signed ? left < right : left_bits < right_bits;
+  switch (opcode) {
+    case Opcode::negate:
+      return -left_bits;
+    case Opcode::abs:
+      return is_signed && left < 0 ? -left_bits : left_bits;
+    case Opcode::add:
+      return left_bits + right_bits;
+    case Opcode::subtract:
+      return left_bits - right_bits;
+    case Opcode::multiply:
+      return left_bits * right_bits;
+    case Opcode::divide:
+      if (right == 0) {
+        return 0;
+      }
+      if (!is_signed) {
+        return left_bits / right_bits;
+      }
+      return right == -1 ? -left_bits : static_cast<uint64_t>(left / right);
+    case Opcode::power:
+      return integer_power(left, right, is_signed);
+    case Opcode::minimum:
+      return left_is_less ? left_bits : right_bits;
+    case Opcode::maximum:
+      return left_is_less ? right_bits : left_bits;
+    default:
+      return left_bits;  // Rounding an integer changes nothing.
+  }
+}
+
+template <typename Number>
+bool compare(Opcode opcode, Number left, Number right) {
+  if (opcode == Opcode::equal) {
+    return left == right;
+  }
+  return opcode == Opcode::less ? left < right : left <= right;
+}
+
+class Interpreter {
+ public:
+  Interpreter(const Program& program, const Operation& operation, Addresses addresses)
+      : program_(program),
+        operation_(operation),
+        addresses_(addresses),
+        registers_(std::make_unique_for_overwrite<Register[]>(program.instructions.size())) {}
+
+  void run_tile(int64_t begin, int64_t count) {
+    begin_ = begin;
+    count_ = count;
+    const size_t length = program_.instructions.size();
+    for (size_t i = 0; i < length; ++i) {
+      execute(program_.instructions[i], registers_[i]);
+    }
+    store(program_.result_type(), registers_[length - 1], operation_.output().type,
+          addresses_.output(), begin);
+  }
+
+ private:
+  static void load(ElementType type, const void* memory, Run run, Register& into, int64_t at) {
+    if (is_float(type)) {
+      load_elements(type, memory, run, into.reals.data() + at);
+    } else {
+      load_elements(type, memory, run, into.integers.data() + at);
+    }
+  }
+
+  void store(ElementType held, const Register& from, ElementType type, void* memory,
+             int64_t offset) const {
+    if (is_float(held)) {
+      store_elements(type, memory, {offset, count_}, from.reals.data());
+    } else if (held == ElementType::uint64 && is_float(type)) {
+      std::array<double, tile_size> reals{};
+      load_elements(held, from.integers.data(), {0, count_}, reals.data());
+      store_elements(type, memory, {offset, count_}, reals.data());
+    } else {
+      store_elements(type, memory, {offset, count_}, from.integers.data());
+    }
+  }
+
+  /// Converts by way of memory, which also rounds and wraps.
+  void convert(ElementType held, const Register& from, ElementType type, Register& into) const {
+    std::array<int64_t, tile_size> memory;
+    store(held, from, type, memory.data(), 0);
+    load(type, memory.data(), {0, count_}, into, 0);
+  }
+
+  void execute(const Instruction& instruction, Register& result) const {
+    switch (instruction.opcode) {
+      case Opcode::input:
+        for_each_run(operation_.inputs[instruction.integer], begin_, begin_ + count_,
+                     [&](int64_t position, Run run) {
+                       load(instruction.type, addresses_.input(instruction.integer), run, result,
+                            position - begin_);
+                     });
+        return;
+      case Opcode::constant:
+        std::fill_n(result.reals.begin(), count_, instruction.real);
+        std::fill_n(result.integers.begin(), count_, instruction.integer);
+        return;
+      case Opcode::position:
+        std::iota(result.integers.begin(), result.integers.begin() + count_, begin_);
+        return;
+      case Opcode::cast:
+        convert(program_.operand_type(instruction), operand(instruction, 0), instruction.type,
+                result);
+        return;
+      case Opcode::select:
+        choose(instruction, result);
+        return;
+      case Opcode::equal:
+      case Opcode::less:
+      case Opcode::less_equal:
+        compare_operands(instruction, result);
+        return;
+      default:
+        calculate(instruction, result);
+        convert(instruction.type, result, instruction.type, result);
+    }
+  }
+
+  const Register& operand(const Instruction& instruction, int index) const {
+    return registers_[instruction.operands[std::min(index, operand_count(instruction.opcode) - 1)]];
+  }
+
+  void choose(const Instruction& instruction, Register& result) const {
+    const Register& condition = operand(instruction, 0);
+    const Register& if_true = operand(instruction, 1);
+    const Register& if_false = operand(instruction, 2);
+    const bool real = is_float(instruction.type);
+    for (int64_t i = 0; i < count_; ++i) {
+      const Register& chosen = condition.integers[i] != 0 ? if_true : if_false;
+      if (real) {
+        result.reals[i] = chosen.reals[i];
+      } else {
+        result.integers[i] = chosen.integers[i];
+      }
+    }
+  }
+
+  void compare_operands(const Instruction& instruction, Register& result) const {
+    const Register& left = operand(instruction, 0);
+    const Register& right = operand(instruction, 1);
+    const ElementType type = program_.operand_type(instruction);
+    const bool real = is_float(type);
+    for (int64_t i = 0; i < count_; ++i) {
+      bool holds = false;
+      if (real) {
+        holds = compare(instruction.opcode, left.reals[i], right.reals[i]);
+      } else if (type == ElementType::uint64) {
+        holds = compare<uint64_t>(instruction.opcode, left.integers[i], right.integers[i]);
+      } else {
+        holds = compare(instruction.opcode, left.integers[i], right.integers[i]);
+      }
+      result.integers[i] = holds ? 1 : 0;
+    }
+  }
+
+  void calculate(const Instruction& instruction, Register& result) const {
+    const Register& left = operand(instruction, 0);
+    const Register& right = operand(instruction, 1);
+    const Opcode opcode = instruction.opcode;
+    const bool real = is_float(instruction.type);
+    const bool unary = operand_count(opcode) == 1;
+    const bool is_signed = is_signed_integer(instruction.type);
+    for (int64_t i = 0; i < count_; ++i) {
+      if (!real) {
+        result.integers[i] = static_cast<int64_t>(
+            apply_integer(opcode, left.integers[i], right.integers[i], is_signed));
+      } else if (unary) {
+        result.reals[i] = apply_unary(opcode, left.reals[i]);
+      } else {
+        result.reals[i] = apply_binary(opcode, left.reals[i], right.reals[i]);
+      }
+    }
+  }
+
+  const Program& program_;
+  const Operation& operation_;
+  Addresses addresses_;
+  std::unique_ptr<Register[]> registers_;
+  int64_t begin_ = 0;
+  int64_t count_ = 0;
+};
+
+double sigmoid(double x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+}  // namespace
+
+double apply_unary(Opcode opcode, double x) {
+  switch (opcode) {
+    case Opcode::negate:
+      return -x;
+    case Opcode::abs:
+      return std::abs(x);
+    case Opcode::floor:
+      return std::floor(x);
+    case Opcode::ceil:
+      return std::ceil(x);
+    case Opcode::round:
+      return std::nearbyint(x);
+    case Opcode::sqrt:
+      return std::sqrt(x);
+    case Opcode::exp:
+      return std::exp(x);
+    case Opcode::log:
+      return std::log(x);
+    case Opcode::sin:
+      return std::sin(x);
+    case Opcode::cos:
+      return std::cos(x);
+    case Opcode::tanh:
+      return std::tanh(x);
+    case Opcode::erf:
+      return std::erf(x);
+    case Opcode::sigmoid:
+      return sigmoid(x);
+    case Opcode::silu:
+      return x * sigmoid(x);
+    case Opcode::gelu:
+      return 0.5 * x * std::erfc(-x / std::numbers::sqrt2);
+    case Opcode::gelu_tanh:
+      // (1 + tanh(y)) / 2 is sigmoid(2y).
+      return x * sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+    default:
+      return x;
+  }
+}
+
+void run_part(const Elementwise& elementwise, const Operation& operation, Addresses addresses,
+              int64_t begin, int64_t end) {
+  Interpreter interpreter(*elementwise.program, operation, addresses);
+  for (int64_t start = begin; start < end; start += tile_size) {
+    interpreter.run_tile(start, std::min(tile_size, end - start));
+  }
+}
+
+}  // namespace tenon::reference

@@ -1,0 +1,93 @@
+// The primitives that work on one row at a time: Normalize, Softmax and Attention.
+
+#include <cmath>
+#include <numeric>
+
+#include "primitives/reference.h"
+
+namespace tenon::reference {
+namespace {
+
+void softmax_in_place(std::span<double> row, bool logarithm) {
+  double largest = -std::numeric_limits<double>::infinity();
+  for (const double value : row) {
+    largest = std::max(largest, value);
+  }
+  double total = 0;
+  for (const double value : row) {
+    total += std::exp(value - largest);
+  }
+  for (double& value : row) {
+    value = logarithm ? value - largest - std::log(total) : std::exp(value - largest) / total;
+  }
+}
+
+double dot(const double* left, const double* right, int64_t count) {
+  return std::inner_product(left, left + count, right, 0.0);
+}
+
+}  // namespace
+
+void run(const Normalize& normalize, const Operation& operation, Addresses addresses) {
+  std::vector<double> values = read_all<double>(operation.inputs[0], addresses.input(0));
+  const std::vector<double> scale = read_all<double>(operation.inputs[1], addresses.input(1));
+  const std::vector<double> bias = read_all<double>(operation.inputs[2], addresses.input(2));
+  const int64_t length = operation.output().shape[1];
+  const auto count = static_cast<double>(length);
+  for (int64_t start = 0; start < std::ssize(values); start += length) {
+    double* row = values.data() + start;
+    const double mean = normalize.centered ? std::accumulate(row, row + length, 0.0) / count : 0;
+    for (int64_t i = 0; i < length; ++i) {
+      row[i] -= mean;
+    }
+    const double deviation = std::sqrt(dot(row, row, length) / count + normalize.epsilon);
+    for (int64_t i = 0; i < length; ++i) {
+      row[i] = row[i] / deviation * (scale.empty() ? 1 : scale[i]) + (bias.empty() ? 0 : bias[i]);
+    }
+  }
+  write_all(operation.output(), addresses.output(), values);
+}
+
+void run(const Softmax& softmax, const Operation& operation, Addresses addresses) {
+  std::vector<double> values = read_all<double>(operation.inputs[0], addresses.input(0));
+  const int64_t length = operation.output().shape[1];
+  for (int64_t start = 0; start < std::ssize(values); start += length) {
+    softmax_in_place(std::span(values).subspan(start, length), softmax.logarithm);
+  }
+  write_all(operation.output(), addresses.output(), values);
+}
+
+void run(const Attention& attention, const Operation& operation, Addresses addresses) {
+  const std::vector<double> query = read_all<double>(operation.inputs[0], addresses.input(0));
+  const std::vector<double> key = read_all<double>(operation.inputs[1], addresses.input(1));
+  const std::vector<double> value = read_all<double>(operation.inputs[2], addresses.input(2));
+  const Layout& mask = operation.inputs[3];
+  const Layout& output = operation.output();
+  const int64_t queries = output.shape[2];
+  const int64_t keys = operation.inputs[1].shape[2];
+  const int64_t depth = operation.inputs[1].shape[3];
+  const int64_t value_depth = output.shape[3];
+  std::vector<double> results(output.size());
+  for (int64_t row = 0; row < output.size() / value_depth; ++row) {
+    const int64_t first_key = row / queries * keys;
+    std::vector<double> weights(keys);
+    if (mask.is_present() && keys > 0) {
+      load_elements(mask.type, addresses.input(3), {mask.offset_at(row, 3), keys}, weights.data());
+    }
+    for (int64_t k = 0; k < keys; ++k) {
+      weights[k] += attention.scale *
+                    dot(query.data() + row * depth, key.data() + (first_key + k) * depth, depth);
+    }
+    softmax_in_place(weights, false);
+    for (int64_t k = 0; k < keys; ++k) {
+      const double weight =
+          attention.nan_weights_to_zero && std::isnan(weights[k]) ? 0 : weights[k];
+      for (int64_t d = 0; d < value_depth; ++d) {
+        results[row * value_depth + d] += weight * value[(first_key + k) * value_depth + d];
+      }
+    }
+  }
+  write_all(output, addresses.output(), results);
+}
+
+}  // namespace tenon::reference

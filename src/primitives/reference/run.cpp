@@ -1,0 +1,16 @@
+#include "primitives/reference.h"
+
+namespace tenon::reference {
+
+void run(const Operation& operation, Addresses addresses) {
+  const auto run_whole = [&](const auto& primitive) {
+    if constexpr (requires { run_part(primitive, operation, addresses, 0, 0); }) {
+      run_part(primitive, operation, addresses, 0, operation.output().size());
+    } else {
+      run(primitive, operation, addresses);
+    }
+  };
+  std::visit(run_whole, operation.primitive);
+}
+
+}  // namespace tenon::reference

@@ -1,0 +1,80 @@
+// The primitives that slide a window over an image: Convolution and Pool.
+
+#include <cmath>
+
+#include "primitives/reference.h"
+#include "primitives/window.h"
+
+namespace tenon::reference {
+namespace {
+
+/// The input's layout once read_all() has made it row-major.
+Layout dense_input(const Operation& operation) {
+  return Layout::row_major(operation.inputs[0].type, operation.inputs[0].shape);
+}
+
+}  // namespace
+
+void run(const Convolution& convolution, const Operation& operation, Addresses addresses) {
+  const Layout input = dense_input(operation);
+  const Layout& output = operation.output();
+  const std::vector<double> image = read_all<double>(operation.inputs[0], addresses.input(0));
+  const std::vector<double> weights = read_all<double>(operation.inputs[1], addresses.input(1));
+  const int64_t filters = output.extent(-1);
+  const int64_t group_filters = filters / convolution.groups;
+  const int64_t group_channels = input.extent(-1) / convolution.groups;
+  const int64_t taps = tap_count(convolution.window);
+  std::vector<double> sums(output.size());
+  for (int64_t pixel = 0; pixel < output.size() / filters; ++pixel) {
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const Tap at = locate_tap(convolution.window, input, output, pixel, tap);
+      for (int64_t filter = 0; at.place == Tap::Place::inside && filter < filters; ++filter) {
+        const int64_t first_channel = filter / group_filters * group_channels;
+        for (int64_t channel = 0; channel < group_channels; ++channel) {
+          sums[pixel * filters + filter] +=
+              image[at.offset + first_channel + channel] *
+              weights[(filter * group_channels + channel) * taps + tap];
+        }
+      }
+    }
+  }
+  finish_sums(convolution.epilogue, operation, addresses, std::move(sums));
+}
+
+void run(const Pool& pool, const Operation& operation, Addresses addresses) {
+  const Layout input = dense_input(operation);
+  const Layout& output = operation.output();
+  const std::vector<double> image = read_all<double>(operation.inputs[0], addresses.input(0));
+  const int64_t channels = output.extent(-1);
+  const int64_t taps = tap_count(pool.window);
+  const bool is_maximum = pool.kind == Pool::Kind::maximum;
+  std::vector<double> results(output.size(),
+                              is_maximum ? -std::numeric_limits<double>::infinity() : 0);
+  for (int64_t pixel = 0; pixel < output.size() / channels; ++pixel) {
+    double* totals = results.data() + pixel * channels;
+    double counted = 0;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const Tap at = locate_tap(pool.window, input, output, pixel, tap);
+      if (at.place != Tap::Place::inside) {
+        const bool counts_padding = pool.kind == Pool::Kind::average_with_padding;
+        counted += counts_padding && at.place == Tap::Place::padding ? 1 : 0;
+        continue;
+      }
+      ++counted;
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        const double value = image[at.offset + channel];
+        if (!is_maximum) {
+          totals[channel] += value;
+        } else if (value > totals[channel] || std::isnan(value)) {
+          totals[channel] = value;
+        }
+      }
+    }
+    for (int64_t channel = 0; !is_maximum && channel < channels; ++channel) {
+      totals[channel] /= counted;
+    }
+  }
+  write_all(output, addresses.output(), results);
+}
+
+}  // namespace tenon::reference

@@ -1,0 +1,38 @@
+#include "runtime/devices.h"
+
+#include "base/error.h"
+#include "base/thread_pool.h"
+#include "cpu/cpu_device.h"
+#include "cuda/cuda_device.h"
+
+namespace tenon {
+
+std::unique_ptr<Device> open_device(const SessionOptions& options) {
+  if (options.threads < 0) {
+    fail(ErrorCode::invalid_argument, "threads is {}; it must be positive, or 0 for all",
+         options.threads);
+  }
+  if (options.device == DeviceKind::cuda) {
+    return cuda::open_device(options.device_id, options.use_tf32);
+  }
+  const int threads = options.threads == 0 ? available_cores() : options.threads;
+  return cpu::open_device(std::min(threads, max_threads), chosen_isa());
+}
+
+DeviceStatus device_status(DeviceKind kind, int device_id) {
+  try {
+    if (kind == DeviceKind::cuda) {
+      return {true, cuda::describe_device(device_id)};
+    }
+    return {true, fmt::format("{}, {} thread(s), {}", processor_name(), available_cores(),
+                              name_of(chosen_isa()))};
+  } catch (const Error& error) {
+    return {false, error.what()};
+  }
+}
+
+void add_cuda_library_folders(const std::vector<std::string>& folders) {
+  cuda::add_library_folders(folders);
+}
+
+}  // namespace tenon

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace tenon {
+
+/// A stretch of the graph whose shapes all follow from its inputs, so that one plan covers it. Most
+/// models are one stage. A new one starts where a shape depends on data that must first be
+/// computed.
+struct Stage {
+  struct Member {
+    const Node* node;
+    /// A shape depends on its result, so it is computed on the host while planning.
+    bool decides_shapes = false;
+  };
+  struct Input {
+    const Value* value;
+    /// A shape depends on its elements, so they are part of what selects a plan.
+    bool decides_shapes = false;
+  };
+
+  std::vector<Member> members;
+  /// What it reads from the caller and from earlier stages.
+  std::vector<Input> inputs;
+  /// What the caller and later stages read from it.
+  std::vector<const Value*> outputs;
+};
+
+std::vector<Stage> split_into_stages(const Graph& graph);
+
+}  // namespace tenon

@@ -1,0 +1,71 @@
+#include "runtime/weights.h"
+
+#include <algorithm>
+
+#include "ops/operator.h"
+
+namespace tenon {
+namespace {
+
+struct Readers {
+  /// The nodes that read it when they run, each with the index of its input.
+  std::vector<std::pair<const Node*, size_t>> in_runs;
+  bool needed_on_host = false;
+};
+
+std::vector<Readers> readers_by_value(const Graph& graph, const std::vector<Stage>& stages) {
+  std::vector<Readers> readers(graph.value_count());
+  for (const Stage& stage : stages) {
+    for (const auto& [node, decides_shapes] : stage.members) {
+      for (size_t index = 0; index < node->inputs.size(); ++index) {
+        const Value* input = node->inputs[index];
+        if (input == nullptr || !input->is_constant() || node->op->reads_only_shapes) {
+          continue;
+        }
+        if (decides_shapes || node->op->is_shape_input(index)) {
+          readers[input->id].needed_on_host = true;
+        } else {
+          readers[input->id].in_runs.emplace_back(node, index);
+        }
+      }
+    }
+  }
+  for (const Value* output : graph.outputs()) {
+    readers[output->id].needed_on_host = true;
+  }
+  return readers;
+}
+
+}  // namespace
+
+Weights::Weights(Graph& graph, const std::vector<Stage>& stages, Device& device) {
+  const std::vector<Readers> readers = readers_by_value(graph, stages);
+  for (Value& value : graph.values()) {
+    std::optional<Tensor>& constant = value.fact.constant;
+    if (!constant || !value.is_constant()) {
+      continue;
+    }
+    std::vector<std::pair<WeightUse, Weight>> forms;
+    for (const auto& [node, index] : readers[value.id].in_runs) {
+      const WeightUse use =
+          node->op->weight_use == nullptr ? WeightUse() : node->op->weight_use(*node, index);
+      auto form = std::ranges::find(forms, use, &std::pair<WeightUse, Weight>::first);
+      if (form == forms.end()) {
+        form = forms.insert(form, {use, device.load_weight(*constant, use)});
+      }
+      by_reader_[{node, index}] = form->second;
+    }
+    if (readers[value.id].needed_on_host || constant->size() <= max_tracked_elements) {
+      constant = constant->clone();
+    } else {
+      constant.reset();
+    }
+  }
+}
+
+const Weight* Weights::find(const Node& node, size_t input) const {
+  const auto found = by_reader_.find({&node, input});
+  return found == by_reader_.end() ? nullptr : &found->second;
+}
+
+}  // namespace tenon

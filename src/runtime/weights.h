@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+
+#include "device/device.h"
+#include "runtime/stages.h"
+
+namespace tenon {
+
+/// A graph's constants, in a device's memory and in the form that each reader wants.
+class Weights {
+ public:
+  /// Moves the constants out of the graph, one at a time. The graph keeps its own copy of those
+  /// that planning reads, and afterwards nothing points into the model's file.
+  Weights(Graph& graph, const std::vector<Stage>& stages, Device& device);
+
+  /// Null if that input is no constant, or one that only planning reads.
+  const Weight* find(const Node& node, size_t input) const;
+
+ private:
+  std::map<std::pair<const Node*, size_t>, Weight> by_reader_;
+};
+
+}  // namespace tenon
