@@ -1,0 +1,56 @@
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+#include <iostream>
+#include <set>
+
+#include "commands.h"
+
+namespace tenon::cli {
+namespace {
+
+/// An output's name as a file name that stays in its folder and is not yet taken.
+std::string file_name_for(std::string name, std::set<std::string>& taken) {
+  constexpr size_t longest = 200;
+  const auto is_unsafe = [](unsigned char letter) {
+    return letter < 0x80 && std::isalnum(letter) == 0 && letter != '-' && letter != '.';
+  };
+  name.resize(std::min(name.size(), longest));
+  std::ranges::replace_if(name, is_unsafe, '_');
+  if (name.empty() || name[0] == '.') {
+    name.insert(0, 1, '_');
+  }
+  std::string candidate = name;
+  for (int number = 2; !taken.insert(candidate).second; ++number) {
+    candidate = name + "_" + std::to_string(number);
+  }
+  return candidate + ".npy";
+}
+
+}  // namespace
+
+void run_model(const Request& request) {
+  const Session session(request.model, request.options);
+  const std::vector<Tensor> outputs = session.run(read_inputs(session, request));
+  const std::filesystem::path folder = request.output_folder;
+  if (std::error_code error; !folder.empty() && !create_directories(folder, error) && error) {
+    throw Error(ErrorCode::failure,
+                "cannot create the folder \"" + folder.string() + "\": " + error.message());
+  }
+  std::set<std::string> taken;
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const std::string& name = session.outputs()[index].name;
+    std::string line = name + "  " + outputs[index].description();
+    if (!folder.empty()) {
+      const std::filesystem::path path = folder / file_name_for(name, taken);
+      write_npy(path, outputs[index]);
+      line += "  " + path.string();
+    }
+    std::cout << printable(line) << '\n';
+  }
+  if (folder.empty()) {
+    std::cout << "Add --output-dir DIR to save the outputs.\n";
+  }
+}
+
+}  // namespace tenon::cli
