@@ -1,0 +1,22 @@
+"""Tenon runs ONNX models on the CPU or an NVIDIA GPU, through ONNX Runtime's interface."""
+
+from tenon import _core, errors
+from tenon._nvidia_wheels import library_folders
+from tenon.node_arg import NodeArg
+from tenon.options import ExecutionMode, GraphOptimizationLevel, SessionOptions
+from tenon.providers import get_available_providers
+from tenon.session import InferenceSession
+
+__version__: str = _core.version()
+
+__all__ = [
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "NodeArg",
+    "SessionOptions",
+    "errors",
+    "get_available_providers",
+]
+
+_core.add_cuda_library_folders(library_folders())

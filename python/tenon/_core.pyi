@@ -1,0 +1,74 @@
+import enum
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+class ElementType(enum.Enum):
+    float32 = 1
+    uint8 = 2
+    int8 = 3
+    uint16 = 4
+    int16 = 5
+    int32 = 6
+    int64 = 7
+    bool = 9
+    float16 = 10
+    float64 = 11
+    uint32 = 12
+    uint64 = 13
+    bfloat16 = 16
+
+class Axis:
+    @property
+    def size(self) -> int | None: ...
+    @property
+    def name(self) -> str: ...
+
+class ValueInfo:
+    @property
+    def name(self) -> str: ...
+    @property
+    def type(self) -> ElementType: ...
+    @property
+    def shape(self) -> list[Axis] | None: ...
+
+class DeviceKind(enum.Enum):
+    cpu = 0
+    cuda = 1
+
+class DeviceStatus:
+    @property
+    def usable(self) -> bool: ...
+    @property
+    def description(self) -> str: ...
+
+class Options:
+    device: DeviceKind
+    device_id: int
+    threads: int
+    use_tf32: bool
+    optimize: bool
+    def __init__(self) -> None: ...
+
+class Session:
+    @staticmethod
+    def from_path(path: str | os.PathLike[str], options: Options) -> Session: ...
+    @staticmethod
+    def from_bytes(model: bytes, options: Options) -> Session: ...
+    def inputs(self) -> list[ValueInfo]: ...
+    def optional_inputs(self) -> list[ValueInfo]: ...
+    def outputs(self) -> list[ValueInfo]: ...
+    def run_operators(self) -> dict[str, int]: ...
+    def run(
+        self,
+        names: Sequence[str],
+        arrays: Sequence[NDArray[Any]],
+        types: Sequence[ElementType],
+        output_names: Sequence[str] | None,
+    ) -> list[NDArray[Any]]: ...
+
+def version() -> str: ...
+def device_status(kind: DeviceKind, device_id: int = 0) -> DeviceStatus: ...
+def add_cuda_library_folders(folders: Sequence[str]) -> None: ...

@@ -1,0 +1,37 @@
+"""The exceptions that Tenon raises, under ONNX Runtime's names."""
+
+
+class Error(Exception):
+    """The base of all the others."""
+
+
+class InvalidArgument(Error, ValueError):
+    """An input or an option is wrong."""
+
+
+class NoSuchFile(Error):
+    """A model or its external data cannot be opened."""
+
+
+class InvalidProtobuf(Error):
+    """A file is damaged, or is no ONNX model."""
+
+
+class InvalidGraph(Error):
+    """The model breaks a rule of the ONNX standard."""
+
+
+class NotImplemented(Error):
+    """The model is valid, but needs an operator or a type that Tenon lacks."""
+
+
+class EPFail(Error):
+    """The device that was asked for cannot be used."""
+
+
+class RuntimeException(Error):
+    """Memory ran out, on the host or on the GPU."""
+
+
+class Fail(Error):
+    """Anything else, such as an error from the system or a driver."""

@@ -1,0 +1,53 @@
+"""Options for loading a model."""
+
+import enum
+from dataclasses import dataclass, field
+
+from tenon import errors
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    """Tenon has two levels: none for ORT_DISABLE_ALL, and all for any other."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+@dataclass(slots=True)
+class SessionOptions:
+    """ONNX Runtime's session options. Setting one that is not listed here is an error."""
+
+    #: CPU threads for one run. 0 takes all that the affinity mask and the cgroup quota allow.
+    intra_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    #: From 3 (errors only) upwards, Tenon gives no warnings.
+    log_severity_level: int = -1
+
+    # These tune ONNX Runtime's own machinery. They are accepted, and change nothing.
+    inter_op_num_threads: int = 0
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+    log_verbosity_level: int = 0
+    logid: str = ""
+
+    _config_entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        """Keeps an entry. None has any effect."""
+        self._config_entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        if key not in self._config_entries:
+            raise errors.InvalidArgument(f"the session options have no entry {key!r}")
+        return self._config_entries[key]

@@ -1,0 +1,102 @@
+"""ONNX Runtime's execution providers, mapped onto Tenon's two devices."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tenon import _core, errors
+
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+
+ProviderOptions = Mapping[str, Any]
+Providers = Sequence[str | tuple[str, ProviderOptions]]
+
+_warned: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a session runs."""
+
+    device: _core.DeviceKind = _core.DeviceKind.cpu
+    device_id: int = 0
+    use_tf32: bool = True
+
+    @property
+    def providers(self) -> list[str]:
+        return [CUDA, CPU] if self.device is _core.DeviceKind.cuda else [CPU]
+
+
+def get_available_providers() -> list[str]:
+    """The providers that can run here, the fastest first."""
+    return [CUDA, CPU] if _core.device_status(_core.DeviceKind.cuda).usable else [CPU]
+
+
+def choose_placement(
+    device: str | None,
+    providers: Providers | None,
+    provider_options: Sequence[ProviderOptions] | None,
+    quiet: bool,
+) -> Placement:
+    """`device` is a demand. `providers` are wishes, and the first that can be met is taken."""
+    wishes = _pair_with_options(providers or [], provider_options)
+    if device is not None:
+        return _demanded(device, dict(wishes).get(CUDA, {}))
+    for name, options in wishes:
+        if name == CPU:
+            break
+        if name == CUDA:
+            placement = _on_gpu(options)
+            status = _core.device_status(placement.device, placement.device_id)
+            if status.usable:
+                return placement
+            message = f"{CUDA} cannot be used, so the model runs on the CPU: {status.description}"
+        else:
+            message = f"Tenon has no provider {name!r} and skips it. It has {CUDA} and {CPU}."
+        if not quiet and message not in _warned:
+            _warned.add(message)
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return Placement()
+
+
+def _pair_with_options(
+    providers: Providers, provider_options: Sequence[ProviderOptions] | None
+) -> list[tuple[str, ProviderOptions]]:
+    if isinstance(providers, str):
+        raise errors.InvalidArgument(f"providers must be a list, as in [{providers!r}]")
+    if provider_options and len(provider_options) != len(providers):
+        raise errors.InvalidArgument("providers and provider_options must have one length")
+    pairs: list[tuple[str, ProviderOptions]] = []
+    for index, provider in enumerate(providers):
+        match provider:
+            case str(name):
+                pairs.append((name, provider_options[index] if provider_options else {}))
+            case (str(name), Mapping() as options):
+                pairs.append((name, options))
+            case _:
+                raise errors.InvalidArgument(
+                    f"a provider is a name or a pair of name and options, not {provider!r}"
+                )
+    return pairs
+
+
+def _demanded(device: str, options: ProviderOptions) -> Placement:
+    if device == "cpu":
+        return Placement()
+    kind, separator, number = str(device).partition(":")
+    if kind != "cuda" or (separator and not number.isdecimal()):
+        raise errors.InvalidArgument(f'device is {device!r}; it must be "cpu", "cuda" or "cuda:N"')
+    return _on_gpu({**options, "device_id": number} if number else options)
+
+
+def _on_gpu(options: ProviderOptions) -> Placement:
+    # ONNX Runtime takes every option as a number or as text.
+    device_id = str(options.get("device_id", 0))
+    use_tf32 = str(options.get("use_tf32", 1)).lower()
+    if not device_id.isdecimal() or int(device_id) >= 2**31:
+        raise errors.InvalidArgument(f"device_id is {device_id!r}; it must be a card's number")
+    if use_tf32 not in ("0", "1", "false", "true"):
+        raise errors.InvalidArgument(f"use_tf32 is {use_tf32!r}; it must be 0 or 1")
+    return Placement(_core.DeviceKind.cuda, int(device_id), use_tf32 in ("1", "true"))

@@ -1,0 +1,108 @@
+"""A loaded model."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tenon import _core, errors
+from tenon._arrays import Array, as_input, as_output
+from tenon.node_arg import NodeArg, describe
+from tenon.options import GraphOptimizationLevel, SessionOptions
+from tenon.providers import ProviderOptions, Providers, choose_placement
+
+_ERRORS_ONLY = 3
+
+
+class InferenceSession:
+    """Loads an ONNX model and runs it. `run` may be called from many threads at once.
+
+    Args:
+        path_or_bytes: The model's file, or its bytes.
+        sess_options: Threads and optimisation.
+        providers: ONNX Runtime's provider names, each alone or paired with its options. If the
+            GPU is named and cannot be used, Tenon warns once and runs on the CPU.
+        provider_options: The options of each provider. The GPU's are `device_id` and `use_tf32`.
+        device: "cpu", "cuda" or "cuda:N". Unlike `providers`, it fails if it cannot be had.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[ProviderOptions] | None = None,
+        *,
+        device: str | None = None,
+    ) -> None:
+        self._sess_options = sess_options or SessionOptions()
+        quiet = self._sess_options.log_severity_level >= _ERRORS_ONLY
+        placement = choose_placement(device, providers, provider_options, quiet)
+        self._providers = placement.providers
+
+        level = int(self._sess_options.graph_optimization_level)
+        options = _core.Options()
+        options.device = placement.device
+        options.device_id = placement.device_id
+        options.use_tf32 = placement.use_tf32
+        options.threads = self._sess_options.intra_op_num_threads
+        options.optimize = level != GraphOptimizationLevel.ORT_DISABLE_ALL
+        self._session = _load(path_or_bytes, options)
+
+        inputs = self._session.inputs() + self._session.optional_inputs()
+        self._input_types = {info.name: info.type for info in inputs}
+        self._output_names = [info.name for info in self._session.outputs()]
+        self._output_types = {info.name: info.type for info in self._session.outputs()}
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: None = None,
+    ) -> list[Array]:
+        """Returns the named outputs, or all of them if `output_names` is None or empty.
+
+        Contiguous arrays are read in place, and the GIL is released while the model runs.
+        """
+        if run_options is not None:
+            raise errors.NotImplemented("run_options are not supported")
+        if isinstance(output_names, str):
+            raise errors.InvalidArgument(f"output_names must be a list, as in [{output_names!r}]")
+        if not isinstance(input_feed, Mapping):
+            raise errors.InvalidArgument("input_feed must map the inputs' names to arrays")
+        arrays = []
+        types = []
+        for name, value in input_feed.items():
+            array, element = as_input(name, value, self._input_types.get(name))
+            arrays.append(array)
+            types.append(element)
+        results = self._session.run(list(input_feed), arrays, types, output_names or None)
+        return [
+            as_output(result, self._output_types[name])
+            for name, result in zip(output_names or self._output_names, results, strict=True)
+        ]
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that a run needs."""
+        return [describe(info) for info in self._session.inputs()]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default value in the file."""
+        return [describe(info) for info in self._session.optional_inputs()]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [describe(info) for info in self._session.outputs()]
+
+    def get_providers(self) -> list[str]:
+        """The providers in use. The first is where the model runs."""
+        return list(self._providers)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+
+def _load(model: str | bytes | os.PathLike[str], options: _core.Options) -> _core.Session:
+    if isinstance(model, bytes):
+        return _core.Session.from_bytes(model, options)
+    if isinstance(model, str | os.PathLike):
+        return _core.Session.from_path(model, options)
+    raise TypeError(f"a model is given as a path or as bytes, not as {type(model).__name__}")
