@@ -12,8 +12,8 @@ add_custom_command(
 # The tests link these objects directly, to reach what the library hides.
 add_library(tenon_objects OBJECT ${sources} ${embedded_kernels})
 tenon_set_options(tenon_objects)
-target_include_directories(tenon_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}
-                           PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(tenon_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+set_property(SOURCE cuda/compiler.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tenon_objects PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
                       PRIVATE tenon_highway tenon_protozero)
 set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")

@@ -84,7 +84,6 @@ struct SoftmaxRow {
   int64_t length;
   float scale = 1;
   const float* mask = nullptr;
-  bool logarithm = false;
 };
 
 struct ProductKernels {
@@ -121,6 +120,7 @@ struct RowKernels {
                         float* output, int64_t count);
   /// Returns false if the result is NaN.
   bool (*softmax_row)(const SoftmaxRow&);
+  void (*log_softmax_row)(const float* row, float* output, int64_t count);
 };
 
 struct Kernels : ProductKernels, ImageKernels, RowKernels {};

@@ -86,14 +86,16 @@ Step prepare(const Machine& machine, const Normalize& normalize, const Operation
 
 Step prepare(const Machine& machine, const Softmax& softmax, const Operation& operation) {
   const int64_t length = operation.output().shape[1];
-  return for_each_row(
-      machine, operation.output().shape[0], length, 1.5,
-      [&machine, &softmax, length](Addresses addresses, int64_t row) {
-        machine.kernels.softmax_row({.input = addresses.input<float>(0) + row * length,
-                                     .output = addresses.output<float>() + row * length,
-                                     .length = length,
-                                     .logarithm = softmax.logarithm});
-      });
+  const auto work = [&machine, &softmax, length](Addresses addresses, int64_t row) {
+    const float* input = addresses.input<float>(0) + row * length;
+    float* output = addresses.output<float>() + row * length;
+    if (softmax.logarithm) {
+      machine.kernels.log_softmax_row(input, output, length);
+    } else {
+      machine.kernels.softmax_row({input, output, length});
+    }
+  };
+  return for_each_row(machine, operation.output().shape[0], length, 1.5, work);
 }
 
 }  // namespace tenon::cpu

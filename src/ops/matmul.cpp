@@ -101,14 +101,15 @@ WeightUse matmul_weight_use(const Node& node, size_t input) {
 /// alpha * A x B + beta * C. Rewrites fold the factor and the sum back into the product.
 void import_gemm(Import& node) {
   Builder& builder = node.builder;
-  for (const Value* matrix : {node.inputs[0], node.inputs[1]}) {
-    if (matrix->fact.shape && matrix->fact.rank() != 2) {
-      reject("it multiplies matrices, and got {}", matrix->fact.description());
-    }
-  }
   Value* left = node.inputs[0];
-  if (node.attributes.flag("transA")) {
-    left = builder.add("Transpose", {left}, {{"perm", Integers{1, 0}}});
+  const Fact& right = node.inputs[1]->fact;
+  if (right.shape && right.rank() != 2) {
+    reject("its second input must be a matrix, and is {}", right.description());
+  }
+  if (node.attributes.flag("transA") && left->fact.rank() != 1) {
+    AxisOrder order = row_major_order(std::max<int64_t>(left->fact.rank(), 2));
+    std::swap(order.back(), order[order.size() - 2]);
+    left = builder.add("Transpose", {left}, {{"perm", order}});
   }
   Attributes attributes;
   attributes.set(transpose_right_attribute, node.attributes.integer("transB", 0));

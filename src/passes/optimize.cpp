@@ -5,6 +5,8 @@
 namespace tenon {
 
 void optimize(Graph& graph) {
+  // Before folding, since the parts of a LogSoftmax lose what the whole keeps.
+  apply_rules(graph, {recognize_softmax});
   apply_rules(graph, {refresh_facts, fold_constants, collapse_size_arithmetic});
   merge_twins(graph);
   // Large patterns go first, before the rules below take their parts away.

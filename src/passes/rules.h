@@ -22,6 +22,9 @@ bool recognize_swish(Rewrite& rewrite);
 bool recognize_norm(Rewrite& rewrite);
 bool fuse_into_norm(Rewrite& rewrite);
 
+// recognize_softmax.cpp
+bool recognize_softmax(Rewrite& rewrite);
+
 // recognize_attention.cpp
 bool recognize_attention(Rewrite& rewrite);
 

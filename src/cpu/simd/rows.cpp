@@ -230,35 +230,55 @@ HWY_FLATTEN void normalize_row(const Normalize& normalize, const float* row, con
   });
 }
 
+/// Stores the scores, and returns their maximum in every lane. A NaN may slip past it; that then
+/// reaches the sum, and from there every result.
+HWY_INLINE Vector store_scores(const SoftmaxRow& row) {
+  const auto larger = [](Vector x, Vector y) HWY_ATTR { return hn::Max(x, y); };
+  const auto score = [&](int64_t start, int64_t count) HWY_ATTR {
+    const Vector mask = row.mask == nullptr ? splat(0) : load(row.mask + start, count);
+    const Vector result = hn::MulAdd(load(row.input + start, count), splat(row.scale), mask);
+    store(result, row.output + start, count);
+    return result;
+  };
+  return hn::MaxOfLanes(Tag(), fold(0, row.length, -infinity, larger, score));
+}
+
 HWY_FLATTEN bool softmax_row(const SoftmaxRow& task) {
   const SoftmaxRow row = task;
-  float* output = row.output;
-  // A NaN may slip past this maximum; it then reaches the sum, and from there every result.
-  const auto larger = [](Vector x, Vector y) HWY_ATTR { return hn::Max(x, y); };
-  const Vector largest = hn::MaxOfLanes(
-      Tag(), fold(0, row.length, -infinity, larger, [&](int64_t start, int64_t count) HWY_ATTR {
-        const Vector mask = row.mask == nullptr ? splat(0) : load(row.mask + start, count);
-        const Vector score = hn::MulAdd(load(row.input + start, count), splat(row.scale), mask);
-        store(score, output + start, count);
-        return score;
-      }));
-  const auto total =
-      static_cast<float>(sum_of(row.length, [&](int64_t start, int64_t count) HWY_ATTR {
-        const Vector shifted = load(output + start, count) - largest;
-        const Vector weight = exp_of_nonpositive(shifted);
-        store(row.logarithm ? shifted : weight, output + start, count);
-        return weight;
-      }));
-  const Vector factor = splat(row.logarithm ? 1 : 1 / total);
-  const Vector shift = splat(row.logarithm ? -std::log(total) : 0);
+  const Vector largest = store_scores(row);
+  const double total = sum_of(row.length, [&](int64_t start, int64_t count) HWY_ATTR {
+    const Vector weight = exp_of_nonpositive(load(row.output + start, count) - largest);
+    store(weight, row.output + start, count);
+    return weight;
+  });
+  const Vector factor = splat(static_cast<float>(1 / total));
   for_each_vector(row.length, [&](int64_t start, int64_t count) HWY_ATTR {
-    store(hn::MulAdd(load(output + start, count), factor, shift), output + start, count);
+    store(load(row.output + start, count) * factor, row.output + start, count);
   });
   return !std::isnan(total);
 }
 
+HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t length) {
+  const Vector largest = store_scores({input, output, length});
+  const auto shifted = [&](int64_t start, int64_t count)
+                           HWY_ATTR { return load(output + start, count) - largest; };
+  // The largest weights are exactly 1, and are counted apart so that log1p sees the others whole.
+  const double ties = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
+    return as_number(hn::Eq(shifted(start, count), splat(0)));
+  });
+  const double rest = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
+    const Vector x = shifted(start, count);
+    return hn::IfThenZeroElse(hn::Eq(x, splat(0)), exp(x));
+  });
+  const Vector log_total = splat(static_cast<float>(std::log1p(ties - 1 + rest)));
+  for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+    store(shifted(start, count) - log_total, output + start, count);
+  });
+}
+
 RowKernels table() {
-  return {unary, binary, select, combine_rows, reduce_row, normalize_row, softmax_row};
+  return {unary,      binary,        select,      combine_rows,
+          reduce_row, normalize_row, softmax_row, log_softmax_row};
 }
 
 }  // namespace

@@ -49,10 +49,14 @@ extern "C" __global__ void softmax(const __grid_constant__ SoftmaxArguments a) {
     }
     largest = warp_max(largest);
     const auto shifted = [&](Index i) { return read(a.input, row * a.length + i) - largest; };
-    const Number total = sum_of(a.length, [&](Index i) { return exp(shifted(i)); });
+    // The largest weights are exactly 1, and are counted apart so that log1p sees the others whole.
+    const Number ties = sum_of(a.length, [&](Index i) { return shifted(i) == 0 ? 1 : 0; });
+    const Number rest =
+        sum_of(a.length, [&](Index i) { return shifted(i) == 0 ? 0 : exp(shifted(i)); });
+    const Number log_total = log1p(ties - 1 + rest);
     for (Index i = lane(); i < a.length; i += warp_threads) {
       write(a.output, row * a.length + i,
-            a.logarithm ? shifted(i) - log(total) : exp(shifted(i)) / total);
+            a.logarithm ? shifted(i) - log_total : exp(shifted(i)) / (ties + rest));
     }
   }
 }

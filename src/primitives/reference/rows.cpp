@@ -13,12 +13,17 @@ void softmax_in_place(std::span<double> row, bool logarithm) {
   for (const double value : row) {
     largest = std::max(largest, value);
   }
-  double total = 0;
+  // The largest weights are exactly 1, and are counted apart so that log1p sees the others whole.
+  double ties = 0;
+  double rest = 0;
   for (const double value : row) {
-    total += std::exp(value - largest);
+    const bool is_largest = value - largest == 0;
+    ties += is_largest ? 1 : 0;
+    rest += is_largest ? 0 : std::exp(value - largest);
   }
+  const double log_total = std::log1p(ties - 1 + rest);
   for (double& value : row) {
-    value = logarithm ? value - largest - std::log(total) : std::exp(value - largest) / total;
+    value = logarithm ? value - largest - log_total : std::exp(value - largest) / (ties + rest);
   }
 }
 
