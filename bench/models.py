@@ -1,0 +1,149 @@
+"""The real models that the benchmark and the model tests use, and real inputs for them.
+
+Models are downloaded or exported on first use, and kept in the cache folder.
+"""
+
+import functools
+import os
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import timm
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+from skimage import data, transform
+
+Feed = dict[str, NDArray[Any]]
+Exporter = Literal["dynamo", "torchscript"]
+
+MINILM_ONNX = "Xenova/all-MiniLM-L6-v2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BERT = "google-bert/bert-base-uncased"
+RESNET = "resnet50.a1_in1k"
+TEXT_INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
+
+SENTENCES = [
+    "The joiner cut a tenon on the end of the rail and fitted it to the mortise.",
+    "Rain is expected.",
+    "Nobody at the station could say when the last train to the coast would leave, "
+    "or whether the line past the old viaduct had been cleared since the storm.",
+    "How do I reset my password?",
+    "Water boils at a lower temperature high in the mountains, so pasta takes longer to cook.",
+    "She sold the bicycle for forty euros.",
+    "The committee postponed its vote until the auditors had finished their report.",
+    "Bees find their way home by the angle of the sun.",
+]
+
+
+class TextEncoder(torch.nn.Module):  # type: ignore[misc]
+    """A Hugging Face encoder with positional inputs and a tuple of outputs, for export."""
+
+    def __init__(self, encoder: Any) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.eval()
+
+    def forward(self, input_ids: Any, attention_mask: Any, token_type_ids: Any) -> tuple[Any, Any]:
+        result = self.encoder(
+            input_ids=input_ids, attention_mask=attention_mask, token_type_ids=token_type_ids
+        )
+        return result.last_hidden_state, result.pooler_output
+
+
+@functools.cache
+def pretrained_encoder(name: str) -> TextEncoder:
+    return TextEncoder(transformers.AutoModel.from_pretrained(name))
+
+
+@functools.cache
+def pretrained_resnet() -> Any:
+    return timm.create_model(RESNET, pretrained=True).eval()
+
+
+def run_in_pytorch(module: Any, feed: Feed) -> list[NDArray[Any]]:
+    with torch.no_grad():
+        result = module(*(torch.from_numpy(array) for array in feed.values()))
+    return [tensor.numpy() for tensor in (result if isinstance(result, tuple) else [result])]
+
+
+def export(module: Any, exporter: Exporter, path: Path) -> Path:
+    """Exports a TextEncoder with a free batch and length, or a CNN with a free batch."""
+    if isinstance(module, TextEncoder):
+        names = TEXT_INPUTS
+        axes = {0: "batch", 1: "length"}
+        mask = torch.ones(2, 16, dtype=torch.int64)
+        mask[1, 10:] = 0
+        example: tuple[Any, ...] = (torch.full_like(mask, 1000), mask, torch.zeros_like(mask))
+    else:
+        names = ["image"]
+        axes = {0: "batch"}
+        example = (torch.zeros(2, 3, 224, 224),)
+    options: dict[str, Any] = {"dynamic_axes": dict.fromkeys(names, axes), "dynamo": False}
+    if exporter == "dynamo":
+        options = {"dynamic_shapes": [axes] * len(names), "dynamo": True}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(module, example, path, input_names=names, verbose=False, **options)
+    return path
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tenon"
+    folder = Path(os.environ.get("TENON_CACHE_DIR") or default) / "models"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def exported_file(name: Literal["bert", "resnet"], exporter: Exporter) -> Path:
+    folder = cache_folder() / f"{name}-{exporter}-torch{torch.__version__}"
+    if not folder.exists():
+        module = pretrained_encoder(BERT) if name == "bert" else pretrained_resnet()
+        # Exported aside, so that an interrupted export is never taken for a whole one.
+        with tempfile.TemporaryDirectory(dir=cache_folder()) as aside:
+            work = Path(aside) / "model"
+            work.mkdir()
+            export(module, exporter, work / "model.onnx")
+            shutil.move(work, folder)
+    return folder / "model.onnx"
+
+
+def minilm_file() -> Path:
+    return Path(hf_hub_download(MINILM_ONNX, "onnx/model.onnx"))
+
+
+@functools.cache
+def _tokenizer() -> Any:
+    # MiniLM has the same vocabulary.
+    return transformers.AutoTokenizer.from_pretrained(BERT)
+
+
+def sentence_feed(sentences: list[str], max_length: int = 512) -> Feed:
+    """The sentences as tokens, padded to the longest."""
+    encoded = _tokenizer()(
+        sentences, padding=True, truncation=True, max_length=max_length, return_tensors="np"
+    )
+    return {name: encoded[name].astype(np.int64) for name in TEXT_INPUTS}
+
+
+def text_feed(batch: int, length: int) -> Feed:
+    """Running text of exactly this many tokens, different in each row."""
+    rows = [" ".join((SENTENCES * 9)[row % len(SENTENCES) :]) for row in range(batch)]
+    return sentence_feed(rows, length)
+
+
+def image_feed(batch: int) -> Feed:
+    """The photographs that scikit-image ships, prepared as for ImageNet."""
+    photographs = [data.chelsea, data.coffee, data.astronaut, data.rocket]
+    images = []
+    for index in range(batch):
+        photograph = photographs[index % len(photographs)]()
+        side = min(photograph.shape[:2]) - 20 * (index // len(photographs))
+        image = transform.resize(photograph[:side, :side], (224, 224))
+        images.append((image - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
+    return {"image": np.ascontiguousarray(np.transpose(images, (0, 3, 1, 2)), np.float32)}
