@@ -1,0 +1,61 @@
+# Every target sets up what it needs first: system packages, then a virtual environment in .venv.
+
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
+
+.PHONY: help run install test test-cpp test-python test-models bench lint lint-changed format clean
+.NOTPARALLEL:
+
+help:
+	@echo "make run          build, and rank some sentences with a real model"
+	@echo "make test         build, and run the C++ and Python tests"
+	@echo "make test-models  check real models against PyTorch, and the pip installs (large downloads)"
+	@echo "make bench        time Tenon against ONNX Runtime; pass options in ARGS"
+	@echo "make lint         clang-format, clang-tidy, ruff and mypy; make format fixes what it can"
+
+install:
+	@scripts/setup.sh build
+	$(BIN)/pip install --quiet --no-build-isolation --no-deps --config-settings build-dir=build/python .
+
+run: install
+	@scripts/setup.sh example
+	$(BIN)/python examples/rank_sentences.py
+
+test: test-cpp test-python
+
+test-cpp:
+	@scripts/setup.sh build test
+	cmake --preset test --log-level=NOTICE
+	cmake --build --preset test
+	TENON_REQUIRE_NVRTC=1 TENON_CUDA_LIBRARY_PATH="$$(echo $(CURDIR)/.venv/lib/*/site-packages/nvidia/cu13/lib)" \
+	  ctest --preset test
+
+test-python: install
+	@scripts/setup.sh example test
+	$(BIN)/pytest --quiet
+
+test-models: install
+	@scripts/setup.sh example test models
+	$(BIN)/pytest --quiet --capture=no -m models
+
+bench: install
+	@scripts/setup.sh example test models
+	@$(BIN)/pip install --quiet --upgrade onnxruntime
+	$(BIN)/python bench/against_ort.py $(ARGS)
+
+lint:
+	@scripts/setup.sh build example test lint
+	scripts/lint.sh
+
+lint-changed:
+	@scripts/setup.sh build example test lint
+	scripts/lint.sh --changed
+
+format:
+	@scripts/setup.sh lint
+	scripts/lint.sh --format
+
+clean:
+	rm -rf build

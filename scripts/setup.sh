@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Installs what is missing for the named groups: setup.sh build test
+# A group is some Debian or Ubuntu packages, and a file in requirements/ that goes into .venv.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+system_packages() {
+  echo python3 python3-venv
+  case $1 in
+    build) echo g++ cmake ninja-build ccache python3-dev libhwy-dev libprotozero-dev libfmt-dev libcli11-dev ;;
+    test) echo libgtest-dev ;;
+    lint) echo git clang-19 clang-format-19 clang-tidy-19 ;;
+  esac
+}
+
+install_system_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian or Ubuntu, so see to the equivalents of these yourself: $*" >&2
+    return
+  fi
+  local missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *"ok installed" ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  echo "Installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq || echo "The package lists could not be updated; trying the old ones." >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_python_packages() {
+  local list=requirements/$1.txt installed=.venv/installed-$1.txt
+  [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+  cmp -s "$list" "$installed" && return
+  echo "Installing $list into .venv"
+  .venv/bin/pip install --quiet --disable-pip-version-check -r "$list"
+  cp "$list" "$installed"
+}
+
+for group in "$@"; do
+  # shellcheck disable=SC2046
+  install_system_packages $(system_packages "$group")
+  install_python_packages "$group"
+done

@@ -1,0 +1,108 @@
+// Every CUDA kernel compiles. This needs NVRTC, and no card.
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "../temporary_folder.h"
+#include "base/files.h"
+#include "cuda/compiler.h"
+#include "cuda/kernel_cache.h"
+#include "cuda/steps.h"
+#include "tenon/error.h"
+
+namespace tenon::cuda {
+namespace {
+
+class Compile : public testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    // An empty cache, so that NVRTC really runs.
+    setenv("TENON_CACHE_DIR", cache_.path().c_str(), 1);
+    try {
+      nvrtc();
+    } catch (const Error& error) {
+      ASSERT_EQ(environment_variable("TENON_REQUIRE_NVRTC"), "") << error.what();
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  static void expect_compiles(const std::string& source) {
+    EXPECT_TRUE(compile(source, GetParam()).starts_with("\177ELF")) << source;
+  }
+
+ private:
+  TemporaryFolder cache_;
+};
+
+TEST_P(Compile, EveryFileForEveryType) {
+  ASSERT_GE(module_files().size(), 5);
+  for (const std::string& file : module_files()) {
+    for (const ElementType type : all_element_types()) {
+      if (file == "movement.cu" ? type == moved_as(type) : file != "rows.cu" || is_float(type)) {
+        expect_compiles(module_source(file, type));
+      }
+    }
+  }
+}
+
+/// A program with every instruction that operators can apply to this type.
+Program every_instruction(ElementType type) {
+  Program program;
+  const Term x = load_input(program, 0, type);
+  for (const ElementType other : all_element_types()) {
+    cast(x, other);
+  }
+  cast(append(program, {Opcode::position, ElementType::int64}), type);
+  select(x.constant(1) < x, x, x);
+  for (auto number = static_cast<int>(Opcode::negate);
+       !is_half(type) && number < static_cast<int>(Opcode::select); ++number) {
+    const auto opcode = static_cast<Opcode>(number);
+    if (operand_count(opcode) == 2) {
+      apply(opcode, x, x);
+    } else if (is_float(type) || opcode <= Opcode::abs) {
+      apply(opcode, x);
+    }
+  }
+  return program;
+}
+
+TEST_P(Compile, EveryInstructionForEveryType) {
+  for (const ElementType type : all_element_types()) {
+    expect_compiles(elementwise_source(every_instruction(type)));
+  }
+}
+
+TEST_P(Compile, FillsTheCacheAndReportsErrors) {
+  const std::string source = module_source("movement.cu", ElementType::uint8);
+  const std::string image = compile(source, GetParam());
+  const std::filesystem::path entry = *std::filesystem::directory_iterator(kernel_cache_folder());
+  const auto written = last_write_time(entry);
+  EXPECT_EQ(compile(source, GetParam()), image);
+  EXPECT_EQ(last_write_time(entry), written);
+  EXPECT_THROW(compile("nonsense", GetParam()), Error);
+}
+
+INSTANTIATE_TEST_SUITE_P(Architectures, Compile, testing::Values("sm_75", "sm_80", "sm_90a"),
+                         [](const auto& test) { return test.param; });
+
+TEST(KernelCache, GivesBackOnlyWholeEntriesOfTheSameKey) {
+  const TemporaryFolder root;
+  const std::filesystem::path folder = root.path() / "kernels";
+  write_cached_kernel(folder, "key", "image");
+  EXPECT_EQ(read_cached_kernel(folder, "key"), "image");
+  EXPECT_EQ(read_cached_kernel(folder, "other key"), std::nullopt);
+  EXPECT_EQ(status(folder).permissions(), std::filesystem::perms::owner_all);
+
+  const std::filesystem::path entry = *std::filesystem::directory_iterator(folder);
+  for (size_t length = file_size(entry); length > 0; --length) {
+    resize_file(entry, length - 1);
+    EXPECT_EQ(read_cached_kernel(folder, "key"), std::nullopt);
+  }
+  // A folder that cannot be made is no error.
+  write_cached_kernel(entry / "below a file", "key", "image");
+  EXPECT_EQ(read_cached_kernel(entry / "below a file", "key"), std::nullopt);
+}
+
+}  // namespace
+}  // namespace tenon::cuda

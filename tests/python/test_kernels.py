@@ -1,0 +1,255 @@
+"""The fast kernels against the reference ones, on every instruction set and on the GPU.
+
+Sizes sit on both sides of the kernels' tiles, panels and blocks.
+"""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from graphs import assert_close, check, floats, ints, normal, reference_outputs, run
+
+
+@pytest.mark.parametrize("constant", [True, False])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [
+        *[(1, 1, 1), (1, 400, 70), (5, 3, 17), (6, 16, 64), (7, 33, 65), (13, 385, 129)],
+        *[(49, 800, 200), (300, 40, 9), (270, 390, 530), (4, 0, 5), (0, 4, 5), (3, 4, 0)],
+    ],
+)
+def test_matmul_with_epilogue(target, rows, depth, columns, constant):
+    inputs = {"x": normal(rows, depth), "r": normal(rows, columns)}
+    constants = {"b": normal(columns)}
+    (constants if constant else inputs)["w"] = normal(depth, columns)
+    check("p = MatMul(x, w) q = Add(p, b) s = Add(q, r) y = Relu(s)", inputs, constants, target)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        *[((7,), (7,)), ((7,), (7, 5)), ((3, 7), (7,)), ((7,), (2, 3, 7, 5)), ((2, 3, 7), (7,))],
+        *[((2, 3, 4, 7), (3, 7, 5)), ((2, 1, 4, 7), (1, 3, 7, 70)), ((4, 7), (6, 7, 1))],
+        *[((5, 1, 1), (5, 1, 1)), ((70000, 2, 2), (70000, 2, 2))],
+    ],
+)
+def test_batched_matmul(target, left, right):
+    x, w = normal(*left), normal(*right)
+    assert_close(run("y = MatMul(x, w)", {"x": x, "w": w}, device=target), x @ w)
+
+
+@pytest.mark.parametrize("left", ["0, 1, 2", "0, 2, 1", "1, 0, 2", "2, 1, 0"])
+@pytest.mark.parametrize("right", ["0, 1, 2", "0, 2, 1", "1, 0, 2", "1, 2, 0"])
+def test_matmul_of_views(target, left, right):
+    body = f"""a = Transpose<perm = [{left}]>(x) b = Transpose<perm = [{right}]>(w)
+               c = Slice(a, last, end, first, back) d = Slice(b, one, far, third)
+               y = MatMul(c, d)"""
+    constants = {"last": [-1], "end": [-99], "first": [0], "back": [-1], "one": [1], "far": [99]}
+    constants = {name: ints(value) for name, value in {**constants, "third": [2]}.items()}
+    check(body, {"x": normal(19, 19, 19), "w": normal(19, 19, 19)}, constants, target)
+
+
+@pytest.mark.parametrize("activation", ["Tanh", "Sigmoid", "Gelu", "Erf"])
+def test_gemm_with_function(target, activation):
+    body = f"p = Gemm<transB = 1, alpha = 0.1, beta = 2.0>(x, w, b) y = {activation}(p)"
+    counts = check(body, {"x": normal(9, 50)}, {"w": normal(77, 50), "b": normal(77)}, target)
+    assert counts == {"MatMul": 1}
+
+
+CONVOLUTIONS = {
+    "stem": ((2, 3, 21, 23), (20, 3, 7, 7), "strides = [2, 2], pads = [3, 3, 3, 3]"),
+    "pointwise": ((2, 40, 9, 9), (70, 40, 1, 1), "group = 1"),
+    "strided pointwise": ((1, 16, 9, 10), (16, 16, 1, 1), "strides = [2, 2]"),
+    "deep": ((1, 100, 6, 6), (9, 100, 3, 3), "pads = [0, 1, 2, 0]"),
+    "dilated": ((1, 32, 13, 12), (32, 32, 3, 3), "dilations = [2, 3], pads = [2, 3, 2, 3]"),
+    "winograd of 4": ((2, 32, 17, 14), (80, 32, 3, 3), "pads = [1, 1, 1, 1]"),
+    "winograd in chunks": ((3, 32, 42, 45), (32, 32, 3, 3), "pads = [0, 2, 1, 0]"),
+    "winograd of 2": ((1, 48, 7, 7), (32, 48, 3, 3), "pads = [1, 1, 1, 1]"),
+    "grouped": ((2, 12, 8, 8), (18, 4, 3, 2), 'group = 3, auto_pad = "SAME_LOWER"'),
+    "depthwise": (
+        (2, 21, 9, 8),
+        (21, 1, 3, 3),
+        "group = 21, strides = [2, 1], pads = [1, 1, 1, 1]",
+    ),
+    "depthwise doubled": ((1, 4, 6, 6), (8, 1, 3, 3), "group = 4"),
+    "one axis": ((2, 5, 50), (7, 5, 4), 'strides = [3], auto_pad = "SAME_UPPER"'),
+    "three axes": ((1, 3, 5, 6, 7), (4, 3, 2, 3, 3), "pads = [1, 0, 1, 0, 1, 1]"),
+    "no images": ((0, 3, 5, 5), (4, 3, 3, 3), "group = 1"),
+}
+
+
+@pytest.mark.parametrize("constant", [True, False])
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolution_with_epilogue(target, name, constant):
+    image, filters, attributes = CONVOLUTIONS[name]
+    inputs = {"x": normal(*image)}
+    constants = {"b": normal(filters[0]), "low": floats(-1), "high": floats(6)}
+    (constants if constant else inputs)["w"] = normal(*filters) / np.float32(4)
+    convolve = f"c = Conv<{attributes}>(x, w, b)"
+    inputs["r"] = normal(*reference_outputs(convolve, inputs, constants, outputs="c")[0].shape)
+    check(f"{convolve} s = Add(c, r) y = Clip(s, low, high)", inputs, constants, target)
+    check(f"{convolve} y = Gelu(c)", inputs, constants, target)
+
+
+@pytest.mark.parametrize("kind", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad = 1,"])
+@pytest.mark.parametrize(
+    ("shape", "attributes"),
+    [
+        ((2, 19, 11, 12), "kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]"),
+        (
+            (1, 64, 8, 7),
+            "kernel_shape = [3, 2], strides = [2, 3], pads = [1, 0, 0, 1], ceil_mode = 1",
+        ),
+        ((2, 3, 20), "kernel_shape = [3], dilations = [2]"),
+        ((1, 2, 5, 5, 5), 'kernel_shape = [2, 3, 2], auto_pad = "SAME_UPPER"'),
+    ],
+)
+def test_pooling(target, kind, shape, attributes):
+    check(f"y = {kind} {attributes}>(x)", {"x": normal(*shape)}, device=target)
+
+
+ATTENTION = """kt = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, kt) t = Mul(s, scale)
+               u = Add(t, mask) p = Softmax(u) y = MatMul(p, v)"""
+
+
+@pytest.mark.parametrize("mask_axes", [(), (0, 3), (2, 3), (0, 1, 2, 3), (2,)])
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth", "value_depth"),
+    [(1, 1, 1, 1), (5, 17, 8, 3), (100, 70, 64, 64), (25, 130, 33, 150), (3, 0, 4, 4)],
+)
+def test_attention(target, queries, keys, depth, value_depth, mask_axes):
+    mask_shape = [size if i in mask_axes else 1 for i, size in enumerate((2, 2, queries, keys))]
+    inputs = {
+        "q": normal(2, 2, queries, depth),
+        "k": normal(2, 1, keys, depth),
+        "v": normal(2, 1, keys, value_depth),
+        "mask": normal(*mask_shape),
+    }
+    counts = check(ATTENTION, inputs, {"scale": floats(0.2)}, target)
+    assert counts["FusedAttention"] == 1
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_attention_with_whole_rows_masked(target, guarded):
+    mask = np.zeros((4, 40), np.float32)
+    mask[1] = -np.inf
+    mask[2, :35] = -np.inf
+    mask[3] = np.finfo(np.float32).min
+    inputs = {name: normal(1, 1, 4 if name == "q" else 40, 8) for name in "qkv"} | {"mask": mask}
+    guard = "n = IsNaN(p) g = Where(n, zero, p) y = MatMul(g, v)"
+    body = ATTENTION.replace("y = MatMul(p, v)", guard) if guarded else ATTENTION
+    constants = {"scale": floats(0.5), "zero": floats(0)}
+    assert check(body, inputs, constants, target) == {"Transpose": 1, "FusedAttention": 1}
+    masked_row = run(body, inputs, constants, target)[0, 0, 1]
+    np.testing.assert_array_equal(masked_row, 0 if guarded else np.nan)
+
+
+@pytest.mark.parametrize("length", [1, 7, 64, 100, 3000])
+@pytest.mark.parametrize(
+    "node",
+    [
+        *["Softmax(x)", "LogSoftmax(x)", "Softmax<axis = 0>(x)", "RMSNormalization(x, g)"],
+        *["LayerNormalization(x, g, b)", "LayerNormalization<axis = 0>(x, g)"],
+        "LayerNormalization(x, x, b)",
+    ],
+)
+def test_rows(target, node, length):
+    constants = {"g": normal(length), "b": normal(length)}
+    check(f"y = {node}", {"x": 3 * normal(33, length)}, constants, target, opset=23)
+
+
+@pytest.mark.parametrize("kind", ["Sum", "Mean", "Max", "Min"])
+@pytest.mark.parametrize("axes", [[0], [1], [2], [0, 2], [0, 1, 2]])
+@pytest.mark.parametrize("shape", [(3, 70, 300), (5000, 2, 3), (2, 0, 3)])
+def test_reductions(target, kind, axes, shape):
+    check(f"y = Reduce{kind}(x, axes)", {"x": normal(*shape) + 1}, {"axes": ints(axes)}, target)
+
+
+@pytest.mark.parametrize("axes", [[0], [0, 1]])
+def test_long_sums_do_not_drift(target, axes):
+    x = np.full((2_000_000, 2), 0.1, np.float32)
+    check("y = ReduceMean(x, axes)", {"x": x}, {"axes": ints(axes)}, target)
+
+
+SPECIAL = [0, -0.0, 0.5, 1.5, 2.5, -2.5, 1e-30, -1e-30, 88.7, 89, -100, 200, 1e30, -1e30]
+
+
+@pytest.mark.parametrize(
+    ("function", "absolute"),
+    [
+        *[(name, 1e-37) for name in ["Exp", "Log", "Sqrt", "Tanh", "Erf", "Sigmoid", "Relu"]],
+        *[(name, 0) for name in ["Abs", "Neg", "Floor", "Ceil", "Round"]],
+        *[(name, 1e-7) for name in ["Sin", "Cos", "Gelu", 'Gelu<approximate = "tanh">', "Swish"]],
+    ],
+)
+def test_function_is_accurate_everywhere(target, function, absolute):
+    values = [*np.linspace(-12, 12, 20001), *SPECIAL, np.inf, -np.inf, np.nan]
+    inputs = {"x": floats(values)}
+    with np.errstate(over="ignore"):
+        expected = floats(reference_outputs(f"y = {function}(x)", inputs, opset=24)[0])
+    found = run(f"y = {function}(x)", inputs, device=target, opset=24)
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=absolute)
+
+
+def test_program_over_strided_and_broadcast_inputs(target):
+    body = """t = Transpose<perm = [2, 0, 1]>(x) a = Mul(t, row) b = Sub(a, column) c = Less(b, t)
+              d = Or(c, flags) e = Where(d, b, t) f = Max(e, row) g = Abs(f) y = Pow(g, column)"""
+    inputs = {"x": normal(9, 31, 40), "row": normal(31), "column": np.abs(normal(40, 1, 1))}
+    check(body, inputs | {"flags": normal(9, 1) > 1}, device=target, outputs="y d")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.float16, np.int64])
+@pytest.mark.parametrize("order", [(0, 2, 3, 1), (0, 3, 1, 2), (3, 2, 1, 0), (1, 0, 2, 3)])
+def test_transpose(target, order, dtype):
+    x = (100 * np.abs(normal(2, 3, 19, 301))).astype(dtype)
+    found = run(f"y = Transpose<perm = {list(order)}>(x)", {"x": x}, device=target)
+    np.testing.assert_array_equal(found, x.transpose(order))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = MatMul(x, w) y = Relu(p)",
+        "y = MaxPool<kernel_shape = [2, 2]>(x)",
+        "y = ReduceMax(x)",
+        "y = Softmax(x)",
+        "y = Min(x, w)",
+    ],
+)
+@pytest.mark.parametrize("position", [0, 17, 19])
+def test_nan_is_never_lost(target, body, position):
+    x = normal(1, 1, 20, 20)
+    x[0, 0, 3, position] = np.nan
+    assert np.isnan(run(body, {"x": x}, {"w": normal(20, 20)}, target)).any()
+    check(body, {"x": x}, {"w": normal(20, 20)}, target)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(np.float64, 1e-12), (np.float16, 4e-3), (ml_dtypes.bfloat16, 3e-2)]
+)
+def test_other_float_types(device, dtype, tolerance):
+    body = """c = Conv<pads = [1, 1, 1, 1]>(x, f) a = AveragePool<kernel_shape = [2, 2]>(c)
+              n = LayerNormalization(a, g) s = MatMul(n, w) p = Softmax(s) o = MatMul(p, w)
+              y = Gelu(o)"""
+    arrays = {
+        "x": normal(2, 3, 9, 9),
+        "f": normal(4, 3, 3, 3),
+        "g": normal(8),
+        "w": normal(8, 8) / 3,
+    }
+    rounded = {name: array.astype(dtype) for name, array in arrays.items()}
+    exact = {name: array.astype(np.float64) for name, array in rounded.items()}
+    found = run(body, rounded, device=device)
+    assert found.dtype == dtype
+    assert_close(found, reference_outputs(body, exact)[0], tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"])
+def test_integers_wrap_as_in_numpy(device, dtype):
+    limits = np.iinfo(dtype)
+    x = np.array([[limits.min, limits.max, 0], [7, 3, limits.max - 1]], dtype)
+    body = """a = Mul(x, x) b = Add(a, x) t = Transpose(x) c = MatMul(b, t) d = ReduceMax(x)
+              e = ReduceMin(x) f = Sub(d, e) y = Max(c, f) z = Div(x, x)"""
+    expected = np.maximum((x * x + x) @ x.T, x.max(keepdims=True) - x.min(keepdims=True))
+    np.testing.assert_array_equal(run(body, {"x": x}, device=device), expected)
+    np.testing.assert_array_equal(run(body, {"x": x}, device=device, outputs="z"), x != 0)

@@ -1,0 +1,105 @@
+// The public C++ API. Operators and rewrites are tested from Python, where models are easier to
+// write.
+
+#include <gtest/gtest.h>
+#include <tenon/tenon.h>
+
+#include <atomic>
+#include <protozero/pbf_writer.hpp>
+#include <thread>
+
+#include "../temporary_folder.h"
+#include "base/files.h"
+
+namespace tenon {
+namespace {
+
+/// A protobuf message of one field.
+std::string field(int number, const std::string& bytes) {
+  std::string message;
+  protozero::pbf_writer(message).add_string(number, bytes);
+  return message;
+}
+
+std::string field(int number, int value) {
+  std::string message;
+  protozero::pbf_writer(message).add_int32(number, value);
+  return message;
+}
+
+/// An ONNX model that negates its input "v0", float32[length], this many times.
+std::string negations(int count) {
+  const auto name = [](int index) { return "v" + std::to_string(index); };
+  const std::string type = field(2, field(1, field(1, 1) + field(2, field(1, field(2, "length")))));
+  std::string graph = field(11, field(1, name(0)) + type) + field(12, field(1, name(count)) + type);
+  for (int index = 0; index < count; ++index) {
+    graph += field(1, field(1, name(index)) + field(2, name(index + 1)) + field(4, "Neg"));
+  }
+  return field(1, 10) + field(7, graph) + field(8, field(2, 20));
+}
+
+Session load(const std::string& model, const SessionOptions& options = {}) {
+  return Session::from_bytes(std::as_bytes(std::span(model)), options);
+}
+
+TEST(Session, RunsAFile) {
+  const TemporaryFolder folder;
+  write_file_atomically(folder.path() / "model.onnx", {negations(1)});
+  const Session session(folder.path() / "model.onnx");
+  EXPECT_EQ(session.inputs().at(0).description(), "float32[length]");
+  EXPECT_EQ(session.outputs().at(0).name, "v1");
+
+  std::vector<float> values = {1, -2};
+  const Tensor borrowed = Tensor::borrow(ElementType::float32, {2}, values.data());
+  const Tensor output = session.run({{"v0", borrowed}}, {"v1"}).at(0);
+  EXPECT_EQ(output.shape(), Shape{2});
+  EXPECT_EQ(output.values<float>()[1], 2);
+}
+
+ErrorCode code_of(void (*work)()) {
+  try {
+    work();
+  } catch (const Error& error) {
+    return error.code();
+  }
+  ADD_FAILURE() << "nothing was thrown";
+  return ErrorCode::failure;
+}
+
+TEST(Session, ErrorsHaveCodes) {
+  EXPECT_EQ(code_of([] { const Session session("absent.onnx"); }), ErrorCode::no_such_file);
+  EXPECT_EQ(code_of([] { load("text"); }), ErrorCode::damaged_file);
+  EXPECT_EQ(code_of([] { load(negations(1)).run({{"v0", Tensor()}}); }),
+            ErrorCode::invalid_argument);
+  EXPECT_EQ(code_of([] { load(negations(1), {.device = DeviceKind::cuda, .device_id = 99}); }),
+            ErrorCode::device_unavailable);
+}
+
+TEST(Session, RunsFromManyThreadsWithChangingShapes) {
+  const Session session = load(negations(3), {.threads = 2});
+  std::atomic<int> wrong = 0;
+  std::vector<std::jthread> callers(8);
+  for (size_t caller = 0; caller < callers.size(); ++caller) {
+    callers[caller] = std::jthread([&, caller] {
+      for (int64_t round = 0; round < 100; ++round) {
+        const int64_t length = 1 + round * 1500;
+        const auto value = static_cast<float>(caller);
+        const Tensor input = Tensor::from({length}, std::vector(length, value));
+        const Tensor output = session.run({{"v0", input}}).at(0);
+        wrong += std::ranges::count(output.values<float>(), -value) == length ? 0 : 1;
+      }
+    });
+  }
+  callers.clear();
+  EXPECT_EQ(wrong, 0);
+}
+
+TEST(Session, DepthOfTheGraphDoesNotUseTheStack) {
+  for (const bool optimize : {true, false}) {
+    const Session session = load(negations(30001), {.optimize = optimize});
+    EXPECT_EQ(session.run({{"v0", Tensor::from<float>({1}, {5})}}).at(0).values<float>()[0], -5);
+  }
+}
+
+}  // namespace
+}  // namespace tenon
