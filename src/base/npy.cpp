@@ -65,7 +65,7 @@ Shape parse_shape(std::string_view text) {
   return shape;
 }
 
-void copy_from_column_major(const char* source, Tensor& tensor) {
+void copy_from_column_major(std::string_view source, Tensor& tensor) {
   const Shape& shape = tensor.shape();
   const int64_t width = width_of(tensor.type());
   for (int64_t position = 0; position < tensor.size(); ++position) {
@@ -75,7 +75,7 @@ void copy_from_column_major(const char* source, Tensor& tensor) {
       offset = offset * shape[axis] + rest % shape[axis];
       rest /= shape[axis];
     }
-    std::memcpy(static_cast<char*>(tensor.data()) + position * width, source + offset * width,
+    std::memcpy(static_cast<char*>(tensor.data()) + position * width, &source[offset * width],
                 width);
   }
 }
@@ -111,7 +111,7 @@ Tensor parse_npy(std::string_view bytes) {
   }
   Tensor tensor(type, shape);
   if (value_of(header, "fortran_order").starts_with("True")) {
-    copy_from_column_major(data.data(), tensor);
+    copy_from_column_major(data, tensor);
   } else {
     std::memcpy(tensor.data(), data.data(), needed);
   }

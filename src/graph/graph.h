@@ -59,8 +59,8 @@ class Graph {
   using Position = std::list<Node>::iterator;
 
   Graph() = default;
-  Graph(Graph&&) = default;
-  Graph& operator=(Graph&&) = default;
+  Graph(Graph&&) noexcept = default;
+  Graph& operator=(Graph&&) noexcept = default;
 
   Value* add_input(Fact fact);
   Value* add_constant(const Tensor& tensor);
