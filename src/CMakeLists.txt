@@ -9,11 +9,24 @@ add_custom_command(
   DEPENDS ${cuda_kernels} ${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake
   COMMENT "Embedding the CUDA kernels")
 
+# An operator family is one file, and needs listing nowhere.
+set(family_files ${sources})
+list(FILTER family_files INCLUDE REGEX "/src/ops/[a-z_0-9/]+\\.cpp$")
+list(FILTER family_files EXCLUDE REGEX "/src/ops/([a-z_]+/)?core/")
+set(declarations "")
+set(functions "")
+foreach(path ${family_files})
+  get_filename_component(family ${path} NAME_WE)
+  string(APPEND declarations "std::span<const Operator> ${family}_operators();\n")
+  string(APPEND functions "${family}_operators,\n")
+endforeach()
+file(CONFIGURE OUTPUT families.inc CONTENT "${declarations}constexpr std::array families = {\n${functions}};\n")
+
 # The tests link these objects directly, to reach what the library hides.
 add_library(tenon_objects OBJECT ${sources} ${embedded_kernels})
 tenon_set_options(tenon_objects)
 target_include_directories(tenon_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-set_property(SOURCE cuda/compiler.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+set_property(SOURCE cuda/compiler.cpp ops/core/registry.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tenon_objects PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
                       PRIVATE tenon_highway tenon_protozero)
 set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")

@@ -57,7 +57,7 @@ void visit_storage(ElementType type, Visitor visit) {
       return visit(std::uint64_t{});
     case boolean:
       return visit(Boolean{});
-    case undefined:
+    default:
       return;
   }
 }

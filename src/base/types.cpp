@@ -22,7 +22,7 @@ constexpr auto type_rows = std::to_array<TypeRow>({
     {"float16", 2},     {"float64", 8},  {"uint32", 4},    {"uint64", 8},      {"complex64"},
     {"complex128"},     {"bfloat16", 2}, {"float8e4m3fn"}, {"float8e4m3fnuz"}, {"float8e5m2"},
     {"float8e5m2fnuz"}, {"uint4"},       {"int4"},         {"float4e2m1"},     {"float8e8m0"},
-    {"uint2"},          {"int2"},
+    {"uint2"},          {"int2"},        {"float6e2m3"},   {"float6e3m2"},
 });
 
 const TypeRow& row_of(ElementType type) {
@@ -72,7 +72,8 @@ bool is_signed_integer(ElementType type) {
 }
 
 bool is_integer(ElementType type) {
-  return !is_float(type) && type != boolean && type != undefined;
+  return is_signed_integer(type) || type == uint8 || type == uint16 || type == uint32 ||
+         type == uint64;
 }
 
 }  // namespace tenon

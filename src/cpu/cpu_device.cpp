@@ -27,8 +27,10 @@ class CpuDevice : public Device {
 
   Step prepare(const Operation& operation) override {
     const auto prepare_one = [&]<typename T>(const T& primitive) {
-      if (takes_any_type<T> || operation.output().type == ElementType::float32) {
-        return cpu::prepare(machine_, primitive, operation);
+      if constexpr (requires { cpu::prepare(machine_, primitive, operation); }) {
+        if (takes_any_type<T> || operation.output().type == ElementType::float32) {
+          return cpu::prepare(machine_, primitive, operation);
+        }
       }
       return reference_step(operation);
     };

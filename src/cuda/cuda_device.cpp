@@ -23,9 +23,14 @@ class CudaDevice : public Device {
   }
 
   Step prepare(const Operation& operation) override {
-    return std::visit(
-        [&](const auto& primitive) { return cuda::prepare(gpu_, primitive, operation); },
-        operation.primitive);
+    const auto prepare_one = [&](const auto& primitive) {
+      if constexpr (requires { cuda::prepare(gpu_, primitive, operation); }) {
+        return cuda::prepare(gpu_, primitive, operation);
+      } else {
+        return host_step(operation);
+      }
+    };
+    return std::visit(prepare_one, operation.primitive);
   }
 
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<Stream>(gpu_.card); }

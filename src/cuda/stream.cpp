@@ -22,6 +22,10 @@ void Stream::clear_fault() {
   *fault() = {};
 }
 
+void Stream::wait() const {
+  driver().check(driver().synchronize_stream(handle()), "run on the GPU");
+}
+
 void Stream::enter() {
   scope_.emplace(card_);
   is_idle_ = false;
@@ -44,7 +48,7 @@ void Stream::download(const void* device, void* host, int64_t bytes) {
 
 std::optional<IndexFault> Stream::finish() {
   is_idle_ = true;
-  driver().check(driver().synchronize_stream(handle()), "run on the GPU");
+  wait();
   const Fault report = *fault();
   if (report.raised == 0) {
     return std::nullopt;

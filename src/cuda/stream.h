@@ -18,6 +18,9 @@ class Stream : public Queue {
   Fault* fault() const { return static_cast<Fault*>(fault_.get()); }
   int* fault_claimed() const { return static_cast<int*>(fault_claimed_.get()); }
 
+  /// Waits for the work so far, in the middle of a run.
+  void wait() const;
+
   void enter() override;
   void leave() noexcept override;
   void upload(const void* host, void* device, int64_t bytes) override;

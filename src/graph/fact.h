@@ -4,7 +4,7 @@
 #include <string>
 
 #include "graph/dim.h"
-#include "tenon/tensor.h"
+#include "tenon/datum.h"
 
 namespace tenon {
 
@@ -19,6 +19,9 @@ struct Fact {
   /// The elements of a small int64 or bool tensor that follow from the inputs' sizes.
   std::optional<Dims> elements{};
   std::optional<Tensor> constant{};
+  /// For a sequence, a map or an optional. `type` is then that of the elements inside, and nothing
+  /// else is known.
+  Wrapping wrapping{};
 
   static Fact of_shape(ElementType type, const Shape& shape);
   static Fact of_constant(const Tensor& tensor);

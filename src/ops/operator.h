@@ -8,6 +8,7 @@
 
 namespace tenon {
 
+struct Computation;
 struct Formula;
 struct Import;
 struct Inference;
@@ -16,7 +17,8 @@ struct Lowering;
 inline constexpr size_t variadic = 1 << 30;
 
 /// The element types that an operator's first input may have.
-enum class Accepts : std::uint8_t { anything, numbers, floats, booleans };
+/// Only `containers` lets any input be a sequence, a map or an optional.
+enum class Accepts : std::uint8_t { anything, numbers, floats, integers, booleans, containers };
 
 /// Everything about one operator. A hook that is null takes its default.
 struct Operator {
@@ -42,10 +44,15 @@ struct Operator {
   Term (*formula)(Formula&) = nullptr;
   /// Checks the inputs' types and returns the outputs'. By default it is that of the first input.
   ElementType (*type)(const Inference&) = nullptr;
+  /// Instead of `type`, where the outputs' types differ or are wrapped: sets each of them.
+  void (*types)(Inference&) = nullptr;
   /// Sets the outputs' shapes, if it can. It is called only when every input's rank is known.
   void (*shape)(Inference&) = nullptr;
   /// Emits primitives. It is not called if every output is empty.
   void (*lower)(Lowering&) = nullptr;
+  /// Instead of `lower`: runs on the host, as a stage of its own. It is never folded or merged with
+  /// a twin, so it may draw random numbers. `shape` is then optional.
+  void (*compute)(Computation&) = nullptr;
   /// How `lower` will use an input, if that is a constant. By default: as it is.
   WeightUse (*weight_use)(const Node&, size_t input) = nullptr;
 
@@ -55,20 +62,7 @@ struct Operator {
 /// The operator of this name, or null.
 const Operator* find_operator(std::string_view name);
 
-// The families, one file each.
-std::span<const Operator> activation_operators();
-std::span<const Operator> arithmetic_operators();
-std::span<const Operator> attention_operators();
-std::span<const Operator> constant_operators();
-std::span<const Operator> convolution_operators();
-std::span<const Operator> gather_operators();
-std::span<const Operator> logic_operators();
-std::span<const Operator> matmul_operators();
-std::span<const Operator> normalization_operators();
-std::span<const Operator> pool_operators();
-std::span<const Operator> reduce_operators();
-std::span<const Operator> reshape_operators();
-std::span<const Operator> size_operators();
-std::span<const Operator> slice_operators();
+/// In the order of their names. One outside the default domain is named like "ai.onnx.ml.Scaler".
+std::span<const Operator* const> all_operators();
 
 }  // namespace tenon

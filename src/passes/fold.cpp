@@ -47,7 +47,7 @@ bool fold_constants(Rewrite& rewrite) {
   if (const std::optional<Tensor>& known = node.output()->fact.constant) {
     return rewrite.replace(rewrite.builder.constant(*known));
   }
-  if (!is_worth_folding(node)) {
+  if (node.op->compute != nullptr || !is_worth_folding(node)) {
     return false;
   }
   const InputFacts inputs = facts_at_load(node);

@@ -1,6 +1,6 @@
 // Merges nodes that compute the same thing, as when an exporter builds one mask anew for each
-// layer. Every operator is a pure function of its inputs and attributes, so equal signatures
-// suffice.
+// layer. An operator that lowers is a pure function of its inputs and attributes, so equal
+// signatures suffice.
 
 #include <unordered_map>
 
@@ -47,6 +47,9 @@ bool append_attribute(std::string& signature, const Attribute& attribute) {
 }
 
 std::optional<std::string> signature_of(const Node& node) {
+  if (node.op->compute != nullptr) {
+    return std::nullopt;
+  }
   std::string signature = std::string(node.op->name) + std::to_string(node.outputs.size()) + "(";
   for (const Value* input : node.inputs) {
     append_input(signature, input);

@@ -7,6 +7,10 @@
 
 namespace tenon {
 
+int thread_count(const SessionOptions& options) {
+  return std::min(options.threads == 0 ? available_cores() : options.threads, max_threads);
+}
+
 std::unique_ptr<Device> open_device(const SessionOptions& options) {
   if (options.threads < 0) {
     fail(ErrorCode::invalid_argument, "threads is {}; it must be positive, or 0 for all",
@@ -15,8 +19,7 @@ std::unique_ptr<Device> open_device(const SessionOptions& options) {
   if (options.device == DeviceKind::cuda) {
     return cuda::open_device(options.device_id, options.use_tf32);
   }
-  const int threads = options.threads == 0 ? available_cores() : options.threads;
-  return cpu::open_device(std::min(threads, max_threads), chosen_isa());
+  return cpu::open_device(thread_count(options), chosen_isa());
 }
 
 DeviceStatus device_status(DeviceKind kind, int device_id) {

@@ -5,6 +5,9 @@
 
 namespace tenon {
 
+/// How many CPU threads a run may use.
+int thread_count(const SessionOptions& options);
+
 /// The back end that the options ask for. Throws if it cannot be used.
 std::unique_ptr<Device> open_device(const SessionOptions& options);
 

@@ -1,8 +1,12 @@
 #include "runtime/engine.h"
 
 #include <cstring>
+#include <ranges>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "ops/core/computation.h"
+#include "ops/operator.h"
 #include "runtime/planner.h"
 #include "tenon/error.h"
 
@@ -21,6 +25,9 @@ void append_to_key(PlanCache::Key& key, const Tensor& tensor, bool with_elements
 
 /// The stage's inputs with `size` for every free axis; nothing if more than sizes is unknown.
 std::optional<std::vector<Fact>> sample_inputs(const Stage& stage, int64_t size) {
+  if (stage.runs_on_host) {
+    return std::nullopt;
+  }
   std::vector<Fact> facts;
   for (const auto& [value, decides_shapes] : stage.inputs) {
     if (decides_shapes || !value->fact.shape) {
@@ -37,9 +44,11 @@ std::optional<std::vector<Fact>> sample_inputs(const Stage& stage, int64_t size)
 
 }  // namespace
 
-Engine::Engine(Graph graph, std::unique_ptr<Device> device, std::vector<std::string> input_names)
+Engine::Engine(Graph graph, std::shared_ptr<Device> device, int threads,
+               std::vector<std::string> input_names)
     : graph_(std::move(graph)),
       device_(std::move(device)),
+      threads_(threads),
       input_names_(std::move(input_names)),
       stages_(split_into_stages(graph_)),
       weights_(graph_, stages_, *device_),
@@ -65,13 +74,17 @@ void Engine::assign_slots() {
       slots.emplace(output, slots.size());
     }
   }
-  for (const Value* output : graph_.outputs()) {
-    output_slots_.emplace_back();
+  std::unordered_set<const Value*> handed_over;
+  for (const Value* output : std::views::reverse(graph_.outputs())) {
+    OutputSource& source = output_sources_.emplace_back();
     if (const auto found = slots.find(output); found != slots.end()) {
-      output_slots_.back() = found->second;
+      const bool is_planned =
+          output->producer != nullptr && output->producer->op->compute == nullptr;
+      source = {found->second, is_planned && handed_over.insert(output).second};
       last_reader.erase(found->second);
     }
   }
+  std::ranges::reverse(output_sources_);
   for (const auto& [slot, stage] : last_reader) {
     if (slot >= graph_.inputs().size()) {
       states_[stage].spent_slots.push_back(slot);
@@ -104,7 +117,7 @@ std::shared_ptr<const Plan> Engine::plan_for(size_t stage, Runner& runner) const
   const std::vector<Stage::Input>& inputs = stages_[stage].inputs;
   runner.key.clear();
   for (size_t index = 0; index < inputs.size(); ++index) {
-    append_to_key(runner.key, *runner.stage_inputs[index], inputs[index].decides_shapes);
+    append_to_key(runner.key, *runner.stage_tensors[index], inputs[index].decides_shapes);
   }
   std::shared_ptr<const Plan> plan = states_[stage].plans.find(runner.key);
   if (plan) {
@@ -112,7 +125,7 @@ std::shared_ptr<const Plan> Engine::plan_for(size_t stage, Runner& runner) const
   }
   std::vector<Fact> facts;
   for (size_t index = 0; index < inputs.size(); ++index) {
-    const Tensor& tensor = *runner.stage_inputs[index];
+    const Tensor& tensor = *runner.stage_tensors[index];
     facts.push_back(inputs[index].decides_shapes ? Fact::of_constant(tensor)
                                                  : Fact::of_shape(tensor.type(), tensor.shape()));
   }
@@ -121,9 +134,45 @@ std::shared_ptr<const Plan> Engine::plan_for(size_t stage, Runner& runner) const
   return plan;
 }
 
-std::vector<Tensor> Engine::run_stages(std::span<const Tensor* const> inputs,
-                                       Runner& runner) const {
-  std::vector<Tensor> computed;
+void Engine::run_planned(size_t stage, Runner& runner, std::vector<Datum>& results) const {
+  runner.stage_tensors.clear();
+  for (const Datum* input : runner.stage_inputs) {
+    runner.stage_tensors.push_back(&input->tensor());
+  }
+  const std::shared_ptr<const Plan> plan = plan_for(stage, runner);
+  std::ranges::move(runner.workspace.execute(*plan, runner.stage_tensors),
+                    std::back_inserter(results));
+}
+
+void Engine::run_on_host(size_t stage, const Runner& runner, std::vector<Datum>& results) const {
+  const Stage& host = stages_[stage];
+  const Node& node = *host.members[0].node;
+  std::vector<Datum> constants(node.inputs.size());
+  std::vector<const Datum*> inputs(node.inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Value* input = node.inputs[index];
+    if (input != nullptr && input->is_constant()) {
+      constants[index] = input->fact.constant.value();
+      inputs[index] = &constants[index];
+    } else if (input != nullptr) {
+      const auto listed = std::ranges::find(host.inputs, input, &Stage::Input::value);
+      inputs[index] = runner.stage_inputs[listed - host.inputs.begin()];
+    }
+  }
+  std::vector<Datum> outputs;
+  try {
+    outputs = compute({node, inputs, threads_});
+  } catch (const Error& error) {
+    fail(error.code(), "{}: {}", node.origin.description(), error.what());
+  }
+  for (const Value* output : host.outputs) {
+    results.push_back(
+        std::move(outputs[std::ranges::find(node.outputs, output) - node.outputs.begin()]));
+  }
+}
+
+std::vector<Datum> Engine::run_stages(std::span<const Datum* const> inputs, Runner& runner) const {
+  std::vector<Datum> computed;
   const auto in_slot = [&](size_t slot) {
     return slot < inputs.size() ? inputs[slot] : &computed[slot - inputs.size()];
   };
@@ -131,32 +180,32 @@ std::vector<Tensor> Engine::run_stages(std::span<const Tensor* const> inputs,
     runner.stage_inputs.clear();
     std::ranges::transform(states_[stage].input_slots, std::back_inserter(runner.stage_inputs),
                            in_slot);
-    const std::shared_ptr<const Plan> plan = plan_for(stage, runner);
-    std::ranges::move(runner.workspace.execute(*plan, runner.stage_inputs),
-                      std::back_inserter(computed));
+    if (stages_[stage].runs_on_host) {
+      run_on_host(stage, runner, computed);
+    } else {
+      run_planned(stage, runner, computed);
+    }
     for (const size_t slot : states_[stage].spent_slots) {
       computed[slot - inputs.size()] = {};
     }
   }
 
   // No output shares memory with an input, a constant or another output.
-  std::vector<Tensor> outputs;
-  outputs.reserve(output_slots_.size());
-  for (auto slot = output_slots_.begin(); slot != output_slots_.end(); ++slot) {
-    const std::optional<size_t> number = *slot;
-    if (!number) {
-      outputs.push_back(graph_.outputs()[outputs.size()]->fact.constant.value().clone());
-    } else if (*number < inputs.size() ||
-               std::find(slot + 1, output_slots_.end(), number) != output_slots_.end()) {
-      outputs.push_back(in_slot(*number)->clone());
+  std::vector<Datum> outputs;
+  outputs.reserve(output_sources_.size());
+  for (const auto& [slot, is_fresh] : output_sources_) {
+    if (!slot) {
+      outputs.emplace_back(graph_.outputs()[outputs.size()]->fact.constant.value().clone());
+    } else if (is_fresh) {
+      outputs.push_back(std::move(computed[*slot - inputs.size()]));
     } else {
-      outputs.push_back(std::move(computed[*number - inputs.size()]));
+      outputs.push_back(in_slot(*slot)->clone());
     }
   }
   return outputs;
 }
 
-std::vector<Tensor> Engine::run(std::span<const Tensor* const> inputs) const {
+std::vector<Datum> Engine::run(std::span<const Datum* const> inputs) const {
   std::unique_ptr<Runner> runner;
   if (const std::lock_guard lock(mutex_); !idle_runners_.empty()) {
     runner = std::move(idle_runners_.back());
@@ -166,7 +215,7 @@ std::vector<Tensor> Engine::run(std::span<const Tensor* const> inputs) const {
     runner = std::make_unique<Runner>(Runner{Workspace(*device_)});
   }
   // A run that throws takes its runner with it, arena and all.
-  std::vector<Tensor> outputs = run_stages(inputs, *runner);
+  std::vector<Datum> outputs = run_stages(inputs, *runner);
   const std::lock_guard lock(mutex_);
   idle_runners_.push_back(std::move(runner));
   return outputs;

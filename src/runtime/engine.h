@@ -10,11 +10,13 @@ namespace tenon {
 /// A graph, loaded onto a device. It knows inputs and outputs by position.
 class Engine {
  public:
-  Engine(Graph graph, std::unique_ptr<Device> device, std::vector<std::string> input_names);
+  /// `threads` is for the operators that run on the host.
+  Engine(Graph graph, std::shared_ptr<Device> device, int threads,
+         std::vector<std::string> input_names);
 
   /// The inputs must have the types and the fixed sizes that the graph declares. It is safe from
   /// many threads at once.
-  std::vector<Tensor> run(std::span<const Tensor* const> inputs) const;
+  std::vector<Datum> run(std::span<const Datum* const> inputs) const;
 
  private:
   /// A run keeps the graph's inputs, then each stage's outputs, in numbered slots.
@@ -24,28 +26,37 @@ class Engine {
     std::vector<size_t> spent_slots;
     mutable PlanCache plans;
   };
+  struct OutputSource {
+    /// Absent for a constant.
+    std::optional<size_t> slot;
+    /// A plan made it for this output alone, so it can be handed over without a copy.
+    bool is_fresh = false;
+  };
   struct Runner;
 
   void assign_slots();
   void compile_kernels() const;
   std::shared_ptr<const Plan> plan_for(size_t stage, Runner& runner) const;
-  std::vector<Tensor> run_stages(std::span<const Tensor* const> inputs, Runner& runner) const;
+  void run_planned(size_t stage, Runner& runner, std::vector<Datum>& results) const;
+  void run_on_host(size_t stage, const Runner& runner, std::vector<Datum>& results) const;
+  std::vector<Datum> run_stages(std::span<const Datum* const> inputs, Runner& runner) const;
 
   /// What one run in flight has to itself.
   struct Runner {
     Workspace workspace;
     PlanCache::Key key{};
-    std::vector<const Tensor*> stage_inputs{};
+    std::vector<const Datum*> stage_inputs{};
+    std::vector<const Tensor*> stage_tensors{};
   };
 
   Graph graph_;
-  std::unique_ptr<Device> device_;
+  std::shared_ptr<Device> device_;
+  int threads_;
   std::vector<std::string> input_names_;
   std::vector<Stage> stages_;
   Weights weights_;
   std::vector<StageState> states_;
-  /// Absent for an output that is a constant.
-  std::vector<std::optional<size_t>> output_slots_;
+  std::vector<OutputSource> output_sources_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Runner>> idle_runners_;
 };

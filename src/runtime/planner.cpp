@@ -73,6 +73,7 @@ class Planner {
         fail(error.code(), "{}: {}.", node.origin.description(), error.what());
       }
     }
+    load_constants();
     for (size_t index = 0; index < stage_.outputs.size(); ++index) {
       add_output(index);
     }
@@ -139,9 +140,14 @@ class Planner {
     if (value.stage_input) {
       return value.view.emplace(new_view(value.fact, {Home::Kind::input, *value.stage_input}));
     }
-    plan_->constants.push_back(device_.load_weight(value.fact.constant.value(), {}).memory);
-    return value.view.emplace(
-        new_view(value.fact, {Home::Kind::fixed, 0, plan_->constants.back().get()}));
+    return value.view.emplace(recorder_.constant(value.fact.constant.value()));
+  }
+
+  void load_constants() {
+    for (const auto& [buffer, tensor] : recorder_.constants()) {
+      plan_->constants.push_back(device_.load_weight(tensor, {}).memory);
+      home_of(buffer) = {Home::Kind::fixed, 0, plan_->constants.back().get()};
+    }
   }
 
   /// A result that fills a buffer of the arena is computed straight into the output instead.

@@ -152,8 +152,8 @@ struct Session::State {
       }
       std::vector<std::string> names = names_of(model.inputs);
       std::ranges::move(names_of(model.optional_inputs), std::back_inserter(names));
-      state->engine =
-          std::make_unique<Engine>(std::move(model.graph), std::move(device), std::move(names));
+      state->engine = std::make_unique<Engine>(std::move(model.graph), std::move(device),
+                                               thread_count(options), std::move(names));
       return state;
     });
   }
@@ -223,8 +223,20 @@ const ModelInfo& Session::info() const {
 
 std::vector<Tensor> Session::run(const NamedTensors& inputs) const {
   const std::vector<const Tensor*> tensors = state_->arrange(inputs);
+  std::vector<Datum> data;
+  std::vector<const Datum*> arguments;
+  data.reserve(tensors.size());
+  arguments.reserve(tensors.size());
+  for (const Tensor* tensor : tensors) {
+    arguments.push_back(&data.emplace_back(*tensor));
+  }
   try {
-    return reporting_lack_of_memory([&] { return state_->engine->run(tensors); });
+    std::vector<Tensor> outputs;
+    for (const Datum& output :
+         reporting_lack_of_memory([&] { return state_->engine->run(arguments); })) {
+      outputs.push_back(output.tensor());
+    }
+    return outputs;
   } catch (const Error& error) {
     fail(error.code(), "{}{}", error.what(), describe_inputs(inputs));
   }

@@ -54,15 +54,16 @@ class Splitter {
         states_[input->id].plannable = true;
       }
     }
-    if (stages_.empty() || waits_for_data) {
-      stages_.emplace_back();
+    const bool on_host = node.op->compute != nullptr;
+    if (stages_.empty() || waits_for_data || on_host || stages_.back().runs_on_host) {
+      stages_.emplace_back().runs_on_host = on_host;
     }
     stages_.back().members.push_back({&node});
     const bool plannable =
         node.op->reads_only_shapes ||
         std::ranges::all_of(node.inputs, [&](const Value* input) { return is_plannable(input); });
     for (const Value* output : node.outputs) {
-      states_[output->id] = {.stage = current_stage(), .plannable = plannable};
+      states_[output->id] = {.stage = current_stage(), .plannable = plannable && !on_host};
     }
   }
 

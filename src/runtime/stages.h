@@ -21,6 +21,8 @@ struct Stage {
     bool decides_shapes = false;
   };
 
+  /// Its one member has a `compute` hook, so it has no plan.
+  bool runs_on_host = false;
   std::vector<Member> members;
   /// What it reads from the caller and from earlier stages.
   std::vector<Input> inputs;

@@ -22,7 +22,7 @@ std::vector<Readers> readers_by_value(const Graph& graph, const std::vector<Stag
         if (input == nullptr || !input->is_constant() || node->op->reads_only_shapes) {
           continue;
         }
-        if (decides_shapes || node->op->is_shape_input(index)) {
+        if (decides_shapes || stage.runs_on_host || node->op->is_shape_input(index)) {
           readers[input->id].needed_on_host = true;
         } else {
           readers[input->id].in_runs.emplace_back(node, index);

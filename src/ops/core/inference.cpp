@@ -12,11 +12,25 @@ void check_accepted(Accepts accepts, ElementType type) {
   if (accepts == Accepts::floats && !is_float(type)) {
     reject("it takes floats, not {}; add a Cast", name_of(type));
   }
-  if (accepts == Accepts::numbers && type == ElementType::boolean) {
-    reject("it takes numbers, not bool; add a Cast");
+  if (accepts == Accepts::numbers && !is_float(type) && !is_integer(type)) {
+    reject("it takes numbers, not {}; add a Cast", name_of(type));
+  }
+  if (accepts == Accepts::integers && !is_integer(type)) {
+    reject("it takes integers, not {}; add a Cast", name_of(type));
   }
   if (accepts == Accepts::booleans && type != ElementType::boolean) {
     reject("it takes bool, not {}; add a Cast", name_of(type));
+  }
+}
+
+void infer_types(const Operator& op, Inference& inference) {
+  if (op.types != nullptr) {
+    op.types(inference);
+    return;
+  }
+  const ElementType type = op.type != nullptr ? op.type(inference) : inference.input(0).type;
+  for (Fact& output : inference.outputs) {
+    output.type = type;
   }
 }
 
@@ -56,7 +70,8 @@ std::optional<Dims> Inference::elements(size_t index) const {
   if (!fact.constant) {
     return fact.elements;
   }
-  if (is_float(fact.type) || fact.constant->size() > max_tracked_elements) {
+  const bool is_whole = is_integer(fact.type) || fact.type == ElementType::boolean;
+  if (!is_whole || fact.constant->size() > max_tracked_elements) {
     return std::nullopt;
   }
   const Integers values = elements_of<int64_t>(*fact.constant);
@@ -85,6 +100,18 @@ std::optional<Integers> Inference::integers(size_t index) const {
   return fact.integers();
 }
 
+void Inference::set_type(ElementType type, size_t output) {
+  if (output < outputs.size()) {
+    outputs[output].type = type;
+  }
+}
+
+void Inference::set_shape(Dims shape, size_t output) {
+  if (output < outputs.size()) {
+    outputs[output].shape = std::move(shape);
+  }
+}
+
 InputFacts facts_at_load(const Node& node) {
   InputFacts facts;
   facts.reserve(node.inputs.size());
@@ -97,6 +124,11 @@ InputFacts facts_at_load(const Node& node) {
 std::vector<Fact> infer(const Node& node, const InputFacts& inputs, size_t output_count) {
   const Operator& op = *node.op;
   Inference inference{node.attributes, inputs, std::vector<Fact>(output_count)};
+  for (size_t index = 0; op.accepts != Accepts::containers && index < inputs.size(); ++index) {
+    if (inference.has(index) && !inputs[index]->wrapping.is_plain()) {
+      reject("input {} must be a tensor, not a sequence, a map or an optional", index);
+    }
+  }
   if (inference.has(0)) {
     check_accepted(op.accepts, inputs[0]->type);
   }
@@ -105,11 +137,8 @@ std::vector<Fact> infer(const Node& node, const InputFacts& inputs, size_t outpu
   if (op.formula != nullptr) {
     infer_elementwise(node, ranks_known, inference);
   } else {
-    const ElementType type = op.type != nullptr ? op.type(inference) : inference.input(0).type;
-    for (Fact& output : inference.outputs) {
-      output.type = type;
-    }
-    if (ranks_known) {
+    infer_types(op, inference);
+    if (ranks_known && op.shape != nullptr) {
       op.shape(inference);
     }
   }

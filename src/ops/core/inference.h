@@ -30,7 +30,9 @@ struct Inference {
   /// The same, but present only if all are constant.
   std::optional<Integers> integers(size_t index) const;
 
-  void set_shape(Dims shape, size_t output = 0) { outputs[output].shape = std::move(shape); }
+  /// Both do nothing for an optional output that the node lacks.
+  void set_type(ElementType type, size_t output = 0);
+  void set_shape(Dims shape, size_t output = 0);
   void set_elements(std::optional<Dims> elements) { outputs[0].elements = std::move(elements); }
 };
 

@@ -5,6 +5,27 @@
 #include "primitives/reference.h"
 
 namespace tenon {
+namespace {
+
+std::vector<View> run_hook(Lowering lowering) {
+  const std::vector<Fact>& outputs = lowering.facts.outputs;
+  const auto is_empty = [](const Fact& fact) { return product(fact.shape.value()) == 0; };
+  if (std::ranges::all_of(outputs, is_empty)) {
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      lowering.results.push_back(
+          lowering.recorder.allocate(outputs[index].type, lowering.output_shape(index)));
+    }
+  } else if (lowering.node.op->formula != nullptr) {
+    lower_elementwise(lowering);
+  } else {
+    lowering.node.op->lower(lowering);
+  }
+  // A hook need not check how many of its optional outputs the node has.
+  lowering.results.resize(outputs.size());
+  return std::move(lowering.results);
+}
+
+}  // namespace
 
 Integers Lowering::integers(size_t index) const {
   return facts.has(index) ? facts.integers(index).value() : Integers();
@@ -14,40 +35,54 @@ Shape Lowering::output_shape(size_t index) const {
   return facts.outputs[index].fixed_shape().value();
 }
 
+View Lowering::call(std::string_view name, const std::vector<Argument>& arguments,
+                    Attributes attributes) const {
+  return call_many(name, arguments, std::move(attributes), 1)[0];
+}
+
+std::vector<View> Lowering::call_many(std::string_view name, const std::vector<Argument>& arguments,
+                                      Attributes attributes, size_t output_count) const {
+  Node inner{find_operator(name), node.origin, std::move(attributes), {}, {}};
+  if (inner.op == nullptr || (inner.op->formula == nullptr && inner.op->lower == nullptr)) {
+    fail(ErrorCode::failure, "{} cannot be lowered", name);
+  }
+  std::vector<Value> values(arguments.size());
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    const auto& [view, constant] = arguments[index];
+    values[index].fact =
+        constant ? Fact::of_constant(*constant) : Fact::of_shape(view.type, view.shape);
+    inner.inputs.push_back(constant || view.is_present() ? &values[index] : nullptr);
+  }
+  const InputFacts inputs = facts_at_load(inner);
+  const Inference inner_facts{inner.attributes, inputs, infer(inner, inputs, output_count)};
+  const auto view_of_argument = [&](size_t index) {
+    const auto& [view, constant] = arguments[index];
+    return constant ? recorder.constant(*constant) : view;
+  };
+  return run_hook({inner, recorder, inner_facts, view_of_argument});
+}
+
 std::vector<View> lower(const Node& node, Recorder& recorder, const Inference& facts,
                         FunctionRef<View(size_t)> view_of_input) {
-  Lowering lowering{node, recorder, facts, view_of_input};
   recorder.set_node(&node);
-  const auto is_empty = [](const Fact& fact) { return product(fact.shape.value()) == 0; };
-  if (std::ranges::all_of(facts.outputs, is_empty)) {
-    for (size_t index = 0; index < facts.outputs.size(); ++index) {
-      lowering.results.push_back(
-          recorder.allocate(facts.outputs[index].type, lowering.output_shape(index)));
-    }
-  } else if (node.op->formula != nullptr) {
-    lower_elementwise(lowering);
-  } else {
-    node.op->lower(lowering);
-  }
-  return std::move(lowering.results);
+  return run_hook({node, recorder, facts, view_of_input});
 }
 
 std::vector<Tensor> evaluate(const Node& node, const Inference& facts) {
   Recorder recorder;
-  std::vector<Memory> buffers;
   const auto view_of_input = [&](size_t index) {
-    const auto tensor = std::make_shared<Tensor>(facts.input(index).constant.value());
-    View view = recorder.allocate(tensor->type(), tensor->shape());
-    buffers.resize(view.buffer + 1);
-    buffers.back() = Memory(tensor, tensor->data());
-    return view;
+    return recorder.constant(facts.input(index).constant.value());
   };
   std::vector<View> results = lower(node, recorder, facts, view_of_input);
   for (View& result : results) {
     result = recorder.dense(result);
   }
 
-  buffers.resize(recorder.buffer_bytes().size());
+  std::vector<Memory> buffers(recorder.buffer_bytes().size());
+  for (const auto& [buffer, constant] : recorder.constants()) {
+    const auto tensor = std::make_shared<Tensor>(constant);
+    buffers[buffer] = Memory(tensor, tensor->data());
+  }
   for (size_t index = 0; index < buffers.size(); ++index) {
     if (buffers[index].use_count() == 0) {
       buffers[index] = allocate_host(recorder.buffer_bytes()[index]);

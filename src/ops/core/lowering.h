@@ -6,6 +6,18 @@
 
 namespace tenon {
 
+/// An input of Lowering::call(). One that decides a shape must be a tensor. A default one is left
+/// out.
+struct Argument {
+  Argument() = default;
+  Argument(View operand) : view(std::move(operand)) {}
+  Argument(Tensor tensor) : constant(std::move(tensor)) {}
+  Argument(const Integers& values) : constant(Tensor::from({std::ssize(values)}, values)) {}
+
+  View view;
+  std::optional<Tensor> constant;
+};
+
 /// What an operator's `lower` hook works on. Every size is constant by now. The hook puts a view of
 /// each output in `results`.
 struct Lowering {
@@ -26,7 +38,14 @@ struct Lowering {
   Integers integers(size_t index) const;
 
   Shape output_shape(size_t index = 0) const;
-  ElementType output_type() const { return facts.outputs[0].type; }
+  ElementType output_type(size_t index = 0) const { return facts.outputs[index].type; }
+
+  /// Lowers another operator, which needs a `formula` or a `lower` hook. No `import` hook runs, and
+  /// no rewrite sees it.
+  View call(std::string_view name, const std::vector<Argument>& arguments,
+            Attributes attributes = {}) const;
+  std::vector<View> call_many(std::string_view name, const std::vector<Argument>& arguments,
+                              Attributes attributes, size_t output_count) const;
 };
 
 /// Records what `node` does, and returns a view of each of its outputs.

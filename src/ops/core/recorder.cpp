@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "ops/core/inference.h"
+
 namespace tenon {
 namespace {
 
@@ -30,22 +32,34 @@ View Recorder::allocate(ElementType type, const Shape& shape, const AxisOrder& o
   return unpermute(allocate(type, in_memory), order);
 }
 
+View Recorder::constant(const Tensor& tensor) {
+  View view = allocate(tensor.type(), tensor.shape());
+  constants_.emplace_back(view.buffer, tensor);
+  return view;
+}
+
 void Recorder::emit(Primitive primitive, const std::vector<View>& inputs, const View& output) {
-  if (output.size() == 0) {
-    return;
+  if (output.size() > 0) {
+    emit_many(std::move(primitive), inputs, {output});
   }
+}
+
+void Recorder::emit_many(Primitive primitive, const std::vector<View>& inputs,
+                         const std::vector<View>& outputs) {
   RecordedOperation recorded{{std::move(primitive), {}, {}}, {}, node_};
   const auto add = [&](const View& view, std::vector<Layout>& layouts) {
     const int64_t byte_offset = view.offset * width_of(view.type);
     recorded.places.push_back({view.buffer, byte_offset});
     layouts.emplace_back(view).alignment = std::gcd(byte_offset, buffer_alignment);
   };
-  recorded.places.reserve(inputs.size() + 1);
+  recorded.places.reserve(inputs.size() + outputs.size());
   recorded.operation.inputs.reserve(inputs.size());
   for (const View& input : inputs) {
     add(input, recorded.operation.inputs);
   }
-  add(output, recorded.operation.outputs);
+  for (const View& output : outputs) {
+    add(output, recorded.operation.outputs);
+  }
   operations_.push_back(std::move(recorded));
 }
 
@@ -110,6 +124,27 @@ View Recorder::compute(std::shared_ptr<const Program> program, std::vector<View>
   merge_axes(layouts);
   emit(Elementwise{std::move(program)}, inputs, output);
   return result;
+}
+
+View Recorder::map(const std::vector<View>& inputs,
+                   FunctionRef<Term(std::span<const Term>)> formula) {
+  Program program;
+  std::vector<Term> terms;
+  Dims shape;
+  for (const View& input : inputs) {
+    terms.push_back(load_input(program, terms.size(), input.type));
+    shape = broadcast_shapes(shape, {input.shape.begin(), input.shape.end()});
+  }
+  return compute(std::make_shared<const Program>(finish(formula(terms))), inputs,
+                 as_constants(shape).value());
+}
+
+View Recorder::iota(int64_t count, int64_t axis, int64_t rank) {
+  Program program;
+  append(program, {Opcode::position, ElementType::int64});
+  Shape shape(rank, 1);
+  shape[axis] = count;
+  return compute(std::make_shared<const Program>(std::move(program)), {}, shape);
 }
 
 }  // namespace tenon

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "base/function_ref.h"
 #include "graph/graph.h"
 #include "ops/core/view.h"
 #include "primitives/primitive.h"
@@ -32,8 +33,14 @@ class Recorder {
   View allocate(ElementType type, const Shape& shape);
   View allocate(ElementType type, const Shape& shape, const AxisOrder& order);
 
+  /// A view of a tensor that is known while lowering, such as a table of indices.
+  View constant(const Tensor& tensor);
+
   /// Does nothing if the output is empty.
   void emit(Primitive primitive, const std::vector<View>& inputs, const View& output);
+  /// For a primitive of several outputs, some of which may be left out.
+  void emit_many(Primitive primitive, const std::vector<View>& inputs,
+                 const std::vector<View>& outputs);
 
   void copy(const View& source, const View& target);
 
@@ -49,6 +56,14 @@ class Recorder {
   View compute(std::shared_ptr<const Program> program, std::vector<View> inputs,
                const Shape& shape);
 
+  /// The same for a formula of the inputs' elements, in the types that they are stored in. The
+  /// result has the shape that they broadcast to.
+  View map(const std::vector<View>& inputs, FunctionRef<Term(std::span<const Term>)> formula);
+  /// The int64 numbers from 0 up to `count`, as a view of `rank` axes that runs along `axis`.
+  View iota(int64_t count, int64_t axis = 0, int64_t rank = 1);
+
+  /// Each with its buffer.
+  const std::vector<std::pair<int, Tensor>>& constants() const { return constants_; }
   const std::vector<int64_t>& buffer_bytes() const { return buffer_bytes_; }
   std::vector<RecordedOperation>& operations() { return operations_; }
 
@@ -61,6 +76,7 @@ class Recorder {
   const Node* node_ = nullptr;
   std::vector<int64_t> buffer_bytes_;
   std::vector<RecordedOperation> operations_;
+  std::vector<std::pair<int, Tensor>> constants_;
   /// By source buffer, so that two readers of a view share one copy.
   std::unordered_multimap<int, DenseCopy> dense_copies_;
 };
