@@ -1,11 +1,10 @@
 // Interprets a program one instruction at a time over a tile of elements. Floats are held as
 // float64 and everything else as int64, and each result is rounded or wrapped to its own type.
 
-#include <cmath>
-#include <numbers>
 #include <numeric>
 
 #include "primitives/reference.h"
+#include "primitives/reference/opcodes.h"
 
 namespace tenon::reference {
 namespace {
@@ -19,73 +18,6 @@ struct Register {
   std::array<double, tile_size> reals;
   std::array<int64_t, tile_size> integers;
 };
-
-double apply_binary(Opcode opcode, double left, double right) {
-  switch (opcode) {
-    case Opcode::add:
-      return left + right;
-    case Opcode::subtract:
-      return left - right;
-    case Opcode::multiply:
-      return left * right;
-    case Opcode::divide:
-      return left / right;
-    case Opcode::power:
-      return std::pow(left, right);
-    case Opcode::minimum:
-      return left < right || std::isnan(left) ? left : right;
-    default:
-      return left > right || std::isnan(left) ? left : right;
-  }
-}
-
-uint64_t integer_power(int64_t base, int64_t exponent, bool is_signed) {
-  if (is_signed && exponent < 0 && base != 1 && base != -1) {
-    return 0;
-  }
-  uint64_t result = 1;
-  auto square = static_cast<uint64_t>(base);
-  for (auto bits = static_cast<uint64_t>(exponent); bits != 0; bits /= 2) {
-    result *= bits % 2 == 1 ? square : 1;
-    square *= square;
-  }
-  return result;
-}
-
-/// Works in unsigned arithmetic, where overflow wraps instead of being undefined.
-uint64_t apply_integer(Opcode opcode, int64_t left, int64_t right, bool is_signed) {
-  const auto left_bits = static_cast<uint64_t>(left);
-  const auto right_bits = static_cast<uint64_t>(right);
-  const bool left_is_less = is_signed ? left < right : left_bits < right_bits;
-  switch (opcode) {
-    case Opcode::negate:
-      return -left_bits;
-    case Opcode::abs:
-      return is_signed && left < 0 ? -left_bits : left_bits;
-    case Opcode::add:
-      return left_bits + right_bits;
-    case Opcode::subtract:
-      return left_bits - right_bits;
-    case Opcode::multiply:
-      return left_bits * right_bits;
-    case Opcode::divide:
-      if (right == 0) {
-        return 0;
-      }
-      if (!is_signed) {
-        return left_bits / right_bits;
-      }
-      return right == -1 ? -left_bits : static_cast<uint64_t>(left / right);
-    case Opcode::power:
-      return integer_power(left, right, is_signed);
-    case Opcode::minimum:
-      return left_is_less ? left_bits : right_bits;
-    case Opcode::maximum:
-      return left_is_less ? right_bits : left_bits;
-    default:
-      return left_bits;  // Rounding an integer changes nothing.
-  }
-}
 
 template <typename Number>
 bool compare(Opcode opcode, Number left, Number right) {
@@ -241,51 +173,7 @@ class Interpreter {
   int64_t count_ = 0;
 };
 
-double sigmoid(double x) {
-  return 1 / (1 + std::exp(-x));
-}
-
 }  // namespace
-
-double apply_unary(Opcode opcode, double x) {
-  switch (opcode) {
-    case Opcode::negate:
-      return -x;
-    case Opcode::abs:
-      return std::abs(x);
-    case Opcode::floor:
-      return std::floor(x);
-    case Opcode::ceil:
-      return std::ceil(x);
-    case Opcode::round:
-      return std::nearbyint(x);
-    case Opcode::sqrt:
-      return std::sqrt(x);
-    case Opcode::exp:
-      return std::exp(x);
-    case Opcode::log:
-      return std::log(x);
-    case Opcode::sin:
-      return std::sin(x);
-    case Opcode::cos:
-      return std::cos(x);
-    case Opcode::tanh:
-      return std::tanh(x);
-    case Opcode::erf:
-      return std::erf(x);
-    case Opcode::sigmoid:
-      return sigmoid(x);
-    case Opcode::silu:
-      return x * sigmoid(x);
-    case Opcode::gelu:
-      return 0.5 * x * std::erfc(-x / std::numbers::sqrt2);
-    case Opcode::gelu_tanh:
-      // (1 + tanh(y)) / 2 is sigmoid(2y).
-      return x * sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
-    default:
-      return x;
-  }
-}
 
 void run_part(const Elementwise& elementwise, const Operation& operation, Addresses addresses,
               int64_t begin, int64_t end) {
