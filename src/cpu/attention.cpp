@@ -121,6 +121,15 @@ class AttentionStep {
 }  // namespace
 
 Step prepare(const Machine& machine, const Attention& attention, const Operation& operation) {
+  const bool is_plain = !attention.masked_rows_to_zero && attention.softcap == 0 &&
+                        attention.keys_before == Attention::unbounded &&
+                        attention.keys_after == Attention::unbounded &&
+                        operation.inputs[Attention::key].shape[1] == operation.output().shape[1] &&
+                        std::none_of(operation.inputs.begin() + Attention::sinks,
+                                     operation.inputs.end(), std::mem_fn(&Layout::is_present));
+  if (!is_plain) {
+    return reference_step(operation);
+  }
   const AttentionStep step(machine, attention, operation);
   return {step, step.scratch_bytes()};
 }

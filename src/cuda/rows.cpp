@@ -39,6 +39,15 @@ Step prepare(const Gpu& gpu, const Softmax& softmax, const Operation& operation)
 }
 
 Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operation) {
+  const bool is_plain = !attention.masked_rows_to_zero && attention.softcap == 0 &&
+                        attention.keys_before == Attention::unbounded &&
+                        attention.keys_after == Attention::unbounded &&
+                        operation.inputs[Attention::key].shape[1] == operation.output().shape[1] &&
+                        std::none_of(operation.inputs.begin() + Attention::sinks,
+                                     operation.inputs.end(), std::mem_fn(&Layout::is_present));
+  if (!is_plain) {
+    return host_step(operation);
+  }
   const std::vector<Layout>& inputs = operation.inputs;
   const Layout& output = operation.output();
   const AttentionArguments fixed{

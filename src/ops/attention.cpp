@@ -4,6 +4,7 @@
 // [..., depth, keys]. They have two to four axes, and broadcast just as they did in the plain
 // graph.
 
+#include "ops/core/attend.h"
 #include "ops/core/lowering.h"
 #include "ops/matmul.h"
 
@@ -30,35 +31,18 @@ void lower_attention(Lowering& lowering) {
   Recorder& recorder = lowering.recorder;
   Shape shape = lowering.output_shape();
   shape.insert(shape.begin(), 4 - shape.size(), 1);
-  // Broadcast last, so that a copy is no larger than its source.
-  const auto as_heads = [&](View view, int64_t rows, int64_t columns) {
-    if (!view.is_present()) {
-      return view;
-    }
-    Shape widened = view.shape;
-    widened.resize(std::max<size_t>(widened.size(), 1));
-    widened.back() = columns;
-    view = broadcast_to(view, widened);
-    if (view.stride(-1) != 1 && columns > 1) {
-      view = recorder.dense(view);
-    }
-    view = broadcast_to(view, {shape[0], shape[1], rows, columns});
-    view.strides.back() = 1;
-    return view;
+  const auto as_heads = [&](const View& view) {
+    return broadcast_to(view, {shape[0], shape[1], view.extent(-2), view.extent(-1)});
   };
-  const View query = lowering.input(0);
-  const View value = lowering.input(2);
-  const int64_t depth = query.extent(-1);
-  const int64_t keys = value.extent(-2);
-  const std::vector<View> inputs = {as_heads(query, shape[2], depth),
-                                    as_heads(transpose_matrices(lowering.input(1)), keys, depth),
-                                    as_heads(value, keys, shape[3]),
-                                    as_heads(lowering.input(3), shape[2], keys)};
-  // With the heads innermost, the Transpose and Reshape that follow in a transformer are free.
-  const View result = recorder.allocate(query.type, shape, {0, 2, 1, 3});
-  recorder.emit(Attention{lowering.attributes().required<float>("scale"),
-                          lowering.attributes().flag("nan_weights_to_zero")},
-                inputs, result);
+  // The mask may have more queries, or more keys, than the product that it is added to.
+  const int64_t depth = lowering.input(0).extent(-1);
+  const View value = as_heads(lowering.input(2));
+  const View query = broadcast_to(lowering.input(0), {shape[0], shape[1], shape[2], depth});
+  const View key = broadcast_to(transpose_matrices(lowering.input(1)),
+                                {shape[0], shape[1], value.shape[2], depth});
+  const Attention attention{lowering.attributes().required<float>("scale"),
+                            lowering.attributes().flag("nan_weights_to_zero")};
+  const View result = attend(recorder, attention, {query, key, value, lowering.input(3)});
   lowering.results = {recorder.reshape(result, lowering.output_shape())};
 }
 

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "primitives/attention.h"
 #include "primitives/layout.h"
 #include "primitives/program.h"
 
@@ -107,16 +108,6 @@ struct Normalize {
 /// Along each row of row-major [rows, length].
 struct Softmax {
   bool logarithm = false;
-};
-
-/// softmax(scale * query x key^T + mask) x value. The query is [batch, heads, queries, depth], the
-/// key [batch, heads, keys, depth], the value [batch, heads, keys, value depth], and the output is
-/// shaped like the query with the value's depth. Their last strides are 1. The mask is optional,
-/// and is [batch, heads, queries, keys] with a last stride of 1. `keys` and `depth` may be 0.
-struct Attention {
-  float scale = 1;
-  /// A row whose softmax is NaN, as when every key is masked with -infinity, gets zero weights.
-  bool nan_weights_to_zero = false;
 };
 
 using Primitive = std::variant<Elementwise, Copy, Gather, Reduce, MatMul, Convolution, Pool,

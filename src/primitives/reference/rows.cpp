@@ -1,4 +1,4 @@
-// The primitives that work on one row at a time: Normalize, Softmax and Attention.
+// The primitives that work on one row at a time: Normalize and Softmax.
 
 #include <cmath>
 #include <numeric>
@@ -60,39 +60,6 @@ void run(const Softmax& softmax, const Operation& operation, Addresses addresses
     softmax_in_place(std::span(values).subspan(start, length), softmax.logarithm);
   }
   write_all(operation.output(), addresses.output(), values);
-}
-
-void run(const Attention& attention, const Operation& operation, Addresses addresses) {
-  const std::vector<double> query = read_all<double>(operation.inputs[0], addresses.input(0));
-  const std::vector<double> key = read_all<double>(operation.inputs[1], addresses.input(1));
-  const std::vector<double> value = read_all<double>(operation.inputs[2], addresses.input(2));
-  const Layout& mask = operation.inputs[3];
-  const Layout& output = operation.output();
-  const int64_t queries = output.shape[2];
-  const int64_t keys = operation.inputs[1].shape[2];
-  const int64_t depth = operation.inputs[1].shape[3];
-  const int64_t value_depth = output.shape[3];
-  std::vector<double> results(output.size());
-  for (int64_t row = 0; row < output.size() / value_depth; ++row) {
-    const int64_t first_key = row / queries * keys;
-    std::vector<double> weights(keys);
-    if (mask.is_present() && keys > 0) {
-      load_elements(mask.type, addresses.input(3), {mask.offset_at(row, 3), keys}, weights.data());
-    }
-    for (int64_t k = 0; k < keys; ++k) {
-      weights[k] += attention.scale *
-                    dot(query.data() + row * depth, key.data() + (first_key + k) * depth, depth);
-    }
-    softmax_in_place(weights, false);
-    for (int64_t k = 0; k < keys; ++k) {
-      const double weight =
-          attention.nan_weights_to_zero && std::isnan(weights[k]) ? 0 : weights[k];
-      for (int64_t d = 0; d < value_depth; ++d) {
-        results[row * value_depth + d] += weight * value[(first_key + k) * value_depth + d];
-      }
-    }
-  }
-  write_all(output, addresses.output(), results);
 }
 
 }  // namespace tenon::reference

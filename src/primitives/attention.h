@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tenon {
+
+/// softmax(cap(scale * query x key^T) + mask) x value, over the keys that each query sees.
+///
+/// The query is [batch, heads, queries, depth], the key [batch, key heads, keys, depth], the value
+/// [batch, key heads, keys, value depth], and the output is shaped like the query with the value's
+/// depth. Their last strides are 1. `keys` and `depth` may be 0. Head h reads key head
+/// h / (heads / key heads). All the inputs are listed, and those after the value may be left out.
+struct Attention {
+  enum Input : std::uint8_t {
+    query,
+    key,
+    value,
+    /// [batch, heads, queries, keys], with a last stride of 1.
+    mask,
+    /// Row-major [heads]: one more score for each head's softmax, with no value behind it.
+    sinks,
+    /// Row-major int32 [batch]: how many keys each row has, less `length_offset`. What lies beyond
+    /// them is never used, so it may be NaN. A length below 0 or above `keys` is an error.
+    key_lengths,
+    /// Row-major int32 [batch], for Alignment::padded_end: how many queries are not padding. By
+    /// default as many as the row's keys allow.
+    query_lengths,
+    /// Row-major int32 [layouts, blocks + 1] and [layouts, entries]: for each block of positions,
+    /// the blocks of keys that it sees, as compressed sparse rows. Head h uses layout h mod
+    /// layouts. `keys` is at most blocks * block_size.
+    block_rows,
+    block_columns,
+    /// [batch, key heads, queries, depth] and likewise, for Alignment::padded_end. The step first
+    /// writes those that are not padding into `key` and `value`, at the queries' positions.
+    new_key,
+    new_value,
+    input_count,
+  };
+
+  /// Where a row's queries stand among its keys.
+  enum class Alignment : std::uint8_t {
+    /// The first is at `first_position`.
+    fixed,
+    /// The last is at the row's last key. The first may then be before key 0.
+    end,
+    /// The last one that is not padding is at the row's last key.
+    padded_end,
+  };
+
+  static constexpr std::int64_t unbounded = -1;
+
+  float scale = 1;
+  /// A row whose softmax is NaN, for whatever cause, gets zero weights.
+  bool nan_weights_to_zero = false;
+  /// A row that sees no key, or only keys that are masked with -infinity, gives zeros and not NaN.
+  bool masked_rows_to_zero = false;
+  /// If it is not 0, cap(x) is softcap * tanh(x / softcap).
+  float softcap = 0;
+  /// A query at position p sees the keys from p - keys_before to p + keys_after. So attention is
+  /// causal if `keys_after` is 0.
+  std::int64_t keys_before = unbounded;
+  std::int64_t keys_after = unbounded;
+  Alignment alignment = Alignment::fixed;
+  std::int64_t first_position = 0;
+  std::int64_t length_offset = 0;
+  /// 16, 32, 64 or 128, with `block_rows`.
+  std::int64_t block_size = 0;
+};
+
+}  // namespace tenon

@@ -1,0 +1,117 @@
+#include "primitives/visibility.h"
+
+#include <cstring>
+
+#include "base/error.h"
+
+namespace tenon {
+
+Visibility::Visibility(const Attention& attention, const Operation& operation, Addresses addresses)
+    : attention_(attention),
+      operation_(operation),
+      addresses_(addresses),
+      block_rows_(addresses.input<std::int32_t>(Attention::block_rows)) {
+  const int64_t queries = operation.output().shape[2];
+  const int64_t room = operation.inputs[Attention::key].shape[2];
+  const auto* key_lengths = addresses.input<std::int32_t>(Attention::key_lengths);
+  const auto* query_lengths = addresses.input<std::int32_t>(Attention::query_lengths);
+  for (int64_t batch = 0; batch < operation.output().shape[0]; ++batch) {
+    const int64_t keys =
+        key_lengths == nullptr ? room : key_lengths[batch] + attention.length_offset;
+    if (keys < 0 || keys > room) {
+      fail_range({RangeFault::Kind::key_length, keys, room});
+    }
+    Sequence sequence{keys, queries, attention.first_position};
+    if (attention.alignment == Attention::Alignment::padded_end) {
+      const int64_t most = std::min(queries, keys);
+      sequence.queries = query_lengths == nullptr ? most : query_lengths[batch];
+      if (sequence.queries < 0 || sequence.queries > most) {
+        fail_range({RangeFault::Kind::query_length, sequence.queries, most});
+      }
+    }
+    if (attention.alignment != Attention::Alignment::fixed) {
+      sequence.first_position = keys - sequence.queries;
+    }
+    sequences_.push_back(sequence);
+  }
+}
+
+KeyRange Visibility::range(int64_t batch, int64_t query) const {
+  const Sequence& row = sequences_[batch];
+  if (query >= row.queries) {
+    return {};
+  }
+  const int64_t position = row.first_position + query;
+  KeyRange range{0, row.keys};
+  if (attention_.keys_before != Attention::unbounded) {
+    range.begin = std::clamp<int64_t>(position - attention_.keys_before, 0, row.keys);
+  }
+  if (attention_.keys_after != Attention::unbounded) {
+    range.end = std::clamp(position + attention_.keys_after + 1, range.begin, row.keys);
+  }
+  return range;
+}
+
+void Visibility::mark_blocks(int64_t batch, int64_t head, int64_t query,
+                             std::span<char> marks) const {
+  if (query >= sequences_[batch].queries) {
+    return;
+  }
+  const Shape& rows = operation_.inputs[Attention::block_rows].shape;
+  const int64_t blocks = rows[1] - 1;
+  const int64_t entries = operation_.inputs[Attention::block_columns].shape[1];
+  const int64_t layout = head % rows[0];
+  const int64_t block = (sequences_[batch].first_position + query) / attention_.block_size;
+  const int64_t begin = block_rows_[layout * rows[1] + block];
+  const int64_t end = block_rows_[layout * rows[1] + block + 1];
+  if (begin < 0 || end < begin || end > entries) {
+    fail_range({RangeFault::Kind::block_offset, begin < 0 ? begin : end, entries});
+  }
+  const auto* columns = addresses_.input<std::int32_t>(Attention::block_columns) + layout * entries;
+  for (int64_t entry = begin; entry < end; ++entry) {
+    const int64_t column = columns[entry];
+    if (column < 0 || column >= blocks) {
+      fail_range({RangeFault::Kind::block_column, column, blocks});
+    }
+    if (column < std::ssize(marks)) {
+      marks[column] = 1;
+    }
+  }
+}
+
+void Visibility::append(int64_t batch, int64_t key_head) const {
+  const Sequence& row = sequences_[batch];
+  for (const auto& [from, to] : {std::pair(Attention::new_key, Attention::key),
+                                 std::pair(Attention::new_value, Attention::value)}) {
+    const auto address = [&](size_t input, int64_t position) {
+      const Layout& layout = operation_.inputs[input];
+      const int64_t offset =
+          batch * layout.strides[0] + key_head * layout.strides[1] + position * layout.strides[2];
+      return static_cast<std::byte*>(addresses_.inputs[input]) + offset * width_of(layout.type);
+    };
+    const Layout& fresh = operation_.inputs[from];
+    for (int64_t query = 0; fresh.is_present() && query < row.queries; ++query) {
+      std::memcpy(address(to, row.first_position + query), address(from, query),
+                  fresh.shape[3] * width_of(fresh.type));
+    }
+  }
+}
+
+void fail_range(const RangeFault& fault) {
+  constexpr ErrorCode code = ErrorCode::invalid_argument;
+  const auto [kind, number, limit] = fault;
+  switch (kind) {
+    case RangeFault::Kind::key_length:
+      fail(code, "a row's length is {}, and there is room for 0 to {} keys", number, limit);
+    case RangeFault::Kind::query_length:
+      fail(code, "a row has {} new tokens, and can have 0 to {}", number, limit);
+    case RangeFault::Kind::block_offset:
+      fail(code, "block_row_indices holds {}, but must rise from 0 to at most {}", number, limit);
+    case RangeFault::Kind::block_column:
+      fail(code, "block_col_indices holds {}, and there are {} blocks", number, limit);
+    default:
+      fail_index(number, limit);
+  }
+}
+
+}  // namespace tenon
