@@ -1,5 +1,6 @@
 // The tensors that a subcommand runs a model on: from files, or made up.
 
+#include <array>
 #include <charconv>
 #include <cstring>
 #include <map>
@@ -55,12 +56,19 @@ std::map<std::string, Shape> parse_sizes(const std::vector<std::string>& options
   return sizes;
 }
 
-template <typename T>
-void fill_with(Tensor& tensor, T value) {
-  std::fill_n(static_cast<T*>(tensor.data()), tensor.size(), value);
+/// The first bytes of an element whose value is 1. Any others are 0.
+std::uint64_t bits_of_one(ElementType type) {
+  using enum ElementType;
+  static const std::map<ElementType, std::uint64_t> floats = {
+      {float16, 0x3c00},      {bfloat16, 0x3f80},      {float8e4m3fn, 0x38},
+      {float8e4m3fnuz, 0x40}, {float8e5m2, 0x3c},      {float8e5m2fnuz, 0x40},
+      {float8e8m0, 0x7f},     {float6e2m3, 0x08},      {float6e3m2, 0x0c},
+      {float4e2m1, 0x02},     {complex64, 0x3f800000}, {complex128, 0x3ffULL << 52}};
+  return floats.contains(type) ? floats.at(type) : 1;
 }
 
-/// Floats are random, and everything else is 1: a valid token, and a mask that hides nothing.
+/// float32 and float64 are random, and everything else is 1: a valid token, and a mask that hides
+/// nothing.
 Tensor make_up(ElementType type, const Shape& shape) {
   Tensor tensor(type, shape);
   std::mt19937 generator(tensor.size());
@@ -70,12 +78,12 @@ Tensor make_up(ElementType type, const Shape& shape) {
     std::ranges::generate(tensor.values<float>(), random);
   } else if (type == ElementType::float64) {
     std::ranges::generate(tensor.values<double>(), random);
-  } else if (type == ElementType::float16 || type == ElementType::bfloat16) {
-    fill_with<std::uint16_t>(tensor, type == ElementType::float16 ? 0x3c00 : 0x3f80);
+  } else if (type == ElementType::string) {
+    return Tensor::from_strings(shape, std::vector<std::string_view>(tensor.size(), "1"));
   } else {
-    std::memset(tensor.data(), 0, tensor.byte_size());
+    const std::array<std::uint64_t, 2> one = {bits_of_one(type), 0};
     for (size_t byte = 0; byte < tensor.byte_size(); byte += size_of(type)) {
-      static_cast<char*>(tensor.data())[byte] = 1;
+      std::memcpy(static_cast<char*>(tensor.data()) + byte, one.data(), size_of(type));
     }
   }
   return tensor;

@@ -19,27 +19,62 @@ namespace {
 
 using nb::dlpack::dtype;
 
-/// NumPy has no bfloat16 of its own, so that crosses as uint16 and Python gives it its type.
+/// A type that NumPy lacks crosses as the unsigned integer of its width, and Python gives it its
+/// type from ml_dtypes.
 dtype dtype_of(ElementType type) {
   using Code = nb::dlpack::dtype_code;
   Code code = Code::UInt;
   if (type == ElementType::boolean) {
     code = Code::Bool;
-  } else if (name_of(type).starts_with("float")) {
-    code = Code::Float;
-  } else if (name_of(type).starts_with("int")) {
-    code = Code::Int;
+  } else if (type < ElementType::bfloat16) {
+    const std::string_view name = name_of(type);
+    code = name.starts_with("float") ? Code::Float : code;
+    code = name.starts_with("int") ? Code::Int : code;
+    code = name.starts_with("complex") ? Code::Complex : code;
   }
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(type)), 1};
 }
 
-using InputArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+/// Bytes that are not UTF-8 survive a round trip through `str`.
+constexpr const char* odd_bytes = "surrogateescape";
 
-/// Shares the array's memory. The library only reads its inputs.
-Tensor borrow(const InputArray& array, ElementType type) {
-  if (array.dtype() != dtype_of(type)) {
+nb::object checked(PyObject* result) {
+  if (result == nullptr) {
+    throw nb::python_error();
+  }
+  return nb::steal(result);
+}
+
+/// `bytes` are taken as they are, and anything else as str() gives it.
+Tensor strings_from_numpy(nb::handle array) {
+  std::vector<std::string> strings;
+  for (const nb::handle item : nb::object(array.attr("flat"))) {
+    const auto bytes = nb::borrow<nb::bytes>(
+        nb::isinstance<nb::bytes>(item)
+            ? nb::borrow(item)
+            : checked(PyUnicode_AsEncodedString(nb::str(item).ptr(), "utf-8", odd_bytes)));
+    strings.emplace_back(bytes.c_str(), bytes.size());
+  }
+  return Tensor::from_strings(nb::cast<Shape>(array.attr("shape")), strings);
+}
+
+nb::object strings_to_numpy(const Tensor& tensor) {
+  nb::list items;
+  for (const std::string_view text : tensor.strings()) {
+    items.append(checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), odd_bytes)));
+  }
+  return nb::module_::import_("numpy").attr("array")(items, "O").attr("reshape")(tensor.shape());
+}
+
+/// Numbers share the array's memory. The library only reads its inputs.
+Tensor from_numpy(nb::handle object, ElementType type) {
+  if (type == ElementType::string) {
+    return strings_from_numpy(object);
+  }
+  nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu> array;
+  if (!nb::try_cast(object, array, false) || array.dtype() != dtype_of(type)) {
     throw Error(ErrorCode::invalid_argument,
-                "an array does not have the element type that was stated");
+                "an array is not contiguous, or lacks the element type that was stated");
   }
   return Tensor::borrow(type, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
                         const_cast<void*>(array.data()));
@@ -47,6 +82,9 @@ Tensor borrow(const InputArray& array, ElementType type) {
 
 /// Hands the tensor's memory to NumPy.
 nb::object to_numpy(Tensor tensor) {
+  if (tensor.type() == ElementType::string) {
+    return strings_to_numpy(tensor);
+  }
   auto held = std::make_unique<Tensor>(std::move(tensor));
   const nb::capsule owner(held.get(),
                           [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
@@ -58,11 +96,11 @@ nb::object to_numpy(Tensor tensor) {
 }
 
 nb::list run(const Session& session, const std::vector<std::string>& names,
-             const std::vector<InputArray>& arrays, const std::vector<ElementType>& types,
+             const std::vector<nb::object>& arrays, const std::vector<ElementType>& types,
              const std::optional<std::vector<std::string>>& output_names) {
   NamedTensors inputs;
   for (size_t index = 0; index < names.size(); ++index) {
-    inputs.emplace(names[index], borrow(arrays.at(index), types.at(index)));
+    inputs.emplace(names[index], from_numpy(arrays.at(index), types.at(index)));
   }
   std::vector<Tensor> outputs;
   {
@@ -94,9 +132,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 
 void bind_descriptions(nb::module_& module) {
   nb::enum_<ElementType> types(module, "ElementType");
-  using enum ElementType;
-  for (const ElementType type : {float32, float64, float16, bfloat16, int8, int16, int32, int64,
-                                 uint8, uint16, uint32, uint64, boolean}) {
+  for (int number = 1; size_of(static_cast<ElementType>(number)) > 0; ++number) {
+    const auto type = static_cast<ElementType>(number);
     types.value(std::string(name_of(type)).c_str(), type);
   }
   nb::class_<Axis>(module, "Axis").def_ro("size", &Axis::size).def_ro("name", &Axis::name);
@@ -149,7 +186,7 @@ void bind_session(nb::module_& module) {
       .def("optional_inputs", &Session::optional_inputs)
       .def("outputs", &Session::outputs)
       .def("run_operators", run_operators)
-      .def("run", &run, "names"_a, "arrays"_a.noconvert(), "types"_a, "output_names"_a.none());
+      .def("run", &run, "names"_a, "arrays"_a, "types"_a, "output_names"_a.none());
 }
 
 }  // namespace

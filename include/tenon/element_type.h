@@ -46,7 +46,7 @@ enum class ElementType : std::uint8_t {
 /// The type's name as NumPy spells it: "float32", "bool".
 TENON_API std::string_view name_of(ElementType type);
 
-/// The bytes that one element takes.
+/// The bytes that one element takes in a Tensor.
 TENON_API std::size_t size_of(ElementType type);
 
 /// The element type that matches the C++ type T.

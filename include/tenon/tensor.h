@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -21,7 +22,7 @@ class TENON_API Tensor {
  public:
   Tensor() = default;
 
-  /// Allocates a tensor and leaves its elements unset.
+  /// Allocates a tensor and leaves its elements unset. Strings start empty.
   Tensor(ElementType type, Shape shape);
 
   /// Copies `values`, which must hold as many elements as `shape` asks for.
@@ -33,11 +34,16 @@ class TENON_API Tensor {
     return tensor;
   }
 
+  /// Copies the strings, which may hold any bytes. Each element is a std::string_view of text that
+  /// the tensor owns.
+  static Tensor from_strings(Shape shape, std::span<const std::string_view> strings);
+  static Tensor from_strings(Shape shape, const std::vector<std::string>& strings);
+
   /// Wraps memory without copying it. The memory must outlive the tensor and its copies, unless
   /// `owner` keeps it alive.
   static Tensor borrow(ElementType type, Shape shape, void* data, std::shared_ptr<void> owner = {});
 
-  /// A tensor with its own copy of the elements.
+  /// A tensor with its own copy of the elements, and of the text of its strings.
   Tensor clone() const;
 
   ElementType type() const { return type_; }
@@ -59,6 +65,9 @@ class TENON_API Tensor {
     check_type(element_type_of<T>());
     return {static_cast<const T*>(data_), static_cast<std::size_t>(size_)};
   }
+
+  /// The elements of a tensor of strings. Throws for any other.
+  std::span<const std::string_view> strings() const;
 
   /// Type and shape, as in "float32[1,128]".
   std::string description() const;

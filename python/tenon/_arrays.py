@@ -11,9 +11,25 @@ from tenon._core import ElementType
 
 Array = NDArray[Any]
 
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+# The types that NumPy lacks. They cross as the unsigned integers of their width.
+_ML_DTYPES = {
+    ElementType.bfloat16: np.dtype(ml_dtypes.bfloat16),
+    ElementType.float8e4m3fn: np.dtype(ml_dtypes.float8_e4m3fn),
+    ElementType.float8e4m3fnuz: np.dtype(ml_dtypes.float8_e4m3fnuz),
+    ElementType.float8e5m2: np.dtype(ml_dtypes.float8_e5m2),
+    ElementType.float8e5m2fnuz: np.dtype(ml_dtypes.float8_e5m2fnuz),
+    ElementType.float8e8m0: np.dtype(ml_dtypes.float8_e8m0fnu),
+    ElementType.float6e2m3: np.dtype(ml_dtypes.float6_e2m3fn),
+    ElementType.float6e3m2: np.dtype(ml_dtypes.float6_e3m2fn),
+    ElementType.float4e2m1: np.dtype(ml_dtypes.float4_e2m1fn),
+    ElementType.int4: np.dtype(ml_dtypes.int4),
+    ElementType.uint4: np.dtype(ml_dtypes.uint4),
+    ElementType.int2: np.dtype(ml_dtypes.int2),
+    ElementType.uint2: np.dtype(ml_dtypes.uint2),
+}
+_RENAMED = {**_ML_DTYPES, ElementType.string: np.dtype(object)}
 _DTYPES = {
-    element: _BFLOAT16 if element is ElementType.bfloat16 else np.dtype(element.name)
+    element: _RENAMED[element] if element in _RENAMED else np.dtype(element.name)
     for element in ElementType
 }
 _ELEMENT_TYPES = {dtype: element for element, dtype in _DTYPES.items()}
@@ -34,16 +50,17 @@ def as_input(name: str, value: object, declared: ElementType | None) -> tuple[Ar
             raise errors.InvalidArgument(f'input "{name}" is not an array: {error}') from None
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    element = _ELEMENT_TYPES.get(array.dtype)
-    if element is None or value is None:
+    element = ElementType.string if array.dtype.kind in "SUT" else _ELEMENT_TYPES.get(array.dtype)
+    is_stray_object = array.dtype.kind == "O" and declared not in (None, ElementType.string)
+    if element is None or value is None or is_stray_object:
         found = "None" if value is None else f"of type {array.dtype}"
         wanted = declared.name if declared else "numbers"
         raise errors.InvalidArgument(f'input "{name}" is {found}, but the model takes {wanted}')
     flags = array.flags
     if not (flags.c_contiguous and flags.aligned):
         array = array.copy(order="C")
-    return (array.view(np.uint16) if element is ElementType.bfloat16 else array), element
+    return (array.view(f"u{array.itemsize}") if element in _ML_DTYPES else array), element
 
 
 def as_output(array: Array, element: ElementType) -> Array:
-    return array.view(_BFLOAT16) if element is ElementType.bfloat16 else array
+    return array.view(_ML_DTYPES[element]) if element in _ML_DTYPES else array

@@ -4,7 +4,9 @@
 #include <cstring>
 #include <limits>
 
+#include "base/error.h"
 #include "base/half.h"
+#include "base/narrow_float.h"
 
 namespace tenon {
 namespace {
@@ -27,8 +29,9 @@ struct Boolean {
 template <typename T>
 concept Half = requires { T::format; };
 
-template <typename Visitor>
-void visit_storage(ElementType type, Visitor visit) {
+/// Calls `otherwise` for a type that is narrow or opaque.
+template <typename Visitor, typename Otherwise>
+void visit_storage(ElementType type, Otherwise otherwise, Visitor visit) {
   using enum ElementType;
   switch (type) {
     case float32:
@@ -58,7 +61,7 @@ void visit_storage(ElementType type, Visitor visit) {
     case boolean:
       return visit(Boolean{});
     default:
-      return;
+      return otherwise();
   }
 }
 
@@ -94,11 +97,66 @@ To convert(From value) {
   }
 }
 
+template <typename Wide>
+void load_narrow(ElementType type, const std::uint8_t* bytes, Run run, Wide* values) {
+  if (is_float(type)) {
+    const std::array<float, 256>& table = narrow_float_values(type);
+    for (int64_t i = 0; i < run.count; ++i) {
+      values[i] = convert<Wide>(table[bytes[run.offset + i * run.stride]]);
+    }
+    return;
+  }
+  const int mask = (1 << bits_of(type)) - 1;
+  const int sign = is_signed_integer(type) ? (mask + 1) / 2 : 0;
+  for (int64_t i = 0; i < run.count; ++i) {
+    values[i] = ((bytes[run.offset + i * run.stride] & mask) ^ sign) - sign;
+  }
+}
+
+template <typename Wide>
+void store_narrow(ElementType type, std::uint8_t* bytes, Run run, const Wide* values) {
+  if (is_float(type)) {
+    for (int64_t i = 0; i < run.count; ++i) {
+      bytes[run.offset + i * run.stride] =
+          encode_narrow_float(static_cast<double>(values[i]), type);
+    }
+    return;
+  }
+  const int mask = (1 << bits_of(type)) - 1;
+  const int lowest = is_signed_integer(type) ? -(mask + 1) / 2 : 0;
+  for (int64_t i = 0; i < run.count; ++i) {
+    const auto whole = convert<int64_t>(values[i]);
+    // The standard leaves a float that is out of range open. It becomes 0, as in ml_dtypes.
+    const bool is_lost =
+        std::is_floating_point_v<Wide> && (whole < lowest || whole > lowest + mask);
+    bytes[run.offset + i * run.stride] = is_lost ? 0 : whole & mask;
+  }
+}
+
+template <typename Wide>
+void store_opaque(ElementType type, std::byte* bytes, Run run, const Wide* values) {
+  const int64_t width = width_of(type);
+  const ElementType part = width == 8 ? ElementType::float32 : ElementType::float64;
+  for (int64_t i = 0; i < run.count; ++i) {
+    std::byte* element = bytes + (run.offset + i * run.stride) * width;
+    std::memset(element, 0, width);
+    if (is_complex(type)) {
+      store_elements(part, element, {.count = 1}, values + i);
+    }
+  }
+}
+
 }  // namespace
 
 template <typename Wide>
 void load_elements(ElementType type, const void* memory, Run run, Wide* values) {
-  visit_storage(type, [&](auto stored) {
+  const auto load_rare = [&] {
+    if (!is_narrow(type)) {
+      fail(ErrorCode::invalid_argument, "it needs real numbers, not {}", name_of(type));
+    }
+    load_narrow(type, static_cast<const std::uint8_t*>(memory), run, values);
+  };
+  visit_storage(type, load_rare, [&](auto stored) {
     constexpr int64_t width = sizeof stored;
     const auto* bytes = static_cast<const std::byte*>(memory);
     for (int64_t i = 0; i < run.count; ++i) {
@@ -110,7 +168,14 @@ void load_elements(ElementType type, const void* memory, Run run, Wide* values) 
 
 template <typename Wide>
 void store_elements(ElementType type, void* memory, Run run, const Wide* values) {
-  visit_storage(type, [&](auto stored) {
+  const auto store_rare = [&] {
+    if (is_narrow(type)) {
+      store_narrow(type, static_cast<std::uint8_t*>(memory), run, values);
+    } else {
+      store_opaque(type, static_cast<std::byte*>(memory), run, values);
+    }
+  };
+  visit_storage(type, store_rare, [&](auto stored) {
     constexpr int64_t width = sizeof stored;
     auto* bytes = static_cast<std::byte*>(memory);
     for (int64_t i = 0; i < run.count; ++i) {

@@ -17,11 +17,13 @@ struct Run {
   int64_t stride = 1;
 };
 
-/// The memory need not be aligned. A float read as an integer is truncated and saturates.
+/// The memory need not be aligned. A float read as an integer is truncated and saturates. Throws
+/// for an opaque type.
 template <typename Wide>
 void load_elements(ElementType type, const void* memory, Run run, Wide* values);
 
-/// Floats round to the nearest value of `type`, and integers wrap.
+/// Floats round to the nearest value of `type`, and integers wrap. A complex number gets no
+/// imaginary part, and a string is left empty.
 template <typename Wide>
 void store_elements(ElementType type, void* memory, Run run, const Wide* values);
 

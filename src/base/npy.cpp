@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/mapped_file.h"
+#include "base/npy_strings.h"
 #include "base/shape.h"
 #include "base/text.h"
 
@@ -22,9 +23,9 @@ constexpr std::string_view magic = "\x93NUMPY";
   throw Error(ErrorCode::damaged_file, std::string(reason));
 }
 
-/// NumPy's kind letter and width, as in "f4". It has none for bfloat16.
+/// NumPy's kind letter and width, as in "f4". Empty for strings, and for the types that it lacks.
 std::string type_code(ElementType type) {
-  if (type == ElementType::bfloat16) {
+  if (type == ElementType::bfloat16 || type == ElementType::string || is_narrow(type)) {
     return "";
   }
   return fmt::format("{}{}", name_of(type).front(), size_of(type));
@@ -41,14 +42,27 @@ std::string_view value_of(std::string_view header, std::string_view key) {
   return header.substr(start);
 }
 
-ElementType parse_type(std::string_view text) {
+struct StoredType {
+  ElementType type;
+  /// The bytes of one element in the file.
+  int64_t width;
+};
+
+StoredType parse_type(std::string_view text) {
   const std::string_view quoted = text.substr(1, text.find(text.front(), 1) - 1);
   for (const ElementType type : all_element_types()) {
     if (quoted.size() > 1 && quoted.substr(1) == type_code(type)) {
-      return type;
+      return {type, width_of(type)};
     }
   }
-  reject("its elements are not integers, booleans or floats of up to 64 bits");
+  int length = 0;
+  if (quoted.size() > 2 && (quoted[1] == 'U' || quoted[1] == 'S')) {
+    std::from_chars(quoted.data() + 2, quoted.data() + quoted.size(), length);
+  }
+  if (length <= 0) {
+    reject("its elements are not numbers, booleans or strings of one of NumPy's own types");
+  }
+  return {ElementType::string, int64_t{length} * (quoted[1] == 'U' ? 4 : 1)};
 }
 
 Shape parse_shape(std::string_view text) {
@@ -65,27 +79,38 @@ Shape parse_shape(std::string_view text) {
   return shape;
 }
 
-void copy_from_column_major(std::string_view source, Tensor& tensor) {
-  const Shape& shape = tensor.shape();
-  const int64_t width = width_of(tensor.type());
-  for (int64_t position = 0; position < tensor.size(); ++position) {
+std::string from_column_major(std::string_view source, const Shape& shape, int64_t width) {
+  std::string result;
+  for (int64_t position = 0; position < element_count(shape); ++position) {
     int64_t rest = position;
     int64_t offset = 0;
     for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
       offset = offset * shape[axis] + rest % shape[axis];
       rest /= shape[axis];
     }
-    std::memcpy(static_cast<char*>(tensor.data()) + position * width, &source[offset * width],
-                width);
+    result += source.substr(offset * width, width);
   }
+  return result;
 }
 
 void swap_byte_order(Tensor& tensor) {
-  const int64_t width = width_of(tensor.type());
+  const size_t width = size_of(tensor.type()) / (is_complex(tensor.type()) ? 2 : 1);
   auto* bytes = static_cast<char*>(tensor.data());
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    std::reverse(bytes + i * width, bytes + (i + 1) * width);
+  for (size_t start = 0; start < tensor.byte_size(); start += width) {
+    std::reverse(bytes + start, bytes + start + width);
   }
+}
+
+Tensor parse_strings(std::string_view data, const Shape& shape, int64_t width,
+                     std::string_view type_text) {
+  std::vector<std::string> strings(element_count(shape));
+  for (std::string& text : strings) {
+    const std::string_view element = data.substr(0, width);
+    data.remove_prefix(width);
+    text = type_text[2] == 'U' ? decode_utf32(element, type_text[1] == '>') : std::string(element);
+    text.erase(text.find_last_not_of('\0') + 1);
+  }
+  return Tensor::from_strings(shape, strings);
 }
 
 Tensor parse_npy(std::string_view bytes) {
@@ -100,21 +125,25 @@ Tensor parse_npy(std::string_view bytes) {
     reject("it ends inside its header");
   }
   const std::string_view header = bytes.substr(0, header_length);
-  const std::string_view data = bytes.substr(header_length);
+  std::string_view data = bytes.substr(header_length);
   const std::string_view type_text = value_of(header, "descr");
-  const ElementType type = parse_type(type_text);
+  const auto [type, width] = parse_type(type_text);
   const Shape shape = parse_shape(value_of(header, "shape"));
-  const int64_t needed = checked_multiply(element_count(shape), width_of(type));
+  const int64_t needed = checked_multiply(element_count(shape), width);
   if (needed > std::ssize(data)) {
     reject(fmt::format("it is cut short: {} needs {} bytes, and it has {}", describe(type, shape),
                        needed, data.size()));
   }
-  Tensor tensor(type, shape);
+  std::string reordered;
   if (value_of(header, "fortran_order").starts_with("True")) {
-    copy_from_column_major(data, tensor);
-  } else {
-    std::memcpy(tensor.data(), data.data(), needed);
+    reordered = from_column_major(data, shape, width);
+    data = reordered;
   }
+  if (type == ElementType::string) {
+    return parse_strings(data, shape, width, type_text);
+  }
+  Tensor tensor(type, shape);
+  std::memcpy(tensor.data(), data.data(), needed);
   if (type_text[1] == '>') {
     swap_byte_order(tensor);
   }
@@ -133,7 +162,14 @@ Tensor read_npy(const std::filesystem::path& path) {
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
-  const std::string code = type_code(tensor.type());
+  std::string code = type_code(tensor.type());
+  std::string_view data(static_cast<const char*>(tensor.data()), tensor.byte_size());
+  PaddedStrings padded;
+  if (tensor.type() == ElementType::string) {
+    padded = encode_utf32(tensor.strings());
+    code = fmt::format("U{}", padded.length);
+    data = padded.bytes;
+  }
   if (code.empty() || tensor.type() == ElementType::undefined) {
     fail(ErrorCode::invalid_argument, "cannot write {}: the .npy format has no {}",
          in_quotes(path.string()), name_of(tensor.type()));
@@ -150,7 +186,6 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   header.back() = '\n';
   const std::string version_and_length = {1, 0, static_cast<char>(header.size() % 256),
                                           static_cast<char>(header.size() / 256)};
-  const std::string_view data(static_cast<const char*>(tensor.data()), tensor.byte_size());
   write_file_atomically(path, {magic, version_and_length, header, data});
 }
 

@@ -11,6 +11,38 @@ namespace tenon {
 Tensor::Tensor(ElementType type, Shape shape) : Tensor(borrow(type, std::move(shape), nullptr)) {
   owner_ = allocate_host(static_cast<int64_t>(byte_size()));
   data_ = owner_.get();
+  if (type == ElementType::string) {
+    std::uninitialized_value_construct_n(static_cast<std::string_view*>(data_), size_);
+  }
+}
+
+Tensor Tensor::from_strings(Shape shape, std::span<const std::string_view> strings) {
+  Tensor tensor = borrow(ElementType::string, std::move(shape), nullptr);
+  tensor.check_size(strings.size());
+  // One block holds the views, and then their text.
+  auto bytes = static_cast<int64_t>(tensor.byte_size());
+  for (const std::string_view text : strings) {
+    bytes = checked_add(bytes, std::ssize(text));
+  }
+  tensor.owner_ = allocate_host(bytes);
+  tensor.data_ = tensor.owner_.get();
+  auto* view = static_cast<std::string_view*>(tensor.data_);
+  char* next = static_cast<char*>(tensor.data_) + tensor.byte_size();
+  for (const std::string_view text : strings) {
+    std::construct_at(view++, next, text.size());
+    next = std::ranges::copy(text, next).out;
+  }
+  return tensor;
+}
+
+Tensor Tensor::from_strings(Shape shape, const std::vector<std::string>& strings) {
+  return from_strings(std::move(shape),
+                      std::vector<std::string_view>(strings.begin(), strings.end()));
+}
+
+std::span<const std::string_view> Tensor::strings() const {
+  check_type(ElementType::string);
+  return {static_cast<const std::string_view*>(data_), static_cast<size_t>(size_)};
 }
 
 Tensor Tensor::borrow(ElementType type, Shape shape, void* data, std::shared_ptr<void> owner) {
@@ -28,6 +60,9 @@ Tensor Tensor::borrow(ElementType type, Shape shape, void* data, std::shared_ptr
 }
 
 Tensor Tensor::clone() const {
+  if (type_ == ElementType::string) {
+    return from_strings(shape_, strings());
+  }
   Tensor copy(type_, shape_);
   if (size_ > 0) {
     std::memcpy(copy.data_, data_, byte_size());

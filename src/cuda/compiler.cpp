@@ -58,6 +58,9 @@ std::string run_nvrtc(const std::string& source, const std::vector<std::string>&
 }  // namespace
 
 std::string kernel_type_name(ElementType type) {
+  if (is_narrow(type) && is_integer(type)) {
+    return fmt::format("narrow_{}", name_of(type));
+  }
   return type == ElementType::boolean ? "boolean" : std::string(name_of(type));
 }
 

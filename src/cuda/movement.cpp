@@ -10,8 +10,10 @@ ElementType moved_as(ElementType type) {
       return ElementType::uint16;
     case 4:
       return ElementType::uint32;
-    default:
+    case 8:
       return ElementType::uint64;
+    default:
+      return ElementType::complex128;
   }
 }
 

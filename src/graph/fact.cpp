@@ -19,14 +19,14 @@ std::optional<Shape> Fact::fixed_shape() const {
 }
 
 std::optional<double> Fact::scalar() const {
-  if (!constant || constant->size() != 1) {
+  if (!constant || constant->size() != 1 || is_opaque(type)) {
     return std::nullopt;
   }
   return elements_of<double>(*constant)[0];
 }
 
 std::optional<std::vector<int64_t>> Fact::integers() const {
-  if (!constant || is_float(type)) {
+  if (!constant || is_float(type) || is_opaque(type)) {
     return std::nullopt;
   }
   return elements_of<int64_t>(*constant);

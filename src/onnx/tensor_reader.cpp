@@ -17,6 +17,7 @@ constexpr int dims = 1;
 constexpr int data_type = 2;
 constexpr int float_data = 4;
 constexpr int int32_data = 5;
+constexpr int string_data = 6;
 constexpr int int64_data = 7;
 constexpr int name = 8;
 constexpr int raw_data = 9;
@@ -62,6 +63,7 @@ struct TensorMessage {
   std::vector<float> floats;
   std::vector<double> doubles;
   std::vector<int64_t> integers;
+  std::vector<std::string_view> strings;
   bool is_external = false;
   std::map<std::string_view, std::string_view> external;
 };
@@ -86,6 +88,9 @@ TensorMessage parse_tensor(std::string_view bytes) {
       case tensor_field::int64_data:
       case tensor_field::uint64_data:
         append_numbers(message, tensor.integers);
+        break;
+      case tensor_field::string_data:
+        tensor.strings.push_back(read_bytes(message));
         break;
       case tensor_field::raw_data:
         tensor.raw = read_bytes(message);
@@ -115,12 +120,39 @@ void require_count(ElementType type, const Shape& shape, size_t found, int64_t n
 }
 
 int64_t byte_count(ElementType type, const Shape& shape) {
-  return checked_multiply(element_count(shape), width_of(type));
+  return checked_add(checked_multiply(element_count(shape), bits_of(type)), 7) / 8;
+}
+
+/// Gives a byte to each element of a stream of bits, which starts from the lowest.
+Tensor unpack(ElementType type, const Shape& shape, std::string_view bytes) {
+  Tensor tensor(type, shape);
+  auto* codes = static_cast<std::uint8_t*>(tensor.data());
+  const int bits = bits_of(type);
+  const char* next = bytes.data();
+  unsigned pending = 0;
+  int pending_bits = 0;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (pending_bits < bits) {
+      pending |= unsigned{static_cast<std::uint8_t>(*next++)} << pending_bits;
+      pending_bits += 8;
+    }
+    codes[i] = static_cast<std::uint8_t>(pending & ((1U << bits) - 1));
+    pending >>= bits;
+    pending_bits -= bits;
+  }
+  return tensor;
 }
 
 Tensor from_bytes(ElementType type, const Shape& shape, std::string_view bytes,
                   const std::shared_ptr<const MappedFile>& file) {
   require_count(type, shape, bytes.size(), byte_count(type, shape), "bytes");
+  if (bits_of(type) < 8) {
+    Tensor tensor = unpack(type, shape, bytes);
+    if (file && bytes.size() > copied_bytes) {
+      file->release(bytes);
+    }
+    return tensor;
+  }
   void* data = const_cast<char*>(bytes.data());
   if (bytes.size() <= copied_bytes) {
     return Tensor::borrow(type, shape, data).clone();
@@ -133,21 +165,37 @@ Tensor from_bytes(ElementType type, const Shape& shape, std::string_view bytes,
   return Tensor::borrow(type, shape, data, std::shared_ptr<void>(data, release_pages));
 }
 
+template <typename Real>
+Tensor from_reals(ElementType type, const Shape& shape, const std::vector<Real>& reals) {
+  require_count(type, shape, reals.size(), byte_count(type, shape) / int64_t{sizeof(Real)},
+                "values");
+  return Tensor::borrow(type, shape, const_cast<Real*>(reals.data())).clone();
+}
+
 Tensor from_lists(ElementType type, const TensorMessage& message) {
+  using enum ElementType;
   const Shape& shape = message.shape;
   const int64_t count = element_count(shape);
-  if (type == ElementType::float32) {
-    require_count(type, shape, message.floats.size(), count, "values");
-    return Tensor::from(shape, message.floats);
+  if (type == float32 || type == complex64) {
+    return from_reals(type, shape, message.floats);
   }
-  if (type == ElementType::float64) {
-    require_count(type, shape, message.doubles.size(), count, "values");
-    return Tensor::from(shape, message.doubles);
+  if (type == float64 || type == complex128) {
+    return from_reals(type, shape, message.doubles);
+  }
+  if (type == string) {
+    require_count(type, shape, message.strings.size(), count, "values");
+    return Tensor::from_strings(shape, message.strings);
+  }
+  if (bits_of(type) <= 4) {
+    // Each integer is a packed byte.
+    require_count(type, shape, message.integers.size(), byte_count(type, shape), "values");
+    return unpack(type, shape, std::string(message.integers.begin(), message.integers.end()));
   }
   require_count(type, shape, message.integers.size(), count, "values");
   Tensor tensor(type, shape);
-  // A half-precision float is listed as the integer that has its bits.
-  store_elements(is_half(type) ? ElementType::uint16 : type, tensor.data(), {.count = count},
+  // A float of less than 32 bits is listed as the integer that has its bits.
+  const ElementType code_type = is_half(type) ? uint16 : uint8;
+  store_elements(is_float(type) ? code_type : type, tensor.data(), {.count = count},
                  message.integers.data());
   return tensor;
 }
@@ -174,6 +222,9 @@ Tensor TensorReader::read_tensor(std::string_view bytes) {
   if (std::ssize(message.shape) > max_rank) {
     fail(ErrorCode::invalid_graph, "it has {} axes, and a tensor may have {}", message.shape.size(),
          max_rank);
+  }
+  if (type == ElementType::string && (message.is_external || message.raw)) {
+    fail(ErrorCode::invalid_graph, "its strings are raw or external data, and must be listed");
   }
   if (message.is_external) {
     return read_external(type, message.shape, message.external);

@@ -1,9 +1,5 @@
-// Element-wise arithmetic and casts.
+// Element-wise arithmetic.
 
-#include <cctype>
-
-#include "base/text.h"
-#include "ops/core/builder.h"
 #include "ops/core/formula.h"
 #include "ops/core/inference.h"
 
@@ -35,36 +31,6 @@ Term mean(Formula& formula) {
 Term reciprocal(Formula& formula) {
   const Term x = formula.operand();
   return x.constant(1) / x;
-}
-
-/// Opset 1 named the type instead of numbering it.
-int64_t number_of_type(std::string name) {
-  std::ranges::transform(name, name.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
-  name = name == "float" ? "float32" : name;
-  name = name == "double" ? "float64" : name;
-  for (const ElementType type : all_element_types()) {
-    if (name_of(type) == name) {
-      return static_cast<int64_t>(type);
-    }
-  }
-  fail(ErrorCode::not_implemented, "element type {} is not supported", in_quotes(name));
-}
-
-void import_cast(Import& node) {
-  const int64_t number = node.opset < 6
-                             ? number_of_type(node.attributes.required<std::string>("to"))
-                             : node.attributes.required<int64_t>("to");
-  node.results = {node.builder.cast(node.inputs[0], element_type_from_onnx(number))};
-}
-
-Term cast_formula(Formula& formula) {
-  return cast(formula.stored(0),
-              element_type_from_onnx(formula.node.attributes.required<int64_t>("to")));
-}
-
-void import_cast_like(Import& node) {
-  node.results = {node.builder.cast(node.inputs[0], node.inputs[1]->fact.type)};
 }
 
 constexpr Operator any_number_function(std::string_view name, Term (*formula)(Formula&)) {
@@ -101,15 +67,6 @@ constexpr auto operators = std::to_array<Operator>({
     float_function("Sin", unary_formula<Opcode::sin>),
     float_function("Cos", unary_formula<Opcode::cos>),
     float_function("Erf", unary_formula<Opcode::erf>),
-    {.name = "Cast",
-     .attributes = "to saturate round_mode",
-     .import = import_cast,
-     .formula = cast_formula},
-    {.name = "CastLike",
-     .min_inputs = 2,
-     .max_inputs = 2,
-     .attributes = "saturate round_mode",
-     .import = import_cast_like},
     // A chain of element-wise operators. The node carries its program, so this formula never runs.
     {.name = "FusedElementwise", .internal = true, .formula = fold_formula<Opcode::add>},
 });

@@ -23,8 +23,12 @@ Tensor constant_value(const Attributes& attributes) {
     const auto& values = attributes.required<Integers>("value_ints");
     return Tensor::from({std::ssize(values)}, values);
   }
-  if (attributes.has("value_string") || attributes.has("value_strings")) {
-    fail(ErrorCode::not_implemented, "element type string is not supported");
+  if (attributes.has("value_string")) {
+    return Tensor::from_strings({}, std::vector{attributes.required<std::string>("value_string")});
+  }
+  if (attributes.has("value_strings")) {
+    const auto& values = attributes.required<std::vector<std::string>>("value_strings");
+    return Tensor::from_strings({std::ssize(values)}, values);
   }
   return attributes.required<Tensor>("value");
 }

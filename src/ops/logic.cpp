@@ -2,8 +2,10 @@
 
 #include <limits>
 
+#include "ops/core/builder.h"
+#include "ops/core/computation.h"
 #include "ops/core/formula.h"
-#include "ops/core/inference.h"
+#include "ops/core/view.h"
 
 namespace tenon {
 namespace {
@@ -27,14 +29,23 @@ Term logical_not(Formula& formula) {
   return invert(formula.operand());
 }
 
-Term is_nan(Formula& formula) {
+/// The input of IsNaN or IsInf, which may be a narrow float.
+Term tested_float(Formula& formula) {
   const Term x = formula.operand();
+  if (!is_float(x.type())) {
+    reject("it takes floats, not {}; add a Cast", name_of(x.type()));
+  }
+  return is_narrow(x.type()) ? cast(x, ElementType::float32) : x;
+}
+
+Term is_nan(Formula& formula) {
+  const Term x = tested_float(formula);
   return invert(apply(Opcode::equal, x, x));
 }
 
 Term is_infinite(Formula& formula) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
-  const Term x = formula.operand();
+  const Term x = tested_float(formula);
   const auto detect = [&](std::string_view attribute, double value) {
     const Term found = apply(Opcode::equal, x, x.constant(value));
     return formula.node.attributes.flag(attribute, true) ? found : found.constant(0);
@@ -49,8 +60,56 @@ Term where(Formula& formula) {
   return select(condition, if_true, formula.stored(2));
 }
 
+void import_equal(Import& node) {
+  import_old_broadcast(node);
+  const ElementType type = node.inputs[0]->fact.type;
+  if (is_complex(type)) {
+    reject("it cannot compare {}", name_of(type));
+  }
+  if (type == ElementType::string) {
+    node.results = {node.builder.add("EqualStrings", node.inputs)};
+  }
+}
+
+ElementType comparison_type(const Inference& inference) {
+  require_one_type(inference.input(0).type, inference.input(1).type);
+  return ElementType::boolean;
+}
+
+void comparison_shape(Inference& inference) {
+  inference.set_shape(broadcast_shapes(inference.shape(0), inference.shape(1)));
+}
+
+void compare_strings(Computation& computation) {
+  Tensor result(ElementType::boolean, computation.output_shape());
+  const auto spread = [&](const Tensor& tensor) {
+    return broadcast_to({Layout::row_major(tensor.type(), tensor.shape())}, result.shape());
+  };
+  const View left = spread(computation.tensor(0));
+  const View right = spread(computation.tensor(1));
+  const auto left_strings = computation.tensor(0).strings();
+  const auto right_strings = computation.tensor(1).strings();
+  const std::span<bool> equal = result.values<bool>();
+  for (int64_t i = 0; i < result.size(); ++i) {
+    equal[i] = left_strings[left.offset_at(i, left.rank())] ==
+               right_strings[right.offset_at(i, right.rank())];
+  }
+  computation.results = {result};
+}
+
+constexpr Operator equal_operator() {
+  Operator op = binary_operator("Equal", Accepts::anything, fold_formula<Opcode::equal>);
+  op.import = import_equal;
+  return op;
+}
+
 constexpr auto operators = std::to_array<Operator>({
-    binary_operator("Equal", Accepts::anything, fold_formula<Opcode::equal>),
+    equal_operator(),
+    {.name = "EqualStrings",
+     .internal = true,
+     .type = comparison_type,
+     .shape = comparison_shape,
+     .compute = compare_strings},
     binary_operator("Less", Accepts::numbers, fold_formula<Opcode::less>),
     binary_operator("LessOrEqual", Accepts::numbers, fold_formula<Opcode::less_equal>),
     binary_operator("Greater", Accepts::numbers, mirrored<Opcode::less>),
@@ -59,8 +118,8 @@ constexpr auto operators = std::to_array<Operator>({
     binary_operator("Or", Accepts::booleans, fold_formula<Opcode::maximum>),
     binary_operator("Xor", Accepts::booleans, exclusive_or),
     {.name = "Not", .accepts = Accepts::booleans, .formula = logical_not},
-    float_function("IsNaN", is_nan),
-    float_function("IsInf", is_infinite, "detect_negative detect_positive"),
+    {.name = "IsNaN", .formula = is_nan},
+    {.name = "IsInf", .attributes = "detect_negative detect_positive", .formula = is_infinite},
     {.name = "Where",
      .min_inputs = 3,
      .max_inputs = 3,

@@ -88,7 +88,7 @@ bool replace_with_fusion(Rewrite& rewrite, const Value* inner) {
 /// Inlines one producer at a time. A node with none to inline still takes its scalars in.
 bool fuse_elementwise(Rewrite& rewrite) {
   const Node& node = rewrite.node;
-  if (node.op->formula == nullptr) {
+  if (node.op->formula == nullptr || is_opaque(node.output()->fact.type)) {
     return false;
   }
   for (const Value* input : node.inputs) {

@@ -39,6 +39,12 @@ Term append(Program& program, const Instruction& instruction) {
 }
 
 Term Term::constant(double value) const {
+  if (is_opaque(type())) {
+    if (value != 0) {
+      fail(ErrorCode::invalid_argument, "it cannot compute in {}", name_of(type()));
+    }
+    return append(*program, {Opcode::constant, type()});
+  }
   // Stored and loaded, so that it is rounded to the type.
   int64_t element = 0;
   store_elements(type(), &element, {.count = 1}, &value);

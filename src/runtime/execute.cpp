@@ -58,6 +58,12 @@ std::vector<Tensor> Workspace::execute(const Plan& plan, std::span<const Tensor*
   if (const std::optional<IndexFault> fault = queue_->finish()) {
     on_behalf_of_step(plan, fault->step, [&] { fail_index(fault->index, fault->size); });
   }
+  for (Tensor& output : outputs) {
+    // Steps move strings as plain bits, so the text still belongs to an input or a constant.
+    if (output.type() == ElementType::string) {
+      output = output.clone();
+    }
+  }
   return outputs;
 }
 

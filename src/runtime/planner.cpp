@@ -145,6 +145,10 @@ class Planner {
 
   void load_constants() {
     for (const auto& [buffer, tensor] : recorder_.constants()) {
+      if (tensor.type() == ElementType::string) {
+        // The device's copy points to this text.
+        plan_->constants.push_back(std::make_shared<Tensor>(tensor));
+      }
       plan_->constants.push_back(device_.load_weight(tensor, {}).memory);
       home_of(buffer) = {Home::Kind::fixed, 0, plan_->constants.back().get()};
     }

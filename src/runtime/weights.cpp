@@ -55,6 +55,10 @@ Weights::Weights(Graph& graph, const std::vector<Stage>& stages, Device& device)
       }
       by_reader_[{node, index}] = form->second;
     }
+    if (constant->type() == ElementType::string) {
+      // The weights point to its text, which is never in the file.
+      continue;
+    }
     if (readers[value.id].needed_on_host || constant->size() <= max_tracked_elements) {
       constant = constant->clone();
     } else {

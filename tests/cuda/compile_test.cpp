@@ -39,7 +39,9 @@ TEST_P(Compile, EveryFileForEveryType) {
   ASSERT_GE(module_files().size(), 5);
   for (const std::string& file : module_files()) {
     for (const ElementType type : all_element_types()) {
-      if (file == "movement.cu" ? type == moved_as(type) : file != "rows.cu" || is_float(type)) {
+      const bool computes =
+          !is_narrow(type) && !is_opaque(type) && (file != "rows.cu" || is_float(type));
+      if (file == "movement.cu" ? type == moved_as(type) : computes) {
         expect_compiles(module_source(file, type));
       }
     }
@@ -50,7 +52,7 @@ TEST_P(Compile, EveryFileForEveryType) {
 Program every_instruction(ElementType type) {
   Program program;
   const Term x = load_input(program, 0, type);
-  for (const ElementType other : all_element_types()) {
+  for (const ElementType other : arithmetic_element_types()) {
     cast(x, other);
   }
   cast(append(program, {Opcode::position, ElementType::int64}), type);
@@ -68,9 +70,21 @@ Program every_instruction(ElementType type) {
 }
 
 TEST_P(Compile, EveryInstructionForEveryType) {
-  for (const ElementType type : all_element_types()) {
+  for (const ElementType type : arithmetic_element_types()) {
     expect_compiles(elementwise_source(every_instruction(type)));
   }
+}
+
+TEST_P(Compile, NarrowTypes) {
+  Program program;
+  Term chained = load_input(program, 0, ElementType::float16);
+  for (const ElementType type : all_element_types()) {
+    if (is_narrow(type)) {
+      const Term x = load_input(program, 0, type);
+      chained = select(apply(Opcode::equal, x, x.constant(1)), cast(chained, type), x);
+    }
+  }
+  expect_compiles(elementwise_source(program));
 }
 
 TEST_P(Compile, FillsTheCacheAndReportsErrors) {

@@ -57,6 +57,8 @@ def test_only_input_needs_no_name():
         np.asfortranarray(np.arange(24, dtype=np.float16).reshape(2, 3, 4)),
         np.array([True, False]),
         np.zeros((0, 3), np.uint8),
+        np.array([1 + 2j, -3j], ">c8"),
+        np.array([["a", ""], ["é€", "😀 z"]], ">U3").T,
     ],
 )
 def test_npy_round_trip(array):
@@ -137,7 +139,7 @@ def test_without_a_gpu():
 )
 def test_failure_is_one_clear_line(arguments, message, tmp_path):
     (tmp_path / "short.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-4])
-    np.save("words.npy", ["a"])
+    np.save("words.npy", np.array(["a"], object))
     np.save("double.npy", np.zeros((3, 5)))
     (line,) = tenon(*arguments.split(), status=1).splitlines()
     assert line.startswith("tenon: ")

@@ -32,7 +32,7 @@ def model():
         ({"hidden": np.zeros((1, 2, 768))}, r"is float64\[1,2,768\], .* Convert it to float32"),
         ({"hidden": normal(2, 768)}, "It must have 3 axes; is the batch axis missing"),
         ({"hidden": normal(1, 3, 768)}, "Axis 1 must be 2"),
-        ({"hidden": np.array(["a"])}, "is of type <U1, but the model takes float32"),
+        ({"hidden": np.array(["a"])}, r"is string\[1\], but the model takes float32"),
         ({"hidden": None}, "is None"),
         ({"hidden": [[1], [1, 2]]}, "is not an array"),
         ([normal(1, 2, 768)], "must map the inputs' names"),
@@ -202,8 +202,8 @@ def test_tensor_stored_as_a_list(dtype):
 
 def test_unsupported_element_type():
     model = make_model("y = Identity(c)", {})
-    model.graph.initializer.append(helper.make_tensor("c", TensorProto.STRING, [1], [b"a"]))
-    with pytest.raises(errors.NotImplemented, match="element type string"):
+    model.graph.initializer.append(TensorProto(name="c", data_type=99, raw_data=b"a"))
+    with pytest.raises(errors.NotImplemented, match="element type number 99"):
         load(model)
 
 

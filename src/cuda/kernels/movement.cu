@@ -1,10 +1,18 @@
 // Copy and Gather: a thread for each element. They only move bits, so the host compiles them for
-// the unsigned type of each width.
+// one type of each width.
 
 #include "grid.cuh"
-#include "numbers.cuh"
 
 namespace tenon::cuda {
+
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using uint32 = unsigned;
+using uint64 = unsigned long long;
+struct complex128 {
+  uint64 words[2];
+};
+using Element = ELEMENT;
 
 extern "C" __global__ void copy(const __grid_constant__ CopyArguments a) {
   for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
@@ -27,8 +35,8 @@ extern "C" __global__ void gather(const __grid_constant__ GatherArguments a) {
     bool inside = true;
     for (int axis = 0; inside && axis < a.indexed.rank; ++axis) {
       const Index size = a.indexed.sizes[axis];
-      const Index index = a.wide_indices ? static_cast<const int64*>(a.indices.data)[place]
-                                         : static_cast<const int32*>(a.indices.data)[place];
+      const Index index = a.wide_indices ? static_cast<const long long*>(a.indices.data)[place]
+                                         : static_cast<const int*>(a.indices.data)[place];
       inside = index >= -size && index < size;
       if (inside) {
         offset += (index < 0 ? index + size : index) * a.indexed_strides[axis];
@@ -38,7 +46,7 @@ extern "C" __global__ void gather(const __grid_constant__ GatherArguments a) {
       place += a.index_stride;
     }
     static_cast<Element*>(a.output)[i] =
-        inside ? static_cast<const Element*>(a.data.data)[offset] : 0;
+        inside ? static_cast<const Element*>(a.data.data)[offset] : Element();
   }
 }
 

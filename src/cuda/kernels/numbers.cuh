@@ -3,6 +3,7 @@
 // Element types, conversions, and a function for each opcode. A module is compiled for one element
 // type, which the macro ELEMENT names as the host does: float32, int64 and so on.
 
+#include "narrow.cuh"
 #include "parameters.h"
 
 namespace tenon::cuda {
@@ -41,8 +42,12 @@ __device__ inline float infinity() {
 
 /// The value in a type that arithmetic works on.
 template <typename T>
-__device__ T widen(T value) {
-  return value;
+__device__ auto widen(T value) {
+  if constexpr (is_narrow_float<T> || is_narrow_integer<T>) {
+    return value.value();
+  } else {
+    return value;
+  }
 }
 __device__ inline float widen(float16 value) {
   float result;
@@ -73,6 +78,12 @@ __device__ To convert(From stored) {
     const unsigned bits = __float_as_uint(static_cast<float>(value));
     const unsigned rounded = bits + 0x7fff + (bits >> 16 & 1);
     return {static_cast<unsigned short>(value != value ? 0x7fc0 : rounded >> 16)};
+  } else if constexpr (is_narrow_float<To>) {
+    return To::nearest(static_cast<double>(value));
+  } else if constexpr (is_narrow_integer<To>) {
+    const int64 whole = convert<int64>(value);
+    const To wrapped = To::wrapped(whole);
+    return from_real && wrapped.value() != whole ? To() : wrapped;
   } else if constexpr (same<To, boolean>) {
     return {value != 0};
   } else if constexpr (from_real && same<To, uint64>) {

@@ -37,6 +37,12 @@ std::vector<Datum> compute(Computation computation) {
   node.op->compute(computation);
   // A hook need not check how many of its optional outputs the node has.
   computation.results.resize(node.outputs.size());
+  for (Datum& result : computation.results) {
+    // A hook may move strings as plain bits, and their text then still belongs to the inputs.
+    if (result.kind() == Datum::Kind::tensor && result.tensor().type() == ElementType::string) {
+      result = result.clone();
+    }
+  }
   return std::move(computation.results);
 }
 

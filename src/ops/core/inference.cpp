@@ -9,6 +9,9 @@ namespace tenon {
 namespace {
 
 void check_accepted(Accepts accepts, ElementType type) {
+  if (accepts != Accepts::anything && accepts != Accepts::containers && is_narrow(type)) {
+    reject("it cannot compute in {}; add a Cast", name_of(type));
+  }
   if (accepts == Accepts::floats && !is_float(type)) {
     reject("it takes floats, not {}; add a Cast", name_of(type));
   }

@@ -104,6 +104,10 @@ std::vector<Tensor> evaluate(const Node& node, const Inference& facts) {
   for (const View& result : results) {
     void* data = address_of({result.buffer, result.offset * width_of(result.type)});
     outputs.push_back(Tensor::borrow(result.type, result.shape, data, buffers[result.buffer]));
+    if (result.type == ElementType::string) {
+      // Its text still belongs to the inputs.
+      outputs.back() = outputs.back().clone();
+    }
   }
   return outputs;
 }

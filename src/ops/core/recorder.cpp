@@ -16,6 +16,46 @@ bool is_broadcast(const View& view) {
   return false;
 }
 
+/// A program that selects among opaque elements, as one that selects among their 64-bit words.
+Program on_words(const Program& program, int64_t words) {
+  Program result;
+  std::vector<Term> terms;
+  for (Instruction instruction : program.instructions) {
+    const int operands = operand_count(instruction.opcode);
+    if (instruction.opcode != Opcode::select && operands > 0) {
+      for (const ElementType type : {instruction.type, program.operand_type(instruction)}) {
+        if (is_opaque(type)) {
+          reject("it cannot compute in {}", name_of(type));
+        }
+      }
+    }
+    for (int i = 0; i < operands; ++i) {
+      instruction.operands[i] = terms[instruction.operands[i]].index;
+    }
+    instruction.type = is_opaque(instruction.type) ? ElementType::uint64 : instruction.type;
+    const Term term = append(result, instruction);
+    const bool counts = instruction.opcode == Opcode::position;
+    terms.push_back(counts ? term / term.constant(static_cast<double>(words)) : term);
+  }
+  return result;
+}
+
+/// The view with a last axis for the words of an element. One that is not opaque repeats along it.
+View on_words(View view, int64_t words) {
+  view.shape.push_back(words);
+  if (!is_opaque(view.type)) {
+    view.strides.push_back(0);
+    return view;
+  }
+  view.type = ElementType::uint64;
+  view.offset *= words;
+  for (int64_t& stride : view.strides) {
+    stride *= words;
+  }
+  view.strides.push_back(1);
+  return view;
+}
+
 }  // namespace
 
 View Recorder::allocate(ElementType type, const Shape& shape) {
@@ -119,6 +159,14 @@ View Recorder::compute(std::shared_ptr<const Program> program, std::vector<View>
     if (input.is_present()) {
       input = permute(input, order);
       layouts.push_back(&input);
+    }
+  }
+  if (std::ranges::any_of(program->instructions, is_opaque, &Instruction::type)) {
+    const int64_t words = width_of(output.type) / 8;
+    program = std::make_shared<const Program>(on_words(*program, words));
+    output = on_words(output, words);
+    for (View& input : inputs) {
+      input = on_words(input, words);
     }
   }
   merge_axes(layouts);

@@ -24,8 +24,10 @@ void copy_run(int64_t width, const std::byte* source, Run from, std::byte* targe
     copy_strided<2>(source, from, target, to);
   } else if (width == 4) {
     copy_strided<4>(source, from, target, to);
-  } else {
+  } else if (width == 8) {
     copy_strided<8>(source, from, target, to);
+  } else {
+    copy_strided<16>(source, from, target, to);
   }
 }
 

@@ -1,0 +1,17 @@
+#pragma once
+
+// Numbers as text, whatever the locale.
+
+#include "tenon/tensor.h"
+
+namespace tenon {
+
+/// Each element in the fewest digits that read back as it. Floats narrower than float32 print as
+/// that would. Only the very small and the very large have an exponent.
+Tensor print_numbers(const Tensor& numbers);
+
+/// `type` is float32, float64, int64 or uint64. A fraction read as an integer is truncated. Throws
+/// for a string that is not a number.
+Tensor parse_numbers(const Tensor& strings, ElementType type);
+
+}  // namespace tenon
