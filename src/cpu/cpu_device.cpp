@@ -14,7 +14,8 @@ constexpr bool takes_any_type =
 class CpuDevice : public Device {
  public:
   CpuDevice(int threads, Isa isa)
-      : machine_{{product_kernels(isa), image_kernels(isa), row_kernels(isa)}, threads} {}
+      : machine_{{product_kernels(isa), image_kernels(isa), row_kernels(isa), state_kernels(isa)},
+                 threads} {}
 
   bool shares_host_memory() const override { return true; }
   bool compiles_kernels() const override { return false; }

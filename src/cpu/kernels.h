@@ -86,6 +86,14 @@ struct SoftmaxRow {
   const float* mask = nullptr;
 };
 
+/// Some columns of a linear attention's state.
+struct StateStrip {
+  float* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t stride;
+};
+
 struct ProductKernels {
   int64_t lanes;
   int64_t tile_rows;
@@ -123,11 +131,19 @@ struct RowKernels {
   void (*log_softmax_row)(const float* row, float* output, int64_t count);
 };
 
-struct Kernels : ProductKernels, ImageKernels, RowKernels {};
+struct StateKernels {
+  /// output = scale * weights x state.
+  void (*read_state)(const StateStrip&, const float* weights, float scale, float* output);
+  /// state[row] = gates[row] * state[row] + key[row] * update.
+  void (*write_state)(const StateStrip&, const float* gates, const float* key, const float* update);
+};
+
+struct Kernels : ProductKernels, ImageKernels, RowKernels, StateKernels {};
 
 ProductKernels product_kernels(Isa isa);
 ImageKernels image_kernels(Isa isa);
 RowKernels row_kernels(Isa isa);
+StateKernels state_kernels(Isa isa);
 
 /// The widest panel of any instruction set.
 inline constexpr int64_t max_panel_columns = 64;

@@ -61,20 +61,25 @@ Weight allocate_weight(int64_t floats, Packing packing) {
   return {allocate_long_lived(checked_multiply(floats, float_bytes)), packing};
 }
 
-Weight load_matrix(const Machine& machine, const Tensor& tensor, bool transposed) {
+/// One matrix, or a stack of them, which are packed one after another.
+Weight load_matrices(const Machine& machine, const Tensor& tensor, bool transposed) {
+  const int64_t height = *(tensor.shape().end() - 2);
+  const int64_t width = tensor.shape().back();
   const auto* data = static_cast<const float*>(tensor.data());
-  const Shape& shape = tensor.shape();
-  const Matrix whole = transposed ? Matrix{data, shape[1], shape[0], 1, shape[1]}
-                                  : Matrix{data, shape[0], shape[1], shape[1], 1};
-  Weight weight =
-      allocate_weight(packed_floats(machine.kernels, whole.depth, whole.columns), panels);
-  for_each_panel(machine, whole.depth, whole.columns, [&](int64_t first, int64_t columns) {
-    Matrix panel = whole;
-    panel.data += first * whole.column_stride;
-    panel.columns = columns;
-    pack_panel(machine.kernels, panel,
-               static_cast<float*>(weight.memory.get()) + first * whole.depth);
-  });
+  const Matrix whole =
+      transposed ? Matrix{data, width, height, 1, width} : Matrix{data, height, width, width, 1};
+  const int64_t count = tensor.size() / (height * width);
+  const int64_t floats = packed_floats(machine.kernels, whole.depth, whole.columns);
+  Weight weight = allocate_weight(checked_multiply(count, floats), panels);
+  for (int64_t index = 0; index < count; ++index) {
+    float* packed = static_cast<float*>(weight.memory.get()) + index * floats;
+    for_each_panel(machine, whole.depth, whole.columns, [&](int64_t first, int64_t columns) {
+      Matrix panel = whole;
+      panel.data += index * height * width + first * whole.column_stride;
+      panel.columns = columns;
+      pack_panel(machine.kernels, panel, packed + first * whole.depth);
+    });
+  }
   return weight;
 }
 
@@ -137,7 +142,7 @@ Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse
     return weight;
   }
   if (use.kind != WeightUse::Kind::filter) {
-    return load_matrix(machine, tensor, use.kind == WeightUse::Kind::transposed_right_matrix);
+    return load_matrices(machine, tensor, use.kind == WeightUse::Kind::transposed_right_matrix);
   }
   const Packing packing = choose_filter_packing(tensor.shape(), use);
   Weight weight = allocate_weight(

@@ -15,6 +15,8 @@ Step prepare(const Machine& machine, const Normalize& normalize, const Operation
 Step prepare(const Machine& machine, const Softmax& softmax, const Operation& operation);
 Step prepare(const Machine& machine, const MatMul& matmul, const Operation& operation);
 Step prepare(const Machine& machine, const Attention& attention, const Operation& operation);
+Step prepare(const Machine& machine, const LinearAttention& attention, const Operation& operation);
+Step prepare(const Machine& machine, const GroupedMatMul& primitive, const Operation& operation);
 Step prepare(const Machine& machine, const Convolution& convolution, const Operation& operation);
 Step prepare(const Machine& machine, const Pool& pool, const Operation& operation);
 

@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "primitives/attention.h"
+#include "primitives/grouped_matmul.h"
 #include "primitives/layout.h"
+#include "primitives/linear_attention.h"
 #include "primitives/program.h"
 
 namespace tenon {
@@ -111,7 +113,7 @@ struct Softmax {
 };
 
 using Primitive = std::variant<Elementwise, Copy, Gather, Reduce, MatMul, Convolution, Pool,
-                               Normalize, Softmax, Attention>;
+                               Normalize, Softmax, Attention, LinearAttention, GroupedMatMul>;
 
 std::string_view name_of(const Primitive& primitive);
 
