@@ -15,6 +15,7 @@ from onnxruntime.transformers import optimizer
 
 import models
 import tenon
+from model_cache import cache_folder
 from paired import relative_error, time_in_turns
 
 TOLERANCE = 1e-4
@@ -64,7 +65,7 @@ def files_for_ort(case: Case) -> list[Path]:
     if case.transformer is None:
         return [file]
     name = f"{file.resolve().parent.name}-{file.stat().st_size}-ort{onnxruntime.__version__}.onnx"
-    optimized = models.cache_folder() / name
+    optimized = cache_folder() / name
     if not optimized.exists():
         heads, width = case.transformer
         model = optimizer.optimize_model(str(file), "bert", heads, width, opt_level=0)

@@ -4,9 +4,6 @@ Models are downloaded or exported on first use, and kept in the cache folder.
 """
 
 import functools
-import os
-import shutil
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Any, Literal
@@ -15,9 +12,10 @@ import numpy as np
 import timm
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from skimage import data, transform
+
+from model_cache import cached, download
 
 Feed = dict[str, NDArray[Any]]
 Exporter = Literal["dynamo", "torchscript"]
@@ -93,28 +91,16 @@ def export(module: Any, exporter: Exporter, path: Path) -> Path:
     return path
 
 
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tenon"
-    folder = Path(os.environ.get("TENON_CACHE_DIR") or default) / "models"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
 def exported_file(name: Literal["bert", "resnet"], exporter: Exporter) -> Path:
-    folder = cache_folder() / f"{name}-{exporter}-torch{torch.__version__}"
-    if not folder.exists():
+    def fill(folder: Path) -> None:
         module = pretrained_encoder(BERT) if name == "bert" else pretrained_resnet()
-        # Exported aside, so that an interrupted export is never taken for a whole one.
-        with tempfile.TemporaryDirectory(dir=cache_folder()) as aside:
-            work = Path(aside) / "model"
-            work.mkdir()
-            export(module, exporter, work / "model.onnx")
-            shutil.move(work, folder)
-    return folder / "model.onnx"
+        export(module, exporter, folder / "model.onnx")
+
+    return cached(f"{name}-{exporter}-torch{torch.__version__}", fill) / "model.onnx"
 
 
 def minilm_file() -> Path:
-    return Path(hf_hub_download(MINILM_ONNX, "onnx/model.onnx"))
+    return download(MINILM_ONNX, "onnx/model.onnx")
 
 
 @functools.cache

@@ -1,0 +1,53 @@
+"""ONNX Runtime as the reference, for models that are published only as ONNX files."""
+
+import onnx
+import onnxruntime
+from onnx import helper
+
+from model_cache import cached
+from recordings import save_runs, saved_runs
+from runtimes import in_ort
+
+
+def recorded(name, make_runs):
+    """The runs that `make_runs()` gave on first use."""
+    folder_name = f"{name}-runs-ort{onnxruntime.__version__}"
+    return saved_runs(cached(folder_name, lambda folder: save_runs(folder, make_runs())))
+
+
+def ort_runs(model, feeds):
+    compute = in_ort(model)
+    return [(feed, compute(feed)) for feed in feeds]
+
+
+def _float_value(name):
+    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+
+
+def _with_outputs(file, names):
+    model = onnx.load(file)
+    model.graph.output.extend(map(_float_value, names))
+    return model
+
+
+def cut_model(file, names):
+    """The model, cut at these float32 values: each is an output, and its readers get an input.
+
+    Where a model magnifies rounding errors, no two runtimes agree from end to end. Cut there, and
+    fed the reference's values, every piece of it can still be held to the usual tolerance.
+    """
+    model = _with_outputs(file, names)
+    inputs = {name: f"cut_{index}" for index, name in enumerate(names)}
+    model.graph.input.extend(map(_float_value, inputs.values()))
+    for node in model.graph.node:
+        node.input[:] = [inputs.get(name, name) for name in node.input]
+    return model
+
+
+def cut_runs(file, names, feeds):
+    """Runs for `cut_model`, from ONNX Runtime's runs of the uncut model."""
+    runs = ort_runs(_with_outputs(file, names), feeds)
+    return [
+        (feed | {f"cut_{i}": value for i, value in enumerate(outputs[-len(names) :])}, outputs)
+        for feed, outputs in runs
+    ]

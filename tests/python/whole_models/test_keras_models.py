@@ -1,0 +1,45 @@
+"""Models from Keras's own export, on TensorFlow, against Keras. Their weights are seeded."""
+
+import os
+import subprocess
+import sys
+import venv
+import zlib
+from pathlib import Path
+
+import pytest
+
+from model_cache import cached
+from recordings import assert_reproduces, saved_runs
+from runtimes import in_tenon
+
+pytestmark = pytest.mark.models
+
+ROOT = Path(__file__).parents[3]
+REQUIREMENTS = ROOT / "requirements" / "keras.txt"
+SCRIPT = Path(__file__).with_name("keras_export.py")
+
+
+def install_keras(folder):
+    """TensorFlow restricts the versions of NumPy and protobuf, so it is kept apart."""
+    venv.create(folder, symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
+    subprocess.check_call([*pip, "install", "--quiet", "--no-compile", "-r", REQUIREMENTS])
+
+
+@pytest.fixture(scope="module")
+def exports():
+    requirements = zlib.crc32(REQUIREMENTS.read_bytes())
+
+    def export(folder):
+        python = cached(f"keras-environment-{requirements:08x}", install_keras) / "bin" / "python"
+        settings = {"PYTHONPATH": str(ROOT / "bench"), "KERAS_BACKEND": "tensorflow"}
+        subprocess.check_call([python, SCRIPT, folder], env=os.environ | settings)
+
+    return cached(f"keras-{zlib.crc32(SCRIPT.read_bytes(), requirements):08x}", export)
+
+
+@pytest.mark.parametrize("name", ["cnn", "lstm", "masked_bidirectional_lstm"])
+def test_keras(exports, name):
+    compute = in_tenon(exports / name / "model.onnx")
+    assert_reproduces(compute, saved_runs(exports / name), f"Keras {name}")
