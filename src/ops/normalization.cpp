@@ -1,4 +1,4 @@
-// The norms and Softmax.
+// The norms of rows, and Softmax.
 
 #include "ops/core/builder.h"
 #include "ops/core/lowering.h"
@@ -10,28 +10,6 @@ constexpr float default_epsilon = 1e-5F;
 
 int64_t axis_of(const Inference& inference) {
   return resolve_axis(inference.attributes.integer("axis", -1), inference.rank(0));
-}
-
-/// x * factor + shift, with both worked out from the statistics. Where those are constants they
-/// fold, and a rewrite then moves them into the convolution in front.
-void import_batch_normalization(Import& node) {
-  if (node.attributes.flag("training_mode") || node.outputs_read > 1) {
-    fail(ErrorCode::not_implemented, "training mode is not supported; export in eval mode");
-  }
-  Builder& builder = node.builder;
-  Value* x = node.inputs[0];
-  const ElementType wide = is_half(x->fact.type) ? ElementType::float32 : x->fact.type;
-  const auto parameter = [&](size_t index) { return builder.cast(node.inputs[index], wide); };
-  Value* epsilon = builder.scalar(wide, node.attributes.real("epsilon", default_epsilon));
-  Value* deviation = builder.add("Sqrt", {builder.add("Add", {parameter(4), epsilon})});
-  Value* factor = builder.add("Div", {parameter(1), deviation});
-  Value* shift = builder.add("Sub", {parameter(2), builder.add("Mul", {parameter(3), factor})});
-  // A one-axis input has a single channel.
-  const int64_t channel_axis = x->fact.rank() == 1 ? 0 : 1;
-  factor = builder.align_to_axis(factor, x, channel_axis);
-  shift = builder.align_to_axis(shift, x, channel_axis);
-  Value* scaled = builder.add("Mul", {builder.cast(x, wide), factor});
-  node.results = {builder.cast(builder.add("Add", {scaled, shift}), x->fact.type)};
 }
 
 /// The optional outputs are for training, and are built from plain operators.
@@ -154,12 +132,6 @@ void lower_softmax(Lowering& lowering, bool logarithm) {
 }
 
 constexpr auto operators = std::to_array<Operator>({
-    {.name = "BatchNormalization",
-     .min_inputs = 5,
-     .max_inputs = 5,
-     .max_outputs = 5,
-     .attributes = "epsilon momentum training_mode spatial is_test consumed_inputs",
-     .import = import_batch_normalization},
     {.name = "LayerNormalization",
      .min_inputs = 2,
      .max_inputs = 3,

@@ -1,8 +1,11 @@
 // Pooling. Like Conv, it works channels-last.
 
+#include <cmath>
+
 #include "ops/core/builder.h"
-#include "ops/core/lowering.h"
+#include "ops/core/image_views.h"
 #include "ops/core/sliding_window.h"
+#include "primitives/window.h"
 
 namespace tenon {
 namespace {
@@ -11,31 +14,185 @@ void pool_shape(Inference& inference) {
   require_image(inference);
   const Dims& image = inference.shape(0);
   const auto& kernel = inference.attributes.required<Integers>("kernel_shape");
-  inference.set_shape(windowed_shape(inference.attributes, image, kernel, image[1]));
+  const Dims shape = windowed_shape(inference.attributes, image, kernel, image[1]);
+  inference.set_shape(shape);
+  inference.set_shape(shape, 1);
 }
 
-void lower_pool(Lowering& lowering, Pool::Kind kind) {
+Window pool_window(const Lowering& lowering) {
+  return window_of(lowering.attributes(), lowering.facts.input(0).fixed_shape().value(),
+                   lowering.attributes().required<Integers>("kernel_shape"));
+}
+
+/// The same, with more padding where `ceil_mode` lets the last window overhang it.
+Window covering_window(const Lowering& lowering) {
+  Window window = pool_window(lowering);
+  const Shape shape = lowering.output_shape();
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    WindowAxis& along = window[axis];
+    const int64_t reach = (shape[axis + 2] - 1) * along.stride + along.span() - along.pad_begin;
+    along.pad_end = std::max(along.pad_end, reach - lowering.facts.shape(0)[axis + 2].value());
+  }
+  return window;
+}
+
+View pool(const Lowering& lowering, const View& image, Pool::Kind kind, Window window) {
   Recorder& recorder = lowering.recorder;
-  const View image = lowering.input(0);
-  const auto& kernel = lowering.attributes().required<Integers>("kernel_shape");
   const AxisOrder order = channels_last_order(image.rank());
   const View source = permute(recorder.dense(image, order), order);
   const View result = recorder.allocate(image.type, lowering.output_shape(), order);
-  recorder.emit(Pool{kind, window_of(lowering.attributes(), image.shape, kernel)}, {source},
-                permute(result, order));
-  lowering.results = {result};
+  recorder.emit(Pool{kind, std::move(window)}, {source}, permute(result, order));
+  return result;
 }
 
-void import_max_pool(Import& node) {
-  if (node.outputs_read > 1) {
-    fail(ErrorCode::not_implemented, "its second output, the indices, is not supported");
+/// A padded copy of `image`, seen as [taps..., batch, channels, windows...].
+View under_windows(const Lowering& lowering, const View& image, double fill) {
+  const Window window = covering_window(lowering);
+  Shape padded = image.shape;
+  Shape corner(image.rank());
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    padded[axis + 2] += window[axis].pad_begin + window[axis].pad_end;
+    corner[axis + 2] = window[axis].pad_begin;
   }
-  node.output_count = 1;
+  View view = image::embed(lowering.recorder, image, padded, corner, fill);
+  Layout taps;
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    taps.shape.push_back(window[axis].size);
+    taps.strides.push_back(window[axis].dilation * view.strides[axis + 2]);
+    view.shape[axis + 2] = lowering.output_shape()[axis + 2];
+    view.strides[axis + 2] *= window[axis].stride;
+  }
+  view.shape.insert(view.shape.begin(), taps.shape.begin(), taps.shape.end());
+  view.strides.insert(view.strides.begin(), taps.strides.begin(), taps.strides.end());
+  return view;
 }
 
+/// A row-major place in `plane` as a column-major one.
+Term to_column_major(Term place, const Shape& plane) {
+  Term result = place.constant(0);
+  for (auto size = plane.rbegin(); size != plane.rend(); ++size) {
+    const Term length = place.constant(static_cast<double>(*size));
+    const Term rest = place / length;
+    result = result * length + (place - rest * length);
+    place = rest;
+  }
+  return result;
+}
+
+/// For each window, the least place that holds its maximum, or -1 if it lies wholly in the padding.
+View indices_of_maxima(const Lowering& lowering, const View& image, const View& maxima) {
+  Recorder& recorder = lowering.recorder;
+  const Shape plane(image.shape.begin() + 2, image.shape.end());
+  const auto pixels = static_cast<double>(element_count(plane));
+  Shape one_plane = image.shape;
+  one_plane[0] = 1;
+  one_plane[1] = 1;
+  // Places are floats here, for which the kernels are quick.
+  const ElementType type = pixels < 1 << 24 ? ElementType::float32 : ElementType::float64;
+  const View places =
+      reinterpret(image::convert(recorder, recorder.iota(element_count(plane)), type), one_plane);
+  const View values = under_windows(lowering, image, 0);
+  const View candidates = recorder.map(
+      {values, under_windows(lowering, places, pixels), maxima}, [&](std::span<const Term> x) {
+        const Term value = cast(x[0], image::working_type(image.type));
+        const Term if_equal = select(apply(Opcode::equal, value, cast(x[2], value.type())), x[1],
+                                     x[1].constant(pixels));
+        return select(apply(Opcode::equal, value, value), if_equal, x[1]);
+      });
+  const View first = lowering.call("ReduceMin", {candidates, row_major_order(std::ssize(plane))},
+                                   {{"keepdims", int64_t{0}}});
+  Shape by_plane(image.rank(), 1);
+  by_plane[0] = image.shape[0];
+  by_plane[1] = image.shape[1];
+  const View planes = reinterpret(recorder.iota(element_count(by_plane)), by_plane);
+  const bool by_columns = lowering.attributes().flag("storage_order");
+  return recorder.map({first, planes}, [&](std::span<const Term> x) {
+    const Term place = cast(x[0], ElementType::int64);
+    const Term index = x[1] * pixels + (by_columns ? to_column_major(place, plane) : place);
+    return select(x[0] < pixels, index, index.constant(-1));
+  });
+}
+
+void max_pool_types(Inference& inference) {
+  inference.set_type(inference.input(0).type);
+  inference.set_type(ElementType::int64, 1);
+}
+
+void lower_max_pool(Lowering& lowering) {
+  const View image = lowering.input(0);
+  const View maxima = pool(lowering, image, Pool::Kind::maximum, pool_window(lowering));
+  lowering.results = {maxima};
+  if (lowering.facts.outputs.size() > 1) {
+    const View source = lowering.recorder.dense(image, channels_last_order(image.rank()));
+    lowering.results.push_back(indices_of_maxima(lowering, source, maxima));
+  }
+}
+
+/// With `count_include_pad`, the standard divides by the whole window, even where `ceil_mode` lets
+/// it overhang the padding. PyTorch leaves the overhang out, and exports its pools unchanged. So
+/// its rule holds for every pool that it can write, those without dilation, and the standard's
+/// holds for the rest.
 void lower_average_pool(Lowering& lowering) {
   const bool counts_padding = lowering.attributes().flag("count_include_pad");
-  lower_pool(lowering, counts_padding ? Pool::Kind::average_with_padding : Pool::Kind::average);
+  const Window window = pool_window(lowering);
+  const bool is_dilated =
+      std::ranges::any_of(window, [](const WindowAxis& axis) { return axis.span() > axis.size; });
+  lowering.results = {pool(lowering, lowering.input(0),
+                           counts_padding ? Pool::Kind::average_with_padding : Pool::Kind::average,
+                           is_dilated ? covering_window(lowering) : window)};
+}
+
+/// Opset 1 gave the norm's order as a float, and later ones as an integer.
+void import_lp_pool(Import& node) {
+  const float order = node.opset < 2 ? node.attributes.real("p", 2)
+                                     : static_cast<float>(node.attributes.integer("p", 2));
+  if (std::isnan(order) || order <= 0) {
+    reject("p is {}; it must be positive", order);
+  }
+  node.attributes.set("p", order);
+}
+
+/// (count * mean(|x|^p))^(1/p).
+void lower_lp(Lowering& lowering, int64_t count, FunctionRef<View(const View&)> mean) {
+  Recorder& recorder = lowering.recorder;
+  const double order = lowering.attributes().required<float>("p");
+  const auto raise = [](Term base, double exponent) {
+    if (exponent == 1 || exponent == 2) {
+      return exponent == 1 ? base : base * base;
+    }
+    return exponent == 0.5 ? apply(Opcode::sqrt, base)
+                           : apply(Opcode::power, base, base.constant(exponent));
+  };
+  const ElementType type = lowering.output_type();
+  const View powers = recorder.map({lowering.input(0)}, [&](std::span<const Term> x) {
+    return raise(apply(Opcode::abs, cast(x[0], image::working_type(type))), order);
+  });
+  lowering.results = {recorder.map({mean(powers)}, [&](std::span<const Term> x) {
+    return cast(raise(x[0] * static_cast<double>(count), 1 / order), type);
+  })};
+}
+
+void lower_lp_pool(Lowering& lowering) {
+  const Window window = covering_window(lowering);
+  lower_lp(lowering, tap_count(window), [&](const View& powers) {
+    return pool(lowering, powers, Pool::Kind::average_with_padding, window);
+  });
+}
+
+void global_pool_shape(Inference& inference) {
+  Dims shape = inference.shape(0);
+  for (size_t axis = 2; axis < shape.size(); ++axis) {
+    shape[axis] = 1;
+  }
+  inference.set_shape(std::move(shape));
+}
+
+void lower_global_lp_pool(Lowering& lowering) {
+  lower_lp(lowering, 1, [&](const View& powers) {
+    Integers axes = row_major_order(powers.rank());
+    std::erase_if(axes, [](int64_t axis) { return axis < 2; });
+    return lowering.call("ReduceSum", {powers, axes}, {{"noop_with_empty_axes", int64_t{1}}});
+  });
 }
 
 void reduce_over_space(Import& node, std::string_view reduction) {
@@ -49,17 +206,30 @@ constexpr auto operators = std::to_array<Operator>({
      .max_outputs = 2,
      .attributes = "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
      .accepts = Accepts::numbers,
-     .import = import_max_pool,
+     .import = [](Import& node) { node.output_count = std::max<size_t>(node.outputs_read, 1); },
+     .types = max_pool_types,
      .shape = pool_shape,
-     .lower = [](Lowering& lowering) { lower_pool(lowering, Pool::Kind::maximum); }},
+     .lower = lower_max_pool},
     {.name = "AveragePool",
      .attributes = "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
      .accepts = Accepts::floats,
      .shape = pool_shape,
      .lower = lower_average_pool},
+    {.name = "LpPool",
+     .attributes = "auto_pad ceil_mode dilations kernel_shape p pads strides",
+     .accepts = Accepts::floats,
+     .import = import_lp_pool,
+     .shape = pool_shape,
+     .lower = lower_lp_pool},
     {.name = "GlobalAveragePool",
      .import = [](Import& node) { reduce_over_space(node, "ReduceMean"); }},
     {.name = "GlobalMaxPool", .import = [](Import& node) { reduce_over_space(node, "ReduceMax"); }},
+    {.name = "GlobalLpPool",
+     .attributes = "p",
+     .accepts = Accepts::floats,
+     .import = import_lp_pool,
+     .shape = global_pool_shape,
+     .lower = lower_global_lp_pool},
 });
 
 }  // namespace

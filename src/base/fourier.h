@@ -1,0 +1,39 @@
+#pragma once
+
+// The discrete Fourier transform of any length, in O(n log n).
+
+#include <complex>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/types.h"
+
+namespace tenon {
+
+/// The tables for one length. Several threads may use it at once.
+class FourierTransform {
+ public:
+  using Complex = std::complex<double>;
+
+  /// `length` must be at least 1.
+  explicit FourierTransform(int64_t length);
+
+  /// values[k] becomes the sum over n of values[n] * exp(-2 pi i k n / length). `scratch` is any
+  /// vector, and is best kept between calls.
+  void apply(std::span<Complex> values, std::vector<Complex>& scratch) const;
+
+ private:
+  void run_passes(Complex* values, Complex* spare) const;
+
+  int64_t length_;
+  /// For a length of small factors: those, and the powers of exp(-2 pi i / length).
+  std::vector<int64_t> radices_;
+  std::vector<Complex> roots_;
+  /// For any other length: a longer transform, the chirp, and the spectrum of its conjugate.
+  std::unique_ptr<FourierTransform> longer_;
+  std::vector<Complex> chirp_;
+  std::vector<Complex> chirp_spectrum_;
+};
+
+}  // namespace tenon
