@@ -5,6 +5,7 @@ option(TENON_BUILD_COMMAND "Build the tenon command" ON)
 option(TENON_BUILD_EXAMPLES "Build the C++ examples" OFF)
 option(TENON_BUILD_PYTHON "Build the Python module" OFF)
 option(TENON_BUILD_TESTS "Build the C++ tests" OFF)
+option(TENON_STRING_LIBRARIES "Use RE2 and utf8proc if they are installed" ON)
 option(TENON_WARNINGS_AS_ERRORS "Stop on a compiler warning" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND PROJECT_IS_TOP_LEVEL)
@@ -22,6 +23,7 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
+include(cmake/StringLibraries.cmake)
 include(cmake/Targets.cmake)
 
 # The wheel keeps the library, the module and the command together in the package's folder.

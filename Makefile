@@ -37,7 +37,7 @@ test-python: install
 	$(BIN)/pytest --quiet
 
 test-models: install
-	@scripts/setup.sh example test models
+	@scripts/setup.sh example test models classical
 	$(BIN)/pytest --quiet --capture=no -m models
 
 bench: install

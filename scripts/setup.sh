@@ -7,7 +7,8 @@ cd "$(dirname "$0")/.."
 system_packages() {
   echo python3 python3-venv
   case $1 in
-    build) echo g++ cmake ninja-build ccache python3-dev libhwy-dev libprotozero-dev libfmt-dev libcli11-dev ;;
+    build) echo g++ cmake ninja-build ccache python3-dev libhwy-dev libprotozero-dev libfmt-dev libcli11-dev \
+      pkg-config libre2-dev libutf8proc-dev ;;
     test) echo libgtest-dev ;;
     lint) echo git clang-19 clang-format-19 clang-tidy-19 ;;
   esac

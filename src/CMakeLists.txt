@@ -29,10 +29,14 @@ target_include_directories(tenon_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${
 set_property(SOURCE cuda/compiler.cpp ops/core/registry.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tenon_objects PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
                       PRIVATE tenon_highway tenon_protozero)
+tenon_use_string_library(tenon_objects ops/regex.cpp RE2 re2 libre2-dev)
+tenon_use_string_library(tenon_objects ops/string_normalizer.cpp UTF8PROC libutf8proc libutf8proc-dev)
 set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 
 file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
      cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp passes/*.cpp runtime/*.cpp base/fmt_library.cpp)
+# Classical models do their arithmetic in these.
+list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(core/(forest|linear|predictor)|support_vector)\\.cpp$")
 tenon_optimize_for_size(${cold_sources})
 
 add_library(tenon SHARED)

@@ -1,0 +1,23 @@
+# RE2 and utf8proc each serve one operator. A build without one refuses that operator at load.
+
+if(TENON_STRING_LIBRARIES)
+  find_package(PkgConfig QUIET)
+endif()
+
+# Only `source` sees the library's headers, and the macro TENON_HAS_<name>.
+function(tenon_use_string_library target source name module debian_package)
+  if(NOT TENON_STRING_LIBRARIES)
+    return()
+  endif()
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(TENON_${name} QUIET ${module})
+  endif()
+  if(NOT TENON_${name}_FOUND)
+    message(NOTICE "pkg-config does not find ${module}, so the operator in ${source} is left out. "
+                   "To have it: apt-get install pkg-config ${debian_package}")
+    return()
+  endif()
+  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS TENON_HAS_${name})
+  set_property(SOURCE ${source} APPEND PROPERTY INCLUDE_DIRECTORIES ${TENON_${name}_INCLUDE_DIRS})
+  target_link_libraries(${target} PUBLIC ${TENON_${name}_LINK_LIBRARIES})
+endfunction()

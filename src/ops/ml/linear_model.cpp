@@ -1,0 +1,78 @@
+// LinearClassifier and LinearRegressor.
+
+#include "ops/core/attribute_lists.h"
+#include "ops/ml/core/linear.h"
+
+namespace tenon {
+namespace {
+
+void import_regressor(Import& node) {
+  const Attributes& attributes = node.attributes;
+  const Linear linear(attributes.integer("targets", 1), reals_attribute(attributes, "coefficients"),
+                      reals_attribute(attributes, "intercepts"));
+  node.attributes =
+      prepare(Predictor{.feature_count = linear.feature_count(),
+                        .score_count = linear.count(),
+                        .transform = transform_attribute(attributes),
+                        .predict = [linear](const RowBlock& block) { linear.score_rows(block); }});
+}
+
+/// No attribute says how many functions a classifier has, and two classes may share one.
+Linear classifier_functions(const Import& node, int64_t classes) {
+  std::vector<double> coefficients = reals_attribute(node.attributes, "coefficients");
+  std::vector<double> intercepts = reals_attribute(node.attributes, "intercepts");
+  const Fact& input = node.input(0)->fact;
+  const bool fits_one = input.rank() > 0 && input.shape->back() == std::ssize(coefficients);
+  int64_t count = std::ssize(intercepts);
+  if (count == 0) {
+    count = fits_one ? 1 : classes;
+  }
+  if (count != classes && (count != 1 || classes != 2)) {
+    reject("it has {} class labels, and coefficients for {}", classes, count);
+  }
+  return {count, std::move(coefficients), std::move(intercepts)};
+}
+
+void import_classifier(Import& node) {
+  Tensor labels = labels_attribute(node.attributes, "classlabels_ints");
+  const Linear linear = classifier_functions(node, labels.size());
+  const int64_t score_count = labels.size();
+  // A lone integer label is for the rows with a positive score, and the others get 0.
+  if (labels.size() == 1 && labels.type() == ElementType::int64) {
+    labels = Tensor::from<int64_t>({2}, {0, labels.values<int64_t>()[0]});
+  }
+  const bool has_margin = linear.count() < labels.size();
+  const auto predict = [linear, has_margin](const RowBlock& block) {
+    linear.score_rows(block);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const std::span<double> scores = block.scores(row);
+      block.classes[row] = has_margin ? top_class(std::array{0.0, scores[0]}) : top_class(scores);
+      if (linear.count() < block.score_count) {
+        spread_margin(scores);
+      }
+    }
+  };
+  node.attributes = prepare(Predictor{.feature_count = linear.feature_count(),
+                                      .score_count = score_count,
+                                      .transform = transform_attribute(node.attributes),
+                                      .labels = labels,
+                                      .predict = predict});
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    // `multi_class` tells how the model was trained, which changes nothing here.
+    predictor_operator(
+        "ai.onnx.ml.LinearClassifier", 2,
+        "classlabels_ints classlabels_strings coefficients intercepts multi_class post_transform",
+        import_classifier),
+    predictor_operator("ai.onnx.ml.LinearRegressor", 1,
+                       "coefficients intercepts post_transform targets", import_regressor),
+});
+
+}  // namespace
+
+std::span<const Operator> linear_model_operators() {
+  return operators;
+}
+
+}  // namespace tenon

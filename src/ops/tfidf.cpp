@@ -1,0 +1,203 @@
+// TfIdfVectorizer. Each token is looked up once, and the n-grams are then found by walking a trie
+// over the tokens' numbers.
+
+#include "base/shape.h"
+#include "base/thread_pool.h"
+#include "ops/core/attribute_lists.h"
+#include "ops/core/builder.h"
+#include "ops/core/computation.h"
+#include "ops/core/lookup.h"
+
+namespace tenon {
+namespace {
+
+/// The n-grams of the pool, numbered in its order. A token is a position in the pool.
+class GramTrie {
+ public:
+  static constexpr int64_t root = 0;
+
+  explicit GramTrie(int64_t token_count) : token_count_(token_count) {}
+
+  void add(std::span<const int64_t> tokens, int64_t gram) {
+    int64_t node = root;
+    for (const int64_t token : tokens) {
+      node = children_.try_emplace(node * token_count_ + token, std::ssize(grams_)).first->second;
+      if (node == std::ssize(grams_)) {
+        grams_.push_back(absent);
+      }
+    }
+    if (grams_[node] != absent) {
+      reject("n-grams {} and {} of its pool are the same", grams_[node], gram);
+    }
+    grams_[node] = gram;
+  }
+
+  /// Both give `absent` if there is none.
+  int64_t gram_at(int64_t node) const { return grams_[node]; }
+  int64_t child(int64_t node, int64_t token) const {
+    const auto found =
+        token == absent ? children_.end() : children_.find(node * token_count_ + token);
+    return found == children_.end() ? absent : found->second;
+  }
+
+ private:
+  int64_t token_count_;
+  std::unordered_map<int64_t, int64_t> children_;
+  Integers grams_ = {absent};
+};
+
+enum class Weighting : std::uint8_t { count, presence, weighted_count };
+
+struct Vectorizer {
+  KeyIndex tokens;
+  /// Only the n-grams of the lengths that are counted.
+  GramTrie trie;
+  int64_t max_skip;
+  Weighting weighting;
+  /// For each n-gram.
+  Integers columns;
+  std::vector<double> weights;
+  int64_t width = 0;
+};
+
+/// Fills the trie, and returns how many n-grams the pool has.
+int64_t read_pool(const Attributes& attributes, const Integers& pool, GramTrie& trie) {
+  const auto shortest = attributes.required<int64_t>("min_gram_length");
+  const auto longest = attributes.required<int64_t>("max_gram_length");
+  if (shortest < 1 || longest < shortest) {
+    reject("n-grams cannot be from {} to {} tokens long", shortest, longest);
+  }
+  Integers bounds = attributes.required<Integers>("ngram_counts");
+  bounds.push_back(std::ssize(pool));
+  if (bounds[0] < 0 || !std::ranges::is_sorted(bounds)) {
+    reject("attribute \"ngram_counts\" must rise, and stay in the pool's {} tokens", pool.size());
+  }
+  int64_t gram = 0;
+  for (int64_t length = 1; length < std::ssize(bounds); ++length) {
+    const int64_t count = bounds[length] - bounds[length - 1];
+    if (count % length != 0) {
+      reject("{} tokens of its pool do not make whole {}-grams", count, length);
+    }
+    for (int64_t start = bounds[length - 1]; start < bounds[length]; start += length, ++gram) {
+      if (length >= shortest && length <= longest) {
+        trie.add(std::span(pool).subspan(start, length), gram);
+      }
+    }
+  }
+  return gram;
+}
+
+void import_vectorizer(Import& node) {
+  const Attributes& attributes = node.attributes;
+  const Tensor pool =
+      list_attribute(attributes, given_list(attributes, {"pool_int64s", "pool_strings"}));
+  Vectorizer vectorizer{
+      .tokens = KeyIndex(pool),
+      .trie = GramTrie(pool.size()),
+      .max_skip = attributes.required<int64_t>("max_skip_count"),
+      .weighting = choice_attribute<Weighting>(attributes, "mode", {"TF", "IDF", "TFIDF"}),
+      .columns = attributes.required<Integers>("ngram_indexes"),
+      .weights = reals_attribute(attributes, "weights")};
+  if (vectorizer.max_skip < 0) {
+    reject("attribute \"max_skip_count\" cannot be {}", vectorizer.max_skip);
+  }
+  const int64_t grams = read_pool(attributes, vectorizer.tokens.find(pool), vectorizer.trie);
+  require_length("ngram_indexes", std::ssize(vectorizer.columns), grams);
+  if (vectorizer.weights.empty() || vectorizer.weighting == Weighting::count) {
+    vectorizer.weights.assign(grams, 1);
+  }
+  require_length("weights", std::ssize(vectorizer.weights), grams);
+  for (const int64_t column : vectorizer.columns) {
+    if (column < 0) {
+      reject("attribute \"ngram_indexes\" cannot hold {}", column);
+    }
+    vectorizer.width = std::max(vectorizer.width, checked_add(column, 1));
+  }
+  node.attributes = prepare(std::move(vectorizer));
+}
+
+ElementType vectorizer_type(const Inference& inference) {
+  prepared<Vectorizer>(inference.attributes).tokens.require_comparable(inference.input(0).type);
+  return ElementType::float32;
+}
+
+void vectorizer_shape(Inference& inference) {
+  const int64_t width = prepared<Vectorizer>(inference.attributes).width;
+  if (inference.rank(0) > 2) {
+    reject("it takes [rows,tokens] or [tokens], not {}", inference.input(0).description());
+  }
+  inference.set_shape(inference.rank(0) == 2 ? Dims{inference.shape(0)[0], width} : Dims{width});
+}
+
+/// The n-gram of each match. A single token is one match, whatever the skip.
+Integers find_grams(const Vectorizer& vectorizer, std::span<const int64_t> tokens) {
+  const GramTrie& trie = vectorizer.trie;
+  const int64_t count = std::ssize(tokens);
+  Integers found;
+  for (int64_t start = 0; start < count; ++start) {
+    const int64_t first = trie.child(GramTrie::root, tokens[start]);
+    if (first == absent) {
+      continue;
+    }
+    found.push_back(trie.gram_at(first));
+    for (int64_t skip = 0; skip <= std::min(vectorizer.max_skip, count - start); ++skip) {
+      int64_t node = first;
+      for (int64_t next = start + skip + 1; next < count; next += skip + 1) {
+        node = trie.child(node, tokens[next]);
+        if (node == absent) {
+          break;
+        }
+        found.push_back(trie.gram_at(node));
+      }
+    }
+  }
+  std::erase(found, absent);
+  return found;
+}
+
+void weigh_grams(const Vectorizer& vectorizer, Integers grams, std::span<float> row) {
+  std::ranges::fill(row, 0.0F);
+  std::ranges::sort(grams);
+  for (auto next = grams.begin(); next != grams.end();) {
+    const int64_t gram = *next;
+    const auto end = std::upper_bound(next, grams.end(), gram);
+    const double weight = vectorizer.weights[gram];
+    const double total = weight * static_cast<double>(end - next);
+    float& cell = row[vectorizer.columns[gram]];
+    cell = static_cast<float>(vectorizer.weighting == Weighting::presence ? weight : cell + total);
+    next = end;
+  }
+}
+
+void compute_vectorizer(Computation& computation) {
+  const auto& vectorizer = prepared<Vectorizer>(computation.attributes());
+  const Tensor& input = computation.tensor(0);
+  Tensor output(ElementType::float32, computation.output_shape());
+  const Integers tokens = vectorizer.tokens.find(input);
+  const std::span<float> cells = output.values<float>();
+  const int64_t rows = cells.empty() ? 0 : output.size() / vectorizer.width;
+  parallel_for(computation.threads, rows, [&](int64_t row, int /*slot*/) {
+    const int64_t length = input.size() / rows;
+    weigh_grams(vectorizer, find_grams(vectorizer, std::span(tokens).subspan(row * length, length)),
+                cells.subspan(row * vectorizer.width, vectorizer.width));
+  });
+  computation.results = {output};
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "TfIdfVectorizer",
+     .attributes = "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes "
+                   "pool_int64s pool_strings weights",
+     .import = import_vectorizer,
+     .type = vectorizer_type,
+     .shape = vectorizer_shape,
+     .compute = compute_vectorizer},
+});
+
+}  // namespace
+
+std::span<const Operator> tfidf_operators() {
+  return operators;
+}
+
+}  // namespace tenon

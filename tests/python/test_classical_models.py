@@ -1,0 +1,191 @@
+"""Models from scikit-learn, LightGBM and XGBoost give their library's own predictions."""
+
+import importlib
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from graphs import load
+
+pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore")]
+
+
+def make(name, **settings):
+    """Imported late, since only `make test-models` installs these libraries."""
+    module, _, kind = name.rpartition(".")
+    package = module if module in ("lightgbm", "xgboost") else f"sklearn.{module}"
+    estimator = getattr(importlib.import_module(package), kind)(**settings)
+    if "random_state" in estimator.get_params():
+        estimator.set_params(random_state=0)
+    return estimator
+
+
+def data(name, dtype=np.float32):
+    """All rows and targets of a bundled data set, standardised. Models learn every other row."""
+    from sklearn import datasets
+
+    x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    return ((x - x.mean(0)) / x.std(0)).astype(dtype), y
+
+
+def convert(estimator, x, **options):
+    import onnxmltools
+    import skl2onnx
+    from onnxmltools.convert.common.data_types import FloatTensorType
+
+    package = type(estimator).__module__.split(".")[0]
+    if package == "sklearn":
+        return skl2onnx.to_onnx(estimator, x[:1], **options)
+    types = [("X", FloatTensorType([None, x.shape[1]]))]
+    return getattr(onnxmltools, f"convert_{package}")(estimator, initial_types=types)
+
+
+def check_classifier(estimator, x, results):
+    labels, scores = results
+    assert_array_equal(labels, estimator.predict(x))
+    if hasattr(estimator, "predict_proba"):
+        if isinstance(scores, list):
+            scores = [[row[label] for label in estimator.classes_] for row in scores]
+        assert_allclose(scores, estimator.predict_proba(x), rtol=0, atol=1e-5)
+
+
+def check(estimator, x, **options):
+    results = load(convert(estimator, x, **options)).run(None, {"X": x})
+    if hasattr(estimator, "classes_"):
+        check_classifier(estimator, x, results)
+        return
+    expected = estimator.predict(x) if hasattr(estimator, "predict") else estimator.transform(x)
+    found = results[0].reshape(expected.shape)
+    assert_allclose(found, expected, rtol=0, atol=2e-6 * np.abs(expected).max())
+
+
+CLASSIFIERS = [
+    ("tree.DecisionTreeClassifier", {}),
+    ("ensemble.RandomForestClassifier", {"n_estimators": 10}),
+    ("ensemble.ExtraTreesClassifier", {"n_estimators": 14}),
+    ("ensemble.GradientBoostingClassifier", {"n_estimators": 20}),
+    ("ensemble.AdaBoostClassifier", {"n_estimators": 5}),
+    ("linear_model.LogisticRegression", {}),
+    ("linear_model.RidgeClassifier", {}),
+    ("naive_bayes.GaussianNB", {}),
+    ("neural_network.MLPClassifier", {"hidden_layer_sizes": 8}),
+    ("svm.LinearSVC", {}),
+    ("svm.SVC", {"kernel": "rbf", "probability": True}),
+    ("svm.SVC", {"kernel": "poly", "coef0": 1}),
+    ("svm.SVC", {"kernel": "sigmoid"}),
+    ("svm.NuSVC", {"kernel": "linear", "probability": True}),
+]
+REGRESSORS = [
+    ("tree.DecisionTreeRegressor", {}),
+    ("ensemble.RandomForestRegressor", {"n_estimators": 10}),
+    ("ensemble.GradientBoostingRegressor", {}),
+    ("linear_model.Ridge", {}),
+    ("linear_model.Lasso", {}),
+    ("svm.SVR", {}),
+    ("svm.NuSVR", {"kernel": "poly"}),
+    ("svm.OneClassSVM", {"nu": 0.1, "tol": 0.1}),
+    ("preprocessing.StandardScaler", {}),
+    ("preprocessing.RobustScaler", {}),
+    ("preprocessing.Normalizer", {"norm": "l1"}),
+    ("preprocessing.Normalizer", {"norm": "l2"}),
+    ("preprocessing.Binarizer", {"threshold": 0.5}),
+]
+
+
+@pytest.mark.parametrize(("name", "settings"), CLASSIFIERS)
+@pytest.mark.parametrize("source", ["breast_cancer", "wine"])
+def test_classifiers(name, settings, source):
+    x, y = data(source)
+    y = np.array(["red", "green", "blue"])[y] if source == "wine" else y
+    check(make(name, **settings).fit(x[::2], y[::2]), x)
+
+
+@pytest.mark.parametrize(("name", "settings"), REGRESSORS)
+def test_regressors_and_transformers(name, settings):
+    x, y = data("diabetes")
+    check(make(name, **settings).fit(x[::2], y[::2]), x[1::2])
+
+
+def test_rows_on_and_beside_the_thresholds():
+    x, y = data("diabetes")
+    estimator = make("tree.DecisionTreeRegressor").fit(x, y)
+    tree = estimator.tree_
+    paths = estimator.decision_path(x).toarray()
+    rows = []
+    for node in np.flatnonzero(tree.feature >= 0):
+        threshold = np.float32(tree.threshold[node])
+        for value in [np.nextafter(threshold, -9), threshold, np.nextafter(threshold, 9)]:
+            rows.append(x[paths[:, node].argmax()].copy())
+            rows[-1][tree.feature[node]] = value
+    check(estimator, np.array(rows))
+
+
+@pytest.mark.parametrize("name", ["tree.DecisionTreeRegressor", "linear_model.LinearRegression"])
+def test_several_targets(name):
+    x, y = data("linnerud")
+    check(make(name).fit(x, y), x)
+
+
+def test_float64_forest():
+    x, y = data("wine", np.float64)
+    check(make("ensemble.RandomForestClassifier", n_estimators=9).fit(x[::2], y[::2]), x)
+
+
+def test_pipeline_with_missing_values_and_categories():
+    x, y = data("wine")
+    x[:, 0] = np.round(x[:, 0])
+    x[::5, 3] = np.nan
+    numbers = [
+        ("fill", make("impute.SimpleImputer")),
+        ("scale", make("preprocessing.StandardScaler")),
+    ]
+    columns = [
+        ("categories", make("preprocessing.OneHotEncoder", handle_unknown="ignore"), [0]),
+        ("numbers", make("pipeline.Pipeline", steps=numbers), [1, 3, 6, 9]),
+    ]
+    steps = [
+        ("columns", make("compose.ColumnTransformer", transformers=columns)),
+        ("model", make("linear_model.LogisticRegression")),
+    ]
+    check(make("pipeline.Pipeline", steps=steps).fit(x[::2], y[::2]), x)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("OneHotEncoder", {"sparse_output": False}), ("OrdinalEncoder", {})],
+)
+def test_encoders_of_strings(name, settings):
+    x = np.array([["oak", "glue"], ["ash", "nail"], ["élan", "glue"]])
+    check(make(f"preprocessing.{name}", **settings).fit(x), x)
+
+
+def test_dictionaries():
+    from skl2onnx.common import data_types
+
+    rows = [{"oak": 1.0, "ash": 2.5}, {"elm": 3.0}]
+    vectorizer = make("feature_extraction.DictVectorizer", sparse=False).fit(rows)
+    kind = data_types.DictionaryType(
+        data_types.StringTensorType([1]), data_types.FloatTensorType([1])
+    )
+    session = load(convert(vectorizer, rows, initial_types=[("X", kind)]))
+    for row in [*rows, {"fir": 9.0}]:
+        assert_array_equal(session.run(None, {"X": row})[0], vectorizer.transform([row]))
+
+
+@pytest.mark.parametrize("source", ["breast_cancer", "wine", "diabetes"])
+@pytest.mark.parametrize("library", ["lightgbm.LGBM", "xgboost.XGB"])
+def test_boosted_trees_with_missing_values(library, source):
+    x, y = data(source)
+    x[np.random.default_rng(0).random(x.shape) < 0.1] = np.nan
+    kind = "Regressor" if source == "diabetes" else "Classifier"
+    estimator = make(library + kind, n_estimators=30, n_jobs=1, verbose=-1)
+    check(estimator.fit(x[::2], y[::2]), x)
+
+
+def test_lightgbm_with_categories():
+    rng = np.random.default_rng(0)
+    x = rng.integers(12, size=(2000, 3)).astype(np.float32)
+    y = np.isin(x[:, 0], [1, 4, 9]) * 3 + np.isin(x[:, 1], [0, 5, 6, 11]) + x[:, 2] / 10
+    estimator = make("lightgbm.LGBMRegressor", n_estimators=20, n_jobs=1, verbose=-1)
+    check(estimator.fit(x, y, categorical_feature=[0, 1]), x)
