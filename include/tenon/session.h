@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "tenon/custom_operator.h"
+#include "tenon/datum.h"
 #include "tenon/devices.h"
 #include "tenon/export.h"
 #include "tenon/tensor.h"
@@ -26,6 +28,7 @@ struct SessionOptions {
   bool use_tf32 = true;
   /// False runs the graph as the file has it, with nothing folded or fused.
   bool optimize = true;
+  std::vector<CustomOperator> custom_operators{};
 };
 
 /// One axis of an input or output: a fixed size, or a free one that may have a name.
@@ -40,8 +43,10 @@ struct TENON_API ValueInfo {
   ElementType type = ElementType::undefined;
   /// Absent when even the number of axes is free.
   std::optional<std::vector<Axis>> shape;
+  /// For a sequence, a map or an optional. `type` and `shape` then describe the tensors inside.
+  Wrapping wrapping{};
 
-  /// Type and shape, as in "int64[batch,128]".
+  /// Type and shape, as in "int64[batch,128]" or "sequence of float32[3]".
   std::string description() const;
 };
 
@@ -55,9 +60,12 @@ struct ModelInfo {
   /// Node counts by operator, in the file and in the graph that runs.
   std::map<std::string, std::int64_t> file_operators;
   std::map<std::string, std::int64_t> run_operators;
+  /// What the user should know about a model that loads all the same.
+  std::vector<std::string> warnings;
 };
 
 using NamedTensors = std::map<std::string, Tensor>;
+using NamedData = std::map<std::string, Datum>;
 
 /// A loaded model. It never reads its file again, and run() is safe from many threads at once.
 class TENON_API Session {
@@ -80,6 +88,12 @@ class TENON_API Session {
   /// Like run(inputs), but returns the named outputs, in the order given.
   std::vector<Tensor> run(const NamedTensors& inputs,
                           const std::vector<std::string>& output_names) const;
+
+  /// Like run(), for a model that takes or gives sequences, maps or optionals. An input of an
+  /// optional type may be left out.
+  std::vector<Datum> run_data(const NamedData& inputs) const;
+  std::vector<Datum> run_data(const NamedData& inputs,
+                              const std::vector<std::string>& output_names) const;
 
  private:
   struct State;

@@ -15,7 +15,7 @@ namespace tenon {
 
 using Integers = std::vector<int64_t>;
 
-/// `std::any` holds what rewrites attach to a node, such as a fused program. No file can set one.
+/// `std::any` holds what rewrites attach to a node, and the rare kinds of onnx/attribute_reader.h.
 using Attribute = std::variant<int64_t, float, std::string, Tensor, Integers, std::vector<float>,
                                std::vector<std::string>, std::any>;
 

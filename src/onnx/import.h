@@ -20,9 +20,11 @@ struct Model {
   ModelInfo info;
 };
 
-Model read_model(const std::filesystem::path& path);
+Model read_model(const std::filesystem::path& path,
+                 std::span<const CustomOperator> custom_operators = {});
 
 /// The bytes must outlive the model's constants.
-Model read_model_from_bytes(std::string_view bytes);
+Model read_model_from_bytes(std::string_view bytes,
+                            std::span<const CustomOperator> custom_operators = {});
 
 }  // namespace tenon::onnx

@@ -12,6 +12,7 @@ constexpr int ir_version = 1;
 constexpr int producer_name = 2;
 constexpr int graph = 7;
 constexpr int opset_import = 8;
+constexpr int functions = 25;
 }  // namespace model_field
 
 namespace opset_field {
@@ -34,67 +35,64 @@ constexpr int name = 3;
 constexpr int op_type = 4;
 constexpr int attribute = 5;
 constexpr int domain = 7;
+constexpr int overload = 8;
 }  // namespace node_field
 
-// ValueInfoProto and the messages nested in it.
-namespace value_field {
-constexpr int name = 1;
-constexpr int type = 2;
-constexpr int tensor_type = 1;
-constexpr int elem_type = 1;
-constexpr int shape = 2;
-constexpr int dim = 1;
-constexpr int dim_value = 1;
-constexpr int dim_param = 2;
-}  // namespace value_field
+namespace tensor_field {
+constexpr int name = 8;
+constexpr int sparse_values = 1;
+}  // namespace tensor_field
 
-/// Names reach Python as text, so they must be UTF-8, as protobuf requires.
-std::string_view checked_text(std::string_view text) {
-  if (!is_utf8(text)) {
-    fail(ErrorCode::damaged_file, "the name {} is not UTF-8", in_quotes(text));
-  }
-  return text;
-}
+namespace attribute_field {
+constexpr int name = 1;
+constexpr int graph = 6;
+constexpr int ref_attr_name = 21;
+}  // namespace attribute_field
+
+namespace function_field {
+constexpr int name = 1;
+constexpr int input = 4;
+constexpr int output = 5;
+constexpr int node = 7;
+constexpr int opset_import = 9;
+constexpr int domain = 10;
+constexpr int attribute_proto = 11;
+constexpr int overload = 13;
+}  // namespace function_field
 
 std::string_view domain_or_default(std::string_view domain) {
   return domain.empty() ? default_domain : checked_text(domain);
 }
 
-std::vector<Axis> parse_shape(std::string_view bytes) {
-  std::vector<Axis> axes;
-  for (Message shape = open_message(bytes); shape.next(value_field::dim);) {
-    const std::string_view dim = read_bytes(shape);
-    Axis axis{.size = {},
-              .name = std::string(checked_text(find_bytes(dim, value_field::dim_param)))};
-    for (Message message = open_message(dim); message.next(value_field::dim_value);) {
-      // Some exporters write -1 for a free axis.
-      const auto size = read_number<int64_t>(message);
-      axis.size = size < 0 ? std::nullopt : std::optional(size);
-    }
-    axes.push_back(std::move(axis));
+GraphMessage parse_graph(std::string_view bytes, int depth);
+
+AttributeMessage parse_attribute(std::string_view bytes, int depth) {
+  AttributeMessage attribute{find_bytes(bytes, attribute_field::name),
+                             find_bytes(bytes, attribute_field::ref_attr_name), bytes, nullptr};
+  if (const std::string_view graph = find_bytes(bytes, attribute_field::graph); !graph.empty()) {
+    attribute.graph = std::make_shared<const GraphMessage>(parse_graph(graph, depth + 1));
   }
-  return axes;
+  return attribute;
 }
 
-ValueInfoMessage parse_value_info(std::string_view bytes) {
-  ValueInfoMessage info;
-  info.name = checked_text(find_bytes(bytes, value_field::name));
-  const std::string_view type = find_bytes(bytes, value_field::type);
-  const std::string_view tensor_type = find_bytes(type, value_field::tensor_type);
-  info.is_tensor = type.empty() || tensor_type.data() != nullptr;
-  for (Message message = open_message(tensor_type); message.next();) {
-    if (message.tag() == value_field::elem_type) {
-      info.element_type = read_number<int64_t>(message);
-    } else if (message.tag() == value_field::shape) {
-      info.shape = parse_shape(read_bytes(message));
-    } else {
-      message.skip();
+/// Adds the names that a subgraph reads and does not define.
+void append_outer_names(const GraphMessage& graph, std::vector<std::string_view>& names) {
+  std::unordered_set<std::string_view> outer = names_read_in(graph);
+  for (const ValueInfoMessage& input : graph.inputs) {
+    outer.erase(input.name);
+  }
+  for (const InitializerMessage& initializer : graph.initializers) {
+    outer.erase(initializer.name);
+  }
+  for (const NodeMessage& node : graph.nodes) {
+    for (const std::string_view output : node.outputs) {
+      outer.erase(output);
     }
   }
-  return info;
+  names.insert(names.end(), outer.begin(), outer.end());
 }
 
-NodeMessage parse_node(std::string_view bytes) {
+NodeMessage parse_node(std::string_view bytes, int depth) {
   NodeMessage node;
   for (Message message = open_message(bytes); message.next();) {
     switch (message.tag()) {
@@ -111,52 +109,125 @@ NodeMessage parse_node(std::string_view bytes) {
         node.operator_name = checked_text(read_bytes(message));
         break;
       case node_field::attribute:
-        node.attributes.push_back(read_bytes(message));
+        node.attributes.push_back(parse_attribute(read_bytes(message), depth));
         break;
       case node_field::domain:
         node.domain = read_bytes(message);
+        break;
+      case node_field::overload:
+        node.overload = read_bytes(message);
         break;
       default:
         message.skip();
     }
   }
   node.domain = domain_or_default(node.domain);
+  node.names_read = node.inputs;
+  for (const AttributeMessage& attribute : node.attributes) {
+    if (attribute.graph) {
+      append_outer_names(*attribute.graph, node.names_read);
+    }
+  }
   return node;
 }
 
-void parse_graph(std::string_view bytes, ModelMessage& model) {
+InitializerMessage parse_initializer(std::string_view bytes, bool is_sparse) {
+  const std::string_view values =
+      is_sparse ? find_bytes(bytes, tensor_field::sparse_values) : bytes;
+  return {find_bytes(values, tensor_field::name), bytes, is_sparse};
+}
+
+GraphMessage parse_graph(std::string_view bytes, int depth) {
+  require_sane_depth(depth);
+  GraphMessage graph;
   for (Message message = open_message(bytes); message.next();) {
     switch (message.tag()) {
       case graph_field::node:
-        model.nodes.push_back(parse_node(read_bytes(message)));
+        graph.nodes.push_back(parse_node(read_bytes(message), depth));
         break;
       case graph_field::initializer:
-        model.initializers.push_back(read_bytes(message));
-        break;
-      case graph_field::input:
-        model.inputs.push_back(parse_value_info(read_bytes(message)));
-        break;
-      case graph_field::output:
-        model.outputs.push_back(parse_value_info(read_bytes(message)));
+        graph.initializers.push_back(parse_initializer(read_bytes(message), false));
         break;
       case graph_field::sparse_initializer:
-        model.has_sparse_initializers = true;
-        message.skip();
+        graph.initializers.push_back(parse_initializer(read_bytes(message), true));
+        break;
+      case graph_field::input:
+        graph.inputs.push_back(parse_value_info(read_bytes(message)));
+        break;
+      case graph_field::output:
+        graph.outputs.push_back(parse_value_info(read_bytes(message)));
         break;
       default:
         message.skip();
     }
   }
+  return graph;
 }
 
-void parse_opset(std::string_view bytes, ModelMessage& model) {
+void parse_opset(std::string_view bytes, Opsets& opsets) {
   const std::string domain(domain_or_default(find_bytes(bytes, opset_field::domain)));
   for (Message message = open_message(bytes); message.next(opset_field::version);) {
-    model.opsets[domain] = read_number<int64_t>(message);
+    opsets[domain] = read_number<int64_t>(message);
   }
 }
 
+FunctionMessage parse_function(std::string_view bytes) {
+  FunctionMessage function;
+  function.name = find_bytes(bytes, function_field::name);
+  function.domain = domain_or_default(find_bytes(bytes, function_field::domain));
+  function.overload = find_bytes(bytes, function_field::overload);
+  for (Message message = open_message(bytes); message.next();) {
+    switch (message.tag()) {
+      case function_field::input:
+        function.body.inputs.push_back({read_bytes(message), {}});
+        break;
+      case function_field::output:
+        function.body.outputs.push_back({read_bytes(message), {}});
+        break;
+      case function_field::node:
+        function.body.nodes.push_back(parse_node(read_bytes(message), 0));
+        break;
+      case function_field::opset_import:
+        parse_opset(read_bytes(message), function.opsets);
+        break;
+      case function_field::attribute_proto:
+        function.defaults.push_back(parse_attribute(read_bytes(message), 0));
+        break;
+      default:
+        message.skip();
+    }
+  }
+  return function;
+}
+
 }  // namespace
+
+std::string_view checked_text(std::string_view text) {
+  if (!is_utf8(text)) {
+    fail(ErrorCode::damaged_file, "the name {} is not UTF-8", in_quotes(text));
+  }
+  return text;
+}
+
+void require_sane_depth(int depth) {
+  constexpr int max_depth = 100;
+  if (depth > max_depth) {
+    fail(ErrorCode::invalid_graph, "subgraphs and functions are nested more than {} deep",
+         max_depth);
+  }
+}
+
+std::unordered_set<std::string_view> names_read_in(const GraphMessage& graph) {
+  std::unordered_set<std::string_view> names;
+  for (const NodeMessage& node : graph.nodes) {
+    names.insert(node.names_read.begin(), node.names_read.end());
+  }
+  for (const ValueInfoMessage& output : graph.outputs) {
+    names.insert(output.name);
+  }
+  names.erase("");
+  return names;
+}
 
 ModelMessage parse_model(std::string_view bytes) {
   ModelMessage model;
@@ -170,11 +241,14 @@ ModelMessage parse_model(std::string_view bytes) {
         model.producer = checked_text(read_bytes(message));
         break;
       case model_field::graph:
-        parse_graph(read_bytes(message), model);
+        model.graph = parse_graph(read_bytes(message), 0);
         has_graph = true;
         break;
       case model_field::opset_import:
-        parse_opset(read_bytes(message), model);
+        parse_opset(read_bytes(message), model.opsets);
+        break;
+      case model_field::functions:
+        model.functions.push_back(parse_function(read_bytes(message)));
         break;
       default:
         message.skip();

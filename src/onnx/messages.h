@@ -3,50 +3,86 @@
 // The parts of onnx.proto that Tenon reads. Every string_view points into the file's bytes.
 
 #include <map>
-#include <optional>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
-#include "base/types.h"
-#include "tenon/session.h"
+#include "onnx/value_info.h"
 
 namespace tenon::onnx {
+
+struct GraphMessage;
+
+struct AttributeMessage {
+  std::string_view name;
+  /// In a function: the attribute of the call whose value this one takes, or "".
+  std::string_view reference;
+  /// The encoded AttributeProto.
+  std::string_view bytes;
+  /// Null for any other kind.
+  std::shared_ptr<const GraphMessage> graph;
+};
 
 struct NodeMessage {
   std::string_view name;
   std::string_view operator_name;
   std::string_view domain;
+  std::string_view overload;
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
-  /// Encoded AttributeProtos.
-  std::vector<std::string_view> attributes;
+  std::vector<AttributeMessage> attributes;
+  /// Its inputs, then what its subgraphs read from around them.
+  std::vector<std::string_view> names_read;
 };
 
-struct ValueInfoMessage {
+struct InitializerMessage {
   std::string_view name;
-  /// False for a sequence, a map, an optional or a sparse tensor.
-  bool is_tensor = true;
-  int64_t element_type = 0;
-  std::optional<std::vector<Axis>> shape;
+  /// An encoded TensorProto or SparseTensorProto.
+  std::string_view bytes;
+  bool is_sparse = false;
+};
+
+struct GraphMessage {
+  std::vector<NodeMessage> nodes;
+  std::vector<InitializerMessage> initializers;
+  std::vector<ValueInfoMessage> inputs;
+  std::vector<ValueInfoMessage> outputs;
+};
+
+/// By domain, with the default one as `default_domain`.
+using Opsets = std::map<std::string, int64_t>;
+
+struct FunctionMessage {
+  std::string_view name;
+  std::string_view domain;
+  std::string_view overload;
+  Opsets opsets;
+  std::vector<AttributeMessage> defaults;
+  GraphMessage body;
 };
 
 struct ModelMessage {
   int64_t ir_version = 0;
   std::string producer;
-  /// By domain, with the default one as `default_domain`.
-  std::map<std::string, int64_t> opsets;
-  std::vector<NodeMessage> nodes;
-  /// Encoded TensorProtos.
-  std::vector<std::string_view> initializers;
-  bool has_sparse_initializers = false;
-  std::vector<ValueInfoMessage> inputs;
-  std::vector<ValueInfoMessage> outputs;
+  Opsets opsets;
+  GraphMessage graph;
+  std::vector<FunctionMessage> functions;
 };
 
 inline constexpr std::string_view default_domain = "ai.onnx";
 
 /// Throws protozero's exceptions, as well as Error, for damaged bytes.
 ModelMessage parse_model(std::string_view bytes);
+
+/// Names reach Python as text, so they must be UTF-8, as protobuf requires.
+std::string_view checked_text(std::string_view text);
+
+/// Nested graphs are walked by recursion, so this throws before they can exhaust the stack.
+void require_sane_depth(int depth);
+
+/// The names that the graph's nodes, their subgraphs and its outputs read.
+std::unordered_set<std::string_view> names_read_in(const GraphMessage& graph);
 
 }  // namespace tenon::onnx

@@ -45,11 +45,11 @@ std::vector<const NodeMessage*> in_running_order(const std::vector<NodeMessage>&
     while (!stack.empty()) {
       Visit& visit = stack.back();
       const NodeMessage& node = nodes[visit.node];
-      if (visit.next_input == node.inputs.size()) {
+      if (visit.next_input == node.names_read.size()) {
         marks[visit.node] = Mark::placed;
         order.push_back(&node);
         stack.pop_back();
-      } else if (const auto found = producers.find(node.inputs[visit.next_input++]);
+      } else if (const auto found = producers.find(node.names_read[visit.next_input++]);
                  found != producers.end()) {
         open(found->second);
       }

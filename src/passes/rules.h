@@ -11,6 +11,10 @@ bool refresh_facts(Rewrite& rewrite);
 bool fold_constants(Rewrite& rewrite);
 bool collapse_size_arithmetic(Rewrite& rewrite);
 
+// subgraphs.cpp
+bool inline_known_branch(Rewrite& rewrite);
+bool optimize_subgraphs(Rewrite& rewrite);
+
 // merge_twins.cpp
 void merge_twins(Graph& graph);
 

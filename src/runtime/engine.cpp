@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "ops/core/computation.h"
+#include "ops/core/subgraph.h"
 #include "ops/operator.h"
 #include "runtime/planner.h"
 #include "tenon/error.h"
@@ -53,13 +54,40 @@ Engine::Engine(Graph graph, std::shared_ptr<Device> device, int threads,
       stages_(split_into_stages(graph_)),
       weights_(graph_, stages_, *device_),
       states_(stages_.size()) {
+  load_subgraphs();
   assign_slots();
   if (device_->compiles_kernels()) {
     compile_kernels();
   }
 }
 
+void Engine::load_subgraphs() {
+  for (size_t stage = 0; stage < stages_.size(); ++stage) {
+    for (const auto& subgraph : subgraphs_of(stages_[stage].members[0].node->attributes)) {
+      Graph graph = std::move(subgraph->graph);
+      std::unique_ptr<Engine>& child = states_[stage].children.emplace_back();
+      if (!subgraph->fault) {
+        child =
+            std::make_unique<Engine>(std::move(graph), device_, threads_, subgraph->input_names);
+      }
+    }
+  }
+}
+
+/// True if a plan makes the value in memory of its own, here or in every branch of an If.
+bool Engine::is_fresh(const Value& value, size_t stage) const {
+  const Node& node = *value.producer;
+  if (node.op->name != "If") {
+    return node.op->compute == nullptr;
+  }
+  const size_t index = std::ranges::find(node.outputs, &value) - node.outputs.begin();
+  return std::ranges::all_of(states_[stage].children, [&](const std::unique_ptr<Engine>& branch) {
+    return branch == nullptr || branch->output_sources_[index].is_fresh;
+  });
+}
+
 void Engine::assign_slots() {
+  std::unordered_set<const Value*> fresh;
   std::unordered_map<const Value*, size_t> slots;
   std::unordered_map<size_t, size_t> last_reader;
   for (const Value* input : graph_.inputs()) {
@@ -72,15 +100,15 @@ void Engine::assign_slots() {
     }
     for (const Value* output : stages_[stage].outputs) {
       slots.emplace(output, slots.size());
+      if (is_fresh(*output, stage)) {
+        fresh.insert(output);
+      }
     }
   }
-  std::unordered_set<const Value*> handed_over;
   for (const Value* output : std::views::reverse(graph_.outputs())) {
     OutputSource& source = output_sources_.emplace_back();
     if (const auto found = slots.find(output); found != slots.end()) {
-      const bool is_planned =
-          output->producer != nullptr && output->producer->op->compute == nullptr;
-      source = {found->second, is_planned && handed_over.insert(output).second};
+      source = {found->second, fresh.erase(output) > 0};
       last_reader.erase(found->second);
     }
   }
@@ -159,9 +187,13 @@ void Engine::run_on_host(size_t stage, const Runner& runner, std::vector<Datum>&
       inputs[index] = runner.stage_inputs[listed - host.inputs.begin()];
     }
   }
+  Computation computation{node, inputs, threads_};
+  computation.subgraph_runner = [this, stage](size_t index, std::span<const Datum* const> fed) {
+    return states_[stage].children[index]->run(fed, Sharing::allowed);
+  };
   std::vector<Datum> outputs;
   try {
-    outputs = compute({node, inputs, threads_});
+    outputs = compute(std::move(computation));
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", node.origin.description(), error.what());
   }
@@ -171,7 +203,8 @@ void Engine::run_on_host(size_t stage, const Runner& runner, std::vector<Datum>&
   }
 }
 
-std::vector<Datum> Engine::run_stages(std::span<const Datum* const> inputs, Runner& runner) const {
+std::vector<Datum> Engine::run_stages(std::span<const Datum* const> inputs, Runner& runner,
+                                      Sharing sharing) const {
   std::vector<Datum> computed;
   const auto in_slot = [&](size_t slot) {
     return slot < inputs.size() ? inputs[slot] : &computed[slot - inputs.size()];
@@ -190,22 +223,28 @@ std::vector<Datum> Engine::run_stages(std::span<const Datum* const> inputs, Runn
     }
   }
 
-  // No output shares memory with an input, a constant or another output.
+  const auto hand_on = [&](const Datum& datum) {
+    return sharing == Sharing::allowed ? datum : datum.clone();
+  };
   std::vector<Datum> outputs;
   outputs.reserve(output_sources_.size());
   for (const auto& [slot, is_fresh] : output_sources_) {
     if (!slot) {
-      outputs.emplace_back(graph_.outputs()[outputs.size()]->fact.constant.value().clone());
+      outputs.push_back(hand_on(graph_.outputs()[outputs.size()]->fact.constant.value()));
     } else if (is_fresh) {
       outputs.push_back(std::move(computed[*slot - inputs.size()]));
     } else {
-      outputs.push_back(in_slot(*slot)->clone());
+      outputs.push_back(hand_on(*in_slot(*slot)));
     }
   }
   return outputs;
 }
 
 std::vector<Datum> Engine::run(std::span<const Datum* const> inputs) const {
+  return run(inputs, Sharing::forbidden);
+}
+
+std::vector<Datum> Engine::run(std::span<const Datum* const> inputs, Sharing sharing) const {
   std::unique_ptr<Runner> runner;
   if (const std::lock_guard lock(mutex_); !idle_runners_.empty()) {
     runner = std::move(idle_runners_.back());
@@ -215,7 +254,7 @@ std::vector<Datum> Engine::run(std::span<const Datum* const> inputs) const {
     runner = std::make_unique<Runner>(Runner{Workspace(*device_)});
   }
   // A run that throws takes its runner with it, arena and all.
-  std::vector<Datum> outputs = run_stages(inputs, *runner);
+  std::vector<Datum> outputs = run_stages(inputs, *runner, sharing);
   const std::lock_guard lock(mutex_);
   idle_runners_.push_back(std::move(runner));
   return outputs;

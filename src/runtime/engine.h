@@ -15,12 +15,14 @@ class Engine {
          std::vector<std::string> input_names);
 
   /// The inputs must have the types and the fixed sizes that the graph declares. It is safe from
-  /// many threads at once.
+  /// many threads at once. No output shares memory with an input, a constant or another output.
   std::vector<Datum> run(std::span<const Datum* const> inputs) const;
 
  private:
   /// A run keeps the graph's inputs, then each stage's outputs, in numbered slots.
   struct StageState {
+    /// One for each subgraph of a node that runs on the host; null for one that cannot run.
+    std::vector<std::unique_ptr<Engine>> children;
     std::vector<size_t> input_slots;
     /// The slots that no later stage and no output needs.
     std::vector<size_t> spent_slots;
@@ -34,12 +36,19 @@ class Engine {
   };
   struct Runner;
 
+  /// Whether outputs may share memory with inputs, constants and each other.
+  enum class Sharing : std::uint8_t { allowed, forbidden };
+
+  void load_subgraphs();
+  bool is_fresh(const Value& value, size_t stage) const;
   void assign_slots();
   void compile_kernels() const;
   std::shared_ptr<const Plan> plan_for(size_t stage, Runner& runner) const;
   void run_planned(size_t stage, Runner& runner, std::vector<Datum>& results) const;
   void run_on_host(size_t stage, const Runner& runner, std::vector<Datum>& results) const;
-  std::vector<Datum> run_stages(std::span<const Datum* const> inputs, Runner& runner) const;
+  std::vector<Datum> run_stages(std::span<const Datum* const> inputs, Runner& runner,
+                                Sharing sharing) const;
+  std::vector<Datum> run(std::span<const Datum* const> inputs, Sharing sharing) const;
 
   /// What one run in flight has to itself.
   struct Runner {

@@ -3,6 +3,7 @@
 // Operators that run on the host with their inputs in hand. That suits those whose outputs' sizes
 // depend on data, and those that work on text, sequences or maps. Each is a stage of its own.
 
+#include <functional>
 #include <span>
 
 #include "ops/core/inference.h"
@@ -21,6 +22,8 @@ struct Computation {
   /// What the `shape` hook, if there is one, gave for these very inputs. So its checks have passed.
   std::vector<Fact> output_facts{};
   std::vector<Datum> results{};
+  /// Runs one of the node's subgraphs on all its inputs. Hooks use run_subgraph().
+  std::function<std::vector<Datum>(size_t, std::span<const Datum* const>)> subgraph_runner{};
 
   const Attributes& attributes() const { return node.attributes; }
   bool has(size_t index) const { return index < inputs.size() && inputs[index] != nullptr; }

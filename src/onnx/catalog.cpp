@@ -1,0 +1,120 @@
+#include "onnx/catalog.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "onnx/node_order.h"
+
+namespace tenon::onnx {
+namespace {
+
+std::string full_name(const NodeMessage& node) {
+  const std::string name(node.operator_name);
+  return node.domain == default_domain ? name : fmt::format("{}.{}", node.domain, name);
+}
+
+class Surveyor {
+ public:
+  explicit Surveyor(const Catalog& catalog) : catalog_(catalog) {}
+
+  std::map<std::string, int64_t> survey(const GraphMessage& graph) && {
+    visit(graph, 0);
+    if (unknown_.empty()) {
+      return std::move(counts_);
+    }
+    std::string list;
+    for (const auto& [name, users] : unknown_) {
+      list += fmt::format("\n  {} in node {}", in_quotes(name),
+                          in_quotes(origin_of(*users[0]).node_name));
+      list += users.size() > 1 ? fmt::format(" and {} more", users.size() - 1) : "";
+    }
+    fail(ErrorCode::not_implemented, "it uses {} that Tenon does not support:{}",
+         unknown_.size() == 1 ? "an operator" : "operators", list);
+  }
+
+ private:
+  // Each visit returns how many nodes there are once the functions are expanded.
+
+  int64_t visit(const GraphMessage& graph, int depth) {
+    require_sane_depth(depth);
+    int64_t size = 0;
+    for (const NodeMessage& node : graph.nodes) {
+      ++counts_[full_name(node)];
+      size += 1 + visit(node.attributes, depth);
+      const Meaning meaning = catalog_.find(node);
+      if (meaning.function != nullptr) {
+        size += visit(*meaning.function, depth);
+      } else if (meaning.op == nullptr && meaning.custom == nullptr) {
+        unknown_[full_name(node)].push_back(&node);
+      }
+      require_sane_size(size);
+    }
+    return size;
+  }
+
+  int64_t visit(const std::vector<AttributeMessage>& attributes, int depth) {
+    int64_t size = 0;
+    for (const AttributeMessage& attribute : attributes) {
+      size += attribute.graph ? visit(*attribute.graph, depth + 1) : 0;
+    }
+    return size;
+  }
+
+  int64_t visit(const FunctionMessage& function, int depth) {
+    const auto [entry, is_new] = function_sizes_.emplace(&function, std::nullopt);
+    if (is_new) {
+      entry->second = visit(function.defaults, depth) + visit(function.body, depth + 1);
+    }
+    if (!entry->second) {
+      fail(ErrorCode::invalid_graph, "the function {} calls itself", in_quotes(function.name));
+    }
+    return *entry->second;
+  }
+
+  const Catalog& catalog_;
+  std::map<std::string, int64_t> counts_;
+  std::map<std::string, std::vector<const NodeMessage*>> unknown_;
+  /// A size is absent while its function is being visited.
+  std::map<const FunctionMessage*, std::optional<int64_t>> function_sizes_;
+};
+
+}  // namespace
+
+Catalog::Catalog(const ModelMessage& file, std::span<const CustomOperator> custom_operators) {
+  for (const CustomOperator& op : custom_operators) {
+    const std::string_view domain = op.domain.empty() ? default_domain : op.domain;
+    custom_operators_[{domain, op.name, ""}] = &op;
+  }
+  for (const FunctionMessage& function : file.functions) {
+    const Key key{function.domain, function.name, function.overload};
+    if (!functions_.emplace(key, &function).second) {
+      fail(ErrorCode::invalid_graph, "the function {} is defined twice", in_quotes(function.name));
+    }
+  }
+}
+
+Meaning Catalog::find(const NodeMessage& node) const {
+  const auto custom = custom_operators_.find({node.domain, node.operator_name, ""});
+  if (custom != custom_operators_.end()) {
+    return {.custom = custom->second};
+  }
+  const auto function = functions_.find({node.domain, node.operator_name, node.overload});
+  if (function != functions_.end()) {
+    return {.function = function->second};
+  }
+  const Operator* op = find_operator(full_name(node));
+  return {.op = op != nullptr && !op->internal ? op : nullptr};
+}
+
+void require_sane_size(int64_t node_count) {
+  constexpr int64_t max_nodes = 10'000'000;
+  if (node_count > max_nodes) {
+    fail(ErrorCode::invalid_graph, "with its functions expanded, it has more than {} nodes",
+         max_nodes);
+  }
+}
+
+std::map<std::string, int64_t> survey(const GraphMessage& graph, const Catalog& catalog) {
+  return Surveyor(catalog).survey(graph);
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,41 @@
+#pragma once
+
+// What the operator names of one model stand for.
+
+#include <tuple>
+
+#include "onnx/messages.h"
+#include "ops/operator.h"
+
+namespace tenon::onnx {
+
+/// One of the three is set, or none for an operator that is unknown.
+struct Meaning {
+  const CustomOperator* custom = nullptr;
+  const FunctionMessage* function = nullptr;
+  const Operator* op = nullptr;
+};
+
+/// The caller's operators come first, then the model's functions, then Tenon's operators.
+class Catalog {
+ public:
+  Catalog(const ModelMessage& file, std::span<const CustomOperator> custom_operators);
+
+  Meaning find(const NodeMessage& node) const;
+
+ private:
+  /// Domain, name and overload.
+  using Key = std::tuple<std::string_view, std::string_view, std::string_view>;
+
+  std::map<Key, const CustomOperator*> custom_operators_;
+  std::map<Key, const FunctionMessage*> functions_;
+};
+
+/// A few functions that each call the next twice would otherwise fill any memory.
+void require_sane_size(int64_t node_count);
+
+/// Counts by operator the nodes of a graph, its subgraphs and the functions that they call. Throws
+/// if any operator is unknown, and lists all such; or if the functions cannot be expanded.
+std::map<std::string, int64_t> survey(const GraphMessage& graph, const Catalog& catalog);
+
+}  // namespace tenon::onnx

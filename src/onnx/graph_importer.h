@@ -1,0 +1,48 @@
+#pragma once
+
+#include "base/error.h"
+#include "onnx/catalog.h"
+#include "onnx/scope.h"
+#include "onnx/tensor_reader.h"
+
+namespace tenon::onnx {
+
+/// Runs `work`, and puts `place` in front of the message of any error from it.
+template <typename Work>
+void at_place(const std::string& place, Work work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    fail(error.code(), "{}: {}", place, error.what());
+  }
+}
+
+/// Turns the nodes of a file's graphs and functions into nodes of Graphs.
+class GraphImporter {
+ public:
+  GraphImporter(const Catalog& catalog, TensorReader& reader, ModelInfo& info)
+      : catalog_(catalog), reader_(reader), info_(info) {}
+
+  std::map<std::string_view, Tensor> read_initializers(const GraphMessage& graph);
+
+  /// Adds a graph whose inputs and initialisers `scope` defines, and returns its outputs.
+  std::vector<Value*> add_nodes(const GraphMessage& graph, Scope& scope);
+
+ private:
+  class WrittenGraph;
+
+  std::vector<Value*> add_graph(const GraphMessage& graph, std::span<Value* const> inputs,
+                                Scope& scope);
+  std::vector<Value*> add_node(const NodeMessage& message, size_t outputs_read, const Scope& scope);
+  std::vector<Value*> call_function(const FunctionMessage& function, const NodeMessage& message,
+                                    std::vector<Value*> inputs, const Scope& scope);
+  Attributes read_attributes(const NodeMessage& message, const Scope& scope);
+
+  const Catalog& catalog_;
+  TensorReader& reader_;
+  ModelInfo& info_;
+  int depth_ = 0;
+  int64_t node_count_ = 0;
+};
+
+}  // namespace tenon::onnx
