@@ -9,7 +9,8 @@ namespace {
 
 template <typename T>
 constexpr bool takes_any_type =
-    std::is_same_v<T, Elementwise> || std::is_same_v<T, Copy> || std::is_same_v<T, Gather>;
+    std::is_same_v<T, Elementwise> || std::is_same_v<T, Copy> || std::is_same_v<T, Gather> ||
+    std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan>;
 
 class CpuDevice : public Device {
  public:

@@ -1,6 +1,6 @@
 #pragma once
 
-// The CPU's steps. Those up to Gather take any element type; the rest are for float32.
+// The CPU's steps. Those up to Scan take any element type; the rest are for float32.
 
 #include "cpu/machine.h"
 
@@ -9,6 +9,9 @@ namespace tenon::cpu {
 Step prepare(const Machine& machine, const Elementwise& elementwise, const Operation& operation);
 Step prepare(const Machine& machine, const Copy& copy, const Operation& operation);
 Step prepare(const Machine& machine, const Gather& gather, const Operation& operation);
+Step prepare(const Machine& machine, const Scatter& scatter, const Operation& operation);
+Step prepare(const Machine& machine, const Sort& sort, const Operation& operation);
+Step prepare(const Machine& machine, const Scan& scan, const Operation& operation);
 
 Step prepare(const Machine& machine, const Reduce& reduce, const Operation& operation);
 Step prepare(const Machine& machine, const Normalize& normalize, const Operation& operation);

@@ -19,6 +19,94 @@ Term leaky_relu(Formula& formula) {
   return select(x < 0, scaled, x);
 }
 
+Term parametric_relu(Formula& formula) {
+  const Term x = formula.operand();
+  const Term scaled = x * formula.operand(1);
+  return select(x < 0, scaled, x);
+}
+
+/// Before opset 7 a list of slopes had one for each channel.
+void import_parametric_relu(Import& node) {
+  if (node.opset < 7 && node.inputs[1]->fact.rank() == 1) {
+    node.inputs[1] = node.builder.align_to_axis(node.inputs[1], node.inputs[0], 1);
+  }
+}
+
+Term thresholded_relu(Formula& formula) {
+  const Term x = formula.operand();
+  const Term passes = formula.attribute("alpha", 1, x) < x;
+  return select(passes, x, x.constant(0));
+}
+
+/// Integers are compared and moved as float64, since the attributes need not be whole.
+Term shrink(Formula& formula) {
+  const Term x = formula.operand();
+  const Term real = is_float(x.type()) ? x : cast(x, ElementType::float64);
+  const Term limit = formula.attribute("lambd", 0.5F, real);
+  const Term bias = formula.attribute("bias", 0, real);
+  const auto moved = [&](Opcode opcode) {
+    return formula.node.attributes.real("bias", 0) == 0 ? x
+                                                        : cast(apply(opcode, real, bias), x.type());
+  };
+  const Term lowered = moved(Opcode::subtract);
+  const Term zero = x.constant(0);
+  const Term upper = select(limit < real, lowered, zero);
+  const Term raised = moved(Opcode::add);
+  return select(real < apply(Opcode::negate, limit), raised, upper);
+}
+
+/// x, or below 0, alpha (e^exponent - 1).
+Term exponential_unit(Term x, Term exponent, Term alpha) {
+  const Term below = alpha * apply(Opcode::expm1, exponent);
+  return select(x < 0, below, x);
+}
+
+Term elu(Formula& formula) {
+  const Term x = formula.operand();
+  return exponential_unit(x, x, formula.attribute("alpha", 1, x));
+}
+
+Term celu(Formula& formula) {
+  const Term x = formula.operand();
+  const Term alpha = formula.attribute("alpha", 1, x);
+  return exponential_unit(x, x / alpha, alpha);
+}
+
+Term selu(Formula& formula) {
+  const Term x = formula.operand();
+  const Term unit = exponential_unit(x, x, formula.attribute("alpha", 1.67326319F, x));
+  return unit * formula.attribute("gamma", 1.05070102F, x);
+}
+
+/// Before opset 6 the defaults had fewer digits.
+void import_selu(Import& node) {
+  if (node.opset < 6) {
+    node.attributes.set("alpha", node.attributes.real("alpha", 1.6732F));
+    node.attributes.set("gamma", node.attributes.real("gamma", 1.0507F));
+  }
+}
+
+/// log(1 + e^x), in a form that cannot overflow.
+Term softplus_of(Term x) {
+  const Term decay = apply(Opcode::exp, apply(Opcode::negate, apply(Opcode::abs, x)));
+  const Term rest = apply(Opcode::log1p, decay);
+  return apply(Opcode::maximum, x, x.constant(0)) + rest;
+}
+
+Term softplus(Formula& formula) {
+  return softplus_of(formula.operand());
+}
+
+Term mish(Formula& formula) {
+  const Term x = formula.operand();
+  return x * apply(Opcode::tanh, softplus_of(x));
+}
+
+Term softsign(Formula& formula) {
+  const Term x = formula.operand();
+  return x / (apply(Opcode::abs, x) + 1);
+}
+
 Term clamp_to_unit(Term x) {
   const Term zero = x.constant(0);
   return clamp(x, zero, x.constant(1));
@@ -76,6 +164,25 @@ Term clip(Formula& formula) {
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Relu", .attributes = "consumed_inputs", .accepts = Accepts::numbers, .formula = relu},
     float_function("LeakyRelu", leaky_relu, "alpha consumed_inputs"),
+    {.name = "PRelu",
+     .min_inputs = 2,
+     .max_inputs = 2,
+     .attributes = "consumed_inputs",
+     .accepts = Accepts::numbers,
+     .import = import_parametric_relu,
+     .formula = parametric_relu},
+    float_function("ThresholdedRelu", thresholded_relu, "alpha"),
+    {.name = "Shrink", .attributes = "bias lambd", .accepts = Accepts::numbers, .formula = shrink},
+    float_function("Elu", elu, "alpha consumed_inputs"),
+    float_function("Celu", celu, "alpha"),
+    {.name = "Selu",
+     .attributes = "alpha gamma consumed_inputs",
+     .accepts = Accepts::floats,
+     .import = import_selu,
+     .formula = selu},
+    float_function("Softplus", softplus),
+    float_function("Mish", mish),
+    float_function("Softsign", softsign),
     float_function("Sigmoid", unary_formula<Opcode::sigmoid>),
     float_function("Tanh", unary_formula<Opcode::tanh>),
     float_function("HardSigmoid", hard_sigmoid, "alpha beta consumed_inputs"),

@@ -33,6 +33,44 @@ Term reciprocal(Formula& formula) {
   return x.constant(1) / x;
 }
 
+/// With `fmod` the result has the dividend's sign, and without it the divisor's, even if it is 0.
+Term modulo(Formula& formula) {
+  const int64_t truncates = formula.node.attributes.integer("fmod", 0);
+  if (truncates != 0 && truncates != 1) {
+    reject("fmod is {}; it must be 0 or 1", truncates);
+  }
+  const Term dividend = formula.operand(0);
+  const Term divisor = formula.operand(1);
+  const Term rest = apply(Opcode::remainder, dividend, divisor);
+  if (truncates == 1) {
+    return rest;
+  }
+  const Term zero = rest.constant(0);
+  const Term moved = rest + divisor;
+  // Both are `rest`, but a zero becomes +0 in the first and -0 in the second.
+  const Term raised = rest + zero;
+  const Term lowered = apply(Opcode::negate, zero - rest);
+  const Term for_positive = select(rest < zero, moved, raised);
+  const Term for_negative = select(zero < rest, moved, lowered);
+  return select(divisor < zero, for_negative, for_positive);
+}
+
+/// 0 and NaN stay as they are.
+Term sign(Formula& formula) {
+  const Term x = formula.operand();
+  const Term zero = x.constant(0);
+  const Term one = x.constant(1);
+  const Term unless_negative = select(zero < x, one, x);
+  const Term minus_one = x.constant(-1);
+  return select(x < zero, minus_one, unless_negative);
+}
+
+/// Opset 9 allowed integers.
+Term error_function(Formula& formula) {
+  const Term x = formula.operand();
+  return cast(apply(Opcode::erf, is_float(x.type()) ? x : cast(x, ElementType::float64)), x.type());
+}
+
 constexpr Operator any_number_function(std::string_view name, Term (*formula)(Formula&)) {
   Operator op = float_function(name, formula);
   op.accepts = Accepts::numbers;
@@ -51,12 +89,19 @@ constexpr auto operators = std::to_array<Operator>({
     binary_operator("Mul", Accepts::numbers, fold_formula<Opcode::multiply>),
     binary_operator("Div", Accepts::numbers, fold_formula<Opcode::divide>),
     binary_operator("Pow", Accepts::numbers, power),
+    {.name = "Mod",
+     .min_inputs = 2,
+     .max_inputs = 2,
+     .attributes = "fmod",
+     .accepts = Accepts::numbers,
+     .formula = modulo},
     variadic_operator("Sum", fold_formula<Opcode::add>),
     variadic_operator("Mean", mean),
     variadic_operator("Min", fold_formula<Opcode::minimum>),
     variadic_operator("Max", fold_formula<Opcode::maximum>),
     any_number_function("Neg", unary_formula<Opcode::negate>),
     any_number_function("Abs", unary_formula<Opcode::abs>),
+    any_number_function("Sign", sign),
     float_function("Floor", unary_formula<Opcode::floor>),
     float_function("Ceil", unary_formula<Opcode::ceil>),
     float_function("Round", unary_formula<Opcode::round>),
@@ -64,9 +109,9 @@ constexpr auto operators = std::to_array<Operator>({
     float_function("Sqrt", unary_formula<Opcode::sqrt>),
     float_function("Exp", unary_formula<Opcode::exp>),
     float_function("Log", unary_formula<Opcode::log>),
-    float_function("Sin", unary_formula<Opcode::sin>),
-    float_function("Cos", unary_formula<Opcode::cos>),
-    float_function("Erf", unary_formula<Opcode::erf>),
+    float_function("Expm1", unary_formula<Opcode::expm1>),
+    float_function("Log1p", unary_formula<Opcode::log1p>),
+    any_number_function("Erf", error_function),
     // A chain of element-wise operators. The node carries its program, so this formula never runs.
     {.name = "FusedElementwise", .internal = true, .formula = fold_formula<Opcode::add>},
 });

@@ -50,21 +50,6 @@ void import_identity(Import& node) {
   node.results = {node.inputs[0]};
 }
 
-void import_dropout(Import& node) {
-  const auto is_zero = [&](size_t index) { return node.inputs[index]->fact.scalar() == 0; };
-  const bool trains = node.input(2) != nullptr && !is_zero(2);
-  if (trains && (node.input(1) == nullptr || !is_zero(1))) {
-    fail(ErrorCode::not_implemented, "training mode is not supported; export in eval mode");
-  }
-  Builder& builder = node.builder;
-  Value* data = node.inputs[0];
-  node.results = {data};
-  if (node.outputs_read > 1) {
-    Value* kept = builder.scalar(node.opset < 10 ? data->fact.type : ElementType::boolean, 1);
-    node.results.push_back(builder.add("Expand", {kept, builder.add("Shape", {data})}));
-  }
-}
-
 Dim float_range_length(const Inference& inference) {
   const std::optional<double> start = inference.input(0).scalar();
   const std::optional<double> limit = inference.input(1).scalar();
@@ -131,11 +116,6 @@ constexpr auto operators = std::to_array<Operator>({
      .import = import_constant},
     {.name = "ConstantOfShape", .attributes = "value", .import = import_constant_of_shape},
     {.name = "Identity", .import = import_identity},
-    {.name = "Dropout",
-     .max_inputs = 3,
-     .max_outputs = 2,
-     .attributes = "ratio seed is_test consumed_inputs",
-     .import = import_dropout},
     {.name = "Range",
      .min_inputs = 3,
      .max_inputs = 3,

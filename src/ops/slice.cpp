@@ -121,6 +121,18 @@ Dims even_split(const Dim& size, int64_t parts) {
   return lengths;
 }
 
+/// In opset 1 the lengths had the data's type.
+void import_split(Import& node) {
+  if (node.opset < 2 && node.input(1) != nullptr) {
+    node.inputs[1] = node.builder.cast(node.inputs[1], ElementType::int64);
+  }
+  node.move_to_input("split", 1);
+  const auto outputs = static_cast<int64_t>(node.output_count);
+  if (const int64_t stated = node.attributes.integer("num_outputs", outputs); stated != outputs) {
+    reject("num_outputs is {}, but it has {}", stated, outputs);
+  }
+}
+
 void split_shape(Inference& inference) {
   const int64_t axis = axis_of(inference, 0);
   const Dim& size = inference.shape(0)[axis];
@@ -218,7 +230,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_outputs = variadic,
      .attributes = "axis split num_outputs",
      .shape_inputs = 0b10,
-     .import = [](Import& node) { node.move_to_input("split", 1); },
+     .import = import_split,
      .shape = split_shape,
      .lower = lower_split},
     {.name = "Concat",

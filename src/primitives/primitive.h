@@ -14,6 +14,9 @@
 #include "primitives/layout.h"
 #include "primitives/linear_attention.h"
 #include "primitives/program.h"
+#include "primitives/scan.h"
+#include "primitives/scatter.h"
+#include "primitives/sort.h"
 
 namespace tenon {
 
@@ -112,8 +115,9 @@ struct Softmax {
   bool logarithm = false;
 };
 
-using Primitive = std::variant<Elementwise, Copy, Gather, Reduce, MatMul, Convolution, Pool,
-                               Normalize, Softmax, Attention, LinearAttention, GroupedMatMul>;
+using Primitive =
+    std::variant<Elementwise, Copy, Gather, Scatter, Sort, Scan, Reduce, MatMul, Convolution, Pool,
+                 Normalize, Softmax, Attention, LinearAttention, GroupedMatMul>;
 
 std::string_view name_of(const Primitive& primitive);
 
@@ -154,7 +158,7 @@ struct WeightUse {
   bool operator==(const WeightUse&) const = default;
 };
 
-/// Throws the error for a Gather index that is out of range.
+/// Throws the error for a Gather or Scatter index that is out of range.
 [[noreturn]] void fail_index(int64_t index, int64_t size);
 
 }  // namespace tenon

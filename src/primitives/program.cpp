@@ -7,10 +7,13 @@ namespace tenon {
 
 std::string_view name_of(Opcode opcode) {
   static constexpr auto names = std::to_array<std::string_view>({
-      "input",   "constant", "position", "cast",      "negate", "abs",        "floor",    "ceil",
-      "round",   "sqrt",     "exp",      "log",       "sin",    "cos",        "tanh",     "erf",
-      "sigmoid", "silu",     "gelu",     "gelu_tanh", "add",    "subtract",   "multiply", "divide",
-      "power",   "minimum",  "maximum",  "equal",     "less",   "less_equal", "select",
+      "input",      "constant",    "position",  "cast",      "negate",     "abs",      "floor",
+      "ceil",       "round",       "sqrt",      "exp",       "log",        "sin",      "cos",
+      "tan",        "asin",        "acos",      "atan",      "sinh",       "cosh",     "asinh",
+      "acosh",      "atanh",       "expm1",     "log1p",     "tanh",       "erf",      "sigmoid",
+      "silu",       "gelu",        "gelu_tanh", "add",       "subtract",   "multiply", "divide",
+      "power",      "minimum",     "maximum",   "remainder", "bit_and",    "bit_or",   "bit_xor",
+      "shift_left", "shift_right", "equal",     "less",      "less_equal", "select",
   });
   static_assert(names.size() == static_cast<size_t>(Opcode::select) + 1);
   return names[static_cast<size_t>(opcode)];

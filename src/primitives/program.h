@@ -26,6 +26,17 @@ enum class Opcode : std::uint8_t {
   log,
   sin,
   cos,
+  tan,
+  asin,
+  acos,
+  atan,
+  sinh,
+  cosh,
+  asinh,
+  acosh,
+  atanh,
+  expm1,
+  log1p,
   tanh,
   erf,
   sigmoid,
@@ -40,6 +51,15 @@ enum class Opcode : std::uint8_t {
   power,
   minimum,  ///< NaN wins, here and in `maximum`.
   maximum,
+  remainder,  ///< Of a division that truncates, so it has the sign of the dividend.
+  // These five are for integers. A shift by a negative count, or by the type's width or more,
+  // moves every bit out; a shift to the right keeps the sign.
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,
+  shift_right,
+  // Comparisons, which give bool.
   equal,
   less,
   less_equal,

@@ -18,6 +18,13 @@ void run_part(const Copy& copy, const Operation& operation, Addresses addresses,
 void run_part(const Gather& gather, const Operation& operation, Addresses addresses, int64_t begin,
               int64_t end);
 
+/// These two compute the output's rows from `first_row` to `end_row`.
+void run_rows(const Sort& sort, const Operation& operation, Addresses addresses, int64_t first_row,
+              int64_t end_row);
+void run_rows(const Scan& scan, const Operation& operation, Addresses addresses, int64_t first_row,
+              int64_t end_row);
+
+void run(const Scatter& scatter, const Operation& operation, Addresses addresses);
 void run(const Reduce& reduce, const Operation& operation, Addresses addresses);
 void run(const Normalize& normalize, const Operation& operation, Addresses addresses);
 void run(const Softmax& softmax, const Operation& operation, Addresses addresses);

@@ -60,6 +60,9 @@ Program every_instruction(ElementType type) {
   for (auto number = static_cast<int>(Opcode::negate);
        !is_half(type) && number < static_cast<int>(Opcode::select); ++number) {
     const auto opcode = static_cast<Opcode>(number);
+    if (is_float(type) && opcode >= Opcode::bit_and && opcode <= Opcode::shift_right) {
+      continue;
+    }
     if (operand_count(opcode) == 2) {
       apply(opcode, x, x);
     } else if (is_float(type) || opcode <= Opcode::abs) {

@@ -8,6 +8,7 @@
 #define TENON_FUNCTIONS_INL
 #endif
 
+#include <limits>
 #include <numbers>
 
 #include "cpu/simd/vectors-inl.h"
@@ -55,6 +56,44 @@ HWY_INLINE Vector exp_of_nonpositive(Vector x) {
   const Vector shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(rounder));
   const Vector result = exp_of_remainder(x, shifted - splat(rounder)) * power_of_two(shifted);
   return hn::IfThenZeroElse(hn::Lt(x, splat(-69)), result);
+}
+
+HWY_INLINE Vector expm1(Vector x) {
+  // Near 0 the subtraction would cancel, and Taylor's series is short.
+  const Vector near = x * polynomial(x, 1 / 40320.0F, 1 / 5040.0F, 1 / 720.0F, 1 / 120.0F,
+                                     1 / 24.0F, 1 / 6.0F, 0.5F, 1.0F);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.5F)), near, exp(x) - splat(1));
+}
+
+HWY_INLINE Vector log(Vector x) {
+  using Limits = std::numeric_limits<float>;
+  const hn::RebindToSigned<Tag> integers;
+  const auto is_tiny = hn::Lt(x, splat(Limits::min()));
+  const auto bits =
+      hn::BitCast(integers, hn::IfThenElse(is_tiny, hn::Abs(x) * splat(0x1p24F), hn::Abs(x)));
+  // x = 2^n (1 + f), where 1 + f lies between sqrt(1/2) and sqrt(2).
+  const auto root_half = hn::BitCast(integers, splat(std::numbers::sqrt2_v<float> / 2));
+  const auto above = bits - root_half;
+  const auto mantissa = hn::And(above, hn::Set(integers, 0x7fffff)) + root_half;
+  const Vector f = hn::BitCast(Tag(), mantissa) - splat(1);
+  const Vector n =
+      hn::ConvertTo(Tag(), hn::ShiftRight<23>(above)) - hn::IfThenElseZero(is_tiny, splat(24));
+  // log(1 + f) is 2 atanh(s), and its series starts with 2s, which is f - sf.
+  const Vector s = f / (f + splat(2));
+  const Vector rest = s * s * polynomial(s * s, 2 / 9.0F, 2 / 7.0F, 2 / 5.0F, 2 / 3.0F);
+  const Vector small = hn::MulAdd(n, splat(-2.12194440e-4F), s * (rest - f));
+  Vector result = hn::MulAdd(n, splat(0.693359375F), f + small);
+  result = hn::IfThenElse(hn::Lt(x, splat(Limits::infinity())), result, x);
+  result = hn::IfThenElse(hn::Lt(x, splat(0)), splat(Limits::quiet_NaN()), result);
+  return hn::IfThenElse(hn::Eq(x, splat(0)), splat(-Limits::infinity()), result);
+}
+
+HWY_INLINE Vector log1p(Vector x) {
+  // What rounding 1 + x lost is put back, to first order.
+  const Vector sum = x + splat(1);
+  const auto matters = hn::And(hn::Gt(sum, splat(0)), hn::Lt(sum, splat(0x1p24F)));
+  const Vector lost = hn::IfThenElseZero(matters, (x - (sum - splat(1))) / sum);
+  return hn::IfThenElse(hn::Eq(sum, splat(1)), x, log(sum) + lost);
 }
 
 HWY_INLINE Vector sigmoid(Vector x) {

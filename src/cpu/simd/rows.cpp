@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cpu/kernels.h"
+#include "cpu/scalar_functions.h"
 #include "cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -80,11 +81,13 @@ HWY_FLATTEN void unary(Opcode opcode, Block<const float> input, Block<float> out
     case Opcode::gelu_tanh:
       return all.map([](Vector x) HWY_ATTR { return gelu_tanh(x); });
     case Opcode::log:
-      return all.map_scalars(logf);
-    case Opcode::sin:
-      return all.map_scalars(sinf);
+      return all.map([](Vector x) HWY_ATTR { return log(x); });
+    case Opcode::log1p:
+      return all.map([](Vector x) HWY_ATTR { return log1p(x); });
+    case Opcode::expm1:
+      return all.map([](Vector x) HWY_ATTR { return expm1(x); });
     default:
-      return all.map_scalars(cosf);
+      return all.map_scalars(scalar_function(opcode));
   }
 }
 
@@ -120,7 +123,8 @@ HWY_FLATTEN void binary(Opcode opcode, const float* left, const float* right, fl
       return map([](Vector x, Vector y) HWY_ATTR { return as_number(hn::Le(x, y)); });
     default:
       for (int64_t i = 0; i < length; ++i) {
-        output[i] = std::pow(left[i], right[i]);
+        output[i] =
+            opcode == Opcode::power ? std::pow(left[i], right[i]) : std::fmod(left[i], right[i]);
       }
   }
 }

@@ -150,6 +150,50 @@ __device__ T op_cos(T x) {
   return cos(x);
 }
 template <typename T>
+__device__ T op_tan(T x) {
+  return tan(x);
+}
+template <typename T>
+__device__ T op_asin(T x) {
+  return asin(x);
+}
+template <typename T>
+__device__ T op_acos(T x) {
+  return acos(x);
+}
+template <typename T>
+__device__ T op_atan(T x) {
+  return atan(x);
+}
+template <typename T>
+__device__ T op_sinh(T x) {
+  return sinh(x);
+}
+template <typename T>
+__device__ T op_cosh(T x) {
+  return cosh(x);
+}
+template <typename T>
+__device__ T op_asinh(T x) {
+  return asinh(x);
+}
+template <typename T>
+__device__ T op_acosh(T x) {
+  return acosh(x);
+}
+template <typename T>
+__device__ T op_atanh(T x) {
+  return atanh(x);
+}
+template <typename T>
+__device__ T op_expm1(T x) {
+  return expm1(x);
+}
+template <typename T>
+__device__ T op_log1p(T x) {
+  return log1p(x);
+}
+template <typename T>
 __device__ T op_tanh(T x) {
   return tanh(x);
 }
@@ -223,6 +267,35 @@ __device__ T op_minimum(T left, T right) {
 template <typename T>
 __device__ T op_maximum(T left, T right) {
   return left > right || left != left ? left : right;
+}
+template <typename T>
+__device__ T op_remainder(T left, T right) {
+  if constexpr (is_real<T>) {
+    return fmod(left, right);
+  } else {
+    return right == 0 || (T(-1) < T(1) && right == T(-1)) ? 0 : left % right;
+  }
+}
+template <typename T>
+__device__ T op_bit_and(T left, T right) {
+  return left & right;
+}
+template <typename T>
+__device__ T op_bit_or(T left, T right) {
+  return left | right;
+}
+template <typename T>
+__device__ T op_bit_xor(T left, T right) {
+  return left ^ right;
+}
+template <typename T>
+__device__ T op_shift_left(T bits, T count) {
+  return wrapping(count) < 64 ? wrapping(bits) << count : 0;
+}
+template <typename T>
+__device__ T op_shift_right(T bits, T count) {
+  const T fill = bits < T(1) && bits != 0 ? T(-1) : T(0);
+  return wrapping(count) < 8 * sizeof(T) ? bits >> count : fill;
 }
 template <typename T>
 __device__ bool op_equal(T left, T right) {

@@ -27,6 +27,19 @@ uint64_t integer_power(int64_t base, int64_t exponent, bool is_signed) {
   return result;
 }
 
+uint64_t integer_remainder(int64_t left, int64_t right, bool is_signed) {
+  if (right == 0 || (is_signed && right == -1)) {
+    return 0;
+  }
+  return is_signed ? static_cast<uint64_t>(left % right)
+                   : static_cast<uint64_t>(left) % static_cast<uint64_t>(right);
+}
+
+uint64_t shift_right(uint64_t bits, uint64_t count, bool is_negative) {
+  const uint64_t fill = is_negative ? ~uint64_t{0} : 0;
+  return count < 64 ? ((bits ^ fill) >> count) ^ fill : fill;
+}
+
 }  // namespace
 
 double apply_unary(Opcode opcode, double x) {
@@ -51,6 +64,28 @@ double apply_unary(Opcode opcode, double x) {
       return std::sin(x);
     case Opcode::cos:
       return std::cos(x);
+    case Opcode::tan:
+      return std::tan(x);
+    case Opcode::asin:
+      return std::asin(x);
+    case Opcode::acos:
+      return std::acos(x);
+    case Opcode::atan:
+      return std::atan(x);
+    case Opcode::sinh:
+      return std::sinh(x);
+    case Opcode::cosh:
+      return std::cosh(x);
+    case Opcode::asinh:
+      return std::asinh(x);
+    case Opcode::acosh:
+      return std::acosh(x);
+    case Opcode::atanh:
+      return std::atanh(x);
+    case Opcode::expm1:
+      return std::expm1(x);
+    case Opcode::log1p:
+      return std::log1p(x);
     case Opcode::tanh:
       return std::tanh(x);
     case Opcode::erf:
@@ -81,6 +116,8 @@ double apply_binary(Opcode opcode, double left, double right) {
       return left / right;
     case Opcode::power:
       return std::pow(left, right);
+    case Opcode::remainder:
+      return std::fmod(left, right);
     case Opcode::minimum:
       return left < right || std::isnan(left) ? left : right;
     default:
@@ -117,6 +154,18 @@ uint64_t apply_integer(Opcode opcode, int64_t left, int64_t right, bool is_signe
       return left_is_less ? left_bits : right_bits;
     case Opcode::maximum:
       return left_is_less ? right_bits : left_bits;
+    case Opcode::remainder:
+      return integer_remainder(left, right, is_signed);
+    case Opcode::bit_and:
+      return left_bits & right_bits;
+    case Opcode::bit_or:
+      return left_bits | right_bits;
+    case Opcode::bit_xor:
+      return left_bits ^ right_bits;
+    case Opcode::shift_left:
+      return right_bits < 64 ? left_bits << right_bits : 0;
+    case Opcode::shift_right:
+      return shift_right(left_bits, right_bits, is_signed && left < 0);
     default:
       return left_bits;  // Rounding an integer changes nothing.
   }

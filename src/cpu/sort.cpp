@@ -1,0 +1,105 @@
+// Sort and Scan, with rows shared among threads. A float32 row is sorted by selection: candidates
+// gather in a short list, which is cut back to the best whenever it fills. The worst one kept is a
+// bar that most later blocks miss altogether, and one SIMD pass over a block shows that.
+
+#include <bit>
+#include <cmath>
+
+#include "cpu/steps.h"
+#include "primitives/reference.h"
+
+namespace tenon::cpu {
+namespace {
+
+using std::uint32_t;
+using std::uint64_t;
+
+constexpr int64_t block_size = 256;
+constexpr uint32_t all_ones = ~uint32_t{0};
+
+/// A number that is lower the earlier `value` comes.
+uint32_t rank_of(const Sort& sort, float value) {
+  // Adding 0 turns -0 into 0.
+  const auto bits = std::bit_cast<uint32_t>(value + 0.0F);
+  const uint32_t ascending = bits ^ (bits >> 31 != 0 ? all_ones : uint32_t{1} << 31);
+  const uint32_t rank = sort.descending ? ~ascending : ascending;
+  const uint32_t nan_rank = sort.nan_first ? 0 : all_ones;
+  return std::isnan(value) ? nan_rank : rank;
+}
+
+/// A candidate holds its rank above its index, so that one comparison also settles ties.
+void select_row(const Kernels& kernels, const Sort& sort, std::span<const float> row,
+                std::span<int64_t> output, std::vector<uint64_t>& candidates) {
+  const int64_t count = std::ssize(output);
+  const uint32_t flip = sort.later_first ? all_ones : 0;
+  const auto extreme = sort.descending ? Reduce::Kind::maximum : Reduce::Kind::minimum;
+  uint64_t bar = ~uint64_t{0};
+  const auto keep_best = [&] {
+    std::ranges::nth_element(candidates, candidates.begin() + count - 1);
+    candidates.resize(count);
+    bar = candidates.back();
+  };
+  candidates.clear();
+  for (int64_t start = 0; start < std::ssize(row); start += block_size) {
+    const int64_t end = std::min(start + block_size, std::ssize(row));
+    if (start > 0) {
+      const auto best = static_cast<float>(kernels.reduce_row(extreme, &row[start], end - start));
+      if (!std::isnan(best) && rank_of(sort, best) > bar >> 32) {
+        continue;
+      }
+    }
+    for (int64_t index = start; index < end; ++index) {
+      const uint64_t candidate =
+          uint64_t{rank_of(sort, row[index])} << 32 | (static_cast<uint32_t>(index) ^ flip);
+      if (candidate <= bar) {
+        candidates.push_back(candidate);
+        if (std::ssize(candidates) == 2 * count) {
+          keep_best();
+        }
+      }
+    }
+  }
+  keep_best();
+  std::ranges::sort(candidates);
+  std::ranges::transform(candidates, output.begin(), [&](uint64_t candidate) {
+    return static_cast<uint32_t>(candidate) ^ flip;
+  });
+}
+
+template <typename RowWise>
+Step share_rows(const Machine& machine, const RowWise& primitive, const Operation& operation) {
+  const Shape& shape = operation.inputs[0].shape;
+  return {[&](const Launch& launch) {
+    machine.for_ranges(shape[0], 8 * static_cast<double>(shape[1]),
+                       [&](int64_t begin, int64_t end, int) {
+                         reference::run_rows(primitive, operation, launch.addresses, begin, end);
+                       });
+  }};
+}
+
+}  // namespace
+
+Step prepare(const Machine& machine, const Sort& sort, const Operation& operation) {
+  const Layout& input = operation.inputs[0];
+  const size_t length = input.shape[1];
+  const size_t count = operation.output().shape[1];
+  if (input.type != ElementType::float32 || length > all_ones) {
+    return share_rows(machine, sort, operation);
+  }
+  const auto cycles = static_cast<double>(length + 100 * count);
+  return {[=, &machine, &sort, &input](const Launch& launch) {
+    machine.for_ranges(input.shape[0], cycles, [&](int64_t begin, int64_t end, int) {
+      std::vector<uint64_t> candidates;
+      for (int64_t row = begin; row < end; ++row) {
+        select_row(machine.kernels, sort, {launch.addresses.input<float>(0) + row * length, length},
+                   {launch.addresses.output<int64_t>() + row * count, count}, candidates);
+      }
+    });
+  }};
+}
+
+Step prepare(const Machine& machine, const Scan& scan, const Operation& operation) {
+  return share_rows(machine, scan, operation);
+}
+
+}  // namespace tenon::cpu

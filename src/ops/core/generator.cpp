@@ -1,0 +1,33 @@
+#include "ops/core/generator.h"
+
+#include <bit>
+#include <random>
+
+namespace tenon {
+namespace {
+
+using std::uint64_t;
+
+uint64_t hash(uint64_t key, uint64_t index) {
+  uint64_t bits = key + (index + 1) * 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  return bits ^ bits >> 31;
+}
+
+}  // namespace
+
+double Draws::uniform(int64_t index) const {
+  return static_cast<double>(hash(key, index) >> 11) * 0x1p-53;
+}
+
+Draws Generator::next_run() {
+  if (seed_) {
+    return {hash(hash(std::bit_cast<uint64_t>(*seed_), 0), runs_++)};
+  }
+  std::random_device system;
+  const uint64_t high = system();
+  return {high << 32 | system()};
+}
+
+}  // namespace tenon

@@ -1,0 +1,36 @@
+#pragma once
+
+// Random numbers. Draw i of a stream is a hash of its key and i (SplitMix64), so threads can share
+// a run's draws out and get the same numbers as one thread would.
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+
+#include "base/types.h"
+
+namespace tenon {
+
+/// The draws of one run.
+struct Draws {
+  std::uint64_t key;
+
+  /// At least 0 and below 1.
+  double uniform(int64_t index) const;
+};
+
+/// One node's source of draws. Runs may use it at the same time.
+class Generator {
+ public:
+  explicit Generator(std::optional<double> seed) : seed_(seed) {}
+
+  /// With a seed, the n-th call always gives the same draws. Without one, each call asks the system
+  /// for a key, so processes that are forked from one another differ too.
+  Draws next_run();
+
+ private:
+  std::optional<double> seed_;
+  std::atomic<std::uint64_t> runs_ = 0;
+};
+
+}  // namespace tenon

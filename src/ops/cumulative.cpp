@@ -1,0 +1,66 @@
+// Running totals along an axis.
+
+#include "ops/core/builder.h"
+#include "ops/core/lowering.h"
+#include "ops/core/rows.h"
+
+namespace tenon {
+namespace {
+
+void cumulative_shape(Inference& inference) {
+  if (known_to_differ(product(inference.shape(1)), 1)) {
+    reject("its axis must be one number, and is {}", inference.input(1).description());
+  }
+  if (const std::optional<Integers> axis = inference.integers(1)) {
+    resolve_axis(axis->front(), inference.rank(0));
+  }
+  same_shape(inference);
+}
+
+template <Scan::Kind Kind>
+void lower_cumulative(Lowering& lowering) {
+  const View input = lowering.input(0);
+  const int64_t axis = resolve_axis(lowering.integers(1)[0], input.rank());
+  const Attributes& attributes = lowering.attributes();
+  const Scan scan{Kind, attributes.flag("exclusive"), attributes.flag("reverse")};
+  lowering.results = {
+      emit_along_axis(lowering.recorder, scan, input, axis, input.type, input.shape[axis])};
+}
+
+/// The other two take their axis as an input.
+void import_log_cum_sum_exp(Import& node) {
+  node.set_input(1, node.builder.integers({node.attributes.integer("axis", 0)}));
+  node.attributes = {};
+}
+
+template <Scan::Kind Kind>
+constexpr Operator cumulative(std::string_view name) {
+  return {.name = name,
+          .min_inputs = 2,
+          .max_inputs = 2,
+          .attributes = "exclusive reverse",
+          .accepts = Accepts::numbers,
+          .shape_inputs = 0b10,
+          .shape = cumulative_shape,
+          .lower = lower_cumulative<Kind>};
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    cumulative<Scan::Kind::sum>("CumSum"),
+    cumulative<Scan::Kind::product>("CumProd"),
+    {.name = "LogCumSumExp",
+     .attributes = "axis",
+     .accepts = Accepts::floats,
+     .shape_inputs = 0b10,
+     .import = import_log_cum_sum_exp,
+     .shape = cumulative_shape,
+     .lower = lower_cumulative<Scan::Kind::log_sum_exp>},
+});
+
+}  // namespace
+
+std::span<const Operator> cumulative_operators() {
+  return operators;
+}
+
+}  // namespace tenon

@@ -1,0 +1,61 @@
+#include <cmath>
+
+#include "primitives/reference.h"
+
+namespace tenon::reference {
+namespace {
+
+using Kind = Scan::Kind;
+
+double combine(Kind kind, double total, double value) {
+  if (kind != Kind::log_sum_exp) {
+    return kind == Kind::sum ? total + value : total * value;
+  }
+  // The difference of two equal infinities would be NaN.
+  const double distance = total == value ? 0 : std::abs(total - value);
+  return std::max(total, value) + std::log1p(std::exp(-distance));
+}
+
+/// Unsigned arithmetic wraps where signed overflow would be undefined.
+int64_t combine(Kind kind, int64_t total, int64_t value) {
+  const auto left = static_cast<std::uint64_t>(total);
+  const auto right = static_cast<std::uint64_t>(value);
+  return static_cast<int64_t>(kind == Kind::sum ? left + right : left * right);
+}
+
+template <typename Wide>
+void scan_as(const Scan& scan, const Operation& operation, Addresses addresses, int64_t first_row,
+             int64_t end_row) {
+  const ElementType type = operation.output().type;
+  const int64_t length = operation.output().shape[1];
+  Wide identity = scan.kind == Kind::product ? 1 : 0;
+  if (scan.kind == Kind::log_sum_exp) {
+    identity = -std::numeric_limits<Wide>::infinity();
+  }
+  std::vector<Wide> values(length);
+  for (int64_t row = first_row; row < end_row; ++row) {
+    const Run run =
+        scan.reverse ? Run{(row + 1) * length - 1, length, -1} : Run{row * length, length};
+    load_elements(type, addresses.input(0), run, values.data());
+    Wide total = identity;
+    for (Wide& value : values) {
+      const Wide before = total;
+      total = combine(scan.kind, total, value);
+      value = scan.exclusive ? before : total;
+    }
+    store_elements(type, addresses.output(), run, values.data());
+  }
+}
+
+}  // namespace
+
+void run_rows(const Scan& scan, const Operation& operation, Addresses addresses, int64_t first_row,
+              int64_t end_row) {
+  if (is_float(operation.output().type)) {
+    scan_as<double>(scan, operation, addresses, first_row, end_row);
+  } else {
+    scan_as<int64_t>(scan, operation, addresses, first_row, end_row);
+  }
+}
+
+}  // namespace tenon::reference

@@ -1,0 +1,164 @@
+#include "primitives/reference/scatter.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "primitives/reference.h"
+#include "primitives/reference/opcodes.h"
+
+namespace tenon::reference {
+namespace {
+
+using Kind = Scatter::Kind;
+
+int64_t indexed_offset(const Scatter& scatter, ElementType index_type, const void* indices,
+                       int64_t place) {
+  int64_t offset = 0;
+  for (const Scatter::IndexedAxis& axis : scatter.axes) {
+    int64_t index = 0;
+    load_elements(index_type, indices, {place, 1}, &index);
+    if (index < -axis.size || index >= axis.size) {
+      fail_index(index, axis.size);
+    }
+    offset += (index < 0 ? index + axis.size : index) * axis.stride;
+    place += scatter.index_stride;
+  }
+  return offset;
+}
+
+/// Calls visit(place, value) for each update.
+template <typename Wide, typename Visitor>
+void for_each_value(const Scatter& scatter, const Operation& operation, Addresses addresses,
+                    Visitor visit) {
+  std::vector<Wide> values;
+  for_each_update(scatter, operation, addresses, [&](Run from, Run to) {
+    values.resize(from.count);
+    load_elements(operation.output().type, addresses.input(0), from, values.data());
+    for (int64_t i = 0; i < from.count; ++i) {
+      visit(to.offset + i * to.stride, values[i]);
+    }
+  });
+}
+
+template <typename Wide>
+void combine(Opcode opcode, const Scatter& scatter, const Operation& operation,
+             Addresses addresses) {
+  const bool is_signed = is_signed_integer(operation.output().type);
+  std::vector<Wide> totals = read_all<Wide>(operation.output(), addresses.output());
+  for_each_value<Wide>(scatter, operation, addresses, [&](int64_t place, Wide value) {
+    if constexpr (std::is_floating_point_v<Wide>) {
+      totals[place] = apply_binary(opcode, totals[place], value);
+    } else {
+      totals[place] = static_cast<Wide>(apply_integer(opcode, totals[place], value, is_signed));
+    }
+  });
+  write_all(operation.output(), addresses.output(), totals);
+}
+
+/// How many values meet at each place of the output, with the one that is there.
+std::vector<int64_t> group_sizes(const Scatter& scatter, const Operation& operation,
+                                 Addresses addresses) {
+  std::vector<int64_t> sizes(operation.output().size(), 1);
+  for_each_value<int64_t>(scatter, operation, addresses,
+                          [&](int64_t place, int64_t /*value*/) { ++sizes[place]; });
+  return sizes;
+}
+
+void average_reals(const Scatter& scatter, const Operation& operation, Addresses addresses) {
+  const std::vector<int64_t> sizes = group_sizes(scatter, operation, addresses);
+  std::vector<double> sums = read_all<double>(operation.output(), addresses.output());
+  // The sum of the shares stands in where the sum itself overflows.
+  std::vector<double> shares(sums.size());
+  for (size_t place = 0; place < sums.size(); ++place) {
+    shares[place] = sums[place] / static_cast<double>(sizes[place]);
+  }
+  for_each_value<double>(scatter, operation, addresses, [&](int64_t place, double value) {
+    sums[place] += value;
+    shares[place] += value / static_cast<double>(sizes[place]);
+  });
+  for (size_t place = 0; place < sums.size(); ++place) {
+    if (std::isfinite(sums[place])) {
+      shares[place] = sums[place] / static_cast<double>(sizes[place]);
+    }
+  }
+  write_all(operation.output(), addresses.output(), shares);
+}
+
+/// Sums quotients and remainders apart, so nothing overflows. Signed values are raised by 2^63 to
+/// make them unsigned, and unsigned division rounds down.
+void average_integers(const Scatter& scatter, const Operation& operation, Addresses addresses) {
+  const std::uint64_t raise = is_signed_integer(operation.output().type) ? 1ULL << 63 : 0;
+  const std::vector<int64_t> sizes = group_sizes(scatter, operation, addresses);
+  std::vector<int64_t> values = read_all<int64_t>(operation.output(), addresses.output());
+  std::vector<std::uint64_t> quotients(values.size());
+  std::vector<std::uint64_t> remainders(values.size());
+  const auto add = [&](int64_t place, int64_t value) {
+    const auto size = static_cast<std::uint64_t>(sizes[place]);
+    const std::uint64_t raised = static_cast<std::uint64_t>(value) + raise;
+    const std::uint64_t rest = remainders[place] + raised % size;
+    quotients[place] += raised / size + rest / size;
+    remainders[place] = rest % size;
+  };
+  for (int64_t place = 0; place < std::ssize(values); ++place) {
+    add(place, values[place]);
+  }
+  for_each_value<int64_t>(scatter, operation, addresses, add);
+  std::ranges::transform(quotients, values.begin(),
+                         [&](std::uint64_t mean) { return static_cast<int64_t>(mean - raise); });
+  write_all(operation.output(), addresses.output(), values);
+}
+
+Opcode opcode_of(Kind kind) {
+  if (kind == Kind::minimum || kind == Kind::maximum) {
+    return kind == Kind::minimum ? Opcode::minimum : Opcode::maximum;
+  }
+  return kind == Kind::product ? Opcode::multiply : Opcode::add;
+}
+
+}  // namespace
+
+void for_each_update(const Scatter& scatter, const Operation& operation, Addresses addresses,
+                     FunctionRef<void(Run, Run)> visit) {
+  const Layout& updates = operation.inputs[0];
+  const Layout& indices = operation.inputs[1];
+  const Layout targets{updates.type, updates.shape, scatter.strides};
+  const int64_t index_step = indices.stride(-1);
+  const int64_t target_step = targets.stride(-1);
+  for_each_run(updates, 0, updates.size(), [&](int64_t position, Run row) {
+    const int64_t first_index = indices.offset_at(position, indices.rank());
+    const int64_t first_target = targets.offset_at(position, targets.rank());
+    const int64_t count = index_step == 0 ? row.count : 1;
+    for (int64_t i = 0; i < row.count; i += count) {
+      const int64_t moved =
+          indexed_offset(scatter, indices.type, addresses.input(1), first_index + i * index_step);
+      visit({row.offset + i * row.stride, count, row.stride},
+            {first_target + i * target_step + moved, count, target_step});
+    }
+  });
+}
+
+void replace_run(const Operation& operation, Addresses addresses, Run from, Run to) {
+  const int64_t width = width_of(operation.output().type);
+  const int64_t step = from.stride == 1 && to.stride == 1 ? from.count : 1;
+  for (int64_t i = 0; i < from.count; i += step) {
+    std::memcpy(addresses.output<std::byte>() + (to.offset + i * to.stride) * width,
+                addresses.input<std::byte>(0) + (from.offset + i * from.stride) * width,
+                step * width);
+  }
+}
+
+void run(const Scatter& scatter, const Operation& operation, Addresses addresses) {
+  const bool real = is_float(operation.output().type);
+  if (scatter.kind == Kind::replace) {
+    for_each_update(scatter, operation, addresses,
+                    [&](Run from, Run to) { replace_run(operation, addresses, from, to); });
+  } else if (scatter.kind == Kind::mean) {
+    (real ? average_reals : average_integers)(scatter, operation, addresses);
+  } else if (real) {
+    combine<double>(opcode_of(scatter.kind), scatter, operation, addresses);
+  } else {
+    combine<int64_t>(opcode_of(scatter.kind), scatter, operation, addresses);
+  }
+}
+
+}  // namespace tenon::reference
