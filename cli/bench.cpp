@@ -17,9 +17,9 @@ double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-double time_run(const Session& session, const NamedTensors& inputs) {
+double time_run(const Session& session, const NamedData& inputs) {
   const Clock::time_point start = Clock::now();
-  session.run(inputs);
+  session.run_data(inputs);
   return milliseconds_since(start);
 }
 
@@ -27,9 +27,9 @@ double time_run(const Session& session, const NamedTensors& inputs) {
 
 void bench_model(const Request& request) {
   const Clock::time_point load_start = Clock::now();
-  const Session session(request.model, request.options);
+  const Session session = load_model(request);
   const double load = milliseconds_since(load_start);
-  NamedTensors inputs = read_inputs(session, request);
+  NamedData inputs = read_inputs(session, request);
   make_up_inputs(session, request, inputs);
   const double first = time_run(session, inputs);
 

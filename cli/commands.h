@@ -25,11 +25,14 @@ void bench_model(const Request& request);
 void inspect_model(const Request& request);
 void list_devices();
 
-/// The tensors of the --input options.
-NamedTensors read_inputs(const Session& session, const Request& request);
+/// Loads the model, and prints any warning about it.
+Session load_model(const Request& request);
+
+/// The tensors of the --input options. Throws if the model needs a sequence or a map.
+NamedData read_inputs(const Session& session, const Request& request);
 
 /// Adds a made-up tensor for each input that `inputs` lacks.
-void make_up_inputs(const Session& session, const Request& request, NamedTensors& inputs);
+void make_up_inputs(const Session& session, const Request& request, NamedData& inputs);
 
 /// A name from a model, with its control characters replaced, so that it cannot steer a terminal.
 std::string printable(std::string text);

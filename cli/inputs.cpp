@@ -91,8 +91,14 @@ Tensor make_up(ElementType type, const Shape& shape) {
 
 }  // namespace
 
-NamedTensors read_inputs(const Session& session, const Request& request) {
-  NamedTensors inputs;
+NamedData read_inputs(const Session& session, const Request& request) {
+  for (const ValueInfo& input : session.inputs()) {
+    if (input.wrapping.container != Wrapping::Container::none && !input.wrapping.is_optional) {
+      reject("input \"" + input.name + "\" is a " + input.description() +
+             ", which a .npy file cannot hold; run this model from Python or C++");
+    }
+  }
+  NamedData inputs;
   for (const std::string& option : request.inputs) {
     const auto [name, file] = split_input(session, option);
     if (!inputs.emplace(name, read_npy(file)).second) {
@@ -102,11 +108,14 @@ NamedTensors read_inputs(const Session& session, const Request& request) {
   return inputs;
 }
 
-void make_up_inputs(const Session& session, const Request& request, NamedTensors& inputs) {
+void make_up_inputs(const Session& session, const Request& request, NamedData& inputs) {
   const std::map<std::string, Shape> dims = parse_sizes(request.dims);
   std::map<std::string, Shape> shapes = parse_sizes(request.shapes);
   std::set<std::string> axis_names;
   for (const ValueInfo& input : session.inputs()) {
+    if (input.wrapping.is_optional && !shapes.contains(input.name)) {
+      continue;
+    }
     Shape shape;
     for (const Axis& axis : input.shape.value_or(std::vector<Axis>())) {
       axis_names.insert(axis.name);

@@ -54,8 +54,16 @@ std::string printable(std::string text) {
   return text;
 }
 
+Session load_model(const Request& request) {
+  Session session(request.model, request.options);
+  for (const std::string& warning : session.info().warnings) {
+    std::cerr << "tenon: warning: " << printable(warning) << '\n';
+  }
+  return session;
+}
+
 void inspect_model(const Request& request) {
-  const Session session(request.model, request.options);
+  const Session session = load_model(request);
   const ModelInfo& info = session.info();
   Rows summary = {{"producer", info.producer.empty() ? "unknown" : info.producer},
                   {"IR version", std::to_string(info.ir_version)}};

@@ -27,12 +27,27 @@ std::string file_name_for(std::string name, std::set<std::string>& taken) {
   return candidate + ".npy";
 }
 
+void require_tensors(const Session& session, const std::vector<Datum>& outputs) {
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (outputs[index].kind() != Datum::Kind::tensor) {
+      throw Error(ErrorCode::invalid_argument,
+                  "output \"" + session.outputs()[index].name + "\" is " +
+                      outputs[index].description() +
+                      ", which a .npy file cannot hold; leave out --output-dir, or run this model "
+                      "from Python or C++");
+    }
+  }
+}
+
 }  // namespace
 
 void run_model(const Request& request) {
-  const Session session(request.model, request.options);
-  const std::vector<Tensor> outputs = session.run(read_inputs(session, request));
+  const Session session = load_model(request);
+  const std::vector<Datum> outputs = session.run_data(read_inputs(session, request));
   const std::filesystem::path folder = request.output_folder;
+  if (!folder.empty()) {
+    require_tensors(session, outputs);
+  }
   if (std::error_code error; !folder.empty() && !create_directories(folder, error) && error) {
     throw Error(ErrorCode::failure,
                 "cannot create the folder \"" + folder.string() + "\": " + error.message());
@@ -43,7 +58,7 @@ void run_model(const Request& request) {
     std::string line = name + "  " + outputs[index].description();
     if (!folder.empty()) {
       const std::filesystem::path path = folder / file_name_for(name, taken);
-      write_npy(path, outputs[index]);
+      write_npy(path, outputs[index].tensor());
       line += "  " + path.string();
     }
     std::cout << printable(line) << '\n';

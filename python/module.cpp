@@ -1,7 +1,6 @@
 // tenon._core: the public C++ API, for Python. ONNX Runtime's interface is built on it in Python.
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -11,105 +10,33 @@
 
 #include <array>
 
+#include "values.h"
+
 namespace nb = nanobind;
 using namespace nb::literals;
 
 namespace tenon {
 namespace {
 
-using nb::dlpack::dtype;
-
-/// A type that NumPy lacks crosses as the unsigned integer of its width, and Python gives it its
-/// type from ml_dtypes.
-dtype dtype_of(ElementType type) {
-  using Code = nb::dlpack::dtype_code;
-  Code code = Code::UInt;
-  if (type == ElementType::boolean) {
-    code = Code::Bool;
-  } else if (type < ElementType::bfloat16) {
-    const std::string_view name = name_of(type);
-    code = name.starts_with("float") ? Code::Float : code;
-    code = name.starts_with("int") ? Code::Int : code;
-    code = name.starts_with("complex") ? Code::Complex : code;
-  }
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(type)), 1};
-}
-
-/// Bytes that are not UTF-8 survive a round trip through `str`.
-constexpr const char* odd_bytes = "surrogateescape";
-
-nb::object checked(PyObject* result) {
-  if (result == nullptr) {
-    throw nb::python_error();
-  }
-  return nb::steal(result);
-}
-
-/// `bytes` are taken as they are, and anything else as str() gives it.
-Tensor strings_from_numpy(nb::handle array) {
-  std::vector<std::string> strings;
-  for (const nb::handle item : nb::object(array.attr("flat"))) {
-    const auto bytes = nb::borrow<nb::bytes>(
-        nb::isinstance<nb::bytes>(item)
-            ? nb::borrow(item)
-            : checked(PyUnicode_AsEncodedString(nb::str(item).ptr(), "utf-8", odd_bytes)));
-    strings.emplace_back(bytes.c_str(), bytes.size());
-  }
-  return Tensor::from_strings(nb::cast<Shape>(array.attr("shape")), strings);
-}
-
-nb::object strings_to_numpy(const Tensor& tensor) {
-  nb::list items;
-  for (const std::string_view text : tensor.strings()) {
-    items.append(checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), odd_bytes)));
-  }
-  return nb::module_::import_("numpy").attr("array")(items, "O").attr("reshape")(tensor.shape());
-}
-
-/// Numbers share the array's memory. The library only reads its inputs.
-Tensor from_numpy(nb::handle object, ElementType type) {
-  if (type == ElementType::string) {
-    return strings_from_numpy(object);
-  }
-  nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu> array;
-  if (!nb::try_cast(object, array, false) || array.dtype() != dtype_of(type)) {
-    throw Error(ErrorCode::invalid_argument,
-                "an array is not contiguous, or lacks the element type that was stated");
-  }
-  return Tensor::borrow(type, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
-                        const_cast<void*>(array.data()));
-}
-
-/// Hands the tensor's memory to NumPy.
-nb::object to_numpy(Tensor tensor) {
-  if (tensor.type() == ElementType::string) {
-    return strings_to_numpy(tensor);
-  }
-  auto held = std::make_unique<Tensor>(std::move(tensor));
-  const nb::capsule owner(held.get(),
-                          [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
-  Tensor& owned = *held.release();
-  const std::vector<size_t> shape(owned.shape().begin(), owned.shape().end());
-  return nb::ndarray<nb::numpy>(owned.data(), shape.size(), shape.data(), owner, nullptr,
-                                dtype_of(owned.type()))
-      .cast();
-}
-
+/// A value without a type is a container; see from_python().
 nb::list run(const Session& session, const std::vector<std::string>& names,
-             const std::vector<nb::object>& arrays, const std::vector<ElementType>& types,
+             const std::vector<nb::object>& values,
+             const std::vector<std::optional<ElementType>>& types,
              const std::optional<std::vector<std::string>>& output_names) {
-  NamedTensors inputs;
+  NamedData inputs;
   for (size_t index = 0; index < names.size(); ++index) {
-    inputs.emplace(names[index], from_numpy(arrays.at(index), types.at(index)));
+    const nb::object& value = values.at(index);
+    const std::optional<ElementType> type = types.at(index);
+    inputs.emplace(names[index], type ? from_numpy(value, *type) : from_python(value));
   }
-  std::vector<Tensor> outputs;
+  std::vector<Datum> outputs;
   {
     const nb::gil_scoped_release unlocked;
-    outputs = output_names ? session.run(inputs, *output_names) : session.run(inputs);
+    outputs = output_names ? session.run_data(inputs, *output_names) : session.run_data(inputs);
   }
   nb::list results;
-  for (Tensor& output : outputs) {
-    results.append(to_numpy(std::move(output)));
+  for (const Datum& output : outputs) {
+    results.append(to_python(output));
   }
   return results;
 }
@@ -137,10 +64,38 @@ void bind_descriptions(nb::module_& module) {
     types.value(std::string(name_of(type)).c_str(), type);
   }
   nb::class_<Axis>(module, "Axis").def_ro("size", &Axis::size).def_ro("name", &Axis::name);
+  using Container = Wrapping::Container;
+  nb::enum_<Container>(module, "Container")
+      .value("none", Container::none)
+      .value("sequence", Container::sequence)
+      .value("map", Container::map)
+      .value("sequence_of_maps", Container::sequence_of_maps);
+  nb::class_<Wrapping>(module, "Wrapping")
+      .def_ro("container", &Wrapping::container)
+      .def_ro("key_type", &Wrapping::key_type)
+      .def_ro("is_optional", &Wrapping::is_optional)
+      .def("is_plain", &Wrapping::is_plain);
   nb::class_<ValueInfo>(module, "ValueInfo")
       .def_ro("name", &ValueInfo::name)
       .def_ro("type", &ValueInfo::type)
-      .def_ro("shape", &ValueInfo::shape);
+      .def_ro("shape", &ValueInfo::shape)
+      .def_ro("wrapping", &ValueInfo::wrapping)
+      .def("description", &ValueInfo::description);
+}
+
+void bind_operators(nb::module_& module) {
+  using Form = OperatorInfo::Form;
+  nb::enum_<Form>(module, "Form")
+      .value("elementwise", Form::elementwise)
+      .value("primitives", Form::primitives)
+      .value("expanded", Form::expanded)
+      .value("planned", Form::planned)
+      .value("host", Form::host);
+  nb::class_<OperatorInfo>(module, "OperatorInfo")
+      .def_ro("domain", &OperatorInfo::domain)
+      .def_ro("name", &OperatorInfo::name)
+      .def_ro("form", &OperatorInfo::form);
+  module.def("supported_operators", &supported_operators);
 }
 
 void bind_devices(nb::module_& module) {
@@ -162,7 +117,10 @@ void bind_session(nb::module_& module) {
       .def_rw("device_id", &SessionOptions::device_id)
       .def_rw("threads", &SessionOptions::threads)
       .def_rw("use_tf32", &SessionOptions::use_tf32)
-      .def_rw("optimize", &SessionOptions::optimize);
+      .def_rw("optimize", &SessionOptions::optimize)
+      .def("add_custom_operator", [](SessionOptions& options, nb::handle op) {
+        options.custom_operators.push_back(custom_operator(op));
+      });
   const auto from_path = [](const std::filesystem::path& path, const SessionOptions& options) {
     const nb::gil_scoped_release unlocked;
     return Session(path, options);
@@ -186,7 +144,8 @@ void bind_session(nb::module_& module) {
       .def("optional_inputs", &Session::optional_inputs)
       .def("outputs", &Session::outputs)
       .def("run_operators", run_operators)
-      .def("run", &run, "names"_a, "arrays"_a, "types"_a, "output_names"_a.none());
+      .def("warnings", [](const Session& session) { return session.info().warnings; })
+      .def("run", &run, "names"_a, "values"_a, "types"_a, "output_names"_a.none());
 }
 
 }  // namespace
@@ -198,6 +157,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(tenon::translate_error);
   module.def("version", &tenon::version);
   tenon::bind_descriptions(module);
+  tenon::bind_operators(module);
   tenon::bind_devices(module);
   tenon::bind_session(module);
 }

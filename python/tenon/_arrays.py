@@ -4,7 +4,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tenon import errors
 from tenon._core import ElementType
@@ -62,5 +62,18 @@ def as_input(name: str, value: object, declared: ElementType | None) -> tuple[Ar
     return (array.view(f"u{array.itemsize}") if element in _ML_DTYPES else array), element
 
 
-def as_output(array: Array, element: ElementType) -> Array:
-    return array.view(_ML_DTYPES[element]) if element in _ML_DTYPES else array
+def as_output(value: Any, element: ElementType) -> Any:
+    """Gives an array, or those in a list, a type that NumPy itself lacks."""
+    if element not in _ML_DTYPES:
+        return value
+    if isinstance(value, list):
+        return [as_output(item, element) for item in value]
+    return value.view(_ML_DTYPES[element]) if isinstance(value, np.ndarray) else value
+
+
+def element_type_of(dtype: DTypeLike) -> ElementType:
+    found = np.dtype(dtype)
+    element = ElementType.string if found.kind in "SUT" else _ELEMENT_TYPES.get(found)
+    if element is None:
+        raise errors.InvalidArgument(f"ONNX has no element type {found}")
+    return element

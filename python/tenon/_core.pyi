@@ -3,8 +3,6 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from numpy.typing import NDArray
-
 class ElementType(enum.Enum):
     float32 = 1
     uint8 = 2
@@ -41,6 +39,21 @@ class Axis:
     @property
     def name(self) -> str: ...
 
+class Container(enum.Enum):
+    none = 0
+    sequence = 1
+    map = 2
+    sequence_of_maps = 3
+
+class Wrapping:
+    @property
+    def container(self) -> Container: ...
+    @property
+    def key_type(self) -> ElementType: ...
+    @property
+    def is_optional(self) -> bool: ...
+    def is_plain(self) -> bool: ...
+
 class ValueInfo:
     @property
     def name(self) -> str: ...
@@ -48,6 +61,24 @@ class ValueInfo:
     def type(self) -> ElementType: ...
     @property
     def shape(self) -> list[Axis] | None: ...
+    @property
+    def wrapping(self) -> Wrapping: ...
+    def description(self) -> str: ...
+
+class Form(enum.Enum):
+    elementwise = 0
+    primitives = 1
+    expanded = 2
+    planned = 3
+    host = 4
+
+class OperatorInfo:
+    @property
+    def domain(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def form(self) -> Form: ...
 
 class DeviceKind(enum.Enum):
     cpu = 0
@@ -66,6 +97,7 @@ class Options:
     use_tf32: bool
     optimize: bool
     def __init__(self) -> None: ...
+    def add_custom_operator(self, operator: object, /) -> None: ...
 
 class Session:
     @staticmethod
@@ -76,14 +108,16 @@ class Session:
     def optional_inputs(self) -> list[ValueInfo]: ...
     def outputs(self) -> list[ValueInfo]: ...
     def run_operators(self) -> dict[str, int]: ...
+    def warnings(self) -> list[str]: ...
     def run(
         self,
         names: Sequence[str],
-        arrays: Sequence[NDArray[Any]],
-        types: Sequence[ElementType],
+        values: Sequence[object],
+        types: Sequence[ElementType | None],
         output_names: Sequence[str] | None,
-    ) -> list[NDArray[Any]]: ...
+    ) -> list[Any]: ...
 
 def version() -> str: ...
+def supported_operators() -> list[OperatorInfo]: ...
 def device_status(kind: DeviceKind, device_id: int = 0) -> DeviceStatus: ...
 def add_cuda_library_folders(folders: Sequence[str]) -> None: ...

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tenon import _core
+from tenon._core import Container
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
@@ -17,6 +18,14 @@ class NodeArg:
 
 
 def describe(info: _core.ValueInfo) -> NodeArg:
-    element = _ONNX_NAMES.get(info.type.name, info.type.name)
-    shape = [(axis.name or None) if axis.size is None else axis.size for axis in info.shape or []]
-    return NodeArg(info.name, f"tensor({element})", shape)
+    wrapping = info.wrapping
+    text = f"tensor({_ONNX_NAMES.get(info.type.name, info.type.name)})"
+    if wrapping.container in (Container.map, Container.sequence_of_maps):
+        text = f"map({wrapping.key_type.name},{text})"
+    if wrapping.container in (Container.sequence, Container.sequence_of_maps):
+        text = f"seq({text})"
+    if wrapping.is_optional:
+        text = f"optional({text})"
+    axes = info.shape if wrapping.container is Container.none else None
+    shape = [(axis.name or None) if axis.size is None else axis.size for axis in axes or []]
+    return NodeArg(info.name, text, shape)

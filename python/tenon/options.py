@@ -1,9 +1,15 @@
 """Options for loading a model."""
 
 import enum
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import DTypeLike
 
 from tenon import errors
+from tenon._arrays import element_type_of
+from tenon._custom import Operator
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -42,6 +48,31 @@ class SessionOptions:
     logid: str = ""
 
     _config_entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _operators: list[Operator] = field(default_factory=list, init=False, repr=False)
+
+    def register_operator(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *,
+        domain: str = "",
+        output_types: Sequence[DTypeLike] = (),
+    ) -> None:
+        """Makes `function` the operator of this name, for the sessions that get these options.
+
+        Args:
+            name: The nodes' `op_type`.
+            function: Takes the inputs as arrays, with None for one that is left out, and the
+                attributes as keywords. Returns an array, or a tuple of them.
+            domain: The nodes' domain.
+            output_types: One for each output. By default each has the first input's type.
+        """
+        if not (isinstance(name, str) and isinstance(domain, str) and callable(function)):
+            raise errors.InvalidArgument("an operator needs a name, a domain and a function")
+        if not isinstance(output_types, list | tuple):
+            raise errors.InvalidArgument(f"output_types must be a list, as in [{output_types!r}]")
+        types = [element_type_of(dtype) for dtype in output_types]
+        self._operators.append(Operator(domain, name, function, types))
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """Keeps an entry. None has any effect."""

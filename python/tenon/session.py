@@ -1,11 +1,14 @@
 """A loaded model."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tenon import _core, errors
-from tenon._arrays import Array, as_input, as_output
+from tenon._arrays import as_input, as_output
+from tenon._containers import as_container
+from tenon._custom import raise_with_cause
 from tenon.node_arg import NodeArg, describe
 from tenon.options import GraphOptimizationLevel, SessionOptions
 from tenon.providers import ProviderOptions, Providers, choose_placement
@@ -46,10 +49,17 @@ class InferenceSession:
         options.use_tf32 = placement.use_tf32
         options.threads = self._sess_options.intra_op_num_threads
         options.optimize = level != GraphOptimizationLevel.ORT_DISABLE_ALL
+        # The library only borrows these, which lets Python collect a cycle that runs through one.
+        self._operators = tuple(self._sess_options._operators)
+        for operator in self._operators:
+            options.add_custom_operator(operator)
         self._session = _load(path_or_bytes, options)
+        for message in [] if quiet else self._session.warnings():
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
         inputs = self._session.inputs() + self._session.optional_inputs()
         self._input_types = {info.name: info.type for info in inputs}
+        self._containers = {info.name: info for info in inputs if not info.wrapping.is_plain()}
         self._output_names = [info.name for info in self._session.outputs()]
         self._output_types = {info.name: info.type for info in self._session.outputs()}
 
@@ -58,9 +68,10 @@ class InferenceSession:
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: None = None,
-    ) -> list[Array]:
+    ) -> list[Any]:
         """Returns the named outputs, or all of them if `output_names` is None or empty.
 
+        A sequence is a list, a map is a dict, and an empty optional is None.
         Contiguous arrays are read in place, and the GIL is released while the model runs.
         """
         if run_options is not None:
@@ -69,13 +80,20 @@ class InferenceSession:
             raise errors.InvalidArgument(f"output_names must be a list, as in [{output_names!r}]")
         if not isinstance(input_feed, Mapping):
             raise errors.InvalidArgument("input_feed must map the inputs' names to arrays")
-        arrays = []
-        types = []
+        values: list[object] = []
+        types: list[_core.ElementType | None] = []
         for name, value in input_feed.items():
-            array, element = as_input(name, value, self._input_types.get(name))
-            arrays.append(array)
-            types.append(element)
-        results = self._session.run(list(input_feed), arrays, types, output_names or None)
+            if name in self._containers:
+                values.append(as_container(self._containers[name], value))
+                types.append(None)
+            else:
+                array, element = as_input(name, value, self._input_types.get(name))
+                values.append(array)
+                types.append(element)
+        try:
+            results = self._session.run(list(input_feed), values, types, output_names or None)
+        except errors.Fail as failure:
+            raise_with_cause(failure)
         return [
             as_output(result, self._output_types[name])
             for name, result in zip(output_names or self._output_names, results, strict=True)

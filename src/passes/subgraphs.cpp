@@ -14,18 +14,24 @@ namespace {
 /// Tells a subgraph what is now known about its node's inputs. A carried value gets the shape of
 /// its first round, which may be too much.
 void update_inputs(const Node& node, Subgraph& subgraph) {
+  for (size_t index = 0; index < subgraph.feeds.size(); ++index) {
+    const Feed& feed = subgraph.feeds[index];
+    if (feed.kind != Feed::Kind::other) {
+      Fact& fact = subgraph.graph.inputs()[index]->fact;
+      fact.shape = first_shape(feed, node.inputs[feed.source]->fact);
+      fact = as_input(fact, index);
+    }
+  }
+}
+
+/// For the inputs that have been folded since the subgraph was read.
+void bring_constants_in(const Node& node, Subgraph& subgraph) {
   Graph& graph = subgraph.graph;
   for (size_t index = 0; index < subgraph.feeds.size(); ++index) {
     const Feed& feed = subgraph.feeds[index];
-    if (feed.kind == Feed::Kind::other) {
-      continue;
-    }
-    Value* input = graph.inputs()[index];
-    const Value& source = *node.inputs[feed.source];
-    input->fact.shape = first_shape(feed, source.fact);
-    input->fact = as_input(input->fact, index);
-    if (feed.kind == Feed::Kind::whole && source.is_constant()) {
-      graph.replace(input, graph.add_constant(*source.fact.constant));
+    if (feed.kind == Feed::Kind::whole && node.inputs[feed.source]->is_constant()) {
+      graph.replace(graph.inputs()[index],
+                    graph.add_constant(*node.inputs[feed.source]->fact.constant));
     }
   }
 }
@@ -44,6 +50,24 @@ bool loosen_carried_shapes(Subgraph& subgraph) {
     }
   }
   return changed;
+}
+
+/// Finds the shapes that hold in every round, and then applies `pass`. A subgraph that turns out
+/// not to fit its inputs keeps that as its fault.
+void revise(const Node& node, Subgraph& subgraph, void (*pass)(Graph&)) {
+  try {
+    update_inputs(node, subgraph);
+    do {
+      apply_rules(subgraph.graph, {refresh_facts});
+    } while (loosen_carried_shapes(subgraph));
+    pass(subgraph.graph);
+    subgraph.note_results();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::invalid_graph) {
+      throw;
+    }
+    subgraph.fault.emplace(ErrorCode::invalid_argument, subgraph.name + ": " + error.what());
+  }
 }
 
 /// Leaves out the node's inputs that were added for a subgraph which no longer reads them.
@@ -95,28 +119,29 @@ bool inline_known_branch(Rewrite& rewrite) {
   return true;
 }
 
-/// Replaces nothing. A subgraph that turns out not to fit its inputs keeps that as its fault.
+/// Replaces nothing.
 bool optimize_subgraphs(Rewrite& rewrite) {
-  for (const std::shared_ptr<Subgraph>& subgraph : subgraphs_of(rewrite.node.attributes)) {
-    if (subgraph->fault) {
-      continue;
+  Node& node = rewrite.node;
+  for (const std::shared_ptr<Subgraph>& subgraph : subgraphs_of(node.attributes)) {
+    if (!subgraph->fault) {
+      bring_constants_in(node, *subgraph);
+      revise(node, *subgraph, optimize);
+      drop_unread_inputs(node, *subgraph);
     }
-    try {
-      update_inputs(rewrite.node, *subgraph);
-      do {
-        apply_rules(subgraph->graph, {refresh_facts});
-      } while (loosen_carried_shapes(*subgraph));
-      optimize(subgraph->graph);
-      subgraph->note_results();
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::invalid_graph) {
-        throw;
-      }
-      subgraph->fault.emplace(ErrorCode::invalid_argument, subgraph->name + ": " + error.what());
-    }
-    drop_unread_inputs(rewrite.node, *subgraph);
   }
   return false;
+}
+
+void settle_shapes(Graph& graph) {
+  const Rule settle_subgraphs = [](Rewrite& rewrite) {
+    for (const std::shared_ptr<Subgraph>& subgraph : subgraphs_of(rewrite.node.attributes)) {
+      if (!subgraph->fault) {
+        revise(rewrite.node, *subgraph, settle_shapes);
+      }
+    }
+    return false;
+  };
+  apply_rules(graph, {settle_subgraphs, refresh_facts});
 }
 
 }  // namespace tenon

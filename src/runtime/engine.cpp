@@ -46,29 +46,29 @@ std::optional<std::vector<Fact>> sample_inputs(const Stage& stage, int64_t size)
 }  // namespace
 
 Engine::Engine(Graph graph, std::shared_ptr<Device> device, int threads,
-               std::vector<std::string> input_names)
+               std::vector<std::string> input_names, LoadedWeights& loaded)
     : graph_(std::move(graph)),
       device_(std::move(device)),
       threads_(threads),
       input_names_(std::move(input_names)),
       stages_(split_into_stages(graph_)),
-      weights_(graph_, stages_, *device_),
+      weights_(graph_, stages_, *device_, loaded),
       states_(stages_.size()) {
-  load_subgraphs();
+  load_subgraphs(loaded);
   assign_slots();
   if (device_->compiles_kernels()) {
     compile_kernels();
   }
 }
 
-void Engine::load_subgraphs() {
+void Engine::load_subgraphs(LoadedWeights& loaded) {
   for (size_t stage = 0; stage < stages_.size(); ++stage) {
     for (const auto& subgraph : subgraphs_of(stages_[stage].members[0].node->attributes)) {
       Graph graph = std::move(subgraph->graph);
       std::unique_ptr<Engine>& child = states_[stage].children.emplace_back();
       if (!subgraph->fault) {
-        child =
-            std::make_unique<Engine>(std::move(graph), device_, threads_, subgraph->input_names);
+        child = std::make_unique<Engine>(std::move(graph), device_, threads_, subgraph->input_names,
+                                         loaded);
       }
     }
   }

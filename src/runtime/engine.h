@@ -12,7 +12,7 @@ class Engine {
  public:
   /// `threads` is for the operators that run on the host.
   Engine(Graph graph, std::shared_ptr<Device> device, int threads,
-         std::vector<std::string> input_names);
+         std::vector<std::string> input_names, LoadedWeights& loaded);
 
   /// The inputs must have the types and the fixed sizes that the graph declares. It is safe from
   /// many threads at once. No output shares memory with an input, a constant or another output.
@@ -39,7 +39,7 @@ class Engine {
   /// Whether outputs may share memory with inputs, constants and each other.
   enum class Sharing : std::uint8_t { allowed, forbidden };
 
-  void load_subgraphs();
+  void load_subgraphs(LoadedWeights& loaded);
   bool is_fresh(const Value& value, size_t stage) const;
   void assign_slots();
   void compile_kernels() const;

@@ -132,6 +132,8 @@ struct Session::State {
       onnx::Model& model = state->model;
       if (options.optimize) {
         optimize(model.graph);
+      } else {
+        settle_shapes(model.graph);
       }
       for (size_t index = 0; index < model.outputs.size(); ++index) {
         complete_shape(model.outputs[index], model.graph.outputs()[index]->fact);
@@ -139,8 +141,9 @@ struct Session::State {
       count_operators(model.graph, model.info.run_operators);
       std::vector<std::string> names = names_of(model.inputs);
       std::ranges::move(names_of(model.optional_inputs), std::back_inserter(names));
+      LoadedWeights loaded;
       state->engine = std::make_unique<Engine>(std::move(model.graph), std::move(device),
-                                               thread_count(options), std::move(names));
+                                               thread_count(options), std::move(names), loaded);
       return state;
     });
   }

@@ -38,22 +38,29 @@ std::vector<Readers> readers_by_value(const Graph& graph, const std::vector<Stag
 
 }  // namespace
 
-Weights::Weights(Graph& graph, const std::vector<Stage>& stages, Device& device) {
+const Weight& LoadedWeights::load(const Tensor& constant, const WeightUse& use, Device& device) {
+  std::vector<Form>& known = forms[constant.data()];
+  for (const Form& form : known) {
+    if (form.type == constant.type() && form.shape == constant.shape() && form.use == use) {
+      return form.weight;
+    }
+  }
+  known.push_back({constant.type(), constant.shape(), use, device.load_weight(constant, use)});
+  return known.back().weight;
+}
+
+Weights::Weights(Graph& graph, const std::vector<Stage>& stages, Device& device,
+                 LoadedWeights& loaded) {
   const std::vector<Readers> readers = readers_by_value(graph, stages);
   for (Value& value : graph.values()) {
     std::optional<Tensor>& constant = value.fact.constant;
     if (!constant || !value.is_constant()) {
       continue;
     }
-    std::vector<std::pair<WeightUse, Weight>> forms;
     for (const auto& [node, index] : readers[value.id].in_runs) {
       const WeightUse use =
           node->op->weight_use == nullptr ? WeightUse() : node->op->weight_use(*node, index);
-      auto form = std::ranges::find(forms, use, &std::pair<WeightUse, Weight>::first);
-      if (form == forms.end()) {
-        form = forms.insert(form, {use, device.load_weight(*constant, use)});
-      }
-      by_reader_[{node, index}] = form->second;
+      by_reader_[{node, index}] = loaded.load(*constant, use, device);
     }
     if (constant->type() == ElementType::string) {
       // The weights point to its text, which is never in the file.

@@ -101,5 +101,40 @@ TEST(Session, DepthOfTheGraphDoesNotUseTheStack) {
   }
 }
 
+TEST(Session, TakesAndGivesSequences) {
+  const std::string type = field(2, field(4, field(1, field(1, field(1, 1)))));
+  const std::string graph = field(11, field(1, "s") + type) + field(12, field(1, "t") + type) +
+                            field(1, field(1, "s") + field(2, "t") + field(4, "SequenceErase"));
+  const Session session = load(field(1, 10) + field(7, graph) + field(8, field(2, 20)));
+  EXPECT_EQ(session.inputs().at(0).description(), "sequence of float32[...]");
+
+  const Tensor first = Tensor::from<float>({1}, {7});
+  const Datum output = session.run_data({{"s", Datum::sequence({first, first})}}).at(0);
+  ASSERT_EQ(output.items().size(), 1);
+  EXPECT_EQ(output.items()[0].tensor().values<float>()[0], 7);
+  EXPECT_NE(output.items()[0].tensor().data(), first.data());
+  EXPECT_THROW(session.run({{"s", first}}), Error);
+  EXPECT_THROW(session.run_data({{"s", Datum::sequence({Datum()})}}), Error);
+}
+
+TEST(Session, CallsACustomOperator) {
+  const auto twice = [](std::span<const Tensor> inputs, const NodeAttributes& /*attributes*/) {
+    Tensor output = inputs[0].clone();
+    for (float& value : output.values<float>()) {
+      value = value < 0 ? throw std::domain_error("a negative number") : 2 * value;
+    }
+    return std::vector{output};
+  };
+  const Session session = load(negations(3), {.custom_operators = {{"", "Neg", twice}}});
+  EXPECT_EQ(session.run({{"v0", Tensor::from<float>({1}, {5})}}).at(0).values<float>()[0], 40);
+  try {
+    session.run({{"v0", Tensor::from<float>({1}, {-5})}});
+    FAIL() << "nothing was thrown";
+  } catch (const Error& error) {
+    EXPECT_TRUE(std::string_view(error.what()).starts_with("Neg \"v1\": a negative number"));
+  }
+  EXPECT_THROW(load(negations(1), {.custom_operators = {{"", "Neg", nullptr}}}), Error);
+}
+
 }  // namespace
 }  // namespace tenon

@@ -1,0 +1,208 @@
+#include "values.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+namespace nb = nanobind;
+
+namespace tenon {
+namespace {
+
+using nb::dlpack::dtype;
+
+/// A type that NumPy lacks crosses as the unsigned integer of its width, and Python gives it its
+/// type from ml_dtypes.
+dtype dtype_of(ElementType type) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = Code::UInt;
+  if (type == ElementType::boolean) {
+    code = Code::Bool;
+  } else if (type < ElementType::bfloat16) {
+    const std::string_view name = name_of(type);
+    code = name.starts_with("float") ? Code::Float : code;
+    code = name.starts_with("int") ? Code::Int : code;
+    code = name.starts_with("complex") ? Code::Complex : code;
+  }
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(type)), 1};
+}
+
+/// Bytes that are not UTF-8 survive a round trip through `str`.
+constexpr const char* odd_bytes = "surrogateescape";
+
+nb::object checked(PyObject* result) {
+  if (result == nullptr) {
+    throw nb::python_error();
+  }
+  return nb::steal(result);
+}
+
+nb::object decode(std::string_view text) {
+  return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), odd_bytes));
+}
+
+/// `bytes` are taken as they are, and anything else as str() gives it.
+Tensor strings_from_numpy(nb::handle array) {
+  std::vector<std::string> strings;
+  for (const nb::handle item : nb::object(array.attr("flat"))) {
+    const auto bytes = nb::borrow<nb::bytes>(
+        nb::isinstance<nb::bytes>(item)
+            ? nb::borrow(item)
+            : checked(PyUnicode_AsEncodedString(nb::str(item).ptr(), "utf-8", odd_bytes)));
+    strings.emplace_back(bytes.c_str(), bytes.size());
+  }
+  return Tensor::from_strings(nb::cast<Shape>(array.attr("shape")), strings);
+}
+
+nb::object strings_to_numpy(const Tensor& tensor) {
+  nb::list items;
+  for (const std::string_view text : tensor.strings()) {
+    items.append(decode(text));
+  }
+  return nb::module_::import_("numpy").attr("array")(items, "O").attr("reshape")(tensor.shape());
+}
+
+/// A pair of array and element type. The array is a copy, since the function may keep or change it.
+nb::object typed_copy(const Tensor& tensor) {
+  if (tensor.type() == ElementType::undefined) {
+    return nb::none();
+  }
+  return nb::make_tuple(to_numpy(tensor.clone()), tensor.type());
+}
+
+template <typename T>
+nb::object attribute_to_python(const T& value) {
+  if constexpr (std::is_same_v<T, Tensor>) {
+    return typed_copy(value);
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return decode(value);
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    return nb::cast(value);
+  } else {
+    nb::list items;
+    for (const auto& item : value) {
+      items.append(attribute_to_python(item));
+    }
+    return items;
+  }
+}
+
+std::vector<Tensor> call_python(nb::handle op, std::span<const Tensor> inputs,
+                                const NodeAttributes& attributes) {
+  nb::dict keywords;
+  for (const auto& [name, value] : attributes) {
+    keywords[decode(name)] =
+        std::visit([](const auto& held) { return attribute_to_python(held); }, value);
+  }
+  const nb::object results = op(attribute_to_python(inputs), keywords);
+  if (nb::isinstance<nb::str>(results)) {
+    const auto message = nb::borrow<nb::bytes>(results.attr("encode")("utf-8", "backslashreplace"));
+    throw Error(ErrorCode::failure, message.c_str());
+  }
+  std::vector<Tensor> outputs;
+  for (const nb::handle result : results) {
+    outputs.push_back(from_python(result).tensor().clone());
+  }
+  return outputs;
+}
+
+/// A classifier gives a map for each row, and all share their keys, so those are converted once.
+class MapConverter {
+ public:
+  nb::object convert(const Datum& map) {
+    if (!keys_.is_valid() || map.keys().data() != last_keys_.data() ||
+        map.keys().size() != last_keys_.size()) {
+      last_keys_ = map.keys();
+      keys_ = to_numpy(last_keys_).attr("tolist")();
+    }
+    const Tensor& values = map.values();
+    const bool is_float32 = values.type() == ElementType::float32;
+    const nb::object others = is_float32 ? nb::object() : to_numpy(values).attr("tolist")();
+    nb::dict entries;
+    for (std::int64_t index = 0; index < values.size(); ++index) {
+      const nb::object key = keys_[index];
+      entries[key] =
+          is_float32 ? nb::cast(values.values<float>()[index]) : nb::object(others[index]);
+    }
+    return entries;
+  }
+
+ private:
+  Tensor last_keys_;
+  nb::object keys_;
+};
+
+}  // namespace
+
+Tensor from_numpy(nb::handle object, ElementType type) {
+  if (type == ElementType::string) {
+    return strings_from_numpy(object);
+  }
+  nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu> array;
+  if (!nb::try_cast(object, array, false) || array.dtype() != dtype_of(type)) {
+    throw Error(ErrorCode::invalid_argument,
+                "an array is not contiguous, or lacks the element type that was stated");
+  }
+  return Tensor::borrow(type, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+                        const_cast<void*>(array.data()));
+}
+
+nb::object to_numpy(Tensor tensor) {
+  if (tensor.type() == ElementType::string) {
+    return strings_to_numpy(tensor);
+  }
+  auto held = std::make_unique<Tensor>(std::move(tensor));
+  const nb::capsule owner(held.get(),
+                          [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
+  Tensor& owned = *held.release();
+  const std::vector<size_t> shape(owned.shape().begin(), owned.shape().end());
+  return nb::ndarray<nb::numpy>(owned.data(), shape.size(), shape.data(), owner, nullptr,
+                                dtype_of(owned.type()))
+      .cast();
+}
+
+Datum from_python(nb::handle value) {
+  if (value.is_none()) {
+    return {};
+  }
+  if (nb::isinstance<nb::dict>(value)) {
+    return Datum::map(from_python(value["keys"]).tensor(), from_python(value["values"]).tensor());
+  }
+  if (!nb::isinstance<nb::list>(value)) {
+    return from_numpy(value[0], nb::cast<ElementType>(value[1]));
+  }
+  std::vector<Datum> items;
+  for (const nb::handle item : value) {
+    items.push_back(from_python(item));
+  }
+  return Datum::sequence(std::move(items));
+}
+
+nb::object to_python(const Datum& datum) {
+  if (datum.kind() == Datum::Kind::nothing) {
+    return nb::none();
+  }
+  if (datum.kind() == Datum::Kind::tensor) {
+    return to_numpy(datum.tensor());
+  }
+  MapConverter maps;
+  if (datum.kind() == Datum::Kind::map) {
+    return maps.convert(datum);
+  }
+  nb::list items;
+  for (const Datum& item : datum.items()) {
+    items.append(item.kind() == Datum::Kind::map ? maps.convert(item) : to_python(item));
+  }
+  return items;
+}
+
+CustomOperator custom_operator(nb::handle op) {
+  const auto compute = [op](std::span<const Tensor> inputs, const NodeAttributes& attributes) {
+    const nb::gil_scoped_acquire locked;
+    return call_python(op, inputs, attributes);
+  };
+  return {nb::cast<std::string>(op.attr("domain")), nb::cast<std::string>(op.attr("name")), compute,
+          nb::cast<std::vector<ElementType>>(op.attr("output_types"))};
+}
+
+}  // namespace tenon

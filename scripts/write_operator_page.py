@@ -1,0 +1,54 @@
+"""Writes docs/operators.md from the registry of the installed package. --check only compares."""
+
+import sys
+from pathlib import Path
+
+from tenon._core import Form, OperatorInfo, supported_operators
+
+PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+
+FORMS = {
+    Form.elementwise: ("Element-wise", "in one program with its neighbours, on the CPU or the GPU"),
+    Form.primitives: ("Primitives", "as views and kernels, on the CPU or the GPU"),
+    Form.expanded: ("Expanded", "as other operators, into which it is turned at load"),
+    Form.planned: ("Planned", "never; its result follows from the shapes"),
+    Form.host: ("Host", "on the CPU, whatever the device; its subgraphs run on the device"),
+}
+
+INTRODUCTION = """\
+<!-- Written by scripts/write_operator_page.py. Do not edit. -->
+# Operators
+
+Each operator runs at every opset that has it. A model that uses any other is refused at load, with
+all such operators listed; [register your own](custom-operators.md) to run it. [Limits](limits.md)
+has the element types, the limits, and what Tenon does where the standard is silent.
+"""
+
+
+def domain_section(domain: str, operators: list[OperatorInfo]) -> list[str]:
+    lines = ["", f"## {domain} ({len(operators)})", "", "| Form | Operators |", "|---|---|"]
+    for form, (title, _) in FORMS.items():
+        names = sorted(operator.name for operator in operators if operator.form is form)
+        if names:
+            lines.append(f"| {title} | {', '.join(f'`{name}`' for name in names)} |")
+    return lines
+
+
+def page_text() -> str:
+    operators = supported_operators()
+    lines = [INTRODUCTION, "| Form | How a node runs |", "|---|---|"]
+    lines += [f"| {title} | {meaning} |" for title, meaning in FORMS.values()]
+    for domain in sorted({operator.domain for operator in operators}):
+        lines += domain_section(domain, [each for each in operators if each.domain == domain])
+    return "\n".join(lines) + "\n"
+
+
+def main() -> None:
+    if sys.argv[1:] != ["--check"]:
+        PAGE.write_text(page_text())
+    elif PAGE.read_text() != page_text():
+        sys.exit("docs/operators.md is out of date; run scripts/write_operator_page.py")
+
+
+if __name__ == "__main__":
+    main()
