@@ -2,6 +2,7 @@
 
 #include "cpu/packing.h"
 #include "cpu/steps.h"
+#include "cpu/widening.h"
 #include "primitives/reference.h"
 
 namespace tenon::cpu {
@@ -28,6 +29,9 @@ class CpuDevice : public Device {
   }
 
   Step prepare(const Operation& operation) override {
+    if (std::optional<Step> step = prepare_widened(machine_, *this, operation)) {
+      return std::move(*step);
+    }
     const auto prepare_one = [&]<typename T>(const T& primitive) {
       if constexpr (requires { cpu::prepare(machine_, primitive, operation); }) {
         if (takes_any_type<T> || operation.output().type == ElementType::float32) {

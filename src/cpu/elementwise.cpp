@@ -1,8 +1,9 @@
-// Element-wise programs. One of float32 and bool is interpreted over tiles that stay in the L1
-// cache, one SIMD loop an instruction, with bools held as 0 and 1. Any other uses the reference
-// kernel.
+// Element-wise programs. One of float32, the half types and bool is interpreted over tiles of
+// float32 that stay in the L1 cache, one SIMD loop an instruction, with bools held as 0 and 1. Any
+// other uses the reference kernel.
 
 #include "cpu/steps.h"
+#include "cpu/widening.h"
 #include "primitives/reference.h"
 
 namespace tenon::cpu {
@@ -10,20 +11,23 @@ namespace {
 
 constexpr int64_t tile_size = 256;
 
-bool is_all_float32(const Program& program) {
+using HalfTile = std::array<std::uint16_t, tile_size>;
+
+bool fits_float32(const Program& program) {
   return std::ranges::all_of(program.instructions, [](const Instruction& instruction) {
-    return instruction.type == ElementType::float32 || instruction.type == ElementType::boolean;
+    return instruction.type == ElementType::float32 || is_half(instruction.type) ||
+           instruction.type == ElementType::boolean;
   });
 }
 
-/// Copies a tile of an input that is strided, broadcast or bool.
-template <typename Stored>
+/// Copies a tile of an input that is strided, broadcast or not float32.
+template <typename Stored, typename Held>
 void gather_tile(const Layout& layout, const Stored* memory, int64_t begin, int64_t count,
-                 float* tile) {
+                 Held* tile) {
   for_each_run(layout, begin, begin + count, [&](int64_t position, Run run) {
     const Stored* source = memory + run.offset;
-    float* target = tile + (position - begin);
-    if constexpr (std::is_same_v<Stored, float>) {
+    Held* target = tile + (position - begin);
+    if constexpr (std::is_same_v<Stored, Held>) {
       if (run.stride == 1) {
         std::copy_n(source, run.count, target);
       } else if (run.stride == 0) {
@@ -74,7 +78,10 @@ class TileInterpreter {
       results_[index] = execute(instruction, begin, count,
                                 writes_output ? output : registers_ + index * tile_size);
     }
-    if (!gives_floats) {
+    if (is_half(program_.result_type())) {
+      narrow(program_.result_type(), results_[last], addresses_.output<std::uint16_t>() + begin,
+             count);
+    } else if (!gives_floats) {
       std::transform(results_[last], results_[last] + count, addresses_.output<bool>() + begin,
                      [](float value) { return value != 0; });
     } else if (results_[last] != output) {
@@ -93,7 +100,11 @@ class TileInterpreter {
     if (instruction.opcode == Opcode::cast && instruction.type == ElementType::float32) {
       return operand(0);
     }
-    if (instruction.opcode == Opcode::cast) {
+    if (instruction.opcode == Opcode::cast && is_half(instruction.type)) {
+      HalfTile halves;
+      narrow(instruction.type, operand(0), halves.data(), count);
+      widen(instruction.type, halves.data(), target, count);
+    } else if (instruction.opcode == Opcode::cast) {
       std::transform(operand(0), operand(0) + count, target,
                      [](float value) { return value != 0 ? 1.0F : 0.0F; });
     } else if (instruction.opcode == Opcode::select) {
@@ -110,6 +121,10 @@ class TileInterpreter {
     const Layout& layout = operation_.inputs[input];
     if (layout.type == ElementType::boolean) {
       gather_tile(layout, addresses_.input<std::uint8_t>(input), begin, count, target);
+    } else if (is_half(layout.type)) {
+      HalfTile halves;
+      gather_tile(layout, addresses_.input<std::uint16_t>(input), begin, count, halves.data());
+      widen(layout.type, halves.data(), target, count);
     } else if (layout.rank() == 1 && layout.strides[0] == 1) {
       return addresses_.input<float>(input) + begin;
     } else {
@@ -132,7 +147,7 @@ Step prepare(const Machine& machine, const Elementwise& elementwise, const Opera
   const Program& program = *elementwise.program;
   const int64_t size = operation.output().size();
   const int64_t length = std::ssize(program.instructions);
-  if (!is_all_float32(program) || program.instructions.size() > TileInterpreter::max_instructions) {
+  if (!fits_float32(program) || program.instructions.size() > TileInterpreter::max_instructions) {
     return {[=, &machine, &elementwise, &operation](const Launch& launch) {
       machine.for_ranges(
           size, 4 * static_cast<double>(length), [&](int64_t begin, int64_t end, int) {
