@@ -34,7 +34,8 @@ test-cpp:
 
 test-python: install
 	@scripts/setup.sh example test
-	$(BIN)/pytest --quiet
+	$(BIN)/python scripts/fetch_pytorch_cases.py
+	TENON_REQUIRE_ALL_CASES=1 $(BIN)/pytest --quiet
 
 test-models: install
 	@scripts/setup.sh example test models classical

@@ -30,7 +30,7 @@ Tensor constant_value(const Attributes& attributes) {
     const auto& values = attributes.required<std::vector<std::string>>("value_strings");
     return Tensor::from_strings({std::ssize(values)}, values);
   }
-  return attributes.required<Tensor>("value");
+  return attributes.required<Tensor>(attributes.has("sparse_value") ? "sparse_value" : "value");
 }
 
 void import_constant(Import& node) {
@@ -112,7 +112,8 @@ constexpr auto operators = std::to_array<Operator>({
     {.name = "Constant",
      .min_inputs = 0,
      .max_inputs = 0,
-     .attributes = "value value_float value_floats value_int value_ints value_string value_strings",
+     .attributes = "value value_float value_floats value_int value_ints value_string value_strings "
+                   "sparse_value",
      .import = import_constant},
     {.name = "ConstantOfShape", .attributes = "value", .import = import_constant_of_shape},
     {.name = "Identity", .import = import_identity},

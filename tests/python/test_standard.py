@@ -1,98 +1,130 @@
-"""The onnx package's node cases, for the operators and types that docs/operators.md lists."""
+"""The onnx package's whole backend suite, through tenon.backend and at its own tolerances."""
 
-import re
-import warnings
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from onnx import TensorProto, numpy_helper
-from onnx.backend.test.case.node import collect_testcases
+from onnx import numpy_helper
 
-import tenon
-from graphs import load
+from standard_cases import STORED_KINDS, all_cases, folder_with
+from tenon import _core, backend, errors
 
-_PAGE = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
-OPERATORS = set(re.findall(r"`([A-Z]\w+)`", _PAGE.split("\n## ")[1]))
-TYPES = {
-    getattr(TensorProto, name)
-    for name in [
-        *["FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "BOOL"],
-        *(f"{kind}{bits}" for kind in ("INT", "UINT") for bits in (8, 16, 32, 64)),
-    ]
+ROOT = Path(__file__).parents[2]
+CASES = all_cases()
+
+_COIN = ("it expects the zeros and ones that NumPy's generator drew", "test_bernoulli")
+_MASK = ("it expects the mask that NumPy's generator drew", "test_dropout")
+
+#: The cases that depend on one particular random draw. Each has its reason, and the name of the
+#: test in test_random.py that checks the distribution instead.
+RANDOM = {
+    "node/test_bernoulli": _COIN,
+    "node/test_bernoulli_expanded": _COIN,
+    "node/test_bernoulli_double": _COIN,
+    "node/test_bernoulli_double_expanded": _COIN,
+    "node/test_bernoulli_seed": _COIN,
+    "node/test_bernoulli_seed_expanded": _COIN,
+    "node/test_training_dropout": _MASK,
+    "node/test_training_dropout_mask": _MASK,
+    "node/test_training_dropout_default": _MASK,
+    "node/test_training_dropout_default_mask": _MASK,
 }
 
-#: The limits that the page states. Their cases must be refused, not answered wrongly.
-REFUSED = re.compile(r"maxpool_with_argmax|batchnorm_\w*training_mode|training_dropout")
+#: Tenon does not differentiate.
+GRADIENTS = ["simple/test_gradient_of_add", "simple/test_gradient_of_add_and_mul"]
 
-#: This case divides by what a last, partial window would hold beyond the padding. PyTorch and ONNX
-#: Runtime do not, and nor does Tenon, so ONNX Runtime gives the expected value here.
-DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+EXACT = [name for name in CASES if name not in RANDOM and name not in GRADIENTS]
 
 
-def is_covered(case):
-    graph = case.model.graph
-    casts = [
-        attribute.i for node in graph.node for attribute in node.attribute if attribute.name == "to"
-    ]
-    types = [value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]]
-    known = all(node.op_type in OPERATORS and not node.domain for node in graph.node)
-    return known and TYPES.issuperset(types + casts)
+def assert_same(found, expected, case, with_values=True):
+    if expected is None:
+        assert found is None
+        return
+    if isinstance(expected, list):
+        assert isinstance(found, list)
+        for item, expected_item in zip(found, expected, strict=True):
+            assert_same(item, expected_item, case, with_values)
+        return
+    assert found.shape == expected.shape
+    if expected.dtype.kind in "OU":
+        assert found.tolist() == expected.tolist()
+        return
+    assert found.dtype == expected.dtype
+    if with_values and expected.dtype.kind in "biu":
+        np.testing.assert_array_equal(found, expected)
+    elif with_values:
+        # The suite's own runner allows bfloat16 two units in the last place.
+        rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+        wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+        np.testing.assert_allclose(found.astype(wide), expected.astype(wide), rtol, case.atol)
 
 
-def as_array(value):
-    return (
-        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-    )
+def check(case, device, with_values=True):
+    assert case.data_sets
+    prepared = backend.prepare(case.model, device.upper())
+    for inputs, outputs in case.data_sets:
+        assert_same(list(prepared.run(inputs)), outputs, case, with_values)
 
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
-    CASES = {case.name: case for case in collect_testcases(None) if is_covered(case)}
+@pytest.mark.parametrize("name", EXACT)
+def test_case(name, device):
+    check(CASES[name], device)
 
 
-def test_every_listed_operator_has_a_case():
-    tested = {node.op_type for case in CASES.values() for node in case.model.graph.node}
-    assert tested == OPERATORS
-
-
-def check_case(case, device, as_constants):
+@pytest.mark.parametrize("name", EXACT)
+def test_case_folded_at_load(name):
+    case = CASES[name]
     for inputs, outputs in case.data_sets:
         model = onnx.ModelProto()
         model.CopyFrom(case.model)
-        names = [value.name for value in model.graph.input]
-        feed = dict(zip(names, map(as_array, inputs), strict=True))
-        if case.name == DISPUTED:
-            outputs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
-        if as_constants:
-            del model.graph.input[:]
-            model.graph.initializer.extend(numpy_helper.from_array(feed.pop(n), n) for n in names)
-        results = load(model, device).run(None, feed)
-        for found, expected in zip(results, map(as_array, outputs), strict=True):
-            assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-            if expected.dtype.kind in "biu":
-                np.testing.assert_array_equal(found, expected)
+        feed = {}
+        # Old files list their initialisers after the real inputs.
+        for declared, value in zip(case.model.graph.input, inputs, strict=False):
+            if declared.type.HasField("tensor_type"):
+                model.graph.input.remove(declared)
+                model.graph.initializer.append(numpy_helper.from_array(value, declared.name))
             else:
-                # The suite's own runner allows bfloat16 two units in the last place.
-                rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
-                np.testing.assert_allclose(
-                    found.astype(np.float64), expected.astype(np.float64), rtol, case.atol
-                )
+                feed[declared.name] = value
+        assert_same(list(backend.run_model(model, feed)), outputs, case)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if not REFUSED.search(name)])
-def test_node_case(name, device):
-    check_case(CASES[name], device, as_constants=False)
+@pytest.mark.parametrize("name", [name for name in RANDOM if name in CASES])
+def test_random_case_has_the_right_types_and_shapes(name, device):
+    check(CASES[name], device, with_values=False)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if not REFUSED.search(name)])
-def test_node_case_folded_at_load(name):
-    check_case(CASES[name], "cpu", as_constants=True)
+def test_few_cases_are_random_and_each_has_a_statistical_test():
+    assert len(RANDOM) <= 15
+    source = (Path(__file__).parent / "test_random.py").read_text()
+    for _reason, test in RANDOM.values():
+        assert f"def {test}(" in source
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if REFUSED.search(name)])
-def test_stated_limit_is_refused(name):
-    with pytest.raises(tenon.errors.NotImplemented, match="not supported"):
-        load(CASES[name].model)
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_gradient_is_refused(name):
+    with pytest.raises(errors.NotImplemented, match=r'"ai\.onnx\.preview\.training\.Gradient"'):
+        backend.prepare(CASES[name].model)
+
+
+@pytest.mark.parametrize("kind", STORED_KINDS)
+def test_stored_cases_are_present(kind):
+    if folder_with(kind) is None:
+        stop = pytest.fail if os.environ.get("TENON_REQUIRE_ALL_CASES") else pytest.skip
+        stop(f"the {kind} cases are not here; scripts/fetch_pytorch_cases.py fetches them")
+    assert any(name.startswith(kind) for name in CASES)
+
+
+def test_every_operator_of_the_standard_is_there():
+    standard = {(each.domain or "ai.onnx", each.name) for each in onnx.defs.get_all_schemas()}
+    present = {(each.domain, each.name) for each in _core.supported_operators()}
+    assert standard - present == {("ai.onnx.preview.training", "Gradient")}
+
+
+def test_operator_page_is_current():
+    script = ROOT / "scripts" / "write_operator_page.py"
+    result = subprocess.run([sys.executable, script, "--check"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
