@@ -1,0 +1,131 @@
+#include "ops/core/heads.h"
+
+#include <cmath>
+
+#include "ops/core/builder.h"
+#include "ops/core/expectations.h"
+#include "ops/core/view_types.h"
+
+namespace tenon {
+
+Dim head_depth(const Dim& width, int64_t heads) {
+  if (heads < 1 || (width.is_constant() && width.value() % heads != 0)) {
+    reject("cannot cut a width of {} into {} heads", width.to_string(), heads);
+  }
+  return floor_div(width, heads);
+}
+
+float default_scale(int64_t depth) {
+  return static_cast<float>(1 / std::sqrt(static_cast<double>(std::max<int64_t>(depth, 1))));
+}
+
+Dims split_heads(const Dims& shape, int64_t heads) {
+  if (shape.size() == 4) {
+    return shape;
+  }
+  if (shape.size() != 3) {
+    reject("a tensor of heads must have 3 or 4 axes, and one has the shape {}", to_string(shape));
+  }
+  return {shape[0], heads, shape[1], head_depth(shape[2], heads)};
+}
+
+View split_heads(Recorder& recorder, const View& view, int64_t heads) {
+  if (view.rank() == 4) {
+    return view;
+  }
+  const Shape shape = {view.shape[0], view.shape[1], heads, view.shape[2] / heads};
+  return permute(recorder.reshape(view, shape), {0, 2, 1, 3});
+}
+
+Dims merge_heads(const Dims& shape) {
+  return {shape[0], shape[2], shape[1] * shape[3]};
+}
+
+View merge_heads(Recorder& recorder, const View& heads) {
+  return recorder.reshape(permute(heads, {0, 2, 1, 3}),
+                          {heads.shape[0], heads.shape[2], heads.shape[1] * heads.shape[3]});
+}
+
+View pick(const View& stack, int64_t axis, int64_t index) {
+  if (!stack.is_present()) {
+    return stack;
+  }
+  View part = slice(stack, axis, index, 1);
+  part.shape.erase(part.shape.begin() + axis);
+  part.strides.erase(part.strides.begin() + axis);
+  return part;
+}
+
+void store_tokens(Recorder& recorder, const View& past, const View& fresh, int64_t position,
+                  const View& cache) {
+  if (past.is_present()) {
+    recorder.copy(past, slice(cache, 2, 0, past.shape[2]));
+  }
+  recorder.copy(fresh, slice(cache, 2, position, fresh.shape[2]));
+}
+
+View append_tokens(Recorder& recorder, const View& past, const View& fresh) {
+  if (!past.is_present()) {
+    return fresh;
+  }
+  Shape shape = fresh.shape;
+  shape[2] += past.shape[2];
+  View result = recorder.allocate(fresh.type, shape);
+  store_tokens(recorder, past, fresh, past.shape[2], result);
+  return result;
+}
+
+void check_heads(const Dims& query, const Dims& key, const Dims& value) {
+  const std::optional<Integers> heads = as_constants({query[1], key[1]});
+  const bool shares_evenly =
+      !heads || (heads->back() > 0 ? heads->front() % heads->back() == 0 : heads->front() == 0);
+  if (!shares_evenly || !may_be_equal(key, {query[0], value[1], value[2], query[3]}) ||
+      known_to_differ(value[0], query[0])) {
+    reject("queries {}, keys {} and values {} do not fit; each is [batch,heads,tokens,depth]",
+           to_string(query), to_string(key), to_string(value));
+  }
+}
+
+View rotate_heads(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
+                  bool interleaved) {
+  const int64_t pairs = cosines.shape[2];
+  if (pairs == 0 || heads.size() == 0) {
+    return heads;
+  }
+  // Every operand is seen as [batch, heads, tokens, member of a pair, pair].
+  const auto by_pair = [&](View view) {
+    const int64_t step = view.strides[3];
+    view.shape[3] = 2;
+    view.strides[3] = interleaved ? step : pairs * step;
+    view.shape.push_back(pairs);
+    view.strides.push_back(interleaved ? 2 * step : step);
+    return view;
+  };
+  const auto by_token = [&](const View& table) {
+    return recorder.reshape(table, {table.shape[0], 1, table.shape[1], 1, pairs});
+  };
+  const View members = by_pair(heads);
+  const View signs = recorder.constant(make_tensor<double>(heads.type, {2, 1}, {-1, 1}));
+  const View turned = recorder.map(
+      {members, slice(members, 3, 1, 2, -1), by_token(cosines), by_token(sines), signs},
+      [&](std::span<const Term> terms) {
+        const auto term = [&](int index) { return to_working_type(terms[index]); };
+        const Term kept = term(0) * term(2);
+        const Term crossed = term(1) * term(3);
+        return cast(kept + crossed * term(4), heads.type);
+      });
+  const int64_t rest = heads.shape[3] - 2 * pairs;
+  if (rest == 0) {
+    return recorder.reshape(interleaved ? transpose_matrices(turned) : turned, heads.shape);
+  }
+  const View result = recorder.allocate(heads.type, heads.shape, memory_order(heads));
+  recorder.copy(turned, by_pair(result));
+  recorder.copy(slice(heads, 3, 2 * pairs, rest), slice(result, 3, 2 * pairs, rest));
+  return result;
+}
+
+void drop_unread_outputs(Import& node) {
+  node.output_count = std::max<size_t>(node.outputs_read, 1);
+}
+
+}  // namespace tenon
