@@ -108,7 +108,7 @@ Step prepare_unfolded(const Gpu& gpu, const WindowArguments& window, const Opera
 Step prepare_sums(const Gpu& gpu, const Convolution& convolution, const Operation& operation) {
   WindowArguments window = window_arguments(convolution.window, operation);
   window.groups = convolution.groups;
-  if (window.groups > 1 || window.channels == 0) {
+  if (window.groups > 1 || window.channels == 0 || !is_float(operation.output().type)) {
     return one_kernel(gpu, "convolve", window, operation);
   }
   const bool is_pointwise = std::ranges::all_of(convolution.window, [](const WindowAxis& along) {
