@@ -1,5 +1,6 @@
 #include "cpu/cpu_device.h"
 
+#include "cpu/integer_kernels.h"
 #include "cpu/packing.h"
 #include "cpu/steps.h"
 #include "cpu/widening.h"
@@ -17,7 +18,8 @@ class CpuDevice : public Device {
  public:
   CpuDevice(int threads, Isa isa)
       : machine_{{product_kernels(isa), image_kernels(isa), row_kernels(isa), state_kernels(isa)},
-                 threads} {}
+                 threads},
+        integer_machine_{with_integer_products(machine_.kernels, isa), threads} {}
 
   bool shares_host_memory() const override { return true; }
   bool compiles_kernels() const override { return false; }
@@ -38,6 +40,11 @@ class CpuDevice : public Device {
           return cpu::prepare(machine_, primitive, operation);
         }
       }
+      if constexpr (std::is_same_v<T, MatMul> || std::is_same_v<T, Convolution>) {
+        if (operation.output().type == ElementType::int32) {
+          return cpu::prepare(integer_machine_, primitive, operation);
+        }
+      }
       return reference_step(operation);
     };
     return std::visit(prepare_one, operation.primitive);
@@ -47,6 +54,7 @@ class CpuDevice : public Device {
 
  private:
   Machine machine_;
+  Machine integer_machine_;
 };
 
 }  // namespace

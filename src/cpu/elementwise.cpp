@@ -1,45 +1,80 @@
-// Element-wise programs. One of float32, the half types and bool is interpreted over tiles of
-// float32 that stay in the L1 cache, one SIMD loop an instruction, with bools held as 0 and 1. Any
-// other uses the reference kernel.
+// Element-wise programs. Most are interpreted over tiles of float32 that stay in the L1 cache, one
+// SIMD loop an instruction. Bools and the types of up to 16 bits are held there by their values,
+// and int32 by its bits. Any other program uses the reference kernel.
+
+#include <bit>
 
 #include "cpu/steps.h"
-#include "cpu/widening.h"
+#include "cpu/tile_types.h"
 #include "primitives/reference.h"
 
 namespace tenon::cpu {
 namespace {
 
+using enum ElementType;
+
 constexpr int64_t tile_size = 256;
 
-using HalfTile = std::array<std::uint16_t, tile_size>;
+/// Room for a tile of any type that fits float32.
+using SmallTile = std::array<std::uint16_t, tile_size>;
 
-bool fits_float32(const Program& program) {
-  return std::ranges::all_of(program.instructions, [](const Instruction& instruction) {
-    return instruction.type == ElementType::float32 || is_half(instruction.type) ||
-           instruction.type == ElementType::boolean;
-  });
+/// True if a register holds the type as memory does.
+bool is_held_as_stored(ElementType type) {
+  return type == float32 || type == int32;
 }
 
-/// Copies a tile of an input that is strided, broadcast or not float32.
-template <typename Stored, typename Held>
+bool suits_tiles(const Program& program, const Instruction& instruction) {
+  const ElementType type = instruction.type;
+  if (!fits_float32(type) && type != int32) {
+    return false;
+  }
+  if (operand_count(instruction.opcode) == 0 || instruction.opcode == Opcode::select) {
+    return true;
+  }
+  const ElementType from = program.operand_type(instruction);
+  if (instruction.opcode == Opcode::cast) {
+    // An integer wraps into a narrow one, and a float does not.
+    const bool wraps = is_integer(from) && is_integer(type) && is_narrow(type);
+    return from == int32 ? type == float32 : !wraps;
+  }
+  if (from == int32) {
+    return instruction.opcode == Opcode::add || instruction.opcode == Opcode::subtract;
+  }
+  return type == float32 || type == boolean;
+}
+
+float held_value(const Instruction& constant) {
+  if (constant.type == int32) {
+    return std::bit_cast<float>(static_cast<std::int32_t>(constant.integer));
+  }
+  return is_float(constant.type) ? static_cast<float>(constant.real)
+                                 : static_cast<float>(constant.integer);
+}
+
+void combine_int32(Opcode opcode, const float* left, const float* right, float* output,
+                   int64_t count) {
+  // Subtracting is adding the complement and 1.
+  const std::uint32_t flip = opcode == Opcode::subtract ? ~0U : 0U;
+  for (int64_t i = 0; i < count; ++i) {
+    const std::uint32_t addend = (std::bit_cast<std::uint32_t>(right[i]) ^ flip) - flip;
+    output[i] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(left[i]) + addend);
+  }
+}
+
+/// Copies a tile of an input, which may be strided or broadcast.
+template <typename Stored>
 void gather_tile(const Layout& layout, const Stored* memory, int64_t begin, int64_t count,
-                 Held* tile) {
+                 Stored* tile) {
   for_each_run(layout, begin, begin + count, [&](int64_t position, Run run) {
     const Stored* source = memory + run.offset;
-    Held* target = tile + (position - begin);
-    if constexpr (std::is_same_v<Stored, Held>) {
-      if (run.stride == 1) {
-        std::copy_n(source, run.count, target);
-      } else if (run.stride == 0) {
-        std::fill_n(target, run.count, *source);
-      } else {
-        for (int64_t i = 0; i < run.count; ++i) {
-          target[i] = source[i * run.stride];
-        }
-      }
+    Stored* target = tile + (position - begin);
+    if (run.stride == 1) {
+      std::copy_n(source, run.count, target);
+    } else if (run.stride == 0) {
+      std::fill_n(target, run.count, *source);
     } else {
       for (int64_t i = 0; i < run.count; ++i) {
-        target[i] = source[i * run.stride] != 0 ? 1 : 0;
+        target[i] = source[i * run.stride];
       }
     }
   });
@@ -58,9 +93,7 @@ class TileInterpreter {
     for (size_t index = 0; index < program.instructions.size(); ++index) {
       const Instruction& instruction = program.instructions[index];
       if (instruction.opcode == Opcode::constant) {
-        const double value = is_float(instruction.type) ? instruction.real
-                                                        : static_cast<double>(instruction.integer);
-        std::fill_n(registers + index * tile_size, tile_size, static_cast<float>(value));
+        std::fill_n(registers + index * tile_size, tile_size, held_value(instruction));
       }
     }
   }
@@ -69,24 +102,27 @@ class TileInterpreter {
 
   void run_tile(int64_t begin, int64_t count) {
     const size_t last = program_.instructions.size() - 1;
-    const bool gives_floats = program_.result_type() == ElementType::float32;
-    float* output = gives_floats ? addresses_.output<float>() + begin : nullptr;
-    for (size_t index = 0; index <= last; ++index) {
-      const Instruction& instruction = program_.instructions[index];
-      const bool writes_output =
-          index == last && gives_floats && instruction.opcode != Opcode::constant;
-      results_[index] = execute(instruction, begin, count,
-                                writes_output ? output : registers_ + index * tile_size);
+    const ElementType type = program_.result_type();
+    for (size_t index = 0; index < last; ++index) {
+      results_[index] =
+          execute(program_.instructions[index], begin, count, registers_ + index * tile_size);
     }
-    if (is_half(program_.result_type())) {
-      narrow(program_.result_type(), results_[last], addresses_.output<std::uint16_t>() + begin,
-             count);
-    } else if (!gives_floats) {
-      std::transform(results_[last], results_[last] + count, addresses_.output<bool>() + begin,
-                     [](float value) { return value != 0; });
-    } else if (results_[last] != output) {
-      std::copy_n(results_[last], count, output);
+    const Instruction& instruction = program_.instructions[last];
+    float* own = registers_ + last * tile_size;
+    if (is_held_as_stored(type)) {
+      float* output = addresses_.output<float>() + begin;
+      const float* result =
+          instruction.opcode == Opcode::constant ? own : execute(instruction, begin, count, output);
+      if (result != output) {
+        std::copy_n(result, count, output);
+      }
+      return;
     }
+    // Storing does a last cast by itself.
+    const float* result = instruction.opcode == Opcode::cast
+                              ? results_[instruction.operands[0]]
+                              : execute(instruction, begin, count, own);
+    store_floats(type, result, addresses_.output<std::byte>() + begin * width_of(type), count);
   }
 
  private:
@@ -97,18 +133,14 @@ class TileInterpreter {
     if (instruction.opcode == Opcode::input) {
       return load(instruction.integer, begin, count, target);
     }
-    if (instruction.opcode == Opcode::cast && instruction.type == ElementType::float32) {
-      return operand(0);
+    if (instruction.opcode == Opcode::cast) {
+      return convert(program_.operand_type(instruction), instruction.type, operand(0), target,
+                     count);
     }
-    if (instruction.opcode == Opcode::cast && is_half(instruction.type)) {
-      HalfTile halves;
-      narrow(instruction.type, operand(0), halves.data(), count);
-      widen(instruction.type, halves.data(), target, count);
-    } else if (instruction.opcode == Opcode::cast) {
-      std::transform(operand(0), operand(0) + count, target,
-                     [](float value) { return value != 0 ? 1.0F : 0.0F; });
-    } else if (instruction.opcode == Opcode::select) {
+    if (instruction.opcode == Opcode::select) {
       kernels_.select(operand(0), operand(1), operand(2), target, count);
+    } else if (operand_count(instruction.opcode) == 2 && instruction.type == int32) {
+      combine_int32(instruction.opcode, operand(0), operand(1), target, count);
     } else if (operand_count(instruction.opcode) == 2) {
       kernels_.binary(instruction.opcode, operand(0), operand(1), target, count);
     } else if (operand_count(instruction.opcode) == 1) {
@@ -117,14 +149,33 @@ class TileInterpreter {
     return target;
   }
 
+  static const float* convert(ElementType from, ElementType to, const float* source, float* target,
+                              int64_t count) {
+    if (from == int32) {
+      load_floats(int32, source, target, count);
+    } else if (to == int32) {
+      store_floats(int32, source, target, count);
+    } else if (to == float32) {
+      return source;
+    } else {
+      SmallTile stored;
+      store_floats(to, source, stored.data(), count);
+      load_floats(to, stored.data(), target, count);
+    }
+    return target;
+  }
+
   const float* load(size_t input, int64_t begin, int64_t count, float* target) const {
     const Layout& layout = operation_.inputs[input];
-    if (layout.type == ElementType::boolean) {
-      gather_tile(layout, addresses_.input<std::uint8_t>(input), begin, count, target);
-    } else if (is_half(layout.type)) {
-      HalfTile halves;
-      gather_tile(layout, addresses_.input<std::uint16_t>(input), begin, count, halves.data());
-      widen(layout.type, halves.data(), target, count);
+    if (!is_held_as_stored(layout.type)) {
+      SmallTile stored;
+      if (width_of(layout.type) == 2) {
+        gather_tile(layout, addresses_.input<std::uint16_t>(input), begin, count, stored.data());
+      } else {
+        gather_tile(layout, addresses_.input<std::uint8_t>(input), begin, count,
+                    reinterpret_cast<std::uint8_t*>(stored.data()));
+      }
+      load_floats(layout.type, stored.data(), target, count);
     } else if (layout.rank() == 1 && layout.strides[0] == 1) {
       return addresses_.input<float>(input) + begin;
     } else {
@@ -147,7 +198,11 @@ Step prepare(const Machine& machine, const Elementwise& elementwise, const Opera
   const Program& program = *elementwise.program;
   const int64_t size = operation.output().size();
   const int64_t length = std::ssize(program.instructions);
-  if (!fits_float32(program) || program.instructions.size() > TileInterpreter::max_instructions) {
+  const auto suits = [&](const Instruction& instruction) {
+    return suits_tiles(program, instruction);
+  };
+  if (!std::ranges::all_of(program.instructions, suits) ||
+      program.instructions.size() > TileInterpreter::max_instructions) {
     return {[=, &machine, &elementwise, &operation](const Launch& launch) {
       machine.for_ranges(
           size, 4 * static_cast<double>(length), [&](int64_t begin, int64_t end, int) {

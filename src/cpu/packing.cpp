@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "cpu/widening.h"
 #include "cpu/winograd.h"
 
 namespace tenon::cpu {
@@ -134,17 +135,28 @@ void pack_filters(const Machine& machine, Packing packing, const Shape& shape, i
 }
 
 Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
-  if (use.kind == WeightUse::Kind::plain || tensor.type() != ElementType::float32 ||
-      tensor.size() == 0) {
+  const ElementType type = tensor.type();
+  const bool has_kernels =
+      type == ElementType::float32 || type == ElementType::int32 || is_half(type);
+  if (use.kind == WeightUse::Kind::plain || !has_kernels || tensor.size() == 0) {
     Weight weight{allocate_long_lived(static_cast<int64_t>(tensor.byte_size()))};
     std::copy_n(static_cast<const std::byte*>(tensor.data()), tensor.byte_size(),
                 static_cast<std::byte*>(weight.memory.get()));
     return weight;
   }
+  if (is_half(type)) {
+    Tensor wide(ElementType::float32, tensor.shape());
+    const Tensor aligned = tensor.clone();
+    widen(type, static_cast<const std::uint16_t*>(aligned.data()), wide.values<float>().data(),
+          wide.size());
+    return load_weight(machine, wide, use);
+  }
   if (use.kind != WeightUse::Kind::filter) {
     return load_matrices(machine, tensor, use.kind == WeightUse::Kind::transposed_right_matrix);
   }
-  const Packing packing = choose_filter_packing(tensor.shape(), use);
+  // Winograd's algorithm is not for integers.
+  const Packing packing = choose_filter_packing(
+      tensor.shape(), type == ElementType::int32 ? WeightUse{.groups = use.groups} : use);
   Weight weight = allocate_weight(
       packed_filter_floats(machine.kernels, packing, tensor.shape(), use.groups), packing);
   pack_filters(machine, packing, tensor.shape(), use.groups,

@@ -1,6 +1,7 @@
 #pragma once
 
-// The CPU's steps. Those up to Scan take any element type; the rest are for float32.
+// The CPU's steps. Those up to Scan take any element type; the rest are for float32. MatMul and
+// Convolution also take int32, on a machine with the kernels of integer_kernels.h.
 
 #include "cpu/machine.h"
 

@@ -71,7 +71,8 @@ struct WideCopy {
 
 WideCopy reserve_copy(const Layout& layout, ScratchLayout& scratch) {
   WideCopy copy;
-  if (!is_half(layout.type) || layout.size() == 0) {
+  // A packed weight has been float32 since it was loaded.
+  if (!is_half(layout.type) || layout.size() == 0 || layout.packing != 0) {
     return copy;
   }
   copy.count = 1;
@@ -84,13 +85,12 @@ WideCopy reserve_copy(const Layout& layout, ScratchLayout& scratch) {
   return copy;
 }
 
-/// True for those that have a float32 kernel, one output, and write to no input.
+/// True for those that have a float32 kernel and one output.
 bool can_widen(const Operation& operation) {
   const Primitive& primitive = operation.primitive;
-  if (std::holds_alternative<Attention>(primitive)) {
-    return !operation.inputs[Attention::new_key].is_present();
-  }
-  return std::holds_alternative<MatMul>(primitive) ||
+  return std::holds_alternative<Attention>(primitive) ||
+         std::holds_alternative<GroupedMatMul>(primitive) ||
+         std::holds_alternative<MatMul>(primitive) ||
          std::holds_alternative<Convolution>(primitive) ||
          std::holds_alternative<Pool>(primitive) || std::holds_alternative<Reduce>(primitive) ||
          std::holds_alternative<Normalize>(primitive) || std::holds_alternative<Softmax>(primitive);
@@ -116,8 +116,19 @@ struct WidenedStep {
     void* const wide_output = floats - output.start;
     wide_step.run(
         {{wide_inputs.data(), &wide_output}, wide_scratch.in(launch), launch.queue, launch.step});
-    uint16_t* halves = launch.addresses.output<uint16_t>() + output.start;
-    machine.for_ranges(output.count, 2, [&](int64_t begin, int64_t end, int) {
+    narrow_copy(launch, output, launch.addresses.output());
+    if (std::holds_alternative<Attention>(operation.primitive) &&
+        operation.inputs[Attention::new_key].is_present()) {
+      for (const size_t cache : {Attention::key, Attention::value}) {
+        narrow_copy(launch, inputs[cache], launch.addresses.inputs[cache]);
+      }
+    }
+  }
+
+  void narrow_copy(const Launch& launch, const WideCopy& copy, void* address) const {
+    const float* floats = copy.piece.in(launch);
+    uint16_t* halves = static_cast<uint16_t*>(address) + copy.start;
+    machine.for_ranges(copy.count, 2, [&](int64_t begin, int64_t end, int) {
       narrow(operation.output().type, floats + begin, halves + begin, end - begin);
     });
   }

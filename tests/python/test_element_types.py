@@ -192,3 +192,18 @@ def test_bit_cast(device):
     assert_same(found, x.view(np.int64).T)
     with pytest.raises((errors.InvalidArgument, errors.InvalidGraph), match="one width"):
         run("y = BitCast<to=2>(x)", {"x": sample("INT4", 2)}, opset=26)
+
+
+@pytest.mark.parametrize(
+    "name", ["INT8", "UINT8", "INT16", "UINT16", "INT32", "INT4", "FLOAT8E5M2"]
+)
+@pytest.mark.parametrize("extremes", [[], [3e9, -1e30, np.nan, np.inf]])
+def test_small_types_in_a_chain(name, extremes, target):
+    """float32 takes the SIMD kernels, and float64 the reference."""
+    x = floats([*np.linspace(-70000, 70000, 601), *np.linspace(-9, 9, 73), *extremes])
+    number = getattr(TensorProto, name)
+    body = f"n = Cast<to={number}>(x)  f = Cast<to=1>(n)  i = Cast<to=6>(f)  y = Sub(k, i)"
+    constants = {"k": np.array(2**31 - 5, np.int32)}
+    expected = run(body, {"x": x.astype(np.float64)}, constants)
+    assert_same(run(body, {"x": x}, constants, target), expected)
+    assert_same(cast(x, name, target), cast(x.astype(np.float64), name))
