@@ -30,7 +30,8 @@ ElementType scattered_type(const Inference& inference) {
   require_one_type(type, inference.input(2).type);
   const Kind kind = kind_of(inference.attributes);
   const bool is_logic = type == ElementType::boolean && kind != Kind::mean;
-  if (kind != Kind::replace && !is_float(type) && !is_integer(type) && !is_logic) {
+  const bool is_algebra = is_complex(type) && (kind == Kind::sum || kind == Kind::product);
+  if (kind != Kind::replace && !is_float(type) && !is_integer(type) && !is_logic && !is_algebra) {
     reject("its reduction is not defined for {}", name_of(type));
   }
   return type;

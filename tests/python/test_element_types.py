@@ -207,3 +207,15 @@ def test_small_types_in_a_chain(name, extremes, target):
     expected = run(body, {"x": x.astype(np.float64)}, constants)
     assert_same(run(body, {"x": x}, constants, target), expected)
     assert_same(cast(x, name, target), cast(x.astype(np.float64), name))
+
+
+@pytest.mark.parametrize("name", ["COMPLEX64", "COMPLEX128"])
+def test_complex_products_in_a_scatter(name, device):
+    inputs = {
+        "x": np.array([1 + 2j, 5], dtype_of(name)),
+        "u": np.array([1j, 3 - 1j], dtype_of(name)),
+    }
+    found = run(
+        'y = ScatterElements<reduction="mul">(x, i, u)', inputs, {"i": ints([0, 0])}, device
+    )
+    assert found.tolist() == [(1 + 2j) * 1j * (3 - 1j), 5]

@@ -25,10 +25,11 @@ Value* Builder::integers(const Integers& values) {
 }
 
 Value* Builder::cast(Value* value, ElementType type) {
-  if (value->fact.type == type) {
-    return value;
-  }
-  return add("Cast", {value}, {{"to", static_cast<int64_t>(type)}});
+  // The hook knows which casts are none, and which go through text.
+  constexpr int64_t opset = 19;
+  Import node{*this, opset, {value}, {{"to", static_cast<int64_t>(type)}}, 1, 1};
+  find_operator("Cast")->import(node);
+  return node.results[0];
 }
 
 // With a known rank, shape inference alone reduces these nodes to constants.

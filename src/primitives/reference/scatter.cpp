@@ -1,6 +1,7 @@
 #include "primitives/reference/scatter.h"
 
 #include <cmath>
+#include <complex>
 #include <cstring>
 
 #include "primitives/reference.h"
@@ -53,6 +54,20 @@ void combine(Opcode opcode, const Scatter& scatter, const Operation& operation,
     }
   });
   write_all(operation.output(), addresses.output(), totals);
+}
+
+template <typename Complex>
+void combine_complex(const Scatter& scatter, const Operation& operation, Addresses addresses) {
+  for_each_update(scatter, operation, addresses, [&](Run from, Run to) {
+    for (int64_t i = 0; i < from.count; ++i) {
+      // A constant need not be aligned.
+      Complex value;
+      std::memcpy(&value, addresses.input<Complex>(0) + from.offset + i * from.stride,
+                  sizeof value);
+      Complex& total = addresses.output<Complex>()[to.offset + i * to.stride];
+      total = scatter.kind == Kind::product ? total * value : total + value;
+    }
+  });
 }
 
 /// How many values meet at each place of the output, with the one that is there.
@@ -154,6 +169,10 @@ void run(const Scatter& scatter, const Operation& operation, Addresses addresses
                     [&](Run from, Run to) { replace_run(operation, addresses, from, to); });
   } else if (scatter.kind == Kind::mean) {
     (real ? average_reals : average_integers)(scatter, operation, addresses);
+  } else if (operation.output().type == ElementType::complex64) {
+    combine_complex<std::complex<float>>(scatter, operation, addresses);
+  } else if (operation.output().type == ElementType::complex128) {
+    combine_complex<std::complex<double>>(scatter, operation, addresses);
   } else if (real) {
     combine<double>(opcode_of(scatter.kind), scatter, operation, addresses);
   } else {
