@@ -213,10 +213,12 @@ std::vector<Value*> GraphImporter::add_node(const NodeMessage& message, size_t o
     return add_custom_node(*meaning.custom, node);
   }
   const auto opset = scope.call.opsets.find(std::string(message.domain));
-  if (opset == scope.call.opsets.end()) {
+  const bool is_imported = opset != scope.call.opsets.end();
+  // That domain has one version, and ONNX Runtime's optimiser imports it only when it saves a file.
+  if (!is_imported && message.domain != "com.microsoft") {
     fail(ErrorCode::invalid_graph, "the model imports no opset of {}", in_quotes(message.domain));
   }
-  node.opset = opset->second;
+  node.opset = is_imported ? opset->second : 1;
   const Operator& op = *meaning.op;
   check_signature(op, node);
   if (op.import != nullptr) {

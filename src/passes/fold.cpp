@@ -59,6 +59,21 @@ bool fold_constants(Rewrite& rewrite) {
   return true;
 }
 
+/// A Where whose constant condition always picks one input, which has the result's shape.
+bool fold_known_choice(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  if (!is_operator(node, "Where") || !node.inputs[0]->is_constant()) {
+    return false;
+  }
+  const Integers picks = elements_of<int64_t>(node.inputs[0]->fact.constant.value());
+  if (picks.empty() || std::ranges::count(picks, picks[0]) != std::ssize(picks)) {
+    return false;
+  }
+  Value* picked = node.inputs[picks[0] != 0 ? 1 : 2];
+  return picked->fact.shape && picked->fact.shape == node.output()->fact.shape &&
+         rewrite.replace(picked);
+}
+
 /// An int64 tensor whose elements follow from the sizes of the graph's inputs becomes one Sizes
 /// node. That cuts the Shape nodes loose from the tensors that they measured, so those can be
 /// fused.

@@ -8,7 +8,7 @@ void optimize(Graph& graph) {
   // Before folding, since the parts of a LogSoftmax lose what the whole keeps.
   apply_rules(graph, {recognize_softmax});
   apply_rules(graph, {inline_known_branch, optimize_subgraphs, refresh_facts, fold_constants,
-                      collapse_size_arithmetic});
+                      fold_known_choice, collapse_size_arithmetic});
   merge_twins(graph);
   // Large patterns go first, before the rules below take their parts away.
   apply_rules(graph, {recognize_gelu, recognize_swish, recognize_norm, recognize_attention});

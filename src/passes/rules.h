@@ -9,6 +9,7 @@ namespace tenon {
 // fold.cpp
 bool refresh_facts(Rewrite& rewrite);
 bool fold_constants(Rewrite& rewrite);
+bool fold_known_choice(Rewrite& rewrite);
 bool collapse_size_arithmetic(Rewrite& rewrite);
 
 // subgraphs.cpp

@@ -123,6 +123,13 @@ def test_half_precision_scores_do_not_overflow(device):
     )
 
 
+def test_a_query_whose_keys_are_all_masked_gives_zeros(device):
+    inputs = heads() | {"m": np.arange(15).reshape(3, 5) >= 5}
+    found = run("y = Attention(q, k, v, m)", inputs, device=device, opset=24)
+    np.testing.assert_array_equal(found[:, :, 0], 0)
+    assert np.isfinite(found).all()
+
+
 def test_what_lies_past_a_length_is_never_used(device):
     inputs = heads() | {"n": ints([3, 0])}
     body = 'y = Attention(q, k, v, "", "", "", n)'

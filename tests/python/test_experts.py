@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from graphs import assert_close, normal
+from microsoft_graphs import compare, ours, theirs
 from tenon.errors import Error
-from test_microsoft import compare, ours
 
 EXPERTS, WIDTH, INNER = 5, 6, 10
 
@@ -49,7 +49,9 @@ def test_agrees_with_onnx_runtime(activation, routing, device):
 
 def test_weights_in_the_older_shapes(device):
     weights = {"w1": normal(EXPERTS, WIDTH, INNER), "w2": normal(EXPERTS, INNER, WIDTH)}
-    compare('y = ms.MoE<k = 2>(x, r, w1, "", w2)', tokens(), device, weights)
+    body, inputs = 'y = ms.MoE<k = 2>(x, r, w1, "", w2)', tokens()
+    (expected,) = theirs(body, inputs, weights)
+    assert_close(ours(body, inputs, device, weights, shapes="batch")[0], expected)
 
 
 def sigmoid(x):

@@ -276,6 +276,16 @@ def test_constants_fold():
     assert check(body, {"x": normal(2, 4)}, {"w": normal(3, 4)}) == {"MatMul": 1}
 
 
+@pytest.mark.parametrize(
+    ("condition", "folds"),
+    [([False] * 3, True), ([True], True), ([True, False, True], False), ([[[True]]] * 2, False)],
+)
+def test_a_choice_that_is_known_folds(condition, folds):
+    inputs = {"a": normal(2, 3), "b": normal(2, 3)}
+    counts = check("w = Where(c, a, b) y = Softmax(w)", inputs, {"c": np.array(condition)})
+    assert (counts == {"Softmax": 1}) == folds
+
+
 def test_huge_expansion_is_not_folded():
     constants = {"shape": ints([100_000, 100_000]), "start": ints([0, 0]), "end": ints([2, 2])}
     model = make_model("big = ConstantOfShape(shape) y = Slice(big, start, end)", {}, constants)
