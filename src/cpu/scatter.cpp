@@ -1,11 +1,10 @@
 // Scatter. Every thread walks all the updates in order, and applies those that fall in its own part
 // of the output. So no two threads meet, and the result is that of one thread.
 
-#include "primitives/reference/scatter.h"
-
 #include <cmath>
 
 #include "cpu/steps.h"
+#include "primitives/reference/moving.h"
 
 namespace tenon::cpu {
 namespace {
@@ -47,6 +46,7 @@ Step prepare(const Machine& machine, const Scatter& scatter, const Operation& op
   const bool has_long_runs =
       operation.inputs[1].stride(-1) == 0 && updates.extent(-1) >= shortest_shared_run;
   const int64_t parts = has_long_runs ? machine.threads_for(cycles) : 1;
+  const int64_t width = width_of(updates.type);
   const int64_t part_size = ceil_div(operation.output().size(), parts);
   return {[=, &machine, &scatter, &operation](const Launch& launch) {
     machine.for_ranges(parts, cycles, [&](int64_t begin, int64_t end, int) {
@@ -55,7 +55,8 @@ Step prepare(const Machine& machine, const Scatter& scatter, const Operation& op
           return;
         }
         if (scatter.kind == Kind::replace) {
-          reference::replace_run(operation, launch.addresses, from, to);
+          reference::copy_run(width, launch.addresses.input<std::byte>(0), from,
+                              launch.addresses.output<std::byte>(), to);
         } else {
           combine_run(machine.kernels, scatter.kind, launch.addresses, from, to);
         }

@@ -17,6 +17,10 @@ using std::uint64_t;
 constexpr int64_t block_size = 256;
 constexpr uint32_t all_ones = ~uint32_t{0};
 
+Reduce::Kind extreme_of(const Sort& sort) {
+  return sort.descending ? Reduce::Kind::maximum : Reduce::Kind::minimum;
+}
+
 /// A number that is lower the earlier `value` comes.
 uint32_t rank_of(const Sort& sort, float value) {
   // Adding 0 turns -0 into 0.
@@ -27,12 +31,24 @@ uint32_t rank_of(const Sort& sort, float value) {
   return std::isnan(value) ? nan_rank : rank;
 }
 
+/// Where the first element in sorted order is, if NaN comes first. It reads the row twice.
+int64_t find_best(const Kernels& kernels, const Sort& sort, std::span<const float> row) {
+  const auto best =
+      static_cast<float>(kernels.reduce_row(extreme_of(sort), row.data(), std::ssize(row)));
+  const auto is_best = [&](float value) { return value == best || std::isnan(value); };
+  return sort.later_first ? row.rend() - std::find_if(row.rbegin(), row.rend(), is_best) - 1
+                          : std::ranges::find_if(row, is_best) - row.begin();
+}
+
 /// A candidate holds its rank above its index, so that one comparison also settles ties.
 void select_row(const Kernels& kernels, const Sort& sort, std::span<const float> row,
                 std::span<int64_t> output, std::vector<uint64_t>& candidates) {
   const int64_t count = std::ssize(output);
+  if (count == 1 && sort.nan_first && std::ssize(row) <= 8 * block_size) {
+    output[0] = find_best(kernels, sort, row);
+    return;
+  }
   const uint32_t flip = sort.later_first ? all_ones : 0;
-  const auto extreme = sort.descending ? Reduce::Kind::maximum : Reduce::Kind::minimum;
   uint64_t bar = ~uint64_t{0};
   const auto keep_best = [&] {
     std::ranges::nth_element(candidates, candidates.begin() + count - 1);
@@ -43,7 +59,8 @@ void select_row(const Kernels& kernels, const Sort& sort, std::span<const float>
   for (int64_t start = 0; start < std::ssize(row); start += block_size) {
     const int64_t end = std::min(start + block_size, std::ssize(row));
     if (start > 0) {
-      const auto best = static_cast<float>(kernels.reduce_row(extreme, &row[start], end - start));
+      const auto best =
+          static_cast<float>(kernels.reduce_row(extreme_of(sort), &row[start], end - start));
       if (!std::isnan(best) && rank_of(sort, best) > bar >> 32) {
         continue;
       }

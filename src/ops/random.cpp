@@ -2,6 +2,7 @@
 // take a shape as their input, and never a tensor that is only there for its shape.
 
 #include <cmath>
+#include <complex>
 #include <numbers>
 
 #include "base/elements.h"
@@ -91,17 +92,24 @@ void draw_uniform(Computation& computation) {
   });
 }
 
-/// Box and Muller's method: two uniform draws give two normal ones.
+/// Box and Muller's method: two uniform draws give two standard normal ones.
+template <typename Real>
+std::complex<double> normal_pair(const Draws& draws, int64_t index) {
+  const Real radius = std::sqrt(-2 * std::log(static_cast<Real>(1 - draws.uniform(index))));
+  return std::polar(radius, static_cast<Real>(2 * std::numbers::pi * draws.uniform(index + 1)));
+}
+
 void draw_normal(Computation& computation) {
   const double mean = computation.attributes().real("mean", 0);
   const double scale = computation.attributes().real("scale", 1);
   const Draws draws = draws_of(computation);
+  const auto draw_pair =
+      computation.output_type() == ElementType::float64 ? normal_pair<double> : normal_pair<float>;
   fill_output(computation, [&](int64_t first, std::span<double> values) {
     for (int64_t i = 0; i < std::ssize(values); i += 2) {
-      const double radius = scale * std::sqrt(-2 * std::log(1 - draws.uniform(first + i)));
-      const double angle = 2 * std::numbers::pi * draws.uniform(first + i + 1);
-      values[i] = mean + radius * std::cos(angle);
-      values[i + 1] = mean + radius * std::sin(angle);
+      const std::complex<double> pair = draw_pair(draws, first + i);
+      values[i] = mean + scale * pair.real();
+      values[i + 1] = mean + scale * pair.imag();
     }
   });
 }

@@ -21,7 +21,7 @@ def elu(x):
 FUNCTIONS = {
     **{
         name: getattr(np, name.lower())
-        for name in ["Tan", "Sinh", "Cosh", "Log", "Log1p", "Expm1", "Sign"]
+        for name in ["Sin", "Cos", "Tan", "Sinh", "Cosh", "Log", "Log1p", "Expm1", "Sign"]
     },
     **{
         f"A{name}": getattr(np, f"arc{name}")
@@ -41,14 +41,14 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_function_is_accurate_at_every_magnitude(target, name):
     sizes = np.geomspace(1e-45, 3e38, 5000)
-    x = floats([*sizes, *-sizes, *np.linspace(-3, 3, 6001), *SPECIAL])
+    x = floats([*sizes, *-sizes, *np.linspace(-3, 3, 6001), *np.arange(6000) * np.pi / 2, *SPECIAL])
     with np.errstate(all="ignore"):
         expected = floats(FUNCTIONS[name](x.astype(np.float64)))
     found = run(f"y = {name}(x)", {"x": x}, device=target, opset=29)
     np.testing.assert_allclose(found, expected, rtol=6e-7, atol=2e-43)
 
 
-@pytest.mark.parametrize("name", ["Expm1", "Log1p", "Tan", "Asinh"])
+@pytest.mark.parametrize("name", ["Expm1", "Log1p", "Sin", "Tan", "Asinh"])
 def test_zero_keeps_its_sign(target, name):
     found = run(f"y = {name}(x)", {"x": floats([0, -0.0])}, device=target, opset=29)
     np.testing.assert_array_equal(np.signbit(found), [False, True])

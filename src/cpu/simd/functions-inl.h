@@ -8,6 +8,7 @@
 #define TENON_FUNCTIONS_INL
 #endif
 
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -94,6 +95,45 @@ HWY_INLINE Vector log1p(Vector x) {
   const auto matters = hn::And(hn::Gt(sum, splat(0)), hn::Lt(sum, splat(0x1p24F)));
   const Vector lost = hn::IfThenElseZero(matters, (x - (sum - splat(1))) / sum);
   return hn::IfThenElse(hn::Eq(sum, splat(1)), x, log(sum) + lost);
+}
+
+/// sin(x + Quarters * pi / 2), for |x| up to 8192.
+template <int Quarters>
+HWY_INLINE Vector sine_of_small(Vector x) {
+  const hn::RebindToSigned<Tag> integers;
+  const Vector shifted = hn::MulAdd(x, splat(2 * std::numbers::inv_pi_v<float>), splat(0x1.8p23F));
+  const Vector n = shifted - splat(0x1.8p23F);
+  // pi / 2 in four parts; the first three have so few bits that their products with n are exact.
+  Vector rest = x;
+  for (const float part : {0x1.92p0F, 0x1.fb4p-12F, 0x1.444p-24F, 2.56334407e-12F}) {
+    rest = hn::MulAdd(n, splat(-part), rest);
+  }
+  const Vector square = rest * rest;
+  const Vector sine =
+      rest * polynomial(square, 1 / 362880.0F, -1 / 5040.0F, 1 / 120.0F, -1 / 6.0F, 1.0F);
+  const Vector cosine =
+      polynomial(square, -1 / 3628800.0F, 1 / 40320.0F, -1 / 720.0F, 1 / 24.0F, -0.5F, 1.0F);
+  // The quadrant's low bit swaps the two, and its high bit turns the sign.
+  const auto quadrant = hn::BitCast(integers, shifted) + hn::Set(integers, Quarters);
+  const auto swaps = hn::RebindMask(Tag(), hn::TestBit(quadrant, hn::Set(integers, 1)));
+  const auto sign = hn::ShiftLeft<30>(hn::And(quadrant, hn::Set(integers, 2)));
+  return hn::Xor(hn::IfThenElse(swaps, cosine, sine), hn::BitCast(Tag(), sign));
+}
+
+/// The same for any x. The C library takes the rare large ones.
+template <int Quarters>
+HWY_INLINE Vector sine(Vector x) {
+  const auto is_large = hn::Gt(hn::Abs(x), splat(8192));
+  const Vector small = sine_of_small<Quarters>(x);
+  if (hn::AllFalse(Tag(), is_large)) {
+    return small;
+  }
+  HWY_ALIGN float by_lane[lanes];
+  store(x, by_lane);
+  for (float& value : by_lane) {
+    value = Quarters == 0 ? std::sin(value) : std::cos(value);
+  }
+  return hn::IfThenElse(is_large, load(by_lane), small);
 }
 
 HWY_INLINE Vector sigmoid(Vector x) {

@@ -105,7 +105,9 @@ class Interpreter {
         return;
       default:
         calculate(instruction, result);
-        convert(instruction.type, result, instruction.type, result);
+        if (width_of(instruction.type) < 8) {
+          convert(instruction.type, result, instruction.type, result);
+        }
     }
   }
 
@@ -150,18 +152,15 @@ class Interpreter {
     const Register& left = operand(instruction, 0);
     const Register& right = operand(instruction, 1);
     const Opcode opcode = instruction.opcode;
-    const bool real = is_float(instruction.type);
+    if (!is_float(instruction.type)) {
+      apply_integers(opcode, left.integers.data(), right.integers.data(),
+                     is_signed_integer(instruction.type), result.integers.data(), count_);
+      return;
+    }
     const bool unary = operand_count(opcode) == 1;
-    const bool is_signed = is_signed_integer(instruction.type);
     for (int64_t i = 0; i < count_; ++i) {
-      if (!real) {
-        result.integers[i] = static_cast<int64_t>(
-            apply_integer(opcode, left.integers[i], right.integers[i], is_signed));
-      } else if (unary) {
-        result.reals[i] = apply_unary(opcode, left.reals[i]);
-      } else {
-        result.reals[i] = apply_binary(opcode, left.reals[i], right.reals[i]);
-      }
+      result.reals[i] = unary ? apply_unary(opcode, left.reals[i])
+                              : apply_binary(opcode, left.reals[i], right.reals[i]);
     }
   }
 

@@ -171,4 +171,24 @@ uint64_t apply_integer(Opcode opcode, int64_t left, int64_t right, bool is_signe
   }
 }
 
+[[gnu::flatten]] void apply_integers(Opcode opcode, const int64_t* left, const int64_t* right,
+                                     bool is_signed, int64_t* results, int64_t count) {
+  const auto apply_all = [&](Opcode known) {
+    for (int64_t i = 0; i < count; ++i) {
+      results[i] = static_cast<int64_t>(apply_integer(known, left[i], right[i], is_signed));
+    }
+  };
+  // The arithmetic of indices gets loops of its own, with no choice of opcode inside.
+  switch (opcode) {
+    case Opcode::add:
+      return apply_all(Opcode::add);
+    case Opcode::subtract:
+      return apply_all(Opcode::subtract);
+    case Opcode::multiply:
+      return apply_all(Opcode::multiply);
+    default:
+      return apply_all(opcode);
+  }
+}
+
 }  // namespace tenon::reference

@@ -13,4 +13,8 @@ double apply_binary(Opcode opcode, double left, double right);
 /// wraps instead of being undefined.
 std::uint64_t apply_integer(Opcode opcode, int64_t left, int64_t right, bool is_signed);
 
+/// apply_integer() for `count` pairs.
+void apply_integers(Opcode opcode, const int64_t* left, const int64_t* right, bool is_signed,
+                    int64_t* results, int64_t count);
+
 }  // namespace tenon::reference

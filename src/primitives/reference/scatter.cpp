@@ -1,31 +1,14 @@
-#include "primitives/reference/scatter.h"
-
 #include <cmath>
 #include <complex>
-#include <cstring>
 
 #include "primitives/reference.h"
+#include "primitives/reference/moving.h"
 #include "primitives/reference/opcodes.h"
 
 namespace tenon::reference {
 namespace {
 
 using Kind = Scatter::Kind;
-
-int64_t indexed_offset(const Scatter& scatter, ElementType index_type, const void* indices,
-                       int64_t place) {
-  int64_t offset = 0;
-  for (const Scatter::IndexedAxis& axis : scatter.axes) {
-    int64_t index = 0;
-    load_elements(index_type, indices, {place, 1}, &index);
-    if (index < -axis.size || index >= axis.size) {
-      fail_index(index, axis.size);
-    }
-    offset += (index < 0 ? index + axis.size : index) * axis.stride;
-    place += scatter.index_stride;
-  }
-  return offset;
-}
 
 /// Calls visit(place, value) for each update.
 template <typename Wide, typename Visitor>
@@ -132,41 +115,13 @@ Opcode opcode_of(Kind kind) {
 
 }  // namespace
 
-void for_each_update(const Scatter& scatter, const Operation& operation, Addresses addresses,
-                     FunctionRef<void(Run, Run)> visit) {
-  const Layout& updates = operation.inputs[0];
-  const Layout& indices = operation.inputs[1];
-  const Layout targets{updates.type, updates.shape, scatter.strides};
-  const int64_t index_step = indices.stride(-1);
-  const int64_t target_step = targets.stride(-1);
-  for_each_run(updates, 0, updates.size(), [&](int64_t position, Run row) {
-    const int64_t first_index = indices.offset_at(position, indices.rank());
-    const int64_t first_target = targets.offset_at(position, targets.rank());
-    const int64_t count = index_step == 0 ? row.count : 1;
-    for (int64_t i = 0; i < row.count; i += count) {
-      const int64_t moved =
-          indexed_offset(scatter, indices.type, addresses.input(1), first_index + i * index_step);
-      visit({row.offset + i * row.stride, count, row.stride},
-            {first_target + i * target_step + moved, count, target_step});
-    }
-  });
-}
-
-void replace_run(const Operation& operation, Addresses addresses, Run from, Run to) {
-  const int64_t width = width_of(operation.output().type);
-  const int64_t step = from.stride == 1 && to.stride == 1 ? from.count : 1;
-  for (int64_t i = 0; i < from.count; i += step) {
-    std::memcpy(addresses.output<std::byte>() + (to.offset + i * to.stride) * width,
-                addresses.input<std::byte>(0) + (from.offset + i * from.stride) * width,
-                step * width);
-  }
-}
-
 void run(const Scatter& scatter, const Operation& operation, Addresses addresses) {
   const bool real = is_float(operation.output().type);
   if (scatter.kind == Kind::replace) {
-    for_each_update(scatter, operation, addresses,
-                    [&](Run from, Run to) { replace_run(operation, addresses, from, to); });
+    const int64_t width = width_of(operation.output().type);
+    for_each_update(scatter, operation, addresses, [&](Run from, Run to) {
+      copy_run(width, addresses.input<std::byte>(0), from, addresses.output<std::byte>(), to);
+    });
   } else if (scatter.kind == Kind::mean) {
     (real ? average_reals : average_integers)(scatter, operation, addresses);
   } else if (operation.output().type == ElementType::complex64) {
