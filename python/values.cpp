@@ -38,7 +38,8 @@ nb::object checked(PyObject* result) {
 }
 
 nb::object decode(std::string_view text) {
-  return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), odd_bytes));
+  const char* first = text.data();
+  return checked(PyUnicode_DecodeUTF8(first, std::ssize(text), odd_bytes));
 }
 
 /// `bytes` are taken as they are, and anything else as str() gives it.
