@@ -6,6 +6,7 @@
 #include "base/shape.h"
 #include "ops/core/attribute_lists.h"
 #include "ops/core/builder.h"
+#include "ops/core/computation.h"
 #include "ops/core/formula.h"
 #include "ops/core/lowering.h"
 
@@ -117,26 +118,38 @@ void normalizer_shape(Inference& inference) {
   same_shape(inference);
 }
 
-/// In float64, where the squares of float32 numbers neither overflow nor vanish.
-void lower_normalizer(Lowering& lowering) {
-  const Norm norm = norm_of(lowering.attributes());
-  const View input = lowering.input(0);
-  const auto share = [&](std::span<const Term> terms) {
-    const Term x = cast(terms[0], float64);
+double divisor_of(std::span<const double> row, Norm norm) {
+  double total = norm == Norm::maximum ? row[0] : 0;
+  for (const double value : row) {
     if (norm == Norm::maximum) {
-      return x;
+      total = value > total || std::isnan(value) ? value : total;
+    } else {
+      total += norm == Norm::euclidean ? value * value : std::abs(value);
     }
-    return norm == Norm::euclidean ? x * x : apply(Opcode::abs, x);
-  };
-  const View totals = lowering.call(norm == Norm::maximum ? "ReduceMax" : "ReduceSum",
-                                    {lowering.recorder.map({input}, share), Integers{-1}});
-  const View divisors = lowering.recorder.map({totals}, [&](std::span<const Term> terms) {
-    const Term divisor = norm == Norm::euclidean ? apply(Opcode::sqrt, terms[0]) : terms[0];
-    return select(apply(Opcode::equal, divisor, divisor.constant(0)), divisor.constant(1), divisor);
-  });
-  lowering.results = {lowering.recorder.map({input, divisors}, [](std::span<const Term> terms) {
-    return cast(cast(terms[0], float64) / terms[1], float32);
-  })};
+  }
+  if (total == 0) {
+    return 1;
+  }
+  return norm == Norm::euclidean ? std::sqrt(total) : total;
+}
+
+/// On the host, beside the classifiers and vectorisers that feed it, and in float64, where the
+/// squares of float32 numbers neither overflow nor vanish.
+void compute_normalizer(Computation& computation) {
+  const Norm norm = norm_of(computation.attributes());
+  const Tensor& input = computation.tensor(0);
+  Tensor output(float32, input.shape());
+  const int64_t length = input.size() == 0 ? 0 : input.shape().back();
+  std::vector<double> row(length);
+  for (int64_t start = 0; start < input.size(); start += length) {
+    load_elements(input.type(), input.data(), {start, length}, row.data());
+    const double divisor = divisor_of(row, norm);
+    for (double& value : row) {
+      value /= divisor;
+    }
+    store_elements(float32, output.data(), {start, length}, row.data());
+  }
+  computation.results = {output};
 }
 
 ElementType extractor_type(const Inference& inference) {
@@ -260,7 +273,7 @@ constexpr auto operators = std::to_array<Operator>({
      .import = [](Import& node) { norm_of(node.attributes); },
      .type = always_float32,
      .shape = normalizer_shape,
-     .lower = lower_normalizer},
+     .compute = compute_normalizer},
     {.name = "ai.onnx.ml.Scaler",
      .attributes = "offset scale",
      .accepts = Accepts::numbers,
