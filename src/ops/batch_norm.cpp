@@ -22,12 +22,11 @@ class Expansion {
         type_(node.inputs[0]->fact.type),
         wide_(is_half(type_) ? ElementType::float32 : type_) {}
 
-  /// x * factor + shift. Where the statistics are constants those two fold, and a rewrite then
-  /// moves them into the convolution in front.
+  /// The mean comes off first, since a large one would cancel the digits of a scaled x. Constant
+  /// statistics fold, and rewrites then move both sums and the product into a convolution in front.
   void infer() {
-    Value* factor = factor_for(input(4));
-    Value* shift = builder_.add("Sub", {input(2), builder_.add("Mul", {input(3), factor})});
-    node_.results = {scale_and_shift(input(0), factor, shift)};
+    Value* centered = builder_.add("Add", {input(0), aligned(builder_.add("Neg", {input(3)}))});
+    node_.results = {scale_and_shift(centered, factor_for(input(4)), input(2))};
   }
 
   void train() {
