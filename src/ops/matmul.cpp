@@ -106,7 +106,10 @@ void import_gemm(Import& node) {
   if (right.shape && right.rank() != 2) {
     reject("its second input must be a matrix, and is {}", right.description());
   }
-  if (node.attributes.flag("transA") && left->fact.rank() != 1) {
+  if (node.attributes.flag("transA") && !left->fact.shape) {
+    // Transpose would need the rank.
+    left = builder.add("Einsum", {left}, {{"equation", std::string("...ij->...ji")}});
+  } else if (node.attributes.flag("transA") && left->fact.rank() != 1) {
     AxisOrder order = row_major_order(std::max<int64_t>(left->fact.rank(), 2));
     std::swap(order.back(), order[order.size() - 2]);
     left = builder.add("Transpose", {left}, {{"perm", order}});
