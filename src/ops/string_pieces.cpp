@@ -60,6 +60,7 @@ size_t leading_space(std::string_view text) {
 Pieces split_at_spaces(std::string_view text, int64_t max_splits) {
   Pieces pieces;
   bool is_in_word = false;
+  size_t start = 0;
   for (size_t position = 0; position < text.size();) {
     if (const size_t length = leading_space(text.substr(position))) {
       position += length;
@@ -67,11 +68,12 @@ Pieces split_at_spaces(std::string_view text, int64_t max_splits) {
       continue;
     }
     if (!is_in_word && std::ssize(pieces) <= max_splits) {
-      pieces.push_back(text.substr(position, 0));
+      pieces.emplace_back();
+      start = position;
     }
     is_in_word = true;
     ++position;
-    pieces.back() = {pieces.back().data(), text.data() + position};
+    pieces.back() = text.substr(start, position - start);
   }
   return pieces;
 }

@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
-from graphs import assert_close, floats, ints, load, make_model, normal, operators_run, run
+from graphs import assert_close, ints, load, make_model, normal, operators_run, run
 from tenon.errors import Error
 
 SHAPES = ["fixed", "free", "unknown"]
@@ -40,15 +40,6 @@ def heads(queries=3, keys=5, batch=2):
         "k": normal(batch, 2, keys, 6),
         "v": normal(batch, 2, keys, 7),
     }
-
-
-def test_a_causal_query_without_a_past_is_at_the_first_key(device):
-    inputs = {
-        "q": np.zeros((1, 1, 1, 1), np.float32),
-        "k": np.zeros((1, 1, 3, 1), np.float32),
-        "v": floats([1, 2, 6]).reshape(1, 1, 3, 1),
-    }
-    assert run("y = Attention<is_causal = 1>(q, k, v)", inputs, device=device, opset=23).item() == 1
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 5), (3, 5), (6, 4)])

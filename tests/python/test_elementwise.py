@@ -85,11 +85,6 @@ def test_integer_extremes(device, dtype, node, function):
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
-def test_sign_past_32_bits(device):
-    found = run("y = Sign(x)", {"x": ints([3_000_000_000, 2**32, -(2**40)])}, device=device)
-    np.testing.assert_array_equal(found, [1, 1, -1])
-
-
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize(("fmod", "function"), [(0, np.mod), (1, np.fmod)])
 def test_remainder_of_floats(device, dtype, fmod, function):

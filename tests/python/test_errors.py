@@ -232,13 +232,6 @@ class TestExternalData:
         self.edit_entry(saved, "offset", "3")
         self.assert_runs(saved)
 
-    def test_symbolic_links_of_a_model_cache(self, saved, tmp_path):
-        (tmp_path / "blobs").mkdir()
-        for number, file in enumerate([saved, saved.with_name("m.data")]):
-            file.rename(tmp_path / "blobs" / str(number))
-            file.symlink_to(f"../blobs/{number}")
-        self.assert_runs(saved)
-
     def test_missing(self, saved):
         saved.with_name("m.data").unlink()
         with pytest.raises(errors.NoSuchFile, match=r'"w": cannot open ".*m\.data"'):

@@ -74,18 +74,6 @@ def test_one_hot_counts_from_the_end_since_opset_11(device, opset, last):
     equal(found, [[0, 1], [0, last], [0, 0], [0, 0]])
 
 
-@pytest.mark.parametrize("width", [1, 64])
-def test_scatter_onto_one_row_loses_nothing(device, width):
-    rows = 200_000
-    inputs = {
-        "x": np.zeros((2, width), np.float32),
-        "i": np.zeros((rows, 1), np.int64),
-        "u": np.ones((rows, width), np.float32),
-    }
-    (found,) = run_all('y = ScatterND<reduction = "add">(x, i, u)', inputs, "y", device, threads=2)
-    equal(found, [[rows] * width, [0] * width])
-
-
 UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 

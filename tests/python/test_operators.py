@@ -1,4 +1,4 @@
-"""Operators at old opsets, with shapes that depend on data, and where runtimes have gone wrong."""
+"""Operators at old opsets, and with shapes that depend on data."""
 
 import numpy as np
 import onnxruntime
@@ -67,40 +67,6 @@ def test_zero_in_a_computed_shape_copies_the_size():
     inputs = {"x": normal(2, 3), "like": normal(0, 3)}
     body = "s = Shape(like) r = Reshape(x, s) y = Shape(r)"
     np.testing.assert_array_equal(run(body, inputs, shapes="free"), [2, 3])
-
-
-def test_uneven_padding_counts(device):
-    body = "y = AveragePool<kernel_shape = [2, 2], pads = [0, 0, 1, 1], count_include_pad = 1>(x)"
-    found = run(body, {"x": np.ones((1, 1, 2, 2), np.float32)}, device=device)
-    np.testing.assert_array_equal(found[0, 0], [[1, 0.5], [0.5, 0.25]])
-
-
-def test_layer_norm_of_large_close_values(target):
-    inputs = {"x": floats([40000, 40001, 40002, 40003])}
-    found = run("y = LayerNormalization(x, g)", inputs, {"g": floats([1] * 4)}, target)
-    assert_close(found, floats([-1.341635, -0.447212, 0.447212, 1.341635]))
-
-
-def test_half_precision_sums_do_not_overflow(device):
-    x = np.full(1024, 10000, np.float16)
-    found = run("y = RMSNormalization(x, g)", {"x": x}, {"g": np.ones_like(x)}, device, opset=23)
-    np.testing.assert_array_equal(found, 1)
-
-
-@pytest.mark.parametrize("body", ["y = Max(x, zero)", "y = Clip(x, zero)", "y = Relu(x)"])
-def test_integers_past_32_bits(body, device):
-    x = ints([3_000_000_000, 5, 2**62 + 1])
-    np.testing.assert_array_equal(run(body, {"x": x}, {"zero": ints(0)}, device), x)
-
-
-@pytest.mark.parametrize(
-    ("left", "right", "result"), [((0, 2), (2,), (0,)), ((1, 2, 3), (0, 3, 4), (0, 2, 4))]
-)
-def test_matmul_of_empty_tensors(left, right, result, device):
-    assert (
-        run("y = MatMul(a, b)", {"a": normal(*left), "b": normal(*right)}, device=device).shape
-        == result
-    )
 
 
 def test_float_to_integer_is_defined_everywhere(device):

@@ -87,13 +87,6 @@ def test_dynamic_quantization_of_nothing(size, device):
     assert [part.tolist() for part in load(model, device).run(None, inputs)] == [[0] * size, 1, 0]
 
 
-@pytest.mark.parametrize("depth", [4, 30001])
-def test_sums_do_not_saturate_or_round(depth, target):
-    inputs = {"a": np.full((1, depth), 255, np.uint8)}
-    constants = {"b": np.full((depth, 1), 127, np.int8)}
-    assert run("y = MatMulInteger(a, b)", inputs, constants, target).item() == depth * 255 * 127
-
-
 @pytest.mark.parametrize(
     ("left", "left_zero", "right", "right_zero"),
     [

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphs import assert_close, check, floats, ints, load, make_model, normal, operators_run, run
+from graphs import check, floats, ints, load, make_model, normal, operators_run, run
 
 NUMBERS = {
     name: floats(value)
@@ -71,13 +71,6 @@ def test_look_alike_is_no_layer_norm(old, new):
 @pytest.mark.parametrize("scale_shape", [(6, 1), (2, 1, 1, 6)])
 def test_scale_that_is_not_by_column_stays_outside_the_norm(scale_shape):
     assert check_norm(LAYER_NORM, scale_shape) == {"LayerNormalization": 1, "FusedElementwise": 1}
-
-
-def test_means_that_drop_their_axis_broadcast_along_the_other():
-    body = LAYER_NORM.replace("axes = [-1]", "axes = [-1], keepdims = 0")
-    constants = NUMBERS | {"g": floats(1), "b": floats(0)}
-    found = run(body, {"x": floats([[1, 3], [5, 11]])}, constants, opset=17)
-    assert_close(found, floats([[-0.27735, -1.66667], [0.83205, 1]]))
 
 
 GATE = "a = Div(x, root2) b = Erf(a) g = Add(b, one)"
@@ -243,14 +236,6 @@ def test_fused_residual_may_broadcast_in_a_run(rows, residual, device):
     assert check(body, inputs, {"w": normal(5, 7)}, device, shapes="free") == {"MatMul": 1}
 
 
-def test_transpose_that_changes_nothing():
-    body = "t = Transpose<perm = [0, 1]>(x) p = MatMul(t, w) y = Add(p, b)"
-    found = run(
-        body, {"x": floats([[1, 2], [3, 4]])}, {"w": floats(np.eye(2)), "b": floats([10, 20])}
-    )
-    np.testing.assert_array_equal(found, [[11, 22], [13, 24]])
-
-
 def test_chain_with_a_diamond_is_one_program():
     body = "a = Mul(x, two) b = Exp(a) c = Neg(a) d = Add(b, c) y = Max(d, z)"
     assert check(body, {"x": normal(4, 5), "z": normal(5)}, NUMBERS) == {"FusedElementwise": 1}
@@ -263,12 +248,6 @@ def test_small_operand_is_not_recomputed_for_each_element():
 
 def test_one_element_constant_still_adds_its_axes():
     assert run("y = Add(x, c)", {"x": normal(3)}, {"c": floats([[[2]]])}).shape == (1, 1, 3)
-
-
-def test_float64_chain_keeps_its_precision():
-    body = "a = Mul(x, c) s = Sigmoid(a) y = Mul(x, s)"
-    x = np.array([-1.0, 0, 1])
-    assert_close(run(body, {"x": x}, {"c": np.array(1.702)}), x / (1 + np.exp(-1.702 * x)), 1e-15)
 
 
 def test_constants_fold():

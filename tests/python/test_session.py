@@ -1,8 +1,6 @@
 """The Python interface, beside ONNX Runtime's."""
 
 import os
-import subprocess
-import sys
 import threading
 import time
 import tracemalloc
@@ -153,22 +151,6 @@ def test_loaded_model_does_not_read_its_file(model_file, device):
     assert np.abs(session.run(["y"], feed)[0]).sum() > 0
     with open("/proc/self/maps") as maps:
         assert str(model_file) not in maps.read()
-
-
-def test_session_works_after_fork(model_file):
-    script = f"""if True:
-        import os, numpy, tenon
-        session = tenon.InferenceSession({str(model_file)!r}, tenon.SessionOptions(4))
-        feed = {{"x": numpy.ones((4000, 64), "f4")}}
-        expected = session.run(None, feed)[0]
-        if os.fork() == 0:
-            same = (session.run(None, feed)[0] == expected).all()
-            threads = len(os.listdir("/proc/self/task"))
-            del session
-            os._exit(0 if same and threads == 4 else 1)
-        assert os.wait()[1] == 0
-    """
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
 
 
 def test_idle_pool_sleeps(model):

@@ -20,8 +20,8 @@ class KeyIndex {
   int64_t size() const { return keys_.size(); }
   ElementType type() const { return keys_.type(); }
 
-  /// Throws unless `type` and the keys' type are both strings, both floats or both integers.
-  void require_comparable(ElementType type) const;
+  /// Throws unless `other` and the keys' type are both strings, both floats or both integers.
+  void require_comparable(ElementType other) const;
 
   /// For each element, its position among the keys, or `absent`.
   Integers find(const Tensor& elements) const;

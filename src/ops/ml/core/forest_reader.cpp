@@ -231,7 +231,8 @@ Forest read_forest_by_position(const Attributes& attributes) {
   const int64_t count = std::ssize(modes);
   const Tests tests(attributes, "nodes_splits", count);
   for (int64_t node = 0; node < count; ++node) {
-    if (!(modes[node] >= 0 && modes[node] <= static_cast<double>(Mode::member))) {
+    if (std::isnan(modes[node]) || modes[node] < 0 ||
+        modes[node] > static_cast<int>(Mode::member)) {
       reject("attribute \"nodes_modes\" holds {}, which is no mode", modes[node]);
     }
     forest.splits.push_back(tests.split(node, static_cast<Mode>(modes[node])));
