@@ -37,7 +37,7 @@ std::u32string code_points(std::string_view text) {
     if (const int ones = std::countl_one(byte); ones == 1) {
       codes.back() = codes.back() << 6 | (byte & 0x3fU);
     } else {
-      codes += byte & (0x7fU >> ones);
+      codes += static_cast<char32_t>(byte & (0x7fU >> ones));
     }
   }
   return codes;

@@ -42,6 +42,19 @@ TEST(Tensor, HoldsWhatItIsGiven) {
   EXPECT_EQ(cloned.values<int>()[3], 4);
 }
 
+TEST(Tensor, OwnsTheTextOfItsStrings) {
+  std::vector<std::string> texts = {"first", "", std::string("a\0b", 3)};
+  const Tensor tensor = Tensor::from_strings({3}, texts);
+  const Tensor cloned = tensor.clone();
+  texts[0][0] = 'F';
+  EXPECT_EQ(tensor.strings()[0], "first");
+  EXPECT_EQ(cloned.strings()[2], texts[2]);
+  EXPECT_NE(cloned.strings()[0].data(), tensor.strings()[0].data());
+  EXPECT_EQ(Tensor(ElementType::string, {2}).strings()[1], "");
+  EXPECT_THROW(Tensor::from_strings({2}, texts), Error);
+  EXPECT_THROW(Tensor::from<int>({1}, {1}).strings(), Error);
+}
+
 TEST(Tensor, RejectsWhatDoesNotFit) {
   constexpr int64_t huge = int64_t{1} << 40;
   EXPECT_THROW(Tensor::from<float>({3}, {1, 2}), Error);
