@@ -12,26 +12,26 @@
 namespace tenon {
 namespace {
 
-using Complex = FourierTransform::Complex;
-
 constexpr int64_t max_radix = 23;
 
 /// The standard product also looks for infinities, which makes it several times slower.
+template <typename Complex>
 Complex times(Complex left, Complex right) {
   return {left.real() * right.real() - left.imag() * right.imag(),
           left.real() * right.imag() + left.imag() * right.real()};
 }
 
+template <typename Complex>
 Complex times_minus_i(Complex value) {
   return {value.imag(), -value.real()};
 }
 
 /// exp(-2 pi i step / period), which is exact at the quarter turns.
-Complex root_of_unity(int64_t step, int64_t period) {
+std::complex<double> root_of_unity(int64_t step, int64_t period) {
   const int64_t quarters = 4 * step / period;
   const double rest =
       static_cast<double>(4 * step - quarters * period) / static_cast<double>(period);
-  Complex root = std::polar(1.0, -rest * std::numbers::pi / 2);
+  std::complex<double> root = std::polar(1.0, -rest * std::numbers::pi / 2);
   for (int64_t turn = 0; turn < quarters; ++turn) {
     root = times_minus_i(root);
   }
@@ -40,6 +40,7 @@ Complex root_of_unity(int64_t step, int64_t period) {
 
 /// One pass turns `stride` interleaved transforms of radix * count points into radix times as many
 /// of `count` points.
+template <typename Complex>
 struct Pass {
   int64_t radix;
   int64_t count;
@@ -47,8 +48,8 @@ struct Pass {
   const Complex* roots;
 };
 
-template <int64_t Radix>
-void butterfly(const Pass& pass, const Complex* x, int64_t gap, Complex* y) {
+template <int64_t Radix, typename Complex>
+void butterfly(const Pass<Complex>& pass, const Complex* x, int64_t gap, Complex* y) {
   if constexpr (Radix == 2) {
     y[0] = x[0] + x[gap];
     y[1] = x[0] - x[gap];
@@ -81,8 +82,8 @@ void butterfly(const Pass& pass, const Complex* x, int64_t gap, Complex* y) {
 }
 
 /// A Radix of 0 takes the pass's own.
-template <int64_t Radix>
-void run_pass(const Pass& pass, const Complex* source, Complex* target) {
+template <int64_t Radix, typename Complex>
+void run_pass(const Pass<Complex>& pass, const Complex* source, Complex* target) {
   const int64_t radix = Radix == 0 ? pass.radix : Radix;
   std::array<Complex, Radix == 0 ? max_radix : Radix> results;
   for (int64_t point = 0; point < pass.count; ++point) {
@@ -100,7 +101,8 @@ void run_pass(const Pass& pass, const Complex* source, Complex* target) {
 
 }  // namespace
 
-FourierTransform::FourierTransform(int64_t length) : length_(length) {
+template <typename Real>
+FourierTransform<Real>::FourierTransform(int64_t length) : length_(length) {
   int64_t rest = length;
   for (const int64_t radix : {4, 2, 3, 5, 7, 11, 13, 17, 19, 23}) {
     for (; rest % radix == 0; rest /= radix) {
@@ -121,7 +123,7 @@ FourierTransform::FourierTransform(int64_t length) : length_(length) {
   int64_t square = 0;
   for (int64_t n = 0; n < length; ++n) {
     chirp_[n] = root_of_unity(square, 2 * length);
-    chirp_spectrum_[n] = std::conj(chirp_[n]) / static_cast<double>(longer);
+    chirp_spectrum_[n] = std::conj(chirp_[n]) / static_cast<Real>(longer);
     chirp_spectrum_[(longer - n) % longer] = chirp_spectrum_[n];
     square = (square + 2 * n + 1) % (2 * length);
   }
@@ -129,9 +131,10 @@ FourierTransform::FourierTransform(int64_t length) : length_(length) {
   longer_->apply(chirp_spectrum_, scratch);
 }
 
-void FourierTransform::run_passes(Complex* values, Complex* spare) const {
+template <typename Real>
+void FourierTransform<Real>::run_passes(Complex* values, Complex* spare) const {
   Complex* source = values;
-  Pass pass{1, length_, 1, roots_.data()};
+  Pass<Complex> pass{1, length_, 1, roots_.data()};
   for (const int64_t radix : radices_) {
     pass = {radix, pass.count / radix, pass.stride * pass.radix, pass.roots};
     switch (radix) {
@@ -154,7 +157,8 @@ void FourierTransform::run_passes(Complex* values, Complex* spare) const {
   }
 }
 
-void FourierTransform::apply(std::span<Complex> values, std::vector<Complex>& scratch) const {
+template <typename Real>
+void FourierTransform<Real>::apply(std::span<Complex> values, std::vector<Complex>& scratch) const {
   if (longer_ == nullptr) {
     scratch.resize(length_);
     run_passes(values.data(), scratch.data());
@@ -163,7 +167,7 @@ void FourierTransform::apply(std::span<Complex> values, std::vector<Complex>& sc
   const int64_t longer = longer_->length_;
   scratch.assign(2 * longer, Complex());
   Complex* padded = scratch.data();
-  std::ranges::transform(values, chirp_, padded, times);
+  std::ranges::transform(values, chirp_, padded, times<Complex>);
   longer_->run_passes(padded, padded + longer);
   // The inverse transform is the conjugate of the transform of the conjugate.
   for (int64_t k = 0; k < longer; ++k) {
@@ -174,5 +178,8 @@ void FourierTransform::apply(std::span<Complex> values, std::vector<Complex>& sc
     values[k] = times(std::conj(padded[k]), chirp_[k]);
   }
 }
+
+template class FourierTransform<float>;
+template class FourierTransform<double>;
 
 }  // namespace tenon

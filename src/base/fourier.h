@@ -11,10 +11,11 @@
 
 namespace tenon {
 
-/// The tables for one length. Several threads may use it at once.
+/// The tables for one length, for `float` or `double`. Several threads may use it at once.
+template <typename Real>
 class FourierTransform {
  public:
-  using Complex = std::complex<double>;
+  using Complex = std::complex<Real>;
 
   /// `length` must be at least 1.
   explicit FourierTransform(int64_t length);

@@ -99,7 +99,12 @@ View indices_of_maxima(const Lowering& lowering, const View& image, const View& 
                                      x[1].constant(pixels));
         return select(apply(Opcode::equal, value, value), if_equal, x[1]);
       });
-  const View first = lowering.call("ReduceMin", {candidates, row_major_order(std::ssize(plane))},
+  const AxisOrder taps = row_major_order(std::ssize(plane));
+  AxisOrder order = taps;
+  for (const int64_t axis : channels_last_order(image.rank())) {
+    order.push_back(axis + std::ssize(taps));
+  }
+  const View first = lowering.call("ReduceMin", {recorder.dense(candidates, order), taps},
                                    {{"keepdims", int64_t{0}}});
   Shape by_plane(image.rank(), 1);
   by_plane[0] = image.shape[0];

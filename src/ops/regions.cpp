@@ -30,36 +30,56 @@ struct Region {
   std::vector<Bin> columns;
 };
 
-template <typename Number>
-double pool_bin(const Number* plane, int64_t width, const Bin& row, const Bin& column,
-                bool is_maximum) {
+/// One bin's pixels within a plane, and what its result starts from.
+struct Patch {
+  std::vector<Tap> taps;
+  double start = 0;
+};
+
+Patch patch_of(const Bin& row, const Bin& column, int64_t width, bool is_maximum) {
   const bool meets_zero = row.reaches_outside || column.reaches_outside;
-  double result = is_maximum && !meets_zero ? -std::numeric_limits<double>::infinity() : 0;
+  const double share = is_maximum ? 1 : 1 / (row.samples * column.samples);
+  Patch patch{{}, is_maximum && !meets_zero ? -std::numeric_limits<double>::infinity() : 0};
   for (const Tap& y : row.taps) {
     for (const Tap& x : column.taps) {
-      const double value = y.weight * x.weight * plane[y.index * width + x.index];
-      if (!is_maximum) {
-        result += value;
-      } else if (value > result || std::isnan(value)) {
-        result = value;
-      }
+      patch.taps.push_back({y.index * width + x.index, y.weight * x.weight * share});
     }
   }
-  return is_maximum ? result : result / (row.samples * column.samples);
+  return patch;
+}
+
+template <typename Number>
+double pool_patch(const Number* plane, const Patch& patch, bool is_maximum) {
+  double result = patch.start;
+  if (!is_maximum) {
+    for (const Tap& tap : patch.taps) {
+      result += tap.weight * plane[tap.index];
+    }
+    return result;
+  }
+  for (const Tap& tap : patch.taps) {
+    const double value = tap.weight * plane[tap.index];
+    result = value > result || std::isnan(value) ? value : result;
+  }
+  return result;
 }
 
 template <typename Number>
 std::vector<double> pool_region(const Tensor& image, const Region& region, bool is_maximum) {
   const Shape& shape = image.shape();
-  std::vector<double> results;
-  results.reserve(shape[1] * region.rows.size() * region.columns.size());
+  std::vector<Patch> patches;
+  for (const Bin& row : region.rows) {
+    for (const Bin& column : region.columns) {
+      patches.push_back(patch_of(row, column, shape[3], is_maximum));
+    }
+  }
+  std::vector<double> results(shape[1] * patches.size());
+  double* result = results.data();
   for (int64_t channel = 0; channel < shape[1]; ++channel) {
     const Number* plane =
         image.values<Number>().data() + (region.image * shape[1] + channel) * shape[2] * shape[3];
-    for (const Bin& row : region.rows) {
-      for (const Bin& column : region.columns) {
-        results.push_back(pool_bin(plane, shape[3], row, column, is_maximum));
-      }
+    for (const Patch& patch : patches) {
+      *result++ = pool_patch(plane, patch, is_maximum);
     }
   }
   return results;
@@ -125,7 +145,7 @@ struct Alignment {
 };
 
 Alignment alignment_of(const Attributes& attributes) {
-  constexpr int64_t max_ratio = 1 << 12;
+  constexpr int64_t max_ratio = 256;
   const int64_t ratio = attributes.integer("sampling_ratio", 0);
   if (ratio > max_ratio) {
     reject("sampling_ratio is {}; it may be at most {}", ratio, max_ratio);

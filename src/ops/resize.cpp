@@ -242,7 +242,8 @@ View resize_axis(const Lowering& lowering, const View& data, int64_t axis,
     return image::take(recorder, source, axis, reinterpret(indices, {size}));
   }
   const View weights = recorder.constant(make_tensor(data.type, indices.shape, taps.weights));
-  return image::blend(lowering, source, axis, indices, weights);
+  return image::blend(lowering, source, axis, indices, weights,
+                      std::ranges::count(taps.weights, 0) > 0);
 }
 
 void lower_resize(Lowering& lowering) {

@@ -1,5 +1,6 @@
-// DFT and STFT. They run on the host in float64: a weak bin beside a strong one, whose logarithm
-// or phase a model goes on to take, would be mostly rounding error in float32.
+// DFT and STFT, on the host. A forward transform works in float64: a weak bin beside a strong one,
+// whose logarithm or phase a model goes on to take, would be mostly rounding error in float32. An
+// inverse one gives a signal, and works in the precision of that.
 
 #include "base/fourier.h"
 #include "base/thread_pool.h"
@@ -9,8 +10,6 @@
 
 namespace tenon {
 namespace {
-
-using Complex = FourierTransform::Complex;
 
 /// Where one transform's values lie in a tensor whose last axis holds their one or two parts.
 struct Line {
@@ -36,20 +35,24 @@ struct Transforms {
 };
 
 /// One thread's memory.
+template <typename Real>
 struct Workspace {
-  std::vector<Complex> values;
-  std::vector<Complex> scratch;
+  std::vector<std::complex<Real>> values;
+  std::vector<std::complex<Real>> scratch;
   std::vector<double> part;
 };
 
 /// The inverse transform is the conjugate of the transform of the conjugate, over the length.
-void read_line(const Transforms& job, const Tensor& input, const Line& line, Workspace& space) {
-  space.values.assign(job.length, Complex());
+template <typename Real>
+void read_line(const Transforms& job, const Tensor& input, const Line& line,
+               Workspace<Real>& space) {
+  space.values.assign(job.length, {});
   space.part.resize(job.length);
   for (int64_t part = 0; part < line.parts; ++part) {
     load_elements(input.type(), input.data(), line.part(part), space.part.data());
     for (int64_t n = 0; n < line.run.count; ++n) {
-      const double value = space.part[n] * (job.window.empty() ? 1 : job.window[n]);
+      const auto value =
+          static_cast<Real>(space.part[n] * (job.window.empty() ? 1 : job.window[n]));
       if (part == 0) {
         space.values[n].real(value);
       } else {
@@ -62,7 +65,8 @@ void read_line(const Transforms& job, const Tensor& input, const Line& line, Wor
   }
 }
 
-void write_line(const Transforms& job, Tensor& output, const Line& line, Workspace& space) {
+template <typename Real>
+void write_line(const Transforms& job, Tensor& output, const Line& line, Workspace<Real>& space) {
   const double factor = job.inverse ? 1 / static_cast<double>(job.length) : 1;
   for (int64_t part = 0; part < line.parts; ++part) {
     const double signed_factor = part == 1 && job.inverse ? -factor : factor;
@@ -73,7 +77,8 @@ void write_line(const Transforms& job, Tensor& output, const Line& line, Workspa
   }
 }
 
-void run_transforms(Computation& computation, const Transforms& job) {
+template <typename Real>
+void run_in_precision(Computation& computation, const Transforms& job) {
   constexpr int64_t values_per_task = 4096;
   Tensor output(computation.output_type(), computation.output_shape());
   computation.results = {output};
@@ -81,11 +86,11 @@ void run_transforms(Computation& computation, const Transforms& job) {
     return;
   }
   const Tensor& input = computation.tensor(0);
-  const FourierTransform transform(job.length);
+  const FourierTransform<Real> transform(job.length);
   const int64_t batch = ceil_div(values_per_task, job.length);
-  std::vector<Workspace> spaces(computation.threads);
+  std::vector<Workspace<Real>> spaces(computation.threads);
   parallel_for(computation.threads, ceil_div(job.count, batch), [&](int64_t task, int slot) {
-    Workspace& space = spaces[slot];
+    Workspace<Real>& space = spaces[slot];
     for (int64_t index = task * batch; index < std::min((task + 1) * batch, job.count); ++index) {
       const Line source = job.source(index);
       read_line(job, input, source, space);
@@ -98,6 +103,14 @@ void run_transforms(Computation& computation, const Transforms& job) {
       write_line(job, output, job.target(index), space);
     }
   });
+}
+
+void run_transforms(Computation& computation, const Transforms& job) {
+  if (job.inverse && computation.output_type() != ElementType::float64) {
+    run_in_precision<float>(computation, job);
+  } else {
+    run_in_precision<double>(computation, job);
+  }
 }
 
 void require_signal(const Inference& inference) {

@@ -34,6 +34,7 @@ void run(const GroupedMatMul& primitive, const Operation& operation, Addresses a
 void run(const MatMul& matmul, const Operation& operation, Addresses addresses);
 void run(const Convolution& convolution, const Operation& operation, Addresses addresses);
 void run(const Pool& pool, const Operation& operation, Addresses addresses);
+void run(const Recurrence& recurrence, const Operation& operation, Addresses addresses);
 
 /// An opcode of one operand, on a real number.
 double apply_unary(Opcode opcode, double x);

@@ -23,8 +23,9 @@ Tensor allocate_pixels(int64_t height, int64_t width, int64_t channels) {
   // A few bytes can claim any size, so one far past a camera's counts as damage.
   constexpr int64_t max_pixels = int64_t{1} << 28;
   if (height < 1 || width < 1 || height > max_pixels / width) {
-    fail(ErrorCode::invalid_argument, "an image of {} by {} pixels is empty, or has more than {}",
-         width, height, max_pixels);
+    fail(ErrorCode::invalid_argument,
+         "cannot decode an image of {} by {} pixels; it must have from 1 to {}", width, height,
+         max_pixels);
   }
   return {ElementType::uint8, {height, width, channels}};
 }

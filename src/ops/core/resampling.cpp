@@ -8,7 +8,10 @@ constexpr int64_t taps_per_step = 4;
 /// More taps than this are gathered at once and reduced, so that the plan stays short.
 constexpr int64_t max_stepped_taps = 16;
 
-Term weigh(Term value, Term weight) {
+Term weigh(Term value, Term weight, bool may_be_zero = true) {
+  if (!may_be_zero) {
+    return value * weight;
+  }
   const Term zero = weight.constant(0);
   return select(apply(Opcode::equal, weight, zero), zero, value * weight);
 }
@@ -81,8 +84,9 @@ Taps taps_along(Recorder& recorder, const View& coordinates, int64_t size,
   };
   const auto weight = [&](std::span<const Term> x) {
     const Term point = tamed(x[0]);
-    const Term pixel = apply(rounding, point) + x[1];
-    const Term value = tap_weight(interpolation, apply(Opcode::abs, point - pixel));
+    const Term whole = apply(rounding, point);
+    const Term pixel = whole + x[1];
+    const Term value = tap_weight(interpolation, apply(Opcode::abs, point - whole - x[1]));
     const Term zero = value.constant(0);
     return outside == Outside::zeros ? select(pixel < 0, zero, select(pixel < end, value, zero))
                                      : value;
@@ -132,7 +136,7 @@ View take(Recorder& recorder, const View& data, int64_t axis, const View& indice
 }
 
 View blend(const Lowering& lowering, const View& data, int64_t axis, const View& indices,
-           const View& weights) {
+           const View& weights, bool has_zeros) {
   Recorder& recorder = lowering.recorder;
   const int64_t taps = indices.shape[0];
   if (taps > max_stepped_taps) {
@@ -148,10 +152,10 @@ View blend(const Lowering& lowering, const View& data, int64_t axis, const View&
     if (sum.is_present()) {
       inputs.push_back(sum);
     }
-    sum = recorder.map(inputs, [](std::span<const Term> x) {
-      Term total = weigh(x[0], x[1]);
+    sum = recorder.map(inputs, [&](std::span<const Term> x) {
+      Term total = weigh(x[0], x[1], has_zeros);
       for (size_t next = 2; next < x.size(); next += 2) {
-        total = total + (next + 1 < x.size() ? weigh(x[next], x[next + 1]) : x[next]);
+        total = total + (next + 1 < x.size() ? weigh(x[next], x[next + 1], has_zeros) : x[next]);
       }
       return total;
     });
@@ -182,7 +186,10 @@ View sample(const Lowering& lowering, const View& image, const std::vector<View>
     taps = cross(recorder, taps, taps_along(recorder, along, size, interpolation, outside), size);
   }
 
-  const View table = reinterpret(recorder.dense(image), {pixels, shape[2]});
+  // Pixels of a few channels are too short to move whole, so then each channel is a row.
+  constexpr int64_t few_channels = 8;
+  const AxisOrder order = shape[2] < few_channels ? AxisOrder{1, 0} : AxisOrder{0, 1};
+  const View table = recorder.dense(recorder.reshape(image, {pixels, shape[2]}), order);
   const View indices = convert(recorder, taps.indices, ElementType::int64);
   if (interpolation != Interpolation::nearest) {
     const View weights = convert(recorder, taps.weights, image.type);

@@ -16,9 +16,10 @@ View take(Recorder& recorder, const View& data, int64_t axis, const View& indice
 View along_axis(const View& vector, int64_t axis, int64_t rank);
 
 /// Slice i of the result is the sum over the taps t of weights[t, i] times slice indices[t, i] of
-/// `data`. A tap of weight 0 adds nothing, even if it meets an infinity.
+/// `data`. A tap of weight 0 adds nothing, even if it meets an infinity; that costs time, which
+/// `has_zeros` can save.
 View blend(const Lowering& lowering, const View& data, int64_t axis, const View& indices,
-           const View& weights);
+           const View& weights, bool has_zeros = true);
 
 /// How an image continues past its edges.
 enum class Outside : std::uint8_t { zeros, border, mirror_at_edge, mirror_at_center };

@@ -1,0 +1,292 @@
+// RNN, GRU and LSTM. Each expands into three nodes: RecurrentWeights cuts the weights into plain
+// matrices, and folds if they are constant; a MatMul projects the inputs of all steps at once; and
+// Recurrence does what must go step by step.
+
+#include <cctype>
+#include <cmath>
+
+#include "base/text.h"
+#include "ops/core/builder.h"
+#include "ops/core/image_views.h"
+#include "ops/matmul.h"
+
+namespace tenon {
+namespace {
+
+using Cell = Recurrence::Cell;
+using Kind = GateFunction::Kind;
+
+constexpr std::string_view cell_attribute = "cell";
+
+struct NamedFunction {
+  std::string_view name;
+  /// With the defaults of its parameters.
+  GateFunction function;
+  int parameters = 0;
+};
+
+constexpr auto named_functions = std::to_array<NamedFunction>({
+    {"Sigmoid", {Kind::sigmoid}},
+    {"Tanh", {Kind::tanh}},
+    {"Relu", {Kind::relu}},
+    {"Affine", {Kind::affine, 1, 0}, 2},
+    {"LeakyRelu", {Kind::leaky_relu, 0.01F}, 1},
+    {"ThresholdedRelu", {Kind::thresholded_relu, 1}, 1},
+    {"ScaledTanh", {Kind::scaled_tanh, 1, 1}, 2},
+    {"HardSigmoid", {Kind::hard_sigmoid, 0.2F, 0.5F}, 2},
+    {"Elu", {Kind::elu, 1}, 1},
+    {"Softsign", {Kind::softsign}},
+    {"Softplus", {Kind::softplus}},
+});
+
+const NamedFunction& find_function(std::string_view name) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  for (const NamedFunction& known : named_functions) {
+    if (std::ranges::equal(known.name, name, {}, lower, lower)) {
+      return known;
+    }
+  }
+  reject("it has no activation {}", in_quotes(name));
+}
+
+/// The alphas and betas go in order to the functions that take one.
+std::vector<GateFunction> stated_functions(const Attributes& attributes) {
+  const auto list = [&](std::string_view name) {
+    auto values =
+        attributes.has(name) ? attributes.required<std::vector<float>>(name) : std::vector<float>();
+    std::ranges::reverse(values);
+    return values;
+  };
+  std::array pending = {list("activation_alpha"), list("activation_beta")};
+  std::vector<GateFunction> functions;
+  for (const std::string& name : attributes.required<std::vector<std::string>>("activations")) {
+    const NamedFunction& named = find_function(name);
+    GateFunction& function = functions.emplace_back(named.function);
+    for (int which = 0; which < named.parameters; ++which) {
+      if (!pending[which].empty()) {
+        (which == 0 ? function.alpha : function.beta) = pending[which].back();
+        pending[which].pop_back();
+      }
+    }
+  }
+  return functions;
+}
+
+Recurrence recurrence_of(const Attributes& attributes) {
+  Recurrence recurrence{.cell = static_cast<Cell>(attributes.required<int64_t>(cell_attribute)),
+                        .clip = attributes.real("clip", Recurrence().clip),
+                        .couples_gates = attributes.flag("input_forget"),
+                        .resets_product = attributes.flag("linear_before_reset")};
+  if (std::isnan(recurrence.clip) || recurrence.clip < 0) {
+    reject("clip is {}; it must not be negative", recurrence.clip);
+  }
+  const size_t way =
+      image::choice_of(attributes, "direction", {"forward", "reverse", "bidirectional"});
+  recurrence.directions.resize(way == 2 ? 2 : 1);
+  recurrence.directions.back().reversed = way != 0;
+  for (Recurrence::Direction& direction : recurrence.directions) {
+    direction.functions[0].kind = recurrence.cell == Cell::plain ? Kind::tanh : Kind::sigmoid;
+  }
+  if (!attributes.has("activations")) {
+    return recurrence;
+  }
+  // An RNN's default lists both directions, whether it has them or not.
+  const std::vector<GateFunction> functions = stated_functions(attributes);
+  const size_t each = static_cast<size_t>(recurrence.cell) + 1;
+  const size_t needed = each * recurrence.directions.size();
+  if (functions.size() != needed && (each != 1 || functions.size() != 2)) {
+    reject("it lists {} activations, and needs {}", functions.size(), needed);
+  }
+  for (size_t index = 0; index < needed; ++index) {
+    recurrence.directions[index / each].functions[index % each] = functions[index];
+  }
+  return recurrence;
+}
+
+/// RecurrentWeights' outputs. Each direction's two matrices follow, as among Recurrence's inputs.
+constexpr size_t projection_output = 0;
+constexpr size_t bias_output = 1;
+constexpr size_t candidate_bias_output = 2;
+constexpr size_t first_matrix_output = 3;
+
+/// How many of the gates share the first matrix.
+int64_t joint_gates(const Recurrence& recurrence) {
+  return recurrence.cell == Cell::gru ? 2 : recurrence.gates();
+}
+
+void weights_shape(Inference& inference) {
+  const Recurrence recurrence = recurrence_of(inference.attributes);
+  if (inference.rank(0) != 3 || inference.rank(1) != 3) {
+    reject("its weights must have 3 axes, and are {} and {}", inference.input(0).description(),
+           inference.input(1).description());
+  }
+  const Dim directions = std::ssize(recurrence.directions);
+  const Dim size = inference.attributes.has("hidden_size")
+                       ? Dim(inference.attributes.required<int64_t>("hidden_size"))
+                       : inference.shape(1)[2];
+  const Dim rows = size * recurrence.gates();
+  image::require_shape(inference, 0, {directions, rows, inference.shape(0)[2]}, "input weights");
+  image::require_shape(inference, 1, {directions, rows, size}, "recurrence weights");
+  image::require_shape(inference, 2, {directions, rows * 2}, "bias");
+  const Dim joint_rows = size * joint_gates(recurrence);
+  inference.set_shape({directions * rows, inference.shape(0)[2]}, projection_output);
+  inference.set_shape({directions * rows}, bias_output);
+  inference.set_shape({directions, rows - joint_rows}, candidate_bias_output);
+  for (size_t output = first_matrix_output; output < inference.outputs.size(); output += 2) {
+    inference.set_shape({joint_rows, size}, output);
+    inference.set_shape({rows - joint_rows, size}, output + 1);
+  }
+}
+
+void lower_weights(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View matrices = lowering.input(1);
+  const int64_t directions = matrices.shape[0];
+  const int64_t rows = matrices.shape[1];
+  const int64_t joint = lowering.output_shape(first_matrix_output)[0];
+  const View biases =
+      lowering.facts.has(2)
+          ? lowering.input(2)
+          : broadcast_to(image::scalar(recorder, matrices.type, 0), {directions, 2 * rows});
+  const View added =
+      image::embed(recorder, slice(biases, 1, rows, joint), {directions, rows}, {0, 0});
+  lowering.results = {lowering.input(0), lowering.call("Add", {slice(biases, 1, 0, rows), added}),
+                      slice(biases, 1, rows + joint, rows - joint)};
+  for (int64_t direction = 0; direction < directions; ++direction) {
+    const View matrix = slice(matrices, 0, direction, 1);
+    lowering.results.push_back(slice(matrix, 1, 0, joint));
+    lowering.results.push_back(slice(matrix, 1, joint, rows - joint));
+  }
+  for (size_t output = 0; output < lowering.results.size(); ++output) {
+    View& result = lowering.results[output];
+    result = recorder.reshape(result, lowering.output_shape(output));
+  }
+}
+
+bool is_batch_first(const Attributes& attributes) {
+  const int64_t layout = attributes.integer("layout", 0);
+  if (layout != 0 && layout != 1) {
+    reject("layout is {}; it must be 0 or 1", layout);
+  }
+  return layout == 1;
+}
+
+void recurrence_shape(Inference& inference) {
+  const Dims& projected = inference.shape(Recurrence::projected);
+  if (projected.size() != 3) {
+    reject("its input must have 3 axes, not {}", projected.size());
+  }
+  const bool batch_first = is_batch_first(inference.attributes);
+  const Dim directions = std::ssize(recurrence_of(inference.attributes).directions);
+  const Dim& batch = projected[batch_first ? 0 : 1];
+  const Dim& size = inference.shape(Recurrence::gate_weights(0))[1];
+  const Dims state = batch_first ? Dims{batch, directions, size} : Dims{directions, batch, size};
+  image::require_shape(inference, Recurrence::lengths, {batch}, "sequence lengths");
+  image::require_shape(inference, Recurrence::initial_hidden, state, "initial hidden state");
+  image::require_shape(inference, Recurrence::initial_cell, state, "initial cell state");
+  image::require_shape(inference, Recurrence::peepholes, {directions, size * 3}, "peepholes");
+  inference.set_shape(batch_first ? Dims{batch, projected[1], directions, size}
+                                  : Dims{projected[0], directions, batch, size});
+  inference.set_shape(state, Recurrence::final_hidden);
+  inference.set_shape(state, Recurrence::final_cell);
+}
+
+void lower_recurrence(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const Recurrence recurrence = recurrence_of(lowering.attributes());
+  const bool batch_first = is_batch_first(lowering.attributes());
+  const AxisOrder order = batch_first ? AxisOrder{1, 0, 2} : AxisOrder{0, 1, 2};
+  std::vector<View> inputs(Recurrence::gate_weights(recurrence.directions.size()));
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const View input = lowering.input(index);
+    const bool is_state = index == Recurrence::initial_hidden || index == Recurrence::initial_cell;
+    inputs[index] = recorder.dense(is_state && input.is_present() ? permute(input, order) : input);
+  }
+  inputs[Recurrence::projected] = permute(inputs[Recurrence::projected], order);
+
+  // A step's directions lie side by side in memory, which is how the next layer wants them.
+  const ElementType type = lowering.output_type();
+  const View all = recorder.allocate(type, lowering.output_shape(),
+                                     batch_first ? AxisOrder{0, 1, 2, 3} : AxisOrder{0, 2, 1, 3});
+  std::vector<View> outputs = {batch_first ? permute(all, {1, 2, 0, 3}) : all, {}, {}};
+  lowering.results = {all};
+  for (size_t index = 1; index < lowering.facts.outputs.size(); ++index) {
+    lowering.results.push_back(recorder.allocate(type, lowering.output_shape(index), order));
+    outputs[index] = permute(lowering.results.back(), order);
+  }
+  recorder.emit_many(recurrence, inputs, outputs);
+}
+
+template <Cell Which>
+void import_layer(Import& node) {
+  Builder& builder = node.builder;
+  Attributes& attributes = node.attributes;
+  attributes.set(cell_attribute, static_cast<int64_t>(Which));
+  const size_t directions = recurrence_of(attributes).directions.size();
+  const ElementType type = node.inputs[0]->fact.type;
+  if (!is_float(type) || is_narrow(type)) {
+    reject("it takes floats, not {}; add a Cast", name_of(type));
+  }
+  const auto input = [&](size_t index) -> Value* {
+    if (node.input(index) == nullptr) {
+      return nullptr;
+    }
+    require_one_type(type, node.inputs[index]->fact.type);
+    return builder.cast(node.inputs[index], image::working_type(type));
+  };
+  Value* lengths = node.input(4);
+  if (lengths != nullptr) {
+    require_one_type(ElementType::int32, lengths->fact.type);
+  }
+  const auto add = [&](std::string_view name, std::vector<Value*> inputs, size_t outputs) {
+    return builder.add_node(*find_operator(name), std::move(inputs), attributes, outputs).outputs;
+  };
+  const std::vector<Value*> weights =
+      add("RecurrentWeights", {input(1), input(2), input(3)}, first_matrix_output + 2 * directions);
+  const auto if_gru = [&](size_t index) { return Which == Cell::gru ? weights[index] : nullptr; };
+  Value* projected = builder.add("MatMul", {input(0), weights[projection_output]},
+                                 {{std::string(transpose_right_attribute), int64_t{1}}});
+  projected = builder.add("Add", {projected, weights[bias_output]});
+  std::vector<Value*> inputs = {projected, lengths,  input(5),
+                                input(6),  input(7), if_gru(candidate_bias_output)};
+  for (size_t output = first_matrix_output; output < weights.size(); output += 2) {
+    inputs.insert(inputs.end(), {weights[output], if_gru(output + 1)});
+  }
+  for (Value* result : add("Recurrence", inputs, Which == Cell::lstm ? 3 : 2)) {
+    node.results.push_back(builder.cast(result, type));
+  }
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "RNN",
+     .min_inputs = 3,
+     .max_inputs = 6,
+     .max_outputs = 2,
+     .attributes = "activation_alpha activation_beta activations clip direction hidden_size "
+                   "layout output_sequence",
+     .import = import_layer<Cell::plain>},
+    {.name = "GRU",
+     .min_inputs = 3,
+     .max_inputs = 6,
+     .max_outputs = 2,
+     .attributes = "activation_alpha activation_beta activations clip direction hidden_size "
+                   "layout output_sequence linear_before_reset",
+     .import = import_layer<Cell::gru>},
+    {.name = "LSTM",
+     .min_inputs = 3,
+     .max_inputs = 8,
+     .max_outputs = 3,
+     .attributes = "activation_alpha activation_beta activations clip direction hidden_size "
+                   "layout output_sequence input_forget",
+     .import = import_layer<Cell::lstm>},
+    {.name = "RecurrentWeights", .internal = true, .shape = weights_shape, .lower = lower_weights},
+    {.name = "Recurrence", .internal = true, .shape = recurrence_shape, .lower = lower_recurrence},
+});
+
+}  // namespace
+
+std::span<const Operator> recurrent_operators() {
+  return operators;
+}
+
+}  // namespace tenon
