@@ -105,21 +105,33 @@ View rotate_heads(Recorder& recorder, const View& heads, const View& cosines, co
     return recorder.reshape(table, {table.shape[0], 1, table.shape[1], 1, pairs});
   };
   const View members = by_pair(heads);
+  const View partners = slice(members, 3, 1, 2, -1);
   const View signs = recorder.constant(make_tensor<double>(heads.type, {2, 1}, {-1, 1}));
-  const View turned = recorder.map(
-      {members, slice(members, 3, 1, 2, -1), by_token(cosines), by_token(sines), signs},
-      [&](std::span<const Term> terms) {
-        const auto term = [&](int index) { return to_working_type(terms[index]); };
-        const Term kept = term(0) * term(2);
-        const Term crossed = term(1) * term(3);
-        return cast(kept + crossed * term(4), heads.type);
-      });
+  const View signed_sines = recorder.map({by_token(sines), signs}, [](std::span<const Term> terms) {
+    const Term sine = to_working_type(terms[0]);
+    return sine * to_working_type(terms[1]);
+  });
+  const auto turn = [&](int64_t first, int64_t count) {
+    const auto part = [&](const View& view) { return slice(view, 3, first, count); };
+    return recorder.map({part(members), by_token(cosines), part(partners), part(signed_sines)},
+                        [&](std::span<const Term> terms) {
+                          const auto term = [&](int index) {
+                            return to_working_type(terms[index]);
+                          };
+                          const Term kept = term(0) * term(1);
+                          return cast(kept + term(2) * term(3), heads.type);
+                        });
+  };
   const int64_t rest = heads.shape[3] - 2 * pairs;
-  if (rest == 0) {
-    return recorder.reshape(interleaved ? transpose_matrices(turned) : turned, heads.shape);
+  if (rest == 0 && !interleaved) {
+    return recorder.reshape(turn(0, 2), heads.shape);
   }
-  const View result = recorder.allocate(heads.type, heads.shape, memory_order(heads));
-  recorder.copy(turned, by_pair(result));
+  // Neighbours go one member at a time, since together they would make inner loops of two elements.
+  const int64_t together = interleaved ? 1 : 2;
+  View result = recorder.allocate(heads.type, heads.shape, memory_order(heads));
+  for (int64_t first = 0; first < 2; first += together) {
+    recorder.copy(turn(first, together), slice(by_pair(result), 3, first, together));
+  }
   recorder.copy(slice(heads, 3, 2 * pairs, rest), slice(result, 3, 2 * pairs, rest));
   return result;
 }
