@@ -16,7 +16,7 @@ from graphs import load
 from retyping import Example, convert, dtype_named, is_float, is_integer, schema_of
 from standard_cases import all_cases
 from tenon import errors
-from type_recipes import examples_to_retype, examples_with_results
+from type_recipes import examples_of_optional_inputs, examples_to_retype, examples_with_results
 
 #: Gradient belongs to training, which Tenon does not do.
 SCHEMAS = {s.name: s for s in onnx.defs.get_all_schemas() if s.name != "Gradient"}
@@ -38,8 +38,8 @@ def by_operator(examples):
 
 @pytest.fixture(scope="module")
 def examples():
-    """By operator. Recipes take the place of node cases."""
-    found = []
+    """By operator. The recipes to retype take the place of node cases."""
+    found = list(examples_of_optional_inputs())
     for name, case in all_cases().items():
         graph = case.model.graph
         if name.startswith("node/") and len(graph.node) == 1 and "_expanded" not in name:
@@ -115,7 +115,7 @@ def keeps_its_meaning(example, parameters, dtype):
     name = node.op_type
     if name in ("BitCast", "LabelEncoder", "Pack", "Unpack", "CategoryMapper", "CastMap"):
         return False
-    if name in ("OneHotEncoder", "TfIdfVectorizer") or name.endswith("Classifier"):
+    if name in ("Col2Im", "OneHotEncoder", "TfIdfVectorizer") or name.endswith("Classifier"):
         return dtype.kind != "O"
     if name == "Imputer":
         return is_float(dtype)

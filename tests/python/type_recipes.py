@@ -119,8 +119,6 @@ def _conversions():
     yield example(f"({inputs}) => (int8[] y)", "y = QLinearMatMul(a, s, u, b, t, v, o, z)", *values)
     node = "y = QLinearConv(a, s, u, b, t, v, o, z, c)"
     yield example(f"({inputs}, int32[] c) => (int8[] y)", node, *values, np.int32([-9]))
-    signature = "(float[] x, int64 n) => (float[] y)"
-    yield example(signature, "y = DFT(x, n)", X.reshape(1, 3, 2), ints(4))
 
 
 _TREE = """nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_featureids = [0, 0, 0],
@@ -154,6 +152,17 @@ def _classifiers(kind, labels):
 
 def examples_to_retype():
     return [*_containers(), *_makers(), *_conversions(), *_classical()]
+
+
+def examples_of_optional_inputs():
+    """These join the node cases, none of which has the input."""
+    signature = "(float[] x, int64 n) => (float[] y)"
+    yield example(signature, "y = DFT(x, n)", X.reshape(1, 3, 2), ints(4))
+    signature = "(float[] x, float[] w, float[] r, int32[] n) => (float[] y)"
+    for name, gates in (("RNN", 1), ("GRU", 3)):
+        weights = np.resize(X, (1, gates, 1)) / 4
+        node = f'y = {name}<hidden_size = 1>(x, w, r, "", n)'
+        yield example(signature, node, X[..., None], weights, weights, np.int32([2, 1, 2]))
 
 
 def _values_of(name):
@@ -243,6 +252,9 @@ def examples_with_results():
         node = "y = ml.Imputer<imputed_value_int64s = [4], replaced_value_int64 = 7>(x)"
         x = _values_of(name)[None]
         yield example(f"({name}[] x) => ({name}[] y)", node, x), np.full_like(x, 4)
+    signature = "(string[] x, int64[] i, int64[] b) => (string[] y)"
+    inputs = (WORDS.reshape(1, 2, 1), ints([1, 2]), ints([1, 2]))
+    yield example(signature, "y = Col2Im(x, i, b)", *inputs), WORDS.reshape(1, 1, 1, 2)
     node = """y = TfIdfVectorizer<mode = "TF", min_gram_length = 1, max_gram_length = 1,
         max_skip_count = 0, ngram_counts = [0], ngram_indexes = [0, 1],
         pool_strings = ["c", "b"]>(x)"""

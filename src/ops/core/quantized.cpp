@@ -133,9 +133,6 @@ Value* convolve_quantized(Import& node, Value* image) {
 
 std::vector<Value*> import_as(const Import& node, std::string_view name, int64_t opset,
                               std::vector<Value*> inputs) {
-  if (find_operator(name) == nullptr) {
-    fail(ErrorCode::not_implemented, "it needs {}, which is not supported", name);
-  }
   const Operator& op = *find_operator(name);
   Import inner = node;
   inner.opset = opset;
