@@ -150,6 +150,7 @@ void lower_einsum(Lowering& lowering) {
   const Equation equation = equation_of(lowering.facts);
   const ElementType type = lowering.output_type();
   std::vector<Factor> factors;
+  factors.reserve(equation.inputs.size());
   for (size_t index = 0; index < equation.inputs.size(); ++index) {
     factors.push_back(factor_of(lowering.input(index), equation.inputs[index]));
   }

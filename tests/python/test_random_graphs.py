@@ -1,9 +1,14 @@
-"""Seeded random graphs against NumPy. They cross views, layouts, fusions and the memory plan."""
+"""Seeded random graphs. They cross views, layouts, fusions, stages and the memory plan.
+
+Those of the basic operators are checked against NumPy, and those of all the operators against the
+reference kernels.
+"""
 
 import numpy as np
 import pytest
 
 from graphs import assert_close, floats, ints, load, make_model
+from sketches import STEPS, Sketch
 
 
 class RandomGraph:
@@ -143,3 +148,40 @@ def test_random_graph(seed, device):
         results = load(model, device, optimize).run(None, graph.inputs)
         for name, found in zip(outputs, results, strict=True):
             assert_close(found, graph.values[name], tolerance=1e-4)
+
+
+def check_sketch(sketch, device):
+    """The graph, rewritten or not, gives what its nodes gave one by one in float64."""
+    outputs = [*sketch.results[1:-1:3], sketch.results[-1]]
+    model = sketch.model(outputs, sketch.pick("fixed", "free", "unknown"))
+    results = {
+        (optimize, threads): load(model, device, optimize, threads).run(None, sketch.inputs)
+        for optimize, threads in [(True, 3), (True, 1), (False, 1)]
+    }
+    text = "\n".join(sketch.lines)
+    tolerance = 1e-4 if sketch.dtype == np.float32 else 2e-2
+    for found in results.values():
+        for array, value in zip(found, outputs, strict=True):
+            assert array.shape == value.array.shape, text
+            np.testing.assert_allclose(array, value.array, tolerance, tolerance, err_msg=text)
+    for shared, alone in zip(results[True, 3], results[True, 1], strict=True):
+        np.testing.assert_array_equal(shared, alone)
+
+
+@pytest.mark.parametrize(("dtype", "seeds"), [(np.float32, 8), (np.float16, 3)])
+@pytest.mark.parametrize("name", STEPS)
+def test_random_shapes_and_attributes(name, dtype, seeds, target):
+    for seed in range(seeds):
+        sketch = Sketch([seed, *name.encode()], dtype)
+        sketch.start(*STEPS[name][1:])
+        sketch.grow(name)
+        check_sketch(sketch, target)
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_random_graph_of_all_operators(seed, device):
+    sketch = Sketch(seed)
+    sketch.start(ranks=(0, 1, 2, 3, 3, 4, 4, 4, 5), empty=True)
+    for _ in range(7):
+        sketch.grow()
+    check_sketch(sketch, device)
