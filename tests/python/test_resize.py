@@ -76,12 +76,6 @@ def test_upsample_of_opset_1():
     np.testing.assert_array_equal(found, x.repeat(2, 2).repeat(3, 3))
 
 
-def test_ties(device):
-    body = 'y = Resize<nearest_mode = "round_prefer_ceil">(x, "", "", s)'
-    found = run(body, {"x": np.arange(20, dtype=np.float32)}, {"s": ints([6])}, device)
-    np.testing.assert_array_equal(found, [1, 5, 8, 11, 15, 18])
-
-
 @pytest.mark.parametrize(
     ("nearest_mode", "rounded"),
     [
