@@ -1,7 +1,5 @@
 // com.microsoft.Attention: one projection, which expands into a MatMul, and then SelfAttention.
 
-#include "ops/microsoft/self_attention.h"
-
 #include <cmath>
 
 #include "ops/core/expectations.h"
@@ -12,13 +10,22 @@
 namespace tenon {
 namespace {
 
+/// The first is [batch, tokens, the queries, keys and values side by side].
 enum Input : std::uint8_t { projected, mask_index, past, attention_bias, past_sequence_length };
 
 void import_attention(Import& node) {
-  Builder& builder = node.builder;
-  Value* product = builder.add("MatMul", {node.inputs[0], node.inputs[1]});
-  Value* sums = add_if_present(builder, product, node.input(2));
-  add_self_attention(node, {sums, node.input(3), node.input(4), node.input(5), node.input(6)});
+  Value* cache = node.input(4);
+  const bool shares = node.attributes.flag("past_present_share_buffer") && cache != nullptr;
+  Value* length = shares ? node.input(6) : nullptr;
+  if (shares && length == nullptr) {
+    reject("past_present_share_buffer needs past_sequence_length");
+  }
+  Value* product = node.builder.add("MatMul", {node.inputs[0], node.inputs[1]});
+  Value* sums = add_if_present(node.builder, product, node.input(2));
+  drop_unread_outputs(node);
+  node.results =
+      delegate(node, "SelfAttention", {sums, node.input(3), cache, node.input(5), length},
+               node.attributes, node.output_count);
 }
 
 ElementType self_attention_type(const Inference& inference) {
@@ -150,19 +157,6 @@ constexpr auto operators = std::to_array<Operator>({
 });
 
 }  // namespace
-
-void add_self_attention(Import& node, const SelfAttentionInputs& inputs) {
-  const bool shares = node.attributes.flag("past_present_share_buffer") && inputs.past != nullptr;
-  if (shares && inputs.past_sequence_length == nullptr) {
-    reject("past_present_share_buffer needs past_sequence_length");
-  }
-  drop_unread_outputs(node);
-  const std::vector<Value*> values = {inputs.projected, inputs.mask_index, inputs.past,
-                                      inputs.attention_bias,
-                                      shares ? inputs.past_sequence_length : nullptr};
-  const Operator& op = *find_operator("SelfAttention");
-  node.results = node.builder.add_node(op, values, node.attributes, node.output_count).outputs;
-}
 
 std::span<const Operator> self_attention_operators() {
   return operators;
