@@ -44,10 +44,12 @@ def cut_model(file, names):
     return model
 
 
-def cut_runs(file, names, feeds):
-    """Runs for `cut_model`, from ONNX Runtime's runs of the uncut model."""
-    runs = ort_runs(_with_outputs(file, names), feeds)
-    return [
-        (feed | {f"cut_{i}": value for i, value in enumerate(outputs[-len(names) :])}, outputs)
-        for feed, outputs in runs
-    ]
+def cut_runs(file, names, feeds, runtime=in_ort):
+    """Runs for `cut_model`, from one runtime's runs of the uncut model."""
+    compute = runtime(_with_outputs(file, names))
+    runs = []
+    for feed in feeds:
+        outputs = compute(feed)
+        cuts = {f"cut_{index}": value for index, value in enumerate(outputs[-len(names) :])}
+        runs.append((feed | cuts, outputs))
+    return runs

@@ -1,6 +1,7 @@
 """What a source framework was given and what it answered, kept beside the exported model.
 
-With these, a second run of the tests needs no framework but Tenon.
+With these, a second run of the tests needs no framework but Tenon. After changing a model or its
+inputs, delete its folders from the cache.
 """
 
 import numpy as np

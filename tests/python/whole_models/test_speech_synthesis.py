@@ -11,7 +11,7 @@ from graphs import floats
 from model_cache import download
 from ort_reference import cut_model, cut_runs, ort_runs, recorded
 from recordings import assert_reproduces
-from runtimes import in_tenon
+from runtimes import in_ort, in_tenon
 from speech import PHONEMES, PIPER, PIPER_VOICE, piper_feed
 
 pytestmark = pytest.mark.models
@@ -90,7 +90,7 @@ def kokoro_runs(file):
 def test_kokoro_in_pieces():
     """This file draws no random numbers, but its sound depends on rounding errors.
 
-    It takes sines of phases in the tens of thousands, and then the angles of spectral bins that
+    It takes sines of phases in the thousands, and then the angles of spectral bins that
     are zero but for rounding. ONNX Runtime with and without its rewrites differs by 30% or more.
     """
     file = download(KOKORO, "onnx/model.onnx")
@@ -100,10 +100,14 @@ def test_kokoro_in_pieces():
 
 
 def test_kokoro_whole():
-    """Only the length and the loudness of the sound are stable enough to compare."""
+    """The other way round: Tenon runs the file uncut, and its values feed ONNX Runtime's pieces."""
     file = download(KOKORO, "onnx/model.onnx")
+    feeds = [
+        {name: feed[name] for name in ("input_ids", "style", "speed")}
+        for feed, _ in kokoro_runs(file)
+    ]
+    runs = cut_runs(file, KOKORO_CUTS, feeds, in_tenon)
+    assert_reproduces(in_ort(cut_model(file, KOKORO_CUTS)), runs, "Kokoro, whole")
     speak = in_tenon(file)
-    for feed, (expected, *_) in kokoro_runs(file):
-        (sound,) = speak({name: feed[name] for name in ("input_ids", "style", "speed")})
-        assert sound.shape == expected.shape
-        assert 0.5 < sound.std() / expected.std() < 2
+    for feed, (_, outputs) in zip(feeds, runs, strict=True):
+        np.testing.assert_array_equal(speak(feed)[0], outputs[0])
