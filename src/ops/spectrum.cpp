@@ -77,6 +77,19 @@ void write_line(const Transforms& job, Tensor& output, const Line& line, Workspa
   }
 }
 
+/// The first and middle bins of a real signal are real, and any error there would flip their phase
+/// at random. A negative one has the phase pi, but PyTorch exports atan2 as a formula that gives
+/// -pi unless the imaginary part is above 0, so it gets a `nudge` far below any rounding error.
+template <typename Real>
+void make_real(std::complex<Real>& bin, Real nudge) {
+  bin.imag(bin.real() < 0 ? nudge : 0);
+}
+
+double least_normal(ElementType type) {
+  return type == ElementType::float64 ? std::numeric_limits<double>::min()
+                                      : std::numeric_limits<float>::min();
+}
+
 template <typename Real>
 void run_in_precision(Computation& computation, const Transforms& job) {
   constexpr int64_t values_per_task = 4096;
@@ -87,6 +100,7 @@ void run_in_precision(Computation& computation, const Transforms& job) {
   }
   const Tensor& input = computation.tensor(0);
   const FourierTransform<Real> transform(job.length);
+  const auto nudge = static_cast<Real>(job.inverse ? 0 : least_normal(output.type()));
   const int64_t batch = ceil_div(values_per_task, job.length);
   std::vector<Workspace<Real>> spaces(computation.threads);
   parallel_for(computation.threads, ceil_div(job.count, batch), [&](int64_t task, int slot) {
@@ -95,10 +109,9 @@ void run_in_precision(Computation& computation, const Transforms& job) {
       const Line source = job.source(index);
       read_line(job, input, source, space);
       transform.apply(space.values, space.scratch);
-      // These bins of a real signal are real. Any error there would flip their phase at random.
       if (source.parts == 1) {
-        space.values[0].imag(0);
-        space.values[job.length % 2 == 0 ? job.length / 2 : 0].imag(0);
+        make_real(space.values[0], nudge);
+        make_real(space.values[job.length % 2 == 0 ? job.length / 2 : 0], nudge);
       }
       write_line(job, output, job.target(index), space);
     }

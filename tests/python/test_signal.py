@@ -60,9 +60,24 @@ def test_stft_of_a_signal_without_a_last_axis():
     agree(by_onnx_runtime, "y = STFT(x, s, w)", {"x": normal(2, 30)}, constants)
 
 
-def test_real_bins_have_no_imaginary_part():
+def test_real_bins_have_no_rounding_error_in_their_imaginary_part():
     found = run("y = DFT<onesided = 1>(x)", {"x": normal(50, 58, 1)})
-    np.testing.assert_array_equal(found[:, [0, -1], 1], 0)
+    real, imaginary = found[:, [0, -1]].T
+    np.testing.assert_array_equal(imaginary, np.where(real < 0, np.finfo(np.float32).tiny, 0))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_phase_as_pytorch_exports_it(dtype, device):
+    body = """s = STFT(x, step, "", length) re = Gather<axis = 3>(s, first)
+              im = Gather<axis = 3>(s, second) slope = Div(im, re) angle = Atan(slope)
+              above = Greater(im, zero) left = Less(re, zero) up = Add(angle, pi)
+              down = Sub(angle, pi) turned = Where(above, up, down)
+              y = Where(left, turned, angle)"""
+    constants = {"step": ints(20), "length": ints(20), "first": ints(0), "second": ints(1)}
+    constants |= {"zero": dtype(0), "pi": dtype(np.pi)}
+    x = normal(1, 400, 1).astype(dtype)
+    expected = np.angle(np.fft.rfft(x.reshape(1, 20, 20).astype(np.float64)))
+    assert_close(run(body, {"x": x}, constants, device), expected)
 
 
 def test_threads_do_not_change_a_transform():
