@@ -70,8 +70,8 @@ View under_windows(const Lowering& lowering, const View& image, double fill) {
 /// A row-major place in `plane` as a column-major one.
 Term to_column_major(Term place, const Shape& plane) {
   Term result = place.constant(0);
-  for (auto size = plane.rbegin(); size != plane.rend(); ++size) {
-    const Term length = place.constant(static_cast<double>(*size));
+  for (size_t axis = plane.size(); axis > 0; --axis) {
+    const Term length = place.constant(static_cast<double>(plane[axis - 1]));
     const Term rest = place / length;
     result = result * length + (place - rest * length);
     place = rest;

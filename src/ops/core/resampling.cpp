@@ -6,7 +6,7 @@ namespace {
 /// Taps are gathered and added this many at a time, which bounds the memory in use.
 constexpr int64_t taps_per_step = 4;
 /// More taps than this are gathered at once and reduced, so that the plan stays short.
-constexpr int64_t max_stepped_taps = 16;
+constexpr int64_t max_stepped_taps = 32;
 
 Term weigh(Term value, Term weight, bool may_be_zero = true) {
   if (!may_be_zero) {
