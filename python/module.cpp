@@ -10,6 +10,7 @@
 
 #include <array>
 
+#include "binding.h"
 #include "values.h"
 
 namespace nb = nanobind;
@@ -116,6 +117,10 @@ void bind_session(nb::module_& module) {
       .def_rw("device", &SessionOptions::device)
       .def_rw("device_id", &SessionOptions::device_id)
       .def_rw("threads", &SessionOptions::threads)
+      .def("set_cuda_stream",
+           [](SessionOptions& options, std::uintptr_t stream) {
+             options.cuda_stream = pointer_from(stream);
+           })
       .def_rw("use_tf32", &SessionOptions::use_tf32)
       .def_rw("optimize", &SessionOptions::optimize)
       .def("add_custom_operator", [](SessionOptions& options, nb::handle op) {
@@ -160,4 +165,5 @@ NB_MODULE(_core, module) {
   tenon::bind_operators(module);
   tenon::bind_devices(module);
   tenon::bind_session(module);
+  tenon::bind_binding(module);
 }

@@ -29,6 +29,8 @@ struct SessionOptions {
   /// False runs the graph as the file has it, with nothing folded or fused.
   bool optimize = true;
   std::vector<CustomOperator> custom_operators{};
+  /// A cudaStream_t of the caller's for the GPU to work on. By default each run has its own.
+  std::optional<void*> cuda_stream{};
 };
 
 /// One axis of an input or output: a fixed size, or a free one that may have a name.
@@ -96,6 +98,7 @@ class TENON_API Session {
                               const std::vector<std::string>& output_names) const;
 
  private:
+  friend class Binding;
   struct State;
 
   explicit Session(std::shared_ptr<const State> state);

@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "tenon/binding.h"
 #include "tenon/custom_operator.h"
 #include "tenon/datum.h"
 #include "tenon/devices.h"

@@ -2,8 +2,10 @@
 
 from tenon import _core, errors
 from tenon._nvidia_wheels import library_folders
+from tenon.io_binding import IOBinding
 from tenon.node_arg import NodeArg
-from tenon.options import ExecutionMode, GraphOptimizationLevel, SessionOptions
+from tenon.options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
+from tenon.ort_value import OrtValue
 from tenon.providers import get_available_providers
 from tenon.session import InferenceSession
 
@@ -12,8 +14,11 @@ __version__: str = _core.version()
 __all__ = [
     "ExecutionMode",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "NodeArg",
+    "OrtValue",
+    "RunOptions",
     "SessionOptions",
     "errors",
     "get_available_providers",

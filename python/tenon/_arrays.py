@@ -71,6 +71,10 @@ def as_output(value: Any, element: ElementType) -> Any:
     return value.view(_ML_DTYPES[element]) if isinstance(value, np.ndarray) else value
 
 
+def dtype_of(element: ElementType) -> np.dtype[Any]:
+    return _DTYPES[element]
+
+
 def element_type_of(dtype: DTypeLike) -> ElementType:
     found = np.dtype(dtype)
     element = ElementType.string if found.kind in "SUT" else _ELEMENT_TYPES.get(found)

@@ -19,7 +19,7 @@ class NodeArg:
 
 def describe(info: _core.ValueInfo) -> NodeArg:
     wrapping = info.wrapping
-    text = f"tensor({_ONNX_NAMES.get(info.type.name, info.type.name)})"
+    text = tensor_type_name(info.type)
     if wrapping.container in (Container.map, Container.sequence_of_maps):
         text = f"map({wrapping.key_type.name},{text})"
     if wrapping.container in (Container.sequence, Container.sequence_of_maps):
@@ -29,3 +29,7 @@ def describe(info: _core.ValueInfo) -> NodeArg:
     axes = info.shape if wrapping.container is Container.none else None
     shape = [(axis.name or None) if axis.size is None else axis.size for axis in axes or []]
     return NodeArg(info.name, text, shape)
+
+
+def tensor_type_name(element: _core.ElementType) -> str:
+    return f"tensor({_ONNX_NAMES.get(element.name, element.name)})"

@@ -82,3 +82,29 @@ class SessionOptions:
         if key not in self._config_entries:
             raise errors.InvalidArgument(f"the session options have no entry {key!r}")
         return self._config_entries[key]
+
+
+@dataclass(slots=True)
+class RunOptions:
+    """ONNX Runtime's run options. Of the entries, one has an effect.
+
+    With "disable_synchronize_execution_providers" at "1", `run_with_iobinding` may return while the
+    GPU still works on the session's `user_compute_stream`.
+    """
+
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    _config_entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._config_entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        if key not in self._config_entries:
+            raise errors.InvalidArgument(f"the run options have no entry {key!r}")
+        return self._config_entries[key]
+
+    @property
+    def _waits(self) -> bool:
+        return self._config_entries.get("disable_synchronize_execution_providers") != "1"

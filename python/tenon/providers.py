@@ -23,6 +23,8 @@ class Placement:
     device: _core.DeviceKind = _core.DeviceKind.cpu
     device_id: int = 0
     use_tf32: bool = True
+    #: The address of a CUDA stream of the caller's.
+    stream: int | None = None
 
     @property
     def providers(self) -> list[str]:
@@ -99,4 +101,12 @@ def _on_gpu(options: ProviderOptions) -> Placement:
         raise errors.InvalidArgument(f"device_id is {device_id!r}; it must be a card's number")
     if use_tf32 not in ("0", "1", "false", "true"):
         raise errors.InvalidArgument(f"use_tf32 is {use_tf32!r}; it must be 0 or 1")
-    return Placement(_core.DeviceKind.cuda, int(device_id), use_tf32 in ("1", "true"))
+    stream = str(options.get("user_compute_stream", ""))
+    if stream and (not stream.isdecimal() or int(stream) >= 2**64):
+        raise errors.InvalidArgument(f"user_compute_stream is {stream!r}; it must be an address")
+    return Placement(
+        _core.DeviceKind.cuda,
+        int(device_id),
+        use_tf32 in ("1", "true"),
+        int(stream) if stream else None,
+    )

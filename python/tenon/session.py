@@ -9,8 +9,9 @@ from tenon import _core, errors
 from tenon._arrays import as_input, as_output
 from tenon._containers import as_container
 from tenon._custom import raise_with_cause
+from tenon.io_binding import IOBinding
 from tenon.node_arg import NodeArg, describe
-from tenon.options import GraphOptimizationLevel, SessionOptions
+from tenon.options import GraphOptimizationLevel, RunOptions, SessionOptions
 from tenon.providers import ProviderOptions, Providers, choose_placement
 
 _ERRORS_ONLY = 3
@@ -24,7 +25,8 @@ class InferenceSession:
         sess_options: Threads and optimisation.
         providers: ONNX Runtime's provider names, each alone or paired with its options. If the
             GPU is named and cannot be used, Tenon warns once and runs on the CPU.
-        provider_options: The options of each provider. The GPU's are `device_id` and `use_tf32`.
+        provider_options: The options of each provider. The GPU's are `device_id`, `use_tf32` and
+            `user_compute_stream`.
         device: "cpu", "cuda" or "cuda:N". Unlike `providers`, it fails if it cannot be had.
     """
 
@@ -47,6 +49,8 @@ class InferenceSession:
         options.device = placement.device
         options.device_id = placement.device_id
         options.use_tf32 = placement.use_tf32
+        if placement.stream is not None:
+            options.set_cuda_stream(placement.stream)
         options.threads = self._sess_options.intra_op_num_threads
         options.optimize = level != GraphOptimizationLevel.ORT_DISABLE_ALL
         # The library only borrows these, which lets Python collect a cycle that runs through one.
@@ -67,15 +71,15 @@ class InferenceSession:
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        run_options: None = None,
+        run_options: RunOptions | None = None,
     ) -> list[Any]:
         """Returns the named outputs, or all of them if `output_names` is None or empty.
 
         A sequence is a list, a map is a dict, and an empty optional is None.
         Contiguous arrays are read in place, and the GIL is released while the model runs.
         """
-        if run_options is not None:
-            raise errors.NotImplemented("run_options are not supported")
+        if not isinstance(run_options, RunOptions | None):
+            raise errors.InvalidArgument("run_options must be a tenon.RunOptions")
         if isinstance(output_names, str):
             raise errors.InvalidArgument(f"output_names must be a list, as in [{output_names!r}]")
         if not isinstance(input_feed, Mapping):
@@ -98,6 +102,23 @@ class InferenceSession:
             as_output(result, self._output_types[name])
             for name, result in zip(output_names or self._output_names, results, strict=True)
         ]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        """Runs on the bound memory, with no copy of what is already on the session's device."""
+        if iobinding._session is not self:
+            raise errors.InvalidArgument("the binding belongs to another session")
+        try:
+            if run_options is None or run_options._waits:
+                iobinding._binding.run()
+            else:
+                iobinding._binding.start()
+        except errors.Fail as failure:
+            raise_with_cause(failure)
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run needs."""

@@ -12,12 +12,14 @@ namespace {
 template <typename T>
 constexpr bool takes_any_type =
     std::is_same_v<T, Elementwise> || std::is_same_v<T, Copy> || std::is_same_v<T, Gather> ||
-    std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan>;
+    std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan> ||
+    std::is_same_v<T, Rotate>;
 
 class CpuDevice : public Device {
  public:
   CpuDevice(int threads, Isa isa)
-      : machine_{{product_kernels(isa), image_kernels(isa), row_kernels(isa), state_kernels(isa)},
+      : machine_{{product_kernels(isa), image_kernels(isa), row_kernels(isa), state_kernels(isa),
+                  attention_kernels(isa)},
                  threads},
         integer_machine_{with_integer_products(machine_.kernels, isa), threads} {}
 
@@ -36,7 +38,9 @@ class CpuDevice : public Device {
     }
     const auto prepare_one = [&]<typename T>(const T& primitive) {
       if constexpr (requires { cpu::prepare(machine_, primitive, operation); }) {
-        if (takes_any_type<T> || operation.output().type == ElementType::float32) {
+        const ElementType type = operation.output().type;
+        if (takes_any_type<T> || type == ElementType::float32 ||
+            (std::is_same_v<T, Attention> && is_half(type))) {
           return cpu::prepare(machine_, primitive, operation);
         }
       }

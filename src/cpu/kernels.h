@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/processor.h"
+#include "cpu/attention_kernels.h"
 #include "primitives/primitive.h"
 
 namespace tenon::cpu {
@@ -77,15 +78,6 @@ struct DepthwisePixel {
   float high;
 };
 
-/// output = softmax(input * scale + mask). The output may be the input, and the mask null.
-struct SoftmaxRow {
-  const float* input;
-  float* output;
-  int64_t length;
-  float scale = 1;
-  const float* mask = nullptr;
-};
-
 /// Some columns of a linear attention's state.
 struct StateStrip {
   float* data;
@@ -126,8 +118,7 @@ struct RowKernels {
   /// The scale and the bias may be null.
   void (*normalize_row)(const Normalize&, const float* row, const float* scale, const float* bias,
                         float* output, int64_t count);
-  /// Returns false if the result is NaN.
-  bool (*softmax_row)(const SoftmaxRow&);
+  void (*softmax_row)(const float* row, float* output, int64_t count);
   void (*log_softmax_row)(const float* row, float* output, int64_t count);
 };
 
@@ -138,7 +129,7 @@ struct StateKernels {
   void (*write_state)(const StateStrip&, const float* gates, const float* key, const float* update);
 };
 
-struct Kernels : ProductKernels, ImageKernels, RowKernels, StateKernels {};
+struct Kernels : ProductKernels, ImageKernels, RowKernels, StateKernels, AttentionKernels {};
 
 ProductKernels product_kernels(Isa isa);
 ImageKernels image_kernels(Isa isa);

@@ -92,7 +92,7 @@ Step prepare(const Machine& machine, const Softmax& softmax, const Operation& op
     if (softmax.logarithm) {
       machine.kernels.log_softmax_row(input, output, length);
     } else {
-      machine.kernels.softmax_row({input, output, length});
+      machine.kernels.softmax_row(input, output, length);
     }
   };
   return for_each_row(machine, operation.output().shape[0], length, 1.5, work);

@@ -1,7 +1,8 @@
 #pragma once
 
 // The CPU's steps. Those up to Scan take any element type; the rest are for float32. MatMul and
-// Convolution also take int32, on a machine with the kernels of integer_kernels.h.
+// Convolution also take int32, on a machine with the kernels of integer_kernels.h, and Attention
+// takes the half types.
 
 #include "cpu/machine.h"
 
@@ -10,6 +11,7 @@ namespace tenon::cpu {
 Step prepare(const Machine& machine, const Elementwise& elementwise, const Operation& operation);
 Step prepare(const Machine& machine, const Copy& copy, const Operation& operation);
 Step prepare(const Machine& machine, const Gather& gather, const Operation& operation);
+Step prepare(const Machine& machine, const Rotate& rotate, const Operation& operation);
 Step prepare(const Machine& machine, const Scatter& scatter, const Operation& operation);
 Step prepare(const Machine& machine, const Sort& sort, const Operation& operation);
 Step prepare(const Machine& machine, const Scan& scan, const Operation& operation);

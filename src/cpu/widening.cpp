@@ -88,15 +88,14 @@ WideCopy reserve_copy(const Layout& layout, ScratchLayout& scratch) {
 /// True for those that have a float32 kernel and one output.
 bool can_widen(const Operation& operation) {
   const Primitive& primitive = operation.primitive;
-  return std::holds_alternative<Attention>(primitive) ||
-         std::holds_alternative<GroupedMatMul>(primitive) ||
+  return std::holds_alternative<GroupedMatMul>(primitive) ||
          std::holds_alternative<MatMul>(primitive) ||
          std::holds_alternative<Convolution>(primitive) ||
          std::holds_alternative<Pool>(primitive) || std::holds_alternative<Reduce>(primitive) ||
          std::holds_alternative<Normalize>(primitive) || std::holds_alternative<Softmax>(primitive);
 }
 
-constexpr size_t max_inputs = Attention::input_count;
+constexpr size_t max_inputs = Epilogue::residual + 1;
 
 struct WidenedStep {
   const Machine& machine;
@@ -115,14 +114,8 @@ struct WidenedStep {
     float* floats = output.piece.in(launch);
     void* const wide_output = floats - output.start;
     wide_step.run(
-        {{wide_inputs.data(), &wide_output}, wide_scratch.in(launch), launch.queue, launch.step});
+        {{wide_inputs.data(), &wide_output}, wide_scratch.in(launch), launch.queue, launch.origin});
     narrow_copy(launch, output, launch.addresses.output());
-    if (std::holds_alternative<Attention>(operation.primitive) &&
-        operation.inputs[Attention::new_key].is_present()) {
-      for (const size_t cache : {Attention::key, Attention::value}) {
-        narrow_copy(launch, inputs[cache], launch.addresses.inputs[cache]);
-      }
-    }
   }
 
   void narrow_copy(const Launch& launch, const WideCopy& copy, void* address) const {

@@ -54,9 +54,10 @@ Card::Scope::~Scope() {
 
 Card::Card(int ordinal) {
   const int device = find_device(ordinal);
-  const int capability = capability_of(device);
+  capability_ = capability_of(device);
+  shared_bytes_ = attribute_of(device, Driver::attribute_shared_bytes);
   // The suffix turns on Hopper's own instructions.
-  architecture_ = fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "");
+  architecture_ = fmt::format("sm_{}{}", capability_, capability_ == 90 ? "a" : "");
   multiprocessors_ = attribute_of(device, Driver::attribute_multiprocessors);
   driver().check(driver().retain_primary_context(&context_, device), "create a context");
   const Scope scope(*this);
@@ -111,11 +112,11 @@ void Card::upload(const void* host, void* device, int64_t bytes) const {
     return;
   }
   const Scope scope(*this);
-  driver().check(driver().copy_to_device(device, host, bytes, nullptr), "copy to the GPU");
+  driver().check(driver().copy(device, host, bytes, nullptr), "copy to the GPU");
   driver().check(driver().synchronize_stream(nullptr), "copy to the GPU");
 }
 
-void* Card::function(const std::string& source, const char* name) {
+void* Card::function(const std::string& source, const char* name, int shared_bytes) {
   const Scope scope(*this);
   const std::lock_guard lock(mutex_);
   void*& module = modules_[source];
@@ -125,6 +126,10 @@ void* Card::function(const std::string& source, const char* name) {
   }
   void* kernel = nullptr;
   driver().check(driver().get_function(&kernel, module, name), "find a kernel");
+  if (shared_bytes > 0) {
+    driver().check(driver().set_function(kernel, Driver::function_shared_bytes, shared_bytes),
+                   "give a kernel its shared memory");
+  }
   return kernel;
 }
 

@@ -27,6 +27,10 @@ class Card {
   /// For `tenon devices`. It creates no context.
   static std::string describe(int ordinal);
 
+  /// As 90 for compute capability 9.0.
+  int capability() const { return capability_; }
+  /// The most shared memory that a block may have.
+  int shared_bytes() const { return shared_bytes_; }
   int multiprocessors() const { return multiprocessors_; }
   void* blas_handle() const { return blas_handle_; }
 
@@ -39,13 +43,15 @@ class Card {
   void upload(const void* host, void* device, int64_t bytes) const;
 
   /// A kernel of the module with this source, which is compiled and loaded if it is new.
-  void* function(const std::string& source, const char* name);
+  void* function(const std::string& source, const char* name, int shared_bytes);
 
  private:
   explicit Card(int ordinal);
 
   void* context_ = nullptr;
   void* blas_handle_ = nullptr;
+  int capability_ = 0;
+  int shared_bytes_ = 0;
   int multiprocessors_ = 0;
   std::string architecture_;
   std::mutex mutex_;

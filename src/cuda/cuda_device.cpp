@@ -1,6 +1,8 @@
 #include "cuda/cuda_device.h"
 
 #include "base/error.h"
+#include "base/files.h"
+#include "base/text.h"
 #include "cuda/steps.h"
 
 namespace tenon::cuda {
@@ -8,7 +10,7 @@ namespace {
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(Card& card, bool use_tf32) : gpu_{card, use_tf32} {}
+  CudaDevice(const Gpu& gpu, std::optional<void*> stream) : gpu_(gpu), stream_(stream) {}
 
   bool shares_host_memory() const override { return false; }
   bool compiles_kernels() const override { return true; }
@@ -33,17 +35,33 @@ class CudaDevice : public Device {
     return std::visit(prepare_one, operation.primitive);
   }
 
-  std::unique_ptr<Queue> make_queue() override { return std::make_unique<Stream>(gpu_.card); }
+  std::unique_ptr<Queue> make_queue() override {
+    return std::make_unique<Stream>(gpu_.card, stream_);
+  }
 
  private:
   Gpu gpu_;
+  std::optional<void*> stream_;
 };
+
+/// The capability that TENON_GPU_ISA allows.
+int allowed_capability() {
+  const std::string name = environment_variable("TENON_GPU_ISA");
+  if (!name.empty() && name != "sm_75" && name != "sm_80") {
+    fail(ErrorCode::invalid_argument, "TENON_GPU_ISA is {}; it must be sm_75 or sm_80",
+         in_quotes(name));
+  }
+  return name.empty() ? std::numeric_limits<int>::max() : std::stoi(name.substr(3));
+}
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(int ordinal, bool use_tf32) {
+std::unique_ptr<Device> open_device(int ordinal, bool use_tf32, std::optional<void*> stream) {
+  const int allowed = allowed_capability();
   try {
-    return std::make_unique<CudaDevice>(Card::open(ordinal), use_tf32);
+    Card& card = Card::open(ordinal);
+    return std::make_unique<CudaDevice>(Gpu{card, use_tf32, std::min(card.capability(), allowed)},
+                                        stream);
   } catch (const Error& error) {
     fail(ErrorCode::device_unavailable, "cannot use the GPU: {}", error.what());
   }

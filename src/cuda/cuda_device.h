@@ -6,7 +6,7 @@
 namespace tenon::cuda {
 
 /// Both throw if the card cannot be used, and say why.
-std::unique_ptr<Device> open_device(int ordinal, bool use_tf32);
+std::unique_ptr<Device> open_device(int ordinal, bool use_tf32, std::optional<void*> stream);
 std::string describe_device(int ordinal);
 
 }  // namespace tenon::cuda

@@ -30,7 +30,7 @@ Mirror fetch(Queue& queue, const Layout& layout, void* address) {
   const int64_t bytes = (below + above) * width;
   Mirror mirror{allocate_host(bytes), static_cast<std::byte*>(address) - below * width, bytes};
   mirror.first_element = static_cast<std::byte*>(mirror.memory.get()) + below * width;
-  queue.download(mirror.on_device, mirror.memory.get(), bytes);
+  queue.copy(mirror.on_device, mirror.memory.get(), bytes);
   return mirror;
 }
 
@@ -54,7 +54,7 @@ Step host_step(const Operation& operation) {
     reference::run(operation, {addresses.data(), addresses.data() + input_count});
     for (const Mirror& mirror : std::span(mirrors).subspan(input_count)) {
       if (mirror.bytes > 0) {
-        launch.queue.upload(mirror.memory.get(), mirror.on_device, mirror.bytes);
+        launch.queue.copy(mirror.memory.get(), mirror.on_device, mirror.bytes);
       }
     }
     Stream::of(launch).wait();

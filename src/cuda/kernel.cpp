@@ -15,21 +15,35 @@ void require_few_axes(const Shape& shape) {
   }
 }
 
+Grid looping_grid(const Card& card, int64_t threads) {
+  const int64_t blocks = std::clamp<int64_t>(ceil_div(threads, block_threads), 1,
+                                             blocks_per_multiprocessor * card.multiprocessors());
+  return {static_cast<int>(blocks), block_threads, 0};
+}
+
 }  // namespace
 
+Kernel::Kernel(Card& card, const std::string& source, const char* name, Grid grid)
+    : function_(card.function(source, name, grid.shared_bytes)), grid_(grid) {}
+
 Kernel::Kernel(Card& card, const std::string& source, const char* name, int64_t threads)
-    : function_(card.function(source, name)),
-      blocks_(std::clamp<int64_t>(ceil_div(threads, block_threads), 1,
-                                  blocks_per_multiprocessor * card.multiprocessors())) {}
+    : Kernel(card, source, name, looping_grid(card, threads)) {}
 
 Kernel::Kernel(Card& card, std::string_view file, ElementType type, const char* name,
                int64_t threads)
     : Kernel(card, module_source(file, type), name, threads) {}
 
+Kernel Kernel::with_blocks(int blocks) const {
+  Kernel kernel = *this;
+  kernel.grid_.blocks = blocks;
+  return kernel;
+}
+
 void Kernel::launch_with(const Launch& launch, void** arguments) const {
-  driver().check(driver().launch(function_, blocks_, 1, 1, block_threads, 1, 1, 0,
-                                 Stream::of(launch).handle(), arguments, nullptr),
-                 "launch a kernel");
+  driver().check(
+      driver().launch(function_, grid_.blocks, 1, 1, grid_.threads, 1, 1, grid_.shared_bytes,
+                      Stream::of(launch).handle(), arguments, nullptr),
+      "launch a kernel");
 }
 
 Extents extents_of(const Shape& shape) {

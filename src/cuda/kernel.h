@@ -8,6 +8,14 @@ namespace tenon::cuda {
 struct Gpu {
   Card& card;
   bool use_tf32;
+  /// The card's, or the lower one that TENON_GPU_ISA names. It decides among kernels.
+  int capability;
+};
+
+struct Grid {
+  int blocks;
+  int threads;
+  int shared_bytes;
 };
 
 /// A loaded kernel, and the size of grid that suits its work.
@@ -16,18 +24,21 @@ class Kernel {
   /// `threads` is how many the work could keep busy. Kernels loop, so the grid may be smaller.
   Kernel(Card& card, const std::string& source, const char* name, int64_t threads);
   Kernel(Card& card, std::string_view file, ElementType type, const char* name, int64_t threads);
+  Kernel(Card& card, const std::string& source, const char* name, Grid grid);
+
+  Kernel with_blocks(int blocks) const;
 
   void launch_with(const Launch& launch, void** arguments) const;
 
-  template <typename Arguments>
-  void launch(const Launch& launch, Arguments arguments) const {
-    void* only = &arguments;
-    launch_with(launch, &only);
+  template <typename... Arguments>
+  void launch(const Launch& launch, const Arguments&... arguments) const {
+    std::array<void*, sizeof...(Arguments)> addresses = {const_cast<Arguments*>(&arguments)...};
+    launch_with(launch, addresses.data());
   }
 
  private:
   void* function_;
-  unsigned blocks_;
+  Grid grid_;
 };
 
 /// Throws if there are more than max_axes.

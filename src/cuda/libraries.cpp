@@ -102,13 +102,16 @@ Driver load_driver() {
   library.bind(api.free, "cuMemFree_v2");
   library.bind(api.allocate_host, "cuMemHostAlloc");
   library.bind(api.free_host, "cuMemFreeHost");
-  library.bind(api.copy_to_device, "cuMemcpyHtoDAsync_v2");
-  library.bind(api.copy_to_host, "cuMemcpyDtoHAsync_v2");
+  library.bind(api.copy, "cuMemcpyAsync");
+  library.bind(api.synchronize_context, "cuCtxSynchronize");
+  library.bind(api.pointer_attribute, "cuPointerGetAttribute");
   library.bind(api.create_stream, "cuStreamCreate");
   library.bind(api.destroy_stream, "cuStreamDestroy_v2");
   library.bind(api.synchronize_stream, "cuStreamSynchronize");
   library.bind(api.load_module, "cuModuleLoadData");
   library.bind(api.get_function, "cuModuleGetFunction");
+  library.bind(api.set_function, "cuFuncSetAttribute");
+  library.bind(api.encode_tensor_map, "cuTensorMapEncodeTiled");
   library.bind(api.launch, "cuLaunchKernel");
   return api;
 }

@@ -18,7 +18,9 @@ struct Driver {
   static constexpr int attribute_multiprocessors = 16;
   static constexpr int attribute_major = 75;
   static constexpr int attribute_minor = 76;
-  static constexpr unsigned stream_non_blocking = 1;
+  static constexpr int attribute_shared_bytes = 97;
+  static constexpr int function_shared_bytes = 8;
+  static constexpr int pointer_on_device = 3;
   static constexpr unsigned host_memory_mapped = 2;
 
   /// As 13000 for CUDA 13.0.
@@ -37,13 +39,19 @@ struct Driver {
   int (*free)(void* address);
   int (*allocate_host)(void** address, size_t bytes, unsigned flags);
   int (*free_host)(void* address);
-  int (*copy_to_device)(void* device, const void* host, size_t bytes, void* stream);
-  int (*copy_to_host)(void* host, const void* device, size_t bytes, void* stream);
+  int (*copy)(void* target, const void* source, size_t bytes, void* stream);
+  int (*synchronize_context)();
+  int (*pointer_attribute)(void* value, int attribute, const void* address);
   int (*create_stream)(void** stream, unsigned flags);
   int (*destroy_stream)(void* stream);
   int (*synchronize_stream)(void* stream);
   int (*load_module)(void** module, const void* image);
   int (*get_function)(void** function, void* module, const char* name);
+  int (*set_function)(void* function, int attribute, int value);
+  int (*encode_tensor_map)(void* map, int type, unsigned rank, void* data,
+                           const std::uint64_t* sizes, const std::uint64_t* strides,
+                           const unsigned* box, const unsigned* steps, int interleave, int swizzle,
+                           int promotion, int fill);
   int (*launch)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                 unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
                 void** arguments, void** extra);

@@ -19,9 +19,15 @@ ElementType moved_as(ElementType type) {
 
 Step prepare(const Gpu& gpu, const Copy& /*copy*/, const Operation& operation) {
   const Layout& output = operation.output();
+  // It is loaded in any case, since another shape may need it.
+  const Kernel kernel(gpu.card, "movement.cu", moved_as(output.type), "copy", output.size());
+  if (output.is_row_major() && operation.inputs[0].is_row_major()) {
+    return {[bytes = output.size() * width_of(output.type)](const Launch& launch) {
+      launch.queue.copy(launch.addresses.input(0), launch.addresses.output(), bytes);
+    }};
+  }
   const CopyArguments fixed{extents_of(output.shape), strided(operation.inputs[0].strides),
                             strided(output.strides)};
-  const Kernel kernel(gpu.card, "movement.cu", moved_as(output.type), "copy", output.size());
   return {[=](const Launch& launch) {
     CopyArguments arguments = fixed;
     arguments.input.data = launch.addresses.inputs[0];
@@ -50,9 +56,7 @@ Step prepare(const Gpu& gpu, const Gather& gather, const Operation& operation) {
     arguments.data.data = launch.addresses.inputs[0];
     arguments.indices.data = launch.addresses.inputs[1];
     arguments.output = launch.addresses.output();
-    arguments.step = static_cast<Index>(launch.step);
-    arguments.fault = Stream::of(launch).fault();
-    arguments.fault_claimed = Stream::of(launch).fault_claimed();
+    arguments.fault = Stream::of(launch).fault_channel(launch);
     kernel.launch(launch, arguments);
   }};
 }

@@ -1,4 +1,4 @@
-// Reduce, Normalize, Softmax and Attention.
+// Reduce, Normalize and Softmax.
 
 #include "cuda/steps.h"
 
@@ -35,43 +35,6 @@ Step prepare(const Gpu& gpu, const Softmax& softmax, const Operation& operation)
   return {[kernel, &output, &softmax](const Launch& launch) {
     kernel.launch(launch, SoftmaxArguments{launch.addresses.input(0), launch.addresses.output(),
                                            output.shape[0], output.shape[1], softmax.logarithm});
-  }};
-}
-
-Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operation) {
-  const bool is_plain = !attention.masked_rows_to_zero && attention.softcap == 0 &&
-                        attention.keys_before == Attention::unbounded &&
-                        attention.keys_after == Attention::unbounded &&
-                        operation.inputs[Attention::key].shape[1] == operation.output().shape[1] &&
-                        std::none_of(operation.inputs.begin() + Attention::sinks,
-                                     operation.inputs.end(), std::mem_fn(&Layout::is_present));
-  if (!is_plain) {
-    return host_step(operation);
-  }
-  const std::vector<Layout>& inputs = operation.inputs;
-  const Layout& output = operation.output();
-  const AttentionArguments fixed{
-      .rows = extents_of({output.shape[0], output.shape[1], output.shape[2]}),
-      .query = strided(inputs[0].strides),
-      .key = strided(inputs[1].strides),
-      .value = strided(inputs[2].strides),
-      .mask = strided(inputs[3].strides),
-      .output = strided(output.strides),
-      .keys = inputs[1].shape[2],
-      .depth = inputs[1].shape[3],
-      .value_depth = output.shape[3],
-      .scale = attention.scale,
-      .nan_weights_to_zero = attention.nan_weights_to_zero};
-  const int64_t warps = fixed.rows.count * ceil_div(output.shape[3], attention_columns);
-  const Kernel kernel(gpu.card, "rows.cu", output.type, "attention", warps * warp_threads);
-  return {[=](const Launch& launch) {
-    AttentionArguments arguments = fixed;
-    arguments.query.data = launch.addresses.inputs[0];
-    arguments.key.data = launch.addresses.inputs[1];
-    arguments.value.data = launch.addresses.inputs[2];
-    arguments.mask.data = launch.addresses.inputs[3];
-    arguments.output.data = launch.addresses.output();
-    kernel.launch(launch, arguments);
   }};
 }
 

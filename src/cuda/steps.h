@@ -11,6 +11,7 @@ Step prepare(const Gpu& gpu, const Reduce& reduce, const Operation& operation);
 Step prepare(const Gpu& gpu, const Normalize& normalize, const Operation& operation);
 Step prepare(const Gpu& gpu, const Softmax& softmax, const Operation& operation);
 Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operation);
+Step prepare(const Gpu& gpu, const Rotate& rotate, const Operation& operation);
 Step prepare(const Gpu& gpu, const MatMul& matmul, const Operation& operation);
 Step prepare(const Gpu& gpu, const Convolution& convolution, const Operation& operation);
 Step prepare(const Gpu& gpu, const Pool& pool, const Operation& operation);

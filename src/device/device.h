@@ -8,14 +8,15 @@
 
 #include "base/memory.h"
 #include "primitives/primitive.h"
+#include "primitives/range_fault.h"
 
 namespace tenon {
 
-/// An index that a step found out of range, on a device that cannot throw.
-struct IndexFault {
-  size_t step;
-  int64_t index;
-  int64_t size;
+/// What a step found out of range, on a device that cannot throw.
+struct StepFault {
+  /// From its Launch.
+  const void* origin;
+  RangeFault range;
 };
 
 /// Carries one run's work to a device, in order. It serves one thread at a time.
@@ -27,14 +28,15 @@ class Queue {
   virtual void enter() {}
   /// Also waits for whatever is still running, and drops its errors.
   virtual void leave() noexcept {}
+  /// Lets the next leave() return without waiting. False if the queue cannot allow that.
+  virtual bool leave_running() { return false; }
 
-  /// Only for a device that does not share the host's memory. The host's side must stay valid
-  /// until finish().
-  virtual void upload(const void* /*host*/, void* /*device*/, int64_t /*bytes*/) {}
-  virtual void download(const void* /*device*/, void* /*host*/, int64_t /*bytes*/) {}
+  /// Only for a device that does not share the host's memory. Either side may be the host's, and
+  /// must stay valid until finish().
+  virtual void copy(const void* /*source*/, void* /*target*/, int64_t /*bytes*/) {}
 
   /// Waits for all the work so far.
-  virtual std::optional<IndexFault> finish() { return std::nullopt; }
+  virtual std::optional<StepFault> finish() { return std::nullopt; }
 };
 
 /// What a step is given when it runs.
@@ -42,8 +44,8 @@ struct Launch {
   Addresses addresses;
   void* scratch;
   Queue& queue;
-  /// The step's position in its plan, for an IndexFault.
-  size_t step;
+  /// Stands for the step's node in a StepFault.
+  const void* origin;
 };
 
 /// An operation, made ready for a device. Several runs may use it at once.

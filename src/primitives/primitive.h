@@ -15,6 +15,7 @@
 #include "primitives/linear_attention.h"
 #include "primitives/program.h"
 #include "primitives/recurrence.h"
+#include "primitives/rotate.h"
 #include "primitives/scan.h"
 #include "primitives/scatter.h"
 #include "primitives/sort.h"
@@ -118,7 +119,7 @@ struct Softmax {
 
 using Primitive =
     std::variant<Elementwise, Copy, Gather, Scatter, Sort, Scan, Reduce, MatMul, Convolution, Pool,
-                 Normalize, Softmax, Attention, LinearAttention, GroupedMatMul, Recurrence>;
+                 Normalize, Softmax, Attention, Rotate, LinearAttention, GroupedMatMul, Recurrence>;
 
 std::string_view name_of(const Primitive& primitive);
 

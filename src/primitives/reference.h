@@ -10,10 +10,12 @@ namespace tenon::reference {
 
 void run(const Operation& operation, Addresses addresses);
 
-/// These three compute the output's positions from `begin` to `end`, so threads can share them.
+/// These compute the output's positions from `begin` to `end`, so threads can share them.
 void run_part(const Elementwise& elementwise, const Operation& operation, Addresses addresses,
               int64_t begin, int64_t end);
 void run_part(const Copy& copy, const Operation& operation, Addresses addresses, int64_t begin,
+              int64_t end);
+void run_part(const Rotate& rotate, const Operation& operation, Addresses addresses, int64_t begin,
               int64_t end);
 void run_part(const Gather& gather, const Operation& operation, Addresses addresses, int64_t begin,
               int64_t end);

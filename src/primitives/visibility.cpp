@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include "base/error.h"
-
 namespace tenon {
 
 Visibility::Visibility(const Attention& attention, const Operation& operation, Addresses addresses)
@@ -52,10 +50,10 @@ KeyRange Visibility::range(int64_t batch, int64_t query) const {
   return range;
 }
 
-void Visibility::mark_blocks(int64_t batch, int64_t head, int64_t query,
-                             std::span<char> marks) const {
+std::span<const std::int32_t> Visibility::listed_blocks(int64_t batch, int64_t head,
+                                                        int64_t query) const {
   if (query >= sequences_[batch].queries) {
-    return;
+    return {};
   }
   const Shape& rows = operation_.inputs[Attention::block_rows].shape;
   const int64_t blocks = rows[1] - 1;
@@ -68,15 +66,13 @@ void Visibility::mark_blocks(int64_t batch, int64_t head, int64_t query,
     fail_range({RangeFault::Kind::block_offset, begin < 0 ? begin : end, entries});
   }
   const auto* columns = addresses_.input<std::int32_t>(Attention::block_columns) + layout * entries;
-  for (int64_t entry = begin; entry < end; ++entry) {
-    const int64_t column = columns[entry];
+  const std::span listed(columns + begin, columns + end);
+  for (const int64_t column : listed) {
     if (column < 0 || column >= blocks) {
       fail_range({RangeFault::Kind::block_column, column, blocks});
     }
-    if (column < std::ssize(marks)) {
-      marks[column] = 1;
-    }
   }
+  return listed;
 }
 
 void Visibility::append(int64_t batch, int64_t key_head) const {
@@ -97,21 +93,10 @@ void Visibility::append(int64_t batch, int64_t key_head) const {
   }
 }
 
-void fail_range(const RangeFault& fault) {
-  constexpr ErrorCode code = ErrorCode::invalid_argument;
-  const auto [kind, number, limit] = fault;
-  switch (kind) {
-    case RangeFault::Kind::key_length:
-      fail(code, "a row's length is {}, and there is room for 0 to {} keys", number, limit);
-    case RangeFault::Kind::query_length:
-      fail(code, "a row has {} new tokens, and can have 0 to {}", number, limit);
-    case RangeFault::Kind::block_offset:
-      fail(code, "block_row_indices holds {}, but must rise from 0 to at most {}", number, limit);
-    case RangeFault::Kind::block_column:
-      fail(code, "block_col_indices holds {}, and there are {} blocks", number, limit);
-    default:
-      fail_index(number, limit);
-  }
+bool gives_zeros(const Attention& attention, const Operation& operation, double total) {
+  return operation.inputs[Attention::key].shape[2] == 0 ||
+         (attention.masked_rows_to_zero && total == 0) ||
+         (attention.nan_weights_to_zero && !(total > 0));
 }
 
 }  // namespace tenon

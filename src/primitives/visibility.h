@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "primitives/primitive.h"
+#include "primitives/range_fault.h"
 
 namespace tenon {
 
@@ -32,9 +33,8 @@ class Visibility {
   KeyRange range(int64_t batch, int64_t query) const;
 
   bool is_sparse() const { return block_rows_ != nullptr; }
-  /// Sets marks[j] for each block of keys j that a query's layout lists, if `marks` is that long.
-  /// Throws if the lists are out of range.
-  void mark_blocks(int64_t batch, int64_t head, int64_t query, std::span<char> marks) const;
+  /// The blocks of keys that a query's layout lists. Throws if the lists are out of range.
+  std::span<const std::int32_t> listed_blocks(int64_t batch, int64_t head, int64_t query) const;
 
   /// Copies one key head's new keys and values into place, if there are any.
   void append(int64_t batch, int64_t key_head) const;
@@ -47,15 +47,7 @@ class Visibility {
   std::vector<Sequence> sequences_;
 };
 
-/// A number that a step read from a tensor, and found out of range.
-struct RangeFault {
-  enum class Kind : std::uint8_t { index, key_length, query_length, block_offset, block_column };
-
-  Kind kind = Kind::index;
-  int64_t number = 0;
-  int64_t limit = 0;
-};
-
-[[noreturn]] void fail_range(const RangeFault& fault);
+/// Whether a row with this total weight gives zeros, where dividing would give NaN.
+bool gives_zeros(const Attention& attention, const Operation& operation, double total);
 
 }  // namespace tenon

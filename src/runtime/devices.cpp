@@ -17,7 +17,7 @@ std::unique_ptr<Device> open_device(const SessionOptions& options) {
          options.threads);
   }
   if (options.device == DeviceKind::cuda) {
-    return cuda::open_device(options.device_id, options.use_tf32);
+    return cuda::open_device(options.device_id, options.use_tf32, options.cuda_stream);
   }
   return cpu::open_device(thread_count(options), chosen_isa());
 }

@@ -1,11 +1,11 @@
+// Loading a graph onto a device. engine_run.cpp runs it.
+
 #include "runtime/engine.h"
 
-#include <cstring>
 #include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ops/core/computation.h"
 #include "ops/core/subgraph.h"
 #include "ops/operator.h"
 #include "runtime/planner.h"
@@ -13,16 +13,6 @@
 
 namespace tenon {
 namespace {
-
-void append_to_key(PlanCache::Key& key, const Tensor& tensor, bool with_elements) {
-  key.push_back(std::ssize(tensor.shape()));
-  key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
-  if (with_elements && tensor.size() > 0) {
-    const size_t start = key.size();
-    key.resize(start + ceil_div(static_cast<int64_t>(tensor.byte_size()), sizeof(int64_t)));
-    std::memcpy(key.data() + start, tensor.data(), tensor.byte_size());
-  }
-}
 
 /// The stage's inputs with `size` for every free axis; nothing if more than sizes is unknown.
 std::optional<std::vector<Fact>> sample_inputs(const Stage& stage, int64_t size) {
@@ -56,6 +46,7 @@ Engine::Engine(Graph graph, std::shared_ptr<Device> device, int threads,
       states_(stages_.size()) {
   load_subgraphs(loaded);
   assign_slots();
+  note_readers();
   if (device_->compiles_kernels()) {
     compile_kernels();
   }
@@ -120,6 +111,45 @@ void Engine::assign_slots() {
   }
 }
 
+void Engine::note_readers() {
+  // By slot: the nodes' inputs and the graph's outputs that need its elements.
+  std::vector<int> readers(graph_.inputs().size());
+  for (size_t stage = 0; stage < stages_.size(); ++stage) {
+    std::unordered_map<const Value*, size_t> slots;
+    for (size_t index = 0; index < stages_[stage].inputs.size(); ++index) {
+      slots[stages_[stage].inputs[index].value] = states_[stage].input_slots[index];
+    }
+    for (const Stage::Member& member : stages_[stage].members) {
+      for (const Value* input : member.node->inputs) {
+        if (const auto found = slots.find(input); found != slots.end()) {
+          // Measuring a value takes no elements, and leaves its endpoint unused.
+          readers[found->second] += member.node->op->reads_only_shapes ? 0 : 1;
+        }
+      }
+    }
+    readers.resize(readers.size() + stages_[stage].outputs.size());
+  }
+  std::unordered_map<size_t, size_t> fresh_outputs;
+  for (size_t index = 0; index < output_sources_.size(); ++index) {
+    if (const auto& [slot, is_fresh] = output_sources_[index]; slot && is_fresh) {
+      fresh_outputs[*slot] = index;
+    } else if (slot) {
+      ++readers[*slot];
+    }
+  }
+
+  size_t slot = graph_.inputs().size();
+  input_readers_.assign(readers.begin(), readers.begin() + static_cast<std::ptrdiff_t>(slot));
+  for (size_t stage = 0; stage < stages_.size(); ++stage) {
+    for (size_t index = 0; index < stages_[stage].outputs.size(); ++index, ++slot) {
+      const auto found = fresh_outputs.find(slot);
+      states_[stage].outputs.push_back(
+          {found == fresh_outputs.end() ? std::nullopt : std::optional(found->second),
+           readers[slot] > 0});
+    }
+  }
+}
+
 /// Kernels take sizes as arguments, so planning any one set of sizes compiles all that runs will
 /// need.
 void Engine::compile_kernels() const {
@@ -139,125 +169,6 @@ void Engine::compile_kernels() const {
       }
     }
   }
-}
-
-std::shared_ptr<const Plan> Engine::plan_for(size_t stage, Runner& runner) const {
-  const std::vector<Stage::Input>& inputs = stages_[stage].inputs;
-  runner.key.clear();
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    append_to_key(runner.key, *runner.stage_tensors[index], inputs[index].decides_shapes);
-  }
-  std::shared_ptr<const Plan> plan = states_[stage].plans.find(runner.key);
-  if (plan) {
-    return plan;
-  }
-  std::vector<Fact> facts;
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const Tensor& tensor = *runner.stage_tensors[index];
-    facts.push_back(inputs[index].decides_shapes ? Fact::of_constant(tensor)
-                                                 : Fact::of_shape(tensor.type(), tensor.shape()));
-  }
-  plan = make_plan(stages_[stage], facts, weights_, *device_, input_names_);
-  states_[stage].plans.insert(runner.key, plan);
-  return plan;
-}
-
-void Engine::run_planned(size_t stage, Runner& runner, std::vector<Datum>& results) const {
-  runner.stage_tensors.clear();
-  for (const Datum* input : runner.stage_inputs) {
-    runner.stage_tensors.push_back(&input->tensor());
-  }
-  const std::shared_ptr<const Plan> plan = plan_for(stage, runner);
-  std::ranges::move(runner.workspace.execute(*plan, runner.stage_tensors),
-                    std::back_inserter(results));
-}
-
-void Engine::run_on_host(size_t stage, const Runner& runner, std::vector<Datum>& results) const {
-  const Stage& host = stages_[stage];
-  const Node& node = *host.members[0].node;
-  std::vector<Datum> constants(node.inputs.size());
-  std::vector<const Datum*> inputs(node.inputs.size());
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const Value* input = node.inputs[index];
-    if (input != nullptr && input->is_constant()) {
-      constants[index] = input->fact.constant.value();
-      inputs[index] = &constants[index];
-    } else if (input != nullptr) {
-      const auto listed = std::ranges::find(host.inputs, input, &Stage::Input::value);
-      inputs[index] = runner.stage_inputs[listed - host.inputs.begin()];
-    }
-  }
-  Computation computation{node, inputs, threads_};
-  computation.subgraph_runner = [this, stage](size_t index, std::span<const Datum* const> fed) {
-    return states_[stage].children[index]->run(fed, Sharing::allowed);
-  };
-  std::vector<Datum> outputs;
-  try {
-    outputs = compute(std::move(computation));
-  } catch (const Error& error) {
-    fail(error.code(), "{}: {}", node.origin.description(), error.what());
-  }
-  for (const Value* output : host.outputs) {
-    results.push_back(
-        std::move(outputs[std::ranges::find(node.outputs, output) - node.outputs.begin()]));
-  }
-}
-
-std::vector<Datum> Engine::run_stages(std::span<const Datum* const> inputs, Runner& runner,
-                                      Sharing sharing) const {
-  std::vector<Datum> computed;
-  const auto in_slot = [&](size_t slot) {
-    return slot < inputs.size() ? inputs[slot] : &computed[slot - inputs.size()];
-  };
-  for (size_t stage = 0; stage < stages_.size(); ++stage) {
-    runner.stage_inputs.clear();
-    std::ranges::transform(states_[stage].input_slots, std::back_inserter(runner.stage_inputs),
-                           in_slot);
-    if (stages_[stage].runs_on_host) {
-      run_on_host(stage, runner, computed);
-    } else {
-      run_planned(stage, runner, computed);
-    }
-    for (const size_t slot : states_[stage].spent_slots) {
-      computed[slot - inputs.size()] = {};
-    }
-  }
-
-  const auto hand_on = [&](const Datum& datum) {
-    return sharing == Sharing::allowed ? datum : datum.clone();
-  };
-  std::vector<Datum> outputs;
-  outputs.reserve(output_sources_.size());
-  for (const auto& [slot, is_fresh] : output_sources_) {
-    if (!slot) {
-      outputs.push_back(hand_on(graph_.outputs()[outputs.size()]->fact.constant.value()));
-    } else if (is_fresh) {
-      outputs.push_back(std::move(computed[*slot - inputs.size()]));
-    } else {
-      outputs.push_back(hand_on(*in_slot(*slot)));
-    }
-  }
-  return outputs;
-}
-
-std::vector<Datum> Engine::run(std::span<const Datum* const> inputs) const {
-  return run(inputs, Sharing::forbidden);
-}
-
-std::vector<Datum> Engine::run(std::span<const Datum* const> inputs, Sharing sharing) const {
-  std::unique_ptr<Runner> runner;
-  if (const std::lock_guard lock(mutex_); !idle_runners_.empty()) {
-    runner = std::move(idle_runners_.back());
-    idle_runners_.pop_back();
-  }
-  if (!runner) {
-    runner = std::make_unique<Runner>(Runner{Workspace(*device_)});
-  }
-  // A run that throws takes its runner with it, arena and all.
-  std::vector<Datum> outputs = run_stages(inputs, *runner, sharing);
-  const std::lock_guard lock(mutex_);
-  idle_runners_.push_back(std::move(runner));
-  return outputs;
 }
 
 }  // namespace tenon

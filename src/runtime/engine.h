@@ -2,8 +2,10 @@
 
 #include <mutex>
 
+#include "runtime/placement.h"
 #include "runtime/plan_cache.h"
 #include "runtime/weights.h"
+#include "runtime/workspace.h"
 
 namespace tenon {
 
@@ -16,14 +18,26 @@ class Engine {
 
   /// The inputs must have the types and the fixed sizes that the graph declares. It is safe from
   /// many threads at once. No output shares memory with an input, a constant or another output.
-  std::vector<Datum> run(std::span<const Datum* const> inputs) const;
+  /// With a placement, it gives only the outputs that are wanted.
+  std::vector<Datum> run(std::span<const Datum* const> inputs,
+                         Placement* placement = nullptr) const;
+
+  /// Waits for the runs that did not wait themselves, and throws what their steps found.
+  void synchronize() const;
 
  private:
+  class Run;
+  struct StageOutput {
+    /// The output of the graph that it is handed over as, without a copy.
+    std::optional<size_t> graph_output;
+    bool has_other_readers = false;
+  };
   /// A run keeps the graph's inputs, then each stage's outputs, in numbered slots.
   struct StageState {
     /// One for each subgraph of a node that runs on the host; null for one that cannot run.
     std::vector<std::unique_ptr<Engine>> children;
     std::vector<size_t> input_slots;
+    std::vector<StageOutput> outputs;
     /// The slots that no later stage and no output needs.
     std::vector<size_t> spent_slots;
     mutable PlanCache plans;
@@ -34,7 +48,6 @@ class Engine {
     /// A plan made it for this output alone, so it can be handed over without a copy.
     bool is_fresh = false;
   };
-  struct Runner;
 
   /// Whether outputs may share memory with inputs, constants and each other.
   enum class Sharing : std::uint8_t { allowed, forbidden };
@@ -42,20 +55,18 @@ class Engine {
   void load_subgraphs(LoadedWeights& loaded);
   bool is_fresh(const Value& value, size_t stage) const;
   void assign_slots();
+  void note_readers();
   void compile_kernels() const;
-  std::shared_ptr<const Plan> plan_for(size_t stage, Runner& runner) const;
-  void run_planned(size_t stage, Runner& runner, std::vector<Datum>& results) const;
-  void run_on_host(size_t stage, const Runner& runner, std::vector<Datum>& results) const;
-  std::vector<Datum> run_stages(std::span<const Datum* const> inputs, Runner& runner,
-                                Sharing sharing) const;
-  std::vector<Datum> run(std::span<const Datum* const> inputs, Sharing sharing) const;
+  std::vector<Datum> run(std::span<const Datum* const> inputs, Sharing sharing,
+                         Placement* placement) const;
 
   /// What one run in flight has to itself.
   struct Runner {
     Workspace workspace;
     PlanCache::Key key{};
     std::vector<const Datum*> stage_inputs{};
-    std::vector<const Tensor*> stage_tensors{};
+    std::vector<Endpoint> endpoints{};
+    std::vector<bool> slot_is_on_device{};
   };
 
   Graph graph_;
@@ -66,6 +77,8 @@ class Engine {
   Weights weights_;
   std::vector<StageState> states_;
   std::vector<OutputSource> output_sources_;
+  /// For each input, how many times its elements are read.
+  std::vector<int> input_readers_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Runner>> idle_runners_;
 };

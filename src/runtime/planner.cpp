@@ -79,6 +79,7 @@ class Planner {
     }
     prepare_steps();
     place_buffers();
+    note_endpoint_uses();
     return std::move(plan_);
   }
 
@@ -189,26 +190,20 @@ class Planner {
     }
   }
 
-  bool is_in_arena(const Home& home) const {
-    return home.kind == Home::Kind::arena ||
-           (home.kind != Home::Kind::fixed && !device_.shares_host_memory());
-  }
-
   /// One for each buffer, then one for each step's scratch.
   std::vector<Lifetime> lifetimes() const {
     const int64_t step_count = std::ssize(plan_->steps);
     std::vector<Lifetime> result(homes_.size());
     for (int64_t step = 0; step < step_count; ++step) {
       for (const Place& place : plan_->operations[step].places) {
-        if (place.buffer < 0 || !is_in_arena(homes_[place.buffer])) {
+        if (place.buffer < 0 || homes_[place.buffer].kind != Home::Kind::arena) {
           continue;
         }
-        const Home::Kind kind = homes_[place.buffer].kind;
         Lifetime& lifetime = result[place.buffer];
         if (lifetime.bytes == 0) {
-          lifetime = {recorder_.buffer_bytes()[place.buffer], kind == Home::Kind::input ? 0 : step};
+          lifetime = {recorder_.buffer_bytes()[place.buffer], step};
         }
-        lifetime.last_step = kind == Home::Kind::output ? step_count : step;
+        lifetime.last_step = step;
       }
       result.push_back({plan_->steps[step].step.scratch_bytes, step, step});
     }
@@ -220,7 +215,7 @@ class Planner {
       return {};
     }
     const Home& home = homes_[place.buffer];
-    if (is_in_arena(home)) {
+    if (home.kind == Home::Kind::arena) {
       return {.base = 0, .offset = memory.offsets[place.buffer] + place.byte_offset};
     }
     if (home.kind == Home::Kind::fixed) {
@@ -232,8 +227,7 @@ class Planner {
 
   void place_buffers() {
     homes_.resize(recorder_.buffer_bytes().size());
-    const std::vector<Lifetime> blocks = lifetimes();
-    const MemoryPlan memory = plan_memory(blocks);
+    const MemoryPlan memory = plan_memory(lifetimes());
     plan_->arena_bytes = memory.total_bytes;
     for (size_t step = 0; step < plan_->steps.size(); ++step) {
       plan_->steps[step].scratch_offset = memory.offsets[homes_.size() + step];
@@ -241,11 +235,29 @@ class Planner {
         plan_->operands.push_back(operand_at(place, memory));
       }
     }
-    for (size_t buffer = 0; buffer < homes_.size(); ++buffer) {
-      const Home& home = homes_[buffer];
-      if (blocks[buffer].bytes > 0 && home.kind != Home::Kind::arena) {
-        auto& transfers = home.kind == Home::Kind::input ? plan_->uploads : plan_->downloads;
-        transfers.push_back({home.index, memory.offsets[buffer]});
+  }
+
+  void note_endpoint_uses() {
+    std::vector<int> uses(1 + stage_.inputs.size() + stage_.outputs.size());
+    for (const Plan::Operand& operand : plan_->operands) {
+      ++uses[std::max(operand.base, 0)];
+    }
+    plan_->uses_endpoint.assign(uses.begin() + 1, uses.end());
+
+    for (size_t step = 0; step < plan_->steps.size(); ++step) {
+      const auto& [operation, places, node] = plan_->operations[step];
+      if (!std::holds_alternative<Copy>(operation.primitive)) {
+        continue;
+      }
+      const auto is_whole = [&](const Layout& layout, Place place, Home::Kind kind) {
+        return homes_[place.buffer].kind == kind && layout.is_row_major() &&
+               layout.size() * width_of(layout.type) == recorder_.buffer_bytes()[place.buffer];
+      };
+      const size_t input = homes_[places[0].buffer].index;
+      if (is_whole(operation.inputs[0], places[0], Home::Kind::input) &&
+          is_whole(operation.output(), places[1], Home::Kind::output) && uses[1 + input] == 1) {
+        plan_->outputs[homes_[places[1].buffer].index].starts_as = input;
+        plan_->steps[step].starts_output = true;
       }
     }
   }

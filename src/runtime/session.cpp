@@ -6,13 +6,12 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "onnx/import.h"
 #include "ops/core/containers.h"
 #include "ops/core/subgraph.h"
 #include "passes/optimize.h"
 #include "runtime/arguments.h"
 #include "runtime/devices.h"
-#include "runtime/engine.h"
+#include "runtime/session_state.h"
 
 namespace tenon {
 namespace {
@@ -116,53 +115,50 @@ std::string ValueInfo::description() const {
                           fmt::format("{}[{}]", element, shape ? join(axes, ",") : "..."));
 }
 
-struct Session::State {
-  /// Its graph has moved into the engine.
-  onnx::Model model;
-  std::unique_ptr<Engine> engine;
-
-  static std::shared_ptr<const State> load(FunctionRef<onnx::Model()> read,
-                                           const SessionOptions& options) {
-    check_custom_operators(options.custom_operators);
-    return reporting_lack_of_memory([&] {
-      // The device comes first: there is no point in reading a large file for a GPU that is not
-      // there.
-      std::unique_ptr<Device> device = open_device(options);
-      const auto state = std::make_shared<State>(State{read(), nullptr});
-      onnx::Model& model = state->model;
-      if (options.optimize) {
-        optimize(model.graph);
-      } else {
-        settle_shapes(model.graph);
-      }
-      for (size_t index = 0; index < model.outputs.size(); ++index) {
-        complete_shape(model.outputs[index], model.graph.outputs()[index]->fact);
-      }
-      count_operators(model.graph, model.info.run_operators);
-      std::vector<std::string> names = names_of(model.inputs);
-      std::ranges::move(names_of(model.optional_inputs), std::back_inserter(names));
-      LoadedWeights loaded;
-      state->engine = std::make_unique<Engine>(std::move(model.graph), std::move(device),
-                                               thread_count(options), std::move(names), loaded);
-      return state;
-    });
-  }
-
-  template <typename Named>
-  std::vector<Datum> run(const Named& inputs) const {
-    const std::vector<Datum> data = arrange_inputs(model, inputs);
-    std::vector<const Datum*> arguments;
-    arguments.reserve(data.size());
-    for (const Datum& datum : data) {
-      arguments.push_back(&datum);
+std::shared_ptr<const Session::State> Session::State::load(FunctionRef<onnx::Model()> read,
+                                                           const SessionOptions& options) {
+  check_custom_operators(options.custom_operators);
+  return reporting_lack_of_memory([&] {
+    // The device comes first: there is no point in reading a large file for a GPU that is not
+    // there.
+    std::unique_ptr<Device> device = open_device(options);
+    const auto state =
+        std::make_shared<State>(State{read(), nullptr, {options.device, options.device_id}});
+    onnx::Model& model = state->model;
+    if (options.optimize) {
+      optimize(model.graph);
+    } else {
+      settle_shapes(model.graph);
     }
-    try {
-      return reporting_lack_of_memory([&] { return engine->run(arguments); });
-    } catch (const Error& error) {
-      fail(error.code(), "{}{}", error.what(), describe_inputs(inputs));
+    for (size_t index = 0; index < model.outputs.size(); ++index) {
+      complete_shape(model.outputs[index], model.graph.outputs()[index]->fact);
     }
+    count_operators(model.graph, model.info.run_operators);
+    std::vector<std::string> names = names_of(model.inputs);
+    std::ranges::move(names_of(model.optional_inputs), std::back_inserter(names));
+    LoadedWeights loaded;
+    state->engine = std::make_unique<Engine>(std::move(model.graph), std::move(device),
+                                             thread_count(options), std::move(names), loaded);
+    return state;
+  });
+}
+
+template <typename Named>
+std::vector<Datum> Session::State::run(const Named& inputs, Placement* placement) const {
+  const std::vector<Datum> data = arrange_inputs(model, inputs);
+  std::vector<const Datum*> arguments;
+  arguments.reserve(data.size());
+  for (const Datum& datum : data) {
+    arguments.push_back(&datum);
   }
-};
+  try {
+    return reporting_lack_of_memory([&] { return engine->run(arguments, placement); });
+  } catch (const Error& error) {
+    fail(error.code(), "{}{}", error.what(), describe_inputs(inputs));
+  }
+}
+
+template std::vector<Datum> Session::State::run(const NamedTensors&, Placement*) const;
 
 Session::Session(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 

@@ -6,6 +6,7 @@
 
 #include "../temporary_folder.h"
 #include "base/files.h"
+#include "cuda/attention.h"
 #include "cuda/compiler.h"
 #include "cuda/kernel_cache.h"
 #include "cuda/steps.h"
@@ -35,13 +36,36 @@ class Compile : public testing::TestWithParam<const char*> {
   TemporaryFolder cache_;
 };
 
+bool is_tiled(const std::string& file) {
+  return file == "attention_warps.cu" || file == "attention_hopper.cu";
+}
+
+TEST_P(Compile, TiledAttention) {
+  const std::string architecture = GetParam();
+  const std::array<AttentionForm, 3> forms = {
+      {{ElementType::float16, 128, 128},
+       {ElementType::bfloat16, 80, 40, true},
+       {ElementType::float16, 256, 224, false, true, false}}};
+  if (architecture == "sm_75") {
+    GTEST_SKIP() << "sm_75 has only the plain kernel";
+  }
+  for (const AttentionForm& form : forms) {
+    expect_compiles(warp_attention_source(form, 1, 3));
+    expect_compiles(warp_attention_source(form, 4, 2));
+    if (architecture == "sm_90a") {
+      expect_compiles(hopper_attention_source(form));
+    }
+  }
+}
+
 TEST_P(Compile, EveryFileForEveryType) {
   ASSERT_GE(module_files().size(), 5);
   for (const std::string& file : module_files()) {
     for (const ElementType type : all_element_types()) {
+      const bool takes_only_floats = file == "rows.cu" || file == "attention_plain.cu";
       const bool computes =
-          !is_narrow(type) && !is_opaque(type) && (file != "rows.cu" || is_float(type));
-      if (file == "movement.cu" ? type == moved_as(type) : computes) {
+          !is_narrow(type) && !is_opaque(type) && (!takes_only_floats || is_float(type));
+      if (file == "movement.cu" ? type == moved_as(type) : computes && !is_tiled(file)) {
         expect_compiles(module_source(file, type));
       }
     }

@@ -234,38 +234,31 @@ HWY_FLATTEN void normalize_row(const Normalize& normalize, const float* row, con
   });
 }
 
-/// Stores the scores, and returns their maximum in every lane. A NaN may slip past it; that then
-/// reaches the sum, and from there every result.
-HWY_INLINE Vector store_scores(const SoftmaxRow& row) {
+/// In every lane. A NaN may slip past it; that then reaches the sum, and from there every result.
+HWY_INLINE Vector largest_of(const float* row, int64_t length) {
   const auto larger = [](Vector x, Vector y) HWY_ATTR { return hn::Max(x, y); };
-  const auto score = [&](int64_t start, int64_t count) HWY_ATTR {
-    const Vector mask = row.mask == nullptr ? splat(0) : load(row.mask + start, count);
-    const Vector result = hn::MulAdd(load(row.input + start, count), splat(row.scale), mask);
-    store(result, row.output + start, count);
-    return result;
-  };
-  return hn::MaxOfLanes(Tag(), fold(0, row.length, -infinity, larger, score));
+  const auto element = [&](int64_t start, int64_t count)
+                           HWY_ATTR { return load(row + start, count); };
+  return hn::MaxOfLanes(Tag(), fold(0, length, -infinity, larger, element));
 }
 
-HWY_FLATTEN bool softmax_row(const SoftmaxRow& task) {
-  const SoftmaxRow row = task;
-  const Vector largest = store_scores(row);
-  const double total = sum_of(row.length, [&](int64_t start, int64_t count) HWY_ATTR {
-    const Vector weight = exp_of_nonpositive(load(row.output + start, count) - largest);
-    store(weight, row.output + start, count);
+HWY_FLATTEN void softmax_row(const float* input, float* output, int64_t length) {
+  const Vector largest = largest_of(input, length);
+  const double total = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
+    const Vector weight = exp_of_nonpositive(load(input + start, count) - largest);
+    store(weight, output + start, count);
     return weight;
   });
   const Vector factor = splat(static_cast<float>(1 / total));
-  for_each_vector(row.length, [&](int64_t start, int64_t count) HWY_ATTR {
-    store(load(row.output + start, count) * factor, row.output + start, count);
+  for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+    store(load(output + start, count) * factor, output + start, count);
   });
-  return !std::isnan(total);
 }
 
 HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t length) {
-  const Vector largest = store_scores({input, output, length});
+  const Vector largest = largest_of(input, length);
   const auto shifted = [&](int64_t start, int64_t count)
-                           HWY_ATTR { return load(output + start, count) - largest; };
+                           HWY_ATTR { return load(input + start, count) - largest; };
   // The largest weights are exactly 1, and are counted apart so that log1p sees the others whole.
   const double ties = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
     return as_number(hn::Eq(shifted(start, count), splat(0)));

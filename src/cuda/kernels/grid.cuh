@@ -42,6 +42,27 @@ __device__ T warp_sum(T value) {
   return across_warp(value, [](T left, T right) { return left + right; });
 }
 
+/// Named barriers, for a part of the block.
+__device__ inline void meet(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+/// Returns whether any of the threads said yes.
+__device__ inline bool meet_and_ask(int barrier, int threads, bool says_yes) {
+  int answer;
+  asm volatile(
+      "{ .reg .pred own, any; setp.ne.b32 own, %3, 0; bar.red.or.pred any, %1, %2, own;\n"
+      "selp.b32 %0, 1, 0, any; }"
+      : "=r"(answer)
+      : "r"(barrier), "r"(threads), "r"(int{says_yes})
+      : "memory");
+  return answer != 0;
+}
+
+__device__ inline void signal(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
 /// The offset of the element at a row-major position, over the first `rank` axes.
 __device__ inline Index offset_at(const Extents& extents, const Strided& operand, Index position,
                                   int rank) {

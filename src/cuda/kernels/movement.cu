@@ -1,6 +1,7 @@
 // Copy and Gather: a thread for each element. They only move bits, so the host compiles them for
 // one type of each width.
 
+#include "fault.cuh"
 #include "grid.cuh"
 
 namespace tenon::cuda {
@@ -20,14 +21,6 @@ extern "C" __global__ void copy(const __grid_constant__ CopyArguments a) {
   }
 }
 
-/// Of the threads that meet a bad index, one reports it. The flag is in device memory, where
-/// atomics work on every system, and the report goes to the host.
-__device__ void report(const GatherArguments& a, Index index, Index size) {
-  if (atomicExch(a.fault_claimed, 1) == 0) {
-    *a.fault = {a.step, index, size, 1};
-  }
-}
-
 extern "C" __global__ void gather(const __grid_constant__ GatherArguments a) {
   for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
     Index offset = offset_at(a.extents, a.data, i);
@@ -41,7 +34,7 @@ extern "C" __global__ void gather(const __grid_constant__ GatherArguments a) {
       if (inside) {
         offset += (index < 0 ? index + size : index) * a.indexed_strides[axis];
       } else {
-        report(a, index, size);
+        report(a.fault, FaultKind::index, index, size);
       }
       place += a.index_stride;
     }

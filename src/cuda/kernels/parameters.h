@@ -11,8 +11,6 @@ constexpr int max_axes = 12;
 constexpr int max_window_axes = 4;
 constexpr int block_threads = 256;
 constexpr int warp_threads = 32;
-/// How many columns of its output one warp of the attention kernel computes.
-constexpr int attention_columns = 128;
 
 struct Extents {
   Index sizes[max_axes];
@@ -25,12 +23,29 @@ struct Strided {
   Index strides[max_axes];
 };
 
-/// Where a kernel reports an index that is out of range. It is host memory.
+/// In the order of RangeFault::Kind.
+enum class FaultKind : unsigned char {
+  index,
+  key_length,
+  query_length,
+  block_offset,
+  block_column,
+  position
+};
+
+/// Where a kernel reports a number that is out of range. It is host memory.
 struct Fault {
-  Index step;
-  Index index;
-  Index size;
+  const void* origin;
+  Index number;
+  Index limit;
+  FaultKind kind;
   int raised;
+};
+
+struct FaultChannel {
+  Fault* fault;
+  unsigned* claimed;
+  const void* origin;
 };
 
 struct CopyArguments {
@@ -48,9 +63,7 @@ struct GatherArguments {
   Index indexed_strides[max_axes];
   Index index_stride;
   bool wide_indices;
-  Index step;
-  Fault* fault;
-  int* fault_claimed;
+  FaultChannel fault;
 };
 
 /// In the order of Reduce::Kind.
@@ -82,21 +95,6 @@ struct SoftmaxArguments {
   Index rows;
   Index length;
   bool logarithm;
-};
-
-struct AttentionArguments {
-  /// Batch, heads and queries.
-  Extents rows;
-  Strided query;
-  Strided key;
-  Strided value;
-  Strided mask;
-  Strided output;
-  Index keys;
-  Index depth;
-  Index value_depth;
-  float scale;
-  bool nan_weights_to_zero;
 };
 
 struct MatMulArguments {

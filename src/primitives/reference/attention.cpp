@@ -43,9 +43,7 @@ class Query {
         sums[d] += weight * value[d];
       }
     }
-    const bool is_zero = operation_.inputs[Attention::key].shape[2] == 0 ||
-                         (attention_.masked_rows_to_zero && total == 0) ||
-                         (attention_.nan_weights_to_zero && !(total > 0));
+    const bool is_zero = gives_zeros(attention_, operation_, total);
     for (double& sum : sums) {
       sum = is_zero ? 0 : sum / total;
     }
@@ -65,14 +63,12 @@ class Query {
 
   std::vector<int64_t> visible_keys(const Visibility& visibility) const {
     const KeyRange range = visibility.range(batch_, index_);
-    std::vector<char> marks;
-    if (visibility.is_sparse()) {
-      marks.resize(ceil_div(range.end, attention_.block_size));
-      visibility.mark_blocks(batch_, head_, index_, marks);
-    }
+    const std::span<const std::int32_t> blocks =
+        visibility.is_sparse() ? visibility.listed_blocks(batch_, head_, index_)
+                               : std::span<const std::int32_t>();
     std::vector<int64_t> keys;
     for (int64_t key = range.begin; key < range.end; ++key) {
-      if (!visibility.is_sparse() || marks[key / attention_.block_size] != 0) {
+      if (!visibility.is_sparse() || std::ranges::count(blocks, key / attention_.block_size) > 0) {
         keys.push_back(key);
       }
     }

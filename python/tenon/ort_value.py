@@ -1,0 +1,140 @@
+"""A tensor that may live on the GPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tenon import _core, errors
+from tenon._arrays import Array, dtype_of, element_type_of
+from tenon.node_arg import tensor_type_name
+
+_HOST = _core.Location(_core.DeviceKind.cpu, 0)
+_DLPACK_DEVICES = {_core.DeviceKind.cpu: 1, _core.DeviceKind.cuda: 2}
+#: DLPack's numbers for CUDA's default stream, with which Tenon's own streams keep their order, and
+#: for "do not synchronise".
+_DEFAULT_STREAM = 1
+_NO_STREAM = -1
+
+
+def location_of(device_type: str, device_id: int) -> _core.Location:
+    if device_type not in ("cpu", "cuda"):
+        raise errors.InvalidArgument(f'device_type is {device_type!r}; it must be "cpu" or "cuda"')
+    return _core.Location(_core.DeviceKind[device_type], device_id)
+
+
+def element_type_from(element_type: DTypeLike | int) -> _core.ElementType:
+    """From a NumPy type, or from ONNX's number for one."""
+    if not isinstance(element_type, int):
+        return element_type_of(element_type)
+    try:
+        return _core.ElementType(element_type)
+    except ValueError:
+        raise errors.InvalidArgument(f"{element_type} is not an element type") from None
+
+
+class OrtValue:
+    """A tensor of numbers on the host or on a GPU. The class methods make one."""
+
+    def __init__(self, tensor: _core.DeviceTensor, owner: object = None) -> None:
+        self._tensor = tensor
+        self._owner = owner
+
+    @classmethod
+    def ortvalue_from_numpy(
+        cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0
+    ) -> "OrtValue":
+        """On the CPU it shares a contiguous array's memory."""
+        array = np.asarray(numpy_obj)
+        array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+        element = element_type_of(array.dtype)
+        shared = cls(
+            _core.DeviceTensor.borrow(element, array.shape, array.ctypes.data, _HOST), array
+        )
+        if device_type == "cpu":
+            return shared
+        value = cls.ortvalue_from_shape_and_type(array.shape, array.dtype, device_type, device_id)
+        value.update_inplace(shared)
+        return value
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls,
+        shape: Sequence[int],
+        element_type: DTypeLike | int,
+        device_type: str = "cpu",
+        device_id: int = 0,
+    ) -> "OrtValue":
+        """Its elements are left unset."""
+        location = location_of(device_type, device_id)
+        return cls(_core.DeviceTensor(element_type_from(element_type), shape, location))
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> "OrtValue":
+        """Shares the memory of a contiguous tensor of PyTorch, CuPy, JAX or NumPy."""
+        if hasattr(data, "__dlpack__"):
+            is_on_gpu = data.__dlpack_device__()[0] == _DLPACK_DEVICES[_core.DeviceKind.cuda]
+            data = data.__dlpack__(stream=_DEFAULT_STREAM) if is_on_gpu else data.__dlpack__()
+        return cls(_core.DeviceTensor.from_dlpack(data))
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        if stream != _NO_STREAM:
+            _core.synchronize_device(self._tensor.location())
+        return self._tensor.to_dlpack(self).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        location = self._tensor.location()
+        return _DLPACK_DEVICES[location.device], location.device_id
+
+    def numpy(self) -> Array:
+        """A copy on the host."""
+        array = np.empty(self.shape(), dtype_of(self._tensor.type()))
+        OrtValue.ortvalue_from_numpy(array).update_inplace(self)
+        return array
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("an OrtValue becomes an array only by a copy; use numpy.from_dlpack")
+        return np.asarray(self.numpy(), dtype)
+
+    def update_inplace(self, data: "Array | OrtValue") -> None:
+        """Copies new elements of the same type and shape in. The address stays."""
+        source = data if isinstance(data, OrtValue) else OrtValue.ortvalue_from_numpy(data)
+        self._require_writable()
+        self._tensor.copy_from(source._tensor)
+
+    def _require_writable(self) -> None:
+        if isinstance(self._owner, np.ndarray) and not self._owner.flags.writeable:
+            raise errors.InvalidArgument("the value shares an array that is read-only")
+
+    def data_ptr(self) -> int:
+        return self._tensor.address()
+
+    def device_name(self) -> str:
+        return self._tensor.location().device.name
+
+    def shape(self) -> list[int]:
+        return self._tensor.shape()
+
+    def data_type(self) -> str:
+        return tensor_type_name(self._tensor.type())
+
+    def element_type(self) -> int:
+        """ONNX's number for it."""
+        return int(self._tensor.type().value)
+
+    def tensor_size_in_bytes(self) -> int:
+        return self._tensor.byte_size()
+
+    def has_value(self) -> bool:
+        return True
+
+    def is_tensor(self) -> bool:
+        return True
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    def is_tensor_sequence(self) -> bool:
+        return False

@@ -1,0 +1,208 @@
+// Attention and Rotate: the kernels' arguments, and which kernel runs.
+
+#include "cuda/attention.h"
+
+#include <bit>
+
+#include "base/error.h"
+#include "cuda/compiler.h"
+#include "cuda/steps.h"
+#include "cuda/stream.h"
+
+namespace tenon::cuda {
+namespace {
+
+constexpr int64_t max_tiled_depth = 256;
+constexpr int64_t piece_bytes = 16;
+
+/// The stride of an axis of size 1 means nothing, so it becomes one that suits every kernel.
+Heads heads_of(const Layout& layout) {
+  if (!layout.is_present()) {
+    return {};
+  }
+  const auto stride = [&](size_t axis) {
+    return layout.shape[axis] > 1 ? layout.strides[axis] : round_up(layout.shape[3], piece_bytes);
+  };
+  return {nullptr, stride(0), stride(1), stride(2)};
+}
+
+bool rows_are_aligned(const Layout& layout, int64_t bytes) {
+  const Heads heads = heads_of(layout);
+  const Index strides = heads.batch_stride | heads.head_stride | heads.row_stride;
+  return !layout.is_present() ||
+         (layout.alignment % bytes == 0 && strides * width_of(layout.type) % bytes == 0);
+}
+
+int narrowed(int64_t size) {
+  if (std::abs(size) >= far_away / 2) {
+    fail(ErrorCode::not_implemented, "on the GPU its sizes must be under {}, and one is {}",
+         far_away / 2, size);
+  }
+  return static_cast<int>(size);
+}
+
+int bound_of(int64_t keys) {
+  return keys == Attention::unbounded ? far_away : narrowed(keys);
+}
+
+AttentionArguments arguments_of(const Attention& attention, const Operation& operation) {
+  static_assert(static_cast<int>(Attention::Alignment::padded_end) ==
+                static_cast<int>(QueryAlignment::padded_end));
+  const std::vector<Layout>& inputs = operation.inputs;
+  const Layout& output = operation.output();
+  AttentionArguments a{};
+  a.query = heads_of(inputs[Attention::query]);
+  a.key = heads_of(inputs[Attention::key]);
+  a.value = heads_of(inputs[Attention::value]);
+  a.mask = heads_of(inputs[Attention::mask]);
+  a.new_key = heads_of(inputs[Attention::new_key]);
+  a.new_value = heads_of(inputs[Attention::new_value]);
+  a.output = heads_of(output);
+
+  // The kernels count tiles in 32 bits.
+  narrowed(output.shape[0] * output.shape[1] * ceil_div(output.shape[2], 8));
+  a.batches = narrowed(output.shape[0]);
+  a.heads = narrowed(output.shape[1]);
+  a.group = narrowed(output.shape[1] / inputs[Attention::key].shape[1]);
+  a.queries = narrowed(output.shape[2]);
+  a.keys = narrowed(inputs[Attention::key].shape[2]);
+  a.depth = narrowed(inputs[Attention::key].shape[3]);
+  a.value_depth = narrowed(output.shape[3]);
+
+  a.keys_before = bound_of(attention.keys_before);
+  a.keys_after = bound_of(attention.keys_after);
+  a.first_position = narrowed(attention.first_position);
+  a.length_offset = narrowed(attention.length_offset);
+  a.alignment = static_cast<QueryAlignment>(attention.alignment);
+  a.nan_weights_to_zero = attention.nan_weights_to_zero;
+  a.masked_rows_to_zero = attention.masked_rows_to_zero;
+  a.mask_is_paired = rows_are_aligned(inputs[Attention::mask], 4);
+  a.scale = attention.scale;
+  a.softcap = attention.softcap;
+
+  if (const Layout& rows = inputs[Attention::block_rows]; rows.is_present()) {
+    narrowed(rows.size() * attention.block_size / rows.shape[0]);
+    narrowed(std::max(rows.size(), inputs[Attention::block_columns].size()));
+    a.block_shift = std::countr_zero(static_cast<std::uint64_t>(attention.block_size));
+    a.layouts = narrowed(rows.shape[0]);
+    a.blocks = narrowed(rows.shape[1] - 1);
+    a.entries = narrowed(inputs[Attention::block_columns].shape[1]);
+  }
+  return a;
+}
+
+/// The tiled kernels move 16 bytes at a time.
+bool suits_tiles(const AttentionArguments& a, const Operation& operation) {
+  for (const int depth : {a.depth, a.value_depth}) {
+    if (depth == 0 || depth % 8 != 0 || depth > max_tiled_depth) {
+      return false;
+    }
+  }
+  for (const size_t input : {Attention::query, Attention::key, Attention::value, Attention::new_key,
+                             Attention::new_value}) {
+    if (!rows_are_aligned(operation.inputs[input], piece_bytes)) {
+      return false;
+    }
+  }
+  return is_half(operation.output().type) && a.keys > 0 &&
+         rows_are_aligned(operation.output(), piece_bytes);
+}
+
+Step prepare_plain(const Gpu& gpu, const AttentionArguments& fixed, ElementType type) {
+  const int64_t rows = int64_t{fixed.batches} * fixed.heads * fixed.queries;
+  const int64_t warps = rows * ceil_div(fixed.value_depth, attention_columns);
+  const Kernel append(gpu.card, "attention_plain.cu", type, "append",
+                      rows / fixed.group * warp_threads);
+  const Kernel attend(gpu.card, "attention_plain.cu", type, "attend", warps * warp_threads);
+  return {[=](const Launch& launch) {
+    const AttentionArguments arguments = bind(fixed, launch);
+    if (arguments.new_key.data != nullptr) {
+      append.launch(launch, arguments);
+    }
+    attend.launch(launch, arguments);
+  }};
+}
+
+}  // namespace
+
+std::string definitions_of(const AttentionForm& form) {
+  return fmt::format(R"(#define PTX_TYPE "{}"
+#define DEPTH {}
+#define VALUE_DEPTH {}
+#define SPARSE {}
+#define MASKED {}
+#define PLAIN_SCORES {}
+)",
+                     form.type == ElementType::float16 ? "f16" : "bf16", form.depth,
+                     form.value_depth, form.is_sparse, form.has_mask, form.has_plain_scores);
+}
+
+AttentionArguments bind(AttentionArguments arguments, const Launch& launch) {
+  const Addresses at = launch.addresses;
+  arguments.query.data = at.inputs[Attention::query];
+  arguments.key.data = at.inputs[Attention::key];
+  arguments.value.data = at.inputs[Attention::value];
+  arguments.mask.data = at.inputs[Attention::mask];
+  arguments.new_key.data = at.inputs[Attention::new_key];
+  arguments.new_value.data = at.inputs[Attention::new_value];
+  arguments.output.data = at.output();
+  arguments.sinks = at.input(Attention::sinks);
+  arguments.key_lengths = at.input<int>(Attention::key_lengths);
+  arguments.query_lengths = at.input<int>(Attention::query_lengths);
+  arguments.block_rows = at.input<int>(Attention::block_rows);
+  arguments.block_columns = at.input<int>(Attention::block_columns);
+  arguments.fault = Stream::of(launch).fault_channel(launch);
+  return arguments;
+}
+
+Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operation) {
+  const AttentionArguments fixed = arguments_of(attention, operation);
+  const ElementType type = operation.output().type;
+  if (!suits_tiles(fixed, operation)) {
+    return prepare_plain(gpu, fixed, type);
+  }
+  const bool has_mask = operation.inputs[Attention::mask].is_present();
+  const AttentionForm form{type,
+                           fixed.depth,
+                           fixed.value_depth,
+                           operation.inputs[Attention::block_rows].is_present(),
+                           has_mask,
+                           !has_mask && attention.softcap == 0 && attention.scale > 0};
+  const std::optional<Step> by_warps = prepare_warp_attention(gpu, form, fixed);
+  const std::optional<Step> by_warpgroups = prepare_hopper_attention(gpu, form, fixed);
+  if (by_warpgroups) {
+    return *by_warpgroups;
+  }
+  return by_warps ? *by_warps : prepare_plain(gpu, fixed, type);
+}
+
+Step prepare(const Gpu& gpu, const Rotate& rotate, const Operation& operation) {
+  const Layout& output = operation.output();
+  const Layout& table = operation.inputs[Rotate::cosines];
+  const Shape& position_strides = operation.inputs[Rotate::positions].strides;
+  RotateArguments fixed{};
+  fixed.input = heads_of(operation.inputs[0]);
+  fixed.output = heads_of(output);
+  std::ranges::copy(position_strides, fixed.position_strides);
+  fixed.batches = narrowed(output.shape[0]);
+  fixed.heads = narrowed(output.shape[1]);
+  fixed.rows = output.shape[2];
+  fixed.depth = narrowed(output.shape[3]);
+  fixed.pairs = narrowed(table.shape[1]);
+  fixed.table_rows = table.shape[0];
+  fixed.interleaved = rotate.interleaved;
+  const int64_t warps = fixed.batches * fixed.rows * ceil_div(fixed.heads, rotated_heads);
+  const Kernel kernel(gpu.card, "attention_plain.cu", output.type, "rotate", warps * warp_threads);
+  return {[=](const Launch& launch) {
+    RotateArguments arguments = fixed;
+    arguments.input.data = launch.addresses.inputs[0];
+    arguments.output.data = launch.addresses.output();
+    arguments.cosines = launch.addresses.input(Rotate::cosines);
+    arguments.sines = launch.addresses.input(Rotate::sines);
+    arguments.positions = launch.addresses.input<Index>(Rotate::positions);
+    arguments.fault = Stream::of(launch).fault_channel(launch);
+    kernel.launch(launch, arguments);
+  }};
+}
+
+}  // namespace tenon::cuda

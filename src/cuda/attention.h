@@ -1,0 +1,37 @@
+#pragma once
+
+// The Attention primitive has three kernels. attention.cpp chooses among them.
+
+#include "cuda/kernel.h"
+#include "cuda/kernels/attention_parameters.h"
+
+namespace tenon::cuda {
+
+/// What the tiled kernels are compiled for. No size that changes from run to run is part of it.
+struct AttentionForm {
+  ElementType type;
+  int depth;
+  int value_depth;
+  bool is_sparse = false;
+  bool has_mask = false;
+  bool has_plain_scores = true;
+};
+
+/// The sources of attention_warps.cu and attention_hopper.cu.
+std::string warp_attention_source(const AttentionForm& form, int row_warps, int stages);
+std::string hopper_attention_source(const AttentionForm& form);
+
+/// The arguments with this run's addresses filled in.
+AttentionArguments bind(AttentionArguments arguments, const Launch& launch);
+
+/// Each loads its kernels whatever the sizes, so that a new shape compiles nothing. It gives no
+/// step if the card or the operands do not suit it.
+std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& form,
+                                           const AttentionArguments& fixed);
+std::optional<Step> prepare_hopper_attention(const Gpu& gpu, const AttentionForm& form,
+                                             const AttentionArguments& fixed);
+
+/// The part of a tiled kernel's source that defines its form.
+std::string definitions_of(const AttentionForm& form);
+
+}  // namespace tenon::cuda

@@ -1,0 +1,488 @@
+// Attention for prompts on Hopper. One block stays on each multiprocessor, and takes tiles of 128
+// queries of one head.
+//
+// A planner warp walks the tiles' keys well ahead, and describes each step in shared memory. A
+// loader warp brings the steps in with the copy engine, and two more append to the cache meanwhile.
+// Two consumer warpgroups have 64 rows each, and take turns at the tensor cores, so that one's
+// softmax hides behind the other's products. To them all the tiles are one stream of steps: the
+// last values of a tile are multiplied together with the first keys of the next.
+
+#include "attention_softmax.cuh"
+#include "tiles_hopper.cuh"
+
+namespace tenon::cuda {
+
+/// Wide heads leave less room, in registers and in shared memory.
+constexpr bool is_wide = depth > 128 || value_depth > 128;
+constexpr int step_chunks = is_wide ? 1 : 2;
+constexpr int step_keys = step_chunks * chunk_keys;
+constexpr unsigned query_stages = is_wide ? 1 : 2;
+constexpr unsigned key_stages = 2;
+constexpr unsigned step_slots = 16;
+/// Once a step's keys have room, the consumers no longer read the step this many before it.
+constexpr unsigned steps_in_use = key_stages + 2;
+constexpr int consumer_warps = 8;
+constexpr int consumer_rows = 64;
+constexpr int sum_columns = wgmma_columns(value_depth);
+
+// Named barriers, one of each for each consumer.
+constexpr int turn_barrier = 1;
+constexpr int clearing_barrier = 3;
+
+/// What one load brings of a chunk. A chunk that is partly cached and partly new takes two.
+struct Piece {
+  Sightings sightings;
+  int start;
+  /// The keys that count.
+  Range keys;
+  bool is_new;
+};
+
+struct Step {
+  enum Flag : unsigned {
+    starts_tile = 1,
+    ends_tile = 2,
+    /// It loads values that do not count. They may be NaN, so a weight of 0 is not enough.
+    has_stray_values = 4,
+    stops = 8,
+    /// A bit for each consumer and piece, from this one on: some row does not see some key.
+    hides_keys = 16,
+  };
+  /// Above the flags stands the tile's number, of which only the lowest bits matter.
+  static constexpr int tile_shift = 8;
+
+  Piece pieces[step_chunks];
+  unsigned flags;
+  Corner corner;
+  Sequence sequence;
+};
+
+struct Shared {
+  SharedTile<hopper_tile_queries, depth> queries[query_stages];
+  SharedTile<step_keys, depth> keys[key_stages];
+  SharedTile<step_keys, value_depth> values[key_stages];
+  SharedTile<warp_rows, 2 * slab_columns> results[consumer_warps];
+  Sightings table[page_chunks];
+  Step steps[step_slots];
+  Ring<step_slots> step_ring;
+  Ring<query_stages> query_ring;
+  Ring<key_stages> key_ring;
+  Ring<key_stages> value_ring;
+};
+static_assert(sizeof(Shared) <= hopper_shared_bytes);
+
+__device__ inline Tile tile_of(Corner corner) {
+  return {corner.batch, corner.head, 1, corner.row, hopper_tile_queries};
+}
+
+/// Later queries have more keys. The sections go through them downwards and upwards in turn, and
+/// end with the lightest, so tiles that are dealt out at one time cost about the same.
+__device__ inline Corner tile_at(const AttentionArguments& a, const HopperTiling& tiling,
+                                 int index) {
+  const int all_heads = a.batches * a.heads;
+  const int section = index / (tiling.section_heads * tiling.query_tiles);
+  const int first_head = section * tiling.section_heads;
+  const int heads = min(tiling.section_heads, all_heads - first_head);
+  const int within = index - first_head * tiling.query_tiles;
+  const int head = first_head + within % heads;
+  const bool goes_down = ((all_heads - 1) / tiling.section_heads - section) % 2 == 0;
+  const int query_tile = goes_down ? tiling.query_tiles - 1 - within / heads : within / heads;
+  return {head / a.heads, head % a.heads, query_tile * hopper_tile_queries};
+}
+
+class Planner {
+ public:
+  __device__ Planner(const AttentionArguments& a, const HopperTiling& tiling, Shared& shared)
+      : a_(a), tiling_(tiling), shared_(shared) {}
+
+  __device__ void run() {
+    const int tiles = a_.batches * a_.heads * tiling_.query_tiles;
+    // Dealing back and forth evens out what differences there are.
+    for (unsigned round = 0;; ++round) {
+      const int place = round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+      if (round * gridDim.x + place >= tiles) {
+        break;
+      }
+      plan_tile(round, tile_at(a_, tiling_, round * gridDim.x + place));
+    }
+    Step& last = open_step();
+    if (lane() == 0) {
+      last.flags = Step::stops;
+      shared_.step_ring.fill(count_);
+    }
+  }
+
+ private:
+  __device__ void plan_tile(unsigned number, Corner corner) {
+    if (lane() == 0) {
+      auto& queries = shared_.queries[number % query_stages];
+      start_load(queries, 0, tiling_.query, corner,
+                 shared_.query_ring.reserve(number, sizeof queries));
+    }
+    const Sequence sequence = sequence_of(a_, corner.batch);
+    const int past = a_.new_key.data == nullptr ? sequence.keys : sequence.first_position;
+    Walk walk(a_, sequence, tile_of(corner), shared_.table);
+    Chunk chunk = walk.next();
+    bool cached_part_is_done = false;
+    unsigned flags = Step::starts_tile;
+    do {
+      Step& step = open_step();
+#pragma unroll
+      for (int i = 0; i < step_chunks; ++i) {
+        // Past the end of the walk, a piece lies before the tensor, and so loads zeros.
+        Piece piece{0, -chunk_keys, {0, 0}, false};
+        if (chunk.start >= 0) {
+          const bool is_new = cached_part_is_done || chunk.start >= past;
+          const Range keys = {is_new ? past : 0, is_new ? sequence.keys : past};
+          piece = Piece{chunk.sightings, chunk.start, keys, is_new};
+          cached_part_is_done = !is_new && chunk.start + chunk_keys > past && past < sequence.keys;
+          if (!cached_part_is_done) {
+            chunk = walk.next();
+          }
+        }
+        const int end = piece.start + chunk_keys;
+        const int tensor_end = piece.is_new ? past + a_.queries : a_.keys;
+        const unsigned hiding = __ballot_sync(whole_warp, !sees_whole(sequence, corner, piece));
+        flags |= (hiding & 0xffff) != 0 ? Step::hides_keys << i : 0;
+        flags |= hiding >> 16 != 0 ? Step::hides_keys << (step_chunks + i) : 0;
+        flags |= piece.keys.end < min(end, tensor_end) ? Step::has_stray_values : 0;
+        if (lane() == 0) {
+          step.pieces[i] = piece;
+        }
+      }
+      if (lane() == 0) {
+        step.flags = number << Step::tile_shift | flags | (chunk.start < 0 ? Step::ends_tile : 0);
+        step.corner = corner;
+        step.sequence = sequence;
+        shared_.step_ring.fill(count_);
+      }
+      __syncwarp();
+      ++count_;
+      flags = 0;
+    } while (chunk.start >= 0);
+  }
+
+  /// Each lane answers for four of the tile's rows.
+  __device__ bool sees_whole(const Sequence& sequence, Corner corner, const Piece& piece) const {
+    const int first = corner.row + 4 * lane();
+    const int last = min(first + 3, sequence.queries - 1);
+    const auto sees_blocks = [&](int query) {
+      const int kind = kind_of_row(a_, sequence, tile_of(corner), corner.head, query);
+      return !is_sparse || (piece.sightings >> 4 * kind & 15) == 15;
+    };
+    return last < first ||
+           (piece.start >= max(piece.keys.begin, visible_keys(a_, sequence, last).begin) &&
+            piece.start + chunk_keys <=
+                min(piece.keys.end, visible_keys(a_, sequence, first).end) &&
+            sees_blocks(first) && sees_blocks(last));
+  }
+
+  __device__ Step& open_step() {
+    shared_.step_ring.await_room(count_);
+    return shared_.steps[count_ % step_slots];
+  }
+
+  const AttentionArguments& a_;
+  const HopperTiling& tiling_;
+  Shared& shared_;
+  /// The steps so far.
+  unsigned count_ = 0;
+};
+
+/// One thread's work.
+class Loader {
+ public:
+  __device__ Loader(const AttentionArguments& a, const HopperTiling& tiling, Shared& shared)
+      : a_(a), tiling_(tiling), shared_(shared) {}
+
+  __device__ void run() {
+    for (unsigned number = 0;; ++number) {
+      shared_.step_ring.await(number);
+      const bool stops = (shared_.steps[number % step_slots].flags & Step::stops) != 0;
+      if (stops) {
+        shared_.key_ring.reserve(number, 0);
+      } else {
+        load(shared_.keys, shared_.key_ring, number, tiling_.key, tiling_.new_key);
+      }
+      if (number >= steps_in_use) {
+        shared_.step_ring.release(number - steps_in_use);
+      }
+      // The consumers want a step's values only with the next step's keys.
+      if (number > 0) {
+        load(shared_.values, shared_.value_ring, number - 1, tiling_.value, tiling_.new_value);
+      }
+      if (stops) {
+        return;
+      }
+    }
+  }
+
+ private:
+  template <typename Buffer>
+  __device__ void load(Buffer (&buffers)[key_stages], Ring<key_stages>& ring, unsigned number,
+                       const TensorMap& cached, const TensorMap& fresh) {
+    const Step& step = shared_.steps[number % step_slots];
+    const int batch = step.corner.batch;
+    const int key_head = step.corner.head / a_.group;
+    Barrier& done = ring.reserve(number, sizeof(Buffer));
+#pragma unroll
+    for (int i = 0; i < step_chunks; ++i) {
+      const Piece& piece = step.pieces[i];
+      start_load(buffers[number % key_stages], i * chunk_keys, piece.is_new ? fresh : cached,
+                 {batch, key_head, piece.start - piece.keys.begin}, done);
+    }
+  }
+
+  const AttentionArguments& a_;
+  const HopperTiling& tiling_;
+  Shared& shared_;
+};
+
+class Consumer {
+ public:
+  __device__ Consumer(const AttentionArguments& a, const HopperTiling& tiling, Shared& shared,
+                      int index)
+      : a_(a), tiling_(tiling), shared_(shared), index_(index) {}
+
+  __device__ __forceinline__ void run() {
+    if (index_ == 1) {
+      pass_turn();
+    }
+    unsigned earlier_flags = await_step(0);
+    take_turn();
+    start_scores(0, earlier_flags);
+    pass_turn();
+    await_product<0>(scores_);
+    weigh(0, earlier_flags);
+    narrow(scores_, weights_);
+
+    unsigned number = 1;
+    for (unsigned flags = await_step(1); (flags & Step::stops) == 0; ++number) {
+      clear_stray_values(number - 1, earlier_flags);
+      take_turn();
+      start_scores(number, flags);
+      start_sums(number - 1, earlier_flags);
+      pass_turn();
+
+      await_product<1>(scores_);
+      const RunningSoftmax earlier = softmax_;
+      weigh(number, flags);
+      // This wait has a loop, which also keeps the assembler from hoisting the next one over the
+      // softmax.
+      pin(scores_);
+      earlier_flags = flags;
+      flags = await_step(number + 1);
+      await_product<0>(sums_);
+      shared_.value_ring.release(number - 1);
+      if ((earlier_flags & Step::starts_tile) != 0) {
+        write_results(number - 1, earlier);
+      } else {
+        softmax_.rescale_sums(sums_);
+      }
+      narrow(scores_, weights_);
+    }
+
+    clear_stray_values(number - 1, earlier_flags);
+    take_turn();
+    start_sums(number - 1, earlier_flags);
+    pass_turn();
+    await_product<0>(sums_);
+    write_results(number - 1, softmax_);
+    await_stores();
+  }
+
+ private:
+  __device__ void take_turn() const {
+    {
+      meet(turn_barrier + index_, 2 * warpgroup_threads);
+    }
+  }
+  __device__ void pass_turn() const {
+    {
+      signal(turn_barrier + 1 - index_, 2 * warpgroup_threads);
+    }
+  }
+
+  /// The warp's first row in the tile.
+  __device__ int first_row() const {
+    return (threadIdx.x - warpgroup_threads) / warp_threads * warp_rows;
+  }
+
+  /// Waits for a step's keys, and its queries if they are new. Returns its flags.
+  __device__ unsigned await_step(unsigned number) {
+    shared_.key_ring.await(number);
+    const unsigned flags = shared_.steps[number % step_slots].flags;
+    if ((flags & Step::starts_tile) != 0) {
+      shared_.query_ring.await(flags >> Step::tile_shift);
+    }
+    return flags;
+  }
+
+  __device__ __forceinline__ void start_scores(unsigned number, unsigned flags) {
+    start_product(scores_, shared_.queries[(flags >> Step::tile_shift) % query_stages],
+                  index_ * consumer_rows, shared_.keys[number % key_stages]);
+  }
+
+  __device__ __forceinline__ void start_sums(unsigned number, unsigned flags) {
+    shared_.value_ring.await(number);
+    start_product(sums_, weights_, shared_.values[number % key_stages],
+                  (flags & Step::starts_tile) == 0);
+  }
+
+  /// Each consumer writes the same zeros, so neither waits for the other.
+  __device__ void clear_stray_values(unsigned number, unsigned flags) {
+    if ((flags & Step::has_stray_values) == 0) {
+      return;
+    }
+    auto& values = shared_.values[number % key_stages];
+    shared_.value_ring.await(number);
+    for (int i = 0; i < step_chunks; ++i) {
+      const Piece& piece = shared_.steps[number % step_slots].pieces[i];
+      const int first = i * chunk_keys + min(piece.keys.end - piece.start, chunk_keys);
+#pragma unroll 1
+      for (int byte = first * slab_row_bytes + threadIdx.x % warpgroup_threads * 16;
+           byte < (i + 1) * chunk_keys * slab_row_bytes; byte += warpgroup_threads * 16) {
+        for (int slab = 0; slab < values.slabs; ++slab) {
+          *reinterpret_cast<uint4*>(values.bytes[slab] + byte) = {};
+        }
+      }
+    }
+    publish_shared_writes();
+    meet(clearing_barrier + index_, warpgroup_threads);
+  }
+
+  /// Bit i of `hiding` says whether some of piece i is hidden.
+  template <int Number>
+  __device__ __forceinline__ void mask_pieces(const Step& step, unsigned hiding) {
+    const Piece& piece = step.pieces[Number];
+    const auto query_of = [&](int half) {
+      return step.corner.row + first_row() + fragment_row(half);
+    };
+    if (has_mask && piece.start >= 0) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Element* row = row_of(a_.mask, step.corner.batch, step.corner.head,
+                                    min(query_of(half), a_.queries - 1));
+        add_mask<Number * chunk_keys, chunk_keys>(a_, scores_, half, row, piece.start);
+      }
+    }
+    if ((hiding >> Number & 1) != 0) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Range visible = visible_keys(a_, step.sequence, query_of(half));
+        const int kind =
+            kind_of_row(a_, step.sequence, tile_of(step.corner), step.corner.head, query_of(half));
+        hide_keys<Number * chunk_keys, chunk_keys>(
+            scores_, half, piece.start,
+            {max(visible.begin, piece.keys.begin), min(visible.end, piece.keys.end)},
+            is_sparse ? piece.sightings >> 4 * kind : ~0U);
+      }
+    }
+    if constexpr (Number + 1 < step_chunks) {
+      mask_pieces<Number + 1>(step, hiding);
+    }
+  }
+
+  /// Frees what the step's scores came from, and turns them into weights.
+  __device__ __forceinline__ void weigh(unsigned number, unsigned flags) {
+    shared_.key_ring.release(number);
+    if ((flags & Step::ends_tile) != 0) {
+      shared_.query_ring.release(flags >> Step::tile_shift);
+    }
+    if ((flags & Step::starts_tile) != 0) {
+      softmax_ = {};
+    }
+    scale_and_cap(a_, scores_);
+    const unsigned hiding = (flags / Step::hides_keys >> index_ * step_chunks) % (1 << step_chunks);
+    if (has_mask || hiding != 0) {
+      mask_pieces<0>(shared_.steps[number % step_slots], hiding);
+    }
+    softmax_.weigh(a_, scores_);
+  }
+
+  /// Each warp stores its own rows of the tile that a step ended, two slabs at a time.
+  __device__ __forceinline__ void write_results(unsigned number, const RunningSoftmax& softmax) {
+    const Step& step = shared_.steps[number % step_slots];
+    const Corner corner = {step.corner.batch, step.corner.head, step.corner.row + first_row()};
+    float factors[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float factor = final_factor(a_, corner.head, softmax.whole_row(half));
+      factors[half] = corner.row + fragment_row(half) < step.sequence.queries ? factor : 0;
+    }
+    const auto& staging = shared_.results[first_row() / warp_rows];
+    constexpr int staged_columns = 2 * slab_columns;
+#pragma unroll
+    for (int first = 0; first < value_depth; first += staged_columns) {
+      await_stores();
+      __syncwarp();
+#pragma unroll
+      for (int column = 0; column < staged_columns && first + column < value_depth; column += 16) {
+        const float* sums = sums_.values + (first + column) / 2;
+        unsigned words[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const float factor = factors[i % 2];
+          words[i] = factor == 0 ? 0 : pack(sums[2 * i] * factor, sums[2 * i + 1] * factor);
+        }
+        write_fragment(staging.address(column / slab_columns), column % slab_columns, words);
+      }
+      publish_shared_writes();
+      __syncwarp();
+      if (lane() == 0) {
+#pragma unroll
+        for (int slab = 0; slab < 2 && first + slab * slab_columns < value_depth; ++slab) {
+          start_store(staging.address(slab), tiling_.output, corner, first + slab * slab_columns);
+        }
+      }
+    }
+  }
+
+  const AttentionArguments& a_;
+  const HopperTiling& tiling_;
+  Shared& shared_;
+  int index_;
+  Sums<step_keys> scores_;
+  Operand<step_keys> weights_;
+  Sums<sum_columns> sums_;
+  RunningSoftmax softmax_;
+};
+
+extern "C" __global__ void __launch_bounds__(hopper_threads, 1)
+    attend(const __grid_constant__ AttentionArguments a,
+           const __grid_constant__ HopperTiling tiling) {
+  extern __shared__ __align__(1024) unsigned char memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  // By way of a shuffle, so that the compiler knows that the whole warp agrees.
+  const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_threads, 0);
+  if (warp == 0) {
+    shared.step_ring.initialize(1);
+    shared.query_ring.initialize(consumer_warps);
+    shared.key_ring.initialize(consumer_warps);
+    shared.value_ring.initialize(consumer_warps);
+    publish_shared_writes();
+  } else if (threadIdx.x == warp_threads) {
+    prefetch(tiling.query);
+    prefetch(a.new_key.data == nullptr ? tiling.key : tiling.new_key);
+    prefetch(a.new_key.data == nullptr ? tiling.value : tiling.new_value);
+    prefetch(tiling.output);
+  }
+  __syncthreads();
+
+  constexpr int group_warps = warpgroup_threads / warp_threads;
+  if (warp < group_warps) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+    if (warp == 0) {
+      Planner(a, tiling, shared).run();
+    } else if (warp > 1) {
+      append_to_cache(a, (warp - 2) * gridDim.x + blockIdx.x, (group_warps - 2) * gridDim.x);
+    } else if (lane() == 0) {
+      Loader(a, tiling, shared).run();
+    }
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+    Consumer(a, tiling, shared, warp / group_warps - 1).run();
+  }
+}
+
+}  // namespace tenon::cuda

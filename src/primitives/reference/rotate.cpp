@@ -1,0 +1,50 @@
+#include <utility>
+
+#include "primitives/range_fault.h"
+#include "primitives/reference.h"
+
+namespace tenon::reference {
+
+void run_part(const Rotate& rotate, const Operation& operation, Addresses addresses, int64_t begin,
+              int64_t end) {
+  const Layout& input = operation.inputs[Rotate::data];
+  const Layout& table = operation.inputs[Rotate::cosines];
+  const Layout& positions = operation.inputs[Rotate::positions];
+  const int64_t heads = input.shape[1];
+  const int64_t depth = input.shape[3];
+  const int64_t pairs = table.shape[1];
+  std::vector<double> row(depth);
+  std::vector<double> cosines(pairs);
+  std::vector<double> sines(pairs);
+  // It takes the rows that start in the range, a token's heads together.
+  int64_t loaded_token = -1;
+  for (int64_t index = ceil_div(begin, depth); index < ceil_div(end, depth); ++index) {
+    const int64_t token = index / heads;
+    if (token != std::exchange(loaded_token, token)) {
+      const int64_t position =
+          addresses.input<int64_t>(Rotate::positions)[positions.offset_at(token, 2)];
+      if (position < 0 || position >= table.shape[0]) {
+        fail_range({RangeFault::Kind::position, position, table.shape[0]});
+      }
+      const Run angles{position * pairs, pairs};
+      load_elements(table.type, addresses.input(Rotate::cosines), angles, cosines.data());
+      load_elements(table.type, addresses.input(Rotate::sines), angles, sines.data());
+    }
+    const auto row_in = [&](const Layout& layout) {
+      return Run{token / layout.shape[2] * layout.strides[0] + index % heads * layout.strides[1] +
+                     token % layout.shape[2] * layout.strides[2],
+                 depth};
+    };
+    load_elements(input.type, addresses.input(Rotate::data), row_in(input), row.data());
+    for (int64_t pair = 0; pair < pairs; ++pair) {
+      double& first = row[rotate.interleaved ? 2 * pair : pair];
+      double& second = row[rotate.interleaved ? 2 * pair + 1 : pair + pairs];
+      const double turned = first * cosines[pair] - second * sines[pair];
+      second = second * cosines[pair] + first * sines[pair];
+      first = turned;
+    }
+    store_elements(input.type, addresses.output(), row_in(operation.output()), row.data());
+  }
+}
+
+}  // namespace tenon::reference

@@ -1,0 +1,257 @@
+// One run of an Engine: its stages in turn, and where their values are.
+
+#include <cstring>
+#include <forward_list>
+
+#include "ops/core/computation.h"
+#include "runtime/engine.h"
+#include "runtime/planner.h"
+
+namespace tenon {
+namespace {
+
+void append_to_key(PlanCache::Key& key, const Tensor& tensor, bool with_elements) {
+  key.push_back(std::ssize(tensor.shape()));
+  key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
+  if (with_elements && tensor.size() > 0) {
+    const size_t start = key.size();
+    key.resize(start + ceil_div(static_cast<int64_t>(tensor.byte_size()), sizeof(int64_t)));
+    std::memcpy(key.data() + start, tensor.data(), tensor.byte_size());
+  }
+}
+
+Endpoint endpoint_of(const Tensor& tensor, bool is_on_device) {
+  return {const_cast<void*>(tensor.data()), static_cast<int64_t>(tensor.byte_size()), is_on_device};
+}
+
+}  // namespace
+
+class Engine::Run {
+ public:
+  Run(const Engine& engine, Runner& runner, std::span<const Datum* const> inputs,
+      Placement* placement)
+      : engine_(engine), runner_(runner), inputs_(inputs), placement_(placement) {
+    runner_.slot_is_on_device.assign(inputs.size(), false);
+    if (placement != nullptr) {
+      runner_.slot_is_on_device = placement->input_is_on_device;
+    }
+  }
+
+  std::vector<Datum> run(Sharing sharing) && {
+    for (size_t stage = 0; stage < engine_.stages_.size(); ++stage) {
+      gather_inputs(stage);
+      if (engine_.stages_[stage].runs_on_host) {
+        run_on_host(stage);
+      } else {
+        run_planned(stage);
+      }
+      fetched_.clear();
+      for (const size_t slot : engine_.states_[stage].spent_slots) {
+        computed_[slot - inputs_.size()] = {};
+      }
+    }
+    std::vector<Datum> outputs;
+    outputs.reserve(engine_.output_sources_.size());
+    while (outputs.size() < engine_.output_sources_.size()) {
+      outputs.push_back(take_output(outputs.size(), sharing));
+    }
+    return outputs;
+  }
+
+ private:
+  const Datum& in_slot(size_t slot) const {
+    return slot < inputs_.size() ? *inputs_[slot] : computed_[slot - inputs_.size()];
+  }
+
+  void add_result(Datum result, bool is_on_device = false) {
+    computed_.push_back(std::move(result));
+    runner_.slot_is_on_device.push_back(is_on_device);
+  }
+
+  /// What the host has to read is fetched from the device.
+  void gather_inputs(size_t stage) {
+    const Stage& described = engine_.stages_[stage];
+    runner_.stage_inputs.clear();
+    for (const size_t slot : engine_.states_[stage].input_slots) {
+      const bool is_for_host =
+          described.runs_on_host || described.inputs[runner_.stage_inputs.size()].decides_shapes;
+      runner_.stage_inputs.push_back(&in_slot(slot));
+      if (is_for_host && runner_.slot_is_on_device[slot]) {
+        runner_.stage_inputs.back() =
+            &fetched_.emplace_front(runner_.workspace.fetch(in_slot(slot).tensor()));
+      }
+    }
+  }
+
+  std::shared_ptr<const Plan> plan_for(size_t stage) {
+    const std::vector<Stage::Input>& inputs = engine_.stages_[stage].inputs;
+    runner_.key.clear();
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      append_to_key(runner_.key, runner_.stage_inputs[index]->tensor(),
+                    inputs[index].decides_shapes);
+    }
+    std::shared_ptr<const Plan> plan = engine_.states_[stage].plans.find(runner_.key);
+    if (plan) {
+      return plan;
+    }
+    std::vector<Fact> facts;
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const Tensor& tensor = runner_.stage_inputs[index]->tensor();
+      facts.push_back(inputs[index].decides_shapes ? Fact::of_constant(tensor)
+                                                   : Fact::of_shape(tensor.type(), tensor.shape()));
+    }
+    plan = make_plan(engine_.stages_[stage], facts, engine_.weights_, *engine_.device_,
+                     engine_.input_names_);
+    engine_.states_[stage].plans.insert(runner_.key, plan);
+    return plan;
+  }
+
+  /// True if writing the output there changes nothing that the run still has to read.
+  bool can_write(const Tensor& memory, const Plan::Output& output, const StageState& state) const {
+    for (size_t slot = 0; slot < inputs_.size(); ++slot) {
+      if (inputs_[slot]->kind() != Datum::Kind::tensor ||
+          !overlap(memory, inputs_[slot]->tensor())) {
+        continue;
+      }
+      const bool continues_input = output.starts_as &&
+                                   state.input_slots[*output.starts_as] == slot &&
+                                   memory.data() == inputs_[slot]->tensor().data();
+      if (!continues_input || engine_.input_readers_[slot] != 1) {
+        return false;
+      }
+    }
+    return memory.shape() == output.shape;
+  }
+
+  /// Finds memory for one of a plan's outputs.
+  Endpoint place(const Plan::Output& output, const StageState& state, size_t index) {
+    const StageOutput& role = state.outputs[index];
+    Placement::Output* wish = placement_ != nullptr && role.graph_output
+                                  ? &placement_->outputs[*role.graph_output]
+                                  : nullptr;
+    if (output.constant) {
+      add_result(output.constant->clone());
+    } else if (wish != nullptr && !wish->is_wanted && !role.has_other_readers) {
+      add_result(Tensor::borrow(output.type, output.shape, nullptr));
+    } else if (wish != nullptr && wish->memory && can_write(*wish->memory, output, state)) {
+      wish->is_in_place = true;
+      add_result(*wish->memory, wish->is_on_device);
+    } else if (wish != nullptr && !wish->memory && wish->is_on_device) {
+      wish->is_in_place = true;
+      const Memory memory =
+          engine_.device_->allocate(element_count(output.shape) * width_of(output.type));
+      add_result(Tensor::borrow(output.type, output.shape, memory.get(), memory), true);
+    } else {
+      add_result(Tensor(output.type, output.shape));
+    }
+    return endpoint_of(computed_.back().tensor(), runner_.slot_is_on_device.back());
+  }
+
+  void run_planned(size_t stage) {
+    const StageState& state = engine_.states_[stage];
+    const std::shared_ptr<const Plan> plan = plan_for(stage);
+    std::vector<Endpoint>& endpoints = runner_.endpoints;
+    endpoints.clear();
+    for (const size_t slot : state.input_slots) {
+      endpoints.push_back(endpoint_of(in_slot(slot).tensor(), runner_.slot_is_on_device[slot]));
+    }
+    const size_t first_result = computed_.size();
+    for (size_t index = 0; index < plan->outputs.size(); ++index) {
+      endpoints.push_back(place(plan->outputs[index], state, index));
+    }
+    const bool is_last = stage + 1 == engine_.stages_.size();
+    runner_.workspace.execute(*plan, endpoints,
+                              placement_ == nullptr || placement_->waits || !is_last);
+
+    for (Datum& result : std::span(computed_).subspan(first_result)) {
+      // Steps move strings as plain bits, so the text still belongs to an input or a constant.
+      if (result.tensor().type() == ElementType::string && result.tensor().data() != nullptr) {
+        result = result.clone();
+      }
+    }
+  }
+
+  void run_on_host(size_t stage) {
+    const Stage& host = engine_.stages_[stage];
+    const Node& node = *host.members[0].node;
+    std::vector<Datum> constants(node.inputs.size());
+    std::vector<const Datum*> inputs(node.inputs.size());
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const Value* input = node.inputs[index];
+      if (input != nullptr && input->is_constant()) {
+        constants[index] = input->fact.constant.value();
+        inputs[index] = &constants[index];
+      } else if (input != nullptr) {
+        const auto listed = std::ranges::find(host.inputs, input, &Stage::Input::value);
+        inputs[index] = runner_.stage_inputs[listed - host.inputs.begin()];
+      }
+    }
+    Computation computation{node, inputs, engine_.threads_};
+    computation.subgraph_runner = [this, stage](size_t index, std::span<const Datum* const> fed) {
+      return engine_.states_[stage].children[index]->run(fed, Sharing::allowed, nullptr);
+    };
+    std::vector<Datum> outputs;
+    try {
+      outputs = compute(std::move(computation));
+    } catch (const Error& error) {
+      fail(error.code(), "{}: {}", node.origin.description(), error.what());
+    }
+    for (const Value* output : host.outputs) {
+      add_result(
+          std::move(outputs[std::ranges::find(node.outputs, output) - node.outputs.begin()]));
+    }
+  }
+
+  Datum take_output(size_t index, Sharing sharing) {
+    const auto& [slot, is_fresh] = engine_.output_sources_[index];
+    if (placement_ != nullptr && !placement_->outputs[index].is_wanted) {
+      return {};
+    }
+    if (is_fresh) {
+      return std::move(computed_[*slot - inputs_.size()]);
+    }
+    if (slot && runner_.slot_is_on_device[*slot]) {
+      return runner_.workspace.fetch(in_slot(*slot).tensor());
+    }
+    const Datum datum =
+        slot ? in_slot(*slot) : engine_.graph_.outputs()[index]->fact.constant.value();
+    return sharing == Sharing::allowed ? datum : datum.clone();
+  }
+
+  const Engine& engine_;
+  Runner& runner_;
+  std::span<const Datum* const> inputs_;
+  Placement* placement_;
+  std::vector<Datum> computed_;
+  std::forward_list<Datum> fetched_;
+};
+
+std::vector<Datum> Engine::run(std::span<const Datum* const> inputs, Placement* placement) const {
+  return run(inputs, Sharing::forbidden, placement);
+}
+
+std::vector<Datum> Engine::run(std::span<const Datum* const> inputs, Sharing sharing,
+                               Placement* placement) const {
+  std::unique_ptr<Runner> runner;
+  if (const std::lock_guard lock(mutex_); !idle_runners_.empty()) {
+    runner = std::move(idle_runners_.back());
+    idle_runners_.pop_back();
+  }
+  if (!runner) {
+    runner = std::make_unique<Runner>(Runner{Workspace(*device_)});
+  }
+  // A run that throws takes its runner with it, arena and all.
+  std::vector<Datum> outputs = Run(*this, *runner, inputs, placement).run(sharing);
+  const std::lock_guard lock(mutex_);
+  idle_runners_.push_back(std::move(runner));
+  return outputs;
+}
+
+void Engine::synchronize() const {
+  const std::lock_guard lock(mutex_);
+  for (const std::unique_ptr<Runner>& runner : idle_runners_) {
+    runner->workspace.synchronize();
+  }
+}
+
+}  // namespace tenon

@@ -1,0 +1,136 @@
+#include "runtime/workspace.h"
+
+#include "base/error.h"
+
+namespace tenon {
+namespace {
+
+/// However a run ends, the queue is left properly.
+class QueueScope {
+ public:
+  explicit QueueScope(Queue& queue) : queue_(queue) { queue_.enter(); }
+  ~QueueScope() { queue_.leave(); }
+  QueueScope(const QueueScope&) = delete;
+  QueueScope& operator=(const QueueScope&) = delete;
+
+ private:
+  Queue& queue_;
+};
+
+template <typename Work>
+void on_behalf_of(const Node& node, Work work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    fail(error.code(), "{}: {}", node.origin.description(), error.what());
+  }
+}
+
+}  // namespace
+
+/// A device with memory of its own works on a copy in the arena of what is on the host, or is not
+/// aligned as its kernels expect.
+bool Workspace::is_staged(const Plan& plan, std::span<const Endpoint> endpoints,
+                          size_t index) const {
+  const Endpoint& endpoint = endpoints[index];
+  const bool is_aligned = reinterpret_cast<std::uintptr_t>(endpoint.data) % buffer_alignment == 0;
+  const bool is_direct = device_.shares_host_memory() || (endpoint.is_on_device && is_aligned);
+  return plan.uses_endpoint[index] && endpoint.bytes > 0 &&
+         (endpoint.data == nullptr || !is_direct);
+}
+
+void Workspace::execute(const Plan& plan, std::span<const Endpoint> endpoints, bool must_wait) {
+  resolve_addresses(plan, endpoints);
+  const size_t input_count = endpoints.size() - plan.outputs.size();
+  const QueueScope scope(*queue_);
+  const auto transfer = [&](size_t index) {
+    const Endpoint& endpoint = endpoints[index];
+    if (endpoint.data == nullptr || !is_staged(plan, endpoints, index)) {
+      return;
+    }
+    must_wait = must_wait || !endpoint.is_on_device;
+    if (index < input_count) {
+      queue_->copy(endpoint.data, bases_[1 + index], endpoint.bytes);
+    } else {
+      queue_->copy(bases_[1 + index], endpoint.data, endpoint.bytes);
+    }
+  };
+  for (size_t index = 0; index < input_count; ++index) {
+    transfer(index);
+  }
+  run_steps(plan);
+  for (size_t index = input_count; index < endpoints.size(); ++index) {
+    transfer(index);
+  }
+  if (must_wait || !queue_->leave_running()) {
+    finish();
+  }
+}
+
+Tensor Workspace::fetch(const Tensor& on_device) {
+  Tensor copy(on_device.type(), on_device.shape());
+  const QueueScope scope(*queue_);
+  if (copy.size() > 0) {
+    queue_->copy(on_device.data(), copy.data(), static_cast<int64_t>(copy.byte_size()));
+  }
+  finish();
+  return copy;
+}
+
+void Workspace::synchronize() {
+  const QueueScope scope(*queue_);
+  finish();
+}
+
+void Workspace::finish() {
+  if (const std::optional<StepFault> fault = queue_->finish()) {
+    on_behalf_of(*static_cast<const Node*>(fault->origin), [&] { fail_range(fault->range); });
+  }
+}
+
+void Workspace::resolve_addresses(const Plan& plan, std::span<const Endpoint> endpoints) {
+  const auto room_for = [&](size_t index) {
+    return is_staged(plan, endpoints, index) ? round_up(endpoints[index].bytes, buffer_alignment)
+                                             : 0;
+  };
+  int64_t bytes = plan.arena_bytes;
+  for (size_t index = 0; index < endpoints.size(); ++index) {
+    bytes = checked_add(bytes, room_for(index));
+  }
+  if (bytes > arena_bytes_) {
+    // The old arena goes first, so that the two never add up.
+    arena_.reset();
+    arena_bytes_ = -1;
+    arena_ = device_.allocate(bytes);
+    arena_bytes_ = bytes;
+  }
+
+  bases_.assign(1, arena());
+  std::byte* staging = arena() + plan.arena_bytes;
+  for (size_t index = 0; index < endpoints.size(); ++index) {
+    const int64_t room = room_for(index);
+    bases_.push_back(room > 0 ? staging : static_cast<std::byte*>(endpoints[index].data));
+    staging += room;
+  }
+  addresses_.clear();
+  for (const Plan::Operand& operand : plan.operands) {
+    addresses_.push_back(operand.base < 0 ? operand.fixed : bases_[operand.base] + operand.offset);
+  }
+}
+
+void Workspace::run_steps(const Plan& plan) {
+  for (size_t index = 0; index < plan.steps.size(); ++index) {
+    const Plan::PlannedStep& planned = plan.steps[index];
+    const Addresses addresses{addresses_.data() + planned.first_input,
+                              addresses_.data() + planned.first_output};
+    if (planned.starts_output && addresses.input(0) == addresses.output()) {
+      continue;
+    }
+    const Node& node = *plan.operations[index].node;
+    on_behalf_of(node, [&] {
+      planned.step.run({addresses, arena() + planned.scratch_offset, *queue_, &node});
+    });
+  }
+}
+
+}  // namespace tenon

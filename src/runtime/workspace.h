@@ -1,0 +1,44 @@
+#pragma once
+
+#include "runtime/plan.h"
+
+namespace tenon {
+
+/// The memory of one of a stage's inputs or outputs. That of an output is null if it is not wanted.
+struct Endpoint {
+  void* data = nullptr;
+  int64_t bytes = 0;
+  bool is_on_device = false;
+};
+
+/// What one run in flight needs for itself. It is reused by later runs.
+class Workspace {
+ public:
+  explicit Workspace(Device& device) : device_(device), queue_(device.make_queue()) {}
+
+  /// Runs a plan. `endpoints` has the stage's inputs, then its outputs. Unless `must_wait`, it may
+  /// return before the device is done, if the host takes no part.
+  void execute(const Plan& plan, std::span<const Endpoint> endpoints, bool must_wait);
+
+  /// A copy on the host of a tensor that points to the device's memory.
+  Tensor fetch(const Tensor& on_device);
+
+  /// Waits for the device, and throws what its steps have found.
+  void synchronize();
+
+ private:
+  bool is_staged(const Plan& plan, std::span<const Endpoint> endpoints, size_t index) const;
+  void resolve_addresses(const Plan& plan, std::span<const Endpoint> endpoints);
+  void run_steps(const Plan& plan);
+  void finish();
+  std::byte* arena() const { return static_cast<std::byte*>(arena_.get()); }
+
+  Device& device_;
+  std::unique_ptr<Queue> queue_;
+  Memory arena_;
+  int64_t arena_bytes_ = -1;
+  std::vector<std::byte*> bases_;
+  std::vector<void*> addresses_;
+};
+
+}  // namespace tenon
