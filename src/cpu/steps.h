@@ -25,6 +25,7 @@ Step prepare(const Machine& machine, const LinearAttention& attention, const Ope
 Step prepare(const Machine& machine, const GroupedMatMul& primitive, const Operation& operation);
 Step prepare(const Machine& machine, const Convolution& convolution, const Operation& operation);
 Step prepare(const Machine& machine, const Pool& pool, const Operation& operation);
+Step prepare(const Machine& machine, const Recurrence& recurrence, const Operation& operation);
 
 /// Runs the reference kernel on one thread.
 Step reference_step(const Operation& operation);

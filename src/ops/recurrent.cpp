@@ -217,6 +217,11 @@ void lower_recurrence(Lowering& lowering) {
   recorder.emit_many(recurrence, inputs, outputs);
 }
 
+WeightUse recurrence_weight_use(const Node& /*node*/, size_t input) {
+  const bool is_matrix = input >= Recurrence::gate_weights(0);
+  return {is_matrix ? WeightUse::Kind::transposed_right_matrix : WeightUse::Kind::plain};
+}
+
 template <Cell Which>
 void import_layer(Import& node) {
   Builder& builder = node.builder;
@@ -280,7 +285,11 @@ constexpr auto operators = std::to_array<Operator>({
                    "layout output_sequence input_forget",
      .import = import_layer<Cell::lstm>},
     {.name = "RecurrentWeights", .internal = true, .shape = weights_shape, .lower = lower_weights},
-    {.name = "Recurrence", .internal = true, .shape = recurrence_shape, .lower = lower_recurrence},
+    {.name = "Recurrence",
+     .internal = true,
+     .shape = recurrence_shape,
+     .lower = lower_recurrence,
+     .weight_use = recurrence_weight_use},
 });
 
 }  // namespace
