@@ -12,6 +12,8 @@
 namespace tenon::cuda {
 namespace {
 
+/// The tensor cores take 16 columns at a time.
+constexpr int64_t least_tiled_depth = 16;
 constexpr int64_t max_tiled_depth = 256;
 constexpr int64_t piece_bytes = 16;
 
@@ -94,7 +96,7 @@ AttentionArguments arguments_of(const Attention& attention, const Operation& ope
 /// The tiled kernels move 16 bytes at a time.
 bool suits_tiles(const AttentionArguments& a, const Operation& operation) {
   for (const int depth : {a.depth, a.value_depth}) {
-    if (depth == 0 || depth % 8 != 0 || depth > max_tiled_depth) {
+    if (depth < least_tiled_depth || depth % 8 != 0 || depth > max_tiled_depth) {
       return false;
     }
   }

@@ -17,8 +17,15 @@ struct AttentionForm {
   bool has_plain_scores = true;
 };
 
+/// attention_warps.cu explains these.
+struct WarpVariant {
+  int row_warps;
+  int stages;
+  bool is_hurried;
+};
+
 /// The sources of attention_warps.cu and attention_hopper.cu.
-std::string warp_attention_source(const AttentionForm& form, int row_warps, int stages);
+std::string warp_attention_source(const AttentionForm& form, const WarpVariant& variant);
 std::string hopper_attention_source(const AttentionForm& form);
 
 /// The arguments with this run's addresses filled in.

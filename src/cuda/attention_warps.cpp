@@ -14,6 +14,8 @@ constexpr int block_warps = warp_kernel_threads / warp_threads;
 constexpr int max_row_kinds = 16;
 constexpr int max_splits = 64;
 constexpr int few_keys = 256;
+/// For one block. Beyond this, what the lists leave out repays the wait for them.
+constexpr int most_hurried_chunks = 5;
 
 /// Tiles of `rows` rows, with as many heads of a group as fit.
 WarpTiling tiling_of(const AttentionArguments& a, bool is_sparse, int rows) {
@@ -46,9 +48,10 @@ int splits_for(int tiles, int multiprocessors) {
 
 }  // namespace
 
-std::string warp_attention_source(const AttentionForm& form, int row_warps, int stages) {
-  return fmt::format("{}#define ROW_WARPS {}\n#define STAGES {}\n{}", definitions_of(form),
-                     row_warps, stages, module_source("attention_warps.cu", form.type));
+std::string warp_attention_source(const AttentionForm& form, const WarpVariant& variant) {
+  return fmt::format("{}#define ROW_WARPS {}\n#define STAGES {}\n#define HURRIED {}\n{}",
+                     definitions_of(form), variant.row_warps, variant.stages, variant.is_hurried,
+                     module_source("attention_warps.cu", form.type));
 }
 
 std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& form,
@@ -60,12 +63,13 @@ std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& 
     return std::nullopt;
   }
   const int stages = shared_bytes(3) <= gpu.card.shared_bytes() ? 3 : 2;
-  const auto load = [&](int row_warps) {
-    return Kernel(gpu.card, warp_attention_source(form, row_warps, stages), "attend",
+  const auto load = [&](int row_warps, bool is_hurried) {
+    return Kernel(gpu.card, warp_attention_source(form, {row_warps, stages, is_hurried}), "attend",
                   Grid{1, warp_kernel_threads + helper_threads, shared_bytes(stages)});
   };
-  const Kernel short_tiles = load(1);
-  const Kernel tall_tiles = load(block_warps);
+  const Kernel short_tiles = load(1, false);
+  const Kernel hurried_tiles = load(1, form.is_sparse);
+  const Kernel tall_tiles = load(block_warps, false);
 
   // Short tiles read the keys more often, but spread a small step over more of the card.
   const int room = 2 * gpu.card.multiprocessors();
@@ -80,7 +84,9 @@ std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& 
   const int splits =
       chunks < stages ? 1 : std::min(chunks / 2, splits_for(tiles, gpu.card.multiprocessors()));
   tiling.splits = splits;
-  const Kernel kernel = (is_short ? short_tiles : tall_tiles).with_blocks(tiles * splits);
+  const bool is_hurried = chunks <= std::min(most_hurried_chunks * splits, page_chunks);
+  const Kernel& short_kernel = is_hurried ? hurried_tiles : short_tiles;
+  const Kernel kernel = (is_short ? short_kernel : tall_tiles).with_blocks(tiles * splits);
 
   const auto run = [=](const Launch& launch) {
     WarpTiling bound = tiling;

@@ -10,7 +10,8 @@ namespace {
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(const Gpu& gpu, std::optional<void*> stream) : gpu_(gpu), stream_(stream) {}
+  CudaDevice(const Gpu& gpu, std::unique_ptr<Device> host, std::optional<void*> stream)
+      : gpu_(gpu), host_(std::move(host)), stream_(stream) {}
 
   bool shares_host_memory() const override { return false; }
   bool compiles_kernels() const override { return true; }
@@ -29,7 +30,7 @@ class CudaDevice : public Device {
       if constexpr (requires { cuda::prepare(gpu_, primitive, operation); }) {
         return cuda::prepare(gpu_, primitive, operation);
       } else {
-        return host_step(operation);
+        return host_step(gpu_, operation);
       }
     };
     return std::visit(prepare_one, operation.primitive);
@@ -41,6 +42,7 @@ class CudaDevice : public Device {
 
  private:
   Gpu gpu_;
+  std::unique_ptr<Device> host_;
   std::optional<void*> stream_;
 };
 
@@ -56,12 +58,13 @@ int allowed_capability() {
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(int ordinal, bool use_tf32, std::optional<void*> stream) {
+std::unique_ptr<Device> open_device(int ordinal, bool use_tf32, std::optional<void*> stream,
+                                    std::unique_ptr<Device> host) {
   const int allowed = allowed_capability();
   try {
     Card& card = Card::open(ordinal);
-    return std::make_unique<CudaDevice>(Gpu{card, use_tf32, std::min(card.capability(), allowed)},
-                                        stream);
+    const Gpu gpu{card, *host, use_tf32, std::min(card.capability(), allowed)};
+    return std::make_unique<CudaDevice>(gpu, std::move(host), stream);
   } catch (const Error& error) {
     fail(ErrorCode::device_unavailable, "cannot use the GPU: {}", error.what());
   }

@@ -5,8 +5,9 @@
 
 namespace tenon::cuda {
 
-/// Both throw if the card cannot be used, and say why.
-std::unique_ptr<Device> open_device(int ordinal, bool use_tf32, std::optional<void*> stream);
+/// Both throw if the card cannot be used, and say why. `host` runs what the card has no kernel for.
+std::unique_ptr<Device> open_device(int ordinal, bool use_tf32, std::optional<void*> stream,
+                                    std::unique_ptr<Device> host);
 std::string describe_device(int ordinal);
 
 }  // namespace tenon::cuda

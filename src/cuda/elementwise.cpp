@@ -74,7 +74,7 @@ Step prepare(const Gpu& gpu, const Elementwise& elementwise, const Operation& op
     }
   }
   if (loads.size() > max_loads) {
-    fail(ErrorCode::not_implemented, "on the GPU it may have up to {} inputs", max_loads);
+    return host_step(gpu, operation);
   }
   const Extents extents = extents_of(operation.output().shape);
   const Kernel kernel(gpu.card, elementwise_source(*elementwise.program), "elementwise",

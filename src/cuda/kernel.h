@@ -7,6 +7,8 @@ namespace tenon::cuda {
 /// What a step has to work with.
 struct Gpu {
   Card& card;
+  /// For what the card has no kernel for.
+  Device& host;
   bool use_tf32;
   /// The card's, or the lower one that TENON_GPU_ISA names. It decides among kernels.
   int capability;

@@ -16,8 +16,8 @@ Step prepare(const Gpu& gpu, const MatMul& matmul, const Operation& operation);
 Step prepare(const Gpu& gpu, const Convolution& convolution, const Operation& operation);
 Step prepare(const Gpu& gpu, const Pool& pool, const Operation& operation);
 
-/// Runs the reference kernel on the host, for what the GPU has no kernel for.
-Step host_step(const Operation& operation);
+/// Runs on the host, for what the GPU has no kernel for.
+Step host_step(const Gpu& gpu, const Operation& operation);
 
 /// A step that runs `product`, which leaves plain sums in the output, and then the epilogue.
 Step with_epilogue(const Gpu& gpu, Step product, const Epilogue& epilogue,

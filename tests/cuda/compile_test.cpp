@@ -50,8 +50,8 @@ TEST_P(Compile, TiledAttention) {
     GTEST_SKIP() << "sm_75 has only the plain kernel";
   }
   for (const AttentionForm& form : forms) {
-    expect_compiles(warp_attention_source(form, 1, 3));
-    expect_compiles(warp_attention_source(form, 4, 2));
+    expect_compiles(warp_attention_source(form, {1, 3, form.is_sparse}));
+    expect_compiles(warp_attention_source(form, {4, 2, false}));
     if (architecture == "sm_90a") {
       expect_compiles(hopper_attention_source(form));
     }

@@ -233,7 +233,7 @@ def test_bad_lists_and_lengths(kernel, tokens, name, place, number, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"seqlens_k": np.int32([2**31 - 1])}, "position 2147483645|length is 2147483648"),
+        ({"seqlens_k": np.int32([2**31 - 1])}, "position 214748364[567]"),
         ({"query_seqlens": np.int32([4])}, "4 new tokens"),
         (
             {"cos_cache": np.ones((9, 8), np.float16), "sin_cache": np.ones((9, 8), np.float16)},

@@ -82,6 +82,10 @@ HWY_FLATTEN void unary(Opcode opcode, Block<const float> input, Block<float> out
       return all.map([](Vector x) HWY_ATTR { return gelu_tanh(x); });
     case Opcode::log:
       return all.map([](Vector x) HWY_ATTR { return log(x); });
+    case Opcode::sin:
+      return all.map([](Vector x) HWY_ATTR { return sine<0>(x); });
+    case Opcode::cos:
+      return all.map([](Vector x) HWY_ATTR { return sine<1>(x); });
     case Opcode::log1p:
       return all.map([](Vector x) HWY_ATTR { return log1p(x); });
     case Opcode::expm1:

@@ -397,7 +397,7 @@ class Consumer {
     if (has_mask || hiding != 0) {
       mask_pieces<0>(shared_.steps[number % step_slots], hiding);
     }
-    softmax_.weigh(a_, scores_);
+    softmax_.weigh<true>(a_, scores_);
   }
 
   /// Each warp stores its own rows of the tile that a step ended, two slabs at a time.

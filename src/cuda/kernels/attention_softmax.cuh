@@ -119,8 +119,9 @@ struct RunningSoftmax {
   /// What the sums of the earlier tiles must be multiplied by.
   float rescale[2];
 
-  /// Turns scores into weights.
-  template <int Columns>
+  /// Turns scores into weights. With `Fuses` it saves an instruction for each, and the largest
+  /// weight is then only near 1.
+  template <bool Fuses, int Columns>
   __device__ __forceinline__ void weigh(const AttentionArguments& a, Sums<Columns>& scores) {
     // A level is raised only when a score is far above it, so the sums seldom need rescaling.
     // Weights up to 2^8 lose nothing in half precision.
@@ -143,8 +144,9 @@ struct RunningSoftmax {
       base[half] = level == -infinity() ? 0 : level;
     }
     scores.for_each([&](float& score, int half, int) {
-      score = fast_exp2(has_plain_scores ? fmaf(score, unit, -base[half])
-                                         : (score - base[half]) * log2_e);
+      const float level =
+          Fuses ? fmaf(score, unit, -base[half]) : __fmul_rn(score, unit) - base[half];
+      score = fast_exp2(level * bits_per_level);
       rows[half].total += score;
     });
   }

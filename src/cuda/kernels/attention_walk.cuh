@@ -79,15 +79,10 @@ class Walk {
     skipped_ = split;
   }
 
-  /// Lets a short sparse walk visit every chunk, so that its loads need not wait for the lists.
-  /// The sightings must then be taken from a table that read_page(0) has filled meanwhile.
-  __device__ bool try_hurry(int most_chunks) {
-    is_hurried_ = is_sparse && end_ <= page_chunks && span() <= most_chunks * splits_;
-    return is_hurried_;
-  }
-
+  /// Without `Filters`, it visits every chunk and gives no sightings.
+  template <bool Filters = is_sparse>
   __device__ Chunk next() {
-    if (!is_sparse || is_hurried_) {
+    if (!Filters) {
       const int chunk = next_ + skipped_;
       next_ += splits_;
       return {chunk < end_ ? chunk * chunk_keys : -1, ~Sightings{0}};
@@ -128,7 +123,7 @@ class Walk {
       }
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
-        if (is_block(a_, columns[i])) {
+        if (entry + i * stride < entries.end && is_block(a_, columns[i])) {
           mark(kind, (columns[i] << a_.block_shift) - page * page_chunks * chunk_keys);
         }
       }
@@ -180,7 +175,6 @@ class Walk {
   int page_ = -1;
   int rank_ = 0;
   unsigned found_ = 0;
-  bool is_hurried_ = false;
 };
 
 template <int Columns>

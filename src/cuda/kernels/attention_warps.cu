@@ -4,8 +4,10 @@
 // A tile's rows are some queries of all the heads that share a key head, so each chunk of keys is
 // read once for them all. With ROW_WARPS 4, each of a block's four warps has 16 rows. With 1, they
 // have the same 16 rows and a quarter of each chunk. Chunks pass through STAGES buffers. When tiles
-// are few, several blocks split one tile's keys, and the last to finish merges their results. Two
-// more warps help: one appends to the cache, and one reads the lists of a short sparse walk.
+// are few, several blocks split one tile's keys, and the last to finish merges their results.
+//
+// Two more warps help. One appends to the cache. The other is for a sparse walk that is HURRIED: so
+// short that it loads every chunk, while that warp reads the lists.
 
 #include "attention_softmax.cuh"
 #include "tiles_ampere.cuh"
@@ -13,6 +15,7 @@
 namespace tenon::cuda {
 
 constexpr int stages = STAGES;
+constexpr bool is_hurried = HURRIED;
 constexpr int key_warps = warp_kernel_threads / warp_threads / ROW_WARPS;
 constexpr int tile_rows = ROW_WARPS * warp_rows;
 constexpr int warp_keys = chunk_keys / key_warps;
@@ -245,7 +248,6 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
   // A split must repay the merge.
   const int splits = walk.span() < stages ? 1 : min(walk.span() / 2, tiling.splits.value);
   walk.share(split, splits);
-  const bool is_hurried = walk.try_hurry(stages);
   if (reads_lists) {
     if (is_hurried && split < splits) {
       walk.read_page(0);
@@ -265,7 +267,7 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
     return shared_address(shared) + stage * stage_bytes;
   };
   const auto fetch_next = [&](int stage) {
-    const Chunk chunk = walk.next();
+    const Chunk chunk = walk.next<is_sparse && !is_hurried>();
     if (chunk.start >= 0) {
       keys.start_loading(stage_address(stage), chunk.start, past, sequence.keys);
       values.start_loading(stage_address(stage) + chunk_keys * key_pitch, chunk.start, past,
@@ -279,17 +281,15 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
   for (int stage = 0; stage < stages - 1; ++stage) {
     coming[stage] = fetch_next(stage);
   }
-  if (is_hurried) {
-    meet(table_barrier, warp_kernel_threads + warp_threads);
-  }
 
   Sums<padded_value_depth> sums{};
   RunningSoftmax softmax;
+  bool awaits_table = is_hurried;
   for (int stage = 0; coming[0].start >= 0; stage = (stage + 1) % stages) {
     await_copies<stages - 2>();
     meet(compute_barrier, warp_kernel_threads);
     const int start = coming[0].start + first_key;
-    const Sightings sightings = is_hurried ? tables[start / chunk_keys] : coming[0].sightings;
+    Sightings sightings = coming[0].sightings;
 #pragma unroll
     for (int i = 0; i < stages - 2; ++i) {
       coming[i] = coming[i + 1];
@@ -299,6 +299,13 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
     Sums<warp_keys> scores{};
     multiply_by_transpose<key_pitch>(scores, queries, stage_address(stage) + first_key * key_pitch);
     scale_and_cap(a, scores);
+    if (awaits_table) {
+      meet(table_barrier, warp_kernel_threads + warp_threads);
+      awaits_table = false;
+    }
+    if (is_hurried) {
+      sightings = tables[start / chunk_keys];
+    }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const Row& row = rows[half];
@@ -310,7 +317,7 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
       const unsigned parts = is_sparse ? sightings >> (4 * kind + first_key / 16) : ~0U;
       hide_keys<0, warp_keys>(scores, half, start, visible_keys(a, sequence, row.query), parts);
     }
-    softmax.weigh(a, scores);
+    softmax.weigh<false>(a, scores);
     softmax.rescale_sums(sums);
     Operand<warp_keys> weights;
     narrow(scores, weights);
