@@ -9,7 +9,6 @@
 #include "cpu/packing.h"
 #include "cpu/steps.h"
 #include "cpu/widening.h"
-#include "primitives/reference.h"
 
 namespace tenon::cpu {
 namespace {
@@ -240,14 +239,6 @@ class AttentionStep {
 Step prepare(const Machine& machine, const Attention& attention, const Operation& operation) {
   const AttentionStep step(machine, attention, operation);
   return {step, step.scratch_bytes()};
-}
-
-Step prepare(const Machine& machine, const Rotate& rotate, const Operation& operation) {
-  return {[&](const Launch& launch) {
-    machine.for_ranges(operation.output().size(), 4, [&](int64_t begin, int64_t end, int) {
-      reference::run_part(rotate, operation, launch.addresses, begin, end);
-    });
-  }};
 }
 
 }  // namespace tenon::cpu

@@ -12,8 +12,10 @@ namespace {
 template <typename T>
 constexpr bool takes_any_type =
     std::is_same_v<T, Elementwise> || std::is_same_v<T, Copy> || std::is_same_v<T, Gather> ||
-    std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan> ||
-    std::is_same_v<T, Rotate>;
+    std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan>;
+
+template <typename T>
+constexpr bool takes_halves = std::is_same_v<T, Attention> || std::is_same_v<T, Rotate>;
 
 class CpuDevice : public Device {
  public:
@@ -40,7 +42,7 @@ class CpuDevice : public Device {
       if constexpr (requires { cpu::prepare(machine_, primitive, operation); }) {
         const ElementType type = operation.output().type;
         if (takes_any_type<T> || type == ElementType::float32 ||
-            (std::is_same_v<T, Attention> && is_half(type))) {
+            (takes_halves<T> && is_half(type))) {
           return cpu::prepare(machine_, primitive, operation);
         }
       }

@@ -2,7 +2,7 @@
 
 // The CPU's steps. Those up to Scan take any element type; the rest are for float32. MatMul and
 // Convolution also take int32, on a machine with the kernels of integer_kernels.h, and Attention
-// takes the half types.
+// and Rotate take the half types.
 
 #include "cpu/machine.h"
 
@@ -11,7 +11,6 @@ namespace tenon::cpu {
 Step prepare(const Machine& machine, const Elementwise& elementwise, const Operation& operation);
 Step prepare(const Machine& machine, const Copy& copy, const Operation& operation);
 Step prepare(const Machine& machine, const Gather& gather, const Operation& operation);
-Step prepare(const Machine& machine, const Rotate& rotate, const Operation& operation);
 Step prepare(const Machine& machine, const Scatter& scatter, const Operation& operation);
 Step prepare(const Machine& machine, const Sort& sort, const Operation& operation);
 Step prepare(const Machine& machine, const Scan& scan, const Operation& operation);
@@ -21,6 +20,7 @@ Step prepare(const Machine& machine, const Normalize& normalize, const Operation
 Step prepare(const Machine& machine, const Softmax& softmax, const Operation& operation);
 Step prepare(const Machine& machine, const MatMul& matmul, const Operation& operation);
 Step prepare(const Machine& machine, const Attention& attention, const Operation& operation);
+Step prepare(const Machine& machine, const Rotate& rotate, const Operation& operation);
 Step prepare(const Machine& machine, const LinearAttention& attention, const Operation& operation);
 Step prepare(const Machine& machine, const GroupedMatMul& primitive, const Operation& operation);
 Step prepare(const Machine& machine, const Convolution& convolution, const Operation& operation);

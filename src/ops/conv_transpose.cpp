@@ -4,6 +4,7 @@
 // works channels-last, its result along one spatial axis is already interleaved.
 
 #include "ops/core/builder.h"
+#include "ops/core/expectations.h"
 #include "ops/core/image_views.h"
 #include "ops/core/sliding_window.h"
 
@@ -153,7 +154,7 @@ void conv_transpose_shape(Inference& inference) {
            inference.input(0).description());
   }
   Dims shape = {image[0], checked_multiply(groups, (*filters)[1])};
-  image::require_shape(inference, Epilogue::bias, {shape[1]}, "bias");
+  expect_shape(inference, Epilogue::bias, "bias", {shape[1]});
   const Window window = stated_window(inference.attributes, *filters);
   for (const Extent& extent : extents_of(inference.attributes, image, window)) {
     if (extent.size == 0) {

@@ -5,6 +5,7 @@
 
 #include "ops/core/equation.h"
 #include "ops/core/lowering.h"
+#include "ops/core/view_types.h"
 
 namespace tenon {
 namespace {
@@ -141,11 +142,6 @@ Labels needed_labels(Labels output, const std::vector<Factor>& factors, size_t s
   return output;
 }
 
-View converted(Recorder& recorder, const View& view, ElementType type) {
-  const auto convert = [&](std::span<const Term> terms) { return cast(terms[0], type); };
-  return view.type == type ? view : recorder.map({view}, convert);
-}
-
 void lower_einsum(Lowering& lowering) {
   const Equation equation = equation_of(lowering.facts);
   const ElementType type = lowering.output_type();
@@ -163,7 +159,7 @@ void lower_einsum(Lowering& lowering) {
   }
   const ElementType wide = is_half(type) && takes_steps ? ElementType::float32 : type;
   for (size_t index = 0; index < factors.size(); ++index) {
-    factors[index].view = converted(lowering.recorder, factors[index].view, wide);
+    factors[index].view = cast_view(lowering.recorder, factors[index].view, wide);
     factors[index] =
         keep_only(lowering, factors[index], needed_labels(equation.output, factors, index));
   }
@@ -179,7 +175,7 @@ void lower_einsum(Lowering& lowering) {
                      needed_labels(equation.output, factors, next - factors.begin()));
     factors.erase(next);
   }
-  lowering.results = {converted(lowering.recorder, total.arranged(equation.output), type)};
+  lowering.results = {cast_view(lowering.recorder, total.arranged(equation.output), type)};
 }
 
 constexpr auto operators = std::to_array<Operator>({

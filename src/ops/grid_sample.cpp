@@ -1,8 +1,10 @@
 // The operators that read an image at computed points, and AffineGrid, which makes such points.
 
 #include "ops/core/builder.h"
+#include "ops/core/expectations.h"
 #include "ops/core/resampling.h"
 #include "ops/core/sliding_window.h"
+#include "ops/core/view_types.h"
 
 namespace tenon {
 namespace {
@@ -66,7 +68,7 @@ void lower_grid_sample(Lowering& lowering) {
   const Shape points = {grid.shape[0], grid.size() / (grid.shape[0] * axes)};
   const bool aligns_corners = lowering.attributes().flag("align_corners");
   const bool is_wide = image.type == ElementType::float64;
-  const ElementType type = is_wide ? ElementType::float64 : image::working_type(grid.type);
+  const ElementType type = is_wide ? ElementType::float64 : image::summing_type(grid.type);
 
   // The grid lists the last axis first, and runs from -1 to 1.
   std::vector<View> coordinates;
@@ -84,7 +86,7 @@ void lower_grid_sample(Lowering& lowering) {
                          outside_of(lowering.attributes()));
   };
   const auto interpolate = [&](const View& part) {
-    const View wide = image::convert(recorder, part, image::working_type(part.type));
+    const View wide = cast_view(recorder, part, image::summing_type(part.type));
     return image::narrow(recorder, sample(wide), part.type, image::Rounding::toward_zero);
   };
   const View result = interpolation == Interpolation::nearest
@@ -104,7 +106,7 @@ void affine_grid_shape(Inference& inference) {
   if (axes != 2 && axes != 3) {
     reject("its size is {}; it must be that of a 2-D or 3-D image", to_string(*size));
   }
-  image::require_shape(inference, 0, {size->front(), axes, axes + 1}, "theta");
+  expect_shape(inference, 0, "theta", {size->front(), axes, axes + 1});
   Dims shape = {inference.shape(0)[0]};
   for (const Dim& length : std::span(*size).subspan(2)) {
     shape.push_back(length.is_constant() || length.is_nonnegative() ? length : Dim::unknown_size());
@@ -129,8 +131,8 @@ void lower_affine_grid(Lowering& lowering) {
   const Shape shape = lowering.output_shape();
   const int64_t rank = std::ssize(shape);
   const int64_t axes = rank - 2;
-  const ElementType type = image::working_type(lowering.output_type());
-  const View theta = image::convert(recorder, lowering.input(0), type);
+  const ElementType type = image::summing_type(lowering.output_type());
+  const View theta = cast_view(recorder, lowering.input(0), type);
   Shape column = {shape[0], axes};
   column.resize(rank, 1);
   std::vector<View> inputs = {recorder.reshape(slice(theta, 2, axes, 1), column)};
@@ -177,11 +179,11 @@ void deform_conv_shape(Inference& inference) {
   }
   const Dim taps = checked_multiply(offset_groups, element_count(kernel));
   Dims shape = windowed_shape(inference.attributes, image, kernel, taps);
-  image::require_shape(inference, mask_input, shape, "mask");
+  expect_shape(inference, mask_input, "mask", shape);
   shape[1] = taps * std::ssize(kernel);
-  image::require_shape(inference, offset_input, shape, "offsets");
+  expect_shape(inference, offset_input, "offsets", shape);
   shape[1] = (*filters)[0];
-  image::require_shape(inference, bias_input, {shape[1]}, "bias");
+  expect_shape(inference, bias_input, "bias", {shape[1]});
   inference.set_shape(std::move(shape));
 }
 
@@ -208,10 +210,8 @@ View regular_coordinates(Recorder& recorder, const Window& window, const Shape& 
 /// Samples every tap of every window, and then convolves those with the flattened filters.
 void lower_deform_conv(Lowering& lowering) {
   Recorder& recorder = lowering.recorder;
-  const ElementType type = image::working_type(lowering.output_type());
-  const auto input = [&](size_t index) {
-    return image::convert(recorder, lowering.input(index), type);
-  };
+  const ElementType type = image::summing_type(lowering.output_type());
+  const auto input = [&](size_t index) { return cast_view(recorder, lowering.input(index), type); };
   const View image = input(0);
   const View filters = input(1);
   const Shape shape = lowering.output_shape();
@@ -251,8 +251,7 @@ void lower_deform_conv(Lowering& lowering) {
   const View result =
       lowering.call("Conv", {permute(samples, {0, 3, 1, 2}), flat_filters, input(bias_input)},
                     {{"group", lowering.attributes().integer("group", 1)}});
-  lowering.results = {
-      image::convert(recorder, recorder.reshape(result, shape), lowering.output_type())};
+  lowering.results = {cast_view(recorder, recorder.reshape(result, shape), lowering.output_type())};
 }
 
 constexpr auto operators = std::to_array<Operator>({

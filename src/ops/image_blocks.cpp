@@ -1,5 +1,6 @@
 // Operators that move blocks of an image: DepthToSpace, SpaceToDepth and CenterCropPad.
 
+#include "ops/core/expectations.h"
 #include "ops/core/image_views.h"
 
 namespace tenon {
@@ -71,7 +72,7 @@ void center_crop_pad_shape(Inference& inference) {
   const int64_t rank = inference.rank(0);
   const Integers axes = inference.attributes.integers("axes", row_major_order(rank));
   mark_axes(axes, rank);
-  image::require_shape(inference, 1, {std::ssize(axes)}, "shape");
+  expect_shape(inference, 1, "shape", {std::ssize(axes)});
   const std::optional<Dims> sizes = inference.sizes(1);
   Dims shape = inference.shape(0);
   for (size_t index = 0; index < axes.size(); ++index) {

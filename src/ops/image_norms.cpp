@@ -2,7 +2,9 @@
 // values, so a large mean costs no accuracy.
 
 #include "ops/core/builder.h"
+#include "ops/core/expectations.h"
 #include "ops/core/image_views.h"
+#include "ops/core/view_types.h"
 
 namespace tenon {
 namespace {
@@ -14,12 +16,12 @@ View widened(const Lowering& lowering, size_t input) {
   const bool stashes_doubles =
       lowering.attributes().integer("stash_type", 1) == static_cast<int64_t>(ElementType::float64);
   const ElementType type =
-      stashes_doubles ? ElementType::float64 : image::working_type(lowering.output_type());
-  return image::convert(lowering.recorder, lowering.input(input), type);
+      stashes_doubles ? ElementType::float64 : image::summing_type(lowering.output_type());
+  return cast_view(lowering.recorder, lowering.input(input), type);
 }
 
 void set_result(Lowering& lowering, const View& result) {
-  lowering.results = {image::convert(lowering.recorder, result, lowering.output_type())};
+  lowering.results = {cast_view(lowering.recorder, result, lowering.output_type())};
 }
 
 View squared_distance(Recorder& recorder, const View& x, const View& mean) {
@@ -87,8 +89,8 @@ void lower_group_norm(Lowering& lowering, int64_t groups) {
 
 void instance_norm_shape(Inference& inference) {
   require_channels(inference);
-  image::require_shape(inference, 1, {inference.shape(0)[1]}, "scale");
-  image::require_shape(inference, 2, {inference.shape(0)[1]}, "bias");
+  expect_shape(inference, 1, "scale", {inference.shape(0)[1]});
+  expect_shape(inference, 2, "bias", {inference.shape(0)[1]});
   same_shape(inference);
 }
 
@@ -101,8 +103,8 @@ void group_norm_shape(Inference& inference) {
            groups);
   }
   const Dim count = inference.attributes.flag(per_group_attribute) ? Dim(groups) : channels;
-  image::require_shape(inference, 1, {count}, "scale");
-  image::require_shape(inference, 2, {count}, "bias");
+  expect_shape(inference, 1, "scale", {count});
+  expect_shape(inference, 2, "bias", {count});
   same_shape(inference);
 }
 

@@ -5,6 +5,7 @@
 #include "ops/core/builder.h"
 #include "ops/core/image_views.h"
 #include "ops/core/sliding_window.h"
+#include "ops/core/view_types.h"
 #include "primitives/window.h"
 
 namespace tenon {
@@ -90,11 +91,11 @@ View indices_of_maxima(const Lowering& lowering, const View& image, const View& 
   // Places are floats here, for which the kernels are quick.
   const ElementType type = pixels < 1 << 24 ? ElementType::float32 : ElementType::float64;
   const View places =
-      reinterpret(image::convert(recorder, recorder.iota(element_count(plane)), type), one_plane);
+      reinterpret(cast_view(recorder, recorder.iota(element_count(plane)), type), one_plane);
   const View values = under_windows(lowering, image, 0);
   const View candidates = recorder.map(
       {values, under_windows(lowering, places, pixels), maxima}, [&](std::span<const Term> x) {
-        const Term value = cast(x[0], image::working_type(image.type));
+        const Term value = cast(x[0], image::summing_type(image.type));
         const Term if_equal = select(apply(Opcode::equal, value, cast(x[2], value.type())), x[1],
                                      x[1].constant(pixels));
         return select(apply(Opcode::equal, value, value), if_equal, x[1]);
@@ -170,7 +171,7 @@ void lower_lp(Lowering& lowering, int64_t count, FunctionRef<View(const View&)> 
   };
   const ElementType type = lowering.output_type();
   const View powers = recorder.map({lowering.input(0)}, [&](std::span<const Term> x) {
-    return raise(apply(Opcode::abs, cast(x[0], image::working_type(type))), order);
+    return raise(apply(Opcode::abs, cast(x[0], image::summing_type(type))), order);
   });
   lowering.results = {recorder.map({mean(powers)}, [&](std::span<const Term> x) {
     return cast(raise(x[0] * static_cast<double>(count), 1 / order), type);

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "ops/core/builder.h"
+#include "ops/core/expectations.h"
 #include "ops/core/image_views.h"
 #include "ops/matmul.h"
 
@@ -125,9 +126,9 @@ void weights_shape(Inference& inference) {
                        ? Dim(inference.attributes.required<int64_t>("hidden_size"))
                        : inference.shape(1)[2];
   const Dim rows = size * recurrence.gates();
-  image::require_shape(inference, 0, {directions, rows, inference.shape(0)[2]}, "input weights");
-  image::require_shape(inference, 1, {directions, rows, size}, "recurrence weights");
-  image::require_shape(inference, 2, {directions, rows * 2}, "bias");
+  expect_shape(inference, 0, "input weights", {directions, rows, inference.shape(0)[2]});
+  expect_shape(inference, 1, "recurrence weights", {directions, rows, size});
+  expect_shape(inference, 2, "bias", {directions, rows * 2});
   const Dim joint_rows = size * joint_gates(recurrence);
   inference.set_shape({directions * rows, inference.shape(0)[2]}, projection_output);
   inference.set_shape({directions * rows}, bias_output);
@@ -181,10 +182,10 @@ void recurrence_shape(Inference& inference) {
   const Dim& batch = projected[batch_first ? 0 : 1];
   const Dim& size = inference.shape(Recurrence::gate_weights(0))[1];
   const Dims state = batch_first ? Dims{batch, directions, size} : Dims{directions, batch, size};
-  image::require_shape(inference, Recurrence::lengths, {batch}, "sequence lengths");
-  image::require_shape(inference, Recurrence::initial_hidden, state, "initial hidden state");
-  image::require_shape(inference, Recurrence::initial_cell, state, "initial cell state");
-  image::require_shape(inference, Recurrence::peepholes, {directions, size * 3}, "peepholes");
+  expect_shape(inference, Recurrence::lengths, "sequence lengths", {batch});
+  expect_shape(inference, Recurrence::initial_hidden, "initial hidden state", state);
+  expect_shape(inference, Recurrence::initial_cell, "initial cell state", state);
+  expect_shape(inference, Recurrence::peepholes, "peepholes", {directions, size * 3});
   inference.set_shape(batch_first ? Dims{batch, projected[1], directions, size}
                                   : Dims{projected[0], directions, batch, size});
   inference.set_shape(state, Recurrence::final_hidden);
@@ -237,7 +238,7 @@ void import_layer(Import& node) {
       return nullptr;
     }
     require_one_type(type, node.inputs[index]->fact.type);
-    return builder.cast(node.inputs[index], image::working_type(type));
+    return builder.cast(node.inputs[index], image::summing_type(type));
   };
   Value* lengths = node.input(4);
   if (lengths != nullptr) {

@@ -5,6 +5,7 @@
 #include "base/thread_pool.h"
 #include "ops/core/builder.h"
 #include "ops/core/computation.h"
+#include "ops/core/expectations.h"
 #include "ops/core/image_views.h"
 
 namespace tenon {
@@ -205,7 +206,7 @@ void roi_align_shape(Inference& inference) {
   if (!is_integer(inference.input(2).type)) {
     reject("its batch indices must be integers, and are {}", inference.input(2).description());
   }
-  image::require_shape(inference, 2, {inference.shape(1)[0]}, "batch indices");
+  expect_shape(inference, 2, "batch indices", {inference.shape(1)[0]});
 }
 
 void compute_roi_align(Computation& computation) {

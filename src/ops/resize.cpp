@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "ops/core/builder.h"
+#include "ops/core/expectations.h"
 #include "ops/core/resize_taps.h"
+#include "ops/core/view_types.h"
 
 namespace tenon {
 namespace {
@@ -165,10 +167,10 @@ void resize_shape(Inference& inference) {
     }
     reject("it needs either scales or sizes, and not both");
   }
-  image::require_shape(inference, by_sizes ? sizes_input : scales_input, {std::ssize(axes)},
-                       by_sizes ? "sizes" : "scales");
+  expect_shape(inference, by_sizes ? sizes_input : scales_input, by_sizes ? "sizes" : "scales",
+               {std::ssize(axes)});
   if (is_given(inference, roi_input)) {
-    image::require_shape(inference, roi_input, {2 * std::ssize(axes)}, "roi");
+    expect_shape(inference, roi_input, "roi", {2 * std::ssize(axes)});
   }
   const std::optional<Dims> sizes = resized_sizes(inference, axes);
   Dims shape = inference.shape(0);
@@ -270,7 +272,7 @@ void lower_resize(Lowering& lowering) {
     return data;
   };
   const auto interpolate = [&](const View& part) {
-    const View wide = image::convert(recorder, part, image::working_type(part.type));
+    const View wide = cast_view(recorder, part, image::summing_type(part.type));
     return image::narrow(recorder, resize(wide), part.type, image::Rounding::nearest);
   };
   const bool only_moves = method.interpolation == Interpolation::nearest || axes.empty();

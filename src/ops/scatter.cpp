@@ -1,8 +1,7 @@
 // Operators that update a copy of their data at given indices.
 
-#include <functional>
-
 #include "base/text.h"
+#include "ops/core/expectations.h"
 #include "ops/core/lowering.h"
 
 namespace tenon {
@@ -35,10 +34,6 @@ ElementType scattered_type(const Inference& inference) {
     reject("its reduction is not defined for {}", name_of(type));
   }
   return type;
-}
-
-bool may_be_equal(const Dims& left, const Dims& right) {
-  return std::ranges::equal(left, right, std::not_fn(known_to_differ));
 }
 
 [[noreturn]] void reject_shapes(const Inference& inference) {

@@ -6,7 +6,8 @@
 #include "base/thread_pool.h"
 #include "ops/core/builder.h"
 #include "ops/core/computation.h"
-#include "ops/core/image_views.h"
+#include "ops/core/expectations.h"
+#include "ops/core/lowering.h"
 
 namespace tenon {
 namespace {
@@ -240,7 +241,7 @@ void stft_shape(Inference& inference) {
   if (inference.has(frame_input)) {
     length = positive_scalar(inference, frame_input, "frame_length");
   }
-  image::require_shape(inference, window_input, {length}, "window");
+  expect_shape(inference, window_input, "window", {length});
   const Dim step = positive_scalar(inference, step_input, "frame_step");
   const Dim slack = signal[1] - length;
   if (length == 0 || (slack.is_constant() && slack.value() < 0)) {

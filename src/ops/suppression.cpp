@@ -4,7 +4,8 @@
 
 #include "base/thread_pool.h"
 #include "ops/core/computation.h"
-#include "ops/core/image_views.h"
+#include "ops/core/expectations.h"
+#include "ops/core/lowering.h"
 
 namespace tenon {
 namespace {
@@ -94,7 +95,7 @@ void suppression_shape(Inference& inference) {
     reject("its scores must be [batch, classes, boxes], and are {}",
            inference.input(1).description());
   }
-  image::require_shape(inference, 0, {scores[0], scores[2], 4}, "boxes");
+  expect_shape(inference, 0, "boxes", {scores[0], scores[2], 4});
   inference.set_shape({Dim::unknown_size(), 3});
 }
 

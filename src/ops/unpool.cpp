@@ -1,7 +1,9 @@
 // Operators that put windows' values back into an image: MaxUnpool and Col2Im. Both scatter.
 
+#include "ops/core/expectations.h"
 #include "ops/core/image_views.h"
 #include "ops/core/sliding_window.h"
+#include "ops/core/view_types.h"
 
 namespace tenon {
 namespace {
@@ -21,8 +23,8 @@ ElementType max_unpool_type(const Inference& inference) {
 void max_unpool_shape(Inference& inference) {
   require_image(inference);
   Dims shape = inference.shape(0);
-  image::require_shape(inference, 1, shape, "indices");
-  image::require_shape(inference, 2, {inference.rank(0)}, "output_shape");
+  expect_shape(inference, 1, "indices", shape);
+  expect_shape(inference, 2, "output_shape", {inference.rank(0)});
   const Window window = window_of(inference.attributes, Shape(shape.size()),
                                   inference.attributes.required<Integers>("kernel_shape"));
   for (size_t axis = 0; axis < window.size(); ++axis) {
@@ -109,14 +111,14 @@ void lower_col2im(Lowering& lowering) {
   const Shape rows = {planes, places.size()};
   const auto scatter = [&](const View& columns) {
     const View values =
-        is_half(columns.type) ? image::convert(recorder, columns, ElementType::float32) : columns;
+        is_half(columns.type) ? cast_view(recorder, columns, ElementType::float32) : columns;
     const View zeros =
         broadcast_to(image::scalar(recorder, values.type, 0), {planes, element_count(padded)});
     const char* sum = values.type == ElementType::boolean ? "max" : "add";
     const View image = lowering.call(
         "ScatterElements", {zeros, broadcast_to(places, rows), recorder.reshape(values, rows)},
         {{"axis", int64_t{1}}, {"reduction", std::string(overlaps ? sum : "none")}});
-    return image::convert(recorder, image, columns.type);
+    return cast_view(recorder, image, columns.type);
   };
   View result = image::for_each_part(recorder, lowering.input(0), scatter);
   padded.insert(padded.begin(), {shape[0], shape[1]});

@@ -241,9 +241,9 @@ def test_bad_lists_and_lengths(kernel, tokens, name, place, number, message):
         ),
         ({"seqlens_k": np.int32([5, 5])}, "must hold 1 value"),
         ({"key": np.ones((1, 2, 128), np.float16)}, r"must have the shape \[1,3,128\]"),
-        ({"past_value": np.ones((1, 2, 5, 64), np.float16)}, "past_value is"),
+        ({"past_value": np.ones((1, 2, 5, 64), np.float16)}, "past_value must have"),
         ({"query": np.ones((1, 3, 255), np.float16)}, "does not split into 4 heads"),
-        ({"sin_cache": np.ones((80, 7), np.float16)}, "sin_cache is"),
+        ({"sin_cache": np.ones((80, 7), np.float16)}, "sin_cache must have"),
         ({"total_sequence_length": np.array(-1, np.int32)}, "total_sequence_length is -1"),
     ],
 )

@@ -87,53 +87,30 @@ void check_heads(const Dims& query, const Dims& key, const Dims& value) {
 }
 
 View rotate_heads(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
-                  bool interleaved) {
-  const int64_t pairs = cosines.shape[2];
-  if (pairs == 0 || heads.size() == 0) {
+                  const View& positions, bool interleaved) {
+  if (cosines.shape[1] == 0 || heads.size() == 0) {
     return heads;
   }
-  // Every operand is seen as [batch, heads, tokens, member of a pair, pair].
-  const auto by_pair = [&](View view) {
-    const int64_t step = view.strides[3];
-    view.shape[3] = 2;
-    view.strides[3] = interleaved ? step : pairs * step;
-    view.shape.push_back(pairs);
-    view.strides.push_back(interleaved ? 2 * step : step);
-    return view;
+  const auto as_table = [&](const View& view) {
+    return recorder.dense(cast_view(recorder, view, heads.type));
   };
-  const auto by_token = [&](const View& table) {
-    return recorder.reshape(table, {table.shape[0], 1, table.shape[1], 1, pairs});
-  };
-  const View members = by_pair(heads);
-  const View partners = slice(members, 3, 1, 2, -1);
-  const View signs = recorder.constant(make_tensor<double>(heads.type, {2, 1}, {-1, 1}));
-  const View signed_sines = recorder.map({by_token(sines), signs}, [](std::span<const Term> terms) {
-    const Term sine = to_working_type(terms[0]);
-    return sine * to_working_type(terms[1]);
-  });
-  const auto turn = [&](int64_t first, int64_t count) {
-    const auto part = [&](const View& view) { return slice(view, 3, first, count); };
-    return recorder.map({part(members), by_token(cosines), part(partners), part(signed_sines)},
-                        [&](std::span<const Term> terms) {
-                          const auto term = [&](int index) {
-                            return to_working_type(terms[index]);
-                          };
-                          const Term kept = term(0) * term(1);
-                          return cast(kept + term(2) * term(3), heads.type);
-                        });
-  };
-  const int64_t rest = heads.shape[3] - 2 * pairs;
-  if (rest == 0 && !interleaved) {
-    return recorder.reshape(turn(0, 2), heads.shape);
-  }
-  // Neighbours go one member at a time, since together they would make inner loops of two elements.
-  const int64_t together = interleaved ? 1 : 2;
-  View result = recorder.allocate(heads.type, heads.shape, memory_order(heads));
-  for (int64_t first = 0; first < 2; first += together) {
-    recorder.copy(turn(first, together), slice(by_pair(result), 3, first, together));
-  }
-  recorder.copy(slice(heads, 3, 2 * pairs, rest), slice(result, 3, 2 * pairs, rest));
+  const bool is_by_token = heads.strides[2] > heads.strides[1];
+  View result = recorder.allocate(heads.type, heads.shape,
+                                  is_by_token ? AxisOrder{0, 2, 1, 3} : row_major_order(4));
+  recorder.emit(Rotate{interleaved},
+                {heads.stride(-1) == 1 ? heads : recorder.dense(heads), as_table(cosines),
+                 as_table(sines), broadcast_to(positions, {heads.shape[0], heads.shape[2]})},
+                result);
   return result;
+}
+
+View rotate_heads(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
+                  bool interleaved) {
+  const Shape& shape = cosines.shape;
+  const Shape rows = {shape[0] * shape[1], shape[2]};
+  return rotate_heads(recorder, heads, recorder.reshape(cosines, rows),
+                      recorder.reshape(sines, rows),
+                      reinterpret(recorder.iota(rows[0]), {shape[0], shape[1]}), interleaved);
 }
 
 void drop_unread_outputs(Import& node) {

@@ -42,6 +42,10 @@ void check_heads(const Dims& query, const Dims& key, const Dims& value);
 View rotate_heads(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
                   bool interleaved);
 
+/// The same with tables of [positions, pairs], and each token's position as int64.
+View rotate_heads(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
+                  const View& positions, bool interleaved);
+
 /// An `import` hook for an operator whose last outputs cost something to make.
 void drop_unread_outputs(Import& node);
 

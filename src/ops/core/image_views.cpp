@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "ops/core/view_types.h"
 
 namespace tenon::image {
 namespace {
@@ -18,21 +19,14 @@ View part_of(View view, int64_t part) {
 
 }  // namespace
 
-ElementType working_type(ElementType type) {
+ElementType summing_type(ElementType type) {
   const bool fits_float32 = type == ElementType::float32 || width_of(type) < 4;
   return fits_float32 ? ElementType::float32 : ElementType::float64;
 }
 
-View convert(Recorder& recorder, const View& view, ElementType type) {
-  if (!view.is_present() || view.type == type) {
-    return view;
-  }
-  return recorder.map({view}, [&](std::span<const Term> x) { return cast(x[0], type); });
-}
-
 View narrow(Recorder& recorder, const View& view, ElementType type, Rounding rounding) {
   if (is_float(type)) {
-    return convert(recorder, view, type);
+    return cast_view(recorder, view, type);
   }
   const bool is_signed = is_signed_integer(type);
   const double limit = std::ldexp(1, bits_of(type) - (is_signed ? 1 : 0));
@@ -87,17 +81,6 @@ size_t choice_of(const Attributes& attributes, std::string_view name,
            join(std::vector<std::string>(choices.begin(), choices.end()), ", "));
   }
   return found - choices.begin();
-}
-
-void require_shape(const Inference& inference, size_t input, const Dims& shape,
-                   std::string_view role) {
-  const auto agree = [](const Dim& left, const Dim& right) {
-    return !known_to_differ(left, right);
-  };
-  if (inference.has(input) && !std::ranges::equal(inference.shape(input), shape, agree)) {
-    reject("its {} must have the shape {}, not {}", role, to_string(shape),
-           to_string(inference.shape(input)));
-  }
 }
 
 }  // namespace tenon::image

@@ -7,12 +7,9 @@
 namespace tenon::image {
 
 /// The float type in which elements of `type` are interpolated or summed.
-ElementType working_type(ElementType type);
+ElementType summing_type(ElementType type);
 
-/// `view` if it has that type, else a converted copy.
-View convert(Recorder& recorder, const View& view, ElementType type);
-
-/// The same from a float type, but an integer saturates after `rounding` has made it whole.
+/// Converts from a float type. An integer saturates after `rounding` has made it whole.
 enum class Rounding : std::uint8_t { nearest, toward_zero };
 View narrow(Recorder& recorder, const View& view, ElementType type, Rounding rounding);
 
@@ -31,9 +28,5 @@ View for_each_part(Recorder& recorder, const View& view, FunctionRef<View(const 
 /// The position of the text attribute `name` among `choices`, of which the first is the default.
 size_t choice_of(const Attributes& attributes, std::string_view name,
                  std::initializer_list<std::string_view> choices);
-
-/// Throws unless an input's shape may be `shape`. `role` names the input in the message.
-void require_shape(const Inference& inference, size_t input, const Dims& shape,
-                   std::string_view role);
 
 }  // namespace tenon::image

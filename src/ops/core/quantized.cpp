@@ -131,21 +131,6 @@ Value* convolve_quantized(Import& node, Value* image) {
   return requantize(builder, sums, scale, node.inputs[6], node.inputs[7]);
 }
 
-std::vector<Value*> import_as(const Import& node, std::string_view name, int64_t opset,
-                              std::vector<Value*> inputs) {
-  const Operator& op = *find_operator(name);
-  Import inner = node;
-  inner.opset = opset;
-  inner.inputs = std::move(inputs);
-  if (op.import != nullptr) {
-    op.import(inner);
-  }
-  if (!inner.results.empty()) {
-    return inner.results;
-  }
-  return node.builder.add_node(op, inner.inputs, inner.attributes, inner.output_count).outputs;
-}
-
 Value* add_or_compute(Builder& builder, std::string_view name, const std::vector<Value*>& inputs,
                       const Attributes& attributes) {
   const Node& node = builder.add_node(*find_operator(name), inputs, attributes, 1);

@@ -45,10 +45,6 @@ Value* convolve_codes(Builder& builder, const Quantized& image, const Quantized&
 /// QLinearConv of `image`, with the rest of its inputs and its attributes from `node`.
 Value* convolve_quantized(Import& node, Value* image);
 
-/// The outputs of an operator of `opset`, imported as if it stood in the place of `node`.
-std::vector<Value*> import_as(const Import& node, std::string_view name, int64_t opset,
-                              std::vector<Value*> inputs);
-
 /// Adds an operator that has a `compute` hook, or runs it now if its inputs are constants.
 Value* add_or_compute(Builder& builder, std::string_view name, const std::vector<Value*>& inputs,
                       const Attributes& attributes);

@@ -1,4 +1,5 @@
 #include "ops/core/resampling.h"
+#include "ops/core/view_types.h"
 
 namespace tenon::image {
 namespace {
@@ -175,13 +176,13 @@ View sample(const Lowering& lowering, const View& image, const std::vector<View>
   const int64_t pixels = image.size() / shape[2];
   const bool is_small = pixels <= int64_t{1} << std::numeric_limits<float>::digits;
   const bool is_wide = !is_small || image.type == ElementType::float64;
-  const ElementType type = is_wide ? ElementType::float64 : working_type(coordinates[0].type);
+  const ElementType type = is_wide ? ElementType::float64 : summing_type(coordinates[0].type);
   const Shape row = {1, element_count(points)};
-  const View batch = convert(recorder, recorder.iota(points[0], 0, 2), type);
+  const View batch = cast_view(recorder, recorder.iota(points[0], 0, 2), type);
   Taps taps{recorder.reshape(broadcast_to(batch, points), row),
             broadcast_to(scalar(recorder, type, 1), row)};
   for (size_t axis = 0; axis < coordinates.size(); ++axis) {
-    const View along = recorder.reshape(convert(recorder, coordinates[axis], type), row);
+    const View along = recorder.reshape(cast_view(recorder, coordinates[axis], type), row);
     const int64_t size = image.shape[axis + 1];
     taps = cross(recorder, taps, taps_along(recorder, along, size, interpolation, outside), size);
   }
@@ -190,14 +191,14 @@ View sample(const Lowering& lowering, const View& image, const std::vector<View>
   constexpr int64_t few_channels = 8;
   const AxisOrder order = shape[2] < few_channels ? AxisOrder{1, 0} : AxisOrder{0, 1};
   const View table = recorder.dense(recorder.reshape(image, {pixels, shape[2]}), order);
-  const View indices = convert(recorder, taps.indices, ElementType::int64);
+  const View indices = cast_view(recorder, taps.indices, ElementType::int64);
   if (interpolation != Interpolation::nearest) {
-    const View weights = convert(recorder, taps.weights, image.type);
+    const View weights = cast_view(recorder, taps.weights, image.type);
     return recorder.reshape(blend(lowering, table, 0, indices, weights), shape);
   }
   View result = take(recorder, table, 0, row_of(recorder, indices, 0));
   if (outside == Outside::zeros) {
-    const View inside = convert(recorder, transpose_matrices(taps.weights), ElementType::boolean);
+    const View inside = cast_view(recorder, transpose_matrices(taps.weights), ElementType::boolean);
     result = lowering.call("Where", {inside, result, scalar(recorder, image.type, 0)});
   }
   return recorder.reshape(result, shape);

@@ -1,6 +1,7 @@
 // The QLinear family. Each dequantises its inputs, runs the float operator, and quantises the
 // result.
 
+#include "ops/core/import_as.h"
 #include "ops/core/lowering.h"
 #include "ops/core/quantized.h"
 

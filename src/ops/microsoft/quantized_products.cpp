@@ -1,5 +1,6 @@
 // Matmuls of 8-bit codes, and the layers that are built on them.
 
+#include "ops/core/import_as.h"
 #include "ops/core/inference.h"
 #include "ops/core/quantized.h"
 
