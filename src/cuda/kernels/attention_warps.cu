@@ -6,8 +6,8 @@
 // have the same 16 rows and a quarter of each chunk. Chunks pass through STAGES buffers. When tiles
 // are few, several blocks split one tile's keys, and the last to finish merges their results.
 //
-// Two more warps help. One appends to the cache. The other is for a sparse walk that is HURRIED: so
-// short that it loads every chunk, while that warp reads the lists.
+// Two more warps help. One prefetches and appends to the cache. The other is for a sparse walk that
+// is HURRIED: so short that it loads every chunk, while that warp reads the lists.
 
 #include "attention_softmax.cuh"
 #include "tiles_ampere.cuh"
@@ -124,6 +124,35 @@ class Source {
   Index fresh_stride_;
 };
 
+template <int Columns>
+__device__ void prefetch_rows(const Heads& cache, int batch, int head, int start, int end) {
+  constexpr int line_elements = 64;
+  for (int key = start + lane(); key < min(start + chunk_keys, end); key += warp_threads) {
+#pragma unroll
+    for (int column = 0; column < Columns; column += line_elements) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(row_of(cache, batch, head, key) + column));
+    }
+  }
+}
+
+/// Sets memory to work while the row's length is still on its way, on the guess that it is the most
+/// that it can be.
+__device__ inline void prefetch_first_chunks(const AttentionArguments& a, const WarpTiling& tiling,
+                                             const Tile& tile) {
+  const Sequence guess = {a.keys, a.queries, a.keys - a.queries};
+  Walk walk(a, guess, tile, nullptr);
+  walk.share(block() % tiling.splits, tiling.splits.value);
+  for (int stage = 0; stage < stages; ++stage) {
+    const int start = walk.next<false>().start;
+    if (start >= 0) {
+      prefetch_rows<depth>(a.key, tile.batch, tile.first_head / tiling.group, start,
+                           guess.first_position);
+      prefetch_rows<value_depth>(a.value, tile.batch, tile.first_head / tiling.group, start,
+                                 guess.first_position);
+    }
+  }
+}
+
 /// Four columns of a row's result, summed over some of its keys.
 struct Partial {
   float4 sums{};
@@ -227,11 +256,14 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
   const int warp = threadIdx.x / warp_threads;
   const int first_row = warp / key_warps * warp_rows;
   const int first_key = warp % key_warps * warp_keys;
+  const Tile tile = tile_at(tiling, block() / tiling.splits);
   if (threadIdx.x >= warp_kernel_threads + warp_threads) {
+    if (ROW_WARPS == 1 && (!is_sparse || is_hurried)) {
+      prefetch_first_chunks(a, tiling, tile);
+    }
     append_to_cache(a, blockIdx.x, gridDim.x);
     return;
   }
-  const Tile tile = tile_at(tiling, block() / tiling.splits);
   const bool reads_lists = threadIdx.x >= warp_kernel_threads;
   const Row rows[2] = {row_in(a, tile, first_row + fragment_row(0)),
                        row_in(a, tile, first_row + fragment_row(1))};
