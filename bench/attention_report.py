@@ -70,13 +70,15 @@ def draw(cells: Cells, path: Path) -> None:
         panel.set_xticks(lengths, map(str, lengths))
         panel.set_xticks([], minor=True)
     panels[0].legend(fontsize="small")
-    figure.savefig(path, dpi=90)
+    # Text stays text, which keeps an SVG file small.
+    with pyplot.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cells", type=Path)
-    parser.add_argument("plot", type=Path)
+    parser.add_argument("plot", type=Path, help="the SVG file to write")
     arguments = parser.parse_args()
     cells = {
         (cell["step"], cell["pattern"], cell["length"]): cell

@@ -1,6 +1,6 @@
 """A graph that grows by random steps.
 
-Each node runs as it is added, alone and in float64, so on the reference kernels and with no rewrite.
+Each node runs as it is added, alone and in float64: on the reference kernels, with no rewrite.
 A step must be continuous in what earlier steps computed, or rounding could change its result
 altogether. Whatever it compares or rounds is therefore a fresh operand.
 """
@@ -20,7 +20,7 @@ LARGEST_SIZE = 3000
 
 
 def step(ranks=range(6), empty=True):
-    """Lists function(sketch, x) as a step for values of these ranks, perhaps only non-empty ones."""
+    """Lists function(sketch, x) as a step for values of these ranks, empty ones or not."""
 
     def register(function):
         STEPS[function.__name__] = (function, ranks, empty)
@@ -147,7 +147,7 @@ class Sketch:
         self.results.append(self.tame(STEPS[name or self.pick(*fitting)][0](self, x)))
 
     def tame(self, x):
-        """Keeps values small enough that errors cannot grow, and tensors small enough to be quick."""
+        """Keeps values small, so that errors cannot grow, and tensors small, to be quick."""
         largest = np.abs(x.array).max(initial=0)
         assert np.isfinite(largest), self.lines[-1]
         if largest > 8:

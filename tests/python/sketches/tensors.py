@@ -256,7 +256,8 @@ def branch(g, x):
 def loop(g, x):
     other = g.operand(*g.broadcastable(x.shape))
     body = Code(f"""round (count, going, state) => (again, next, seen) {{
-        again = Identity(going) sum = Add(state, {other.name}) next = Sin(sum) seen = Neg(state) }}""")
+        again = Identity(going) sum = Add(state, {other.name})
+        next = Sin(sum) seen = Neg(state) }}""")
     return g.pick(*g.nodes(2, "Loop", g.ints(g.number(1, 3)), None, x, body=body))
 
 
@@ -265,9 +266,8 @@ def scan(g, x):
     axis = g.axis(x)
     shape = x.shape
     del shape[axis]
-    body = Code(
-        "round (state, item) => (next, seen) { sum = Add(state, item) next = Sin(sum) seen = Abs(sum) }"
-    )
+    body = Code("""round (state, item) => (next, seen) {
+        sum = Add(state, item) next = Sin(sum) seen = Abs(sum) }""")
     results = g.nodes(
         *(2, "Scan", g.operand(*shape), x),
         body=body,
@@ -284,7 +284,8 @@ def through_a_sequence(g, x):
     axis = g.axis(x)
     body = Code(f"""yes () => (joined) {{
         parts = SplitToSequence<axis = {axis}>({x.name}) last = SequenceAt(parts, {g.ints(-1).name})
-        more = SequenceInsert(parts, last) joined = ConcatFromSequence<axis = {g.axis(x)}>(more) }}""")
+        more = SequenceInsert(parts, last)
+        joined = ConcatFromSequence<axis = {g.axis(x)}>(more) }}""")
     otherwise = Code(f"no () => (same) {{ same = Identity({x.name}) }}")
     # A sketch keeps only tensors, so the sequences stay inside one node.
     return g.node("If", g.given(np.array(True)), then_branch=body, else_branch=otherwise)
