@@ -47,7 +47,9 @@ void settle(Fact& fact) {
   checked_multiply(count, width_of(fact.type));
   if (!shape || !fact.elements || std::ssize(*fact.elements) != count) {
     fact.elements.reset();
-  } else if (const std::optional<Integers> values = as_constants(*fact.elements)) {
+    return;
+  }
+  if (const std::optional<Integers> values = as_constants(*fact.elements)) {
     fact.constant = make_tensor(fact.type, *shape, *values);
     fact.elements.reset();
   } else if (count > max_tracked_elements) {

@@ -95,7 +95,7 @@ void grouped_shape(Inference& inference) {
 }
 
 View grouped_positions(const Lowering& lowering, const CachedAttention& step) {
-  const View given = lowering.input(Input::position_ids);
+  View given = lowering.input(Input::position_ids);
   if (!given.is_present()) {
     return step.positions_from_lengths();
   }
