@@ -67,7 +67,10 @@ mypy
 
 cmake --preset test -B build/lint -DCMAKE_CXX_COMPILER=clang++-19 -DTENON_BUILD_PYTHON=ON --log-level=NOTICE >/dev/null
 cmake --build build/lint --target src/embedded_kernels.inc >/dev/null
+llvm_headers=-isystem$(llvm-config-19 --includedir)
+clang++-19 -std=c++20 -shared -fPIC "$llvm_headers" scripts/own_code_only.cpp -o build/lint/own_code_only.so
 units=$(if [[ ${1:-} == --changed ]]; then changed_units; else sources '*.cpp'; fi)
 echo "clang-tidy: $(wc -w <<<"$units") files"
-xargs --no-run-if-empty -n 1 -P "$(nproc)" clang-tidy-19 -p build/lint --quiet <<<"$units" 2>&1 |
+xargs --no-run-if-empty -n 1 -P "$(nproc)" clang-tidy-19 -p build/lint --quiet --extra-arg="$llvm_headers" \
+  --load=build/lint/own_code_only.so --checks=tenon-own-code-only <<<"$units" 2>&1 |
   { grep -v ' generated\.$' || true; }
