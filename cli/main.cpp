@@ -34,6 +34,8 @@ void add_run_options(CLI::App& command, Request& request) {
   command.add_option("--threads", options.threads, "CPU threads (default: all that are available)");
   command.add_flag_callback(
       "--no-tf32", [&] { options.use_tf32 = false; }, "Multiply in full float32 on the GPU");
+  command.add_flag("--bfloat16", options.use_bfloat16,
+                   "Multiply in bfloat16 on a CPU that has instructions for it");
 }
 
 int run_command(int argument_count, char** arguments) {

@@ -10,6 +10,7 @@
 
 #include <array>
 
+#include "arrays.h"
 #include "binding.h"
 #include "values.h"
 
@@ -38,6 +39,50 @@ nb::list run(const Session& session, const std::vector<std::string>& names,
   nb::list results;
   for (const Datum& output : outputs) {
     results.append(to_python(output));
+  }
+  return results;
+}
+
+/// The usual call, with nothing to convert: a dict of arrays that can be read in place, for a model
+/// that gives only types that NumPy has. It returns None for any other, and has then done nothing.
+nb::object run_arrays(const Session& session, nb::handle output_names, nb::handle feed) {
+  const auto is_plain = [](const ValueInfo& info) {
+    return info.wrapping.is_plain() && is_numpy_type(info.type);
+  };
+  std::vector<std::string> names;
+  const bool has_names = output_names.is_none() || (PyList_CheckExact(output_names.ptr()) &&
+                                                    nb::try_cast(output_names, names));
+  if (!has_names || !PyDict_CheckExact(feed.ptr()) ||
+      !std::ranges::all_of(session.outputs(), is_plain)) {
+    return nb::none();
+  }
+  // Another thread may empty the dict while the model runs, so a copy keeps the arrays alive.
+  const auto arrays = nb::steal<nb::dict>(PyDict_Copy(feed.ptr()));
+  if (!arrays.is_valid()) {
+    throw nb::python_error();
+  }
+  NamedTensors inputs;
+  for (const auto& [key, value] : arrays) {
+    std::string_view name;
+    const auto info = nb::try_cast(key, name)
+                          ? std::ranges::find(session.inputs(), name, &ValueInfo::name)
+                          : session.inputs().end();
+    std::optional<Tensor> tensor = info != session.inputs().end() && is_plain(*info)
+                                       ? view_array(value, info->type)
+                                       : std::nullopt;
+    if (!tensor) {
+      return nb::none();
+    }
+    inputs.emplace(name, std::move(*tensor));
+  }
+  std::vector<Tensor> outputs;
+  {
+    const nb::gil_scoped_release unlocked;
+    outputs = names.empty() ? session.run(inputs) : session.run(inputs, names);
+  }
+  nb::list results;
+  for (Tensor& output : outputs) {
+    results.append(make_array(std::move(output)));
   }
   return results;
 }
@@ -122,6 +167,7 @@ void bind_session(nb::module_& module) {
              options.cuda_stream = pointer_from(stream);
            })
       .def_rw("use_tf32", &SessionOptions::use_tf32)
+      .def_rw("use_bfloat16", &SessionOptions::use_bfloat16)
       .def_rw("optimize", &SessionOptions::optimize)
       .def("add_custom_operator", [](SessionOptions& options, nb::handle op) {
         options.custom_operators.push_back(custom_operator(op));
@@ -150,6 +196,7 @@ void bind_session(nb::module_& module) {
       .def("outputs", &Session::outputs)
       .def("run_operators", run_operators)
       .def("warnings", [](const Session& session) { return session.info().warnings; })
+      .def("run_arrays", &run_arrays, "output_names"_a.none(), "feed"_a.none())
       .def("run", &run, "names"_a, "values"_a, "types"_a, "output_names"_a.none());
 }
 
@@ -160,6 +207,7 @@ NB_MODULE(_core, module) {
   // A session in a global variable may outlive the interpreter, and that is no leak to report.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(tenon::translate_error);
+  tenon::import_numpy();
   module.def("version", &tenon::version);
   tenon::bind_descriptions(module);
   tenon::bind_operators(module);

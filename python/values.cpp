@@ -1,31 +1,14 @@
 #include "values.h"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+
+#include "arrays.h"
 
 namespace nb = nanobind;
 
 namespace tenon {
 namespace {
-
-using nb::dlpack::dtype;
-
-/// A type that NumPy lacks crosses as the unsigned integer of its width, and Python gives it its
-/// type from ml_dtypes.
-dtype dtype_of(ElementType type) {
-  using Code = nb::dlpack::dtype_code;
-  Code code = Code::UInt;
-  if (type == ElementType::boolean) {
-    code = Code::Bool;
-  } else if (type < ElementType::bfloat16) {
-    const std::string_view name = name_of(type);
-    code = name.starts_with("float") ? Code::Float : code;
-    code = name.starts_with("int") ? Code::Int : code;
-    code = name.starts_with("complex") ? Code::Complex : code;
-  }
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(type)), 1};
-}
 
 /// Bytes that are not UTF-8 survive a round trip through `str`.
 constexpr const char* odd_bytes = "surrogateescape";
@@ -139,27 +122,19 @@ Tensor from_numpy(nb::handle object, ElementType type) {
   if (type == ElementType::string) {
     return strings_from_numpy(object);
   }
-  nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu> array;
-  if (!nb::try_cast(object, array, false) || array.dtype() != dtype_of(type)) {
+  std::optional<Tensor> tensor = view_array(object, type);
+  if (!tensor) {
     throw Error(ErrorCode::invalid_argument,
                 "an array is not contiguous, or lacks the element type that was stated");
   }
-  return Tensor::borrow(type, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
-                        const_cast<void*>(array.data()));
+  return std::move(*tensor);
 }
 
 nb::object to_numpy(Tensor tensor) {
   if (tensor.type() == ElementType::string) {
     return strings_to_numpy(tensor);
   }
-  auto held = std::make_unique<Tensor>(std::move(tensor));
-  const nb::capsule owner(held.get(),
-                          [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
-  Tensor& owned = *held.release();
-  const std::vector<size_t> shape(owned.shape().begin(), owned.shape().end());
-  return nb::ndarray<nb::numpy>(owned.data(), shape.size(), shape.data(), owner, nullptr,
-                                dtype_of(owned.type()))
-      .cast();
+  return make_array(std::move(tensor));
 }
 
 Datum from_python(nb::handle value) {

@@ -31,6 +31,8 @@ struct SessionOptions {
   std::vector<CustomOperator> custom_operators{};
   /// A cudaStream_t of the caller's for the GPU to work on. By default each run has its own.
   std::optional<void*> cuda_stream{};
+  /// Lets a CPU with AMX or AVX-512 BF16 round the operands of float32 matmuls to 7 mantissa bits.
+  bool use_bfloat16 = false;
 };
 
 /// One axis of an input or output: a fixed size, or a free one that may have a name.

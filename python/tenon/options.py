@@ -47,6 +47,9 @@ class SessionOptions:
     log_verbosity_level: int = 0
     logid: str = ""
 
+    #: Tenon's own. It lets a CPU with AMX or AVX-512 BF16 do float32 matmuls in bfloat16.
+    use_bfloat16: bool = field(default=False, kw_only=True)
+
     _config_entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _operators: list[Operator] = field(default_factory=list, init=False, repr=False)
 

@@ -52,6 +52,7 @@ class InferenceSession:
         if placement.stream is not None:
             options.set_cuda_stream(placement.stream)
         options.threads = self._sess_options.intra_op_num_threads
+        options.use_bfloat16 = self._sess_options.use_bfloat16
         options.optimize = level != GraphOptimizationLevel.ORT_DISABLE_ALL
         # The library only borrows these, which lets Python collect a cycle that runs through one.
         self._operators = tuple(self._sess_options._operators)
@@ -78,8 +79,17 @@ class InferenceSession:
         A sequence is a list, a map is a dict, and an empty optional is None.
         Contiguous arrays are read in place, and the GIL is released while the model runs.
         """
-        if not isinstance(run_options, RunOptions | None):
+        if run_options is not None and not isinstance(run_options, RunOptions):
             raise errors.InvalidArgument("run_options must be a tenon.RunOptions")
+        try:
+            results = self._session.run_arrays(output_names, input_feed)
+            return self._convert_and_run(output_names, input_feed) if results is None else results
+        except errors.Fail as failure:
+            raise_with_cause(failure)
+
+    def _convert_and_run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
+    ) -> list[Any]:
         if isinstance(output_names, str):
             raise errors.InvalidArgument(f"output_names must be a list, as in [{output_names!r}]")
         if not isinstance(input_feed, Mapping):
@@ -94,10 +104,7 @@ class InferenceSession:
                 array, element = as_input(name, value, self._input_types.get(name))
                 values.append(array)
                 types.append(element)
-        try:
-            results = self._session.run(list(input_feed), values, types, output_names or None)
-        except errors.Fail as failure:
-            raise_with_cause(failure)
+        results = self._session.run(list(input_feed), values, types, output_names or None)
         return [
             as_output(result, self._output_types[name])
             for name, result in zip(output_names or self._output_names, results, strict=True)

@@ -1,6 +1,11 @@
 #include "base/processor.h"
 
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -17,7 +22,43 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array<std::string_view, 4> isa_names = {"baseline", "sse4", "avx2", "avx512"};
+constexpr auto isa_names = std::to_array<std::string_view>(
+    {"baseline", "sse4", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx"});
+
+#ifdef __x86_64__
+/// The features that older compilers have no name for.
+struct NewerFeatures {
+  NewerFeatures() {
+    unsigned eax = 0;
+    unsigned ebx = 0;
+    unsigned ecx = 0;
+    unsigned edx = 0;
+    __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);
+    avx512_vnni = (ecx >> 11 & 1) != 0;
+    // For bfloat16, for the tiles themselves, and for int8.
+    constexpr unsigned amx_bits = 1U << 22 | 1U << 24 | 1U << 25;
+    amx = (edx & amx_bits) == amx_bits;
+    if (eax >= 1) {
+      __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx);
+      avx_vnni = (eax >> 4 & 1) != 0;
+      avx512_bf16 = (eax >> 5 & 1) != 0;
+    }
+  }
+
+  bool avx_vnni = false;
+  bool avx512_vnni = false;
+  bool avx512_bf16 = false;
+  bool amx = false;
+};
+
+/// Linux lets a process use AMX only after it has asked.
+bool may_use_tiles() {
+  constexpr int request_permission = 0x1023;
+  constexpr int tile_data = 18;
+  static const bool granted = syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+  return granted;
+}
+#endif
 
 /// One folder's own quota. Version 2 keeps "QUOTA PERIOD" in one file, version 1 in two.
 std::optional<int> quota_of_folder(const fs::path& folder) {
@@ -61,31 +102,34 @@ std::vector<Isa> supported_isas() {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512cd");
-  if (sse4) {
-    sets.push_back(Isa::sse4);
-  }
-  if (avx2) {
-    sets.push_back(Isa::avx2);
-  }
-  if (avx512) {
-    sets.push_back(Isa::avx512);
+  static const NewerFeatures newer;
+  const bool avx512_vnni = avx512 && newer.avx512_vnni;
+  const bool avx512_bf16 = avx512_vnni && newer.avx512_bf16;
+  for (const auto& [isa, is_supported] :
+       {std::pair(Isa::sse4, sse4), std::pair(Isa::avx2, avx2),
+        std::pair(Isa::avx2_vnni, avx2 && newer.avx_vnni), std::pair(Isa::avx512, avx512),
+        std::pair(Isa::avx512_vnni, avx512_vnni), std::pair(Isa::avx512_bf16, avx512_bf16),
+        std::pair(Isa::amx, avx512_bf16 && newer.amx && may_use_tiles())}) {
+    if (is_supported) {
+      sets.push_back(isa);
+    }
   }
 #endif
   return sets;
 }
 
 Isa chosen_isa() {
-  const Isa best = supported_isas().back();
+  const std::vector<Isa> sets = supported_isas();
   const std::string asked = environment_variable("TENON_ISA");
   if (asked.empty()) {
-    return best;
+    return sets.back();
   }
   const auto* found = std::ranges::find(isa_names, asked);
   if (found == isa_names.end()) {
-    fail(ErrorCode::invalid_argument, "TENON_ISA is {}; it must be baseline, sse4, avx2 or avx512",
-         in_quotes(asked));
+    fail(ErrorCode::invalid_argument, "TENON_ISA is {}; it must be one of {}", in_quotes(asked),
+         join({isa_names.begin(), isa_names.end()}, ", "));
   }
-  return std::min(best, static_cast<Isa>(found - isa_names.begin()));
+  return *(std::ranges::upper_bound(sets, static_cast<Isa>(found - isa_names.begin())) - 1);
 }
 
 std::string processor_name() {

@@ -10,15 +10,29 @@
 namespace tenon {
 
 /// An instruction set that the CPU kernels are compiled for. `baseline` is what the compiler
-/// assumes of every CPU of the architecture: NEON on 64-bit Arm, no SIMD on x86-64.
-enum class Isa : std::uint8_t { baseline, sse4, avx2, avx512 };
+/// assumes of every CPU of the architecture: NEON on 64-bit Arm, no SIMD on x86-64. Each set has
+/// all of those before it, except that plain AVX-512 lacks VNNI.
+enum class Isa : std::uint8_t {
+  baseline,
+  sse4,
+  avx2,
+  avx2_vnni,
+  avx512,
+  avx512_vnni,
+  avx512_bf16,
+  amx
+};
 
 std::string_view name_of(Isa isa);
+
+inline bool has_vnni(Isa isa) {
+  return isa == Isa::avx2_vnni || isa >= Isa::avx512_vnni;
+}
 
 /// The instruction sets that this CPU and its operating system support, best last.
 std::vector<Isa> supported_isas();
 
-/// The best supported set, or the one that TENON_ISA names if that is lower.
+/// The best supported set that is not above the one that TENON_ISA names.
 Isa chosen_isa();
 
 std::string processor_name();

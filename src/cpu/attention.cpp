@@ -8,7 +8,6 @@
 #include "cpu/attention_head.h"
 #include "cpu/packing.h"
 #include "cpu/steps.h"
-#include "cpu/widening.h"
 
 namespace tenon::cpu {
 namespace {
@@ -204,8 +203,8 @@ class AttentionStep {
       kernels_.scale_row(sums, static_cast<float>(kept / total), result, value_depth_);
     }
     if (!is_wide) {
-      narrow(output.type, result, task.launch.addresses.output<std::uint16_t>() + offset,
-             value_depth_);
+      kernels_.narrow_row(output.type, result,
+                          task.launch.addresses.output<std::uint16_t>() + offset, value_depth_);
     }
   }
 

@@ -50,8 +50,6 @@ struct AttentionKernels {
   /// sums[q] += weights[q] x values, for `queries` rows.
   void (*add_rows)(const float* weights, int64_t weight_stride, int64_t queries, const Rows& values,
                    float* sums, const void* upcoming);
-  /// From float16 or bfloat16.
-  void (*widen_row)(ElementType type, const void* input, float* output, int64_t count);
 };
 
 AttentionKernels attention_kernels(Isa isa);

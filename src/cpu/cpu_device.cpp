@@ -12,21 +12,27 @@ namespace {
 template <typename T>
 constexpr bool takes_any_type =
     std::is_same_v<T, Elementwise> || std::is_same_v<T, Copy> || std::is_same_v<T, Gather> ||
-    std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan>;
+    std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan> ||
+    std::is_same_v<T, QuantizedProduct>;
 
 template <typename T>
 constexpr bool takes_halves = std::is_same_v<T, Attention> || std::is_same_v<T, Rotate>;
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(int threads, Isa isa)
-      : machine_{{product_kernels(isa), image_kernels(isa), row_kernels(isa), state_kernels(isa),
-                  attention_kernels(isa)},
+  CpuDevice(int threads, Isa isa, bool use_bfloat16)
+      : machine_{{product_kernels(isa), image_kernels(isa), depthwise_kernels(isa),
+                  row_kernels(isa), state_kernels(isa), attention_kernels(isa),
+                  conversion_kernels(isa), word_kernels(isa), finish_kernels(isa),
+                  block_kernels(isa)},
                  threads},
-        integer_machine_{with_integer_products(machine_.kernels, isa), threads} {}
+        integer_machine_{with_integer_products(machine_.kernels, isa), threads} {
+    machine_.uses_bfloat16 = use_bfloat16 && machine_.kernels.bfloat16.multiply != nullptr;
+  }
 
   bool shares_host_memory() const override { return true; }
   bool compiles_kernels() const override { return false; }
+  Abilities abilities() const override { return {.multiplies_codes = true, .widens_halves = true}; }
 
   Memory allocate(int64_t bytes) override { return allocate_long_lived(bytes); }
 
@@ -69,8 +75,8 @@ Step reference_step(const Operation& operation) {
   return {[&operation](const Launch& launch) { reference::run(operation, launch.addresses); }};
 }
 
-std::unique_ptr<Device> open_device(int threads, Isa isa) {
-  return std::make_unique<CpuDevice>(threads, isa);
+std::unique_ptr<Device> open_device(int threads, Isa isa, bool use_bfloat16) {
+  return std::make_unique<CpuDevice>(threads, isa, use_bfloat16);
 }
 
 }  // namespace tenon::cpu

@@ -1,10 +1,11 @@
 // Element-wise programs. Most are interpreted over tiles of float32 that stay in the L1 cache, one
-// SIMD loop an instruction. Bools and the types of up to 16 bits are held there by their values,
-// and int32 by its bits. Any other program uses the reference kernel.
+// SIMD loop for each instruction or short chain of them. Bools and the types of up to 16 bits are
+// held there by their values, and int32 by its bits. Any other program uses the reference kernel.
 
 #include <bit>
 
 #include "cpu/steps.h"
+#include "cpu/tile_plan.h"
 #include "cpu/tile_types.h"
 #include "primitives/reference.h"
 
@@ -13,7 +14,7 @@ namespace {
 
 using enum ElementType;
 
-constexpr int64_t tile_size = 256;
+constexpr int64_t tile_size = TilePlan::longest_tile;
 
 /// Room for a tile of any type that fits float32.
 using SmallTile = std::array<std::uint16_t, tile_size>;
@@ -80,53 +81,97 @@ void gather_tile(const Layout& layout, const Stored* memory, int64_t begin, int6
   });
 }
 
+/// The same, unless the tile lies in one piece in memory.
+template <typename Stored>
+const Stored* find_tile(const Layout& layout, const Stored* memory, int64_t begin, int64_t count,
+                        Stored* room) {
+  if (layout.stride(-1) == 1 && layout.rank() == 1) {
+    return memory + begin;
+  }
+  if (layout.stride(-1) == 1 && begin % layout.extent(-1) + count <= layout.extent(-1)) {
+    return memory + layout.offset_at(begin, layout.rank());
+  }
+  gather_tile(layout, memory, begin, count, room);
+  return room;
+}
+
 class TileInterpreter {
  public:
   /// `registers` has a tile for each instruction.
-  TileInterpreter(const Kernels& kernels, const Program& program, const Operation& operation,
-                  Addresses addresses, float* registers)
+  TileInterpreter(const Kernels& kernels, const Program& program, const TilePlan& plan,
+                  const Operation& operation, Addresses addresses, float* registers)
       : kernels_(kernels),
         program_(program),
+        plan_(plan),
         operation_(operation),
         addresses_(addresses),
         registers_(registers) {
-    for (size_t index = 0; index < program.instructions.size(); ++index) {
-      const Instruction& instruction = program.instructions[index];
-      if (instruction.opcode == Opcode::constant) {
-        std::fill_n(registers + index * tile_size, tile_size, held_value(instruction));
-      }
+    const int64_t count = std::min(plan.tile_length, operation.output().size());
+    for (const Move& move : plan.once) {
+      results_[move.result] = make(move, 0, count, register_of(move));
     }
   }
 
   static constexpr size_t max_instructions = 128;
 
   void run_tile(int64_t begin, int64_t count) {
-    const size_t last = program_.instructions.size() - 1;
-    const ElementType type = program_.result_type();
-    for (size_t index = 0; index < last; ++index) {
-      results_[index] =
-          execute(program_.instructions[index], begin, count, registers_ + index * tile_size);
+    for (const Move& move : std::span(plan_.each).first(plan_.each.size() - 1)) {
+      results_[move.result] = make(move, begin, count, register_of(move));
     }
-    const Instruction& instruction = program_.instructions[last];
-    float* own = registers_ + last * tile_size;
-    if (is_held_as_stored(type)) {
+    const Move& move = plan_.each.back();
+    const Instruction& instruction = program_.instructions.back();
+    if (is_held_as_stored(instruction.type)) {
       float* output = addresses_.output<float>() + begin;
-      const float* result =
-          instruction.opcode == Opcode::constant ? own : execute(instruction, begin, count, output);
-      if (result != output) {
+      if (const float* result = make(move, begin, count, output); result != output) {
         std::copy_n(result, count, output);
       }
+      return;
+    }
+    std::byte* output = addresses_.output<std::byte>() + begin * width_of(instruction.type);
+    if (move.kind == Move::Kind::quantize) {
+      kernels_.quantize_row(quantization_of(move, instruction.type), results_[move.source], output,
+                            count);
       return;
     }
     // Storing does a last cast by itself.
     const float* result = instruction.opcode == Opcode::cast
                               ? results_[instruction.operands[0]]
-                              : execute(instruction, begin, count, own);
-    store_floats(type, result, addresses_.output<std::byte>() + begin * width_of(type), count);
+                              : make(move, begin, count, register_of(move));
+    store_floats(kernels_, instruction.type, result, output, count);
   }
 
  private:
+  float* register_of(const Move& move) const { return registers_ + move.result * tile_size; }
+
+  float number(int index, float fallback) const { return index < 0 ? fallback : *results_[index]; }
+
+  Quantization quantization_of(const Move& move, ElementType type) const {
+    return {type, number(move.factor, 1), static_cast<int>(number(move.addend, 0))};
+  }
+
   /// Returns where the result is: in `target`, or where it already was.
+  const float* make(const Move& move, int64_t begin, int64_t count, float* target) const {
+    if (move.kind == Move::Kind::plain) {
+      return execute(program_.instructions[move.result], begin, count, target);
+    }
+    if (move.kind == Move::Kind::ramp) {
+      // Adding -0 changes nothing, not even the sign of a zero.
+      const Epilogue open;
+      kernels_.ramp({number(move.factor, 1), number(move.addend, -0.0F), number(move.low, open.low),
+                     number(move.high, open.high)},
+                    results_[move.source], target, count);
+      return target;
+    }
+    const int64_t input = program_.instructions[move.source].integer;
+    const Layout& layout = operation_.inputs[input];
+    std::array<std::uint8_t, tile_size> room;
+    kernels_.dequantize_row(
+        quantization_of(move, layout.type),
+        find_tile(layout, addresses_.input<std::uint8_t>(input), begin, count, room.data()), target,
+        count);
+    return target;
+  }
+
   const float* execute(const Instruction& instruction, int64_t begin, int64_t count,
                        float* target) const {
     const auto operand = [&](int index) { return results_[instruction.operands[index]]; };
@@ -137,7 +182,9 @@ class TileInterpreter {
       return convert(program_.operand_type(instruction), instruction.type, operand(0), target,
                      count);
     }
-    if (instruction.opcode == Opcode::select) {
+    if (instruction.opcode == Opcode::constant) {
+      std::fill_n(target, count, held_value(instruction));
+    } else if (instruction.opcode == Opcode::select) {
       kernels_.select(operand(0), operand(1), operand(2), target, count);
     } else if (operand_count(instruction.opcode) == 2 && instruction.type == int32) {
       combine_int32(instruction.opcode, operand(0), operand(1), target, count);
@@ -149,47 +196,46 @@ class TileInterpreter {
     return target;
   }
 
-  static const float* convert(ElementType from, ElementType to, const float* source, float* target,
-                              int64_t count) {
+  const float* convert(ElementType from, ElementType to, const float* source, float* target,
+                       int64_t count) const {
     if (from == int32) {
-      load_floats(int32, source, target, count);
+      load_floats(kernels_, int32, source, target, count);
     } else if (to == int32) {
-      store_floats(int32, source, target, count);
+      store_floats(kernels_, int32, source, target, count);
     } else if (to == float32) {
       return source;
     } else {
       SmallTile stored;
-      store_floats(to, source, stored.data(), count);
-      load_floats(to, stored.data(), target, count);
+      store_floats(kernels_, to, source, stored.data(), count);
+      load_floats(kernels_, to, stored.data(), target, count);
     }
     return target;
   }
 
   const float* load(size_t input, int64_t begin, int64_t count, float* target) const {
     const Layout& layout = operation_.inputs[input];
-    if (!is_held_as_stored(layout.type)) {
-      SmallTile stored;
-      if (width_of(layout.type) == 2) {
-        gather_tile(layout, addresses_.input<std::uint16_t>(input), begin, count, stored.data());
-      } else {
-        gather_tile(layout, addresses_.input<std::uint8_t>(input), begin, count,
-                    reinterpret_cast<std::uint8_t*>(stored.data()));
-      }
-      load_floats(layout.type, stored.data(), target, count);
-    } else if (layout.rank() == 1 && layout.strides[0] == 1) {
-      return addresses_.input<float>(input) + begin;
-    } else {
-      gather_tile(layout, addresses_.input<float>(input), begin, count, target);
+    if (is_held_as_stored(layout.type)) {
+      return find_tile(layout, addresses_.input<float>(input), begin, count, target);
     }
+    SmallTile room;
+    const void* stored = nullptr;
+    if (width_of(layout.type) == 2) {
+      stored = find_tile(layout, addresses_.input<std::uint16_t>(input), begin, count, room.data());
+    } else {
+      stored = find_tile(layout, addresses_.input<std::uint8_t>(input), begin, count,
+                         reinterpret_cast<std::uint8_t*>(room.data()));
+    }
+    load_floats(kernels_, layout.type, stored, target, count);
     return target;
   }
 
   const Kernels& kernels_;
   const Program& program_;
+  const TilePlan& plan_;
   const Operation& operation_;
   Addresses addresses_;
   float* registers_;
-  std::array<const float*, max_instructions> results_{};
+  std::array<const float*, max_instructions> results_;
 };
 
 }  // namespace
@@ -210,18 +256,19 @@ Step prepare(const Machine& machine, const Elementwise& elementwise, const Opera
           });
     }};
   }
-  const int64_t tiles = ceil_div(size, tile_size);
-  const auto cycles_per_tile = static_cast<double>(length * tile_size) / 4;
+  const TilePlan plan(program, operation);
+  const int64_t step = plan.tile_length;
+  const int64_t tiles = ceil_div(size, step);
+  const auto cycles_per_tile = static_cast<double>(std::ssize(plan.each) * step) / 4;
   ScratchLayout scratch;
   const auto registers = scratch.take(
       length * tile_size, machine.threads_for(static_cast<double>(tiles) * cycles_per_tile));
   const auto run = [=, &machine, &program, &operation](const Launch& launch) {
     machine.for_ranges(tiles, cycles_per_tile, [&](int64_t begin, int64_t end, int slot) {
-      TileInterpreter interpreter(machine.kernels, program, operation, launch.addresses,
+      TileInterpreter interpreter(machine.kernels, program, plan, operation, launch.addresses,
                                   registers.in(launch, slot));
-      for (int64_t start = begin * tile_size; start < std::min(end * tile_size, size);
-           start += tile_size) {
-        interpreter.run_tile(start, std::min(tile_size, size - start));
+      for (int64_t start = begin * step; start < std::min(end * step, size); start += step) {
+        interpreter.run_tile(start, std::min(step, size - start));
       }
     });
   };

@@ -141,13 +141,10 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index, int slot) const
           .segments = std::span(segments_).subspan(block.first_segment, block.segment_count),
           .columns = std::min(kernels_.panel_columns, task.end_column - column),
           .output = {operands.output.data + corner + column, operands.output.stride}};
-      if (operands.right) {
-        const Matrix whole = (*operands.right)(task.batch);
+      if (operands.fill_panel) {
         float* panel = operands.scratch + slot * panel_floats();
-        pack_matrix(kernels_,
-                    {whole.data + block.start * whole.depth_stride + column * whole.column_stride,
-                     block.length, product.columns, whole.depth_stride, whole.column_stride},
-                    panel);
+        (*operands.fill_panel)({task.batch, block.start, block.length, column, product.columns},
+                               panel);
         product.panel = panel;
       } else {
         product.panel = packed_panel(operands.packed, task.batch, block, column).data();

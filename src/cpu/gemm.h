@@ -19,13 +19,28 @@ struct GemmShape {
   std::vector<Segment> segments;
 };
 
+/// A piece of the right operand that is no wider than a panel. `first_row` is a multiple of 16.
+struct PanelPlace {
+  int64_t batch;
+  int64_t first_row;
+  int64_t rows;
+  int64_t first_column;
+  int64_t columns;
+
+  Matrix part_of(const Matrix& whole) const {
+    return {whole.data + first_row * whole.depth_stride + first_column * whole.column_stride, rows,
+            columns, whole.depth_stride, whole.column_stride};
+  }
+};
+
 /// The operands of one run.
 struct GemmOperands {
   /// Fills in where the left operand's rows start, for a batch and from a first row on.
   FunctionRef<void(int64_t batch, int64_t first_row, std::span<const float*> rows)> locate_rows;
-  /// In panels, one matrix after another. If it is null, `right` is packed piece by piece.
+  /// In panels, one matrix after another. If it is null, `fill_panel` makes each piece as it is
+  /// due.
   const float* packed = nullptr;
-  std::optional<FunctionRef<Matrix(int64_t batch)>> right{};
+  std::optional<FunctionRef<void(const PanelPlace&, float* panel)>> fill_panel{};
   Block<float> output{};
   int64_t output_batch_stride = 0;
   const float* bias = nullptr;
@@ -33,7 +48,7 @@ struct GemmOperands {
   /// Laid out like the output.
   const float* residual = nullptr;
   Epilogue epilogue{};
-  /// With `right`: Gemm::panel_floats() for each thread.
+  /// With `fill_panel`: Gemm::panel_floats() for each thread.
   float* scratch = nullptr;
 };
 

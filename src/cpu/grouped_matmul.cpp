@@ -44,9 +44,10 @@ Step prepare(const Machine& machine, const GroupedMatMul& /*primitive*/,
       }
     };
     const auto* matrices = addresses.input<float>(GroupedMatMul::matrices);
-    const auto chosen_matrix = [&](int64_t) {
-      return Matrix{matrices + group * stack.strides[0], depth, columns, stack.strides[1],
-                    stack.strides[2]};
+    const auto pack = [&](const PanelPlace& place, float* panel) {
+      const Matrix chosen{matrices + group * stack.strides[0], depth, columns, stack.strides[1],
+                          stack.strides[2]};
+      pack_matrix(machine.kernels, place.part_of(chosen), panel);
     };
     const auto* biases = addresses.input<float>(GroupedMatMul::biases);
     GemmOperands operands{.locate_rows = locate_rows,
@@ -54,7 +55,7 @@ Step prepare(const Machine& machine, const GroupedMatMul& /*primitive*/,
                           .bias = biases == nullptr ? nullptr : biases + group * columns,
                           .scratch = panels.in(launch)};
     if (stack.packing == unpacked) {
-      operands.right.emplace(chosen_matrix);
+      operands.fill_panel.emplace(pack);
     } else {
       operands.packed = matrices + group * packed_floats(machine.kernels, depth, columns);
     }

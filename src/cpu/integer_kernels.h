@@ -7,7 +7,7 @@
 
 namespace tenon::cpu {
 
-/// `kernels` with a `multiply_panel` and a `depthwise_pixel` that read their floats' bits as int32.
+/// `kernels` with a `multiply_panel` that reads its floats' bits as int32.
 /// Sums wrap. They take no bias and no bounds.
 Kernels with_integer_products(Kernels kernels, Isa isa);
 

@@ -1,13 +1,16 @@
 #pragma once
 
-// The SIMD kernels, as a table with one copy for each instruction set. They work on float32 and on
-// one thread; the steps in this folder cut the work up and call them.
+// The SIMD kernels, as a table with one copy for each instruction set. They work on one
+// thread; the steps in this folder cut the work up and call them.
 
 #include <limits>
 #include <span>
 
 #include "base/processor.h"
 #include "cpu/attention_kernels.h"
+#include "cpu/block_kernels.h"
+#include "cpu/conversion_kernels.h"
+#include "cpu/word_kernels.h"
 #include "primitives/primitive.h"
 
 namespace tenon::cpu {
@@ -16,13 +19,6 @@ namespace tenon::cpu {
 struct Segment {
   int64_t offset = 0;
   int64_t length = 0;
-};
-
-/// A rectangle of floats inside a row-major matrix.
-template <typename Float>
-struct Block {
-  Float* data = nullptr;
-  int64_t stride = 0;
 };
 
 /// output = clamp(left x panel + bias + addend), for many rows and one panel of columns.
@@ -65,17 +61,27 @@ struct WinogradOutput {
   float high;
 };
 
-/// output = clamp(sum of pixels[i] * filters[taps[i]] + bias + residual), channel by channel.
-struct DepthwisePixel {
-  std::span<const float* const> pixels;
-  const int64_t* taps;
-  const float* filters;
+/// An input row under a depthwise window, and the filters' taps that slide along it.
+struct DepthwiseLine {
+  const float* pixels;
+  /// [taps, channels].
+  const float* taps;
+};
+
+/// Neighbouring output pixels of a depthwise convolution: clamp(sum + bias + residual).
+struct DepthwiseStretch {
+  std::span<const DepthwiseLine> lines;
+  WindowAxis along;
+  int64_t input_width;
   int64_t channels;
-  float* output;
-  const float* bias;
-  const float* residual;
-  float low;
-  float high;
+  /// Where in its row it starts, and its length.
+  int64_t first;
+  int64_t pixels;
+  float* output = nullptr;
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
 };
 
 /// Some columns of a linear attention's state.
@@ -84,6 +90,14 @@ struct StateStrip {
   int64_t rows;
   int64_t columns;
   int64_t stride;
+};
+
+/// clamp(x * factor + addend, low, high), where the product is rounded before the sum.
+struct Ramp {
+  float factor;
+  float addend;
+  float low;
+  float high;
 };
 
 struct ProductKernels {
@@ -99,7 +113,10 @@ struct ImageKernels {
   /// For output tiles of `size` by `size`, which is 2 or 4. The channels must be a multiple of 16.
   void (*winograd_input)(int64_t size, const WinogradInput&);
   void (*winograd_output)(int64_t size, const WinogradOutput&);
-  void (*depthwise_pixel)(const DepthwisePixel&);
+};
+
+struct DepthwiseKernels {
+  void (*convolve_depthwise)(const DepthwiseStretch&);
 };
 
 struct RowKernels {
@@ -108,6 +125,7 @@ struct RowKernels {
                 int64_t columns);
   /// Any opcode of two operands. Comparisons give 0 or 1.
   void (*binary)(Opcode, const float* left, const float* right, float* output, int64_t count);
+  void (*ramp)(Ramp, const float* input, float* output, int64_t count);
   void (*select)(const float* condition, const float* if_true, const float* if_false, float* output,
                  int64_t count);
   /// Combines rows element by element, and divides sums by `divisor`. Not for products.
@@ -129,10 +147,20 @@ struct StateKernels {
   void (*write_state)(const StateStrip&, const float* gates, const float* key, const float* update);
 };
 
-struct Kernels : ProductKernels, ImageKernels, RowKernels, StateKernels, AttentionKernels {};
+struct Kernels : ProductKernels,
+                 ImageKernels,
+                 DepthwiseKernels,
+                 RowKernels,
+                 StateKernels,
+                 AttentionKernels,
+                 ConversionKernels,
+                 WordKernels,
+                 FinishKernels,
+                 BlockKernels {};
 
 ProductKernels product_kernels(Isa isa);
 ImageKernels image_kernels(Isa isa);
+DepthwiseKernels depthwise_kernels(Isa isa);
 RowKernels row_kernels(Isa isa);
 StateKernels state_kernels(Isa isa);
 

@@ -10,6 +10,8 @@ namespace tenon::cpu {
 struct Machine {
   Kernels kernels;
   int threads = 1;
+  /// MatMuls with constant weights round their operands to bfloat16.
+  bool uses_bfloat16 = false;
 
   /// How many threads are worth waking for work of this cost, counted in rough CPU cycles.
   int threads_for(double cycles) const;
@@ -28,8 +30,10 @@ class ScratchLayout {
     int64_t stride = 0;
 
     /// `slot` tells apart the copies of a piece that each thread has for itself.
-    float* in(const Launch& launch, int slot = 0) const {
-      return static_cast<float*>(launch.scratch) + offset + slot * stride;
+    template <typename T = float>
+    T* in(const Launch& launch, int slot = 0) const {
+      return static_cast<T*>(
+          static_cast<void*>(static_cast<float*>(launch.scratch) + offset + slot * stride));
     }
   };
 

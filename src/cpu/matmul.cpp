@@ -1,3 +1,4 @@
+#include "cpu/bfloat16_matmul.h"
 #include "cpu/gemm.h"
 #include "cpu/steps.h"
 
@@ -6,6 +7,9 @@ namespace tenon::cpu {
 Step prepare(const Machine& machine, const MatMul& matmul, const Operation& operation) {
   const Layout& left = operation.inputs[0];
   const Layout& right = operation.inputs[1];
+  if (right.packing == bfloat16_words) {
+    return prepare_bfloat16(machine, matmul, operation);
+  }
   const int64_t batch_axes = left.rank() - 2;
   const int64_t rows = left.extent(-2);
   const int64_t depth = left.extent(-1);
@@ -16,7 +20,7 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
   const auto panels =
       scratch.take(right.packing == unpacked ? gemm.panel_floats() : 0, gemm.threads());
 
-  const auto run = [=, &matmul, &left, &right](const Launch& launch) {
+  const auto run = [=, &machine, &matmul, &left, &right](const Launch& launch) {
     const Addresses addresses = launch.addresses;
     const auto locate_rows = [&](int64_t batch, int64_t first_row, std::span<const float*> starts) {
       const float* matrix = addresses.input<float>(0) + left.offset_at(batch, batch_axes);
@@ -24,9 +28,10 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
         start = matrix + first_row++ * left.stride(-2);
       }
     };
-    const auto right_matrix = [&](int64_t batch) {
-      return Matrix{addresses.input<float>(1) + right.offset_at(batch, batch_axes), depth, columns,
-                    right.stride(-2), right.stride(-1)};
+    const auto pack = [&](const PanelPlace& place, float* panel) {
+      const Matrix whole{addresses.input<float>(1) + right.offset_at(place.batch, batch_axes),
+                         depth, columns, right.stride(-2), right.stride(-1)};
+      pack_matrix(machine.kernels, place.part_of(whole), panel);
     };
     GemmOperands operands{.locate_rows = locate_rows,
                           .output = {addresses.output<float>(), columns},
@@ -36,7 +41,7 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
                           .epilogue = matmul.epilogue,
                           .scratch = panels.in(launch)};
     if (right.packing == unpacked) {
-      operands.right.emplace(right_matrix);
+      operands.fill_panel.emplace(pack);
     } else {
       operands.packed = addresses.input<float>(1);
     }

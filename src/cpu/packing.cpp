@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "cpu/bfloat16_matmul.h"
+#include "cpu/quantized_product.h"
 #include "cpu/widening.h"
 #include "cpu/winograd.h"
 
@@ -30,18 +32,6 @@ void pack_panel(const Kernels& kernels, const Matrix& panel, float* packed) {
   }
 }
 
-/// Calls work(first column, columns) for each panel, on several threads.
-void for_each_panel(const Machine& machine, int64_t depth, int64_t columns,
-                    FunctionRef<void(int64_t, int64_t)> work) {
-  const int64_t width = machine.kernels.panel_columns;
-  machine.for_ranges(ceil_div(columns, width), static_cast<double>(depth * width),
-                     [&](int64_t begin, int64_t end, int) {
-                       for (int64_t first = begin * width; first < end * width; first += width) {
-                         work(first, std::min(width, columns - first));
-                       }
-                     });
-}
-
 /// The file has [filters, channels, taps], and the image is read in the order [taps, channels].
 void pack_group(const Machine& machine, const float* filters, int64_t count, int64_t channels,
                 int64_t taps, float* packed) {
@@ -63,12 +53,16 @@ Weight allocate_weight(int64_t floats, Packing packing) {
 }
 
 /// One matrix, or a stack of them, which are packed one after another.
-Weight load_matrices(const Machine& machine, const Tensor& tensor, bool transposed) {
+Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
+  const bool transposed = use.kind == WeightUse::Kind::transposed_right_matrix;
   const int64_t height = *(tensor.shape().end() - 2);
   const int64_t width = tensor.shape().back();
   const auto* data = static_cast<const float*>(tensor.data());
   const Matrix whole =
       transposed ? Matrix{data, width, height, 1, width} : Matrix{data, height, width, width, 1};
+  if (machine.uses_bfloat16 && use.may_round && tensor.type() == ElementType::float32) {
+    return load_bfloat16_matrix(machine, whole);
+  }
   const int64_t count = tensor.size() / (height * width);
   const int64_t floats = packed_floats(machine.kernels, whole.depth, whole.columns);
   Weight weight = allocate_weight(checked_multiply(count, floats), panels);
@@ -99,8 +93,26 @@ void pack_matrix(const Kernels& kernels, const Matrix& matrix, float* packed) {
   }
 }
 
-Packing choose_filter_packing(const Shape& shape, const WeightUse& use) {
-  if (use.groups > 1 && shape[0] == use.groups && shape[1] == 1) {
+void for_each_panel(const Machine& machine, int64_t depth, int64_t columns,
+                    FunctionRef<void(int64_t, int64_t)> work) {
+  const int64_t width = machine.kernels.panel_columns;
+  machine.for_ranges(ceil_div(columns, width), static_cast<double>(depth * width),
+                     [&](int64_t begin, int64_t end, int) {
+                       for (int64_t first = begin * width; first < end * width; first += width) {
+                         work(first, std::min(width, columns - first));
+                       }
+                     });
+}
+
+bool is_depthwise(const Shape& filter_shape, int64_t groups) {
+  return groups > 1 && filter_shape[0] == groups && filter_shape[1] == 1;
+}
+
+Packing choose_filter_packing(ElementType type, const Shape& shape, const WeightUse& use) {
+  if (type == ElementType::int32) {
+    return panels;
+  }
+  if (is_depthwise(shape, use.groups)) {
     return depthwise;
   }
   return choose_winograd(shape, use).value_or(panels);
@@ -135,6 +147,9 @@ void pack_filters(const Machine& machine, Packing packing, const Shape& shape, i
 }
 
 Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
+  if (use.kind == WeightUse::Kind::code_filter) {
+    return load_code_filters(machine, tensor, use.groups);
+  }
   const ElementType type = tensor.type();
   const bool has_kernels =
       type == ElementType::float32 || type == ElementType::int32 || is_half(type);
@@ -152,11 +167,9 @@ Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse
     return load_weight(machine, wide, use);
   }
   if (use.kind != WeightUse::Kind::filter) {
-    return load_matrices(machine, tensor, use.kind == WeightUse::Kind::transposed_right_matrix);
+    return load_matrices(machine, tensor, use);
   }
-  // Winograd's algorithm is not for integers.
-  const Packing packing = choose_filter_packing(
-      tensor.shape(), type == ElementType::int32 ? WeightUse{.groups = use.groups} : use);
+  const Packing packing = choose_filter_packing(type, tensor.shape(), use);
   Weight weight = allocate_weight(
       packed_filter_floats(machine.kernels, packing, tensor.shape(), use.groups), packing);
   pack_filters(machine, packing, tensor.shape(), use.groups,

@@ -19,6 +19,9 @@ enum Packing : std::uint8_t {
   /// One matrix in panels for each position of a tile, for output tiles of 2 or 4 pixels a side.
   winograd_2,
   winograd_4,
+  /// Words in panels; see word_kernels.h. Codes are followed by a term for each filter.
+  code_words,
+  bfloat16_words,
 };
 
 /// A matrix whose rows or whose columns are contiguous. It need not be aligned.
@@ -33,8 +36,14 @@ struct Matrix {
 int64_t packed_floats(const Kernels& kernels, int64_t depth, int64_t columns);
 void pack_matrix(const Kernels& kernels, const Matrix& matrix, float* packed);
 
+/// Calls work(first column, columns) for each panel, on several threads.
+void for_each_panel(const Machine& machine, int64_t depth, int64_t columns,
+                    FunctionRef<void(int64_t, int64_t)> work);
+
+bool is_depthwise(const Shape& filter_shape, int64_t groups);
+
 /// The packing that suits filters of this shape. Only one made at load may be a Winograd one.
-Packing choose_filter_packing(const Shape& shape, const WeightUse& use);
+Packing choose_filter_packing(ElementType type, const Shape& shape, const WeightUse& use);
 int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shape& shape,
                              int64_t groups);
 void pack_filters(const Machine& machine, Packing packing, const Shape& shape, int64_t groups,

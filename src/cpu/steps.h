@@ -1,8 +1,8 @@
 #pragma once
 
-// The CPU's steps. Those up to Scan take any element type; the rest are for float32. MatMul and
-// Convolution also take int32, on a machine with the kernels of integer_kernels.h, and Attention
-// and Rotate take the half types.
+// The CPU's steps. Those up to QuantizedProduct take any element type; the rest are for float32.
+// MatMul and Convolution also take int32, on a machine with the kernels of integer_kernels.h, and
+// Attention and Rotate take the half types.
 
 #include "cpu/machine.h"
 
@@ -14,11 +14,13 @@ Step prepare(const Machine& machine, const Gather& gather, const Operation& oper
 Step prepare(const Machine& machine, const Scatter& scatter, const Operation& operation);
 Step prepare(const Machine& machine, const Sort& sort, const Operation& operation);
 Step prepare(const Machine& machine, const Scan& scan, const Operation& operation);
+Step prepare(const Machine& machine, const QuantizedProduct& product, const Operation& operation);
 
 Step prepare(const Machine& machine, const Reduce& reduce, const Operation& operation);
 Step prepare(const Machine& machine, const Normalize& normalize, const Operation& operation);
 Step prepare(const Machine& machine, const Softmax& softmax, const Operation& operation);
 Step prepare(const Machine& machine, const MatMul& matmul, const Operation& operation);
+Step prepare(const Machine& machine, const BlockMatMul& matmul, const Operation& operation);
 Step prepare(const Machine& machine, const Attention& attention, const Operation& operation);
 Step prepare(const Machine& machine, const Rotate& rotate, const Operation& operation);
 Step prepare(const Machine& machine, const LinearAttention& attention, const Operation& operation);

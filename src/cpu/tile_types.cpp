@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "base/elements.h"
-#include "cpu/widening.h"
 
 namespace tenon::cpu {
 namespace {
@@ -48,16 +47,16 @@ bool fits_float32(ElementType type) {
   return type == float32 || width_of(type) <= 2;
 }
 
-void load_floats(ElementType type, const void* elements, float* floats, int64_t count) {
+void load_floats(const Kernels& kernels, ElementType type, const void* elements, float* floats,
+                 int64_t count) {
   const auto* bytes = static_cast<const std::uint8_t*>(elements);
   switch (type) {
     case float16:
     case bfloat16:
-      return widen(type, static_cast<const std::uint16_t*>(elements), floats, count);
+      return kernels.widen_row(type, elements, floats, count);
     case int8:
-      return load_integers<std::int8_t>(elements, floats, count);
     case uint8:
-      return load_integers<std::uint8_t>(elements, floats, count);
+      return kernels.dequantize_row({type}, elements, floats, count);
     case int16:
       return load_integers<std::int16_t>(elements, floats, count);
     case uint16:
@@ -78,9 +77,10 @@ void load_floats(ElementType type, const void* elements, float* floats, int64_t 
   }
 }
 
-void store_floats(ElementType type, const float* floats, void* elements, int64_t count) {
+void store_floats(const Kernels& kernels, ElementType type, const float* floats, void* elements,
+                  int64_t count) {
   if (is_half(type)) {
-    narrow(type, floats, static_cast<std::uint16_t*>(elements), count);
+    kernels.narrow_row(type, floats, elements, count);
   } else if (type == boolean) {
     std::transform(floats, floats + count, static_cast<bool*>(elements),
                    [](float value) { return value != 0; });

@@ -121,8 +121,9 @@ struct WidenedStep {
   void narrow_copy(const Launch& launch, const WideCopy& copy, void* address) const {
     const float* floats = copy.piece.in(launch);
     uint16_t* halves = static_cast<uint16_t*>(address) + copy.start;
-    machine.for_ranges(copy.count, 2, [&](int64_t begin, int64_t end, int) {
-      narrow(operation.output().type, floats + begin, halves + begin, end - begin);
+    machine.for_ranges(copy.count, 0.5, [&](int64_t begin, int64_t end, int) {
+      machine.kernels.narrow_row(operation.output().type, floats + begin, halves + begin,
+                                 end - begin);
     });
   }
 
@@ -133,8 +134,9 @@ struct WidenedStep {
     }
     const uint16_t* halves = launch.addresses.input<uint16_t>(index) + copy.start;
     float* floats = copy.piece.in(launch);
-    machine.for_ranges(copy.count, 2, [&](int64_t begin, int64_t end, int) {
-      widen(operation.inputs[index].type, halves + begin, floats + begin, end - begin);
+    machine.for_ranges(copy.count, 0.5, [&](int64_t begin, int64_t end, int) {
+      machine.kernels.widen_row(operation.inputs[index].type, halves + begin, floats + begin,
+                                end - begin);
     });
     return floats - copy.start;
   }

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/memory.h"
+#include "primitives/abilities.h"
 #include "primitives/primitive.h"
 #include "primitives/range_fault.h"
 
@@ -71,6 +72,7 @@ class Device {
   virtual bool shares_host_memory() const = 0;
   /// True if prepare() is slow the first time that it meets a kind of step.
   virtual bool compiles_kernels() const = 0;
+  virtual Abilities abilities() const { return {}; }
 
   virtual Memory allocate(int64_t bytes) = 0;
   /// Copies or packs a constant, whose elements need not be aligned. It keeps no pointer to them.

@@ -1,7 +1,8 @@
 // Conv. Its result lies channels-last in memory, and so does the input that it asks for, so a chain
 // of convolutions converts a layout only on the way in and on the way out.
 
-#include "ops/core/epilogue.h"
+#include "ops/convolution.h"
+
 #include "ops/core/sliding_window.h"
 
 namespace tenon {
@@ -47,29 +48,11 @@ std::optional<Dims> convolved_shape(const Inference& inference) {
   return windowed_shape(inference.attributes, inference.shape(0), *kernel, filters[0]);
 }
 
-void conv_shape(Inference& inference) {
-  require_image(inference);
-  check_filters(inference);
-  if (std::optional<Dims> shape = convolved_shape(inference)) {
-    set_product_shape(inference, std::move(*shape));
-  }
-}
-
 void lower_conv(Lowering& lowering) {
-  Recorder& recorder = lowering.recorder;
-  const View image = lowering.input(0);
-  const View filters = recorder.dense(lowering.input(1));
-  const Shape shape = as_constants(convolved_shape(lowering.facts).value()).value();
-  const AxisOrder order = channels_last_order(image.rank());
-  Shape in_memory = shape;
-  std::rotate(in_memory.begin() + 1, in_memory.begin() + 2, in_memory.end());
-  const Integers kernel(filters.shape.begin() + 2, filters.shape.end());
-  const Window window = window_of(lowering.attributes(), image.shape, kernel);
-  const int64_t groups = lowering.attributes().integer("group", 1);
-  const View source = permute(recorder.dense(image, order), order);
-  lower_product(
-      lowering, {source, filters, shape, order, in_memory},
-      [&](const Epilogue& epilogue) -> Primitive { return Convolution{window, groups, epilogue}; });
+  const ArrangedConv conv = arrange_conv(lowering);
+  lower_product(lowering, conv.product, [&](const Epilogue& epilogue) -> Primitive {
+    return Convolution{conv.window, conv.groups, epilogue};
+  });
 }
 
 WeightUse conv_weight_use(const Node& node, size_t input) {
@@ -102,6 +85,29 @@ constexpr auto operators = std::to_array<Operator>({
 });
 
 }  // namespace
+
+void conv_shape(Inference& inference) {
+  require_image(inference);
+  check_filters(inference);
+  if (std::optional<Dims> shape = convolved_shape(inference)) {
+    set_product_shape(inference, std::move(*shape));
+  }
+}
+
+ArrangedConv arrange_conv(const Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View image = lowering.input(0);
+  const View filters = recorder.dense(lowering.input(1));
+  const Shape shape = as_constants(convolved_shape(lowering.facts).value()).value();
+  const AxisOrder order = channels_last_order(image.rank());
+  Shape in_memory = shape;
+  std::rotate(in_memory.begin() + 1, in_memory.begin() + 2, in_memory.end());
+  const Integers kernel(filters.shape.begin() + 2, filters.shape.end());
+  const Window window = window_of(lowering.attributes(), image.shape, kernel);
+  const int64_t groups = lowering.attributes().integer("group", 1);
+  const View source = permute(recorder.dense(image, order), order);
+  return {{source, filters, shape, order, in_memory}, window, groups};
+}
 
 std::span<const Operator> convolution_operators() {
   return operators;

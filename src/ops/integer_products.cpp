@@ -1,7 +1,7 @@
 // Matmuls and convolutions of quantised codes. The codes less their zero points are multiplied and
 // summed in int32, so no partial sum saturates.
 
-#include "ops/core/lowering.h"
+#include "ops/convolution.h"
 #include "ops/core/quantized.h"
 
 namespace tenon {
@@ -69,7 +69,7 @@ constexpr auto operators = std::to_array<Operator>({
     // Conv of int32, with no bias.
     {.name = "IntegerConv",
      .internal = true,
-     .shape = [](Inference& inference) { conv().shape(inference); },
+     .shape = conv_shape,
      .lower = [](Lowering& lowering) { conv().lower(lowering); },
      .weight_use = [](const Node& node, size_t input) { return conv().weight_use(node, input); }},
     // A vector becomes a matrix of one column. Any other rank stays.

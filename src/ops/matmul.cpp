@@ -94,8 +94,10 @@ WeightUse matmul_weight_use(const Node& node, size_t input) {
   if (input != 1 || node.inputs[1]->fact.rank() != 2) {
     return {};
   }
-  return {node.attributes.flag(transpose_right_attribute) ? WeightUse::Kind::transposed_right_matrix
-                                                          : WeightUse::Kind::right_matrix};
+  const bool is_transposed = node.attributes.flag(transpose_right_attribute);
+  return {.kind = is_transposed ? WeightUse::Kind::transposed_right_matrix
+                                : WeightUse::Kind::right_matrix,
+          .may_round = true};
 }
 
 /// alpha * A x B + beta * C. Rewrites fold the factor and the sum back into the product.
@@ -141,7 +143,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 2,
      .accepts = Accepts::numbers,
      .type = common_type,
-     .shape = [](Inference& inference) { set_product_shape(inference, product_shape(inference)); },
+     .shape = matmul_shape,
      .lower = lower_matmul,
      .weight_use = matmul_weight_use},
     {.name = "Gemm",
@@ -171,6 +173,25 @@ std::optional<Dims> matmul_result_shape(const Dims& left, const Dims& right) {
     shape->push_back(right.back());
   }
   return shape;
+}
+
+void matmul_shape(Inference& inference) {
+  set_product_shape(inference, product_shape(inference));
+}
+
+Product arrange_rows(const Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View left = lowering.input(0);
+  const View right = recorder.dense(lowering.input(1));
+  Shape shape = left.shape;
+  shape.pop_back();
+  const int64_t rows = element_count(shape);
+  shape.push_back(right.shape[0]);
+  return {recorder.dense(recorder.reshape(left, {rows, left.extent(-1)})),
+          right,
+          shape,
+          row_major_order(left.rank()),
+          {rows, right.shape[0]}};
 }
 
 std::span<const Operator> matmul_operators() {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/dim.h"
+#include "ops/core/epilogue.h"
 
 namespace tenon {
 
@@ -9,5 +9,10 @@ inline constexpr std::string_view transpose_right_attribute = "transpose_right";
 
 /// The shape of numpy.matmul(left, right); nothing if the shapes are known not to fit.
 std::optional<Dims> matmul_result_shape(const Dims& left, const Dims& right);
+
+void matmul_shape(Inference& inference);
+
+/// For weights that have a row for each column of the result: the left operand as one dense matrix.
+Product arrange_rows(const Lowering& lowering);
 
 }  // namespace tenon

@@ -39,6 +39,15 @@ Window covering_window(const Lowering& lowering) {
 
 View pool(const Lowering& lowering, const View& image, Pool::Kind kind, Window window) {
   Recorder& recorder = lowering.recorder;
+  if (image.type == ElementType::int8 || image.type == ElementType::uint8) {
+    // The quick kernels are for floats. A window that is all padding gives the lowest code.
+    const View floats =
+        pool(lowering, cast_view(recorder, image, ElementType::float32), kind, std::move(window));
+    return recorder.map({floats}, [&](std::span<const Term> x) {
+      return cast(apply(Opcode::maximum, x[0], x[0].constant(Quantization{image.type}.lowest())),
+                  image.type);
+    });
+  }
   const AxisOrder order = channels_last_order(image.rank());
   const View source = permute(recorder.dense(image, order), order);
   const View result = recorder.allocate(image.type, lowering.output_shape(), order);

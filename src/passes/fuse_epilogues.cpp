@@ -5,72 +5,15 @@
 
 #include "ops/core/epilogue.h"
 #include "ops/core/formula.h"
-#include "ops/matmul.h"
+#include "ops/quantized_product.h"
+#include "passes/products.h"
 #include "passes/rules.h"
 
 namespace tenon {
 namespace {
 
-/// The MatMul or Conv of floats that makes `value` for one reader, if it has no activation yet.
-const Node* open_product(const Value* value) {
-  const Node* product = made_only_for_reader(value, "Conv");
-  product = product != nullptr ? product : made_only_for_reader(value, "MatMul");
-  if (product == nullptr || !is_float(value->fact.type) || !value->fact.shape) {
-    return nullptr;
-  }
-  // A product with a vector on the right has no axis of columns.
-  const bool has_columns = product->inputs[1]->fact.rank() >= 2;
-  return has_columns && !epilogue_of(*product).has_activation() ? product : nullptr;
-}
-
-/// The axis of the weights that runs over the result's channels or columns.
-int64_t channel_axis_of_weights(const Node& product) {
-  const int64_t rank = product.inputs[1]->fact.rank();
-  if (is_operator(product, "Conv")) {
-    return 0;
-  }
-  return product.attributes.flag(transpose_right_attribute) ? rank - 2 : rank - 1;
-}
-
-Dim channel_count(const Node& product) {
-  return product.inputs[1]->fact.shape.value()[channel_axis_of_weights(product)];
-}
-
-/// True if `operand` is a constant with one value, or one for each of the product's channels.
-bool is_per_channel(const Value* operand, const Node& product) {
-  const Dim channels = channel_count(product);
-  const int64_t rank = product.output()->fact.rank();
-  if (!operand->is_constant() || !channels.is_constant() || operand->fact.rank() > rank) {
-    return false;
-  }
-  // Counted from the end, since a residual may have added axes in front.
-  const int64_t channel_axis =
-      is_operator(product, "Conv") ? 1 - product.inputs[1]->fact.rank() : -1;
-  int64_t axis = -operand->fact.rank();
-  for (const Dim& size : operand->fact.shape.value()) {
-    if (size != 1 && (axis != channel_axis || size != channels)) {
-      return false;
-    }
-    ++axis;
-  }
-  return true;
-}
-
-Value* as_channel_vector(Builder& builder, Value* operand, const Node& product) {
-  Value* flat = builder.add("Reshape", {operand, builder.integers({-1})});
-  return builder.add("Expand", {flat, builder.integers({channel_count(product).value()})});
-}
-
-std::vector<Value*> all_inputs(const Node& product) {
-  std::vector<Value*> inputs = product.inputs;
-  inputs.resize(Epilogue::residual + 1);
-  return inputs;
-}
-
-bool replace_with_product(Rewrite& rewrite, const Node& product, const std::vector<Value*>& inputs,
-                          const Attributes& attributes) {
-  rewrite.builder.set_origin(product.origin);
-  return rewrite.replace(rewrite.builder.add(product.op->name, inputs, attributes));
+const Node* open_float_product(const Value* value) {
+  return is_float(value->fact.type) ? open_product(value) : nullptr;
 }
 
 /// Small enough that multiplying weights by it cannot overflow where the plain graph would not.
@@ -123,15 +66,16 @@ std::optional<Epilogue> as_epilogue(const Node& node) {
 bool fuse_scale_into_product(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   for (size_t side = 0; is_operator(node, "Mul") && side < 2; ++side) {
-    const Node* product = open_product(node.inputs[side]);
+    const Node* product = open_float_product(node.inputs[side]);
     Value* operand = node.inputs[1 - side];
-    if (product == nullptr || !is_per_channel(operand, *product)) {
+    if (product == nullptr || !operand->is_constant() || !is_per_channel(operand, *product)) {
       continue;
     }
     std::vector<Value*> inputs = all_inputs(*product);
     Value* weights = inputs[1];
-    if (!weights->is_constant() || weights->uses != 1 || is_half(weights->fact.type) ||
-        inputs[Epilogue::residual] != nullptr || !is_tame(operand->fact.constant.value())) {
+    if (!weights->is_constant() || weights->uses != 1 || !is_float(weights->fact.type) ||
+        is_half(weights->fact.type) || inputs[Epilogue::residual] != nullptr ||
+        !is_tame(operand->fact.constant.value())) {
       continue;
     }
     Builder& builder = rewrite.builder;
@@ -151,7 +95,7 @@ bool fuse_scale_into_product(Rewrite& rewrite) {
 bool fuse_sum_into_product(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   for (size_t side = 0; is_operator(node, "Add") && side < 2; ++side) {
-    const Node* product = open_product(node.inputs[side]);
+    const Node* product = open_float_product(node.inputs[side]);
     if (product == nullptr) {
       continue;
     }
@@ -160,7 +104,10 @@ bool fuse_sum_into_product(Rewrite& rewrite) {
     Value*& bias = inputs[Epilogue::bias];
     const Fact& own = product->output()->fact;
     const Fact& sum = node.output()->fact;
-    if (is_per_channel(operand, *product)) {
+    // A quantised product may round between its bias and its residual.
+    const QuantizedForm* form = quantized_form_of(*product);
+    if (operand->is_constant() && is_per_channel(operand, *product) &&
+        (form == nullptr || !form->rounding)) {
       Value* addend = as_channel_vector(rewrite.builder, operand, *product);
       bias = bias == nullptr ? addend : rewrite.builder.add("Add", {bias, addend});
     } else if (inputs[Epilogue::residual] == nullptr && operand->fact.rank() == own.rank() &&
@@ -177,7 +124,7 @@ bool fuse_sum_into_product(Rewrite& rewrite) {
 /// activation(product), for Relu, Clip with constant bounds, and the functions that have an opcode.
 bool fuse_activation_into_product(Rewrite& rewrite) {
   const Node& node = rewrite.node;
-  const Node* product = node.op->formula == nullptr ? nullptr : open_product(node.inputs[0]);
+  const Node* product = node.op->formula == nullptr ? nullptr : open_float_product(node.inputs[0]);
   const std::optional<Epilogue> epilogue = product == nullptr ? std::nullopt : as_epilogue(node);
   if (!epilogue) {
     return false;

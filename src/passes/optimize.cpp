@@ -5,26 +5,40 @@
 namespace tenon {
 namespace {
 
-/// A half-precision product waits for the later round of folding. It may start an attention, which
-/// rounds once as a whole where its parts round at every step.
+/// Two kinds of node wait for the later round of folding. A half-precision product may start an
+/// attention, which rounds once as a whole where its parts round at every step. Quantised weights
+/// may go into a product as they are.
 bool fold_before_patterns(Rewrite& rewrite) {
   const Node& node = rewrite.node;
-  return !(is_operator(node, "MatMul") && is_half(node.output()->fact.type)) &&
-         fold_constants(rewrite);
+  const bool waits = (is_operator(node, "MatMul") && is_half(node.output()->fact.type)) ||
+                     (rewrite.abilities.multiplies_codes && dequantizes_weights(node));
+  return !waits && fold_constants(rewrite);
+}
+
+bool recognize_products_of_codes(Rewrite& rewrite) {
+  return rewrite.abilities.multiplies_codes &&
+         (recognize_quantized_product(rewrite) || recognize_block_matmul(rewrite));
 }
 
 }  // namespace
 
-void optimize(Graph& graph) {
+void optimize(Graph& graph, const Abilities& abilities) {
   // Before folding, since the parts of a LogSoftmax lose what the whole keeps.
   apply_rules(graph, {recognize_softmax});
-  apply_rules(graph, {inline_known_branch, optimize_subgraphs, refresh_facts, fold_before_patterns,
-                      fold_known_choice, collapse_size_arithmetic});
+  apply_rules(graph,
+              {inline_known_branch, optimize_subgraphs, refresh_facts, fold_before_patterns,
+               fold_known_choice, collapse_size_arithmetic, recognize_products_of_codes},
+              abilities);
   merge_twins(graph);
   // Large patterns go first, before the rules below take their parts away.
-  apply_rules(graph, {recognize_gelu, recognize_swish, recognize_norm, recognize_attention});
-  apply_rules(graph, {fold_constants, fuse_into_norm, fuse_scale_into_product,
-                      fuse_sum_into_product, fuse_activation_into_product});
+  apply_rules(graph, {dequantize_block_weights, recognize_gelu, recognize_swish, recognize_norm,
+                      recognize_attention});
+  if (abilities.widens_halves) {
+    apply_rules(graph, {fold_constants, widen_halves});
+  }
+  apply_rules(graph,
+              {fold_constants, fuse_into_norm, fuse_into_quantized_product, fuse_scale_into_product,
+               fuse_sum_into_product, fuse_activation_into_product});
   apply_rules(graph, {fuse_elementwise});
 }
 

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "primitives/abilities.h"
 
 namespace tenon {
 
 /// Applies every rewrite. The result computes the same outputs, up to rounding, for all inputs.
-void optimize(Graph& graph);
+void optimize(Graph& graph, const Abilities& abilities);
 
-/// Rewrites nothing, but infers the shapes that loops carry, as optimize() does.
+/// Only infers the shapes that loops carry, as optimize() does, and unpacks 4-bit weights.
 void settle_shapes(Graph& graph);
 
 }  // namespace tenon

@@ -6,7 +6,7 @@
 
 namespace tenon {
 
-void apply_rules(Graph& graph, std::initializer_list<Rule> rules) {
+void apply_rules(Graph& graph, std::initializer_list<Rule> rules, const Abilities& abilities) {
   std::list<Node>& nodes = graph.nodes();
   for (auto position = nodes.begin(); position != nodes.end();) {
     Node& node = *position;
@@ -17,7 +17,7 @@ void apply_rules(Graph& graph, std::initializer_list<Rule> rules) {
     Graph::follow_replacements(node.inputs);
     const auto previous = position == nodes.begin() ? nodes.end() : std::prev(position);
     Builder builder(graph, position, node.origin);
-    Rewrite rewrite{node, builder};
+    Rewrite rewrite{node, builder, abilities};
     bool replaced = false;
     try {
       replaced = std::ranges::any_of(rules, [&](Rule rule) { return rule(rewrite); });

@@ -3,6 +3,7 @@
 #include <initializer_list>
 
 #include "ops/core/builder.h"
+#include "primitives/abilities.h"
 
 namespace tenon {
 
@@ -10,6 +11,7 @@ namespace tenon {
 struct Rewrite {
   Node& node;
   Builder& builder;
+  const Abilities& abilities;
 
   /// Returns true, so that a rule can end with it.
   bool replace(Value* value, size_t output = 0) const {
@@ -24,7 +26,7 @@ using Rule = bool (*)(Rewrite&);
 
 /// Offers each node, in order, to each rule until one takes it. The nodes that a rule adds are
 /// offered in their turn.
-void apply_rules(Graph& graph, std::initializer_list<Rule> rules);
+void apply_rules(Graph& graph, std::initializer_list<Rule> rules, const Abilities& abilities = {});
 
 // Helpers for matching. Each passes a null on, so that they chain.
 

@@ -33,6 +33,23 @@ bool recognize_softmax(Rewrite& rewrite);
 // recognize_attention.cpp
 bool recognize_attention(Rewrite& rewrite);
 
+// recognize_quantized.cpp
+bool recognize_quantized_product(Rewrite& rewrite);
+/// True for a node that the rule above may take as a product's weights.
+bool dequantizes_weights(const Node& node);
+
+// block_weights.cpp
+bool recognize_block_matmul(Rewrite& rewrite);
+bool dequantize_block_weights(Rewrite& rewrite);
+
+// widen_halves.cpp
+bool widen_halves(Rewrite& rewrite);
+/// A float32 value as `type`, in such a way that the rule above lets readers keep the float32.
+Value* narrow_lazily(Builder& builder, Value* wide, ElementType type);
+
+// fuse_quantized.cpp
+bool fuse_into_quantized_product(Rewrite& rewrite);
+
 // fuse_epilogues.cpp
 bool fuse_scale_into_product(Rewrite& rewrite);
 bool fuse_sum_into_product(Rewrite& rewrite);

@@ -54,7 +54,7 @@ bool loosen_carried_shapes(Subgraph& subgraph) {
 
 /// Finds the shapes that hold in every round, and then applies `pass`. A subgraph that turns out
 /// not to fit its inputs keeps that as its fault.
-void revise(const Node& node, Subgraph& subgraph, void (*pass)(Graph&)) {
+void revise(const Node& node, Subgraph& subgraph, FunctionRef<void(Graph&)> pass) {
   try {
     update_inputs(node, subgraph);
     do {
@@ -125,7 +125,7 @@ bool optimize_subgraphs(Rewrite& rewrite) {
   for (const std::shared_ptr<Subgraph>& subgraph : subgraphs_of(node.attributes)) {
     if (!subgraph->fault) {
       bring_constants_in(node, *subgraph);
-      revise(node, *subgraph, optimize);
+      revise(node, *subgraph, [&](Graph& graph) { optimize(graph, rewrite.abilities); });
       drop_unread_inputs(node, *subgraph);
     }
   }
@@ -136,12 +136,12 @@ void settle_shapes(Graph& graph) {
   const Rule settle_subgraphs = [](Rewrite& rewrite) {
     for (const std::shared_ptr<Subgraph>& subgraph : subgraphs_of(rewrite.node.attributes)) {
       if (!subgraph->fault) {
-        revise(rewrite.node, *subgraph, settle_shapes);
+        revise(rewrite.node, *subgraph, [](Graph& inner) { settle_shapes(inner); });
       }
     }
     return false;
   };
-  apply_rules(graph, {settle_subgraphs, refresh_facts});
+  apply_rules(graph, {settle_subgraphs, refresh_facts, dequantize_block_weights});
 }
 
 }  // namespace tenon

@@ -10,10 +10,12 @@
 #include <vector>
 
 #include "primitives/attention.h"
+#include "primitives/block_matmul.h"
 #include "primitives/grouped_matmul.h"
 #include "primitives/layout.h"
 #include "primitives/linear_attention.h"
 #include "primitives/program.h"
+#include "primitives/quantized_product.h"
 #include "primitives/recurrence.h"
 #include "primitives/rotate.h"
 #include "primitives/scan.h"
@@ -49,44 +51,12 @@ struct Reduce {
   Kind kind;
 };
 
-/// What a matmul or convolution does to a sum before it stores it:
-/// function(clamp(sum + bias + residual, low, high)).
-struct Epilogue {
-  /// The inputs of MatMul and Convolution. The bias is row-major with one value for each column,
-  /// and the residual is laid out like the output. Either may be left out.
-  static constexpr size_t bias = 2;
-  static constexpr size_t residual = 3;
-
-  float low = -std::numeric_limits<float>::infinity();
-  float high = std::numeric_limits<float>::infinity();
-  /// One of the opcodes from `tanh` to `gelu_tanh`.
-  std::optional<Opcode> function{};
-
-  bool clamps() const { return low != Epilogue().low || high != Epilogue().high; }
-  bool has_activation() const { return clamps() || function; }
-  /// The activation, applied to `term`.
-  Term activate(Term term) const;
-};
-
 /// [batch..., rows, depth] x [batch..., depth, columns] to row-major [batch..., rows, columns].
 /// Batch axes have any strides. The left matrices are row-major, perhaps with gaps between rows;
 /// the right ones are that, or its transpose. `depth` may be 0.
 struct MatMul {
   Epilogue epilogue;
 };
-
-/// One spatial axis of a sliding window.
-struct WindowAxis {
-  int64_t size = 1;
-  int64_t stride = 1;
-  int64_t dilation = 1;
-  int64_t pad_begin = 0;
-  int64_t pad_end = 0;
-
-  int64_t span() const { return (size - 1) * dilation + 1; }
-};
-
-using Window = std::vector<WindowAxis>;
 
 /// Row-major [batch, spatial..., channels] to row-major [batch, spatial..., filters]. The second
 /// input is row-major [filters, channels / groups, window...], as in ONNX.
@@ -119,7 +89,8 @@ struct Softmax {
 
 using Primitive =
     std::variant<Elementwise, Copy, Gather, Scatter, Sort, Scan, Reduce, MatMul, Convolution, Pool,
-                 Normalize, Softmax, Attention, Rotate, LinearAttention, GroupedMatMul, Recurrence>;
+                 Normalize, Softmax, Attention, Rotate, LinearAttention, GroupedMatMul, Recurrence,
+                 QuantizedProduct, BlockMatMul>;
 
 std::string_view name_of(const Primitive& primitive);
 
@@ -149,13 +120,22 @@ struct Addresses {
 
 /// How a primitive will read a constant, so that a back end can rearrange it once, at load.
 struct WeightUse {
-  enum class Kind : std::uint8_t { plain, right_matrix, transposed_right_matrix, filter };
+  /// A `code_filter` is the weights of a QuantizedProduct.
+  enum class Kind : std::uint8_t {
+    plain,
+    right_matrix,
+    transposed_right_matrix,
+    filter,
+    code_filter
+  };
   Kind kind = Kind::plain;
   /// For a filter: the convolution, without its padding and epilogue.
   int64_t groups = 1;
   bool unit_steps = false;
   /// For a filter: how many pixels one output image has, or 0 if that is not fixed.
   int64_t output_pixels = 0;
+  /// For a right matrix: it is a MatMul's, which the user may let the CPU do in bfloat16.
+  bool may_round = false;
 
   bool operator==(const WeightUse&) const = default;
 };

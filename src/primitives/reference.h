@@ -37,9 +37,14 @@ void run(const MatMul& matmul, const Operation& operation, Addresses addresses);
 void run(const Convolution& convolution, const Operation& operation, Addresses addresses);
 void run(const Pool& pool, const Operation& operation, Addresses addresses);
 void run(const Recurrence& recurrence, const Operation& operation, Addresses addresses);
+void run(const QuantizedProduct& product, const Operation& operation, Addresses addresses);
+void run(const BlockMatMul& matmul, const Operation& operation, Addresses addresses);
 
 /// An opcode of one operand, on a real number.
 double apply_unary(Opcode opcode, double x);
+
+/// An epilogue's clamp and function.
+double activate(const Epilogue& epilogue, double sum);
 
 /// Applies the epilogue to row-major sums and stores them as the operation's output.
 void finish_sums(const Epilogue& epilogue, const Operation& operation, Addresses addresses,

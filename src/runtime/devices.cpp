@@ -16,7 +16,8 @@ std::unique_ptr<Device> open_device(const SessionOptions& options) {
     fail(ErrorCode::invalid_argument, "threads is {}; it must be positive, or 0 for all",
          options.threads);
   }
-  std::unique_ptr<Device> host = cpu::open_device(thread_count(options), chosen_isa());
+  std::unique_ptr<Device> host =
+      cpu::open_device(thread_count(options), chosen_isa(), options.use_bfloat16);
   if (options.device == DeviceKind::cuda) {
     return cuda::open_device(options.device_id, options.use_tf32, options.cuda_stream,
                              std::move(host));

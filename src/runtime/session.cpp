@@ -126,7 +126,7 @@ std::shared_ptr<const Session::State> Session::State::load(FunctionRef<onnx::Mod
         std::make_shared<State>(State{read(), nullptr, {options.device, options.device_id}});
     onnx::Model& model = state->model;
     if (options.optimize) {
-      optimize(model.graph);
+      optimize(model.graph, device->abilities());
     } else {
       settle_shapes(model.graph);
     }

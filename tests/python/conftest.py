@@ -7,6 +7,7 @@ import graphs
 from tenon import _core
 
 INSTRUCTION_SETS = ["baseline", "sse4", "avx2", "avx512"]
+EXTENSIONS = ["avx2_vnni", "avx512_vnni", "avx512_bf16", "amx"]
 
 
 @pytest.fixture(autouse=True)
@@ -35,15 +36,26 @@ def device(request):
     return request.getfixturevalue("gpu") if request.param == "cuda" else "cpu"
 
 
+def force_instruction_set(name, monkeypatch):
+    monkeypatch.setenv("TENON_ISA", name)
+    if not _core.device_status(_core.DeviceKind.cpu).description.endswith(name):
+        pytest.skip(f"this CPU lacks {name}")
+
+
 @pytest.fixture(params=[*INSTRUCTION_SETS, "cuda"])
 def target(request, monkeypatch):
     """Like `device`, but with the CPU once for each instruction set."""
     if request.param == "cuda":
         return request.getfixturevalue("gpu")
-    monkeypatch.setenv("TENON_ISA", request.param)
-    if not _core.device_status(_core.DeviceKind.cpu).description.endswith(request.param):
-        pytest.skip(f"this CPU lacks {request.param}")
+    force_instruction_set(request.param, monkeypatch)
     return "cpu"
+
+
+@pytest.fixture(params=INSTRUCTION_SETS + EXTENSIONS)
+def extensions(request, monkeypatch):
+    """Each instruction set, and each of their extensions for narrow numbers."""
+    force_instruction_set(request.param, monkeypatch)
+    return request.param
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -3,9 +3,9 @@
 
 #include <cmath>
 
+#include "base/shape.h"
 #include "cpu/attention_kernels.h"
 #include "cpu/simd/targets.h"
-#include "cpu/widening.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/attention.cpp"
@@ -192,20 +192,8 @@ HWY_FLATTEN void add_rows(const float* weights, int64_t weight_stride, int64_t q
   }
 }
 
-HWY_FLATTEN void widen_row(ElementType type, const void* input, float* output, int64_t count) {
-  // These have an instruction for it. Where Highway emulates float16, it loses infinity and NaN.
-  constexpr bool converts = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
-  const hn::Rebind<hwy::float16_t, Tag> halves;
-  int64_t done = 0;
-  for (; converts && type == ElementType::float16 && done + lanes <= count; done += lanes) {
-    const auto loaded = hn::LoadU(halves, static_cast<const hwy::float16_t*>(input) + done);
-    store(hn::PromoteTo(Tag(), loaded), output + done);
-  }
-  widen(type, static_cast<const std::uint16_t*>(input) + done, output + done, count - done);
-}
-
 AttentionKernels table() {
-  return {weigh, scale_row, dot_rows, add_rows, widen_row};
+  return {weigh, scale_row, dot_rows, add_rows};
 }
 
 }  // namespace
@@ -214,6 +202,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenon::cpu::AttentionKernels tenon::cpu::attention_kernels(Isa isa) {
-  return TENON_CALL_FOR_ISA(isa, table);
+  return TENON_FOR_ISA(isa, table)();
 }
 #endif

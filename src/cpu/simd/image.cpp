@@ -131,23 +131,8 @@ void winograd_output(int64_t size, const WinogradOutput& tile) {
   return size == 2 ? transform_output_tile<2>(tile) : transform_output_tile<4>(tile);
 }
 
-HWY_FLATTEN void depthwise_pixel(const DepthwisePixel& task) {
-  const DepthwisePixel pixel = task;
-  for_each_vector(pixel.channels, [&](int64_t channel, int64_t count) HWY_ATTR {
-    Vector sum = pixel.bias == nullptr ? splat(0) : load(pixel.bias + channel, count);
-    for (size_t i = 0; i < pixel.pixels.size(); ++i) {
-      const Vector weight = load(pixel.filters + pixel.taps[i] * pixel.channels + channel, count);
-      sum = hn::MulAdd(load(pixel.pixels[i] + channel, count), weight, sum);
-    }
-    if (pixel.residual != nullptr) {
-      sum += load(pixel.residual + channel, count);
-    }
-    store(clamp(sum, splat(pixel.low), splat(pixel.high)), pixel.output + channel, count);
-  });
-}
-
 ImageKernels table() {
-  return {winograd_input, winograd_output, depthwise_pixel};
+  return {winograd_input, winograd_output};
 }
 
 }  // namespace
@@ -156,6 +141,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenon::cpu::ImageKernels tenon::cpu::image_kernels(Isa isa) {
-  return TENON_CALL_FOR_ISA(isa, table);
+  return TENON_FOR_ISA(isa, table)();
 }
 #endif

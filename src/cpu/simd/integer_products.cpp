@@ -1,4 +1,4 @@
-// The int32 twins of the loops in product.cpp and image.cpp. A tile of sums is four rows by the
+// The int32 twin of the loop in product.cpp. A tile of sums is four rows by the
 // panel's vectors.
 
 #include "cpu/integer_kernels.h"
@@ -78,20 +78,8 @@ void multiply_panel(const PanelProduct& product) {
   }
 }
 
-HWY_FLATTEN void depthwise_pixel(const DepthwisePixel& task) {
-  const DepthwisePixel pixel = task;
-  for_each_vector(pixel.channels, [&](int64_t channel, int64_t count) HWY_ATTR {
-    Wholes sum = hn::Zero(WholeTag());
-    for (size_t i = 0; i < pixel.pixels.size(); ++i) {
-      const Vector weight = load(pixel.filters + pixel.taps[i] * pixel.channels + channel, count);
-      sum += hn::Mul(wholes(load(pixel.pixels[i] + channel, count)), wholes(weight));
-    }
-    store(hn::BitCast(Tag(), sum), pixel.output + channel, count);
-  });
-}
-
 auto table() {
-  return std::pair(&multiply_panel<>, &depthwise_pixel);
+  return &multiply_panel<>;
 }
 
 }  // namespace
@@ -100,9 +88,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenon::cpu::Kernels tenon::cpu::with_integer_products(Kernels kernels, Isa isa) {
-  const auto [multiply, depthwise] = TENON_CALL_FOR_ISA(isa, table);
-  kernels.multiply_panel = multiply;
-  kernels.depthwise_pixel = depthwise;
+  kernels.multiply_panel = TENON_FOR_ISA(isa, table)();
   return kernels;
 }
 #endif

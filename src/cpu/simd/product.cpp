@@ -18,20 +18,7 @@ namespace tenon::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int tile_rows = 6;
-constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
-constexpr int64_t line_floats = 16;
 constexpr int64_t unrolled_steps = 4;
-
-/// Walks through the upcoming panel at the pace that finishes it together with the current one.
-struct Prefetcher {
-  const char* next;
-  int64_t step;
-
-  HWY_INLINE void advance() {
-    __builtin_prefetch(next, 0, 2);
-    next += step;
-  }
-};
 
 /// The panel's cache lines that an unrolled round uses, and so the prefetches that it issues.
 constexpr int64_t lines_per_round(int64_t vectors) {
@@ -87,7 +74,7 @@ HWY_NOINLINE void store_ragged_tile(const PanelProduct& product, int64_t first_r
     const int64_t offset = (first_row + r) * product.output.stride;
     for (int64_t column = 0; column < product.columns; column += lanes) {
       const int64_t count = product.columns - column;
-      Vector sum = load(sums + r * tile_vectors * lanes + column);
+      Vector sum = load(sums + r * panel_vectors * lanes + column);
       if (product.bias != nullptr) {
         sum += load(product.bias + column, count);
       }
@@ -104,11 +91,11 @@ template <int Rows, int Vectors>
 HWY_INLINE void store_tile(const PanelProduct& product, int64_t first_row,
                            Sums<Rows, Vectors>& sums) {
   if (product.columns != Vectors * lanes) {
-    HWY_ALIGN float spilled[Rows * tile_vectors * lanes];
+    HWY_ALIGN float spilled[Rows * panel_vectors * lanes];
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) {
       store(sums[i / Vectors][i % Vectors],
-            spilled + (i / Vectors * tile_vectors + i % Vectors) * lanes);
+            spilled + (i / Vectors * panel_vectors + i % Vectors) * lanes);
     }
     store_ragged_tile(product, first_row, Rows, spilled);
     return;
@@ -175,7 +162,7 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& product, int64_t first_row,
   shared_prefetcher = prefetcher;
 }
 
-template <int Rows = tile_rows, int Vectors = tile_vectors>
+template <int Rows = tile_rows, int Vectors = panel_vectors>
 HWY_INLINE void dispatch_tiles(int64_t rows, int64_t vectors, const PanelProduct& product,
                                int64_t first_row, int64_t tiles, Prefetcher& prefetcher) {
   if constexpr (Vectors > 1) {
@@ -268,8 +255,8 @@ void transpose(Block<const float> source, Block<float> target, int64_t rows, int
 }
 
 ProductKernels table() {
-  static_assert(tile_vectors * lanes <= max_panel_columns);
-  return {lanes, tile_rows, tile_vectors * lanes, multiply_panel, transpose};
+  static_assert(panel_vectors * lanes <= max_panel_columns);
+  return {lanes, tile_rows, panel_vectors * lanes, multiply_panel, transpose};
 }
 
 }  // namespace
@@ -278,6 +265,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenon::cpu::ProductKernels tenon::cpu::product_kernels(Isa isa) {
-  return TENON_CALL_FOR_ISA(isa, table);
+  return TENON_FOR_ISA(isa, table)();
 }
 #endif

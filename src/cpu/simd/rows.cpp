@@ -133,6 +133,12 @@ HWY_FLATTEN void binary(Opcode opcode, const float* left, const float* right, fl
   }
 }
 
+HWY_FLATTEN void ramp(Ramp line, const float* input, float* output, int64_t length) {
+  UnaryRows{{input}, {output}, 1, length}.map([&](Vector x) HWY_ATTR {
+    return clamp(x * splat(line.factor) + splat(line.addend), splat(line.low), splat(line.high));
+  });
+}
+
 HWY_FLATTEN void select(const float* condition, const float* if_true, const float* if_false,
                         float* output, int64_t length) {
   for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
@@ -278,7 +284,7 @@ HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t leng
 }
 
 RowKernels table() {
-  return {unary,      binary,        select,      combine_rows,
+  return {unary,      binary,        ramp,        select,         combine_rows,
           reduce_row, normalize_row, softmax_row, log_softmax_row};
 }
 
@@ -288,6 +294,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenon::cpu::RowKernels tenon::cpu::row_kernels(Isa isa) {
-  return TENON_CALL_FOR_ISA(isa, table);
+  return TENON_FOR_ISA(isa, table)();
 }
 #endif

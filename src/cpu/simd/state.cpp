@@ -72,6 +72,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 tenon::cpu::StateKernels tenon::cpu::state_kernels(Isa isa) {
-  return TENON_CALL_FOR_ISA(isa, table);
+  return TENON_FOR_ISA(isa, table)();
 }
 #endif

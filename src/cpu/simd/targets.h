@@ -14,13 +14,13 @@
 
 #include "base/processor.h"
 
-/// The result of calling `function` in the namespace of the target that matches `isa`.
+/// `function` in the namespace of the target that matches `isa`.
 #if defined(__x86_64__)
-#define TENON_CALL_FOR_ISA(isa, function)    \
-  ((isa) == Isa::avx512 ? N_AVX3::function() \
-   : (isa) == Isa::avx2 ? N_AVX2::function() \
-   : (isa) == Isa::sse4 ? N_SSE4::function() \
-                        : HWY_NAMESPACE::function())
+#define TENON_FOR_ISA(isa, function)       \
+  ((isa) >= Isa::avx512 ? N_AVX3::function \
+   : (isa) >= Isa::avx2 ? N_AVX2::function \
+   : (isa) == Isa::sse4 ? N_SSE4::function \
+                        : HWY_NAMESPACE::function)
 #else
-#define TENON_CALL_FOR_ISA(isa, function) (static_cast<void>(isa), HWY_NAMESPACE::function())
+#define TENON_FOR_ISA(isa, function) (static_cast<void>(isa), HWY_NAMESPACE::function)
 #endif

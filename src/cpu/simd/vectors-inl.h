@@ -22,6 +22,20 @@ using Tag = hn::ScalableTag<float>;
 using Vector = hn::Vec<Tag>;
 
 constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(Tag()));
+/// The width of a panel of weights: four vectors with 32 registers, and two with 16.
+constexpr int panel_vectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+constexpr std::int64_t line_floats = 16;
+
+/// Walks through the upcoming panel at the pace that finishes it together with the current one.
+struct Prefetcher {
+  const char* next;
+  std::int64_t step;
+
+  HWY_INLINE void advance() {
+    __builtin_prefetch(next, 0, 2);
+    next += step;
+  }
+};
 
 HWY_INLINE Vector splat(float value) {
   return hn::Set(Tag(), value);

@@ -29,20 +29,25 @@ void lower_product(Lowering& lowering, const Product& product,
                    FunctionRef<Primitive(const Epilogue&)> make_primitive) {
   Recorder& recorder = lowering.recorder;
   const Epilogue epilogue = epilogue_of(lowering.node);
-  const View bias = recorder.dense(lowering.input(Epilogue::bias));
+  std::vector<View> inputs = {
+      product.left, product.right, recorder.dense(lowering.input(Epilogue::bias)), {}};
+  while (inputs.size() < lowering.node.inputs.size()) {
+    inputs.push_back(lowering.input(inputs.size()));
+  }
   const View residual = lowering.input(Epilogue::residual);
   const View result = recorder.allocate(lowering.output_type(), product.shape, product.order);
   const View output = reinterpret(result, product.primitive_shape);
 
   // Whether a residual broadcasts may depend on the run. If it does, it is added afterwards.
   if (residual.is_present() && residual.shape != product.shape) {
-    recorder.emit(make_primitive({}), {product.left, product.right, bias, {}}, output);
+    recorder.emit(make_primitive({}), inputs, output);
     lowering.results = {recorder.compute(add_and_activate(epilogue, result.type),
                                          {result, residual}, lowering.output_shape())};
     return;
   }
-  const View addend = reinterpret(recorder.dense(residual, product.order), product.primitive_shape);
-  recorder.emit(make_primitive(epilogue), {product.left, product.right, bias, addend}, output);
+  inputs[Epilogue::residual] =
+      reinterpret(recorder.dense(residual, product.order), product.primitive_shape);
+  recorder.emit(make_primitive(epilogue), inputs, output);
   lowering.results = {result};
 }
 

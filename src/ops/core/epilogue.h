@@ -25,6 +25,7 @@ struct Product {
   Shape primitive_shape;
 };
 
+/// The node's inputs after the residual go to the primitive as they are.
 void lower_product(Lowering& lowering, const Product& product,
                    FunctionRef<Primitive(const Epilogue&)> make_primitive);
 

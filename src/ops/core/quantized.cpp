@@ -131,22 +131,27 @@ Value* convolve_quantized(Import& node, Value* image) {
   return requantize(builder, sums, scale, node.inputs[6], node.inputs[7]);
 }
 
+std::optional<Tensor> compute_if_constant(const Node& node) {
+  std::vector<Datum> constants(node.inputs.size());
+  std::vector<const Datum*> arguments(node.inputs.size());
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    if (node.inputs[index] == nullptr) {
+      continue;
+    }
+    if (!node.inputs[index]->is_constant()) {
+      return std::nullopt;
+    }
+    constants[index] = node.inputs[index]->fact.constant.value();
+    arguments[index] = &constants[index];
+  }
+  return compute({node, arguments})[0].tensor();
+}
+
 Value* add_or_compute(Builder& builder, std::string_view name, const std::vector<Value*>& inputs,
                       const Attributes& attributes) {
   const Node& node = builder.add_node(*find_operator(name), inputs, attributes, 1);
-  std::vector<Datum> constants(inputs.size());
-  std::vector<const Datum*> arguments(inputs.size());
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    if (inputs[index] == nullptr) {
-      continue;
-    }
-    if (!inputs[index]->is_constant()) {
-      return node.output();
-    }
-    constants[index] = inputs[index]->fact.constant.value();
-    arguments[index] = &constants[index];
-  }
-  return builder.constant(compute({node, arguments})[0].tensor());
+  const std::optional<Tensor> result = compute_if_constant(node);
+  return result ? builder.constant(*result) : node.output();
 }
 
 }  // namespace tenon

@@ -45,6 +45,8 @@ Value* convolve_codes(Builder& builder, const Quantized& image, const Quantized&
 /// QLinearConv of `image`, with the rest of its inputs and its attributes from `node`.
 Value* convolve_quantized(Import& node, Value* image);
 
+/// The result of a node that has a `compute` hook, if its inputs are constants.
+std::optional<Tensor> compute_if_constant(const Node& node);
 /// Adds an operator that has a `compute` hook, or runs it now if its inputs are constants.
 Value* add_or_compute(Builder& builder, std::string_view name, const std::vector<Value*>& inputs,
                       const Attributes& attributes);

@@ -1,49 +1,16 @@
-// MatMulNBits: weights of a few bits, with a scale for each block of them. Constant ones become
-// floats at load.
+// MatMulNBits: weights of a few bits, with a scale for each block of them. It is read as
+// a MatMul of dequantised weights, and a rewrite makes a BlockMatMul of that.
 
 #include "base/elements.h"
+#include "ops/core/builder.h"
 #include "ops/core/computation.h"
-#include "ops/core/quantized.h"
 #include "ops/matmul.h"
+#include "ops/microsoft/core/block_matrix.h"
 
 namespace tenon {
 namespace {
 
 using enum ElementType;
-
-/// The weights of MatMulNBits: `rows` of `depth` codes, each row padded to whole blocks.
-struct BlockMatrix {
-  enum Input : std::uint8_t { codes, scales, zero_points, groups };
-
-  explicit BlockMatrix(const Attributes& attributes)
-      : rows(attributes.required<int64_t>("N")),
-        depth(attributes.required<int64_t>("K")),
-        block_size(attributes.required<int64_t>("block_size")),
-        bits(attributes.integer("bits", 4)) {
-    constexpr int64_t limit = int64_t{1} << 31;
-    if (std::min(rows, depth) < 0 || std::max({rows, depth, block_size}) >= limit || bits < 2 ||
-        bits > 8 || block_size <= 0 || block_size % 8 != 0) {
-      reject("N {}, K {}, block_size {} and bits {} describe no matrix", rows, depth, block_size,
-             bits);
-    }
-  }
-
-  int64_t blocks() const { return ceil_div(depth, block_size); }
-  int64_t row_bytes() const { return blocks() * block_size / 8 * bits; }
-  int64_t zero_point_bytes() const { return ceil_div(blocks() * bits, 8); }
-
-  /// Number `index` of a stream of codes that starts from the lowest bit.
-  int code_at(const std::uint8_t* bytes, int64_t index) const {
-    const int64_t first = index * bits;
-    const int pair = bytes[first / 8] | bytes[(first + bits - 1) / 8] << 8;
-    return pair >> first % 8 & ((1 << bits) - 1);
-  }
-
-  int64_t rows;
-  int64_t depth;
-  int64_t block_size;
-  int64_t bits;
-};
 
 ElementType matrix_type(const Inference& inference) {
   const ElementType type = inference.input(BlockMatrix::scales).type;
@@ -97,25 +64,6 @@ Integers blocks_by_position(const Computation& computation, const BlockMatrix& m
   return blocks;
 }
 
-std::vector<double> zero_points_of_row(const Computation& computation, const BlockMatrix& matrix,
-                                       int64_t row) {
-  std::vector<double> zero_points(matrix.blocks(), 1 << (matrix.bits - 1));
-  if (!computation.has(BlockMatrix::zero_points)) {
-    return zero_points;
-  }
-  const Tensor& given = computation.tensor(BlockMatrix::zero_points);
-  if (given.type() != uint8) {
-    load_elements(given.type(), given.data(), {row * matrix.blocks(), matrix.blocks()},
-                  zero_points.data());
-    return zero_points;
-  }
-  const std::uint8_t* bytes = given.values<std::uint8_t>().data() + row * matrix.zero_point_bytes();
-  for (int64_t block = 0; block < matrix.blocks(); ++block) {
-    zero_points[block] = matrix.code_at(bytes, block);
-  }
-  return zero_points;
-}
-
 void dequantize_matrix(Computation& computation) {
   const BlockMatrix matrix(computation.attributes());
   const auto codes = computation.tensor(BlockMatrix::codes).values<std::uint8_t>();
@@ -127,12 +75,15 @@ void dequantize_matrix(Computation& computation) {
     return;
   }
   const Integers blocks = blocks_by_position(computation, matrix);
+  const Tensor* given_zeros = computation.has(BlockMatrix::zero_points)
+                                  ? &computation.tensor(BlockMatrix::zero_points)
+                                  : nullptr;
   std::vector<double> scales(matrix.blocks());
   std::vector<double> values(matrix.depth);
   for (int64_t row = 0; row < matrix.rows; ++row) {
     load_elements(all_scales.type(), all_scales.data(), {row * matrix.blocks(), matrix.blocks()},
                   scales.data());
-    const std::vector<double> zero_points = zero_points_of_row(computation, matrix, row);
+    const std::vector<double> zero_points = matrix.zero_points_of_row(given_zeros, row);
     const std::uint8_t* bytes = codes.data() + row * matrix.row_bytes();
     for (int64_t k = 0; k < matrix.depth; ++k) {
       values[k] = (matrix.code_at(bytes, k) - zero_points[blocks[k]]) * scales[blocks[k]];
@@ -141,21 +92,47 @@ void dequantize_matrix(Computation& computation) {
   }
 }
 
-/// `accuracy_level` only permits a less exact product.
 void import_matmul(Import& node) {
   if (node.attributes.flag("weight_prepacked")) {
     fail(ErrorCode::not_implemented,
          "weights that are packed for one kind of GPU are not supported; export them unpacked");
   }
   Builder& builder = node.builder;
-  Value* weights = add_or_compute(builder, "DequantizeMatrix",
-                                  {node.inputs[1], node.inputs[2], node.input(3), node.input(4)},
-                                  node.attributes);
+  Value* weights =
+      builder.add("DequantizeMatrix",
+                  {node.inputs[1], node.inputs[2], node.input(3), node.input(4)}, node.attributes);
   Attributes attributes;
   attributes.set(transpose_right_attribute, int64_t{1});
   Value* product = builder.add("MatMul", {node.inputs[0], weights}, attributes);
   node.results = {node.input(5) == nullptr ? product
                                            : builder.add("Add", {product, node.inputs[5]})};
+}
+
+const BlockMatMul& format_of(const Attributes& attributes) {
+  return *attributes.attached<BlockMatMul>(block_format_attribute);
+}
+
+void block_matmul_shape(Inference& inference) {
+  const Dims weights = {format_of(inference.attributes).depth, inference.shape(1)[0]};
+  std::optional<Dims> shape = matmul_result_shape(inference.shape(0), weights);
+  if (!shape) {
+    reject("cannot multiply {} by weights of shape {}", inference.input(0).description(),
+           to_string(weights));
+  }
+  set_product_shape(inference, std::move(*shape));
+}
+
+void lower_block_matmul(Lowering& lowering) {
+  lower_product(lowering, arrange_rows(lowering), [&](const Epilogue& epilogue) -> Primitive {
+    BlockMatMul matmul = format_of(lowering.attributes());
+    matmul.epilogue = epilogue;
+    return matmul;
+  });
+}
+
+WeightUse block_matmul_weight_use(const Node& /*node*/, size_t input) {
+  const bool is_by_column = input == 1 || input >= BlockMatMul::scales;
+  return {is_by_column ? WeightUse::Kind::transposed_right_matrix : WeightUse::Kind::plain};
 }
 
 constexpr auto operators = std::to_array<Operator>({
@@ -169,6 +146,11 @@ constexpr auto operators = std::to_array<Operator>({
      .type = matrix_type,
      .shape = matrix_shape,
      .compute = dequantize_matrix},
+    {.name = "BlockMatMul",
+     .internal = true,
+     .shape = block_matmul_shape,
+     .lower = lower_block_matmul,
+     .weight_use = block_matmul_weight_use},
 });
 
 }  // namespace

@@ -38,6 +38,11 @@ std::vector<Wide> multiply(const Operation& operation, Addresses addresses) {
 
 }  // namespace
 
+double activate(const Epilogue& epilogue, double sum) {
+  sum = std::min<double>(std::max<double>(sum, epilogue.low), epilogue.high);
+  return epilogue.function ? apply_unary(*epilogue.function, sum) : sum;
+}
+
 void finish_sums(const Epilogue& epilogue, const Operation& operation, Addresses addresses,
                  std::vector<double> sums) {
   for (const size_t index : {Epilogue::bias, Epilogue::residual}) {
@@ -48,10 +53,7 @@ void finish_sums(const Epilogue& epilogue, const Operation& operation, Addresses
     }
   }
   for (double& sum : sums) {
-    sum = std::min<double>(std::max<double>(sum, epilogue.low), epilogue.high);
-    if (epilogue.function) {
-      sum = apply_unary(*epilogue.function, sum);
-    }
+    sum = activate(epilogue, sum);
   }
   write_all(operation.output(), addresses.output(), sums);
 }

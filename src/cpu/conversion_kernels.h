@@ -1,0 +1,22 @@
+#pragma once
+
+// The SIMD kernels that turn rows of floats into other types, and back.
+
+#include "base/processor.h"
+#include "primitives/quantized_product.h"
+
+namespace tenon::cpu {
+
+struct ConversionKernels {
+  /// From and to float16 or bfloat16.
+  void (*widen_row)(ElementType type, const void* input, float* output, int64_t count);
+  void (*narrow_row)(ElementType type, const float* input, void* output, int64_t count);
+  /// (code - zero) * scale.
+  void (*dequantize_row)(const Quantization&, const void* codes, float* output, int64_t count);
+  /// round(x / scale) + zero, saturated. NaN gives the code 0.
+  void (*quantize_row)(const Quantization&, const float* input, void* codes, int64_t count);
+};
+
+ConversionKernels conversion_kernels(Isa isa);
+
+}  // namespace tenon::cpu

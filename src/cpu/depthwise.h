@@ -1,0 +1,20 @@
+#pragma once
+
+// Convolutions with one filter for each channel. They leave nothing to multiply as a matrix, so
+// vectors run along channels.
+
+#include "cpu/machine.h"
+
+namespace tenon::cpu {
+
+/// The most pixels of a stretch.
+inline constexpr int64_t longest_depthwise_stretch = 56;
+
+/// Cuts the output into stretches of pixels, and shares them out. For each it calls work(the
+/// stretch with all but its epilogue filled in, its first pixel in the whole batch, slot).
+/// `filters` are [window..., channels].
+void for_each_depthwise_stretch(const Machine& machine, const Window& window, const Layout& input,
+                                const float* image, const float* filters, const Layout& output,
+                                FunctionRef<void(DepthwiseStretch, int64_t, int)> work);
+
+}  // namespace tenon::cpu

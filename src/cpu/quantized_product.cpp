@@ -1,0 +1,213 @@
+// QuantizedProduct. The kernels multiply the codes as they are packed, and the zero points come off
+// afterwards, through a term for each row and one for each column.
+
+#include "cpu/quantized_product.h"
+
+#include <cstring>
+#include <numeric>
+
+#include "cpu/depthwise.h"
+#include "cpu/steps.h"
+#include "cpu/sum_finisher.h"
+#include "cpu/window_rows.h"
+#include "cpu/word_gemm.h"
+
+namespace tenon::cpu {
+namespace {
+
+using std::int32_t;
+using std::uint8_t;
+
+/// Sums of this many products of 9-bit numbers are still exact in float32.
+constexpr int64_t max_float_taps = 256;
+
+bool packs_int16(const Kernels& kernels) {
+  return kernels.codes.per_word == 2;
+}
+
+Quantization codes_of(const Operation& operation, const Launch& launch) {
+  const ElementType type = operation.inputs[0].type;
+  int64_t zero = 0;
+  if (const void* given = launch.addresses.input(QuantizedProduct::code_zero); given != nullptr) {
+    load_elements(type, given, {.count = 1}, &zero);
+  }
+  return {type, 1, static_cast<int>(zero)};
+}
+
+class WordStep {
+ public:
+  WordStep(const Machine& machine, const QuantizedProduct& product, const Operation& operation)
+      : machine_(machine),
+        operation_(operation),
+        channels_(operation.inputs[0].extent(-1) / product.groups),
+        filters_(operation.output().extent(-1) / product.groups),
+        depth_(operation.inputs[1].size() / operation.output().extent(-1)),
+        rows_(product.window, product.groups, operation.inputs[0], operation.output(), scratch_),
+        gemm_(machine, machine.kernels.codes, product.groups, rows_.starts().size(), depth_,
+              filters_, scratch_),
+        finisher_(machine.kernels, product, operation, SumsToFinish::Kind::integers, scratch_),
+        panel_words_(product.groups * packed_floats(machine.kernels, gemm_.words(), filters_)),
+        joined_(scratch_.take(ceil_div(depth_, 4), gemm_.threads())),
+        row_terms_(scratch_.take(2 * WordGemm::max_block_rows, gemm_.threads())) {}
+
+  int64_t scratch_bytes() const { return scratch_.bytes(); }
+
+  void operator()(const Launch& launch) const {
+    const Quantization codes = codes_of(operation_, launch);
+    const uint8_t flip = codes.type == ElementType::int8 ? 0x80 : 0;
+    const CodeRow image{
+        static_cast<const uint8_t*>(rows_.padded_image(machine_, launch, codes.zero)), depth_, flip,
+        codes.zero + flip, operation_.inputs[QuantizedProduct::weight_zeros].is_present()};
+    const auto* weights = launch.addresses.input<int32_t>(1);
+    finisher_.begin(launch, weights + panel_words_, packs_int16(machine_.kernels) ? 1 : image.zero);
+    gemm_.run(
+        launch, weights,
+        [&](const WordGemm::Rows& rows, Block<int32_t> packed) {
+          pack(launch, image, rows, packed);
+        },
+        [&](const WordGemm::Rows& rows, int64_t column, int64_t columns, Block<int32_t> sums) {
+          finisher_.finish(launch,
+                           {rows.first, rows.count, rows.group * filters_ + column, columns}, sums,
+                           row_terms_.in<RowTerms>(launch, rows.slot));
+        });
+  }
+
+ private:
+  void pack(const Launch& launch, const CodeRow& image, const WordGemm::Rows& rows,
+            Block<int32_t> packed) const {
+    auto* terms = row_terms_.in<RowTerms>(launch, rows.slot);
+    auto* joined = joined_.in<uint8_t>(launch, rows.slot);
+    for_each_run(rows_.starts(), rows.first, rows.first + rows.count, [&](int64_t, Run line) {
+      for (int64_t i = 0; i < line.count; ++i) {
+        CodeRow row = image;
+        row.codes += rows.group * channels_ + line.offset + i * line.stride;
+        if (rows_.segments().size() > 1) {
+          uint8_t* next = joined;
+          for (const Segment segment : rows_.segments()) {
+            next = std::copy_n(row.codes + segment.offset, segment.length, next);
+          }
+          row.codes = joined;
+        }
+        *terms++ = machine_.kernels.pack_codes(row, packed.data, gemm_.words());
+        packed.data += packed.stride;
+      }
+    });
+  }
+
+  const Machine& machine_;
+  const Operation& operation_;
+  /// Of one group.
+  int64_t channels_;
+  int64_t filters_;
+  int64_t depth_;
+  ScratchLayout scratch_;
+  WindowRows rows_;
+  WordGemm gemm_;
+  SumFinisher finisher_;
+  int64_t panel_words_;
+  ScratchLayout::Piece joined_;
+  ScratchLayout::Piece row_terms_;
+};
+
+/// Runs the float32 kernel on whole numbers.
+Step prepare_depthwise(const Machine& machine, const QuantizedProduct& product,
+                       const Operation& operation) {
+  const Layout& input = operation.inputs[0];
+  const int64_t channels = product.groups;
+  const int64_t filter_size = operation.inputs[1].size();
+  ScratchLayout scratch;
+  const SumFinisher finisher(machine.kernels, product, operation, SumsToFinish::Kind::whole_floats,
+                             scratch);
+  const auto image = scratch.take(input.size());
+  const auto centered_filters = scratch.take(filter_size);
+  const auto sums =
+      scratch.take(longest_depthwise_stretch * channels + machine.kernels.lanes, machine.threads);
+  const auto run = [=, &machine, &product, &operation, &input](const Launch& launch) {
+    const Quantization codes = codes_of(operation, launch);
+    machine.for_ranges(input.size(), 0.25, [&](int64_t begin, int64_t end, int) {
+      machine.kernels.dequantize_row(codes, launch.addresses.input<uint8_t>(0) + begin,
+                                     image.in(launch) + begin, end - begin);
+    });
+    const auto* filters = launch.addresses.input<float>(1);
+    if (const auto* zeros = launch.addresses.input<int32_t>(QuantizedProduct::weight_zeros);
+        zeros != nullptr) {
+      for (int64_t start = 0; start < filter_size; start += channels) {
+        std::transform(filters + start, filters + start + channels, zeros,
+                       centered_filters.in(launch) + start, std::minus());
+      }
+      filters = centered_filters.in(launch);
+    }
+    finisher.begin(launch, nullptr, 0);
+    const auto convolve = [&](DepthwiseStretch stretch, int64_t pixel, int slot) {
+      stretch.output = sums.in(launch, slot);
+      machine.kernels.convolve_depthwise(stretch);
+      finisher.finish(launch, {pixel, stretch.pixels, 0, channels},
+                      {sums.in<int32_t>(launch, slot), channels}, nullptr);
+    };
+    for_each_depthwise_stretch(machine, product.window, input, image.in(launch), filters,
+                               operation.output(), convolve);
+  };
+  return {run, scratch.bytes()};
+}
+
+}  // namespace
+
+Weight load_code_filters(const Machine& machine, const Tensor& filters, int64_t groups) {
+  const Kernels& kernels = machine.kernels;
+  const Shape& shape = filters.shape();
+  const int64_t depth = filters.size() / shape[0];
+  const int64_t taps = depth / shape[1];
+  const std::span<const std::int8_t> weights = filters.values<std::int8_t>();
+  if (is_depthwise(shape, groups) && taps <= max_float_taps) {
+    Weight weight{allocate_long_lived(filters.size() * 4), depthwise};
+    const std::vector<float> floats(weights.begin(), weights.end());
+    pack_filters(machine, depthwise, shape, groups, floats.data(),
+                 static_cast<float*>(weight.memory.get()));
+    return weight;
+  }
+
+  const int64_t words = kernels.codes.words_for(depth);
+  const int64_t columns = shape[0] / groups;
+  const int64_t group_words = packed_floats(kernels, words, columns);
+  Weight weight{allocate_long_lived(checked_multiply(groups * group_words + shape[0], 4)),
+                code_words};
+  auto* packed = static_cast<int32_t*>(weight.memory.get());
+  int32_t* column_terms = packed + groups * group_words;
+  for (int64_t group = 0; group < groups; ++group) {
+    pack_word_matrix(
+        machine, words, columns, packed + group * group_words,
+        [&](int64_t column, int32_t* target) {
+          // The file has [channels, taps], and the image is read in the order [taps, channels].
+          const int64_t filter = group * columns + column;
+          const std::int8_t* given = weights.data() + filter * depth;
+          std::vector<uint8_t> codes(depth);
+          for (int64_t tap = 0; tap < taps; ++tap) {
+            for (int64_t channel = 0; channel < shape[1]; ++channel) {
+              codes[tap * shape[1] + channel] = given[channel * taps + tap];
+            }
+          }
+          if (packs_int16(kernels)) {
+            column_terms[filter] =
+                kernels.pack_codes({codes.data(), depth, 0x80, 128, false}, target, words).excess;
+          } else {
+            kernels.pack_codes({codes.data(), depth, 0, 0, false}, target, words);
+            column_terms[filter] =
+                static_cast<int32_t>(std::accumulate(given, given + depth, int64_t{0}));
+          }
+        });
+  }
+  return weight;
+}
+
+Step prepare(const Machine& machine, const QuantizedProduct& product, const Operation& operation) {
+  if (operation.inputs[1].packing == unpacked) {
+    return reference_step(operation);
+  }
+  if (operation.inputs[1].packing == depthwise) {
+    return prepare_depthwise(machine, product, operation);
+  }
+  const WordStep step(machine, product, operation);
+  return {step, step.scratch_bytes()};
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cpu/machine.h"
+
+namespace tenon::cpu {
+
+/// The int8 weights of a QuantizedProduct, in the form that its step reads.
+Weight load_code_filters(const Machine& machine, const Tensor& filters, int64_t groups);
+
+}  // namespace tenon::cpu

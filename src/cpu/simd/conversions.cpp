@@ -1,0 +1,69 @@
+#include "cpu/conversion_kernels.h"
+#include "cpu/simd/targets.h"
+#include "cpu/widening.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/conversions.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/words-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+namespace {
+
+/// These have instructions for it. Where Highway emulates float16, it loses infinity and NaN.
+constexpr bool converts_float16 = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
+using Halves = hn::Rebind<hwy::float16_t, Tag>;
+
+HWY_FLATTEN void widen_row(ElementType type, const void* input, float* output, int64_t count) {
+  int64_t done = 0;
+  for (; converts_float16 && type == ElementType::float16 && done + lanes <= count; done += lanes) {
+    const auto loaded = hn::LoadU(Halves(), static_cast<const hwy::float16_t*>(input) + done);
+    store(hn::PromoteTo(Tag(), loaded), output + done);
+  }
+  widen(type, static_cast<const std::uint16_t*>(input) + done, output + done, count - done);
+}
+
+HWY_FLATTEN void narrow_row(ElementType type, const float* input, void* output, int64_t count) {
+  int64_t done = 0;
+  for (; converts_float16 && type == ElementType::float16 && done + lanes <= count; done += lanes) {
+    hn::StoreU(hn::DemoteTo(Halves(), load(input + done)), Halves(),
+               static_cast<hwy::float16_t*>(output) + done);
+  }
+  narrow(type, input + done, static_cast<std::uint16_t*>(output) + done, count - done);
+}
+
+HWY_FLATTEN void dequantize_row(const Quantization& quantization, const void* input, float* output,
+                                int64_t length) {
+  const Codes codes(quantization);
+  const Vector scale = splat(quantization.scale);
+  for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+    const Vector distance = codes.load(static_cast<const std::uint8_t*>(input) + start, count);
+    store(distance * scale, output + start, count);
+  });
+}
+
+HWY_FLATTEN void quantize_row(const Quantization& quantization, const float* input, void* output,
+                              int64_t length) {
+  const Codes codes(quantization);
+  const Vector scale = splat(quantization.scale);
+  for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+    codes.store(load(input + start, count) / scale, static_cast<std::uint8_t*>(output) + start,
+                count);
+  });
+}
+
+ConversionKernels table() {
+  return {widen_row, narrow_row, dequantize_row, quantize_row};
+}
+
+}  // namespace
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+tenon::cpu::ConversionKernels tenon::cpu::conversion_kernels(Isa isa) {
+  return TENON_FOR_ISA(isa, table)();
+}
+#endif

@@ -1,0 +1,151 @@
+// Vectors of 32-bit words, and the instructions that multiply the narrow numbers inside them.
+
+#if defined(TENON_WORDS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TENON_WORDS_INL
+#undef TENON_WORDS_INL
+#else
+#define TENON_WORDS_INL
+#endif
+
+#include "cpu/simd/vectors-inl.h"
+#include "primitives/quantized_product.h"
+
+// The name of an x86 intrinsic at this target's width.
+#undef TENON_X86
+#if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX3
+#define TENON_X86(name) _mm512_##name
+#elif HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+#define TENON_X86(name) _mm256_##name
+#elif HWY_ARCH_X86 && HWY_TARGET == HWY_SSE4
+#define TENON_X86(name) _mm_##name
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+
+using WordTag = hn::RebindToSigned<Tag>;
+using Words = hn::Vec<WordTag>;
+
+HWY_INLINE Words splat_word(std::int32_t value) {
+  return hn::Set(WordTag(), value);
+}
+
+HWY_INLINE Words load_words(const std::int32_t* source) {
+  return hn::LoadU(WordTag(), source);
+}
+
+HWY_INLINE Vector to_floats(Words words) {
+  return hn::ConvertTo(Tag(), words);
+}
+
+/// Adding this to a float of less than 2^22 rounds it, and leaves the integer in the low bits.
+constexpr float whole_shifter = 0x1.8p23F;
+
+HWY_INLINE Vector round_small(Vector x) {
+  return x + splat(whole_shifter) - splat(whole_shifter);
+}
+
+HWY_INLINE Words round_small_to_words(Vector x) {
+  return hn::BitCast(WordTag(), x + splat(whole_shifter)) -
+         hn::BitCast(WordTag(), splat(whole_shifter));
+}
+
+/// Moves between the codes of a Quantization in memory and their distances from its zero, as
+/// floats. It works on uint8, which int8 becomes when its top bit is turned.
+class Codes {
+ public:
+  explicit Codes(const Quantization& codes)
+      : flip_(codes.type == ElementType::int8 ? 0x80 : 0), zero_(codes.zero + flip_) {}
+
+  HWY_INLINE Vector load(const std::uint8_t* source, std::int64_t count) const {
+    HWY_ALIGN std::uint8_t padded[lanes] = {};
+    if (count < lanes) {
+      std::memcpy(padded, source, count);
+      source = padded;
+    }
+    const auto codes = hn::Xor(hn::LoadU(Bytes(), source), hn::Set(Bytes(), flip_));
+    return to_floats(hn::PromoteTo(WordTag(), codes) - splat_word(zero_));
+  }
+
+  HWY_INLINE Vector saturate(Vector distance) const {
+    return clamp(distance, splat(static_cast<float>(-zero_)),
+                 splat(static_cast<float>(255 - zero_)));
+  }
+
+  /// Rounds and saturates. NaN gives the code 0.
+  HWY_INLINE void store(Vector distance, std::uint8_t* target, std::int64_t count) const {
+    const auto is_nan = hn::RebindMask(WordTag(), hn::IsNaN(distance));
+    const Words words = round_small_to_words(saturate(distance)) + splat_word(zero_);
+    const auto codes =
+        hn::Xor(hn::DemoteTo(Bytes(), hn::IfThenElse(is_nan, splat_word(flip_), words)),
+                hn::Set(Bytes(), flip_));
+    if (count >= lanes) {
+      hn::StoreU(codes, Bytes(), target);
+      return;
+    }
+    HWY_ALIGN std::uint8_t padded[lanes];
+    hn::StoreU(codes, Bytes(), padded);
+    std::memcpy(target, padded, count);
+  }
+
+ private:
+  using Bytes = hn::Rebind<std::uint8_t, Tag>;
+
+  std::uint8_t flip_;
+  int zero_;
+};
+
+#ifdef TENON_X86
+
+/// Keeps the compiler from regrouping a chain of sums, for which it lacks the registers.
+HWY_INLINE Words in_register(Words words) {
+  asm("" : "+v"(words.raw));
+  return words;
+}
+
+/// A word is two int16 here, and each is added on its own.
+HWY_INLINE Words add_halves(Words left, Words right) {
+  return Words{TENON_X86(add_epi16)(left.raw, right.raw)};
+}
+
+/// The sum of each word's two products.
+HWY_INLINE Words multiply_halves(Words left, Words right) {
+  return Words{TENON_X86(madd_epi16)(left.raw, right.raw)};
+}
+
+/// In each half, the sum of two products of an unsigned and a signed byte. It saturates.
+HWY_INLINE Words multiply_bytes(Words unsigned_bytes, Words signed_bytes) {
+  return Words{TENON_X86(maddubs_epi16)(unsigned_bytes.raw, signed_bytes.raw)};
+}
+
+/// VNNI: adds each word's four products. It is assembly, so that the compiler is not allowed the
+/// extension elsewhere.
+HWY_INLINE Words add_byte_products(Words sums, Words unsigned_bytes, Words signed_bytes) {
+#if HWY_TARGET == HWY_AVX3
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
+#else
+  asm("%{vex%} vpdpbusd %2, %1, %0"
+      : "+x"(sums.raw)
+      : "x"(unsigned_bytes.raw), "x"(signed_bytes.raw));
+#endif
+  return sums;
+}
+
+#else
+
+HWY_INLINE Words add_halves(Words left, Words right) {
+  const Words low = splat_word(0xffff);
+  return hn::Or(hn::And(left + right, low), hn::AndNot(low, left) + hn::AndNot(low, right));
+}
+
+HWY_INLINE Words multiply_halves(Words left, Words right) {
+  const auto low_half = [](Words x) HWY_ATTR { return hn::ShiftRight<16>(hn::ShiftLeft<16>(x)); };
+  return low_half(left) * low_half(right) + hn::ShiftRight<16>(left) * hn::ShiftRight<16>(right);
+}
+
+#endif
+
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

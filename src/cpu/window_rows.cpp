@@ -1,0 +1,95 @@
+#include "cpu/window_rows.h"
+
+#include <cstring>
+
+#include "primitives/window.h"
+
+namespace tenon::cpu {
+namespace {
+
+Layout padded_layout(const Layout& image, const Window& window) {
+  Shape shape = image.shape;
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    shape[axis + 1] += window[axis].pad_begin + window[axis].pad_end;
+  }
+  return Layout::row_major(image.type, shape);
+}
+
+/// The stretches of the image under a window, with those that touch joined.
+std::vector<Segment> window_segments(const Window& window, const Layout& image, int64_t channels) {
+  Layout taps;
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    taps.shape.push_back(window[axis].size);
+    taps.strides.push_back(window[axis].dilation * image.strides[axis + 1]);
+  }
+  std::vector<Segment> segments;
+  for (int64_t tap = 0; tap < taps.size(); ++tap) {
+    const int64_t offset = taps.offset_at(tap, taps.rank());
+    if (!segments.empty() && segments.back().offset + segments.back().length == offset) {
+      segments.back().length += channels;
+    } else {
+      segments.push_back({offset, channels});
+    }
+  }
+  return segments;
+}
+
+/// For each output pixel, where its window starts in the padded image.
+Layout window_starts(const Window& window, const Layout& padded, const Layout& output) {
+  Layout starts{output.type, {output.shape[0]}, {padded.strides[0]}};
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    starts.shape.push_back(output.shape[axis + 1]);
+    starts.strides.push_back(window[axis].stride * padded.strides[axis + 1]);
+  }
+  merge_axes({&starts});
+  return starts;
+}
+
+}  // namespace
+
+WindowRows::WindowRows(const Window& window, int64_t groups, const Layout& image,
+                       const Layout& output, ScratchLayout& scratch)
+    : window_(window),
+      image_(image),
+      padded_(padded_layout(image, window)),
+      starts_(window_starts(window, padded_, output)),
+      segments_(window_segments(window, padded_, image.extent(-1) / groups)),
+      copy_(scratch.take(
+          padded_.shape == image.shape
+              ? 0
+              : ceil_div(checked_multiply(padded_.size(), width_of(image.type)), sizeof(float)))) {}
+
+const void* WindowRows::padded_image(const Machine& machine, const Launch& launch,
+                                     int filler) const {
+  const auto* source = launch.addresses.input<std::byte>(0);
+  if (padded_.shape == image_.shape) {
+    return source;
+  }
+  const int64_t width = width_of(image_.type);
+  const int64_t pixel_bytes = image_.extent(-1) * width;
+  const int64_t before = window_.back().pad_begin * pixel_bytes;
+  const int64_t inside = image_.extent(-2) * pixel_bytes;
+  const int64_t length = padded_.extent(-2) * pixel_bytes;
+  // A window of one pixel with the same padding maps each padded row to the image's.
+  Window across(window_.begin(), window_.end() - 1);
+  for (WindowAxis& axis : across) {
+    axis = {.pad_begin = axis.pad_begin, .pad_end = axis.pad_end};
+  }
+  const auto pad_rows = [&](int64_t begin, int64_t end, int) {
+    for (int64_t row = begin; row < end; ++row) {
+      std::byte* line = copy_.in<std::byte>(launch) + row * length;
+      const Tap at = locate_tap(across, image_, padded_, row, 0);
+      if (at.place != Tap::Place::inside) {
+        std::memset(line, filler, length);
+        continue;
+      }
+      std::memset(line, filler, before);
+      std::copy_n(source + at.offset * width, inside, line + before);
+      std::memset(line + before + inside, filler, length - before - inside);
+    }
+  };
+  machine.for_ranges(padded_.size() * width / length, static_cast<double>(length) / 8, pad_rows);
+  return copy_.in(launch);
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,100 @@
+#pragma once
+
+// The kernels for products of narrow numbers: 8-bit codes, and bfloat16. Neighbours in depth share
+// a 32-bit word, and the weights are a matrix of such words in the panels of packing.h.
+
+#include "base/processor.h"
+#include "cpu/block.h"
+#include "primitives/quantized_product.h"
+
+namespace tenon::cpu {
+
+/// sums = rows x panel. The sums are int32, or the bits of floats.
+struct WordProduct {
+  Block<const std::int32_t> rows;
+  /// Both blocks have room for a multiple of WordFormat::row_multiple rows.
+  int64_t row_count;
+  int64_t words;
+  const std::int32_t* panel;
+  /// A multiple of a vector's lanes.
+  int64_t columns;
+  Block<std::int32_t> sums;
+};
+
+/// One way to pack numbers into words, and its product.
+struct WordFormat {
+  /// 4 for bytes, and 2 for int16 or bfloat16.
+  int64_t per_word = 0;
+  int64_t word_multiple = 1;
+  int64_t row_multiple = 1;
+  /// Roughly, for sharing work out.
+  double products_per_cycle = 0;
+  /// Null if the CPU has no instructions for this format.
+  void (*multiply)(const WordProduct&) = nullptr;
+
+  int64_t words_for(int64_t depth) const {
+    return round_up(ceil_div(depth, per_word), word_multiple);
+  }
+};
+
+/// A row of codes on its way into words.
+struct CodeRow {
+  const std::uint8_t* codes;
+  int64_t count;
+  /// Turns the codes into unsigned ones, of which `zero` is the zero point.
+  std::uint8_t flip;
+  int zero;
+  bool wants_sum;
+};
+
+/// What must be taken from the sums of one packed row.
+struct RowTerms {
+  /// What the product adds to each sum by its own method.
+  std::int32_t excess;
+  /// Of the codes less their zero point. It goes with the weights' zero points.
+  std::int32_t sum;
+};
+
+/// The end of a QuantizedProduct, for a block of sums.
+struct SumsToFinish {
+  enum class Kind : std::uint8_t { integers, whole_floats, floats };
+
+  Kind kind;
+  Block<const std::int32_t> sums;
+  int64_t rows;
+  int64_t columns;
+  /// Null, or one for each row.
+  const RowTerms* row_terms;
+  /// One for each column, and readable up to a whole vector. The zeros may be null.
+  const std::int32_t* offsets;
+  const std::int32_t* weight_zeros;
+  const float* scales;
+  const float* bias;
+  /// Its data may be null.
+  Block<const void> residual;
+  Block<void> output;
+  ElementType output_type;
+};
+
+struct WordKernels {
+  WordFormat codes;
+  /// Fills `words` words. In int16 it subtracts the zero point, and in bytes it does not.
+  RowTerms (*pack_codes)(const CodeRow&, std::int32_t* packed, int64_t words);
+  WordFormat bfloat16;
+  void (*pack_bfloat16)(const float* row, int64_t count, std::int32_t* packed, int64_t words);
+};
+
+struct FinishKernels {
+  /// It leaves out the epilogue's function. The scales and the bias must already be divided by the
+  /// scale of the first rounding to codes, if no residual comes before that.
+  void (*finish_sums)(const QuantizedProduct&, const SumsToFinish&);
+};
+
+WordKernels word_kernels(Isa isa);
+FinishKernels finish_kernels(Isa isa);
+
+/// The products on AMX tiles, for unsigned times signed bytes and for bfloat16.
+WordFormat amx_bytes();
+WordFormat amx_bfloat16();
+
+}  // namespace tenon::cpu

@@ -1,0 +1,20 @@
+#pragma once
+
+// The parts of Conv that its quantised forms share.
+
+#include "ops/core/epilogue.h"
+
+namespace tenon {
+
+void conv_shape(Inference& inference);
+
+struct ArrangedConv {
+  Product product;
+  Window window;
+  int64_t groups;
+};
+
+/// The operands, as the primitives take them.
+ArrangedConv arrange_conv(const Lowering& lowering);
+
+}  // namespace tenon

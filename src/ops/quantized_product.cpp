@@ -1,0 +1,104 @@
+#include "ops/quantized_product.h"
+
+#include "ops/convolution.h"
+#include "ops/core/epilogue.h"
+#include "ops/matmul.h"
+
+namespace tenon {
+namespace {
+
+using enum ElementType;
+
+ElementType result_type(const Inference& inference) {
+  const auto& form = *inference.attributes.attached<QuantizedForm>(QuantizedForm::attribute);
+  if (form.gives_sums) {
+    return int32;
+  }
+  return form.output ? form.output->type : float32;
+}
+
+/// The rare case of a residual that is larger than the product.
+View finish_apart(Recorder& recorder, const QuantizedProduct& whole, const View& product,
+                  const View& residual) {
+  return recorder.map({product, residual}, [&](std::span<const Term> terms) {
+    Term addend = cast(terms[1], float32);
+    if (whole.residual) {
+      addend = (addend + -whole.residual->zero) * whole.residual->scale;
+    }
+    const Term y = whole.epilogue.activate(terms[0] + addend);
+    if (!whole.output) {
+      return y;
+    }
+    const Quantization& codes = *whole.output;
+    const Term code = apply(Opcode::round, y / y.constant(codes.scale)) + codes.zero;
+    const Term lowest = y.constant(codes.lowest());
+    return cast(clamp(code, lowest, y.constant(codes.highest())), codes.type);
+  });
+}
+
+void lower_quantized(Lowering& lowering, const Product& product, Window window, int64_t groups) {
+  Recorder& recorder = lowering.recorder;
+  const QuantizedForm& form = *quantized_form_of(lowering.node);
+  const QuantizedProduct whole{std::move(window), groups,        epilogue_of(lowering.node),
+                               form.rounding,     form.residual, form.output};
+  std::vector<View> inputs = {product.left, product.right};
+  while (inputs.size() < QuantizedProduct::input_count) {
+    inputs.push_back(lowering.input(inputs.size()));
+  }
+  if (View& scales = inputs[QuantizedProduct::scales]; scales.is_present()) {
+    scales = recorder.reshape(scales, {scales.size()});
+    scales = recorder.dense(broadcast_to(scales, {product.primitive_shape.back()}));
+  }
+  inputs[Epilogue::bias] = recorder.dense(inputs[Epilogue::bias]);
+
+  const View residual = std::exchange(inputs[Epilogue::residual], {});
+  if (lowering.output_shape() != product.shape) {
+    const View result = recorder.allocate(float32, product.shape, product.order);
+    recorder.emit(QuantizedProduct{whole.window, groups, {}, whole.rounding}, inputs,
+                  reinterpret(result, product.primitive_shape));
+    lowering.results = {finish_apart(recorder, whole, result, residual)};
+    return;
+  }
+  if (residual.is_present()) {
+    const View spread = recorder.dense(broadcast_to(residual, product.shape), product.order);
+    inputs[Epilogue::residual] = reinterpret(spread, product.primitive_shape);
+  }
+  const View result = recorder.allocate(lowering.output_type(), product.shape, product.order);
+  recorder.emit(whole, inputs, reinterpret(result, product.primitive_shape));
+  lowering.results = {result};
+}
+
+void lower_conv(Lowering& lowering) {
+  const ArrangedConv conv = arrange_conv(lowering);
+  lower_quantized(lowering, conv.product, conv.window, conv.groups);
+}
+
+WeightUse weight_use(const Node& node, size_t input) {
+  if (input != 1) {
+    return {};
+  }
+  return {.kind = WeightUse::Kind::code_filter, .groups = node.attributes.integer("group", 1)};
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "QuantizedMatMul",
+     .internal = true,
+     .type = result_type,
+     .shape = matmul_shape,
+     .lower = [](Lowering& lowering) { lower_quantized(lowering, arrange_rows(lowering), {}, 1); },
+     .weight_use = weight_use},
+    {.name = "QuantizedConv",
+     .internal = true,
+     .type = result_type,
+     .shape = conv_shape,
+     .lower = lower_conv,
+     .weight_use = weight_use},
+});
+
+}  // namespace
+
+std::span<const Operator> quantized_product_operators() {
+  return operators;
+}
+
+}  // namespace tenon

@@ -1,0 +1,27 @@
+#pragma once
+
+// QuantizedMatMul and QuantizedConv, which rewrites make. Their inputs are those of the primitive
+// QuantizedProduct, except that the scales may be any tensor of one element.
+
+#include "graph/graph.h"
+#include "primitives/primitive.h"
+
+namespace tenon {
+
+/// What the node's attributes hold besides those of MatMul or Conv.
+struct QuantizedForm {
+  static constexpr std::string_view attribute = "quantized";
+
+  /// True as long as the result is the int32 sums themselves.
+  bool gives_sums = false;
+  std::optional<QuantizedProduct::Rounding> rounding{};
+  std::optional<Quantization> residual{};
+  std::optional<Quantization> output{};
+};
+
+/// Null for a node of another operator.
+inline const QuantizedForm* quantized_form_of(const Node& node) {
+  return node.attributes.attached<QuantizedForm>(QuantizedForm::attribute);
+}
+
+}  // namespace tenon

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "primitives/epilogue.h"
+
+namespace tenon {
+
+/// Row-major float32 [rows, depth] x weights of a few bits, to row-major [rows, columns].
+///
+/// The second input is int32 [columns, words]. A column's codes follow each other from the lowest
+/// bit of its first word on, in whole blocks. A weight is (code - zero) * scale, with the zero and
+/// the scale of its block.
+struct BlockMatMul {
+  /// After those of Epilogue: float32 [columns, blocks]. Without zeros, the middle code is zero.
+  static constexpr size_t scales = 4;
+  static constexpr size_t zeros = 5;
+
+  int64_t depth = 0;
+  /// 4 or 8.
+  int64_t bits = 4;
+  /// A power of two, from 16 on.
+  int64_t block_size = 32;
+  /// Allows rounding the left operand to 8 bits, with a scale for each block or part of one.
+  bool may_quantize = false;
+  Epilogue epilogue{};
+
+  int64_t codes_per_word() const { return 32 / bits; }
+  float middle_code() const { return bits == 4 ? 8 : 128; }
+};
+
+}  // namespace tenon

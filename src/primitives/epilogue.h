@@ -1,0 +1,29 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+
+#include "primitives/program.h"
+
+namespace tenon {
+
+/// What a matmul or convolution does to a sum before it stores it:
+/// function(clamp(sum + bias + residual, low, high)).
+struct Epilogue {
+  /// The inputs of MatMul and Convolution. The bias is row-major with one value for each column,
+  /// and the residual is laid out like the output. Either may be left out.
+  static constexpr size_t bias = 2;
+  static constexpr size_t residual = 3;
+
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  /// One of the opcodes from `tanh` to `gelu_tanh`.
+  std::optional<Opcode> function{};
+
+  bool clamps() const { return low != Epilogue().low || high != Epilogue().high; }
+  bool has_activation() const { return clamps() || function; }
+  /// The activation, applied to `term`.
+  Term activate(Term term) const;
+};
+
+}  // namespace tenon

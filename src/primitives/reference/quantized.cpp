@@ -1,0 +1,109 @@
+// The products of quantised operands: QuantizedProduct and BlockMatMul.
+
+#include <cmath>
+
+#include "primitives/reference.h"
+#include "primitives/window.h"
+
+namespace tenon::reference {
+namespace {
+
+/// An optional input with one value, or one for each filter.
+template <typename Wide>
+struct Parameter {
+  Parameter(const Operation& operation, Addresses addresses, size_t input, Wide fallback)
+      : values(read_all<Wide>(operation.inputs[input], addresses.input(input))) {
+    if (values.empty()) {
+      values = {fallback};
+    }
+  }
+
+  Wide operator[](int64_t index) const { return values[index % values.size()]; }
+
+  std::vector<Wide> values;
+};
+
+std::vector<int64_t> exact_sums(const QuantizedProduct& product, const Operation& operation,
+                                Addresses addresses) {
+  const Layout& input = operation.inputs[0];
+  const Layout& output = operation.output();
+  const std::vector<int64_t> codes = read_all<int64_t>(input, addresses.input(0));
+  const std::vector<int64_t> weights = read_all<int64_t>(operation.inputs[1], addresses.input(1));
+  const Parameter<int64_t> code_zero(operation, addresses, QuantizedProduct::code_zero, 0);
+  const Parameter<int64_t> weight_zeros(operation, addresses, QuantizedProduct::weight_zeros, 0);
+  const Parameter<int64_t> sum_bias(operation, addresses, QuantizedProduct::sum_bias, 0);
+  const int64_t filters = output.extent(-1);
+  const int64_t channels = input.extent(-1) / product.groups;
+  const int64_t taps = tap_count(product.window);
+  std::vector<int64_t> sums(output.size());
+  for (int64_t index = 0; index < output.size(); ++index) {
+    const int64_t filter = index % filters;
+    const int64_t first_channel = filter / (filters / product.groups) * channels;
+    int64_t sum = sum_bias[filter];
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const Tap at = locate_tap(product.window, input, output, index / filters, tap);
+      for (int64_t channel = 0; at.place == Tap::Place::inside && channel < channels; ++channel) {
+        sum += (codes[at.offset + first_channel + channel] - code_zero[0]) *
+               (weights[(filter * channels + channel) * taps + tap] - weight_zeros[filter]);
+      }
+    }
+    sums[index] = static_cast<std::int32_t>(sum);
+  }
+  return sums;
+}
+
+double to_code(const Quantization& codes, double value) {
+  return std::clamp<double>(std::nearbyint(value / codes.scale) + codes.zero, codes.lowest(),
+                            codes.highest());
+}
+
+double from_code(const Quantization& codes, double code) {
+  return (code - codes.zero) * codes.scale;
+}
+
+}  // namespace
+
+void run(const QuantizedProduct& product, const Operation& operation, Addresses addresses) {
+  const std::vector<int64_t> sums = exact_sums(product, operation, addresses);
+  if (operation.output().type == ElementType::int32) {
+    write_all(operation.output(), addresses.output(), sums);
+    return;
+  }
+  const Parameter<double> scales(operation, addresses, QuantizedProduct::scales, 1);
+  const Parameter<double> bias(operation, addresses, Epilogue::bias, 0);
+  const Parameter<double> residual(operation, addresses, Epilogue::residual, 0);
+  std::vector<double> results(sums.size());
+  for (int64_t index = 0; index < std::ssize(sums); ++index) {
+    double y = static_cast<double>(sums[index]) * scales[index] + bias[index];
+    if (product.rounding) {
+      y = from_code(product.rounding->from, to_code(product.rounding->to, y));
+    }
+    y += product.residual ? from_code(*product.residual, residual[index]) : residual[index];
+    y = activate(product.epilogue, y);
+    results[index] = product.output ? to_code(*product.output, y) : y;
+  }
+  write_all(operation.output(), addresses.output(), results);
+}
+
+void run(const BlockMatMul& matmul, const Operation& operation, Addresses addresses) {
+  const std::vector<double> left = read_all<double>(operation.inputs[0], addresses.input(0));
+  const std::vector<int64_t> words = read_all<int64_t>(operation.inputs[1], addresses.input(1));
+  const Parameter<double> scales(operation, addresses, BlockMatMul::scales, 1);
+  const Parameter<double> zeros(operation, addresses, BlockMatMul::zeros, matmul.middle_code());
+  const int64_t depth = operation.inputs[0].shape[1];
+  const int64_t columns = operation.output().shape[1];
+  const int64_t per_word = matmul.codes_per_word();
+  std::vector<double> sums(operation.output().size());
+  for (int64_t index = 0; index < std::ssize(sums); ++index) {
+    for (int64_t k = 0; k < depth; ++k) {
+      const int64_t place = index % columns * round_up(depth, matmul.block_size) + k;
+      const int64_t block = place / matmul.block_size;
+      const int64_t shifted = words[place / per_word] >> (place % per_word * matmul.bits);
+      const auto code = static_cast<double>(shifted & ((1 << matmul.bits) - 1));
+      sums[index] += left[index / columns * depth + k] * (code - zeros[block]) * scales[block];
+    }
+  }
+  finish_sums(matmul.epilogue, operation, addresses, std::move(sums));
+}
+
+}  // namespace tenon::reference

@@ -1,0 +1,244 @@
+"""The kernels for 8-bit codes, for weights of a few bits and for bfloat16, and their rewrites."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import tenon
+from graphs import assert_close, floats, load, make_model, normal, operators_run, run
+from test_quantized import codes, scales
+from test_quantized_microsoft import model_of
+
+SIGNS = pytest.mark.parametrize(
+    ("left", "right"),
+    [(np.uint8, np.int8), (np.int8, np.int8), (np.uint8, np.uint8), (np.int8, np.uint8)],
+)
+
+
+def run_fused(model, inputs, operators):
+    """The first output, which must not depend on the number of threads."""
+    session = load(model, threads=3)
+    assert operators_run(session) == operators
+    found = session.run(None, inputs)[0]
+    np.testing.assert_array_equal(found, load(model, threads=1).run(None, inputs)[0])
+    return found
+
+
+@SIGNS
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(1, 1, 1), (2, 67, 17), (3, 64, 48), (17, 130, 65), (35, 2051, 33), (203, 24, 200)],
+)
+def test_sums_are_exact(extensions, left, right, rows, depth, columns):
+    a, b = codes(left, rows, depth), codes(right, depth, columns)
+    constants = {"b": b, "u": codes(left), "v": codes(right, columns)}
+    model = make_model("y = MatMulInteger(a, b, u, v)", {"a": a}, constants)
+    expected = (a.astype(np.int32) - constants["u"]) @ (b.astype(np.int32) - constants["v"])
+    found = run_fused(model, {"a": a}, {"QuantizedMatMul": 1})
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@SIGNS
+def test_extreme_codes_do_not_saturate(extensions, left, right):
+    ends = [[np.iinfo(dtype).min, np.iinfo(dtype).max] for dtype in (left, right)]
+    a = np.repeat(np.array(ends[0], left)[:, None], 40000, axis=1)
+    b = np.repeat(np.array(ends[1], right)[None], 40000, axis=0)
+    for u in ends[0]:
+        found = run("y = MatMulInteger(a, b, u)", {"a": a}, {"b": b, "u": np.array(u, left)})
+        np.testing.assert_array_equal(found, (a.astype(np.int32) - u) @ b.astype(np.int32))
+
+
+CONVOLUTIONS = {
+    "stem": ((2, 3, 21, 23), (20, 3, 7, 7), "strides = [2, 2], pads = [3, 3, 3, 3]"),
+    "pointwise": ((2, 40, 9, 9), (70, 40, 1, 1), "strides = [1, 2]"),
+    "deep": ((1, 100, 6, 6), (9, 100, 3, 3), "pads = [0, 1, 2, 0]"),
+    "grouped": ((2, 12, 8, 8), (18, 4, 3, 2), "group = 3, dilations = [2, 1], pads = [1, 1, 0, 0]"),
+    "depthwise": ((2, 37, 9, 60), (37, 1, 3, 3), "group = 37, pads = [1, 1, 1, 1]"),
+    "long depthwise": ((1, 2, 400), (2, 1, 300), "group = 2"),
+}
+
+
+@SIGNS
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolution_sums_are_exact(extensions, left, right, name):
+    image, filters, attributes = CONVOLUTIONS[name]
+    x, w, u, v = codes(left, *image), codes(right, *filters), codes(left), codes(right, filters[0])
+    centered = {"x": x - np.float64(u), "w": (w.T - v.astype(np.float64)).T}
+    expected = run(f"y = Conv<{attributes}>(x, w)", centered)
+    inputs = {"x": x, "u": u}
+    model = make_model(f"y = ConvInteger<{attributes}>(x, w, u, v)", inputs, {"w": w, "v": v})
+    found = run_fused(model, inputs, {"Reshape": 1, "QuantizedConv": 1})
+    np.testing.assert_array_equal(found, expected)
+
+
+def layer(dtype, groups=1, residual=(2, 37, 5, 6)):
+    """Inputs and constants of a quantised layer. With such scales, every step is exact."""
+    middle = 128 if dtype == np.uint8 else 0
+    inputs = {"x": codes(dtype, 2, 37, 5, 6), "r": codes(dtype, *residual)}
+    constants = {
+        "w": codes(np.int8, 37, 37 // groups, 3, 3),
+        "k": floats(2.0 ** -(9 + np.arange(37) % 3)),
+        "zeros": np.zeros(37, np.int8),
+        "b": codes(np.int8, 37).astype(np.float32) / 16,
+        "c": codes(np.int8, 37, 1, 1).astype(np.float32) / 16,
+        "sums": codes(np.int16, 37).astype(np.int32),
+        **{name: floats(2.0**power) for name, power in {"s": -5, "t": -4, "o": -3}.items()},
+        **{name: np.array(middle + step, dtype) for name, step in {"u": 3, "v": -7}.items()},
+    }
+    return inputs, constants
+
+
+PRODUCT = """d = DequantizeLinear(x, s, u)  e = DequantizeLinear<axis = 0>(w, k, zeros)
+             p = Conv<pads = [1, 1, 1, 1], group = GROUPS>(d, e, b) """
+ROUNDED = "q = QuantizeLinear(p, t, v)  f = DequantizeLinear(q, o, u) "
+RESIDUAL = "g = DequantizeLinear(r, o, v) "
+WHOLE_BLOCK = f"{ROUNDED} {RESIDUAL} a = Add(f, g)  h = Relu(a)  y = QuantizeLinear(h, o, v)"
+
+
+def assert_as_evaluator(model, inputs, operators):
+    expected = ReferenceEvaluator(model).run(None, inputs)[0]
+    np.testing.assert_array_equal(run_fused(model, inputs, operators), expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("groups", [1, 37])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "y = Identity(p)",
+        "y = QuantizeLinear(p, t, v)",
+        "h = Clip(p, s, o)  y = QuantizeLinear(h, s, v)",
+        f"{RESIDUAL} y = Add(g, p)",
+        f"{RESIDUAL} a = Add(p, g)  y = QuantizeLinear(a, o, u)",
+        WHOLE_BLOCK,
+    ],
+)
+def test_layers_become_one_step(extensions, dtype, groups, rest):
+    inputs, constants = layer(dtype, groups)
+    model = make_model(PRODUCT.replace("GROUPS", str(groups)) + rest, inputs, constants)
+    assert_as_evaluator(model, inputs, {"QuantizedConv": 1})
+
+
+def test_operator_form_becomes_one_step(extensions):
+    inputs, constants = layer(np.uint8)
+    body = "y = QLinearConv<pads = [1, 1, 1, 1]>(x, s, u, w, k, zeros, t, v, sums)"
+    model = make_model(body, inputs, constants)
+    assert_as_evaluator(model, inputs, {"QuantizedConv": 1})
+
+
+def test_function_before_codes(extensions):
+    inputs, constants = layer(np.uint8)
+    rest = f"{RESIDUAL} a = Add(p, g)  h = Tanh(a)  y = QuantizeLinear(h, s, v)"
+    model = make_model(PRODUCT.replace("GROUPS", "1") + rest, inputs, constants)
+    assert_as_evaluator(model, inputs, {"QuantizedConv": 1})
+
+
+@pytest.mark.parametrize(("image", "residual"), [(2, (1, 37, 1, 6)), (1, (2, 37, 5, 6))])
+def test_residual_that_broadcasts_in_a_run(image, residual):
+    inputs, constants = layer(np.int8, residual=residual)
+    inputs["x"] = inputs["x"][:image]
+    body = PRODUCT.replace("GROUPS", "1") + WHOLE_BLOCK
+    model = make_model(body, inputs, constants, shapes="free")
+    assert_as_evaluator(model, inputs, {"QuantizedConv": 1})
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        f"{ROUNDED} y = Add(f, c)",
+        f"{ROUNDED} y = Mul(f, c)",
+        f"{ROUNDED} {RESIDUAL} a = Add(f, g)  y = Add(a, c)",
+        f"{ROUNDED} {RESIDUAL} a = Add(f, g)  y = Add(a, f)",
+        "y = Mul(p, c)",
+        "y = QuantizeLinear<axis = 1>(p, k, zeros)",
+        f"h = Relu(p) q = QuantizeLinear(h, t, v) f = DequantizeLinear(q, o, u) {RESIDUAL}"
+        "y = Add(f, g)",
+    ],
+)
+def test_near_misses_after_a_product(rest):
+    inputs, constants = layer(np.uint8)
+    model = make_model(PRODUCT.replace("GROUPS", "1") + rest, inputs, constants)
+    session = load(model)
+    assert len(operators_run(session)) == 2
+    expected = ReferenceEvaluator(model).run(None, inputs)[0]
+    np.testing.assert_array_equal(session.run(None, inputs)[0], expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("image", "weights"),
+    [("(x, s, u)", "<axis = 1>(w, k, zeros)"), ("<axis = 1>(x, k, zeros)", "(w, s)")],
+)
+def test_scales_along_the_depth_stay_floats(image, weights):
+    inputs, constants = layer(np.int8)
+    body = f"d = DequantizeLinear{image}  e = DequantizeLinear{weights}  y = Conv(d, e)"
+    model = make_model(body, inputs, constants)
+    session = load(model)
+    assert "Conv" in operators_run(session)
+    assert_close(session.run(None, inputs)[0], ReferenceEvaluator(model).run(None, inputs)[0])
+
+
+def test_dynamic_matmul_takes_its_scales_in(extensions):
+    body = """q, s, z = DynamicQuantizeLinear(x)  p = MatMulInteger(q, w, z, v)  f = Cast<to = 1>(p)
+              t = Mul(s, k)  m = Mul(f, t)  a = Add(m, b)  y = Add(a, x)"""
+    constants = {"w": codes(np.int8, 70, 70), "v": codes(np.int8), "k": scales(70), "b": normal(70)}
+    inputs = {"x": normal(2, 9, 70)}
+    model = make_model(body, inputs, constants)
+    session = load(model)
+    assert operators_run(session)["QuantizedMatMul"] == 1
+    assert_close(session.run(None, inputs)[0], ReferenceEvaluator(model).run(None, inputs)[0], 1e-6)
+
+
+def block_model(x, columns, bits, block, level, has_zeros):
+    """The model, and its weights as floats."""
+    depth = x.shape[-1]
+    blocks = -(-depth // block)
+    values = codes(np.uint8, columns, blocks, block) % np.uint16(2**bits)
+    stream = values[..., None] >> np.arange(bits) & 1
+    packed = np.packbits(stream.reshape(columns, blocks, -1), axis=-1, bitorder="little")
+    zeros = 2 ** (bits - 1) + normal(columns, blocks) * has_zeros
+    constants = {"w": packed, "s": scales(columns, blocks), "z": zeros, "b": normal(columns)}
+    body = f"""p = ms.MatMulNBits<K={depth}, N={columns}, bits={bits}, block_size={block},
+                                  accuracy_level={level}>(x, w, s{", z" * has_zeros})
+               a = Add(p, b)  y = Relu(a)"""
+    weights = (values - np.float64(zeros[..., None])) * constants["s"][..., None]
+    weights = weights.reshape(columns, -1)[:, :depth].T
+    return model_of(body, {"x": x}, constants), np.maximum(x @ weights + constants["b"], 0)
+
+
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 256, 130), (3, 41, 9), (23, 900, 83)])
+@pytest.mark.parametrize(
+    ("bits", "block", "has_zeros"),
+    [(4, 32, False), (4, 16, True), (4, 128, True), (8, 16, False), (8, 64, True), (2, 32, False)],
+)
+def test_block_matmul(extensions, level, rows, depth, columns, bits, block, has_zeros):
+    # Whole numbers, with 127 among any 16 in a row, lose nothing when they are rounded to 8 bits.
+    x = np.maximum(codes(np.int8, rows, depth), -127).astype(np.float32)
+    x[:, ::16] = 127
+    x *= 2.0 ** (np.arange(depth) // 128 % 3)
+    model, expected = block_model(x, columns, bits, block, level, has_zeros)
+    assert_close(run_fused(model, {"x": x}, {"BlockMatMul": 1}), expected)
+
+
+@pytest.mark.parametrize(("level", "tolerance"), [(0, 1e-5), (1, 1e-5), (3, 1e-5), (4, 1e-2)])
+def test_only_level_4_rounds(extensions, level, tolerance):
+    x = normal(6, 320)
+    x[1] = 0
+    x[2] *= 1e-42
+    x[3, 5] = np.nan
+    model, expected = block_model(x, 70, 4, 32, level, False)
+    assert_close(run_fused(model, {"x": x}, {"BlockMatMul": 1}), expected, tolerance)
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 1, 1), (7, 65, 49), (130, 500, 200)])
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_bfloat16_option(extensions, rows, depth, columns, transposed):
+    x, w, b, r = normal(rows, depth), normal(depth, columns), normal(columns), normal(rows, columns)
+    body = f"p = Gemm<transB = {transposed}>(x, w, b)  a = Add(p, r)  y = Relu(a)"
+    model = make_model(body, {"x": x, "r": r}, {"w": w.T if transposed else w, "b": b})
+    options = tenon.SessionOptions(use_bfloat16=True)
+    found = tenon.InferenceSession(model.SerializeToString(), options).run(None, {"x": x, "r": r})
+    if extensions in ("avx512_bf16", "amx"):
+        x, w = (array.astype(ml_dtypes.bfloat16) for array in (x, w))
+    assert_close(found[0], np.maximum(x.astype(np.float64) @ w.astype(np.float64) + b + r, 0))
