@@ -14,7 +14,7 @@ help:
 	@echo "make run          build, and rank some sentences with a real model"
 	@echo "make test         build, and run the C++ and Python tests"
 	@echo "make test-models  check real models against PyTorch, and the pip installs (large downloads)"
-	@echo "make bench        time Tenon against ONNX Runtime; pass options in ARGS"
+	@echo "make bench        time Tenon against ONNX Runtime and OpenVINO; pass options in ARGS"
 	@echo "make lint         clang-format, clang-tidy, ruff and mypy; make format fixes what it can"
 
 install:
@@ -44,9 +44,9 @@ test-models: install
 	$(BIN)/pytest --quiet --capture=no -m models
 
 bench: install
-	@scripts/setup.sh example test models
-	@$(BIN)/pip install --quiet --upgrade onnxruntime
-	$(BIN)/python bench/against_ort.py $(ARGS)
+	@scripts/setup.sh example test models bench
+	@$(BIN)/pip install --quiet --upgrade onnxruntime openvino
+	$(BIN)/python bench/cpu.py $(ARGS)
 
 lint:
 	@scripts/setup.sh build example test lint

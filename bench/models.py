@@ -64,6 +64,25 @@ def pretrained_resnet() -> Any:
     return timm.create_model(RESNET, pretrained=True).eval()
 
 
+def seeded_model(architecture: str) -> Any:
+    """A timm architecture with seeded weights, not pretrained ones."""
+    torch.manual_seed(0)
+    model = timm.create_model(architecture)
+    with torch.no_grad():
+        # Biases start at 0, and scales at 1 or near 0, which would hide whole blocks.
+        for name, parameter in model.named_parameters():
+            if parameter.ndim == 1 and name.endswith("bias"):
+                parameter.normal_(0, 0.1)
+            elif parameter.ndim == 1:
+                parameter.uniform_(0.3, 1.0)
+        # One run in training mode gives the batch norms statistics that suit those weights.
+        for module in model.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.momentum = 1.0
+        model(torch.from_numpy(image_feed(4)["image"]))
+    return model.eval()
+
+
 def run_in_pytorch(module: Any, feed: Feed) -> list[NDArray[Any]]:
     with torch.no_grad():
         result = module(*(torch.from_numpy(array) for array in feed.values()))

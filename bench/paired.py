@@ -43,3 +43,8 @@ def time_in_turns(runs: Sequence[Callable[[], object]], rounds: int) -> list[lis
             times[index].append(time_burst(runs[index]))
         order.reverse()
     return times
+
+
+def ratios_of(peer_times: Sequence[float], own_times: Sequence[float]) -> list[float]:
+    """How many times faster `own` is, in each round."""
+    return [peer / own for peer, own in zip(peer_times, own_times, strict=True)]

@@ -1,14 +1,13 @@
 """The PyTorch models that answer in one run. Each function gives a Subject."""
 
 import numpy as np
-import timm
-import torch
 import transformers
 from skimage import data
 
-from models import SENTENCES, image_feed
-from pytorch_export import Graph, Subject
+from models import SENTENCES, image_feed, seeded_model
+from pytorch_export import Subject
 from speech import spoken_sentences
+from torch_graph import Graph
 
 IMAGE_AXES = {0: "batch", 2: "height", 3: "width"}
 
@@ -31,21 +30,7 @@ def cropped_images(*shapes):
 
 
 def seeded_classifier(architecture):
-    """A timm architecture with seeded weights, not pretrained ones."""
-    torch.manual_seed(0)
-    model = timm.create_model(architecture)
-    with torch.no_grad():
-        # Biases start at 0, and scales at 1 or near 0, which would hide whole blocks.
-        for name, parameter in model.named_parameters():
-            if parameter.ndim == 1 and name.endswith("bias"):
-                parameter.normal_(0, 0.1)
-            elif parameter.ndim == 1:
-                parameter.uniform_(0.3, 1.0)
-        # One run in training mode gives the batch norms statistics that suit those weights.
-        for module in model.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
-                module.momentum = 1.0
-        model(torch.from_numpy(image_feed(4)["image"]))
+    model = seeded_model(architecture)
     feeds = cropped_images((2, 224, 224), (1, 224, 224), (3, 161, 203))
     return single_graph(model, lambda model, image: (model(image),), {"image": IMAGE_AXES}, feeds)
 

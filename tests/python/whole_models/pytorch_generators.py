@@ -8,24 +8,14 @@ import transformers
 
 from generation import continue_text, translate
 from models import SENTENCES
-from pytorch_export import Graph, Subject
+from pytorch_export import Subject
 from speech import spoken_sentences
+from torch_graph import Graph, as_cache, as_tensors
 
 TOKEN_AXES = {0: "batch", 1: "length"}
 SOURCE_AXES = {0: "batch", 1: "source"}
 # An exporter takes sizes of 0 and 1 for constants, and may take equal sizes for one.
 BATCH, LENGTH, PAST = 2, 3, 5
-
-
-def as_cache(tensors):
-    cache = transformers.DynamicCache()
-    for layer, (keys, values) in enumerate(zip(tensors[::2], tensors[1::2], strict=True)):
-        cache.update(keys, values, layer)
-    return cache
-
-
-def as_tensors(cache):
-    return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
 
 
 def decoder_graph(model, call, cache_shape, example, axes):

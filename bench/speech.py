@@ -1,9 +1,11 @@
 """Phonemes for the models that speak, and Piper's speech for the models that listen."""
 
 import json
+from typing import Any
 
 import numpy as np
 import onnxruntime
+from numpy.typing import NDArray
 
 from model_cache import download
 
@@ -18,11 +20,13 @@ PHONEMES = {
 }
 
 
-def piper_settings():
+def piper_settings() -> Any:
     return json.loads(download(PIPER, PIPER_VOICE + ".json").read_text(encoding="utf-8"))
 
 
-def piper_feed(phonemes, noise=0.0, duration_noise=0.0):
+def piper_feed(
+    phonemes: str, noise: float = 0.0, duration_noise: float = 0.0
+) -> dict[str, NDArray[Any]]:
     """With no noise, Piper multiplies its random draws by zero."""
     numbers = piper_settings()["phoneme_id_map"]
     symbols = "_".join(f"^{phonemes}$")
@@ -33,7 +37,7 @@ def piper_feed(phonemes, noise=0.0, duration_noise=0.0):
     }
 
 
-def spoken_sentences(rate):
+def spoken_sentences(rate: int) -> list[NDArray[Any]]:
     """The sound of each entry of PHONEMES, made by ONNX Runtime."""
     from scipy.signal import resample_poly
 

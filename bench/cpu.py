@@ -1,0 +1,189 @@
+"""Times Tenon against ONNX Runtime and OpenVINO. docs/performance.md explains the method."""
+
+import argparse
+import logging
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import onnxruntime
+
+import cases
+import cpu_chart
+import language_model
+import overheads
+import peers
+import tenon
+from arithmetic import count_flops
+from cases import Case
+from model_cache import cache_folder
+from native import machine_limits
+from paired import ratios_of, relative_error, time_in_turns
+
+TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Result:
+    threads: int
+    #: The seconds in each round, by contestant: "tenon", "ort", and perhaps "openvino" and "float32".
+    times: dict[str, list[float]]
+    #: The distance between Tenon's outputs and ONNX Runtime's.
+    error: float
+
+    @property
+    def seconds(self) -> float:
+        return median(self.times["tenon"])
+
+    def lead(self, peer: str, own: str = "tenon") -> float:
+        return median(ratios_of(self.times[peer], self.times[own]))
+
+    def cells(self) -> list[object]:
+        ratios = ratios_of(self.times["ort"], self.times["tenon"])
+        return [
+            self.threads,
+            f"{1e3 * self.seconds:.2f}",
+            f"**{self.lead('ort'):.2f}x**",
+            f"{min(ratios):.2f} to {max(ratios):.2f}",
+            f"{self.lead('openvino'):.2f}x" if "openvino" in self.times else "refused",
+            f"{self.error:.0e}",
+        ]
+
+
+def measure(case: Case, threads: int, rounds: int) -> Result:
+    feed = case.feed()
+    runs = {"tenon": peers.in_tenon(case.file(), feed, threads)}
+    for name, file in zip(["ort", "optimized"], peers.files_for_ort(case), strict=False):
+        runs[name] = peers.in_ort(file, feed, threads)
+    if (openvino := peers.in_openvino(case.file(), feed, threads)) is not None:
+        runs["openvino"] = openvino
+    if case.original is not None:
+        runs["float32"] = peers.in_tenon(case.original(), feed, threads)
+    pairs = zip(runs["tenon"](), runs["ort"](), strict=True)
+    error = max(relative_error(found, expected) for found, expected in pairs)
+    times = dict(zip(runs, time_in_turns(list(runs.values()), rounds), strict=True))
+    times["ort"] = min(times["ort"], times.pop("optimized", times["ort"]), key=median)
+    return Result(threads, times, error)
+
+
+def share_of_peak(case: Case, result: Result) -> str:
+    if not result.error < TOLERANCE:
+        sys.exit(f"{case.name}: the outputs differ from ONNX Runtime's by {result.error:.1e}")
+    flops = count_flops(case.file(), case.feed()) / result.seconds
+    return f"{flops / machine_limits(result.threads).flops:.0%}"
+
+
+def lead_over_float32(_: Case, result: Result) -> str:
+    return f"{result.lead('float32'):.2f}x"
+
+
+def token_rate(case: Case, result: Result) -> str:
+    tokens = case.feed()["input_ids"].size
+    traffic = language_model.weight_bytes(case.file()) / result.seconds
+    share = traffic / machine_limits(result.threads).bytes_per_second
+    return f"{tokens / result.seconds:.0f}" + (f", {share:.0%} of bandwidth" if tokens == 1 else "")
+
+
+#: Each table's cases, and its last column.
+TABLES: dict[str, tuple[list[Case], str, Callable[[Case, Result], str]]] = {
+    "float32": (cases.FLOAT32, "Of peak", share_of_peak),
+    "shapes": (cases.OTHER_SHAPES, "Of peak", share_of_peak),
+    "compressed": (cases.COMPRESSED, "Over float32", lead_over_float32),
+    "4-bit": (cases.FOUR_BITS, "Tokens/s", token_rate),
+}
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_heading(*names: str) -> None:
+    print()
+    print_row(names)
+    print("|---" * len(names) + "|")
+
+
+def print_means(results: list[Result]) -> None:
+    for threads in sorted({result.threads for result in results}):
+        own = [result for result in results if result.threads == threads]
+        for peer in ("ort", "openvino"):
+            if leads := [result.lead(peer) for result in own if peer in result.times]:
+                mean = statistics.geometric_mean(leads)
+                print(
+                    f"{threads} thread(s), over {peer}: geometric mean {mean:.2f}x, lowest {min(leads):.2f}x"
+                )
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    names = [*TABLES, "overheads"]
+    parser.add_argument("--tables", nargs="+", choices=names, default=names)
+    parser.add_argument("--only", default="", help="run the cases whose name contains this")
+    parser.add_argument("--threads", type=int, nargs="+", help="default: 1, and all")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--chart", type=Path, default=cache_folder().parent / "cpu.svg")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    logging.disable(logging.WARNING)
+    command = [sys.executable, "-m", "tenon", "devices"]
+    processor = (
+        subprocess.check_output(command, text=True).splitlines()[0].removeprefix("cpu").strip()
+    )
+    thread_counts = arguments.threads or sorted({1, int(processor.split(" thread")[0].split()[-1])})
+    openvino_version = peers.import_openvino().__version__.split("-")[0]
+    print(
+        f"Tenon {tenon.__version__}, ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino_version}; {processor}"
+    )
+    for threads in thread_counts:
+        limits = machine_limits(threads)
+        print(
+            f"{threads} thread(s): {limits.flops / 1e9:.0f} GFLOP/s, {limits.bytes_per_second / 1e9:.1f} GB/s"
+        )
+
+    speed_ups: dict[int, dict[str, tuple[float, float | None]]] = defaultdict(dict)
+    for table, (all_cases, heading, last_cell) in TABLES.items():
+        chosen = [case for case in all_cases if arguments.only.lower() in case.name.lower()]
+        if table not in arguments.tables or not chosen:
+            continue
+        print_heading(
+            "Model",
+            "Threads",
+            "Tenon, ms",
+            "Over ORT",
+            "Rounds",
+            "Over OpenVINO",
+            "Distance",
+            heading,
+        )
+        results = []
+        for case in chosen:
+            for threads in thread_counts:
+                result = measure(case, threads, arguments.rounds)
+                print_row([case.name, *result.cells(), last_cell(case, result)])
+                results.append(result)
+                theirs = result.lead("ort", "openvino") if "openvino" in result.times else None
+                speed_ups[threads][case.name] = (result.lead("ort"), theirs)
+        print()
+        print_means(results)
+
+    if "overheads" in arguments.tables and not arguments.only:
+        print_heading("Cost", "Threads", "Tenon", "ORT", "Lead")
+        for row in overheads.rows(thread_counts, arguments.rounds):
+            print_row(row)
+    elif not speed_ups:
+        sys.exit(f"no case has {arguments.only!r} in its name")
+    if speed_ups:
+        cpu_chart.draw(speed_ups, processor, arguments.chart)
+        print(f"\nThe chart is in {arguments.chart}")
+
+
+if __name__ == "__main__":
+    main()
