@@ -38,6 +38,9 @@ file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
 # Classical models do their arithmetic in these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(core/(forest|linear|predictor)|support_vector)\\.cpp$")
 tenon_optimize_for_size(${cold_sources})
+# GCC interleaves the long chains of neighbouring vectors only if it is asked to.
+set_property(SOURCE cpu/simd/attention.cpp cpu/simd/rows.cpp APPEND PROPERTY COMPILE_OPTIONS
+             $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)
 
 add_library(tenon SHARED)
 add_library(tenon::tenon ALIAS tenon)

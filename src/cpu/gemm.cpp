@@ -3,7 +3,6 @@
 namespace tenon::cpu {
 namespace {
 
-constexpr int64_t max_block_depth = 384;
 constexpr int64_t max_block_rows = 264;
 /// A block of the left operand, in floats: 200 KB, which leaves most of the L2 cache to the rest.
 constexpr int64_t left_block_floats = 51200;
@@ -124,23 +123,81 @@ std::span<const float> Gemm::upcoming_panel(const float* packed, int64_t index, 
   return packed_panel(packed, next.batch, blocks_[0], next.first_column);
 }
 
+PanelProduct Gemm::describe(const GemmOperands& operands, const Task& task,
+                            std::span<const float* const> rows, size_t number, int64_t column,
+                            int64_t columns) const {
+  const DepthBlock& block = blocks_[number];
+  const int64_t corner =
+      task.batch * operands.output_batch_stride + task.first_row * operands.output.stride + column;
+  PanelProduct product{
+      .rows = rows,
+      .segments = std::span(segments_).subspan(block.first_segment, block.segment_count),
+      .columns = columns,
+      .output = {operands.output.data + corner, operands.output.stride}};
+  // The first block brings in the bias and the residual; later ones add to what is there.
+  if (number > 0) {
+    product.addend = product.output.data;
+  } else {
+    product.bias = operands.bias == nullptr
+                       ? nullptr
+                       : operands.bias + task.batch * operands.bias_batch_stride + column;
+    product.addend = operands.residual == nullptr ? nullptr : operands.residual + corner;
+  }
+  if (number + 1 == blocks_.size()) {
+    product.low = operands.epilogue.low;
+    product.high = operands.epilogue.high;
+  }
+  return product;
+}
+
+void Gemm::apply_function(const GemmOperands& operands, const Task& task, int64_t first_column,
+                          int64_t end_column) const {
+  if (operands.epilogue.function) {
+    const int64_t stride = operands.output.stride;
+    float* corner = operands.output.data + task.batch * operands.output_batch_stride +
+                    task.first_row * stride + first_column;
+    kernels_.unary(*operands.epilogue.function, {corner, stride}, {corner, stride}, task.rows,
+                   end_column - first_column);
+  }
+}
+
+int64_t Gemm::run_single_row(const GemmOperands& operands, const Task& task,
+                             const float* row) const {
+  constexpr int64_t stretch = 2 * column_unit;
+  const int64_t whole_end = task.end_column / kernels_.panel_columns * kernels_.panel_columns;
+  const int64_t stretches = ceil_div(whole_end - task.first_column, stretch);
+  for (int64_t index = 0; index < stretches; ++index) {
+    const int64_t column =
+        task.first_column + (operands.backwards ? stretches - 1 - index : index) * stretch;
+    for (size_t number = 0; number < blocks_.size(); ++number) {
+      PanelProduct product = describe(operands, task, {&row, 1}, number, column,
+                                      std::min(stretch, whole_end - column));
+      product.panel = packed_panel(operands.packed, task.batch, blocks_[number], column).data();
+      kernels_.multiply_row(product, depth_ * kernels_.panel_columns);
+    }
+  }
+  apply_function(operands, task, task.first_column, whole_end);
+  return whole_end;
+}
+
 void Gemm::run_task(const GemmOperands& operands, int64_t index, int slot) const {
-  const Task task = task_at(index);
+  Task task = task_at(index);
   std::array<const float*, max_block_rows> row_storage;
   const std::span<const float*> rows(row_storage.data(), task.rows);
   operands.locate_rows(task.batch, task.first_row, rows);
-  const int64_t corner =
-      task.batch * operands.output_batch_stride + task.first_row * operands.output.stride;
+  if (rows_ == 1 && !operands.fill_panel && kernels_.multiply_row != nullptr) {
+    task.first_column = run_single_row(operands, task, rows[0]);
+  }
+  const bool is_one_column =
+      columns_ == 1 && kernels_.multiply_column != nullptr && depth_ >= 16 * std::ssize(segments_);
 
   for (size_t number = 0; number < blocks_.size(); ++number) {
     const DepthBlock& block = blocks_[number];
+    int64_t unfinished = task.first_column;
     for (int64_t column = task.first_column; column < task.end_column;
          column += kernels_.panel_columns) {
-      PanelProduct product{
-          .rows = rows,
-          .segments = std::span(segments_).subspan(block.first_segment, block.segment_count),
-          .columns = std::min(kernels_.panel_columns, task.end_column - column),
-          .output = {operands.output.data + corner + column, operands.output.stride}};
+      const int64_t end = std::min(column + kernels_.panel_columns, task.end_column);
+      PanelProduct product = describe(operands, task, rows, number, column, end - column);
       if (operands.fill_panel) {
         float* panel = operands.scratch + slot * panel_floats();
         (*operands.fill_panel)({task.batch, block.start, block.length, column, product.columns},
@@ -150,33 +207,20 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index, int slot) const
         product.panel = packed_panel(operands.packed, task.batch, block, column).data();
         product.upcoming = upcoming_panel(operands.packed, index, task, number, column);
       }
-      // The first block brings in the bias and the residual; later ones add to what is there.
-      if (number > 0) {
-        product.addend = product.output.data;
-      } else {
-        product.bias = operands.bias == nullptr
-                           ? nullptr
-                           : operands.bias + task.batch * operands.bias_batch_stride + column;
-        product.addend =
-            operands.residual == nullptr ? nullptr : operands.residual + corner + column;
-      }
-      const bool is_last = number + 1 == blocks_.size();
-      if (is_last) {
-        product.low = operands.epilogue.low;
-        product.high = operands.epilogue.high;
-      }
-      kernels_.multiply_panel(product);
-      if (is_last && operands.epilogue.function) {
-        kernels_.unary(*operands.epilogue.function, {product.output.data, product.output.stride},
-                       product.output, task.rows, product.columns);
+      (is_one_column ? kernels_.multiply_column : kernels_.multiply_panel)(product);
+      // The function takes a whole unit of columns at once, while that is still in the cache.
+      if (number + 1 == blocks_.size() && (end % column_unit == 0 || end == task.end_column)) {
+        apply_function(operands, task, std::exchange(unfinished, end), end);
       }
     }
   }
 }
 
 void Gemm::run(const GemmOperands& operands) const {
-  parallel_for(threads_, batches_ * row_blocks_ * column_groups_,
-               [&](int64_t index, int slot) { run_task(operands, index, slot); });
+  const int64_t tasks = batches_ * row_blocks_ * column_groups_;
+  parallel_for(threads_, tasks, [&](int64_t index, int slot) {
+    run_task(operands, operands.backwards ? tasks - 1 - index : index, slot);
+  });
 }
 
 }  // namespace tenon::cpu

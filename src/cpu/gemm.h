@@ -50,6 +50,9 @@ struct GemmOperands {
   Epilogue epilogue{};
   /// With `fill_panel`: Gemm::panel_floats() for each thread.
   float* scratch = nullptr;
+  /// Starts with the last weights. Whoever uses the same ones again at once finds those in the
+  /// cache.
+  bool backwards = false;
 };
 
 class Gemm {
@@ -83,6 +86,14 @@ class Gemm {
                                       int64_t column) const;
   std::span<const float> upcoming_panel(const float* packed, int64_t index, const Task& task,
                                         size_t block, int64_t column) const;
+  /// All of a product but its panel.
+  PanelProduct describe(const GemmOperands& operands, const Task& task,
+                        std::span<const float* const> rows, size_t number, int64_t column,
+                        int64_t columns) const;
+  void apply_function(const GemmOperands& operands, const Task& task, int64_t first_column,
+                      int64_t end_column) const;
+  /// Does the whole panels, and returns the column at which they end.
+  int64_t run_single_row(const GemmOperands& operands, const Task& task, const float* row) const;
   void run_task(const GemmOperands& operands, int64_t index, int slot) const;
 
   const Kernels& kernels_;

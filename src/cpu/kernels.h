@@ -40,8 +40,8 @@ struct PanelProduct {
   std::span<const float> upcoming{};
 };
 
-/// One tile of a Winograd convolution. `pixels` has a row-major square of addresses; each is that
-/// of a pixel's channels.
+/// One tile of a Winograd convolution. `pixels` has a line or a row-major square of addresses; each
+/// is that of a pixel's channels.
 struct WinogradInput {
   const float* const* pixels;
   int64_t channels;
@@ -109,10 +109,19 @@ struct ProductKernels {
   void (*transpose)(Block<const float> source, Block<float> target, int64_t rows, int64_t columns);
 };
 
+/// Each is null if the products are not of floats.
+struct SkinnyKernels {
+  /// For one row and any number of whole panels. It gives the same bits as `multiply_panel`.
+  void (*multiply_row)(const PanelProduct&, int64_t panel_stride);
+  /// For one column of at most max_block_depth.
+  void (*multiply_column)(const PanelProduct&);
+};
+
 struct ImageKernels {
-  /// For output tiles of `size` by `size`, which is 2 or 4. The channels must be a multiple of 16.
-  void (*winograd_input)(int64_t size, const WinogradInput&);
-  void (*winograd_output)(int64_t size, const WinogradOutput&);
+  /// For squares of 16 or 36 positions, and for lines of 8, which give `size` outputs. There must
+  /// be at least a vector of channels.
+  void (*winograd_input)(int64_t positions, const WinogradInput&);
+  void (*winograd_output)(int64_t positions, int64_t size, const WinogradOutput&);
 };
 
 struct DepthwiseKernels {
@@ -148,6 +157,7 @@ struct StateKernels {
 };
 
 struct Kernels : ProductKernels,
+                 SkinnyKernels,
                  ImageKernels,
                  DepthwiseKernels,
                  RowKernels,
@@ -159,6 +169,7 @@ struct Kernels : ProductKernels,
                  BlockKernels {};
 
 ProductKernels product_kernels(Isa isa);
+SkinnyKernels skinny_kernels(Isa isa);
 ImageKernels image_kernels(Isa isa);
 DepthwiseKernels depthwise_kernels(Isa isa);
 RowKernels row_kernels(Isa isa);
@@ -166,5 +177,7 @@ StateKernels state_kernels(Isa isa);
 
 /// The widest panel of any instruction set.
 inline constexpr int64_t max_panel_columns = 64;
+/// The most depth that a matmul sums in one go.
+inline constexpr int64_t max_block_depth = 384;
 
 }  // namespace tenon::cpu

@@ -123,8 +123,12 @@ int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shap
   if (packing == depthwise) {
     return element_count(shape);
   }
-  const int64_t taps = packing == panels ? taps_of(shape) : winograd_positions(packing);
-  return groups * packed_floats(kernels, taps * shape[1], shape[0] / groups);
+  if (packing == panels) {
+    return groups * packed_floats(kernels, taps_of(shape) * shape[1], shape[0] / groups);
+  }
+  const WinogradForm form(packing, shape);
+  return form.positions * groups *
+         packed_floats(kernels, form.pieces * shape[1], shape[0] / groups);
 }
 
 void pack_filters(const Machine& machine, Packing packing, const Shape& shape, int64_t groups,
@@ -135,7 +139,7 @@ void pack_filters(const Machine& machine, Packing packing, const Shape& shape, i
     return;
   }
   if (packing != panels) {
-    pack_winograd_filters(machine, packing, shape, filters, packed);
+    pack_winograd_filters(machine, packing, shape, groups, filters, packed);
     return;
   }
   const int64_t count = shape[0] / groups;

@@ -19,6 +19,8 @@ enum Packing : std::uint8_t {
   /// One matrix in panels for each position of a tile, for output tiles of 2 or 4 pixels a side.
   winograd_2,
   winograd_4,
+  /// The same for a convolution along one axis.
+  winograd_line,
   /// Words in panels; see word_kernels.h. Codes are followed by a term for each filter.
   code_words,
   bfloat16_words,

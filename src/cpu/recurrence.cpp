@@ -53,6 +53,7 @@ class Walk {
   void run(const std::vector<int64_t>& lengths) {
     const int64_t longest = std::ranges::max(lengths);
     for (int64_t step = 0; step < longest; ++step) {
+      backwards_ = step % 2 == 1;
       run_step(lengths, step);
     }
     for (int64_t row = 0; row < prepared_.batch; ++row) {
@@ -117,7 +118,11 @@ class Walk {
         row = states + first_row++ * size_;
       }
     };
-    gemm.run({.locate_rows = locate_rows, .packed = weights, .output = result, .bias = bias});
+    gemm.run({.locate_rows = locate_rows,
+              .packed = weights,
+              .output = result,
+              .bias = bias,
+              .backwards = backwards_});
   }
 
   void combine(Opcode opcode, const float* left, const float* right, float* result) const {
@@ -254,6 +259,7 @@ class Walk {
   float* memory_;
   const float* gate_weights_;
   const float* candidate_weights_;
+  bool backwards_ = false;
 };
 
 }  // namespace

@@ -1,21 +1,32 @@
 #pragma once
 
-// Winograd's algorithm for 3x3 convolutions with unit steps. A tile of 4x4 outputs takes 36
-// multiplications for each pair of channels instead of 144, and one of 2x2 takes 16 instead of 36.
-// The price is larger filters: 4 or 1.8 times the size.
+// Winograd's algorithm, for convolutions with unit strides.
+//
+// For 3x3 filters, a tile of 4x4 outputs takes 36 multiplications for each pair of channels instead
+// of 144, and one of 2x2 takes 16 instead of 36. Along one axis a tile takes 8: for 6 outputs of 3
+// taps, or 4 outputs of 5. A longer filter is cut into pieces of 4 taps, the last of up to 5, which
+// meet neighbouring tiles. The price is larger filters: 1.6 to 4 times the size.
 
 #include "cpu/packing.h"
 
 namespace tenon::cpu {
 
+struct WinogradForm {
+  WinogradForm(Packing packing, const Shape& filter_shape);
+
+  /// A tile's outputs along each axis.
+  int64_t size;
+  /// How many values a transformed tile has for each channel.
+  int64_t positions;
+  int64_t pieces = 1;
+};
+
 /// Nothing where the direct convolution is the better one.
 std::optional<Packing> choose_winograd(const Shape& filter_shape, const WeightUse& use);
 
-/// How many values a transformed tile has for each channel.
-int64_t winograd_positions(Packing packing);
-
+/// Gives a matrix of [pieces, channels] by filters for each position and group.
 void pack_winograd_filters(const Machine& machine, Packing packing, const Shape& shape,
-                           const float* filters, float* packed);
+                           int64_t groups, const float* filters, float* packed);
 
 Step prepare_winograd(const Machine& machine, const Convolution& convolution,
                       const Operation& operation);

@@ -68,7 +68,7 @@ WeightUse conv_weight_use(const Node& node, size_t input) {
   const Dim pixels = product(std::span(*output.shape).subspan(2));
   return {.kind = WeightUse::Kind::filter,
           .groups = node.attributes.integer("group", 1),
-          .unit_steps = all_ones("strides") && all_ones("dilations"),
+          .unit_steps = all_ones("strides") && (output.rank() == 3 || all_ones("dilations")),
           .output_pixels = pixels.is_constant() ? pixels.value() : 0};
 }
 

@@ -16,6 +16,7 @@ from graphs import assert_close, check, floats, ints, normal, reference_outputs,
     [
         *[(1, 1, 1), (1, 400, 70), (5, 3, 17), (6, 16, 64), (7, 33, 65), (13, 385, 129)],
         *[(49, 800, 200), (300, 40, 9), (270, 390, 530), (4, 0, 5), (0, 4, 5), (3, 4, 0)],
+        *[(1, 800, 1100), (1, 0, 70), (23, 777, 1)],
     ],
 )
 def test_matmul_with_epilogue(target, rows, depth, columns, constant):
@@ -65,6 +66,26 @@ CONVOLUTIONS = {
     "winograd of 4": ((2, 32, 17, 14), (80, 32, 3, 3), "pads = [1, 1, 1, 1]"),
     "winograd in chunks": ((3, 32, 42, 45), (32, 32, 3, 3), "pads = [0, 2, 1, 0]"),
     "winograd of 2": ((1, 48, 7, 7), (32, 48, 3, 3), "pads = [1, 1, 1, 1]"),
+    "winograd in groups": ((2, 51, 13, 14), (57, 17, 3, 3), "group = 3, pads = [1, 1, 1, 1]"),
+    "winograd of 3 taps": ((2, 19, 2500), (21, 19, 3), "pads = [1, 1]"),
+    "winograd of 4 taps": ((9, 16, 41), (16, 16, 4), "pads = [3, 0]"),
+    "winograd of 5 taps": ((1, 32, 99), (70, 32, 5), "dilations = [2], pads = [4, 4]"),
+    "winograd in pieces": (
+        (3, 34, 1900),
+        (32, 17, 11),
+        "group = 2, dilations = [5], pads = [9, 30]",
+    ),
+    "one filter": ((2, 21, 300), (1, 21, 20), "pads = [3, 3]"),
+    "depthwise of 5": ((1, 19, 9, 61), (19, 1, 5, 5), "group = 19, pads = [2, 2, 2, 2]"),
+    "depthwise of 3, halving": ((1, 32, 9, 16), (32, 1, 3, 3), "group = 32, strides = [2, 2]"),
+    "depthwise of 5, halving": (
+        (1, 17, 130),
+        (17, 1, 5),
+        "group = 17, strides = [2], pads = [1, 2]",
+    ),
+    "depthwise of 7": ((2, 16, 7, 7), (16, 1, 7, 7), "group = 16, pads = [3, 3, 3, 3]"),
+    "depthwise dilated": ((1, 18, 40), (18, 1, 3), "group = 18, dilations = [3], pads = [6, 0]"),
+    "depthwise of few": ((1, 3, 4, 5, 9), (3, 1, 2, 3, 3), "group = 3, pads = [1, 1, 1, 1, 1, 1]"),
     "grouped": ((2, 12, 8, 8), (18, 4, 3, 2), 'group = 3, auto_pad = "SAME_LOWER"'),
     "depthwise": (
         (2, 21, 9, 8),

@@ -21,16 +21,42 @@ constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 /// With four queries, this many vectors each leave registers for the operands.
 constexpr int group = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 
+/// Replaces each vector by make(start, count), and combines the results. Four go together, since
+/// each is a long chain.
+template <typename Combine, typename Make>
+HWY_INLINE Vector map_and_fold(const Products& products, float identity, Combine combine,
+                               Make make) {
+  Vector total = splat(identity);
+  int64_t start = 0;
+  for (; start + 4 * lanes <= products.count; start += 4 * lanes) {
+    Vector made[4];
+#pragma GCC unroll 4
+    for (int v = 0; v < 4; ++v) {
+      made[v] = make(start + v * lanes, lanes);
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < 4; ++v) {
+      store(made[v], products.values + start + v * lanes);
+    }
+    total = combine(combine(combine(made[0], made[1]), combine(made[2], made[3])), total);
+  }
+  for (; start < products.count; start += lanes) {
+    const int64_t count = products.count - start;
+    const Vector made = make(start, count);
+    store(made, products.values + start, count);
+    total = combine(fill_past(made, count, identity), total);
+  }
+  return total;
+}
+
 /// Leaves the scores in place of the products, and returns the largest.
 template <typename Transform>
 HWY_INLINE float make_scores(const Products& products, Transform transform) {
-  Vector largest = splat(minus_infinity);
-  for_each_vector(products.count, [&](int64_t start, int64_t count) HWY_ATTR {
-    const Vector scores = transform(load(products.values + start, count), start, count);
-    store(scores, products.values + start, count);
-    largest = hn::Max(fill_past(scores, count, minus_infinity), largest);
-  });
-  return hn::GetLane(hn::MaxOfLanes(Tag(), largest));
+  const auto larger = [](Vector x, Vector y) HWY_ATTR { return hn::Max(x, y); };
+  const auto score = [&](int64_t start, int64_t count) HWY_ATTR {
+    return transform(load(products.values + start, count), start, count);
+  };
+  return hn::GetLane(hn::MaxOfLanes(Tag(), map_and_fold(products, minus_infinity, larger, score)));
 }
 
 HWY_FLATTEN float weigh(const Products& given, RowWeight& row) {
@@ -50,11 +76,9 @@ HWY_FLATTEN float weigh(const Products& given, RowWeight& row) {
   const float level = std::max(row.level, largest);
   // While every key so far is masked, subtracting -infinity would give NaN.
   const Vector base = splat(level == minus_infinity ? 0 : level);
-  Vector total = splat(0);
-  for_each_vector(products.count, [&](int64_t start, int64_t count) HWY_ATTR {
-    const Vector weights = exp_of_nonpositive(load(products.values + start, count) - base);
-    store(weights, products.values + start, count);
-    total += fill_past(weights, count, 0);
+  const auto add = [](Vector x, Vector y) HWY_ATTR { return x + y; };
+  const Vector total = map_and_fold(products, 0, add, [&](int64_t start, int64_t count) HWY_ATTR {
+    return exp_of_nonpositive(load(products.values + start, count) - base);
   });
   const float rescale =
       level == row.level ? 1 : hn::GetLane(exp_of_nonpositive(splat(row.level) - base));

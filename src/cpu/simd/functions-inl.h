@@ -137,7 +137,11 @@ HWY_INLINE Vector sine(Vector x) {
 }
 
 HWY_INLINE Vector sigmoid(Vector x) {
-  return splat(1) / (splat(1) + exp(hn::Neg(x)));
+  // One power of two is enough: the least is lost beside the 1, and the greatest is infinity.
+  const Vector y = clamp(hn::Neg(x), splat(-87), splat(89));
+  const Vector shifted = hn::MulAdd(y, splat(std::numbers::log2e_v<float>), splat(rounder));
+  return splat(1) /
+         hn::MulAdd(exp_of_remainder(y, shifted - splat(rounder)), power_of_two(shifted), splat(1));
 }
 
 HWY_INLINE Vector tanh(Vector x) {

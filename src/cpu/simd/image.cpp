@@ -1,5 +1,6 @@
 // Kernels for channels-last images. A vector holds neighbouring channels of one pixel, so the
-// Winograd transforms are their scalar formulas, applied along rows and then along columns.
+// Winograd transforms are their scalar formulas, applied along rows and then along columns. A last
+// vector that would be partial overlaps the one before instead.
 
 #include "cpu/kernels.h"
 #include "cpu/simd/targets.h"
@@ -63,7 +64,8 @@ template <int Size>
 HWY_INLINE void transform_input_tile(const WinogradInput& tile) {
   constexpr int side = Size + 2;
   const int64_t channels = tile.channels;
-  for (int64_t channel = 0; channel < channels; channel += lanes) {
+  for (int64_t next = 0; next < channels; next += lanes) {
+    const int64_t channel = std::min(next, channels - lanes);
     Vector columns[side][side];
     Vector line[side];
     Vector result[side];
@@ -88,10 +90,18 @@ HWY_INLINE void transform_input_tile(const WinogradInput& tile) {
   }
 }
 
+HWY_INLINE void store_pixel(const WinogradOutput& tile, int pixel, int64_t channel, Vector sum) {
+  if (const int64_t offset = tile.offsets[pixel]; offset >= 0) {
+    sum = tile.residual == nullptr ? sum : sum + load(tile.residual + offset + channel);
+    store(clamp(sum, splat(tile.low), splat(tile.high)), tile.output + offset + channel);
+  }
+}
+
 template <int Size>
 HWY_INLINE void transform_output_tile(const WinogradOutput tile) {
   constexpr int side = Size + 2;
-  for (int64_t channel = 0; channel < tile.channels; channel += lanes) {
+  for (int64_t next = 0; next < tile.channels; next += lanes) {
+    const int64_t channel = std::min(next, tile.channels - lanes);
     Vector columns[Size][side];
     Vector line[side];
     Vector result[Size];
@@ -111,23 +121,86 @@ HWY_INLINE void transform_output_tile(const WinogradOutput tile) {
       transform_output(columns[x], result);
 #pragma GCC unroll 4
       for (int y = 0; y < Size; ++y) {
-        const int64_t offset = tile.offsets[y * Size + x];
-        if (offset >= 0) {
-          const Vector residual =
-              tile.residual == nullptr ? splat(0) : load(tile.residual + offset + channel);
-          store(clamp(result[y] + bias + residual, splat(tile.low), splat(tile.high)),
-                tile.output + offset + channel);
-        }
+        store_pixel(tile, y * Size + x, channel, result[y] + bias);
       }
     }
   }
 }
 
-void winograd_input(int64_t size, const WinogradInput& tile) {
-  return size == 2 ? transform_input_tile<2>(tile) : transform_input_tile<4>(tile);
+/// A position's value is the pixels times the coefficients of the polynomial that is 0 at all the
+/// other points. Opposite points share its even and its odd part.
+HWY_INLINE void transform_input_line(const WinogradInput tile) {
+  constexpr auto square = [](int pair) {
+    return winograd_line_points[pair % 3] * winograd_line_points[pair % 3];
+  };
+  // (u - 1)(u - 4)(u - 1/4) is u^3 - 1 + middle * (u - u^2).
+  constexpr float middle = square(0) + square(1) + square(2);
+  for (int64_t next = 0; next < tile.channels; next += lanes) {
+    const int64_t channel = std::min(next, tile.channels - lanes);
+    Vector in[8];
+#pragma GCC unroll 8
+    for (int x = 0; x < 8; ++x) {
+      in[x] = load(tile.pixels[x] + channel);
+    }
+    float* out = tile.transformed + channel;
+    store(plus_times(in[6] - in[0], middle, in[2] - in[4]), out);
+    store(plus_times(in[7] - in[1], middle, in[3] - in[5]), out + 7 * tile.channels);
+#pragma GCC unroll 3
+    for (int pair = 0; pair < 3; ++pair) {
+      const float sum = square(pair + 1) + square(pair + 2);
+      const float product = square(pair + 1) * square(pair + 2);
+      const Vector even = plus_times(plus_times(in[6], -sum, in[4]), product, in[2]);
+      const Vector odd = plus_times(plus_times(in[5], -sum, in[3]), product, in[1]);
+      store(plus_times(even, winograd_line_points[pair], odd),
+            out + (2 * pair + 1) * tile.channels);
+      store(plus_times(even, -winograd_line_points[pair], odd),
+            out + (2 * pair + 2) * tile.channels);
+    }
+  }
 }
 
-void winograd_output(int64_t size, const WinogradOutput& tile) {
+/// Output x is the sum of each position's value times its point to the power of x.
+template <int Size>
+HWY_INLINE void transform_output_line(const WinogradOutput tile) {
+  for (int64_t next = 0; next < tile.channels; next += lanes) {
+    const int64_t channel = std::min(next, tile.channels - lanes);
+    const float* in = tile.transformed + channel;
+    Vector out[Size];
+#pragma GCC unroll 6
+    for (Vector& sum : out) {
+      sum = tile.bias == nullptr ? splat(0) : load(tile.bias + channel);
+    }
+    out[0] += load(in);
+    out[Size - 1] += load(in + 7 * tile.channels);
+#pragma GCC unroll 3
+    for (int pair = 0; pair < 3; ++pair) {
+      const Vector positive = load(in + (2 * pair + 1) * tile.channels);
+      const Vector negative = load(in + (2 * pair + 2) * tile.channels);
+      float power = 1;
+#pragma GCC unroll 6
+      for (int x = 0; x < Size; ++x) {
+        out[x] = plus_times(out[x], power, x % 2 == 0 ? positive + negative : positive - negative);
+        power *= winograd_line_points[pair];
+      }
+    }
+#pragma GCC unroll 6
+    for (int x = 0; x < Size; ++x) {
+      store_pixel(tile, x, channel, out[x]);
+    }
+  }
+}
+
+void winograd_input(int64_t positions, const WinogradInput& tile) {
+  if (positions == 8) {
+    return transform_input_line(tile);
+  }
+  return positions == 16 ? transform_input_tile<2>(tile) : transform_input_tile<4>(tile);
+}
+
+void winograd_output(int64_t positions, int64_t size, const WinogradOutput& tile) {
+  if (positions == 8) {
+    return size == 4 ? transform_output_line<4>(tile) : transform_output_line<6>(tile);
+  }
   return size == 2 ? transform_output_tile<2>(tile) : transform_output_tile<4>(tile);
 }
 

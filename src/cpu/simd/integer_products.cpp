@@ -89,6 +89,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 tenon::cpu::Kernels tenon::cpu::with_integer_products(Kernels kernels, Isa isa) {
   kernels.multiply_panel = TENON_FOR_ISA(isa, table)();
+  kernels.multiply_row = nullptr;
+  kernels.multiply_column = nullptr;
   return kernels;
 }
 #endif

@@ -41,7 +41,7 @@ HWY_INLINE void add_step(const float* const (&left)[Rows], int64_t depth, const 
     const Vector factor = splat(left[r][depth]);
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] = hn::MulAdd(factor, right[v], sums[r][v]);
+      accumulate(factor, right[v], sums[r][v]);
     }
   }
 }
@@ -68,7 +68,7 @@ HWY_INLINE void add_segment(const float* const (&left)[Rows], Segment segment, c
 }
 
 /// Stores a tile whose last vector is only partly inside the matrix.
-HWY_NOINLINE void store_ragged_tile(const PanelProduct& product, int64_t first_row, int64_t rows,
+HWY_NOINLINE void store_ragged_tile(const PanelProduct product, int64_t first_row, int64_t rows,
                                     const float* sums) {
   for (int64_t r = 0; r < rows; ++r) {
     const int64_t offset = (first_row + r) * product.output.stride;
@@ -137,8 +137,10 @@ HWY_INLINE void prefetch_tile(const float* tile, int64_t stride) {
 }
 
 template <int Rows, int Vectors>
-HWY_NOINLINE void multiply_tiles(const PanelProduct& product, int64_t first_row, int64_t tiles,
+HWY_NOINLINE void multiply_tiles(const PanelProduct& given, int64_t first_row, int64_t tiles,
                                  Prefetcher& shared_prefetcher) {
+  // A copy need not be read again after each store.
+  const PanelProduct product = given;
   Prefetcher prefetcher = shared_prefetcher;
   for (int64_t row = first_row; row < first_row + tiles * Rows; row += Rows) {
     const int64_t stride = product.output.stride;

@@ -21,6 +21,8 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 /// Sums are taken in float32 over blocks of this many, and the blocks are added in float64.
 constexpr int64_t sum_block = 1024;
 
+constexpr int together = lanes > 4 ? 4 : 1;
+
 struct UnaryRows {
   Block<const float> input;
   Block<float> output;
@@ -32,9 +34,22 @@ struct UnaryRows {
     for (int64_t row = 0; row < rows; ++row) {
       const float* from = input.data + row * input.stride;
       float* to = output.data + row * output.stride;
-      for_each_vector(columns, [&](int64_t start, int64_t count) HWY_ATTR {
-        store(function(load(from + start, count)), to + start, count);
-      });
+      // A polynomial is one long chain, so several vectors go together.
+      int64_t start = 0;
+      for (; start + together * lanes <= columns; start += together * lanes) {
+        Vector results[together];
+#pragma GCC unroll 4
+        for (int v = 0; v < together; ++v) {
+          results[v] = function(load(from + start + v * lanes));
+        }
+#pragma GCC unroll 4
+        for (int v = 0; v < together; ++v) {
+          store(results[v], to + start + v * lanes);
+        }
+      }
+      for (; start < columns; start += lanes) {
+        store(function(load(from + start, columns - start)), to + start, columns - start);
+      }
     }
   }
 

@@ -54,7 +54,9 @@ HWY_INLINE Vector load(const float* source, std::int64_t count) {
   if (count >= lanes) {
     return load(source);
   }
-#if HWY_MEM_OPS_MIGHT_FAULT
+#if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+  return Vector{_mm256_maskload_ps(source, _mm256_castps_si256(hn::FirstN(Tag(), count).raw))};
+#elif HWY_MEM_OPS_MIGHT_FAULT
   HWY_ALIGN float padded[lanes] = {};
   std::memcpy(padded, source, count * sizeof(float));
   return load(padded);
@@ -71,7 +73,15 @@ HWY_INLINE void store(Vector vector, float* target, std::int64_t count) {
 #if HWY_MEM_OPS_MIGHT_FAULT
   HWY_ALIGN float padded[lanes];
   store(vector, padded);
-  std::memcpy(target, padded, count * sizeof(float));
+  // Pieces of fixed sizes need no call, and AVX2's masked store is slow on AMD.
+  std::int64_t done = 0;
+#pragma GCC unroll 3
+  for (std::int64_t piece = lanes / 2; piece > 0; piece /= 2) {
+    if ((count & piece) != 0) {
+      std::memcpy(target + done, padded + done, piece * sizeof(float));
+      done += piece;
+    }
+  }
 #else
   hn::BlendedStore(vector, hn::FirstN(Tag(), count), Tag(), target);
 #endif
@@ -93,6 +103,16 @@ HWY_INLINE void for_each_vector(std::int64_t length, Visitor visit) {
   if (start < length) {
     visit(start, length - start);
   }
+}
+
+/// sum += left * right, in the register that the sum has. Left to itself, GCC moves the sums of a
+/// tile from register to register, which costs AVX2 a tenth of its speed.
+HWY_INLINE void accumulate(Vector left, Vector right, Vector& sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+#else
+  sum = hn::MulAdd(left, right, sum);
+#endif
 }
 
 HWY_INLINE float sum_of_lanes(Vector vector) {

@@ -1,0 +1,49 @@
+#pragma once
+
+// Where the tiles of a Winograd convolution lie in its input and its output.
+
+#include "cpu/winograd.h"
+
+namespace tenon::cpu {
+
+/// Tiles are counted through the whole batch. An image has more tiles of input than of output if
+/// the filters come in pieces: piece p of a tile meets the input tile that is p * piece_step() on.
+class WinogradTiles {
+ public:
+  WinogradTiles(const Kernels& kernels, const Convolution& convolution, const Operation& operation,
+                WinogradForm form);
+
+  int64_t count() const { return output_.shape[0] * per_image_; }
+  int64_t per_image() const { return per_image_; }
+  int64_t piece_step() const { return window_[0].dilation; }
+  int64_t extra_inputs() const { return (form_.pieces - 1) * piece_step(); }
+  int64_t first_input_of(int64_t tile) const { return tile + tile / per_image_ * extra_inputs(); }
+
+  /// `zeros` stands for a pixel of the padding.
+  void transform_input(Addresses addresses, const float* zeros, int64_t input_tile,
+                       float* transformed) const;
+  /// With the whole epilogue.
+  void transform_output(Addresses addresses, int64_t tile, const float* transformed) const;
+
+ private:
+  /// The image, and the output pixel at which a tile starts. An image of one axis is one row.
+  struct Corner {
+    int64_t image;
+    int64_t y;
+    int64_t x;
+  };
+
+  bool is_line() const { return window_.size() == 1; }
+  Corner corner_of(int64_t tile, int64_t per_image) const;
+
+  const Kernels& kernels_;
+  const Window& window_;
+  const Epilogue& epilogue_;
+  const Layout& image_;
+  const Layout& output_;
+  WinogradForm form_;
+  int64_t across_;
+  int64_t per_image_;
+};
+
+}  // namespace tenon::cpu
