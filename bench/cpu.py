@@ -31,7 +31,7 @@ TOLERANCE = 1e-4
 @dataclass(frozen=True)
 class Result:
     threads: int
-    #: The seconds in each round, by contestant: "tenon", "ort", and perhaps "openvino" and "float32".
+    #: The seconds in each round: of "tenon", "ort", and perhaps "openvino" and "float32".
     times: dict[str, list[float]]
     #: The distance between Tenon's outputs and ONNX Runtime's.
     error: float
@@ -115,7 +115,7 @@ def print_means(results: list[Result]) -> None:
             if leads := [result.lead(peer) for result in own if peer in result.times]:
                 mean = statistics.geometric_mean(leads)
                 print(
-                    f"{threads} thread(s), over {peer}: geometric mean {mean:.2f}x, lowest {min(leads):.2f}x"
+                    f"{threads} thread(s), over {peer}: mean {mean:.2f}x, lowest {min(leads):.2f}x"
                 )
 
 
@@ -140,12 +140,14 @@ def main() -> None:
     thread_counts = arguments.threads or sorted({1, int(processor.split(" thread")[0].split()[-1])})
     openvino_version = peers.import_openvino().__version__.split("-")[0]
     print(
-        f"Tenon {tenon.__version__}, ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino_version}; {processor}"
+        f"Tenon {tenon.__version__}, ONNX Runtime {onnxruntime.__version__}, "
+        f"OpenVINO {openvino_version}; {processor}"
     )
     for threads in thread_counts:
         limits = machine_limits(threads)
         print(
-            f"{threads} thread(s): {limits.flops / 1e9:.0f} GFLOP/s, {limits.bytes_per_second / 1e9:.1f} GB/s"
+            f"{threads} thread(s): {limits.flops / 1e9:.0f} GFLOP/s, "
+            f"{limits.bytes_per_second / 1e9:.1f} GB/s"
         )
 
     speed_ups: dict[int, dict[str, tuple[float, float | None]]] = defaultdict(dict)

@@ -23,15 +23,15 @@ struct Operands {
         columns(operation.output().shape[1]),
         words(operation.inputs[1].shape[1]),
         blocks(ceil_div(matmul.depth, matmul.block_size)),
-        panels(ceil_div(columns, machine.kernels.panel_columns)) {}
+        panels(ceil_div(columns, machine.kernels.panel_columns)),
+        padded_columns(round_up(columns, machine.kernels.lanes)) {}
 
   BlockPanel panel(const Launch& launch, int64_t column) const {
     const auto* zeros = launch.addresses.input<float>(BlockMatMul::zeros);
-    return {
-        format, launch.addresses.input<std::int32_t>(1) + column * words,
-        launch.addresses.input<float>(BlockMatMul::scales) + column * blocks,
-        zeros == nullptr ? nullptr : zeros + column * blocks,
-        round_up(std::min(machine.kernels.panel_columns, columns - column), machine.kernels.lanes)};
+    return {format, launch.addresses.input<std::int32_t>(1) + column * words,
+            launch.addresses.input<float>(BlockMatMul::scales) + column * blocks,
+            zeros == nullptr ? nullptr : zeros + column * blocks,
+            std::min(machine.kernels.panel_columns, padded_columns - column)};
   }
 
   /// Calls multiply(panel, output), and then applies the epilogue's function.
@@ -77,6 +77,7 @@ struct Operands {
   int64_t words;
   int64_t blocks;
   int64_t panels;
+  int64_t padded_columns;
 };
 
 Step prepare_quantized(const Operands& all) {
@@ -99,13 +100,17 @@ Step prepare_quantized(const Operands& all) {
     all.machine.for_ranges(
         ceil_div(all.rows, block_rows) * all.panels, all.cycles_per_panel(block_rows),
         [&](int64_t begin, int64_t end, int) {
-          for (int64_t task = begin; task < end; ++task) {
-            const int64_t first = task / all.panels * block_rows;
-            all.fill(launch, first, std::min(block_rows, all.rows - first), task % all.panels,
-                     [&](const BlockPanel& panel, const BlockOutput& to) {
-                       multiply(panel, {chunks.in<Chunk>(launch) + first * row_chunks, row_chunks},
-                                to);
-                     });
+          for (int64_t block = begin / all.panels; block * all.panels < end; ++block) {
+            const int64_t first = block * block_rows;
+            const int64_t before = block * all.panels;
+            for (int64_t task = std::max(begin, before); task < std::min(end, before + all.panels);
+                 ++task) {
+              all.fill(launch, first, std::min(block_rows, all.rows - first), task - before,
+                       [&](const BlockPanel& panel, const BlockOutput& to) {
+                         multiply(panel,
+                                  {chunks.in<Chunk>(launch) + first * row_chunks, row_chunks}, to);
+                       });
+            }
           }
         });
   };

@@ -17,11 +17,11 @@ Gemm::Gemm(const Machine& machine, const GemmShape& shape)
     : kernels_(machine.kernels),
       batches_(shape.batches),
       rows_(shape.rows),
-      columns_(shape.columns) {
+      columns_(shape.columns),
+      padded_columns_(round_up(columns_, kernels_.lanes)) {
   cut_depth(shape.segments);
   // With few rows, the time goes into reading the weights.
-  const auto weights =
-      static_cast<double>(batches_ * round_up(columns_, kernels_.lanes) * (depth_ + 1));
+  const auto weights = static_cast<double>(batches_ * padded_columns_ * (depth_ + 1));
   threads_ = machine.threads_for(weights * static_cast<double>(std::max<int64_t>(rows_, 4)) /
                                  static_cast<double>(kernels_.lanes));
   cut_tasks();
@@ -83,6 +83,9 @@ void Gemm::cut_tasks() {
 }
 
 Gemm::Task Gemm::task_at(int64_t index) const {
+  if (row_blocks_ * column_groups_ == 1) {
+    return {index, 0, rows_, 0, columns_};
+  }
   // Neighbouring tasks go to one thread, so they share the larger operand.
   const int64_t within = index % (row_blocks_ * column_groups_);
   const bool shares_weights = columns_ >= rows_;
@@ -102,9 +105,8 @@ Gemm::Task Gemm::task_at(int64_t index) const {
 
 std::span<const float> Gemm::packed_panel(const float* packed, int64_t batch,
                                           const DepthBlock& block, int64_t column) const {
-  const int64_t padded_columns = round_up(columns_, kernels_.lanes);
-  const int64_t width = std::min(kernels_.panel_columns, padded_columns - column);
-  return {packed + (batch * padded_columns + column) * depth_ + block.start * width,
+  const int64_t width = std::min(kernels_.panel_columns, padded_columns_ - column);
+  return {packed + (batch * padded_columns_ + column) * depth_ + block.start * width,
           static_cast<size_t>(block.length * width)};
 }
 

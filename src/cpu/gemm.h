@@ -100,6 +100,7 @@ class Gemm {
   int64_t batches_;
   int64_t rows_;
   int64_t columns_;
+  int64_t padded_columns_;
   int64_t depth_ = 0;
   int64_t longest_block_ = 0;
   std::vector<Segment> segments_;

@@ -18,6 +18,8 @@ namespace tenon::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int tile_rows = 6;
+/// A tile that is one vector wide needs more rows to keep the FMA units busy.
+constexpr int narrow_tile_rows = 10;
 constexpr int64_t unrolled_steps = 4;
 
 /// The panel's cache lines that an unrolled round uses, and so the prefetches that it issues.
@@ -36,7 +38,7 @@ HWY_INLINE void add_step(const float* const (&left)[Rows], int64_t depth, const 
   for (int v = 0; v < Vectors; ++v) {
     right[v] = load(panel + v * lanes);
   }
-#pragma GCC unroll 6
+#pragma GCC unroll 10
   for (int r = 0; r < Rows; ++r) {
     const Vector factor = splat(left[r][depth]);
 #pragma GCC unroll 4
@@ -88,7 +90,7 @@ HWY_NOINLINE void store_ragged_tile(const PanelProduct product, int64_t first_ro
 }
 
 template <int Rows, int Vectors>
-HWY_INLINE void store_tile(const PanelProduct& product, int64_t first_row,
+HWY_INLINE void store_tile(const PanelProduct& product, int64_t first_row, bool clamps,
                            Sums<Rows, Vectors>& sums) {
   if (product.columns != Vectors * lanes) {
     HWY_ALIGN float spilled[Rows * panel_vectors * lanes];
@@ -114,20 +116,24 @@ HWY_INLINE void store_tile(const PanelProduct& product, int64_t first_row,
       sums[i / Vectors][i % Vectors] += load(addend + i / Vectors * stride + i % Vectors * lanes);
     }
   }
+  if (clamps) {
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      Vector& sum = sums[i / Vectors][i % Vectors];
+      sum = clamp(sum, splat(product.low), splat(product.high));
+    }
+  }
   float* output = product.output.data + first_row * stride;
-  const Vector low = splat(product.low);
-  const Vector high = splat(product.high);
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) {
-    store(clamp(sums[i / Vectors][i % Vectors], low, high),
-          output + i / Vectors * stride + i % Vectors * lanes);
+    store(sums[i / Vectors][i % Vectors], output + i / Vectors * stride + i % Vectors * lanes);
   }
 }
 
 /// Asks for the lines that the end of the tile will touch, so that they arrive while it is summed.
 template <int Rows, int Vectors>
 HWY_INLINE void prefetch_tile(const float* tile, int64_t stride) {
-#pragma GCC unroll 6
+#pragma GCC unroll 10
   for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
     for (int64_t column = 0; column < Vectors * lanes; column += line_floats) {
@@ -141,6 +147,7 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& given, int64_t first_row, i
                                  Prefetcher& shared_prefetcher) {
   // A copy need not be read again after each store.
   const PanelProduct product = given;
+  const bool clamps = Epilogue{product.low, product.high}.clamps();
   Prefetcher prefetcher = shared_prefetcher;
   for (int64_t row = first_row; row < first_row + tiles * Rows; row += Rows) {
     const int64_t stride = product.output.stride;
@@ -159,23 +166,22 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& given, int64_t first_row, i
     for (const Segment segment : product.segments) {
       add_segment(left, segment, panel, prefetcher, sums);
     }
-    store_tile(product, row, sums);
+    store_tile(product, row, clamps, sums);
   }
   shared_prefetcher = prefetcher;
 }
 
-template <int Rows = tile_rows, int Vectors = panel_vectors>
+template <int Vectors = panel_vectors, int Rows = Vectors == 1 ? narrow_tile_rows : tile_rows>
 HWY_INLINE void dispatch_tiles(int64_t rows, int64_t vectors, const PanelProduct& product,
                                int64_t first_row, int64_t tiles, Prefetcher& prefetcher) {
-  if constexpr (Vectors > 1) {
+  if constexpr (Vectors > 1 && Rows == tile_rows) {
     if (vectors < Vectors) {
-      return dispatch_tiles<Rows, Vectors - 1>(rows, vectors, product, first_row, tiles,
-                                               prefetcher);
+      return dispatch_tiles<Vectors - 1>(rows, vectors, product, first_row, tiles, prefetcher);
     }
   }
   if constexpr (Rows > 1) {
     if (rows < Rows) {
-      return dispatch_tiles<Rows - 1, Vectors>(rows, vectors, product, first_row, tiles,
+      return dispatch_tiles<Vectors, Rows - 1>(rows, vectors, product, first_row, tiles,
                                                prefetcher);
     }
   }
@@ -184,19 +190,22 @@ HWY_INLINE void dispatch_tiles(int64_t rows, int64_t vectors, const PanelProduct
 
 void multiply_panel(const PanelProduct& product) {
   // The rows are spread evenly: a last tile of one or two would leave the FMA units waiting.
-  const int64_t rows = std::ssize(product.rows);
-  const int64_t tiles = ceil_div(rows, tile_rows);
-  const int64_t short_rows = rows / tiles;
-  const int64_t tall_tiles = rows % tiles;
+  // They are counted in 32 bits, which divide faster.
+  const auto rows = static_cast<int>(product.rows.size());
   const int64_t vectors = ceil_div(product.columns, lanes);
+  const auto tiles =
+      static_cast<int>(vectors == 1 ? ceil_div(rows, narrow_tile_rows) : ceil_div(rows, tile_rows));
+  const int short_rows = rows / tiles;
+  const int tall_tiles = rows % tiles;
 
   Prefetcher prefetcher{reinterpret_cast<const char*>(product.panel), 0};
   if (!product.upcoming.empty()) {
     constexpr int64_t line_bytes = line_floats * sizeof(float);
-    const int64_t bytes_per_prefetch =
-        unrolled_steps * vectors * lanes * sizeof(float) / lines_per_round(vectors);
+    const auto bytes_per_prefetch =
+        static_cast<int>(unrolled_steps * vectors * lanes * sizeof(float)) /
+        static_cast<int>(lines_per_round(vectors));
     prefetcher = {reinterpret_cast<const char*>(product.upcoming.data()),
-                  std::min(line_bytes, ceil_div(bytes_per_prefetch, tiles))};
+                  std::min<int64_t>(line_bytes, (bytes_per_prefetch + tiles - 1) / tiles)};
   }
   if (tall_tiles > 0) {
     dispatch_tiles(short_rows + 1, vectors, product, 0, tall_tiles, prefetcher);
