@@ -1,6 +1,7 @@
 #include "base/half.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -41,7 +42,9 @@ double decode_magnitude(int bits, HalfFormat format) {
   }
   const int field = std::max(bits >> format.mantissa_bits, 1);
   const int steps = bits - ((field - 1) << format.mantissa_bits);
-  return std::ldexp(steps, field - exponent_bias(format) - format.mantissa_bits);
+  // A power of two made from its bits, which is many times faster than ldexp().
+  const std::uint64_t exponent = 1023 + field - exponent_bias(format) - format.mantissa_bits;
+  return steps * std::bit_cast<double>(exponent << 52);
 }
 
 }  // namespace

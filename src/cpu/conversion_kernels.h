@@ -7,6 +7,11 @@
 
 namespace tenon::cpu {
 
+/// The kernels work on uint8, which int8 becomes when this bit is turned.
+inline std::uint8_t flip_of(const Quantization& codes) {
+  return codes.type == ElementType::int8 ? 0x80 : 0;
+}
+
 struct ConversionKernels {
   /// From and to float16 or bfloat16.
   void (*widen_row)(ElementType type, const void* input, float* output, int64_t count);

@@ -24,7 +24,7 @@ class CpuDevice : public Device {
       : machine_{{product_kernels(isa), skinny_kernels(isa), image_kernels(isa),
                   depthwise_kernels(isa), row_kernels(isa), state_kernels(isa),
                   attention_kernels(isa), conversion_kernels(isa), word_kernels(isa),
-                  finish_kernels(isa), block_kernels(isa)},
+                  code_tile_kernels(isa), finish_kernels(isa), block_kernels(isa)},
                  threads},
         integer_machine_{with_integer_products(machine_.kernels, isa), threads} {
     machine_.uses_bfloat16 = use_bfloat16 && machine_.kernels.bfloat16.multiply != nullptr;

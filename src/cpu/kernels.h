@@ -165,6 +165,7 @@ struct Kernels : ProductKernels,
                  AttentionKernels,
                  ConversionKernels,
                  WordKernels,
+                 CodeTileKernels,
                  FinishKernels,
                  BlockKernels {};
 

@@ -27,8 +27,16 @@ void pack_panel(const Kernels& kernels, const Matrix& panel, float* packed) {
     return;
   }
   for (int64_t row = 0; row < panel.depth; ++row) {
-    std::memcpy(packed + row * width, panel.data + row * panel.depth_stride,
-                panel.columns * float_bytes);
+    const float* source = panel.data + row * panel.depth_stride;
+    // A copy of a fixed size needs no call.
+    int64_t column = 0;
+    for (; column + 16 <= panel.columns; column += 16) {
+      std::memcpy(packed + row * width + column, source + column, 16 * float_bytes);
+    }
+    if (column < panel.columns) {
+      std::memcpy(packed + row * width + column, source + column,
+                  (panel.columns - column) * float_bytes);
+    }
   }
 }
 
@@ -52,6 +60,25 @@ Weight allocate_weight(int64_t floats, Packing packing) {
   return {allocate_long_lived(checked_multiply(floats, float_bytes)), packing};
 }
 
+/// Deals a few rows at a time out to all the panels, so that memory is read in order.
+void pack_in_bands(const Machine& machine, const Matrix& matrix, float* packed) {
+  constexpr int64_t band = 16;
+  const Kernels& kernels = machine.kernels;
+  machine.for_ranges(
+      ceil_div(matrix.depth, band), static_cast<double>(band * matrix.columns),
+      [&](int64_t begin, int64_t end, int) {
+        for (int64_t row = begin * band; row < end * band; row += band) {
+          for (int64_t first = 0; first < matrix.columns; first += kernels.panel_columns) {
+            const int64_t columns = std::min(kernels.panel_columns, matrix.columns - first);
+            pack_panel(kernels,
+                       {matrix.data + row * matrix.depth_stride + first,
+                        std::min(band, matrix.depth - row), columns, matrix.depth_stride, 1},
+                       packed + first * matrix.depth + row * round_up(columns, kernels.lanes));
+          }
+        }
+      });
+}
+
 /// One matrix, or a stack of them, which are packed one after another.
 Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
   const bool transposed = use.kind == WeightUse::Kind::transposed_right_matrix;
@@ -68,11 +95,15 @@ Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightU
   Weight weight = allocate_weight(checked_multiply(count, floats), panels);
   for (int64_t index = 0; index < count; ++index) {
     float* packed = static_cast<float*>(weight.memory.get()) + index * floats;
+    Matrix matrix = whole;
+    matrix.data += index * height * width;
+    if (!transposed) {
+      pack_in_bands(machine, matrix, packed);
+      continue;
+    }
     for_each_panel(machine, whole.depth, whole.columns, [&](int64_t first, int64_t columns) {
-      Matrix panel = whole;
-      panel.data += index * height * width + first * whole.column_stride;
-      panel.columns = columns;
-      pack_panel(machine.kernels, panel, packed + first * whole.depth);
+      pack_panel(machine.kernels, {matrix.data + first * width, whole.depth, columns, 1, width},
+                 packed + first * whole.depth);
     });
   }
   return weight;
@@ -152,7 +183,7 @@ void pack_filters(const Machine& machine, Packing packing, const Shape& shape, i
 
 Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
   if (use.kind == WeightUse::Kind::code_filter) {
-    return load_code_filters(machine, tensor, use.groups);
+    return load_code_filters(machine, tensor, use);
   }
   const ElementType type = tensor.type();
   const bool has_kernels =

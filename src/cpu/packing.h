@@ -23,6 +23,7 @@ enum Packing : std::uint8_t {
   winograd_line,
   /// Words in panels; see word_kernels.h. Codes are followed by a term for each filter.
   code_words,
+  winograd_code_words,
   bfloat16_words,
 };
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "cpu/code_winograd.h"
 #include "cpu/depthwise.h"
 #include "cpu/steps.h"
 #include "cpu/sum_finisher.h"
@@ -23,15 +24,6 @@ constexpr int64_t max_float_taps = 256;
 
 bool packs_int16(const Kernels& kernels) {
   return kernels.codes.per_word == 2;
-}
-
-Quantization codes_of(const Operation& operation, const Launch& launch) {
-  const ElementType type = operation.inputs[0].type;
-  int64_t zero = 0;
-  if (const void* given = launch.addresses.input(QuantizedProduct::code_zero); given != nullptr) {
-    load_elements(type, given, {.count = 1}, &zero);
-  }
-  return {type, 1, static_cast<int>(zero)};
 }
 
 class WordStep {
@@ -53,8 +45,8 @@ class WordStep {
   int64_t scratch_bytes() const { return scratch_.bytes(); }
 
   void operator()(const Launch& launch) const {
-    const Quantization codes = codes_of(operation_, launch);
-    const uint8_t flip = codes.type == ElementType::int8 ? 0x80 : 0;
+    const Quantization codes = input_codes(operation_, launch);
+    const uint8_t flip = flip_of(codes);
     const CodeRow image{
         static_cast<const uint8_t*>(rows_.padded_image(machine_, launch, codes.zero)), depth_, flip,
         codes.zero + flip, operation_.inputs[QuantizedProduct::weight_zeros].is_present()};
@@ -123,7 +115,7 @@ Step prepare_depthwise(const Machine& machine, const QuantizedProduct& product,
   const auto sums =
       scratch.take(longest_depthwise_stretch * channels + machine.kernels.lanes, machine.threads);
   const auto run = [=, &machine, &product, &operation, &input](const Launch& launch) {
-    const Quantization codes = codes_of(operation, launch);
+    const Quantization codes = input_codes(operation, launch);
     machine.for_ranges(input.size(), 0.25, [&](int64_t begin, int64_t end, int) {
       machine.kernels.dequantize_row(codes, launch.addresses.input<uint8_t>(0) + begin,
                                      image.in(launch) + begin, end - begin);
@@ -152,7 +144,11 @@ Step prepare_depthwise(const Machine& machine, const QuantizedProduct& product,
 
 }  // namespace
 
-Weight load_code_filters(const Machine& machine, const Tensor& filters, int64_t groups) {
+Weight load_code_filters(const Machine& machine, const Tensor& filters, const WeightUse& use) {
+  if (packs_int16(machine.kernels) && suits_code_winograd(filters.shape(), use)) {
+    return load_winograd_codes(machine, filters);
+  }
+  const int64_t groups = use.groups;
   const Kernels& kernels = machine.kernels;
   const Shape& shape = filters.shape();
   const int64_t depth = filters.size() / shape[0];
@@ -205,6 +201,9 @@ Step prepare(const Machine& machine, const QuantizedProduct& product, const Oper
   }
   if (operation.inputs[1].packing == depthwise) {
     return prepare_depthwise(machine, product, operation);
+  }
+  if (operation.inputs[1].packing == winograd_code_words) {
+    return prepare_code_winograd(machine, product, operation);
   }
   const WordStep step(machine, product, operation);
   return {step, step.scratch_bytes()};

@@ -5,6 +5,6 @@
 namespace tenon::cpu {
 
 /// The int8 weights of a QuantizedProduct, in the form that its step reads.
-Weight load_code_filters(const Machine& machine, const Tensor& filters, int64_t groups);
+Weight load_code_filters(const Machine& machine, const Tensor& filters, const WeightUse& use);
 
 }  // namespace tenon::cpu

@@ -4,6 +4,15 @@ namespace tenon::cpu {
 
 using std::int32_t;
 
+Quantization input_codes(const Operation& operation, const Launch& launch) {
+  const ElementType type = operation.inputs[0].type;
+  int64_t zero = 0;
+  if (const void* given = launch.addresses.input(QuantizedProduct::code_zero); given != nullptr) {
+    load_elements(type, given, {.count = 1}, &zero);
+  }
+  return {type, 1, static_cast<int>(zero)};
+}
+
 SumFinisher::SumFinisher(const Kernels& kernels, QuantizedProduct product,
                          const Operation& operation, SumsToFinish::Kind kind,
                          ScratchLayout& scratch)

@@ -6,6 +6,9 @@
 
 namespace tenon::cpu {
 
+/// The type and the zero point of the first input.
+Quantization input_codes(const Operation& operation, const Launch& launch);
+
 class SumFinisher {
  public:
   /// Some of the output, counted in pixels or rows and in filters.

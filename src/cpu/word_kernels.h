@@ -76,6 +76,36 @@ struct SumsToFinish {
   ElementType output_type;
 };
 
+/// 4x4 pixels of codes, on their way to a packed row of int16 for each position of a Winograd tile.
+struct CodeTile {
+  const std::uint8_t* const* pixels;
+  /// A multiple of 32.
+  int64_t channels;
+  /// As in CodeRow.
+  std::uint8_t flip;
+  int zero;
+  Block<std::int32_t> packed;
+  /// One for each position; see RowTerms.
+  std::int32_t* excesses;
+};
+
+/// The sums of such a tile, with a row for each position, on their way to 2x2 pixels.
+struct SumTile {
+  Block<const std::int32_t> sums;
+  /// A multiple of 16.
+  int64_t columns;
+  const std::int32_t* row_excesses;
+  Block<const std::int32_t> column_excesses;
+  /// The upper two. The others lie `lower_row` further on.
+  Block<std::int32_t> pixels;
+  int64_t lower_row;
+};
+
+struct CodeTileKernels {
+  void (*transform_codes)(const CodeTile&);
+  void (*transform_sums)(const SumTile&);
+};
+
 struct WordKernels {
   WordFormat codes;
   /// Fills `words` words. In int16 it subtracts the zero point, and in bytes it does not.
@@ -91,6 +121,7 @@ struct FinishKernels {
 };
 
 WordKernels word_kernels(Isa isa);
+CodeTileKernels code_tile_kernels(Isa isa);
 FinishKernels finish_kernels(Isa isa);
 
 /// The products on AMX tiles, for unsigned times signed bytes and for bfloat16.

@@ -55,6 +55,20 @@ void lower_conv(Lowering& lowering) {
   });
 }
 
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "Conv",
+     .min_inputs = 2,
+     .max_inputs = 3,
+     .attributes = "auto_pad dilations group kernel_shape pads strides",
+     .accepts = Accepts::floats,
+     .type = common_type,
+     .shape = conv_shape,
+     .lower = lower_conv,
+     .weight_use = conv_weight_use},
+});
+
+}  // namespace
+
 WeightUse conv_weight_use(const Node& node, size_t input) {
   const Fact& output = node.output()->fact;
   // Without a shape, the filters have not been checked yet.
@@ -71,20 +85,6 @@ WeightUse conv_weight_use(const Node& node, size_t input) {
           .unit_steps = all_ones("strides") && (output.rank() == 3 || all_ones("dilations")),
           .output_pixels = pixels.is_constant() ? pixels.value() : 0};
 }
-
-constexpr auto operators = std::to_array<Operator>({
-    {.name = "Conv",
-     .min_inputs = 2,
-     .max_inputs = 3,
-     .attributes = "auto_pad dilations group kernel_shape pads strides",
-     .accepts = Accepts::floats,
-     .type = common_type,
-     .shape = conv_shape,
-     .lower = lower_conv,
-     .weight_use = conv_weight_use},
-});
-
-}  // namespace
 
 void conv_shape(Inference& inference) {
   require_image(inference);

@@ -7,6 +7,7 @@
 namespace tenon {
 
 void conv_shape(Inference& inference);
+WeightUse conv_weight_use(const Node& node, size_t input);
 
 struct ArrangedConv {
   Product product;

@@ -71,7 +71,7 @@ constexpr auto operators = std::to_array<Operator>({
      .internal = true,
      .shape = conv_shape,
      .lower = [](Lowering& lowering) { conv().lower(lowering); },
-     .weight_use = [](const Node& node, size_t input) { return conv().weight_use(node, input); }},
+     .weight_use = conv_weight_use},
     // A vector becomes a matrix of one column. Any other rank stays.
     {.name = "VectorAsColumn", .internal = true, .shape = column_shape, .lower = lower_column},
 });

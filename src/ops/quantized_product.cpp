@@ -77,7 +77,12 @@ WeightUse weight_use(const Node& node, size_t input) {
   if (input != 1) {
     return {};
   }
-  return {.kind = WeightUse::Kind::code_filter, .groups = node.attributes.integer("group", 1)};
+  WeightUse use = node.op->name == "QuantizedConv" ? conv_weight_use(node, input) : WeightUse();
+  use.kind = WeightUse::Kind::code_filter;
+  use.groups = node.attributes.integer("group", 1);
+  // Winograd's algorithm has no term for the weights' zero points.
+  use.unit_steps = use.unit_steps && node.input(QuantizedProduct::weight_zeros) == nullptr;
+  return use;
 }
 
 constexpr auto operators = std::to_array<Operator>({

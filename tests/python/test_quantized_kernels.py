@@ -72,6 +72,18 @@ def test_convolution_sums_are_exact(extensions, left, right, name):
     np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("image", "filters"), [((2, 32, 13, 18), 80), ((1, 1024, 7, 6), 32)])
+def test_winograd_sums_are_exact(extensions, dtype, image, filters):
+    x, w = codes(dtype, *image), codes(np.int8, filters, image[1], 3, 3)
+    # The largest sums that there can be.
+    x[0, :, :4], w[0], u = np.iinfo(dtype).max, -128, np.array(np.iinfo(dtype).min, dtype)
+    centered = {"x": x - np.float64(u), "w": w.astype(np.float64)}
+    expected = run("y = Conv<pads = [1, 2, 1, 0]>(x, w)", centered)
+    model = make_model("y = ConvInteger<pads = [1, 2, 1, 0]>(x, w, u)", {"x": x}, {"w": w, "u": u})
+    np.testing.assert_array_equal(run_fused(model, {"x": x}, {"QuantizedConv": 1}), expected)
+
+
 def layer(dtype, groups=1, residual=(2, 37, 5, 6)):
     """Inputs and constants of a quantised layer. With such scales, every step is exact."""
     middle = 128 if dtype == np.uint8 else 0

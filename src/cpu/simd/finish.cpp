@@ -62,8 +62,11 @@ class Finisher {
     }
     const Codes codes(output_);
     std::uint8_t* output = static_cast<std::uint8_t*>(block_.output.data) + start;
-    for_vectors<Vectors>(
-        column, [&](int v, int64_t at) HWY_ATTR { codes.store(y[v], output + at, count); });
+    if constexpr (Vectors == 1) {
+      codes.store(y[0], output + column, count);
+    } else {
+      codes.store(y, output + column);
+    }
   }
 
  private:

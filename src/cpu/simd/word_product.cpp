@@ -138,20 +138,11 @@ RowTerms pack_int16(const CodeRow& row, int32_t* packed, int64_t words) {
   for (int64_t k = count; k < 2 * words; ++k) {
     values[k] = 0;
   }
-  Words crossed = splat_word(0);
-  int64_t word = 0;
-  for (; word + lanes <= words / 2; word += lanes) {
-    crossed += multiply_halves(load_words(packed + word), load_words(packed + words / 2 + word));
-  }
-  std::uint32_t excess = hn::GetLane(hn::SumOfLanes(WordTag(), crossed));
-  for (int64_t k = 2 * word; k < words; ++k) {
-    excess += values[k] * values[words + k];
-  }
   std::uint32_t sum = 0;
   for (int64_t k = 0; k < (wants_sum ? count : 0); ++k) {
     sum += values[k];
   }
-  return {static_cast<int32_t>(excess), static_cast<int32_t>(sum)};
+  return {crossed_sum(packed, words), static_cast<int32_t>(sum)};
 }
 
 [[maybe_unused]] RowTerms pack_bytes(const CodeRow& row, int32_t* packed, int64_t words) {

@@ -7,8 +7,10 @@
 #define TENON_WORDS_INL
 #endif
 
+#include <array>
+
+#include "cpu/conversion_kernels.h"
 #include "cpu/simd/vectors-inl.h"
-#include "primitives/quantized_product.h"
 
 // The name of an x86 intrinsic at this target's width.
 #undef TENON_X86
@@ -51,11 +53,10 @@ HWY_INLINE Words round_small_to_words(Vector x) {
 }
 
 /// Moves between the codes of a Quantization in memory and their distances from its zero, as
-/// floats. It works on uint8, which int8 becomes when its top bit is turned.
+/// floats.
 class Codes {
  public:
-  explicit Codes(const Quantization& codes)
-      : flip_(codes.type == ElementType::int8 ? 0x80 : 0), zero_(codes.zero + flip_) {}
+  explicit Codes(const Quantization& codes) : flip_(flip_of(codes)), zero_(codes.zero + flip_) {}
 
   HWY_INLINE Vector load(const std::uint8_t* source, std::int64_t count) const {
     HWY_ALIGN std::uint8_t padded[lanes] = {};
@@ -86,6 +87,36 @@ class Codes {
     HWY_ALIGN std::uint8_t padded[lanes];
     hn::StoreU(codes, Bytes(), padded);
     std::memcpy(target, padded, count);
+  }
+
+  /// Four whole vectors at once. NaN gives the lowest code.
+  HWY_INLINE void store(const Vector (&distances)[4], std::uint8_t* target) const {
+#ifdef TENON_X86
+    // Packing saturates, and so does the conversion at its lower end.
+    const auto whole = [&](int v) HWY_ATTR {
+      return TENON_X86(cvtps_epi32)(hn::Min(splat(256), distances[v]).raw);
+    };
+    const auto halves = [&](int v) HWY_ATTR {
+      return TENON_X86(adds_epi16)(TENON_X86(packs_epi32)(whole(v), whole(v + 1)),
+                                   splat_word(zero_ * 0x1'0001).raw);
+    };
+    const Words mixed{TENON_X86(packus_epi16)(halves(0), halves(2))};
+    // Each 128 bits of that have a word from each vector.
+    static constexpr auto sources = [] {
+      std::array<std::int32_t, lanes> places{};
+      for (int i = 0; i < lanes; ++i) {
+        places[i] = i % (lanes / 4) * 4 + i / (lanes / 4);
+      }
+      return places;
+    }();
+    const Words codes = hn::TableLookupLanes(mixed, hn::SetTableIndices(WordTag(), sources.data()));
+    const hn::Repartition<std::uint8_t, Tag> all;
+    hn::StoreU(hn::Xor(hn::BitCast(all, codes), hn::Set(all, flip_)), all, target);
+#else
+    for (int v = 0; v < 4; ++v) {
+      store(distances[v], target + v * lanes, lanes);
+    }
+#endif
   }
 
  private:
@@ -144,6 +175,18 @@ HWY_INLINE Words multiply_halves(Words left, Words right) {
 }
 
 #endif
+
+/// For a row of int16: the sum of the products of its first half and its second.
+HWY_INLINE std::int32_t crossed_sum(const std::int32_t* row, std::int64_t words) {
+  const std::int64_t half = words / 2;
+  Words sums = splat_word(0);
+  for_each_vector(half, [&](std::int64_t start, std::int64_t count) HWY_ATTR {
+    const auto* bits = reinterpret_cast<const float*>(row + start);
+    sums += multiply_halves(hn::BitCast(WordTag(), load(bits, count)),
+                            hn::BitCast(WordTag(), load(bits + half, count)));
+  });
+  return hn::GetLane(hn::SumOfLanes(WordTag(), sums));
+}
 
 }  // namespace tenon::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
