@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import math
 import statistics
 import subprocess
 import sys
@@ -10,8 +11,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import onnxruntime
+from numpy.typing import NDArray
 
 import cases
 import cpu_chart
@@ -50,9 +53,16 @@ class Result:
             f"{1e3 * self.seconds:.2f}",
             f"**{self.lead('ort'):.2f}x**",
             f"{min(ratios):.2f} to {max(ratios):.2f}",
-            f"{self.lead('openvino'):.2f}x" if "openvino" in self.times else "refused",
+            f"{self.lead('openvino'):.2f}x" if "openvino" in self.times else "fails",
             f"{self.error:.0e}",
         ]
+
+
+def distance(found: list[NDArray[Any]], expected: list[NDArray[Any]]) -> float:
+    pairs = list(zip(found, expected, strict=True))
+    if any(ours.shape != theirs.shape for ours, theirs in pairs):
+        return math.inf
+    return max(relative_error(*pair) for pair in pairs)
 
 
 def measure(case: Case, threads: int, rounds: int) -> Result:
@@ -60,12 +70,14 @@ def measure(case: Case, threads: int, rounds: int) -> Result:
     runs = {"tenon": peers.in_tenon(case.file(), feed, threads)}
     for name, file in zip(["ort", "optimized"], peers.files_for_ort(case), strict=False):
         runs[name] = peers.in_ort(file, feed, threads)
-    if (openvino := peers.in_openvino(case.file(), feed, threads)) is not None:
+    expected = runs["ort"]()
+    openvino = peers.in_openvino(case.file(), feed, threads)
+    # Wrong answers are not timed. Quantised models amplify rounding, hence the wide limit.
+    if openvino is not None and distance(openvino(), expected) < 0.3:
         runs["openvino"] = openvino
     if case.original is not None:
         runs["float32"] = peers.in_tenon(case.original(), feed, threads)
-    pairs = zip(runs["tenon"](), runs["ort"](), strict=True)
-    error = max(relative_error(found, expected) for found, expected in pairs)
+    error = distance(runs["tenon"](), expected)
     times = dict(zip(runs, time_in_turns(list(runs.values()), rounds), strict=True))
     times["ort"] = min(times["ort"], times.pop("optimized", times["ort"]), key=median)
     return Result(threads, times, error)

@@ -1,10 +1,12 @@
 """SmolLM2-135M with 4-bit weights, in the fused operators that ONNX Runtime runs fastest."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 import transformers
 from numpy.typing import NDArray
@@ -133,17 +135,19 @@ def model_file(accuracy_level: int) -> Path:
     return cached(f"bench-smollm2-4bit-level{accuracy_level}", fill) / "model.onnx"
 
 
+@functools.cache
 def feed(length: int, past: int) -> Feed:
-    """`length` new tokens, after a cache of seeded numbers."""
+    """`length` new tokens of a text, and the cache that ONNX Runtime makes of those before."""
     config = transformers.AutoConfig.from_pretrained(SMOLLM2)
-    generator = np.random.default_rng(0)
-    shape = (1, config.num_key_value_heads, past, config.head_dim)
-    names = [f"past_{index}" for index in range(2 * config.num_hidden_layers)]
+    empty = np.zeros((1, config.num_key_value_heads, 0, config.head_dim), np.float32)
+    cache = [empty] * (2 * config.num_hidden_layers)
+    if past > 0:
+        _, *cache = onnxruntime.InferenceSession(model_file(1)).run(None, feed(past, 0))
     return {
-        "input_ids": token_ids(SMOLLM2, length),
+        "input_ids": token_ids(SMOLLM2, past + length)[:, past:],
         "last": np.array([past + length - 1], np.int32),
         "total": np.array(past + length, np.int32),
-        **{name: generator.standard_normal(shape, np.float32) for name in names},
+        **{f"past_{index}": array for index, array in enumerate(cache)},
     }
 
 

@@ -41,6 +41,9 @@ struct BlockOutput {
   /// Both may be null. The residual has the output's stride.
   const float* bias;
   const float* residual;
+  /// For one row of chunks and a whole panel: another such panel, this many columns on, is done
+  /// along with it. Two streams come from memory faster than one.
+  int64_t twin;
 };
 
 struct BlockKernels {

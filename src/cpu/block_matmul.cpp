@@ -37,7 +37,7 @@ struct Operands {
   /// Calls multiply(panel, output), and then applies the epilogue's function.
   template <typename Multiply>
   void fill(const Launch& launch, int64_t first_row, int64_t count, int64_t panel_number,
-            Multiply multiply) const {
+            Multiply multiply, int64_t twin = 0) const {
     const int64_t column = panel_number * machine.kernels.panel_columns;
     const int64_t corner = first_row * columns + column;
     const auto* bias = launch.addresses.input<float>(Epilogue::bias);
@@ -46,11 +46,13 @@ struct Operands {
                          count,
                          std::min(machine.kernels.panel_columns, columns - column),
                          bias == nullptr ? nullptr : bias + column,
-                         residual == nullptr ? nullptr : residual + corner};
+                         residual == nullptr ? nullptr : residual + corner,
+                         twin};
     multiply(panel(launch, column), to);
-    if (format.epilogue.function) {
-      machine.kernels.unary(*format.epilogue.function, {to.output.data, columns}, to.output, count,
-                            to.columns);
+    for (int part = 0; format.epilogue.function && part < (twin == 0 ? 1 : 2); ++part) {
+      float* results = to.output.data + part * twin;
+      machine.kernels.unary(*format.epilogue.function, {results, columns}, {results, columns},
+                            count, to.columns);
     }
   }
 
@@ -80,39 +82,57 @@ struct Operands {
   int64_t padded_columns;
 };
 
-Step prepare_quantized(const Operands& all) {
+/// Pairs each whole panel of the first half with one of the second.
+void multiply_one_row(const Operands& all, const Launch& launch, Block<const Chunk> row) {
   const Kernels& kernels = all.machine.kernels;
-  const int64_t row_chunks = all.padded_depth() / std::min(all.format.block_size, Chunk::longest);
-  const int64_t row_bytes = row_chunks * static_cast<int64_t>(sizeof(Chunk));
+  const int64_t pairs = all.columns / kernels.panel_columns / 2;
+  const auto multiply = [&](const BlockPanel& panel, const BlockOutput& to) {
+    kernels.multiply_chunks[all.format.bits / 8](panel, row, to);
+  };
+  all.machine.for_ranges(all.panels - pairs, 2 * all.cycles_per_panel(1),
+                         [&](int64_t begin, int64_t end, int) {
+                           for (int64_t task = begin; task < end; ++task) {
+                             const bool is_pair = task < pairs;
+                             all.fill(launch, 0, 1, is_pair ? task : task + pairs, multiply,
+                                      is_pair ? pairs * kernels.panel_columns : 0);
+                           }
+                         });
+}
+
+void multiply_rows(const Operands& all, const Launch& launch, Block<const Chunk> rows) {
+  const int64_t row_bytes = rows.stride * static_cast<int64_t>(sizeof(Chunk));
   const int64_t block_rows = std::min(round_up(ceil_div(block_bytes, row_bytes), 16), all.rows);
+  const auto multiply_range = [&](int64_t begin, int64_t end, int) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t first = task / all.panels * block_rows;
+      const auto multiply = [&](const BlockPanel& panel, const BlockOutput& to) {
+        all.machine.kernels.multiply_chunks[all.format.bits / 8](
+            panel, {rows.data + first * rows.stride, rows.stride}, to);
+      };
+      all.fill(launch, first, std::min(block_rows, all.rows - first), task % all.panels, multiply);
+    }
+  };
+  all.machine.for_ranges(ceil_div(all.rows, block_rows) * all.panels,
+                         all.cycles_per_panel(block_rows), multiply_range);
+}
+
+Step prepare_quantized(const Operands& all) {
+  const int64_t row_chunks = all.padded_depth() / std::min(all.format.block_size, Chunk::longest);
   ScratchLayout scratch;
-  const auto chunks = scratch.take(checked_multiply(all.rows, row_bytes / 4));
+  const auto chunks =
+      scratch.take(checked_multiply(all.rows * row_chunks, sizeof(Chunk) / sizeof(float)));
   const auto room = scratch.take(all.padded_depth(), all.machine.threads);
-  const auto multiply = kernels.multiply_chunks[all.format.bits / 8];
-  const auto run = [=, &kernels](const Launch& launch) {
-    all.machine.for_ranges(
-        all.rows, static_cast<double>(all.format.depth), [&](int64_t begin, int64_t end, int slot) {
-          for (int64_t row = begin; row < end; ++row) {
-            kernels.quantize_chunks(all.format, all.padded_row(launch, row, room.in(launch, slot)),
-                                    chunks.in<Chunk>(launch) + row * row_chunks);
-          }
-        });
-    all.machine.for_ranges(
-        ceil_div(all.rows, block_rows) * all.panels, all.cycles_per_panel(block_rows),
-        [&](int64_t begin, int64_t end, int) {
-          for (int64_t block = begin / all.panels; block * all.panels < end; ++block) {
-            const int64_t first = block * block_rows;
-            const int64_t before = block * all.panels;
-            for (int64_t task = std::max(begin, before); task < std::min(end, before + all.panels);
-                 ++task) {
-              all.fill(launch, first, std::min(block_rows, all.rows - first), task - before,
-                       [&](const BlockPanel& panel, const BlockOutput& to) {
-                         multiply(panel,
-                                  {chunks.in<Chunk>(launch) + first * row_chunks, row_chunks}, to);
-                       });
-            }
-          }
-        });
+  const auto run = [=](const Launch& launch) {
+    const auto quantize = [&](int64_t begin, int64_t end, int slot) {
+      for (int64_t row = begin; row < end; ++row) {
+        all.machine.kernels.quantize_chunks(all.format,
+                                            all.padded_row(launch, row, room.in(launch, slot)),
+                                            chunks.in<Chunk>(launch) + row * row_chunks);
+      }
+    };
+    all.machine.for_ranges(all.rows, static_cast<double>(all.format.depth), quantize);
+    (all.rows == 1 ? multiply_one_row : multiply_rows)(all, launch,
+                                                       {chunks.in<Chunk>(launch), row_chunks});
   };
   return {run, scratch.bytes()};
 }

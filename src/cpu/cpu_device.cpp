@@ -32,7 +32,9 @@ class CpuDevice : public Device {
 
   bool shares_host_memory() const override { return true; }
   bool compiles_kernels() const override { return false; }
-  Abilities abilities() const override { return {.multiplies_codes = true, .widens_halves = true}; }
+  Abilities abilities() const override {
+    return {.multiplies_codes = true, .widens_halves = true, .blends = true};
+  }
 
   Memory allocate(int64_t bytes) override { return allocate_long_lived(bytes); }
 

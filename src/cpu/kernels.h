@@ -84,6 +84,18 @@ struct DepthwiseStretch {
   float high = std::numeric_limits<float>::infinity();
 };
 
+/// Some output rows of a Blend, for one outer position.
+struct BlendRows {
+  const float* data;
+  int64_t inner;
+  /// A row for each tap. The weights have the same stride.
+  Block<const int64_t> indices;
+  const float* weights;
+  int64_t taps;
+  int64_t rows;
+  float* output;
+};
+
 /// Some columns of a linear attention's state.
 struct StateStrip {
   float* data;
@@ -122,6 +134,7 @@ struct ImageKernels {
   /// be at least a vector of channels.
   void (*winograd_input)(int64_t positions, const WinogradInput&);
   void (*winograd_output)(int64_t positions, int64_t size, const WinogradOutput&);
+  void (*blend_rows)(const BlendRows&);
 };
 
 struct DepthwiseKernels {
@@ -146,6 +159,8 @@ struct RowKernels {
   void (*normalize_row)(const Normalize&, const float* row, const float* scale, const float* bias,
                         float* output, int64_t count);
   void (*softmax_row)(const float* row, float* output, int64_t count);
+  /// In place.
+  void (*softmax_columns)(Block<float> values, int64_t rows, int64_t columns);
   void (*log_softmax_row)(const float* row, float* output, int64_t count);
 };
 

@@ -5,6 +5,9 @@
 namespace tenon::cpu {
 namespace {
 
+constexpr int64_t longest_short_row = 24;
+constexpr int64_t softmax_block = 128;
+
 /// A step that calls work(addresses, row) for each row.
 template <typename Work>
 Step for_each_row(const Machine& machine, int64_t rows, int64_t length, double cycles_per_element,
@@ -37,6 +40,28 @@ void reduce_columns(const Kernels& kernels, Reduce::Kind kind, Block<const float
     }
   }
   kernels.combine_rows(kind, std::span(sources).first(parts), columns, divisor, output);
+}
+
+/// Short rows are turned into columns, so that vectors run across many of them.
+Step prepare_short_softmax(const Machine& machine, int64_t rows, int64_t length) {
+  return {[=, &machine](const Launch& launch) {
+    const Kernels& kernels = machine.kernels;
+    machine.for_ranges(
+        ceil_div(rows, softmax_block), static_cast<double>(3 * softmax_block * length),
+        [&](int64_t begin, int64_t end, int) {
+          std::array<float, longest_short_row * softmax_block> turned;
+          for (int64_t first = begin * softmax_block; first < std::min(end * softmax_block, rows);
+               first += softmax_block) {
+            const int64_t count = std::min(softmax_block, rows - first);
+            kernels.transpose({launch.addresses.input<float>(0) + first * length, length},
+                              {turned.data(), softmax_block}, count, length);
+            kernels.softmax_columns({turned.data(), softmax_block}, length, count);
+            kernels.transpose({turned.data(), softmax_block},
+                              {launch.addresses.output<float>() + first * length, length}, length,
+                              count);
+          }
+        });
+  }};
 }
 
 }  // namespace
@@ -86,6 +111,9 @@ Step prepare(const Machine& machine, const Normalize& normalize, const Operation
 
 Step prepare(const Machine& machine, const Softmax& softmax, const Operation& operation) {
   const int64_t length = operation.output().shape[1];
+  if (!softmax.logarithm && length <= longest_short_row) {
+    return prepare_short_softmax(machine, operation.output().shape[0], length);
+  }
   const auto work = [&machine, &softmax, length](Addresses addresses, int64_t row) {
     const float* input = addresses.input<float>(0) + row * length;
     float* output = addresses.output<float>() + row * length;

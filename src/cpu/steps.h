@@ -26,6 +26,7 @@ Step prepare(const Machine& machine, const Rotate& rotate, const Operation& oper
 Step prepare(const Machine& machine, const LinearAttention& attention, const Operation& operation);
 Step prepare(const Machine& machine, const GroupedMatMul& primitive, const Operation& operation);
 Step prepare(const Machine& machine, const Convolution& convolution, const Operation& operation);
+Step prepare(const Machine& machine, const Blend& blend, const Operation& operation);
 Step prepare(const Machine& machine, const Pool& pool, const Operation& operation);
 Step prepare(const Machine& machine, const Recurrence& recurrence, const Operation& operation);
 

@@ -1,6 +1,8 @@
 // The norms that work over an image's channels or over chosen axes. Variances are taken of centred
 // values, so a large mean costs no accuracy.
 
+#include "ops/image_norms.h"
+
 #include "ops/core/builder.h"
 #include "ops/core/expectations.h"
 #include "ops/core/image_views.h"
@@ -10,7 +12,6 @@ namespace tenon {
 namespace {
 
 constexpr float default_epsilon = 1e-5F;
-constexpr std::string_view per_group_attribute = "scales_by_group";
 
 View widened(const Lowering& lowering, size_t input) {
   const bool stashes_doubles =
@@ -62,10 +63,11 @@ View normalize_groups(const Lowering& lowering, const View& x, const View& scale
   };
   const View mean = mean_of(x);
   const View variance = mean_of(squared_distance(recorder, x, mean));
+  const View shift = recorder.dense(broadcast_to(bias, by_channel));
   const View factor = recorder.map({variance, scale}, [&](std::span<const Term> terms) {
     return terms[1] / apply(Opcode::sqrt, terms[0] + epsilon);
   });
-  return recorder.map({x, mean, factor, bias}, [](std::span<const Term> terms) {
+  return recorder.map({x, mean, factor, shift}, [](std::span<const Term> terms) {
     return (terms[0] - terms[1]) * terms[2] + terms[3];
   });
 }

@@ -234,17 +234,36 @@ View with_long_runs(Recorder& recorder, const View& data, int64_t axis) {
   return recorder.dense(data, order);
 }
 
+/// The result keeps the memory order of the data.
+View blend_in_one_step(Recorder& recorder, const View& data, int64_t axis, const View& indices,
+                       const View& weights) {
+  const AxisOrder order = memory_order(data);
+  const View source = permute(recorder.dense(data, order), order);
+  const int64_t place = std::ranges::find(order, axis) - order.begin();
+  const int64_t outer = element_count(std::span(source.shape).first(place));
+  const int64_t inner = element_count(std::span(source.shape).subspan(place + 1));
+  Shape shape = data.shape;
+  shape[axis] = indices.shape[1];
+  View result = recorder.allocate(data.type, shape, order);
+  recorder.emit(Blend{}, {reinterpret(source, {outer, data.shape[axis], inner}), indices, weights},
+                reinterpret(result, {outer, shape[axis], inner}));
+  return result;
+}
+
 View resize_axis(const Lowering& lowering, const View& data, int64_t axis,
                  const image::ResizeTaps& taps) {
   Recorder& recorder = lowering.recorder;
   const int64_t size = std::ssize(taps.extrapolated);
-  const View source = with_long_runs(recorder, data, axis);
   const View indices = recorder.constant(Tensor::from({taps.count, size}, taps.indices));
   if (taps.count == 1) {
-    return image::take(recorder, source, axis, reinterpret(indices, {size}));
+    return image::take(recorder, with_long_runs(recorder, data, axis), axis,
+                       reinterpret(indices, {size}));
   }
   const View weights = recorder.constant(make_tensor(data.type, indices.shape, taps.weights));
-  return image::blend(lowering, source, axis, indices, weights,
+  if (recorder.abilities().blends && data.type == ElementType::float32) {
+    return blend_in_one_step(recorder, data, axis, indices, weights);
+  }
+  return image::blend(lowering, with_long_runs(recorder, data, axis), axis, indices, weights,
                       std::ranges::count(taps.weights, 0) > 0);
 }
 

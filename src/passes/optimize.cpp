@@ -32,7 +32,7 @@ void optimize(Graph& graph, const Abilities& abilities) {
   merge_twins(graph);
   // Large patterns go first, before the rules below take their parts away.
   apply_rules(graph, {dequantize_block_weights, recognize_gelu, recognize_swish, recognize_norm,
-                      recognize_attention});
+                      recognize_group_norm, recognize_attention});
   if (abilities.widens_halves) {
     apply_rules(graph, {fold_constants, widen_halves});
   }

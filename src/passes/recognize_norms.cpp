@@ -1,5 +1,6 @@
 // LayerNormalization and RMSNormalization, recognised from their parts.
 
+#include "ops/image_norms.h"
 #include "passes/rules.h"
 
 namespace tenon {
@@ -94,6 +95,36 @@ bool recognize_norm(Rewrite& rewrite) {
   return is_operator(node, "Mul") &&
          (replace_quotient(rewrite, node.inputs[0], reciprocal_of(node.inputs[1])) ||
           replace_quotient(rewrite, node.inputs[1], reciprocal_of(node.inputs[0])));
+}
+
+/// PyTorch writes a group norm as an instance norm of [batch, groups, rest], between two reshapes.
+/// As one node it can stay channels-last. The groups must divide the channels.
+bool recognize_group_norm(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  const Node* norm = is_operator(node, "Reshape")
+                         ? made_only_for_reader(node.inputs[0], "InstanceNormalization")
+                         : nullptr;
+  const Node* grouping =
+      norm == nullptr ? nullptr : made_only_for_reader(norm->inputs[0], "Reshape");
+  if (grouping == nullptr || grouping->output()->fact.rank() != 3) {
+    return false;
+  }
+  Value* image = grouping->inputs[0];
+  if (image->fact.rank() < 3 || image->fact.shape != node.output()->fact.shape) {
+    return false;
+  }
+  const Dims& shape = image->fact.shape.value();
+  const Dims& grouped = grouping->output()->fact.shape.value();
+  if (grouped[0] != shape[0] || !grouped[1].is_constant() || grouped[1] == 0 ||
+      !shape[1].is_constant() || shape[1].value() % grouped[1].value() != 0) {
+    return false;
+  }
+  Attributes attributes = norm->attributes;
+  attributes.set("num_groups", grouped[1].value());
+  attributes.set(per_group_attribute, int64_t{1});
+  rewrite.builder.set_origin(norm->origin);
+  return rewrite.replace(rewrite.builder.add(
+      "GroupNormalization", {image, norm->inputs[1], norm->inputs[2]}, attributes));
 }
 
 /// A constant scale, and then a constant bias, join the norm whose result only they read.

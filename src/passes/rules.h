@@ -25,6 +25,7 @@ bool recognize_swish(Rewrite& rewrite);
 
 // recognize_norms.cpp
 bool recognize_norm(Rewrite& rewrite);
+bool recognize_group_norm(Rewrite& rewrite);
 bool fuse_into_norm(Rewrite& rewrite);
 
 // recognize_softmax.cpp

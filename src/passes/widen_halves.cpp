@@ -25,7 +25,8 @@ const Node* lazy_cast(const Value* value) {
 /// Those whose result has the type of their inputs, and means the same in a wider one.
 bool gains_by_widening(const Node& node) {
   if (is_among(node, {"MatMul", "Conv", "ConvTranspose", "LayerNormalization", "RMSNormalization",
-                      "Softmax", "LogSoftmax", "MaxPool", "AveragePool", "ReduceMean"})) {
+                      "InstanceNormalization", "GroupNormalization", "Softmax", "LogSoftmax",
+                      "MaxPool", "AveragePool", "ReduceMean"})) {
     return true;
   }
   // The rest only keep a chain of wide values going. Widening a cache or a table would cost time.

@@ -64,14 +64,22 @@ void for_each_run(const Layout& layout, int64_t begin, int64_t end, Visitor visi
   if (begin >= end) {
     return;
   }
-  int64_t row = begin / row_length;
+  int64_t row = layout.rank() < 2 ? 0 : begin / row_length;
   int64_t column = begin - row * row_length;
-  while (begin < end) {
+  // Dividing is slow, so the place of a row is worked out anew only when its axis starts again.
+  int64_t row_offset = 0;
+  int64_t rows_left = 0;
+  for (; begin < end; ++row, --rows_left) {
+    if (rows_left > 0) {
+      row_offset += layout.stride(-2);
+    } else if (layout.rank() >= 2) {
+      row_offset = layout.offset_at(row, layout.rank() - 1);
+      rows_left = layout.extent(-2) - (layout.rank() == 2 ? row : row % layout.extent(-2));
+    }
     const int64_t count = std::min(row_length - column, end - begin);
-    visit(begin, Run{layout.offset_at(row, layout.rank() - 1) + column * stride, count, stride});
+    visit(begin, Run{row_offset + column * stride, count, stride});
     begin += count;
     column = 0;
-    ++row;
   }
 }
 

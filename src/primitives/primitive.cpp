@@ -13,10 +13,26 @@ Term Epilogue::activate(Term term) const {
 }
 
 std::string_view name_of(const Primitive& primitive) {
-  static constexpr auto names = std::to_array<std::string_view>(
-      {"element-wise program", "copy", "gather", "scatter", "sort", "scan", "reduction", "matmul",
-       "convolution", "pooling", "normalisation", "softmax", "attention", "rotation",
-       "linear attention", "grouped matmul", "recurrence", "quantised product", "block matmul"});
+  static constexpr auto names = std::to_array<std::string_view>({"element-wise program",
+                                                                 "copy",
+                                                                 "gather",
+                                                                 "scatter",
+                                                                 "sort",
+                                                                 "scan",
+                                                                 "reduction",
+                                                                 "matmul",
+                                                                 "convolution",
+                                                                 "pooling",
+                                                                 "normalisation",
+                                                                 "softmax",
+                                                                 "attention",
+                                                                 "rotation",
+                                                                 "linear attention",
+                                                                 "grouped matmul",
+                                                                 "recurrence",
+                                                                 "quantised product",
+                                                                 "block matmul",
+                                                                 "blend"});
   static_assert(names.size() == std::variant_size_v<Primitive>);
   return names[primitive.index()];
 }

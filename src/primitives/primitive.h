@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "primitives/attention.h"
+#include "primitives/blend.h"
 #include "primitives/block_matmul.h"
 #include "primitives/grouped_matmul.h"
 #include "primitives/layout.h"
@@ -90,7 +91,7 @@ struct Softmax {
 using Primitive =
     std::variant<Elementwise, Copy, Gather, Scatter, Sort, Scan, Reduce, MatMul, Convolution, Pool,
                  Normalize, Softmax, Attention, Rotate, LinearAttention, GroupedMatMul, Recurrence,
-                 QuantizedProduct, BlockMatMul>;
+                 QuantizedProduct, BlockMatMul, Blend>;
 
 std::string_view name_of(const Primitive& primitive);
 
@@ -131,6 +132,7 @@ struct WeightUse {
   Kind kind = Kind::plain;
   /// For a filter: the convolution, without its padding and epilogue.
   int64_t groups = 1;
+  /// Its strides are 1, and so are its dilations unless it has only one axis.
   bool unit_steps = false;
   /// For a filter: how many pixels one output image has, or 0 if that is not fixed.
   int64_t output_pixels = 0;

@@ -38,6 +38,7 @@ void run(const Convolution& convolution, const Operation& operation, Addresses a
 void run(const Pool& pool, const Operation& operation, Addresses addresses);
 void run(const Recurrence& recurrence, const Operation& operation, Addresses addresses);
 void run(const QuantizedProduct& product, const Operation& operation, Addresses addresses);
+void run(const Blend& blend, const Operation& operation, Addresses addresses);
 void run(const BlockMatMul& matmul, const Operation& operation, Addresses addresses);
 
 /// An opcode of one operand, on a real number.

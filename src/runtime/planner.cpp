@@ -50,7 +50,7 @@ std::string trace_mismatch(const SizeMismatch& mismatch, const Node& node, const
 class Planner {
  public:
   Planner(const Stage& stage, const Weights& weights, Device& device)
-      : stage_(stage), weights_(weights), device_(device) {}
+      : stage_(stage), weights_(weights), device_(device), recorder_(device.abilities()) {}
 
   std::shared_ptr<const Plan> plan(const std::vector<Fact>& inputs,
                                    const std::vector<std::string>& input_names) && {

@@ -61,3 +61,19 @@ def test_operands_of_any_layout(device, dtype, body):
     (expected,) = reference_outputs(body, exact, constants)
     found = run(body, inputs, constants, device)
     assert_close(found, expected, 2 * float(ml_dtypes.finfo(dtype).eps))
+
+
+def test_the_cpu_stays_in_float32_between_steps(dtype):
+    inputs = {"x": normal(5, 20).astype(dtype)}
+    constants = {"w": normal(20, 20).astype(dtype), "b": normal(20).astype(dtype)}
+    body = """p = MatMul(x, w)  a = Add(p, b)  t = Transpose(a)  s = Softmax(t)  u = Transpose(s)
+              y = MatMul(u, w)"""
+    widened = [{name: array.astype(np.float32) for name, array in arrays.items()} for arrays in (inputs, constants)]
+    assert_same_bits(run(body, inputs, constants), run(body, *widened).astype(dtype))
+
+
+def test_a_cast_in_the_file_still_rounds(dtype):
+    x, w = normal(5, 20), np.eye(20, dtype=dtype)
+    number = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    body = f"h = Cast<to = {number}>(x)  p = MatMul(h, w)  y = Cast<to = 1>(p)"
+    assert_same_bits(run(body, {"x": x}, {"w": w}), x.astype(dtype).astype(np.float32))

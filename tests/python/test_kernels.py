@@ -274,3 +274,42 @@ def test_integers_wrap_as_in_numpy(device, dtype):
     expected = np.maximum((x * x + x) @ x.T, x.max(keepdims=True) - x.min(keepdims=True))
     np.testing.assert_array_equal(run(body, {"x": x}, device=device), expected)
     np.testing.assert_array_equal(run(body, {"x": x}, device=device, outputs="z"), x != 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int64])
+@pytest.mark.parametrize("shape", [(50, 14, 2, 2), (3, 300, 3, 5), (2, 3, 2, 3), (1, 2, 700, 37)])
+@pytest.mark.parametrize("order", [(0, 2, 1, 3), (1, 3, 0, 2), (3, 2, 1, 0), (0, 1, 2, 3)])
+def test_copies_with_short_axes(device, dtype, shape, order):
+    x = (50 * np.abs(normal(*shape))).astype(dtype)
+    body = f"t = Transpose<perm = {list(order)}>(x)  y = Concat<axis = -1>(t, t)"
+    expected = np.concatenate([x.transpose(order)] * 2, axis=-1)
+    np.testing.assert_array_equal(run(body, {"x": x}, device=device), expected)
+
+
+@pytest.mark.parametrize("length", [1, 2, 7, 24, 25])
+def test_softmax_of_short_rows(target, length):
+    x = 10 * normal(301, length)
+    x[3, 0], x[4, -1], x[5] = np.nan, -np.inf, -np.inf
+    check("y = Softmax(x)", {"x": x}, None, target)
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("channels", [1, 2, 5, 35])
+def test_resize_of_channels_last_images(target, mode, channels):
+    body = f't = Transpose<perm = [0, 3, 1, 2]>(x)  y = Resize<mode = "{mode}">(t, "", "", sizes)'
+    check(body, {"x": normal(2, 30, 9, channels)}, {"sizes": ints([2, channels, 17, 70])}, target)
+
+
+@pytest.mark.parametrize("row", [1, 7, 200, 513])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "h = HardSwish(x)  m = Mul(h, r)  y = Add(m, c)",
+        "m = Mul(r, one)  a = Add(m, one)  y = Clip(a, least, one)",
+        "m = Mul(x, one)  a = Add(m, least)  b = Clip(a, least, one)  y = Mul(b, m)",
+        "e = Exp(r)  s = Sub(x, e)  y = Clip(s, one, least)",
+    ],
+)
+def test_chains_with_repeated_operands(target, body, row):
+    inputs = {"x": normal(11, row), "r": normal(row), "c": normal(11, 1), "one": floats(1.5)}
+    check(body, inputs, {"least": floats(-0.5)}, target)

@@ -219,7 +219,7 @@ def block_model(x, columns, bits, block, level, has_zeros):
 
 
 @pytest.mark.parametrize("level", [0, 4])
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 256, 130), (3, 41, 9), (23, 900, 83)])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 256, 210), (3, 41, 9), (23, 900, 83)])
 @pytest.mark.parametrize(
     ("bits", "block", "has_zeros"),
     [(4, 32, False), (4, 16, True), (4, 128, True), (8, 16, False), (8, 64, True), (2, 32, False)],

@@ -285,3 +285,25 @@ def test_nodes_that_differ_in_an_attribute_are_not_merged():
     body = """a = Softmax<axis = 0>(x) b = Softmax<axis = 1>(x) c = Softmax<axis = 0>(x)
               y = Sum(a, b, c)"""
     assert check(body, {"x": normal(3, 3)})["Softmax"] == 2
+
+
+GROUP_NORM = """r = Reshape(x, grouped)  n = InstanceNormalization<epsilon = 0.1>(r, g, b)
+                s = Shape(x)  y = Reshape(n, s)"""
+
+
+@pytest.mark.parametrize("shapes", ["fixed", "batch"])
+@pytest.mark.parametrize(
+    ("grouped", "back", "fires"),
+    [
+        ([0, 3, -1], "s", True),
+        ([0, 4, -1], "s", False),
+        ([1, 3, -1], "s", False),
+        ([0, 3, -1], "other", False),
+    ],
+)
+def test_group_norm(grouped, back, fires, shapes):
+    constants = {"grouped": ints(grouped), "g": normal(grouped[1]), "b": normal(grouped[1])}
+    constants["other"] = ints([2, 6, 5, 4])
+    body = GROUP_NORM.replace("(n, s)", f"(n, {back})")
+    counts = check(body, {"x": normal(2, 6, 4, 5)}, constants, shapes=shapes)
+    assert ("GroupNormalization" in counts) == fires

@@ -35,7 +35,7 @@ HWY_INLINE Vector zero_at(const BlockPanel& panel, int64_t offset) {
 
 HWY_NOINLINE void store_sums(const BlockPanel& panel, const BlockOutput& to, int64_t row,
                              int64_t column, Vector sums) {
-  const int64_t count = to.columns - column;
+  const int64_t count = to.twin != 0 ? lanes : to.columns - column;
   const int64_t offset = row * to.output.stride + column;
   if (to.bias != nullptr) {
     sums += load(to.bias + column, count);
@@ -52,12 +52,18 @@ HWY_INLINE void unpack(const BlockPanel& panel, int64_t first, int64_t count, fl
   constexpr int per_word = 32 / Bits;
   const int64_t width = panel.width;
   const int block_shift = std::countr_zero(static_cast<std::uint64_t>(panel.format.block_size));
+  const int64_t panel_words = panel.format.depth / per_word * width;
+  const int64_t panel_blocks = (panel.format.depth >> block_shift) * width;
   for (int64_t k = first; k < first + count; k += per_word, floats += per_word * width) {
     for (int64_t column = 0; column < width; column += lanes) {
       const int64_t block_offset = (k >> block_shift) * width + column;
       const Vector zero = zero_at(panel, block_offset);
       const Vector scale = load(panel.scales + block_offset);
-      Words codes = load_words(panel.words + k / per_word * width + column);
+      const int32_t* words = panel.words + k / per_word * width + column;
+      // The same rows of the next panel, which follows in memory.
+      __builtin_prefetch(words + panel_words);
+      __builtin_prefetch(panel.scales + block_offset + panel_blocks);
+      Words codes = load_words(words);
 #pragma GCC unroll 8
       for (int i = 0; i < per_word; ++i) {
         const Vector code = to_floats(hn::And(codes, splat_word((1 << Bits) - 1)));
@@ -174,23 +180,29 @@ HWY_INLINE Words add_products(Words sums, Words weights, Words codes) {
   }
 }
 
+/// Where vector `v` of a tile lies, if each column takes `height` values. Past the width of a
+/// panel, the vectors go on in its twin.
+HWY_INLINE int64_t vector_offset(int v, int64_t twin, int64_t height) {
+  return v / panel_vectors * twin * height + v % panel_vectors * lanes;
+}
+
 template <int Bits, bool HasVnni, int Rows, int Vectors>
-HWY_INLINE void add_word(const int32_t* words, Block<const Chunk> rows, int64_t word,
-                         Words (&sums)[Rows * Vectors]) {
+HWY_INLINE void add_word(const int32_t* words, int64_t twin_words, Block<const Chunk> rows,
+                         int64_t word, Words (&sums)[Rows * Vectors]) {
   constexpr int planes = 8 / Bits;
 #pragma GCC unroll 2
   for (int plane = 0; plane < planes; ++plane) {
     Words weights[Vectors];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int v = 0; v < Vectors; ++v) {
-      const Words whole = load_words(words + v * lanes);
+      const Words whole = load_words(words + vector_offset(v, twin_words, 1));
       const Words shifted = plane == 0 ? whole : hn::ShiftRight<4>(whole);
       weights[v] = Bits == 8 ? whole : hn::And(shifted, splat_word(0x0f0f'0f0f));
     }
 #pragma GCC unroll 6
     for (int r = 0; r < Rows; ++r) {
       const Words codes = splat_word(rows.data[r * rows.stride].codes[word * planes + plane]);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) {
         sums[r * Vectors + v] = add_products<HasVnni>(sums[r * Vectors + v], weights[v], codes);
       }
@@ -205,21 +217,27 @@ HWY_NOINLINE void multiply_tile(const BlockPanel& given_panel, Block<const Chunk
   const int64_t chunk_words = std::min(panel.format.block_size, Chunk::longest) * Bits / 32;
   const int block_shift = std::countr_zero(
       static_cast<std::uint64_t>(ceil_div(panel.format.block_size, Chunk::longest)));
+  const int64_t blocks = rows.stride >> block_shift;
+  const int64_t twin_words = to.twin * rows.stride * chunk_words;
   const int32_t* words = panel.words + column;
   rows.data += first_row * rows.stride;
   Vector totals[Rows * Vectors] = {};
   for (int64_t chunk = 0; chunk < rows.stride; ++chunk, ++rows.data) {
     Words sums[Rows * Vectors] = {};
     for (int64_t word = 0; word < chunk_words; ++word, words += panel.width) {
-      look_ahead<Vectors>(words, lookahead_words);
-      add_word<Bits, HasVnni, Rows, Vectors>(words, rows, word, sums);
+      look_ahead<std::min(Vectors, panel_vectors)>(words, lookahead_words);
+      if constexpr (Vectors > panel_vectors) {
+        look_ahead<panel_vectors>(words + twin_words, lookahead_words);
+      }
+      add_word<Bits, HasVnni, Rows, Vectors>(words, twin_words, rows, word, sums);
     }
     const int64_t offset = (chunk >> block_shift) * panel.width + column;
-    look_ahead<Vectors>(panel.scales + offset, lookahead_words / 4);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int v = 0; v < Vectors; ++v) {
-      const Vector zero = zero_at(panel, offset + v * lanes);
-      const Vector scale = load(panel.scales + offset + v * lanes);
+      const int64_t place = offset + vector_offset(v, to.twin, blocks);
+      __builtin_prefetch(panel.scales + place + lookahead_words / 4);
+      const Vector zero = zero_at(panel, place);
+      const Vector scale = load(panel.scales + place);
 #pragma GCC unroll 6
       for (int r = 0; r < Rows; ++r) {
         const Chunk& left = rows.data[r * rows.stride];
@@ -231,13 +249,17 @@ HWY_NOINLINE void multiply_tile(const BlockPanel& given_panel, Block<const Chunk
     }
   }
   for (int i = 0; i < Rows * Vectors; ++i) {
-    store_sums(panel, to, first_row + i / Vectors, column + i % Vectors * lanes, totals[i]);
+    store_sums(panel, to, first_row + i / Vectors, column + vector_offset(i % Vectors, to.twin, 1),
+               totals[i]);
   }
 }
 
 template <int Bits, bool HasVnni>
 void multiply_chunks(const BlockPanel& panel, Block<const Chunk> rows, const BlockOutput& to) {
   constexpr int tile_rows = 4;
+  if (to.twin != 0) {
+    return multiply_tile<Bits, HasVnni, 1, 2 * panel_vectors>(panel, rows, 0, 0, to);
+  }
   const bool is_whole = panel.width == panel_vectors * lanes;
   int64_t row = 0;
   for (; is_whole && row + tile_rows <= to.rows; row += tile_rows) {

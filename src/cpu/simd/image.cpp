@@ -204,8 +204,43 @@ void winograd_output(int64_t positions, int64_t size, const WinogradOutput& tile
   return size == 2 ? transform_output_tile<2>(tile) : transform_output_tile<4>(tile);
 }
 
+/// Rows of a few elements are too short for vectors.
+HWY_INLINE void blend_elements(const BlendRows blend) {
+  for (int64_t row = 0; row < blend.rows; ++row) {
+    for (int64_t i = 0; i < blend.inner; ++i) {
+      float sum = 0;
+      for (int64_t tap = row; tap < blend.taps * blend.indices.stride;
+           tap += blend.indices.stride) {
+        const float weight = blend.weights[tap];
+        sum += weight == 0 ? 0 : weight * blend.data[blend.indices.data[tap] * blend.inner + i];
+      }
+      blend.output[row * blend.inner + i] = sum;
+    }
+  }
+}
+
+HWY_FLATTEN void blend_rows(const BlendRows& given) {
+  const BlendRows blend = given;
+  if (blend.inner < 3) {
+    return blend_elements(blend);
+  }
+  for (int64_t row = 0; row < blend.rows; ++row) {
+    for_each_vector(blend.inner, [&](int64_t start, int64_t count) HWY_ATTR {
+      Vector sum = splat(0);
+      for (int64_t tap = row; tap < blend.taps * blend.indices.stride;
+           tap += blend.indices.stride) {
+        if (const float weight = blend.weights[tap]; weight != 0) {
+          sum = plus_times(sum, weight,
+                           load(blend.data + blend.indices.data[tap] * blend.inner + start, count));
+        }
+      }
+      store(sum, blend.output + row * blend.inner + start, count);
+    });
+  }
+}
+
 ImageKernels table() {
-  return {winograd_input, winograd_output};
+  return {winograd_input, winograd_output, blend_rows};
 }
 
 }  // namespace

@@ -280,6 +280,27 @@ HWY_FLATTEN void softmax_row(const float* input, float* output, int64_t length) 
   });
 }
 
+HWY_FLATTEN void softmax_columns(Block<float> values, int64_t rows, int64_t columns) {
+  const int64_t stride = values.stride;
+  for_each_vector(columns, [&](int64_t start, int64_t count) HWY_ATTR {
+    float* const first = values.data + start;
+    Vector largest = splat(-infinity);
+    for (int64_t row = 0; row < rows; ++row) {
+      largest = hn::Max(largest, load(first + row * stride, count));
+    }
+    Vector total = splat(0);
+    for (int64_t row = 0; row < rows; ++row) {
+      const Vector weight = exp_of_nonpositive(load(first + row * stride, count) - largest);
+      store(weight, first + row * stride, count);
+      total += weight;
+    }
+    const Vector factor = splat(1) / total;
+    for (int64_t row = 0; row < rows; ++row) {
+      store(load(first + row * stride, count) * factor, first + row * stride, count);
+    }
+  });
+}
+
 HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t length) {
   const Vector largest = largest_of(input, length);
   const auto shifted = [&](int64_t start, int64_t count)
@@ -299,8 +320,8 @@ HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t leng
 }
 
 RowKernels table() {
-  return {unary,      binary,        ramp,        select,         combine_rows,
-          reduce_row, normalize_row, softmax_row, log_softmax_row};
+  return {unary,      binary,        ramp,        select,          combine_rows,
+          reduce_row, normalize_row, softmax_row, softmax_columns, log_softmax_row};
 }
 
 }  // namespace

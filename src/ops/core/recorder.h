@@ -5,6 +5,7 @@
 #include "base/function_ref.h"
 #include "graph/graph.h"
 #include "ops/core/view.h"
+#include "primitives/abilities.h"
 #include "primitives/primitive.h"
 
 namespace tenon {
@@ -26,6 +27,11 @@ struct RecordedOperation {
 /// whoever runs the recording decides where each buffer lives.
 class Recorder {
  public:
+  explicit Recorder(const Abilities& abilities = {}) : abilities_(abilities) {}
+
+  /// Of the back end that will run the recording.
+  const Abilities& abilities() const { return abilities_; }
+
   /// The node that the next operations belong to.
   void set_node(const Node* node) { node_ = node; }
 
@@ -73,6 +79,7 @@ class Recorder {
     View copy;
   };
 
+  Abilities abilities_;
   const Node* node_ = nullptr;
   std::vector<int64_t> buffer_bytes_;
   std::vector<RecordedOperation> operations_;
