@@ -16,7 +16,8 @@ class Filters {
         groups_(groups),
         packing_(static_cast<Packing>(layout.packing)) {
     if (packing_ == unpacked) {
-      packing_ = choose_filter_packing(layout.type, layout.shape, {.groups = groups});
+      packing_ =
+          choose_filter_packing(machine.kernels, layout.type, layout.shape, {.groups = groups});
       piece_ = scratch.take(packed_filter_floats(machine.kernels, packing_, layout.shape, groups));
     }
   }
@@ -81,7 +82,7 @@ Step prepare_depthwise(const Machine& machine, const Convolution& convolution,
   const auto run = [filters, &machine, &convolution, &operation](const Launch& launch) {
     const Addresses addresses = launch.addresses;
     const Epilogue& epilogue = convolution.epilogue;
-    const int64_t channels = convolution.groups;
+    const int64_t channels = operation.output().extent(-1);
     const auto* residual = addresses.input<float>(Epilogue::residual);
     const auto convolve = [&](DepthwiseStretch stretch, int64_t pixel, int) {
       stretch.output = addresses.output<float>() + pixel * channels;
@@ -95,7 +96,7 @@ Step prepare_depthwise(const Machine& machine, const Convolution& convolution,
                               stretch.pixels * channels);
       }
     };
-    for_each_depthwise_stretch(machine, convolution.window, operation.inputs[0],
+    for_each_depthwise_stretch(machine, convolution.window, convolution.groups, operation.inputs[0],
                                addresses.input<float>(0), filters.packed(launch),
                                operation.output(), convolve);
   };

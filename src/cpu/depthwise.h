@@ -1,7 +1,7 @@
 #pragma once
 
-// Convolutions with one filter for each channel. They leave nothing to multiply as a matrix, so
-// vectors run along channels.
+// Convolutions with one filter for each channel, or with groups that are narrower than a vector.
+// They leave too little to multiply as a matrix, so vectors run along channels.
 
 #include "cpu/machine.h"
 
@@ -12,9 +12,10 @@ inline constexpr int64_t longest_depthwise_stretch = 56;
 
 /// Cuts the output into stretches of pixels, and shares them out. For each it calls work(the
 /// stretch with all but its epilogue filled in, its first pixel in the whole batch, slot).
-/// `filters` are [window..., channels].
-void for_each_depthwise_stretch(const Machine& machine, const Window& window, const Layout& input,
-                                const float* image, const float* filters, const Layout& output,
+/// `filters` are in the packing `depthwise`.
+void for_each_depthwise_stretch(const Machine& machine, const Window& window, int64_t groups,
+                                const Layout& input, const float* image, const float* filters,
+                                const Layout& output,
                                 FunctionRef<void(DepthwiseStretch, int64_t, int)> work);
 
 }  // namespace tenon::cpu

@@ -66,6 +66,8 @@ struct DepthwiseLine {
   const float* pixels;
   /// [taps, channels].
   const float* taps;
+  /// The taps of channel c meet channel c ^ partner of the pixels.
+  int partner;
 };
 
 /// Neighbouring output pixels of a depthwise convolution: clamp(sum + bias + residual).
@@ -74,6 +76,7 @@ struct DepthwiseStretch {
   WindowAxis along;
   int64_t input_width;
   int64_t channels;
+  int64_t group_width;
   /// Where in its row it starts, and its length.
   int64_t first;
   int64_t pixels;

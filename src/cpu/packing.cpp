@@ -56,6 +56,19 @@ void pack_group(const Machine& machine, const float* filters, int64_t count, int
   });
 }
 
+void pack_depthwise(const Shape& shape, const float* filters, float* packed) {
+  const int64_t taps = taps_of(shape);
+  const int64_t width = shape[1];
+  for (int64_t partner = 0; partner < width; ++partner) {
+    for (int64_t filter = 0; filter < shape[0]; ++filter) {
+      const float* source = filters + (filter * width + ((filter ^ partner) & (width - 1))) * taps;
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        std::memcpy(packed + (partner * taps + tap) * shape[0] + filter, source + tap, float_bytes);
+      }
+    }
+  }
+}
+
 Weight allocate_weight(int64_t floats, Packing packing) {
   return {allocate_long_lived(checked_multiply(floats, float_bytes)), packing};
 }
@@ -139,11 +152,15 @@ bool is_depthwise(const Shape& filter_shape, int64_t groups) {
   return groups > 1 && filter_shape[0] == groups && filter_shape[1] == 1;
 }
 
-Packing choose_filter_packing(ElementType type, const Shape& shape, const WeightUse& use) {
+Packing choose_filter_packing(const Kernels& kernels, ElementType type, const Shape& shape,
+                              const WeightUse& use) {
   if (type == ElementType::int32) {
     return panels;
   }
-  if (is_depthwise(shape, use.groups)) {
+  const int64_t width = shape[1];
+  const bool has_narrow_groups = shape[0] == use.groups * width && shape[0] >= kernels.lanes &&
+                                 width < kernels.lanes && kernels.lanes % width == 0;
+  if (is_depthwise(shape, use.groups) || has_narrow_groups) {
     return depthwise;
   }
   return choose_winograd(shape, use).value_or(panels);
@@ -166,7 +183,7 @@ void pack_filters(const Machine& machine, Packing packing, const Shape& shape, i
                   const float* filters, float* packed) {
   const int64_t taps = taps_of(shape);
   if (packing == depthwise) {
-    machine.kernels.transpose({filters, taps}, {packed, shape[0]}, shape[0], taps);
+    pack_depthwise(shape, filters, packed);
     return;
   }
   if (packing != panels) {
@@ -204,7 +221,7 @@ Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse
   if (use.kind != WeightUse::Kind::filter) {
     return load_matrices(machine, tensor, use);
   }
-  const Packing packing = choose_filter_packing(type, tensor.shape(), use);
+  const Packing packing = choose_filter_packing(machine.kernels, type, tensor.shape(), use);
   Weight weight = allocate_weight(
       packed_filter_floats(machine.kernels, packing, tensor.shape(), use.groups), packing);
   pack_filters(machine, packing, tensor.shape(), use.groups,

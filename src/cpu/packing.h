@@ -14,7 +14,7 @@ enum Packing : std::uint8_t {
   unpacked = 0,
   /// A matrix in panels. For filters: one a group, [window..., channels] by filters.
   panels,
-  /// [window..., channels].
+  /// [partner, window..., channels]; see DepthwiseLine.
   depthwise,
   /// One matrix in panels for each position of a tile, for output tiles of 2 or 4 pixels a side.
   winograd_2,
@@ -46,7 +46,8 @@ void for_each_panel(const Machine& machine, int64_t depth, int64_t columns,
 bool is_depthwise(const Shape& filter_shape, int64_t groups);
 
 /// The packing that suits filters of this shape. Only one made at load may be a Winograd one.
-Packing choose_filter_packing(ElementType type, const Shape& shape, const WeightUse& use);
+Packing choose_filter_packing(const Kernels& kernels, ElementType type, const Shape& shape,
+                              const WeightUse& use);
 int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shape& shape,
                              int64_t groups);
 void pack_filters(const Machine& machine, Packing packing, const Shape& shape, int64_t groups,

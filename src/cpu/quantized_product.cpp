@@ -136,7 +136,7 @@ Step prepare_depthwise(const Machine& machine, const QuantizedProduct& product,
       finisher.finish(launch, {pixel, stretch.pixels, 0, channels},
                       {sums.in<int32_t>(launch, slot), channels}, nullptr);
     };
-    for_each_depthwise_stretch(machine, product.window, input, image.in(launch), filters,
+    for_each_depthwise_stretch(machine, product.window, channels, input, image.in(launch), filters,
                                operation.output(), convolve);
   };
   return {run, scratch.bytes()};

@@ -68,7 +68,10 @@ def test_the_cpu_stays_in_float32_between_steps(dtype):
     constants = {"w": normal(20, 20).astype(dtype), "b": normal(20).astype(dtype)}
     body = """p = MatMul(x, w)  a = Add(p, b)  t = Transpose(a)  s = Softmax(t)  u = Transpose(s)
               y = MatMul(u, w)"""
-    widened = [{name: array.astype(np.float32) for name, array in arrays.items()} for arrays in (inputs, constants)]
+    widened = [
+        {name: array.astype(np.float32) for name, array in arrays.items()}
+        for arrays in (inputs, constants)
+    ]
     assert_same_bits(run(body, inputs, constants), run(body, *widened).astype(dtype))
 
 

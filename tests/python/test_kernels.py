@@ -76,6 +76,9 @@ CONVOLUTIONS = {
         "group = 2, dilations = [5], pads = [9, 30]",
     ),
     "one filter": ((2, 21, 300), (1, 21, 20), "pads = [3, 3]"),
+    "groups of 2": ((2, 18, 5, 9), (18, 2, 3, 3), "group = 9, pads = [1, 1, 1, 1]"),
+    "groups of 4": ((1, 36, 9, 9), (36, 4, 3, 3), "group = 9, strides = [2, 2]"),
+    "groups of 8": ((1, 24, 70), (24, 8, 3), "group = 3, pads = [1, 1]"),
     "depthwise of 5": ((1, 19, 9, 61), (19, 1, 5, 5), "group = 19, pads = [2, 2, 2, 2]"),
     "depthwise of 3, halving": ((1, 32, 9, 16), (32, 1, 3, 3), "group = 32, strides = [2, 2]"),
     "depthwise of 5, halving": (

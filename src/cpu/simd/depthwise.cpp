@@ -16,8 +16,20 @@ namespace {
 
 constexpr int tile_pixels = 7;
 
+/// Gives each lane the channel that a line's taps meet.
+template <bool InGroups>
+HWY_INLINE Vector load_pixel(const float* pixel, DepthwiseLine line, int64_t count = lanes) {
+  if constexpr (InGroups) {
+    const hn::RebindToSigned<Tag> places;
+    const auto partners = hn::Xor(hn::Iota(places, 0), hn::Set(places, line.partner));
+    return hn::TableLookupLanes(load(pixel), hn::IndicesFromVec(Tag(), partners));
+  } else {
+    return load(pixel, count);
+  }
+}
+
 /// A window whose size and stride are known at compile time, and which has no dilation.
-template <int Size, int Stride>
+template <int Size, int Stride, bool InGroups = false>
 struct FixedWindow {
   static HWY_INLINE void add_line(const DepthwiseStretch& stretch, DepthwiseLine line,
                                   int64_t column, int64_t /*count*/, Vector (&sums)[tile_pixels]) {
@@ -35,7 +47,7 @@ struct FixedWindow {
       if (HWY_UNLIKELY(static_cast<std::uint64_t>(offset) >= end)) {
         continue;
       }
-      const Vector pixel = load(line.pixels + offset);
+      const Vector pixel = load_pixel<InGroups>(line.pixels + offset, line);
 #pragma GCC unroll 7
       for (int x = 0; x < tile_pixels; ++x) {
         if (const int tap = step - x * Stride; tap >= 0 && tap < Size) {
@@ -46,6 +58,7 @@ struct FixedWindow {
   }
 };
 
+template <bool InGroups = false>
 struct AnyWindow {
   static HWY_INLINE void add_line(const DepthwiseStretch& stretch, DepthwiseLine line,
                                   int64_t column, int64_t count, Vector (&sums)[tile_pixels]) {
@@ -55,7 +68,9 @@ struct AnyWindow {
       for (int x = 0; x < tile_pixels; ++x) {
         const int64_t at = column + x * stretch.along.stride + tap * stretch.along.dilation;
         if (at >= 0 && at < stretch.input_width) {
-          sums[x] = hn::MulAdd(load(line.pixels + at * stretch.channels, count), weight, sums[x]);
+          sums[x] =
+              hn::MulAdd(load_pixel<InGroups>(line.pixels + at * stretch.channels, line, count),
+                         weight, sums[x]);
         }
       }
     }
@@ -73,7 +88,8 @@ HWY_INLINE void convolve_tile(const DepthwiseStretch& stretch, int64_t pixel, in
   }
   const int64_t column = (stretch.first + pixel) * stretch.along.stride - stretch.along.pad_begin;
   for (const DepthwiseLine line : stretch.lines) {
-    Shape::add_line(stretch, {line.pixels + channel, line.taps + channel}, column, count, sums);
+    Shape::add_line(stretch, {line.pixels + channel, line.taps + channel, line.partner}, column,
+                    count, sums);
   }
 #pragma GCC unroll 7
   for (int x = 0; x < tile_pixels; ++x) {
@@ -103,8 +119,12 @@ void convolve_depthwise(const DepthwiseStretch& stretch) {
   };
   if (stretch.channels < lanes) {
     for (int64_t pixel = 0; pixel < stretch.pixels; pixel += tile_pixels) {
-      convolve_tile<AnyWindow>(stretch, pixel, 0, stretch.channels);
+      convolve_tile<AnyWindow<>>(stretch, pixel, 0, stretch.channels);
     }
+  } else if (stretch.group_width > 1 && is(3, 1)) {
+    convolve_whole_vectors<FixedWindow<3, 1, true>>(stretch);
+  } else if (stretch.group_width > 1) {
+    convolve_whole_vectors<AnyWindow<true>>(stretch);
   } else if (is(3, 1)) {
     convolve_whole_vectors<FixedWindow<3, 1>>(stretch);
   } else if (is(3, 2)) {
@@ -116,7 +136,7 @@ void convolve_depthwise(const DepthwiseStretch& stretch) {
   } else if (is(7, 1)) {
     convolve_whole_vectors<FixedWindow<7, 1>>(stretch);
   } else {
-    convolve_whole_vectors<AnyWindow>(stretch);
+    convolve_whole_vectors<AnyWindow<>>(stretch);
   }
 }
 
