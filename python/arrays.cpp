@@ -48,7 +48,8 @@ std::optional<Tensor> view_array(nb::handle object, ElementType type) {
   const bool has_type =
       number == number_of(type) ||
       (PyArray_ISINTEGER(array) && PyArray_EquivTypenums(number, number_of(type)) != 0);
-  if (!has_type || !PyArray_ISCARRAY_RO(array)) {
+  const bool is_readable = PyArray_ISCARRAY_RO(array);
+  if (!has_type || !is_readable) {
     return std::nullopt;
   }
   const npy_intp* sizes = PyArray_DIMS(array);

@@ -9,7 +9,7 @@ Step prepare(const Machine& machine, const Blend& /*blend*/, const Operation& op
   const int64_t inner = operation.output().shape[2];
   return {[=, &machine, &operation](const Launch& launch) {
     const Addresses addresses = launch.addresses;
-    const auto cycles = static_cast<double>(taps * (2 + inner / 4));
+    const auto cycles = static_cast<double>(taps * (8 + inner)) / 4;
     machine.for_ranges(operation.output().shape[0] * size, cycles,
                        [&](int64_t begin, int64_t end, int) {
                          for (int64_t outer = begin / size; outer * size < end; ++outer) {

@@ -16,7 +16,7 @@ void for_each_depthwise_stretch(const Machine& machine, const Window& window, in
   // The window without its last axis finds the input rows.
   const Window across(window.begin(), window.end() - 1);
   const int64_t line_count = tap_count(across);
-  const auto cycles = static_cast<double>(width / per_row * (taps * group_width + 8) *
+  const auto cycles = static_cast<double>(ceil_div(width, per_row) * (taps * group_width + 8) *
                                           ceil_div(channels, machine.kernels.lanes));
   machine.for_ranges(
       output.size() / (width * channels) * per_row, cycles,

@@ -32,8 +32,7 @@ class ScratchLayout {
     /// `slot` tells apart the copies of a piece that each thread has for itself.
     template <typename T = float>
     T* in(const Launch& launch, int slot = 0) const {
-      return static_cast<T*>(
-          static_cast<void*>(static_cast<float*>(launch.scratch) + offset + slot * stride));
+      return reinterpret_cast<T*>(static_cast<float*>(launch.scratch) + offset + slot * stride);
     }
   };
 

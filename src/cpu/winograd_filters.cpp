@@ -86,10 +86,10 @@ std::optional<Packing> choose_winograd(const Shape& filter_shape, const WeightUs
     return std::nullopt;
   }
   // Where the size is free, many channels suggest a late layer, whose input is small.
-  const bool is_small =
-      use.output_pixels > 0 ? use.output_pixels < 144 : filters * channels >= 512 * 512;
-  if (filter_shape.size() == 3 && filter_shape[2] >= 3 &&
-      !(is_small && filters * channels >= 512 * 512)) {
+  const bool is_wide = filters * channels >= 512 * 512;
+  const bool is_small = use.output_pixels > 0 ? use.output_pixels < 144 : is_wide;
+  const bool is_bound_by_filters = is_small && is_wide;
+  if (filter_shape.size() == 3 && filter_shape[2] >= 3 && !is_bound_by_filters) {
     return winograd_line;
   }
   if (filter_shape.size() == 4 && filter_shape[2] == 3 && filter_shape[3] == 3) {

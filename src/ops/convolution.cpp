@@ -75,15 +75,18 @@ WeightUse conv_weight_use(const Node& node, size_t input) {
   if (input != 1 || !output.shape) {
     return {};
   }
-  const auto all_ones = [&](std::string_view name) {
+  const auto are_within = [&](std::string_view name, int64_t most) {
     return std::ranges::all_of(node.attributes.integers(name),
-                               [](int64_t step) { return step == 1; });
+                               [&](int64_t step) { return step <= most; });
   };
-  const Dim pixels = product(std::span(*output.shape).subspan(2));
+  const Dim size = product(std::span(*output.shape).subspan(2));
+  const int64_t pixels = size.is_constant() ? size.value() : 0;
+  // A dilated line is that many interleaved ones, and each must be long enough to fill some tiles.
+  const int64_t most_dilation = output.rank() != 3 ? 1 : pixels == 0 ? 16 : ceil_div(pixels, 16);
   return {.kind = WeightUse::Kind::filter,
           .groups = node.attributes.integer("group", 1),
-          .unit_steps = all_ones("strides") && (output.rank() == 3 || all_ones("dilations")),
-          .output_pixels = pixels.is_constant() ? pixels.value() : 0};
+          .unit_steps = are_within("strides", 1) && are_within("dilations", most_dilation),
+          .output_pixels = pixels};
 }
 
 void conv_shape(Inference& inference) {

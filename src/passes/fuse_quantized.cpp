@@ -56,8 +56,8 @@ std::optional<Quantization> fixed_quantization(const Node* node) {
   const bool is_float32 = reals == float32 &&
                           (node->input(1) == nullptr || node->inputs[1]->fact.type == float32) &&
                           (precision == 0 || precision == static_cast<int64_t>(float32));
-  if ((codes != int8 && codes != uint8) || !is_float32 || !scale || !zero ||
-      !(*scale > 1e-30 && *scale < 1e30)) {
+  const bool is_tame = scale && *scale > 1e-30 && *scale < 1e30;
+  if ((codes != int8 && codes != uint8) || !is_float32 || !is_tame || !zero) {
     return std::nullopt;
   }
   return Quantization{codes, static_cast<float>(*scale), static_cast<int>(*zero)};

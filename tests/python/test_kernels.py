@@ -75,6 +75,7 @@ CONVOLUTIONS = {
         (32, 17, 11),
         "group = 2, dilations = [5], pads = [9, 30]",
     ),
+    "far dilated": ((1, 16, 50), (16, 16, 3), "dilations = [512], pads = [1024, 0]"),
     "one filter": ((2, 21, 300), (1, 21, 20), "pads = [3, 3]"),
     "groups of 2": ((2, 18, 5, 9), (18, 2, 3, 3), "group = 9, pads = [1, 1, 1, 1]"),
     "groups of 4": ((1, 36, 9, 9), (36, 4, 3, 3), "group = 9, strides = [2, 2]"),
