@@ -3,9 +3,9 @@
 // Winograd's algorithm, for convolutions with unit strides.
 //
 // For 3x3 filters, a tile of 4x4 outputs takes 36 multiplications for each pair of channels instead
-// of 144, and one of 2x2 takes 16 instead of 36. Along one axis a tile takes 8: for 6 outputs of 3
-// taps, or 4 outputs of 5. A longer filter is cut into pieces of 4 taps, the last of up to 5, which
-// meet neighbouring tiles. The price is larger filters: 1.6 to 4 times the size.
+// of 144, and one of 2x2 takes 16 instead of 36. Along one axis, 4 outputs of 5 taps take 8
+// instead of 20. A longer filter is cut into pieces of 4 taps, the last of up to 5, which meet
+// neighbouring tiles. The price is larger filters: 1.6 to 4 times the size.
 
 #include "cpu/packing.h"
 

@@ -71,7 +71,6 @@ void combine_taps(std::span<const double> factors, const float* taps, int64_t ch
 WinogradForm::WinogradForm(Packing packing, const Shape& filter_shape)
     : size(packing == winograd_2 ? 2 : 4), positions((size + 2) * (size + 2)) {
   if (packing == winograd_line) {
-    size = filter_shape[2] == 3 ? 6 : 4;
     positions = 8;
     pieces = ceil_div(filter_shape[2] - 1, size);
   }
@@ -89,7 +88,8 @@ std::optional<Packing> choose_winograd(const Shape& filter_shape, const WeightUs
   const bool is_wide = filters * channels >= 512 * 512;
   const bool is_small = use.output_pixels > 0 ? use.output_pixels < 144 : is_wide;
   const bool is_bound_by_filters = is_small && is_wide;
-  if (filter_shape.size() == 3 && filter_shape[2] >= 3 && !is_bound_by_filters) {
+  // Lines of 3 taps are left out: they gain least, and doubled the error of a speech model.
+  if (filter_shape.size() == 3 && filter_shape[2] >= 4 && !is_bound_by_filters) {
     return winograd_line;
   }
   if (filter_shape.size() == 4 && filter_shape[2] == 3 && filter_shape[3] == 3) {

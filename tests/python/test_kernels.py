@@ -67,7 +67,7 @@ CONVOLUTIONS = {
     "winograd in chunks": ((3, 32, 42, 45), (32, 32, 3, 3), "pads = [0, 2, 1, 0]"),
     "winograd of 2": ((1, 48, 7, 7), (32, 48, 3, 3), "pads = [1, 1, 1, 1]"),
     "winograd in groups": ((2, 51, 13, 14), (57, 17, 3, 3), "group = 3, pads = [1, 1, 1, 1]"),
-    "winograd of 3 taps": ((2, 19, 2500), (21, 19, 3), "pads = [1, 1]"),
+    "winograd of 7 taps": ((2, 19, 2500), (21, 19, 7), "pads = [1, 1]"),
     "winograd of 4 taps": ((9, 16, 41), (16, 16, 4), "pads = [3, 0]"),
     "winograd of 5 taps": ((1, 32, 99), (70, 32, 5), "dilations = [2], pads = [4, 4]"),
     "winograd in pieces": (
@@ -75,7 +75,7 @@ CONVOLUTIONS = {
         (32, 17, 11),
         "group = 2, dilations = [5], pads = [9, 30]",
     ),
-    "far dilated": ((1, 16, 50), (16, 16, 3), "dilations = [512], pads = [1024, 0]"),
+    "far dilated": ((1, 16, 50), (16, 16, 5), "dilations = [256], pads = [1024, 0]"),
     "one filter": ((2, 21, 300), (1, 21, 20), "pads = [3, 3]"),
     "groups of 2": ((2, 18, 5, 9), (18, 2, 3, 3), "group = 9, pads = [1, 1, 1, 1]"),
     "groups of 4": ((1, 36, 9, 9), (36, 4, 3, 3), "group = 9, strides = [2, 2]"),

@@ -160,31 +160,30 @@ HWY_INLINE void transform_input_line(const WinogradInput tile) {
 }
 
 /// Output x is the sum of each position's value times its point to the power of x.
-template <int Size>
 HWY_INLINE void transform_output_line(const WinogradOutput tile) {
   for (int64_t next = 0; next < tile.channels; next += lanes) {
     const int64_t channel = std::min(next, tile.channels - lanes);
     const float* in = tile.transformed + channel;
-    Vector out[Size];
-#pragma GCC unroll 6
+    Vector out[4];
+#pragma GCC unroll 4
     for (Vector& sum : out) {
       sum = tile.bias == nullptr ? splat(0) : load(tile.bias + channel);
     }
     out[0] += load(in);
-    out[Size - 1] += load(in + 7 * tile.channels);
+    out[3] += load(in + 7 * tile.channels);
 #pragma GCC unroll 3
     for (int pair = 0; pair < 3; ++pair) {
       const Vector positive = load(in + (2 * pair + 1) * tile.channels);
       const Vector negative = load(in + (2 * pair + 2) * tile.channels);
       float power = 1;
-#pragma GCC unroll 6
-      for (int x = 0; x < Size; ++x) {
+#pragma GCC unroll 4
+      for (int x = 0; x < 4; ++x) {
         out[x] = plus_times(out[x], power, x % 2 == 0 ? positive + negative : positive - negative);
         power *= winograd_line_points[pair];
       }
     }
-#pragma GCC unroll 6
-    for (int x = 0; x < Size; ++x) {
+#pragma GCC unroll 4
+    for (int x = 0; x < 4; ++x) {
       store_pixel(tile, x, channel, out[x]);
     }
   }
@@ -199,7 +198,7 @@ void winograd_input(int64_t positions, const WinogradInput& tile) {
 
 void winograd_output(int64_t positions, int64_t size, const WinogradOutput& tile) {
   if (positions == 8) {
-    return size == 4 ? transform_output_line<4>(tile) : transform_output_line<6>(tile);
+    return transform_output_line(tile);
   }
   return size == 2 ? transform_output_tile<2>(tile) : transform_output_tile<4>(tile);
 }

@@ -31,6 +31,15 @@ def test_piper_without_noise():
     assert_reproduces(in_tenon(file), runs, "Piper, no noise")
 
 
+def test_piper_on_longer_texts():
+    """Its error grows with the length, so these are where a less exact kernel shows."""
+    file = download(PIPER, PIPER_VOICE)
+    first, second, third = PHONEMES.values()
+    texts = [f"{third} {first}", f"{second} {third}", f"{first} {second} {third}"]
+    runs = recorded("piper-long", lambda: ort_runs(file, map(piper_feed, texts)))
+    assert_reproduces(in_tenon(file), runs, "Piper, longer texts")
+
+
 def with_draws_as_input(file):
     """The model with each RandomNormalLike replaced by a corner of the new input "draws"."""
     model = onnx.load(file)
