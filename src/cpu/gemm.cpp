@@ -49,6 +49,12 @@ void Gemm::cut_depth(const std::vector<Segment>& segments) {
   }
 }
 
+/// Cutting rows makes threads read the same weights, and cutting columns the same rows. Those were
+/// just written by other cores, and cost several times as much to fetch.
+bool Gemm::is_cut_by_columns() const {
+  return columns_ >= 4 * rows_;
+}
+
 void Gemm::cut_tasks() {
   const int64_t units = ceil_div(columns_, column_unit);
   const int64_t tiles = ceil_div(rows_, kernels_.tile_rows);
@@ -59,8 +65,7 @@ void Gemm::cut_tasks() {
   if (threads_ == 1) {
     return;
   }
-  // Cut finer until the tasks deal out evenly. Cutting rows makes threads read the same weights,
-  // and cutting columns the same rows, so the larger operand is the one to cut.
+  // Cut finer until the tasks deal out evenly.
   const auto is_even = [&] {
     const int64_t tasks = batches_ * row_blocks_ * column_groups_;
     const int64_t busiest = ceil_div(tasks, threads_) * ceil_div(units, column_groups_);
@@ -71,7 +76,7 @@ void Gemm::cut_tasks() {
     const bool can_cut_rows =
         tiles >= 4 * (row_blocks_ + 1) ||
         (tiles > row_blocks_ && batches_ * row_blocks_ * column_groups_ < threads_);
-    if (column_groups_ < units && (columns_ >= rows_ || !can_cut_rows)) {
+    if (column_groups_ < units && (is_cut_by_columns() || !can_cut_rows)) {
       ++column_groups_;
     } else if (can_cut_rows &&
                batches_ * row_blocks_ * column_groups_ < 8 * tasks_per_thread * threads_) {
@@ -86,9 +91,9 @@ Gemm::Task Gemm::task_at(int64_t index) const {
   if (row_blocks_ * column_groups_ == 1) {
     return {index, 0, rows_, 0, columns_};
   }
-  // Neighbouring tasks go to one thread, so they share the larger operand.
+  // Neighbouring tasks go to one thread, so they share the dearer operand.
   const int64_t within = index % (row_blocks_ * column_groups_);
-  const bool shares_weights = columns_ >= rows_;
+  const bool shares_weights = is_cut_by_columns();
   const int64_t row_block = shares_weights ? within % row_blocks_ : within / column_groups_;
   const int64_t group = shares_weights ? within / row_blocks_ : within % column_groups_;
   const int64_t tiles = ceil_div(rows_, kernels_.tile_rows);

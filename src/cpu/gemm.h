@@ -80,6 +80,7 @@ class Gemm {
   };
 
   void cut_depth(const std::vector<Segment>& segments);
+  bool is_cut_by_columns() const;
   void cut_tasks();
   Task task_at(int64_t index) const;
   std::span<const float> packed_panel(const float* packed, int64_t batch, const DepthBlock& block,

@@ -25,9 +25,8 @@ class WinogradStep {
         // The extra cache line keeps neighbouring tiles out of each other's cache sets.
         input_stride_(form_.positions * channels_ + 16),
         output_stride_(form_.positions * filters_ + 16),
-        owners_(chunks_for(1) >= 2 * machine.threads ? machine.threads : 1),
-        chunk_tiles_(ceil_div(tiles_.count(), owners_ == 1 ? chunks_for(machine.threads)
-                                                           : chunks_for(1) / owners_ * owners_)),
+        owners_(has_chunks_for_all() ? machine.threads : 1),
+        chunk_tiles_(ceil_div(tiles_.count(), chunk_count())),
         chunk_gemm_(gemm_for(chunk_tiles_)),
         last_gemm_(gemm_for((tiles_.count() - 1) % chunk_tiles_ + 1)),
         inputs_(scratch_.take(checked_multiply(most_input_tiles(), input_stride_), owners_)),
@@ -48,6 +47,19 @@ class WinogradStep {
     const int64_t fitting = sharing_threads * chunk_floats / (input_stride_ + output_stride_);
     return std::max<int64_t>(
         tiles_.count() / std::max({fitting, least_chunk_tiles, 4 * tiles_.extra_inputs()}), 1);
+  }
+
+  /// Small chunks will do where the filters are smaller than the tiles that would cross between
+  /// cores.
+  bool has_chunks_for_all() const {
+    const bool has_small_filters = form_.pieces * channels_ / groups_ <= 2 * tiles_.count();
+    return chunks_for(1) >= 2 * machine_.threads ||
+           (has_small_filters && tiles_.count() >= 8 * machine_.threads);
+  }
+
+  int64_t chunk_count() const {
+    return owners_ == 1 ? chunks_for(machine_.threads)
+                        : std::max<int64_t>(chunks_for(1) / owners_, 1) * owners_;
   }
 
   int64_t most_input_tiles() const {
