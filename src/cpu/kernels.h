@@ -133,10 +133,10 @@ struct SkinnyKernels {
 };
 
 struct ImageKernels {
-  /// For squares of 16 or 36 positions, and for lines of 8, which give `size` outputs. There must
-  /// be at least a vector of channels.
+  /// For squares of 16 or 36 positions, and for lines of 8. There must be at least a vector of
+  /// channels.
   void (*winograd_input)(int64_t positions, const WinogradInput&);
-  void (*winograd_output)(int64_t positions, int64_t size, const WinogradOutput&);
+  void (*winograd_output)(int64_t positions, const WinogradOutput&);
   void (*blend_rows)(const BlendRows&);
 };
 

@@ -5,16 +5,10 @@
 namespace tenon::cpu {
 namespace {
 
-/// An input row under the window, and the first tap that falls on it.
-struct CoveredRow {
-  int64_t first_tap;
-  const float* pixels;
-};
-
 /// Fills in the input rows under one output row. Returns how many rows of the window fall on the
 /// image or its padding.
-int64_t find_rows(const Window& across, int64_t row_taps, const Layout& input, const float* image,
-                  const Layout& output, int64_t output_row, std::vector<CoveredRow>& rows) {
+int64_t find_rows(const Window& across, const Layout& input, const float* image,
+                  const Layout& output, int64_t output_row, std::vector<const float*>& rows) {
   rows.clear();
   int64_t padded_rows = 0;
   const int64_t tap_rows = tap_count(across);
@@ -22,7 +16,7 @@ int64_t find_rows(const Window& across, int64_t row_taps, const Layout& input, c
     const Tap at = locate_tap(across, input, output, output_row, tap_row);
     padded_rows += at.place == Tap::Place::beyond_padding ? 0 : 1;
     if (at.place == Tap::Place::inside) {
-      rows.push_back({tap_row * row_taps, image + at.offset});
+      rows.push_back(image + at.offset);
     }
   }
   return padded_rows;
@@ -43,13 +37,11 @@ void walk_windows(const Machine& machine, const Window& window, const Layout& in
   const auto cycles_per_row = static_cast<double>(width * tap_count(window) * cycles_per_tap);
 
   const auto walk_rows = [&](int64_t begin, int64_t end, int) {
-    std::vector<CoveredRow> rows;
+    std::vector<const float*> rows;
     std::vector<const float*> pixels;
-    std::vector<int64_t> taps;
     for (int64_t row = begin; row < end; ++row) {
-      const int64_t padded_rows = find_rows(across, along.size, input, image, output, row, rows);
+      const int64_t padded_rows = find_rows(across, input, image, output, row, rows);
       pixels.resize(rows.size() * along.size);
-      taps.resize(pixels.size());
       for (int64_t x = 0; x < width; ++x) {
         size_t count = 0;
         int64_t padded_columns = 0;
@@ -57,14 +49,10 @@ void walk_windows(const Machine& machine, const Window& window, const Layout& in
           const int64_t column = x * along.stride + tap * along.dilation - along.pad_begin;
           padded_columns += column < input_width + along.pad_end ? 1 : 0;
           for (size_t i = 0; column >= 0 && column < input_width && i < rows.size(); ++i) {
-            pixels[count] = rows[i].pixels + column * channels;
-            taps[count++] = rows[i].first_tap + tap;
+            pixels[count++] = rows[i] + column * channels;
           }
         }
-        visit({row * width + x,
-               {pixels.data(), count},
-               {taps.data(), count},
-               padded_rows * padded_columns});
+        visit({row * width + x, {pixels.data(), count}, padded_rows * padded_columns});
       }
     }
   };

@@ -8,9 +8,8 @@ namespace tenon::cpu {
 struct Placement {
   /// The output pixel, counted through the whole batch.
   int64_t pixel;
-  /// The input pixels that it covers, and for each, the tap of the window that falls on it.
+  /// The input pixels that it covers.
   std::span<const float* const> pixels;
-  std::span<const int64_t> taps;
   /// How many taps fall on the image or its padding.
   int64_t padded_count;
 };

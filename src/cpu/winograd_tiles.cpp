@@ -63,7 +63,7 @@ void WinogradTiles::transform_output(Addresses addresses, int64_t tile,
   }
   auto* output = addresses.output<float>();
   kernels_.winograd_output(
-      form_.positions, form_.size,
+      form_.positions,
       {transformed, filters, offsets.data(), output, addresses.input<float>(Epilogue::bias),
        addresses.input<float>(Epilogue::residual), epilogue_.low, epilogue_.high});
   for (size_t pixel = 0; epilogue_.function && pixel < count; ++pixel) {

@@ -1,8 +1,6 @@
 // Moves what follows a quantised product into it, one stage of QuantizedProduct after another.
 // Biases, residuals and activations are left to fuse_epilogues.cpp.
 
-#include <cmath>
-
 #include "ops/quantized_product.h"
 #include "passes/products.h"
 #include "passes/rules.h"

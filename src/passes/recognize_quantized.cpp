@@ -2,8 +2,6 @@
 // DequantizeLinear around a float operator, a QLinear operator, or an integer one), it is by now a
 // product of two dequantised operands.
 
-#include <cmath>
-
 #include "ops/matmul.h"
 #include "ops/quantized_product.h"
 #include "passes/rules.h"

@@ -196,11 +196,11 @@ void winograd_input(int64_t positions, const WinogradInput& tile) {
   return positions == 16 ? transform_input_tile<2>(tile) : transform_input_tile<4>(tile);
 }
 
-void winograd_output(int64_t positions, int64_t size, const WinogradOutput& tile) {
+void winograd_output(int64_t positions, const WinogradOutput& tile) {
   if (positions == 8) {
     return transform_output_line(tile);
   }
-  return size == 2 ? transform_output_tile<2>(tile) : transform_output_tile<4>(tile);
+  return positions == 16 ? transform_output_tile<2>(tile) : transform_output_tile<4>(tile);
 }
 
 /// Rows of a few elements are too short for vectors.
