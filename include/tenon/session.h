@@ -18,6 +18,9 @@
 
 namespace tenon {
 
+/// What the matmuls, convolutions and attention of a float32 model work in. Sums stay float32.
+enum class Precision : std::uint8_t { as_stored, float16, bfloat16 };
+
 struct SessionOptions {
   DeviceKind device = DeviceKind::cpu;
   /// Which card, when `device` is cuda.
@@ -33,6 +36,12 @@ struct SessionOptions {
   std::optional<void*> cuda_stream{};
   /// Lets a CPU with AMX or AVX-512 BF16 round the operands of float32 matmuls to 7 mantissa bits.
   bool use_bfloat16 = false;
+  /// Runs a float32 model in mixed precision on the GPU. Inputs and outputs keep their types.
+  Precision precision = Precision::as_stored;
+  /// The most bytes of GPU memory that the session may hold at once.
+  std::optional<std::int64_t> gpu_mem_limit{};
+  /// Lets the GPU replay a run whose shapes repeat as a CUDA graph.
+  bool use_cuda_graphs = true;
 };
 
 /// One axis of an input or output: a fixed size, or a free one that may have a name.

@@ -33,7 +33,8 @@ class CpuDevice : public Device {
   bool shares_host_memory() const override { return true; }
   bool compiles_kernels() const override { return false; }
   Abilities abilities() const override {
-    return {.multiplies_codes = true, .widens_halves = true, .blends = true};
+    return {
+        .multiplies_codes = true, .multiplies_blocks = true, .widens_halves = true, .blends = true};
   }
 
   Memory allocate(int64_t bytes) override { return allocate_long_lived(bytes); }

@@ -56,6 +56,7 @@ std::string elementwise_source(const Program& program) {
 #include "numbers.cuh"
 using namespace tenon::cuda;
 extern "C" __global__ void elementwise(const __grid_constant__ Extents extents, {}* output{}) {{
+  await_earlier_kernels();
   for (Index i = thread_index(); i < extents.count; i += thread_count()) {{
 {}    output[i] = v{};
   }}

@@ -83,6 +83,8 @@ Step prepare_blas(const Gpu& gpu, const Operation& operation) {
   return {run, std::max(whole.workspace_bytes(), rest.workspace_bytes())};
 }
 
+}  // namespace
+
 Activation activation_of(const Epilogue& epilogue) {
   constexpr int shift = static_cast<int>(Opcode::tanh) - static_cast<int>(Activation::tanh);
   static_assert(static_cast<int>(Opcode::gelu_tanh) - shift ==
@@ -90,8 +92,6 @@ Activation activation_of(const Epilogue& epilogue) {
   return epilogue.function ? static_cast<Activation>(static_cast<int>(*epilogue.function) - shift)
                            : Activation::none;
 }
-
-}  // namespace
 
 Step with_epilogue(const Gpu& gpu, Step product, const Epilogue& epilogue,
                    const Operation& operation) {

@@ -19,6 +19,8 @@ Step prepare(const Gpu& gpu, const Pool& pool, const Operation& operation);
 /// Runs on the host, for what the GPU has no kernel for.
 Step host_step(const Gpu& gpu, const Operation& operation);
 
+Activation activation_of(const Epilogue& epilogue);
+
 /// A step that runs `product`, which leaves plain sums in the output, and then the epilogue.
 Step with_epilogue(const Gpu& gpu, Step product, const Epilogue& epilogue,
                    const Operation& operation);

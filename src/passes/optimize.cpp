@@ -16,8 +16,8 @@ bool fold_before_patterns(Rewrite& rewrite) {
 }
 
 bool recognize_products_of_codes(Rewrite& rewrite) {
-  return rewrite.abilities.multiplies_codes &&
-         (recognize_quantized_product(rewrite) || recognize_block_matmul(rewrite));
+  return (rewrite.abilities.multiplies_codes && recognize_quantized_product(rewrite)) ||
+         (rewrite.abilities.multiplies_blocks && recognize_block_matmul(rewrite));
 }
 
 }  // namespace

@@ -4,12 +4,18 @@ namespace tenon {
 
 /// What a back end does well, as far as that decides which rewrites and lowerings pay.
 struct Abilities {
-  /// It has fast kernels for QuantizedProduct and BlockMatMul.
+  /// It has fast kernels for QuantizedProduct.
   bool multiplies_codes = false;
+  /// It has fast kernels for BlockMatMul.
+  bool multiplies_blocks = false;
   /// It has no arithmetic in the half types, so it is quickest to stay in float32 between steps.
   bool widens_halves = false;
   /// It has a fast kernel for Blend in float32.
   bool blends = false;
+  /// Each step has a fixed cost, so one wide product beats several that share an operand.
+  bool merges_products = false;
+  /// It replays a plan that it has run before, so it pays to keep one plan while a cache grows.
+  bool replays_plans = false;
 };
 
 }  // namespace tenon

@@ -121,13 +121,14 @@ struct Addresses {
 
 /// How a primitive will read a constant, so that a back end can rearrange it once, at load.
 struct WeightUse {
-  /// A `code_filter` is the weights of a QuantizedProduct.
+  /// A `code_filter` is the weights of a QuantizedProduct, and `block_codes` of a BlockMatMul.
   enum class Kind : std::uint8_t {
     plain,
     right_matrix,
     transposed_right_matrix,
     filter,
-    code_filter
+    code_filter,
+    block_codes
   };
   Kind kind = Kind::plain;
   /// For a filter: the convolution, without its padding and epilogue.

@@ -248,6 +248,7 @@ extern "C" __global__ void __launch_bounds__(hopper_threads, 1)
     prefetch(tiling.output);
   }
   __syncthreads();
+  await_earlier_kernels();
 
   constexpr int group_warps = warpgroup_threads / warp_threads;
   if (warp < group_warps) {

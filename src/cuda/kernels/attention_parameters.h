@@ -14,31 +14,6 @@ constexpr int far_away = 1 << 29;
 /// A sparse walk looks up this many chunks at a time, in 8 bytes each.
 constexpr int page_chunks = 128;
 
-/// Divides numbers from 0 up to 2^31 by a multiplication. A short kernel would otherwise spend much
-/// of its time on its first few divisions.
-struct Divisor {
-  int value;
-  unsigned multiplier;
-  int shift;
-
-  constexpr Divisor(int divisor = 1) : value(divisor), multiplier(0), shift(31) {
-    while ((Index{1} << (shift - 31)) < divisor) {
-      ++shift;
-    }
-    multiplier = static_cast<unsigned>(((Index{1} << shift) + divisor - 1) / divisor);
-  }
-};
-
-constexpr int operator/(int number, Divisor divisor) {
-  return static_cast<int>(static_cast<unsigned long long>(static_cast<unsigned>(number)) *
-                              divisor.multiplier >>
-                          divisor.shift);
-}
-
-constexpr int operator%(int number, Divisor divisor) {
-  return number - number / divisor * divisor.value;
-}
-
 /// [batch, head, row, column], with a last stride of 1. `data` is null if it is left out.
 struct Heads {
   void* data;
@@ -129,11 +104,6 @@ constexpr int warp_kernel_shared_bytes(int depth, int value_depth, int stages, b
   const int tables = sparse ? warp_kernel_threads / warp_threads * page_chunks * 8 : 0;
   return stages * chunk_keys * (padded_row_bytes(depth) + padded_row_bytes(value_depth)) + tables;
 }
-
-/// CUtensorMap: what the copy engine knows of a tensor.
-struct alignas(64) TensorMap {
-  unsigned long long words[16];
-};
 
 /// What attention_hopper.cu needs besides.
 struct HopperTiling {

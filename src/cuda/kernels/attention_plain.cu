@@ -6,6 +6,7 @@ namespace tenon::cuda {
 
 /// Runs before `attend`: a warp for each new row.
 extern "C" __global__ void append(const __grid_constant__ AttentionArguments a) {
+  await_earlier_kernels();
   const int key_heads = a.heads / a.group;
   for (Index row = warp_index(); row < Index{a.batches} * key_heads * a.queries;
        row += warp_count()) {
@@ -104,6 +105,7 @@ __device__ void attend_row(const AttentionArguments& a, int batch, int head, int
 }
 
 extern "C" __global__ void attend(const __grid_constant__ AttentionArguments a) {
+  await_earlier_kernels();
   const int parts = (a.value_depth + attention_columns - 1) / attention_columns;
   const Index tasks = Index{a.batches} * a.heads * a.queries * parts;
   for (Index task = warp_index(); task < tasks; task += warp_count()) {
@@ -115,6 +117,7 @@ extern "C" __global__ void attend(const __grid_constant__ AttentionArguments a) 
 
 /// A warp for each token, which turns a few of its heads.
 extern "C" __global__ void rotate(const __grid_constant__ RotateArguments a) {
+  await_earlier_kernels();
   const Index parts = (a.heads + rotated_heads - 1) / rotated_heads;
   for (Index task = warp_index(); task < a.batches * a.rows * parts; task += warp_count()) {
     const Index row = task / parts % a.rows;

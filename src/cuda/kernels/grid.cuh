@@ -6,6 +6,15 @@
 
 namespace tenon::cuda {
 
+/// From sm_90 on, a kernel starts while the one before it still runs. So every kernel calls this
+/// before it touches any memory but weights. It then lets the next one start.
+__device__ inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 __device__ inline Index thread_index() {
   return static_cast<Index>(blockIdx.x) * block_threads + threadIdx.x;
 }

@@ -16,12 +16,14 @@ struct complex128 {
 using Element = ELEMENT;
 
 extern "C" __global__ void copy(const __grid_constant__ CopyArguments a) {
+  await_earlier_kernels();
   for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
     element_at<Element>(a.extents, a.output, i) = element_at<Element>(a.extents, a.input, i);
   }
 }
 
 extern "C" __global__ void gather(const __grid_constant__ GatherArguments a) {
+  await_earlier_kernels();
   for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
     Index offset = offset_at(a.extents, a.data, i);
     Index place = offset_at(a.extents, a.indices, i);

@@ -314,6 +314,29 @@ __device__ T op_select(uint8 condition, T if_true, T if_false) {
   return condition != 0 ? if_true : if_false;
 }
 
+template <typename T>
+__device__ T activate(Activation activation, T x) {
+  if constexpr (is_real<T>) {
+    switch (activation) {
+      case Activation::tanh:
+        return op_tanh(x);
+      case Activation::erf:
+        return op_erf(x);
+      case Activation::sigmoid:
+        return op_sigmoid(x);
+      case Activation::silu:
+        return op_silu(x);
+      case Activation::gelu:
+        return op_gelu(x);
+      case Activation::gelu_tanh:
+        return op_gelu_tanh(x);
+      case Activation::none:
+        break;
+    }
+  }
+  return x;
+}
+
 #ifdef ELEMENT
 using Element = ELEMENT;
 /// What Element is computed in: float32 for the half types.

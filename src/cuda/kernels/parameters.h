@@ -12,6 +12,36 @@ constexpr int max_window_axes = 4;
 constexpr int block_threads = 256;
 constexpr int warp_threads = 32;
 
+/// Divides numbers from 0 up to 2^31 by a multiplication. A short kernel would otherwise spend much
+/// of its time on its first few divisions.
+struct Divisor {
+  int value;
+  unsigned multiplier;
+  int shift;
+
+  constexpr Divisor(int divisor = 1) : value(divisor), multiplier(0), shift(31) {
+    while ((Index{1} << (shift - 31)) < divisor) {
+      ++shift;
+    }
+    multiplier = static_cast<unsigned>(((Index{1} << shift) + divisor - 1) / divisor);
+  }
+};
+
+constexpr int operator/(int number, Divisor divisor) {
+  return static_cast<int>(static_cast<unsigned long long>(static_cast<unsigned>(number)) *
+                              divisor.multiplier >>
+                          divisor.shift);
+}
+
+constexpr int operator%(int number, Divisor divisor) {
+  return number - number / divisor * divisor.value;
+}
+
+/// CUtensorMap: what the copy engine knows of a tensor.
+struct alignas(64) TensorMap {
+  unsigned long long words[16];
+};
+
 struct Extents {
   Index sizes[max_axes];
   Index count;

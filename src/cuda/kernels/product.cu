@@ -7,6 +7,7 @@ namespace tenon::cuda {
 
 /// For integers, and for a depth of 0. A thread for each result.
 extern "C" __global__ void multiply(const __grid_constant__ MatMulArguments a) {
+  await_earlier_kernels();
   for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
     const Index left = offset_at(a.extents, a.left, i);
     const Index right = offset_at(a.extents, a.right, i);
@@ -19,31 +20,9 @@ extern "C" __global__ void multiply(const __grid_constant__ MatMulArguments a) {
   }
 }
 
-template <typename T>
-__device__ T activate(Activation activation, T x) {
-  if constexpr (is_real<T>) {
-    switch (activation) {
-      case Activation::tanh:
-        return op_tanh(x);
-      case Activation::erf:
-        return op_erf(x);
-      case Activation::sigmoid:
-        return op_sigmoid(x);
-      case Activation::silu:
-        return op_silu(x);
-      case Activation::gelu:
-        return op_gelu(x);
-      case Activation::gelu_tanh:
-        return op_gelu_tanh(x);
-      case Activation::none:
-        break;
-    }
-  }
-  return x;
-}
-
 /// In place. Only products of floats have one.
 extern "C" __global__ void epilogue(const __grid_constant__ EpilogueArguments a) {
+  await_earlier_kernels();
   for (Index i = thread_index(); i < a.count; i += thread_count()) {
     Number sum = read(a.sums, i);
     sum += a.bias == nullptr ? 0 : read(a.bias, i % a.columns);

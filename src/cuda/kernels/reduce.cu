@@ -55,6 +55,7 @@ __device__ void store(const ReduceArguments& a, Index result, Total total) {
 }
 
 extern "C" __global__ void reduce_rows(const __grid_constant__ ReduceArguments a) {
+  await_earlier_kernels();
   for (Index result = warp_index(); result < a.outer; result += warp_count()) {
     const Total total =
         across_warp(accumulate(a, result, lane(), warp_threads),
@@ -66,6 +67,7 @@ extern "C" __global__ void reduce_rows(const __grid_constant__ ReduceArguments a
 }
 
 extern "C" __global__ void reduce_columns(const __grid_constant__ ReduceArguments a) {
+  await_earlier_kernels();
   for (Index result = thread_index(); result < a.outer * a.inner; result += thread_count()) {
     store(a, result, accumulate(a, result, 0, 1));
   }

@@ -21,6 +21,7 @@ __device__ Number warp_max(Number value) {
 }
 
 extern "C" __global__ void normalize(const __grid_constant__ NormalizeArguments a) {
+  await_earlier_kernels();
   for (Index row = warp_index(); row < a.rows; row += warp_count()) {
     // The mean is held in two parts. The second is what rounding the first lost.
     Number mean = 0;
@@ -42,6 +43,7 @@ extern "C" __global__ void normalize(const __grid_constant__ NormalizeArguments 
 }
 
 extern "C" __global__ void softmax(const __grid_constant__ SoftmaxArguments a) {
+  await_earlier_kernels();
   for (Index row = warp_index(); row < a.rows; row += warp_count()) {
     Number largest = lowest();
     for (Index i = lane(); i < a.length; i += warp_threads) {

@@ -30,6 +30,7 @@ __device__ Index locate(const WindowArguments& a, Index pixel, Index tap) {
 }
 
 extern "C" __global__ void pool(const __grid_constant__ WindowArguments a) {
+  await_earlier_kernels();
   for (Index i = thread_index(); i < a.pixels * a.channels; i += thread_count()) {
     Number total = a.is_maximum ? lowest() : 0;
     Index counted = 0;
@@ -47,6 +48,7 @@ extern "C" __global__ void pool(const __grid_constant__ WindowArguments a) {
 
 /// Writes each window as a row of [channel, tap], the order of the filters, for a matmul to follow.
 extern "C" __global__ void unfold(const __grid_constant__ WindowArguments a) {
+  await_earlier_kernels();
   const Index depth = a.channels * a.taps;
   for (Index i = thread_index(); i < a.pixels * depth; i += thread_count()) {
     const Index within = i % depth;
@@ -57,6 +59,7 @@ extern "C" __global__ void unfold(const __grid_constant__ WindowArguments a) {
 
 /// For grouped convolutions, whose matrices are too small for cuBLASLt.
 extern "C" __global__ void convolve(const __grid_constant__ WindowArguments a) {
+  await_earlier_kernels();
   const Index group_channels = a.channels / a.groups;
   for (Index i = thread_index(); i < a.pixels * a.output_channels; i += thread_count()) {
     const Index filter = i % a.output_channels;
