@@ -16,6 +16,16 @@ void add_model_options(CLI::App& command, Request& request) {
   command.add_flag_callback(
       "--no-optimize", [&] { request.options.optimize = false; },
       "Keep the graph as the file has it");
+  static const std::map<std::string, Precision> precisions = {{"as_stored", Precision::as_stored},
+                                                              {"float16", Precision::float16},
+                                                              {"bfloat16", Precision::bfloat16}};
+  const auto set_precision = [&](const std::string& name) {
+    request.options.precision = precisions.at(name);
+  };
+  command
+      .add_option_function<std::string>("--precision", set_precision,
+                                        "Run a float32 model in mixed precision on the GPU")
+      ->check(CLI::IsMember(precisions));
 }
 
 void add_run_options(CLI::App& command, Request& request) {
@@ -36,6 +46,16 @@ void add_run_options(CLI::App& command, Request& request) {
       "--no-tf32", [&] { options.use_tf32 = false; }, "Multiply in full float32 on the GPU");
   command.add_flag("--bfloat16", options.use_bfloat16,
                    "Multiply in bfloat16 on a CPU that has instructions for it");
+  const auto set_limit = [&](std::int64_t bytes) { options.gpu_mem_limit = bytes; };
+  command
+      .add_option_function<std::int64_t>("--gpu-mem-limit", set_limit,
+                                         "The most GPU memory to hold: bytes, or as in 4GiB")
+      ->transform(CLI::AsSizeValue(true))
+      ->check(
+          CLI::Range(std::int64_t{1}, std::numeric_limits<std::int64_t>::max()).description(""));
+  command.add_flag_callback(
+      "--no-cuda-graphs", [&] { options.use_cuda_graphs = false; },
+      "Launch each kernel of each run, with no CUDA graph");
 }
 
 int run_command(int argument_count, char** arguments) {

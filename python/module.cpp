@@ -157,6 +157,10 @@ void bind_devices(nb::module_& module) {
 }
 
 void bind_session(nb::module_& module) {
+  nb::enum_<Precision>(module, "Precision")
+      .value("as_stored", Precision::as_stored)
+      .value("float16", Precision::float16)
+      .value("bfloat16", Precision::bfloat16);
   nb::class_<SessionOptions>(module, "Options")
       .def(nb::init<>())
       .def_rw("device", &SessionOptions::device)
@@ -168,6 +172,9 @@ void bind_session(nb::module_& module) {
            })
       .def_rw("use_tf32", &SessionOptions::use_tf32)
       .def_rw("use_bfloat16", &SessionOptions::use_bfloat16)
+      .def_rw("precision", &SessionOptions::precision)
+      .def_rw("gpu_mem_limit", &SessionOptions::gpu_mem_limit, nb::for_setter(nb::arg().none()))
+      .def_rw("use_cuda_graphs", &SessionOptions::use_cuda_graphs)
       .def_rw("optimize", &SessionOptions::optimize)
       .def("add_custom_operator", [](SessionOptions& options, nb::handle op) {
         options.custom_operators.push_back(custom_operator(op));

@@ -90,12 +90,20 @@ class DeviceStatus:
     @property
     def description(self) -> str: ...
 
+class Precision(enum.Enum):
+    as_stored = 0
+    float16 = 1
+    bfloat16 = 2
+
 class Options:
     device: DeviceKind
     device_id: int
     threads: int
     use_tf32: bool
     use_bfloat16: bool
+    precision: Precision
+    gpu_mem_limit: int | None
+    use_cuda_graphs: bool
     optimize: bool
     def __init__(self) -> None: ...
     def set_cuda_stream(self, stream: int, /) -> None: ...

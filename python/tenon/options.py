@@ -49,6 +49,8 @@ class SessionOptions:
 
     #: Tenon's own. It lets a CPU with AMX or AVX-512 BF16 do float32 matmuls in bfloat16.
     use_bfloat16: bool = field(default=False, kw_only=True)
+    #: Tenon's own. "float16" or "bfloat16" runs a float32 model in mixed precision on the GPU.
+    precision: str = field(default="as_stored", kw_only=True)
 
     _config_entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _operators: list[Operator] = field(default_factory=list, init=False, repr=False)

@@ -13,6 +13,9 @@ CUDA = "CUDAExecutionProvider"
 ProviderOptions = Mapping[str, Any]
 Providers = Sequence[str | tuple[str, ProviderOptions]]
 
+#: ONNX Runtime's default for `gpu_mem_limit`, which stands for no limit.
+_SIZE_MAX = 2**64 - 1
+
 _warned: set[str] = set()
 
 
@@ -25,6 +28,10 @@ class Placement:
     use_tf32: bool = True
     #: The address of a CUDA stream of the caller's.
     stream: int | None = None
+    #: None leaves it to the session's options.
+    precision: _core.Precision | None = None
+    gpu_mem_limit: int | None = None
+    use_cuda_graphs: bool = True
 
     @property
     def providers(self) -> list[str]:
@@ -63,6 +70,14 @@ def choose_placement(
     return Placement()
 
 
+def precision_named(name: object) -> _core.Precision:
+    if not isinstance(name, str) or name not in _core.Precision.__members__:
+        raise errors.InvalidArgument(
+            f'precision is {name!r}; it must be "float16", "bfloat16" or "as_stored"'
+        )
+    return _core.Precision[name]
+
+
 def _pair_with_options(
     providers: Providers, provider_options: Sequence[ProviderOptions] | None
 ) -> list[tuple[str, ProviderOptions]]:
@@ -96,17 +111,35 @@ def _demanded(device: str, options: ProviderOptions) -> Placement:
 def _on_gpu(options: ProviderOptions) -> Placement:
     # ONNX Runtime takes every option as a number or as text.
     device_id = str(options.get("device_id", 0))
-    use_tf32 = str(options.get("use_tf32", 1)).lower()
     if not device_id.isdecimal() or int(device_id) >= 2**31:
         raise errors.InvalidArgument(f"device_id is {device_id!r}; it must be a card's number")
-    if use_tf32 not in ("0", "1", "false", "true"):
-        raise errors.InvalidArgument(f"use_tf32 is {use_tf32!r}; it must be 0 or 1")
     stream = str(options.get("user_compute_stream", ""))
     if stream and (not stream.isdecimal() or int(stream) >= 2**64):
         raise errors.InvalidArgument(f"user_compute_stream is {stream!r}; it must be an address")
     return Placement(
         _core.DeviceKind.cuda,
         int(device_id),
-        use_tf32 in ("1", "true"),
+        _switch(options, "use_tf32"),
         int(stream) if stream else None,
+        precision_named(options["precision"]) if "precision" in options else None,
+        _memory_limit(options),
+        _switch(options, "enable_cuda_graph"),
     )
+
+
+def _switch(options: ProviderOptions, name: str) -> bool:
+    """An option that is on by default."""
+    text = str(options.get(name, 1)).lower()
+    if text not in ("0", "1", "false", "true"):
+        raise errors.InvalidArgument(f"{name} is {text!r}; it must be 0 or 1")
+    return text in ("1", "true")
+
+
+def _memory_limit(options: ProviderOptions) -> int | None:
+    given = options.get("gpu_mem_limit", _SIZE_MAX)
+    text = str(int(given) if isinstance(given, float) and given.is_integer() else given)
+    if not text.isdecimal() or not 0 < int(text) <= _SIZE_MAX:
+        raise errors.InvalidArgument(
+            f"gpu_mem_limit is {text!r}; it must be a positive number of bytes"
+        )
+    return int(text) if int(text) < 2**63 else None

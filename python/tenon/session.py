@@ -12,7 +12,7 @@ from tenon._custom import raise_with_cause
 from tenon.io_binding import IOBinding
 from tenon.node_arg import NodeArg, describe
 from tenon.options import GraphOptimizationLevel, RunOptions, SessionOptions
-from tenon.providers import ProviderOptions, Providers, choose_placement
+from tenon.providers import ProviderOptions, Providers, choose_placement, precision_named
 
 _ERRORS_ONLY = 3
 
@@ -25,8 +25,8 @@ class InferenceSession:
         sess_options: Threads and optimisation.
         providers: ONNX Runtime's provider names, each alone or paired with its options. If the
             GPU is named and cannot be used, Tenon warns once and runs on the CPU.
-        provider_options: The options of each provider. The GPU's are `device_id`, `use_tf32` and
-            `user_compute_stream`.
+        provider_options: The options of each provider. The GPU's are `device_id`, `use_tf32`,
+            `precision`, `gpu_mem_limit`, `enable_cuda_graph` and `user_compute_stream`.
         device: "cpu", "cuda" or "cuda:N". Unlike `providers`, it fails if it cannot be had.
     """
 
@@ -49,6 +49,10 @@ class InferenceSession:
         options.device = placement.device
         options.device_id = placement.device_id
         options.use_tf32 = placement.use_tf32
+        precision = precision_named(self._sess_options.precision)
+        options.precision = precision if placement.precision is None else placement.precision
+        options.gpu_mem_limit = placement.gpu_mem_limit
+        options.use_cuda_graphs = placement.use_cuda_graphs
         if placement.stream is not None:
             options.set_cuda_stream(placement.stream)
         options.threads = self._sess_options.intra_op_num_threads

@@ -39,7 +39,7 @@ int usable_major() {
   }
 }
 
-SharedLibrary open_toolkit_library(const char* title, const char* stem, const char* wheel) {
+SharedLibrary open_toolkit_library(const char* title, const char* stem) {
   const std::vector<std::string> folders = search_folders();
   const int best_major = usable_major();
   std::vector<std::string> names;
@@ -55,9 +55,9 @@ SharedLibrary open_toolkit_library(const char* title, const char* stem, const ch
   if (!library.is_loaded()) {
     fail(ErrorCode::device_unavailable,
          "{} was not found. Tenon sought {} on the library path and in {} ({}). "
-         "Run `pip install {}{}`, or install the CUDA {} toolkit and set CUDA_HOME.",
-         title, join(names, " and "), join(folders, ", "), library.failures().front(), wheel,
-         best_major == 12 ? "-cu12" : "", best_major);
+         "Run `pip install 'tenon-runtime[{}]'`, or install the CUDA {} toolkit and set CUDA_HOME.",
+         title, join(names, " and "), join(folders, ", "), library.failures().front(),
+         best_major == 12 ? "cuda12" : "cuda", best_major);
   }
   return library;
 }
@@ -117,7 +117,7 @@ Driver load_driver() {
 }
 
 Nvrtc load_nvrtc() {
-  const SharedLibrary library = open_toolkit_library("NVRTC", "libnvrtc", "nvidia-cuda-nvrtc");
+  const SharedLibrary library = open_toolkit_library("NVRTC", "libnvrtc");
   Nvrtc api{};
   int (*get_version)(int* major, int* minor) = nullptr;
   library.bind(get_version, "nvrtcVersion");
@@ -142,7 +142,7 @@ Nvrtc load_nvrtc() {
 }
 
 BlasLt load_blas_lt() {
-  const SharedLibrary library = open_toolkit_library("cuBLASLt", "libcublasLt", "nvidia-cublas");
+  const SharedLibrary library = open_toolkit_library("cuBLASLt", "libcublasLt");
   BlasLt api{};
   size_t (*get_version)() = nullptr;
   library.bind(get_version, "cublasLtGetVersion");

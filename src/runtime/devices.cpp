@@ -16,6 +16,10 @@ std::unique_ptr<Device> open_device(const SessionOptions& options) {
     fail(ErrorCode::invalid_argument, "threads is {}; it must be positive, or 0 for all",
          options.threads);
   }
+  if (options.gpu_mem_limit && *options.gpu_mem_limit <= 0) {
+    fail(ErrorCode::invalid_argument, "gpu_mem_limit is {}; it must be a positive number of bytes",
+         *options.gpu_mem_limit);
+  }
   std::unique_ptr<Device> host =
       cpu::open_device(thread_count(options), chosen_isa(), options.use_bfloat16);
   if (options.device == DeviceKind::cuda) {

@@ -125,6 +125,10 @@ std::shared_ptr<const Session::State> Session::State::load(FunctionRef<onnx::Mod
     const auto state =
         std::make_shared<State>(State{read(), nullptr, {options.device, options.device_id}});
     onnx::Model& model = state->model;
+    if (options.precision != Precision::as_stored && options.device != DeviceKind::cuda) {
+      model.info.warnings.emplace_back(
+          "the precision option is for the GPU, so on the CPU the model runs as it is stored");
+    }
     if (options.optimize) {
       optimize(model.graph, device->abilities());
     } else {
