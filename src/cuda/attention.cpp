@@ -110,19 +110,36 @@ bool suits_tiles(const AttentionArguments& a, const Operation& operation) {
          rows_are_aligned(operation.output(), piece_bytes);
 }
 
+/// A step that writes any new keys and values into the cache, and then runs `attend`.
+Step after_appending(const Gpu& gpu, const AttentionArguments& fixed, ElementType type,
+                     const Step& attend) {
+  const int64_t new_rows = int64_t{fixed.batches} * fixed.heads / fixed.group * fixed.queries;
+  const Kernel append(gpu.card, "attention_plain.cu", type, "append", new_rows * warp_threads);
+  const auto run = [=](const Launch& launch) {
+    if (launch.addresses.input(Attention::new_key) != nullptr) {
+      append.launch(launch, bind(fixed, launch));
+    }
+    attend.run(launch);
+  };
+  return {run, attend.scratch_bytes};
+}
+
 Step prepare_plain(const Gpu& gpu, const AttentionArguments& fixed, ElementType type) {
   const int64_t rows = int64_t{fixed.batches} * fixed.heads * fixed.queries;
   const int64_t warps = rows * ceil_div(fixed.value_depth, attention_columns);
-  const Kernel append(gpu.card, "attention_plain.cu", type, "append",
-                      rows / fixed.group * warp_threads);
   const Kernel attend(gpu.card, "attention_plain.cu", type, "attend", warps * warp_threads);
-  return {[=](const Launch& launch) {
-    const AttentionArguments arguments = bind(fixed, launch);
-    if (arguments.new_key.data != nullptr) {
-      append.launch(launch, arguments);
-    }
-    attend.launch(launch, arguments);
-  }};
+  const auto run = [=](const Launch& launch) { attend.launch(launch, bind(fixed, launch)); };
+  return after_appending(gpu, fixed, type, {run});
+}
+
+Step prepare_float(const Gpu& gpu, const AttentionArguments& fixed, const Operation& operation) {
+  constexpr ElementType type = ElementType::float32;
+  bool is_aligned = (fixed.depth | fixed.value_depth) * width_of(type) % piece_bytes == 0;
+  for (const size_t input : {Attention::query, Attention::key, Attention::value}) {
+    is_aligned = is_aligned && rows_are_aligned(operation.inputs[input], piece_bytes);
+  }
+  const std::optional<Step> by_tiles = prepare_float_attention(gpu, fixed, is_aligned);
+  return by_tiles ? after_appending(gpu, fixed, type, *by_tiles) : prepare_plain(gpu, fixed, type);
 }
 
 }  // namespace
@@ -160,16 +177,17 @@ AttentionArguments bind(AttentionArguments arguments, const Launch& launch) {
 Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operation) {
   const AttentionArguments fixed = arguments_of(attention, operation);
   const ElementType type = operation.output().type;
+  const bool is_sparse = operation.inputs[Attention::block_rows].is_present();
+  if (type == ElementType::float32 && !is_sparse) {
+    return prepare_float(gpu, fixed, operation);
+  }
   if (!suits_tiles(fixed, operation)) {
     return prepare_plain(gpu, fixed, type);
   }
   const bool has_mask = operation.inputs[Attention::mask].is_present();
-  const AttentionForm form{type,
-                           fixed.depth,
-                           fixed.value_depth,
-                           operation.inputs[Attention::block_rows].is_present(),
-                           has_mask,
-                           !has_mask && attention.softcap == 0 && attention.scale > 0};
+  const AttentionForm form{
+      type,      fixed.depth, fixed.value_depth,
+      is_sparse, has_mask,    !has_mask && attention.softcap == 0 && attention.scale > 0};
   const std::optional<Step> by_warps = prepare_warp_attention(gpu, form, fixed);
   const std::optional<Step> by_warpgroups = prepare_hopper_attention(gpu, form, fixed);
   if (by_warpgroups) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The Attention primitive has three kernels. attention.cpp chooses among them.
+// The Attention primitive has four kernels. attention.cpp chooses among them.
 
 #include "cuda/kernel.h"
 #include "cuda/kernels/attention_parameters.h"
@@ -24,9 +24,10 @@ struct WarpVariant {
   bool is_hurried;
 };
 
-/// The sources of attention_warps.cu and attention_hopper.cu.
+/// The sources of attention_warps.cu, attention_hopper.cu and attention_float.cu.
 std::string warp_attention_source(const AttentionForm& form, const WarpVariant& variant);
 std::string hopper_attention_source(const AttentionForm& form);
+std::string float_attention_source(bool uses_tf32);
 
 /// The arguments with this run's addresses filled in.
 AttentionArguments bind(AttentionArguments arguments, const Launch& launch);
@@ -37,6 +38,9 @@ std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& 
                                            const AttentionArguments& fixed);
 std::optional<Step> prepare_hopper_attention(const Gpu& gpu, const AttentionForm& form,
                                              const AttentionArguments& fixed);
+/// The new keys and values must be in the cache already. See FloatTiling for `is_aligned`.
+std::optional<Step> prepare_float_attention(const Gpu& gpu, const AttentionArguments& fixed,
+                                            bool is_aligned);
 
 /// The part of a tiled kernel's source that defines its form.
 std::string definitions_of(const AttentionForm& form);

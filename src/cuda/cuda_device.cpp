@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "cuda/abilities.h"
 #include "cuda/steps.h"
 
 namespace tenon::cuda {
@@ -15,6 +16,7 @@ class CudaDevice : public Device {
 
   bool shares_host_memory() const override { return false; }
   bool compiles_kernels() const override { return true; }
+  Abilities abilities() const override { return cuda::abilities(); }
 
   Memory allocate(int64_t bytes) override { return gpu_.card.allocate(bytes); }
 

@@ -7,6 +7,13 @@ namespace tenon::cuda {
 Step prepare(const Gpu& gpu, const Elementwise& elementwise, const Operation& operation);
 Step prepare(const Gpu& gpu, const Copy& copy, const Operation& operation);
 Step prepare(const Gpu& gpu, const Gather& gather, const Operation& operation);
+Step prepare(const Gpu& gpu, const Scatter& scatter, const Operation& operation);
+Step prepare(const Gpu& gpu, const Sort& sort, const Operation& operation);
+Step prepare(const Gpu& gpu, const Scan& scan, const Operation& operation);
+Step prepare(const Gpu& gpu, const Blend& blend, const Operation& operation);
+Step prepare(const Gpu& gpu, const Recurrence& recurrence, const Operation& operation);
+Step prepare(const Gpu& gpu, const LinearAttention& attention, const Operation& operation);
+Step prepare(const Gpu& gpu, const GroupedMatMul& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const Reduce& reduce, const Operation& operation);
 Step prepare(const Gpu& gpu, const Normalize& normalize, const Operation& operation);
 Step prepare(const Gpu& gpu, const Softmax& softmax, const Operation& operation);

@@ -18,6 +18,8 @@ void fail_range(const RangeFault& fault) {
       fail(code, "block_row_indices holds {}, but must rise from 0 to at most {}", number, limit);
     case RangeFault::Kind::block_column:
       fail(code, "block_col_indices holds {}, and there are {} blocks", number, limit);
+    case RangeFault::Kind::sequence_length:
+      fail(code, "a sequence length is {}, and the input has {} steps", number, limit);
     case RangeFault::Kind::position:
       fail(code, "a token is at position {}, and the rotary tables have {} rows", number, limit);
     default:

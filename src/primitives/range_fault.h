@@ -12,6 +12,7 @@ struct RangeFault {
     query_length,
     block_offset,
     block_column,
+    sequence_length,
     position,
   };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
+#include "primitives/range_fault.h"
 
 namespace tenon {
 
@@ -38,8 +38,7 @@ std::vector<int64_t> sequence_lengths(const std::int32_t* lengths, int64_t batch
   std::vector<int64_t> result(batch, steps);
   for (int64_t row = 0; lengths != nullptr && row < batch; ++row) {
     if (lengths[row] < 0 || lengths[row] > steps) {
-      fail(ErrorCode::invalid_argument, "a sequence length is {}, and the input has {} steps",
-           lengths[row], steps);
+      fail_range({RangeFault::Kind::sequence_length, lengths[row], steps});
     }
     result[row] = lengths[row];
   }

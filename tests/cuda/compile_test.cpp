@@ -10,6 +10,7 @@
 #include "cuda/compiler.h"
 #include "cuda/kernel_cache.h"
 #include "cuda/steps.h"
+#include "primitive_files.h"
 #include "tenon/error.h"
 
 namespace tenon::cuda {
@@ -61,6 +62,9 @@ TEST_P(Compile, TiledAttention) {
 TEST_P(Compile, EveryFileForEveryType) {
   ASSERT_GE(module_files().size(), 5);
   for (const std::string& file : module_files()) {
+    if (std::ranges::count(primitive_files, file) > 0) {
+      continue;
+    }
     for (const ElementType type : all_element_types()) {
       const bool takes_only_floats = file == "rows.cu" || file == "attention_plain.cu";
       const bool computes =

@@ -205,7 +205,17 @@ def linear_inputs(query_heads, key_heads, value_heads, depth, width, tokens=5):
     }
 
 
-@pytest.mark.parametrize("sizes", [(4, 2, 0, 5, 3), (2, 2, 6, 16, 70), (1, 1, 0, 33, 149)])
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        (4, 2, 0, 5, 3),
+        (2, 2, 6, 16, 70),
+        (1, 1, 0, 33, 149),
+        (2, 1, 0, 128, 9),
+        (1, 1, 2, 130, 5),
+        (2, 1, 0, 260, 3),
+    ],
+)
 @pytest.mark.parametrize("rule", ["linear", "gated", "delta", "gated_delta"])
 def test_linear_attention(rule, sizes, target):
     inputs = linear_inputs(*sizes)
@@ -268,6 +278,31 @@ def test_grouped_matmul(sizes, constant, transposed, target):
     found = load(model, target, threads=3).run(None, inputs)[0]
     assert_close(found, expected)
     np.testing.assert_array_equal(found, load(model, target, threads=1).run(None, inputs)[0])
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [(np.float16, 1e-3), (ml_dtypes.bfloat16, 8e-3), (np.float32, 1e-5), (np.float64, 1e-12)],
+)
+def test_grouped_matmul_of_few_and_many_rows(dtype, tolerance, transposed, device):
+    body = f"y = GroupedMatMul<transB = {transposed}>(x, w, i)"
+    for rows, (depth, columns) in itertools.product([2, 64, 700], [(328, 136), (75, 67)]):
+        x, w = normal(rows, depth).astype(dtype), normal(6, depth, columns).astype(dtype)
+        choices = np.random.default_rng(0).choice([0, 0, 0, 2, 3, 5], (rows, 2))
+        products = x.astype(np.float64) @ w.astype(np.float64)
+        inputs = {"x": x, "w": w.swapaxes(1, 2).copy() if transposed else w, "i": choices}
+        (found,) = load(model_of(body, inputs), device).run(None, inputs)
+        assert_close(found, products[choices, np.arange(rows)[:, None]], tolerance)
+
+
+@pytest.mark.parametrize("rows", [2, 100])
+@pytest.mark.parametrize("choice", [-1, 3])
+def test_grouped_matmul_reports_a_choice_out_of_range(choice, rows, device):
+    inputs = {"x": normal(rows, 4), "w": normal(3, 4, 5), "i": np.ones((rows, 1), np.int64)}
+    inputs["i"][1] = choice
+    with pytest.raises(Error, match=f"index {choice} is out of range for an axis of size 3"):
+        load(model_of("y = GroupedMatMul(x, w, i)", inputs), device).run(None, inputs)
 
 
 BAD_INPUTS = heads() | {

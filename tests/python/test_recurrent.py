@@ -5,6 +5,7 @@ import pytest
 
 from graphs import assert_close, check, load, make_model, normal, operators_run
 from oracles import agree, by_evaluator, by_onnx_runtime, refused, zeros
+from tenon.errors import InvalidArgument
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -54,6 +55,22 @@ def test_agrees_with_onnx_runtime(name, attributes, direction, device):
 def test_kernels_equal_the_reference(name, attributes, batch, size, target):
     body, inputs, constants, outputs = layer(name, attributes, batch=batch, size=size, steps=4)
     check(body, inputs, constants, target, outputs=outputs)
+
+
+@pytest.mark.parametrize(("batch", "size"), [(2, 128), (3, 301), (27, 300)])
+@pytest.mark.parametrize(("name", "attributes"), VARIANTS)
+def test_sizes_where_the_gpu_changes_kernels(name, attributes, batch, size, device):
+    body, inputs, constants, outputs = layer(name, attributes, batch=batch, size=size)
+    check(body, inputs, constants, device, outputs=outputs)
+
+
+@pytest.mark.parametrize("size", [7, 200])
+@pytest.mark.parametrize("length", [-1, 6])
+def test_a_length_out_of_range_is_reported(length, size, device):
+    body, inputs, constants, outputs = layer("LSTM", size=size)
+    session = load(make_model(body, inputs, constants, outputs), device)
+    with pytest.raises(InvalidArgument, match=f"length is {length}, and the input has 5 steps"):
+        session.run(None, inputs | {"n": np.int32([1, length, 1])})
 
 
 @pytest.mark.parametrize("name", GATES)

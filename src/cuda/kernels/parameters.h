@@ -60,6 +60,7 @@ enum class FaultKind : unsigned char {
   query_length,
   block_offset,
   block_column,
+  sequence_length,
   position
 };
 

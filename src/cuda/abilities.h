@@ -1,0 +1,12 @@
+#pragma once
+
+#include "primitives/abilities.h"
+
+namespace tenon::cuda {
+
+/// What the GPU does well. It is the same for every card, so it can be asked without one.
+inline Abilities abilities() {
+  return {};
+}
+
+}  // namespace tenon::cuda

@@ -1,0 +1,28 @@
+#pragma once
+
+// The arguments of scan.cu. The host and NVRTC both compile this file.
+
+#include "parameters.h"
+
+namespace tenon::cuda {
+
+/// In the order of Scan::Kind.
+enum class ScanKind : unsigned char { sum, product, log_sum_exp };
+
+struct ScanArguments {
+  const void* input;
+  void* output;
+  /// [rows, parts], of 8 bytes each. It is used only if there are several parts.
+  void* part_totals;
+  Index rows;
+  Index length;
+  Index parts;
+  Index part_length;
+  /// How many lanes share a part: a power of two.
+  int lanes;
+  ScanKind kind;
+  bool exclusive;
+  bool reverse;
+};
+
+}  // namespace tenon::cuda

@@ -1,0 +1,71 @@
+// The kernels of primitive_files.h compile. This needs NVRTC, and no card.
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "../temporary_folder.h"
+#include "base/files.h"
+#include "cuda/attention.h"
+#include "cuda/compiler.h"
+#include "primitive_files.h"
+#include "tenon/error.h"
+
+namespace tenon::cuda {
+namespace {
+
+constexpr std::array architectures = {"sm_75", "sm_80", "sm_90a"};
+
+/// One type for each branch that the file's code takes.
+std::vector<ElementType> types_for(std::string_view file) {
+  using enum ElementType;
+  if (file == "scatter.cu") {
+    return {float16, int4, uint64, boolean};
+  }
+  if (file == "sort.cu" || file == "scan.cu") {
+    return {float8e4m3fn, float64, int8, uint64};
+  }
+  if (file == "grouped_matmul.cu") {
+    return {float16, bfloat16, float32, float64};
+  }
+  return file == "recurrence.cu" ? std::vector{float32, float64} : std::vector{float32};
+}
+
+std::vector<std::string> sources_of(std::string_view file) {
+  if (file == "attention_float.cu") {
+    return {float_attention_source(false), float_attention_source(true)};
+  }
+  std::vector<std::string> sources;
+  for (const ElementType type : types_for(file)) {
+    sources.push_back(module_source(file, type));
+  }
+  return sources;
+}
+
+class CompilePrimitive : public testing::TestWithParam<std::string_view> {};
+
+/// The sources take turns on the architectures until each of both has been met.
+TEST_P(CompilePrimitive, OnEveryArchitecture) {
+  const TemporaryFolder empty_cache;
+  setenv("TENON_CACHE_DIR", empty_cache.path().c_str(), 1);
+  try {
+    nvrtc();
+  } catch (const Error& error) {
+    ASSERT_EQ(environment_variable("TENON_REQUIRE_NVRTC"), "") << error.what();
+    GTEST_SKIP() << error.what();
+  }
+  const std::vector<std::string> sources = sources_of(GetParam());
+  for (size_t turn = 0; turn < std::max(sources.size(), architectures.size()); ++turn) {
+    const std::string& source = sources[turn % sources.size()];
+    const std::string image = compile(source, architectures[turn % architectures.size()]);
+    EXPECT_TRUE(image.starts_with("\177ELF")) << source;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Files, CompilePrimitive, testing::ValuesIn(primitive_files),
+                         [](const auto& test) {
+                           return std::string(test.param.substr(0, test.param.find('.')));
+                         });
+
+}  // namespace
+}  // namespace tenon::cuda
