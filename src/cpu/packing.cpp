@@ -94,7 +94,7 @@ void pack_in_bands(const Machine& machine, const Matrix& matrix, float* packed) 
 
 /// One matrix, or a stack of them, which are packed one after another.
 Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
-  const bool transposed = use.kind == WeightUse::Kind::transposed_right_matrix;
+  const bool transposed = use.kind != WeightUse::Kind::right_matrix;
   const int64_t height = *(tensor.shape().end() - 2);
   const int64_t width = tensor.shape().back();
   const auto* data = static_cast<const float*>(tensor.data());

@@ -6,7 +6,7 @@ namespace tenon::cuda {
 
 /// What the GPU does well. It is the same for every card, so it can be asked without one.
 inline Abilities abilities() {
-  return {};
+  return {.multiplies_codes = true, .multiplies_blocks = true};
 }
 
 }  // namespace tenon::cuda

@@ -4,6 +4,8 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cuda/abilities.h"
+#include "cuda/block_matmul.h"
+#include "cuda/quantized_product.h"
 #include "cuda/steps.h"
 
 namespace tenon::cuda {
@@ -20,7 +22,13 @@ class CudaDevice : public Device {
 
   Memory allocate(int64_t bytes) override { return gpu_.card.allocate(bytes); }
 
-  Weight load_weight(const Tensor& tensor, const WeightUse& /*use*/) override {
+  Weight load_weight(const Tensor& tensor, const WeightUse& use) override {
+    if (use.kind == WeightUse::Kind::block_codes) {
+      return {load_weight(pack_block_weights(tensor), {}).memory, 1};
+    }
+    if (use.kind == WeightUse::Kind::code_filter) {
+      return {load_weight(pack_code_filters(tensor, use.groups), {}).memory, 1};
+    }
     const auto bytes = static_cast<int64_t>(tensor.byte_size());
     Weight weight{allocate(bytes)};
     gpu_.card.upload(tensor.data(), weight.memory.get(), bytes);

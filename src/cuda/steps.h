@@ -22,6 +22,8 @@ Step prepare(const Gpu& gpu, const Rotate& rotate, const Operation& operation);
 Step prepare(const Gpu& gpu, const MatMul& matmul, const Operation& operation);
 Step prepare(const Gpu& gpu, const Convolution& convolution, const Operation& operation);
 Step prepare(const Gpu& gpu, const Pool& pool, const Operation& operation);
+Step prepare(const Gpu& gpu, const BlockMatMul& matmul, const Operation& operation);
+Step prepare(const Gpu& gpu, const QuantizedProduct& product, const Operation& operation);
 
 /// Runs on the host, for what the GPU has no kernel for.
 Step host_step(const Gpu& gpu, const Operation& operation);

@@ -71,19 +71,20 @@ bool recognize_block_matmul(Rewrite& rewrite) {
                            weights->attributes.integer("accuracy_level", 0) == int8_level};
   Builder& builder = rewrite.builder;
   std::vector<Value*> inputs(BlockMatMul::zeros + 1);
-  inputs[0] = builder.cast(node.inputs[0], float32);
+  const ElementType working = rewrite.abilities.widens_halves ? float32 : type;
+  inputs[0] = builder.cast(node.inputs[0], working);
   inputs[1] = builder.constant(words_of(matrix, codes, matmul));
   inputs[BlockMatMul::scales] =
-      builder.add("Reshape", {builder.cast(weights->inputs[BlockMatrix::scales], float32),
+      builder.add("Reshape", {builder.cast(weights->inputs[BlockMatrix::scales], working),
                               builder.integers({matrix.rows, matrix.blocks()})});
   if (const Value* zeros = weights->input(BlockMatrix::zero_points);
       zeros != nullptr || matrix.bits != matmul.bits) {
-    inputs[BlockMatMul::zeros] = builder.constant(zeros_of(matrix, zeros));
+    inputs[BlockMatMul::zeros] = builder.cast(builder.constant(zeros_of(matrix, zeros)), working);
   }
   Attributes attributes = node.attributes;
   attributes.set(block_format_attribute, std::any(matmul));
-  return rewrite.replace(
-      narrow_lazily(builder, builder.add("BlockMatMul", inputs, attributes), type));
+  Value* product = builder.add("BlockMatMul", inputs, attributes);
+  return rewrite.replace(working == type ? product : narrow_lazily(builder, product, type));
 }
 
 bool dequantize_block_weights(Rewrite& rewrite) {

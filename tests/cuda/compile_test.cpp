@@ -65,6 +65,9 @@ TEST_P(Compile, EveryFileForEveryType) {
     if (std::ranges::count(primitive_files, file) > 0) {
       continue;
     }
+    if (file == "block_matmul.cu" || file.starts_with("quantized_")) {
+      continue;  // See quantized_compile_test.cpp.
+    }
     for (const ElementType type : all_element_types()) {
       const bool takes_only_floats = file == "rows.cu" || file == "attention_plain.cu";
       const bool computes =

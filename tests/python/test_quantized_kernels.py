@@ -6,6 +6,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import tenon
+from conftest import EXTENSIONS, INSTRUCTION_SETS, force_instruction_set
 from graphs import assert_close, floats, load, make_model, normal, operators_run, run
 from test_quantized import codes, scales
 from test_quantized_microsoft import model_of
@@ -16,12 +17,23 @@ SIGNS = pytest.mark.parametrize(
 )
 
 
-def run_fused(model, inputs, operators):
+@pytest.fixture(params=[*INSTRUCTION_SETS, *EXTENSIONS, "cuda", "cuda-sm_75"])
+def kernels(request, monkeypatch):
+    """The device, set to each of its kinds of kernel in turn."""
+    device, _, architecture = request.param.partition("-")
+    if device != "cuda":
+        force_instruction_set(request.param, monkeypatch)
+        return "cpu"
+    monkeypatch.setenv("TENON_GPU_ISA", architecture)
+    return request.getfixturevalue("gpu")
+
+
+def run_fused(device, model, inputs, operators):
     """The first output, which must not depend on the number of threads."""
-    session = load(model, threads=3)
+    session = load(model, device, threads=3)
     assert operators_run(session) == operators
     found = session.run(None, inputs)[0]
-    np.testing.assert_array_equal(found, load(model, threads=1).run(None, inputs)[0])
+    np.testing.assert_array_equal(found, load(model, device, threads=1).run(None, inputs)[0])
     return found
 
 
@@ -30,22 +42,24 @@ def run_fused(model, inputs, operators):
     ("rows", "depth", "columns"),
     [(1, 1, 1), (2, 67, 17), (3, 64, 48), (17, 130, 65), (35, 2051, 33), (203, 24, 200)],
 )
-def test_sums_are_exact(extensions, left, right, rows, depth, columns):
+def test_sums_are_exact(kernels, left, right, rows, depth, columns):
     a, b = codes(left, rows, depth), codes(right, depth, columns)
     constants = {"b": b, "u": codes(left), "v": codes(right, columns)}
     model = make_model("y = MatMulInteger(a, b, u, v)", {"a": a}, constants)
     expected = (a.astype(np.int32) - constants["u"]) @ (b.astype(np.int32) - constants["v"])
-    found = run_fused(model, {"a": a}, {"QuantizedMatMul": 1})
+    found = run_fused(kernels, model, {"a": a}, {"QuantizedMatMul": 1})
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
 @SIGNS
-def test_extreme_codes_do_not_saturate(extensions, left, right):
+def test_extreme_codes_do_not_saturate(kernels, left, right):
     ends = [[np.iinfo(dtype).min, np.iinfo(dtype).max] for dtype in (left, right)]
     a = np.repeat(np.array(ends[0], left)[:, None], 40000, axis=1)
     b = np.repeat(np.array(ends[1], right)[None], 40000, axis=0)
     for u in ends[0]:
-        found = run("y = MatMulInteger(a, b, u)", {"a": a}, {"b": b, "u": np.array(u, left)})
+        found = run(
+            "y = MatMulInteger(a, b, u)", {"a": a}, {"b": b, "u": np.array(u, left)}, kernels
+        )
         np.testing.assert_array_equal(found, (a.astype(np.int32) - u) @ b.astype(np.int32))
 
 
@@ -55,46 +69,67 @@ CONVOLUTIONS = {
     "deep": ((1, 100, 6, 6), (9, 100, 3, 3), "pads = [0, 1, 2, 0]"),
     "grouped": ((2, 12, 8, 8), (18, 4, 3, 2), "group = 3, dilations = [2, 1], pads = [1, 1, 0, 0]"),
     "depthwise": ((2, 37, 9, 60), (37, 1, 3, 3), "group = 37, pads = [1, 1, 1, 1]"),
+    "whole vectors": ((3, 32, 7, 5), (24, 32, 3, 3), "strides = [2, 1], pads = [1, 1, 1, 1]"),
+    "whole words": ((2, 24, 9, 7), (24, 1, 3, 3), "group = 24, pads = [1, 0, 1, 2]"),
+    "volume": (
+        (2, 5, 4, 5, 6),
+        (6, 5, 2, 3, 2),
+        "pads = [1, 0, 1, 0, 1, 1], dilations = [2, 1, 2]",
+    ),
+    "four axes": ((1, 3, 3, 4, 3, 4), (5, 3, 2, 2, 2, 3), "pads = [1, 0, 1, 0, 0, 1, 0, 1]"),
     "long depthwise": ((1, 2, 400), (2, 1, 300), "group = 2"),
 }
 
 
 @SIGNS
 @pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_convolution_sums_are_exact(extensions, left, right, name):
+def test_convolution_sums_are_exact(kernels, left, right, name):
     image, filters, attributes = CONVOLUTIONS[name]
     x, w, u, v = codes(left, *image), codes(right, *filters), codes(left), codes(right, filters[0])
     centered = {"x": x - np.float64(u), "w": (w.T - v.astype(np.float64)).T}
     expected = run(f"y = Conv<{attributes}>(x, w)", centered)
     inputs = {"x": x, "u": u}
     model = make_model(f"y = ConvInteger<{attributes}>(x, w, u, v)", inputs, {"w": w, "v": v})
-    found = run_fused(model, inputs, {"Reshape": 1, "QuantizedConv": 1})
+    found = run_fused(kernels, model, inputs, {"Reshape": 1, "QuantizedConv": 1})
     np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize(("image", "filters"), [((2, 32, 13, 18), 80), ((1, 1024, 7, 6), 32)])
-def test_winograd_sums_are_exact(extensions, dtype, image, filters):
+def test_winograd_sums_are_exact(kernels, dtype, image, filters):
     x, w = codes(dtype, *image), codes(np.int8, filters, image[1], 3, 3)
     # The largest sums that there can be.
     x[0, :, :4], w[0], u = np.iinfo(dtype).max, -128, np.array(np.iinfo(dtype).min, dtype)
     centered = {"x": x - np.float64(u), "w": w.astype(np.float64)}
     expected = run("y = Conv<pads = [1, 2, 1, 0]>(x, w)", centered)
     model = make_model("y = ConvInteger<pads = [1, 2, 1, 0]>(x, w, u)", {"x": x}, {"w": w, "u": u})
-    np.testing.assert_array_equal(run_fused(model, {"x": x}, {"QuantizedConv": 1}), expected)
+    np.testing.assert_array_equal(
+        run_fused(kernels, model, {"x": x}, {"QuantizedConv": 1}), expected
+    )
 
 
-def layer(dtype, groups=1, residual=(2, 37, 5, 6)):
+@pytest.mark.parametrize("columns", [190, 1000], ids=["narrow", "large"])
+def test_sums_that_fill_a_gpu(kernels, columns):
+    a, b = codes(np.uint8, 6001, 272), codes(np.int8, 272, columns)
+    constants = {"b": b, "u": codes(np.uint8), "v": codes(np.int8, columns)}
+    model = make_model("y = MatMulInteger(a, b, u, v)", {"a": a}, constants)
+    expected = (a - np.float64(constants["u"])) @ (b - constants["v"].astype(np.float64))
+    found = load(model, kernels).run(None, {"a": a})[0]
+    assert np.array_equal(found, expected)
+
+
+def layer(dtype, groups=1, residual=None, channels=37):
     """Inputs and constants of a quantised layer. With such scales, every step is exact."""
+    image = (2, channels, 5, 6)
     middle = 128 if dtype == np.uint8 else 0
-    inputs = {"x": codes(dtype, 2, 37, 5, 6), "r": codes(dtype, *residual)}
+    inputs = {"x": codes(dtype, *image), "r": codes(dtype, *(residual or image))}
     constants = {
-        "w": codes(np.int8, 37, 37 // groups, 3, 3),
-        "k": floats(2.0 ** -(9 + np.arange(37) % 3)),
-        "zeros": np.zeros(37, np.int8),
-        "b": codes(np.int8, 37).astype(np.float32) / 16,
-        "c": codes(np.int8, 37, 1, 1).astype(np.float32) / 16,
-        "sums": codes(np.int16, 37).astype(np.int32),
+        "w": codes(np.int8, channels, channels // groups, 3, 3),
+        "k": floats(2.0 ** -(9 + np.arange(channels) % 3)),
+        "zeros": np.zeros(channels, np.int8),
+        "b": codes(np.int8, channels).astype(np.float32) / 16,
+        "c": codes(np.int8, channels, 1, 1).astype(np.float32) / 16,
+        "sums": codes(np.int16, channels).astype(np.int32),
         **{name: floats(2.0**power) for name, power in {"s": -5, "t": -4, "o": -3}.items()},
         **{name: np.array(middle + step, dtype) for name, step in {"u": 3, "v": -7}.items()},
     }
@@ -108,13 +143,15 @@ RESIDUAL = "g = DequantizeLinear(r, o, v) "
 WHOLE_BLOCK = f"{ROUNDED} {RESIDUAL} a = Add(f, g)  h = Relu(a)  y = QuantizeLinear(h, o, v)"
 
 
-def assert_as_evaluator(model, inputs, operators):
+def assert_as_evaluator(device, model, inputs, operators):
     expected = ReferenceEvaluator(model).run(None, inputs)[0]
-    np.testing.assert_array_equal(run_fused(model, inputs, operators), expected, strict=True)
+    np.testing.assert_array_equal(
+        run_fused(device, model, inputs, operators), expected, strict=True
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-@pytest.mark.parametrize("groups", [1, 37])
+@pytest.mark.parametrize(("channels", "groups"), [(37, 1), (37, 37), (32, 1)])
 @pytest.mark.parametrize(
     "rest",
     [
@@ -126,33 +163,42 @@ def assert_as_evaluator(model, inputs, operators):
         WHOLE_BLOCK,
     ],
 )
-def test_layers_become_one_step(extensions, dtype, groups, rest):
-    inputs, constants = layer(dtype, groups)
+def test_layers_become_one_step(kernels, dtype, channels, groups, rest):
+    inputs, constants = layer(dtype, groups, channels=channels)
     model = make_model(PRODUCT.replace("GROUPS", str(groups)) + rest, inputs, constants)
-    assert_as_evaluator(model, inputs, {"QuantizedConv": 1})
+    assert_as_evaluator(kernels, model, inputs, {"QuantizedConv": 1})
 
 
-def test_operator_form_becomes_one_step(extensions):
+def test_residual_of_floats(kernels):
+    for channels in (32, 37):
+        inputs, constants = layer(np.uint8, channels=channels)
+        inputs["r"] = inputs["r"].astype(np.float32) / 8
+        rest = "a = Add(p, r)  y = QuantizeLinear(a, o, u)"
+        model = make_model(PRODUCT.replace("GROUPS", "1") + rest, inputs, constants)
+        assert_as_evaluator(kernels, model, inputs, {"QuantizedConv": 1})
+
+
+def test_operator_form_becomes_one_step(kernels):
     inputs, constants = layer(np.uint8)
     body = "y = QLinearConv<pads = [1, 1, 1, 1]>(x, s, u, w, k, zeros, t, v, sums)"
     model = make_model(body, inputs, constants)
-    assert_as_evaluator(model, inputs, {"QuantizedConv": 1})
+    assert_as_evaluator(kernels, model, inputs, {"QuantizedConv": 1})
 
 
-def test_function_before_codes(extensions):
+def test_function_before_codes(kernels):
     inputs, constants = layer(np.uint8)
     rest = f"{RESIDUAL} a = Add(p, g)  h = Tanh(a)  y = QuantizeLinear(h, s, v)"
     model = make_model(PRODUCT.replace("GROUPS", "1") + rest, inputs, constants)
-    assert_as_evaluator(model, inputs, {"QuantizedConv": 1})
+    assert_as_evaluator(kernels, model, inputs, {"QuantizedConv": 1})
 
 
 @pytest.mark.parametrize(("image", "residual"), [(2, (1, 37, 1, 6)), (1, (2, 37, 5, 6))])
-def test_residual_that_broadcasts_in_a_run(image, residual):
+def test_residual_that_broadcasts_in_a_run(device, image, residual):
     inputs, constants = layer(np.int8, residual=residual)
     inputs["x"] = inputs["x"][:image]
     body = PRODUCT.replace("GROUPS", "1") + WHOLE_BLOCK
     model = make_model(body, inputs, constants, shapes="free")
-    assert_as_evaluator(model, inputs, {"QuantizedConv": 1})
+    assert_as_evaluator(device, model, inputs, {"QuantizedConv": 1})
 
 
 @pytest.mark.parametrize(
@@ -168,10 +214,10 @@ def test_residual_that_broadcasts_in_a_run(image, residual):
         "y = Add(f, g)",
     ],
 )
-def test_near_misses_after_a_product(rest):
+def test_near_misses_after_a_product(device, rest):
     inputs, constants = layer(np.uint8)
     model = make_model(PRODUCT.replace("GROUPS", "1") + rest, inputs, constants)
-    session = load(model)
+    session = load(model, device)
     assert len(operators_run(session)) == 2
     expected = ReferenceEvaluator(model).run(None, inputs)[0]
     np.testing.assert_array_equal(session.run(None, inputs)[0], expected, strict=True)
@@ -190,13 +236,13 @@ def test_scales_along_the_depth_stay_floats(image, weights):
     assert_close(session.run(None, inputs)[0], ReferenceEvaluator(model).run(None, inputs)[0])
 
 
-def test_dynamic_matmul_takes_its_scales_in(extensions):
+def test_dynamic_matmul_takes_its_scales_in(kernels):
     body = """q, s, z = DynamicQuantizeLinear(x)  p = MatMulInteger(q, w, z, v)  f = Cast<to = 1>(p)
               t = Mul(s, k)  m = Mul(f, t)  a = Add(m, b)  y = Add(a, x)"""
     constants = {"w": codes(np.int8, 70, 70), "v": codes(np.int8), "k": scales(70), "b": normal(70)}
     inputs = {"x": normal(2, 9, 70)}
     model = make_model(body, inputs, constants)
-    session = load(model)
+    session = load(model, kernels)
     assert operators_run(session)["QuantizedMatMul"] == 1
     assert_close(session.run(None, inputs)[0], ReferenceEvaluator(model).run(None, inputs)[0], 1e-6)
 
@@ -224,23 +270,23 @@ def block_model(x, columns, bits, block, level, has_zeros):
     ("bits", "block", "has_zeros"),
     [(4, 32, False), (4, 16, True), (4, 128, True), (8, 16, False), (8, 64, True), (2, 32, False)],
 )
-def test_block_matmul(extensions, level, rows, depth, columns, bits, block, has_zeros):
+def test_block_matmul(kernels, level, rows, depth, columns, bits, block, has_zeros):
     # Whole numbers, with 127 among any 16 in a row, lose nothing when they are rounded to 8 bits.
     x = np.maximum(codes(np.int8, rows, depth), -127).astype(np.float32)
     x[:, ::16] = 127
     x *= 2.0 ** (np.arange(depth) // 128 % 3)
     model, expected = block_model(x, columns, bits, block, level, has_zeros)
-    assert_close(run_fused(model, {"x": x}, {"BlockMatMul": 1}), expected)
+    assert_close(run_fused(kernels, model, {"x": x}, {"BlockMatMul": 1}), expected)
 
 
 @pytest.mark.parametrize(("level", "tolerance"), [(0, 1e-5), (1, 1e-5), (3, 1e-5), (4, 1e-2)])
-def test_only_level_4_rounds(extensions, level, tolerance):
+def test_only_level_4_rounds(kernels, level, tolerance):
     x = normal(6, 320)
     x[1] = 0
     x[2] *= 1e-42
     x[3, 5] = np.nan
     model, expected = block_model(x, 70, 4, 32, level, False)
-    assert_close(run_fused(model, {"x": x}, {"BlockMatMul": 1}), expected, tolerance)
+    assert_close(run_fused(kernels, model, {"x": x}, {"BlockMatMul": 1}), expected, tolerance)
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 1, 1), (7, 65, 49), (130, 500, 200)])

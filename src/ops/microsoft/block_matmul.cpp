@@ -132,7 +132,7 @@ void lower_block_matmul(Lowering& lowering) {
 
 WeightUse block_matmul_weight_use(const Node& /*node*/, size_t input) {
   const bool is_by_column = input == 1 || input >= BlockMatMul::scales;
-  return {is_by_column ? WeightUse::Kind::transposed_right_matrix : WeightUse::Kind::plain};
+  return {is_by_column ? WeightUse::Kind::block_codes : WeightUse::Kind::plain};
 }
 
 constexpr auto operators = std::to_array<Operator>({
