@@ -6,7 +6,10 @@ namespace tenon::cuda {
 
 /// What the GPU does well. It is the same for every card, so it can be asked without one.
 inline Abilities abilities() {
-  return {.multiplies_codes = true, .multiplies_blocks = true};
+  return {.multiplies_codes = true,
+          .multiplies_blocks = true,
+          .merges_products = true,
+          .replays_plans = true};
 }
 
 }  // namespace tenon::cuda

@@ -2,7 +2,7 @@
 
 #include "cuda/attention.h"
 #include "cuda/compiler.h"
-#include "cuda/libraries.h"
+#include "cuda/tensor_map.h"
 
 namespace tenon::cuda {
 namespace {
@@ -28,28 +28,14 @@ bool goes_forwards(const Heads& heads) {
 
 /// Boxes are `box_rows` rows of one slab. It is left blank for an operand that is left out.
 TensorMap map_of(const Heads& heads, int batches, Extent extent, unsigned box_rows) {
-  // The numbers of cuda.h.
-  constexpr int type_uint16 = 1;
-  constexpr int swizzle_128_bytes = 3;
-  constexpr int promote_256_bytes = 3;
-  TensorMap map{};
   if (heads.data == nullptr) {
-    return map;
+    return {};
   }
-  const auto unsigned_of = [](auto... values) {
-    return std::array{static_cast<std::uint64_t>(values)...};
-  };
-  const auto sizes = unsigned_of(extent.columns, extent.rows, extent.heads, batches);
-  const auto strides =
-      unsigned_of(heads.row_stride * element_bytes, heads.head_stride * element_bytes,
-                  heads.batch_stride * element_bytes);
-  const std::array<unsigned, 4> box = {slab_columns, box_rows, 1, 1};
-  const std::array<unsigned, 4> steps = {1, 1, 1, 1};
-  driver().check(driver().encode_tensor_map(&map, type_uint16, sizes.size(), heads.data,
-                                            sizes.data(), strides.data(), box.data(), steps.data(),
-                                            0, swizzle_128_bytes, promote_256_bytes, 0),
-                 "describe a tensor to the copy engine");
-  return map;
+  const std::array<int64_t, 4> sizes = {extent.columns, extent.rows, extent.heads, batches};
+  const std::array<int64_t, 3> strides = {heads.row_stride, heads.head_stride, heads.batch_stride};
+  // Only the elements' width matters.
+  return map_boxes({heads.data, ElementType::float16, sizes, strides},
+                   std::array<int64_t, 4>{slab_columns, box_rows, 1, 1});
 }
 
 void describe_operands(const AttentionArguments& a, HopperTiling& tiling) {

@@ -1,6 +1,10 @@
 #include "cuda/card.h"
 
+#include <map>
+
 #include "base/error.h"
+#include "base/processor.h"
+#include "base/thread_pool.h"
 #include "cuda/compiler.h"
 
 namespace tenon::cuda {
@@ -107,30 +111,84 @@ Memory Card::allocate(int64_t bytes) const {
   return {address, [this](void* memory) { release(driver().free, memory); }};
 }
 
-void Card::upload(const void* host, void* device, int64_t bytes) const {
+void Card::upload(const void* host, void* device, int64_t bytes, void* stream) const {
   if (bytes == 0) {
     return;
   }
   const Scope scope(*this);
-  driver().check(driver().copy(device, host, bytes, nullptr), "copy to the GPU");
-  driver().check(driver().synchronize_stream(nullptr), "copy to the GPU");
+  driver().check(driver().copy(device, host, bytes, stream), "copy to the GPU");
+  driver().check(driver().synchronize_stream(stream), "copy to the GPU");
+}
+
+Memory Card::take_pinned_block() {
+  void* block = nullptr;
+  if (const std::lock_guard lock(pinned_mutex_); !pinned_blocks_.empty()) {
+    block = pinned_blocks_.back();
+    pinned_blocks_.pop_back();
+  }
+  if (block == nullptr) {
+    const Scope scope(*this);
+    driver().check(driver().allocate_host(&block, pinned_bytes, Driver::host_memory_mapped),
+                   "allocate pinned memory");
+  }
+  return {block, [this](void* memory) {
+            const std::lock_guard lock(pinned_mutex_);
+            pinned_blocks_.push_back(memory);
+          }};
+}
+
+void Card::synchronize() {
+  const Scope scope(*this);
+  const std::lock_guard lock(capture_mutex_);
+  driver().check(driver().synchronize_context(), "run on the GPU");
+}
+
+Card::Module& Card::add_module(const std::string& source, const std::string& image) {
+  const Scope scope(*this);
+  void* handle = nullptr;
+  driver().check(driver().load_module(&handle, image.data()), "load a kernel");
+  return modules_[source] = {handle};
+}
+
+void Card::load(std::span<const std::string> sources) {
+  const std::lock_guard lock(mutex_);
+  std::vector<const std::string*> missing;
+  for (const std::string& source : sources) {
+    if (!modules_.contains(source)) {
+      missing.push_back(&source);
+    }
+  }
+  if (missing.empty()) {
+    return;
+  }
+  std::vector<std::string> images(missing.size());
+  const int threads = std::min(available_cores(), static_cast<int>(missing.size()));
+  parallel_for(threads, std::ssize(missing), [&](int64_t index, int /*slot*/) {
+    images[index] = compile(*missing[index], architecture_);
+  });
+  for (size_t index = 0; index < missing.size(); ++index) {
+    add_module(*missing[index], images[index]);
+  }
 }
 
 void* Card::function(const std::string& source, const char* name, int shared_bytes) {
-  const Scope scope(*this);
   const std::lock_guard lock(mutex_);
-  void*& module = modules_[source];
-  if (module == nullptr) {
-    const std::string image = compile(source, architecture_);
-    driver().check(driver().load_module(&module, image.data()), "load a kernel");
+  const auto found = modules_.find(source);
+  Module& module =
+      found != modules_.end() ? found->second : add_module(source, compile(source, architecture_));
+  Function& function = module.functions[name];
+  if (function.handle == nullptr) {
+    const Scope scope(*this);
+    driver().check(driver().get_function(&function.handle, module.handle, name), "find a kernel");
   }
-  void* kernel = nullptr;
-  driver().check(driver().get_function(&kernel, module, name), "find a kernel");
-  if (shared_bytes > 0) {
-    driver().check(driver().set_function(kernel, Driver::function_shared_bytes, shared_bytes),
-                   "give a kernel its shared memory");
+  if (shared_bytes > function.shared_bytes) {
+    const Scope scope(*this);
+    driver().check(
+        driver().set_function(function.handle, Driver::function_shared_bytes, shared_bytes),
+        "give a kernel its shared memory");
+    function.shared_bytes = shared_bytes;
   }
-  return kernel;
+  return function.handle;
 }
 
 }  // namespace tenon::cuda

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <map>
 #include <mutex>
+#include <span>
+#include <unordered_map>
 
 #include "base/memory.h"
 #include "cuda/libraries.h"
@@ -29,6 +30,8 @@ class Card {
 
   /// As 90 for compute capability 9.0.
   int capability() const { return capability_; }
+  /// See await_earlier_kernels() in kernels/grid.cuh.
+  bool starts_kernels_early() const { return capability_ >= 90; }
   /// The most shared memory that a block may have.
   int shared_bytes() const { return shared_bytes_; }
   int multiprocessors() const { return multiprocessors_; }
@@ -39,14 +42,36 @@ class Card {
   void release(int (*destroy)(void*), void* resource) const noexcept;
 
   Memory allocate(int64_t bytes) const;
-  /// Waits until the bytes are there.
-  void upload(const void* host, void* device, int64_t bytes) const;
+  /// After the work on `stream`. It waits until the bytes are there.
+  void upload(const void* host, void* device, int64_t bytes, void* stream = nullptr) const;
+
+  /// `pinned_bytes` of host memory that the card reads and writes in place. Pinning is slow, so
+  /// such blocks are kept for the next taker.
+  static constexpr int64_t pinned_bytes = 4 << 20;
+  Memory take_pinned_block();
+
+  /// Waits for all the work on the card.
+  void synchronize();
+  /// Held while a stream captures, since waiting for the whole card is an error then.
+  std::mutex& capture_mutex() { return capture_mutex_; }
 
   /// A kernel of the module with this source, which is compiled and loaded if it is new.
   void* function(const std::string& source, const char* name, int shared_bytes);
+  /// Loads the modules that are new, and compiles them side by side.
+  void load(std::span<const std::string> sources);
 
  private:
+  struct Function {
+    void* handle = nullptr;
+    int shared_bytes = 0;
+  };
+  struct Module {
+    void* handle = nullptr;
+    std::unordered_map<std::string, Function> functions{};
+  };
+
   explicit Card(int ordinal);
+  Module& add_module(const std::string& source, const std::string& image);
 
   void* context_ = nullptr;
   void* blas_handle_ = nullptr;
@@ -55,7 +80,10 @@ class Card {
   int multiprocessors_ = 0;
   std::string architecture_;
   std::mutex mutex_;
-  std::map<std::string, void*> modules_;
+  std::unordered_map<std::string, Module> modules_;
+  std::mutex pinned_mutex_;
+  std::vector<void*> pinned_blocks_;
+  std::mutex capture_mutex_;
 };
 
 }  // namespace tenon::cuda

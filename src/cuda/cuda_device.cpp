@@ -5,7 +5,11 @@
 #include "base/text.h"
 #include "cuda/abilities.h"
 #include "cuda/block_matmul.h"
+#include "cuda/convolution.h"
+#include "cuda/memory_pool.h"
+#include "cuda/packing.h"
 #include "cuda/quantized_product.h"
+#include "cuda/rows.h"
 #include "cuda/steps.h"
 
 namespace tenon::cuda {
@@ -13,14 +17,17 @@ namespace {
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(const Gpu& gpu, std::unique_ptr<Device> host, std::optional<void*> stream)
-      : gpu_(gpu), host_(std::move(host)), stream_(stream) {}
+  CudaDevice(const Gpu& gpu, std::unique_ptr<Device> host, const DeviceOptions& options)
+      : gpu_(gpu),
+        host_(std::move(host)),
+        options_(options),
+        pool_(std::make_shared<MemoryPool>(gpu.card, options.memory_limit)) {}
 
   bool shares_host_memory() const override { return false; }
   bool compiles_kernels() const override { return true; }
   Abilities abilities() const override { return cuda::abilities(); }
 
-  Memory allocate(int64_t bytes) override { return gpu_.card.allocate(bytes); }
+  Memory allocate(int64_t bytes) override { return pool_->allocate(bytes); }
 
   Weight load_weight(const Tensor& tensor, const WeightUse& use) override {
     if (use.kind == WeightUse::Kind::block_codes) {
@@ -30,8 +37,22 @@ class CudaDevice : public Device {
       return {load_weight(pack_code_filters(tensor, use.groups), {}).memory, 1};
     }
     const auto bytes = static_cast<int64_t>(tensor.byte_size());
-    Weight weight{allocate(bytes)};
-    gpu_.card.upload(tensor.data(), weight.memory.get(), bytes);
+    const Memory copy = pool_->allocate_exactly(bytes);
+    // The memory may have served a run that is still going on the caller's stream.
+    gpu_.card.upload(tensor.data(), copy.get(), bytes, options_.stream.value_or(nullptr));
+    const std::optional<PackedForm> form = packed_form(gpu_, tensor, use);
+    if (!form) {
+      return {copy};
+    }
+    if (form->is_as_stored()) {
+      return {copy, form->packing};
+    }
+    Weight weight{pool_->allocate_exactly(form->bytes()), form->packing};
+    const std::lock_guard lock(packing_mutex_);
+    if (!packing_queue_) {
+      packing_queue_ = make_queue();
+    }
+    pack(gpu_, *form, *packing_queue_, copy.get(), weight.memory.get());
     return weight;
   }
 
@@ -46,14 +67,24 @@ class CudaDevice : public Device {
     return std::visit(prepare_one, operation.primitive);
   }
 
+  bool joins_steps() const override { return true; }
+
+  std::optional<Step> join(std::span<const Link> chain) override {
+    std::optional<Step> step = join_rows(gpu_, chain);
+    return step ? step : join_convolution(gpu_, chain);
+  }
+
   std::unique_ptr<Queue> make_queue() override {
-    return std::make_unique<Stream>(gpu_.card, stream_);
+    return std::make_unique<Stream>(gpu_.card, options_.stream, options_.use_graphs);
   }
 
  private:
   Gpu gpu_;
   std::unique_ptr<Device> host_;
-  std::optional<void*> stream_;
+  DeviceOptions options_;
+  std::shared_ptr<MemoryPool> pool_;
+  std::mutex packing_mutex_;
+  std::unique_ptr<Queue> packing_queue_;
 };
 
 /// The capability that TENON_GPU_ISA allows.
@@ -68,13 +99,13 @@ int allowed_capability() {
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(int ordinal, bool use_tf32, std::optional<void*> stream,
-                                    std::unique_ptr<Device> host) {
+std::unique_ptr<Device> open_device(const DeviceOptions& options, std::unique_ptr<Device> host) {
   const int allowed = allowed_capability();
+  const std::optional<Tiling> tiling = wished_tiling();
   try {
-    Card& card = Card::open(ordinal);
-    const Gpu gpu{card, *host, use_tf32, std::min(card.capability(), allowed)};
-    return std::make_unique<CudaDevice>(gpu, std::move(host), stream);
+    Card& card = Card::open(options.ordinal);
+    const Gpu gpu{card, *host, options.use_tf32, std::min(card.capability(), allowed), tiling};
+    return std::make_unique<CudaDevice>(gpu, std::move(host), options);
   } catch (const Error& error) {
     fail(ErrorCode::device_unavailable, "cannot use the GPU: {}", error.what());
   }

@@ -3,6 +3,7 @@
 
 #include "cuda/gemm.h"
 
+#include <map>
 #include <numeric>
 
 #include "base/error.h"
@@ -19,6 +20,11 @@ constexpr int compute_float32 = 68;
 constexpr int compute_float64 = 70;
 constexpr int compute_tf32 = 77;
 constexpr int matmul_transpose_a = 3;
+constexpr int matmul_epilogue = 7;
+constexpr int matmul_bias = 8;
+constexpr std::uint32_t epilogue_plain = 1;
+constexpr std::uint32_t epilogue_bias = 4;
+constexpr std::uint32_t epilogue_gelu_tanh = 32;
 constexpr int layout_batch_count = 5;
 constexpr int layout_batch_stride = 6;
 constexpr int preference_workspace = 1;
@@ -27,6 +33,7 @@ constexpr int preference_alignment_a = 5;  // Those of B, C and D follow.
 constexpr std::uint32_t reduce_in_compute_type = 2;
 
 constexpr std::uint64_t max_workspace_bytes = 32 << 20;
+constexpr size_t most_kept_choices = 1024;
 
 int data_type_of(ElementType type) {
   switch (type) {
@@ -81,53 +88,119 @@ std::shared_ptr<void> make_preference(const Gemm::Problem& problem) {
   return preference;
 }
 
+std::shared_ptr<void> make_matmul(const Gemm::Problem& problem, bool use_tf32) {
+  const BlasLt& api = blas_lt();
+  const bool is_double = problem.type == ElementType::float64;
+  const int compute_single =
+      use_tf32 && problem.type == ElementType::float32 ? compute_tf32 : compute_float32;
+  void* created = nullptr;
+  api.check(api.create_matmul(&created, is_double ? compute_float64 : compute_single,
+                              is_double ? real_float64 : real_float32),
+            "describe a matmul");
+  std::shared_ptr<void> matmul(created, api.destroy_matmul);
+  set(api.set_matmul, matmul, matmul_transpose_a,
+      std::int32_t{problem.right_is_transposed ? 1 : 0});
+  const std::uint32_t epilogue =
+      (problem.has_bias ? epilogue_bias : 0) |
+      (problem.function == Gemm::Function::gelu_tanh ? epilogue_gelu_tanh : 0);
+  set(api.set_matmul, matmul, matmul_epilogue, epilogue == 0 ? epilogue_plain : epilogue);
+  return matmul;
+}
+
 }  // namespace
+
+struct Gemm::Chosen {
+  Chosen(const Gpu& gpu, const Problem& problem)
+      : blas(gpu.card.blas_handle()),
+        is_double(problem.type == ElementType::float64),
+        matmul(make_matmul(problem, gpu.use_tf32)),
+        left(make_layout(problem, problem.left, problem.rows, problem.depth)),
+        right(problem.right_is_transposed
+                  ? make_layout(problem, problem.right, problem.columns, problem.depth)
+                  : make_layout(problem, problem.right, problem.depth, problem.columns)),
+        output(make_layout(problem, problem.output, problem.rows, problem.columns)) {
+    const Card::Scope scope(gpu.card);
+    int count = 0;
+    status = blas_lt().choose(blas, matmul.get(), right.get(), left.get(), output.get(),
+                              output.get(), make_preference(problem).get(), 1, &choice, &count);
+    is_found = status == 0 && count > 0;
+  }
+
+  void* blas;
+  bool is_double;
+  /// The bias's address is part of `matmul`, so runs take turns.
+  std::mutex mutex;
+  std::shared_ptr<void> matmul;
+  std::shared_ptr<void> left;
+  std::shared_ptr<void> right;
+  std::shared_ptr<void> output;
+  BlasLt::Choice choice{};
+  int status = 0;
+  bool is_found = false;
+};
 
 int64_t alignment_after(int64_t alignment, int64_t step_bytes) {
   return std::gcd(alignment, step_bytes);
 }
 
-Gemm::Gemm(const Gpu& gpu, const Problem& problem)
-    : blas_(gpu.card.blas_handle()),
-      is_double_(problem.type == ElementType::float64),
-      left_(make_layout(problem, problem.left, problem.rows, problem.depth)),
-      right_(problem.right_is_transposed
-                 ? make_layout(problem, problem.right, problem.columns, problem.depth)
-                 : make_layout(problem, problem.right, problem.depth, problem.columns)),
-      output_(make_layout(problem, problem.output, problem.rows, problem.columns)) {
-  const BlasLt& api = blas_lt();
-  const Card::Scope scope(gpu.card);
-  const int compute_single =
-      gpu.use_tf32 && problem.type == ElementType::float32 ? compute_tf32 : compute_float32;
-  void* created = nullptr;
-  api.check(api.create_matmul(&created, is_double_ ? compute_float64 : compute_single,
-                              is_double_ ? real_float64 : real_float32),
-            "describe a matmul");
-  matmul_.reset(created, api.destroy_matmul);
-  set(api.set_matmul, matmul_, matmul_transpose_a,
-      std::int32_t{problem.right_is_transposed ? 1 : 0});
+std::shared_ptr<Gemm::Chosen> Gemm::choose(const Gpu& gpu, const Problem& problem) {
+  using Key = std::tuple<const Card*, bool, Problem>;
+  static std::mutex mutex;
+  static auto& kept = *new std::map<Key, std::shared_ptr<Chosen>>;
+  const std::lock_guard lock(mutex);
+  const Key key = {&gpu.card, gpu.use_tf32, problem};
+  if (const auto found = kept.find(key); found != kept.end()) {
+    return found->second;
+  }
+  auto chosen = std::make_shared<Chosen>(gpu, problem);
+  if (kept.size() == most_kept_choices) {
+    kept.clear();
+  }
+  // A failure may come of a lack of memory, and so is tried again.
+  if (chosen->status == 0) {
+    kept.emplace(key, chosen);
+  }
+  return chosen;
+}
 
-  int found = 0;
-  api.check(api.choose(blas_, matmul_.get(), right_.get(), left_.get(), output_.get(),
-                       output_.get(), make_preference(problem).get(), 1, &choice_, &found),
-            "choose a matmul kernel");
-  if (found == 0) {
+bool Gemm::is_possible(const Gpu& gpu, const Problem& problem) {
+  return choose(gpu, problem)->is_found;
+}
+
+Gemm::Gemm(const Gpu& gpu, const Problem& problem) : chosen_(choose(gpu, problem)) {
+  blas_lt().check(chosen_->status, "choose a matmul kernel");
+  if (!chosen_->is_found) {
     fail(ErrorCode::not_implemented, "cuBLASLt has no kernel for {} [{},{}] by [{},{}]",
          name_of(problem.type), problem.rows, problem.depth, problem.depth, problem.columns);
   }
 }
 
+int64_t Gemm::workspace_bytes() const {
+  return static_cast<int64_t>(chosen_->choice.workspace_bytes);
+}
+
 void Gemm::run(const Launch& launch, const void* left, const void* right, void* output,
-               void* workspace) const {
+               void* workspace, Addends addends) const {
   static constexpr float single_one = 1;
   static constexpr double double_one = 1;
   static constexpr double zero = 0;  // Its bytes are a float32 zero too.
-  const void* one = is_double_ ? static_cast<const void*>(&double_one) : &single_one;
+  Chosen& chosen = *chosen_;
+  const void* one = chosen.is_double ? static_cast<const void*>(&double_one) : &single_one;
+  const bool adds = addends.residual != nullptr;
   const BlasLt& api = blas_lt();
-  api.check(api.matmul(blas_, matmul_.get(), one, right, right_.get(), left, left_.get(), &zero,
-                       output, output_.get(), output, output_.get(), choice_.algorithm.data(),
-                       workspace, choice_.workspace_bytes, Stream::of(launch).handle()),
-            "multiply matrices");
+  Stream::of(launch).call([&](void* stream) {
+    std::unique_lock lock(chosen.mutex, std::defer_lock);
+    if (addends.bias != nullptr) {
+      lock.lock();
+      set(api.set_matmul, chosen.matmul, matmul_bias, addends.bias);
+    }
+    api.check(
+        api.matmul(chosen.blas, chosen.matmul.get(), one, right, chosen.right.get(), left,
+                   chosen.left.get(), adds ? one : &zero, adds ? addends.residual : output,
+                   chosen.output.get(), output, chosen.output.get(), chosen.choice.algorithm.data(),
+                   workspace, chosen.choice.workspace_bytes, stream),
+        "multiply matrices");
+  });
 }
 
 }  // namespace tenon::cuda

@@ -14,7 +14,10 @@ class Gemm {
     int64_t batch_stride = 0;
     /// What every address that it is run on is a multiple of, in bytes.
     int64_t alignment;
+
+    auto operator<=>(const Operand&) const = default;
   };
+  enum class Function : std::uint8_t { none, gelu_tanh };
   struct Problem {
     ElementType type;
     int64_t batches;
@@ -24,26 +27,35 @@ class Gemm {
     bool right_is_transposed;
     Operand left;
     Operand right;
+    /// A residual is laid out like it.
     Operand output;
+    /// The result is function(product + bias + residual). A bias is aligned to 16 bytes.
+    bool has_bias = false;
+    Function function = Function::none;
+
+    auto operator<=>(const Problem&) const = default;
+  };
+  struct Addends {
+    const void* bias;
+    const void* residual;
   };
 
+  /// Throws if cuBLASLt has no kernel for it.
   Gemm(const Gpu& gpu, const Problem& problem);
+  static bool is_possible(const Gpu& gpu, const Problem& problem);
 
-  int64_t workspace_bytes() const { return static_cast<int64_t>(choice_.workspace_bytes); }
+  int64_t workspace_bytes() const;
 
-  void run(const Launch& launch, const void* left, const void* right, void* output,
-           void* workspace) const;
+  void run(const Launch& launch, const void* left, const void* right, void* output, void* workspace,
+           Addends addends = {}) const;
 
  private:
-  using Handle = std::shared_ptr<void>;
+  struct Chosen;
 
-  void* blas_;
-  bool is_double_;
-  Handle matmul_;
-  Handle left_;
-  Handle right_;
-  Handle output_;
-  BlasLt::Choice choice_{};
+  /// Choosing takes long, and a model repeats its products, so recent choices are kept.
+  static std::shared_ptr<Chosen> choose(const Gpu& gpu, const Problem& problem);
+
+  std::shared_ptr<Chosen> chosen_;
 };
 
 /// What is left of an alignment after any number of steps of this many bytes.

@@ -48,7 +48,7 @@ Layout reach_of(const Operation& operation, size_t input) {
 }  // namespace
 
 Step host_step(const Gpu& gpu, const Operation& operation) {
-  return {[&operation, step = gpu.host.prepare(operation)](const Launch& launch) {
+  const auto run = [&operation, step = gpu.host.prepare(operation)](const Launch& launch) {
     const size_t input_count = operation.inputs.size();
     std::vector<Mirror> mirrors;
     std::vector<void*> addresses;
@@ -74,7 +74,8 @@ Step host_step(const Gpu& gpu, const Operation& operation) {
       }
     }
     Stream::of(launch).wait();
-  }};
+  };
+  return {.run = run, .waits = true};
 }
 
 }  // namespace tenon::cuda

@@ -39,17 +39,21 @@ Kernel Kernel::with_blocks(int blocks) const {
   return kernel;
 }
 
-void Kernel::launch_with(const Launch& launch, void** arguments) const {
-  driver().check(
-      driver().launch(function_, grid_.blocks, 1, 1, grid_.threads, 1, 1, grid_.shared_bytes,
-                      Stream::of(launch).handle(), arguments, nullptr),
-      "launch a kernel");
+int64_t threads_for_lanes(const Shape& shape, int64_t lanes) {
+  const bool rows_are_whole = shape.size() == 1 || (!shape.empty() && shape.back() % lanes == 0);
+  return ceil_div(element_count(shape), rows_are_whole ? lanes : 1);
 }
 
 Extents extents_of(const Shape& shape) {
   require_few_axes(shape);
-  Extents extents{{}, element_count(shape), static_cast<int>(shape.size())};
+  Extents extents{};
+  extents.count = element_count(shape);
+  extents.rank = static_cast<int>(shape.size());
+  extents.is_small = extents.count > 0 && extents.count <= max_small_count;
   std::ranges::copy(shape, extents.sizes);
+  for (int axis = 0; extents.is_small && axis < extents.rank; ++axis) {
+    extents.divisors[axis] = static_cast<int>(shape[axis]);
+  }
   return extents;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/stream.h"
+#include "cuda/tile_choice.h"
 
 namespace tenon::cuda {
 
@@ -12,12 +13,7 @@ struct Gpu {
   bool use_tf32;
   /// The card's, or the lower one that TENON_GPU_ISA names. It decides among kernels.
   int capability;
-};
-
-struct Grid {
-  int blocks;
-  int threads;
-  int shared_bytes;
+  std::optional<Tiling> wished_tiling{};
 };
 
 /// A loaded kernel, and the size of grid that suits its work.
@@ -30,7 +26,9 @@ class Kernel {
 
   Kernel with_blocks(int blocks) const;
 
-  void launch_with(const Launch& launch, void** arguments) const;
+  void launch_with(const Launch& launch, void** arguments) const {
+    Stream::of(launch).launch(function_, grid_, arguments);
+  }
 
   template <typename... Arguments>
   void launch(const Launch& launch, const Arguments&... arguments) const {
@@ -42,6 +40,9 @@ class Kernel {
   void* function_;
   Grid grid_;
 };
+
+/// How many threads for_own_lanes() of kernels/lanes.cuh keeps busy.
+int64_t threads_for_lanes(const Shape& shape, int64_t lanes);
 
 /// Throws if there are more than max_axes.
 Extents extents_of(const Shape& shape);

@@ -62,6 +62,23 @@ SharedLibrary open_toolkit_library(const char* title, const char* stem) {
   return library;
 }
 
+void bind_graphs(const SharedLibrary& library, Driver& api) {
+  library.bind(api.is_capturing, "cuStreamIsCapturing");
+  library.bind(api.begin_capture, "cuStreamBeginCapture_v2");
+  library.bind(api.end_capture, "cuStreamEndCapture");
+  library.bind(api.create_graph, "cuGraphCreate");
+  library.bind(api.destroy_graph, "cuGraphDestroy");
+  library.bind(api.add_kernel_node, "cuGraphAddKernelNode");
+  library.bind(api.add_graph_node, "cuGraphAddChildGraphNode");
+  library.bind(api.set_kernel_node, "cuGraphKernelNodeSetAttribute");
+  library.bind(api.instantiate_graph, "cuGraphInstantiateWithFlags");
+  library.bind(api.destroy_executable, "cuGraphExecDestroy");
+  library.bind(api.launch_graph, "cuGraphLaunch");
+  if (api.version >= 12030) {
+    library.bind(api.add_edges, "cuGraphAddDependencies_v2");
+  }
+}
+
 Driver load_driver() {
   const SharedLibrary library({"libcuda.so.1"});
   if (!library.is_loaded()) {
@@ -112,7 +129,9 @@ Driver load_driver() {
   library.bind(api.get_function, "cuModuleGetFunction");
   library.bind(api.set_function, "cuFuncSetAttribute");
   library.bind(api.encode_tensor_map, "cuTensorMapEncodeTiled");
-  library.bind(api.launch, "cuLaunchKernel");
+  library.bind(api.encode_window_map, "cuTensorMapEncodeIm2col");
+  library.bind(api.launch, "cuLaunchKernelEx");
+  bind_graphs(library, api);
   return api;
 }
 

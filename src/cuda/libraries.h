@@ -23,6 +23,37 @@ struct Driver {
   static constexpr int pointer_on_device = 3;
   static constexpr unsigned host_memory_mapped = 2;
 
+  static constexpr unsigned stream_non_blocking = 1;
+  static constexpr int capture_relaxed = 2;
+  static constexpr int launch_cluster = 4;
+  static constexpr int launch_early = 6;
+
+  /// CUlaunchAttribute.
+  struct LaunchAttribute {
+    int kind;
+    alignas(8) std::array<unsigned, 16> value;
+  };
+  /// CUlaunchConfig.
+  struct LaunchConfig {
+    std::array<unsigned, 3> blocks;
+    std::array<unsigned, 3> threads;
+    unsigned shared_bytes;
+    void* stream;
+    LaunchAttribute* attributes;
+    unsigned attribute_count;
+  };
+  /// CUDA_KERNEL_NODE_PARAMS_v1.
+  struct KernelNode {
+    void* function;
+    std::array<unsigned, 3> blocks;
+    std::array<unsigned, 3> threads;
+    unsigned shared_bytes;
+    void** arguments;
+    void** extra;
+  };
+  /// CUgraphEdgeData.
+  using Edge = std::array<unsigned char, 8>;
+
   /// As 13000 for CUDA 13.0.
   int version = 0;
 
@@ -52,9 +83,27 @@ struct Driver {
                            const std::uint64_t* sizes, const std::uint64_t* strides,
                            const unsigned* box, const unsigned* steps, int interleave, int swizzle,
                            int promotion, int fill);
-  int (*launch)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
-                void** arguments, void** extra);
+  int (*encode_window_map)(void* map, int type, unsigned rank, void* data,
+                           const std::uint64_t* sizes, const std::uint64_t* strides,
+                           const int* lower_corner, const int* upper_corner, unsigned channels,
+                           unsigned pixels, const unsigned* steps, int interleave, int swizzle,
+                           int promotion, int fill);
+  int (*launch)(const LaunchConfig* config, void* function, void** arguments, void** extra);
+  int (*is_capturing)(void* stream, int* status);
+  int (*begin_capture)(void* stream, int mode);
+  int (*end_capture)(void* stream, void** graph);
+  int (*create_graph)(void** graph, unsigned flags);
+  int (*destroy_graph)(void* graph);
+  int (*add_kernel_node)(void** node, void* graph, void* const* after, size_t count,
+                         const KernelNode* kernel);
+  int (*add_graph_node)(void** node, void* graph, void* const* after, size_t count, void* child);
+  int (*set_kernel_node)(void* node, int attribute, const void* value);
+  /// Null before CUDA 12.3.
+  int (*add_edges)(void* graph, void* const* from, void* const* to, const Edge* edges,
+                   size_t count);
+  int (*instantiate_graph)(void** executable, void* graph, unsigned long long flags);
+  int (*destroy_executable)(void* executable);
+  int (*launch_graph)(void* executable, void* stream);
 
   /// Throws unless the status is success. `action` completes "cannot ...".
   void check(int status, const char* action) const;

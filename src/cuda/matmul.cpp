@@ -1,5 +1,10 @@
+// MatMul: on Hopper by a kernel of Tenon's own if its weights are packed, and otherwise by
+// cuBLASLt.
+
 #include "cuda/gemm.h"
+#include "cuda/packing.h"
 #include "cuda/steps.h"
+#include "cuda/tiled_product.h"
 
 namespace tenon::cuda {
 namespace {
@@ -32,8 +37,60 @@ Layout batch_axes_of(Layout layout) {
   return layout;
 }
 
+/// What cuBLASLt calls the activation, if it has it.
+std::optional<Gemm::Function> blas_function(const Epilogue& epilogue) {
+  if (!epilogue.has_activation()) {
+    return Gemm::Function::none;
+  }
+  // Its ReLU is left out, since that turns NaN into 0.
+  const bool is_gelu = !epilogue.clamps() && epilogue.function == Opcode::gelu_tanh;
+  return is_gelu ? std::optional(Gemm::Function::gelu_tanh) : std::nullopt;
+}
+
+/// Runs `product`, and then what it has left of the epilogue.
+Step finish_apart(const Gpu& gpu, Step product, const Epilogue& epilogue,
+                  const Operation& operation, bool has_added) {
+  const Layout& output = operation.output();
+  const int64_t count = output.size();
+  const Kernel kernel(gpu.card, "product.cu", output.type, "epilogue",
+                      threads_for_lanes(output.shape, width_of(output.type) <= 2 ? 8 : 4));
+  const auto run = [multiply = std::move(product.run), kernel, count, has_added, &epilogue,
+                    &output](const Launch& launch) {
+    multiply(launch);
+    const Addresses at = launch.addresses;
+    kernel.launch(
+        launch,
+        EpilogueArguments{at.output(), has_added ? nullptr : at.input(Epilogue::bias),
+                          has_added ? nullptr : at.input(Epilogue::residual), count,
+                          output.extent(-1), epilogue.low, epilogue.high, activation_of(epilogue)});
+  };
+  return {run, product.scratch_bytes};
+}
+
+/// For one matrix; nothing if cuBLASLt cannot add the bias and the residual itself.
+std::optional<Step> prepare_with_addends(const Gpu& gpu, Gemm::Problem problem,
+                                         const Epilogue& epilogue, const Operation& operation) {
+  // Its GELU is too rough for a float32 result.
+  const std::optional<Gemm::Function> function =
+      is_half(problem.type) || !epilogue.has_activation() ? blas_function(epilogue) : std::nullopt;
+  problem.has_bias = operation.inputs[Epilogue::bias].is_present();
+  problem.function = function.value_or(Gemm::Function::none);
+  problem.output.alignment = alignment_of_results(operation);
+  if (problem.output.alignment < 16 || !Gemm::is_possible(gpu, problem)) {
+    return std::nullopt;
+  }
+  const Gemm gemm(gpu, problem);
+  const auto run = [gemm](const Launch& launch) {
+    const Addresses at = launch.addresses;
+    gemm.run(launch, at.input(0), at.input(1), at.output(), launch.scratch,
+             {at.input(Epilogue::bias), at.input(Epilogue::residual)});
+  };
+  const Step step{run, gemm.workspace_bytes()};
+  return function ? step : finish_apart(gpu, step, epilogue, operation, true);
+}
+
 /// cuBLASLt takes the innermost batch axis, in pieces if it is very long; a loop takes the others.
-Step prepare_blas(const Gpu& gpu, const Operation& operation) {
+Step prepare_blas(const Gpu& gpu, const Epilogue& epilogue, const Operation& operation) {
   const Layout& left = operation.inputs[0];
   const Layout& right = operation.inputs[1];
   const Layout& output = operation.output();
@@ -53,16 +110,23 @@ Step prepare_blas(const Gpu& gpu, const Operation& operation) {
     }
     return Gemm::Operand{leading_stride, batch.stride(-1), alignment};
   };
-  const bool transposed = right.stride(-1) != 1;
-  Gemm::Problem problem{output.type,
-                        at_once,
-                        left.extent(-2),
-                        left.extent(-1),
-                        right.extent(-1),
-                        transposed,
-                        operand(batches[0], left.stride(-2)),
-                        operand(batches[1], right.stride(transposed ? -1 : -2)),
-                        operand(batches[2], output.extent(-1))};
+  const bool is_packed = right.packing == by_column;
+  const bool transposed = is_packed || right.stride(-1) != 1;
+  Gemm::Problem problem{
+      output.type,
+      at_once,
+      left.extent(-2),
+      left.extent(-1),
+      right.extent(-1),
+      transposed,
+      operand(batches[0], left.stride(-2)),
+      operand(batches[1], is_packed ? left.extent(-1) : right.stride(transposed ? -1 : -2)),
+      operand(batches[2], output.extent(-1))};
+  if (batches[0].size() == 1) {
+    if (std::optional<Step> step = prepare_with_addends(gpu, problem, epilogue, operation)) {
+      return std::move(*step);
+    }
+  }
   const Gemm whole(gpu, problem);
   problem.batches = length % at_once;
   const Gemm rest = problem.batches == 0 ? whole : Gemm(gpu, problem);
@@ -80,7 +144,33 @@ Step prepare_blas(const Gpu& gpu, const Operation& operation) {
       }
     }
   };
-  return {run, std::max(whole.workspace_bytes(), rest.workspace_bytes())};
+  return with_epilogue(gpu, {run, std::max(whole.workspace_bytes(), rest.workspace_bytes())},
+                       epilogue, operation);
+}
+
+std::optional<Step> prepare_tiled(const Gpu& gpu, const Epilogue& epilogue,
+                                  const Operation& operation) {
+  const Layout& left = operation.inputs[0];
+  const Layout& output = operation.output();
+  constexpr int64_t most_size = int64_t{1} << 30;
+  if (operation.inputs[1].packing != by_column ||
+      std::max({output.extent(-2), output.extent(-1), left.extent(-1)}) >= most_size) {
+    return std::nullopt;
+  }
+  const ProductShape shape{static_cast<int>(output.extent(-2)),
+                           static_cast<int>(output.extent(-1)),
+                           static_cast<int>(left.extent(-1)),
+                           1,
+                           1,
+                           {}};
+  const ProductRun run =
+      prepare_hopper_product(gpu, {output.type, shape, epilogue, left.stride(-2),
+                                   std::min(left.alignment, alignment_of_results(operation))});
+  if (!run) {
+    return std::nullopt;
+  }
+  return Step{
+      [run](const Launch& launch) { run(launch, launch.addresses, launch.addresses.input(0)); }};
 }
 
 }  // namespace
@@ -99,25 +189,17 @@ Step with_epilogue(const Gpu& gpu, Step product, const Epilogue& epilogue,
       !operation.inputs[Epilogue::residual].is_present()) {
     return product;
   }
-  const Layout& output = operation.output();
-  const int64_t count = output.size();
-  const Kernel kernel(gpu.card, "product.cu", output.type, "epilogue", count);
-  const auto run = [multiply = std::move(product.run), kernel, count, &epilogue,
-                    &output](const Launch& launch) {
-    multiply(launch);
-    const Addresses at = launch.addresses;
-    kernel.launch(launch, EpilogueArguments{at.output(), at.input(Epilogue::bias),
-                                            at.input(Epilogue::residual), count, output.extent(-1),
-                                            epilogue.low, epilogue.high, activation_of(epilogue)});
-  };
-  return {run, product.scratch_bytes};
+  return finish_apart(gpu, std::move(product), epilogue, operation, false);
 }
 
 Step prepare(const Gpu& gpu, const MatMul& matmul, const Operation& operation) {
-  const bool suits_blas = is_float(operation.output().type) && operation.inputs[0].extent(-1) > 0;
-  return with_epilogue(gpu,
-                       suits_blas ? prepare_blas(gpu, operation) : prepare_plain(gpu, operation),
-                       matmul.epilogue, operation);
+  if (std::optional<Step> step = prepare_tiled(gpu, matmul.epilogue, operation)) {
+    return std::move(*step);
+  }
+  if (is_float(operation.output().type) && operation.inputs[0].extent(-1) > 0) {
+    return prepare_blas(gpu, matmul.epilogue, operation);
+  }
+  return with_epilogue(gpu, prepare_plain(gpu, operation), matmul.epilogue, operation);
 }
 
 }  // namespace tenon::cuda

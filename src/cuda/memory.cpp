@@ -30,8 +30,7 @@ void copy(int ordinal, const void* source, void* target, int64_t bytes) {
 }
 
 void synchronize(int ordinal) {
-  const Card::Scope scope(Card::open(ordinal));
-  driver().check(driver().synchronize_context(), "run on the GPU");
+  Card::open(ordinal).synchronize();
 }
 
 }  // namespace tenon::cuda

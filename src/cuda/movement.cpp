@@ -1,6 +1,65 @@
+#include "cuda/movement.h"
+
 #include "cuda/steps.h"
 
 namespace tenon::cuda {
+namespace {
+
+/// A shorter side would leave most of a tile empty.
+constexpr int64_t least_transposed_side = 12;
+
+Kernel moving_kernel(const Gpu& gpu, ElementType type, const char* name, int64_t threads) {
+  return {gpu.card, "movement.cu", moved_as(type), name, threads};
+}
+
+int64_t wide_lanes(ElementType type) {
+  return 16 / width_of(type);
+}
+
+/// Nothing unless the copy turns matrices that are worth a tile.
+std::optional<Step> prepare_transpose(const Gpu& gpu, Layout input, Layout output) {
+  const int64_t last = output.rank() - 1;
+  const int64_t axis = std::ranges::find(input.strides, 1) - input.strides.begin();
+  if (axis >= last || output.strides[last] != 1 ||
+      std::min(output.shape[axis], output.shape[last]) < least_transposed_side) {
+    return std::nullopt;
+  }
+  TransposeArguments fixed{
+      {}, output.shape[axis], output.shape[last], output.strides[axis], input.strides[last]};
+  for (Layout* layout : {&input, &output}) {
+    layout->shape[axis] = 1;
+    layout->shape[last] = 1;
+  }
+  merge_axes({&input, &output});
+  fixed.batch = {extents_of(output.shape), strided(input.strides), strided(output.strides)};
+  const int64_t tiles = output.size() * ceil_div(fixed.rows, transposed_tile) *
+                        ceil_div(fixed.columns, transposed_tile);
+  const Kernel kernel = moving_kernel(gpu, output.type, "transpose", tiles * block_threads);
+  return Step{[=](const Launch& launch) {
+    TransposeArguments arguments = fixed;
+    arguments.batch.input.data = launch.addresses.inputs[0];
+    arguments.batch.output.data = launch.addresses.output();
+    kernel.launch(launch, arguments);
+  }};
+}
+
+}  // namespace
+
+Padding::Padding(const Gpu& gpu, const Layout& input, int64_t padded_length)
+    : arguments_{{}, strided(input.strides), nullptr, input.extent(-1)},
+      bytes_(input.size() / input.extent(-1) * padded_length * width_of(input.type)),
+      kernel_(moving_kernel(gpu, input.type, "pad", bytes_ / padded_piece_bytes)) {
+  Shape shape = input.shape;
+  shape.back() = padded_length;
+  arguments_.extents = extents_of(shape);
+}
+
+void Padding::run(const Launch& launch, const void* input, void* output) const {
+  PadArguments arguments = arguments_;
+  arguments.input.data = const_cast<void*>(input);
+  arguments.output = output;
+  kernel_.launch(launch, arguments);
+}
 
 ElementType moved_as(ElementType type) {
   switch (size_of(type)) {
@@ -19,13 +78,11 @@ ElementType moved_as(ElementType type) {
 
 Step prepare(const Gpu& gpu, const Copy& /*copy*/, const Operation& operation) {
   const Layout& output = operation.output();
-  // It is loaded in any case, since another shape may need it.
-  const Kernel kernel(gpu.card, "movement.cu", moved_as(output.type), "copy", output.size());
-  if (output.is_row_major() && operation.inputs[0].is_row_major()) {
-    return {[bytes = output.size() * width_of(output.type)](const Launch& launch) {
-      launch.queue.copy(launch.addresses.input(0), launch.addresses.output(), bytes);
-    }};
+  if (std::optional<Step> step = prepare_transpose(gpu, operation.inputs[0], output)) {
+    return std::move(*step);
   }
+  const Kernel kernel = moving_kernel(gpu, output.type, "copy",
+                                      threads_for_lanes(output.shape, wide_lanes(output.type)));
   const CopyArguments fixed{extents_of(output.shape), strided(operation.inputs[0].strides),
                             strided(output.strides)};
   return {[=](const Launch& launch) {
@@ -50,7 +107,10 @@ Step prepare(const Gpu& gpu, const Gather& gather, const Operation& operation) {
   std::ranges::transform(gather.axes, fixed.indexed_strides, &Gather::IndexedAxis::stride);
   fixed.index_stride = gather.index_stride;
   fixed.wide_indices = operation.inputs[1].type == ElementType::int64;
-  const Kernel kernel(gpu.card, "movement.cu", moved_as(output.type), "gather", output.size());
+  const bool shares_indices = output.rank() > 0 && operation.inputs[1].stride(-1) == 0;
+  const Kernel kernel =
+      moving_kernel(gpu, output.type, "gather",
+                    threads_for_lanes(output.shape, shares_indices ? wide_lanes(output.type) : 1));
   return {[=](const Launch& launch) {
     GatherArguments arguments = fixed;
     arguments.data.data = launch.addresses.inputs[0];

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/card.h"
+#include "cuda/graph_builder.h"
 #include "cuda/kernels/parameters.h"
 #include "device/device.h"
 
@@ -12,17 +12,22 @@ class Stream : public Queue {
   static constexpr int counter_count = 1024;
 
   /// It works on the caller's stream if there is one, and otherwise on one of its own.
-  Stream(const Card& card, std::optional<void*> callers_stream);
+  Stream(Card& card, std::optional<void*> callers_stream, bool uses_graphs);
+  ~Stream() override;
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
 
   /// The stream that a step of this back end was launched on.
   static Stream& of(const Launch& launch) { return static_cast<Stream&>(launch.queue); }
 
-  void* handle() const { return handle_.get(); }
   /// Where a kernel of this launch reports a number that is out of range.
   FaultChannel fault_channel(const Launch& launch) const;
   /// They are 0, and a kernel that counts on them leaves them so.
   unsigned* counters() const { return static_cast<unsigned*>(words_.get()); }
 
+  void launch(void* function, const Grid& grid, void** arguments);
+  /// For a library. `work` is given the stream to start its work on.
+  void call(FunctionRef<void(void*)> work);
   /// Waits for the work so far, in the middle of a run.
   void wait() const;
 
@@ -30,19 +35,38 @@ class Stream : public Queue {
   void leave() noexcept override;
   bool leave_running() override;
   void copy(const void* source, void* target, int64_t bytes) override;
+  void upload(const void* host, void* device, int64_t bytes) override;
+  void download(const void* device, void* host, int64_t bytes) override;
+  bool can_replay() const override;
+  Recording record(FunctionRef<void()> work) override;
   std::optional<StepFault> finish() override;
 
  private:
-  Fault* fault() const { return static_cast<Fault*>(fault_.get()); }
+  struct Download {
+    const void* staged;
+    void* target;
+    int64_t bytes;
+  };
+
+  void* handle() const { return handle_.get(); }
+  Fault* fault() const { return static_cast<Fault*>(pinned_.get()); }
+  /// Room in the pinned block until the next finish(); null if there is too little.
+  std::byte* stage(int64_t bytes);
   void clear();
 
-  const Card& card_;
+  Card& card_;
   bool is_callers_;
+  bool uses_graphs_;
   std::shared_ptr<void> handle_;
-  Memory fault_;
+  /// The fault, then the host's tensors on their way.
+  Memory pinned_;
+  int64_t staged_bytes_ = 0;
+  std::vector<Download> downloads_;
   /// The counters, then the flag that claims the fault.
   Memory words_;
   std::optional<Card::Scope> scope_;
+  /// Work goes there and not to the stream, while it records.
+  std::optional<GraphBuilder> builder_;
   bool needs_wait_ = false;
 };
 

@@ -1,8 +1,11 @@
-// Convolution and Pool. An ungrouped convolution unfolds its windows into rows and multiplies them
-// by the filters with cuBLASLt; a pointwise one multiplies the image itself.
+// Pool, and the convolutions that convolution.cpp leaves. An ungrouped one unfolds its windows into
+// rows and multiplies them by the filters with cuBLASLt; a pointwise one multiplies the image
+// itself.
 
 #include "base/error.h"
+#include "cuda/convolution.h"
 #include "cuda/gemm.h"
+#include "cuda/packing.h"
 #include "cuda/steps.h"
 #include "primitives/window.h"
 
@@ -19,6 +22,10 @@ WindowArguments window_arguments(const Window& window, const Operation& operatio
   const Layout& input = operation.inputs[0];
   const Layout& output = operation.output();
   WindowArguments arguments{};
+  std::ranges::fill(arguments.axes, WindowExtent{1, 1, 1, 1, 1, 0, 0});
+  Shape results = output.shape;
+  results.insert(results.end() - 1, max_window_axes - window.size(), 1);
+  arguments.results = extents_of(results);
   for (size_t axis = 0; axis < window.size(); ++axis) {
     const WindowAxis& along = window[axis];
     arguments.axes[axis] = {input.shape[axis + 1], output.shape[axis + 1], along.size,
@@ -33,16 +40,24 @@ WindowArguments window_arguments(const Window& window, const Operation& operatio
   return arguments;
 }
 
-Step one_kernel(const Gpu& gpu, const char* name, const WindowArguments& fixed,
+/// How many threads the kernels that take several channels at a time keep busy.
+int64_t wide_threads(const Layout& output) {
+  return threads_for_lanes(output.shape, width_of(output.type) <= 2 ? 8 : 4);
+}
+
+Step one_kernel(const Gpu& gpu, const char* name, int64_t threads, const WindowArguments& fixed,
                 const Operation& operation) {
-  const Kernel kernel(gpu.card, "windows.cu", operation.output().type, name,
-                      operation.output().size());
+  const Kernel kernel(gpu.card, "windows.cu", operation.output().type, name, threads);
   const bool has_filters = operation.inputs.size() > 1;
   return {[=](const Launch& launch) {
     WindowArguments arguments = fixed;
     arguments.input = launch.addresses.input(0);
-    arguments.filters = has_filters ? launch.addresses.input(1) : nullptr;
     arguments.output = launch.addresses.output();
+    if (has_filters) {
+      arguments.filters = launch.addresses.input(1);
+      arguments.epilogue.bias = launch.addresses.input(Epilogue::bias);
+      arguments.epilogue.residual = launch.addresses.input(Epilogue::residual);
+    }
     kernel.launch(launch, arguments);
   }};
 }
@@ -109,7 +124,7 @@ Step prepare_sums(const Gpu& gpu, const Convolution& convolution, const Operatio
   WindowArguments window = window_arguments(convolution.window, operation);
   window.groups = convolution.groups;
   if (window.groups > 1 || window.channels == 0 || !is_float(operation.output().type)) {
-    return one_kernel(gpu, "convolve", window, operation);
+    return one_kernel(gpu, "convolve", operation.output().size(), window, operation);
   }
   const bool is_pointwise = std::ranges::all_of(convolution.window, [](const WindowAxis& along) {
     return along.size == 1 && along.stride == 1 && along.pad_begin == 0 && along.pad_end == 0;
@@ -120,7 +135,15 @@ Step prepare_sums(const Gpu& gpu, const Convolution& convolution, const Operatio
 
 }  // namespace
 
-Step prepare(const Gpu& gpu, const Convolution& convolution, const Operation& operation) {
+Step prepare_plain_convolution(const Gpu& gpu, const Convolution& convolution,
+                               const Operation& operation) {
+  if (operation.inputs[1].packing == by_tap) {
+    WindowArguments window = window_arguments(convolution.window, operation);
+    window.epilogue.low = convolution.epilogue.low;
+    window.epilogue.high = convolution.epilogue.high;
+    window.epilogue.activation = activation_of(convolution.epilogue);
+    return one_kernel(gpu, "depthwise", wide_threads(operation.output()), window, operation);
+  }
   return with_epilogue(gpu, prepare_sums(gpu, convolution, operation), convolution.epilogue,
                        operation);
 }
@@ -129,7 +152,7 @@ Step prepare(const Gpu& gpu, const Pool& pool, const Operation& operation) {
   WindowArguments window = window_arguments(pool.window, operation);
   window.is_maximum = pool.kind == Pool::Kind::maximum;
   window.counts_padding = pool.kind == Pool::Kind::average_with_padding;
-  return one_kernel(gpu, "pool", window, operation);
+  return one_kernel(gpu, "pool", wide_threads(operation.output()), window, operation);
 }
 
 }  // namespace tenon::cuda

@@ -5,7 +5,9 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 
+#include "base/function_ref.h"
 #include "base/memory.h"
 #include "primitives/abilities.h"
 #include "primitives/primitive.h"
@@ -19,6 +21,9 @@ struct StepFault {
   const void* origin;
   RangeFault range;
 };
+
+/// Work that a queue has recorded, with all its addresses. Calling it starts that work again.
+using Recording = std::function<void()>;
 
 /// Carries one run's work to a device, in order. It serves one thread at a time.
 class Queue {
@@ -35,6 +40,14 @@ class Queue {
   /// Only for a device that does not share the host's memory. Either side may be the host's, and
   /// must stay valid until finish().
   virtual void copy(const void* /*source*/, void* /*target*/, int64_t /*bytes*/) {}
+  /// The same, where it is known which side is the host's. A finish() must follow.
+  virtual void upload(const void* /*host*/, void* /*device*/, int64_t /*bytes*/) {}
+  virtual void download(const void* /*device*/, void* /*host*/, int64_t /*bytes*/) {}
+
+  /// Whether it can record and replay at present.
+  virtual bool can_replay() const { return false; }
+  /// Records the steps that `work` runs, without doing them. The result is empty if that fails.
+  virtual Recording record(FunctionRef<void()> /*work*/) { return {}; }
 
   /// Waits for all the work so far.
   virtual std::optional<StepFault> finish() { return std::nullopt; }
@@ -54,7 +67,27 @@ struct Step {
   std::function<void(const Launch&)> run;
   /// Memory that it needs only while it runs.
   int64_t scratch_bytes = 0;
+  /// It waits for the device, so it cannot be recorded.
+  bool waits = false;
+  /// How many operations of a chain it does. Their addresses follow each other in its Launch.
+  size_t operation_count = 1;
 };
+
+/// One of a chain of operations, each of which reads all of the one before's only output.
+struct Link {
+  const Operation* operation;
+  /// Which of its inputs that is, for any but the first.
+  size_t input = 0;
+  /// Something besides the next link needs its output.
+  bool has_other_readers = true;
+};
+
+/// The addresses of `next`, given those of the operation before it in a joined step.
+inline Addresses addresses_after(const Operation& earlier, const Operation& next,
+                                 Addresses addresses) {
+  void* const* inputs = addresses.outputs + earlier.outputs.size();
+  return {inputs, inputs + next.inputs.size()};
+}
 
 /// A constant in a device's memory.
 struct Weight {
@@ -80,6 +113,10 @@ class Device {
 
   /// The step may point to `operation`, which outlives it.
   virtual Step prepare(const Operation& operation) = 0;
+  /// Whether it is worth offering chains to join().
+  virtual bool joins_steps() const { return false; }
+  /// One step for two or more of a chain's first operations, if the device has one.
+  virtual std::optional<Step> join(std::span<const Link> /*chain*/) { return std::nullopt; }
 
   virtual std::unique_ptr<Queue> make_queue() = 0;
 };

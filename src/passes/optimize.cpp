@@ -36,10 +36,18 @@ void optimize(Graph& graph, const Abilities& abilities) {
   if (abilities.widens_halves) {
     apply_rules(graph, {fold_constants, widen_halves});
   }
+  if (abilities.merges_products) {
+    // After the biases, which merge too, and before the activations, which would differ.
+    apply_rules(graph, {fold_constants, fuse_scale_into_product, fuse_sum_into_product});
+    merge_products(graph);
+  }
   apply_rules(graph,
               {fold_constants, fuse_into_norm, fuse_into_quantized_product, fuse_scale_into_product,
                fuse_sum_into_product, fuse_activation_into_product});
   apply_rules(graph, {fuse_elementwise});
+  if (abilities.replays_plans) {
+    settle_length(graph);
+  }
 }
 
 }  // namespace tenon

@@ -56,6 +56,12 @@ bool fuse_scale_into_product(Rewrite& rewrite);
 bool fuse_sum_into_product(Rewrite& rewrite);
 bool fuse_activation_into_product(Rewrite& rewrite);
 
+// merge_products.cpp
+void merge_products(Graph& graph);
+
+// settle_length.cpp
+void settle_length(Graph& graph);
+
 // fuse_elementwise.cpp
 bool fuse_elementwise(Rewrite& rewrite);
 

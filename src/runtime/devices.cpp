@@ -23,7 +23,8 @@ std::unique_ptr<Device> open_device(const SessionOptions& options) {
   std::unique_ptr<Device> host =
       cpu::open_device(thread_count(options), chosen_isa(), options.use_bfloat16);
   if (options.device == DeviceKind::cuda) {
-    return cuda::open_device(options.device_id, options.use_tf32, options.cuda_stream,
+    return cuda::open_device({options.device_id, options.use_tf32, options.cuda_stream,
+                              options.gpu_mem_limit, options.use_cuda_graphs},
                              std::move(host));
   }
   return host;

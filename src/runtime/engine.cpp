@@ -47,6 +47,9 @@ Engine::Engine(Graph graph, std::shared_ptr<Device> device, int threads,
   load_subgraphs(loaded);
   assign_slots();
   note_readers();
+  if (!device_->shares_host_memory()) {
+    note_device_readers();
+  }
   if (device_->compiles_kernels()) {
     compile_kernels();
   }
@@ -150,24 +153,48 @@ void Engine::note_readers() {
   }
 }
 
-/// Kernels take sizes as arguments, so planning any one set of sizes compiles all that runs will
-/// need.
-void Engine::compile_kernels() const {
+void Engine::note_device_readers() {
+  std::unordered_set<const Value*> read_on_device;
   for (const Stage& stage : stages_) {
-    for (const int64_t size : {64, 256, 8, 1}) {
-      const std::optional<std::vector<Fact>> inputs = sample_inputs(stage, size);
-      try {
-        if (inputs) {
-          make_plan(stage, *inputs, weights_, *device_, input_names_);
-        }
-        break;
-      } catch (const Error& error) {
-        // Made-up sizes may not suit the model. If none does, its first run compiles instead.
-        if (error.code() != ErrorCode::invalid_argument) {
-          throw;
-        }
+    for (size_t index = 0; index < stage.inputs.size(); ++index) {
+      if (!stage.reads_on_host(index)) {
+        read_on_device.insert(stage.inputs[index].value);
       }
     }
+  }
+  for (size_t stage = 0; stage < stages_.size(); ++stage) {
+    for (size_t index = 0; index < stages_[stage].outputs.size(); ++index) {
+      const Value* value = stages_[stage].outputs[index];
+      states_[stage].outputs[index].stays_on_device =
+          read_on_device.contains(value) && can_stay_on_device(value->fact);
+    }
+  }
+}
+
+/// Kernels take sizes as arguments, so planning any one set of sizes compiles all that runs will
+/// need. Only axes of size 1 can make a plan of other steps, so they are tried too.
+void Engine::compile_kernels() const {
+  const auto can_plan = [&](const Stage& stage, int64_t size) {
+    try {
+      if (const std::optional<std::vector<Fact>> inputs = sample_inputs(stage, size)) {
+        make_plan(stage, *inputs, weights_, *device_, input_names_);
+      }
+      return true;
+    } catch (const Error& error) {
+      // Made-up sizes may not suit the model. If none does, its first run compiles instead.
+      if (error.code() != ErrorCode::invalid_argument) {
+        throw;
+      }
+      return false;
+    }
+  };
+  for (const Stage& stage : stages_) {
+    for (const int64_t size : {64, 256, 8}) {
+      if (can_plan(stage, size)) {
+        break;
+      }
+    }
+    can_plan(stage, 1);
   }
 }
 

@@ -31,6 +31,8 @@ class Engine {
     /// The output of the graph that it is handed over as, without a copy.
     std::optional<size_t> graph_output;
     bool has_other_readers = false;
+    /// A later stage reads it on a device with memory of its own, so it stays there.
+    bool stays_on_device = false;
   };
   /// A run keeps the graph's inputs, then each stage's outputs, in numbered slots.
   struct StageState {
@@ -56,6 +58,7 @@ class Engine {
   bool is_fresh(const Value& value, size_t stage) const;
   void assign_slots();
   void note_readers();
+  void note_device_readers();
   void compile_kernels() const;
   std::vector<Datum> run(std::span<const Datum* const> inputs, Sharing sharing,
                          Placement* placement) const;

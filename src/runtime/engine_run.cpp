@@ -24,6 +24,10 @@ Endpoint endpoint_of(const Tensor& tensor, bool is_on_device) {
   return {const_cast<void*>(tensor.data()), static_cast<int64_t>(tensor.byte_size()), is_on_device};
 }
 
+size_t position_in(const Node& node, const Value* output) {
+  return std::ranges::find(node.outputs, output) - node.outputs.begin();
+}
+
 }  // namespace
 
 class Engine::Run {
@@ -73,10 +77,9 @@ class Engine::Run {
     const Stage& described = engine_.stages_[stage];
     runner_.stage_inputs.clear();
     for (const size_t slot : engine_.states_[stage].input_slots) {
-      const bool is_for_host =
-          described.runs_on_host || described.inputs[runner_.stage_inputs.size()].decides_shapes;
+      const size_t index = runner_.stage_inputs.size();
       runner_.stage_inputs.push_back(&in_slot(slot));
-      if (is_for_host && runner_.slot_is_on_device[slot]) {
+      if (runner_.slot_is_on_device[slot] && described.reads_on_host(index)) {
         runner_.stage_inputs.back() =
             &fetched_.emplace_front(runner_.workspace.fetch(in_slot(slot).tensor()));
       }
@@ -123,12 +126,27 @@ class Engine::Run {
     return memory.shape() == output.shape;
   }
 
+  /// Null unless the value is handed over to a caller who has said where it goes.
+  Placement::Output* wish_for(const StageOutput& role) const {
+    return placement_ != nullptr && role.graph_output ? &placement_->outputs[*role.graph_output]
+                                                      : nullptr;
+  }
+
+  /// True if it is on the device for the sake of later stages alone.
+  bool is_kept_for_device(const StageOutput& role) const {
+    const Placement::Output* wish = wish_for(role);
+    return role.stays_on_device && (!role.graph_output || (wish != nullptr && !wish->is_wanted));
+  }
+
   /// Finds memory for one of a plan's outputs.
   Endpoint place(const Plan::Output& output, const StageState& state, size_t index) {
     const StageOutput& role = state.outputs[index];
-    Placement::Output* wish = placement_ != nullptr && role.graph_output
-                                  ? &placement_->outputs[*role.graph_output]
-                                  : nullptr;
+    Placement::Output* wish = wish_for(role);
+    const auto add_on_device = [&] {
+      const Memory memory = engine_.device_->allocate(
+          checked_multiply(element_count(output.shape), width_of(output.type)));
+      add_result(Tensor::borrow(output.type, output.shape, memory.get(), memory), true);
+    };
     if (output.constant) {
       add_result(output.constant->clone());
     } else if (wish != nullptr && !wish->is_wanted && !role.has_other_readers) {
@@ -138,9 +156,9 @@ class Engine::Run {
       add_result(*wish->memory, wish->is_on_device);
     } else if (wish != nullptr && !wish->memory && wish->is_on_device) {
       wish->is_in_place = true;
-      const Memory memory =
-          engine_.device_->allocate(element_count(output.shape) * width_of(output.type));
-      add_result(Tensor::borrow(output.type, output.shape, memory.get(), memory), true);
+      add_on_device();
+    } else if (is_kept_for_device(role)) {
+      add_on_device();
     } else {
       add_result(Tensor(output.type, output.shape));
     }
@@ -160,7 +178,7 @@ class Engine::Run {
       endpoints.push_back(place(plan->outputs[index], state, index));
     }
     const bool is_last = stage + 1 == engine_.stages_.size();
-    runner_.workspace.execute(*plan, endpoints,
+    runner_.workspace.execute(plan, endpoints,
                               placement_ == nullptr || placement_->waits || !is_last);
 
     for (Datum& result : std::span(computed_).subspan(first_result)) {
@@ -187,8 +205,13 @@ class Engine::Run {
       }
     }
     Computation computation{node, inputs, engine_.threads_};
-    computation.subgraph_runner = [this, stage](size_t index, std::span<const Datum* const> fed) {
-      return engine_.states_[stage].children[index]->run(fed, Sharing::allowed, nullptr);
+    std::optional<Placement> inner;
+    computation.subgraph_runner = [&](size_t index, std::span<const Datum* const> fed) {
+      if (host.is_branch() && !engine_.device_->shares_host_memory()) {
+        inner = placement_of_branch(stage, fed);
+      }
+      return engine_.states_[stage].children[index]->run(fed, Sharing::allowed,
+                                                         inner ? &*inner : nullptr);
     };
     std::vector<Datum> outputs;
     try {
@@ -196,10 +219,35 @@ class Engine::Run {
     } catch (const Error& error) {
       fail(error.code(), "{}: {}", node.origin.description(), error.what());
     }
-    for (const Value* output : host.outputs) {
-      add_result(
-          std::move(outputs[std::ranges::find(node.outputs, output) - node.outputs.begin()]));
+    for (size_t index = 0; index < host.outputs.size(); ++index) {
+      const size_t position = position_in(node, host.outputs[index]);
+      const bool is_on_device = inner && inner->outputs[position].is_in_place;
+      Placement::Output* wish = wish_for(engine_.states_[stage].outputs[index]);
+      if (is_on_device && wish != nullptr) {
+        wish->is_in_place = !wish->memory;
+      }
+      add_result(std::move(outputs[position]), is_on_device);
     }
+  }
+
+  /// A branch reads its inputs where they are, and leaves on the device what is needed there.
+  Placement placement_of_branch(size_t stage, std::span<const Datum* const> fed) const {
+    const Stage& host = engine_.stages_[stage];
+    const StageState& state = engine_.states_[stage];
+    const Node& node = *host.members[0].node;
+    Placement placement{{}, std::vector<Placement::Output>(node.outputs.size())};
+    for (const Datum* input : fed) {
+      placement.input_is_on_device.push_back(std::ranges::any_of(
+          state.input_slots,
+          [&](size_t slot) { return &in_slot(slot) == input && runner_.slot_is_on_device[slot]; }));
+    }
+    for (size_t index = 0; index < host.outputs.size(); ++index) {
+      const Placement::Output* wish = wish_for(state.outputs[index]);
+      placement.outputs[position_in(node, host.outputs[index])] = {
+          true,
+          (wish != nullptr && wish->is_on_device) || is_kept_for_device(state.outputs[index])};
+    }
+    return placement;
   }
 
   Datum take_output(size_t index, Sharing sharing) {

@@ -18,10 +18,13 @@ struct Plan {
   };
   struct PlannedStep {
     Step step;
+    /// The first of the operations that it does.
+    size_t operation;
     /// Where its inputs and its outputs start in `operands`.
     size_t first_input;
     size_t first_output;
-    int64_t scratch_offset;
+    size_t operand_count;
+    int64_t scratch_offset = 0;
     /// It is the copy that Output::starts_as speaks of.
     bool starts_output = false;
   };
@@ -35,7 +38,6 @@ struct Plan {
     std::optional<size_t> starts_as{};
   };
 
-  /// One for each step.
   std::vector<RecordedOperation> operations;
   std::vector<PlannedStep> steps;
   std::vector<Operand> operands;

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "ops/core/lowering.h"
+#include "runtime/chains.h"
 #include "runtime/memory_plan.h"
 
 namespace tenon {
@@ -178,15 +179,33 @@ class Planner {
 
   void prepare_steps() {
     plan_->operations = std::move(recorder_.operations());
+    homes_.resize(recorder_.buffer_bytes().size());
+    const std::vector<RecordedOperation>& operations = plan_->operations;
+    std::optional<Chains> chains;
+    if (device_.joins_steps()) {
+      std::vector<bool> is_in_arena(homes_.size());
+      for (size_t buffer = 0; buffer < homes_.size(); ++buffer) {
+        is_in_arena[buffer] = homes_[buffer].kind == Home::Kind::arena;
+      }
+      chains.emplace(operations, recorder_.buffer_bytes(), std::move(is_in_arena));
+    }
     size_t first_input = 0;
-    for (const RecordedOperation& recorded : plan_->operations) {
-      const size_t first_output = first_input + recorded.operation.inputs.size();
+    for (size_t index = 0; index < operations.size();) {
+      const RecordedOperation& recorded = operations[index];
+      Plan::PlannedStep planned{
+          {}, index, first_input, first_input + recorded.operation.inputs.size(), 0};
       try {
-        plan_->steps.push_back({device_.prepare(recorded.operation), first_input, first_output, 0});
+        std::optional<Step> joined =
+            chains ? device_.join(chains->starting_at(index)) : std::nullopt;
+        planned.step = joined ? std::move(*joined) : device_.prepare(recorded.operation);
       } catch (const Error& error) {
         fail(error.code(), "{}: {}.", recorded.node->origin.description(), error.what());
       }
-      first_input += recorded.places.size();
+      for (const size_t end = index + planned.step.operation_count; index < end; ++index) {
+        planned.operand_count += operations[index].places.size();
+      }
+      first_input += planned.operand_count;
+      plan_->steps.push_back(std::move(planned));
     }
   }
 
@@ -194,18 +213,24 @@ class Planner {
   std::vector<Lifetime> lifetimes() const {
     const int64_t step_count = std::ssize(plan_->steps);
     std::vector<Lifetime> result(homes_.size());
-    for (int64_t step = 0; step < step_count; ++step) {
-      for (const Place& place : plan_->operations[step].places) {
-        if (place.buffer < 0 || homes_[place.buffer].kind != Home::Kind::arena) {
-          continue;
-        }
-        Lifetime& lifetime = result[place.buffer];
-        if (lifetime.bytes == 0) {
-          lifetime = {recorder_.buffer_bytes()[place.buffer], step};
-        }
-        lifetime.last_step = step;
+    const auto note_use = [&](Place place, int64_t step) {
+      if (place.buffer < 0 || homes_[place.buffer].kind != Home::Kind::arena) {
+        return;
       }
-      result.push_back({plan_->steps[step].step.scratch_bytes, step, step});
+      Lifetime& lifetime = result[place.buffer];
+      if (lifetime.bytes == 0) {
+        lifetime = {recorder_.buffer_bytes()[place.buffer], step};
+      }
+      lifetime.last_step = step;
+    };
+    for (int64_t step = 0; step < step_count; ++step) {
+      const Plan::PlannedStep& planned = plan_->steps[step];
+      for (size_t part = 0; part < planned.step.operation_count; ++part) {
+        for (const Place& place : plan_->operations[planned.operation + part].places) {
+          note_use(place, step);
+        }
+      }
+      result.push_back({planned.step.scratch_bytes, step, step});
     }
     return result;
   }
@@ -226,12 +251,13 @@ class Planner {
   }
 
   void place_buffers() {
-    homes_.resize(recorder_.buffer_bytes().size());
     const MemoryPlan memory = plan_memory(lifetimes());
     plan_->arena_bytes = memory.total_bytes;
     for (size_t step = 0; step < plan_->steps.size(); ++step) {
       plan_->steps[step].scratch_offset = memory.offsets[homes_.size() + step];
-      for (const Place& place : plan_->operations[step].places) {
+    }
+    for (const RecordedOperation& recorded : plan_->operations) {
+      for (const Place& place : recorded.places) {
         plan_->operands.push_back(operand_at(place, memory));
       }
     }
@@ -244,9 +270,9 @@ class Planner {
     }
     plan_->uses_endpoint.assign(uses.begin() + 1, uses.end());
 
-    for (size_t step = 0; step < plan_->steps.size(); ++step) {
-      const auto& [operation, places, node] = plan_->operations[step];
-      if (!std::holds_alternative<Copy>(operation.primitive)) {
+    for (Plan::PlannedStep& planned : plan_->steps) {
+      const auto& [operation, places, node] = plan_->operations[planned.operation];
+      if (!std::holds_alternative<Copy>(operation.primitive) || planned.step.operation_count > 1) {
         continue;
       }
       const auto is_whole = [&](const Layout& layout, Place place, Home::Kind kind) {
@@ -257,7 +283,7 @@ class Planner {
       if (is_whole(operation.inputs[0], places[0], Home::Kind::input) &&
           is_whole(operation.output(), places[1], Home::Kind::output) && uses[1 + input] == 1) {
         plan_->outputs[homes_[places[1].buffer].index].starts_as = input;
-        plan_->steps[step].starts_output = true;
+        planned.starts_output = true;
       }
     }
   }

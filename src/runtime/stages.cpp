@@ -115,6 +115,17 @@ class Splitter {
 
 }  // namespace
 
+bool Stage::is_branch() const {
+  return runs_on_host && members[0].node->op->name == "If";
+}
+
+bool Stage::reads_on_host(size_t input) const {
+  if (is_branch()) {
+    return inputs[input].value == members[0].node->inputs[0];
+  }
+  return runs_on_host || inputs[input].decides_shapes;
+}
+
 std::vector<Stage> split_into_stages(const Graph& graph) {
   return Splitter(graph).split();
 }

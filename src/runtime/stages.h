@@ -28,7 +28,17 @@ struct Stage {
   std::vector<Input> inputs;
   /// What the caller and later stages read from it.
   std::vector<const Value*> outputs;
+
+  /// An If only hands its inputs to a branch, and the branch's outputs on.
+  bool is_branch() const;
+  /// Whether the host needs the elements of one of the inputs.
+  bool reads_on_host(size_t input) const;
 };
+
+/// Strings and containers belong to the host.
+inline bool can_stay_on_device(const Fact& fact) {
+  return fact.wrapping.is_plain() && fact.type != ElementType::string;
+}
 
 std::vector<Stage> split_into_stages(const Graph& graph);
 

@@ -39,7 +39,9 @@ bool Workspace::is_staged(const Plan& plan, std::span<const Endpoint> endpoints,
          (endpoint.data == nullptr || !is_direct);
 }
 
-void Workspace::execute(const Plan& plan, std::span<const Endpoint> endpoints, bool must_wait) {
+void Workspace::execute(const std::shared_ptr<const Plan>& shared_plan,
+                        std::span<const Endpoint> endpoints, bool must_wait) {
+  const Plan& plan = *shared_plan;
   resolve_addresses(plan, endpoints);
   const size_t input_count = endpoints.size() - plan.outputs.size();
   const QueueScope scope(*queue_);
@@ -49,16 +51,22 @@ void Workspace::execute(const Plan& plan, std::span<const Endpoint> endpoints, b
       return;
     }
     must_wait = must_wait || !endpoint.is_on_device;
-    if (index < input_count) {
-      queue_->copy(endpoint.data, bases_[1 + index], endpoint.bytes);
+    const bool is_input = index < input_count;
+    const void* source = is_input ? endpoint.data : bases_[1 + index];
+    void* target = is_input ? bases_[1 + index] : endpoint.data;
+    if (endpoint.is_on_device) {
+      queue_->copy(source, target, endpoint.bytes);
+    } else if (is_input) {
+      queue_->upload(source, target, endpoint.bytes);
     } else {
-      queue_->copy(bases_[1 + index], endpoint.data, endpoint.bytes);
+      queue_->download(source, target, endpoint.bytes);
     }
   };
   for (size_t index = 0; index < input_count; ++index) {
     transfer(index);
   }
-  run_steps(plan);
+  replays_.run(shared_plan, bases_, *queue_,
+               [&](size_t first, size_t end) { run_steps(plan, first, end); });
   for (size_t index = input_count; index < endpoints.size(); ++index) {
     transfer(index);
   }
@@ -71,7 +79,7 @@ Tensor Workspace::fetch(const Tensor& on_device) {
   Tensor copy(on_device.type(), on_device.shape());
   const QueueScope scope(*queue_);
   if (copy.size() > 0) {
-    queue_->copy(on_device.data(), copy.data(), static_cast<int64_t>(copy.byte_size()));
+    queue_->download(on_device.data(), copy.data(), static_cast<int64_t>(copy.byte_size()));
   }
   finish();
   return copy;
@@ -99,6 +107,7 @@ void Workspace::resolve_addresses(const Plan& plan, std::span<const Endpoint> en
   }
   if (bytes > arena_bytes_) {
     // The old arena goes first, so that the two never add up.
+    replays_.clear();
     arena_.reset();
     arena_bytes_ = -1;
     arena_ = device_.allocate(bytes);
@@ -109,7 +118,9 @@ void Workspace::resolve_addresses(const Plan& plan, std::span<const Endpoint> en
   std::byte* staging = arena() + plan.arena_bytes;
   for (size_t index = 0; index < endpoints.size(); ++index) {
     const int64_t room = room_for(index);
-    bases_.push_back(room > 0 ? staging : static_cast<std::byte*>(endpoints[index].data));
+    auto* own =
+        static_cast<std::byte*>(plan.uses_endpoint[index] ? endpoints[index].data : nullptr);
+    bases_.push_back(room > 0 ? staging : own);
     staging += room;
   }
   addresses_.clear();
@@ -118,15 +129,15 @@ void Workspace::resolve_addresses(const Plan& plan, std::span<const Endpoint> en
   }
 }
 
-void Workspace::run_steps(const Plan& plan) {
-  for (size_t index = 0; index < plan.steps.size(); ++index) {
+void Workspace::run_steps(const Plan& plan, size_t first, size_t end) {
+  for (size_t index = first; index < end; ++index) {
     const Plan::PlannedStep& planned = plan.steps[index];
     const Addresses addresses{addresses_.data() + planned.first_input,
                               addresses_.data() + planned.first_output};
     if (planned.starts_output && addresses.input(0) == addresses.output()) {
       continue;
     }
-    const Node& node = *plan.operations[index].node;
+    const Node& node = *plan.operations[planned.operation].node;
     on_behalf_of(node, [&] {
       planned.step.run({addresses, arena() + planned.scratch_offset, *queue_, &node});
     });

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/plan.h"
+#include "runtime/replays.h"
 
 namespace tenon {
 
@@ -18,7 +18,8 @@ class Workspace {
 
   /// Runs a plan. `endpoints` has the stage's inputs, then its outputs. Unless `must_wait`, it may
   /// return before the device is done, if the host takes no part.
-  void execute(const Plan& plan, std::span<const Endpoint> endpoints, bool must_wait);
+  void execute(const std::shared_ptr<const Plan>& shared_plan, std::span<const Endpoint> endpoints,
+               bool must_wait);
 
   /// A copy on the host of a tensor that points to the device's memory.
   Tensor fetch(const Tensor& on_device);
@@ -29,7 +30,7 @@ class Workspace {
  private:
   bool is_staged(const Plan& plan, std::span<const Endpoint> endpoints, size_t index) const;
   void resolve_addresses(const Plan& plan, std::span<const Endpoint> endpoints);
-  void run_steps(const Plan& plan);
+  void run_steps(const Plan& plan, size_t first, size_t end);
   void finish();
   std::byte* arena() const { return static_cast<std::byte*>(arena_.get()); }
 
@@ -39,6 +40,7 @@ class Workspace {
   int64_t arena_bytes_ = -1;
   std::vector<std::byte*> bases_;
   std::vector<void*> addresses_;
+  Replays replays_;
 };
 
 }  // namespace tenon

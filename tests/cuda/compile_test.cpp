@@ -38,7 +38,8 @@ class Compile : public testing::TestWithParam<const char*> {
 };
 
 bool is_tiled(const std::string& file) {
-  return file == "attention_warps.cu" || file == "attention_hopper.cu";
+  return file == "product_warps.cu" || file == "product_hopper.cu" ||
+         file == "attention_warps.cu" || file == "attention_hopper.cu";
 }
 
 TEST_P(Compile, TiledAttention) {

@@ -3,10 +3,17 @@
 // Tiles in registers, as both mma.sync and wgmma lay them out. A warp holds 16 rows. A thread has
 // rows lane / 4 and lane / 4 + 8, and of every 8 columns the two from 2 * (lane % 4) on.
 //
-// The module defines ELEMENT as float16 or bfloat16, and PTX_TYPE as "f16" or "bf16".
+// The module defines ELEMENT as float16 or bfloat16, and PTX_TYPE as "f16" or "bf16". One that only
+// multiplies may instead have float32 and "tf32", and then defines PTX_TF32.
 
 #include "grid.cuh"
 #include "numbers.cuh"
+
+#ifdef PTX_TF32
+#define PTX_DEPTH "k8"
+#else
+#define PTX_DEPTH "k16"
+#endif
 
 namespace tenon::cuda {
 

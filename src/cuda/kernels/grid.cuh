@@ -76,8 +76,10 @@ __device__ inline void signal(int barrier, int threads) {
 __device__ inline Index offset_at(const Extents& extents, const Strided& operand, Index position,
                                   int rank) {
   Index offset = 0;
+#pragma unroll 1
   for (int axis = rank - 1; axis > 0; --axis) {
-    const Index outer = position / extents.sizes[axis];
+    const Index outer = extents.is_small ? static_cast<int>(position) / extents.divisors[axis]
+                                         : position / extents.sizes[axis];
     offset += (position - outer * extents.sizes[axis]) * operand.strides[axis];
     position = outer;
   }

@@ -337,6 +337,12 @@ __device__ T activate(Activation activation, T x) {
   return x;
 }
 
+template <typename T>
+__device__ T clamp_and_activate(const EpilogueArguments& epilogue, T sum) {
+  return activate(epilogue.activation,
+                  op_minimum<T>(op_maximum<T>(sum, epilogue.low), epilogue.high));
+}
+
 #ifdef ELEMENT
 using Element = ELEMENT;
 /// What Element is computed in: float32 for the half types.

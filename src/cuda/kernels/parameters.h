@@ -9,6 +9,7 @@ using Index = long long;
 /// The most axes that an operand may have once neighbouring ones are merged.
 constexpr int max_axes = 12;
 constexpr int max_window_axes = 4;
+constexpr Index max_small_count = 0x7fffffff;
 constexpr int block_threads = 256;
 constexpr int warp_threads = 32;
 
@@ -46,6 +47,9 @@ struct Extents {
   Index sizes[max_axes];
   Index count;
   int rank;
+  /// `count` is at most max_small_count, and `divisors` has the sizes too.
+  bool is_small;
+  Divisor divisors[max_axes];
 };
 
 struct Strided {
@@ -85,6 +89,30 @@ struct CopyArguments {
   Strided output;
 };
 
+/// The tile of a transposing copy has this many rows and columns.
+constexpr int transposed_tile = 32;
+
+/// A copy of matrices whose rows are contiguous in the output, and whose columns are in the input.
+struct TransposeArguments {
+  /// Over the other axes.
+  CopyArguments batch;
+  Index rows;
+  Index columns;
+  Index output_row_stride;
+  Index input_column_stride;
+};
+
+/// A copy to row-major `extents`, with zeros after the first `length` elements of each row.
+struct PadArguments {
+  Extents extents;
+  Strided input;
+  void* output;
+  Index length;
+};
+
+/// What each thread of that copy writes. A padded row is a multiple of it.
+constexpr int padded_piece_bytes = 8;
+
 struct GatherArguments {
   Extents extents;
   Strided data;
@@ -107,24 +135,33 @@ struct ReduceArguments {
   Index length;
   Index inner;
   Reduction kind;
+  /// Powers of two: a block's threads along the inner axis, and along the length.
+  int column_threads;
+  int slices;
+  /// How many blocks share a result. If several do, `parts` has 8 bytes for each.
+  int splits;
+  void* parts;
+  Index tasks;
+  /// Threads may take several elements at a time along the length.
+  bool is_wide;
 };
 
-struct NormalizeArguments {
+/// How many loads of a row each thread of rows.cu keeps in registers.
+constexpr int held_loads = 4;
+
+/// For Normalize and Softmax.
+struct RowArguments {
   const void* input;
   const void* scale;
   const void* bias;
   void* output;
   Index rows;
   Index length;
+  Divisor row_threads;
+  /// Threads may take several elements at a time.
+  bool is_wide;
   float epsilon;
   bool centered;
-};
-
-struct SoftmaxArguments {
-  const void* input;
-  void* output;
-  Index rows;
-  Index length;
   bool logarithm;
 };
 
@@ -175,6 +212,9 @@ struct WindowArguments {
   /// The output pixels to compute, counted through the whole batch.
   Index first_pixel;
   Index pixels;
+  /// The output's shape, with all the axes that a window may have.
+  Extents results;
+  EpilogueArguments epilogue;
   bool is_maximum;
   bool counts_padding;
 };

@@ -1,6 +1,6 @@
 // What a matmul needs beside cuBLASLt: the products that it does not take, and the epilogue.
 
-#include "grid.cuh"
+#include "lanes.cuh"
 #include "numbers.cuh"
 
 namespace tenon::cuda {
@@ -20,15 +20,33 @@ extern "C" __global__ void multiply(const __grid_constant__ MatMulArguments a) {
   }
 }
 
+template <int Count>
+__device__ void finish_sums(const EpilogueArguments& a) {
+  const auto load = [](const void* memory, Index offset) {
+    return memory == nullptr ? Lanes<Element, Count>{}
+                             : load_lanes<Count>(static_cast<const Element*>(memory) + offset);
+  };
+  for (Index i = thread_index() * Count; i < a.count; i += thread_count() * Count) {
+    Lanes<Element, Count> sums = load(a.sums, i);
+    const Lanes<Element, Count> bias = load(a.bias, i % a.columns);
+    const Lanes<Element, Count> residual = load(a.residual, i);
+#pragma unroll
+    for (int j = 0; j < Count; ++j) {
+      const Number sum = widen(sums.at[j]) + widen(bias.at[j]) + widen(residual.at[j]);
+      sums.at[j] = convert<Element>(clamp_and_activate(a, sum));
+    }
+    store_lanes(static_cast<Element*>(a.sums) + i, sums);
+  }
+}
+
 /// In place. Only products of floats have one.
 extern "C" __global__ void epilogue(const __grid_constant__ EpilogueArguments a) {
   await_earlier_kernels();
-  for (Index i = thread_index(); i < a.count; i += thread_count()) {
-    Number sum = read(a.sums, i);
-    sum += a.bias == nullptr ? 0 : read(a.bias, i % a.columns);
-    sum += a.residual == nullptr ? 0 : read(a.residual, i);
-    sum = op_minimum<Number>(op_maximum<Number>(sum, a.low), a.high);
-    write(a.sums, i, activate(a.activation, sum));
+  constexpr int wide_lanes = sizeof(Element) <= 2 ? 8 : 4;
+  if (a.columns % wide_lanes == 0) {
+    finish_sums<wide_lanes>(a);
+  } else {
+    finish_sums<1>(a);
   }
 }
 

@@ -1,65 +1,194 @@
-// Normalize and Softmax: a warp for each row.
+// Normalize and Softmax. A power of two of threads, up to a block, shares each row. They hold its
+// start in registers, so a row of up to `held` loads a thread is read only once.
 
-#include "grid.cuh"
-#include "numbers.cuh"
+#include "joined.cuh"
 
 namespace tenon::cuda {
 
-/// The sum of term(i) for i below `length`, in every lane.
-template <typename Term>
-__device__ Number sum_of(Index length, Term term) {
-  Number total = 0;
-  for (Index i = lane(); i < length; i += warp_threads) {
-    total += term(i);
-  }
-  return warp_sum(total);
-}
+template <int Count>
+class Row {
+ public:
+  using Numbers = Lanes<Number, Count>;
 
-/// It passes over NaN, which reaches the results through the sum instead.
-__device__ Number warp_max(Number value) {
-  return across_warp(value, [](Number left, Number right) { return fmax(left, right); });
-}
-
-extern "C" __global__ void normalize(const __grid_constant__ NormalizeArguments a) {
-  await_earlier_kernels();
-  for (Index row = warp_index(); row < a.rows; row += warp_count()) {
-    // The mean is held in two parts. The second is what rounding the first lost.
-    Number mean = 0;
-    Number lost = 0;
-    const auto centered = [&](Index i) { return read(a.input, row * a.length + i) - mean - lost; };
-    if (a.centered) {
-      mean = sum_of(a.length, centered) / a.length;
-      lost = sum_of(a.length, centered) / a.length;
-    }
-    const Number variance =
-        sum_of(a.length, [&](Index i) { return centered(i) * centered(i); }) / a.length;
-    const Number factor = 1 / sqrt(variance + a.epsilon);
-    for (Index i = lane(); i < a.length; i += warp_threads) {
-      const Number scale = a.scale == nullptr ? 1 : read(a.scale, i);
-      const Number bias = a.bias == nullptr ? 0 : read(a.bias, i);
-      write(a.output, row * a.length + i, centered(i) * factor * scale + bias);
+  /// A row past the last is empty, and its threads only keep the block's barriers company.
+  __device__ Row(const RowArguments& a, const Before& before, Index number)
+      : a_(a),
+        before_(before),
+        start_(number * a.length),
+        length_(number < a.rows ? a.length : 0),
+        first_(threadIdx.x % a.row_threads * Count),
+        step_(a.row_threads.value * Count) {
+#pragma unroll
+    for (int i = 0; i < held_loads; ++i) {
+      if (first_ + i * step_ < length_) {
+        held_[i] = take<Count>(a.input, before, start_ + first_ + i * step_);
+      }
     }
   }
+
+  /// Folds term(x) of the row's elements, and gives the result to all its threads.
+  template <typename Term, typename Combine>
+  __device__ __forceinline__ Number fold(Number total, Term term, Combine combine) const {
+    for_own([&](Index, const Lanes<Element, Count>& lanes) {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) {
+        total = combine(total, static_cast<Number>(term(widen(lanes.at[i]))));
+      }
+    });
+    return across_threads(total, combine);
+  }
+
+  template <typename Term>
+  __device__ __forceinline__ Number sum(Term term) const {
+    return fold(0, term, [](Number left, Number right) { return left + right; });
+  }
+
+  /// Stores formula(x) * scale + bias.
+  template <typename Formula>
+  __device__ __forceinline__ void finish(const After& after, Formula formula) const {
+    for_own([&](Index column, Lanes<Element, Count> lanes) {
+      const Numbers scales = parameters(a_.scale, column, 1);
+      const Numbers biases = parameters(a_.bias, column, 0);
+#pragma unroll
+      for (int i = 0; i < Count; ++i) {
+        lanes.at[i] = convert<Element>(formula(widen(lanes.at[i])) * scales.at[i] + biases.at[i]);
+      }
+      give(a_.output, after, start_ + column, lanes);
+    });
+  }
+
+ private:
+  template <typename Visitor>
+  __device__ __forceinline__ void for_own(Visitor visit) const {
+#pragma unroll
+    for (int i = 0; i < held_loads; ++i) {
+      if (first_ + i * step_ < length_) {
+        visit(first_ + i * step_, held_[i]);
+      }
+    }
+#pragma unroll 1
+    for (Index column = first_ + held_loads * step_; column < length_; column += step_) {
+      visit(column, take<Count>(a_.input, before_, start_ + column));
+    }
+  }
+
+  template <typename Combine>
+  __device__ Number across_threads(Number value, Combine combine) const {
+    const int threads = a_.row_threads.value;
+#pragma unroll
+    for (int distance = 1; distance < warp_threads; distance *= 2) {
+      if (distance < threads) {
+        value = combine(value, __shfl_xor_sync(whole_warp, value, distance));
+      }
+    }
+    if (threads <= warp_threads) {
+      return value;
+    }
+    __shared__ Number by_warp[block_threads / warp_threads];
+    const int warps = threads / warp_threads;
+    const int first_warp = threadIdx.x / warp_threads & -warps;
+    __syncthreads();
+    if (lane() == 0) {
+      by_warp[threadIdx.x / warp_threads] = value;
+    }
+    __syncthreads();
+    value = by_warp[first_warp];
+    for (int warp = 1; warp < warps; ++warp) {
+      value = combine(value, by_warp[first_warp + warp]);
+    }
+    return value;
+  }
+
+  __device__ static Numbers parameters(const void* memory, Index column, Number fallback) {
+    Lanes<Element, Count> stored{};
+    if (memory != nullptr) {
+      stored = load_lanes<Count>(static_cast<const Element*>(memory) + column);
+    }
+    Numbers numbers;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      numbers.at[i] = memory != nullptr ? widen(stored.at[i]) : fallback;
+    }
+    return numbers;
+  }
+
+  const RowArguments& a_;
+  const Before& before_;
+  Index start_;
+  Index length_;
+  int first_;
+  int step_;
+  Lanes<Element, Count> held_[held_loads];
+};
+
+template <int Count>
+__device__ __forceinline__ void normalize(const RowArguments& a, const Row<Count>& row,
+                                          const After& after) {
+  // The mean is held in two parts. The second is what rounding the first lost.
+  Number mean = 0;
+  Number lost = 0;
+  const auto centered = [&](Number x) { return x - mean - lost; };
+  if (a.centered) {
+    mean = row.sum(centered) / a.length;
+    if constexpr (same<Element, Number>) {
+      lost = row.sum(centered) / a.length;
+    }
+  }
+  const Number variance = row.sum([&](Number x) { return centered(x) * centered(x); }) / a.length;
+  const Number factor = 1 / sqrt(variance + a.epsilon);
+  row.finish(after, [&](Number x) { return centered(x) * factor; });
 }
 
-extern "C" __global__ void softmax(const __grid_constant__ SoftmaxArguments a) {
+template <int Count>
+__device__ __forceinline__ void softmax(const RowArguments& a, const Row<Count>& row,
+                                        const After& after) {
+  // This passes over NaN, which reaches the results through the sum instead.
+  const Number largest = row.fold(
+      lowest(), [](Number x) { return x; },
+      [](Number left, Number right) { return fmax(left, right); });
+  // The largest weights are exactly 1, and are counted apart so that log1p sees the others whole.
+  const Number ties = row.sum([&](Number x) { return x - largest == 0 ? 1 : 0; });
+  const Number rest = row.sum([&](Number x) { return x - largest == 0 ? 0 : exp(x - largest); });
+  const Number log_total = log1p(ties - 1 + rest);
+  const Number factor = 1 / (ties + rest);
+  row.finish(after, [&](Number x) {
+    return a.logarithm ? x - largest - log_total : exp(x - largest) * factor;
+  });
+}
+
+template <int Count>
+__device__ __forceinline__ void run_rows(const RowArguments& a, const Before& before,
+                                         const After& after) {
+  const int block_rows = block_threads / a.row_threads;
+  for (Index first = Index{blockIdx.x} * block_rows; first < a.rows;
+       first += Index{gridDim.x} * block_rows) {
+    const Row<Count> row(a, before, first + threadIdx.x / a.row_threads);
+#ifdef SOFTMAX
+    softmax(a, row, after);
+#else
+    normalize(a, row, after);
+#endif
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(block_threads)
+    by_rows(const __grid_constant__ RowArguments a, const __grid_constant__ Before before,
+            const __grid_constant__ After after) {
+  // In a large model these have left the cache since the last run.
+  constexpr int line_elements = 128 / sizeof(Element);
+  if (const Index column = thread_index() * line_elements; column < a.length) {
+    if (a.scale != nullptr) {
+      prefetch_line(static_cast<const Element*>(a.scale) + column);
+    }
+    if (a.bias != nullptr) {
+      prefetch_line(static_cast<const Element*>(a.bias) + column);
+    }
+  }
   await_earlier_kernels();
-  for (Index row = warp_index(); row < a.rows; row += warp_count()) {
-    Number largest = lowest();
-    for (Index i = lane(); i < a.length; i += warp_threads) {
-      largest = fmax(largest, read(a.input, row * a.length + i));
-    }
-    largest = warp_max(largest);
-    const auto shifted = [&](Index i) { return read(a.input, row * a.length + i) - largest; };
-    // The largest weights are exactly 1, and are counted apart so that log1p sees the others whole.
-    const Number ties = sum_of(a.length, [&](Index i) { return shifted(i) == 0 ? 1 : 0; });
-    const Number rest =
-        sum_of(a.length, [&](Index i) { return shifted(i) == 0 ? 0 : exp(shifted(i)); });
-    const Number log_total = log1p(ties - 1 + rest);
-    for (Index i = lane(); i < a.length; i += warp_threads) {
-      write(a.output, row * a.length + i,
-            a.logarithm ? shifted(i) - log_total : exp(shifted(i)) / (ties + rest));
-    }
+  if (a.is_wide) {
+    run_rows<wide_lanes>(a, before, after);
+  } else {
+    run_rows<1>(a, before, after);
   }
 }
 

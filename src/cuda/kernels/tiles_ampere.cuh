@@ -47,7 +47,7 @@ __device__ inline bool count_arrival(unsigned* counter, unsigned expected) {
 /// sums[0..3] += 16x16 by 16x8.
 __device__ __forceinline__ void multiply_fragment(float* sums, const unsigned (&left)[4],
                                                   const unsigned* right) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." PTX_TYPE "." PTX_TYPE
+  asm("mma.sync.aligned.m16n8" PTX_DEPTH ".row.col.f32." PTX_TYPE "." PTX_TYPE
       ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));

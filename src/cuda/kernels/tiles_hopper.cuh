@@ -170,22 +170,38 @@ __device__ inline uint64 describe(unsigned address, unsigned slab_bytes) {
   NAMES_32                                                           \
   ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
   ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define WGMMA(columns, names, adds, operands)                                              \
-  "{ .reg .pred adds; setp.ne.b32 adds, " adds                                             \
-  ", 0;\n"                                                                                 \
-  "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." PTX_TYPE "." PTX_TYPE " {" names \
+#define NAMES_128                                                                \
+  NAMES_64                                                                       \
+  ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"             \
+  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"             \
+  ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
+  ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+// Only the half types have flags that transpose an operand.
+#ifdef PTX_TF32
+#define UNTRANSPOSED ""
+#else
+#define UNTRANSPOSED ", 0, 0"
+#endif
+#define WGMMA(columns, names, adds, operands)                                                     \
+  "{ .reg .pred adds; setp.ne.b32 adds, " adds                                                    \
+  ", 0;\n"                                                                                        \
+  "wgmma.mma_async.sync.aligned.m64n" #columns PTX_DEPTH ".f32." PTX_TYPE "." PTX_TYPE " {" names \
   "}, " operands "; }"
 
-/// One step of 16 in depth: sums = left x right^T, plus the old sums if `adds`.
+/// One step of 32 bytes in depth: sums = left x right^T, plus the old sums if `adds`.
 template <int Columns>
 __device__ __forceinline__ void wgmma_shared(float* sums, uint64 left, uint64 right, int adds) {
-  if constexpr (Columns == 128) {
-    asm volatile(WGMMA(128, NAMES_64, "%66", "%64, %65, adds, 1, 1, 0, 0")
+  if constexpr (Columns == 256) {
+    asm volatile(WGMMA(256, NAMES_128, "%130", "%128, %129, adds, 1, 1" UNTRANSPOSED)
+                 : SUMS_64(sums, 0), SUMS_64(sums, 64)
+                 : "l"(left), "l"(right), "r"(adds));
+  } else if constexpr (Columns == 128) {
+    asm volatile(WGMMA(128, NAMES_64, "%66", "%64, %65, adds, 1, 1" UNTRANSPOSED)
                  : SUMS_64(sums, 0)
                  : "l"(left), "l"(right), "r"(adds));
   } else {
     static_assert(Columns == 64);
-    asm volatile(WGMMA(64, NAMES_32, "%34", "%32, %33, adds, 1, 1, 0, 0")
+    asm volatile(WGMMA(64, NAMES_32, "%34", "%32, %33, adds, 1, 1" UNTRANSPOSED)
                  : SUMS_32(sums, 0)
                  : "l"(left), "l"(right), "r"(adds));
   }

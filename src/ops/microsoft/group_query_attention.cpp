@@ -1,6 +1,7 @@
 // GroupQueryAttention: dense or windowed attention with a cache.
 
 #include "ops/core/builder.h"
+#include "ops/core/computation.h"
 #include "ops/microsoft/core/cached_attention.h"
 #include "ops/operator.h"
 
@@ -150,6 +151,21 @@ void lower_grouped(Lowering& lowering) {
   step.finish(operands.mask.is_present() ? std::min(total, operands.mask.shape[3]) : total);
 }
 
+/// The total length, rounded up as far as the smallest of the caches allows. It passes on whatever
+/// the attention will refuse. See passes/settle_length.cpp.
+void compute_settled_length(Computation& computation) {
+  constexpr int64_t tokens_a_plan = 128;
+  Tensor total = computation.tensor(0).clone();
+  const int64_t room = std::ranges::min(computation.tensor(1).values<int64_t>());
+  for (std::int32_t& length : total.values<std::int32_t>()) {
+    if (length > 0 && length < room) {
+      length = static_cast<std::int32_t>(std::min<int64_t>(
+          {round_up(length, tokens_a_plan), room, std::numeric_limits<std::int32_t>::max()}));
+    }
+  }
+  computation.results = {total};
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.GroupQueryAttention",
      .max_inputs = Input::input_count,
@@ -163,6 +179,10 @@ constexpr auto operators = std::to_array<Operator>({
      .type = grouped_type,
      .shape = grouped_shape,
      .lower = lower_grouped},
+    {.name = "SettleLength",
+     .internal = true,
+     .shape = same_shape,
+     .compute = compute_settled_length},
 });
 
 }  // namespace

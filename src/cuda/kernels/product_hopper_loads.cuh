@@ -1,0 +1,172 @@
+#pragma once
+
+// The tiles of product_hopper.cu, and the thread that loads them.
+
+#include "product_parameters.h"
+#include "tiles_hopper.cuh"
+
+namespace tenon::cuda {
+
+constexpr int tile_rows = ROWS;
+constexpr int tile_columns = COLUMNS;
+constexpr int consumer_warps = tile_rows / warp_rows;
+constexpr int step_elements = hopper_step_bytes / sizeof(Element);
+constexpr int left_bytes = tile_rows * hopper_step_bytes;
+constexpr int stage_bytes = left_bytes + tile_columns * hopper_step_bytes;
+constexpr int result_slabs = tile_columns / step_elements;
+constexpr int result_slab_bytes = warp_rows * slab_row_bytes;
+
+/// The stages follow it, from the next multiple of 1024 bytes on.
+struct alignas(1024) Shared {
+  /// Each warp's residual, which becomes its results.
+  unsigned char results[consumer_warps][result_slabs][result_slab_bytes];
+  Element bias[consumer_warps][tile_columns];
+  Barrier filled[max_hopper_stages];
+  Barrier emptied[max_hopper_stages];
+  Barrier has_addends[consumer_warps];
+
+  __device__ unsigned stage(int index) const {
+    return shared_address(this + 1) + index * stage_bytes;
+  }
+};
+static_assert(sizeof(Shared) - hopper_fixed_bytes(tile_rows, tile_columns, sizeof(Element)) < 1024);
+
+/// A place in the ring of stages.
+struct Turn {
+  int stage = 0;
+  unsigned phase = 0;
+
+  __device__ void advance(int stages) {
+    if (++stage == stages) {
+      stage = 0;
+      ++phase;
+    }
+  }
+};
+
+struct TileCorner {
+  int row;
+  int column;
+};
+
+/// Which tiles a block takes, and which of their steps.
+struct Share {
+  int first_tile;
+  int tile_stride;
+  int tiles;
+  int split;
+  int first_step;
+  int steps;
+
+  __device__ explicit Share(const HopperProductArguments& a)
+      : first_tile(static_cast<int>(blockIdx.x) / a.splits),
+        tile_stride(static_cast<int>(gridDim.x) / a.splits),
+        tiles(a.row_tiles * a.column_tiles),
+        split(static_cast<int>(blockIdx.x) % a.splits) {
+    const int all_steps = a.shape.taps * a.tap_steps.value;
+    first_step = all_steps * split / a.splits;
+    steps = all_steps * (split + 1) / a.splits - first_step;
+  }
+};
+
+/// Tiles go in bands of a few rows, so that those in flight share both operands in the L2 cache.
+__device__ inline TileCorner corner_of(const HopperProductArguments& a, unsigned tile) {
+  constexpr unsigned band_rows = 8;
+  const unsigned band = tile / (band_rows * a.column_tiles);
+  const unsigned within = tile - band * band_rows * a.column_tiles;
+  const unsigned rows = min(band_rows, a.row_tiles - band * band_rows);
+  return {static_cast<int>((band * band_rows + within % rows) * tile_rows),
+          static_cast<int>(within / rows * tile_columns)};
+}
+
+/// Starts loading a box of a matrix. What lies outside it becomes zeros.
+__device__ inline void start_box(unsigned target, const TensorMap& map, int column, int row,
+                                 Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2,%3}], [%4];" ::"r"(target),
+      "l"(&map), "r"(column), "r"(row), "r"(shared_address(&done))
+      : "memory");
+}
+
+class Loader {
+ public:
+  __device__ Loader(const HopperProductArguments& a, Shared& shared)
+      : a_(a), shared_(shared), share_(a) {}
+
+  /// Weights never change, so the first ones come while the kernel before this one still runs.
+  __device__ void run() {
+    const int early_steps = min(a_.stages, share_.steps);
+    const TileCorner first = corner_of(a_, share_.first_tile);
+    for (int step = 0; step < early_steps; ++step) {
+      shared_.filled[step].arrive_expecting(stage_bytes);
+      start_right(step, first, share_.first_step + step);
+    }
+    if (first.row == 0) {
+      for (int step = early_steps; step < min(a_.prefetched_steps, share_.steps); ++step) {
+        prefetch_right(first, share_.first_step + step);
+      }
+    }
+    await_earlier_kernels();
+
+    Turn turn;
+    for (int tile = share_.first_tile; tile < share_.tiles; tile += share_.tile_stride) {
+      const TileCorner corner = corner_of(a_, tile);
+      for (int step = 0; step < share_.steps; ++step) {
+        if (tile != share_.first_tile || step >= early_steps) {
+          shared_.emptied[turn.stage].await(turn.phase - 1);
+          shared_.filled[turn.stage].arrive_expecting(stage_bytes);
+          start_right(turn.stage, corner, share_.first_step + step);
+        }
+        start_left(turn.stage, corner, share_.first_step + step);
+        turn.advance(a_.stages);
+      }
+    }
+  }
+
+ private:
+  __device__ int channel_of(int step) const { return step % a_.tap_steps * step_elements; }
+
+  __device__ void start_right(int stage, TileCorner corner, int step) const {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2,%3,%4}], [%5];" ::"r"(shared_.stage(stage) + left_bytes),
+        "l"(&a_.right), "r"(channel_of(step)), "r"(step / a_.tap_steps), "r"(corner.column),
+        "r"(shared_address(&shared_.filled[stage]))
+        : "memory");
+  }
+
+  __device__ void prefetch_right(TileCorner corner, int step) const {
+    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1,%2,%3}];" ::"l"(&a_.right),
+                 "r"(channel_of(step)), "r"(step / a_.tap_steps), "r"(corner.column)
+                 : "memory");
+  }
+
+  /// For a convolution, the copy engine walks from the first row's window through those after it.
+  __device__ void start_left(int stage, TileCorner corner, int step) const {
+    if (!a_.is_windowed) {
+      start_box(shared_.stage(stage), a_.left, channel_of(step), corner.row, shared_.filled[stage]);
+      return;
+    }
+    const ProductAxis& down = a_.shape.axes[1];
+    const ProductAxis& across = a_.shape.axes[2];
+    const int line = corner.row / across.output;
+    const int tap = step / a_.tap_steps;
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2,%3,%4,%5}], [%6], {%7,%8};" ::"r"(shared_.stage(stage)),
+        "l"(&a_.left), "r"(channel_of(step)),
+        "r"(corner.row % across.output * across.stride - across.pad),
+        "r"(line % down.output * down.stride - down.pad), "r"(line / down.output),
+        "r"(shared_address(&shared_.filled[stage])),
+        "h"(static_cast<unsigned short>(tap % across.size * across.dilation)),
+        "h"(static_cast<unsigned short>(tap / across.size * down.dilation))
+        : "memory");
+  }
+
+  const HopperProductArguments& a_;
+  Shared& shared_;
+  Share share_;
+};
+
+}  // namespace tenon::cuda

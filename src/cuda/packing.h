@@ -1,0 +1,40 @@
+#pragma once
+
+// The forms that the weights of matmuls and convolutions take on the GPU.
+
+#include "cuda/kernel.h"
+
+namespace tenon::cuda {
+
+/// Values of Layout::packing.
+enum Packing : std::uint8_t {
+  unpacked,
+  /// For the tensor cores: [columns or filters, taps, padded_channels()].
+  by_column,
+  /// A depthwise convolution's filters, as [taps, channels].
+  by_tap,
+};
+
+/// The channels of a group, as the tensor cores' kernels read them.
+int64_t padded_channels(ElementType type, int64_t channels);
+
+struct PackedForm {
+  Packing packing;
+  /// The tensor, with its axes in their packed order.
+  Layout source;
+  /// Of the last of them.
+  int64_t padded_length;
+
+  bool is_as_stored() const { return source.is_row_major() && padded_length == source.extent(-1); }
+  int64_t bytes() const {
+    return source.size() / source.extent(-1) * padded_length * width_of(source.type);
+  }
+};
+
+/// Nothing if the tensor stays as it is.
+std::optional<PackedForm> packed_form(const Gpu& gpu, const Tensor& tensor, const WeightUse& use);
+
+/// Rearranges a copy of the tensor on the card, and waits for that.
+void pack(const Gpu& gpu, const PackedForm& form, Queue& queue, void* source, void* target);
+
+}  // namespace tenon::cuda

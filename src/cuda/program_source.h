@@ -1,0 +1,41 @@
+#pragma once
+
+// Element-wise programs become CUDA source, one line an instruction. The source depends on the
+// program alone, so a new shape compiles nothing.
+
+#include "cuda/kernel.h"
+
+namespace tenon::cuda {
+
+/// A kernel's arguments may take 4 KB.
+inline constexpr size_t max_program_loads = 36;
+
+/// The source of a struct with this name, which is a kernel's argument. Its at<Count>(position)
+/// gives that many results. A `linked` input is not loaded, and is a second argument instead.
+std::string program_struct(const Program& program, std::string_view name,
+                           std::optional<size_t> linked = std::nullopt);
+
+/// The host's side of that struct. The kernel's has only as many inputs as it loads.
+struct ProgramOperands {
+  Extents extents;
+  void* output;
+  std::array<Strided, max_program_loads> inputs;
+};
+
+/// An Elementwise operation, ready to give its operands to a kernel.
+class ProgramCall {
+ public:
+  explicit ProgramCall(const Operation& operation, std::optional<size_t> linked = std::nullopt);
+
+  size_t load_count() const { return loads_.size(); }
+  /// Whether `lanes` elements, from any multiple of that on, lie along the last axis.
+  bool has_whole_lanes(int64_t lanes) const;
+  void bind(Addresses addresses, ProgramOperands& operands) const;
+
+ private:
+  Extents extents_;
+  /// Each with the number of its input.
+  std::vector<std::pair<size_t, Strided>> loads_;
+};
+
+}  // namespace tenon::cuda
