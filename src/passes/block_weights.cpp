@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "base/round_to_half.h"
 #include "ops/core/quantized.h"
 #include "ops/matmul.h"
 #include "ops/microsoft/core/block_matrix.h"
@@ -79,7 +80,9 @@ bool recognize_block_matmul(Rewrite& rewrite) {
                               builder.integers({matrix.rows, matrix.blocks()})});
   if (const Value* zeros = weights->input(BlockMatrix::zero_points);
       zeros != nullptr || matrix.bits != matmul.bits) {
-    inputs[BlockMatMul::zeros] = builder.cast(builder.constant(zeros_of(matrix, zeros)), working);
+    const Tensor floats = zeros_of(matrix, zeros);
+    inputs[BlockMatMul::zeros] =
+        builder.constant(working == float32 ? floats : round_to_half(floats, working, 1));
   }
   Attributes attributes = node.attributes;
   attributes.set(block_format_attribute, std::any(matmul));

@@ -20,19 +20,32 @@ bool recognize_products_of_codes(Rewrite& rewrite) {
          (rewrite.abilities.multiplies_blocks && recognize_block_matmul(rewrite));
 }
 
+/// A residual waits, since it may have to stay float32 where its product need not.
+bool fuse_constant_into_product(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  return is_operator(node, "Add") && std::ranges::any_of(node.inputs, &Value::is_constant) &&
+         fuse_sum_into_product(rewrite);
+}
+
 }  // namespace
 
-void optimize(Graph& graph, const Abilities& abilities) {
+void optimize(Graph& graph, const Abilities& abilities, precision::Mixing* mixing) {
   // Before folding, since the parts of a LogSoftmax lose what the whole keeps.
   apply_rules(graph, {recognize_softmax});
   apply_rules(graph,
               {inline_known_branch, optimize_subgraphs, refresh_facts, fold_before_patterns,
                fold_known_choice, collapse_size_arithmetic, recognize_products_of_codes},
-              abilities);
+              abilities, mixing);
   merge_twins(graph);
   // Large patterns go first, before the rules below take their parts away.
   apply_rules(graph, {dequantize_block_weights, recognize_gelu, recognize_swish, recognize_norm,
                       recognize_group_norm, recognize_attention});
+  if (mixing != nullptr) {
+    // Scales and biases fold while they are float32. From here on it is as if the file were half.
+    apply_rules(graph, {fold_constants, fuse_into_norm, fuse_into_quantized_product,
+                        fuse_scale_into_product, fuse_constant_into_product});
+    precision::mix(graph, *mixing);
+  }
   if (abilities.widens_halves) {
     apply_rules(graph, {fold_constants, widen_halves});
   }

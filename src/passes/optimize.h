@@ -1,12 +1,14 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "passes/precision/mixing.h"
 #include "primitives/abilities.h"
 
 namespace tenon {
 
 /// Applies every rewrite. The result computes the same outputs, up to rounding, for all inputs.
-void optimize(Graph& graph, const Abilities& abilities);
+/// With `mixing`, that is the rounding of its half type.
+void optimize(Graph& graph, const Abilities& abilities, precision::Mixing* mixing = nullptr);
 
 /// Only infers the shapes that loops carry, as optimize() does, and unpacks 4-bit weights.
 void settle_shapes(Graph& graph);

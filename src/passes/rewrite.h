@@ -7,11 +7,17 @@
 
 namespace tenon {
 
+namespace precision {
+struct Mixing;
+}
+
 /// A node that a rule may replace. The builder adds nodes just in front of it.
 struct Rewrite {
   Node& node;
   Builder& builder;
   const Abilities& abilities;
+  /// Null unless the model is to run in mixed precision.
+  precision::Mixing* mixing;
 
   /// Returns true, so that a rule can end with it.
   bool replace(Value* value, size_t output = 0) const {
@@ -26,7 +32,8 @@ using Rule = bool (*)(Rewrite&);
 
 /// Offers each node, in order, to each rule until one takes it. The nodes that a rule adds are
 /// offered in their turn.
-void apply_rules(Graph& graph, std::initializer_list<Rule> rules, const Abilities& abilities = {});
+void apply_rules(Graph& graph, std::initializer_list<Rule> rules, const Abilities& abilities = {},
+                 precision::Mixing* mixing = nullptr);
 
 // Helpers for matching. Each passes a null on, so that they chain.
 

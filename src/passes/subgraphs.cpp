@@ -124,8 +124,12 @@ bool optimize_subgraphs(Rewrite& rewrite) {
   Node& node = rewrite.node;
   for (const std::shared_ptr<Subgraph>& subgraph : subgraphs_of(node.attributes)) {
     if (!subgraph->fault) {
+      if (rewrite.mixing != nullptr) {
+        precision::enter_subgraph(*rewrite.mixing, node, subgraph);
+      }
       bring_constants_in(node, *subgraph);
-      revise(node, *subgraph, [&](Graph& graph) { optimize(graph, rewrite.abilities); });
+      revise(node, *subgraph,
+             [&](Graph& graph) { optimize(graph, rewrite.abilities, rewrite.mixing); });
       drop_unread_inputs(node, *subgraph);
     }
   }

@@ -86,6 +86,22 @@ const Tensor& as_tensor(const Datum& output, const ValueInfo& info) {
   return output.tensor();
 }
 
+/// Absent if the model is to run as it is stored.
+std::optional<precision::Mixing> mixing_for(const SessionOptions& options,
+                                            std::vector<std::string>& warnings) {
+  if (options.precision == Precision::as_stored) {
+    return std::nullopt;
+  }
+  if (options.device != DeviceKind::cuda || !options.optimize) {
+    warnings.push_back(
+        fmt::format("the precision option {}, so the model runs as it is stored",
+                    options.optimize ? "is for the GPU" : "needs the graph to be optimised"));
+    return std::nullopt;
+  }
+  const bool is_float16 = options.precision == Precision::float16;
+  return {{is_float16 ? ElementType::float16 : ElementType::bfloat16, thread_count(options)}};
+}
+
 /// Keeps the promise of one exception type.
 template <typename Work>
 auto reporting_lack_of_memory(Work work) {
@@ -125,12 +141,9 @@ std::shared_ptr<const Session::State> Session::State::load(FunctionRef<onnx::Mod
     const auto state =
         std::make_shared<State>(State{read(), nullptr, {options.device, options.device_id}});
     onnx::Model& model = state->model;
-    if (options.precision != Precision::as_stored && options.device != DeviceKind::cuda) {
-      model.info.warnings.emplace_back(
-          "the precision option is for the GPU, so on the CPU the model runs as it is stored");
-    }
-    if (options.optimize) {
-      optimize(model.graph, device->abilities());
+    if (std::optional<precision::Mixing> mixing = mixing_for(options, model.info.warnings);
+        options.optimize) {
+      optimize(model.graph, device->abilities(), mixing ? &*mixing : nullptr);
     } else {
       settle_shapes(model.graph);
     }
