@@ -81,12 +81,14 @@ def export(module: Any, example: Any, path: Path) -> None:
         warnings.simplefilter("ignore")
         torch.onnx.export(
             module,
-            (example,),
+            # The exporter takes an axis of size 1 as fixed.
+            (torch.cat([example[:1]] * 2),),
             path,
             input_names=["x"],
             output_names=["y"],
-            dynamic_axes={"x": axes},
-            dynamo=False,
+            dynamic_shapes=[axes],
+            dynamo=True,
+            verbose=False,
         )
 
 

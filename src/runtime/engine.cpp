@@ -171,8 +171,9 @@ void Engine::note_device_readers() {
   }
 }
 
-/// Kernels take sizes as arguments, so planning any one set of sizes compiles all that runs will
-/// need. Only axes of size 1 can make a plan of other steps, so they are tried too.
+/// Kernels take sizes as arguments, so planning any one set of sizes compiles almost all that runs
+/// will need. Small sizes are tried too: planning itself computes small tensors, and a copy along
+/// axes of size 1 falls away, so other steps meet.
 void Engine::compile_kernels() const {
   const auto can_plan = [&](const Stage& stage, int64_t size) {
     try {
@@ -182,18 +183,21 @@ void Engine::compile_kernels() const {
       return true;
     } catch (const Error& error) {
       // Made-up sizes may not suit the model. If none does, its first run compiles instead.
-      if (error.code() != ErrorCode::invalid_argument) {
+      if (error.code() != ErrorCode::invalid_argument &&
+          error.code() != ErrorCode::not_implemented) {
         throw;
       }
       return false;
     }
   };
   for (const Stage& stage : stages_) {
-    for (const int64_t size : {64, 256, 8}) {
+    for (const int64_t size :
+         {2 * max_tracked_elements, max_tracked_elements, 4 * max_tracked_elements}) {
       if (can_plan(stage, size)) {
         break;
       }
     }
+    can_plan(stage, 8);
     can_plan(stage, 1);
   }
 }
