@@ -8,6 +8,7 @@ namespace tenon::cuda {
 inline Abilities abilities() {
   return {.multiplies_codes = true,
           .multiplies_blocks = true,
+          .blends = true,
           .merges_products = true,
           .replays_plans = true};
 }

@@ -11,7 +11,7 @@ namespace {
 constexpr int oldest_tf32_capability = 80;
 constexpr std::array capacities = {256, 128, 64, 32};
 /// Walking this many chunks takes no longer than a merge would add.
-constexpr int64_t few_chunks = 4;
+constexpr int64_t few_chunks = 2;
 constexpr int64_t blocks_per_multiprocessor = 2;
 
 int splits_for(const Gpu& gpu, int64_t tiles, int64_t keys) {
@@ -56,8 +56,9 @@ std::optional<Step> prepare_float_attention(const Gpu& gpu, const AttentionArgum
     return std::nullopt;
   }
   const int splits = splits_for(gpu, tiles, fixed.keys);
-  const FloatTiling tiling{fixed.group, static_cast<int>(row_tiles), static_cast<int>(parts), splits,
-                           nullptr, is_aligned};
+  const FloatTiling tiling{
+      fixed.group, static_cast<int>(row_tiles), static_cast<int>(parts), splits, nullptr,
+      is_aligned};
   const Kernel attend = chosen->with_blocks(static_cast<int>(tiles) * splits);
   const auto run = [=](const Launch& launch) {
     const AttentionArguments arguments = bind(fixed, launch);

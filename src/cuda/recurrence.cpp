@@ -10,7 +10,7 @@ namespace tenon::cuda {
 namespace {
 
 /// One block reads this many bytes of weights in about the time of a launch.
-constexpr int64_t small_weights = 256 << 10;
+constexpr int64_t small_weights = 96 << 10;
 /// If a step would read more bytes than this, sequences share their reads of the weights.
 constexpr int64_t heavy_step = 16 << 20;
 constexpr int64_t widest_load_bytes = 16;
@@ -24,8 +24,9 @@ Phase first_phase_of(const Recurrence& recurrence) {
 
 bool rows_are_aligned(const Operation& operation) {
   const auto is_aligned = [](const Layout& layout) {
-    return !layout.is_present() || (layout.alignment % widest_load_bytes == 0 &&
-                                    layout.extent(-1) * width_of(layout.type) % widest_load_bytes == 0);
+    return !layout.is_present() ||
+           (layout.alignment % widest_load_bytes == 0 &&
+            layout.extent(-1) * width_of(layout.type) % widest_load_bytes == 0);
   };
   return is_aligned(operation.outputs[Recurrence::final_hidden]) &&
          std::ranges::all_of(std::span(operation.inputs).subspan(Recurrence::gate_weights(0)),
@@ -40,11 +41,10 @@ RecurrenceArguments arguments_of(const Recurrence& recurrence, const Operation& 
   for (size_t number = 0; number < recurrence.directions.size(); ++number) {
     const Recurrence::Direction& direction = recurrence.directions[number];
     a.directions[number].reversed = direction.reversed;
-    std::ranges::transform(direction.functions, a.directions[number].functions,
-                           [](const GateFunction& function) {
-                             return Gate{static_cast<GateKind>(function.kind), function.alpha,
-                                         function.beta};
-                           });
+    std::ranges::transform(
+        direction.functions, a.directions[number].functions, [](const GateFunction& function) {
+          return Gate{static_cast<GateKind>(function.kind), function.alpha, function.beta};
+        });
   }
   a.steps = output.shape[0];
   a.direction_count = output.shape[1];

@@ -48,10 +48,10 @@ __device__ inline Four four_at(const float* address) {
 
 #if USES_TF32
 
+/// The tensor cores cut off the low bits, which would shrink every product. This adds 0.35 to 0.7
+/// of the last place first, a half on average, in one instruction where cvt.rna takes three.
 __device__ inline unsigned rounded(float value) {
-  unsigned word;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(value));
-  return word;
+  return __float_as_uint(value * (1 + 0.7071F / 2048));
 }
 
 /// 16x8 by 8x8. The order along the depth is free, so a lane gives any two neighbours. `upper` and

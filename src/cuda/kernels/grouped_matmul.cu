@@ -83,7 +83,8 @@ __device__ void multiply_strips(const GroupedMatMulArguments& a, Number* partial
 #pragma unroll 8
     for (Index k = threadIdx.x / matrix_row_lanes; k < depth; k += sharers) {
       const Number factor = widen(row[k]);
-      const auto weights = neighbours_at<Width>(matrix_of(a, group) + k * a.leading_stride + column);
+      const auto weights =
+          neighbours_at<Width>(matrix_of(a, group) + k * a.leading_stride + column);
 #pragma unroll
       for (int i = 0; i < Width; ++i) {
         sums[i] += factor * weights[i];
@@ -159,22 +160,27 @@ extern "C" __global__ void list_tiles(const __grid_constant__ GroupedMatMulArgum
   }
 }
 
-using Piece = Neighbours<widest_load>;
+/// The bits of `widest_load` elements. Taking them apart would wait for their load.
+using Piece = uint4;
 constexpr int line_pieces = slab_depth / widest_load;
 /// How many pieces of each slab a thread moves.
 constexpr int own_pieces = group_tile_size * line_pieces / group_tile_threads;
 
 /// Only `available` elements are there. The others are zeros.
-__device__ Piece fetch(const GroupedMatMulArguments& a, const Element* start, Index available) {
-  if (a.is_aligned) {
-    return available > 0 ? neighbours_at<widest_load>(start) : Piece{};
-  }
-  Piece piece;
+template <bool IsAligned>
+__device__ Piece fetch(const Element* start, Index available) {
+  if constexpr (IsAligned) {
+    return available > 0 ? *reinterpret_cast<const Piece*>(start) : Piece{};
+  } else {
+    Element elements[widest_load];
 #pragma unroll
-  for (int i = 0; i < widest_load; ++i) {
-    piece.elements[i] = i < available ? start[i] : Element{};
+    for (int i = 0; i < widest_load; ++i) {
+      elements[i] = i < available ? start[i] : Element{};
+    }
+    Piece piece;
+    memcpy(&piece, elements, sizeof piece);
+    return piece;
   }
-  return piece;
 }
 
 /// Where in a slab one of this thread's pieces starts.
@@ -196,34 +202,36 @@ __device__ Spot spot_across(int number) {
 }
 
 __device__ void put_along(Slab& slab, Spot spot, const Piece& piece) {
-  uint4 words;
-  memcpy(&words, &piece, sizeof words);
-  *reinterpret_cast<uint4*>(&slab.lines[spot.line][spot.k]) = words;
+  *reinterpret_cast<Piece*>(&slab.lines[spot.line][spot.k]) = piece;
 }
 
 __device__ void put_across(Slab& slab, Spot spot, const Piece& piece) {
+  Element elements[widest_load];
+  memcpy(elements, &piece, sizeof piece);
 #pragma unroll
   for (int i = 0; i < widest_load; ++i) {
-    slab.lines[spot.line + i][spot.k] = piece.elements[i];
+    slab.lines[spot.line + i][spot.k] = elements[i];
   }
 }
 
-__device__ Piece fetch_weights(const GroupedMatMulArguments& a, Index group, Index first_column,
-                               Index first_k, int number) {
+template <bool IsAligned>
+__device__ Piece fetch_weights(const GroupedMatMulArguments& a, const Element* matrix,
+                               Index first_column, Index first_k, int number) {
   const Spot spot = a.is_transposed ? spot_along(number) : spot_across(number);
   const Index column = first_column + spot.line;
   const Index k = first_k + spot.k;
-  if (a.is_transposed) {
-    return fetch(a, matrix_of(a, group) + column * a.leading_stride + k,
-                 column < a.columns ? a.depth - k : 0);
-  }
-  return fetch(a, matrix_of(a, group) + k * a.leading_stride + column,
-               k < a.depth ? a.columns - column : 0);
+  const Index line = a.is_transposed ? column : k;
+  const Index within = a.is_transposed ? k : column;
+  const Index available = (a.is_transposed ? a.depth : a.columns) - within;
+  return fetch<IsAligned>(matrix + line * a.leading_stride + within,
+                          column < a.columns && k < a.depth ? available : 0);
 }
 
 /// Each slab is fetched into registers while the one before it is multiplied.
+template <bool IsAligned>
 __device__ void multiply_tile(const GroupedMatMulArguments& a, const GroupTile& tile,
                               Index first_column, Slab& left, Slab& right) {
+  const Element* matrix = matrix_of(a, tile.group);
   const Element* rows[own_pieces];
 #pragma unroll
   for (int number = 0; number < own_pieces; ++number) {
@@ -236,8 +244,8 @@ __device__ void multiply_tile(const GroupedMatMulArguments& a, const GroupTile& 
     Piece right_pieces[own_pieces];
 #pragma unroll
     for (int number = 0; number < own_pieces; ++number) {
-      left_pieces[number] = fetch(a, rows[number] + k, a.depth - k - spot_along(number).k);
-      right_pieces[number] = fetch_weights(a, tile.group, first_column, k, number);
+      left_pieces[number] = fetch<IsAligned>(rows[number] + k, a.depth - k - spot_along(number).k);
+      right_pieces[number] = fetch_weights<IsAligned>(a, matrix, first_column, k, number);
     }
     if (k > 0) {
       sums.add(left, right);
@@ -269,8 +277,14 @@ extern "C" __global__ __launch_bounds__(group_tile_threads) void multiply_tiles(
   const Index column_tiles = (a.columns + group_tile_size - 1) / group_tile_size;
   for (Index task = blockIdx.x; task < a.tile_count * column_tiles; task += gridDim.x) {
     const GroupTile tile = a.tiles[task % a.tile_count];
-    if (tile.begin < tile.end) {
-      multiply_tile(a, tile, task / a.tile_count * group_tile_size, left, right);
+    const Index first_column = task / a.tile_count * group_tile_size;
+    if (tile.begin >= tile.end) {
+      continue;
+    }
+    if (a.is_aligned) {
+      multiply_tile<true>(a, tile, first_column, left, right);
+    } else {
+      multiply_tile<false>(a, tile, first_column, left, right);
     }
   }
 }

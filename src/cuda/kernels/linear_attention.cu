@@ -10,30 +10,55 @@ __device__ int team_member() {
   return threadIdx.x % column_lanes;
 }
 
+template <typename Slot>
+__device__ Slot row_of(Slot slot) {
+  return slot * column_lanes + team_member();
+}
+
 /// A lane's share of a column whose depth is at most `Depth`.
 template <int Depth>
 struct ColumnInRegisters {
-  float cells[Depth / column_lanes];
+  static constexpr int slots = Depth / column_lanes;
+  /// The lane's share of a key, a query or a gate, by slot.
+  struct Vector {
+    float numbers[slots];
+
+    __device__ float operator[](int slot) const { return numbers[slot]; }
+  };
+
+  float cells[slots];
   int depth;
 
   __device__ ColumnInRegisters(const LinearAttentionArguments& a, float* /*home*/)
       : depth(static_cast<int>(a.depth)) {}
 
-  /// Calls visit(cell, row).
+  /// Calls visit(cell, slot).
   template <typename Visitor>
   __device__ void for_each(Visitor visit) {
 #pragma unroll
-    for (int i = 0; i < Depth / column_lanes; ++i) {
-      const int row = i * column_lanes + team_member();
-      if (row < depth) {
-        visit(cells[i], row);
+    for (int slot = 0; slot < slots; ++slot) {
+      if (row_of(slot) < depth) {
+        visit(cells[slot], slot);
       }
     }
+  }
+
+  __device__ Vector vector_at(const float* start, int step) {
+    Vector vector{};
+    for_each([&](float /*cell*/, int slot) { vector.numbers[slot] = start[row_of(slot) * step]; });
+    return vector;
   }
 };
 
 /// For any depth: the column stays where the last state will be.
 struct ColumnInMemory {
+  struct Vector {
+    const float* start;
+    int step;
+
+    __device__ float operator[](Index slot) const { return start[row_of(slot) * step]; }
+  };
+
   float* home;
   Index depth;
   Index stride;
@@ -43,10 +68,22 @@ struct ColumnInMemory {
 
   template <typename Visitor>
   __device__ void for_each(Visitor visit) {
-    for (Index row = team_member(); row < depth; row += column_lanes) {
-      visit(home[row * stride], row);
+    for (Index slot = 0; row_of(slot) < depth; ++slot) {
+      visit(home[row_of(slot) * stride], slot);
     }
   }
+
+  __device__ Vector vector_at(const float* start, int step) { return {start, step}; }
+};
+
+/// What one token brings to a column. The query is that of the state's first reader.
+template <typename Vector>
+struct Token {
+  Vector key;
+  Vector query;
+  Vector gate;
+  float value;
+  float rate;
 };
 
 /// Only this team's lanes take part, since its neighbour in the warp may have no column.
@@ -68,37 +105,57 @@ __device__ void attend_column(const LinearAttentionArguments& a, Index batch, In
   const Index readers = a.output_heads / a.heads;
   const Index first_query_head = head * a.query_heads / a.heads;
   Column state(a, a.last_state + start);
-  state.for_each([&](float& cell, Index row) { cell = a.first_state[start + row * a.columns]; });
-
-  for (Index token = batch * a.tokens; token < (batch + 1) * a.tokens; ++token) {
+  const auto query_at = [&](Index token, Index reader) {
+    return state.vector_at(a.query + (token * a.query_heads + first_query_head + reader) * a.depth,
+                           1);
+  };
+  const auto fetch = [&](Index token) {
     const Index own = token * a.heads + head;
-    const float* key = a.key + (token * a.key_heads + key_head) * a.depth;
-    float update = a.value[own * a.columns + column];
+    Token<typename Column::Vector> fetched{};
+    fetched.key = state.vector_at(a.key + (token * a.key_heads + key_head) * a.depth, 1);
+    fetched.query = query_at(token, 0);
     if (a.gate != nullptr) {
-      const float* gate = a.gate + own * a.gate_width;
-      state.for_each([&](float& cell, Index row) { cell *= gate[a.gate_width == 1 ? 0 : row]; });
+      fetched.gate = state.vector_at(a.gate + own * a.gate_width, a.gate_width == 1 ? 0 : 1);
     }
-    if (a.rate != nullptr) {
-      float recalled = 0;
-      state.for_each([&](float cell, Index row) { recalled += key[row] * cell; });
-      update = a.rate[own] * (update - column_sum(recalled));
+    fetched.value = a.value[own * a.columns + column];
+    fetched.rate = a.rate == nullptr ? 0 : a.rate[own];
+    return fetched;
+  };
+  const auto times_state = [&](const typename Column::Vector& vector) {
+    float sum = 0;
+    state.for_each([&](float cell, auto slot) { sum += vector[slot] * cell; });
+    return column_sum(sum);
+  };
+  const auto keep_state = [&](float* target) {
+    state.for_each([&](float cell, auto slot) { target[row_of(slot) * a.columns] = cell; });
+  };
+
+  state.for_each(
+      [&](float& cell, auto slot) { cell = a.first_state[start + row_of(slot) * a.columns]; });
+  const Index end = (batch + 1) * a.tokens;
+  // Each token is fetched while the one before it is worked on.
+  auto next = fetch(batch * a.tokens);
+  for (Index token = batch * a.tokens; token < end; ++token) {
+    const auto now = next;
+    next = fetch(min(token + 1, end - 1));
+    if (a.gate != nullptr) {
+      state.for_each([&](float& cell, auto slot) { cell *= now.gate[slot]; });
     }
-    state.for_each([&](float& cell, Index row) { cell += key[row] * update; });
+    const float update =
+        a.rate == nullptr ? now.value : now.rate * (now.value - times_state(now.key));
+    state.for_each([&](float& cell, auto slot) { cell += now.key[slot] * update; });
+    const Index own = token * a.heads + head;
     for (Index reader = 0; reader < readers; ++reader) {
-      const float* query = a.query + (token * a.query_heads + first_query_head + reader) * a.depth;
-      float sum = 0;
-      state.for_each([&](float cell, Index row) { sum += query[row] * cell; });
-      sum = column_sum(sum);
+      const float sum = times_state(reader == 0 ? now.query : query_at(token, reader));
       if (team_member() == 0) {
         a.output[(own * readers + reader) * a.columns + column] = a.scale * sum;
       }
     }
     if (a.all_states != nullptr) {
-      float* kept = a.all_states + own * state_size + column;
-      state.for_each([&](float cell, Index row) { kept[row * a.columns] = cell; });
+      keep_state(a.all_states + own * state_size + column);
     }
   }
-  state.for_each([&](float cell, Index row) { a.last_state[start + row * a.columns] = cell; });
+  keep_state(a.last_state + start);
 }
 
 template <typename Column>

@@ -92,12 +92,17 @@ struct Mean<float64> {
   __device__ float64 result() const { return isfinite(sum) ? sum / size : sum_of_shares; }
 };
 
+/// As on the CPU, a float32 total is rounded after each update.
+__device__ Total rounded(Total total) {
+  return same<Element, float32> ? static_cast<Number>(total) : total;
+}
+
 __device__ Total combine(ScatterKind kind, Total total, Total value) {
   switch (kind) {
     case ScatterKind::sum:
-      return op_add(total, value);
+      return rounded(op_add(total, value));
     case ScatterKind::product:
-      return op_multiply(total, value);
+      return rounded(op_multiply(total, value));
     case ScatterKind::minimum:
       return op_minimum(total, value);
     default:

@@ -1,7 +1,6 @@
 #pragma once
 
-// The type in which Scan and Scatter keep a running total. It is the CPU's, so a long sum loses no
-// more digits here than there.
+// The type in which Scan and Scatter keep a running total. It is that of the reference kernels.
 
 #include "numbers.cuh"
 
