@@ -1,6 +1,7 @@
 // DFT and STFT, on the host. A forward transform works in float64: a weak bin beside a strong one,
 // whose logarithm or phase a model goes on to take, would be mostly rounding error in float32. An
-// inverse one gives a signal, and works in the precision of that.
+// inverse one gives a signal, and works in the precision of that. A rewrite may turn an STFT into a
+// TabulatedSTFT, which is a float64 matmul on the device.
 
 #include "base/fourier.h"
 #include "base/thread_pool.h"
@@ -8,6 +9,7 @@
 #include "ops/core/computation.h"
 #include "ops/core/expectations.h"
 #include "ops/core/lowering.h"
+#include "ops/core/view_types.h"
 
 namespace tenon {
 namespace {
@@ -277,6 +279,35 @@ void compute_stft(Computation& computation) {
                   .target = [&](int64_t index) { return Line{{index * output[2], output[2]}}; }});
 }
 
+/// After the inputs of an STFT: float64 [frame length, 2 * bins], with the window in it.
+constexpr size_t table_input = 4;
+
+void lower_tabulated_stft(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const Shape shape = lowering.output_shape();
+  const View table = lowering.input(table_input);
+  const int64_t length = table.shape[0];
+  const int64_t step = shape[1] > 1 ? lowering.integers(step_input)[0] : 0;
+  View frames = lowering.input(0);
+  frames.shape = {shape[0], shape[1], length};
+  frames.strides = {frames.strides[0], step * frames.strides[1], frames.strides[1]};
+  const View wide = recorder.dense(cast_view(recorder, frames, ElementType::float64));
+  const View parts = recorder.reshape(lowering.call("MatMul", {wide, table}), shape);
+
+  // The imaginary parts that make_real() sets.
+  Integers marks(shape[2] * 2);
+  marks[1] = 1;
+  marks[length % 2 == 0 ? length + 1 : 1] = 1;
+  const View is_set = recorder.constant(make_tensor(ElementType::boolean, {shape[2], 2}, marks));
+  const ElementType type = lowering.output_type();
+  lowering.results = {
+      recorder.map({parts, slice(parts, 3, 0, 1), is_set}, [&](std::span<const Term> terms) {
+        const Term nudge = terms[0].constant(least_normal(type));
+        const Term zero = terms[0].constant(0);
+        return cast(select(terms[2], select(terms[1] < zero, nudge, zero), terms[0]), type);
+      })};
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "DFT",
      .max_inputs = 3,
@@ -293,6 +324,11 @@ constexpr auto operators = std::to_array<Operator>({
      .type = stft_type,
      .shape = stft_shape,
      .compute = compute_stft},
+    {.name = "TabulatedSTFT",
+     .shape_inputs = 1U << step_input | 1U << frame_input,
+     .internal = true,
+     .shape = stft_shape,
+     .lower = lower_tabulated_stft},
 });
 
 }  // namespace

@@ -37,6 +37,10 @@ void optimize(Graph& graph, const Abilities& abilities, precision::Mixing* mixin
                fold_known_choice, collapse_size_arithmetic, recognize_products_of_codes},
               abilities, mixing);
   merge_twins(graph);
+  if (abilities.replays_plans) {
+    // A node on the host would cut the plan in two.
+    apply_rules(graph, {tabulate_stft});
+  }
   // Large patterns go first, before the rules below take their parts away.
   apply_rules(graph, {dequantize_block_weights, recognize_gelu, recognize_swish, recognize_norm,
                       recognize_group_norm, recognize_attention});

@@ -43,6 +43,9 @@ bool dequantizes_weights(const Node& node);
 bool recognize_block_matmul(Rewrite& rewrite);
 bool dequantize_block_weights(Rewrite& rewrite);
 
+// tabulate_stft.cpp
+bool tabulate_stft(Rewrite& rewrite);
+
 // widen_halves.cpp
 bool widen_halves(Rewrite& rewrite);
 /// A float32 value as `type`, in such a way that the rule above lets readers keep the float32.

@@ -55,6 +55,17 @@ def test_stft(parts, onesided, rest, device):
     assert_close(found, as_pairs(expected[..., :6] if onesided else expected))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize(("length", "step"), [(1, 1), (9, 12), (400, 160), (1030, 500)])
+def test_stft_of_short_and_long_frames(length, step, dtype, device):
+    """The GPU multiplies by a table, up to a frame length of 1024."""
+    x, window = normal(2, 3000).astype(dtype), normal(length).astype(dtype)
+    frames = np.lib.stride_tricks.sliding_window_view(x.astype(np.float64), length, 1)[:, ::step]
+    found = run("y = STFT(x, s, w)", {"x": x}, {"s": ints(step), "w": window}, device)
+    assert found.dtype == dtype
+    assert_close(found, as_pairs(np.fft.rfft(frames * window)), 16 * np.finfo(dtype).eps)
+
+
 def test_stft_of_a_signal_without_a_last_axis():
     constants = {"s": ints(4), "w": normal(8)}
     agree(by_onnx_runtime, "y = STFT(x, s, w)", {"x": normal(2, 30)}, constants)
