@@ -44,6 +44,17 @@ void print_operators(const std::string& title, const std::map<std::string, std::
   print_section(title + " (" + std::to_string(total) + ")", rows);
 }
 
+void print_host_nodes(const std::vector<HostNode>& nodes) {
+  if (nodes.empty()) {
+    std::cout << "No node runs on the host, other than shape arithmetic and work on strings.\n";
+  }
+  Rows rows;
+  for (const HostNode& node : nodes) {
+    rows.emplace_back(node.operator_name + " \"" + node.node_name + '"', node.reason);
+  }
+  print_section("Nodes that run on the host (" + std::to_string(rows.size()) + ")", rows);
+}
+
 }  // namespace
 
 std::string printable(std::string text) {
@@ -63,7 +74,13 @@ Session load_model(const Request& request) {
 }
 
 void inspect_model(const Request& request) {
-  const Session session = load_model(request);
+  // A session on the CPU tells all that does not depend on the device, and needs no card.
+  Request on_cpu = request;
+  const bool is_for_gpu = request.options.device == DeviceKind::cuda;
+  if (is_for_gpu) {
+    on_cpu.options = {.optimize = request.options.optimize};
+  }
+  const Session session = load_model(on_cpu);
   const ModelInfo& info = session.info();
   Rows summary = {{"producer", info.producer.empty() ? "unknown" : info.producer},
                   {"IR version", std::to_string(info.ir_version)}};
@@ -76,7 +93,13 @@ void inspect_model(const Request& request) {
   print_section("Optional inputs", rows_of(session.optional_inputs()));
   print_section("Outputs", rows_of(session.outputs()));
   print_operators("Nodes in the file", info.file_operators);
-  print_operators("Nodes that run", info.run_operators);
+  if (!is_for_gpu) {
+    print_operators("Nodes that run", info.run_operators);
+    return;
+  }
+  const GpuInspection inspection = inspect_for_gpu(request.model, request.options);
+  print_operators("Nodes that run", inspection.run_operators);
+  print_host_nodes(inspection.host_nodes);
 }
 
 void list_devices() {

@@ -16,6 +16,11 @@ void add_model_options(CLI::App& command, Request& request) {
   command.add_flag_callback(
       "--no-optimize", [&] { request.options.optimize = false; },
       "Keep the graph as the file has it");
+  const auto set_device = [&](const std::string& name) {
+    request.options.device = name == "cuda" ? DeviceKind::cuda : DeviceKind::cpu;
+  };
+  command.add_option_function<std::string>("--device", set_device, "Where to run (default: cpu)")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
   static const std::map<std::string, Precision> precisions = {{"as_stored", Precision::as_stored},
                                                               {"float16", Precision::float16},
                                                               {"bfloat16", Precision::bfloat16}};
@@ -35,11 +40,6 @@ void add_run_options(CLI::App& command, Request& request) {
       .add_option("-i,--input", request.inputs, "An input's .npy file; repeat it for each input")
       ->type_name("NAME=FILE")
       ->allow_extra_args(false);
-  const auto set_device = [&](const std::string& name) {
-    options.device = name == "cuda" ? DeviceKind::cuda : DeviceKind::cpu;
-  };
-  command.add_option_function<std::string>("--device", set_device, "Where to run (default: cpu)")
-      ->check(CLI::IsMember({"cpu", "cuda"}));
   command.add_option("--device-id", options.device_id, "Which card (default: 0)");
   command.add_option("--threads", options.threads, "CPU threads (default: all that are available)");
   command.add_flag_callback(

@@ -3,7 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS arrays.cpp binding.cpp module.cpp values.cpp)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS arrays.cpp binding.cpp inspection.cpp
+                    module.cpp values.cpp)
 tenon_set_options(_core)
 target_link_libraries(_core PRIVATE tenon Python::NumPy)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)

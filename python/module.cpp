@@ -12,6 +12,7 @@
 
 #include "arrays.h"
 #include "binding.h"
+#include "inspection.h"
 #include "values.h"
 
 namespace nb = nanobind;
@@ -221,4 +222,5 @@ NB_MODULE(_core, module) {
   tenon::bind_devices(module);
   tenon::bind_session(module);
   tenon::bind_binding(module);
+  tenon::bind_inspection(module);
 }

@@ -10,6 +10,7 @@
 #include "tenon/devices.h"
 #include "tenon/element_type.h"
 #include "tenon/error.h"
+#include "tenon/inspection.h"
 #include "tenon/npy.h"
 #include "tenon/operators.h"
 #include "tenon/session.h"

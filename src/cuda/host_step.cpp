@@ -1,6 +1,7 @@
 // A step for what the GPU has no kernel for: its operands go to the host, the host's step runs, and
 // the outputs come back.
 
+#include "base/step_counts.h"
 #include "cuda/steps.h"
 #include "cuda/stream.h"
 
@@ -33,22 +34,13 @@ Mirror fetch(Queue& queue, const Layout& layout, void* address) {
   return mirror;
 }
 
-/// All that a step reads of an input. A Scatter finds the rest of each tuple of indices beside
-/// them.
-Layout reach_of(const Operation& operation, size_t input) {
-  Layout layout = operation.inputs[input];
-  if (const auto* scatter = std::get_if<Scatter>(&operation.primitive);
-      scatter != nullptr && input == 1) {
-    layout.shape.push_back(std::ssize(scatter->axes));
-    layout.strides.push_back(scatter->index_stride);
-  }
-  return layout;
-}
-
 }  // namespace
 
 Step host_step(const Gpu& gpu, const Operation& operation) {
   const auto run = [&operation, step = gpu.host.prepare(operation)](const Launch& launch) {
+    // The plan has counted this step as one of the device's.
+    --steps_on_device;
+    ++steps_on_host;
     const size_t input_count = operation.inputs.size();
     std::vector<Mirror> mirrors;
     std::vector<void*> addresses;
@@ -56,7 +48,7 @@ Step host_step(const Gpu& gpu, const Operation& operation) {
     for (size_t index = 0; index < input_count + operation.outputs.size(); ++index) {
       const bool is_input = index < input_count;
       mirrors.push_back(
-          is_input ? fetch(launch.queue, reach_of(operation, index), launch.addresses.inputs[index])
+          is_input ? fetch(launch.queue, operation.inputs[index], launch.addresses.inputs[index])
                    : fetch(launch.queue, operation.outputs[index - input_count],
                            launch.addresses.outputs[index - input_count]));
       addresses.push_back(mirrors.back().first_element);

@@ -8,9 +8,9 @@
 #include "base/text.h"
 #include "ops/core/containers.h"
 #include "ops/core/subgraph.h"
-#include "passes/optimize.h"
 #include "runtime/arguments.h"
 #include "runtime/devices.h"
+#include "runtime/rewriting.h"
 #include "runtime/session_state.h"
 
 namespace tenon {
@@ -86,22 +86,6 @@ const Tensor& as_tensor(const Datum& output, const ValueInfo& info) {
   return output.tensor();
 }
 
-/// Absent if the model is to run as it is stored.
-std::optional<precision::Mixing> mixing_for(const SessionOptions& options,
-                                            std::vector<std::string>& warnings) {
-  if (options.precision == Precision::as_stored) {
-    return std::nullopt;
-  }
-  if (options.device != DeviceKind::cuda || !options.optimize) {
-    warnings.push_back(
-        fmt::format("the precision option {}, so the model runs as it is stored",
-                    options.optimize ? "is for the GPU" : "needs the graph to be optimised"));
-    return std::nullopt;
-  }
-  const bool is_float16 = options.precision == Precision::float16;
-  return {{is_float16 ? ElementType::float16 : ElementType::bfloat16, thread_count(options)}};
-}
-
 /// Keeps the promise of one exception type.
 template <typename Work>
 auto reporting_lack_of_memory(Work work) {
@@ -141,12 +125,7 @@ std::shared_ptr<const Session::State> Session::State::load(FunctionRef<onnx::Mod
     const auto state =
         std::make_shared<State>(State{read(), nullptr, {options.device, options.device_id}});
     onnx::Model& model = state->model;
-    if (std::optional<precision::Mixing> mixing = mixing_for(options, model.info.warnings);
-        options.optimize) {
-      optimize(model.graph, device->abilities(), mixing ? &*mixing : nullptr);
-    } else {
-      settle_shapes(model.graph);
-    }
+    rewrite_model(model, options, device->abilities());
     for (size_t index = 0; index < model.outputs.size(); ++index) {
       complete_shape(model.outputs[index], model.graph.outputs()[index]->fact);
     }

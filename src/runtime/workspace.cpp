@@ -1,6 +1,7 @@
 #include "runtime/workspace.h"
 
 #include "base/error.h"
+#include "base/step_counts.h"
 
 namespace tenon {
 namespace {
@@ -42,6 +43,7 @@ bool Workspace::is_staged(const Plan& plan, std::span<const Endpoint> endpoints,
 void Workspace::execute(const std::shared_ptr<const Plan>& shared_plan,
                         std::span<const Endpoint> endpoints, bool must_wait) {
   const Plan& plan = *shared_plan;
+  steps_on_device += std::ssize(plan.steps);
   resolve_addresses(plan, endpoints);
   const size_t input_count = endpoints.size() - plan.outputs.size();
   const QueueScope scope(*queue_);

@@ -59,7 +59,14 @@ def extensions(request, monkeypatch):
 
 
 def pytest_terminal_summary(terminalreporter):
-    """States each reason for skipping once, since most apply to hundreds of tests."""
+    """States each reason for skipping once, since most apply to hundreds of tests.
+
+    It also counts the texts that passing tests recorded as their "tally".
+    """
+    passed = terminalreporter.stats.get("passed", [])
+    tallies = [text for each in passed for name, text in each.user_properties if name == "tally"]
+    for text, count in sorted(Counter(tallies).items()):
+        terminalreporter.write_line(f"{count} x {text}")
     skipped = terminalreporter.stats.get("skipped", [])
     for reason, count in Counter(report.longrepr[2] for report in skipped).items():
         terminalreporter.write_line(f"{count} x {reason}")

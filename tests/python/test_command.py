@@ -96,6 +96,23 @@ def test_inspect():
     ]
 
 
+def test_inspect_for_the_gpu_needs_no_card():
+    def last_lines(count):
+        hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+        output = tenon("inspect", "model.onnx", "--device", "cuda", env=hidden)
+        return [" ".join(line.split()) for line in output.splitlines()[-count:]]
+
+    assert last_lines(2) == [
+        "MatMul 1",
+        "No node runs on the host, other than shape arithmetic and work on strings.",
+    ]
+    onnx.save(make_model("r = Relu(x) [where] y = NonZero(r)", {"x": normal(3)}), "model.onnx")
+    assert last_lines(2) == [
+        "Nodes that run on the host (1)",
+        'NonZero "where" its data decides the shape of its output',
+    ]
+
+
 def test_devices_follow_the_affinity_mask_and_the_chosen_instruction_set():
     one_core = {min(os.sched_getaffinity(0))}
     output = tenon(

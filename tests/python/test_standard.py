@@ -11,7 +11,7 @@ import pytest
 from onnx import numpy_helper
 
 from standard_cases import STORED_KINDS, all_cases, folder_with
-from tenon import _core, backend, errors
+from tenon import _core, backend, errors, host_nodes, steps_run
 
 ROOT = Path(__file__).parents[2]
 CASES = all_cases()
@@ -64,15 +64,27 @@ def assert_same(found, expected, case, with_values=True):
 
 
 def check(case, device, with_values=True):
+    """Returns where the case ran. The backend keeps TF32 off."""
     assert case.data_sets
     prepared = backend.prepare(case.model, device.upper())
+    before = steps_run()
     for inputs, outputs in case.data_sets:
         assert_same(list(prepared.run(inputs)), outputs, case, with_values)
+    after = steps_run()
+    if after.on_host > before.on_host:
+        return "wholly or partly on the host"
+    if after.on_device > before.on_device:
+        return "on the device, with no host step"
+    return "with no step at all (shapes, constants, empty results)"
 
 
 @pytest.mark.parametrize("name", EXACT)
-def test_case(name, device):
-    check(CASES[name], device)
+def test_case(name, device, record_property):
+    place = check(CASES[name], device)
+    if device == "cuda":
+        record_property("tally", f"ONNX {name.partition('/')[0]} cases on the GPU passed {place}")
+        if place.startswith("on the device"):
+            assert host_nodes(CASES[name].model.SerializeToString()) == []
 
 
 @pytest.mark.parametrize("name", EXACT)

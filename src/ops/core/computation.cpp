@@ -1,5 +1,6 @@
 #include "ops/core/computation.h"
 
+#include "base/step_counts.h"
 #include "ops/operator.h"
 
 namespace tenon {
@@ -34,6 +35,7 @@ std::vector<Datum> compute(Computation computation) {
   if (node.op->shape != nullptr) {
     computation.output_facts = infer_from_data(computation);
   }
+  ++steps_on_host;
   node.op->compute(computation);
   // A hook need not check how many of its optional outputs the node has.
   computation.results.resize(node.outputs.size());
