@@ -3,6 +3,8 @@
 #include "cuda/quantized_product.h"
 
 #include <cstring>
+#include <numeric>
+#include <ranges>
 
 #include "base/error.h"
 #include "cuda/compiler.h"
@@ -31,51 +33,31 @@ struct Filters {
   int64_t axes;
 };
 
-Tensor zeros(int64_t bytes) {
-  Tensor tensor(ElementType::int8, {bytes});
-  std::memset(tensor.data(), 0, bytes);
-  return tensor;
-}
+/// Where a packed weight lies, and how many bytes they all take.
+struct Strides {
+  int64_t filter;
+  int64_t tap;
+  int64_t channel;
+  int64_t bytes;
+};
 
-Tensor pack_for_tiles(const Filters& filters, const std::int8_t* weights) {
-  const int64_t depth = filters.padded_depth();
-  const int64_t pitch = filters.padded_channels();
-  Tensor packed = zeros(filters.count * (depth + 4));
-  auto* target = static_cast<std::int8_t*>(packed.data());
-  for (int64_t filter = 0; filter < filters.count; ++filter) {
-    std::uint32_t sum = 0;
-    for (int64_t channel = 0; channel < filters.channels; ++channel) {
-      for (int64_t tap = 0; tap < filters.taps; ++tap) {
-        target[filter * depth + tap * pitch + channel] = *weights;
-        sum += *weights++;
-      }
-    }
-    std::memcpy(target + filters.count * depth + 4 * filter, &sum, sizeof sum);
+Strides packed_strides(const Filters& filters, int64_t groups) {
+  if (filters.suit_tiles(groups)) {
+    const int64_t depth = filters.padded_depth();
+    return {depth, filters.padded_channels(), 1, filters.count * depth};
   }
-  return packed;
-}
-
-Tensor pack_for_groups(const Filters& filters, const std::int8_t* weights) {
   const int64_t pitch = round_up(filters.count, finished_filters);
-  Tensor packed = zeros(filters.taps * filters.channels * pitch);
-  auto* target = static_cast<std::int8_t*>(packed.data());
-  for (int64_t filter = 0; filter < filters.count; ++filter) {
-    for (int64_t channel = 0; channel < filters.channels; ++channel) {
-      for (int64_t tap = 0; tap < filters.taps; ++tap) {
-        target[(tap * filters.channels + channel) * pitch + filter] = *weights++;
-      }
-    }
-  }
-  return packed;
+  return {1, filters.channels * pitch, pitch, filters.taps * filters.channels * pitch};
 }
 
 /// Counts of pixels and offsets are 64-bit. One axis need not be.
+constexpr int64_t largest_axis = (int64_t{1} << 30) - 1;
+
 int axis_size(int64_t size) {
-  constexpr int64_t limit = int64_t{1} << 30;
-  if (size > limit) {
+  if (size > largest_axis) {
     fail(ErrorCode::not_implemented,
          "on the GPU, an axis of a quantised product may have up to {} elements, and one has {}",
-         limit, size);
+         largest_axis, size);
   }
   return static_cast<int>(size);
 }
@@ -89,8 +71,8 @@ CodeFormat format_of(const std::optional<Quantization>& codes) {
           codes->zero,
           codes->scale,
           1 / codes->scale,
-          static_cast<float>(codes->lowest() - codes->zero),
-          static_cast<float>(codes->highest() - codes->zero)};
+          static_cast<float>(codes->lowest() - codes->zero) * codes->scale,
+          static_cast<float>(codes->highest() - codes->zero) * codes->scale};
 }
 
 void describe_window(const Window& window, const Operation& operation, QuantizedArguments& a) {
@@ -101,10 +83,13 @@ void describe_window(const Window& window, const Operation& operation, Quantized
     const WindowAxis& along = window[axis];
     const int64_t input = operation.inputs[0].shape[axis + 1];
     axis_size(along.pad_begin + input + along.pad_end);
-    a.axes[max_window_axes - window.size() + axis] = {
-        axis_size(input),          axis_size(operation.output().shape[axis + 1]),
-        axis_size(along.size),     axis_size(along.stride),
-        axis_size(along.dilation), axis_size(along.pad_begin)};
+    a.axes[max_window_axes - window.size() + axis] = {axis_size(input),
+                                                      axis_size(operation.output().shape[axis + 1]),
+                                                      axis_size(along.size),
+                                                      axis_size(along.stride),
+                                                      axis_size(along.dilation),
+                                                      axis_size(along.pad_begin),
+                                                      axis_size(along.size * along.dilation)};
   }
   a.taps = axis_size(tap_count(window));
 }
@@ -132,6 +117,14 @@ QuantizedArguments common_arguments(const QuantizedProduct& product, const Opera
   a.activation = activation_of(product.epilogue);
   a.low = product.epilogue.low;
   a.high = product.epilogue.high;
+  a.clamps = product.epilogue.clamps();
+  if (product.output && !product.epilogue.function) {
+    // Two clamps in a row are one.
+    const CodeFormat codes = a.output_codes;
+    a.output_codes.lowest = std::clamp(std::min(a.low, a.high), codes.lowest, codes.highest);
+    a.output_codes.highest = std::clamp(a.high, codes.lowest, codes.highest);
+    a.clamps = false;
+  }
   return a;
 }
 
@@ -171,7 +164,13 @@ Step prepare_tiles(const Gpu& gpu, const Operation& operation, QuantizedArgument
   const Filters filters(operation.inputs[1].shape);
   const auto [tile, name] = choose_tile(gpu, fixed);
   const int channels = std::exchange(fixed.channels, axis_size(filters.padded_channels()));
-  fixed.tap_vectors = fixed.channels / code_vector_bytes;
+  int64_t stride = fixed.channels;
+  int64_t walked = fixed.channels;
+  for (CodeAxis& along : std::views::reverse(fixed.axes)) {
+    along.jump = along.dilation * stride - walked;
+    walked = along.end * stride;
+    stride *= along.input;
+  }
   fixed.column_tiles = static_cast<int>(ceil_div(fixed.filters, tile.columns));
   fixed.steps = axis_size(filters.padded_depth()) / code_step_bytes;
   const std::string source = quantized_tiles_source(input.type, gpu.capability);
@@ -183,7 +182,7 @@ Step prepare_tiles(const Gpu& gpu, const Operation& operation, QuantizedArgument
   }
 
   const int64_t pixels = input.size() / channels;
-  const int vectors = fixed.tap_vectors.value;
+  const int vectors = fixed.channels / code_vector_bytes;
   const Kernel pad(gpu.card, source, "pad_channels", pixels * vectors);
   const auto run = [=](const Launch& launch) {
     QuantizedArguments a = located(fixed, launch.addresses);
@@ -195,15 +194,32 @@ Step prepare_tiles(const Gpu& gpu, const Operation& operation, QuantizedArgument
   return {run, pixels * fixed.channels};
 }
 
-Step prepare_groups(const Gpu& gpu, const Operation& operation, int64_t groups,
+/// A thread takes as many pixels as leave the card full.
+Kernel depthwise_kernel(const Gpu& gpu, ElementType type, QuantizedArguments& a) {
+  constexpr int64_t resident_threads = 1024;
+  constexpr int64_t most_pixels = 8;
+  a.quads = a.filters / finished_filters;
+  a.output_width = a.axes[max_window_axes - 1].output;
+  a.output_height = a.axes[max_window_axes - 2].output;
+  const int64_t rounds = a.pixels * a.quads.value / resident_threads / gpu.card.multiprocessors();
+  a.thread_pixels = static_cast<int>(std::clamp<int64_t>(rounds / 2, 1, most_pixels));
+  const int64_t threads = ceil_div(a.pixels, a.thread_pixels) * a.quads.value;
+  return {gpu.card, module_source("quantized_groups.cu", type), "convolve_depthwise",
+          Grid{static_cast<int>(ceil_div(threads, block_threads)), block_threads, 0}};
+}
+
+Step prepare_groups(const Gpu& gpu, const QuantizedProduct& product, const Operation& operation,
                     QuantizedArguments fixed) {
   const Layout& input = operation.inputs[0];
-  fixed.group_channels = static_cast<int>(fixed.channels / groups);
-  fixed.group_filters = static_cast<int>(fixed.filters / groups);
-  fixed.reads_words = fixed.channels == groups && fixed.filters == groups &&
-                      groups % finished_filters == 0 && input.alignment % finished_filters == 0;
-  const Kernel kernel(gpu.card, "quantized_groups.cu", input.type, "convolve_groups",
-                      fixed.pixels * ceil_div(fixed.filters, finished_filters));
+  fixed.group_channels = static_cast<int>(fixed.channels / product.groups);
+  fixed.group_filters = static_cast<int>(fixed.filters / product.groups);
+  const int64_t items = fixed.pixels * ceil_div(fixed.filters, finished_filters);
+  const bool is_depthwise = fixed.group_channels == 1 && fixed.group_filters.value == 1 &&
+                            std::gcd(fixed.filters, input.alignment) % finished_filters == 0 &&
+                            product.window.size() <= 2 && items <= largest_axis;
+  const Kernel kernel =
+      is_depthwise ? depthwise_kernel(gpu, input.type, fixed)
+                   : Kernel(gpu.card, "quantized_groups.cu", input.type, "convolve_groups", items);
   return {[=](const Launch& launch) { kernel.launch(launch, located(fixed, launch.addresses)); }};
 }
 
@@ -217,9 +233,22 @@ std::string quantized_tiles_source(ElementType type, int capability) {
 
 Tensor pack_code_filters(const Tensor& filters, int64_t groups) {
   const Filters sizes(filters.shape());
+  const Strides strides = packed_strides(sizes, groups);
+  Tensor packed(ElementType::int8, {strides.bytes + 4 * sizes.count});
   const auto* weights = static_cast<const std::int8_t*>(filters.data());
-  return sizes.suit_tiles(groups) ? pack_for_tiles(sizes, weights)
-                                  : pack_for_groups(sizes, weights);
+  auto* target = static_cast<std::int8_t*>(packed.data());
+  std::memset(target, 0, strides.bytes);
+  for (int64_t filter = 0; filter < sizes.count; ++filter) {
+    std::uint32_t sum = 0;
+    for (int64_t channel = 0; channel < sizes.channels; ++channel) {
+      for (int64_t tap = 0; tap < sizes.taps; ++tap) {
+        target[filter * strides.filter + tap * strides.tap + channel * strides.channel] = *weights;
+        sum += *weights++;
+      }
+    }
+    std::memcpy(target + strides.bytes + 4 * filter, &sum, sizeof sum);
+  }
+  return packed;
 }
 
 Step prepare(const Gpu& gpu, const QuantizedProduct& product, const Operation& operation) {
@@ -229,7 +258,7 @@ Step prepare(const Gpu& gpu, const QuantizedProduct& product, const Operation& o
   const QuantizedArguments fixed = common_arguments(product, operation);
   return Filters(operation.inputs[1].shape).suit_tiles(product.groups)
              ? prepare_tiles(gpu, operation, fixed)
-             : prepare_groups(gpu, operation, product.groups, fixed);
+             : prepare_groups(gpu, product, operation, fixed);
 }
 
 }  // namespace tenon::cuda

@@ -71,6 +71,12 @@ CONVOLUTIONS = {
     "depthwise": ((2, 37, 9, 60), (37, 1, 3, 3), "group = 37, pads = [1, 1, 1, 1]"),
     "whole vectors": ((3, 32, 7, 5), (24, 32, 3, 3), "strides = [2, 1], pads = [1, 1, 1, 1]"),
     "whole words": ((2, 24, 9, 7), (24, 1, 3, 3), "group = 24, pads = [1, 0, 1, 2]"),
+    "strided words": (
+        (2, 8, 7, 12),
+        (8, 1, 2, 5),
+        "group = 8, strides = [1, 2], dilations = [2, 1]",
+    ),
+    "words in a line": ((3, 8, 30), (8, 1, 4), "group = 8, pads = [3, 1]"),
     "volume": (
         (2, 5, 4, 5, 6),
         (6, 5, 2, 3, 2),
@@ -118,6 +124,14 @@ def test_sums_that_fill_a_gpu(kernels, columns):
     assert np.array_equal(found, expected)
 
 
+@pytest.mark.parametrize(("filters", "groups"), [(64, 1), (128, 1), (64, 64)])
+def test_convolutions_that_fill_a_gpu(gpu, filters, groups):
+    inputs = {"x": codes(np.uint8, 31, 64, 41, 39)}
+    constants = {"w": codes(np.int8, filters, 64 // groups, 3, 3), "u": codes(np.uint8)}
+    body = f"y = ConvInteger<pads = [1, 1, 1, 1], group = {groups}>(x, w, u)"
+    assert np.array_equal(run(body, inputs, constants, gpu), run(body, inputs, constants))
+
+
 def layer(dtype, groups=1, residual=None, channels=37):
     """Inputs and constants of a quantised layer. With such scales, every step is exact."""
     image = (2, channels, 5, 6)
@@ -151,7 +165,7 @@ def assert_as_evaluator(device, model, inputs, operators):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-@pytest.mark.parametrize(("channels", "groups"), [(37, 1), (37, 37), (32, 1)])
+@pytest.mark.parametrize(("channels", "groups"), [(37, 1), (37, 37), (32, 1), (32, 32)])
 @pytest.mark.parametrize(
     "rest",
     [

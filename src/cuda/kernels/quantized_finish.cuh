@@ -23,10 +23,10 @@ constexpr float rounder = 0x1.8p23F;
 
 /// The code for `value`, less the zero, plus `rounder`.
 __device__ __forceinline__ float quantize(const CodeFormat& codes, float value) {
+  const float held = fminf(fmaxf(value, codes.lowest), codes.highest);
   // One step of Newton's turns the product with the reciprocal into the quotient, and keeps ties.
-  const float guess = fminf(fmaxf(value * codes.reciprocal, -512), 512);
-  const float quotient = fmaf(fmaf(-guess, codes.scale, value), codes.reciprocal, guess);
-  return __fadd_rn(fminf(fmaxf(quotient, codes.lowest), codes.highest), rounder);
+  const float guess = held * codes.reciprocal;
+  return __fadd_rn(fmaf(fmaf(-guess, codes.scale, held), codes.reciprocal, guess), rounder);
 }
 
 /// Not inlined, since it is long and rare.
@@ -45,6 +45,15 @@ class Finisher {
       scales_[index] = a.scales == nullptr ? 1 : a.scales[filter(index)];
       bias_[index] = a.bias == nullptr ? 0 : a.bias[filter(index)];
     }
+  }
+
+  /// For sums of `depth` products of raw codes. What is left to the caller is to take off each
+  /// weight zero times the sum of the codes.
+  __device__ __forceinline__ void expect_raw_sums(const void* weight_sums, int depth, int zero) {
+    for_each([&](int index) {
+      const unsigned total = static_cast<const unsigned*>(weight_sums)[filter(index)];
+      sum_bias_[index] += zero * (weight_zeros[index] * depth - total);
+    });
   }
 
   /// The last filter stands in for those beyond it.
@@ -97,7 +106,9 @@ class Finisher {
       });
     }
     add_residual(y, residual);
-    for_each([&](int index) { y[index] = op_minimum(op_maximum(y[index], a_.low), a_.high); });
+    if (a_.clamps) {
+      for_each([&](int index) { y[index] = op_minimum(op_maximum(y[index], a_.low), a_.high); });
+    }
     if (a_.activation != Activation::none) {
       for_each([&](int index) { y[index] = apply_function(a_.activation, y[index]); });
     }

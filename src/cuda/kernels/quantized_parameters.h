@@ -4,7 +4,8 @@
 //
 //     tiles:  [filter, tap, channel], with the channels padded to whole vectors and each filter to
 //             whole steps, by zeros; then the int32 sum of each filter
-//     groups: [tap, channel of the group, filter], with the filters padded to a multiple of 4
+//     groups: [tap, channel of the group, filter], with the filters padded to a multiple of 4;
+//             then their sums likewise
 
 #include "parameters.h"
 
@@ -47,7 +48,7 @@ struct CodeFormat {
   int zero;
   float scale;
   float reciprocal;
-  /// The ends of the codes' range, less the zero.
+  /// The values that are held to before they become codes.
   float lowest;
   float highest;
 };
@@ -59,6 +60,10 @@ struct CodeAxis {
   int stride = 1;
   int dilation = 1;
   int pad = 0;
+  /// size * dilation
+  int end = 1;
+  /// What takes an offset in the input from the end of all later axes to the next tap of this one.
+  Index jump = 0;
 };
 
 struct QuantizedArguments {
@@ -81,15 +86,18 @@ struct QuantizedArguments {
   int taps;
 
   // For the tiles.
-  Divisor tap_vectors;
   Divisor column_tiles;
   int steps;
 
   // For the groups.
   int group_channels;
   Divisor group_filters;
-  /// Neighbouring filters read neighbouring channels, in aligned words.
-  bool reads_words;
+
+  // For a depthwise convolution.
+  Divisor quads;
+  Divisor output_width;
+  Divisor output_height;
+  int thread_pixels;
 
   /// The output and the residual may be accessed `finished_filters` at a time.
   bool is_aligned;
@@ -99,6 +107,8 @@ struct QuantizedArguments {
   CodeFormat residual_codes;
   CodeFormat output_codes;
   Activation activation;
+  /// False if the bounds are infinite, or are part of `output_codes`.
+  bool clamps;
   float low;
   float high;
 };

@@ -20,14 +20,27 @@ __device__ __forceinline__ int place_of(int row, int vector) {
   return row * code_step_bytes + (vector ^ row / 2 % step_vectors) * code_vector_bytes;
 }
 
-__device__ __forceinline__ void fetch_vector(char* target, const void* source) {
+/// `target` is an address in shared memory.
+__device__ __forceinline__ void store_vector(unsigned target, const Quad<unsigned>& vector) {
+  const unsigned* words = vector.values;
+  asm volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(target), "r"(words[0]), "r"(words[1]),
+               "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
+__device__ __forceinline__ void fetch_vector(unsigned target, const void* source) {
 #if TURING
-  *reinterpret_cast<Quad<unsigned>*>(target) = *static_cast<const Quad<unsigned>*>(source);
+  store_vector(target, *static_cast<const Quad<unsigned>*>(source));
 #else
-  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(target));
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(address), "l"(source)
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(target), "l"(source)
                : "memory");
 #endif
+}
+
+/// The same value, but the compiler keeps it in a register instead of working it out anew in every
+/// step.
+__device__ __forceinline__ unsigned kept(unsigned value) {
+  return __shfl_sync(whole_warp, value, lane());
 }
 
 __device__ __forceinline__ void end_stage() {
@@ -45,10 +58,10 @@ __device__ __forceinline__ void await_stages() {
   __syncthreads();
 }
 
-__device__ __forceinline__ void load_matrices(unsigned (&words)[4], const char* row) {
+__device__ __forceinline__ void load_matrices(unsigned (&words)[4], unsigned row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(row)))
+               : "r"(row)
                : "memory");
 }
 
@@ -72,60 +85,47 @@ __device__ __forceinline__ void multiply_codes(int (&sums)[4], const unsigned (&
 }
 
 /// A thread's part in filling the stages: one vector of a few rows of each operand. Rows beyond the
-/// last repeat it.
+/// last repeat it. It walks through the taps like an odometer, so a step divides nothing.
 template <const CodeTile& Tile>
 class Loader {
  public:
-  __device__ __forceinline__ Loader(const QuantizedArguments& a, Index first_pixel,
+  __device__ __forceinline__ Loader(const QuantizedArguments& a, unsigned shared, Index first_pixel,
                                     int first_filter)
       : a_(a) {
+    const int row = threadIdx.x / step_vectors;
+    const int vector = threadIdx.x % step_vectors;
+    target_ = kept(shared + place_of(row, vector));
 #pragma unroll
     for (int pass = 0; pass < pixel_passes; ++pass) {
-      corners_[pass] = {a, min(first_pixel + row_of(pass), a.pixels - 1)};
+      corners_[pass] = {a, min(first_pixel + row + pass * pass_rows, a.pixels - 1)};
+      pixels_[pass] = static_cast<const char*>(a.input) + corners_[pass].offset;
     }
 #pragma unroll
     for (int pass = 0; pass < filter_passes; ++pass) {
-      const Index filter = min(first_filter + row_of(pass), a.filters - 1);
-      filters_[pass] = a.weights + filter * a.steps * code_step_bytes;
+      const Index filter = min(first_filter + row + pass * pass_rows, a.filters - 1);
+      filters_[pass] = a.weights + filter * a.steps * code_step_bytes + vector * code_vector_bytes;
     }
+    find_inside();
+    advance(vector * code_vector_bytes);
   }
 
-  __device__ __forceinline__ void load(char* stage, int step, int zero) const {
-    const int own = threadIdx.x % step_vectors;
-    const int vector = step * step_vectors + own;
-    int tap = vector / a_.tap_vectors;
-    const bool is_in_depth = tap < a_.taps;
-    Index offset = (vector - tap * a_.tap_vectors.value) * code_vector_bytes;
-    Index stride = a_.channels;
-    int distances[tiled_code_axes];
+  /// `stage` is its offset in shared memory, and `zeros` has the zero in each byte.
+  __device__ __forceinline__ void load_next(unsigned stage, unsigned zeros) {
+    const unsigned target = target_ + stage;
 #pragma unroll
-    for (int axis = tiled_code_axes - 1; axis >= 0; --axis) {
-      distances[axis] = tap % along(axis).size * along(axis).dilation;
-      tap = tap / along(axis).size;
-      offset += distances[axis] * stride;
-      stride *= along(axis).input;
+    for (int pass = 0; pass < filter_passes; ++pass) {
+      fetch_vector(target + (Tile.rows + pass * pass_rows) * code_step_bytes, filters_[pass]);
+      filters_[pass] += code_step_bytes;
     }
 #pragma unroll
     for (int pass = 0; pass < pixel_passes; ++pass) {
-      bool is_inside = is_in_depth;
-#pragma unroll
-      for (int axis = 0; axis < tiled_code_axes; ++axis) {
-        const unsigned coordinate = corners_[pass].coordinates[axis] + distances[axis];
-        is_inside &= coordinate < along(axis).input;
-      }
-      char* target = stage + place_of(row_of(pass), own);
-      if (is_inside) {
-        fetch_vector(target, static_cast<const char*>(a_.input) + corners_[pass].offset + offset);
+      if (is_inside_[pass]) {
+        fetch_vector(target + pass * pass_rows * code_step_bytes, pixels_[pass]);
       } else {
-        const unsigned word = __byte_perm(zero, 0, 0);
-        *reinterpret_cast<Quad<unsigned>*>(target) = {{word, word, word, word}};
+        store_vector(target + pass * pass_rows * code_step_bytes, {{zeros, zeros, zeros, zeros}});
       }
     }
-#pragma unroll
-    for (int pass = 0; pass < filter_passes; ++pass) {
-      fetch_vector(stage + place_of(Tile.rows + row_of(pass), own),
-                   filters_[pass] + vector * code_vector_bytes);
-    }
+    advance(code_step_bytes);
   }
 
  private:
@@ -133,47 +133,100 @@ class Loader {
   static constexpr int pixel_passes = Tile.rows / pass_rows;
   static constexpr int filter_passes = Tile.columns / pass_rows;
 
-  __device__ __forceinline__ static int row_of(int pass) {
-    return pass * pass_rows + threadIdx.x / step_vectors;
-  }
-
   __device__ __forceinline__ const CodeAxis& along(int axis) const {
     return a_.axes[max_window_axes - tiled_code_axes + axis];
   }
 
+  __device__ __forceinline__ void advance(int bytes) {
+    Index distance = bytes;
+    channel_ += bytes;
+    if (channel_ >= a_.channels) {
+#pragma unroll 1
+      for (; channel_ >= a_.channels; channel_ -= a_.channels) {
+        next_tap<tiled_code_axes - 1>(distance);
+      }
+      find_inside();
+    }
+#pragma unroll
+    for (int pass = 0; pass < pixel_passes; ++pass) {
+      pixels_[pass] += distance;
+    }
+  }
+
+  template <int Axis>
+  __device__ __forceinline__ void next_tap(Index& distance) {
+    distance += along(Axis).jump;
+    reaches_[Axis] += along(Axis).dilation;
+    if constexpr (Axis > 0) {
+      if (reaches_[Axis] == along(Axis).end) {
+        reaches_[Axis] = 0;
+        next_tap<Axis - 1>(distance);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void find_inside() {
+#pragma unroll
+    for (int pass = 0; pass < pixel_passes; ++pass) {
+      is_inside_[pass] = reaches_[0] < along(0).end;
+#pragma unroll
+      for (int axis = 0; axis < tiled_code_axes; ++axis) {
+        is_inside_[pass] &= corners_[pass].coordinates[axis] + reaches_[axis] < along(axis).input;
+      }
+    }
+  }
+
   const QuantizedArguments& a_;
+  unsigned target_;
   Corner<tiled_code_axes> corners_[pixel_passes];
+  const char* pixels_[pixel_passes];
+  bool is_inside_[pixel_passes];
   const signed char* filters_[filter_passes];
+  int channel_ = 0;
+  /// From the window's corner to the tap.
+  unsigned reaches_[tiled_code_axes] = {};
 };
 
 /// A warp's part of the tile.
 template <const CodeTile& Tile>
 class WarpSums {
  public:
-  /// The sum of each row's codes is a product with ones. Each warp across the tile takes a share.
-  __device__ __forceinline__ void multiply(const char* stage, bool sums_rows) {
+  __device__ __forceinline__ explicit WarpSums(unsigned shared)
+      : codes_(kept(shared + place_of(first_row() + lane() % 16, lane() / 16))),
+        weights_(kept(shared + place_of(Tile.rows + first_column() + lane() % 8 + lane() / 16 * 8,
+                                        lane() / 8 % 2))) {}
+
+  __device__ __forceinline__ void multiply(unsigned stage) {
 #pragma unroll
-    for (int vector = 0; vector < step_vectors; vector += 2) {
+    for (int half = 0; half < 2; ++half) {
       unsigned weights[across / 2][4];
+      unsigned codes[down][4];
 #pragma unroll
       for (int pair = 0; pair < across / 2; ++pair) {
-        const int row = Tile.rows + first_column() + 16 * pair + lane() % 8 + lane() / 16 * 8;
-        load_matrices(weights[pair], stage + place_of(row, vector + lane() / 8 % 2));
+        load_matrices(weights[pair], in_half(weights_ + stage, half) + pair * block_bytes);
       }
 #pragma unroll
       for (int block = 0; block < down; ++block) {
-        unsigned codes[4];
-        const int row = first_row() + 16 * block + lane() % 16;
-        load_matrices(codes, stage + place_of(row, vector + lane() / 16));
+        load_matrices(codes[block], in_half(codes_ + stage, half) + block * block_bytes);
+      }
+#pragma unroll
+      for (int block = 0; block < down; ++block) {
 #pragma unroll
         for (int column = 0; column < across; ++column) {
-          multiply_codes(sums_[block][column], codes, weights[column / 2] + column % 2 * 2);
-        }
-        if (sums_rows && block == warp() % warps_across) {
-          const unsigned ones[2] = {0x01010101, 0x01010101};
-          multiply_codes(row_sums_, codes, ones);
+          multiply_codes(sums_[block][column], codes[block], weights[column / 2] + column % 2 * 2);
         }
       }
+    }
+  }
+
+  /// The sum of a row's codes is its product with ones. Each warp across the tile takes 16 rows.
+  __device__ __forceinline__ void sum_rows(unsigned stage) {
+    const unsigned ones[2] = {0x01010101, 0x01010101};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      unsigned codes[4];
+      load_matrices(codes, in_half(codes_ + stage, half) + warp() % warps_across * block_bytes);
+      multiply_codes(row_sums_, codes, ones);
     }
   }
 
@@ -206,7 +259,12 @@ class WarpSums {
   static constexpr int across = Tile.warp_columns / 8;
   static constexpr int warps_across = Tile.columns / Tile.warp_columns;
   static_assert(down == warps_across);
+  static constexpr int block_bytes = 16 * code_step_bytes;
 
+  /// The place of the vector two further along its row, for the second half of a step.
+  __device__ __forceinline__ static unsigned in_half(unsigned address, int half) {
+    return address ^ half * 2 * code_vector_bytes;
+  }
   __device__ __forceinline__ static int warp() { return threadIdx.x / warp_threads; }
   __device__ __forceinline__ static int first_row() {
     return warp() / warps_across * Tile.warp_rows;
@@ -215,6 +273,8 @@ class WarpSums {
     return warp() % warps_across * Tile.warp_columns;
   }
 
+  unsigned codes_;
+  unsigned weights_;
   int sums_[down][across][4] = {};
   int row_sums_[4] = {};
 };
@@ -230,14 +290,9 @@ __device__ __forceinline__ void finish_tile(const QuantizedArguments& a, const i
   if (first_filter + column >= a.filters) {
     return;
   }
-  const Finisher finisher(a, first_filter + column);
-  const unsigned depth = a.steps * code_step_bytes;
-  const auto* weight_sums = reinterpret_cast<const unsigned*>(a.weights + Index{a.filters} * depth);
-  unsigned offsets[finished_filters];
-  Finisher::for_each([&](int index) {
-    offsets[index] =
-        zero * (finisher.weight_zeros[index] * depth - weight_sums[finisher.filter(index)]);
-  });
+  Finisher finisher(a, first_filter + column);
+  const int depth = a.steps * code_step_bytes;
+  finisher.expect_raw_sums(a.weights + Index{a.filters} * depth, depth, zero);
   const int rows = min(a.pixels - first_pixel, Index{Tile.rows});
 #pragma unroll 1
   for (int first = threadIdx.x / row_threads; first < rows; first += together * pass_rows) {
@@ -253,9 +308,11 @@ __device__ __forceinline__ void finish_tile(const QuantizedArguments& a, const i
       if (row < rows) {
         const int* own = shared + row * Tile.sum_pitch();
         Quad<unsigned> sums = *reinterpret_cast<const Quad<unsigned>*>(own + column);
-        Finisher::for_each([&](int index) {
-          sums.values[index] += offsets[index] - finisher.weight_zeros[index] * own[Tile.columns];
-        });
+        if (a.weight_zeros != nullptr) {
+          Finisher::for_each([&](int index) {
+            sums.values[index] -= finisher.weight_zeros[index] * own[Tile.columns];
+          });
+        }
         finisher.finish(first_pixel + row, sums, residuals[pass]);
       }
     }
@@ -268,24 +325,30 @@ __device__ __forceinline__ void multiply_tile(const QuantizedArguments& a) {
   constexpr int ahead = CodeTile::stages - 1;
   const Index first_pixel = Index{static_cast<int>(blockIdx.x) / a.column_tiles} * Tile.rows;
   const int first_filter = static_cast<int>(blockIdx.x) % a.column_tiles * Tile.columns;
-  const Loader<Tile> loader(a, first_pixel, first_filter);
-  const auto stage_of = [&](unsigned step) {
-    return shared + step % CodeTile::stages * Tile.stage_bytes();
-  };
+  const auto start = static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  Loader<Tile> loader(a, start, first_pixel, first_filter);
+  WarpSums<Tile> sums(start);
+  const auto stage_of = [&](unsigned step) { return step % CodeTile::stages * Tile.stage_bytes(); };
   await_earlier_kernels();
   const int zero = code_zero_at(a.code_zero);
-  WarpSums<Tile> sums;
-#pragma unroll 1
-  for (int step = -ahead; step < a.steps; ++step) {
-    if (step >= 0) {
-      await_stages<ahead - 1>();
-    }
-    if (step + ahead < a.steps) {
-      loader.load(stage_of(step + ahead), step + ahead, zero);
+  const unsigned zeros = __byte_perm(zero, 0, 0);
+  const auto load = [&](int step) {
+    if (step < a.steps) {
+      loader.load_next(stage_of(step), zeros);
     }
     end_stage();
-    if (step >= 0) {
-      sums.multiply(stage_of(step), a.weight_zeros != nullptr);
+  };
+#pragma unroll 1
+  for (int step = 0; step < ahead; ++step) {
+    load(step);
+  }
+#pragma unroll 1
+  for (int step = 0; step < a.steps; ++step) {
+    await_stages<ahead - 1>();
+    sums.multiply(stage_of(step));
+    load(step + ahead);
+    if (a.weight_zeros != nullptr) {
+      sums.sum_rows(stage_of(step));
     }
   }
   await_stages<0>();
