@@ -11,6 +11,7 @@
 #include "cuda/gemm.h"
 #include "cuda/kernels/block_parameters.h"
 #include "cuda/steps.h"
+#include "cuda/tiled_product.h"
 
 namespace tenon::cuda {
 namespace {
@@ -115,7 +116,8 @@ Step prepare_few_rows(const Gpu& gpu, const BlockMatMul& matmul, const Operation
   }};
 }
 
-Step prepare_many_rows(const Gpu& gpu, const Operation& operation, const Problem& problem) {
+Step prepare_many_rows(const Gpu& gpu, const Epilogue& epilogue, const Operation& operation,
+                       const Problem& problem) {
   const Layout& left = operation.inputs[0];
   const Layout& output = operation.output();
   const int64_t width = width_of(output.type);
@@ -126,19 +128,25 @@ Step prepare_many_rows(const Gpu& gpu, const Operation& operation, const Problem
       round_up(std::max<int64_t>(most_dequantized_bytes / (pitch * width), 1), buffer_alignment);
   const int64_t piece = std::min(columns, fitting);
   const int64_t weight_bytes = round_up(piece, block_tile_columns) * pitch * width;
-  const auto gemm_of = [&](int64_t count) {
-    return Gemm(gpu, {output.type,
-                      1,
-                      left.shape[0],
-                      left.shape[1],
-                      count,
-                      true,
-                      {left.shape[1], 0, left.alignment},
-                      {pitch, 0, buffer_alignment},
-                      {columns, 0, output.alignment}});
+  const int64_t alignment = alignment_of_results(operation);
+  const auto problem_of = [&](int64_t count, bool adds) {
+    return Gemm::Problem{output.type,
+                         1,
+                         left.shape[0],
+                         left.shape[1],
+                         count,
+                         true,
+                         {left.shape[1], 0, left.alignment},
+                         {pitch, 0, buffer_alignment},
+                         {columns, 0, alignment},
+                         adds && operation.inputs[Epilogue::bias].is_present()};
   };
-  const Gemm whole = gemm_of(piece);
-  const Gemm rest = columns % piece == 0 ? whole : gemm_of(columns % piece);
+  const int64_t last = (columns - 1) % piece + 1;
+  const bool adds = !epilogue.has_activation() && alignment >= 16 &&
+                    Gemm::is_possible(gpu, problem_of(piece, true)) &&
+                    Gemm::is_possible(gpu, problem_of(last, true));
+  const Gemm whole(gpu, problem_of(piece, adds));
+  const Gemm rest(gpu, problem_of(last, adds));
   const Kernel dequantize(
       gpu.card, problem.source, "dequantize_blocks",
       ceil_div(piece, block_tile_columns) * problem.weights.chunks * warp_threads);
@@ -149,13 +157,19 @@ Step prepare_many_rows(const Gpu& gpu, const Operation& operation, const Problem
       dequantize.launch(launch, DequantizeArguments{located(weights, launch), launch.scratch,
                                                     first / block_tile_columns,
                                                     ceil_div(count, block_tile_columns)});
+      const auto addend = [&](size_t input) -> const void* {
+        const auto* start = launch.addresses.input<std::byte>(input);
+        return adds && start != nullptr ? start + first * width : nullptr;
+      };
       const Gemm& gemm = count == piece ? whole : rest;
       gemm.run(launch, launch.addresses.input(0), launch.scratch,
                launch.addresses.output<std::byte>() + first * width,
-               static_cast<std::byte*>(launch.scratch) + weight_bytes);
+               static_cast<std::byte*>(launch.scratch) + weight_bytes,
+               {addend(Epilogue::bias), addend(Epilogue::residual)});
     }
   };
-  return {run, weight_bytes + std::max(whole.workspace_bytes(), rest.workspace_bytes())};
+  const Step step{run, weight_bytes + std::max(whole.workspace_bytes(), rest.workspace_bytes())};
+  return adds ? step : with_epilogue(gpu, step, epilogue, operation);
 }
 
 }  // namespace
@@ -209,14 +223,13 @@ Step prepare(const Gpu& gpu, const BlockMatMul& matmul, const Operation& operati
                         ceil_div(codes.shape[0], block_tile_columns),
                         8 * block_chunk_bytes / matmul.bits};
 
+  // A run of another shape may need the epilogue's own kernel, and must find it loaded.
+  with_epilogue(gpu, {}, matmul.epilogue, operation);
   const int group_rows = form.uses_tensor_cores ? tensor_core_rows : 1;
   const int64_t most_groups = form.uses_tensor_cores ? most_tensor_core_groups : most_plain_groups;
   if (operation.output().shape[0] > group_rows * most_groups) {
-    return with_epilogue(gpu, prepare_many_rows(gpu, operation, problem), matmul.epilogue,
-                         operation);
+    return prepare_many_rows(gpu, matmul.epilogue, operation, problem);
   }
-  // Another run may have many rows, and must find the kernel of their epilogue loaded.
-  with_epilogue(gpu, {}, matmul.epilogue, operation);
   return prepare_few_rows(gpu, matmul, operation, problem, group_rows);
 }
 

@@ -13,10 +13,11 @@ TOLERANCES = {np.float16: 2**-9, ml_dtypes.bfloat16: 2**-6, np.float32: 1e-5}
 
 
 class Layer:
-    """relu(x w + b + r), for any number of rows."""
+    """x w + b + r, perhaps with a Relu, for any number of rows."""
 
-    def __init__(self, dtype, depth, columns, bits, block, has_zeros):
+    def __init__(self, dtype, depth, columns, bits, block, has_zeros, has_relu=True):
         self.dtype, self.depth, self.columns = dtype, depth, columns
+        self.lowest = 0 if has_relu else -np.inf
         blocks = -(-depth // block)
         packed = codes(np.uint8, columns, blocks, block * bits // 8)
         values = packed if bits == 8 else np.stack([packed & 15, packed >> 4], -1)
@@ -28,7 +29,7 @@ class Layer:
         self.weights = weights.reshape(columns, -1)[:, :depth].T
         body = f"""p = ms.MatMulNBits<K={depth}, N={columns}, bits={bits}, block_size={block}>
                        (x, w, s{", z" * has_zeros})
-                   a = Add(p, b)  c = Add(a, r)  y = Relu(c)"""
+                   a = Add(p, b)  c = Add(a, r)  y = {"Relu" if has_relu else "Identity"}(c)"""
         constants = {"w": packed, "s": scales, "z": zeros, "b": self.bias}
         self.model = model_of(body, self.inputs(1), constants, shapes="batch")
 
@@ -43,7 +44,7 @@ class Layer:
             inputs = self.inputs(rows)
             (found,) = session.run(None, inputs)
             x, r, b = (array.astype(np.float64) for array in (*inputs.values(), self.bias))
-            expected = np.maximum(x @ self.weights + b + r, 0)
+            expected = np.maximum(x @ self.weights + b + r, self.lowest)
             assert found.dtype == self.dtype
             error = np.abs(found.astype(np.float64) - expected).max() / expected.max()
             assert error < TOLERANCES[self.dtype], f"{rows} rows"
@@ -60,6 +61,10 @@ class TestEachType:
     def test_formats(self, dtype, depth, columns, bits, block, has_zeros):
         Layer(dtype, depth, columns, bits, block, has_zeros).check([1, 3, 8, 13, 32, 33])
 
+    @pytest.mark.parametrize("columns", [83, 96])
+    def test_without_an_activation(self, dtype, columns):
+        Layer(dtype, 256, columns, 4, 32, False, has_relu=False).check([2, 70])
+
     def test_without_tensor_cores(self, dtype, monkeypatch):
         monkeypatch.setenv("TENON_GPU_ISA", "sm_75")
         Layer(dtype, 904, 83, 4, 16, True).check([1, 8, 9])
@@ -74,5 +79,6 @@ class TestEachType:
         assert np.isnan(together[1].astype(np.float32)).all()
 
 
-def test_many_columns_go_in_pieces(gpu):
-    Layer(np.float32, 512, 33003, 4, 128, False).check([1, 40])
+@pytest.mark.parametrize(("columns", "has_relu"), [(33003, True), (33008, False)])
+def test_many_columns_go_in_pieces(gpu, columns, has_relu):
+    Layer(np.float32, 512, columns, 4, 128, False, has_relu).check([1, 40])
