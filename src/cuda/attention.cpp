@@ -1,4 +1,4 @@
-// Attention and Rotate: the kernels' arguments, and which kernel runs.
+// Attention: the kernels' arguments, and which kernel runs.
 
 #include "cuda/attention.h"
 
@@ -194,35 +194,6 @@ Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operat
     return *by_warpgroups;
   }
   return by_warps ? *by_warps : prepare_plain(gpu, fixed, type);
-}
-
-Step prepare(const Gpu& gpu, const Rotate& rotate, const Operation& operation) {
-  const Layout& output = operation.output();
-  const Layout& table = operation.inputs[Rotate::cosines];
-  const Shape& position_strides = operation.inputs[Rotate::positions].strides;
-  RotateArguments fixed{};
-  fixed.input = heads_of(operation.inputs[0]);
-  fixed.output = heads_of(output);
-  std::ranges::copy(position_strides, fixed.position_strides);
-  fixed.batches = narrowed(output.shape[0]);
-  fixed.heads = narrowed(output.shape[1]);
-  fixed.rows = output.shape[2];
-  fixed.depth = narrowed(output.shape[3]);
-  fixed.pairs = narrowed(table.shape[1]);
-  fixed.table_rows = table.shape[0];
-  fixed.interleaved = rotate.interleaved;
-  const int64_t warps = fixed.batches * fixed.rows * ceil_div(fixed.heads, rotated_heads);
-  const Kernel kernel(gpu.card, "attention_plain.cu", output.type, "rotate", warps * warp_threads);
-  return {[=](const Launch& launch) {
-    RotateArguments arguments = fixed;
-    arguments.input.data = launch.addresses.inputs[0];
-    arguments.output.data = launch.addresses.output();
-    arguments.cosines = launch.addresses.input(Rotate::cosines);
-    arguments.sines = launch.addresses.input(Rotate::sines);
-    arguments.positions = launch.addresses.input<Index>(Rotate::positions);
-    arguments.fault = Stream::of(launch).fault_channel(launch);
-    kernel.launch(launch, arguments);
-  }};
 }
 
 }  // namespace tenon::cuda

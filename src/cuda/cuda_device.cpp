@@ -9,6 +9,7 @@
 #include "cuda/memory_pool.h"
 #include "cuda/packing.h"
 #include "cuda/quantized_product.h"
+#include "cuda/rotate.h"
 #include "cuda/rows.h"
 #include "cuda/steps.h"
 
@@ -70,8 +71,12 @@ class CudaDevice : public Device {
   bool joins_steps() const override { return true; }
 
   std::optional<Step> join(std::span<const Link> chain) override {
-    std::optional<Step> step = join_rows(gpu_, chain);
-    return step ? step : join_convolution(gpu_, chain);
+    for (const auto join_kind : {join_rows, join_convolution, join_rotate}) {
+      if (std::optional<Step> step = join_kind(gpu_, chain)) {
+        return step;
+      }
+    }
+    return std::nullopt;
   }
 
   std::unique_ptr<Queue> make_queue() override {

@@ -9,6 +9,40 @@
 namespace tenon::cuda {
 namespace {
 
+/// The constants that are arguments, since they may be sizes. An exponent stays in the source,
+/// where the compiler makes a square cheap.
+std::vector<size_t> passed_constants(const Program& program) {
+  std::vector<size_t> passed;
+  for (size_t index = 0; index < program.instructions.size(); ++index) {
+    if (program.instructions[index].opcode == Opcode::constant) {
+      passed.push_back(index);
+    } else if (program.instructions[index].opcode == Opcode::power) {
+      std::erase(passed, program.instructions[index].operands[1]);
+    }
+  }
+  passed.resize(std::min(passed.size(), max_program_constants));
+  return passed;
+}
+
+/// Every float type but float64 fits in a float32.
+std::uint64_t bits_of_constant(const Instruction& constant) {
+  if (!is_float(constant.type)) {
+    return constant.integer;
+  }
+  return constant.type == ElementType::float64
+             ? std::bit_cast<std::uint64_t>(constant.real)
+             : std::bit_cast<std::uint32_t>(static_cast<float>(constant.real));
+}
+
+/// `bits` is an expression for those.
+std::string constant_from(const Instruction& constant, const std::string& bits) {
+  if (!is_float(constant.type)) {
+    return bits;
+  }
+  return (constant.type == ElementType::float64 ? "__longlong_as_double(" : "__uint_as_float(") +
+         bits + ")";
+}
+
 std::string expression_of(const Instruction& instruction, size_t index) {
   std::vector<std::string> operands;
   operands.reserve(3);
@@ -24,10 +58,7 @@ std::string expression_of(const Instruction& instruction, size_t index) {
       return operands[0];
     case Opcode::constant:
       // By its bits, which also spells infinity and NaN.
-      return is_float(instruction.type)
-                 ? fmt::format("__longlong_as_double({:#x}ULL)",
-                               std::bit_cast<std::uint64_t>(instruction.real))
-                 : fmt::format("{:#x}ULL", static_cast<std::uint64_t>(instruction.integer));
+      return constant_from(instruction, fmt::format("{:#x}ULL", bits_of_constant(instruction)));
     default:
       return fmt::format("op_{}({})", name_of(instruction.opcode), join(operands, ", "));
   }
@@ -41,6 +72,7 @@ bool is_load(const Instruction& instruction, std::optional<size_t> linked) {
 
 std::string program_struct(const Program& program, std::string_view name,
                            std::optional<size_t> linked) {
+  const std::vector<size_t> passed = passed_constants(program);
   int load_count = 0;
   std::string loads;
   std::string body;
@@ -54,8 +86,12 @@ std::string program_struct(const Program& program, std::string_view name,
     } else if (instruction.opcode == Opcode::input) {
       loads += fmt::format("    const auto& input{} = linked;\n", index);
     }
-    body += fmt::format("      const auto v{} = convert<{}>({});\n", index, type,
-                        expression_of(instruction, index));
+    const auto place = std::ranges::find(passed, index);
+    body += fmt::format(
+        "      const auto v{} = convert<{}>({});\n", index, type,
+        place == passed.end()
+            ? expression_of(instruction, index)
+            : constant_from(instruction, fmt::format("constants[{}]", place - passed.begin())));
   }
   return fmt::format(R"(#include "lanes.cuh"
 #include "numbers.cuh"
@@ -63,6 +99,7 @@ namespace tenon::cuda {{
 struct {0} {{
   Extents extents;
   {1}* output;
+  uint64 constants[{6}];
   Strided inputs[{2}];
   template <int Count, typename Linked = int>
   __device__ __forceinline__ Lanes<{1}, Count> at(Index position, const Linked& linked = 0) const {{
@@ -77,13 +114,16 @@ struct {0} {{
 }}
 )",
                      name, kernel_type_name(program.result_type()), std::max(load_count, 1), loads,
-                     body, program.instructions.size() - 1);
+                     body, program.instructions.size() - 1, max_program_constants);
 }
 
 ProgramCall::ProgramCall(const Operation& operation, std::optional<size_t> linked)
     : extents_(extents_of(operation.output().shape)) {
-  for (const Instruction& instruction :
-       std::get<Elementwise>(operation.primitive).program->instructions) {
+  const Program& program = *std::get<Elementwise>(operation.primitive).program;
+  std::ranges::transform(passed_constants(program), constants_.begin(), [&](size_t index) {
+    return bits_of_constant(program.instructions[index]);
+  });
+  for (const Instruction& instruction : program.instructions) {
     if (is_load(instruction, linked)) {
       loads_.emplace_back(instruction.integer,
                           strided(operation.inputs[instruction.integer].strides));
@@ -97,6 +137,7 @@ bool ProgramCall::has_whole_lanes(int64_t lanes) const {
 
 void ProgramCall::bind(Addresses addresses, ProgramOperands& operands) const {
   operands.extents = extents_;
+  operands.constants = constants_;
   operands.output = addresses.output();
   for (size_t index = 0; index < loads_.size(); ++index) {
     operands.inputs[index] = loads_[index].second;

@@ -1,7 +1,7 @@
 #pragma once
 
 // Element-wise programs become CUDA source, one line an instruction. The source depends on the
-// program alone, so a new shape compiles nothing.
+// program alone, and not on its constants, so a new shape compiles nothing.
 
 #include "cuda/kernel.h"
 
@@ -9,6 +9,7 @@ namespace tenon::cuda {
 
 /// A kernel's arguments may take 4 KB.
 inline constexpr size_t max_program_loads = 36;
+inline constexpr size_t max_program_constants = 10;
 
 /// The source of a struct with this name, which is a kernel's argument. Its at<Count>(position)
 /// gives that many results. A `linked` input is not loaded, and is a second argument instead.
@@ -19,8 +20,11 @@ std::string program_struct(const Program& program, std::string_view name,
 struct ProgramOperands {
   Extents extents;
   void* output;
+  std::array<std::uint64_t, max_program_constants> constants;
   std::array<Strided, max_program_loads> inputs;
 };
+
+static_assert(sizeof(ProgramOperands) <= 4096);
 
 /// An Elementwise operation, ready to give its operands to a kernel.
 class ProgramCall {
@@ -34,6 +38,7 @@ class ProgramCall {
 
  private:
   Extents extents_;
+  std::array<std::uint64_t, max_program_constants> constants_{};
   /// Each with the number of its input.
   std::vector<std::pair<size_t, Strided>> loads_;
 };

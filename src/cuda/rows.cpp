@@ -113,12 +113,14 @@ Step prepare_reduce(const Gpu& gpu, const Joined& joined, const std::string& sou
   const int64_t loads = a.length / lanes;
   const int64_t results = a.outer * a.inner;
   a.column_threads = power_of_two_for(a.inner, warp_threads);
-  const bool columns_suffice = a.column_threads == warp_threads && results >= 2 * busy_threads;
-  a.slices = columns_suffice ? 1 : power_of_two_for(loads / 4, block_threads / a.column_threads);
+  const bool columns_suffice = a.column_threads == warp_threads && results >= 8 * busy_threads;
+  a.slices = columns_suffice ? 1
+                             : power_of_two_for(loads / (a.inner == 1 ? 4 : 16),
+                                                block_threads / a.column_threads);
   const int64_t blocks = ceil_div(a.outer, block_threads / (a.column_threads * a.slices)) *
                          ceil_div(a.inner, a.column_threads);
   a.splits = static_cast<int>(std::clamp<int64_t>(
-      std::min(loads / a.slices / 16, 4 * busy_threads / block_threads / blocks), 1, most_splits));
+      std::min(loads / a.slices / 16, 2 * busy_threads / block_threads / blocks), 1, most_splits));
   a.tasks = blocks * a.splits;
   const Kernel reduce(gpu.card, source, "reduce", a.tasks * block_threads);
   const Kernel combine(gpu.card, source, "combine_parts", results * warp_threads);

@@ -16,7 +16,7 @@ constexpr std::array<Tiling, 5> all_sizes = {
     {{64, 64}, {64, 128}, {128, 64}, {128, 128}, {128, 256}}};
 
 bool can_split(const Tiling& tiling) {
-  return tiling.columns <= 128;
+  return tiling.rows == split_tile_side && tiling.columns == split_tile_side;
 }
 
 /// In cycles of the busiest multiprocessor.
@@ -25,14 +25,14 @@ double cost_of(const Tiling& tiling, const ProductSize& size, int multiprocessor
   constexpr double loaded_rows_a_cycle = 0.4;
   constexpr double results_a_cycle = 24;
   constexpr double tile_cycles = 300;
-  constexpr double exchange_cycles = 1200;
+  constexpr double exchange_cycles = 1000;
   const int64_t blocks =
       ceil_div(size.rows, tiling.rows) * ceil_div(size.columns, tiling.columns) * tiling.splits;
   const double area = tiling.rows * tiling.columns;
   const auto loaded_rows =
       static_cast<double>(std::min<int64_t>(tiling.rows, size.rows) + tiling.columns);
   const double step = std::max(area / products_a_cycle, loaded_rows / loaded_rows_a_cycle);
-  const double exchange = tiling.splits == 1 ? 0 : exchange_cycles + tiling.splits * area / 32;
+  const double exchange = tiling.splits == 1 ? 0 : exchange_cycles + 60 * tiling.splits;
   const double block = static_cast<double>(ceil_div(size.steps, tiling.splits)) * step +
                        area / results_a_cycle + tile_cycles + exchange;
   return static_cast<double>(ceil_div(blocks, multiprocessors)) * block;

@@ -10,8 +10,6 @@ namespace {
 
 constexpr int hopper_capability = 90;
 constexpr int64_t map_alignment = 16;
-/// Of the L2 cache's 50 MB. More would push out what the kernel before is still reading.
-constexpr int64_t prefetched_bytes = 24 << 20;
 /// With fewer bytes to a pixel, most of each step would be zeros.
 constexpr int64_t least_window_bytes = 48;
 
@@ -64,7 +62,7 @@ void map_operands(HopperProductArguments& a, const TiledProduct& product, const 
                   Addresses addresses, const void* left) {
   const ProductShape& shape = product.shape;
   const int64_t step = hopper_step_bytes / width_of(product.type);
-  a.left = map_left(product, left, tiling.rows);
+  a.left = map_left(product, left, a.loaded_rows);
   const std::array<int64_t, 3> sizes = {shape.channels.value, shape.taps, shape.columns};
   const std::array<int64_t, 2> strides = {sizes[0], sizes[0] * sizes[1]};
   a.right = map_boxes({addresses.input(1), product.type, sizes, strides, true},
@@ -139,13 +137,14 @@ ProductRun prepare_hopper_product(const Gpu& gpu, const TiledProduct& product) {
                                        : std::min(tiles, resident * gpu.card.multiprocessors());
   // The system takes 1 KB of each block's share.
   const int room = (gpu.card.shared_bytes() + 1024) / resident - 1024;
-  const auto fixed_bytes =
-      static_cast<int>(round_up(hopper_fixed_bytes(tiling.rows, tiling.columns, width), 1024));
-  const int stage_bytes = (tiling.rows + tiling.columns) * hopper_step_bytes;
+  const int fixed_bytes =
+      static_cast<int>(round_up(hopper_fixed_bytes(tiling.rows, tiling.columns, width), 1024)) +
+      exchange_slots(tiling.splits) * exchanged_bytes;
+  // The copy engine takes as long over rows of zeros as over real ones.
+  a.loaded_rows =
+      static_cast<int>(std::clamp<int64_t>(round_up(shape.rows, 8), tiling.rows - 56, tiling.rows));
+  const int stage_bytes = (a.loaded_rows + tiling.columns) * hopper_step_bytes;
   a.stages = std::min((room - fixed_bytes) / stage_bytes, max_hopper_stages);
-  const int64_t first_columns = std::min(shape.columns, blocks * tiling.columns);
-  a.prefetched_steps =
-      static_cast<int>(prefetched_bytes / (first_columns * tiling.splits * hopper_step_bytes));
   const Kernel kernel(gpu.card, hopper_product_source(product.type, activation, tiling),
                       "multiply_tiles",
                       Grid{blocks, 2 * tiling.rows + warp_threads,

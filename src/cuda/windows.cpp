@@ -28,6 +28,9 @@ WindowArguments window_arguments(const Window& window, const Operation& operatio
   arguments.results = extents_of(results);
   for (size_t axis = 0; axis < window.size(); ++axis) {
     const WindowAxis& along = window[axis];
+    if (along.size > max_small_count) {
+      fail(ErrorCode::not_implemented, "on the GPU a window may be up to {} long", max_small_count);
+    }
     arguments.axes[axis] = {input.shape[axis + 1], output.shape[axis + 1], along.size,
                             along.stride,          along.dilation,         along.pad_begin,
                             along.pad_end};
@@ -150,9 +153,9 @@ Step prepare_plain_convolution(const Gpu& gpu, const Convolution& convolution,
 
 Step prepare(const Gpu& gpu, const Pool& pool, const Operation& operation) {
   WindowArguments window = window_arguments(pool.window, operation);
-  window.is_maximum = pool.kind == Pool::Kind::maximum;
   window.counts_padding = pool.kind == Pool::Kind::average_with_padding;
-  return one_kernel(gpu, "pool", wide_threads(operation.output()), window, operation);
+  return one_kernel(gpu, pool.kind == Pool::Kind::maximum ? "pool_maximum" : "pool_average",
+                    wide_threads(operation.output()), window, operation);
 }
 
 }  // namespace tenon::cuda

@@ -34,7 +34,8 @@ void optimize(Graph& graph, const Abilities& abilities, precision::Mixing* mixin
   apply_rules(graph, {recognize_softmax});
   apply_rules(graph,
               {inline_known_branch, optimize_subgraphs, refresh_facts, fold_before_patterns,
-               fold_known_choice, collapse_size_arithmetic, recognize_products_of_codes},
+               fold_known_choice, collapse_size_arithmetic, recognize_matrix_transpose,
+               fold_certain_comparison, recognize_products_of_codes},
               abilities, mixing);
   merge_twins(graph);
   if (abilities.replays_plans) {

@@ -16,6 +16,10 @@ bool collapse_size_arithmetic(Rewrite& rewrite);
 bool inline_known_branch(Rewrite& rewrite);
 bool optimize_subgraphs(Rewrite& rewrite);
 
+// simplify_views.cpp
+bool recognize_matrix_transpose(Rewrite& rewrite);
+bool fold_certain_comparison(Rewrite& rewrite);
+
 // merge_twins.cpp
 void merge_twins(Graph& graph);
 

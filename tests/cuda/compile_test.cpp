@@ -70,7 +70,8 @@ TEST_P(Compile, EveryFileForEveryType) {
       continue;  // See quantized_compile_test.cpp.
     }
     for (const ElementType type : all_element_types()) {
-      const bool takes_only_floats = file == "rows.cu" || file == "attention_plain.cu";
+      const bool takes_only_floats =
+          file == "rotate.cu" || file == "rows.cu" || file == "attention_plain.cu";
       const bool computes =
           !is_narrow(type) && !is_opaque(type) && (!takes_only_floats || is_float(type));
       if (file == "movement.cu" ? type == moved_as(type) : computes && !is_tiled(file)) {

@@ -9,7 +9,7 @@ from graphs import assert_close, load, make_model, normal, operators_run, refere
 
 # Each is an ulp of the result, or the effect of TF32's operands.
 TOLERANCES = {np.float16: 1e-3, ml_dtypes.bfloat16: 8e-3, np.float32: 1e-3}
-TILES = ["", "64x64", "64x128", "128x64", "128x128", "128x256", "64x64/8", "64x128/3", "128x128/2"]
+TILES = ["", "64x64", "64x128", "128x64", "128x128", "128x256", "64x64/8", "64x64/3", "64x64/2"]
 
 
 @pytest.fixture(params=["", "sm_80", "sm_75"])

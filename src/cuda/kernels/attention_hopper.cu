@@ -131,14 +131,38 @@ class Consumer {
     meet(clearing_barrier + index_, warpgroup_threads);
   }
 
+  /// If all of a step lies inside the mask, no branch parts its loads, so they are in flight at
+  /// once.
+  __device__ __forceinline__ bool add_whole_mask(const Step& step) {
+    bool is_inside = a_.mask_is_paired;
+#pragma unroll
+    for (const Piece& piece : step.pieces) {
+      is_inside &= piece.start >= 0 && piece.start + chunk_keys <= a_.keys;
+    }
+    if (is_inside) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int query = min(step.corner.row + first_row() + fragment_row(half), a_.queries - 1);
+        const Element* row = row_of(a_.mask, step.corner.batch, step.corner.head, query);
+#pragma unroll
+        for (int i = 0; i < step_chunks; ++i) {
+          add_mask_pairs<chunk_keys>(scores_.values + i * chunk_keys / 2 + 2 * half,
+                                     row + step.pieces[i].start + first_column());
+        }
+      }
+    }
+    return is_inside;
+  }
+
   /// Bit i of `hiding` says whether some of piece i is hidden.
   template <int Number>
-  __device__ __forceinline__ void mask_pieces(const Step& step, unsigned hiding) {
+  __device__ __forceinline__ void mask_pieces(const Step& step, unsigned hiding,
+                                              bool has_added_mask) {
     const Piece& piece = step.pieces[Number];
     const auto query_of = [&](int half) {
       return step.corner.row + first_row() + fragment_row(half);
     };
-    if (has_mask && piece.start >= 0) {
+    if (has_mask && !has_added_mask && piece.start >= 0) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const Element* row = row_of(a_.mask, step.corner.batch, step.corner.head,
@@ -159,7 +183,7 @@ class Consumer {
       }
     }
     if constexpr (Number + 1 < step_chunks) {
-      mask_pieces<Number + 1>(step, hiding);
+      mask_pieces<Number + 1>(step, hiding, has_added_mask);
     }
   }
 
@@ -175,7 +199,8 @@ class Consumer {
     scale_and_cap(a_, scores_);
     const unsigned hiding = (flags / Step::hides_keys >> index_ * step_chunks) % (1 << step_chunks);
     if (has_mask || hiding != 0) {
-      mask_pieces<0>(shared_.steps[number % step_slots], hiding);
+      const Step& step = shared_.steps[number % step_slots];
+      mask_pieces<0>(step, hiding, has_mask && add_whole_mask(step));
     }
     softmax_.weigh<true>(a_, scores_);
   }

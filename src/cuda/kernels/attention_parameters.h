@@ -126,8 +126,8 @@ constexpr int slab_columns = 64;
 /// The rows of a box of the output: those of one warp.
 constexpr int warp_rows = 16;
 
-/// How many heads one warp of the rotate kernel turns.
-constexpr int rotated_heads = 8;
+/// How many heads one warp of rotate.cu turns.
+constexpr int rotated_heads = 4;
 
 struct RotateArguments {
   Heads input;
@@ -136,9 +136,9 @@ struct RotateArguments {
   const void* sines;
   const long long* positions;
   Index position_strides[2];
-  Index batches;
-  Index heads;
-  Index rows;
+  /// Over [batch, row, share of the heads].
+  Extents tasks;
+  int heads;
   int depth;
   int pairs;
   Index table_rows;

@@ -1,4 +1,4 @@
-// Attention for any float type, head size and card, with a warp for each query; and Rotate.
+// Attention for any float type, head size and card, with a warp for each query.
 
 #include "attention_rows.cuh"
 
@@ -112,43 +112,6 @@ extern "C" __global__ void attend(const __grid_constant__ AttentionArguments a) 
     const Index row = task / parts;
     attend_row(a, row / a.queries / a.heads, row / a.queries % a.heads, row % a.queries,
                task % parts * attention_columns + lane());
-  }
-}
-
-/// A warp for each token, which turns a few of its heads.
-extern "C" __global__ void rotate(const __grid_constant__ RotateArguments a) {
-  await_earlier_kernels();
-  const Index parts = (a.heads + rotated_heads - 1) / rotated_heads;
-  for (Index task = warp_index(); task < a.batches * a.rows * parts; task += warp_count()) {
-    const Index row = task / parts % a.rows;
-    const Index batch = task / parts / a.rows;
-    const Index position = a.positions[batch * a.position_strides[0] + row * a.position_strides[1]];
-    if (position < 0 || position >= a.table_rows) {
-      report(a.fault, FaultKind::position, position, a.table_rows);
-      continue;
-    }
-    const int first_head = task % parts * rotated_heads;
-    const int heads = min(Index{rotated_heads}, a.heads - first_head);
-    const Element* __restrict__ input = row_of(a.input, batch, first_head, row);
-    Element* __restrict__ output = row_of(a.output, batch, first_head, row);
-    for (int pair = lane(); pair < a.pairs; pair += warp_threads) {
-      const Number cosine = read(a.cosines, position * a.pairs + pair);
-      const Number sine = read(a.sines, position * a.pairs + pair);
-      const int first = a.interleaved ? 2 * pair : pair;
-      const int second = a.interleaved ? first + 1 : first + a.pairs;
-#pragma unroll 4
-      for (int head = 0; head < heads; ++head) {
-        const Number x = read(input, head * a.input.head_stride + first);
-        const Number y = read(input, head * a.input.head_stride + second);
-        write(output, head * a.output.head_stride + first, x * cosine - y * sine);
-        write(output, head * a.output.head_stride + second, y * cosine + x * sine);
-      }
-    }
-    for (int column = 2 * a.pairs + lane(); column < a.depth; column += warp_threads) {
-      for (int head = 0; head < heads; ++head) {
-        output[head * a.output.head_stride + column] = input[head * a.input.head_stride + column];
-      }
-    }
   }
 }
 

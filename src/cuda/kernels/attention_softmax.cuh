@@ -47,6 +47,17 @@ __device__ __forceinline__ void scale_and_cap(const AttentionArguments& a, Sums<
   });
 }
 
+/// Adds this thread's share of Count aligned columns of a mask to one row of its scores.
+template <int Count>
+__device__ __forceinline__ void add_mask_pairs(float* values, const Element* first) {
+#pragma unroll
+  for (int i = 0; i < Count / 8; ++i) {
+    const unsigned pair = __ldg(reinterpret_cast<const unsigned*>(first + 8 * i));
+    values[4 * i] += widen(Element{static_cast<unsigned short>(pair)});
+    values[4 * i + 1] += widen(Element{static_cast<unsigned short>(pair >> 16)});
+  }
+}
+
 /// Adds a row of the mask to Count columns of the scores, from column First and key `start` on.
 template <int First, int Count, int Columns>
 __device__ __forceinline__ void add_mask(const AttentionArguments& a, Sums<Columns>& scores,
@@ -54,12 +65,7 @@ __device__ __forceinline__ void add_mask(const AttentionArguments& a, Sums<Colum
   float* values = scores.values + First / 2 + 2 * half;
   const int key = start + first_column();
   if (a.mask_is_paired && start + Count <= a.keys) {
-#pragma unroll
-    for (int i = 0; i < Count / 8; ++i) {
-      const unsigned pair = __ldg(reinterpret_cast<const unsigned*>(row + key + 8 * i));
-      values[4 * i] += widen(Element{static_cast<unsigned short>(pair)});
-      values[4 * i + 1] += widen(Element{static_cast<unsigned short>(pair >> 16)});
-    }
+    add_mask_pairs<Count>(values, row + key);
     return;
   }
 #pragma unroll

@@ -72,14 +72,19 @@ __device__ inline void signal(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+/// A number below extents.count, over the size of an axis.
+__device__ inline Index divided(const Extents& extents, Index number, int axis) {
+  return extents.is_small ? static_cast<int>(number) / extents.divisors[axis]
+                          : number / extents.sizes[axis];
+}
+
 /// The offset of the element at a row-major position, over the first `rank` axes.
 __device__ inline Index offset_at(const Extents& extents, const Strided& operand, Index position,
                                   int rank) {
   Index offset = 0;
 #pragma unroll 1
   for (int axis = rank - 1; axis > 0; --axis) {
-    const Index outer = extents.is_small ? static_cast<int>(position) / extents.divisors[axis]
-                                         : position / extents.sizes[axis];
+    const Index outer = divided(extents, position, axis);
     offset += (position - outer * extents.sizes[axis]) * operand.strides[axis];
     position = outer;
   }

@@ -52,6 +52,20 @@ __device__ __forceinline__ Lanes<T, Count> load_lanes(const T* first, Index step
   }
 }
 
+/// Zeros for an operand that is left out.
+template <typename T, int Count>
+__device__ __forceinline__ Lanes<T, Count> load_optional(const void* memory, Index offset) {
+  if constexpr (Count == 1) {
+    return {{memory == nullptr ? T() : static_cast<const T*>(memory)[offset]}};
+  } else {
+    Words<sizeof(T) * Count> whole{};
+    if (memory != nullptr) {
+      whole = same_bits<decltype(whole)>(load_lanes<Count>(static_cast<const T*>(memory) + offset));
+    }
+    return same_bits<Lanes<T, Count>>(whole);
+  }
+}
+
 template <typename T, int Count>
 __device__ __forceinline__ void store_lanes(T* first, const Lanes<T, Count>& lanes,
                                             Index step = 1) {

@@ -63,8 +63,7 @@ extern "C" __global__ void pad(const __grid_constant__ PadArguments a) {
   constexpr int count = (padded_piece_bytes + sizeof(Element) - 1) / sizeof(Element);
   const int last = a.extents.rank - 1;
   for (Index i = thread_index() * count; i < a.extents.count; i += thread_count() * count) {
-    const Index column = a.extents.is_small ? static_cast<int>(i) % a.extents.divisors[last]
-                                            : i % a.extents.sizes[last];
+    const Index column = i - divided(a.extents, i, last) * a.extents.sizes[last];
     const Element* first = &element_at<Element>(a.extents, a.input, i);
     Lanes<Element, count> lanes;
 #pragma unroll

@@ -262,10 +262,22 @@ __device__ T op_power(T base, T exponent) {
 }
 template <typename T>
 __device__ T op_minimum(T left, T right) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (same<T, float32>) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(left) : "f"(right));
+    return left;
+  }
+#endif
   return left < right || left != left ? left : right;
 }
 template <typename T>
 __device__ T op_maximum(T left, T right) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (same<T, float32>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(left) : "f"(right));
+    return left;
+  }
+#endif
   return left > right || left != left ? left : right;
 }
 template <typename T>

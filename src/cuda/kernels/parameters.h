@@ -215,7 +215,6 @@ struct WindowArguments {
   /// The output's shape, with all the axes that a window may have.
   Extents results;
   EpilogueArguments epilogue;
-  bool is_maximum;
   bool counts_padding;
 };
 

@@ -22,14 +22,10 @@ extern "C" __global__ void multiply(const __grid_constant__ MatMulArguments a) {
 
 template <int Count>
 __device__ void finish_sums(const EpilogueArguments& a) {
-  const auto load = [](const void* memory, Index offset) {
-    return memory == nullptr ? Lanes<Element, Count>{}
-                             : load_lanes<Count>(static_cast<const Element*>(memory) + offset);
-  };
   for (Index i = thread_index() * Count; i < a.count; i += thread_count() * Count) {
-    Lanes<Element, Count> sums = load(a.sums, i);
-    const Lanes<Element, Count> bias = load(a.bias, i % a.columns);
-    const Lanes<Element, Count> residual = load(a.residual, i);
+    Lanes<Element, Count> sums = load_optional<Element, Count>(a.sums, i);
+    const Lanes<Element, Count> bias = load_optional<Element, Count>(a.bias, i % a.columns);
+    const Lanes<Element, Count> residual = load_optional<Element, Count>(a.residual, i);
 #pragma unroll
     for (int j = 0; j < Count; ++j) {
       const Number sum = widen(sums.at[j]) + widen(bias.at[j]) + widen(residual.at[j]);

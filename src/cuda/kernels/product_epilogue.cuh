@@ -8,16 +8,6 @@
 
 namespace tenon::cuda {
 
-// NaN wins in both.
-__device__ inline float larger(float left, float right) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(left) : "f"(right));
-  return left;
-}
-__device__ inline float smaller(float left, float right) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(left) : "f"(right));
-  return left;
-}
-
 __device__ inline float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -38,13 +28,16 @@ __device__ inline float quick_gelu(float x) {
   power = power * size - 0.45872741F;
   power = power * size - 1.1511816F;
   power = power * size - 0.99999809F;
-  return larger(x, 0) - size * quick_exp2(power);
+  return op_maximum(x, 0.0F) - size * quick_exp2(power);
 }
 
 /// For a sum that has its bias and its residual.
 __device__ __forceinline__ float finish_sum(const ProductEpilogue& epilogue, float sum) {
   constexpr auto activation = static_cast<Activation>(ACTIVATION);
-  const float x = smaller(larger(sum, epilogue.low), epilogue.high);
+  // The rewrites give a product bounds or a function, and never both.
+  const float x = activation == Activation::none
+                      ? op_minimum(op_maximum(sum, epilogue.low), epilogue.high)
+                      : sum;
   if constexpr (activation == Activation::sigmoid) {
     return quick_sigmoid(x);
   } else if constexpr (activation == Activation::silu) {

@@ -5,7 +5,7 @@
 // warp then finishes its own 16 rows: it loads their residual, works on it in place and stores it.
 //
 // When tiles are few, a cluster of blocks splits one tile's depth. Each 16 rows then belong to one
-// of the blocks, which adds the others' sums from their shared memory, in a fixed order.
+// of the blocks, to which the others send their sums. It adds them in a fixed order.
 
 #include "product_epilogue.cuh"
 #include "product_hopper_loads.cuh"
@@ -13,15 +13,15 @@
 namespace tenon::cuda {
 
 constexpr int consumer_threads = consumer_warps * warp_threads;
-constexpr int consumer_barrier = 1;
-constexpr bool can_split = tile_columns <= 128;
+constexpr bool can_split = tile_rows == split_tile_side && tile_columns == split_tile_side;
+/// A small step is over before the next could be started, so one stays in flight. The largest tile
+/// has too few stages to hold two, and its warpgroups hide each other's gaps.
+constexpr int steps_in_flight = tile_columns < 256 ? 1 : 0;
 
-__device__ inline void arrive_in_cluster() {
-  asm volatile("barrier.cluster.arrive.release;" ::: "memory");
-}
-
-__device__ inline void await_cluster() {
-  asm volatile("barrier.cluster.wait.acquire;" ::: "memory");
+/// The same place in the shared memory of another block of the cluster.
+__device__ inline unsigned in_block(unsigned address, int block) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+  return address;
 }
 
 class Consumer {
@@ -34,16 +34,22 @@ class Consumer {
          column += warp_threads) {
       shared_.bias[warp_][column] = {};
     }
-    await_earlier_kernels();
     const bool is_split = can_split && a_.splits.value > 1;
+    if (is_split) {
+      // Past this, every block's barriers are ready to be sent to.
+      asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
+    }
+    await_earlier_kernels();
     for (int tile = share_.first_tile; tile < share_.tiles; tile += share_.tile_stride) {
       TileCorner corner = corner_of(a_, tile);
       corner.row += warp_ * warp_rows;
       const bool has_rows = corner.row < a_.shape.rows;
       const bool finishes = has_rows && warp_ % a_.splits == share_.split;
       multiply(corner, finishes);
-      if (is_split) {
-        exchange_sums(has_rows && !finishes, finishes);
+      if (is_split && finishes) {
+        receive_sums();
+      } else if (is_split && has_rows) {
+        send_sums();
       }
       if (finishes) {
         shared_.has_addends[warp_].await(finished_tiles_++);
@@ -54,27 +60,30 @@ class Consumer {
         }
       }
     }
-    if (is_split) {
-      // The others may still be reading this block's memory.
-      await_cluster();
-    }
     await_stores();
   }
 
  private:
   __device__ __forceinline__ void multiply(TileCorner corner, bool finishes) {
-    // The addends go where the last tile's results still lie, so those get some time to leave.
-    const int addend_step = finished_tiles_ == 0 ? 0 : min(3, share_.steps - 1);
+    // The addends go where the last tile's results still lie, so those get time to leave.
+    const int addend_step =
+        finished_tiles_ == 0 ? 0 : max(min(3, share_.steps - 1), share_.steps - 4);
+    const auto release = [&](int stage) {
+      if (lane() == 0) {
+        shared_.emptied[stage].arrive();
+      }
+    };
+    int last_stage = 0;
+    pin(sums_);
 #pragma unroll 1
     for (int step = 0; step < share_.steps; ++step) {
       if (finishes && step == addend_step) {
         start_addends(corner);
       }
-      const unsigned stage = shared_.stage(turn_.stage);
+      const unsigned stage = shared_.stage(a_, turn_.stage);
       const uint64 left = describe(stage + warp_ / 4 * 64 * hopper_step_bytes, 16);
-      const uint64 right = describe(stage + left_bytes, 16);
+      const uint64 right = describe(stage + left_bytes(a_), 16);
       shared_.filled[turn_.stage].await(turn_.phase);
-      pin(sums_);
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
       for (int byte = 0; byte < hopper_step_bytes; byte += 32) {
@@ -82,11 +91,16 @@ class Consumer {
                                    step > 0 || byte > 0);
       }
       asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-      await_product<0>(sums_);
-      if (lane() == 0) {
-        shared_.emptied[turn_.stage].arrive();
+      asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(steps_in_flight) : "memory");
+      if (step >= steps_in_flight) {
+        release(steps_in_flight == 0 ? turn_.stage : last_stage);
       }
+      last_stage = turn_.stage;
       turn_.advance(a_.stages);
+    }
+    await_product<0>(sums_);
+    if (steps_in_flight > 0) {
+      release(last_stage);
     }
   }
 
@@ -120,37 +134,44 @@ class Consumer {
     __syncwarp();
   }
 
-  /// A split block has only one tile, so its stages are free to hold the sums.
-  __device__ __forceinline__ void exchange_sums(bool gives, bool takes) {
-    constexpr int quads = tile_columns / 8;
-    float4* own = reinterpret_cast<float4*>(&shared_ + 1) + threadIdx.x;
-    float* sums = sums_.values;
-    meet(consumer_barrier, consumer_threads);
-    if (gives) {
+  /// Where this thread's first four sums go, in the block that finishes its rows.
+  __device__ unsigned slot(int number) const {
+    const int place = warp_ / a_.splits * (a_.splits.value - 1) + number;
+    return shared_.stage(a_, a_.stages) + place * exchanged_bytes + lane() * sizeof(float4);
+  }
+
+  __device__ __forceinline__ void send_sums() const {
+    const int owner = warp_ % a_.splits;
+    const unsigned target = in_block(slot(share_.split - (share_.split > owner ? 1 : 0)), owner);
+    const unsigned done = in_block(shared_address(&shared_.has_sums[warp_]), owner);
 #pragma unroll
-      for (int i = 0; i < quads; ++i) {
-        own[i * consumer_threads] = {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2],
-                                     sums[4 * i + 3]};
-      }
+    for (int i = 0; i < tile_columns / 2; i += 4) {
+      const float* sums = sums_.values + i;
+      asm volatile(
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1,%2,%3,%4}, "
+          "[%5];" ::"r"(target + i * warp_threads * 4),
+          "f"(sums[0]), "f"(sums[1]), "f"(sums[2]), "f"(sums[3]), "r"(done)
+          : "memory");
     }
-    arrive_in_cluster();
-    await_cluster();
+  }
+
+  __device__ __forceinline__ void receive_sums() {
+    if (lane() == 0) {
+      shared_.has_sums[warp_].arrive_expecting((a_.splits.value - 1) * exchanged_bytes);
+    }
+    shared_.has_sums[warp_].await(0);
 #pragma unroll 1
-    for (int split = 0; takes && split < a_.splits.value; ++split) {
-      if (split == share_.split) {
-        continue;
-      }
-      const auto* other = static_cast<const float4*>(__cluster_map_shared_rank(own, split));
+    for (int number = 0; number < a_.splits.value - 1; ++number) {
+      const auto* sent = static_cast<const float4*>(__cvta_shared_to_generic(slot(number)));
 #pragma unroll
-      for (int i = 0; i < quads; ++i) {
-        const float4 quad = other[i * consumer_threads];
-        sums[4 * i] += quad.x;
-        sums[4 * i + 1] += quad.y;
-        sums[4 * i + 2] += quad.z;
-        sums[4 * i + 3] += quad.w;
+      for (int i = 0; i < tile_columns / 8; ++i) {
+        const float4 quad = sent[i * warp_threads];
+        sums_.values[4 * i] += quad.x;
+        sums_.values[4 * i + 1] += quad.y;
+        sums_.values[4 * i + 2] += quad.z;
+        sums_.values[4 * i + 3] += quad.w;
       }
     }
-    arrive_in_cluster();
   }
 
   template <bool HasResidual>
@@ -225,6 +246,7 @@ extern "C" __global__ void __launch_bounds__(consumer_threads + warp_threads, RE
     }
     if (lane() < consumer_warps) {
       shared.has_addends[lane()].initialize(1);
+      shared.has_sums[lane()].initialize(1);
     }
     publish_shared_writes();
   } else if (threadIdx.x == 0) {
@@ -238,7 +260,12 @@ extern "C" __global__ void __launch_bounds__(consumer_threads + warp_threads, RE
   __syncthreads();
   if (warp < consumer_warps) {
     Consumer(a, shared, warp).run();
-  } else if (lane() == 0) {
+    return;
+  }
+  if (can_split && a.splits.value > 1) {
+    asm volatile("barrier.cluster.arrive.release;" ::: "memory");
+  }
+  if (lane() == 0) {
     Loader(a, shared).run();
   }
 }

@@ -11,12 +11,20 @@ constexpr int tile_rows = ROWS;
 constexpr int tile_columns = COLUMNS;
 constexpr int consumer_warps = tile_rows / warp_rows;
 constexpr int step_elements = hopper_step_bytes / sizeof(Element);
-constexpr int left_bytes = tile_rows * hopper_step_bytes;
-constexpr int stage_bytes = left_bytes + tile_columns * hopper_step_bytes;
 constexpr int result_slabs = tile_columns / step_elements;
 constexpr int result_slab_bytes = warp_rows * slab_row_bytes;
 
-/// The stages follow it, from the next multiple of 1024 bytes on.
+/// A stage has the left tile and then the right one. Where the left is cut short, wgmma reads on
+/// into the right, for rows that are never stored.
+__device__ inline int left_bytes(const HopperProductArguments& a) {
+  return a.loaded_rows * hopper_step_bytes;
+}
+
+__device__ inline int stage_bytes(const HopperProductArguments& a) {
+  return left_bytes(a) + tile_columns * hopper_step_bytes;
+}
+
+/// The stages follow it, and then the slots for the sums of the cluster's other blocks.
 struct alignas(1024) Shared {
   /// Each warp's residual, which becomes its results.
   unsigned char results[consumer_warps][result_slabs][result_slab_bytes];
@@ -24,9 +32,10 @@ struct alignas(1024) Shared {
   Barrier filled[max_hopper_stages];
   Barrier emptied[max_hopper_stages];
   Barrier has_addends[consumer_warps];
+  Barrier has_sums[consumer_warps];
 
-  __device__ unsigned stage(int index) const {
-    return shared_address(this + 1) + index * stage_bytes;
+  __device__ unsigned stage(const HopperProductArguments& a, int index) const {
+    return shared_address(this + 1) + index * stage_bytes(a);
   }
 };
 static_assert(sizeof(Shared) - hopper_fixed_bytes(tile_rows, tile_columns, sizeof(Element)) < 1024);
@@ -99,13 +108,8 @@ class Loader {
     const int early_steps = min(a_.stages, share_.steps);
     const TileCorner first = corner_of(a_, share_.first_tile);
     for (int step = 0; step < early_steps; ++step) {
-      shared_.filled[step].arrive_expecting(stage_bytes);
+      shared_.filled[step].arrive_expecting(stage_bytes(a_));
       start_right(step, first, share_.first_step + step);
-    }
-    if (first.row == 0) {
-      for (int step = early_steps; step < min(a_.prefetched_steps, share_.steps); ++step) {
-        prefetch_right(first, share_.first_step + step);
-      }
     }
     await_earlier_kernels();
 
@@ -115,7 +119,7 @@ class Loader {
       for (int step = 0; step < share_.steps; ++step) {
         if (tile != share_.first_tile || step >= early_steps) {
           shared_.emptied[turn.stage].await(turn.phase - 1);
-          shared_.filled[turn.stage].arrive_expecting(stage_bytes);
+          shared_.filled[turn.stage].arrive_expecting(stage_bytes(a_));
           start_right(turn.stage, corner, share_.first_step + step);
         }
         start_left(turn.stage, corner, share_.first_step + step);
@@ -130,22 +134,17 @@ class Loader {
   __device__ void start_right(int stage, TileCorner corner, int step) const {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2,%3,%4}], [%5];" ::"r"(shared_.stage(stage) + left_bytes),
+        " [%0], [%1, {%2,%3,%4}], [%5];" ::"r"(shared_.stage(a_, stage) + left_bytes(a_)),
         "l"(&a_.right), "r"(channel_of(step)), "r"(step / a_.tap_steps), "r"(corner.column),
         "r"(shared_address(&shared_.filled[stage]))
         : "memory");
   }
 
-  __device__ void prefetch_right(TileCorner corner, int step) const {
-    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1,%2,%3}];" ::"l"(&a_.right),
-                 "r"(channel_of(step)), "r"(step / a_.tap_steps), "r"(corner.column)
-                 : "memory");
-  }
-
   /// For a convolution, the copy engine walks from the first row's window through those after it.
   __device__ void start_left(int stage, TileCorner corner, int step) const {
     if (!a_.is_windowed) {
-      start_box(shared_.stage(stage), a_.left, channel_of(step), corner.row, shared_.filled[stage]);
+      start_box(shared_.stage(a_, stage), a_.left, channel_of(step), corner.row,
+                shared_.filled[stage]);
       return;
     }
     const ProductAxis& down = a_.shape.axes[1];
@@ -154,7 +153,7 @@ class Loader {
     const int tap = step / a_.tap_steps;
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2,%3,%4,%5}], [%6], {%7,%8};" ::"r"(shared_.stage(stage)),
+        " [%0], [%1, {%2,%3,%4,%5}], [%6], {%7,%8};" ::"r"(shared_.stage(a_, stage)),
         "l"(&a_.left), "r"(channel_of(step)),
         "r"(corner.row % across.output * across.stride - across.pad),
         "r"(line % down.output * down.stride - down.pad), "r"(line / down.output),

@@ -76,13 +76,24 @@ struct HopperProductArguments {
   int stages;
   /// The blocks of a cluster, which share one tile's steps.
   Divisor splits;
-  /// How many steps' weights to ask the L2 cache for, before the kernel may start.
-  int prefetched_steps;
+  /// Those of a tile, or fewer if the product has fewer. A stage has room only for these.
+  int loaded_rows;
 };
 
-/// All but the stages: the results, a copy of the bias for each warp, and the barriers.
+/// Only the smallest tile is split. Each 16 rows of its float32 sums take this much.
+constexpr int split_tile_side = 64;
+constexpr int exchanged_bytes = 16 * split_tile_side * 4;
+
+/// How many such parts a block of a cluster may be sent.
+constexpr int exchange_slots(int splits) {
+  return (split_tile_side / 16 + splits - 1) / splits * (splits - 1);
+}
+
+/// All but the stages and the slots: the results, a copy of the bias for each warp, and the
+/// barriers.
 constexpr int hopper_fixed_bytes(int rows, int columns, int element_bytes) {
-  return (rows + rows / 16) * columns * element_bytes + 8 * (2 * max_hopper_stages + rows / 16);
+  return (rows + rows / 16) * columns * element_bytes +
+         8 * (2 * max_hopper_stages + 2 * (rows / 16));
 }
 
 }  // namespace tenon::cuda

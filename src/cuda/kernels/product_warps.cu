@@ -158,12 +158,9 @@ __device__ __forceinline__ void store_rows(const WarpProductArguments& a, const 
     }
     const int filter = group * a.shape.columns + first_filter + column;
     const Index offset = Index{first_row + row} * a.shape.groups * a.shape.columns + filter;
-    const auto addend = [](const void* memory, Index place) {
-      return memory == nullptr ? Lanes<Element, Count>{}
-                               : load_lanes<Count>(static_cast<const Element*>(memory) + place);
-    };
-    const Lanes<Element, Count> bias = addend(a.epilogue.bias, filter);
-    const Lanes<Element, Count> residual = addend(a.epilogue.residual, offset);
+    const Lanes<Element, Count> bias = load_optional<Element, Count>(a.epilogue.bias, filter);
+    const Lanes<Element, Count> residual =
+        load_optional<Element, Count>(a.epilogue.residual, offset);
     const Lanes<float, Count> sums = load_lanes<Count>(staged + row * staged_pitch + column);
     Lanes<Element, Count> results;
 #pragma unroll

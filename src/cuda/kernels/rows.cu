@@ -8,8 +8,6 @@ namespace tenon::cuda {
 template <int Count>
 class Row {
  public:
-  using Numbers = Lanes<Number, Count>;
-
   /// A row past the last is empty, and its threads only keep the block's barriers company.
   __device__ Row(const RowArguments& a, const Before& before, Index number)
       : a_(a),
@@ -23,6 +21,10 @@ class Row {
       if (first_ + i * step_ < length_) {
         held_[i] = take<Count>(a.input, before, start_ + first_ + i * step_);
       }
+    }
+    if (first_ < length_) {
+      first_scales_ = parameters(a.scale, first_);
+      first_biases_ = parameters(a.bias, first_);
     }
   }
 
@@ -47,11 +49,14 @@ class Row {
   template <typename Formula>
   __device__ __forceinline__ void finish(const After& after, Formula formula) const {
     for_own([&](Index column, Lanes<Element, Count> lanes) {
-      const Numbers scales = parameters(a_.scale, column, 1);
-      const Numbers biases = parameters(a_.bias, column, 0);
+      const Lanes<Element, Count> scales =
+          column == first_ ? first_scales_ : parameters(a_.scale, column);
+      const Lanes<Element, Count> biases =
+          column == first_ ? first_biases_ : parameters(a_.bias, column);
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
-        lanes.at[i] = convert<Element>(formula(widen(lanes.at[i])) * scales.at[i] + biases.at[i]);
+        const Number scale = a_.scale == nullptr ? 1 : widen(scales.at[i]);
+        lanes.at[i] = convert<Element>(formula(widen(lanes.at[i])) * scale + widen(biases.at[i]));
       }
       give(a_.output, after, start_ + column, lanes);
     });
@@ -99,17 +104,13 @@ class Row {
     return value;
   }
 
-  __device__ static Numbers parameters(const void* memory, Index column, Number fallback) {
-    Lanes<Element, Count> stored{};
-    if (memory != nullptr) {
-      stored = load_lanes<Count>(static_cast<const Element*>(memory) + column);
-    }
-    Numbers numbers;
-#pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      numbers.at[i] = memory != nullptr ? widen(stored.at[i]) : fallback;
-    }
-    return numbers;
+  /// Zeros if they are left out.
+  __device__ static Lanes<Element, Count> parameters(const void* memory, Index column) {
+#ifdef SOFTMAX
+    return {};
+#else
+    return load_optional<Element, Count>(memory, column);
+#endif
   }
 
   const RowArguments& a_;
@@ -119,6 +120,9 @@ class Row {
   int first_;
   int step_;
   Lanes<Element, Count> held_[held_loads];
+  /// Loaded early, since with few rows the wait for them would show.
+  Lanes<Element, Count> first_scales_;
+  Lanes<Element, Count> first_biases_;
 };
 
 template <int Count>

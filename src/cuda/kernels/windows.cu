@@ -27,20 +27,20 @@ __device__ Index locate(const WindowArguments& a, Index pixel, Index tap) {
 
 /// The taps of one axis that fall on the input.
 struct Taps {
-  Index first;
-  Index end;
+  int first;
+  int end;
   /// Of tap 0.
   Index position;
   /// Those that fall on the input or its padding.
-  Index padded_count;
+  int padded_count;
 };
 
 __device__ __forceinline__ Taps taps_of(const WindowExtent& along, Index output) {
   const Index position = output * along.stride - along.pad_begin;
   const auto before = [&](Index limit) {
     const Index room = max(limit - position, Index{0});
-    return min(along.size,
-               along.dilation == 1 ? room : (room + along.dilation - 1) / along.dilation);
+    return static_cast<int>(
+        min(along.size, along.dilation == 1 ? room : (room + along.dilation - 1) / along.dilation));
   };
   return {before(0), before(along.input), position, before(along.input + along.pad_end)};
 }
@@ -54,7 +54,7 @@ __device__ __forceinline__ void walk(const WindowArguments& a, const Taps (&taps
   } else {
     const WindowExtent& along = a.axes[Axis];
 #pragma unroll 1
-    for (Index i = taps[Axis].first; i < taps[Axis].end; ++i) {
+    for (int i = taps[Axis].first; i < taps[Axis].end; ++i) {
       walk<Axis + 1>(a, taps, pixel * along.input + taps[Axis].position + i * along.dilation,
                      tap * along.size + i, visit);
     }
@@ -70,8 +70,7 @@ struct Placement {
 
   __device__ __forceinline__ Placement(const WindowArguments& a, Index position) {
     const auto take_axis = [&](int axis) {
-      const Index outer = a.results.is_small ? static_cast<int>(position) / a.results.divisors[axis]
-                                             : position / a.results.sizes[axis];
+      const Index outer = divided(a.results, position, axis);
       const Index within = position - outer * a.results.sizes[axis];
       position = outer;
       return within;
@@ -97,23 +96,22 @@ __device__ __forceinline__ void for_own_windows(const WindowArguments& a, Visito
   });
 }
 
-extern "C" __global__ void __launch_bounds__(block_threads)
-    pool(const __grid_constant__ WindowArguments a) {
-  await_earlier_kernels();
+template <bool Maximum>
+__device__ __forceinline__ void pool(const WindowArguments& a) {
   for_own_windows(a, [&](Index position, auto lanes, const auto& window) {
     constexpr int count = lanes.value;
     Number totals[count];
 #pragma unroll
     for (Number& total : totals) {
-      total = a.is_maximum ? lowest() : 0;
+      total = Maximum ? lowest() : 0;
     }
     const Element* input = static_cast<const Element*>(a.input) + window.channel;
     walk<0>(a, window.taps, window.image, 0, [&](Index offset, Index) {
       const Lanes<Element, count> values = load_lanes<count>(input + offset);
 #pragma unroll
       for (int i = 0; i < count; ++i) {
-        const Number value = widen(values.at[i]);
-        totals[i] = a.is_maximum ? op_maximum(totals[i], value) : op_add(totals[i], value);
+        totals[i] = Maximum ? op_maximum(totals[i], widen(values.at[i]))
+                            : op_add(totals[i], widen(values.at[i]));
       }
     });
     Index counted = 1;
@@ -124,11 +122,22 @@ extern "C" __global__ void __launch_bounds__(block_threads)
     Lanes<Element, count> results;
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      results.at[i] =
-          convert<Element>(a.is_maximum ? totals[i] : op_divide<Number>(totals[i], counted));
+      results.at[i] = convert<Element>(Maximum ? totals[i] : op_divide<Number>(totals[i], counted));
     }
     store_lanes(static_cast<Element*>(a.output) + position, results);
   });
+}
+
+extern "C" __global__ void __launch_bounds__(block_threads, 4)
+    pool_maximum(const __grid_constant__ WindowArguments a) {
+  await_earlier_kernels();
+  pool<true>(a);
+}
+
+extern "C" __global__ void __launch_bounds__(block_threads)
+    pool_average(const __grid_constant__ WindowArguments a) {
+  await_earlier_kernels();
+  pool<false>(a);
 }
 
 /// One filter for each channel, packed as [taps, channels].
@@ -137,10 +146,7 @@ extern "C" __global__ void __launch_bounds__(block_threads)
   await_earlier_kernels();
   for_own_windows(a, [&](Index position, auto lanes, const auto& window) {
     constexpr int count = lanes.value;
-    const auto load = [](const void* memory, Index offset) {
-      return memory == nullptr ? Lanes<Element, count>{}
-                               : load_lanes<count>(static_cast<const Element*>(memory) + offset);
-    };
+    const auto load = load_optional<Element, count>;
     const Lanes<Element, count> bias = load(a.epilogue.bias, window.channel);
     Lanes<Element, count> results = load(a.epilogue.residual, position);
     Number sums[count] = {};

@@ -106,6 +106,23 @@ std::optional<Dims> follow_elements(const Program& program, const Inference& inf
   return results;
 }
 
+/// Cuts the axes along which every input repeats down to one element, and returns what is left of
+/// `shape`. So the work on an expanded mask is done once, and its result is a broadcast too.
+Shape drop_repeats(std::vector<View>& inputs, Shape shape) {
+  for (View& input : inputs) {
+    input = broadcast_to(input, shape);
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (std::ranges::all_of(inputs, [&](const View& input) { return input.strides[axis] == 0; })) {
+      shape[axis] = 1;
+      for (View& input : inputs) {
+        input.shape[axis] = 1;
+      }
+    }
+  }
+  return shape;
+}
+
 }  // namespace
 
 Term Formula::stored(size_t index) {
@@ -167,8 +184,12 @@ void lower_elementwise(Lowering& lowering) {
   for (size_t index = 0; index < lowering.node.inputs.size(); ++index) {
     inputs.push_back(lowering.input(index));
   }
+  const Shape shape = lowering.output_shape();
+  // Only a node of the graph: an operator that calls another may count on a dense result.
+  const Shape distinct =
+      lowering.attributes().has(program_attribute) ? drop_repeats(inputs, shape) : shape;
   lowering.results = {
-      lowering.recorder.compute(program_of(lowering.node), inputs, lowering.output_shape())};
+      broadcast_to(lowering.recorder.compute(program_of(lowering.node), inputs, distinct), shape)};
 }
 
 }  // namespace tenon

@@ -140,12 +140,27 @@ View CachedAttention::positions_from_lengths() const {
 }
 
 void CachedAttention::rotate(size_t cosines, const View& positions) {
-  for (View* heads : {&operands.query, &operands.new_key}) {
-    if (heads->is_present()) {
-      *heads =
-          rotate_heads(recorder_, *heads, lowering_.input(cosines), lowering_.input(cosines + 1),
-                       positions, lowering_.attributes().flag("rotary_interleaved"));
-    }
+  const auto turn = [&](const View& heads) {
+    return rotate_heads(recorder_, heads, lowering_.input(cosines), lowering_.input(cosines + 1),
+                        positions, lowering_.attributes().flag("rotary_interleaved"));
+  };
+  View& query = operands.query;
+  View& key = operands.new_key;
+  if (!key.is_present()) {
+    query = turn(query);
+    return;
+  }
+  // Out of one product, the keys are just more heads after the queries, and one step turns both.
+  const int64_t heads = query.shape[1];
+  View both = query;
+  both.shape[1] += key.shape[1];
+  if (slice(both, 1, heads, key.shape[1]) == key) {
+    both = turn(both);
+    query = slice(both, 1, 0, heads);
+    key = slice(both, 1, heads, key.shape[1]);
+  } else {
+    query = turn(query);
+    key = turn(key);
   }
 }
 
