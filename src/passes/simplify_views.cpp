@@ -24,10 +24,19 @@ bool starts_from(const Value* value, double bound) {
   return start && step && *start >= bound && *step > 0 && std::abs(*start) < exact_limit;
 }
 
+/// Empty if it is not known. The result's own shape is less plain, since a 0 there copies a size.
+Dims asked_shape(const Node& reshape) {
+  const Fact& fact = reshape.inputs[1]->fact;
+  if (const std::optional<Integers> sizes = fact.integers()) {
+    return {sizes->begin(), sizes->end()};
+  }
+  return fact.elements.value_or(Dims());
+}
+
 }  // namespace
 
 /// Reshape(Transpose(Reshape(x))) that merges all but the last two axes, swaps those, and restores
-/// the others is one Transpose.
+/// the others is one Transpose. (Where a free axis is empty, the Reshapes would fail instead.)
 bool recognize_matrix_transpose(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   const Node* swap = is_operator(node, "Reshape") ? made_by(node.inputs[0], "Transpose") : nullptr;
@@ -37,14 +46,14 @@ bool recognize_matrix_transpose(Rewrite& rewrite) {
   }
   Value* x = merge->inputs[0];
   const int64_t rank = x->fact.rank();
-  if (rank < 2 || merge->output()->fact.rank() != 3) {
+  const Dims merged = asked_shape(*merge);
+  if (rank < 2 || merged.size() != 3) {
     return false;
   }
   Dims shape = x->fact.shape.value();
-  const Dims& merged = merge->output()->fact.shape.value();
   const bool keeps_matrices = merged[1] == shape[rank - 2] && merged[2] == shape[rank - 1];
   std::swap(shape[rank - 2], shape[rank - 1]);
-  if (!keeps_matrices || node.output()->fact.shape != shape) {
+  if (!keeps_matrices || asked_shape(node) != shape || std::ranges::count(shape, Dim(0)) > 0) {
     return false;
   }
   Integers order(rank);

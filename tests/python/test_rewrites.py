@@ -307,3 +307,51 @@ def test_group_norm(grouped, back, fires, shapes):
     body = GROUP_NORM.replace("(n, s)", f"(n, {back})")
     counts = check(body, {"x": normal(2, 6, 4, 5)}, constants, shapes=shapes)
     assert ("GroupNormalization" in counts) == fires
+
+
+@pytest.mark.parametrize(
+    ("merged", "order", "restored", "fires"),
+    [
+        ("all, r, c", [0, 2, 1], "b, h, c, r", True),
+        ("all, c, r", [0, 2, 1], "b, h, c, r", False),
+        ("all, r, c", [1, 0, 2], "b, h, c, r", False),
+        ("all, r, c", [0, 2, 1], "h, b, c, r", False),
+        ("all, r, c", [0, 2, 1], "b, h, r, c", False),
+    ],
+)
+@pytest.mark.parametrize("shapes", ["fixed", "free"])
+def test_a_transpose_between_reshapes(device, merged, order, restored, fires, shapes):
+    body = f"""
+        b = Shape<end=1>(x) h = Shape<start=1, end=2>(x)
+        r = Shape<start=2, end=3>(x) c = Shape<start=3>(x)
+        first = Concat<axis=0>({merged}) second = Concat<axis=0>({restored})
+        m = Reshape(x, first) t = Transpose<perm={order}>(m) y = Reshape(t, second)
+    """
+    counts = check(body, {"x": normal(2, 3, 4, 5)}, {"all": ints([-1])}, device, shapes=shapes)
+    assert ("Reshape" not in counts) == fires
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "step", "bound", "fires"),
+    [
+        ("zero", "size", "one", "zero", True),
+        ("one", "size", "one", "zero", True),
+        ("zero", "size", "one", "one", False),
+        ("one", "below", "down", "zero", False),
+    ],
+)
+def test_positions_that_pass_a_comparison(device, start, end, step, bound, fires):
+    body = f"""
+        size = Size(x) below = Neg(size) p = Range({start}, {end}, {step}) q = Unsqueeze(p, axes)
+        seen = GreaterOrEqual(q, {bound}) y = Where(seen, x, fill)
+    """
+    constants = {"zero": ints(0), "one": ints(1), "down": ints(-1), "axes": ints([1])}
+    counts = check(body, {"x": normal(70)}, constants | {"fill": floats(9)}, device, shapes="free")
+    assert ("Range" not in counts) == fires
+
+
+def test_work_on_an_expanded_value_stays_a_broadcast(device):
+    body = "e = Expand(x, shape) s = Sigmoid(e) y = Mul(s, half) z = MatMul(y, w)"
+    constants = {"shape": ints([2, 6, 5]), "half": floats(0.5), "w": normal(5, 3)}
+    for shape in [(2, 1, 5), (6, 1), (1,)]:
+        check(body, {"x": normal(*shape)}, constants, device, outputs="y z")
