@@ -134,7 +134,8 @@ Step prepare_plain(const Gpu& gpu, const AttentionArguments& fixed, ElementType 
 
 Step prepare_float(const Gpu& gpu, const AttentionArguments& fixed, const Operation& operation) {
   constexpr ElementType type = ElementType::float32;
-  bool is_aligned = (fixed.depth | fixed.value_depth) * width_of(type) % piece_bytes == 0;
+  bool is_aligned = (fixed.depth | fixed.value_depth) * width_of(type) % piece_bytes == 0 &&
+                    rows_are_aligned(operation.output(), piece_bytes);
   for (const size_t input : {Attention::query, Attention::key, Attention::value}) {
     is_aligned = is_aligned && rows_are_aligned(operation.inputs[input], piece_bytes);
   }

@@ -11,7 +11,7 @@ namespace {
 constexpr int oldest_tf32_capability = 80;
 constexpr std::array capacities = {256, 128, 64, 32};
 /// Walking this many chunks takes no longer than a merge would add.
-constexpr int64_t few_chunks = 2;
+constexpr int64_t few_chunks = 4;
 constexpr int64_t blocks_per_multiprocessor = 2;
 
 int splits_for(const Gpu& gpu, int64_t tiles, int64_t keys) {
@@ -70,7 +70,7 @@ std::optional<Step> prepare_float_attention(const Gpu& gpu, const AttentionArgum
     }
   };
   const int64_t partials = splits == 1 ? 0 : rows * splits;
-  return Step{run, partials * (fixed.value_depth + 2) * int64_t{sizeof(float)}};
+  return Step{run, partials * (fixed.value_depth + partial_extras) * int64_t{sizeof(float)}};
 }
 
 }  // namespace tenon::cuda

@@ -25,7 +25,8 @@ __device__ void start_copy(float* target, const float* source, bool is_real) {
   }
 #else
   if constexpr (Count == 4) {
-    *reinterpret_cast<float4*>(target) = is_real ? *reinterpret_cast<const float4*>(source) : float4{};
+    *reinterpret_cast<float4*>(target) =
+        is_real ? *reinterpret_cast<const float4*>(source) : float4{};
   } else {
     *target = is_real ? *source : 0;
   }
@@ -188,7 +189,7 @@ __device__ __forceinline__ void weigh(const AttentionArguments& a, Row& row, int
 
 __device__ float* partial_of(const AttentionArguments& a, const FloatTiling& tiling, Index row,
                              int split) {
-  return tiling.partials + (row * tiling.splits + split) * (a.value_depth + 2);
+  return tiling.partials + (row * tiling.splits + split) * (a.value_depth + partial_extras);
 }
 
 /// Writes the output, or with splits this block's share of it.
@@ -207,10 +208,18 @@ __device__ __forceinline__ void finish_row(const AttentionArguments& a, const Fl
   const bool is_zero = is_whole && (is_padding || gives_zeros(a, total));
   const float factor = is_whole ? 1 / total : 1;
 #pragma unroll
-  for (int i = 0; i < LaneColumns; ++i) {
-    const int column = task.first_column + i / 8 * 32 + 8 * key_lane() + i % 8;
-    if (column < a.value_depth) {
-      target[column] = is_zero ? 0 : sums[i] * factor;
+  for (int first = 0; first < LaneColumns; first += 4) {
+    const int column = task.first_column + first / 8 * 32 + 8 * key_lane() + first % 8;
+    const auto result = [&](int i) { return is_zero ? 0 : sums[first + i] * factor; };
+    if (tiling.is_aligned && column < a.value_depth) {
+      *reinterpret_cast<float4*>(target + column) = {result(0), result(1), result(2), result(3)};
+      continue;
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (column + i < a.value_depth) {
+        target[column + i] = result(i);
+      }
     }
   }
   if (!is_whole && task.first_column == 0 && key_lane() == 0) {

@@ -32,16 +32,18 @@ constexpr int float_shared_bytes(int capacity, bool uses_tf32) {
               float_chunk_keys * float_value_pitch(capacity));
 }
 
+/// After a block's sums for a row come its largest score, its total weight, and padding.
+constexpr int partial_extras = 4;
+
 struct FloatTiling {
   Divisor group;
   int row_tiles;
   int parts;
   /// How many blocks share a tile's keys.
   int splits;
-  /// With splits: [batch, heads, queries, splits, value depth + 2]. After a block's sums come its
-  /// largest score and its total weight.
+  /// With splits: [batch, heads, queries, splits, value depth + partial_extras].
   float* partials;
-  /// Every row of the query, the key and the value starts and ends on a multiple of 16 bytes.
+  /// Every row of the query, key, value and output starts and ends on a multiple of 16 bytes.
   bool is_aligned;
 };
 
