@@ -1,11 +1,13 @@
 """A Hugging Face Llama as an ONNX file of fused operators, laid out as ONNX Runtime GenAI's."""
 
+import argparse
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
 import torch
+import transformers
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
@@ -169,3 +171,19 @@ def write_decoder(model: Any, path: Path, accuracy_level: int | None = None) -> 
     """With an accuracy level, the matrices have 4 bits."""
     with path.with_suffix(".data").open("wb") as data, torch.no_grad():
         onnx.save(_Decoder(model, accuracy_level, data).build(), path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="its name on the hub, or its folder")
+    parser.add_argument("folder", type=Path, help="where model.onnx and tokenizer.json go")
+    parser.add_argument("--type", choices=["float16", "float32"], default="float16")
+    parser.add_argument("--four-bits", action="store_true")
+    arguments = parser.parse_args()
+    model = transformers.LlamaForCausalLM.from_pretrained(arguments.model, dtype=arguments.type)
+    transformers.AutoTokenizer.from_pretrained(arguments.model).save_pretrained(arguments.folder)
+    write_decoder(model, arguments.folder / "model.onnx", 0 if arguments.four_bits else None)
+
+
+if __name__ == "__main__":
+    main()

@@ -71,7 +71,10 @@ std::optional<Step> prepare_hopper_attention(const Gpu& gpu, const AttentionForm
   const bool suits = goes_forwards(fixed.query) && goes_forwards(fixed.key) &&
                      goes_forwards(fixed.value) &&
                      (!appends || (goes_forwards(fixed.new_key) && goes_forwards(fixed.new_value)));
-  if (!suits || fixed.queries < least_queries ||
+  // On so little work the smaller tiles of attention_warps.cu fill more of the card.
+  const bool is_slight = 4 * all_heads * query_tiles <= gpu.card.multiprocessors() &&
+                         fixed.keys <= 2 * hopper_tile_queries;
+  if (!suits || is_slight || fixed.queries < least_queries ||
       (fixed.queries <= chunk_keys && fixed.keys > hopper_tile_queries)) {
     return std::nullopt;
   }

@@ -24,7 +24,7 @@ std::string elementwise_source(const Program& program) {
   return fmt::format(R"({}using namespace tenon::cuda;
 extern "C" __global__ void __launch_bounds__(block_threads)
     elementwise(const __grid_constant__ Program program) {{
-  await_earlier_kernels();
+  pass_on_and_await();
   for_own_lanes<{}>(program.extents, [&](Index position, auto count) {{
     store_lanes(program.output + position, program.at<count.value>(position));
   }});

@@ -107,18 +107,18 @@ Step prepare_reduce(const Gpu& gpu, const Joined& joined, const std::string& sou
   a.outer = shape[0];
   a.length = shape[1];
   a.inner = shape[2];
-  a.kind = static_cast<Reduction>(std::get<Reduce>(joined.operation().primitive).kind);
-  const int64_t lanes = a.inner == 1 ? joined.lanes(a.length, false) : 1;
+  const int64_t lanes = joined.lanes(a.inner == 1 ? a.length : a.inner, false);
   a.is_wide = lanes > 1;
-  const int64_t loads = a.length / lanes;
+  const int64_t loads = a.inner == 1 ? a.length / lanes : a.length;
+  const int64_t columns = a.inner == 1 ? 1 : a.inner / lanes;
   const int64_t results = a.outer * a.inner;
-  a.column_threads = power_of_two_for(a.inner, warp_threads);
-  const bool columns_suffice = a.column_threads == warp_threads && results >= 8 * busy_threads;
-  a.slices = columns_suffice ? 1
-                             : power_of_two_for(loads / (a.inner == 1 ? 4 : 16),
-                                                block_threads / a.column_threads);
-  const int64_t blocks = ceil_div(a.outer, block_threads / (a.column_threads * a.slices)) *
-                         ceil_div(a.inner, a.column_threads);
+  // Eight wide loads fill a cache line.
+  a.column_threads = power_of_two_for(columns, a.is_wide ? 8 : warp_threads);
+  const bool columns_suffice = a.column_threads >= 8 && a.outer * columns >= 4 * busy_threads;
+  a.slices = columns_suffice ? 1 : power_of_two_for(loads / 4, block_threads / a.column_threads);
+  a.column_blocks = ceil_div(columns, a.column_threads);
+  const int64_t blocks =
+      ceil_div(a.outer, block_threads / (a.column_threads * a.slices)) * a.column_blocks;
   a.splits = static_cast<int>(std::clamp<int64_t>(
       std::min(loads / a.slices / 16, 2 * busy_threads / block_threads / blocks), 1, most_splits));
   a.tasks = blocks * a.splits;
@@ -191,8 +191,11 @@ std::string joined_source(const Primitive& primitive, ElementType type, const Pr
   if (std::holds_alternative<Softmax>(primitive)) {
     source += "#define SOFTMAX\n";
   }
-  const bool reduces = std::holds_alternative<Reduce>(primitive);
-  return source + (reduces ? "#include \"reduce.cu\"\n" : "#include \"rows.cu\"\n");
+  if (const auto* reduce = std::get_if<Reduce>(&primitive)) {
+    return source + "#define KIND " + std::to_string(static_cast<int>(reduce->kind)) +
+           "\n#include \"reduce.cu\"\n";
+  }
+  return source + "#include \"rows.cu\"\n";
 }
 
 std::optional<Step> join_rows(const Gpu& gpu, std::span<const Link> chain) {

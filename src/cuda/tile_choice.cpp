@@ -22,10 +22,10 @@ bool can_split(const Tiling& tiling) {
 /// In cycles of the busiest multiprocessor.
 double cost_of(const Tiling& tiling, const ProductSize& size, int multiprocessors) {
   constexpr double products_a_cycle = 32;
-  constexpr double loaded_rows_a_cycle = 0.4;
+  constexpr double loaded_rows_a_cycle = 0.34;
   constexpr double results_a_cycle = 24;
   constexpr double tile_cycles = 300;
-  constexpr double exchange_cycles = 1000;
+  constexpr double exchange_cycles = 1300;
   const int64_t blocks =
       ceil_div(size.rows, tiling.rows) * ceil_div(size.columns, tiling.columns) * tiling.splits;
   const double area = tiling.rows * tiling.columns;

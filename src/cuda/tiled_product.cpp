@@ -10,6 +10,7 @@ namespace {
 
 constexpr int hopper_capability = 90;
 constexpr int64_t map_alignment = 16;
+constexpr int least_long_steps = 24;
 /// With fewer bytes to a pixel, most of each step would be zeros.
 constexpr int64_t least_window_bytes = 48;
 
@@ -135,8 +136,11 @@ ProductRun prepare_hopper_product(const Gpu& gpu, const TiledProduct& product) {
   const int tiles = a.row_tiles * a.column_tiles;
   const int blocks = tiling.splits > 1 ? tiles * tiling.splits
                                        : std::min(tiles, resident * gpu.card.multiprocessors());
-  // The system takes 1 KB of each block's share.
-  const int room = (gpu.card.shared_bytes() + 1024) / resident - 1024;
+  // Half the shared memory leaves the rest to the next kernel's start. A long walk through the
+  // depth gains more from having all of it in flight. The system takes 1 KB of each block's share.
+  const bool takes_all =
+      tiling.splits == 1 && blocks <= gpu.card.multiprocessors() && steps >= least_long_steps;
+  const int room = (gpu.card.shared_bytes() + 1024) / (takes_all ? 1 : resident) - 1024;
   const int fixed_bytes =
       static_cast<int>(round_up(hopper_fixed_bytes(tiling.rows, tiling.columns, width), 1024)) +
       exchange_slots(tiling.splits) * exchanged_bytes;

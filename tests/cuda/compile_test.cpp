@@ -9,7 +9,10 @@
 #include "cuda/attention.h"
 #include "cuda/compiler.h"
 #include "cuda/kernel_cache.h"
+#include "cuda/rotate.h"
+#include "cuda/rows.h"
 #include "cuda/steps.h"
+#include "cuda/tiled_product.h"
 #include "primitive_files.h"
 #include "tenon/error.h"
 
@@ -57,6 +60,48 @@ TEST_P(Compile, TiledAttention) {
     if (architecture == "sm_90a") {
       expect_compiles(hopper_attention_source(form));
     }
+  }
+}
+
+TEST_P(Compile, TiledProducts) {
+  const std::string architecture = GetParam();
+  if (architecture == "sm_75") {
+    GTEST_SKIP() << "sm_75 leaves products to cuBLASLt";
+  }
+  expect_compiles(warp_product_source(ElementType::float16, Activation::none, 64, 8));
+  expect_compiles(warp_product_source(ElementType::bfloat16, Activation::gelu, 128, 16));
+  expect_compiles(warp_product_source(ElementType::float32, Activation::tanh, 128, 8));
+  for (const auto& [type, activation] : {std::pair(ElementType::float16, Activation::gelu),
+                                         std::pair(ElementType::bfloat16, Activation::silu),
+                                         std::pair(ElementType::float32, Activation::none)}) {
+    for (const Tiling& tiling : tile_sizes(type)) {
+      if (architecture == "sm_90a") {
+        expect_compiles(hopper_product_source(type, activation, tiling));
+      }
+    }
+  }
+}
+
+/// x * y + number, in `type`.
+Program scaled_sum(ElementType type, double number) {
+  Program program;
+  const Term x = load_input(program, 0, type);
+  return finish(x * load_input(program, 1, type) + number);
+}
+
+TEST_P(Compile, JoinedPrograms) {
+  const Program program = scaled_sum(ElementType::float32, 1);
+  for (const Primitive& primitive :
+       std::array<Primitive, 3>{Normalize{}, Softmax{}, Reduce{Reduce::Kind::maximum}}) {
+    expect_compiles(joined_source(primitive, ElementType::float32, &program, &program, 1));
+  }
+  const Program positions = scaled_sum(ElementType::int64, 1);
+  expect_compiles(rotate_source(ElementType::float16, &positions));
+}
+
+TEST(ProgramSource, DoesNotDependOnConstantsThatMayBeSizes) {
+  for (const ElementType type : {ElementType::int64, ElementType::float32}) {
+    EXPECT_EQ(elementwise_source(scaled_sum(type, 17)), elementwise_source(scaled_sum(type, 128)));
   }
 }
 

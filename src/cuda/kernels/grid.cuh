@@ -15,6 +15,15 @@ __device__ inline void await_earlier_kernels() {
 #endif
 }
 
+/// The same for a light kernel. It lets the next one start at once, so that a product after it
+/// loads its first weights while the product before it still runs.
+__device__ inline void pass_on_and_await() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 __device__ inline Index thread_index() {
   return static_cast<Index>(blockIdx.x) * block_threads + threadIdx.x;
 }

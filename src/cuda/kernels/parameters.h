@@ -77,9 +77,15 @@ struct Fault {
   int raised;
 };
 
-struct FaultChannel {
+/// In device memory. A kernel with a pointer to the host among its arguments would not overlap with
+/// its neighbours in a CUDA graph, so the pointer stands here.
+struct FaultGate {
   Fault* fault;
-  unsigned* claimed;
+  unsigned claimed;
+};
+
+struct FaultChannel {
+  FaultGate* gate;
   const void* origin;
 };
 
@@ -134,15 +140,15 @@ struct ReduceArguments {
   Index outer;
   Index length;
   Index inner;
-  Reduction kind;
   /// Powers of two: a block's threads along the inner axis, and along the length.
   int column_threads;
   int slices;
   /// How many blocks share a result. If several do, `parts` has 8 bytes for each.
   int splits;
   void* parts;
+  Index column_blocks;
   Index tasks;
-  /// Threads may take several elements at a time along the length.
+  /// Threads take several elements at a time, along the inner axis or else the length.
   bool is_wide;
 };
 

@@ -24,7 +24,7 @@ __device__ inline Index position_of(const RotateArguments& a, const Before& befo
 
 extern "C" __global__ void rotate(const __grid_constant__ RotateArguments a,
                                   const __grid_constant__ Before before) {
-  await_earlier_kernels();
+  pass_on_and_await();
   for (Index task = warp_index(); task < a.tasks.count; task += warp_count()) {
     const Index token = divided(a.tasks, task, 2);
     const Index batch = divided(a.tasks, token, 1);

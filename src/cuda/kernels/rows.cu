@@ -188,7 +188,7 @@ extern "C" __global__ void __launch_bounds__(block_threads)
       prefetch_line(static_cast<const Element*>(a.bias) + column);
     }
   }
-  await_earlier_kernels();
+  pass_on_and_await();
   if (a.is_wide) {
     run_rows<wide_lanes>(a, before, after);
   } else {
