@@ -51,10 +51,16 @@ void pack_scales(const std::byte* scales, int64_t columns, int64_t blocks, std::
   }
 }
 
+/// Whether there is a kernel for a single row.
+bool takes_row(const BlockForm& form) {
+  return form.uses_tensor_cores && form.bits == 4 && form.block_size >= 32;
+}
+
 /// The weights of one step, but for their addresses.
 struct Problem {
   BlockWeights weights;
   std::string source;
+  bool takes_row;
   int64_t tiles;
   int64_t chunk_codes;
 };
@@ -67,7 +73,7 @@ BlockWeights located(BlockWeights weights, const Launch& launch) {
 }
 
 /// As many warps as hold a tile's codes all at once, or more if there are too few tiles to keep the
-/// card busy. The rows have no say, so a row's sums do not depend on how many others there are.
+/// card busy.
 int chunks_for_each_warp(const Gpu& gpu, const Problem& problem) {
   const int64_t chunks = problem.weights.chunks;
   const int64_t filling = int64_t{most_block_warps} * gpu.card.multiprocessors() / problem.tiles;
@@ -99,12 +105,13 @@ Step prepare_few_rows(const Gpu& gpu, const BlockMatMul& matmul, const Operation
   const int fitting = (most_shared_bytes / (warps * rows) - block_row_gap) / chunk_bytes;
   fixed.held_chunks = std::min({most_held_chunks, fixed.warp_chunks, fitting});
   fixed.row_pitch = fixed.held_chunks * chunk_bytes + block_row_gap;
-  fixed.warp_pitch = rows * fixed.row_pitch;
+  const bool holds_all = fixed.held_chunks == fixed.warp_chunks;
+  const bool is_one_row = problem.takes_row && rows == 1 && holds_all && fixed.is_aligned;
+  fixed.warp_pitch = is_one_row ? row_warp_bytes : rows * fixed.row_pitch;
   const Grid grid{static_cast<int>(problem.tiles * fixed.row_groups.value), warps * warp_threads,
                   warps * fixed.warp_pitch};
-  const bool holds_all = fixed.held_chunks == fixed.warp_chunks;
-  const Kernel kernel(gpu.card, problem.source,
-                      holds_all ? "multiply_at_once" : "multiply_in_rounds", grid);
+  const char* name = holds_all ? "multiply_at_once" : "multiply_in_rounds";
+  const Kernel kernel(gpu.card, problem.source, is_one_row ? "multiply_one_row" : name, grid);
   return {[=](const Launch& launch) {
     BlockMatMulArguments arguments = fixed;
     arguments.weights = located(fixed.weights, launch);
@@ -178,9 +185,9 @@ std::string block_matmul_source(const BlockForm& form) {
   const int64_t vector_codes = 128 / form.bits;
   return fmt::format(
       "#define BITS {}\n#define HAS_ZEROS {}\n#define VECTOR_BLOCKS {}\n#define TENSOR_CORES {:d}\n"
-      "#define PTX_TYPE \"{}\"\n{}",
+      "#define TAKES_ROW {:d}\n#define PTX_TYPE \"{}\"\n{}",
       form.bits, form.has_zeros, ceil_div(vector_codes, form.block_size), form.uses_tensor_cores,
-      form.type == ElementType::bfloat16 ? "bf16" : "f16",
+      takes_row(form), form.type == ElementType::bfloat16 ? "bf16" : "f16",
       module_source("block_matmul.cu", form.type));
 }
 
@@ -219,7 +226,7 @@ Step prepare(const Gpu& gpu, const BlockMatMul& matmul, const Operation& operati
   weights.chunks = static_cast<unsigned>(ceil_div(4 * codes.shape[1], block_chunk_bytes));
   weights.blocks = static_cast<unsigned>(scales.shape[1]);
   weights.block_shift = std::countr_zero(static_cast<std::uint64_t>(matmul.block_size));
-  const Problem problem{weights, block_matmul_source(form),
+  const Problem problem{weights, block_matmul_source(form), takes_row(form),
                         ceil_div(codes.shape[0], block_tile_columns),
                         8 * block_chunk_bytes / matmul.bits};
 

@@ -65,6 +65,11 @@ class TestEachType:
     def test_without_an_activation(self, dtype, columns):
         Layer(dtype, 256, columns, 4, 32, False, has_relu=False).check([2, 70])
 
+    @pytest.mark.parametrize("depth", [3000, 5000, 8192])
+    @pytest.mark.parametrize(("block", "has_zeros"), [(32, False), (128, True)])
+    def test_one_deep_row(self, dtype, depth, block, has_zeros):
+        Layer(dtype, depth, 40, 4, block, has_zeros, has_relu=False).check([1])
+
     def test_without_tensor_cores(self, dtype, monkeypatch):
         monkeypatch.setenv("TENON_GPU_ISA", "sm_75")
         Layer(dtype, 904, 83, 4, 16, True).check([1, 8, 9])
@@ -74,8 +79,8 @@ class TestEachType:
         session, inputs = load(layer.model, "cuda"), layer.inputs(7)
         inputs["x"][1] = np.nan
         (together,) = session.run(None, inputs)
-        (alone,) = session.run(None, {name: array[4:5] for name, array in inputs.items()})
-        np.testing.assert_array_equal(together[4:5].astype(np.float32), alone.astype(np.float32))
+        (apart,) = session.run(None, {name: array[4:6] for name, array in inputs.items()})
+        np.testing.assert_array_equal(together[4:6].astype(np.float32), apart.astype(np.float32))
         assert np.isnan(together[1].astype(np.float32)).all()
 
 

@@ -5,6 +5,9 @@
 // runs. What is left for afterwards is one read of the left operand, and arithmetic.
 
 #include "block_chunks.cuh"
+#if TAKES_ROW
+#include "block_row.cuh"
+#endif
 
 namespace tenon::cuda {
 
@@ -97,7 +100,19 @@ struct Result {
     }
   }
 
-  __device__ __forceinline__ void finish(const BlockMatMulArguments& a, float sum) const {
+  /// For the whole block. Each warp has left its sums at the start of its part of `shared`.
+  __device__ __forceinline__ void finish(const BlockMatMulArguments& a, const char* shared,
+                                         int warp_pitch) const {
+    __syncthreads();
+    if (offset < 0) {
+      return;
+    }
+    float sum = 0;
+#pragma unroll
+    for (int warp = 0; warp < most_block_warps; ++warp) {
+      const auto* sums = reinterpret_cast<const float*>(shared + warp * warp_pitch);
+      sum += warp * warp_threads < blockDim.x ? sums[threadIdx.x] : 0;
+    }
     sum = op_minimum(op_maximum(sum + widen(bias) + widen(residual), a.low), a.high);
     write(a.output, offset, activate(a.activation, sum));
   }
@@ -156,15 +171,7 @@ __device__ __forceinline__ void multiply_tile(const BlockMatMulArguments& a) {
   } while (!HoldsAll && first < end);
 
   share_sums(reinterpret_cast<float*>(own), sums, rows);
-  __syncthreads();
-  if (result.offset >= 0) {
-    float sum = 0;
-#pragma unroll 4
-    for (int other = 0; other < blockDim.x / warp_threads; ++other) {
-      sum += reinterpret_cast<const float*>(shared + other * a.warp_pitch)[threadIdx.x];
-    }
-    result.finish(a, sum);
-  }
+  result.finish(a, shared, a.warp_pitch);
 }
 
 constexpr int most_threads = most_block_warps * warp_threads;
@@ -182,6 +189,42 @@ extern "C" __global__ void __launch_bounds__(most_threads, 1)
     multiply_in_rounds(const __grid_constant__ BlockMatMulArguments a) {
   multiply_tile<false>(a);
 }
+
+#if TAKES_ROW
+/// For one aligned row, and warps that hold all their chunks at once.
+template <int Early>
+__device__ __forceinline__ void multiply_row(const BlockMatMulArguments& a) {
+  extern __shared__ __align__(16) char shared[];
+  const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_threads, 0);
+  char* own = shared + warp * row_warp_bytes;
+  const int first = warp * a.warp_chunks;
+  const int count = min(static_cast<int>(a.weights.chunks) - first, a.warp_chunks);
+  const Tile weights(a.weights, blockIdx.x);
+  RowProduct<Early> product(weights, first, count);
+  const unsigned start = first * chunk_codes;
+  const unsigned length = start < a.depth ? min(a.depth - start, count * chunk_codes) : 0;
+  await_earlier_kernels();
+  product.stage(reinterpret_cast<Piece*>(own), static_cast<const Element*>(a.left) + start, length);
+  Result result;
+  result.begin(a, blockIdx.x, 0, 1);
+  float sums[2] = {};
+  product.multiply(reinterpret_cast<const Piece*>(own), sums);
+  __syncwarp();
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float sum = across_row(sums[half], [](float one, float two) { return one + two; });
+    if (lane() % 4 == 0) {
+      reinterpret_cast<float*>(own)[fragment_row(half)] = sum;
+    }
+  }
+  result.finish(a, shared, row_warp_bytes);
+}
+
+extern "C" __global__ void __launch_bounds__(most_threads, 1)
+    multiply_one_row(const __grid_constant__ BlockMatMulArguments a) {
+  multiply_row<most_held_chunks>(a);
+}
+#endif
 
 /// For many rows: writes the weights out, for cuBLASLt. A warp takes a chunk of a tile at a time,
 /// and a lane one word after another, so that both its loads and its stores are side by side.

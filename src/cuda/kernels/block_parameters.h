@@ -19,6 +19,8 @@ constexpr int most_held_chunks = 4;
 constexpr int most_block_warps = 16;
 /// Between the rows that a warp keeps in shared memory, so that neighbours take different banks.
 constexpr int block_row_gap = 64;
+/// The shared memory of a warp that multiplies a single row of a half type by 4-bit codes.
+constexpr int row_warp_bytes = most_held_chunks * 4 * block_chunk_bytes + block_row_gap;
 
 struct BlockWeights {
   const void* codes;
