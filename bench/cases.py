@@ -22,6 +22,10 @@ class Case:
     transformer: tuple[str, int, int] | None = None
     #: For a compressed model: the float32 one that it was made from.
     original: Callable[[], Path] | None = None
+    #: Tenon runs it with `use_bfloat16`, and its peers in float32.
+    uses_bfloat16: bool = False
+    #: False if only the published file will do.
+    can_be_seeded: bool = True
 
 
 def minilm(batch: int, length: int) -> Case:
@@ -58,6 +62,10 @@ def in_float16(case: Case, name: str) -> Case:
     return compressed(case, "float16", lambda: compressed_models.float16_file(name, case.file()))
 
 
+def in_bfloat16(case: Case) -> Case:
+    return replace(compressed(case, "bfloat16 option", case.file), uses_bfloat16=True)
+
+
 def four_bits(level: int, length: int, past: int) -> Case:
     name = f"4-bit, level {level}, " + (
         f"prompt of {length}" if past == 0 else f"token after {past}"
@@ -83,6 +91,7 @@ FLOAT32 = [
         "Piper, one sentence",
         partial(download, speech.PIPER, speech.PIPER_VOICE),
         partial(speech.piper_feed, speech.PHONEMES["water boils at a lower temperature"]),
+        can_be_seeded=False,
     ),
     Case("LSTM, 200 steps", partial(zoo.recurrent_file, "LSTM"), zoo.frames_feed),
 ]
@@ -105,6 +114,8 @@ COMPRESSED = [
     compressed(minilm(1, 128), "int8 dynamic", compressed_models.int8_minilm_file),
     in_float16(resnet(1), "resnet"),
     in_float16(minilm(1, 128), "minilm"),
+    in_bfloat16(minilm(1, 128)),
+    in_bfloat16(bert(1, 128)),
 ]
 
 FOUR_BITS = [four_bits(level, *step) for level in (4, 1) for step in [(128, 0), (1, 128)]]

@@ -6,8 +6,9 @@ import onnx
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
+import seeded
 from model_cache import cached, download
-from models import MINILM_ONNX, Feed, exported_file, image_feed
+from models import MINILM_ONNX, Feed, exported_file, image_feed, minilm_file
 
 
 class _Photographs(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -37,6 +38,12 @@ def int8_resnet_file(form: str) -> Path:
 
 def int8_minilm_file() -> Path:
     """As published: its activations are quantised in each run."""
+
+    def fill(folder: Path) -> None:
+        quantization.quantize_dynamic(minilm_file(), folder / "model.onnx", per_channel=True)
+
+    if seeded.is_on():
+        return cached("bench-minilm-int8", fill) / "model.onnx"
     return download(MINILM_ONNX, "onnx/model_quantized.onnx")
 
 

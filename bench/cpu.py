@@ -21,6 +21,7 @@ import cpu_chart
 import language_model
 import overheads
 import peers
+import seeded
 import tenon
 from arithmetic import count_flops
 from cases import Case
@@ -48,12 +49,13 @@ class Result:
 
     def cells(self) -> list[object]:
         ratios = ratios_of(self.times["ort"], self.times["tenon"])
+        openvino = f"{self.lead('openvino'):.2f}x" if "openvino" in self.times else "fails"
         return [
             self.threads,
             f"{1e3 * self.seconds:.2f}",
             f"**{self.lead('ort'):.2f}x**",
             f"{min(ratios):.2f} to {max(ratios):.2f}",
-            f"{self.lead('openvino'):.2f}x" if "openvino" in self.times else "fails",
+            *([openvino] if peers.has_openvino() else []),
             f"{self.error:.0e}",
         ]
 
@@ -67,11 +69,11 @@ def distance(found: list[NDArray[Any]], expected: list[NDArray[Any]]) -> float:
 
 def measure(case: Case, threads: int, rounds: int) -> Result:
     feed = case.feed()
-    runs = {"tenon": peers.in_tenon(case.file(), feed, threads)}
+    runs = {"tenon": peers.in_tenon(case.file(), feed, threads, case.uses_bfloat16)}
     for name, file in zip(["ort", "optimized"], peers.files_for_ort(case), strict=False):
         runs[name] = peers.in_ort(file, feed, threads)
     expected = runs["ort"]()
-    openvino = peers.in_openvino(case.file(), feed, threads)
+    openvino = peers.in_openvino(case.file(), feed, threads) if peers.has_openvino() else None
     # Wrong answers are not timed. Quantised models amplify rounding, hence the wide limit.
     if openvino is not None and distance(openvino(), expected) < 0.3:
         runs["openvino"] = openvino
@@ -138,6 +140,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
     parser.add_argument("--threads", type=int, nargs="+", help="default: 1, and all")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument(
+        "--seeded", action="store_true", help="download nothing: seed the weights and the inputs"
+    )
     parser.add_argument("--chart", type=Path, default=cache_folder().parent / "cpu.svg")
     return parser.parse_args()
 
@@ -145,16 +150,17 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     logging.disable(logging.WARNING)
+    if arguments.seeded:
+        seeded.turn_on()
     command = [sys.executable, "-m", "tenon", "devices"]
     processor = (
         subprocess.check_output(command, text=True).splitlines()[0].removeprefix("cpu").strip()
     )
     thread_counts = arguments.threads or sorted({1, int(processor.split(" thread")[0].split()[-1])})
-    openvino_version = peers.import_openvino().__version__.split("-")[0]
-    print(
-        f"Tenon {tenon.__version__}, ONNX Runtime {onnxruntime.__version__}, "
-        f"OpenVINO {openvino_version}; {processor}"
-    )
+    versions = [f"Tenon {tenon.__version__}", f"ONNX Runtime {onnxruntime.__version__}"]
+    if peers.has_openvino():
+        versions.append(f"OpenVINO {peers.import_openvino().__version__.split('-')[0]}")
+    print(f"{', '.join(versions)}; {processor}")
     for threads in thread_counts:
         limits = machine_limits(threads)
         print(
@@ -165,6 +171,7 @@ def main() -> None:
     speed_ups: dict[int, dict[str, tuple[float, float | None]]] = defaultdict(dict)
     for table, (all_cases, heading, last_cell) in TABLES.items():
         chosen = [case for case in all_cases if arguments.only.lower() in case.name.lower()]
+        chosen = [case for case in chosen if case.can_be_seeded or not arguments.seeded]
         if table not in arguments.tables or not chosen:
             continue
         print_heading(
@@ -173,7 +180,7 @@ def main() -> None:
             "Tenon, ms",
             "Over ORT",
             "Rounds",
-            "Over OpenVINO",
+            *(["Over OpenVINO"] if peers.has_openvino() else []),
             "Distance",
             heading,
         )

@@ -12,6 +12,7 @@ import transformers
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+import seeded
 from model_cache import cached
 from models import Feed
 from zoo import token_ids
@@ -34,7 +35,7 @@ def quantize_blocks(weights: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
 class _Decoder:
     def __init__(self, accuracy_level: int) -> None:
         self.accuracy_level = accuracy_level
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+        self.model = seeded.load_model(transformers.AutoModelForCausalLM, SMOLLM2)
         self.config = self.model.config
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
@@ -138,7 +139,7 @@ def model_file(accuracy_level: int) -> Path:
 @functools.cache
 def feed(length: int, past: int) -> Feed:
     """`length` new tokens of a text, and the cache that ONNX Runtime makes of those before."""
-    config = transformers.AutoConfig.from_pretrained(SMOLLM2)
+    config = seeded.load_config(SMOLLM2)
     empty = np.zeros((1, config.num_key_value_heads, 0, config.head_dim), np.float32)
     cache = [empty] * (2 * config.num_hidden_layers)
     if past > 0:

@@ -15,6 +15,7 @@ import transformers
 from numpy.typing import NDArray
 from skimage import data, transform
 
+import seeded
 from model_cache import cached, download
 
 Feed = dict[str, NDArray[Any]]
@@ -56,11 +57,13 @@ class TextEncoder(torch.nn.Module):  # type: ignore[misc]
 
 @functools.cache
 def pretrained_encoder(name: str) -> TextEncoder:
-    return TextEncoder(transformers.AutoModel.from_pretrained(name))
+    return TextEncoder(seeded.load_model(transformers.AutoModel, name))
 
 
 @functools.cache
 def pretrained_resnet() -> Any:
+    if seeded.is_on():
+        return seeded_model(RESNET)
     return timm.create_model(RESNET, pretrained=True).eval()
 
 
@@ -110,15 +113,18 @@ def export(module: Any, exporter: Exporter, path: Path) -> Path:
     return path
 
 
-def exported_file(name: Literal["bert", "resnet"], exporter: Exporter) -> Path:
+def exported_file(name: Literal["bert", "minilm", "resnet"], exporter: Exporter) -> Path:
     def fill(folder: Path) -> None:
-        module = pretrained_encoder(BERT) if name == "bert" else pretrained_resnet()
+        encoders = {"bert": BERT, "minilm": MINILM}
+        module = pretrained_encoder(encoders[name]) if name in encoders else pretrained_resnet()
         export(module, exporter, folder / "model.onnx")
 
     return cached(f"{name}-{exporter}-torch{torch.__version__}", fill) / "model.onnx"
 
 
 def minilm_file() -> Path:
+    if seeded.is_on():
+        return exported_file("minilm", "torchscript")
     return download(MINILM_ONNX, "onnx/model.onnx")
 
 
@@ -138,6 +144,9 @@ def sentence_feed(sentences: list[str], max_length: int = 512) -> Feed:
 
 def text_feed(batch: int, length: int) -> Feed:
     """Running text of exactly this many tokens, different in each row."""
+    if seeded.is_on():
+        ids = seeded.token_ids(batch, length)
+        return dict(zip(TEXT_INPUTS, [ids, np.ones_like(ids), np.zeros_like(ids)], strict=True))
     rows = [" ".join((SENTENCES * 9)[row % len(SENTENCES) :]) for row in range(batch)]
     return sentence_feed(rows, length)
 

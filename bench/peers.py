@@ -1,6 +1,7 @@
 """Loads a model in each runtime, with the peers set up to do their best."""
 
 import functools
+import importlib.util
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -19,8 +20,9 @@ from models import Feed
 Run = Callable[[], list[NDArray[Any]]]
 
 
-def in_tenon(file: Path, feed: Feed, threads: int) -> Run:
-    session = tenon.InferenceSession(file, tenon.SessionOptions(intra_op_num_threads=threads))
+def in_tenon(file: Path, feed: Feed, threads: int, use_bfloat16: bool = False) -> Run:
+    options = tenon.SessionOptions(intra_op_num_threads=threads, use_bfloat16=use_bfloat16)
+    session = tenon.InferenceSession(file, options)
     return functools.partial(session.run, None, feed)
 
 
@@ -46,6 +48,10 @@ def files_for_ort(case: Case) -> list[Path]:
 
     name = f"{file.resolve().parent.name}-{file.stat().st_size}-ort{onnxruntime.__version__}"
     return [file, cached(name, fill) / "model.onnx"]
+
+
+def has_openvino() -> bool:
+    return importlib.util.find_spec("openvino") is not None
 
 
 def import_openvino() -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import transformers
 
+import seeded
 from model_cache import cached
 from models import SENTENCES, Feed, image_feed, seeded_model
 from speech import spoken_sentences
@@ -44,39 +45,52 @@ def cnn_file(architecture: str) -> Path:
 
 
 def vit_file() -> Path:
-    load = transformers.AutoModelForImageClassification.from_pretrained
-    return _exported("vit", lambda: _graph(load(VIT), _logits, image_feed(2)))
+    def make() -> Graph:
+        model = seeded.load_model(transformers.AutoModelForImageClassification, VIT)
+        return _graph(model, _logits, image_feed(2))
+
+    return _exported("vit", make)
+
+
+def _speech() -> Any:
+    if seeded.is_on():
+        return seeded.noise(5 * SAMPLE_RATE)
+    return np.concatenate(spoken_sentences(SAMPLE_RATE))
 
 
 @functools.cache
 def sound_feed() -> Feed:
     """Two seconds of speech."""
-    sound = np.concatenate(spoken_sentences(SAMPLE_RATE))[: 2 * SAMPLE_RATE]
+    sound = _speech()[: 2 * SAMPLE_RATE]
     return {"sound": ((sound - sound.mean()) / sound.std())[None].astype(np.float32)}
 
 
 def wav2vec2_file() -> Path:
-    load = transformers.AutoModelForCTC.from_pretrained
-    return _exported("wav2vec2", lambda: _graph(load(WAV2VEC2), _logits, sound_feed()))
+    def make() -> Graph:
+        model = seeded.load_model(transformers.AutoModelForCTC, WAV2VEC2)
+        return _graph(model, _logits, sound_feed())
+
+    return _exported("wav2vec2", make)
 
 
 def whisper_feed() -> Feed:
-    extractor = transformers.AutoFeatureExtractor.from_pretrained(WHISPER)
-    sound = np.concatenate(spoken_sentences(SAMPLE_RATE))
-    return {
-        "features": extractor(sound, sampling_rate=SAMPLE_RATE, return_tensors="np").input_features
-    }
+    # Its defaults are the published settings.
+    extractor = transformers.WhisperFeatureExtractor()
+    features = extractor(_speech(), sampling_rate=SAMPLE_RATE, return_tensors="np")
+    return {"features": features.input_features}
 
 
 def whisper_encoder_file() -> Path:
     def make() -> Graph:
-        encoder = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(WHISPER).get_encoder()
+        encoder = seeded.load_model(transformers.AutoModelForSpeechSeq2Seq, WHISPER).get_encoder()
         return _graph(encoder, lambda model, x: (model(x).last_hidden_state,), whisper_feed())
 
     return _exported("whisper-encoder", make)
 
 
 def token_ids(model: str, count: int) -> Any:
+    if seeded.is_on():
+        return seeded.token_ids(1, count)
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     return np.array([tokenizer(" ".join(SENTENCES * 4)).input_ids[:count]], np.int64)
 
@@ -105,7 +119,9 @@ def gpt2_file() -> Path:
         axes.update(
             input_ids={1: "length"}, attention_mask={1: "total"}, position_ids={1: "length"}
         )
-        return Graph(transformers.AutoModelForCausalLM.from_pretrained(GPT2), step, example, axes)
+        return Graph(
+            seeded.load_model(transformers.AutoModelForCausalLM, GPT2), step, example, axes
+        )
 
     return _exported("gpt2", make)
 
