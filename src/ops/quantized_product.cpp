@@ -17,23 +17,27 @@ ElementType result_type(const Inference& inference) {
   return form.output ? form.output->type : float32;
 }
 
+/// Calls QuantizeElements or DequantizeElements.
+View convert(const Lowering& lowering, std::string_view name, const View& x,
+             const Quantization& codes, ElementType result) {
+  const auto scalar = [](ElementType type, double value) {
+    Tensor tensor(type, {});
+    store_elements(type, tensor.data(), {.count = 1}, &value);
+    return tensor;
+  };
+  return lowering.call(name, {x, scalar(float32, codes.scale), scalar(codes.type, codes.zero)},
+                       {{"output_dtype", static_cast<int64_t>(result)}});
+}
+
 /// The rare case of a residual that is larger than the product.
-View finish_apart(Recorder& recorder, const QuantizedProduct& whole, const View& product,
+View finish_apart(const Lowering& lowering, const QuantizedProduct& whole, const View& product,
                   const View& residual) {
-  return recorder.map({product, residual}, [&](std::span<const Term> terms) {
-    Term addend = cast(terms[1], float32);
-    if (whole.residual) {
-      addend = (addend + -whole.residual->zero) * whole.residual->scale;
-    }
-    const Term y = whole.epilogue.activate(terms[0] + addend);
-    if (!whole.output) {
-      return y;
-    }
-    const Quantization& codes = *whole.output;
-    const Term code = apply(Opcode::round, y / y.constant(codes.scale)) + codes.zero;
-    const Term lowest = y.constant(codes.lowest());
-    return cast(clamp(code, lowest, y.constant(codes.highest())), codes.type);
+  const View addend =
+      whole.residual ? convert(lowering, "DequantizeElements", residual, *whole.residual, float32) : residual;
+  const View y = lowering.recorder.map({product, addend}, [&](std::span<const Term> terms) {
+    return whole.epilogue.activate(terms[0] + terms[1]);
   });
+  return whole.output ? convert(lowering, "QuantizeElements", y, *whole.output, whole.output->type) : y;
 }
 
 void lower_quantized(Lowering& lowering, const Product& product, Window window, int64_t groups) {
@@ -56,7 +60,7 @@ void lower_quantized(Lowering& lowering, const Product& product, Window window, 
     const View result = recorder.allocate(float32, product.shape, product.order);
     recorder.emit(QuantizedProduct{whole.window, groups, {}, whole.rounding}, inputs,
                   reinterpret(result, product.primitive_shape));
-    lowering.results = {finish_apart(recorder, whole, result, residual)};
+    lowering.results = {finish_apart(lowering, whole, result, residual)};
     return;
   }
   if (residual.is_present()) {
