@@ -1,5 +1,8 @@
 // Each thread starts on its own share of the tasks, so that from one step to the next it meets the
 // data that its cache already holds. When its share is done it takes from the others' shares.
+//
+// A cache line takes some 100 ns to move between cores, so the caller writes just one to start a
+// job, however many workers there are. They all watch that line, and work their shares out from it.
 
 #include "base/thread_pool.h"
 
@@ -12,8 +15,10 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <optional>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 namespace tenon {
 namespace {
@@ -32,6 +37,9 @@ void relax() {
 /// Returns false if the condition is still unmet after spin_time.
 template <typename Condition>
 bool spin_until(Condition condition) {
+  if (condition()) {
+    return true;
+  }
   const auto deadline = std::chrono::steady_clock::now() + spin_time;
   while (std::chrono::steady_clock::now() < deadline) {
     for (int i = 0; i < 16; ++i) {
@@ -44,36 +52,51 @@ bool spin_until(Condition condition) {
   return false;
 }
 
-enum class State : std::uint8_t { idle, offered, working };
-
 struct alignas(64) Slot {
+  /// Tasks are numbered on from job to job, so what an earlier job left here needs no resetting.
   std::atomic<int64_t> next_task = 0;
-  int64_t end_task = 0;
-  alignas(64) std::atomic<State> state = State::idle;
-  std::atomic<bool> asleep = false;
+  std::atomic<bool> is_working = false;
+  alignas(64) std::atomic<bool> asleep = false;
   std::mutex mutex;
   std::condition_variable wakeup;
 };
 
+/// A worker may read the plain fields only if it saw the job open after it set Slot::is_working.
+struct alignas(64) Job {
+  /// 0 while no job is open. Otherwise its number * max_threads + its last slot.
+  std::atomic<int64_t> ticket = 0;
+  int threads = 1;
+  int64_t first_task = 0;
+  int64_t count = 0;
+  std::optional<Task> task;
+};
+
 class Pool {
  public:
-  bool try_acquire() { return !busy_.exchange(true, std::memory_order_acquire); }
+  bool try_acquire() {
+    return !busy_.load(std::memory_order_relaxed) &&
+           !busy_.exchange(true, std::memory_order_acquire);
+  }
 
   /// The pool must have been acquired; this releases it.
   void run(int threads, int64_t count, Task task) {
     start_workers(threads);
-    threads_ = std::min(threads, started_);
-    task_ = &task;
-    for (int slot = 0; slot < threads_; ++slot) {
-      slots_[slot].next_task.store(count * slot / threads_, std::memory_order_relaxed);
-      slots_[slot].end_task = count * (slot + 1) / threads_;
-    }
-    for (int slot = 1; slot < threads_; ++slot) {
-      offer(slots_[slot]);
+    threads = std::min(threads, started_);
+    job_.threads = threads;
+    job_.first_task = std::exchange(tasks_so_far_, tasks_so_far_ + count);
+    job_.count = count;
+    job_.task.emplace(task);
+    job_.ticket = ++jobs_so_far_ * max_threads + threads - 1;
+    for (int slot = 1; slot < threads; ++slot) {
+      wake(slots_[slot]);
     }
     take_tasks(0);
-    for (int slot = 1; slot < threads_; ++slot) {
-      withdraw_or_await(slots_[slot]);
+    // A worker that has not joined by now is not waited for.
+    job_.ticket = 0;
+    for (int slot = 1; slot < threads; ++slot) {
+      while (!spin_until([&] { return !slots_[slot].is_working; })) {
+        std::this_thread::yield();
+      }
     }
     const std::exception_ptr error = std::exchange(error_, nullptr);
     busy_.store(false, std::memory_order_release);
@@ -93,54 +116,58 @@ class Pool {
     }
   }
 
-  static void offer(Slot& slot) {
-    slot.state = State::offered;
+  static void wake(Slot& slot) {
     if (slot.asleep) {
       const std::lock_guard lock(slot.mutex);
       slot.wakeup.notify_one();
     }
   }
 
-  /// A worker that has not woken up by the time the tasks are done is not waited for.
-  static void withdraw_or_await(Slot& slot) {
-    State expected = State::offered;
-    if (slot.state.compare_exchange_strong(expected, State::idle)) {
-      return;
-    }
-    while (!spin_until([&] { return slot.state == State::idle; })) {
-      std::this_thread::yield();
-    }
-  }
-
   [[noreturn]] void serve(int index) {
     Slot& slot = slots_[index];
-    const auto is_offered = [&] { return slot.state == State::offered; };
+    int64_t served = 0;
+    int64_t ticket = 0;
+    const auto is_wanted = [&] {
+      ticket = job_.ticket;
+      return ticket != served && ticket % max_threads >= index;
+    };
     while (true) {
-      if (!spin_until(is_offered)) {
+      if (!spin_until(is_wanted)) {
         std::unique_lock lock(slot.mutex);
         slot.asleep = true;
-        // No loop: after an offer that was withdrawn the next is near, and is best met spinning.
-        if (!is_offered()) {
+        // No loop: after a job that was missed the next is near, and is best met spinning.
+        if (!is_wanted()) {
           slot.wakeup.wait(lock);
         }
         slot.asleep = false;
+        continue;
       }
-      State expected = State::offered;
-      if (slot.state.compare_exchange_strong(expected, State::working)) {
+      slot.is_working = true;
+      if (is_wanted()) {
+        served = ticket;
         take_tasks(index);
-        slot.state = State::idle;
       }
+      slot.is_working.store(false, std::memory_order_release);
     }
   }
 
   void take_tasks(int own) {
+    const int threads = job_.threads;
+    const int64_t first = job_.first_task;
+    const int64_t count = job_.count;
+    const Task task = *job_.task;
     try {
-      for (int step = 0; step < threads_; ++step) {
-        Slot& share = slots_[(own + step) % threads_];
-        while (share.next_task.load(std::memory_order_relaxed) < share.end_task) {
-          const int64_t task = share.next_task.fetch_add(1, std::memory_order_relaxed);
-          if (task < share.end_task) {
-            (*task_)(task, own);
+      for (int step = 0; step < threads; ++step) {
+        const int owner = (own + step) % threads;
+        const int64_t begin = first + count * owner / threads;
+        const int64_t end = first + count * (owner + 1) / threads;
+        std::atomic<int64_t>& next = slots_[owner].next_task;
+        int64_t seen = next.load(std::memory_order_relaxed);
+        while (std::max(seen, begin) < end) {
+          const int64_t taken = std::max(seen, begin);
+          if (next.compare_exchange_weak(seen, taken + 1, std::memory_order_relaxed)) {
+            task(taken - first, own);
+            seen = next.load(std::memory_order_relaxed);
           }
         }
       }
@@ -153,10 +180,11 @@ class Pool {
   }
 
   std::array<Slot, max_threads> slots_;
+  Job job_;
   std::atomic<bool> busy_ = false;
   int started_ = 1;  // Slot 0 is the caller's.
-  int threads_ = 1;
-  const Task* task_ = nullptr;
+  int64_t jobs_so_far_ = 0;
+  int64_t tasks_so_far_ = 0;
   std::mutex error_mutex_;
   std::exception_ptr error_;
 };
