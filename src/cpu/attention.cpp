@@ -45,14 +45,15 @@ class AttentionStep {
     parts_ =
         threads_ == 1 ? 1 : std::min(ceil_div(int64_t{3} * threads_, heads), ceil_div(blocks_, 2));
 
-    const int64_t packed_keys = packs_ ? keys : 0;
-    packed_keys_ = scratch_.take(packed_floats(kernels_, depth_, packed_keys), threads_);
-    packed_values_ = scratch_.take(packed_floats(kernels_, packed_keys, value_depth_), threads_);
-    scores_ = scratch_.take(block_rows_ * score_stride_, threads_);
-    sums_ = scratch_.take(block_rows_ * value_depth_, threads_);
-    wide_queries_ = scratch_.take(block_rows_ * depth_, threads_);
-    room_ = scratch_.take(
+    scores_ = scratch_.take_own(block_rows_ * score_stride_, threads_);
+    sums_ = scratch_.take_own(block_rows_ * value_depth_, threads_);
+    wide_queries_ = scratch_.take_own(block_rows_ * depth_, threads_);
+    room_ = scratch_.take_own(
         std::max(KeyHead::short_stretch * std::max(depth_, value_depth_), stretch_), threads_);
+    const int64_t packed_keys = packs_ ? keys : 0;
+    packed_keys_ = scratch_.take_own(packed_floats(kernels_, depth_, packed_keys), threads_);
+    packed_values_ =
+        scratch_.take_own(packed_floats(kernels_, packed_keys, value_depth_), threads_);
   }
 
   int64_t scratch_bytes() const { return scratch_.bytes(); }

@@ -34,7 +34,7 @@ Step prepare_bfloat16(const Machine& machine, const MatMul& matmul, const Operat
   const WordGemm gemm(machine, kernels.bfloat16, 1, left.shape[0], depth,
                       operation.output().shape[1], scratch);
   const SumFinisher finisher(kernels, {.epilogue = matmul.epilogue}, operation,
-                             SumsToFinish::Kind::floats, scratch);
+                             SumsToFinish::Kind::floats);
   const auto run = [=, &kernels, &left](const Launch& launch) {
     const auto pack = [&](const WordGemm::Rows& rows, Block<std::int32_t> packed) {
       for (int64_t row = 0; row < rows.count; ++row) {
@@ -42,12 +42,12 @@ Step prepare_bfloat16(const Machine& machine, const MatMul& matmul, const Operat
             launch.addresses.input<float>(0) + (rows.first + row) * left.strides[0], depth,
             packed.data + row * packed.stride, gemm.words());
       }
+      return Block<const std::int32_t>{packed.data, packed.stride};
     };
     const auto finish = [&](const WordGemm::Rows& rows, int64_t column, int64_t columns,
                             Block<std::int32_t> sums) {
-      finisher.finish(launch, {rows.first, rows.count, column, columns}, sums, nullptr);
+      finisher.finish(launch, {rows.first, rows.count, column, columns}, sums);
     };
-    finisher.begin(launch, nullptr, 0);
     gemm.run(launch, launch.addresses.input<std::int32_t>(1), pack, finish);
   };
   return {run, scratch.bytes()};

@@ -169,8 +169,6 @@ Step prepare_single_rows(const Operands& all) {
 Step prepare_unpacking(const Operands& all) {
   const int64_t depth = all.format.depth;
   const Gemm gemm(all.machine, {1, all.rows, all.columns, {{0, depth}}});
-  ScratchLayout scratch;
-  const auto panels = scratch.take(gemm.panel_floats(), gemm.threads());
   const auto run = [=](const Launch& launch) {
     const auto locate_rows = [&](int64_t, int64_t first_row, std::span<const float*> starts) {
       for (const float*& start : starts) {
@@ -186,10 +184,9 @@ Step prepare_unpacking(const Operands& all) {
               .output = {launch.addresses.output<float>(), all.columns},
               .bias = launch.addresses.input<float>(Epilogue::bias),
               .residual = launch.addresses.input<float>(Epilogue::residual),
-              .epilogue = all.format.epilogue,
-              .scratch = panels.in(launch)});
+              .epilogue = all.format.epilogue});
   };
-  return {run, scratch.bytes()};
+  return {run};
 }
 
 }  // namespace

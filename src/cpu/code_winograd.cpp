@@ -17,6 +17,9 @@ using std::int32_t;
 constexpr int64_t positions = 16;
 constexpr int64_t strip_columns = max_panel_columns;
 constexpr int64_t max_block_tiles = 52;
+/// Transforming a tile takes as long as multiplying it by about this many filters.
+constexpr double transform_cost = 16;
+constexpr double fetch_cost = 8;
 
 class CodeWinogradStep {
  public:
@@ -33,35 +36,32 @@ class CodeWinogradStep {
         across_(ceil_div(output_.shape[2], 2)),
         tiles_(output_.shape[0] * down_ * across_),
         threads_(machine.threads_for(static_cast<double>(tiles_ * words_ * filters_))),
-        strips_(ceil_div(filters_, strip_columns)),
-        blocks_(ceil_div(tiles_, max_block_tiles)),
-        parts_(threads_ == 1 ? 1 : std::min(strips_, ceil_div(threads_, blocks_))),
-        block_tiles_(round_up(ceil_div(tiles_, blocks_), 4)),
+        grid_(threads_, 1, {tiles_, 4, max_block_tiles, fetch_cost, transform_cost},
+              {filters_, strip_columns, round_up(filters_, strip_columns), fetch_cost}),
+        block_tiles_(grid_.most_rows()),
         row_stride_(round_up(words_, 16) | 16),
         // The extra cache line keeps a tile's positions out of each other's cache sets.
         packed_stride_(block_tiles_ * row_stride_ + 16),
         sum_stride_(block_tiles_ * strip_columns + 16),
-        finisher_(kernels_, product, operation, SumsToFinish::Kind::integers, scratch_),
+        finisher_(kernels_, product, operation, SumsToFinish::Kind::integers),
         padding_(scratch_.take(words_)),
-        packed_(scratch_.take(positions * packed_stride_, threads_)),
-        excesses_(scratch_.take(positions * block_tiles_, threads_)),
-        sums_(scratch_.take(positions * sum_stride_, threads_)),
-        pixels_(scratch_.take(4 * block_tiles_ * strip_columns, threads_)) {}
+        packed_(scratch_.take_own(positions * packed_stride_, threads_)),
+        excesses_(scratch_.take_own(positions * block_tiles_, threads_)),
+        sums_(scratch_.take_own(positions * sum_stride_, threads_)),
+        pixels_(scratch_.take_own(4 * block_tiles_ * strip_columns, threads_)) {}
 
   int64_t scratch_bytes() const { return scratch_.bytes(); }
 
   void operator()(const Launch& launch) const {
     const Quantization codes = input_codes(operation_, launch);
     std::fill_n(padding_.in<std::uint8_t>(launch), 2 * words_, codes.zero);
-    finisher_.begin(launch, nullptr, 0);
-    parallel_for(threads_, ceil_div(tiles_, block_tiles_) * parts_, [&](int64_t index, int slot) {
-      const int64_t first = index / parts_ * block_tiles_;
-      const Task task{launch, slot, first, std::min(block_tiles_, tiles_ - first)};
+    parallel_for(threads_, grid_.count(), [&](int64_t index, int slot) {
+      const TaskGrid::Task part = grid_.at(index);
+      const Task task{launch, slot, part.first_row, part.rows};
       for (int64_t tile = 0; tile < task.tiles; ++tile) {
         transform_input(task, codes, tile);
       }
-      for (int64_t strip = index % parts_; strip < strips_; strip += parts_) {
-        const int64_t column = strip * strip_columns;
+      for (int64_t column = part.first_column; column < part.end_column; column += strip_columns) {
         multiply(task, column, std::min(column + strip_columns, filters_));
         finish(task, column, std::min(strip_columns, filters_ - column));
       }
@@ -142,7 +142,7 @@ class CodeWinogradStep {
         const int64_t pixel = (row / down_ * output_.shape[1] + y) * width + 2 * first;
         finisher_.finish(task.launch,
                          {pixel, std::min(2 * count, width - 2 * first), column, columns},
-                         {task.in(pixels_) + (y - top) * lower_row, strip_columns}, nullptr);
+                         {task.in(pixels_) + (y - top) * lower_row, strip_columns});
       }
     }
   }
@@ -158,10 +158,7 @@ class CodeWinogradStep {
   int64_t across_;
   int64_t tiles_;
   int threads_;
-  int64_t strips_;
-  int64_t blocks_;
-  /// How many tasks share out the strips of one block.
-  int64_t parts_;
+  TaskGrid grid_;
   int64_t block_tiles_;
   int64_t row_stride_;
   int64_t packed_stride_;

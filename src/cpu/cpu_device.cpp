@@ -21,7 +21,7 @@ constexpr bool takes_halves = std::is_same_v<T, Attention> || std::is_same_v<T, 
 class CpuDevice : public Device {
  public:
   CpuDevice(int threads, Isa isa, bool use_bfloat16)
-      : machine_{{product_kernels(isa), skinny_kernels(isa), image_kernels(isa),
+      : machine_{{product_kernels(isa), skinny_kernels(isa), split_kernels(isa), image_kernels(isa),
                   depthwise_kernels(isa), row_kernels(isa), state_kernels(isa),
                   attention_kernels(isa), conversion_kernels(isa), word_kernels(isa),
                   code_tile_kernels(isa), finish_kernels(isa), block_kernels(isa)},

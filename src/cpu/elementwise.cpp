@@ -261,7 +261,7 @@ Step prepare(const Machine& machine, const Elementwise& elementwise, const Opera
   const int64_t tiles = ceil_div(size, step);
   const auto cycles_per_tile = static_cast<double>(std::ssize(plan.each) * step) / 4;
   ScratchLayout scratch;
-  const auto registers = scratch.take(
+  const auto registers = scratch.take_own(
       length * tile_size, machine.threads_for(static_cast<double>(tiles) * cycles_per_tile));
   const auto run = [=, &machine, &program, &operation](const Launch& launch) {
     machine.for_ranges(tiles, cycles_per_tile, [&](int64_t begin, int64_t end, int slot) {

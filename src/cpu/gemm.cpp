@@ -8,31 +8,68 @@ constexpr int64_t max_block_rows = 264;
 constexpr int64_t left_block_floats = 51200;
 /// Columns are dealt out in units of this many, whatever the panel's width.
 constexpr int64_t column_unit = max_panel_columns;
-constexpr int64_t max_group_units = 8;
-constexpr int64_t tasks_per_thread = 4;
+constexpr int64_t max_group_columns = 8 * column_unit;
+constexpr int64_t max_split_rows = 256;
+constexpr int64_t max_split_columns = 1024;
+constexpr double least_split_products = 5e7;
+/// Splitting a float takes as long as about this many of its products.
+constexpr double split_cost = 22;
+
+/// A thread's room holds a panel, the parts of a block of rows, and what `multiply_split` needs.
+constexpr int64_t panel_floats = max_block_depth * max_panel_columns;
+constexpr int64_t part_words = SplitKernels::split_words(max_split_rows, max_block_depth);
+static_assert(panel_floats + part_words +
+                  SplitKernels::split_room(max_split_rows, max_block_depth) <=
+              room_floats);
+
+int64_t depth_of(const GemmShape& shape) {
+  int64_t depth = 0;
+  for (const Segment& segment : shape.segments) {
+    depth += segment.length;
+  }
+  return depth;
+}
+
+/// Splitting an operand must be repaid by the size of the other, even in one thread's share. The
+/// choice cannot ask how many threads there are, since it changes the last bits.
+bool suits_splitting(const Kernels& kernels, const GemmShape& shape) {
+  const auto rows = static_cast<double>(shape.rows);
+  const auto depth = static_cast<double>(depth_of(shape));
+  const auto columns = static_cast<double>(shape.columns);
+  return shape.may_split && kernels.multiply_split != nullptr && rows >= 32 && depth >= 80 &&
+         depth * columns >= 50 * (depth + columns) &&
+         rows * depth * columns >= least_split_products;
+}
+
+int64_t block_length(int64_t depth, int64_t multiple) {
+  const int64_t blocks = std::max<int64_t>(ceil_div(depth, max_block_depth), 1);
+  return round_up(ceil_div(depth, blocks), multiple);
+}
+
+/// With few rows, the time goes into reading the weights.
+double cycles_of(const Kernels& kernels, const GemmShape& shape) {
+  const int64_t weights =
+      shape.batches * round_up(shape.columns, kernels.lanes) * (depth_of(shape) + 1);
+  return static_cast<double>(weights) * static_cast<double>(std::max<int64_t>(shape.rows, 4)) /
+         static_cast<double>(kernels.lanes);
+}
 
 }  // namespace
 
 Gemm::Gemm(const Machine& machine, const GemmShape& shape)
     : kernels_(machine.kernels),
-      batches_(shape.batches),
       rows_(shape.rows),
       columns_(shape.columns),
-      padded_columns_(round_up(columns_, kernels_.lanes)) {
+      padded_columns_(round_up(columns_, kernels_.lanes)),
+      depth_(depth_of(shape)),
+      splits_(suits_splitting(kernels_, shape)),
+      longest_block_(block_length(depth_, splits_ ? SplitKernels::split_step : 16)),
+      threads_(std::min(machine.threads_for(cycles_of(kernels_, shape)), shape.threads)),
+      grid_(cut_tasks(shape.batches)) {
   cut_depth(shape.segments);
-  // With few rows, the time goes into reading the weights.
-  const auto weights = static_cast<double>(batches_ * padded_columns_ * (depth_ + 1));
-  threads_ = machine.threads_for(weights * static_cast<double>(std::max<int64_t>(rows_, 4)) /
-                                 static_cast<double>(kernels_.lanes));
-  cut_tasks();
 }
 
 void Gemm::cut_depth(const std::vector<Segment>& segments) {
-  for (const Segment& segment : segments) {
-    depth_ += segment.length;
-  }
-  const int64_t block_count = std::max<int64_t>(ceil_div(depth_, max_block_depth), 1);
-  longest_block_ = round_up(ceil_div(depth_, block_count), 16);
   blocks_.emplace_back();
   for (Segment rest : segments) {
     while (rest.length > 0) {
@@ -51,61 +88,22 @@ void Gemm::cut_depth(const std::vector<Segment>& segments) {
 
 /// Cutting rows makes threads read the same weights, and cutting columns the same rows. Those were
 /// just written by other cores, and cost several times as much to fetch.
-bool Gemm::is_cut_by_columns() const {
-  return columns_ >= 4 * rows_;
-}
-
-void Gemm::cut_tasks() {
-  const int64_t units = ceil_div(columns_, column_unit);
-  const int64_t tiles = ceil_div(rows_, kernels_.tile_rows);
+TaskGrid Gemm::cut_tasks(int64_t batches) const {
+  const auto lanes = static_cast<double>(kernels_.lanes);
   const int64_t block_rows =
       std::min(max_block_rows, left_block_floats / std::max<int64_t>(longest_block_, 1));
-  row_blocks_ = ceil_div(tiles, block_rows / kernels_.tile_rows);
-  column_groups_ = ceil_div(units, max_group_units);
-  if (threads_ == 1) {
-    return;
-  }
-  // Cut finer until the tasks deal out evenly.
-  const auto is_even = [&] {
-    const int64_t tasks = batches_ * row_blocks_ * column_groups_;
-    const int64_t busiest = ceil_div(tasks, threads_) * ceil_div(units, column_groups_);
-    return tasks >= threads_ * tasks_per_thread &&
-           20 * busiest * threads_ <= 21 * batches_ * row_blocks_ * units;
-  };
-  while (!is_even()) {
-    const bool can_cut_rows =
-        tiles >= 4 * (row_blocks_ + 1) ||
-        (tiles > row_blocks_ && batches_ * row_blocks_ * column_groups_ < threads_);
-    if (column_groups_ < units && (is_cut_by_columns() || !can_cut_rows)) {
-      ++column_groups_;
-    } else if (can_cut_rows &&
-               batches_ * row_blocks_ * column_groups_ < 8 * tasks_per_thread * threads_) {
-      ++row_blocks_;
-    } else {
-      break;
-    }
-  }
+  const TaskGrid::Axis rows =
+      splits_
+          ? TaskGrid::Axis{rows_, SplitKernels::split_step, max_split_rows, 4 * lanes, split_cost}
+          : TaskGrid::Axis{rows_, kernels_.tile_rows, block_rows, 2 * lanes};
+  const TaskGrid::Axis columns =
+      splits_ ? TaskGrid::Axis{columns_, column_unit, max_split_columns, lanes, split_cost}
+              : TaskGrid::Axis{columns_, column_unit, max_group_columns, lanes / 2};
+  return {threads_, batches, rows, columns};
 }
 
-Gemm::Task Gemm::task_at(int64_t index) const {
-  if (row_blocks_ * column_groups_ == 1) {
-    return {index, 0, rows_, 0, columns_};
-  }
-  // Neighbouring tasks go to one thread, so they share the dearer operand.
-  const int64_t within = index % (row_blocks_ * column_groups_);
-  const bool shares_weights = is_cut_by_columns();
-  const int64_t row_block = shares_weights ? within % row_blocks_ : within / column_groups_;
-  const int64_t group = shares_weights ? within / row_blocks_ : within % column_groups_;
-  const int64_t tiles = ceil_div(rows_, kernels_.tile_rows);
-  const auto row_at = [&](int64_t block) {
-    return std::min(tiles * block / row_blocks_ * kernels_.tile_rows, rows_);
-  };
-  const auto column_at = [&](int64_t boundary) {
-    return std::min(ceil_div(columns_, column_unit) * boundary / column_groups_ * column_unit,
-                    columns_);
-  };
-  return {index / (row_blocks_ * column_groups_), row_at(row_block),
-          row_at(row_block + 1) - row_at(row_block), column_at(group), column_at(group + 1)};
+std::span<const Segment> Gemm::segments_of(const DepthBlock& block) const {
+  return std::span(segments_).subspan(block.first_segment, block.segment_count);
 }
 
 std::span<const float> Gemm::packed_panel(const float* packed, int64_t batch,
@@ -123,24 +121,22 @@ std::span<const float> Gemm::upcoming_panel(const float* packed, int64_t index, 
   if (block + 1 < blocks_.size()) {
     return packed_panel(packed, task.batch, blocks_[block + 1], task.first_column);
   }
-  if (index + 1 == batches_ * row_blocks_ * column_groups_) {
+  if (index + 1 == grid_.count()) {
     return {};
   }
-  const Task next = task_at(index + 1);
+  const Task next = grid_.at(index + 1);
   return packed_panel(packed, next.batch, blocks_[0], next.first_column);
 }
 
 PanelProduct Gemm::describe(const GemmOperands& operands, const Task& task,
                             std::span<const float* const> rows, size_t number, int64_t column,
                             int64_t columns) const {
-  const DepthBlock& block = blocks_[number];
   const int64_t corner =
       task.batch * operands.output_batch_stride + task.first_row * operands.output.stride + column;
-  PanelProduct product{
-      .rows = rows,
-      .segments = std::span(segments_).subspan(block.first_segment, block.segment_count),
-      .columns = columns,
-      .output = {operands.output.data + corner, operands.output.stride}};
+  PanelProduct product{.rows = rows,
+                       .segments = segments_of(blocks_[number]),
+                       .columns = columns,
+                       .output = {operands.output.data + corner, operands.output.stride}};
   // The first block brings in the bias and the residual; later ones add to what is there.
   if (number > 0) {
     product.addend = product.output.data;
@@ -187,8 +183,8 @@ int64_t Gemm::run_single_row(const GemmOperands& operands, const Task& task,
   return whole_end;
 }
 
-void Gemm::run_task(const GemmOperands& operands, int64_t index, int slot) const {
-  Task task = task_at(index);
+void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
+  Task task = grid_.at(index);
   std::array<const float*, max_block_rows> row_storage;
   const std::span<const float*> rows(row_storage.data(), task.rows);
   operands.locate_rows(task.batch, task.first_row, rows);
@@ -197,16 +193,20 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index, int slot) const
   }
   const bool is_one_column =
       columns_ == 1 && kernels_.multiply_column != nullptr && depth_ >= 16 * std::ssize(segments_);
+  float* panel = operands.fill_panel || splits_ ? thread_room(Room::gemm) : nullptr;
+  auto* parts = splits_ ? reinterpret_cast<std::int32_t*>(panel + panel_floats) : nullptr;
 
   for (size_t number = 0; number < blocks_.size(); ++number) {
     const DepthBlock& block = blocks_[number];
+    if (splits_) {
+      kernels_.split_rows(rows, segments_of(block), parts);
+    }
     int64_t unfinished = task.first_column;
     for (int64_t column = task.first_column; column < task.end_column;
          column += kernels_.panel_columns) {
       const int64_t end = std::min(column + kernels_.panel_columns, task.end_column);
       PanelProduct product = describe(operands, task, rows, number, column, end - column);
       if (operands.fill_panel) {
-        float* panel = operands.scratch + slot * panel_floats();
         (*operands.fill_panel)({task.batch, block.start, block.length, column, product.columns},
                                panel);
         product.panel = panel;
@@ -214,7 +214,11 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index, int slot) const
         product.panel = packed_panel(operands.packed, task.batch, block, column).data();
         product.upcoming = upcoming_panel(operands.packed, index, task, number, column);
       }
-      (is_one_column ? kernels_.multiply_column : kernels_.multiply_panel)(product);
+      if (splits_) {
+        kernels_.multiply_split(product, parts, parts + part_words);
+      } else {
+        (is_one_column ? kernels_.multiply_column : kernels_.multiply_panel)(product);
+      }
       // The function takes a whole unit of columns at once, while that is still in the cache.
       if (number + 1 == blocks_.size() && (end % column_unit == 0 || end == task.end_column)) {
         apply_function(operands, task, std::exchange(unfinished, end), end);
@@ -224,9 +228,9 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index, int slot) const
 }
 
 void Gemm::run(const GemmOperands& operands) const {
-  const int64_t tasks = batches_ * row_blocks_ * column_groups_;
-  parallel_for(threads_, tasks, [&](int64_t index, int slot) {
-    run_task(operands, operands.backwards ? tasks - 1 - index : index, slot);
+  const int64_t tasks = grid_.count();
+  parallel_for(threads_, tasks, [&](int64_t index, int) {
+    run_task(operands, operands.backwards ? tasks - 1 - index : index);
   });
 }
 

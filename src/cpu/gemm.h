@@ -7,6 +7,7 @@
 // is cut depends on the depth alone, so results do not change with the number of threads.
 
 #include "cpu/packing.h"
+#include "cpu/task_grid.h"
 
 namespace tenon::cpu {
 
@@ -17,6 +18,10 @@ struct GemmShape {
   int64_t columns = 0;
   /// The pieces of a left row, which together are the depth.
   std::vector<Segment> segments;
+  /// It runs on SplitKernels if its sizes suit them.
+  bool may_split = true;
+  /// The most that may share the work.
+  int threads = max_threads;
 };
 
 /// A piece of the right operand that is no wider than a panel. `first_row` is a multiple of 16.
@@ -48,8 +53,6 @@ struct GemmOperands {
   /// Laid out like the output.
   const float* residual = nullptr;
   Epilogue epilogue{};
-  /// With `fill_panel`: Gemm::panel_floats() for each thread.
-  float* scratch = nullptr;
   /// Starts with the last weights. Whoever uses the same ones again at once finds those in the
   /// cache.
   bool backwards = false;
@@ -60,7 +63,6 @@ class Gemm {
   Gemm(const Machine& machine, const GemmShape& shape);
 
   int threads() const { return threads_; }
-  int64_t panel_floats() const { return round_up(longest_block_ * kernels_.panel_columns, 16); }
 
   void run(const GemmOperands& operands) const;
 
@@ -71,18 +73,11 @@ class Gemm {
     size_t first_segment = 0;
     size_t segment_count = 0;
   };
-  struct Task {
-    int64_t batch;
-    int64_t first_row;
-    int64_t rows;
-    int64_t first_column;
-    int64_t end_column;
-  };
+  using Task = TaskGrid::Task;
 
   void cut_depth(const std::vector<Segment>& segments);
-  bool is_cut_by_columns() const;
-  void cut_tasks();
-  Task task_at(int64_t index) const;
+  TaskGrid cut_tasks(int64_t batches) const;
+  std::span<const Segment> segments_of(const DepthBlock& block) const;
   std::span<const float> packed_panel(const float* packed, int64_t batch, const DepthBlock& block,
                                       int64_t column) const;
   std::span<const float> upcoming_panel(const float* packed, int64_t index, const Task& task,
@@ -95,20 +90,19 @@ class Gemm {
                       int64_t end_column) const;
   /// Does the whole panels, and returns the column at which they end.
   int64_t run_single_row(const GemmOperands& operands, const Task& task, const float* row) const;
-  void run_task(const GemmOperands& operands, int64_t index, int slot) const;
+  void run_task(const GemmOperands& operands, int64_t index) const;
 
   const Kernels& kernels_;
-  int64_t batches_;
   int64_t rows_;
   int64_t columns_;
   int64_t padded_columns_;
-  int64_t depth_ = 0;
-  int64_t longest_block_ = 0;
+  int64_t depth_;
+  bool splits_;
+  int64_t longest_block_;
+  int threads_;
+  TaskGrid grid_;
   std::vector<Segment> segments_;
   std::vector<DepthBlock> blocks_;
-  int threads_ = 1;
-  int64_t row_blocks_ = 1;
-  int64_t column_groups_ = 1;
 };
 
 }  // namespace tenon::cpu

@@ -29,10 +29,7 @@ Step prepare(const Machine& machine, const GroupedMatMul& /*primitive*/,
   const int64_t columns = stack.shape[2];
   const int64_t places = operation.output().shape[0];
   const int64_t share = operation.inputs[GroupedMatMul::choices].shape[1];
-  const Gemm largest(machine, {1, places, columns, {{0, depth}}});
   ScratchLayout scratch;
-  const auto panels =
-      scratch.take(stack.packing == unpacked ? largest.panel_floats() : 0, machine.threads);
   const auto products = scratch.take(places * columns);
 
   const auto multiply = [=, &machine, &stack](const Launch& launch, int64_t group,
@@ -52,8 +49,7 @@ Step prepare(const Machine& machine, const GroupedMatMul& /*primitive*/,
     const auto* biases = addresses.input<float>(GroupedMatMul::biases);
     GemmOperands operands{.locate_rows = locate_rows,
                           .output = {products.in(launch), columns},
-                          .bias = biases == nullptr ? nullptr : biases + group * columns,
-                          .scratch = panels.in(launch)};
+                          .bias = biases == nullptr ? nullptr : biases + group * columns};
     if (stack.packing == unpacked) {
       operands.fill_panel.emplace(pack);
     } else {

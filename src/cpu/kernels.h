@@ -15,12 +15,6 @@
 
 namespace tenon::cpu {
 
-/// A stretch of the left operand's rows, relative to the start of each.
-struct Segment {
-  int64_t offset = 0;
-  int64_t length = 0;
-};
-
 /// output = clamp(left x panel + bias + addend), for many rows and one panel of columns.
 struct PanelProduct {
   /// Each row is the concatenation of the segments, which lets a convolution read an image in
@@ -132,6 +126,27 @@ struct SkinnyKernels {
   void (*multiply_column)(const PanelProduct&);
 };
 
+/// Products of floats on AMX, which takes each float as three bfloat16 parts. Both are null on
+/// other CPUs. A depth is at most max_block_depth.
+struct SplitKernels {
+  /// The depth that a tile holds, and the rows that are multiplied together.
+  static constexpr int64_t split_step = 32;
+
+  /// Fills split_words(rows, depth) words.
+  void (*split_rows)(std::span<const float* const> rows, std::span<const Segment>,
+                     std::int32_t* parts);
+  /// Does what `multiply_panel` does, given the parts of the product's rows. `room` has
+  /// split_room(rows, depth) words.
+  void (*multiply_split)(const PanelProduct&, const std::int32_t* parts, std::int32_t* room);
+
+  static constexpr int64_t split_words(int64_t rows, int64_t depth) {
+    return round_up(rows, split_step) * round_up(depth, split_step) * 3 / 2;
+  }
+  static constexpr int64_t split_room(int64_t rows, int64_t depth) {
+    return round_up(rows, split_step) * split_step + split_words(split_step, depth);
+  }
+};
+
 struct ImageKernels {
   /// For squares of 16 or 36 positions, and for lines of 8. There must be at least a vector of
   /// channels.
@@ -176,6 +191,7 @@ struct StateKernels {
 
 struct Kernels : ProductKernels,
                  SkinnyKernels,
+                 SplitKernels,
                  ImageKernels,
                  DepthwiseKernels,
                  RowKernels,
@@ -189,6 +205,7 @@ struct Kernels : ProductKernels,
 
 ProductKernels product_kernels(Isa isa);
 SkinnyKernels skinny_kernels(Isa isa);
+SplitKernels split_kernels(Isa isa);
 ImageKernels image_kernels(Isa isa);
 DepthwiseKernels depthwise_kernels(Isa isa);
 RowKernels row_kernels(Isa isa);

@@ -3,8 +3,10 @@
 namespace tenon::cpu {
 namespace {
 
-/// A thread's share must outweigh handing it over and moving its data between caches.
-constexpr double cycles_per_thread = 12000;
+/// What the caller is spared must outweigh handing it over and moving its data between caches.
+constexpr double sharing_cycles = 12000;
+/// All threads are handed their work at once, so each further one is cheap.
+constexpr double cycles_per_thread = 4000;
 
 /// More than one, so that a thread that is held up can be helped out.
 constexpr int64_t ranges_per_thread = 4;
@@ -12,6 +14,9 @@ constexpr int64_t ranges_per_thread = 4;
 }  // namespace
 
 int Machine::threads_for(double cycles) const {
+  if (cycles - cycles / threads < sharing_cycles) {
+    return 1;
+  }
   return static_cast<int>(std::clamp<double>(cycles / cycles_per_thread, 1, threads));
 }
 

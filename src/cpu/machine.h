@@ -1,7 +1,10 @@
 #pragma once
 
+#include <utility>
+
 #include "base/thread_pool.h"
 #include "cpu/kernels.h"
+#include "cpu/thread_room.h"
 #include "device/device.h"
 
 namespace tenon::cpu {
@@ -28,11 +31,13 @@ class ScratchLayout {
   struct Piece {
     int64_t offset = 0;
     int64_t stride = 0;
+    bool is_in_room = false;
 
     /// `slot` tells apart the copies of a piece that each thread has for itself.
     template <typename T = float>
     T* in(const Launch& launch, int slot = 0) const {
-      return reinterpret_cast<T*>(static_cast<float*>(launch.scratch) + offset + slot * stride);
+      float* start = is_in_room ? thread_room(Room::step) : static_cast<float*>(launch.scratch);
+      return reinterpret_cast<T*>(start + offset + slot * stride);
     }
   };
 
@@ -42,10 +47,20 @@ class ScratchLayout {
     return piece;
   }
 
+  /// A copy for each thread, which only that thread may ask for. If it fits, it lies in their
+  /// rooms.
+  Piece take_own(int64_t floats, int threads) {
+    if (threads == 1 || floats > room_floats - room_taken_) {
+      return take(floats, threads);
+    }
+    return {std::exchange(room_taken_, room_taken_ + round_up(floats, 16)), 0, true};
+  }
+
   int64_t bytes() const { return checked_multiply(floats_, sizeof(float)); }
 
  private:
   int64_t floats_ = 0;
+  int64_t room_taken_ = 0;
 };
 
 }  // namespace tenon::cpu

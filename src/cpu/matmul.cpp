@@ -16,9 +16,6 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
   const int64_t columns = right.extent(-1);
   const Gemm gemm(machine,
                   {operation.output().size() / (rows * columns), rows, columns, {{0, depth}}});
-  ScratchLayout scratch;
-  const auto panels =
-      scratch.take(right.packing == unpacked ? gemm.panel_floats() : 0, gemm.threads());
 
   const auto run = [=, &machine, &matmul, &left, &right](const Launch& launch) {
     const Addresses addresses = launch.addresses;
@@ -38,8 +35,7 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
                           .output_batch_stride = rows * columns,
                           .bias = addresses.input<float>(Epilogue::bias),
                           .residual = addresses.input<float>(Epilogue::residual),
-                          .epilogue = matmul.epilogue,
-                          .scratch = panels.in(launch)};
+                          .epilogue = matmul.epilogue};
     if (right.packing == unpacked) {
       operands.fill_panel.emplace(pack);
     } else {
@@ -47,7 +43,7 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
     }
     gemm.run(operands);
   };
-  return {run, scratch.bytes()};
+  return {run};
 }
 
 }  // namespace tenon::cpu

@@ -37,53 +37,71 @@ class WordStep {
         rows_(product.window, product.groups, operation.inputs[0], operation.output(), scratch_),
         gemm_(machine, machine.kernels.codes, product.groups, rows_.starts().size(), depth_,
               filters_, scratch_),
-        finisher_(machine.kernels, product, operation, SumsToFinish::Kind::integers, scratch_),
+        finisher_(machine.kernels, product, operation, SumsToFinish::Kind::integers),
         panel_words_(product.groups * packed_floats(machine.kernels, gemm_.words(), filters_)),
-        joined_(scratch_.take(ceil_div(depth_, 4), gemm_.threads())),
-        row_terms_(scratch_.take(2 * WordGemm::max_block_rows, gemm_.threads())) {}
+        row_terms_(scratch_.take_own(2 * gemm_.most_rows(), gemm_.threads())) {}
 
   int64_t scratch_bytes() const { return scratch_.bytes(); }
 
   void operator()(const Launch& launch) const {
     const Quantization codes = input_codes(operation_, launch);
     const uint8_t flip = flip_of(codes);
-    const CodeRow image{
-        static_cast<const uint8_t*>(rows_.padded_image(machine_, launch, codes.zero)), depth_, flip,
-        codes.zero + flip, operation_.inputs[QuantizedProduct::weight_zeros].is_present()};
+    const auto* start =
+        static_cast<const uint8_t*>(rows_.padded_image(machine_, launch, codes.zero));
+    const CodeRows image{{start, rows_.starts().stride(-1)},
+                         0,
+                         rows_.segments(),
+                         depth_,
+                         flip,
+                         codes.zero + flip,
+                         operation_.inputs[QuantizedProduct::weight_zeros].is_present()};
     const auto* weights = launch.addresses.input<int32_t>(1);
-    finisher_.begin(launch, weights + panel_words_, packs_int16(machine_.kernels) ? 1 : image.zero);
+    const bool is_int16 = packs_int16(machine_.kernels);
     gemm_.run(
         launch, weights,
         [&](const WordGemm::Rows& rows, Block<int32_t> packed) {
-          pack(launch, image, rows, packed);
+          return is_ready(image, rows) ? in_place(image, rows) : pack(launch, image, rows, packed);
         },
         [&](const WordGemm::Rows& rows, int64_t column, int64_t columns, Block<int32_t> sums) {
-          finisher_.finish(launch,
-                           {rows.first, rows.count, rows.group * filters_ + column, columns}, sums,
-                           row_terms_.in<RowTerms>(launch, rows.slot));
+          const int64_t filter = rows.group * filters_ + column;
+          const SumTerms terms{
+              is_int16 || image.wants_sum ? row_terms_.in<RowTerms>(launch, rows.slot) : nullptr,
+              weights + panel_words_ + filter, is_int16 ? 1 : image.zero};
+          finisher_.finish(launch, {rows.first, rows.count, filter, columns}, sums, terms);
         });
   }
 
  private:
-  void pack(const Launch& launch, const CodeRow& image, const WordGemm::Rows& rows,
-            Block<int32_t> packed) const {
+  /// True if the rows are whole words as they lie, and the kernel reads nothing outside the image.
+  bool is_ready(const CodeRows& image, const WordGemm::Rows& rows) const {
+    const Layout& starts = rows_.starts();
+    const WordFormat& format = machine_.kernels.codes;
+    const bool is_as_packed = format.per_word == 4 && image.flip == 0 && !image.wants_sum &&
+                              image.segments.size() == 1 && 4 * gemm_.words() == depth_;
+    const bool is_aligned =
+        channels_ % 4 == 0 && reinterpret_cast<std::uintptr_t>(image.codes.data) % 4 == 0;
+    return is_as_packed && is_aligned && starts.rank() == 1 &&
+           rows.first + round_up(rows.count, format.row_multiple) <= starts.size();
+  }
+
+  Block<const int32_t> in_place(const CodeRows& image, const WordGemm::Rows& rows) const {
+    const auto [start, stride] = image.codes;
+    return {reinterpret_cast<const int32_t*>(start + rows.group * channels_ + rows.first * stride),
+            stride / 4};
+  }
+
+  Block<const int32_t> pack(const Launch& launch, const CodeRows& image, const WordGemm::Rows& rows,
+                            Block<int32_t> packed) const {
     auto* terms = row_terms_.in<RowTerms>(launch, rows.slot);
-    auto* joined = joined_.in<uint8_t>(launch, rows.slot);
-    for_each_run(rows_.starts(), rows.first, rows.first + rows.count, [&](int64_t, Run line) {
-      for (int64_t i = 0; i < line.count; ++i) {
-        CodeRow row = image;
-        row.codes += rows.group * channels_ + line.offset + i * line.stride;
-        if (rows_.segments().size() > 1) {
-          uint8_t* next = joined;
-          for (const Segment segment : rows_.segments()) {
-            next = std::copy_n(row.codes + segment.offset, segment.length, next);
-          }
-          row.codes = joined;
-        }
-        *terms++ = machine_.kernels.pack_codes(row, packed.data, gemm_.words());
-        packed.data += packed.stride;
-      }
+    for_each_run(rows_.starts(), rows.first, rows.first + rows.count, [&](int64_t row, Run line) {
+      CodeRows part = image;
+      part.codes.data += rows.group * channels_ + line.offset;
+      part.rows = line.count;
+      const int64_t done = row - rows.first;
+      machine_.kernels.pack_codes(part, {packed.data + done * packed.stride, packed.stride},
+                                  gemm_.words(), terms + done);
     });
+    return {packed.data, packed.stride};
   }
 
   const Machine& machine_;
@@ -97,7 +115,6 @@ class WordStep {
   WordGemm gemm_;
   SumFinisher finisher_;
   int64_t panel_words_;
-  ScratchLayout::Piece joined_;
   ScratchLayout::Piece row_terms_;
 };
 
@@ -108,12 +125,11 @@ Step prepare_depthwise(const Machine& machine, const QuantizedProduct& product,
   const int64_t channels = product.groups;
   const int64_t filter_size = operation.inputs[1].size();
   ScratchLayout scratch;
-  const SumFinisher finisher(machine.kernels, product, operation, SumsToFinish::Kind::whole_floats,
-                             scratch);
+  const SumFinisher finisher(machine.kernels, product, operation, SumsToFinish::Kind::whole_floats);
   const auto image = scratch.take(input.size());
   const auto centered_filters = scratch.take(filter_size);
-  const auto sums =
-      scratch.take(longest_depthwise_stretch * channels + machine.kernels.lanes, machine.threads);
+  const auto sums = scratch.take_own(longest_depthwise_stretch * channels + machine.kernels.lanes,
+                                     machine.threads);
   const auto run = [=, &machine, &product, &operation, &input](const Launch& launch) {
     const Quantization codes = input_codes(operation, launch);
     machine.for_ranges(input.size(), 0.25, [&](int64_t begin, int64_t end, int) {
@@ -129,12 +145,11 @@ Step prepare_depthwise(const Machine& machine, const QuantizedProduct& product,
       }
       filters = centered_filters.in(launch);
     }
-    finisher.begin(launch, nullptr, 0);
     const auto convolve = [&](DepthwiseStretch stretch, int64_t pixel, int slot) {
       stretch.output = sums.in(launch, slot);
       machine.kernels.convolve_depthwise(stretch);
       finisher.finish(launch, {pixel, stretch.pixels, 0, channels},
-                      {sums.in<int32_t>(launch, slot), channels}, nullptr);
+                      {sums.in<int32_t>(launch, slot), channels});
     };
     for_each_depthwise_stretch(machine, product.window, channels, input, image.in(launch), filters,
                                operation.output(), convolve);
@@ -170,27 +185,31 @@ Weight load_code_filters(const Machine& machine, const Tensor& filters, const We
   auto* packed = static_cast<int32_t*>(weight.memory.get());
   int32_t* column_terms = packed + groups * group_words;
   for (int64_t group = 0; group < groups; ++group) {
-    pack_word_matrix(
-        machine, words, columns, packed + group * group_words,
-        [&](int64_t column, int32_t* target) {
-          // The file has [channels, taps], and the image is read in the order [taps, channels].
-          const int64_t filter = group * columns + column;
-          const std::int8_t* given = weights.data() + filter * depth;
-          std::vector<uint8_t> codes(depth);
-          for (int64_t tap = 0; tap < taps; ++tap) {
-            for (int64_t channel = 0; channel < shape[1]; ++channel) {
-              codes[tap * shape[1] + channel] = given[channel * taps + tap];
-            }
-          }
-          if (packs_int16(kernels)) {
-            column_terms[filter] =
-                kernels.pack_codes({codes.data(), depth, 0x80, 128, false}, target, words).excess;
-          } else {
-            kernels.pack_codes({codes.data(), depth, 0, 0, false}, target, words);
-            column_terms[filter] =
-                static_cast<int32_t>(std::accumulate(given, given + depth, int64_t{0}));
-          }
-        });
+    pack_word_matrix(machine, words, columns, packed + group * group_words,
+                     [&](int64_t column, int32_t* target) {
+                       // The file has [channels, taps], and the image is read in the order [taps,
+                       // channels].
+                       const int64_t filter = group * columns + column;
+                       const std::int8_t* given = weights.data() + filter * depth;
+                       std::vector<uint8_t> codes(depth);
+                       for (int64_t tap = 0; tap < taps; ++tap) {
+                         for (int64_t channel = 0; channel < shape[1]; ++channel) {
+                           codes[tap * shape[1] + channel] = given[channel * taps + tap];
+                         }
+                       }
+                       const std::array whole = {Segment{0, depth}};
+                       RowTerms terms{};
+                       if (packs_int16(kernels)) {
+                         kernels.pack_codes({{codes.data()}, 1, whole, depth, 0x80, 128, false},
+                                            {target}, words, &terms);
+                         column_terms[filter] = terms.excess;
+                       } else {
+                         kernels.pack_codes({{codes.data()}, 1, whole, depth, 0, 0, false},
+                                            {target}, words, &terms);
+                         column_terms[filter] = static_cast<int32_t>(
+                             std::accumulate(given, given + depth, int64_t{0}));
+                       }
+                     });
   }
   return weight;
 }

@@ -21,21 +21,18 @@ class SumFinisher {
 
   /// `product` may have fewer inputs than a QuantizedProduct: those of a MatMul will do.
   SumFinisher(const Kernels& kernels, QuantizedProduct product, const Operation& operation,
-              SumsToFinish::Kind kind, ScratchLayout& scratch);
+              SumsToFinish::Kind kind);
 
-  /// Gathers the values for each column, once in a run. Each column's sums lose `factor` times its
-  /// entry in `column_terms`, which may be null.
-  void begin(const Launch& launch, const std::int32_t* column_terms, int factor) const;
-
-  /// `row_terms` is null if the weights' zero points are already in the sums. The sums may be
-  /// overwritten.
+  /// The terms start at the part's first row and column. The sums may be overwritten.
   void finish(const Launch& launch, const Part& part, Block<std::int32_t> sums,
-              const RowTerms* row_terms) const;
+              const SumTerms& terms = {}) const;
 
  private:
+  /// Null for an input that is left out.
   template <typename T>
-  const T* optional_input(const Launch& launch, size_t index) const {
-    return index < operation_.inputs.size() ? launch.addresses.input<T>(index) : nullptr;
+  const T* from_column(const Launch& launch, size_t input, int64_t column) const {
+    const T* values = input < operation_.inputs.size() ? launch.addresses.input<T>(input) : nullptr;
+    return values == nullptr ? nullptr : values + column;
   }
 
   const Kernels& kernels_;
@@ -43,10 +40,6 @@ class SumFinisher {
   const Operation& operation_;
   SumsToFinish::Kind kind_;
   int64_t columns_;
-  ScratchLayout::Piece offsets_;
-  ScratchLayout::Piece weight_zeros_;
-  ScratchLayout::Piece scales_;
-  ScratchLayout::Piece bias_;
 };
 
 }  // namespace tenon::cpu

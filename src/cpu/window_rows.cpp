@@ -7,6 +7,8 @@
 namespace tenon::cpu {
 namespace {
 
+constexpr int64_t piece_bytes = 32 * 1024;
+
 Layout padded_layout(const Layout& image, const Window& window) {
   Shape shape = image.shape;
   for (size_t axis = 0; axis < window.size(); ++axis) {
@@ -75,20 +77,29 @@ const void* WindowRows::padded_image(const Machine& machine, const Launch& launc
   for (WindowAxis& axis : across) {
     axis = {.pad_begin = axis.pad_begin, .pad_end = axis.pad_end};
   }
-  const auto pad_rows = [&](int64_t begin, int64_t end, int) {
-    for (int64_t row = begin; row < end; ++row) {
+  // An image of one axis is a single row, so long rows are copied in pieces.
+  const int64_t pieces = std::max<int64_t>(inside / piece_bytes, 1);
+  const auto pad_pieces = [&](int64_t begin, int64_t end, int) {
+    for (int64_t index = begin; index < end; ++index) {
+      const int64_t row = index / pieces;
+      const int64_t piece = index % pieces;
       std::byte* line = copy_.in<std::byte>(launch) + row * length;
-      const Tap at = locate_tap(across, image_, padded_, row, 0);
-      if (at.place != Tap::Place::inside) {
-        std::memset(line, filler, length);
-        continue;
+      if (piece == 0) {
+        std::memset(line, filler, before);
+        std::memset(line + before + inside, filler, length - before - inside);
       }
-      std::memset(line, filler, before);
-      std::copy_n(source + at.offset * width, inside, line + before);
-      std::memset(line + before + inside, filler, length - before - inside);
+      const int64_t first = piece * piece_bytes;
+      const int64_t count = piece + 1 == pieces ? inside - first : piece_bytes;
+      if (const Tap at = locate_tap(across, image_, padded_, row, 0);
+          at.place == Tap::Place::inside) {
+        std::copy_n(source + at.offset * width + first, count, line + before + first);
+      } else {
+        std::memset(line + before + first, filler, count);
+      }
     }
   };
-  machine.for_ranges(padded_.size() * width / length, static_cast<double>(length) / 8, pad_rows);
+  machine.for_ranges(padded_.size() * width / length * pieces,
+                     static_cast<double>(length) / static_cast<double>(4 * pieces), pad_pieces);
   return copy_.in(launch);
 }
 

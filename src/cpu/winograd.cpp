@@ -29,8 +29,8 @@ class WinogradStep {
         chunk_tiles_(ceil_div(tiles_.count(), chunk_count())),
         chunk_gemm_(gemm_for(chunk_tiles_)),
         last_gemm_(gemm_for((tiles_.count() - 1) % chunk_tiles_ + 1)),
-        inputs_(scratch_.take(checked_multiply(most_input_tiles(), input_stride_), owners_)),
-        outputs_(scratch_.take(chunk_tiles_ * output_stride_, owners_)),
+        inputs_(scratch_.take_own(checked_multiply(most_input_tiles(), input_stride_), owners_)),
+        outputs_(scratch_.take_own(chunk_tiles_ * output_stride_, owners_)),
         zeros_(scratch_.take(channels_)) {}
 
   int64_t scratch_bytes() const { return scratch_.bytes(); }
@@ -72,6 +72,9 @@ class WinogradStep {
     for (int64_t piece = 0; piece < form_.pieces; ++piece) {
       shape.segments.push_back({piece * tiles_.piece_step() * input_stride_, channels_ / groups_});
     }
+    // Chunks depend on the number of threads, so the choice of kernel must not depend on them.
+    shape.may_split = false;
+    shape.threads = owners_ == 1 ? machine_.threads : 1;
     return {machine_, shape};
   }
 

@@ -6,11 +6,10 @@ namespace {
 using std::int32_t;
 
 constexpr int64_t strip_columns = max_panel_columns;
-/// A block of packed rows: 200 KB.
-constexpr int64_t block_words = 51200;
 /// Fewer rows than this do not repay reading the weights.
 constexpr int64_t least_block_rows = 32;
-constexpr int64_t tasks_per_thread = 4;
+/// A block has a row for each this many words that it may take, which bounds its sums as well.
+constexpr int64_t least_row_words = 512;
 
 }  // namespace
 
@@ -18,7 +17,6 @@ WordGemm::WordGemm(const Machine& machine, const WordFormat& format, int64_t gro
                    int64_t depth, int64_t columns, ScratchLayout& scratch)
     : kernels_(machine.kernels),
       format_(format),
-      groups_(groups),
       rows_(rows),
       words_(format.words_for(depth)),
       columns_(columns),
@@ -26,62 +24,48 @@ WordGemm::WordGemm(const Machine& machine, const WordFormat& format, int64_t gro
       row_stride_(round_up(words_, 16) | 16),
       threads_(
           machine.threads_for(static_cast<double>(groups * std::max<int64_t>(rows, 8) * columns) *
-                              (1 + static_cast<double>(depth) / format.products_per_cycle))) {
-  const int64_t most_rows = std::clamp(block_words / row_stride_, least_block_rows, max_block_rows);
-  const int64_t tiles = ceil_div(rows, format.row_multiple);
-  row_blocks_ = ceil_div(tiles, most_rows / format.row_multiple);
-  if (threads_ > 1) {
-    // Whole rounds of tasks, or so many that the last round matters little.
-    const int64_t strips = ceil_div(columns, strip_columns);
-    const auto is_even = [&] {
-      const int64_t tasks = groups * row_blocks_ * column_groups_;
-      return tasks >= tasks_per_thread * threads_ && strips % column_groups_ == 0 &&
-             (tasks % threads_ == 0 || tasks >= 4 * tasks_per_thread * threads_);
-    };
-    while (column_groups_ < strips && !is_even()) {
-      ++column_groups_;
-    }
-    while (row_blocks_ < tiles && groups * row_blocks_ * column_groups_ < threads_) {
-      ++row_blocks_;
-    }
-  }
-  const int64_t block_rows = ceil_div(tiles, row_blocks_) * format.row_multiple;
-  packed_rows_ = scratch.take(checked_multiply(block_rows, row_stride_), threads_);
-  sums_ = scratch.take(block_rows * strip_columns, threads_);
+                              (1 + static_cast<double>(depth) / format.products_per_cycle))),
+      grid_(cut_tasks(groups)),
+      packed_rows_(scratch.take_own(checked_multiply(most_rows(), row_stride_), threads_)),
+      sums_(scratch.take_own(most_rows() * strip_columns, threads_)) {}
+
+TaskGrid WordGemm::cut_tasks(int64_t groups) const {
+  const int64_t block_rows =
+      std::max(format_.block_words / std::max(row_stride_, least_row_words), least_block_rows);
+  // A word takes about a cycle to come from another core or from memory.
+  const double fetch_cost = format_.products_per_cycle / static_cast<double>(format_.per_word);
+  return {threads_,
+          groups,
+          {rows_, format_.row_multiple, block_rows, fetch_cost},
+          {columns_, strip_columns, round_up(columns_, strip_columns), fetch_cost}};
 }
 
 void WordGemm::run(const Launch& launch, const int32_t* weights, Pack pack, Finish finish) const {
-  const int64_t tiles = ceil_div(rows_, format_.row_multiple);
-  const int64_t strips = ceil_div(columns_, strip_columns);
   const int64_t padded_columns = round_up(columns_, kernels_.lanes);
-  const auto row_at = [&](int64_t block) {
-    return std::min(tiles * block / row_blocks_ * format_.row_multiple, rows_);
+  // The block that each thread has packed.
+  struct alignas(64) Packed {
+    /// Its first, counted through the groups.
+    int64_t row;
+    const int32_t* words;
+    int64_t stride;
   };
-  const int64_t group_tasks = row_blocks_ * column_groups_;
-  // Neighbouring tasks go to one thread, so they share the larger operand.
-  const bool shares_weights = columns_ >= rows_;
-  // Which block each thread has packed, counted from 1.
-  std::array<int64_t, max_threads> packed_blocks;
-  std::fill_n(packed_blocks.begin(), threads_, 0);
+  std::array<Packed, max_threads> packed_blocks;
+  std::fill_n(packed_blocks.begin(), threads_, Packed{-1, nullptr, 0});
 
-  parallel_for(threads_, groups_ * group_tasks, [&](int64_t task, int slot) {
-    const int64_t within = task % group_tasks;
-    const int64_t block = shares_weights ? within % row_blocks_ : within / column_groups_;
-    const int64_t part = shares_weights ? within / row_blocks_ : within % column_groups_;
-    const Rows rows{task / group_tasks, row_at(block), row_at(block + 1) - row_at(block), slot};
-    auto* packed = packed_rows_.in<int32_t>(launch, slot);
+  parallel_for(threads_, grid_.count(), [&](int64_t index, int slot) {
+    const TaskGrid::Task task = grid_.at(index);
+    const Rows rows{task.batch, task.first_row, task.rows, slot};
     auto* sums = sums_.in<int32_t>(launch, slot);
-    if (const int64_t number = rows.group * row_blocks_ + block + 1;
-        packed_blocks[slot] != number) {
-      pack(rows, {packed, row_stride_});
-      packed_blocks[slot] = number;
+    Packed& packed = packed_blocks[slot];
+    if (const int64_t row = rows.group * rows_ + rows.first; packed.row != row) {
+      const auto [words, stride] =
+          pack(rows, {packed_rows_.in<int32_t>(launch, slot), row_stride_});
+      packed = {row, words, stride};
     }
-    for (int64_t strip = strips * part / column_groups_;
-         strip < strips * (part + 1) / column_groups_; ++strip) {
-      const int64_t first = strip * strip_columns;
+    for (int64_t first = task.first_column; first < task.end_column; first += strip_columns) {
       const int64_t end = std::min(first + strip_columns, columns_);
       for (int64_t column = first; column < end; column += kernels_.panel_columns) {
-        format_.multiply({{packed, row_stride_},
+        format_.multiply({{packed.words, packed.stride},
                           rows.count,
                           words_,
                           weights + (rows.group * padded_columns + column) * words_,

@@ -3,6 +3,8 @@
 // The kernels for products of narrow numbers: 8-bit codes, and bfloat16. Neighbours in depth share
 // a 32-bit word, and the weights are a matrix of such words in the panels of packing.h.
 
+#include <span>
+
 #include "base/processor.h"
 #include "cpu/block.h"
 #include "primitives/quantized_product.h"
@@ -31,15 +33,21 @@ struct WordFormat {
   double products_per_cycle = 0;
   /// Null if the CPU has no instructions for this format.
   void (*multiply)(const WordProduct&) = nullptr;
+  /// A block of packed rows. It leaves most of the L2 cache to the rest, on any CPU that has these
+  /// instructions.
+  int64_t block_words = 0;
 
   int64_t words_for(int64_t depth) const {
     return round_up(ceil_div(depth, per_word), word_multiple);
   }
 };
 
-/// A row of codes on its way into words.
-struct CodeRow {
-  const std::uint8_t* codes;
+/// Evenly spaced rows of codes, on their way into words.
+struct CodeRows {
+  Block<const std::uint8_t> codes;
+  int64_t rows;
+  /// A row is the concatenation of the segments, and has `count` codes.
+  std::span<const Segment> segments;
   int64_t count;
   /// Turns the codes into unsigned ones, of which `zero` is the zero point.
   std::uint8_t flip;
@@ -55,6 +63,15 @@ struct RowTerms {
   std::int32_t sum;
 };
 
+/// What the zero points take from a block of sums. Each pointer may be null.
+struct SumTerms {
+  /// One for each row. It is null if the weights' zero points are already in the sums.
+  const RowTerms* rows = nullptr;
+  /// One for each column, whose sums lose `factor` times it.
+  const std::int32_t* columns = nullptr;
+  int factor = 0;
+};
+
 /// The end of a QuantizedProduct, for a block of sums.
 struct SumsToFinish {
   enum class Kind : std::uint8_t { integers, whole_floats, floats };
@@ -63,10 +80,9 @@ struct SumsToFinish {
   Block<const std::int32_t> sums;
   int64_t rows;
   int64_t columns;
-  /// Null, or one for each row.
-  const RowTerms* row_terms;
-  /// One for each column, and readable up to a whole vector. The zeros may be null.
-  const std::int32_t* offsets;
+  SumTerms terms;
+  /// Each is null, or has one value for each column.
+  const std::int32_t* sum_bias;
   const std::int32_t* weight_zeros;
   const float* scales;
   const float* bias;
@@ -81,7 +97,7 @@ struct CodeTile {
   const std::uint8_t* const* pixels;
   /// A multiple of 32.
   int64_t channels;
-  /// As in CodeRow.
+  /// As in CodeRows.
   std::uint8_t flip;
   int zero;
   Block<std::int32_t> packed;
@@ -108,15 +124,15 @@ struct CodeTileKernels {
 
 struct WordKernels {
   WordFormat codes;
-  /// Fills `words` words. In int16 it subtracts the zero point, and in bytes it does not.
-  RowTerms (*pack_codes)(const CodeRow&, std::int32_t* packed, int64_t words);
+  /// Into rows of `words` words. In int16 it subtracts the zero point and pads with zeros. In bytes
+  /// it does neither, since the weights' padding is zero, and gives terms only if sums are wanted.
+  void (*pack_codes)(const CodeRows&, Block<std::int32_t> packed, int64_t words, RowTerms* terms);
   WordFormat bfloat16;
   void (*pack_bfloat16)(const float* row, int64_t count, std::int32_t* packed, int64_t words);
 };
 
 struct FinishKernels {
-  /// It leaves out the epilogue's function. The scales and the bias must already be divided by the
-  /// scale of the first rounding to codes, if no residual comes before that.
+  /// It leaves out the epilogue's function.
   void (*finish_sums)(const QuantizedProduct&, const SumsToFinish&);
 };
 

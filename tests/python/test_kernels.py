@@ -76,6 +76,7 @@ CONVOLUTIONS = {
         "group = 2, dilations = [5], pads = [9, 30]",
     ),
     "far dilated": ((1, 16, 50), (16, 16, 5), "dilations = [256], pads = [1024, 0]"),
+    "long rows": ((2, 8, 2, 3300), (3, 8, 2, 3), "pads = [1, 2, 0, 1]"),
     "one filter": ((2, 21, 300), (1, 21, 20), "pads = [3, 3]"),
     "groups of 2": ((2, 18, 5, 9), (18, 2, 3, 3), "group = 9, pads = [1, 1, 1, 1]"),
     "groups of 4": ((1, 36, 9, 9), (36, 4, 3, 3), "group = 9, strides = [2, 2]"),
@@ -185,9 +186,17 @@ def test_rows(target, node, length):
 
 @pytest.mark.parametrize("kind", ["Sum", "Mean", "Max", "Min"])
 @pytest.mark.parametrize("axes", [[0], [1], [2], [0, 2], [0, 1, 2]])
-@pytest.mark.parametrize("shape", [(3, 70, 300), (5000, 2, 3), (2, 0, 3)])
+@pytest.mark.parametrize("shape", [(3, 70, 300), (5000, 2, 3), (2, 0, 3), (2, 4500, 19)])
 def test_reductions(target, kind, axes, shape):
     check(f"y = Reduce{kind}(x, axes)", {"x": normal(*shape) + 1}, {"axes": ints(axes)}, target)
+
+
+@pytest.mark.parametrize("kind", ["Max", "Min"])
+@pytest.mark.parametrize("odd", [9, -9, np.nan])
+def test_extreme_of_a_long_row(target, kind, odd):
+    x = normal(70001)
+    x[-1] = odd
+    check(f"y = Reduce{kind}(x)", {"x": x}, device=target)
 
 
 @pytest.mark.parametrize("axes", [[0], [0, 1]])

@@ -51,6 +51,18 @@ def test_sums_are_exact(kernels, left, right, rows, depth, columns):
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("channels", "groups", "stride"), [(128, 1, 1), (128, 2, 1), (24, 2, 1), (6, 1, 1), (64, 1, 2)]
+)
+def test_codes_that_need_no_packing(extensions, channels, groups, stride):
+    x, u = codes(np.uint8, 1, channels, 631), codes(np.uint8)
+    w = codes(np.int8, 70, channels // groups, 1)
+    attributes = f"group = {groups}, strides = [{stride}]"
+    expected = run(f"y = Conv<{attributes}>(x, w)", {"x": x - np.float64(u), "w": np.float64(w)})
+    found = run(f"y = ConvInteger<{attributes}>(x, w, u)", {"x": x}, {"w": w, "u": u})
+    np.testing.assert_array_equal(found, expected)
+
+
 @SIGNS
 def test_extreme_codes_do_not_saturate(kernels, left, right):
     ends = [[np.iinfo(dtype).min, np.iinfo(dtype).max] for dtype in (left, right)]
@@ -291,6 +303,12 @@ def test_block_matmul(kernels, level, rows, depth, columns, bits, block, has_zer
     x *= 2.0 ** (np.arange(depth) // 128 % 3)
     model, expected = block_model(x, columns, bits, block, level, has_zeros)
     assert_close(run_fused(kernels, model, {"x": x}, {"BlockMatMul": 1}), expected)
+
+
+def test_block_matmul_of_a_long_prompt(extensions):
+    x = normal(200, 900)
+    model, expected = block_model(x, 300, 4, 32, 0, True)
+    assert_close(run_fused("cpu", model, {"x": x}, {"BlockMatMul": 1}), expected)
 
 
 @pytest.mark.parametrize(("level", "tolerance"), [(0, 1e-5), (1, 1e-5), (3, 1e-5), (4, 1e-2)])

@@ -1,5 +1,6 @@
 // From the sums of a QuantizedProduct to its output. Several vectors go through the stages
-// together, so that testing for each stage costs little.
+// together, so that testing for each stage costs little, and what their columns need stays in
+// registers from row to row. An output of codes has its scale folded into all the others.
 
 #include "cpu/simd/targets.h"
 #include "cpu/word_kernels.h"
@@ -23,29 +24,86 @@ HWY_INLINE void for_vectors(int64_t column, Work work) {
   }
 }
 
+HWY_INLINE Vector load_or(const float* values, int64_t column, int64_t count, float fallback) {
+  return values == nullptr ? splat(fallback) : load(values + column, count);
+}
+
+HWY_INLINE Words load_or_zero(const std::int32_t* values, int64_t column, int64_t count) {
+  return hn::BitCast(WordTag(), load_or(reinterpret_cast<const float*>(values), column, count, 0));
+}
+
+/// Some vectors of neighbouring columns.
+template <int Vectors>
+struct Strip {
+  int64_t column;
+  /// Of the last vector.
+  int64_t count;
+  Words offsets[Vectors] = {};
+  Vector scales[Vectors] = {};
+  Vector bias[Vectors] = {};
+};
+
+/// To codes and back, for values that are already divided by `divisor`.
+struct Rounder {
+  Rounder(const QuantizedProduct::Rounding& rounding, float unit)
+      : divisor(rounding.to.scale),
+        low(static_cast<float>(rounding.to.lowest() - rounding.to.zero)),
+        high(low + 255),
+        shift(static_cast<float>(rounding.to.zero - rounding.from.zero) - whole_shifter),
+        scale(rounding.from.scale / unit) {}
+
+  HWY_INLINE Vector operator()(Vector x) const {
+    return (clamp(x, splat(low), splat(high)) + splat(whole_shifter) + splat(shift)) * splat(scale);
+  }
+
+  float divisor;
+  float low;
+  float high;
+  float shift;
+  float scale;
+};
+
 class Finisher {
  public:
   Finisher(const QuantizedProduct& product, const SumsToFinish& block)
       : block_(block),
         rounds_(product.rounding.has_value()),
-        rounding_(product.rounding.value_or(QuantizedProduct::Rounding())),
         residual_(product.residual.value_or(Quantization())),
         output_(product.output.value_or(Quantization())),
         has_codes_(block.output_type == output_.type),
-        is_prescaled_(has_codes_ && !rounds_ && block.residual.data == nullptr),
+        unit_(has_codes_ ? output_.scale : 1),
+        rounding_(product.rounding.value_or(QuantizedProduct::Rounding()), unit_),
+        residual_scale_(residual_.scale / unit_),
         clamps_(product.epilogue.clamps()),
-        low_(product.epilogue.low / (is_prescaled_ ? output_.scale : 1)),
-        high_(product.epilogue.high / (is_prescaled_ ? output_.scale : 1)) {}
+        low_(product.epilogue.low / unit_),
+        high_(product.epilogue.high / unit_) {}
 
-  /// `count` is that of the last vector.
   template <int Vectors>
-  HWY_INLINE void finish(int64_t row, int64_t column, int64_t count) const {
+  HWY_INLINE void finish_strip(int64_t column, int64_t count) const {
+    Strip<Vectors> strip{column, count};
+    const Vector divisor = splat(rounds_ ? rounding_.divisor : unit_);
+    for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
+      strip.offsets[v] =
+          load_or_zero(block_.sum_bias, at, count) -
+          load_or_zero(block_.terms.columns, at, count) * splat_word(block_.terms.factor);
+      strip.scales[v] = load_or(block_.scales, at, count, 1) / divisor;
+      strip.bias[v] = load_or(block_.bias, at, count, 0) / divisor;
+    });
+    for (int64_t row = 0; row < block_.rows; ++row) {
+      finish(strip, row);
+    }
+  }
+
+ private:
+  template <int Vectors>
+  HWY_INLINE void finish(const Strip<Vectors>& strip, int64_t row) const {
+    const int64_t column = strip.column;
     const int64_t start = row * block_.output.stride;
     Vector y[Vectors];
-    sum_up(row, column, y);
+    sum_up(strip, row, y);
     if (block_.output_type != ElementType::int32) {
-      scale(column, y);
-      add_residual(row * block_.residual.stride, column, count, y);
+      scale(strip, y);
+      add_residual(row * block_.residual.stride, column, strip.count, y);
     }
     if (clamps_) {
       for_vectors<Vectors>(
@@ -53,26 +111,23 @@ class Finisher {
     }
     if (!has_codes_) {
       float* output = static_cast<float*>(block_.output.data) + start;
-      for_vectors<Vectors>(column,
-                           [&](int v, int64_t at) HWY_ATTR { store(y[v], output + at, count); });
+      for_vectors<Vectors>(
+          column, [&](int v, int64_t at) HWY_ATTR { store(y[v], output + at, strip.count); });
       return;
-    }
-    if (!is_prescaled_) {
-      for_vectors<Vectors>(column, [&](int v, int64_t) HWY_ATTR { y[v] /= splat(output_.scale); });
     }
     const Codes codes(output_);
     std::uint8_t* output = static_cast<std::uint8_t*>(block_.output.data) + start;
     if constexpr (Vectors == 1) {
-      codes.store(y[0], output + column, count);
+      codes.store(y[0], output + column, strip.count);
     } else {
       codes.store(y, output + column);
     }
   }
 
- private:
   /// Leaves the bits of int32 in `y`, unless the sums are floats.
   template <int Vectors>
-  HWY_INLINE void sum_up(int64_t row, int64_t column, Vector (&y)[Vectors]) const {
+  HWY_INLINE void sum_up(const Strip<Vectors>& strip, int64_t row, Vector (&y)[Vectors]) const {
+    const int64_t column = strip.column;
     const std::int32_t* given = block_.sums.data + row * block_.sums.stride;
     Words sums[Vectors];
     for_vectors<Vectors>(column,
@@ -82,33 +137,32 @@ class Finisher {
         sums[v] = hn::ConvertTo(WordTag(), hn::BitCast(Tag(), sums[v]));
       });
     }
-    const RowTerms terms = block_.row_terms == nullptr ? RowTerms() : block_.row_terms[row];
-    if (block_.weight_zeros != nullptr) {
-      for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
-        sums[v] -= load_words(block_.weight_zeros + at) * splat_word(terms.sum);
-      });
+    if (block_.terms.rows != nullptr) {
+      const RowTerms terms = block_.terms.rows[row];
+      for_vectors<Vectors>(column,
+                           [&](int v, int64_t) HWY_ATTR { sums[v] -= splat_word(terms.excess); });
+      if (block_.weight_zeros != nullptr) {
+        for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
+          sums[v] -= load_or_zero(block_.weight_zeros, at, strip.count) * splat_word(terms.sum);
+        });
+      }
     }
-    for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
-      y[v] =
-          hn::BitCast(Tag(), sums[v] + load_words(block_.offsets + at) - splat_word(terms.excess));
+    for_vectors<Vectors>(column, [&](int v, int64_t) HWY_ATTR {
+      y[v] = hn::BitCast(Tag(), sums[v] + strip.offsets[v]);
     });
   }
 
   template <int Vectors>
-  HWY_INLINE void scale(int64_t column, Vector (&y)[Vectors]) const {
+  HWY_INLINE void scale(const Strip<Vectors>& strip, Vector (&y)[Vectors]) const {
     if (block_.kind != SumsToFinish::Kind::floats) {
       for_vectors<Vectors>(
-          column, [&](int v, int64_t) HWY_ATTR { y[v] = to_floats(hn::BitCast(WordTag(), y[v])); });
+          0, [&](int v, int64_t) HWY_ATTR { y[v] = to_floats(hn::BitCast(WordTag(), y[v])); });
     }
-    for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
-      y[v] = hn::MulAdd(y[v], load(block_.scales + at), load(block_.bias + at));
+    for_vectors<Vectors>(0, [&](int v, int64_t) HWY_ATTR {
+      y[v] = hn::MulAdd(y[v], strip.scales[v], strip.bias[v]);
     });
     if (rounds_) {
-      const Codes codes(rounding_.to);
-      const Vector shift = splat(static_cast<float>(rounding_.to.zero - rounding_.from.zero));
-      for_vectors<Vectors>(column, [&](int v, int64_t) HWY_ATTR {
-        y[v] = (round_small(codes.saturate(y[v])) + shift) * splat(rounding_.from.scale);
-      });
+      for_vectors<Vectors>(0, [&](int v, int64_t) HWY_ATTR { y[v] = rounding_(y[v]); });
     }
   }
 
@@ -119,22 +173,25 @@ class Finisher {
       const Codes codes(residual_);
       const std::uint8_t* residual = static_cast<const std::uint8_t*>(block_.residual.data) + start;
       for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
-        y[v] += codes.load(residual + at, count) * splat(residual_.scale);
+        y[v] = hn::MulAdd(codes.load(residual + at, count), splat(residual_scale_), y[v]);
       });
     } else if (block_.residual.data != nullptr) {
       const float* residual = static_cast<const float*>(block_.residual.data) + start;
-      for_vectors<Vectors>(column,
-                           [&](int v, int64_t at) HWY_ATTR { y[v] += load(residual + at, count); });
+      for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
+        y[v] = hn::MulAdd(load(residual + at, count), splat(residual_scale_), y[v]);
+      });
     }
   }
 
   SumsToFinish block_;
   bool rounds_;
-  QuantizedProduct::Rounding rounding_;
   Quantization residual_;
   Quantization output_;
   bool has_codes_;
-  bool is_prescaled_;
+  /// What 1 stands for in the output.
+  float unit_;
+  Rounder rounding_;
+  float residual_scale_;
   bool clamps_;
   float low_;
   float high_;
@@ -143,16 +200,13 @@ class Finisher {
 HWY_FLATTEN void finish_sums(const QuantizedProduct& product, const SumsToFinish& block) {
   constexpr int together = 4;
   const Finisher finisher(product, block);
-  const int64_t rows = block.rows;
   const int64_t columns = block.columns;
-  for (int64_t row = 0; row < rows; ++row) {
-    int64_t column = 0;
-    for (; column + together * lanes <= columns; column += together * lanes) {
-      finisher.finish<together>(row, column, lanes);
-    }
-    for (; column < columns; column += lanes) {
-      finisher.finish<1>(row, column, columns - column);
-    }
+  int64_t column = 0;
+  for (; column + together * lanes <= columns; column += together * lanes) {
+    finisher.finish_strip<together>(column, lanes);
+  }
+  for (; column < columns; column += lanes) {
+    finisher.finish_strip<1>(column, columns - column);
   }
 }
 

@@ -10,6 +10,7 @@
 // sums of ab and of xy are found while the operands are packed, and are taken off at the end.
 
 #include <algorithm>
+#include <numeric>
 
 #include "cpu/simd/targets.h"
 #include "cpu/word_kernels.h"
@@ -126,37 +127,82 @@ HWY_NOINLINE void multiply(const WordProduct& product) {
   }
 }
 
+/// Joins a row's segments, with the codes made unsigned.
+HWY_INLINE void gather_codes(const CodeRows& row, const std::uint8_t* start, std::uint8_t* target) {
+  const hn::ScalableTag<std::uint8_t> bytes;
+  constexpr int64_t width = hn::MaxLanes(bytes);
+  const std::uint8_t flip = row.flip;
+  const auto flips = hn::Set(bytes, flip);
+  for (const Segment segment : row.segments) {
+    const std::uint8_t* codes = start + segment.offset;
+    int64_t k = 0;
+    for (; k + width <= segment.length; k += width) {
+      hn::StoreU(hn::Xor(hn::LoadU(bytes, codes + k), flips), bytes, target + k);
+    }
+#if HWY_MEM_OPS_MIGHT_FAULT
+    if (k < segment.length && flip == 0) {
+      std::memcpy(target + k, codes + k, segment.length - k);
+    }
+    for (; k < segment.length && flip != 0; ++k) {
+      target[k] = codes[k] ^ flip;
+    }
+#else
+    if (k < segment.length) {
+      const auto rest = hn::FirstN(bytes, segment.length - k);
+      hn::BlendedStore(hn::Xor(hn::MaskedLoad(rest, bytes, codes + k), flips), rest, bytes,
+                       target + k);
+    }
+#endif
+    target += segment.length;
+  }
+}
+
 // The compiler vectorises the loops of the packers.
 
-RowTerms pack_int16(const CodeRow& row, int32_t* packed, int64_t words) {
+HWY_INLINE RowTerms pack_int16_row(const CodeRows& row, const std::uint8_t* start, int32_t* packed,
+                                   int64_t words) {
   using Half [[gnu::may_alias]] = std::int16_t;
-  const auto [codes, count, flip, zero, wants_sum] = row;
-  Half* __restrict values = reinterpret_cast<Half*>(packed);
-  for (int64_t k = 0; k < count; ++k) {
-    values[k] = static_cast<std::int16_t>((codes[k] ^ flip) - zero);
+  const int64_t count = row.count;
+  Half* values = reinterpret_cast<Half*>(packed);
+  Half* next = values;
+  for (const auto [offset, length] : row.segments) {
+    const std::uint8_t* __restrict codes = start + offset;
+    const std::uint8_t flip = row.flip;
+    const int zero = row.zero;
+    for (int64_t k = 0; k < length; ++k) {
+      next[k] = static_cast<std::int16_t>((codes[k] ^ flip) - zero);
+    }
+    next += length;
   }
   for (int64_t k = count; k < 2 * words; ++k) {
     values[k] = 0;
   }
   std::uint32_t sum = 0;
-  for (int64_t k = 0; k < (wants_sum ? count : 0); ++k) {
+  for (int64_t k = 0; k < (row.wants_sum ? count : 0); ++k) {
     sum += values[k];
   }
   return {crossed_sum(packed, words), static_cast<int32_t>(sum)};
 }
 
-[[maybe_unused]] RowTerms pack_bytes(const CodeRow& row, int32_t* packed, int64_t words) {
-  const auto [codes, count, flip, zero, wants_sum] = row;
-  auto* __restrict values = reinterpret_cast<std::uint8_t*>(packed);
-  for (int64_t k = 0; k < count; ++k) {
-    values[k] = codes[k] ^ flip;
+void pack_int16(const CodeRows& rows, Block<int32_t> packed, int64_t words, RowTerms* terms) {
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    terms[row] = pack_int16_row(rows, rows.codes.data + row * rows.codes.stride,
+                                packed.data + row * packed.stride, words);
   }
-  std::fill(values + count, values + 4 * words, 0);
-  std::uint32_t sum = 0;
-  for (int64_t k = 0; k < (wants_sum ? count : 0); ++k) {
-    sum += values[k];
+}
+
+[[maybe_unused]] void pack_bytes(const CodeRows& given, Block<int32_t> packed, int64_t /*words*/,
+                                 RowTerms* terms) {
+  // A copy need not be read again after each store.
+  const CodeRows rows = given;
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    auto* values = reinterpret_cast<std::uint8_t*>(packed.data + row * packed.stride);
+    gather_codes(rows, rows.codes.data + row * rows.codes.stride, values);
+    if (rows.wants_sum) {
+      const std::uint32_t sum = std::accumulate(values, values + rows.count, std::uint32_t{0});
+      terms[row] = {0, static_cast<int32_t>(sum - rows.zero * rows.count)};
+    }
   }
-  return {0, static_cast<int32_t>(sum - zero * count)};
 }
 
 [[maybe_unused]] void pack_bfloat16(const float* row, int64_t count, int32_t* packed,
@@ -176,7 +222,9 @@ RowTerms pack_int16(const CodeRow& row, int32_t* packed, int64_t words) {
 
 template <typename Method>
 WordFormat format_of(int64_t per_word, double products_per_lane) {
-  return {per_word, Method::parts, Method::tile_rows, products_per_lane * lanes, multiply<Method>};
+  return {per_word,          Method::parts,
+          Method::tile_rows, products_per_lane * lanes,
+          multiply<Method>,  (lanes == 16 ? 100 : 50) * 1024};
 }
 
 WordKernels table([[maybe_unused]] Isa isa) {

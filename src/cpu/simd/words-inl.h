@@ -43,10 +43,6 @@ HWY_INLINE Vector to_floats(Words words) {
 /// Adding this to a float of less than 2^22 rounds it, and leaves the integer in the low bits.
 constexpr float whole_shifter = 0x1.8p23F;
 
-HWY_INLINE Vector round_small(Vector x) {
-  return x + splat(whole_shifter) - splat(whole_shifter);
-}
-
 HWY_INLINE Words round_small_to_words(Vector x) {
   return hn::BitCast(WordTag(), x + splat(whole_shifter)) -
          hn::BitCast(WordTag(), splat(whole_shifter));
