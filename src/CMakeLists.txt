@@ -37,6 +37,8 @@ file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
      cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp passes/*.cpp runtime/*.cpp base/fmt_library.cpp)
 # Classical models do their arithmetic in these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(core/(forest|linear|predictor)|support_vector)\\.cpp$")
+# Every run, or every new shape, goes through these.
+list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/(engine_run|workspace|tracer|planner|lowering_cache)\\.cpp$")
 tenon_optimize_for_size(${cold_sources})
 # GCC interleaves the long chains of neighbouring vectors only if it is asked to.
 set_property(SOURCE cpu/simd/attention.cpp cpu/simd/rows.cpp APPEND PROPERTY COMPILE_OPTIONS

@@ -23,27 +23,32 @@ int64_t size_class(int64_t bytes) {
 
 Memory MemoryPool::allocate(int64_t bytes) {
   bytes = std::max<int64_t>(bytes, 1);
-  return take(bytes, size_class(bytes));
+  return take(bytes, size_class(bytes), checked_multiply(size_class(bytes), 2));
 }
 
 Memory MemoryPool::allocate_exactly(int64_t bytes) {
   bytes = round_up(std::max<int64_t>(bytes, 1), buffer_alignment);
-  return take(bytes, bytes);
+  return take(bytes, bytes, bytes);
 }
 
-/// A new block has `most_bytes`, unless the limit leaves room only for `bytes`.
-Memory MemoryPool::take(int64_t bytes, int64_t most_bytes) {
+/// A kept block may have up to `most_bytes`. A new one has `new_bytes`, unless the limit leaves
+/// room only for `bytes`.
+Memory MemoryPool::take(int64_t bytes, int64_t new_bytes, int64_t most_bytes) {
   std::unique_lock lock(mutex_);
-  const auto fits = [&](const Block& block) {
-    return block.bytes >= bytes && block.bytes <= most_bytes;
-  };
+  // By address too, so that a repeated run gets the same blocks, and its recordings hold.
+  const auto found = std::ranges::min_element(kept_, {}, [&](const Block& kept) {
+    return std::tuple(kept.bytes < bytes, kept.bytes,
+                      reinterpret_cast<std::uintptr_t>(kept.memory.get()));
+  });
+  // Under a limit, no block is taken that is larger than a new one would be.
+  most_bytes = limit_ ? new_bytes : most_bytes;
   Block block{};
-  if (const auto found = std::ranges::find_if(kept_, fits); found != kept_.end()) {
+  if (found != kept_.end() && found->bytes >= bytes && found->bytes <= most_bytes) {
     block = std::move(*found);
     kept_.erase(found);
     kept_bytes_ -= block.bytes;
   } else {
-    block = make_block(limit_ && most_bytes > *limit_ - used_bytes_ ? bytes : most_bytes);
+    block = make_block(limit_ && new_bytes > *limit_ - used_bytes_ ? bytes : new_bytes);
   }
   used_bytes_ += block.bytes;
   most_used_bytes_ = std::max(most_used_bytes_, used_bytes_);

@@ -25,7 +25,7 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
     int64_t bytes;
   };
 
-  Memory take(int64_t bytes, int64_t most_bytes);
+  Memory take(int64_t bytes, int64_t new_bytes, int64_t most_bytes);
   Block make_block(int64_t bytes);
   void keep_at_most(int64_t bytes);
 

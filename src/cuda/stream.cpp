@@ -8,10 +8,7 @@
 namespace tenon::cuda {
 namespace {
 
-struct Words {
-  std::array<unsigned, Stream::counter_count> counters;
-  FaultGate gate;
-};
+using Words = std::array<unsigned, Stream::counter_count + 1>;
 
 /// The card fetches one piece of an upload while the host stages the next.
 constexpr int64_t upload_piece_bytes = 512 << 10;
@@ -43,13 +40,13 @@ Stream::~Stream() {
 }
 
 void Stream::clear() {
-  const Words words{{}, {fault(), 0}};
-  card_.upload(&words, words_.get(), sizeof words);
+  const Words zeros{};
+  card_.upload(zeros.data(), words_.get(), sizeof zeros);
   *fault() = {};
 }
 
 FaultChannel Stream::fault_channel(const Launch& launch) const {
-  return {&static_cast<Words*>(words_.get())->gate, launch.origin};
+  return {fault(), counters() + counter_count, launch.origin};
 }
 
 void Stream::launch(void* function, const Grid& grid, void** arguments) {

@@ -62,7 +62,7 @@ class Stream : public Queue {
   Memory pinned_;
   int64_t staged_bytes_ = 0;
   std::vector<Download> downloads_;
-  /// The counters, then the fault's gate.
+  /// The counters, then the flag that claims the fault.
   Memory words_;
   std::optional<Card::Scope> scope_;
   /// Work goes there and not to the stream, while it records.

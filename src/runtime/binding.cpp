@@ -86,18 +86,22 @@ void Binding::launch(bool waits) {
                                              found->second.device != DeviceKind::cpu);
     }
   }
+  std::vector<ByteRange> ranges;
+  ranges.reserve(outputs_.size());
   for (const Output& output : outputs_) {
     Placement::Output& placed = placement.outputs[output.position];
     placed = {true, output.location.device != DeviceKind::cpu};
     if (!output.memory) {
       continue;
     }
-    for (const Placement::Output& other : placement.outputs) {
-      if (other.memory && overlap(*other.memory, output.memory->elements_)) {
+    const ByteRange range(output.memory->elements_);
+    for (const ByteRange& other : ranges) {
+      if (range.overlaps(other)) {
         fail(ErrorCode::invalid_argument, "output {} is bound to the memory of another output",
              in_quotes(session_.outputs()[output.position].name));
       }
     }
+    ranges.push_back(range);
     placed.memory = output.memory->elements_;
   }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "device/device.h"
-#include "ops/core/recorder.h"
+#include "runtime/plan.h"
 
 namespace tenon {
 
@@ -10,17 +9,17 @@ namespace tenon {
 class Chains {
  public:
   /// The last two have an entry for each buffer.
-  Chains(std::span<const RecordedOperation> operations, std::span<const int64_t> buffer_bytes,
+  Chains(std::span<const PlannedOperation> operations, std::span<const int64_t> buffer_bytes,
          std::vector<bool> is_in_arena);
 
   /// At least that operation itself. It is valid until the next call.
   std::span<const Link> starting_at(size_t index);
 
  private:
-  std::optional<size_t> linked_input(const RecordedOperation& maker,
-                                     const RecordedOperation& reader) const;
+  std::optional<size_t> linked_input(const PlannedOperation& maker,
+                                     const PlannedOperation& reader) const;
 
-  std::span<const RecordedOperation> operations_;
+  std::span<const PlannedOperation> operations_;
   std::span<const int64_t> buffer_bytes_;
   std::vector<bool> is_in_arena_;
   /// By buffer: how many operands lie in it.

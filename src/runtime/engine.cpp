@@ -8,6 +8,7 @@
 
 #include "ops/core/subgraph.h"
 #include "ops/operator.h"
+#include "runtime/lowering_cache.h"
 #include "runtime/planner.h"
 #include "tenon/error.h"
 
@@ -44,6 +45,9 @@ Engine::Engine(Graph graph, std::shared_ptr<Device> device, int threads,
       stages_(split_into_stages(graph_)),
       weights_(graph_, stages_, *device_, loaded),
       states_(stages_.size()) {
+  for (Stage& stage : stages_) {
+    sort_into_kinds(stage, weights_);
+  }
   load_subgraphs(loaded);
   assign_slots();
   note_readers();

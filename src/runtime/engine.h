@@ -70,6 +70,7 @@ class Engine {
     std::vector<const Datum*> stage_inputs{};
     std::vector<Endpoint> endpoints{};
     std::vector<bool> slot_is_on_device{};
+    std::vector<ByteRange> input_ranges{};
   };
 
   Graph graph_;

@@ -38,6 +38,11 @@ class Engine::Run {
     runner_.slot_is_on_device.assign(inputs.size(), false);
     if (placement != nullptr) {
       runner_.slot_is_on_device = placement->input_is_on_device;
+      runner_.input_ranges.clear();
+      for (const Datum* input : inputs) {
+        runner_.input_ranges.push_back(
+            input->kind() == Datum::Kind::tensor ? ByteRange(input->tensor()) : ByteRange());
+      }
     }
   }
 
@@ -111,9 +116,9 @@ class Engine::Run {
 
   /// True if writing the output there changes nothing that the run still has to read.
   bool can_write(const Tensor& memory, const Plan::Output& output, const StageState& state) const {
+    const ByteRange range(memory);
     for (size_t slot = 0; slot < inputs_.size(); ++slot) {
-      if (inputs_[slot]->kind() != Datum::Kind::tensor ||
-          !overlap(memory, inputs_[slot]->tensor())) {
+      if (!range.overlaps(runner_.input_ranges[slot])) {
         continue;
       }
       const bool continues_input = output.starts_as &&

@@ -27,12 +27,18 @@ struct Placement {
   bool waits = true;
 };
 
-/// True if the two share a byte. The host and the GPUs have one address space.
-inline bool overlap(const Tensor& left, const Tensor& right) {
-  const auto left_start = reinterpret_cast<std::uintptr_t>(left.data());
-  const auto right_start = reinterpret_cast<std::uintptr_t>(right.data());
-  return std::max(left_start, right_start) <
-         std::min(left_start + left.byte_size(), right_start + right.byte_size());
-}
+/// The bytes of a tensor. The host and the GPUs have one address space.
+struct ByteRange {
+  std::uintptr_t start = 0;
+  std::uintptr_t end = 0;
+
+  ByteRange() = default;
+  explicit ByteRange(const Tensor& tensor)
+      : start(reinterpret_cast<std::uintptr_t>(tensor.data())), end(start + tensor.byte_size()) {}
+
+  bool overlaps(const ByteRange& other) const {
+    return std::max(start, other.start) < std::min(end, other.end);
+  }
+};
 
 }  // namespace tenon

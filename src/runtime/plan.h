@@ -1,11 +1,20 @@
 #pragma once
 
+#include <deque>
 #include <span>
 
 #include "device/device.h"
 #include "ops/core/recorder.h"
 
 namespace tenon {
+
+/// Nodes that lower alike share their Operation.
+struct PlannedOperation {
+  std::shared_ptr<const Operation> operation;
+  /// The inputs' places, then the outputs'.
+  std::vector<Place> places;
+  const Node* node = nullptr;
+};
 
 /// All that a stage does for one set of input shapes. Running it takes no decisions.
 struct Plan {
@@ -17,7 +26,8 @@ struct Plan {
     int64_t offset = 0;
   };
   struct PlannedStep {
-    Step step;
+    /// One of `distinct_steps`.
+    const Step* step;
     /// The first of the operations that it does.
     size_t operation;
     /// Where its inputs and its outputs start in `operands`.
@@ -38,7 +48,8 @@ struct Plan {
     std::optional<size_t> starts_as{};
   };
 
-  std::vector<RecordedOperation> operations;
+  std::vector<PlannedOperation> operations;
+  std::deque<Step> distinct_steps;
   std::vector<PlannedStep> steps;
   std::vector<Operand> operands;
   std::vector<Output> outputs;

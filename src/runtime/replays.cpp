@@ -1,7 +1,5 @@
 #include "runtime/replays.h"
 
-#include "runtime/plan_cache.h"
-
 namespace tenon {
 namespace {
 
@@ -23,11 +21,7 @@ void Replays::run(const std::shared_ptr<const Plan>& plan, std::span<std::byte* 
   });
   if (found == entries_.end()) {
     run_steps(0, step_count);
-    std::erase_if(entries_, [](const Entry& entry) { return entry.plan.expired(); });
-    entries_.push_front({plan, {bases.begin(), bases.end()}, std::vector<int>(bases.size())});
-    if (entries_.size() > PlanCache::capacity) {
-      entries_.pop_back();
-    }
+    add_entry(plan, bases);
     return;
   }
   entries_.splice(entries_.begin(), entries_, found);
@@ -43,7 +37,22 @@ void Replays::run(const std::shared_ptr<const Plan>& plan, std::span<std::byte* 
   // Now, while the device is busy.
   if (!entry.is_recorded) {
     record(entry, *plan, queue, run_steps);
+    drop_old_entries();
   }
+}
+
+/// Freeing a recording takes long, and a first run is slow enough. So it drops no entry that has
+/// one.
+void Replays::add_entry(const std::shared_ptr<const Plan>& plan,
+                        std::span<std::byte* const> bases) {
+  std::erase_if(entries_,
+                [](const Entry& entry) { return entry.stretches.empty() && entry.plan.expired(); });
+  entries_.push_front({plan, {bases.begin(), bases.end()}, std::vector<int>(bases.size())});
+}
+
+/// The cache of plans is bounded, and so this is.
+void Replays::drop_old_entries() {
+  std::erase_if(entries_, [](const Entry& entry) { return entry.plan.expired(); });
 }
 
 void Replays::note_moves(Entry& entry, std::span<std::byte* const> bases) {
@@ -59,7 +68,8 @@ void Replays::note_moves(Entry& entry, std::span<std::byte* const> bases) {
       entry.is_recorded = false;
     }
     entry.bases[base] = bases[base];
-    probation = probation_runs;
+    // The arena moves only when it grows, and then stays.
+    probation = base == 0 ? 0 : probation_runs;
   }
 }
 
@@ -70,7 +80,7 @@ void Replays::record(Entry& entry, const Plan& plan, Queue& queue, StepRunner ru
   const auto can_record = [&](const Plan::PlannedStep& planned) {
     const auto operands =
         std::span(plan.operands).subspan(planned.first_input, planned.operand_count);
-    return !planned.step.waits && std::ranges::none_of(operands, has_moved);
+    return !planned.step->waits && std::ranges::none_of(operands, has_moved);
   };
   entry.stretches.clear();
   entry.is_recorded = true;

@@ -19,9 +19,6 @@ class Replays {
   void run(const std::shared_ptr<const Plan>& plan, std::span<std::byte* const> bases, Queue& queue,
            StepRunner run_steps);
 
-  /// For when the arena moves.
-  void clear() { entries_.clear(); }
-
  private:
   struct Stretch {
     size_t first;
@@ -37,6 +34,8 @@ class Replays {
     bool is_recorded = false;
   };
 
+  void add_entry(const std::shared_ptr<const Plan>& plan, std::span<std::byte* const> bases);
+  void drop_old_entries();
   static void note_moves(Entry& entry, std::span<std::byte* const> bases);
   static void record(Entry& entry, const Plan& plan, Queue& queue, StepRunner run_steps);
 

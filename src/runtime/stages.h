@@ -14,6 +14,9 @@ struct Stage {
     const Node* node;
     /// A shape depends on its result, so it is computed on the host while planning.
     bool decides_shapes = false;
+    /// Members of one kind lower alike on inputs that lie alike. It is -1 for one of no other's
+    /// kind.
+    int kind = -1;
   };
   struct Input {
     const Value* value;

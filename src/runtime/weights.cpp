@@ -16,7 +16,7 @@ struct Readers {
 std::vector<Readers> readers_by_value(const Graph& graph, const std::vector<Stage>& stages) {
   std::vector<Readers> readers(graph.value_count());
   for (const Stage& stage : stages) {
-    for (const auto& [node, decides_shapes] : stage.members) {
+    for (const auto& [node, decides_shapes, kind] : stage.members) {
       for (size_t index = 0; index < node->inputs.size(); ++index) {
         const Value* input = node->inputs[index];
         if (input == nullptr || !input->is_constant() || node->op->reads_only_shapes) {

@@ -109,7 +109,6 @@ void Workspace::resolve_addresses(const Plan& plan, std::span<const Endpoint> en
   }
   if (bytes > arena_bytes_) {
     // The old arena goes first, so that the two never add up.
-    replays_.clear();
     arena_.reset();
     arena_bytes_ = -1;
     arena_ = device_.allocate(bytes);
@@ -141,7 +140,7 @@ void Workspace::run_steps(const Plan& plan, size_t first, size_t end) {
     }
     const Node& node = *plan.operations[planned.operation].node;
     on_behalf_of(node, [&] {
-      planned.step.run({addresses, arena() + planned.scratch_offset, *queue_, &node});
+      planned.step->run({addresses, arena() + planned.scratch_offset, *queue_, &node});
     });
   }
 }

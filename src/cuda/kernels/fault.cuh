@@ -8,9 +8,8 @@ namespace tenon::cuda {
 /// where atomics work on every system, and the report goes to the host.
 __device__ inline void report(const FaultChannel& channel, FaultKind kind, Index number,
                               Index limit) {
-  if (atomicExch(&channel.gate->claimed, 1U) == 0) {
-    *channel.gate->fault = {channel.origin, number, limit, kind, 1};
-    __threadfence_system();
+  if (atomicExch(channel.claimed, 1U) == 0) {
+    *channel.fault = {channel.origin, number, limit, kind, 1};
   }
 }
 

@@ -77,15 +77,9 @@ struct Fault {
   int raised;
 };
 
-/// In device memory. A kernel with a pointer to the host among its arguments would not overlap with
-/// its neighbours in a CUDA graph, so the pointer stands here.
-struct FaultGate {
-  Fault* fault;
-  unsigned claimed;
-};
-
 struct FaultChannel {
-  FaultGate* gate;
+  Fault* fault;
+  unsigned* claimed;
   const void* origin;
 };
 

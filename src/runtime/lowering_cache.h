@@ -1,0 +1,58 @@
+#pragma once
+
+// A model repeats its layers, so most nodes lower just as an earlier one did. While a plan is made,
+// such a node takes over the earlier one's operations, on buffers of its own.
+
+#include <deque>
+#include <map>
+
+#include "runtime/plan.h"
+#include "runtime/weights.h"
+
+namespace tenon {
+
+/// Sets the `kind` of a stage's members.
+void sort_into_kinds(Stage& stage, const Weights& weights);
+
+/// All that planning knows of a value, but which buffer it is in.
+struct Form {
+  Fact fact;
+  /// Absent for a value that planning has computed. Its `buffer` is not set.
+  std::optional<View> view{};
+};
+
+struct PlannedValue {
+  /// Null for an input that is left out, and for a weight.
+  const Form* form = nullptr;
+  /// -1 until a step needs the value in memory.
+  int buffer = -1;
+};
+
+/// What a node does. Its buffers are numbered: its inputs' first, and then its new ones.
+struct Lowered {
+  std::vector<int64_t> new_buffer_bytes;
+  std::vector<PlannedOperation> operations;
+  std::vector<PlannedValue> outputs;
+};
+
+class LoweringCache {
+ public:
+  /// The one copy of this form, which lives as long as the cache.
+  const Form* intern(Form form);
+
+  /// The place for what a node of this kind does with these inputs. It is empty at first.
+  std::optional<Lowered>& entry(int kind, std::span<const PlannedValue> inputs);
+
+ private:
+  std::deque<Form> forms_;
+  std::unordered_multimap<std::uint64_t, const Form*> forms_by_hash_;
+  std::map<std::vector<std::intptr_t>, std::optional<Lowered>> entries_;
+  std::vector<std::intptr_t> key_;
+};
+
+/// What a node did, in numbers of its own; nothing if another could not do the same. Its new
+/// buffers are those from `first_new` on.
+std::optional<Lowered> generalize(std::span<const PlannedValue> inputs, int first_new,
+                                  std::span<const int64_t> buffer_bytes, Lowered done);
+
+}  // namespace tenon
