@@ -8,8 +8,8 @@ import onnxruntime
 from graphs import load
 
 
-def in_tenon(model):
-    return functools.partial(load(model).run, None)
+def in_tenon(device, model):
+    return functools.partial(load(model, device).run, None)
 
 
 def in_ort(model):

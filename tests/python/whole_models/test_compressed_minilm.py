@@ -70,17 +70,17 @@ def compressed_file(source, name):
         pytest.skip(f"the hub did not serve onnx/model_{name}.onnx of {MINILM}")
 
 
-def test_eight_bits_in_pieces():
+def test_eight_bits_in_pieces(device):
     """Cut before each quantisation, since one value that rounds the other way upsets the rest."""
     file = download(MINILM, "onnx/model_quantized.onnx")
     nodes = onnx.load(file).graph.node
     cuts = [node.input[0] for node in nodes if node.op_type == "DynamicQuantizeLinear"]
     runs = recorded("minilm-quantized-cut", lambda: cut_runs(file, cuts, feeds()))
-    compute = in_tenon(cut_model(file, cuts))
+    compute = in_tenon(device, cut_model(file, cuts))
     assert_reproduces(compute, runs, "minilm-quantized, in pieces")
 
 
-def test_eight_bits_whole():
+def test_eight_bits_whole(device):
     """Uncut, ONNX Runtime differs from itself by 3e-2 with and without its rewrites.
 
     So the bound is half the error that the quantisation makes against the float32 file.
@@ -90,22 +90,22 @@ def test_eight_bits_whole():
     exact = in_ort(float32_file())
     loss = min(relative_error(outputs[0], exact(feed)[0]) for feed, outputs in runs)
     label = f"minilm-quantized, which is {loss:.1e} from float32"
-    assert_reproduces(in_tenon(file), runs, label, loss / 2)
+    assert_reproduces(in_tenon(device, file), runs, label, loss / 2)
 
 
 @pytest.mark.parametrize("source", ["published", "converted"])
-def test_four_bits(source):
+def test_four_bits(device, source):
     file = compressed_file(source, "q4")
     runs = recorded(f"minilm-q4-{source}", lambda: ort_runs(file, feeds()))
-    assert_reproduces(in_tenon(file), runs, f"minilm-q4-{source}")
+    assert_reproduces(in_tenon(device, file), runs, f"minilm-q4-{source}")
 
 
 @pytest.mark.parametrize("source", ["published", "converted"])
 @pytest.mark.parametrize("name", ["fp16", "q4f16"])
-def test_float16(name, source):
+def test_float16(device, name, source):
     """Runtimes differ in which values they round to float16, so a few roundings are allowed."""
     file = compressed_file(source, name)
     key = f"minilm-{name}-{source}"
     runs = recorded(key, lambda: ort_runs(file, feeds()))
     tolerance = 4 * np.finfo(np.float16).eps
-    assert_reproduces(in_tenon(file), runs, key, tolerance)
+    assert_reproduces(in_tenon(device, file), runs, key, tolerance)

@@ -40,6 +40,6 @@ def exports():
 
 
 @pytest.mark.parametrize("name", ["cnn", "lstm", "masked_bidirectional_lstm"])
-def test_keras(exports, name):
-    compute = in_tenon(exports / name / "model.onnx")
+def test_keras(device, exports, name):
+    compute = in_tenon(device, exports / name / "model.onnx")
     assert_reproduces(compute, saved_runs(exports / name), f"Keras {name}")

@@ -37,20 +37,23 @@ def prepare(module, name, exporter):
 @pytest.mark.parametrize(
     "name", ["mobilenet_v3", "convnext_tiny", "vit_base", "detr", "roberta", "wav2vec2"]
 )
-def test_one_run(name, exporter):
+def test_one_run(device, name, exporter):
     files, runs = prepare("pytorch_encoders", name, exporter)
-    assert_reproduces(in_tenon(files / "model.onnx"), runs, f"{name}, {exporter}")
+    assert_reproduces(in_tenon(device, files / "model.onnx"), runs, f"{name}, {exporter}")
 
 
 @pytest.mark.parametrize("name", ["gpt2", "smollm2"])
-def test_generating_with_a_decoder(name, exporter):
+def test_generating_with_a_decoder(device, name, exporter):
     files, runs = prepare("pytorch_generators", name, exporter)
-    compute = functools.partial(continue_text, in_tenon(files / "decoder.onnx"))
+    compute = functools.partial(continue_text, in_tenon(device, files / "decoder.onnx"))
     assert_reproduces(compute, runs, f"{name}, {exporter}")
 
 
 @pytest.mark.parametrize("name", ["t5_small", "whisper_tiny"])
-def test_generating_with_an_encoder_and_a_decoder(name, exporter):
+def test_generating_with_an_encoder_and_a_decoder(device, name, exporter):
     files, runs = prepare("pytorch_generators", name, exporter)
-    encoder, decoder = in_tenon(files / "encoder.onnx"), in_tenon(files / "decoder.onnx")
+    encoder, decoder = (
+        in_tenon(device, files / "encoder.onnx"),
+        in_tenon(device, files / "decoder.onnx"),
+    )
     assert_reproduces(functools.partial(translate, encoder, decoder), runs, f"{name}, {exporter}")

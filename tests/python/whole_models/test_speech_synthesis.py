@@ -1,5 +1,6 @@
 """The published Piper and Kokoro files, against ONNX Runtime."""
 
+import functools
 import json
 
 import numpy as np
@@ -25,19 +26,19 @@ KOKORO_CUTS = [
 ]
 
 
-def test_piper_without_noise():
+def test_piper_without_noise(device):
     file = download(PIPER, PIPER_VOICE)
     runs = recorded("piper", lambda: ort_runs(file, map(piper_feed, PHONEMES.values())))
-    assert_reproduces(in_tenon(file), runs, "Piper, no noise")
+    assert_reproduces(in_tenon(device, file), runs, "Piper, no noise")
 
 
-def test_piper_on_longer_texts():
+def test_piper_on_longer_texts(device):
     """Its error grows with the length, so these are where a less exact kernel shows."""
     file = download(PIPER, PIPER_VOICE)
     first, second, third = PHONEMES.values()
     texts = [f"{third} {first}", f"{second} {third}", f"{first} {second} {third}"]
     runs = recorded("piper-long", lambda: ort_runs(file, map(piper_feed, texts)))
-    assert_reproduces(in_tenon(file), runs, "Piper, longer texts")
+    assert_reproduces(in_tenon(device, file), runs, "Piper, longer texts")
 
 
 def with_draws_as_input(file):
@@ -61,17 +62,17 @@ def with_draws_as_input(file):
     return model
 
 
-def test_piper_with_the_same_noise():
+def test_piper_with_the_same_noise(device):
     model = with_draws_as_input(download(PIPER, PIPER_VOICE))
     draws = {"draws": np.random.default_rng(0).standard_normal((1, 192, 500), np.float32)}
     feeds = [piper_feed(phonemes, 0.667, 0.8) | draws for phonemes in PHONEMES.values()]
     runs = recorded("piper-noise", lambda: ort_runs(model, feeds))
-    assert_reproduces(in_tenon(model), runs, "Piper, the same noise")
+    assert_reproduces(in_tenon(device, model), runs, "Piper, the same noise")
 
 
-def test_piper_with_its_own_noise():
+def test_piper_with_its_own_noise(device):
     """Each run is different, and as loud as any other reading of the sentence."""
-    speak = in_tenon(download(PIPER, PIPER_VOICE))
+    speak = in_tenon(device, download(PIPER, PIPER_VOICE))
     phonemes = PHONEMES["water boils at a lower temperature"]
     (plain,) = speak(piper_feed(phonemes))
     first, second = (speak(piper_feed(phonemes, noise=0.667))[0] for _ in range(2))
@@ -96,7 +97,7 @@ def kokoro_runs(file):
     return recorded("kokoro", lambda: cut_runs(file, KOKORO_CUTS, feeds))
 
 
-def test_kokoro_in_pieces():
+def test_kokoro_in_pieces(device):
     """This file draws no random numbers, but its sound depends on rounding errors.
 
     It takes sines of phases in the thousands, and then the angles of spectral bins that
@@ -104,19 +105,19 @@ def test_kokoro_in_pieces():
     """
     file = download(KOKORO, "onnx/model.onnx")
     assert_reproduces(
-        in_tenon(cut_model(file, KOKORO_CUTS)), kokoro_runs(file), "Kokoro, in pieces"
+        in_tenon(device, cut_model(file, KOKORO_CUTS)), kokoro_runs(file), "Kokoro, in pieces"
     )
 
 
-def test_kokoro_whole():
+def test_kokoro_whole(device):
     """The other way round: Tenon runs the file uncut, and its values feed ONNX Runtime's pieces."""
     file = download(KOKORO, "onnx/model.onnx")
     feeds = [
         {name: feed[name] for name in ("input_ids", "style", "speed")}
         for feed, _ in kokoro_runs(file)
     ]
-    runs = cut_runs(file, KOKORO_CUTS, feeds, in_tenon)
+    runs = cut_runs(file, KOKORO_CUTS, feeds, functools.partial(in_tenon, device))
     assert_reproduces(in_ort(cut_model(file, KOKORO_CUTS)), runs, "Kokoro, whole")
-    speak = in_tenon(file)
+    speak = in_tenon(device, file)
     for feed, (_, outputs) in zip(feeds, runs, strict=True):
         np.testing.assert_array_equal(speak(feed)[0], outputs[0])
