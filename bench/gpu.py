@@ -108,7 +108,9 @@ def report_overheads(folder: Path) -> None:
         mixed = measure("shapes", model, kernel_cache)
         print(
             f"{model.stem}, 200 new shapes: a first run costs {1e3 * mixed['median']:.2f} ms more "
-            f"(at worst {1e3 * mixed['worst']:.2f}); device memory peaks at "
+            f"in the median, over 2 ms more for {mixed['slow']} shapes, and at worst "
+            f"{1e3 * mixed['worst']:.2f} (a steady run: {1e3 * mixed['noise']:.2f}); "
+            "device memory peaks at "
             f"{mixed['bytes'] / 2**20:.0f} MiB, and the largest alone needs {largest / 2**20:.0f}",
             flush=True,
         )

@@ -8,6 +8,7 @@ import json
 import statistics
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ import tenon
 
 SHAPE_COUNT = 200
 STEADY_RUNS = 5
+ALLOWED_SECONDS = 2e-3
 
 
 def first_result(path: str) -> dict[str, float]:
@@ -42,7 +44,7 @@ def used_device_bytes() -> int:
 def new_shapes(path: str, only_largest: bool) -> dict[str, float]:
     """Lengths up to 512 at batch 8, or images up to 464 square at batch 8, in random order."""
     generator = np.random.default_rng(0)
-    is_text = "bert" in path
+    is_text = Path(path).stem.startswith("bert")
     shapes: list[tuple[int, ...]]
     if is_text:
         shapes = [(8, 512 - 2 * index) for index in range(SHAPE_COUNT)]
@@ -65,12 +67,21 @@ def new_shapes(path: str, only_largest: bool) -> dict[str, float]:
     # The session's very first run belongs to the time to a first result.
     timed_run((1, 8) if is_text else (1, 3, 32, 32))
     extras = []
+    noise = 0.0
     most_bytes = 0
     for index in [0] if only_largest else generator.permutation(SHAPE_COUNT):
         first, *later = [timed_run(shapes[index]) for _ in range(1 + STEADY_RUNS)]
         extras.append(first - statistics.median(later))
+        # The second run records the graph. What the others vary by is the machine's doing.
+        noise = max(noise, max(later[1:]) - statistics.median(later))
         most_bytes = max(most_bytes, used_device_bytes() - before)
-    return {"median": statistics.median(extras), "worst": max(extras), "bytes": most_bytes}
+    return {
+        "median": statistics.median(extras),
+        "worst": max(extras),
+        "slow": sum(extra > ALLOWED_SECONDS for extra in extras),
+        "noise": noise,
+        "bytes": most_bytes,
+    }
 
 
 if __name__ == "__main__":
