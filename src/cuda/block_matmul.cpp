@@ -51,11 +51,6 @@ void pack_scales(const std::byte* scales, int64_t columns, int64_t blocks, std::
   }
 }
 
-/// Whether there is a kernel for a single row.
-bool takes_row(const BlockForm& form) {
-  return form.uses_tensor_cores && form.bits == 4 && form.block_size >= 32;
-}
-
 /// The weights of one step, but for their addresses.
 struct Problem {
   BlockWeights weights;
@@ -107,7 +102,9 @@ Step prepare_few_rows(const Gpu& gpu, const BlockMatMul& matmul, const Operation
   fixed.row_pitch = fixed.held_chunks * chunk_bytes + block_row_gap;
   const bool holds_all = fixed.held_chunks == fixed.warp_chunks;
   const bool is_one_row = problem.takes_row && rows == 1 && holds_all && fixed.is_aligned;
-  fixed.warp_pitch = is_one_row ? row_warp_bytes : rows * fixed.row_pitch;
+  fixed.warp_pitch =
+      is_one_row ? row_header_bytes + fixed.warp_chunks * block_tile_columns * block_chunk_bytes
+                 : rows * fixed.row_pitch;
   const Grid grid{static_cast<int>(problem.tiles * fixed.row_groups.value), warps * warp_threads,
                   warps * fixed.warp_pitch};
   const char* name = holds_all ? "multiply_at_once" : "multiply_in_rounds";
@@ -185,9 +182,9 @@ std::string block_matmul_source(const BlockForm& form) {
   const int64_t vector_codes = 128 / form.bits;
   return fmt::format(
       "#define BITS {}\n#define HAS_ZEROS {}\n#define VECTOR_BLOCKS {}\n#define TENSOR_CORES {:d}\n"
-      "#define TAKES_ROW {:d}\n#define PTX_TYPE \"{}\"\n{}",
-      form.bits, form.has_zeros, ceil_div(vector_codes, form.block_size), form.uses_tensor_cores,
-      takes_row(form), form.type == ElementType::bfloat16 ? "bf16" : "f16",
+      "#define TAKES_ROW {:d}\n#define COPY_ENGINE {:d}\n#define PTX_TYPE \"{}\"\n{}",
+      form.bits, form.has_zeros, ceil_div(vector_codes, form.block_size), form.uses_tensor_cores(),
+      form.takes_row(), form.capability == 90, form.type == ElementType::bfloat16 ? "bf16" : "f16",
       module_source("block_matmul.cu", form.type));
 }
 
@@ -220,20 +217,20 @@ Step prepare(const Gpu& gpu, const BlockMatMul& matmul, const Operation& operati
     fail(ErrorCode::failure, "its codes, scales and zero points must be constants");
   }
   const ElementType type = operation.output().type;
-  const BlockForm form{type, matmul.bits, matmul.block_size, zeros.is_present(),
-                       is_half(type) && gpu.capability >= 80};
+  const BlockForm form{type, matmul.bits, matmul.block_size, zeros.is_present(), gpu.capability};
   BlockWeights weights{};
   weights.chunks = static_cast<unsigned>(ceil_div(4 * codes.shape[1], block_chunk_bytes));
   weights.blocks = static_cast<unsigned>(scales.shape[1]);
   weights.block_shift = std::countr_zero(static_cast<std::uint64_t>(matmul.block_size));
-  const Problem problem{weights, block_matmul_source(form), takes_row(form),
+  const Problem problem{weights, block_matmul_source(form), form.takes_row(),
                         ceil_div(codes.shape[0], block_tile_columns),
                         8 * block_chunk_bytes / matmul.bits};
 
   // A run of another shape may need the epilogue's own kernel, and must find it loaded.
   with_epilogue(gpu, {}, matmul.epilogue, operation);
-  const int group_rows = form.uses_tensor_cores ? tensor_core_rows : 1;
-  const int64_t most_groups = form.uses_tensor_cores ? most_tensor_core_groups : most_plain_groups;
+  const int group_rows = form.uses_tensor_cores() ? tensor_core_rows : 1;
+  const int64_t most_groups =
+      form.uses_tensor_cores() ? most_tensor_core_groups : most_plain_groups;
   if (operation.output().shape[0] > group_rows * most_groups) {
     return prepare_many_rows(gpu, matmul.epilogue, operation, problem);
   }

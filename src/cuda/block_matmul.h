@@ -10,7 +10,11 @@ struct BlockForm {
   int64_t bits;
   int64_t block_size;
   bool has_zeros;
-  bool uses_tensor_cores;
+  int capability;
+
+  bool uses_tensor_cores() const { return is_half(type) && capability >= 80; }
+  /// Whether there is a kernel for a single row.
+  bool takes_row() const { return uses_tensor_cores() && bits == 4 && block_size >= 32; }
 };
 
 std::string block_matmul_source(const BlockForm& form);

@@ -40,11 +40,11 @@ class CompileQuantized : public testing::TestWithParam<int> {
 };
 
 TEST_P(CompileQuantized, Blocks) {
-  const bool has_tensor_cores = GetParam() >= 80;
-  expect_compiles(block_matmul_source({float16, 4, 32, false, has_tensor_cores}));
-  expect_compiles(block_matmul_source({bfloat16, 4, 16, true, has_tensor_cores}));
-  expect_compiles(block_matmul_source({bfloat16, 8, 64, true, has_tensor_cores}));
-  expect_compiles(block_matmul_source({float32, 4, 128, true, false}));
+  expect_compiles(block_matmul_source({float16, 4, 32, false, GetParam()}));
+  expect_compiles(block_matmul_source({bfloat16, 4, 16, true, GetParam()}));
+  expect_compiles(block_matmul_source({float16, 8, 64, true, GetParam()}));
+  expect_compiles(block_matmul_source({bfloat16, 4, 64, true, GetParam()}));
+  expect_compiles(block_matmul_source({float32, 4, 128, true, GetParam()}));
 }
 
 TEST_P(CompileQuantized, Codes) {

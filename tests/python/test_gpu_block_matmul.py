@@ -67,7 +67,9 @@ class TestEachType:
 
     @pytest.mark.parametrize("depth", [3000, 5000, 8192])
     @pytest.mark.parametrize(("block", "has_zeros"), [(32, False), (128, True)])
-    def test_one_deep_row(self, dtype, depth, block, has_zeros):
+    @pytest.mark.parametrize("architecture", ["", "sm_80"])
+    def test_one_deep_row(self, dtype, depth, block, has_zeros, architecture, monkeypatch):
+        monkeypatch.setenv("TENON_GPU_ISA", architecture)
         Layer(dtype, depth, 40, 4, block, has_zeros, has_relu=False).check([1])
 
     def test_without_tensor_cores(self, dtype, monkeypatch):

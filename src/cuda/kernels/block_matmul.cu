@@ -1,7 +1,7 @@
 // Products with weights of 4 or 8 bits.
 //
 // With few rows, the time goes into waiting for memory. So a block takes just one tile of columns,
-// its warps share the depth, and each loads its codes into registers while the kernel before still
+// its warps share the depth, and each loads its codes while the kernel before still
 // runs. What is left for afterwards is one read of the left operand, and arithmetic.
 
 #include "block_chunks.cuh"
@@ -12,6 +12,8 @@
 namespace tenon::cuda {
 
 constexpr int group_rows = uses_tensor_cores ? 8 : 1;
+
+extern __shared__ __align__(16) char block_memory[];
 
 /// Where along the depth a piece starts, counted from the first chunk that the warp holds.
 __device__ inline unsigned piece_position(unsigned piece) {
@@ -121,13 +123,12 @@ struct Result {
 /// A block has at least one thread for each of its results.
 template <bool HoldsAll>
 __device__ __forceinline__ void multiply_tile(const BlockMatMulArguments& a) {
-  extern __shared__ __align__(16) char shared[];
   const int tile = static_cast<int>(blockIdx.x) / a.row_groups;
   const int first_row = static_cast<int>(blockIdx.x) % a.row_groups * group_rows;
   const int rows = min(a.rows - first_row, group_rows);
   // By a shuffle, so that the compiler knows that it is the same for all lanes.
   const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_threads, 0);
-  char* own = shared + warp * a.warp_pitch;
+  char* own = block_memory + warp * a.warp_pitch;
   const int end = min((warp + 1) * a.warp_chunks, static_cast<int>(a.weights.chunks));
   const Tile weights(a.weights, tile);
 
@@ -171,7 +172,7 @@ __device__ __forceinline__ void multiply_tile(const BlockMatMulArguments& a) {
   } while (!HoldsAll && first < end);
 
   share_sums(reinterpret_cast<float*>(own), sums, rows);
-  result.finish(a, shared, a.warp_pitch);
+  result.finish(a, block_memory, a.warp_pitch);
 }
 
 constexpr int most_threads = most_block_warps * warp_threads;
@@ -192,23 +193,21 @@ extern "C" __global__ void __launch_bounds__(most_threads, 1)
 
 #if TAKES_ROW
 /// For one aligned row, and warps that hold all their chunks at once.
-template <int Early>
-__device__ __forceinline__ void multiply_row(const BlockMatMulArguments& a) {
-  extern __shared__ __align__(16) char shared[];
+extern "C" __global__ void __launch_bounds__(most_threads, has_zeros ? 1 : 2)
+    multiply_one_row(const __grid_constant__ BlockMatMulArguments a) {
   const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_threads, 0);
-  char* own = shared + warp * row_warp_bytes;
+  char* own = block_memory + warp * a.warp_pitch;
   const int first = warp * a.warp_chunks;
   const int count = min(static_cast<int>(a.weights.chunks) - first, a.warp_chunks);
-  const Tile weights(a.weights, blockIdx.x);
-  RowProduct<Early> product(weights, first, count);
+  RowProduct product(own, Tile(a.weights, blockIdx.x), first, count);
   const unsigned start = first * chunk_codes;
   const unsigned length = start < a.depth ? min(a.depth - start, count * chunk_codes) : 0;
   await_earlier_kernels();
-  product.stage(reinterpret_cast<Piece*>(own), static_cast<const Element*>(a.left) + start, length);
+  product.stage(static_cast<const Element*>(a.left) + start, length);
   Result result;
   result.begin(a, blockIdx.x, 0, 1);
   float sums[2] = {};
-  product.multiply(reinterpret_cast<const Piece*>(own), sums);
+  product.multiply(sums);
   __syncwarp();
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -217,12 +216,7 @@ __device__ __forceinline__ void multiply_row(const BlockMatMulArguments& a) {
       reinterpret_cast<float*>(own)[fragment_row(half)] = sum;
     }
   }
-  result.finish(a, shared, row_warp_bytes);
-}
-
-extern "C" __global__ void __launch_bounds__(most_threads, 1)
-    multiply_one_row(const __grid_constant__ BlockMatMulArguments a) {
-  multiply_row<most_held_chunks>(a);
+  result.finish(a, block_memory, a.warp_pitch);
 }
 #endif
 

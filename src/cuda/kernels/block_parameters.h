@@ -14,13 +14,13 @@ namespace tenon::cuda {
 
 constexpr int block_tile_columns = 16;
 constexpr int block_chunk_bytes = 64;
-/// The most chunks that a warp holds in registers.
+/// The most chunks that a warp holds at a time.
 constexpr int most_held_chunks = 4;
 constexpr int most_block_warps = 16;
 /// Between the rows that a warp keeps in shared memory, so that neighbours take different banks.
 constexpr int block_row_gap = 64;
-/// The shared memory of a warp that multiplies a single row of a half type by 4-bit codes.
-constexpr int row_warp_bytes = most_held_chunks * 4 * block_chunk_bytes + block_row_gap;
+/// What a warp that multiplies a single row has in shared memory, in front of its codes.
+constexpr int row_header_bytes = most_held_chunks * 4 * block_chunk_bytes + 128;
 
 struct BlockWeights {
   const void* codes;

@@ -7,8 +7,14 @@
 // sums of the eight vectors of two chunks then come out apart, and are scaled afterwards:
 //
 //     sum (code - zero) scale x = scale (sum code x - zero sum x)
+//
+// The codes go through shared memory. If the module defines COPY_ENGINE as 1, that engine brings
+// them, so that the loads of the row do not queue behind them.
 
 #include "block_chunks.cuh"
+#if COPY_ENGINE
+#include "tiles_hopper.cuh"
+#endif
 
 namespace tenon::cuda {
 
@@ -64,25 +70,15 @@ __device__ inline Piece by_parity(const Piece& piece) {
            __byte_perm(from[0], from[2], 0x7632), __byte_perm(from[1], from[3], 0x7632)}};
 }
 
-__device__ inline void prefetch_weights(const void* start, unsigned bytes) {
-#if __CUDA_ARCH__ >= 900
-  uint64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(start),
-               "r"(bytes), "l"(policy));
-#endif
-}
-
-/// A warp's chunks, `Early` of which are loaded while the kernel before still runs.
-template <int Early>
+/// A warp's chunks. Its shared memory has the row, a vector of zeros, a barrier and then the codes.
 class RowProduct {
  public:
-  __device__ __forceinline__ RowProduct(const Tile& tile, int first, int count)
-      : tile_(tile), first_(first), count_(count) {
-    if (Early < most_held_chunks && lane() == 0 && count > Early) {
-      prefetch_weights(tile.codes + (first + Early) * chunk_vectors,
-                       (count - Early) * chunk_vectors * 16);
-    }
+  /// Starts loading the weights.
+  __device__ __forceinline__ RowProduct(char* shared, const Tile& tile, int first, int count)
+      : pieces_(reinterpret_cast<Piece*>(shared)),
+        codes_(reinterpret_cast<Words<4>*>(shared + row_header_bytes)),
+        count_(count) {
+    fetch_codes(tile.codes + first * chunk_vectors);
 #pragma unroll
     for (int pair = 0; pair < pairs; ++pair) {
 #pragma unroll
@@ -93,12 +89,10 @@ class RowProduct {
         }
       }
     }
-    load_codes<0, Early>();
   }
 
-  /// Puts `length` elements in shared memory, and zeros after them, up to one vector past the
-  /// chunks.
-  __device__ __forceinline__ void stage(Piece* shared, const Element* row, unsigned length) {
+  /// Takes `length` elements of the row, and zeros after them.
+  __device__ __forceinline__ void stage(const Element* row, unsigned length) {
     Piece loaded[pairs] = {};
 #pragma unroll
     for (int pair = 0; pair < pairs; ++pair) {
@@ -107,16 +101,15 @@ class RowProduct {
         loaded[pair] = reinterpret_cast<const Piece*>(row)[piece];
       }
     }
-    load_codes<Early, most_held_chunks>();
     if (lane() < vector_pieces) {
-      shared[pairs * warp_threads + lane()] = {};
+      pieces_[pairs * warp_threads + lane()] = {};
     }
     // Without this, the compiler saves registers by waiting for each load before it starts the
     // next.
     __syncwarp();
 #pragma unroll
     for (int pair = 0; pair < pairs; ++pair) {
-      shared[pair * warp_threads + lane()] = by_parity(loaded[pair]);
+      pieces_[pair * warp_threads + lane()] = by_parity(loaded[pair]);
       // As loaded, each vector's pieces make up one column of a fragment.
       constexpr unsigned one = twice(0x3c00, 0x3f80);
       float totals[4] = {};
@@ -129,7 +122,8 @@ class RowProduct {
   }
 
   /// Adds the lane's share of the sums of its two columns.
-  __device__ __forceinline__ void multiply(const Piece* shared, float (&sums)[2]) const {
+  __device__ __forceinline__ void multiply(float (&sums)[2]) const {
+    await_codes();
 #pragma unroll
     for (int pair = 0; pair < pairs; ++pair) {
       if (2 * pair >= count_) {
@@ -141,7 +135,8 @@ class RowProduct {
         const int vector = 4 * side + lane() % 4;
         const int place = lane() / 4 == vector ? 8 * pair + vector : 8 * pairs;
         if (side == 0 || 2 * pair + 1 < count_) {
-          raw.multiply(codes_[2 * pair + side], shared + place * vector_pieces);
+          const Words<4>* own = codes_ + (2 * pair + side) * chunk_vectors + lane();
+          raw.multiply({own[0], own[warp_threads]}, pieces_ + place * vector_pieces);
         }
       }
 #pragma unroll
@@ -156,22 +151,47 @@ class RowProduct {
  private:
   static constexpr int pairs = most_held_chunks / 2;
 
-  template <int Begin, int End>
-  __device__ __forceinline__ void load_codes() {
-    const Words<4>* own = tile_.codes + (static_cast<unsigned>(first_) * chunk_vectors + lane());
-#pragma unroll
-    for (int index = Begin; index < End; ++index) {
-      if (index < count_) {
-        codes_[index][0] = load_weights(own + index * chunk_vectors);
-        codes_[index][1] = load_weights(own + index * chunk_vectors + warp_threads);
-      }
+#if COPY_ENGINE
+  __device__ __forceinline__ Barrier& arrival() const {
+    return *reinterpret_cast<Barrier*>(pieces_ + pairs * warp_threads + vector_pieces);
+  }
+
+  __device__ __forceinline__ void fetch_codes(const Words<4>* source) {
+    if (lane() == 0 && count_ > 0) {
+      const unsigned bytes = count_ * chunk_vectors * sizeof(Words<4>);
+      arrival().initialize(1);
+      publish_shared_writes();
+      arrival().arrive_expecting(bytes);
+      uint64 policy;
+      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+      asm volatile(
+          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+          " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(codes_)),
+          "l"(source), "r"(bytes), "r"(shared_address(&arrival())), "l"(policy)
+          : "memory");
     }
   }
 
-  const Tile& tile_;
-  int first_;
+  __device__ __forceinline__ void await_codes() const {
+    if (count_ > 0) {
+      arrival().await(0);
+    }
+  }
+#else
+  /// Each lane copies what it will read itself.
+  __device__ __forceinline__ void fetch_codes(const Words<4>* source) {
+    for (int vector = lane(); vector < count_ * chunk_vectors; vector += warp_threads) {
+      start_copy<true>(shared_address(codes_ + vector), source + vector, true);
+    }
+    commit_copies();
+  }
+
+  __device__ __forceinline__ void await_codes() const { await_copies<0>(); }
+#endif
+
+  Piece* pieces_;
+  Words<4>* codes_;
   int count_;
-  Words<4> codes_[most_held_chunks][2];
   Scaling scalings_[pairs][2];
   float totals_[pairs][2];
 };
