@@ -40,8 +40,9 @@ class Engine::Run {
       runner_.slot_is_on_device = placement->input_is_on_device;
       runner_.input_ranges.clear();
       for (const Datum* input : inputs) {
-        runner_.input_ranges.push_back(
-            input->kind() == Datum::Kind::tensor ? ByteRange(input->tensor()) : ByteRange());
+        // A branch is not given the inputs that it does not read.
+        const bool is_tensor = input != nullptr && input->kind() == Datum::Kind::tensor;
+        runner_.input_ranges.push_back(is_tensor ? ByteRange(input->tensor()) : ByteRange());
       }
     }
   }
