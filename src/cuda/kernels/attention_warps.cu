@@ -252,7 +252,7 @@ __device__ inline void merge_results(const AttentionArguments& a, const WarpTili
 extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_threads, resident_blocks)
     attend(const __grid_constant__ AttentionArguments a,
            const __grid_constant__ WarpTiling tiling) {
-  pass_on_and_await();
+  await_earlier_kernels();
   extern __shared__ __align__(128) unsigned char shared[];
   const int warp = threadIdx.x / warp_threads;
   const int first_row = warp / key_warps * warp_rows;

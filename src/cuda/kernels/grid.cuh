@@ -6,26 +6,22 @@
 
 namespace tenon::cuda {
 
-/// From sm_90 on, the next kernel may start once every block of this one has called this.
-__device__ inline void start_next_kernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-/// So every kernel calls this before it touches any memory but weights.
+/// From sm_90 on, a kernel starts while the one before it still runs. So every kernel calls this
+/// before it touches any memory but weights. It then lets the next one start.
 __device__ inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
-  start_next_kernel();
 }
 
 /// The same for a light kernel. It lets the next one start at once, so that a product after it
 /// loads its first weights while the product before it still runs.
 __device__ inline void pass_on_and_await() {
-  start_next_kernel();
-  await_earlier_kernels();
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 __device__ inline Index thread_index() {

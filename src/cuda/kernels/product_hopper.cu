@@ -237,9 +237,6 @@ extern "C" __global__ void __launch_bounds__(consumer_threads + warp_threads, RE
     multiply_tiles(const __grid_constant__ HopperProductArguments a) {
   extern __shared__ __align__(1024) unsigned char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
-  if (a.passes_on) {
-    start_next_kernel();
-  }
   // By way of a shuffle, so that the compiler knows that the whole warp agrees.
   const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_threads, 0);
   if (warp == consumer_warps) {

@@ -78,8 +78,6 @@ struct HopperProductArguments {
   Divisor splits;
   /// Those of a tile, or fewer if the product has fewer. A stage has room only for these.
   int loaded_rows;
-  /// The product waits on its weights alone, so later ones should start loading theirs at once.
-  bool passes_on;
 };
 
 /// Only the smallest tile is split. Each 16 rows of its float32 sums take this much.
