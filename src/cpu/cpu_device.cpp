@@ -1,5 +1,8 @@
 #include "cpu/cpu_device.h"
 
+#include "base/error.h"
+#include "base/files.h"
+#include "base/text.h"
 #include "cpu/integer_kernels.h"
 #include "cpu/packing.h"
 #include "cpu/steps.h"
@@ -18,11 +21,22 @@ constexpr bool takes_any_type =
 template <typename T>
 constexpr bool takes_halves = std::is_same_v<T, Attention> || std::is_same_v<T, Rotate>;
 
+/// Only on request: AMX loses more than half its speed while the core's other hardware thread is
+/// busy, and a virtual machine cannot tell whether it has one.
+SplitKernels wished_split_kernels(Isa isa) {
+  const std::string wish = environment_variable("TENON_AMX_FLOAT32");
+  if (!wish.empty() && wish != "0" && wish != "1") {
+    fail(ErrorCode::invalid_argument, "TENON_AMX_FLOAT32 is {}; it must be 0 or 1",
+         in_quotes(wish));
+  }
+  return wish == "1" ? split_kernels(isa) : SplitKernels();
+}
+
 class CpuDevice : public Device {
  public:
   CpuDevice(int threads, Isa isa, bool use_bfloat16)
-      : machine_{{product_kernels(isa), skinny_kernels(isa), split_kernels(isa), image_kernels(isa),
-                  depthwise_kernels(isa), row_kernels(isa), state_kernels(isa),
+      : machine_{{product_kernels(isa), skinny_kernels(isa), wished_split_kernels(isa),
+                  image_kernels(isa), depthwise_kernels(isa), row_kernels(isa), state_kernels(isa),
                   attention_kernels(isa), conversion_kernels(isa), word_kernels(isa),
                   code_tile_kernels(isa), finish_kernels(isa), block_kernels(isa)},
                  threads},

@@ -11,7 +11,7 @@ constexpr int64_t column_unit = max_panel_columns;
 constexpr int64_t max_group_columns = 8 * column_unit;
 constexpr int64_t max_split_rows = 256;
 constexpr int64_t max_split_columns = 1024;
-constexpr double least_split_products = 5e7;
+constexpr double least_split_products = 1e7;
 /// Splitting a float takes as long as about this many of its products.
 constexpr double split_cost = 22;
 

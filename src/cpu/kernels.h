@@ -126,8 +126,8 @@ struct SkinnyKernels {
   void (*multiply_column)(const PanelProduct&);
 };
 
-/// Products of floats on AMX, which takes each float as three bfloat16 parts. Both are null on
-/// other CPUs. A depth is at most max_block_depth.
+/// Products of floats on AMX, which takes each float as three bfloat16 parts. Both are null
+/// unless they are asked for. A depth is at most max_block_depth.
 struct SplitKernels {
   /// The depth that a tile holds, and the rows that are multiplied together.
   static constexpr int64_t split_step = 32;

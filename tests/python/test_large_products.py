@@ -1,4 +1,4 @@
-"""float32 products so large that AMX takes them, with each float as three bfloat16 parts.
+"""float32 products so large that AMX takes them if asked, with each float as three bfloat16 parts.
 
 They must meet the same bounds as on FMAs.
 """
@@ -6,13 +6,16 @@ They must meet the same bounds as on FMAs.
 import numpy as np
 import pytest
 
+import tenon
 from conftest import force_instruction_set
 from graphs import assert_close, floats, load, make_model, normal, reference_outputs
 
 
 @pytest.fixture(params=["avx2", "amx"], autouse=True)
-def _instruction_set(request, monkeypatch):
+def instruction_set(request, monkeypatch):
     force_instruction_set(request.param, monkeypatch)
+    monkeypatch.setenv("TENON_AMX_FLOAT32", "1")
+    return request.param
 
 
 def run(body, inputs, constants):
@@ -70,3 +73,16 @@ def test_infinities_keep_to_their_rows_and_columns():
     with np.errstate(invalid="ignore"):
         expected = np.einsum("ik,kj", x, w, dtype=np.float64)
     assert_close(multiply(x, w), expected)
+
+
+def test_only_the_option_changes_the_kernel(monkeypatch, instruction_set):
+    x, w = normal(128, 384), normal(384, 384)
+    with_option = multiply(x, w)
+    monkeypatch.delenv("TENON_AMX_FLOAT32")
+    assert np.array_equal(multiply(x, w), with_option) == (instruction_set != "amx")
+
+
+def test_option_must_be_0_or_1(monkeypatch):
+    monkeypatch.setenv("TENON_AMX_FLOAT32", "yes")
+    with pytest.raises(tenon.errors.InvalidArgument, match="must be 0 or 1"):
+        multiply(normal(1, 1), normal(1, 1))

@@ -305,7 +305,8 @@ def test_block_matmul(kernels, level, rows, depth, columns, bits, block, has_zer
     assert_close(run_fused(kernels, model, {"x": x}, {"BlockMatMul": 1}), expected)
 
 
-def test_block_matmul_of_a_long_prompt(extensions):
+def test_block_matmul_of_a_long_prompt(extensions, monkeypatch):
+    monkeypatch.setenv("TENON_AMX_FLOAT32", "1")
     x = normal(200, 900)
     model, expected = block_model(x, 300, 4, 32, 0, True)
     assert_close(run_fused("cpu", model, {"x": x}, {"BlockMatMul": 1}), expected)
