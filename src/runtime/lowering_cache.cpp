@@ -96,17 +96,26 @@ std::optional<Lowered>& LoweringCache::entry(int kind, std::span<const PlannedVa
   return entries_[key_];
 }
 
-std::optional<Lowered> generalize(std::span<const PlannedValue> inputs, int first_new,
-                                  std::span<const int64_t> buffer_bytes, Lowered done) {
+std::optional<Lowered> LoweringCache::generalize(std::span<const PlannedValue> inputs,
+                                                 int first_new,
+                                                 std::span<const int64_t> buffer_bytes,
+                                                 Lowered done) const {
   const int input_count = static_cast<int>(inputs.size());
-  // A buffer that is neither an input's nor new is a copy that an earlier node made.
+  done.new_buffer_bytes.assign(buffer_bytes.begin() + first_new, buffer_bytes.end());
   bool is_own = true;
+  const auto borrow = [&](int buffer) {
+    const auto source = sources_.find(buffer);
+    const int input = source == sources_.end() ? input_count : input_in(inputs, source->second);
+    is_own = is_own && input < input_count;
+    done.borrowed.push_back({buffer, input, is_own ? source->second : -1});
+    return input_count + static_cast<int>(done.new_buffer_bytes.size() + done.borrowed.size()) - 1;
+  };
   const auto renumber = [&](int& buffer) {
     if (buffer >= first_new) {
       buffer += input_count - first_new;
     } else if (buffer >= 0) {
-      buffer = input_in(inputs, buffer);
-      is_own = is_own && buffer < input_count;
+      const int input = input_in(inputs, buffer);
+      buffer = input < input_count ? input : borrow(buffer);
     }
   };
   for (PlannedValue& output : done.outputs) {
@@ -123,7 +132,6 @@ std::optional<Lowered> generalize(std::span<const PlannedValue> inputs, int firs
                                             &PlannedValue::buffer) > 0;
     }
   }
-  done.new_buffer_bytes.assign(buffer_bytes.begin() + first_new, buffer_bytes.end());
   return is_own ? std::optional(std::move(done)) : std::nullopt;
 }
 

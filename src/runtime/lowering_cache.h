@@ -28,11 +28,26 @@ struct PlannedValue {
   int buffer = -1;
 };
 
-/// What a node does. Its buffers are numbered: its inputs' first, and then its new ones.
+/// What a node does. Its buffers are numbered: its inputs' first, and then its new ones, and then
+/// the borrowed ones.
 struct Lowered {
-  std::vector<int64_t> new_buffer_bytes;
+  /// A working copy that an earlier node made of an input, as of a mask. It serves only a node
+  /// whose input is in the same buffer.
+  struct Borrowed {
+    int buffer;
+    int input;
+    int source;
+  };
+
   std::vector<PlannedOperation> operations;
   std::vector<PlannedValue> outputs;
+  std::vector<int64_t> new_buffer_bytes{};
+  std::vector<Borrowed> borrowed{};
+
+  bool serves(std::span<const PlannedValue> inputs) const {
+    return std::ranges::all_of(
+        borrowed, [&](const Borrowed& copy) { return inputs[copy.input].buffer == copy.source; });
+  }
 };
 
 class LoweringCache {
@@ -43,16 +58,20 @@ class LoweringCache {
   /// The place for what a node of this kind does with these inputs. It is empty at first.
   std::optional<Lowered>& entry(int kind, std::span<const PlannedValue> inputs);
 
+  /// What a node did, in numbers of its own; nothing if another could not do the same. Its new
+  /// buffers are those from `first_new` on.
+  std::optional<Lowered> generalize(std::span<const PlannedValue> inputs, int first_new,
+                                    std::span<const int64_t> buffer_bytes, Lowered done) const;
+
+  /// For every copy that a node makes.
+  void note_copy(int source, int target) { sources_[target] = source; }
+
  private:
   std::deque<Form> forms_;
   std::unordered_multimap<std::uint64_t, const Form*> forms_by_hash_;
   std::map<std::vector<std::intptr_t>, std::optional<Lowered>> entries_;
   std::vector<std::intptr_t> key_;
+  std::unordered_map<int, int> sources_;
 };
-
-/// What a node did, in numbers of its own; nothing if another could not do the same. Its new
-/// buffers are those from `first_new` on.
-std::optional<Lowered> generalize(std::span<const PlannedValue> inputs, int first_new,
-                                  std::span<const int64_t> buffer_bytes, Lowered done);
 
 }  // namespace tenon

@@ -1,5 +1,6 @@
 #include "runtime/tracer.h"
 
+#include <memory_resource>
 #include <unordered_map>
 
 #include "base/text.h"
@@ -54,6 +55,7 @@ class Tracer {
       const View view = new_view(inputs[index], {Home::Kind::input, index});
       values_[stage_.inputs[index].value] = value_of(inputs[index], view);
     }
+    plan_.operations.reserve(stage_.members.size());
     for (const Stage::Member& member : stage_.members) {
       add_node(member);
     }
@@ -98,7 +100,7 @@ class Tracer {
       }
     }
     std::optional<Lowered>* entry = member.kind < 0 ? nullptr : &cache_.entry(member.kind, inputs_);
-    if (entry != nullptr && *entry) {
+    if (entry != nullptr && *entry && (*entry)->serves(inputs_)) {
       repeat(node, **entry);
       return;
     }
@@ -111,23 +113,24 @@ class Tracer {
       values_[node.outputs[index]] = outputs[index];
     }
     if (entry != nullptr && recorder_.constants().size() == constant_count) {
-      *entry = generalize(inputs_, first_new, recorder_.buffer_bytes(),
-                          {{},
-                           {plan_.operations.begin() + first_operation, plan_.operations.end()},
-                           std::move(outputs)});
+      Lowered done{{plan_.operations.begin() + first_operation, plan_.operations.end()},
+                   std::move(outputs)};
+      *entry = cache_.generalize(inputs_, first_new, recorder_.buffer_bytes(), std::move(done));
     }
   }
 
   void repeat(const Node& node, const Lowered& lowered) {
-    const int shift = static_cast<int>(recorder_.buffer_bytes().size() - inputs_.size());
-    for (const int64_t bytes : lowered.new_buffer_bytes) {
-      new_buffer(bytes);
+    own_buffers_.clear();
+    for (const PlannedValue& input : inputs_) {
+      own_buffers_.push_back(input.buffer);
     }
-    const auto own = [&](int buffer) {
-      return buffer < 0                     ? -1
-             : buffer < std::ssize(inputs_) ? inputs_[buffer].buffer
-                                            : buffer + shift;
-    };
+    for (const int64_t bytes : lowered.new_buffer_bytes) {
+      own_buffers_.push_back(new_buffer(bytes));
+    }
+    for (const Lowered::Borrowed& copy : lowered.borrowed) {
+      own_buffers_.push_back(copy.buffer);
+    }
+    const auto own = [&](int buffer) { return buffer < 0 ? -1 : own_buffers_[buffer]; };
     for (PlannedOperation planned : lowered.operations) {
       for (Place& place : planned.places) {
         place.buffer = own(place.buffer);
@@ -208,6 +211,9 @@ class Tracer {
 
   void take_operations() {
     for (auto& [operation, places, node] : recorder_.operations()) {
+      if (std::holds_alternative<Copy>(operation.primitive)) {
+        cache_.note_copy(places[0].buffer, places[1].buffer);
+      }
       plan_.operations.push_back(
           {std::make_shared<const Operation>(std::move(operation)), std::move(places), node});
     }
@@ -255,11 +261,13 @@ class Tracer {
   Plan& plan_;
   Recorder recorder_;
   LoweringCache cache_;
+  std::pmr::monotonic_buffer_resource value_memory_;
   /// The graph's own constants are not among them.
-  std::unordered_map<const Value*, PlannedValue> values_;
+  std::pmr::unordered_map<const Value*, PlannedValue> values_{&value_memory_};
   std::unordered_map<const Fact*, View> constant_views_;
   /// Those of the node at hand.
   std::vector<PlannedValue> inputs_;
+  std::vector<int> own_buffers_;
   std::vector<Home> homes_;
 };
 

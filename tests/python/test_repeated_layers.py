@@ -20,6 +20,9 @@ CASES = {
     "axes": "a = ReduceSum(x, first) b = ReduceSum(z, second) y = Sub(a, b)",
     "copies": "t = Transpose(x) a = Softmax(t) b = LogSoftmax(t) r = Transpose(z) c = Softmax(r) "
     "d = LogSoftmax(r) y = Sum(a, b, c, d)",
+    "borrowed copies": "t = Transpose(x) r = Transpose(z) a = LogSoftmax(t) b = LogSoftmax(r) "
+    "c = LayerNormalization(t, g) d = LayerNormalization(t, k) e = LayerNormalization(r, g) "
+    "y = Sum(a, b, c, d, e)",
     "joins": "a = Concat<axis=1>(x, z) b = Concat<axis=1>(z, x) y = Sub(a, b)",
     "computed sizes": "h = Shape<end=1>(x) p = Div(h, halves) q = Div(h, thirds) "
     "a = Slice(x, first, p) b = Slice(z, first, q) y = Concat<axis=0>(a, b)",
@@ -31,7 +34,7 @@ CASES = {
 def test_like_nodes(device, name, shapes):
     constants = {"u": normal(WIDTH, WIDTH) / 8, "v": normal(WIDTH, WIDTH) / 8}
     constants |= {"two": floats(2), "three": floats(3), "first": ints([0]), "second": ints([1])}
-    constants |= {"halves": ints([2]), "thirds": ints([3])}
+    constants |= {"halves": ints([2]), "thirds": ints([3]), "g": normal(WIDTH), "k": normal(WIDTH)}
     inputs = {"x": normal(WIDTH, WIDTH), "z": normal(WIDTH, WIDTH)}
     # The plain graph is planned in the same way, so each node also runs in a model of its own.
     values = dict(inputs)

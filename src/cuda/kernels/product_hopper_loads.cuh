@@ -101,7 +101,13 @@ __device__ inline void start_box(unsigned target, const TensorMap& map, int colu
 class Loader {
  public:
   __device__ Loader(const HopperProductArguments& a, Shared& shared)
-      : a_(a), shared_(shared), share_(a) {}
+      : a_(a), shared_(shared), share_(a) {
+    if (a.streams_weights) {
+      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(weight_policy_));
+    } else {
+      asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(weight_policy_));
+    }
+  }
 
   /// Weights never change, so the first ones come while the kernel before this one still runs.
   __device__ void run() {
@@ -133,10 +139,10 @@ class Loader {
 
   __device__ void start_right(int stage, TileCorner corner, int step) const {
     asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2,%3,%4}], [%5];" ::"r"(shared_.stage(a_, stage) + left_bytes(a_)),
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+        " [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(shared_.stage(a_, stage) + left_bytes(a_)),
         "l"(&a_.right), "r"(channel_of(step)), "r"(step / a_.tap_steps), "r"(corner.column),
-        "r"(shared_address(&shared_.filled[stage]))
+        "r"(shared_address(&shared_.filled[stage])), "l"(weight_policy_)
         : "memory");
   }
 
@@ -166,6 +172,7 @@ class Loader {
   const HopperProductArguments& a_;
   Shared& shared_;
   Share share_;
+  uint64 weight_policy_;
 };
 
 }  // namespace tenon::cuda

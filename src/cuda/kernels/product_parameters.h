@@ -78,6 +78,9 @@ struct HopperProductArguments {
   Divisor splits;
   /// Those of a tile, or fewer if the product has fewer. A stage has room only for these.
   int loaded_rows;
+  /// The weights are hardly read again, so they are the first to leave the L2 cache. Otherwise they
+  /// would push out the code and the operands of the small kernels between the products.
+  bool streams_weights;
 };
 
 /// Only the smallest tile is split. Each 16 rows of its float32 sums take this much.
