@@ -10,6 +10,7 @@ namespace {
 
 constexpr int hopper_capability = 90;
 constexpr int64_t map_alignment = 16;
+constexpr int most_streaming_row_tiles = 16;
 constexpr int least_long_steps = 24;
 /// With fewer bytes to a pixel, most of each step would be zeros.
 constexpr int64_t least_window_bytes = 48;
@@ -147,7 +148,7 @@ ProductRun prepare_hopper_product(const Gpu& gpu, const TiledProduct& product) {
   // The copy engine takes as long over rows of zeros as over real ones.
   a.loaded_rows =
       static_cast<int>(std::clamp<int64_t>(round_up(shape.rows, 8), tiling.rows - 56, tiling.rows));
-  a.streams_weights = a.row_tiles <= 2;
+  a.streams_weights = a.row_tiles <= most_streaming_row_tiles;
   const int stage_bytes = (a.loaded_rows + tiling.columns) * hopper_step_bytes;
   a.stages = std::min((room - fixed_bytes) / stage_bytes, max_hopper_stages);
   const Kernel kernel(gpu.card, hopper_product_source(product.type, activation, tiling),

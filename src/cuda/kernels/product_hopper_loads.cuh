@@ -102,11 +102,7 @@ class Loader {
  public:
   __device__ Loader(const HopperProductArguments& a, Shared& shared)
       : a_(a), shared_(shared), share_(a) {
-    if (a.streams_weights) {
-      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(weight_policy_));
-    } else {
-      asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(weight_policy_));
-    }
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(streaming_));
   }
 
   /// Weights never change, so the first ones come while the kernel before this one still runs.
@@ -137,12 +133,16 @@ class Loader {
  private:
   __device__ int channel_of(int step) const { return step % a_.tap_steps * step_elements; }
 
+  /// Any hint slows a large product, even one that asks for the usual policy.
   __device__ void start_right(int stage, TileCorner corner, int step) const {
     asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-        " [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(shared_.stage(a_, stage) + left_bytes(a_)),
+        "{ .reg .pred streams; setp.ne.b32 streams, %7, 0;\n"
+        "@streams cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], %6;\n"
+        "@!streams cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2,%3,%4}], [%5]; }" ::"r"(shared_.stage(a_, stage) + left_bytes(a_)),
         "l"(&a_.right), "r"(channel_of(step)), "r"(step / a_.tap_steps), "r"(corner.column),
-        "r"(shared_address(&shared_.filled[stage])), "l"(weight_policy_)
+        "r"(shared_address(&shared_.filled[stage])), "l"(streaming_), "r"(int{a_.streams_weights})
         : "memory");
   }
 
@@ -172,7 +172,7 @@ class Loader {
   const HopperProductArguments& a_;
   Shared& shared_;
   Share share_;
-  uint64 weight_policy_;
+  uint64 streaming_;
 };
 
 }  // namespace tenon::cuda
