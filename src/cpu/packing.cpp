@@ -163,7 +163,7 @@ Packing choose_filter_packing(const Kernels& kernels, ElementType type, const Sh
   if (is_depthwise(shape, use.groups) || has_narrow_groups) {
     return depthwise;
   }
-  return choose_winograd(shape, use).value_or(panels);
+  return choose_winograd(kernels, shape, use).value_or(panels);
 }
 
 int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shape& shape,

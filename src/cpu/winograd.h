@@ -22,7 +22,8 @@ struct WinogradForm {
 };
 
 /// Nothing where the direct convolution is the better one.
-std::optional<Packing> choose_winograd(const Shape& filter_shape, const WeightUse& use);
+std::optional<Packing> choose_winograd(const Kernels& kernels, const Shape& filter_shape,
+                                       const WeightUse& use);
 
 /// Gives a matrix of [pieces, channels] by filters for each position and group.
 void pack_winograd_filters(const Machine& machine, Packing packing, const Shape& shape,

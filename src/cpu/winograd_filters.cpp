@@ -76,7 +76,8 @@ WinogradForm::WinogradForm(Packing packing, const Shape& filter_shape)
   }
 }
 
-std::optional<Packing> choose_winograd(const Shape& filter_shape, const WeightUse& use) {
+std::optional<Packing> choose_winograd(const Kernels& kernels, const Shape& filter_shape,
+                                       const WeightUse& use) {
   const int64_t filters = filter_shape[0] / use.groups;
   const int64_t channels = filter_shape[1];
   // With few channels the transforms cost more than they save, and with few pixels the filters do.
@@ -93,7 +94,10 @@ std::optional<Packing> choose_winograd(const Shape& filter_shape, const WeightUs
     return winograd_line;
   }
   if (filter_shape.size() == 4 && filter_shape[2] == 3 && filter_shape[3] == 3) {
-    return is_small ? winograd_2 : winograd_4;
+    // AVX-512 multiplies a few large tiles in less time than their filters take to arrive.
+    const bool outruns_filters = kernels.lanes >= 16 && filters * channels >= 256 * 256 &&
+                                 use.output_pixels > 0 && use.output_pixels < 256;
+    return is_small || outruns_filters ? winograd_2 : winograd_4;
   }
   return std::nullopt;
 }

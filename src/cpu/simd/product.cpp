@@ -48,6 +48,17 @@ HWY_INLINE void add_step(const float* const (&left)[Rows], int64_t depth, const 
   }
 }
 
+/// AVX-512's widest panel does not fit the L1 cache, so its rows are asked for a few steps early.
+template <int Vectors>
+HWY_INLINE void prefetch_panel([[maybe_unused]] const float* panel) {
+  if constexpr (Vectors * lanes == max_panel_columns) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      __builtin_prefetch(panel + (unrolled_steps * Vectors + v) * lanes);
+    }
+  }
+}
+
 template <int Rows, int Vectors>
 HWY_INLINE void add_segment(const float* const (&left)[Rows], Segment segment, const float*& panel,
                             Prefetcher& prefetcher, Sums<Rows, Vectors>& sums) {
@@ -59,6 +70,7 @@ HWY_INLINE void add_segment(const float* const (&left)[Rows], Segment segment, c
       if (step < lines_per_round(Vectors)) {
         prefetcher.advance();
       }
+      prefetch_panel<Vectors>(panel);
       add_step(left, depth + step, panel, sums);
       panel += Vectors * lanes;
     }
