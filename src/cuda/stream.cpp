@@ -93,12 +93,6 @@ void Stream::leave() noexcept {
   scope_.reset();
 }
 
-/// On streams of Tenon's own, nothing would keep two runs in order.
-bool Stream::leave_running() {
-  needs_wait_ = !is_callers_;
-  return is_callers_;
-}
-
 void Stream::copy(const void* source, void* target, int64_t bytes) {
   call([&](void* stream) {
     driver().check(driver().copy(target, source, bytes, stream), "copy GPU memory");

@@ -33,7 +33,8 @@ class Stream : public Queue {
 
   void enter() override;
   void leave() noexcept override;
-  bool leave_running() override;
+  void leave_running() override { needs_wait_ = false; }
+  bool is_callers() const override { return is_callers_; }
   void copy(const void* source, void* target, int64_t bytes) override;
   void upload(const void* host, void* device, int64_t bytes) override;
   void download(const void* device, void* host, int64_t bytes) override;

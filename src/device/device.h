@@ -34,8 +34,11 @@ class Queue {
   virtual void enter() {}
   /// Also waits for whatever is still running, and drops its errors.
   virtual void leave() noexcept {}
-  /// Lets the next leave() return without waiting. False if the queue cannot allow that.
-  virtual bool leave_running() { return false; }
+  /// Lets the next leave() return without waiting.
+  virtual void leave_running() {}
+  /// Whether its work keeps its order with the caller's own, so that a run need not wait at its
+  /// end.
+  virtual bool is_callers() const { return false; }
 
   /// Only for a device that does not share the host's memory. Either side may be the host's, and
   /// must stay valid until finish().

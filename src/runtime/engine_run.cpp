@@ -47,6 +47,10 @@ class Engine::Run {
     }
   }
 
+  ~Run() { runner_.workspace.abandon(); }
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+
   std::vector<Datum> run(Sharing sharing) && {
     for (size_t stage = 0; stage < engine_.stages_.size(); ++stage) {
       gather_inputs(stage);
@@ -171,6 +175,19 @@ class Engine::Run {
     return endpoint_of(computed_.back().tensor(), runner_.slot_is_on_device.back());
   }
 
+  /// A decoder's first stage measures its mask, and the host need not wait for that: its results
+  /// are read on the same queue, and it frees no memory, as its inputs are the caller's.
+  Workspace::Ending ending_of(size_t stage) const {
+    const std::vector<Stage>& stages = engine_.stages_;
+    if (stage == 0 && stages.size() > 2 && !engine_.device_->shares_host_memory() &&
+        stages[1].runs_on_host && engine_.states_[1].children.empty() && !stages[2].runs_on_host) {
+      return Workspace::Ending::continues;
+    }
+    const bool may_return =
+        placement_ != nullptr && !placement_->waits && stage + 1 == stages.size();
+    return may_return ? Workspace::Ending::may_return : Workspace::Ending::waits;
+  }
+
   void run_planned(size_t stage) {
     const StageState& state = engine_.states_[stage];
     const std::shared_ptr<const Plan> plan = plan_for(stage);
@@ -183,9 +200,7 @@ class Engine::Run {
     for (size_t index = 0; index < plan->outputs.size(); ++index) {
       endpoints.push_back(place(plan->outputs[index], state, index));
     }
-    const bool is_last = stage + 1 == engine_.stages_.size();
-    runner_.workspace.execute(plan, endpoints,
-                              placement_ == nullptr || placement_->waits || !is_last);
+    runner_.workspace.execute(plan, endpoints, ending_of(stage));
 
     for (Datum& result : std::span(computed_).subspan(first_result)) {
       // Steps move strings as plain bits, so the text still belongs to an input or a constant.

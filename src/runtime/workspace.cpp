@@ -41,8 +41,10 @@ bool Workspace::is_staged(const Plan& plan, std::span<const Endpoint> endpoints,
 }
 
 void Workspace::execute(const std::shared_ptr<const Plan>& shared_plan,
-                        std::span<const Endpoint> endpoints, bool must_wait) {
+                        std::span<const Endpoint> endpoints, Ending ending) {
   const Plan& plan = *shared_plan;
+  bool must_wait =
+      ending == Ending::waits || (ending == Ending::may_return && !queue_->is_callers());
   steps_on_device += std::ssize(plan.steps);
   resolve_addresses(plan, endpoints);
   const size_t input_count = endpoints.size() - plan.outputs.size();
@@ -72,8 +74,22 @@ void Workspace::execute(const std::shared_ptr<const Plan>& shared_plan,
   for (size_t index = input_count; index < endpoints.size(); ++index) {
     transfer(index);
   }
-  if (must_wait || !queue_->leave_running()) {
+  if (must_wait) {
     finish();
+  } else {
+    queue_->leave_running();
+    running_ = ending == Ending::continues ? shared_plan : nullptr;
+  }
+}
+
+void Workspace::abandon() noexcept {
+  try {
+    if (running_) {
+      synchronize();
+    }
+  } catch (const std::exception&) {
+    // The run is failing for another reason already.
+    running_.reset();
   }
 }
 
@@ -93,7 +109,9 @@ void Workspace::synchronize() {
 }
 
 void Workspace::finish() {
-  if (const std::optional<StepFault> fault = queue_->finish()) {
+  const std::optional<StepFault> fault = queue_->finish();
+  running_.reset();
+  if (fault) {
     on_behalf_of(*static_cast<const Node*>(fault->origin), [&] { fail_range(fault->range); });
   }
 }
@@ -108,6 +126,9 @@ void Workspace::resolve_addresses(const Plan& plan, std::span<const Endpoint> en
     bytes = checked_add(bytes, room_for(index));
   }
   if (bytes > arena_bytes_) {
+    if (running_) {
+      synchronize();
+    }
     // The old arena goes first, so that the two never add up.
     arena_.reset();
     arena_bytes_ = -1;

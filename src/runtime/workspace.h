@@ -16,10 +16,20 @@ class Workspace {
  public:
   explicit Workspace(Device& device) : device_(device), queue_(device.make_queue()) {}
 
-  /// Runs a plan. `endpoints` has the stage's inputs, then its outputs. Unless `must_wait`, it may
-  /// return before the device is done, if the host takes no part.
+  /// When execute() may return before the device is done, if the host takes no part.
+  enum class Ending : std::uint8_t {
+    waits,
+    /// On a stream of the caller's.
+    may_return,
+    /// Always. Another plan, or abandon(), must follow before its memory is freed.
+    continues,
+  };
+
+  /// Runs a plan. `endpoints` has the stage's inputs, then its outputs.
   void execute(const std::shared_ptr<const Plan>& shared_plan, std::span<const Endpoint> endpoints,
-               bool must_wait);
+               Ending ending);
+  /// Waits for a plan that continues, and drops its errors.
+  void abandon() noexcept;
 
   /// A copy on the host of a tensor that points to the device's memory.
   Tensor fetch(const Tensor& on_device);
@@ -41,6 +51,8 @@ class Workspace {
   std::vector<std::byte*> bases_;
   std::vector<void*> addresses_;
   Replays replays_;
+  /// The plan that continues, if one does.
+  std::shared_ptr<const Plan> running_;
 };
 
 }  // namespace tenon
