@@ -1,6 +1,8 @@
 #include "cuda/card.h"
 
+#include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/error.h"
 #include "base/processor.h"
@@ -11,6 +13,8 @@ namespace tenon::cuda {
 namespace {
 
 constexpr int oldest_capability = 75;
+/// Each takes some 100 MB.
+constexpr int most_compilers = 8;
 
 int attribute_of(int device, int attribute) {
   int value = 0;
@@ -143,51 +147,66 @@ void Card::synchronize() {
   driver().check(driver().synchronize_context(), "run on the GPU");
 }
 
-Card::Module& Card::add_module(const std::string& source, const std::string& image) {
-  const Scope scope(*this);
-  void* handle = nullptr;
-  driver().check(driver().load_module(&handle, image.data()), "load a kernel");
-  return modules_[source] = {handle};
+Card::Function& Card::request(const std::string& source, const char* name, int shared_bytes) {
+  const std::lock_guard lock(mutex_);
+  auto& [key, module] = *modules_.try_emplace(source).first;
+  Function& function = module.functions[name];
+  if (function.module == nullptr || shared_bytes > function.shared_bytes) {
+    module.source = &key;
+    function.module = &module;
+    function.shared_bytes = shared_bytes;
+    function.handle = nullptr;
+    requested_.push_back(&module);
+  }
+  return function;
 }
 
-void Card::load(std::span<const std::string> sources) {
-  const std::lock_guard lock(mutex_);
-  std::vector<const std::string*> missing;
-  for (const std::string& source : sources) {
-    if (!modules_.contains(source)) {
-      missing.push_back(&source);
+void Card::load(std::vector<Module*> modules) {
+  std::ranges::sort(modules);
+  modules.erase(std::ranges::unique(modules).begin(), modules.end());
+  std::vector<std::string> images(modules.size());
+  const int threads =
+      std::clamp(static_cast<int>(modules.size()), 1, std::min(available_cores(), most_compilers));
+  parallel_for(threads, std::ssize(modules), [&](int64_t index, int /*slot*/) {
+    if (modules[index]->handle == nullptr) {
+      images[index] = compile(*modules[index]->source, architecture_);
+    }
+  });
+  const Driver& api = driver();
+  const Scope scope(*this);
+  for (size_t index = 0; index < modules.size(); ++index) {
+    Module& module = *modules[index];
+    if (module.handle == nullptr) {
+      api.check(api.load_module(&module.handle, images[index].data()), "load a kernel");
+    }
+    for (auto& [name, function] : module.functions) {
+      if (function.handle != nullptr) {
+        continue;
+      }
+      void* handle = nullptr;
+      api.check(api.get_function(&handle, module.handle, name.c_str()), "find a kernel");
+      if (function.shared_bytes > 0) {
+        api.check(api.set_function(handle, Driver::function_shared_bytes, function.shared_bytes),
+                  "give a kernel its shared memory");
+      }
+      function.handle = handle;
     }
   }
-  if (missing.empty()) {
-    return;
-  }
-  std::vector<std::string> images(missing.size());
-  const int threads = std::min(available_cores(), static_cast<int>(missing.size()));
-  parallel_for(threads, std::ssize(missing), [&](int64_t index, int /*slot*/) {
-    images[index] = compile(*missing[index], architecture_);
-  });
-  for (size_t index = 0; index < missing.size(); ++index) {
-    add_module(*missing[index], images[index]);
-  }
 }
 
-void* Card::function(const std::string& source, const char* name, int shared_bytes) {
+void Card::load_requested() {
   const std::lock_guard lock(mutex_);
-  const auto found = modules_.find(source);
-  Module& module =
-      found != modules_.end() ? found->second : add_module(source, compile(source, architecture_));
-  Function& function = module.functions[name];
-  if (function.handle == nullptr) {
-    const Scope scope(*this);
-    driver().check(driver().get_function(&function.handle, module.handle, name), "find a kernel");
+  load(std::exchange(requested_, {}));
+}
+
+void* Card::handle_of(Function& function) {
+  if (void* handle = function.handle) {
+    return handle;
   }
-  if (shared_bytes > function.shared_bytes) {
-    const Scope scope(*this);
-    driver().check(
-        driver().set_function(function.handle, Driver::function_shared_bytes, shared_bytes),
-        "give a kernel its shared memory");
-    function.shared_bytes = shared_bytes;
-  }
+  const std::lock_guard lock(mutex_);
+  // Its request may have been dropped, along with one that failed.
+  requested_.push_back(function.module);
+  load(std::exchange(requested_, {}));
   return function.handle;
 }
 

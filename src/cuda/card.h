@@ -1,7 +1,7 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
-#include <span>
 #include <unordered_map>
 
 #include "base/memory.h"
@@ -55,23 +55,32 @@ class Card {
   /// Held while a stream captures, since waiting for the whole card is an error then.
   std::mutex& capture_mutex() { return capture_mutex_; }
 
-  /// A kernel of the module with this source, which is compiled and loaded if it is new.
-  void* function(const std::string& source, const char* name, int shared_bytes);
-  /// Loads the modules that are new, and compiles them side by side.
-  void load(std::span<const std::string> sources);
-
- private:
+  struct Module;
+  /// A kernel, which may not be loaded yet. It lives as long as the card.
   struct Function {
-    void* handle = nullptr;
+    Module* module = nullptr;
+    /// Null until it is loaded, and allowed all the shared memory that was asked for.
+    std::atomic<void*> handle = nullptr;
     int shared_bytes = 0;
   };
   struct Module {
+    const std::string* source = nullptr;
     void* handle = nullptr;
     std::unordered_map<std::string, Function> functions{};
   };
 
+  /// Asks for a kernel of the module with this source. Nothing is compiled yet, so that all the
+  /// kernels of a plan can be compiled side by side.
+  Function& request(const std::string& source, const char* name, int shared_bytes);
+  /// Compiles and loads all that has been asked for.
+  void load_requested();
+  /// The driver's handle. It loads what has been asked for, if it must.
+  void* handle_of(Function& function);
+
+ private:
   explicit Card(int ordinal);
-  Module& add_module(const std::string& source, const std::string& image);
+  /// With the mutex held.
+  void load(std::vector<Module*> modules);
 
   void* context_ = nullptr;
   void* blas_handle_ = nullptr;
@@ -81,6 +90,7 @@ class Card {
   std::string architecture_;
   std::mutex mutex_;
   std::unordered_map<std::string, Module> modules_;
+  std::vector<Module*> requested_;
   std::mutex pinned_mutex_;
   std::vector<void*> pinned_blocks_;
   std::mutex capture_mutex_;

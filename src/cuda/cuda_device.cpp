@@ -26,6 +26,7 @@ class CudaDevice : public Device {
 
   bool shares_host_memory() const override { return false; }
   bool compiles_kernels() const override { return true; }
+  void load_kernels() override { gpu_.card.load_requested(); }
   Abilities abilities() const override { return cuda::abilities(); }
 
   Memory allocate(int64_t bytes) override { return pool_->allocate(bytes); }

@@ -24,7 +24,7 @@ Grid looping_grid(const Card& card, int64_t threads) {
 }  // namespace
 
 Kernel::Kernel(Card& card, const std::string& source, const char* name, Grid grid)
-    : function_(card.function(source, name, grid.shared_bytes)), grid_(grid) {}
+    : card_(&card), function_(&card.request(source, name, grid.shared_bytes)), grid_(grid) {}
 
 Kernel::Kernel(Card& card, const std::string& source, const char* name, int64_t threads)
     : Kernel(card, source, name, looping_grid(card, threads)) {}

@@ -16,7 +16,7 @@ struct Gpu {
   std::optional<Tiling> wished_tiling{};
 };
 
-/// A loaded kernel, and the size of grid that suits its work.
+/// A kernel, and the size of grid that suits its work.
 class Kernel {
  public:
   /// `threads` is how many the work could keep busy. Kernels loop, so the grid may be smaller.
@@ -27,7 +27,7 @@ class Kernel {
   Kernel with_blocks(int blocks) const;
 
   void launch_with(const Launch& launch, void** arguments) const {
-    Stream::of(launch).launch(function_, grid_, arguments);
+    Stream::of(launch).launch(card_->handle_of(*function_), grid_, arguments);
   }
 
   template <typename... Arguments>
@@ -37,7 +37,8 @@ class Kernel {
   }
 
  private:
-  void* function_;
+  Card* card_;
+  Card::Function* function_;
   Grid grid_;
 };
 

@@ -81,12 +81,11 @@ void map_operands(HopperProductArguments& a, const TiledProduct& product, const 
   }
 }
 
-void load_all_tiles(const Gpu& gpu, ElementType type, Activation activation) {
-  std::vector<std::string> sources;
+void request_all_tiles(const Gpu& gpu, ElementType type, Activation activation) {
   for (const Tiling& tiling : tile_sizes(type)) {
-    sources.push_back(hopper_product_source(type, activation, tiling));
+    gpu.card.request(hopper_product_source(type, activation, tiling), "multiply_tiles",
+                     gpu.card.shared_bytes());
   }
-  gpu.card.load(sources);
 }
 
 }  // namespace
@@ -119,7 +118,7 @@ ProductRun prepare_hopper_product(const Gpu& gpu, const TiledProduct& product) {
     return {};
   }
   const Activation activation = activation_of(product.epilogue);
-  load_all_tiles(gpu, product.type, activation);
+  request_all_tiles(gpu, product.type, activation);
   const ProductShape& shape = product.shape;
   const int width = static_cast<int>(width_of(product.type));
   HopperProductArguments a{};

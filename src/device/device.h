@@ -106,8 +106,10 @@ class Device {
 
   /// True if steps can read the caller's tensors where they are.
   virtual bool shares_host_memory() const = 0;
-  /// True if prepare() is slow the first time that it meets a kind of step.
+  /// True if a kind of step is slow the first time that it runs, unless load_kernels() came first.
   virtual bool compiles_kernels() const = 0;
+  /// For all the steps that have been prepared.
+  virtual void load_kernels() {}
   virtual Abilities abilities() const { return {}; }
 
   virtual Memory allocate(int64_t bytes) = 0;

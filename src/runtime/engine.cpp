@@ -204,6 +204,7 @@ void Engine::compile_kernels() const {
     can_plan(stage, 8);
     can_plan(stage, 1);
   }
+  device_->load_kernels();
 }
 
 }  // namespace tenon
