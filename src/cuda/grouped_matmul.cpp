@@ -26,7 +26,8 @@ GroupedMatMulArguments arguments_of(const Operation& operation) {
   a.is_transposed = matrices.strides[2] != 1;
   a.group_stride = matrices.strides[0];
   a.leading_stride = matrices.strides[a.is_transposed ? 2 : 1];
-  const int64_t steps = a.depth | a.group_stride | a.leading_stride | (a.is_transposed ? 0 : a.columns);
+  const int64_t steps =
+      a.depth | a.group_stride | a.leading_stride | (a.is_transposed ? 0 : a.columns);
   const int64_t starts = matrices.alignment | operation.inputs[GroupedMatMul::rows].alignment;
   a.is_aligned = (steps * width_of(matrices.type) | starts) % widest_load_bytes == 0;
   return a;

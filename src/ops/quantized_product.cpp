@@ -33,11 +33,13 @@ View convert(const Lowering& lowering, std::string_view name, const View& x,
 View finish_apart(const Lowering& lowering, const QuantizedProduct& whole, const View& product,
                   const View& residual) {
   const View addend =
-      whole.residual ? convert(lowering, "DequantizeElements", residual, *whole.residual, float32) : residual;
+      whole.residual ? convert(lowering, "DequantizeElements", residual, *whole.residual, float32)
+                     : residual;
   const View y = lowering.recorder.map({product, addend}, [&](std::span<const Term> terms) {
     return whole.epilogue.activate(terms[0] + terms[1]);
   });
-  return whole.output ? convert(lowering, "QuantizeElements", y, *whole.output, whole.output->type) : y;
+  return whole.output ? convert(lowering, "QuantizeElements", y, *whole.output, whole.output->type)
+                      : y;
 }
 
 void lower_quantized(Lowering& lowering, const Product& product, Window window, int64_t groups) {

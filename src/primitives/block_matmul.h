@@ -4,13 +4,14 @@
 
 namespace tenon {
 
-/// Row-major float32 [rows, depth] x weights of a few bits, to row-major [rows, columns].
+/// Row-major [rows, depth] x weights of a few bits, to row-major [rows, columns]. All floats have
+/// one type: float32, or a half type on a back end that does not widen those.
 ///
 /// The second input is int32 [columns, words]. A column's codes follow each other from the lowest
 /// bit of its first word on, in whole blocks. A weight is (code - zero) * scale, with the zero and
 /// the scale of its block.
 struct BlockMatMul {
-  /// After those of Epilogue: float32 [columns, blocks]. Without zeros, the middle code is zero.
+  /// After those of Epilogue: [columns, blocks]. Without zeros, the middle code is zero.
   static constexpr size_t scales = 4;
   static constexpr size_t zeros = 5;
 
