@@ -7,7 +7,7 @@ export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
-.PHONY: help run install test test-cpp test-python test-models bench lint lint-changed format clean
+.PHONY: help run install test test-cpp test-python test-models bench bench-gpu lint lint-changed format clean
 .NOTPARALLEL:
 
 help:
@@ -15,6 +15,7 @@ help:
 	@echo "make test         build, and run the C++ and Python tests"
 	@echo "make test-models  check real models against PyTorch, and the pip installs (large downloads)"
 	@echo "make bench        time Tenon against ONNX Runtime and OpenVINO; pass options in ARGS"
+	@echo "make bench-gpu    time whole models on the GPU against torch.compile"
 	@echo "make lint         clang-format, clang-tidy, ruff and mypy; make format fixes what it can"
 
 install:
@@ -47,6 +48,10 @@ bench: install
 	@scripts/setup.sh example test models bench
 	@$(BIN)/pip install --quiet --upgrade onnxruntime openvino
 	$(BIN)/python bench/cpu.py $(ARGS)
+
+bench-gpu: install
+	@scripts/setup.sh example test models
+	$(BIN)/python bench/gpu.py $(ARGS)
 
 lint:
 	@scripts/setup.sh build example test lint
