@@ -51,7 +51,8 @@ int data_type_of(ElementType type) {
 template <typename Value>
 void set(int (*setter)(void*, int, const void*, size_t), const std::shared_ptr<void>& handle,
          int attribute, Value value) {
-  blas_lt().check(setter(handle.get(), attribute, &value, sizeof value), "describe a matmul");
+  blas_lt().check(setter(handle.get(), attribute, static_cast<const void*>(&value), sizeof value),
+                  "describe a matmul");
 }
 
 /// For a matrix that is `lines` contiguous lines of `length`.
