@@ -8,6 +8,7 @@
 
 namespace tenon {
 
+struct Backward;
 struct Computation;
 struct Formula;
 struct Import;
@@ -55,6 +56,9 @@ struct Operator {
   void (*compute)(Computation&) = nullptr;
   /// How `lower` will use an input, if that is a constant. By default: as it is.
   WeightUse (*weight_use)(const Node&, size_t input) = nullptr;
+  /// Builds the gradients of the inputs from those of the outputs, in ordinary operators. One with
+  /// a `formula` needs none: that is differentiated.
+  void (*gradient)(Backward&) = nullptr;
 
   bool is_shape_input(size_t input) const { return input < 32 && (shape_inputs >> input & 1) != 0; }
 };

@@ -16,6 +16,12 @@ struct Abilities {
   bool merges_products = false;
   /// It replays a plan that it has run before, so it pays to keep one plan while a cache grows.
   bool replays_plans = false;
+  /// Its MatMul takes the further layouts that primitive.h lists.
+  bool multiplies_in_place = false;
+  /// It has fast kernels for the primitives of training.h, DropoutAttention and its gradient aside.
+  bool fuses_gradients = false;
+  /// It has fast kernels for those two.
+  bool fuses_attention_gradients = false;
 };
 
 }  // namespace tenon

@@ -32,7 +32,12 @@ std::string_view name_of(const Primitive& primitive) {
                                                                  "recurrence",
                                                                  "quantised product",
                                                                  "block matmul",
-                                                                 "blend"});
+                                                                 "blend",
+                                                                 "normalisation's gradient",
+                                                                 "log-sum-exp",
+                                                                 "cross-entropy's gradient",
+                                                                 "attention with dropout",
+                                                                 "attention's gradient"});
   static_assert(names.size() == std::variant_size_v<Primitive>);
   return names[primitive.index()];
 }

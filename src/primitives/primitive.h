@@ -22,6 +22,7 @@
 #include "primitives/scan.h"
 #include "primitives/scatter.h"
 #include "primitives/sort.h"
+#include "primitives/training.h"
 
 namespace tenon {
 
@@ -54,7 +55,9 @@ struct Reduce {
 
 /// [batch..., rows, depth] x [batch..., depth, columns] to row-major [batch..., rows, columns].
 /// Batch axes have any strides. The left matrices are row-major, perhaps with gaps between rows;
-/// the right ones are that, or its transpose. `depth` may be 0.
+/// the right ones are that, or its transpose. `depth` may be 0. For a back end that has
+/// Abilities::multiplies_in_place, the left ones may be transposed too, and an output without a
+/// residual or an activation may have gaps between its rows.
 struct MatMul {
   Epilogue epilogue;
 };
@@ -91,7 +94,8 @@ struct Softmax {
 using Primitive =
     std::variant<Elementwise, Copy, Gather, Scatter, Sort, Scan, Reduce, MatMul, Convolution, Pool,
                  Normalize, Softmax, Attention, Rotate, LinearAttention, GroupedMatMul, Recurrence,
-                 QuantizedProduct, BlockMatMul, Blend>;
+                 QuantizedProduct, BlockMatMul, Blend, NormalizeGradient, LogSumExp,
+                 CrossEntropyGradient, DropoutAttention, AttentionGradient>;
 
 std::string_view name_of(const Primitive& primitive);
 

@@ -40,6 +40,11 @@ void run(const Recurrence& recurrence, const Operation& operation, Addresses add
 void run(const QuantizedProduct& product, const Operation& operation, Addresses addresses);
 void run(const Blend& blend, const Operation& operation, Addresses addresses);
 void run(const BlockMatMul& matmul, const Operation& operation, Addresses addresses);
+void run(const NormalizeGradient& normalize, const Operation& operation, Addresses addresses);
+void run(const LogSumExp& primitive, const Operation& operation, Addresses addresses);
+void run(const CrossEntropyGradient& primitive, const Operation& operation, Addresses addresses);
+void run(const DropoutAttention& attention, const Operation& operation, Addresses addresses);
+void run(const AttentionGradient& attention, const Operation& operation, Addresses addresses);
 
 /// An opcode of one operand, on a real number.
 double apply_unary(Opcode opcode, double x);

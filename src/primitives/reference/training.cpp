@@ -1,0 +1,207 @@
+#include <cmath>
+#include <numeric>
+
+#include "primitives/dropout.h"
+#include "primitives/reference.h"
+
+namespace tenon::reference {
+namespace {
+
+using Numbers = std::vector<double>;
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+Numbers read(const Operation& operation, Addresses addresses, size_t input) {
+  return read_all<double>(operation.inputs[input], addresses.input(input));
+}
+
+void write(const Operation& operation, Addresses addresses, size_t output, const Numbers& values) {
+  if (operation.outputs[output].is_present()) {
+    write_all(operation.outputs[output], addresses.output(output), values);
+  }
+}
+
+double dot(const double* left, const double* right, int64_t count) {
+  return std::inner_product(left, left + count, right, 0.0);
+}
+
+void add_scaled(double* target, const double* source, double factor, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    target[i] += source[i] * factor;
+  }
+}
+
+double log_sum_exp(std::span<const double> row) {
+  double largest = std::numeric_limits<double>::lowest();
+  for (const double value : row) {
+    largest = std::max(largest, value);
+  }
+  double sum = 0;
+  for (const double value : row) {
+    sum += std::exp(value - largest);
+  }
+  return largest + std::log(sum);
+}
+
+/// The rows of all heads are numbered in turn.
+struct AttentionRows {
+  AttentionRows(const DropoutAttention& primitive, const Operation& operation, Addresses addresses)
+      : attention(primitive),
+        query(read(operation, addresses, DropoutAttention::query)),
+        key(read(operation, addresses, DropoutAttention::key)),
+        value(read(operation, addresses, DropoutAttention::value)),
+        mask(read(operation, addresses, DropoutAttention::mask)),
+        row_keys(read(operation, addresses, DropoutAttention::row_keys)),
+        column_keys(read(operation, addresses, DropoutAttention::column_keys)),
+        queries(operation.inputs[DropoutAttention::query].extent(2)),
+        keys(operation.inputs[DropoutAttention::key].extent(2)),
+        depth(operation.inputs[DropoutAttention::key].extent(3)) {}
+
+  int64_t count() const { return std::ssize(query) / depth; }
+  /// Where a row's key and value in this column start.
+  int64_t start_of(int64_t row, int64_t column) const {
+    return (row / queries * keys + column) * depth;
+  }
+
+  Numbers scores(int64_t row) const {
+    Numbers result(keys, -infinity);
+    const int64_t seen = attention.is_causal ? std::min(keys, row % queries + 1) : keys;
+    for (int64_t column = 0; column < seen; ++column) {
+      const double product = dot(&query[row * depth], &key[start_of(row, column)], depth);
+      result[column] = product * attention.scale + (mask.empty() ? 0 : mask[row * keys + column]);
+    }
+    return result;
+  }
+
+  /// What dropout multiplies a weight by.
+  double kept(int64_t row, int64_t column) const {
+    if (row_keys.empty()) {
+      return 1;
+    }
+    const std::uint32_t draw = dropout_draw(static_cast<std::uint32_t>(row_keys[row]),
+                                            static_cast<std::uint32_t>(column_keys[column]));
+    return draw < dropout_threshold(attention.ratio) ? 0 : 1 / (1.0 - attention.ratio);
+  }
+
+  DropoutAttention attention;
+  Numbers query;
+  Numbers key;
+  Numbers value;
+  Numbers mask;
+  Numbers row_keys;
+  Numbers column_keys;
+  int64_t queries;
+  int64_t keys;
+  int64_t depth;
+};
+
+double weight_of(double score, double log_sum) {
+  return score == -infinity ? 0 : std::exp(score - log_sum);
+}
+
+}  // namespace
+
+void run(const NormalizeGradient& normalize, const Operation& operation, Addresses addresses) {
+  Numbers values = read(operation, addresses, 0);
+  const Numbers scale = read(operation, addresses, 1);
+  Numbers gradients = read(operation, addresses, 2);
+  const int64_t length = operation.output().shape[1];
+  const auto count = static_cast<double>(length);
+  const auto mean_of = [&](const double* row) {
+    return normalize.centered ? std::accumulate(row, row + length, 0.0) / count : 0;
+  };
+  Numbers of_scale(length);
+  Numbers of_bias(length);
+  for (int64_t start = 0; start < std::ssize(values); start += length) {
+    double* row = &values[start];
+    double* gradient = &gradients[start];
+    const double mean = mean_of(row);
+    std::for_each(row, row + length, [&](double& value) { value -= mean; });
+    const double factor = 1 / std::sqrt(dot(row, row, length) / count + normalize.epsilon);
+    for (int64_t i = 0; i < length; ++i) {
+      row[i] *= factor;
+      of_scale[i] += gradient[i] * row[i];
+      of_bias[i] += gradient[i];
+      gradient[i] *= scale.empty() ? 1 : scale[i];
+    }
+    const double shift = mean_of(gradient);
+    const double slope = dot(gradient, row, length) / count;
+    for (int64_t i = 0; i < length; ++i) {
+      gradient[i] = (gradient[i] - shift - row[i] * slope) * factor;
+    }
+  }
+  write(operation, addresses, 0, gradients);
+  write(operation, addresses, 1, of_scale);
+  write(operation, addresses, 2, of_bias);
+}
+
+void run(const LogSumExp& /*primitive*/, const Operation& operation, Addresses addresses) {
+  const Numbers values = read(operation, addresses, 0);
+  const int64_t length = operation.inputs[0].shape[1];
+  Numbers sums(operation.output().size());
+  for (int64_t row = 0; row < std::ssize(sums); ++row) {
+    sums[row] = log_sum_exp(std::span(values).subspan(row * length, length));
+  }
+  write(operation, addresses, 0, sums);
+}
+
+void run(const CrossEntropyGradient& /*primitive*/, const Operation& operation,
+         Addresses addresses) {
+  Numbers values = read(operation, addresses, 0);
+  const Numbers log_sums = read(operation, addresses, 1);
+  const Numbers labels = read(operation, addresses, 2);
+  const Numbers factors = read(operation, addresses, 3);
+  const int64_t length = operation.output().shape[1];
+  for (int64_t index = 0; index < std::ssize(values); ++index) {
+    const int64_t row = index / length;
+    const double wanted = static_cast<double>(index % length) == labels[row] ? 1 : 0;
+    const double error = std::exp(values[index] - log_sums[row]) - wanted;
+    values[index] = factors[row] == 0 ? 0 : error * factors[row];
+  }
+  write(operation, addresses, 0, values);
+}
+
+void run(const DropoutAttention& attention, const Operation& operation, Addresses addresses) {
+  const AttentionRows rows(attention, operation, addresses);
+  Numbers result(rows.query.size());
+  Numbers log_sums(rows.count());
+  for (int64_t row = 0; row < rows.count(); ++row) {
+    const Numbers scores = rows.scores(row);
+    log_sums[row] = log_sum_exp(scores);
+    for (int64_t column = 0; column < rows.keys; ++column) {
+      add_scaled(&result[row * rows.depth], &rows.value[rows.start_of(row, column)],
+                 weight_of(scores[column], log_sums[row]) * rows.kept(row, column), rows.depth);
+    }
+  }
+  write(operation, addresses, 0, result);
+  write(operation, addresses, 1, log_sums);
+}
+
+void run(const AttentionGradient& attention, const Operation& operation, Addresses addresses) {
+  const AttentionRows rows(attention.forward, operation, addresses);
+  const Numbers result = read(operation, addresses, AttentionGradient::result);
+  const Numbers log_sums = read(operation, addresses, AttentionGradient::log_sums);
+  const Numbers gradients = read(operation, addresses, AttentionGradient::result_gradient);
+  const int64_t depth = rows.depth;
+  Numbers of_query(rows.query.size());
+  Numbers of_key(rows.key.size());
+  Numbers of_value(rows.value.size());
+  for (int64_t row = 0; row < rows.count(); ++row) {
+    const Numbers scores = rows.scores(row);
+    const double* gradient = &gradients[row * depth];
+    const double shift = dot(gradient, &result[row * depth], depth);
+    for (int64_t column = 0; column < rows.keys; ++column) {
+      const int64_t start = rows.start_of(row, column);
+      const double weight = weight_of(scores[column], log_sums[row]);
+      const double of_weight = dot(gradient, &rows.value[start], depth) * rows.kept(row, column);
+      const double of_product = weight * (of_weight - shift) * attention.forward.scale;
+      add_scaled(&of_query[row * depth], &rows.key[start], of_product, depth);
+      add_scaled(&of_key[start], &rows.query[row * depth], of_product, depth);
+      add_scaled(&of_value[start], gradient, weight * rows.kept(row, column), depth);
+    }
+  }
+  write(operation, addresses, 0, of_query);
+  write(operation, addresses, 1, of_key);
+  write(operation, addresses, 2, of_value);
+}
+
+}  // namespace tenon::reference

@@ -1,0 +1,61 @@
+#pragma once
+
+// The primitives that make training fast. Lowering emits them only for a back end that has
+// Abilities::fuses_gradients, and composes them from the others elsewhere. A working type is
+// float32 for a half type, and the type itself otherwise.
+
+#include <cstdint>
+
+namespace tenon {
+
+/// The gradients of Normalize. Inputs: row-major [rows, length] x, the scale, which may be left
+/// out, and the result's gradient. Outputs: the gradients of x, the scale and the bias. The last
+/// two may be left out.
+struct NormalizeGradient {
+  float epsilon = 0;
+  bool centered = true;
+};
+
+/// log(sum(exp(x))) of each row of [rows, length], which may have gaps between its rows. The output
+/// is row-major [rows], in the working type.
+struct LogSumExp {};
+
+/// output[row, i] = (exp(x[row, i] - log_sum[row]) - (i == label[row])) * factor[row], and 0 where
+/// the factor is 0. Inputs: x as for LogSumExp, then row-major [rows] log sums, int64 labels and
+/// factors. The output has x's type, and may have gaps too.
+struct CrossEntropyGradient {};
+
+/// dropout(softmax(scale * query x key^T + mask)) x value, in a half type. Query, key, value and
+/// the result are [batch, heads, positions, depth], with one depth and one count of heads. Their
+/// rows are contiguous, and start on multiples of 16 bytes. A row that sees no key gives zeros.
+///
+/// Outputs: the result, and the row-major float32 [batch, heads, queries] log sums of the softmax.
+struct DropoutAttention {
+  enum Input : std::uint8_t {
+    query,
+    key,
+    value,
+    /// [batch, heads, queries, keys] with a last stride of 1, or left out.
+    mask,
+    /// Row-major uint32 [batch, heads, queries] and [keys], or both left out. See dropout.h.
+    row_keys,
+    column_keys,
+    input_count,
+  };
+
+  float scale = 1;
+  /// Query i sees the keys up to i.
+  bool is_causal = false;
+  /// The share of the weights that is dropped.
+  float ratio = 0;
+};
+
+/// Its inputs are those of DropoutAttention, and then the three below. Its outputs are the
+/// gradients of the query, the key and the value, whose rows lie as theirs must.
+struct AttentionGradient {
+  enum Input : std::uint8_t { result = DropoutAttention::input_count, log_sums, result_gradient };
+
+  DropoutAttention forward;
+};
+
+}  // namespace tenon
