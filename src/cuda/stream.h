@@ -40,6 +40,7 @@ class Stream : public Queue {
   void download(const void* device, void* host, int64_t bytes) override;
   bool can_replay() const override;
   Recording record(FunctionRef<void()> work) override;
+  bool has_fault() const override { return fault()->raised != 0; }
   std::optional<StepFault> finish() override;
 
  private:

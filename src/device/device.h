@@ -52,6 +52,8 @@ class Queue {
   /// Records the steps that `work` runs, without doing them. The result is empty if that fails.
   virtual Recording record(FunctionRef<void()> /*work*/) { return {}; }
 
+  /// Whether a step has found a fault by now, for finish() to give. It does not wait.
+  virtual bool has_fault() const { return false; }
   /// Waits for all the work so far.
   virtual std::optional<StepFault> finish() { return std::nullopt; }
 };

@@ -18,9 +18,7 @@ struct Abilities {
   bool replays_plans = false;
   /// Its MatMul takes the further layouts that primitive.h lists.
   bool multiplies_in_place = false;
-  /// It has fast kernels for the primitives of training.h, DropoutAttention and its gradient aside.
-  bool fuses_gradients = false;
-  /// It has fast kernels for those two.
+  /// It has fast kernels for DropoutAttention and AttentionGradient.
   bool fuses_attention_gradients = false;
 };
 

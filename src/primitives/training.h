@@ -1,8 +1,7 @@
 #pragma once
 
-// The primitives that make training fast. Lowering emits them only for a back end that has
-// Abilities::fuses_gradients, and composes them from the others elsewhere. A working type is
-// float32 for a half type, and the type itself otherwise.
+// The primitives that make training fast. A working type is float32 for a half type, and the type
+// itself otherwise.
 
 #include <cstdint>
 
