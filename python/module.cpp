@@ -21,6 +21,22 @@ using namespace nb::literals;
 namespace tenon {
 namespace {
 
+/// With no `output_names`, it gives all the outputs.
+nb::list run_unlocked(const Session& session, const NamedData& inputs,
+                      const std::vector<std::string>* output_names) {
+  std::vector<Datum> outputs;
+  {
+    const nb::gil_scoped_release unlocked;
+    outputs = output_names != nullptr ? session.run_data(inputs, *output_names)
+                                      : session.run_data(inputs);
+  }
+  nb::list results;
+  for (const Datum& output : outputs) {
+    results.append(to_python(output));
+  }
+  return results;
+}
+
 /// A value without a type is a container; see from_python().
 nb::list run(const Session& session, const std::vector<std::string>& names,
              const std::vector<nb::object>& values,
@@ -32,16 +48,7 @@ nb::list run(const Session& session, const std::vector<std::string>& names,
     const std::optional<ElementType> type = types.at(index);
     inputs.emplace(names[index], type ? from_numpy(value, *type) : from_python(value));
   }
-  std::vector<Datum> outputs;
-  {
-    const nb::gil_scoped_release unlocked;
-    outputs = output_names ? session.run_data(inputs, *output_names) : session.run_data(inputs);
-  }
-  nb::list results;
-  for (const Datum& output : outputs) {
-    results.append(to_python(output));
-  }
-  return results;
+  return run_unlocked(session, inputs, output_names ? &*output_names : nullptr);
 }
 
 /// The usual call, with nothing to convert: a dict of arrays that can be read in place, for a model
@@ -53,8 +60,11 @@ nb::object run_arrays(const Session& session, nb::handle output_names, nb::handl
   std::vector<std::string> names;
   const bool has_names = output_names.is_none() || (PyList_CheckExact(output_names.ptr()) &&
                                                     nb::try_cast(output_names, names));
+  const auto needs_no_view = [](const ValueInfo& info) {
+    return is_numpy_type(info.type) || info.type == ElementType::string;
+  };
   if (!has_names || !PyDict_CheckExact(feed.ptr()) ||
-      !std::ranges::all_of(session.outputs(), is_plain)) {
+      !std::ranges::all_of(session.outputs(), needs_no_view)) {
     return nb::none();
   }
   // Another thread may empty the dict while the model runs, so a copy keeps the arrays alive.
@@ -62,7 +72,7 @@ nb::object run_arrays(const Session& session, nb::handle output_names, nb::handl
   if (!arrays.is_valid()) {
     throw nb::python_error();
   }
-  NamedTensors inputs;
+  NamedData inputs;
   for (const auto& [key, value] : arrays) {
     std::string_view name;
     const auto info = nb::try_cast(key, name)
@@ -76,16 +86,7 @@ nb::object run_arrays(const Session& session, nb::handle output_names, nb::handl
     }
     inputs.emplace(name, std::move(*tensor));
   }
-  std::vector<Tensor> outputs;
-  {
-    const nb::gil_scoped_release unlocked;
-    outputs = names.empty() ? session.run(inputs) : session.run(inputs, names);
-  }
-  nb::list results;
-  for (Tensor& output : outputs) {
-    results.append(make_array(std::move(output)));
-  }
-  return results;
+  return run_unlocked(session, inputs, names.empty() ? nullptr : &names);
 }
 
 /// Raises the class of tenon.errors that belongs to the code.

@@ -38,12 +38,26 @@ Tensor strings_from_numpy(nb::handle array) {
   return Tensor::from_strings(nb::cast<Shape>(array.attr("shape")), strings);
 }
 
-nb::object strings_to_numpy(const Tensor& tensor) {
+/// All the elements, in one list. The types of labels take no detour through NumPy.
+nb::list list_of(const Tensor& tensor) {
   nb::list items;
-  for (const std::string_view text : tensor.strings()) {
-    items.append(decode(text));
+  if (tensor.type() == ElementType::string) {
+    for (const std::string_view text : tensor.strings()) {
+      items.append(decode(text));
+    }
+  } else if (tensor.type() == ElementType::int64) {
+    for (const std::int64_t number : tensor.values<std::int64_t>()) {
+      items.append(number);
+    }
+  } else {
+    items.extend(make_array(tensor).attr("ravel")().attr("tolist")());
   }
-  return nb::module_::import_("numpy").attr("array")(items, "O").attr("reshape")(tensor.shape());
+  return items;
+}
+
+nb::object strings_to_numpy(const Tensor& tensor) {
+  const nb::object array = nb::module_::import_("numpy").attr("array")(list_of(tensor), "O");
+  return array.attr("reshape")(tensor.shape());
 }
 
 /// A pair of array and element type. The array is a copy, since the function may keep or change it.
@@ -90,31 +104,26 @@ std::vector<Tensor> call_python(nb::handle op, std::span<const Tensor> inputs,
   return outputs;
 }
 
-/// A classifier gives a map for each row, and all share their keys, so those are converted once.
-class MapConverter {
- public:
-  nb::object convert(const Datum& map) {
-    if (!keys_.is_valid() || map.keys().data() != last_keys_.data() ||
-        map.keys().size() != last_keys_.size()) {
-      last_keys_ = map.keys();
-      keys_ = to_numpy(last_keys_).attr("tolist")();
-    }
-    const Tensor& values = map.values();
-    const bool is_float32 = values.type() == ElementType::float32;
-    const nb::object others = is_float32 ? nb::object() : to_numpy(values).attr("tolist")();
+/// A dict for each row of a table, or just one for a map.
+nb::list dicts_of(const Datum& datum) {
+  const Tensor& values = datum.values();
+  const nb::list keys = list_of(datum.keys());
+  // A classifier's probabilities are read in place.
+  const bool is_float32 = values.type() == ElementType::float32;
+  const nb::list others = is_float32 ? nb::list() : list_of(values);
+  const auto* floats = static_cast<const float*>(values.data());
+  const std::int64_t rows = datum.is_table() ? values.shape()[0] : 1;
+  nb::list dicts;
+  for (std::int64_t row = 0, index = 0; row < rows; ++row) {
     nb::dict entries;
-    for (std::int64_t index = 0; index < values.size(); ++index) {
-      const nb::object key = keys_[index];
-      entries[key] =
-          is_float32 ? nb::cast(values.values<float>()[index]) : nb::object(others[index]);
+    for (const nb::handle key : keys) {
+      entries[key] = is_float32 ? nb::float_(floats[index]) : nb::object(others[index]);
+      ++index;
     }
-    return entries;
+    dicts.append(entries);
   }
-
- private:
-  Tensor last_keys_;
-  nb::object keys_;
-};
+  return dicts;
+}
 
 }  // namespace
 
@@ -161,13 +170,15 @@ nb::object to_python(const Datum& datum) {
   if (datum.kind() == Datum::Kind::tensor) {
     return to_numpy(datum.tensor());
   }
-  MapConverter maps;
   if (datum.kind() == Datum::Kind::map) {
-    return maps.convert(datum);
+    return dicts_of(datum)[0];
+  }
+  if (datum.is_table()) {
+    return dicts_of(datum);
   }
   nb::list items;
   for (const Datum& item : datum.items()) {
-    items.append(item.kind() == Datum::Kind::map ? maps.convert(item) : to_python(item));
+    items.append(to_python(item));
   }
   return items;
 }

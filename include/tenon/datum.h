@@ -35,8 +35,13 @@ class TENON_API Datum {
   static Datum sequence(std::vector<Datum> items);
   /// Both have one axis, of one length.
   static Datum map(Tensor keys, Tensor values);
+  /// A sequence of maps that share `keys`: one for each row of the matrix `values`.
+  static Datum table(Tensor keys, Tensor values);
 
   Kind kind() const { return kind_; }
+  /// True for a sequence that table() made, such as a ZipMap's. Its keys() and values() give all
+  /// the maps at once, which is much faster than items().
+  bool is_table() const;
 
   /// Each of these throws if the datum is of another kind.
   const Tensor& tensor() const;
@@ -50,12 +55,15 @@ class TENON_API Datum {
   std::string description() const;
 
  private:
+  struct Parts;
+
+  Datum(Kind kind, std::shared_ptr<Parts> parts);
   void require(Kind kind) const;
 
   Kind kind_ = Kind::nothing;
   Tensor tensor_;
-  /// A sequence's items, or a map's keys and values.
-  std::shared_ptr<const std::vector<Datum>> parts_;
+  /// Null for a tensor and for nothing.
+  std::shared_ptr<Parts> parts_;
 };
 
 }  // namespace tenon

@@ -1,16 +1,48 @@
 #include "tenon/datum.h"
 
 #include <array>
+#include <mutex>
 
 #include "base/error.h"
 
 namespace tenon {
+namespace {
+
+std::vector<Datum> maps_of(const Tensor& keys, const Tensor& matrix) {
+  const auto owner = std::make_shared<Tensor>(matrix);
+  auto* row = static_cast<std::byte*>(owner->data());
+  std::vector<Datum> maps(matrix.shape()[0]);
+  for (Datum& map : maps) {
+    map = Datum::map(keys, Tensor::borrow(matrix.type(), keys.shape(), row, owner));
+    row += map.values().byte_size();
+  }
+  return maps;
+}
+
+}  // namespace
+
+struct Datum::Parts {
+  /// Of a map or a table.
+  Tensor keys;
+  Tensor values;
+  /// Of a sequence. A table makes them when they are first asked for.
+  std::vector<Datum> items;
+  std::once_flag items_made;
+
+  static std::shared_ptr<Parts> of(Tensor keys, Tensor values) {
+    auto parts = std::make_shared<Parts>();
+    parts->keys = std::move(keys);
+    parts->values = std::move(values);
+    return parts;
+  }
+};
+
+Datum::Datum(Kind kind, std::shared_ptr<Parts> parts) : kind_(kind), parts_(std::move(parts)) {}
 
 Datum Datum::sequence(std::vector<Datum> items) {
-  Datum datum;
-  datum.kind_ = Kind::sequence;
-  datum.parts_ = std::make_shared<const std::vector<Datum>>(std::move(items));
-  return datum;
+  auto parts = std::make_shared<Parts>();
+  parts->items = std::move(items);
+  return {Kind::sequence, std::move(parts)};
 }
 
 Datum Datum::map(Tensor keys, Tensor values) {
@@ -18,9 +50,19 @@ Datum Datum::map(Tensor keys, Tensor values) {
     fail(ErrorCode::invalid_argument, "a map cannot have the keys {} and the values {}",
          keys.description(), values.description());
   }
-  Datum datum = sequence({std::move(keys), std::move(values)});
-  datum.kind_ = Kind::map;
-  return datum;
+  return {Kind::map, Parts::of(std::move(keys), std::move(values))};
+}
+
+Datum Datum::table(Tensor keys, Tensor values) {
+  if (keys.shape().size() != 1 || values.shape().size() != 2 || values.shape()[1] != keys.size()) {
+    fail(ErrorCode::invalid_argument, "a table cannot have the keys {} and the values {}",
+         keys.description(), values.description());
+  }
+  return {Kind::sequence, Parts::of(std::move(keys), std::move(values))};
+}
+
+bool Datum::is_table() const {
+  return kind_ == Kind::sequence && parts_->keys.type() != ElementType::undefined;
 }
 
 void Datum::require(Kind kind) const {
@@ -38,31 +80,35 @@ const Tensor& Datum::tensor() const {
 
 std::span<const Datum> Datum::items() const {
   require(Kind::sequence);
-  return *parts_;
+  if (is_table()) {
+    std::call_once(parts_->items_made, [&] { parts_->items = maps_of(keys(), values()); });
+  }
+  return parts_->items;
 }
 
 const Tensor& Datum::keys() const {
-  require(Kind::map);
-  return parts_->front().tensor_;
+  require(is_table() ? Kind::sequence : Kind::map);
+  return parts_->keys;
 }
 
 const Tensor& Datum::values() const {
-  require(Kind::map);
-  return parts_->back().tensor_;
+  require(is_table() ? Kind::sequence : Kind::map);
+  return parts_->values;
 }
 
 Datum Datum::clone() const {
   if (!parts_) {
     return kind_ == Kind::tensor ? Datum(tensor_.clone()) : Datum();
   }
-  std::vector<Datum> parts;
-  parts.reserve(parts_->size());
-  for (const Datum& part : *parts_) {
-    parts.push_back(part.clone());
+  if (kind_ == Kind::map || is_table()) {
+    return {kind_, Parts::of(keys().clone(), values().clone())};
   }
-  Datum copy = sequence(std::move(parts));
-  copy.kind_ = kind_;
-  return copy;
+  std::vector<Datum> copies;
+  copies.reserve(items().size());
+  for (const Datum& item : items()) {
+    copies.push_back(item.clone());
+  }
+  return sequence(std::move(copies));
 }
 
 std::string Datum::description() const {
@@ -70,7 +116,8 @@ std::string Datum::description() const {
     case Kind::tensor:
       return tensor_.description();
     case Kind::sequence:
-      return fmt::format("a sequence of {}", parts_->size());
+      return fmt::format("a sequence of {}",
+                         is_table() ? values().shape()[0] : std::ssize(items()));
     case Kind::map:
       return fmt::format("a map of {} entries from {} to {}", keys().size(), name_of(keys().type()),
                          name_of(values().type()));

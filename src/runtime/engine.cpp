@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "cpu/host_kernels.h"
 #include "ops/core/subgraph.h"
 #include "ops/operator.h"
 #include "runtime/lowering_cache.h"
@@ -41,6 +42,7 @@ Engine::Engine(Graph graph, std::shared_ptr<Device> device, int threads,
     : graph_(std::move(graph)),
       device_(std::move(device)),
       threads_(threads),
+      host_kernels_(&cpu::host_kernels(chosen_isa())),
       input_names_(std::move(input_names)),
       stages_(split_into_stages(graph_)),
       weights_(graph_, stages_, *device_, loaded),

@@ -9,6 +9,8 @@
 
 namespace tenon {
 
+struct HostKernels;
+
 /// A graph, loaded onto a device. It knows inputs and outputs by position.
 class Engine {
  public:
@@ -76,6 +78,7 @@ class Engine {
   Graph graph_;
   std::shared_ptr<Device> device_;
   int threads_;
+  const HostKernels* host_kernels_;
   std::vector<std::string> input_names_;
   std::vector<Stage> stages_;
   Weights weights_;

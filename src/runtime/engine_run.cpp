@@ -226,6 +226,7 @@ class Engine::Run {
       }
     }
     Computation computation{node, inputs, engine_.threads_};
+    computation.kernels = engine_.host_kernels_;
     std::optional<Placement> inner;
     computation.subgraph_runner = [&](size_t index, std::span<const Datum* const> fed) {
       if (host.is_branch() && !engine_.device_->shares_host_memory()) {

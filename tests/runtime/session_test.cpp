@@ -117,6 +117,21 @@ TEST(Session, TakesAndGivesSequences) {
   EXPECT_THROW(session.run_data({{"s", Datum::sequence({Datum()})}}), Error);
 }
 
+TEST(Datum, ATableIsASequenceOfMaps) {
+  const Tensor keys = Tensor::from<int64_t>({2}, {4, 9});
+  const Datum table = Datum::table(keys, Tensor::from<float>({3, 2}, {0, 1, 2, 3, 4, 5}));
+  const Datum copy = table.clone();
+  EXPECT_TRUE(copy.is_table());
+  EXPECT_NE(copy.values().data(), table.values().data());
+  EXPECT_EQ(copy.description(), "a sequence of 3");
+  ASSERT_EQ(copy.items().size(), 3);
+  EXPECT_EQ(copy.items()[2].keys().values<int64_t>()[1], 9);
+  EXPECT_EQ(copy.items()[2].values().values<float>()[1], 5);
+  EXPECT_FALSE(copy.items()[2].is_table());
+  EXPECT_THROW(Datum::sequence({copy.items()[0]}).keys(), Error);
+  EXPECT_THROW(Datum::table(keys, Tensor(ElementType::float32, {2, 3})), Error);
+}
+
 TEST(Session, CallsACustomOperator) {
   const auto twice = [](std::span<const Tensor> inputs, const NodeAttributes& /*attributes*/) {
     Tensor output = inputs[0].clone();

@@ -11,6 +11,8 @@
 
 namespace tenon {
 
+struct HostKernels;
+
 /// What an operator's `compute` hook works on. The hook puts each output in `results`. It may hand
 /// an input on, since nothing changes a value once it is made.
 struct Computation {
@@ -24,6 +26,8 @@ struct Computation {
   std::vector<Datum> results{};
   /// Runs one of the node's subgraphs on all its inputs. Hooks use run_subgraph().
   std::function<std::vector<Datum>(size_t, std::span<const Datum* const>)> subgraph_runner{};
+  /// For the CPU at hand. Every run has them.
+  const HostKernels* kernels = nullptr;
 
   const Attributes& attributes() const { return node.attributes; }
   bool has(size_t index) const { return index < inputs.size() && inputs[index] != nullptr; }

@@ -124,18 +124,11 @@ void zip_map_shape(Inference& inference) {
   }
 }
 
-/// All the maps share their keys, and their values are rows of one tensor.
 void compute_zip_map(Computation& computation) {
   const auto& keys = prepared<Tensor>(computation.attributes());
-  const auto values = std::make_shared<Tensor>(computation.tensor(0).clone());
-  const int64_t row_bytes = keys.size() * width_of(values->type());
-  std::vector<Datum> maps(values->size() / keys.size());
-  auto* row = static_cast<std::byte*>(values->data());
-  for (Datum& map : maps) {
-    map = Datum::map(keys, Tensor::borrow(values->type(), keys.shape(), row, values));
-    row += row_bytes;
-  }
-  computation.results = {Datum::sequence(std::move(maps))};
+  const Tensor& values = computation.tensor(0);
+  const Shape matrix = {values.size() / keys.size(), keys.size()};
+  computation.results.push_back(Datum::table(keys, reshaped(values, matrix)));
 }
 
 constexpr auto operators = std::to_array<Operator>({
