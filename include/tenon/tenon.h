@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "tenon/binding.h"
+#include "tenon/convert.h"
 #include "tenon/custom_operator.h"
 #include "tenon/datum.h"
 #include "tenon/devices.h"

@@ -11,7 +11,35 @@ namespace tenon {
 /// A small file's contents, or nothing if it cannot be read.
 std::optional<std::string> read_file(const std::filesystem::path& path);
 
-/// Writes the parts to a temporary file and renames it, so that `path` is never seen half written.
+/// A name in the folder of `path` that nothing else has.
+std::filesystem::path temporary_path_beside(const std::filesystem::path& path);
+
+/// A file that appears whole when it is committed, or not at all. Until then an old one is intact.
+class NewFile {
+ public:
+  explicit NewFile(std::filesystem::path path);
+  ~NewFile();
+  NewFile(const NewFile&) = delete;
+  NewFile& operator=(const NewFile&) = delete;
+
+  void write(std::string_view bytes);
+  /// Waits until the disk has what was written.
+  void flush();
+  void commit() { commit_as(path_); }
+  /// Under another name in the same folder.
+  void commit_as(const std::filesystem::path& path);
+
+ private:
+  /// Throws the error that errno stands for.
+  void check(bool succeeded) const;
+
+  std::filesystem::path path_;
+  std::filesystem::path temporary_;
+  int file_ = -1;
+  bool has_name_ = false;
+};
+
+/// Writes the parts as a NewFile.
 void write_file_atomically(const std::filesystem::path& path,
                            std::initializer_list<std::string_view> parts);
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdint>
 #include <system_error>
 
 #include "base/error.h"
@@ -48,6 +49,10 @@ MappedFile::~MappedFile() {
 }
 
 void MappedFile::release(std::string_view part) const {
+  const auto start = reinterpret_cast<std::uintptr_t>(bytes_.data());
+  if (reinterpret_cast<std::uintptr_t>(part.data()) - start >= bytes_.size()) {
+    return;
+  }
   const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   const size_t lead = static_cast<size_t>(part.data() - bytes_.data()) % page;
   madvise(const_cast<char*>(part.data() - lead), lead + part.size(), MADV_DONTNEED);

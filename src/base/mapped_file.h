@@ -16,6 +16,7 @@ class MappedFile {
   std::string_view bytes() const { return bytes_; }
 
   /// Gives the pages under `part` back to the system. Reading them later fetches them again.
+  /// It does nothing for memory outside the file.
   void release(std::string_view part) const;
 
  private:

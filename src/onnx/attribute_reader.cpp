@@ -9,20 +9,6 @@
 namespace tenon::onnx {
 namespace {
 
-namespace sparse_field {
-constexpr int values = 1;
-constexpr int indices = 2;
-constexpr int dims = 3;
-}  // namespace sparse_field
-
-namespace attribute_field {
-constexpr int tensors = 10;
-constexpr int type_proto = 14;
-constexpr int type = 20;
-constexpr int sparse_tensor = 22;
-constexpr int sparse_tensors = 23;
-}  // namespace attribute_field
-
 /// AttributeProto.AttributeType, for the lists of tensors, which may be empty.
 constexpr int64_t tensors_kind = 9;
 constexpr int64_t sparse_tensors_kind = 12;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "base/error.h"
 #include "onnx/catalog.h"
 #include "onnx/scope.h"
@@ -27,6 +29,9 @@ class GraphImporter {
 
   /// Adds a graph whose inputs and initialisers `scope` defines, and returns its outputs.
   std::vector<Value*> add_nodes(const GraphMessage& graph, Scope& scope);
+
+  /// Is told what each node gave, unless it is in the body of a function.
+  std::function<void(const NodeMessage&, std::span<Value* const> results)> observer;
 
  private:
   class WrittenGraph;

@@ -143,8 +143,17 @@ std::string_view diagnose(std::string_view bytes) {
 
 Model import_model(std::string_view bytes, TensorReader reader,
                    std::span<const CustomOperator> custom_operators) {
+  Model model;
+  blaming_file(bytes,
+               [&] { model = ModelImporter(bytes, std::move(reader), custom_operators).import(); });
+  return model;
+}
+
+}  // namespace
+
+void blaming_file(std::string_view bytes, FunctionRef<void()> work) {
   try {
-    return ModelImporter(bytes, std::move(reader), custom_operators).import();
+    work();
   } catch (const protozero::exception&) {
     fail(ErrorCode::damaged_file, "it is not valid protobuf. {}", diagnose(bytes));
   } catch (const Error& error) {
@@ -158,8 +167,6 @@ Model import_model(std::string_view bytes, TensorReader reader,
     fail(error.code(), "{}. {}", error.what(), diagnose(bytes));
   }
 }
-
-}  // namespace
 
 Model read_model(const std::filesystem::path& path,
                  std::span<const CustomOperator> custom_operators) {

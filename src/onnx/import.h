@@ -20,6 +20,9 @@ struct Model {
   ModelInfo info;
 };
 
+/// Runs `work`, which reads the model in `bytes`, and reports what it throws as a fault of that.
+void blaming_file(std::string_view bytes, FunctionRef<void()> work);
+
 Model read_model(const std::filesystem::path& path,
                  std::span<const CustomOperator> custom_operators = {});
 

@@ -6,60 +6,6 @@
 namespace tenon::onnx {
 namespace {
 
-// The field numbers of onnx.proto.
-namespace model_field {
-constexpr int ir_version = 1;
-constexpr int producer_name = 2;
-constexpr int graph = 7;
-constexpr int opset_import = 8;
-constexpr int functions = 25;
-}  // namespace model_field
-
-namespace opset_field {
-constexpr int domain = 1;
-constexpr int version = 2;
-}  // namespace opset_field
-
-namespace graph_field {
-constexpr int node = 1;
-constexpr int initializer = 5;
-constexpr int input = 11;
-constexpr int output = 12;
-constexpr int sparse_initializer = 15;
-}  // namespace graph_field
-
-namespace node_field {
-constexpr int input = 1;
-constexpr int output = 2;
-constexpr int name = 3;
-constexpr int op_type = 4;
-constexpr int attribute = 5;
-constexpr int domain = 7;
-constexpr int overload = 8;
-}  // namespace node_field
-
-namespace tensor_field {
-constexpr int name = 8;
-constexpr int sparse_values = 1;
-}  // namespace tensor_field
-
-namespace attribute_field {
-constexpr int name = 1;
-constexpr int graph = 6;
-constexpr int ref_attr_name = 21;
-}  // namespace attribute_field
-
-namespace function_field {
-constexpr int name = 1;
-constexpr int input = 4;
-constexpr int output = 5;
-constexpr int node = 7;
-constexpr int opset_import = 9;
-constexpr int domain = 10;
-constexpr int attribute_proto = 11;
-constexpr int overload = 13;
-}  // namespace function_field
-
 std::string_view domain_or_default(std::string_view domain) {
   return domain.empty() ? default_domain : checked_text(domain);
 }
@@ -70,7 +16,7 @@ AttributeMessage parse_attribute(std::string_view bytes, int depth) {
   AttributeMessage attribute{find_bytes(bytes, attribute_field::name),
                              find_bytes(bytes, attribute_field::ref_attr_name), bytes, nullptr};
   if (const std::string_view graph = find_bytes(bytes, attribute_field::graph); !graph.empty()) {
-    attribute.graph = std::make_shared<const GraphMessage>(parse_graph(graph, depth + 1));
+    attribute.graph = std::make_shared<GraphMessage>(parse_graph(graph, depth + 1));
   }
   return attribute;
 }
@@ -94,6 +40,7 @@ void append_outer_names(const GraphMessage& graph, std::vector<std::string_view>
 
 NodeMessage parse_node(std::string_view bytes, int depth) {
   NodeMessage node;
+  node.bytes = bytes;
   for (Message message = open_message(bytes); message.next();) {
     switch (message.tag()) {
       case node_field::input:
@@ -122,24 +69,19 @@ NodeMessage parse_node(std::string_view bytes, int depth) {
     }
   }
   node.domain = domain_or_default(node.domain);
-  node.names_read = node.inputs;
-  for (const AttributeMessage& attribute : node.attributes) {
-    if (attribute.graph) {
-      append_outer_names(*attribute.graph, node.names_read);
-    }
-  }
+  note_names_read(node);
   return node;
 }
 
 InitializerMessage parse_initializer(std::string_view bytes, bool is_sparse) {
-  const std::string_view values =
-      is_sparse ? find_bytes(bytes, tensor_field::sparse_values) : bytes;
+  const std::string_view values = is_sparse ? find_bytes(bytes, sparse_field::values) : bytes;
   return {find_bytes(values, tensor_field::name), bytes, is_sparse};
 }
 
 GraphMessage parse_graph(std::string_view bytes, int depth) {
   require_sane_depth(depth);
   GraphMessage graph;
+  graph.bytes = bytes;
   for (Message message = open_message(bytes); message.next();) {
     switch (message.tag()) {
       case graph_field::node:
@@ -173,6 +115,7 @@ void parse_opset(std::string_view bytes, Opsets& opsets) {
 
 FunctionMessage parse_function(std::string_view bytes) {
   FunctionMessage function;
+  function.bytes = bytes;
   function.name = find_bytes(bytes, function_field::name);
   function.domain = domain_or_default(find_bytes(bytes, function_field::domain));
   function.overload = find_bytes(bytes, function_field::overload);
@@ -217,6 +160,15 @@ void require_sane_depth(int depth) {
   }
 }
 
+void note_names_read(NodeMessage& node) {
+  node.names_read = node.inputs;
+  for (const AttributeMessage& attribute : node.attributes) {
+    if (attribute.graph) {
+      append_outer_names(*attribute.graph, node.names_read);
+    }
+  }
+}
+
 std::unordered_set<std::string_view> names_read_in(const GraphMessage& graph) {
   std::unordered_set<std::string_view> names;
   for (const NodeMessage& node : graph.nodes) {
@@ -231,6 +183,7 @@ std::unordered_set<std::string_view> names_read_in(const GraphMessage& graph) {
 
 ModelMessage parse_model(std::string_view bytes) {
   ModelMessage model;
+  model.bytes = bytes;
   bool has_graph = false;
   for (Message message = open_message(bytes); message.next();) {
     switch (message.tag()) {

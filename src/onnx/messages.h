@@ -1,6 +1,7 @@
 #pragma once
 
 // The parts of onnx.proto that Tenon reads. Every string_view points into the file's bytes.
+// `bytes` is a whole message, from which a writer copies the fields that are not listed here.
 
 #include <map>
 #include <memory>
@@ -22,7 +23,7 @@ struct AttributeMessage {
   /// The encoded AttributeProto.
   std::string_view bytes;
   /// Null for any other kind.
-  std::shared_ptr<const GraphMessage> graph;
+  std::shared_ptr<GraphMessage> graph;
 };
 
 struct NodeMessage {
@@ -35,6 +36,7 @@ struct NodeMessage {
   std::vector<AttributeMessage> attributes;
   /// Its inputs, then what its subgraphs read from around them.
   std::vector<std::string_view> names_read;
+  std::string_view bytes;
 };
 
 struct InitializerMessage {
@@ -49,6 +51,7 @@ struct GraphMessage {
   std::vector<InitializerMessage> initializers;
   std::vector<ValueInfoMessage> inputs;
   std::vector<ValueInfoMessage> outputs;
+  std::string_view bytes;
 };
 
 /// By domain, with the default one as `default_domain`.
@@ -61,6 +64,7 @@ struct FunctionMessage {
   Opsets opsets;
   std::vector<AttributeMessage> defaults;
   GraphMessage body;
+  std::string_view bytes;
 };
 
 struct ModelMessage {
@@ -69,6 +73,7 @@ struct ModelMessage {
   Opsets opsets;
   GraphMessage graph;
   std::vector<FunctionMessage> functions;
+  std::string_view bytes;
 };
 
 inline constexpr std::string_view default_domain = "ai.onnx";
@@ -81,6 +86,9 @@ std::string_view checked_text(std::string_view text);
 
 /// Nested graphs are walked by recursion, so this throws before they can exhaust the stack.
 void require_sane_depth(int depth);
+
+/// Works out `names_read`. Those of the nodes in its subgraphs must be up to date.
+void note_names_read(NodeMessage& node);
 
 /// The names that the graph's nodes, their subgraphs and its outputs read.
 std::unordered_set<std::string_view> names_read_in(const GraphMessage& graph);

@@ -12,47 +12,6 @@
 namespace tenon::onnx {
 namespace {
 
-namespace tensor_field {
-constexpr int dims = 1;
-constexpr int data_type = 2;
-constexpr int float_data = 4;
-constexpr int int32_data = 5;
-constexpr int string_data = 6;
-constexpr int int64_data = 7;
-constexpr int name = 8;
-constexpr int raw_data = 9;
-constexpr int double_data = 10;
-constexpr int uint64_data = 11;
-constexpr int external_data = 13;
-constexpr int data_location = 14;
-constexpr int entry_key = 1;
-constexpr int entry_value = 2;
-}  // namespace tensor_field
-
-namespace attribute_field {
-constexpr int name = 1;
-constexpr int real = 2;
-constexpr int integer = 3;
-constexpr int text = 4;
-constexpr int tensor = 5;
-constexpr int reals = 7;
-constexpr int integers = 8;
-constexpr int texts = 9;
-constexpr int type = 20;
-}  // namespace attribute_field
-
-/// AttributeProto.AttributeType.
-enum class AttributeKind : std::int8_t {
-  undefined = 0,
-  real = 1,
-  integer = 2,
-  text = 3,
-  tensor = 4,
-  reals = 6,
-  integers = 7,
-  texts = 8,
-};
-
 /// Below this, a copy is cheaper than keeping track of the pages.
 constexpr size_t copied_bytes = 4096;
 
@@ -68,6 +27,20 @@ struct TensorMessage {
   std::map<std::string_view, std::string_view> external;
 };
 
+/// A packed list of all the elements has the bytes of raw data, so it need not be copied either.
+void read_floats(Message& message, TensorMessage& tensor) {
+  const bool is_packed = message.wire_type() == WireType::length_delimited;
+  if (Message ahead = message; is_packed && tensor.floats.empty() &&
+                               tensor.type == static_cast<int64_t>(ElementType::float32)) {
+    const std::string_view bytes = read_bytes(ahead);
+    if (bytes.size() > copied_bytes && !ahead.next(tensor_field::float_data)) {
+      tensor.raw = read_bytes(message);
+      return;
+    }
+  }
+  append_numbers(message, tensor.floats);
+}
+
 TensorMessage parse_tensor(std::string_view bytes) {
   TensorMessage tensor;
   for (Message message = open_message(bytes); message.next();) {
@@ -79,7 +52,7 @@ TensorMessage parse_tensor(std::string_view bytes) {
         tensor.type = read_number<int64_t>(message);
         break;
       case tensor_field::float_data:
-        append_numbers(message, tensor.floats);
+        read_floats(message, tensor);
         break;
       case tensor_field::double_data:
         append_numbers(message, tensor.doubles);
@@ -273,6 +246,24 @@ std::shared_ptr<const MappedFile> TensorReader::open_external(std::string_view l
     file = std::make_shared<const MappedFile>(folder_ / path);
   }
   return file;
+}
+
+void TensorReader::release(std::string_view part) const {
+  if (file_) {
+    file_->release(part);
+  }
+  for (const auto& [location, file] : external_files_) {
+    file->release(part);
+  }
+}
+
+std::vector<std::filesystem::path> TensorReader::external_paths() const {
+  std::vector<std::filesystem::path> paths;
+  paths.reserve(external_files_.size());
+  for (const auto& [location, file] : external_files_) {
+    paths.push_back(folder_ / location);
+  }
+  return paths;
 }
 
 Attributes::Entry TensorReader::read_attribute(std::string_view bytes) {

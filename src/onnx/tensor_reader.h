@@ -28,6 +28,12 @@ class TensorReader {
   /// From an encoded AttributeProto.
   Attributes::Entry read_attribute(std::string_view bytes);
 
+  /// Gives back the pages under a part of a tensor, if that points into a file.
+  void release(std::string_view part) const;
+
+  /// The files of external data that have been read so far.
+  std::vector<std::filesystem::path> external_paths() const;
+
  private:
   Tensor read_external(ElementType type, const Shape& shape,
                        const std::map<std::string_view, std::string_view>& entries);

@@ -7,25 +7,6 @@
 namespace tenon::onnx {
 namespace {
 
-// ValueInfoProto and the messages nested in it.
-namespace value_field {
-constexpr int name = 1;
-constexpr int type = 2;
-constexpr int tensor_type = 1;
-constexpr int sequence_type = 4;
-constexpr int map_type = 5;
-constexpr int optional_type = 9;
-constexpr int elem_type = 1;
-constexpr int key_type = 1;
-constexpr int value_type = 2;
-constexpr int shape = 2;
-constexpr int dim = 1;
-constexpr int dim_value = 1;
-constexpr int dim_param = 2;
-constexpr int opaque_type = 7;
-constexpr int sparse_tensor_type = 8;
-}  // namespace value_field
-
 std::vector<Axis> parse_shape(std::string_view bytes) {
   std::vector<Axis> axes;
   for (Message shape = open_message(bytes); shape.next(value_field::dim);) {
@@ -78,7 +59,8 @@ Wrapping unwrap(std::string_view& type) {
 }  // namespace
 
 ValueInfoMessage parse_value_info(std::string_view bytes) {
-  return {checked_text(find_bytes(bytes, value_field::name)), find_bytes(bytes, value_field::type)};
+  return {checked_text(find_bytes(bytes, value_field::name)), find_bytes(bytes, value_field::type),
+          bytes};
 }
 
 ValueInfo read_type(std::string_view bytes) {

@@ -13,6 +13,7 @@ struct ValueInfoMessage {
   std::string_view name;
   /// An encoded TypeProto.
   std::string_view type;
+  std::string_view bytes{};
 };
 
 ValueInfoMessage parse_value_info(std::string_view bytes);

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/types.h"
+#include "onnx/fields.h"
 
 namespace tenon::onnx {
 
