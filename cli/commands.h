@@ -18,10 +18,13 @@ struct Request {
   std::vector<std::string> dims;
   std::vector<std::string> shapes;
   int runs = 0;
+  std::string output;
+  ConvertOptions conversion;
 };
 
 void run_model(const Request& request);
 void bench_model(const Request& request);
+void convert_model(const Request& request);
 void inspect_model(const Request& request);
 void list_devices();
 

@@ -87,6 +87,15 @@ int run_command(int argument_count, char** arguments) {
   add_model_options(*inspect, request);
   inspect->callback([&] { inspect_model(request); });
 
+  CLI::App* convert = app.add_subcommand("convert", "Simplify a model");
+  convert->add_option("IN", request.model, "An ONNX file")->required();
+  convert->add_option("OUT", request.output, "The file to write, which may be IN")->required();
+  convert
+      ->add_option("--external-data", request.conversion.write.external_data,
+                   "Put the weights in this file beside OUT (default: only above 2 GB)")
+      ->type_name("NAME");
+  convert->callback([&] { convert_model(request); });
+
   app.add_subcommand("devices", "Show what Tenon can run on here")->callback(list_devices);
 
   try {

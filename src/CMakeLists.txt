@@ -34,7 +34,7 @@ tenon_use_string_library(tenon_objects ops/string_normalizer.cpp UTF8PROC libutf
 set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 
 file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
-     cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp passes/*.cpp runtime/*.cpp base/fmt_library.cpp)
+     convert/*.cpp cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp passes/*.cpp runtime/*.cpp base/fmt_library.cpp)
 # Classical models do their arithmetic in these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(core/(forest|linear|predictor)|support_vector)\\.cpp$")
 # Every run, or every new shape, goes through these.

@@ -1,0 +1,34 @@
+#pragma once
+
+// What Tenon's own importer finds out about a draft. Nodes that it does not know, and those that
+// depend on them without a declared type, are passed over.
+
+#include "convert/draft.h"
+#include "graph/graph.h"
+
+namespace tenon::conversion {
+
+struct Analysis {
+  /// Null if nothing is known.
+  const Fact* fact(Name value) const;
+  bool is_float32(Name value) const;
+
+  /// Its nodes have the draft's as their origins. Large constants of floats are zeros in it.
+  Graph graph;
+  std::unordered_map<Name, Fact> facts;
+  /// Only for comparing: a value of a subgraph that nothing needs is gone.
+  std::unordered_map<Name, const Value*> values;
+  /// For the result of a node that hands on an input as it is, that input.
+  std::unordered_map<Name, Name> aliases;
+  /// The weights that the zeros stand for, by where those lie.
+  std::unordered_map<const void*, Name> stand_ins;
+};
+
+Analysis analyze(Draft& draft);
+
+/// The results of a node that reads only constants; nothing if they cannot be found at load.
+std::optional<std::vector<Tensor>> compute_constants(const Draft& draft, const NodeMessage& node,
+                                                     const onnx::Opsets& opsets,
+                                                     std::span<const Weight> inputs);
+
+}  // namespace tenon::conversion
