@@ -120,8 +120,10 @@ void bind_binding(nb::module_& module) {
            "target"_a)
       .def("clear_inputs", &Binding::clear_inputs)
       .def("clear_outputs", &Binding::clear_outputs)
-      .def("run", &Binding::run, Unlocked())
-      .def("start", &Binding::start, Unlocked())
+      .def(
+          "run", [](Binding& binding) { binding.run(); }, Unlocked())
+      .def(
+          "start", [](Binding& binding) { binding.start(); }, Unlocked())
       .def("synchronize", &Binding::synchronize, Unlocked())
       .def("outputs", &Binding::outputs, nb::rv_policy::copy);
 }

@@ -8,7 +8,7 @@ system_packages() {
   echo python3 python3-venv
   case $1 in
     build) echo g++ cmake ninja-build ccache python3-dev libhwy-dev libprotozero-dev libfmt-dev libcli11-dev \
-      pkg-config libre2-dev libutf8proc-dev ;;
+      nlohmann-json3-dev pkg-config libre2-dev libutf8proc-dev ;;
     test) echo libgtest-dev libturbojpeg0 libpng16-16 libwebp7 libtiff6 libopenjp2-7 ;;
     lint) echo git clang-19 clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev ;;
   esac

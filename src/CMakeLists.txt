@@ -28,7 +28,7 @@ tenon_set_options(tenon_objects)
 target_include_directories(tenon_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 set_property(SOURCE cuda/compiler.cpp ops/core/registry.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tenon_objects PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
-                      PRIVATE tenon_highway tenon_protozero)
+                      PRIVATE tenon_highway tenon_json tenon_protozero)
 tenon_use_string_library(tenon_objects ops/regex.cpp RE2 re2 libre2-dev)
 tenon_use_string_library(tenon_objects ops/string_normalizer.cpp UTF8PROC libutf8proc libutf8proc-dev)
 set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")

@@ -68,10 +68,10 @@ class TENON_API Binding {
   void clear_outputs();
 
   /// Runs the model, and gives the outputs that are bound.
-  void run();
+  void run(const RunOptions& options = {});
   /// Like run(), but it may return while the GPU still works. It does so if the session has a
   /// stream of the caller's, and nothing has to pass through the host.
-  void start();
+  void start(const RunOptions& options = {});
   /// Waits for what the session has started, and throws any error that its kernels found.
   void synchronize() const;
 
@@ -87,7 +87,7 @@ class TENON_API Binding {
 
   void require_usable(const std::string& name, Location location) const;
   void add_output(const std::string& name, Location location, std::optional<DeviceTensor> memory);
-  void launch(bool waits);
+  void launch(bool waits, const RunOptions& options);
 
   Session session_;
   NamedTensors inputs_;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -19,6 +20,26 @@ using AttributeValue =
 /// A node's attributes, as its file has them.
 using NodeAttributes = std::map<std::string, AttributeValue>;
 
+/// What is known at load about a node of a custom operator.
+struct CustomNode {
+  struct Input {
+    std::string name;
+    /// `undefined` for one that the node leaves out.
+    ElementType type = ElementType::undefined;
+    /// A free axis is -1. Absent if even the number of axes is free.
+    std::optional<Shape> shape{};
+    /// Its elements, if it is an initialiser. They must be cloned to be kept.
+    std::optional<Tensor> constant{};
+  };
+
+  std::string name;
+  /// The version of its domain that the model imports, or else 1.
+  std::int64_t opset = 1;
+  std::vector<Input> inputs{};
+  std::vector<std::string> output_names{};
+  NodeAttributes attributes{};
+};
+
 /// An operator of the caller's own, which runs on the host. It takes the place of any other of its
 /// name.
 struct CustomOperator {
@@ -32,6 +53,9 @@ struct CustomOperator {
       compute;
   /// The outputs' element types. One that is `undefined`, or not listed, is the first input's.
   std::vector<ElementType> output_types{};
+  /// For an operator that keeps state for each node, or whose types vary. It is called at load,
+  /// perhaps more than once for a node. Its result's `compute` and `output_types` serve that node.
+  std::function<CustomOperator(const CustomNode&)> specialize{};
 };
 
 }  // namespace tenon

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -17,6 +18,11 @@
 #include "tenon/tensor.h"
 
 namespace tenon {
+
+class Profile;
+
+using NamedTensors = std::map<std::string, Tensor>;
+using NamedData = std::map<std::string, Datum>;
 
 /// What the matmuls, convolutions and attention of a float32 model work in. Sums stay float32.
 enum class Precision : std::uint8_t { as_stored, float16, bfloat16 };
@@ -42,12 +48,32 @@ struct SessionOptions {
   std::optional<std::int64_t> gpu_mem_limit{};
   /// Lets the GPU replay a run whose shapes repeat as a CUDA graph.
   bool use_cuda_graphs = true;
+  /// Fixed sizes for the inputs' free axes, by their names and by their denotations.
+  std::map<std::string, std::int64_t> axis_sizes{};
+  std::map<std::string, std::int64_t> axis_sizes_by_denotation{};
+  /// These take the place of the file's initialisers of the same names, types and shapes.
+  NamedTensors initializers{};
+  /// External data that is in memory, by its file's name. It may be freed after loading.
+  std::map<std::string, std::span<const std::byte>> external_files{};
+  /// Where any other external data is. By default that is the model's folder.
+  std::optional<std::filesystem::path> external_data_folder{};
+};
+
+/// What these point to must outlive the run.
+struct RunOptions {
+  /// Another thread may set it, and the run then fails. The CPU looks at it between steps, and the
+  /// GPU between the rounds of a loop and around the nodes that the host runs.
+  const std::atomic<bool>* stop = nullptr;
+  /// Collects the time of each step.
+  Profile* profile = nullptr;
 };
 
 /// One axis of an input or output: a fixed size, or a free one that may have a name.
 struct Axis {
   std::optional<std::int64_t> size;
   std::string name;
+  /// What the standard calls its meaning, such as "DATA_BATCH". Few files state one.
+  std::string denotation{};
 };
 
 /// An input or output of a model.
@@ -58,6 +84,8 @@ struct TENON_API ValueInfo {
   std::optional<std::vector<Axis>> shape;
   /// For a sequence, a map or an optional. `type` and `shape` then describe the tensors inside.
   Wrapping wrapping{};
+  /// Such as "IMAGE". Few files state one.
+  std::string denotation{};
 
   /// Type and shape, as in "int64[batch,128]" or "sequence of float32[3]".
   std::string description() const;
@@ -75,17 +103,26 @@ struct ModelInfo {
   std::map<std::string, std::int64_t> run_operators;
   /// What the user should know about a model that loads all the same.
   std::vector<std::string> warnings;
+
+  // What the file says about itself. The text may hold any bytes.
+  std::string domain{};
+  std::optional<std::int64_t> version{};
+  std::string description{};
+  std::string graph_name{};
+  std::string graph_description{};
+  std::map<std::string, std::string> metadata{};
 };
 
-using NamedTensors = std::map<std::string, Tensor>;
-using NamedData = std::map<std::string, Datum>;
+/// Every session's unseeded random operators draw from this seed, from now on.
+TENON_API void set_random_seed(std::int64_t seed);
 
 /// A loaded model. It never reads its file again, and run() is safe from many threads at once.
 class TENON_API Session {
  public:
   explicit Session(const std::filesystem::path& model, const SessionOptions& options = {});
 
-  /// Loads a model from memory, which may be freed afterwards. It cannot have external data.
+  /// Loads a model from memory, which may be freed afterwards. If it has external data, the options
+  /// must say where that is.
   static Session from_bytes(std::span<const std::byte> model, const SessionOptions& options = {});
 
   /// The inputs that a run needs.
@@ -99,14 +136,14 @@ class TENON_API Session {
   std::vector<Tensor> run(const NamedTensors& inputs) const;
 
   /// Like run(inputs), but returns the named outputs, in the order given.
-  std::vector<Tensor> run(const NamedTensors& inputs,
-                          const std::vector<std::string>& output_names) const;
+  std::vector<Tensor> run(const NamedTensors& inputs, const std::vector<std::string>& output_names,
+                          const RunOptions& options = {}) const;
 
   /// Like run(), for a model that takes or gives sequences, maps or optionals. An input of an
   /// optional type may be left out.
   std::vector<Datum> run_data(const NamedData& inputs) const;
-  std::vector<Datum> run_data(const NamedData& inputs,
-                              const std::vector<std::string>& output_names) const;
+  std::vector<Datum> run_data(const NamedData& inputs, const std::vector<std::string>& output_names,
+                              const RunOptions& options = {}) const;
 
  private:
   friend class Binding;

@@ -14,6 +14,7 @@
 #include "tenon/inspection.h"
 #include "tenon/npy.h"
 #include "tenon/operators.h"
+#include "tenon/profile.h"
 #include "tenon/session.h"
 #include "tenon/tensor.h"
 

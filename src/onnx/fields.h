@@ -9,8 +9,12 @@ namespace tenon::onnx {
 namespace model_field {
 constexpr int ir_version = 1;
 constexpr int producer_name = 2;
+constexpr int domain = 4;
+constexpr int model_version = 5;
+constexpr int doc_string = 6;
 constexpr int graph = 7;
 constexpr int opset_import = 8;
+constexpr int metadata_props = 14;
 constexpr int functions = 25;
 }  // namespace model_field
 
@@ -21,7 +25,9 @@ constexpr int version = 2;
 
 namespace graph_field {
 constexpr int node = 1;
+constexpr int name = 2;
 constexpr int initializer = 5;
+constexpr int doc_string = 10;
 constexpr int input = 11;
 constexpr int output = 12;
 constexpr int value_info = 13;
@@ -118,6 +124,8 @@ constexpr int shape = 2;
 constexpr int dim = 1;
 constexpr int dim_value = 1;
 constexpr int dim_param = 2;
+constexpr int dim_denotation = 3;
+constexpr int type_denotation = 6;
 constexpr int opaque_type = 7;
 constexpr int sparse_tensor_type = 8;
 }  // namespace value_field

@@ -112,7 +112,7 @@ std::map<std::string_view, Tensor> GraphImporter::read_initializers(const GraphM
     Tensor& tensor = tensors[initializer.name];
     at_place("initialiser " + in_quotes(initializer.name), [&] {
       tensor = initializer.is_sparse ? read_sparse_tensor(reader_, initializer.bytes)
-                                     : reader_.read_tensor(initializer.bytes);
+                                     : reader_.read_initializer(initializer.bytes);
     });
     info_.parameters += tensor.size();
   }
@@ -212,16 +212,17 @@ std::vector<Value*> GraphImporter::add_node(const NodeMessage& message, size_t o
   Import node{
       builder,     0, std::move(inputs), read_attributes(message, scope), message.outputs.size(),
       outputs_read};
-  if (meaning.custom != nullptr) {
-    return add_custom_node(*meaning.custom, node);
-  }
   const auto opset = scope.call.opsets.find(std::string(message.domain));
   const bool is_imported = opset != scope.call.opsets.end();
+  node.opset = is_imported ? opset->second : 1;
+  if (meaning.custom != nullptr) {
+    return add_custom_node(*meaning.custom, node,
+                           {origin_of(message).node_name, message.inputs, message.outputs});
+  }
   // That domain has one version, and ONNX Runtime's optimiser imports it only when it saves a file.
   if (!is_imported && message.domain != "com.microsoft") {
     fail(ErrorCode::invalid_graph, "the model imports no opset of {}", in_quotes(message.domain));
   }
-  node.opset = is_imported ? opset->second : 1;
   const Operator& op = *meaning.op;
   check_signature(op, node);
   if (op.import != nullptr) {

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "onnx/graph_importer.h"
+#include "onnx/metadata.h"
 #include "ops/core/containers.h"
 
 namespace tenon::onnx {
@@ -58,14 +59,40 @@ ValueInfo info_of(const ValueInfoMessage& message, const Fact& known) {
   return info;
 }
 
+void fix_size(Axis& axis, const std::string& key, const std::map<std::string, int64_t>& sizes) {
+  const auto found = key.empty() ? sizes.end() : sizes.find(key);
+  if (found == sizes.end()) {
+    return;
+  }
+  if (found->second < 0 || axis.size.value_or(found->second) != found->second) {
+    fail(ErrorCode::invalid_argument, "its axis {} cannot be given the size {}", in_quotes(key),
+         found->second);
+  }
+  axis.size = found->second;
+}
+
+void fix_free_axes(ValueInfo& input, const SessionOptions& options) {
+  if (!input.shape) {
+    return;
+  }
+  for (Axis& axis : *input.shape) {
+    fix_size(axis, axis.denotation, options.axis_sizes_by_denotation);
+    fix_size(axis, axis.name, options.axis_sizes);
+    axis.name = axis.size ? "" : axis.name;
+  }
+}
+
 class ModelImporter {
  public:
-  ModelImporter(std::string_view bytes, TensorReader reader,
-                std::span<const CustomOperator> custom_operators)
-      : file_(parse_model(bytes)),
+  ModelImporter(std::string_view bytes, TensorReader reader, const SessionOptions& options)
+      : options_(options),
+        file_(parse_model(bytes)),
         reader_(std::move(reader)),
-        catalog_(file_, custom_operators),
-        importer_(catalog_, reader_, model_.info) {}
+        catalog_(file_, options.custom_operators),
+        importer_(catalog_, reader_, model_.info) {
+    reader_.use_data_of(options);
+    read_metadata(bytes, model_.info);
+  }
 
   Model import() && {
     const GraphMessage& graph = file_.graph;
@@ -86,13 +113,20 @@ class ModelImporter {
       model_.graph.add_output(outputs[index]);
     }
     model_.graph.erase_dead_nodes();
+    for (const std::string& name : reader_.unused_replacements()) {
+      model_.info.warnings.push_back("the model has no initialiser " + in_quotes(name) +
+                                     ", so the one that was given is not used");
+    }
     return std::move(model_);
   }
 
  private:
   ValueInfo add_input(const ValueInfoMessage& message, ElementType type) {
     ValueInfo info;
-    at_place("input " + in_quotes(message.name), [&] { info = info_of(message, {type}); });
+    at_place("input " + in_quotes(message.name), [&] {
+      info = info_of(message, {type});
+      fix_free_axes(info, options_);
+    });
     const Fact fact = declared_fact(info, model_.graph.inputs().size());
     scope_.define(message.name, model_.graph.add_input(fact));
     return info;
@@ -120,6 +154,7 @@ class ModelImporter {
     }
   }
 
+  const SessionOptions& options_;
   ModelMessage file_;
   TensorReader reader_;
   Catalog catalog_;
@@ -135,17 +170,18 @@ std::string_view diagnose(std::string_view bytes) {
   if (bytes.starts_with("version https://git-lfs")) {
     return "It is a Git LFS pointer; fetch the model with `git lfs pull`.";
   }
+  if (bytes.size() >= 8 && bytes.substr(4, 4) == "ORTM") {
+    return "It is in ONNX Runtime's own format, which Tenon does not read; use the .onnx file.";
+  }
   if (bytes.starts_with("PK")) {
     return "It is a zip archive, as PyTorch and Keras files are; export it to ONNX first.";
   }
   return "It may be cut short, or not an ONNX model.";
 }
 
-Model import_model(std::string_view bytes, TensorReader reader,
-                   std::span<const CustomOperator> custom_operators) {
+Model import_model(std::string_view bytes, TensorReader reader, const SessionOptions& options) {
   Model model;
-  blaming_file(bytes,
-               [&] { model = ModelImporter(bytes, std::move(reader), custom_operators).import(); });
+  blaming_file(bytes, [&] { model = ModelImporter(bytes, std::move(reader), options).import(); });
   return model;
 }
 
@@ -168,20 +204,17 @@ void blaming_file(std::string_view bytes, FunctionRef<void()> work) {
   }
 }
 
-Model read_model(const std::filesystem::path& path,
-                 std::span<const CustomOperator> custom_operators) {
+Model read_model(const std::filesystem::path& path, const SessionOptions& options) {
   const auto file = std::make_shared<const MappedFile>(path);
   Model model;
-  at_place("cannot load " + in_quotes(path.string()), [&] {
-    model = import_model(file->bytes(), {file, path.parent_path()}, custom_operators);
-  });
+  at_place("cannot load " + in_quotes(path.string()),
+           [&] { model = import_model(file->bytes(), {file, path.parent_path()}, options); });
   return model;
 }
 
-Model read_model_from_bytes(std::string_view bytes,
-                            std::span<const CustomOperator> custom_operators) {
+Model read_model_from_bytes(std::string_view bytes, const SessionOptions& options) {
   Model model;
-  at_place("cannot load the model", [&] { model = import_model(bytes, {}, custom_operators); });
+  at_place("cannot load the model", [&] { model = import_model(bytes, {}, options); });
   return model;
 }
 

@@ -23,11 +23,9 @@ struct Model {
 /// Runs `work`, which reads the model in `bytes`, and reports what it throws as a fault of that.
 void blaming_file(std::string_view bytes, FunctionRef<void()> work);
 
-Model read_model(const std::filesystem::path& path,
-                 std::span<const CustomOperator> custom_operators = {});
+Model read_model(const std::filesystem::path& path, const SessionOptions& options = {});
 
 /// The bytes must outlive the model's constants.
-Model read_model_from_bytes(std::string_view bytes,
-                            std::span<const CustomOperator> custom_operators = {});
+Model read_model_from_bytes(std::string_view bytes, const SessionOptions& options = {});
 
 }  // namespace tenon::onnx

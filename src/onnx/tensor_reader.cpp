@@ -212,14 +212,52 @@ Tensor TensorReader::read_tensor(std::string_view bytes) {
   return tensor;
 }
 
+void TensorReader::use_data_of(const SessionOptions& options) {
+  options_ = &options;
+  folder_ = options.external_data_folder ? options.external_data_folder : folder_;
+  for (const auto& [name, tensor] : options.initializers) {
+    unused_replacements_.insert(name);
+  }
+}
+
+Tensor TensorReader::read_initializer(std::string_view bytes) {
+  const std::string name(name_of_tensor(bytes));
+  if (options_ == nullptr || !options_->initializers.contains(name)) {
+    return read_tensor(bytes);
+  }
+  unused_replacements_.erase(name);
+  const Tensor& given = options_->initializers.at(name);
+  const TensorMessage message = parse_tensor(bytes);
+  const Tensor own = Tensor::borrow(element_type_from_onnx(message.type), message.shape, nullptr);
+  if (given.type() != own.type() || given.shape() != own.shape()) {
+    fail(ErrorCode::invalid_argument, "it is {}, so {} cannot take its place", own.description(),
+         given.description());
+  }
+  return given;
+}
+
+std::optional<std::string_view> TensorReader::external_in_memory(std::string_view location) const {
+  if (options_ == nullptr) {
+    return std::nullopt;
+  }
+  const auto plain = [](const std::filesystem::path& path) { return path.lexically_normal(); };
+  for (const auto& [name, bytes] : options_->external_files) {
+    if (plain(name) == plain(location)) {
+      return std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    }
+  }
+  return std::nullopt;
+}
+
 Tensor TensorReader::read_external(ElementType type, const Shape& shape,
                                    const std::map<std::string_view, std::string_view>& entries) {
   const std::string_view location = entries.contains("location") ? entries.at("location") : "";
-  const std::shared_ptr<const MappedFile> file = open_external(location);
+  const std::optional<std::string_view> in_memory = external_in_memory(location);
+  const std::shared_ptr<const MappedFile> file = in_memory ? nullptr : open_external(location);
   const size_t offset = entries.contains("offset") ? parse_size(entries.at("offset")) : 0;
   const size_t length =
       entries.contains("length") ? parse_size(entries.at("length")) : byte_count(type, shape);
-  const std::string_view all = file->bytes();
+  const std::string_view all = in_memory ? *in_memory : file->bytes();
   if (offset > all.size() || length > all.size() - offset) {
     fail(ErrorCode::damaged_file, "it needs {} bytes at offset {} of {}, which has only {}", length,
          offset, in_quotes(location), all.size());
@@ -228,7 +266,7 @@ Tensor TensorReader::read_external(ElementType type, const Shape& shape,
 }
 
 std::shared_ptr<const MappedFile> TensorReader::open_external(std::string_view location) {
-  if (!file_) {
+  if (!folder_) {
     fail(ErrorCode::invalid_argument,
          "its data is in the external file {}; load the model by its path, not from bytes",
          in_quotes(location));
@@ -243,7 +281,7 @@ std::shared_ptr<const MappedFile> TensorReader::open_external(std::string_view l
   }
   std::shared_ptr<const MappedFile>& file = external_files_[location];
   if (!file) {
-    file = std::make_shared<const MappedFile>(folder_ / path);
+    file = std::make_shared<const MappedFile>(*folder_ / path);
   }
   return file;
 }
@@ -261,7 +299,7 @@ std::vector<std::filesystem::path> TensorReader::external_paths() const {
   std::vector<std::filesystem::path> paths;
   paths.reserve(external_files_.size());
   for (const auto& [location, file] : external_files_) {
-    paths.push_back(folder_ / location);
+    paths.push_back(*folder_ / location);
   }
   return paths;
 }

@@ -3,10 +3,13 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <string_view>
 
 #include "base/mapped_file.h"
 #include "graph/attributes.h"
+#include "tenon/session.h"
 
 namespace tenon::onnx {
 
@@ -21,9 +24,16 @@ class TensorReader {
   TensorReader(std::shared_ptr<const MappedFile> file, std::filesystem::path folder)
       : file_(std::move(file)), folder_(std::move(folder)) {}
 
+  /// Takes the initialisers and the external data that the options give. They must outlive it.
+  void use_data_of(const SessionOptions& options);
+  /// The given initialisers that read_initializer() has not met.
+  const std::set<std::string>& unused_replacements() const { return unused_replacements_; }
+
   /// From an encoded TensorProto.
   static std::string_view name_of_tensor(std::string_view bytes);
   Tensor read_tensor(std::string_view bytes);
+  /// The same, unless the options give one in its place.
+  Tensor read_initializer(std::string_view bytes);
 
   /// From an encoded AttributeProto.
   Attributes::Entry read_attribute(std::string_view bytes);
@@ -37,10 +47,13 @@ class TensorReader {
  private:
   Tensor read_external(ElementType type, const Shape& shape,
                        const std::map<std::string_view, std::string_view>& entries);
+  std::optional<std::string_view> external_in_memory(std::string_view location) const;
   std::shared_ptr<const MappedFile> open_external(std::string_view location);
 
   std::shared_ptr<const MappedFile> file_;
-  std::filesystem::path folder_;
+  std::optional<std::filesystem::path> folder_;
+  const SessionOptions* options_ = nullptr;
+  std::set<std::string> unused_replacements_;
   std::map<std::string_view, std::shared_ptr<const MappedFile>> external_files_;
 };
 

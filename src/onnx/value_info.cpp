@@ -12,7 +12,8 @@ std::vector<Axis> parse_shape(std::string_view bytes) {
   for (Message shape = open_message(bytes); shape.next(value_field::dim);) {
     const std::string_view dim = read_bytes(shape);
     Axis axis{.size = {},
-              .name = std::string(checked_text(find_bytes(dim, value_field::dim_param)))};
+              .name = std::string(checked_text(find_bytes(dim, value_field::dim_param))),
+              .denotation = std::string(find_bytes(dim, value_field::dim_denotation))};
     for (Message message = open_message(dim); message.next(value_field::dim_value);) {
       // Some exporters write -1 for a free axis.
       const auto size = read_number<int64_t>(message);
@@ -65,6 +66,7 @@ ValueInfoMessage parse_value_info(std::string_view bytes) {
 
 ValueInfo read_type(std::string_view bytes) {
   ValueInfo info;
+  info.denotation = find_bytes(bytes, value_field::type_denotation);
   info.wrapping = unwrap(bytes);
   if (has_field(bytes, value_field::sparse_tensor_type) ||
       has_field(bytes, value_field::opaque_type)) {

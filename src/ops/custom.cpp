@@ -47,9 +47,10 @@ void custom_types(Inference& inference) {
   }
 }
 
-std::vector<Tensor> call_user(const CustomCall& call, std::span<const Tensor> inputs) {
+template <typename Work>
+auto call_user(Work work) {
   try {
-    return call.op.compute(inputs, call.attributes);
+    return work();
   } catch (const Error&) {
     throw;
   } catch (const std::bad_alloc&) {
@@ -64,7 +65,9 @@ void compute_custom(Computation& computation) {
   for (size_t index = 0; index < inputs.size(); ++index) {
     inputs[index] = computation.has(index) ? computation.tensor(index) : Tensor();
   }
-  const std::vector<Tensor> outputs = call_user(call_of(computation.attributes()), inputs);
+  const CustomCall& call = call_of(computation.attributes());
+  const std::vector<Tensor> outputs =
+      call_user([&] { return call.op.compute(inputs, call.attributes); });
   const size_t count = computation.node.outputs.size();
   if (outputs.size() < count) {
     fail(ErrorCode::failure, "the node has {} outputs, and its function returned {}", count,
@@ -84,19 +87,52 @@ void compute_custom(Computation& computation) {
   }
 }
 
+CustomNode::Input describe_input(std::string_view name, const Value* value) {
+  CustomNode::Input input{std::string(name)};
+  if (value == nullptr) {
+    return input;
+  }
+  input.type = value->fact.type;
+  input.constant = value->fact.constant;
+  if (value->fact.shape) {
+    input.shape.emplace();
+    for (const Dim& size : *value->fact.shape) {
+      input.shape->push_back(size.is_constant() ? size.value() : -1);
+    }
+  }
+  return input;
+}
+
+CustomOperator specialize(const CustomCall& call, const Import& node, const NodeNames& names) {
+  CustomNode described{
+      names.node, node.opset, {}, {names.outputs.begin(), names.outputs.end()}, call.attributes};
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    described.inputs.push_back(describe_input(names.inputs[index], node.inputs[index]));
+  }
+  CustomOperator special = call_user([&] { return call.op.specialize(described); });
+  if (!special.compute) {
+    fail(ErrorCode::failure, "its operator was specialised without a function");
+  }
+  return special;
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Custom", .internal = true, .types = custom_types, .compute = compute_custom},
 });
 
 }  // namespace
 
-std::vector<Value*> add_custom_node(const CustomOperator& op, const Import& node) {
+std::vector<Value*> add_custom_node(const CustomOperator& op, const Import& node,
+                                    const NodeNames& names) {
   if (node.output_count == 0) {
     fail(ErrorCode::invalid_graph, "it has no outputs");
   }
   CustomCall call{op, {}};
   for (const auto& [name, attribute] : node.attributes.entries()) {
     call.attributes[name] = public_value(name, attribute);
+  }
+  if (op.specialize) {
+    call.op = specialize(call, node, names);
   }
   Attributes attributes;
   attributes.set(CustomCall::attribute, std::any(std::move(call)));

@@ -62,19 +62,19 @@ void Binding::clear_outputs() {
   results_.clear();
 }
 
-void Binding::run() {
-  launch(true);
+void Binding::run(const RunOptions& options) {
+  launch(true, options);
 }
 
-void Binding::start() {
-  launch(false);
+void Binding::start(const RunOptions& options) {
+  launch(false, options);
 }
 
 void Binding::synchronize() const {
   session_.state_->engine->synchronize();
 }
 
-void Binding::launch(bool waits) {
+void Binding::launch(bool waits, const RunOptions& options) {
   if (outputs_.empty()) {
     fail(ErrorCode::invalid_argument, "no output is bound");
   }
@@ -105,7 +105,7 @@ void Binding::launch(bool waits) {
     placed.memory = output.memory->elements_;
   }
 
-  const std::vector<Datum> data = session_.state_->run(inputs_, &placement);
+  const std::vector<Datum> data = session_.state_->run(inputs_, options, &placement);
   // Every shape is checked first, so that a failed run has written as little as it could.
   for (const Output& output : outputs_) {
     const Tensor& result = data[output.position].tensor();

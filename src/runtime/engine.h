@@ -21,8 +21,8 @@ class Engine {
   /// The inputs must have the types and the fixed sizes that the graph declares. It is safe from
   /// many threads at once. No output shares memory with an input, a constant or another output.
   /// With a placement, it gives only the outputs that are wanted.
-  std::vector<Datum> run(std::span<const Datum* const> inputs,
-                         Placement* placement = nullptr) const;
+  std::vector<Datum> run(std::span<const Datum* const> inputs, Placement* placement = nullptr,
+                         const RunOptions& options = {}) const;
 
   /// Waits for the runs that did not wait themselves, and throws what their steps found.
   void synchronize() const;
@@ -63,7 +63,7 @@ class Engine {
   void note_device_readers();
   void compile_kernels() const;
   std::vector<Datum> run(std::span<const Datum* const> inputs, Sharing sharing,
-                         Placement* placement) const;
+                         Placement* placement, const RunOptions& options) const;
 
   /// What one run in flight has to itself.
   struct Runner {

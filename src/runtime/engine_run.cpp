@@ -6,6 +6,7 @@
 #include "ops/core/computation.h"
 #include "runtime/engine.h"
 #include "runtime/planner.h"
+#include "runtime/supervision.h"
 
 namespace tenon {
 namespace {
@@ -33,8 +34,12 @@ size_t position_in(const Node& node, const Value* output) {
 class Engine::Run {
  public:
   Run(const Engine& engine, Runner& runner, std::span<const Datum* const> inputs,
-      Placement* placement)
-      : engine_(engine), runner_(runner), inputs_(inputs), placement_(placement) {
+      Placement* placement, const RunOptions& options)
+      : engine_(engine),
+        runner_(runner),
+        inputs_(inputs),
+        placement_(placement),
+        options_(options) {
     runner_.slot_is_on_device.assign(inputs.size(), false);
     if (placement != nullptr) {
       runner_.slot_is_on_device = placement->input_is_on_device;
@@ -52,6 +57,8 @@ class Engine::Run {
   Run& operator=(const Run&) = delete;
 
   std::vector<Datum> run(Sharing sharing) && {
+    // The body of an endless loop may have no stage at all.
+    stop_if_asked(options_);
     for (size_t stage = 0; stage < engine_.stages_.size(); ++stage) {
       gather_inputs(stage);
       if (engine_.stages_[stage].runs_on_host) {
@@ -63,6 +70,7 @@ class Engine::Run {
       for (const size_t slot : engine_.states_[stage].spent_slots) {
         computed_[slot - inputs_.size()] = {};
       }
+      stop_if_asked(options_);
     }
     std::vector<Datum> outputs;
     outputs.reserve(engine_.output_sources_.size());
@@ -200,7 +208,7 @@ class Engine::Run {
     for (size_t index = 0; index < plan->outputs.size(); ++index) {
       endpoints.push_back(place(plan->outputs[index], state, index));
     }
-    runner_.workspace.execute(plan, endpoints, ending_of(stage));
+    runner_.workspace.execute(plan, endpoints, ending_of(stage), options_);
 
     for (Datum& result : std::span(computed_).subspan(first_result)) {
       // Steps move strings as plain bits, so the text still belongs to an input or a constant.
@@ -233,11 +241,12 @@ class Engine::Run {
         inner = placement_of_branch(stage, fed);
       }
       return engine_.states_[stage].children[index]->run(fed, Sharing::allowed,
-                                                         inner ? &*inner : nullptr);
+                                                         inner ? &*inner : nullptr, options_);
     };
     std::vector<Datum> outputs;
     try {
-      outputs = compute(std::move(computation));
+      outputs = options_.profile == nullptr ? compute(std::move(computation))
+                                            : compute_timed(std::move(computation));
     } catch (const Error& error) {
       fail(error.code(), "{}: {}", node.origin.description(), error.what());
     }
@@ -250,6 +259,14 @@ class Engine::Run {
       }
       add_result(std::move(outputs[position]), is_on_device);
     }
+  }
+
+  std::vector<Datum> compute_timed(Computation computation) const {
+    ProfileEvent event = start_event(computation);
+    std::vector<Datum> outputs = compute(std::move(computation));
+    add_outputs(event, outputs);
+    options_.profile->add(std::move(event));
+    return outputs;
   }
 
   /// A branch reads its inputs where they are, and leaves on the device what is needed there.
@@ -292,16 +309,24 @@ class Engine::Run {
   Runner& runner_;
   std::span<const Datum* const> inputs_;
   Placement* placement_;
+  const RunOptions& options_;
   std::vector<Datum> computed_;
   std::forward_list<Datum> fetched_;
 };
 
-std::vector<Datum> Engine::run(std::span<const Datum* const> inputs, Placement* placement) const {
-  return run(inputs, Sharing::forbidden, placement);
+std::vector<Datum> Engine::run(std::span<const Datum* const> inputs, Placement* placement,
+                               const RunOptions& options) const {
+  if (options.profile == nullptr) {
+    return run(inputs, Sharing::forbidden, placement, options);
+  }
+  const auto start = ProfileEvent::Clock::now();
+  std::vector<Datum> outputs = run(inputs, Sharing::forbidden, placement, options);
+  options.profile->add({ProfileEvent::Kind::run, start});
+  return outputs;
 }
 
 std::vector<Datum> Engine::run(std::span<const Datum* const> inputs, Sharing sharing,
-                               Placement* placement) const {
+                               Placement* placement, const RunOptions& options) const {
   std::unique_ptr<Runner> runner;
   if (const std::lock_guard lock(mutex_); !idle_runners_.empty()) {
     runner = std::move(idle_runners_.back());
@@ -311,7 +336,7 @@ std::vector<Datum> Engine::run(std::span<const Datum* const> inputs, Sharing sha
     runner = std::make_unique<Runner>(Runner{Workspace(*device_)});
   }
   // A run that throws takes its runner with it, arena and all.
-  std::vector<Datum> outputs = Run(*this, *runner, inputs, placement).run(sharing);
+  std::vector<Datum> outputs = Run(*this, *runner, inputs, placement, options).run(sharing);
   const std::lock_guard lock(mutex_);
   idle_runners_.push_back(std::move(runner));
   return outputs;

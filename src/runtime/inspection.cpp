@@ -44,7 +44,8 @@ std::string_view reason_for(const Node& node) {
   if (name == "Custom") {
     return "a custom operator is the caller's own code";
   }
-  if (works_on_strings(node)) {
+  // SettleLength is shape arithmetic, and its attention runs on the GPU.
+  if (works_on_strings(node) || name == "SettleLength") {
     return "";
   }
   if (works_on_containers(node)) {
@@ -84,13 +85,13 @@ GpuInspection inspect(onnx::Model model, SessionOptions options) {
 }  // namespace
 
 GpuInspection inspect_for_gpu(const std::filesystem::path& model, const SessionOptions& options) {
-  return inspect(onnx::read_model(model, options.custom_operators), options);
+  return inspect(onnx::read_model(model, options), options);
 }
 
 GpuInspection inspect_bytes_for_gpu(std::span<const std::byte> model,
                                     const SessionOptions& options) {
   const std::string_view bytes(reinterpret_cast<const char*>(model.data()), model.size());
-  return inspect(onnx::read_model_from_bytes(bytes, options.custom_operators), options);
+  return inspect(onnx::read_model_from_bytes(bytes, options), options);
 }
 
 StepCounts steps_run() {

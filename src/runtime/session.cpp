@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ops/core/containers.h"
+#include "ops/core/generator.h"
 #include "ops/core/subgraph.h"
 #include "runtime/arguments.h"
 #include "runtime/devices.h"
@@ -37,7 +38,7 @@ void complete_shape(ValueInfo& info, const Fact& fact) {
     const Dim& inferred = (*fact.shape)[index];
     Axis& axis = (*info.shape)[index];
     if (inferred.is_constant()) {
-      axis = {inferred.value(), ""};
+      axis = {inferred.value(), "", axis.denotation};
     } else if (!axis.size && axis.name.empty() && inferred.to_string() != "?") {
       axis.name = inferred.to_string();
     }
@@ -58,7 +59,7 @@ void count_operators(const Graph& graph, std::map<std::string, int64_t>& counts)
 void check_custom_operators(const std::vector<CustomOperator>& operators) {
   std::set<std::pair<std::string, std::string>> seen;
   for (const CustomOperator& op : operators) {
-    if (op.name.empty() || !op.compute) {
+    if (op.name.empty() || !(op.compute || op.specialize)) {
       fail(ErrorCode::invalid_argument, "a custom operator needs a name and a function");
     }
     if (!seen.emplace(op.domain == "ai.onnx" ? "" : op.domain, op.name).second) {
@@ -100,6 +101,10 @@ auto reporting_lack_of_memory(Work work) {
 
 }  // namespace
 
+void set_random_seed(std::int64_t seed) {
+  Generator::seed_all(seed);
+}
+
 std::string ValueInfo::description() const {
   const std::string element(name_of(type));
   // A map's values are single numbers, whatever the file declares.
@@ -140,7 +145,8 @@ std::shared_ptr<const Session::State> Session::State::load(FunctionRef<onnx::Mod
 }
 
 template <typename Named>
-std::vector<Datum> Session::State::run(const Named& inputs, Placement* placement) const {
+std::vector<Datum> Session::State::run(const Named& inputs, const RunOptions& options,
+                                       Placement* placement) const {
   const std::vector<Datum> data = arrange_inputs(model, inputs);
   std::vector<const Datum*> arguments;
   arguments.reserve(data.size());
@@ -148,24 +154,23 @@ std::vector<Datum> Session::State::run(const Named& inputs, Placement* placement
     arguments.push_back(&datum);
   }
   try {
-    return reporting_lack_of_memory([&] { return engine->run(arguments, placement); });
+    return reporting_lack_of_memory([&] { return engine->run(arguments, placement, options); });
   } catch (const Error& error) {
     fail(error.code(), "{}{}", error.what(), describe_inputs(inputs));
   }
 }
 
-template std::vector<Datum> Session::State::run(const NamedTensors&, Placement*) const;
+template std::vector<Datum> Session::State::run(const NamedTensors&, const RunOptions&,
+                                                Placement*) const;
 
 Session::Session(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 Session::Session(const std::filesystem::path& model, const SessionOptions& options)
-    : Session(State::load([&] { return onnx::read_model(model, options.custom_operators); },
-                          options)) {}
+    : Session(State::load([&] { return onnx::read_model(model, options); }, options)) {}
 
 Session Session::from_bytes(std::span<const std::byte> model, const SessionOptions& options) {
   const std::string_view bytes(reinterpret_cast<const char*>(model.data()), model.size());
-  return Session(State::load(
-      [&] { return onnx::read_model_from_bytes(bytes, options.custom_operators); }, options));
+  return Session(State::load([&] { return onnx::read_model_from_bytes(bytes, options); }, options));
 }
 
 const std::vector<ValueInfo>& Session::inputs() const {
@@ -194,9 +199,10 @@ std::vector<Tensor> Session::run(const NamedTensors& inputs) const {
 }
 
 std::vector<Tensor> Session::run(const NamedTensors& inputs,
-                                 const std::vector<std::string>& output_names) const {
+                                 const std::vector<std::string>& output_names,
+                                 const RunOptions& options) const {
   const std::vector<size_t> positions = output_positions(state_->model, output_names);
-  const std::vector<Datum> all = state_->run(inputs);
+  const std::vector<Datum> all = state_->run(inputs, options);
   std::vector<Tensor> chosen;
   chosen.reserve(positions.size());
   for (const size_t position : positions) {
@@ -210,9 +216,10 @@ std::vector<Datum> Session::run_data(const NamedData& inputs) const {
 }
 
 std::vector<Datum> Session::run_data(const NamedData& inputs,
-                                     const std::vector<std::string>& output_names) const {
+                                     const std::vector<std::string>& output_names,
+                                     const RunOptions& options) const {
   const std::vector<size_t> positions = output_positions(state_->model, output_names);
-  const std::vector<Datum> all = state_->run(inputs);
+  const std::vector<Datum> all = state_->run(inputs, options);
   std::vector<Datum> chosen;
   chosen.reserve(positions.size());
   for (const size_t position : positions) {

@@ -17,7 +17,8 @@ struct Session::State {
 
   /// For NamedTensors and NamedData.
   template <typename Named>
-  std::vector<Datum> run(const Named& inputs, Placement* placement = nullptr) const;
+  std::vector<Datum> run(const Named& inputs, const RunOptions& options = {},
+                         Placement* placement = nullptr) const;
 };
 
 }  // namespace tenon

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/step_counts.h"
+#include "runtime/supervision.h"
 
 namespace tenon {
 namespace {
@@ -41,7 +42,8 @@ bool Workspace::is_staged(const Plan& plan, std::span<const Endpoint> endpoints,
 }
 
 void Workspace::execute(const std::shared_ptr<const Plan>& shared_plan,
-                        std::span<const Endpoint> endpoints, Ending ending) {
+                        std::span<const Endpoint> endpoints, Ending ending,
+                        const RunOptions& options) {
   const Plan& plan = *shared_plan;
   bool must_wait =
       ending == Ending::waits || (ending == Ending::may_return && !queue_->is_callers());
@@ -69,8 +71,13 @@ void Workspace::execute(const std::shared_ptr<const Plan>& shared_plan,
   for (size_t index = 0; index < input_count; ++index) {
     transfer(index);
   }
-  replays_.run(shared_plan, bases_, *queue_,
-               [&](size_t first, size_t end) { run_steps(plan, first, end); });
+  // A GPU's steps are all launched long before they are done, so there is no stopping between them.
+  if (options.profile != nullptr || (options.stop != nullptr && device_.shares_host_memory())) {
+    run_supervised(plan, options);
+  } else {
+    replays_.run(shared_plan, bases_, *queue_,
+                 [&](size_t first, size_t end) { run_steps(plan, first, end); });
+  }
   for (size_t index = input_count; index < endpoints.size(); ++index) {
     transfer(index);
   }
@@ -148,6 +155,23 @@ void Workspace::resolve_addresses(const Plan& plan, std::span<const Endpoint> en
   addresses_.clear();
   for (const Plan::Operand& operand : plan.operands) {
     addresses_.push_back(operand.base < 0 ? operand.fixed : bases_[operand.base] + operand.offset);
+  }
+}
+
+void Workspace::run_supervised(const Plan& plan, const RunOptions& options) {
+  const DeviceKind device = device_.shares_host_memory() ? DeviceKind::cpu : DeviceKind::cuda;
+  // The inputs' upload is no part of the first step.
+  finish();
+  for (size_t index = 0; index < plan.steps.size(); ++index) {
+    stop_if_asked(options);
+    if (options.profile == nullptr) {
+      run_steps(plan, index, index + 1);
+      continue;
+    }
+    ProfileEvent event = start_event(plan, plan.steps[index], device);
+    run_steps(plan, index, index + 1);
+    finish();
+    options.profile->add(std::move(event));
   }
 }
 

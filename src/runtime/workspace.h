@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/replays.h"
+#include "tenon/session.h"
 
 namespace tenon {
 
@@ -27,7 +28,7 @@ class Workspace {
 
   /// Runs a plan. `endpoints` has the stage's inputs, then its outputs.
   void execute(const std::shared_ptr<const Plan>& shared_plan, std::span<const Endpoint> endpoints,
-               Ending ending);
+               Ending ending, const RunOptions& options);
   /// Waits for a plan that continues, and drops its errors.
   void abandon() noexcept;
 
@@ -41,6 +42,7 @@ class Workspace {
   bool is_staged(const Plan& plan, std::span<const Endpoint> endpoints, size_t index) const;
   void resolve_addresses(const Plan& plan, std::span<const Endpoint> endpoints);
   void run_steps(const Plan& plan, size_t first, size_t end);
+  void run_supervised(const Plan& plan, const RunOptions& options);
   void finish();
   std::byte* arena() const { return static_cast<std::byte*>(arena_.get()); }
 

@@ -28,6 +28,9 @@ class Generator {
   /// for a key, so processes that are forked from one another differ too.
   Draws next_run();
 
+  /// From now on, the generators without a seed share one that has this seed.
+  static void seed_all(int64_t seed);
+
  private:
   std::optional<double> seed_;
   std::atomic<std::uint64_t> runs_ = 0;
