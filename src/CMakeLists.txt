@@ -35,8 +35,10 @@ set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_V
 
 file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
      convert/*.cpp cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp passes/*.cpp runtime/*.cpp base/fmt_library.cpp)
-# Classical models do their arithmetic in these.
-list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(core/(forest|linear|predictor)|support_vector)\\.cpp$")
+# Classical models and text do their work in these.
+list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(core/|normalizer|support_vector)")
+list(FILTER cold_sources EXCLUDE REGEX "/src/ops/(core/lookup|microsoft/tokenizer|string_[a-z]+|tfidf)\\.cpp$")
+list(APPEND cold_sources ops/ml/core/forest_reader.cpp ops/ml/core/forest_sets.cpp)
 # Every run, or every new shape, goes through these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/(engine_run|workspace|tracer|planner|lowering_cache)\\.cpp$")
 tenon_optimize_for_size(${cold_sources})

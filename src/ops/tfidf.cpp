@@ -2,8 +2,8 @@
 // over the tokens' numbers.
 
 #include "base/shape.h"
-#include "base/thread_pool.h"
 #include "ops/core/attribute_lists.h"
+#include "ops/core/blocks.h"
 #include "ops/core/builder.h"
 #include "ops/core/computation.h"
 #include "ops/core/lookup.h"
@@ -11,20 +11,24 @@
 namespace tenon {
 namespace {
 
+constexpr int64_t cycles_per_token = 100;
+
 /// The n-grams of the pool, numbered in its order. A token is a position in the pool.
 class GramTrie {
  public:
   static constexpr int64_t root = 0;
 
-  explicit GramTrie(int64_t token_count) : token_count_(token_count) {}
+  explicit GramTrie(int64_t token_count) : token_count_(token_count), children_(token_count) {}
 
   void add(std::span<const int64_t> tokens, int64_t gram) {
     int64_t node = root;
     for (const int64_t token : tokens) {
-      node = children_.try_emplace(node * token_count_ + token, std::ssize(grams_)).first->second;
-      if (node == std::ssize(grams_)) {
+      int64_t& child = children_.enter(node * token_count_ + token, CodeTable::any);
+      if (child == absent) {
+        child = std::ssize(grams_);
         grams_.push_back(absent);
       }
+      node = child;
     }
     if (grams_[node] != absent) {
       reject("n-grams {} and {} of its pool are the same", grams_[node], gram);
@@ -35,14 +39,12 @@ class GramTrie {
   /// Both give `absent` if there is none.
   int64_t gram_at(int64_t node) const { return grams_[node]; }
   int64_t child(int64_t node, int64_t token) const {
-    const auto found =
-        token == absent ? children_.end() : children_.find(node * token_count_ + token);
-    return found == children_.end() ? absent : found->second;
+    return token == absent ? absent : children_.find(node * token_count_ + token, CodeTable::any);
   }
 
  private:
   int64_t token_count_;
-  std::unordered_map<int64_t, int64_t> children_;
+  CodeTable children_;
   Integers grams_ = {absent};
 };
 
@@ -134,6 +136,7 @@ Integers find_grams(const Vectorizer& vectorizer, std::span<const int64_t> token
   const GramTrie& trie = vectorizer.trie;
   const int64_t count = std::ssize(tokens);
   Integers found;
+  found.reserve(2 * count);
   for (int64_t start = 0; start < count; ++start) {
     const int64_t first = trie.child(GramTrie::root, tokens[start]);
     if (first == absent) {
@@ -173,13 +176,19 @@ void compute_vectorizer(Computation& computation) {
   const auto& vectorizer = prepared<Vectorizer>(computation.attributes());
   const Tensor& input = computation.tensor(0);
   Tensor output(ElementType::float32, computation.output_shape());
-  const Integers tokens = vectorizer.tokens.find(input);
   const std::span<float> cells = output.values<float>();
-  const int64_t rows = cells.empty() ? 0 : output.size() / vectorizer.width;
-  parallel_for(computation.threads, rows, [&](int64_t row, int /*slot*/) {
-    const int64_t length = input.size() / rows;
-    weigh_grams(vectorizer, find_grams(vectorizer, std::span(tokens).subspan(row * length, length)),
-                cells.subspan(row * vectorizer.width, vectorizer.width));
+  const int64_t width = vectorizer.width;
+  const int64_t rows = cells.empty() ? 0 : output.size() / width;
+  const int64_t length = rows == 0 ? 0 : input.size() / rows;
+  const auto cycles = static_cast<double>(length * cycles_per_token + width / 4);
+  for_blocks(computation.threads, rows, rows_in_cache(length), cycles, [&](const Block& block) {
+    const Integers tokens =
+        vectorizer.tokens.find(input, block.first * length, block.count * length);
+    for (int64_t row = 0; row < block.count; ++row) {
+      weigh_grams(vectorizer,
+                  find_grams(vectorizer, std::span(tokens).subspan(row * length, length)),
+                  cells.subspan((block.first + row) * width, width));
+    }
   });
   computation.results = {output};
 }

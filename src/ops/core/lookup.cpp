@@ -11,46 +11,49 @@ namespace tenon {
 namespace {
 
 /// Integers that are equal just where the numbers match.
-Integers codes_of(const Tensor& numbers) {
+Integers codes_of(const Tensor& numbers, Run run) {
+  Integers codes(run.count);
   if (!is_float(numbers.type())) {
-    return elements_of<int64_t>(numbers);
+    load_elements(numbers.type(), numbers.data(), run, codes.data());
+    return codes;
   }
-  Integers codes;
-  codes.reserve(numbers.size());
-  for (const double number : elements_of<double>(numbers)) {
+  std::vector<double> values(run.count);
+  load_elements(numbers.type(), numbers.data(), run, values.data());
+  std::ranges::transform(values, codes.begin(), [](double number) {
     // Adding zero turns -0 into +0.
-    const double plain = std::isnan(number) ? std::nan("") : number + 0.0;
-    codes.push_back(std::bit_cast<int64_t>(plain));
-  }
+    return std::bit_cast<int64_t>(std::isnan(number) ? std::nan("") : number + 0.0);
+  });
   return codes;
 }
 
-template <typename Map, typename Keys>
-void fill_index(Map& index, const Keys& keys) {
-  index.reserve(keys.size());
-  for (int64_t position = 0; position < std::ssize(keys); ++position) {
-    index[keys[position]] = position;
-  }
+int64_t hash_of(std::string_view text) {
+  return static_cast<int64_t>(std::hash<std::string_view>()(text));
 }
 
-template <typename Map, typename Elements>
-Integers find_all(const Map& index, const Elements& elements) {
-  Integers positions;
-  positions.reserve(elements.size());
-  for (const auto& element : elements) {
-    const auto found = index.find(element);
-    positions.push_back(found == index.end() ? absent : found->second);
+/// `width` is a constant for the usual sizes, so that copying an element takes no call.
+template <typename Width>
+void copy_picked(const std::byte* entries, const Integers& positions, const void* fallback,
+                 std::byte* target, Width width) {
+  for (const int64_t position : positions) {
+    std::memcpy(target, position == absent ? fallback : entries + position * width, width);
+    target += width;
   }
-  return positions;
 }
 
 }  // namespace
 
-KeyIndex::KeyIndex(Tensor keys) : keys_(std::move(keys)) {
+KeyIndex::KeyIndex(Tensor keys) : keys_(std::move(keys)), table_(keys_.size()) {
   if (type() == ElementType::string) {
-    fill_index(strings_, keys_.strings());
+    const std::span<const std::string_view> texts = keys_.strings();
+    for (int64_t position = 0; position < size(); ++position) {
+      const auto matches = [&](int64_t other) { return texts[other] == texts[position]; };
+      table_.enter(hash_of(texts[position]), matches) = position;
+    }
   } else if (is_float(type()) || is_integer(type())) {
-    fill_index(numbers_, codes_of(keys_));
+    const Integers codes = codes_of(keys_, {.count = size()});
+    for (int64_t position = 0; position < size(); ++position) {
+      table_.enter(codes[position], CodeTable::any) = position;
+    }
   } else {
     reject("its keys must be numbers or strings, not {}", name_of(type()));
   }
@@ -66,26 +69,42 @@ void KeyIndex::require_comparable(ElementType other) const {
 
 Integers KeyIndex::find(const Tensor& elements) const {
   require_comparable(elements.type());
-  if (type() == ElementType::string) {
-    return find_all(strings_, elements.strings());
+  return find(elements, 0, elements.size());
+}
+
+Integers KeyIndex::find(const Tensor& elements, int64_t first, int64_t count) const {
+  if (type() != ElementType::string) {
+    Integers codes = codes_of(elements, {first, count});
+    for (int64_t& code : codes) {
+      code = table_.find(code, CodeTable::any);
+    }
+    return codes;
   }
-  return find_all(numbers_, codes_of(elements));
+  const std::span<const std::string_view> keys = keys_.strings();
+  const std::span<const std::string_view> texts = elements.strings().subspan(first, count);
+  Integers positions(count);
+  for (int64_t index = 0; index < count; ++index) {
+    const std::string_view text = texts[index];
+    const auto matches = [&](int64_t position) { return keys[position] == text; };
+    positions[index] = table_.find(hash_of(text), matches);
+  }
+  return positions;
 }
 
 Tensor pick(const Tensor& table, const Integers& positions, Shape shape, const Tensor* fallback) {
   Tensor picked(table.type(), std::move(shape));
-  const size_t width = size_of(table.type());
-  const auto* entries = static_cast<const std::byte*>(table.data());
-  auto* target = static_cast<std::byte*>(picked.data());
-  for (const int64_t position : positions) {
-    if (position != absent) {
-      std::memcpy(target, entries + position * width, width);
-    } else if (fallback != nullptr) {
-      std::memcpy(target, fallback->data(), width);
-    } else {
-      std::memset(target, 0, width);
-    }
-    target += width;
+  static constexpr std::array<std::byte, 16> zero{};  // As wide as any element.
+  const auto copy = [&](auto width) {
+    copy_picked(static_cast<const std::byte*>(table.data()), positions,
+                fallback != nullptr ? fallback->data() : zero.data(),
+                static_cast<std::byte*>(picked.data()), width);
+  };
+  if (const size_t width = size_of(table.type()); width == 8) {
+    copy(std::integral_constant<size_t, 8>());
+  } else if (width == 4) {
+    copy(std::integral_constant<size_t, 4>());
+  } else {
+    copy(width);
   }
   // Strings still point into the table's text.
   return table.type() == ElementType::string ? picked.clone() : picked;

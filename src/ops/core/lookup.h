@@ -2,14 +2,10 @@
 
 // Tables on the host, whose keys and values are numbers or strings.
 
-#include <unordered_map>
-
 #include "graph/attributes.h"
+#include "ops/core/code_table.h"
 
 namespace tenon {
-
-/// The position of what is not in a table.
-inline constexpr int64_t absent = -1;
 
 /// Finds elements in a list of keys. Any NaN matches any other, and a repeated key is found at its
 /// last position.
@@ -25,12 +21,12 @@ class KeyIndex {
 
   /// For each element, its position among the keys, or `absent`.
   Integers find(const Tensor& elements) const;
+  /// The same for `count` of them, from `first` on. They must be comparable.
+  Integers find(const Tensor& elements, int64_t first, int64_t count) const;
 
  private:
   Tensor keys_;
-  /// Views of the strings in `keys_`.
-  std::unordered_map<std::string_view, int64_t> strings_;
-  std::unordered_map<int64_t, int64_t> numbers_;
+  CodeTable table_;
 };
 
 /// A tensor of `shape` with the elements of `table` at `positions`. Where a position is `absent` it

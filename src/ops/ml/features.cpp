@@ -6,7 +6,6 @@
 #include "base/shape.h"
 #include "ops/core/attribute_lists.h"
 #include "ops/core/builder.h"
-#include "ops/core/computation.h"
 #include "ops/core/formula.h"
 #include "ops/core/lowering.h"
 
@@ -103,53 +102,6 @@ void lower_imputer(Lowering& lowering) {
   };
   lowering.results = {
       lowering.recorder.map({lowering.input(0), per_feature(lowering, "imputed")}, impute)};
-}
-
-enum class Norm : std::uint8_t { maximum, absolute_sum, euclidean };
-
-Norm norm_of(const Attributes& attributes) {
-  return choice_attribute<Norm>(attributes, "norm", {"MAX", "L1", "L2"});
-}
-
-void normalizer_shape(Inference& inference) {
-  if (inference.rank(0) != 1 && inference.rank(0) != 2) {
-    reject("it takes [rows,features] or [features], not {}", inference.input(0).description());
-  }
-  same_shape(inference);
-}
-
-double divisor_of(std::span<const double> row, Norm norm) {
-  double total = norm == Norm::maximum ? row[0] : 0;
-  for (const double value : row) {
-    if (norm == Norm::maximum) {
-      total = value > total || std::isnan(value) ? value : total;
-    } else {
-      total += norm == Norm::euclidean ? value * value : std::abs(value);
-    }
-  }
-  if (total == 0) {
-    return 1;
-  }
-  return norm == Norm::euclidean ? std::sqrt(total) : total;
-}
-
-/// On the host, beside the classifiers and vectorisers that feed it, and in float64, where the
-/// squares of float32 numbers neither overflow nor vanish.
-void compute_normalizer(Computation& computation) {
-  const Norm norm = norm_of(computation.attributes());
-  const Tensor& input = computation.tensor(0);
-  Tensor output(float32, input.shape());
-  const int64_t length = input.size() == 0 ? 0 : input.shape().back();
-  std::vector<double> row(length);
-  for (int64_t start = 0; start < input.size(); start += length) {
-    load_elements(input.type(), input.data(), {start, length}, row.data());
-    const double divisor = divisor_of(row, norm);
-    for (double& value : row) {
-      value /= divisor;
-    }
-    store_elements(float32, output.data(), {start, length}, row.data());
-  }
-  computation.results = {output};
 }
 
 ElementType extractor_type(const Inference& inference) {
@@ -267,13 +219,6 @@ constexpr auto operators = std::to_array<Operator>({
      .import = import_imputer,
      .shape = imputer_shape,
      .lower = lower_imputer},
-    {.name = "ai.onnx.ml.Normalizer",
-     .attributes = "norm",
-     .accepts = Accepts::numbers,
-     .import = [](Import& node) { norm_of(node.attributes); },
-     .type = always_float32,
-     .shape = normalizer_shape,
-     .compute = compute_normalizer},
     {.name = "ai.onnx.ml.Scaler",
      .attributes = "offset scale",
      .accepts = Accepts::numbers,

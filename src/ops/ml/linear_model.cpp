@@ -10,11 +10,9 @@ void import_regressor(Import& node) {
   const Attributes& attributes = node.attributes;
   const Linear linear(attributes.integer("targets", 1), reals_attribute(attributes, "coefficients"),
                       reals_attribute(attributes, "intercepts"));
-  node.attributes =
-      prepare(Predictor{.feature_count = linear.feature_count(),
-                        .score_count = linear.count(),
-                        .transform = transform_attribute(attributes),
-                        .predict = [linear](const RowBlock& block) { linear.score_rows(block); }});
+  Predictor predictor = linear.predictor();
+  predictor.transform = transform_attribute(attributes);
+  node.attributes = prepare(std::move(predictor));
 }
 
 /// No attribute says how many functions a classifier has, and two classes may share one.
@@ -36,13 +34,16 @@ Linear classifier_functions(const Import& node, int64_t classes) {
 void import_classifier(Import& node) {
   Tensor labels = labels_attribute(node.attributes, "classlabels_ints");
   const Linear linear = classifier_functions(node, labels.size());
-  const int64_t score_count = labels.size();
+  Predictor predictor = linear.predictor();
+  predictor.score_count = labels.size();
+  predictor.transform = transform_attribute(node.attributes);
   // A lone integer label is for the rows with a positive score, and the others get 0.
   if (labels.size() == 1 && labels.type() == ElementType::int64) {
     labels = Tensor::from<int64_t>({2}, {0, labels.values<int64_t>()[0]});
   }
   const bool has_margin = linear.count() < labels.size();
-  const auto predict = [linear, has_margin](const RowBlock& block) {
+  predictor.labels = labels;
+  predictor.predict = [linear, has_margin](const RowBlock& block) {
     linear.score_rows(block);
     for (int64_t row = 0; row < block.rows; ++row) {
       const std::span<double> scores = block.scores(row);
@@ -52,11 +53,7 @@ void import_classifier(Import& node) {
       }
     }
   };
-  node.attributes = prepare(Predictor{.feature_count = linear.feature_count(),
-                                      .score_count = score_count,
-                                      .transform = transform_attribute(node.attributes),
-                                      .labels = labels,
-                                      .predict = predict});
+  node.attributes = prepare(std::move(predictor));
 }
 
 constexpr auto operators = std::to_array<Operator>({

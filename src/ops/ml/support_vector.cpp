@@ -6,69 +6,15 @@
 
 #include "base/shape.h"
 #include "ops/core/attribute_lists.h"
+#include "ops/ml/core/kernel_machine.h"
 #include "ops/ml/core/linear.h"
 
 namespace tenon {
 namespace {
 
-class SupportVectors {
- public:
-  SupportVectors(const Attributes& attributes, int64_t count)
-      : count_(count),
-        vectors_(reals_attribute(attributes, "support_vectors")),
-        kernel_(choice_attribute<Kernel>(attributes, "kernel_type",
-                                         {"LINEAR", "POLY", "RBF", "SIGMOID"})) {
-    if (count < 1 || vectors_.empty() || std::ssize(vectors_) % count != 0) {
-      reject("the {} values of \"support_vectors\" do not make {} vectors", vectors_.size(), count);
-    }
-    const std::vector<double> parameters = reals_attribute(attributes, "kernel_params");
-    if (!parameters.empty()) {
-      require_length("kernel_params", std::ssize(parameters), 3);
-      gamma_ = parameters[0];
-      offset_ = parameters[1];
-      degree_ = parameters[2];
-    }
-  }
-
-  int64_t count() const { return count_; }
-  int64_t feature_count() const { return std::ssize(vectors_) / count_; }
-
-  /// The kernel's value between the features and each vector.
-  std::vector<double> similarities(std::span<const double> features) const {
-    std::vector<double> values(count_);
-    for (int64_t index = 0; index < count_; ++index) {
-      values[index] = similarity(features, &vectors_[index * features.size()]);
-    }
-    return values;
-  }
-
- private:
-  enum class Kernel : std::uint8_t { linear, polynomial, radial, sigmoid };
-
-  double similarity(std::span<const double> features, const double* vector) const {
-    if (kernel_ == Kernel::radial) {
-      double squared_distance = 0;
-      for (const double feature : features) {
-        const double difference = feature - *vector++;
-        squared_distance += difference * difference;
-      }
-      return std::exp(-gamma_ * squared_distance);
-    }
-    const double product = dot(features, vector);
-    if (kernel_ == Kernel::linear) {
-      return product;
-    }
-    const double scaled = gamma_ * product + offset_;
-    return kernel_ == Kernel::polynomial ? std::pow(scaled, degree_) : std::tanh(scaled);
-  }
-
-  int64_t count_;
-  std::vector<double> vectors_;
-  Kernel kernel_;
-  double gamma_ = 0;
-  double offset_ = 0;
-  double degree_ = 0;
-};
+double dot(std::span<const double> values, const double* weights) {
+  return std::inner_product(values.begin(), values.end(), weights, 0.0);
+}
 
 /// Only the first counts, unless there is one for each pair of classes.
 double first_rho(const Attributes& attributes) {
@@ -80,10 +26,9 @@ double first_rho(const Attributes& attributes) {
 /// Weng (2004), which minimises p'Qp, the sum of (r[j][i] p[i] - r[i][j] p[j])^2, one class at a
 /// time. It stops as early as LIBSVM does, since a closer fit would differ from the trained model's
 /// answers in the third digit.
-void couple_pairs(const std::vector<double>& chances, std::span<double> probabilities) {
+void couple_pairs(const double* chance, std::span<double> probabilities) {
   const size_t classes = probabilities.size();
   std::vector<double> q(classes * classes);
-  auto chance = chances.begin();
   for (size_t first = 0; first < classes; ++first) {
     for (size_t second = first + 1; second < classes; ++second) {
       const double wins = *chance++;
@@ -121,155 +66,161 @@ void couple_pairs(const std::vector<double>& chances, std::span<double> probabil
 
 /// One decision for each pair of classes, in the order (0,1), (0,2), ... (1,2), ... A positive one
 /// is a vote for the first of the pair.
-class OneAgainstOne {
- public:
-  OneAgainstOne(const Attributes& attributes, int64_t classes)
-      : starts_(starts_of_classes(attributes, classes)),
-        vectors_(attributes, starts_.back()),
-        coefficients_(reals_attribute(attributes, "coefficients")),
-        rho_(reals_attribute(attributes, "rho")),
-        slopes_(reals_attribute(attributes, "prob_a")),
-        offsets_(reals_attribute(attributes, "prob_b")) {
-    const int64_t pairs = classes * (classes - 1) / 2;
-    require_length("coefficients", std::ssize(coefficients_), (classes - 1) * vectors_.count());
-    require_length("rho", std::ssize(rho_), pairs);
-    if (!slopes_.empty() || !offsets_.empty()) {
-      require_length("prob_a", std::ssize(slopes_), pairs);
-      require_length("prob_b", std::ssize(offsets_), pairs);
+Predictor decisions_for_pairs(const Attributes& attributes, int64_t classes) {
+  const Integers counts = attributes.integers("vectors_per_class");
+  require_length("vectors_per_class", std::ssize(counts), classes);
+  if (classes < 2 || std::ranges::min(counts) < 0) {
+    reject("attribute \"vectors_per_class\" cannot be {}", to_string(counts));
+  }
+  Integers starts(classes + 1);
+  std::partial_sum(counts.begin(), counts.end(), starts.begin() + 1, checked_add);
+  const SupportVectors support(attributes, starts.back());
+  const std::vector<double> coefficients = reals_attribute(attributes, "coefficients");
+  require_length("coefficients", std::ssize(coefficients),
+                 checked_multiply(classes - 1, starts.back()));
+  std::vector<double> rho = reals_attribute(attributes, "rho");
+  require_length("rho", std::ssize(rho), classes * (classes - 1) / 2);
+
+  std::vector<Share> shares;
+  // A vector has a coefficient against each class but its own.
+  const auto add_share = [&](int64_t decision, int64_t own, int64_t other) {
+    const auto row = coefficients.begin() + (other < own ? other : other - 1) * starts.back();
+    shares.push_back({decision, starts[own], {row + starts[own], row + starts[own + 1]}});
+  };
+  for (int64_t first = 0, decision = 0; first < classes; ++first) {
+    for (int64_t second = first + 1; second < classes; ++second, ++decision) {
+      add_share(decision, first, second);
+      add_share(decision, second, first);
     }
   }
+  return kernel_machine(attributes, support, std::move(shares), std::move(rho));
+}
 
-  int64_t feature_count() const { return vectors_.feature_count(); }
-
-  /// The scores are the classes' probabilities if it has those, and else the pairs' decisions.
-  int64_t score_count() const {
-    return !slopes_.empty() || class_count() == 2 ? class_count() : std::ssize(rho_);
-  }
+/// Names a class from the pairs' decisions. Its scores are the classes' probabilities if it has
+/// slopes, and else the decisions.
+struct OneAgainstOne {
+  int64_t classes;
+  int64_t pairs;
+  std::function<void(const RowBlock&)> decide;
+  std::vector<double> slopes;
+  std::vector<double> offsets;
 
   void operator()(const RowBlock& block) const {
+    std::vector<double> decisions(block.rows * pairs);
+    RowBlock by_pairs = block;
+    by_pairs.score_count = pairs;
+    by_pairs.first_score = decisions.data();
+    decide(by_pairs);
+    std::vector<double> votes(classes);
     for (int64_t row = 0; row < block.rows; ++row) {
-      std::vector<double> votes(class_count());
-      std::vector<double> decisions = decide(block.features(row), votes);
+      count_votes(by_pairs.scores(row).data(), votes);
       block.classes[row] = top_class(votes);
-      if (!slopes_.empty()) {
-        turn_into_chances(decisions);
-        couple_pairs(decisions, block.scores(row));
+    }
+    if (!slopes.empty()) {
+      turn_into_chances(by_pairs);
+    }
+    for (int64_t row = 0; row < block.rows; ++row) {
+      if (!slopes.empty()) {
+        couple_pairs(by_pairs.scores(row).data(), block.scores(row));
         continue;
       }
-      std::ranges::copy(decisions, block.scores(row).begin());
-      if (class_count() == 2) {
+      std::ranges::copy(by_pairs.scores(row), block.scores(row).begin());
+      if (classes == 2) {
         spread_margin(block.scores(row));
       }
     }
   }
 
- private:
-  static Integers starts_of_classes(const Attributes& attributes, int64_t classes) {
-    const Integers counts = attributes.integers("vectors_per_class");
-    require_length("vectors_per_class", std::ssize(counts), classes);
-    if (classes < 2 || std::ranges::min(counts) < 0) {
-      reject("attribute \"vectors_per_class\" cannot be {}", to_string(counts));
-    }
-    Integers starts(classes + 1);
-    std::partial_sum(counts.begin(), counts.end(), starts.begin() + 1, checked_add);
-    return starts;
-  }
-
-  int64_t class_count() const { return std::ssize(starts_) - 1; }
-
-  std::vector<double> decide(std::span<const double> features, std::vector<double>& votes) const {
-    const std::vector<double> similarities = vectors_.similarities(features);
-    // A vector has a coefficient against each class but its own.
-    const auto weigh = [&](int64_t own, int64_t other) {
-      const int64_t start = starts_[own];
-      const int64_t row = other < own ? other : other - 1;
-      return dot(std::span(similarities).subspan(start, starts_[own + 1] - start),
-                 coefficients_.data() + row * vectors_.count() + start);
-    };
-    std::vector<double> decisions = rho_;
-    auto decision = decisions.begin();
-    for (int64_t first = 0; first < class_count(); ++first) {
-      for (int64_t second = first + 1; second < class_count(); ++second, ++decision) {
-        *decision += weigh(first, second) + weigh(second, first);
-        votes[*decision > 0 ? first : second] += 1;
+  void count_votes(const double* decision, std::vector<double>& votes) const {
+    std::ranges::fill(votes, 0);
+    for (int64_t first = 0; first < classes; ++first) {
+      for (int64_t second = first + 1; second < classes; ++second) {
+        votes[*decision++ > 0 ? first : second] += 1;
       }
     }
-    return decisions;
   }
 
   /// Platt's scaling. The chances keep clear of 0 and 1, where the coupling would divide by zero.
-  void turn_into_chances(std::vector<double>& decisions) const {
+  void turn_into_chances(const RowBlock& by_pairs) const {
     constexpr double least = 1e-7;
-    for (size_t pair = 0; pair < decisions.size(); ++pair) {
-      const double chance = logistic(-(decisions[pair] * slopes_[pair] + offsets_[pair]));
-      decisions[pair] = std::clamp(chance, least, 1 - least);
+    for (int64_t row = 0; row < by_pairs.rows; ++row) {
+      const std::span<double> decisions = by_pairs.scores(row);
+      for (int64_t pair = 0; pair < pairs; ++pair) {
+        decisions[pair] = -(decisions[pair] * slopes[pair] + offsets[pair]);
+      }
+    }
+    apply_logistic(by_pairs.kernels, by_pairs.all_scores());
+    for (double& chance : by_pairs.all_scores()) {
+      chance = std::clamp(chance, least, 1 - least);
     }
   }
-
-  /// Where each class's vectors begin, and then their number.
-  Integers starts_;
-  SupportVectors vectors_;
-  std::vector<double> coefficients_;
-  std::vector<double> rho_;
-  std::vector<double> slopes_;
-  std::vector<double> offsets_;
 };
 
+Predictor one_against_one(const Attributes& attributes, int64_t classes) {
+  Predictor predictor = decisions_for_pairs(attributes, classes);
+  OneAgainstOne machine{classes, predictor.score_count, std::move(predictor.predict),
+                        reals_attribute(attributes, "prob_a"),
+                        reals_attribute(attributes, "prob_b")};
+  const bool has_chances = !machine.slopes.empty() || !machine.offsets.empty();
+  if (has_chances) {
+    require_length("prob_a", std::ssize(machine.slopes), machine.pairs);
+    require_length("prob_b", std::ssize(machine.offsets), machine.pairs);
+  }
+  predictor.score_count = has_chances || classes == 2 ? classes : machine.pairs;
+  predictor.predict = std::move(machine);
+  return predictor;
+}
+
 /// Without support vectors, the coefficients weigh the features themselves.
-Linear plain_functions(const Attributes& attributes, int64_t count) {
-  return {count, reals_attribute(attributes, "coefficients"),
-          std::vector(count, first_rho(attributes))};
+Predictor plain_functions(const Attributes& attributes, int64_t count) {
+  const Linear linear(count, reals_attribute(attributes, "coefficients"),
+                      std::vector(count, first_rho(attributes)));
+  return linear.predictor();
+}
+
+Predictor one_against_rest(const Attributes& attributes, int64_t classes) {
+  Predictor predictor = plain_functions(attributes, classes);
+  predictor.predict = [score = std::move(predictor.predict)](const RowBlock& block) {
+    score(block);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      block.classes[row] = top_class(block.scores(row));
+    }
+  };
+  return predictor;
 }
 
 void import_classifier(Import& node) {
   const Attributes& attributes = node.attributes;
-  Predictor predictor{.transform = transform_attribute(attributes),
-                      .labels = labels_attribute(attributes, "classlabels_ints")};
-  const int64_t classes = predictor.labels->size();
+  const Tensor labels = labels_attribute(attributes, "classlabels_ints");
   const Integers counts = attributes.integers("vectors_per_class");
-  if (std::ranges::count(counts, 0) < std::ssize(counts)) {
-    OneAgainstOne machine(attributes, classes);
-    predictor.feature_count = machine.feature_count();
-    predictor.score_count = machine.score_count();
-    predictor.predict = std::move(machine);
-  } else {
-    const Linear linear = plain_functions(attributes, classes);
-    predictor.feature_count = linear.feature_count();
-    predictor.score_count = classes;
-    predictor.predict = [linear](const RowBlock& block) {
-      linear.score_rows(block);
-      for (int64_t row = 0; row < block.rows; ++row) {
-        block.classes[row] = top_class(block.scores(row));
-      }
-    };
-  }
+  const bool has_vectors = std::ranges::count(counts, 0) < std::ssize(counts);
+  Predictor predictor =
+      (has_vectors ? one_against_one : one_against_rest)(attributes, labels.size());
+  predictor.transform = transform_attribute(attributes);
+  predictor.labels = labels;
   node.attributes = prepare(std::move(predictor));
+}
+
+Predictor lone_decision(const Attributes& attributes) {
+  const int64_t count = attributes.integer("n_supports", 0);
+  if (count == 0) {
+    return plain_functions(attributes, 1);
+  }
+  const SupportVectors support(attributes, count);
+  std::vector<double> coefficients = reals_attribute(attributes, "coefficients");
+  require_length("coefficients", std::ssize(coefficients), count);
+  return kernel_machine(attributes, support, {{0, 0, std::move(coefficients)}},
+                        {first_rho(attributes)});
 }
 
 void import_regressor(Import& node) {
   const Attributes& attributes = node.attributes;
-  Predictor predictor{.transform = transform_attribute(attributes)};
-  const int64_t count = attributes.integer("n_supports", 0);
-  if (count == 0) {
-    const Linear linear = plain_functions(attributes, 1);
-    predictor.feature_count = linear.feature_count();
-    predictor.predict = [linear](const RowBlock& block) { linear.score_rows(block); };
-  } else {
-    const SupportVectors vectors(attributes, count);
-    const std::vector<double> coefficients = reals_attribute(attributes, "coefficients");
-    require_length("coefficients", std::ssize(coefficients), count);
-    predictor.feature_count = vectors.feature_count();
-    predictor.predict = [=, rho = first_rho(attributes)](const RowBlock& block) {
-      for (int64_t row = 0; row < block.rows; ++row) {
-        const std::vector<double> similarities = vectors.similarities(block.features(row));
-        block.scores(row)[0] = dot(similarities, coefficients.data()) + rho;
-      }
-    };
-  }
+  Predictor predictor = lone_decision(attributes);
+  predictor.transform = transform_attribute(attributes);
   if (attributes.flag("one_class")) {
     predictor.predict = [decide = std::move(predictor.predict)](const RowBlock& block) {
       decide(block);
-      for (double& score : std::span(block.all_scores, block.rows)) {
+      for (double& score : block.all_scores()) {
         score = score > 0 ? 1 : -1;
       }
     };

@@ -2,6 +2,7 @@
 
 #include "ops/core/attribute_lists.h"
 #include "ops/ml/core/forest_reader.h"
+#include "ops/ml/core/forest_scorer.h"
 
 namespace tenon {
 namespace {
@@ -18,8 +19,7 @@ Enumeration numbered_choice(const Attributes& attributes, std::string_view name,
   return static_cast<Enumeration>(number);
 }
 
-/// A predictor that still lacks its function.
-Predictor predictor_for(const Forest& forest, int64_t targets, Transform transform) {
+Predictor predictor_for(const Import& node, Forest forest, int64_t targets, Transform transform) {
   if (targets < 1 || targets > std::numeric_limits<std::int32_t>::max()) {
     reject("it cannot have {} targets", targets);
   }
@@ -29,19 +29,17 @@ Predictor predictor_for(const Forest& forest, int64_t targets, Transform transfo
   if (forest.base_values.size() > 1) {
     require_length("base_values", std::ssize(forest.base_values), targets);
   }
-  return {.feature_count = forest.feature_count(),
-          .ignores_other_features = true,
-          .score_count = targets,
-          .transform = transform};
+  Predictor predictor{.feature_count = forest.feature_count(),
+                      .ignores_other_features = true,
+                      .score_count = targets,
+                      .transform = transform};
+  predict_with_forest(predictor, std::move(forest), node.input(0)->fact.type);
+  return predictor;
 }
 
-Predictor regressor(const Attributes& attributes, Forest forest, Transform transform) {
-  const int64_t targets = attributes.integer("n_targets", forest.target_count());
-  Predictor predictor = predictor_for(forest, targets, transform);
-  predictor.predict = [trees = std::move(forest)](const RowBlock& block) {
-    score_rows(trees, block);
-  };
-  return predictor;
+Predictor regressor(const Import& node, Forest forest, Transform transform) {
+  const int64_t targets = node.attributes.integer("n_targets", forest.target_count());
+  return predictor_for(node, std::move(forest), targets, transform);
 }
 
 void import_ensemble(Import& node) {
@@ -55,7 +53,7 @@ void import_ensemble(Import& node) {
                                      Forest::Aggregate::maximum);
   const Transform transform =
       numbered_choice(attributes, "post_transform", Transform::none, Transform::probit);
-  Predictor predictor = regressor(attributes, std::move(forest), transform);
+  Predictor predictor = regressor(node, std::move(forest), transform);
   predictor.score_type = type;
   node.attributes = prepare(std::move(predictor));
 }
@@ -67,8 +65,7 @@ void import_regressor(Import& node) {
   forest.aggregate = static_cast<Forest::Aggregate>(
       position_of_word("aggregate_function", attributes.text("aggregate_function", "SUM"),
                        {"AVERAGE", "SUM", "MIN", "MAX"}));
-  node.attributes =
-      prepare(regressor(attributes, std::move(forest), transform_attribute(attributes)));
+  node.attributes = prepare(regressor(node, std::move(forest), transform_attribute(attributes)));
 }
 
 /// Converters write a model of two classes with votes for the first alone, and mean by them a
@@ -104,11 +101,12 @@ void import_classifier(Import& node) {
   Forest forest = read_forest_by_id(attributes, "class_");
   forest.base_values = reals_attribute(attributes, "base_values");
   const Tensor labels = labels_attribute(attributes, "classlabels_int64s");
-  Predictor predictor = predictor_for(forest, labels.size(), transform_attribute(attributes));
+  const Transform transform = transform_attribute(attributes);
+  const Votes votes = meaning_of_votes(forest, labels.size(), transform);
+  Predictor predictor = predictor_for(node, std::move(forest), labels.size(), transform);
   predictor.labels = labels;
-  const Votes votes = meaning_of_votes(forest, labels.size(), predictor.transform);
-  predictor.predict = [trees = std::move(forest), votes](const RowBlock& block) {
-    score_rows(trees, block);
+  predictor.predict = [score = std::move(predictor.predict), votes](const RowBlock& block) {
+    score(block);
     for (int64_t row = 0; row < block.rows; ++row) {
       block.classes[row] = classify(votes, block.scores(row));
     }

@@ -27,11 +27,15 @@ struct Forest {
     /// The relations that pass the test.
     std::uint8_t passing = 0;
     bool tests_membership = false;
+
+    bool passes(std::uint8_t relation) const { return (passing & relation) != 0; }
   };
 
   struct Vote {
     int64_t target = 0;
     double weight = 0;
+
+    bool operator==(const Vote&) const = default;
   };
 
   /// The numbers are those of TreeEnsemble's attribute.
@@ -43,9 +47,9 @@ struct Forest {
   /// Leaf i has the votes from first_vote[i] up to first_vote[i + 1].
   std::vector<Vote> votes;
   std::vector<std::int32_t> first_vote;
-  /// Likewise for the sorted set of split i. Both are empty if the file's form has no sets.
+  /// Likewise for the sorted set of split i. Sets are added for all the splits, or for none.
   std::vector<double> members;
-  std::vector<std::int32_t> first_member;
+  Integers first_member = {0};
   Aggregate aggregate = Aggregate::sum;
   /// Added after aggregating: none, one for all targets, or one for each.
   std::vector<double> base_values;
@@ -53,10 +57,19 @@ struct Forest {
   /// One more than the highest that is used.
   int64_t feature_count() const;
   int64_t target_count() const;
+
+  std::span<const Vote> votes_of(Link leaf) const {
+    return {votes.data() + first_vote[leaf], votes.data() + first_vote[leaf + 1]};
+  }
+  std::span<const double> members_of(Link split) const {
+    return {members.data() + first_member[split], members.data() + first_member[split + 1]};
+  }
+  /// Gives the next split its set. The values may be in any order, and may repeat.
+  void add_set(std::vector<double> values);
 };
 
-/// Sets the scores of the block, which must have room for the forest's features and targets. A
-/// target with no vote gets just its base value.
-void score_rows(const Forest& forest, const RowBlock& block);
+inline bool takes_extreme(Forest::Aggregate aggregate) {
+  return aggregate == Forest::Aggregate::minimum || aggregate == Forest::Aggregate::maximum;
+}
 
 }  // namespace tenon

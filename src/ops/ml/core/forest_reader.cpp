@@ -114,20 +114,18 @@ void require_no_cycle(const std::vector<Forest::Split>& splits) {
 /// The file lists the sets in the order of their splits, with a NaN after each.
 void read_sets(const Attributes& attributes, Forest& forest) {
   const std::vector<double> values = reals_attribute(attributes, "membership_values");
-  checked_index("membership_values", std::ssize(values));
   auto next = values.begin();
-  forest.first_member = {0};
   for (const Forest::Split& split : forest.splits) {
+    std::vector<double> set;
     if (split.tests_membership) {
       if (next == values.end()) {
         reject("attribute \"membership_values\" has fewer sets than there are membership tests");
       }
       const auto end = std::find_if(next, values.end(), [](double x) { return std::isnan(x); });
-      const auto set = forest.members.insert(forest.members.end(), next, end);
-      std::sort(set, forest.members.end());
+      set.assign(next, end);
       next = end == values.end() ? end : end + 1;
     }
-    forest.first_member.push_back(static_cast<std::int32_t>(forest.members.size()));
+    forest.add_set(std::move(set));
   }
   if (next != values.end()) {
     reject("attribute \"membership_values\" has more sets than there are membership tests");
@@ -147,7 +145,9 @@ class NodeIds {
     for (int64_t position = 0; position < std::ssize(trees); ++position) {
       entries_.push_back({{trees[position], nodes[position]}, position});
     }
-    std::ranges::sort(entries_, {}, &Entry::tree_and_node);
+    if (!std::ranges::is_sorted(entries_, {}, &Entry::tree_and_node)) {
+      std::ranges::sort(entries_, {}, &Entry::tree_and_node);
+    }
     const auto twin = std::ranges::adjacent_find(entries_, {}, &Entry::tree_and_node);
     if (twin != entries_.end()) {
       reject("tree {} has two nodes with the id {}", twin->tree_and_node.first,
@@ -155,12 +155,18 @@ class NodeIds {
     }
   }
 
-  int64_t find(int64_t tree, int64_t node) const {
+  int64_t find(int64_t tree, int64_t node) {
     const std::pair ids(tree, node);
+    // As a rule a tree's nodes are numbered from 0, and one tree is asked about at a time.
+    if (node >= 0 && node < std::ssize(entries_) - tree_start_ &&
+        entries_[tree_start_ + node].tree_and_node == ids) {
+      return entries_[tree_start_ + node].position;
+    }
     const auto found = std::ranges::lower_bound(entries_, ids, {}, &Entry::tree_and_node);
     if (found == entries_.end() || found->tree_and_node != ids) {
       reject("it refers to node {} of tree {}, which does not exist", node, tree);
     }
+    tree_start_ = std::max<int64_t>(0, found - entries_.begin() - std::max<int64_t>(node, 0));
     return found->position;
   }
 
@@ -169,6 +175,7 @@ class NodeIds {
 
  private:
   std::vector<Entry> entries_;
+  int64_t tree_start_ = 0;
 };
 
 std::vector<Mode> named_modes(const Attributes& attributes) {
@@ -186,7 +193,7 @@ std::vector<Mode> named_modes(const Attributes& attributes) {
 }
 
 /// `links` has each node's link. Some converters give weights to splits, where they never count.
-void read_votes_by_id(const Attributes& attributes, const std::string& prefix, const NodeIds& ids,
+void read_votes_by_id(const Attributes& attributes, const std::string& prefix, NodeIds& ids,
                       const std::vector<Link>& links, Forest& forest) {
   const Integers trees = attributes.integers(prefix + "treeids");
   const int64_t count = checked_index(prefix + "treeids", std::ssize(trees));
@@ -259,7 +266,7 @@ Forest read_forest_by_id(const Attributes& attributes, const std::string& vote_p
   const std::vector<Mode> modes = named_modes(attributes);
   const int64_t count = std::ssize(modes);
   const Integers trees = integer_column(attributes, "nodes_treeids", count);
-  const NodeIds ids(trees, integer_column(attributes, "nodes_nodeids", count));
+  NodeIds ids(trees, integer_column(attributes, "nodes_nodeids", count));
   const Tests tests(attributes, "nodes_values", count);
   const std::array next = {integer_column(attributes, "nodes_falsenodeids", count),
                            integer_column(attributes, "nodes_truenodeids", count)};

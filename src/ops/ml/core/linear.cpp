@@ -1,6 +1,7 @@
 #include "ops/ml/core/linear.h"
 
 #include "ops/core/attribute_lists.h"
+#include "ops/core/blocks.h"
 
 namespace tenon {
 
@@ -17,11 +18,27 @@ Linear::Linear(int64_t count, std::vector<double> coefficients, std::vector<doub
 
 void Linear::score_rows(const RowBlock& block) const {
   for (int64_t index = 0; index < count_; ++index) {
-    const double* coefficients = &coefficients_[index * block.feature_count];
-    for (int64_t row = 0; row < block.rows; ++row) {
-      block.scores(row)[index] = dot(block.features(row), coefficients) + intercepts_[index];
+    const auto weights =
+        std::span(coefficients_).subspan(index * block.feature_count, block.feature_count);
+    const StridedRows<double> sums{block.first_score + index, block.rows, block.score_count};
+    if (block.has_float32) {
+      block.kernels.dot_floats(block.features<float>(), weights, sums);
+    } else {
+      block.kernels.dot_doubles(block.features<double>(), weights, sums);
+    }
+    for (int64_t row = 0; row < sums.count; ++row) {
+      *sums[row] += intercepts_[index];
     }
   }
+}
+
+Predictor Linear::predictor() const {
+  return {.feature_count = feature_count(),
+          .score_count = count_,
+          .predict = [self = *this](const RowBlock& block) { self.score_rows(block); },
+          .reads_float32 = true,
+          .block_rows = rows_in_cache(feature_count() + count_),
+          .cycles_per_row = static_cast<double>(coefficients_.size()) / 2};
 }
 
 }  // namespace tenon

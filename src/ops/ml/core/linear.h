@@ -13,8 +13,11 @@ class Linear {
   int64_t count() const { return count_; }
   int64_t feature_count() const { return std::ssize(coefficients_) / count_; }
 
-  /// Sets the first count() scores of each row.
+  /// Sets the first count() scores of each row. It takes features of either type.
   void score_rows(const RowBlock& block) const;
+
+  /// One whose scores are these functions' values.
+  Predictor predictor() const;
 
  private:
   int64_t count_;

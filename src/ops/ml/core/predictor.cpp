@@ -1,21 +1,43 @@
 #include "ops/ml/core/predictor.h"
 
 #include "base/elements.h"
-#include "base/shape.h"
-#include "base/thread_pool.h"
 #include "ops/core/attribute_lists.h"
+#include "ops/core/blocks.h"
 #include "ops/core/computation.h"
 #include "ops/core/lookup.h"
 
 namespace tenon {
 namespace {
 
-/// A block's features and scores should stay in the cache while a model goes over them.
-constexpr int64_t block_elements = 1 << 14;
-constexpr int64_t max_block_rows = 256;
+/// For the transform, the class and the store.
+constexpr double cycles_per_score = 10;
 
 size_t scores_output(const Predictor& predictor) {
   return predictor.labels ? 1 : 0;
+}
+
+/// Reads the features in place if it can, and sets the block's scores in `output`.
+void predict_block(const Computation& computation, const Block& range, Tensor& output,
+                   int64_t* classes) {
+  const auto& predictor = prepared<Predictor>(computation.attributes());
+  const Tensor& input = computation.tensor(0);
+  const int64_t columns = input.shape().back();
+  const int64_t width = predictor.score_count;
+  const bool has_float32 = predictor.reads_float32 && input.type() == ElementType::float32;
+  std::vector<double> widened;
+  const void* features =
+      static_cast<const std::byte*>(input.data()) + range.first * columns * width_of(input.type());
+  if (!has_float32 && input.type() != ElementType::float64) {
+    widened.resize(range.count * columns);
+    load_elements(input.type(), features, {.count = std::ssize(widened)}, widened.data());
+    features = widened.data();
+  }
+  std::vector<double> scores(range.count * width);
+  predictor.predict({*computation.kernels, range.threads, range.count, columns, width, has_float32,
+                     features, scores.data(), classes + range.first});
+  apply_transform(*computation.kernels, predictor.transform, scores, width);
+  store_elements(output.type(), output.data(), {range.first * width, std::ssize(scores)},
+                 scores.data());
 }
 
 }  // namespace
@@ -30,29 +52,20 @@ Tensor labels_attribute(const Attributes& attributes, std::string_view integers_
 }
 
 int64_t top_class(std::span<const double> scores) {
-  const auto rounded = [](double score) { return static_cast<float>(score); };
-  return std::ranges::max_element(scores, {}, rounded) - scores.begin();
+  // Written so that it needs no branch, which would be mispredicted.
+  int64_t top = 0;
+  auto highest = static_cast<float>(scores[0]);
+  for (int64_t index = 1; index < std::ssize(scores); ++index) {
+    const auto score = static_cast<float>(scores[index]);
+    top += (index - top) * static_cast<int64_t>(highest < score);
+    highest = std::max(highest, score);
+  }
+  return top;
 }
 
 void spread_margin(std::span<double> scores) {
   scores[1] = scores[0];
   scores[0] = -scores[0];
-}
-
-double dot(std::span<const double> values, const double* weights) {
-  // Separate sums need not wait for each other.
-  std::array<double, 4> sums{};
-  size_t index = 0;
-  for (; index + 4 <= values.size(); index += 4) {
-    sums[0] += values[index] * weights[index];
-    sums[1] += values[index + 1] * weights[index + 1];
-    sums[2] += values[index + 2] * weights[index + 2];
-    sums[3] += values[index + 3] * weights[index + 3];
-  }
-  for (; index < values.size(); ++index) {
-    sums[0] += values[index] * weights[index];
-  }
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
 void predictor_types(Inference& inference) {
@@ -86,28 +99,14 @@ void predictor_shape(Inference& inference) {
 
 void compute_predictor(Computation& computation) {
   const auto& predictor = prepared<Predictor>(computation.attributes());
-  const Tensor& input = computation.tensor(0);
-  const int64_t rows = computation.output_shape()[0];
-  const int64_t columns = input.shape().back();
-  const int64_t width = predictor.score_count;
-  Tensor output(predictor.score_type, {rows, width});
+  Tensor output(predictor.score_type, computation.output_shape(scores_output(predictor)));
+  const int64_t rows = output.shape()[0];
   Integers classes(rows);
-
-  const int64_t step = std::clamp<int64_t>(block_elements / (columns + width), 1, max_block_rows);
-  parallel_for(computation.threads, ceil_div(rows, step), [&](int64_t task, int /*slot*/) {
-    const int64_t first = task * step;
-    const int64_t count = std::min(step, rows - first);
-    std::vector<double> features(count * columns);
-    std::vector<double> scores(count * width);
-    load_elements(input.type(), input.data(), {first * columns, count * columns}, features.data());
-    const RowBlock block{count, columns, width, features.data(), scores.data(), &classes[first]};
-    predictor.predict(block);
-    for (int64_t row = 0; row < count; ++row) {
-      apply_transform(predictor.transform, block.scores(row));
-    }
-    store_elements(output.type(), output.data(), {first * width, count * width}, scores.data());
+  const double cycles =
+      predictor.cycles_per_row + cycles_per_score * static_cast<double>(predictor.score_count);
+  for_blocks(computation.threads, rows, predictor.block_rows, cycles, [&](const Block& range) {
+    predict_block(computation, range, output, classes.data());
   });
-
   if (predictor.labels) {
     computation.results.emplace_back(pick(*predictor.labels, classes, {rows}));
   }

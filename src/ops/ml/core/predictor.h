@@ -7,24 +7,35 @@
 
 #include "ops/core/builder.h"
 #include "ops/ml/core/transform.h"
+#include "primitives/host_kernels.h"
 
 namespace tenon {
 
 /// Some rows of the input, and room for their results. The scores start at zero.
 struct RowBlock {
+  const HostKernels& kernels;
+  /// How many the block may use.
+  int threads;
   int64_t rows;
   int64_t feature_count;
   int64_t score_count;
-  const double* all_features;
-  double* all_scores;
+  bool has_float32;
+  const void* first_feature;
+  double* first_score;
   /// For a classifier: each row's class, as a position among the labels.
   int64_t* classes;
 
-  std::span<const double> features(int64_t row) const {
-    return {all_features + row * feature_count, static_cast<size_t>(feature_count)};
+  /// `Real` is float if it has_float32, and else double.
+  template <typename Real>
+  StridedRows<const Real> features() const {
+    return {static_cast<const Real*>(first_feature), rows, feature_count};
+  }
+  StridedRows<double> score_rows() const { return {first_score, rows, score_count}; }
+  std::span<double> all_scores() const {
+    return {first_score, static_cast<size_t>(rows * score_count)};
   }
   std::span<double> scores(int64_t row) const {
-    return {all_scores + row * score_count, static_cast<size_t>(score_count)};
+    return all_scores().subspan(row * score_count, score_count);
   }
 };
 
@@ -40,6 +51,11 @@ struct Predictor {
   std::optional<Tensor> labels{};
   /// Many threads call it at once.
   std::function<void(const RowBlock&)> predict{};
+  /// An input of float32 reaches `predict` as it is. Any other becomes float64.
+  bool reads_float32 = false;
+  /// The most rows that `predict` should get at once, and a rough cost for each.
+  int64_t block_rows = 1;
+  double cycles_per_row = 0;
 };
 
 /// A classifier's labels, from `classlabels_strings` or the list of integers with this name.
@@ -51,9 +67,6 @@ int64_t top_class(std::span<const double> scores);
 
 /// Turns the first of two scores, a margin in favour of the second class, into one for each class.
 void spread_margin(std::span<double> scores);
-
-/// The sum of products of `values` with as many `weights`.
-double dot(std::span<const double> values, const double* weights);
 
 void predictor_types(Inference& inference);
 void predictor_shape(Inference& inference);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "ops/core/attribute_lists.h"
 
@@ -11,19 +12,24 @@ namespace {
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// With `skips_zeros`, a score of zero stays zero and takes no share.
-void softmax(std::span<double> scores, bool skips_zeros) {
+void softmax(const HostKernels& kernels, std::span<double> scores, size_t width, bool skips_zeros) {
   const auto counts = [&](double score) { return !skips_zeros || score != 0; };
-  double largest = -infinity;
-  for (const double score : scores) {
-    largest = counts(score) ? std::max(largest, score) : largest;
+  for (size_t start = 0; start < scores.size(); start += width) {
+    double largest = -infinity;
+    for (const double score : scores.subspan(start, width)) {
+      largest = counts(score) ? std::max(largest, score) : largest;
+    }
+    for (double& score : scores.subspan(start, width)) {
+      score = counts(score) ? score - largest : -infinity;
+    }
   }
-  double sum = 0;
-  for (double& score : scores) {
-    score = counts(score) ? std::exp(score - largest) : 0;
-    sum += score;
-  }
-  for (double& score : scores) {
-    score = sum == 0 ? 0 : score / sum;
+  kernels.exponentiate(scores);
+  for (size_t start = 0; start < scores.size(); start += width) {
+    const std::span<double> row = scores.subspan(start, width);
+    const double sum = std::accumulate(row.begin(), row.end(), 0.0);
+    for (double& score : row) {
+      score = sum == 0 ? 0 : score / sum;
+    }
   }
 }
 
@@ -62,16 +68,24 @@ Transform transform_attribute(const Attributes& attributes) {
                                      {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"});
 }
 
-double logistic(double value) {
-  return 1 / (1 + std::exp(-value));
+void apply_logistic(const HostKernels& kernels, std::span<double> values) {
+  for (double& value : values) {
+    value = -value;
+  }
+  kernels.exponentiate(values);
+  for (double& value : values) {
+    value = 1 / (1 + value);
+  }
 }
 
-void apply_transform(Transform transform, std::span<double> scores) {
+void apply_transform(const HostKernels& kernels, Transform transform, std::span<double> scores,
+                     int64_t width) {
   if (transform == Transform::softmax || transform == Transform::softmax_zero) {
-    softmax(scores, transform == Transform::softmax_zero);
-  } else if (transform != Transform::none) {
-    std::ranges::transform(scores, scores.begin(),
-                           transform == Transform::logistic ? logistic : probit);
+    softmax(kernels, scores, width, transform == Transform::softmax_zero);
+  } else if (transform == Transform::logistic) {
+    apply_logistic(kernels, scores);
+  } else if (transform == Transform::probit) {
+    std::ranges::transform(scores, scores.begin(), probit);
   }
 }
 

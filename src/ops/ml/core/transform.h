@@ -5,6 +5,7 @@
 #include <span>
 
 #include "graph/attributes.h"
+#include "primitives/host_kernels.h"
 
 namespace tenon {
 
@@ -14,9 +15,11 @@ enum class Transform : std::uint8_t { none, softmax, logistic, softmax_zero, pro
 /// From a `post_transform` attribute that holds a word.
 Transform transform_attribute(const Attributes& attributes);
 
-/// Changes the scores of one row.
-void apply_transform(Transform transform, std::span<double> scores);
+/// Changes `scores`, which are rows of `width`.
+void apply_transform(const HostKernels& kernels, Transform transform, std::span<double> scores,
+                     int64_t width);
 
-double logistic(double value);
+/// In place.
+void apply_logistic(const HostKernels& kernels, std::span<double> values);
 
 }  // namespace tenon

@@ -1,0 +1,64 @@
+#pragma once
+
+// A forest in which every kind of test has become one: is an integer key above a bound?
+//
+// A key has the bits of a feature, rearranged so that keys rise with the numbers. NaN gets the
+// lowest key or the highest, so a feature has two columns of keys if splits disagree on where it
+// goes. Bounds are the exact images of the file's thresholds among the keys of the input's type.
+
+#include "ops/ml/core/forest.h"
+
+namespace tenon {
+
+/// `Key` is int32_t for float32 features, and int64_t for float64.
+template <typename Key>
+class KeyedForest {
+ public:
+  using Link = Forest::Link;
+
+  /// A row takes next[1] if its key is above an odd number of the bounds, and else next[0].
+  struct Split {
+    std::int32_t column;
+    std::array<Link, 2> next;
+  };
+
+  /// Its key is always the lowest.
+  static constexpr std::int32_t idle_column = 0;
+
+  explicit KeyedForest(const Forest& forest);
+
+  /// Splits are numbered as in the forest.
+  const Split& split(Link link) const { return splits_[link]; }
+  /// At least one, in rising order. A comparison has one, and a set has two for each member.
+  std::span<const Key> bounds(Link link) const {
+    return {bounds_.data() + first_bound_[link], bounds_.data() + first_bound_[link + 1]};
+  }
+  int64_t bound_count() const { return std::ssize(bounds_); }
+
+  /// Turns features into keys.
+  class Columns {
+   public:
+    int64_t count() const { return std::ssize(sources_) + 1; }
+    /// Writes row-major [block.rows, count()].
+    void make_keys(const RowBlock& block, Key* keys) const;
+
+   private:
+    friend KeyedForest;
+    struct Source {
+      std::int32_t feature;
+      Key missing;
+    };
+    /// For the columns after the idle one.
+    std::vector<Source> sources_;
+  };
+
+  const Columns& columns() const { return columns_; }
+
+ private:
+  std::vector<Split> splits_;
+  std::vector<Key> bounds_;
+  Integers first_bound_;
+  Columns columns_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,36 @@
+#include "ops/ml/core/vector_set.h"
+
+#include "base/shape.h"
+
+namespace tenon {
+
+VectorSet::VectorSet(std::span<const double> values, int64_t count, int64_t length)
+    : count_(count), length_(length), panels_(stride() * length) {
+  for (int64_t vector = 0; length > 0 && vector < count; ++vector) {
+    const int64_t lane = vector % panel_width;
+    for (int64_t index = 0; index < length; ++index) {
+      panels_[(vector - lane) * length + index * panel_width + lane] =
+          values[vector * length + index];
+    }
+  }
+}
+
+int64_t VectorSet::stride() const {
+  return round_up(count_, panel_width);
+}
+
+double VectorSet::cycles_per_row() const {
+  return static_cast<double>(count_) * (static_cast<double>(length_) / 4 + 4);
+}
+
+std::vector<double> VectorSet::measure(const HostKernels& kernels, Measure measure,
+                                       StridedRows<const double> rows) const {
+  std::vector<double> sums(checked_multiply(rows.count, stride()));
+  for (int64_t first = 0; first < count_; first += panel_width) {
+    kernels.measure_panel(measure, rows, panels_.data() + first * length_,
+                          {sums.data() + first, rows.count, stride()});
+  }
+  return sums;
+}
+
+}  // namespace tenon
