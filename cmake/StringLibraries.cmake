@@ -1,4 +1,4 @@
-# RE2 and utf8proc each serve one operator. A build without one refuses that operator at load.
+# RE2 and utf8proc serve only a few operators on text. A build without one refuses those at load.
 
 if(TENON_STRING_LIBRARIES)
   find_package(PkgConfig QUIET)
@@ -13,8 +13,8 @@ function(tenon_use_string_library target source name module debian_package)
     pkg_check_modules(TENON_${name} QUIET ${module})
   endif()
   if(NOT TENON_${name}_FOUND)
-    message(NOTICE "pkg-config does not find ${module}, so the operator in ${source} is left out. "
-                   "To have it: apt-get install pkg-config ${debian_package}")
+    message(NOTICE "pkg-config does not find ${module}, so the operators that need ${source} are left out. "
+                   "To have them: apt-get install pkg-config ${debian_package}")
     return()
   endif()
   set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS TENON_HAS_${name})

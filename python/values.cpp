@@ -25,15 +25,34 @@ nb::object decode(std::string_view text) {
   return checked(PyUnicode_DecodeUTF8(first, std::ssize(text), odd_bytes));
 }
 
-/// `bytes` are taken as they are, and anything else as str() gives it.
+nb::list flat_list(nb::handle array) {
+  // A subclass, such as numpy.matrix, may have its own idea of flat.
+  const nb::object plain = array.attr("__array__")();
+  return nb::cast<nb::list>(plain.attr("ravel")().attr("tolist")());
+}
+
+/// `bytes` are taken as they are, and anything else as str() gives it. `kept` gets what the text
+/// lies in, if that is not the item itself.
+std::string_view text_of(nb::handle item, nb::list& kept) {
+  if (PyUnicode_CheckExact(item.ptr()) && PyUnicode_IS_COMPACT_ASCII(item.ptr())) {
+    return {static_cast<const char*>(PyUnicode_DATA(item.ptr())),
+            static_cast<size_t>(PyUnicode_GET_LENGTH(item.ptr()))};
+  }
+  const auto bytes = nb::borrow<nb::bytes>(
+      nb::isinstance<nb::bytes>(item)
+          ? nb::borrow(item)
+          : checked(PyUnicode_AsEncodedString(nb::str(item).ptr(), "utf-8", odd_bytes)));
+  kept.append(bytes);
+  return {bytes.c_str(), bytes.size()};
+}
+
 Tensor strings_from_numpy(nb::handle array) {
-  std::vector<std::string> strings;
-  for (const nb::handle item : nb::object(array.attr("flat"))) {
-    const auto bytes = nb::borrow<nb::bytes>(
-        nb::isinstance<nb::bytes>(item)
-            ? nb::borrow(item)
-            : checked(PyUnicode_AsEncodedString(nb::str(item).ptr(), "utf-8", odd_bytes)));
-    strings.emplace_back(bytes.c_str(), bytes.size());
+  const nb::list items = flat_list(array);
+  nb::list kept;
+  std::vector<std::string_view> strings;
+  strings.reserve(items.size());
+  for (const nb::handle item : items) {
+    strings.push_back(text_of(item, kept));
   }
   return Tensor::from_strings(nb::cast<Shape>(array.attr("shape")), strings);
 }
@@ -50,7 +69,7 @@ nb::list list_of(const Tensor& tensor) {
       items.append(number);
     }
   } else {
-    items.extend(make_array(tensor).attr("ravel")().attr("tolist")());
+    items = flat_list(make_array(tensor));
   }
   return items;
 }

@@ -29,7 +29,7 @@ target_include_directories(tenon_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${
 set_property(SOURCE cuda/compiler.cpp ops/core/registry.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tenon_objects PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
                       PRIVATE tenon_highway tenon_json tenon_protozero)
-tenon_use_string_library(tenon_objects ops/regex.cpp RE2 re2 libre2-dev)
+tenon_use_string_library(tenon_objects ops/core/pattern.cpp RE2 re2 libre2-dev)
 tenon_use_string_library(tenon_objects ops/string_normalizer.cpp UTF8PROC libutf8proc libutf8proc-dev)
 set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 
@@ -37,11 +37,13 @@ file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
      convert/*.cpp cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp passes/*.cpp runtime/*.cpp base/fmt_library.cpp)
 # Classical models and text do their work in these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(core/|normalizer|support_vector)")
-list(FILTER cold_sources EXCLUDE REGEX "/src/ops/(core/lookup|microsoft/tokenizer|string_[a-z]+|tfidf)\\.cpp$")
+list(FILTER cold_sources EXCLUDE REGEX "/src/ops/(core/lookup|microsoft/(distances|tokenizer)|string_[a-z]+|tfidf)\\.cpp$")
 list(APPEND cold_sources ops/ml/core/forest_reader.cpp ops/ml/core/forest_sets.cpp)
 # Every run, or every new shape, goes through these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/(engine_run|workspace|tracer|planner|lowering_cache)\\.cpp$")
 tenon_optimize_for_size(${cold_sources})
+# A square root that may set errno is not vectorised.
+set_property(SOURCE ops/microsoft/distances.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-math-errno)
 # GCC interleaves the long chains of neighbouring vectors only if it is asked to.
 set_property(SOURCE cpu/simd/attention.cpp cpu/simd/rows.cpp APPEND PROPERTY COMPILE_OPTIONS
              $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)

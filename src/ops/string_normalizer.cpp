@@ -32,9 +32,21 @@ utf8proc_int32_t in_case(utf8proc_int32_t character, Case target, bool is_turkic
   return is_turkic && character == U'i' ? U'İ' : utf8proc_toupper(character);
 }
 
+std::string ascii_in_case(std::string_view text, Case target) {
+  const char first = target == Case::lower ? 'A' : 'a';
+  std::string changed(text);
+  for (char& letter : changed) {
+    letter ^= static_cast<unsigned char>(letter - first) < 26 ? 'a' - 'A' : 0;
+  }
+  return changed;
+}
+
 std::string in_case(std::string_view text, Case target, bool is_turkic) {
   if (target == Case::unchanged) {
     return std::string(text);
+  }
+  if (!is_turkic && is_ascii(text)) {
+    return ascii_in_case(text, target);
   }
   const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
   std::string changed;
@@ -110,6 +122,7 @@ void compute_normalizer(Computation& computation) {
   const auto& normalizer = prepared<Normalizer>(computation.attributes());
   const Tensor& input = computation.tensor(0);
   std::vector<std::string> kept;
+  kept.reserve(input.size());
   for (const std::string_view word : input.strings()) {
     if (normalizer.stop_words.empty() || !normalizer.stop_words.contains(normalizer.key_of(word))) {
       kept.push_back(in_case(word, normalizer.action, normalizer.is_turkic));

@@ -1,6 +1,8 @@
 // TfIdfVectorizer. Each token is looked up once, and the n-grams are then found by walking a trie
 // over the tokens' numbers.
 
+#include <utility>
+
 #include "base/shape.h"
 #include "ops/core/attribute_lists.h"
 #include "ops/core/blocks.h"
@@ -131,46 +133,60 @@ void vectorizer_shape(Inference& inference) {
   inference.set_shape(inference.rank(0) == 2 ? Dims{inference.shape(0)[0], width} : Dims{width});
 }
 
-/// The n-gram of each match. A single token is one match, whatever the skip.
-Integers find_grams(const Vectorizer& vectorizer, std::span<const int64_t> tokens) {
-  const GramTrie& trie = vectorizer.trie;
-  const int64_t count = std::ssize(tokens);
-  Integers found;
-  found.reserve(2 * count);
-  for (int64_t start = 0; start < count; ++start) {
-    const int64_t first = trie.child(GramTrie::root, tokens[start]);
-    if (first == absent) {
-      continue;
-    }
-    found.push_back(trie.gram_at(first));
-    for (int64_t skip = 0; skip <= std::min(vectorizer.max_skip, count - start); ++skip) {
-      int64_t node = first;
-      for (int64_t next = start + skip + 1; next < count; next += skip + 1) {
-        node = trie.child(node, tokens[next]);
-        if (node == absent) {
-          break;
+/// Counts the n-grams of one row after another.
+class GramCounter {
+ public:
+  explicit GramCounter(const Vectorizer& vectorizer)
+      : vectorizer_(vectorizer), counts_(vectorizer.columns.size()) {}
+
+  /// A single token is one match, whatever the skip.
+  void count(std::span<const int64_t> tokens) {
+    const GramTrie& trie = vectorizer_.trie;
+    const int64_t length = std::ssize(tokens);
+    for (int64_t start = 0; start < length; ++start) {
+      const int64_t first = trie.child(GramTrie::root, tokens[start]);
+      if (first == absent) {
+        continue;
+      }
+      note(trie.gram_at(first));
+      for (int64_t skip = 0; skip <= std::min(vectorizer_.max_skip, length - start); ++skip) {
+        int64_t node = first;
+        for (int64_t next = start + skip + 1; next < length; next += skip + 1) {
+          node = trie.child(node, tokens[next]);
+          if (node == absent) {
+            break;
+          }
+          note(trie.gram_at(node));
         }
-        found.push_back(trie.gram_at(node));
       }
     }
   }
-  std::erase(found, absent);
-  return found;
-}
 
-void weigh_grams(const Vectorizer& vectorizer, Integers grams, std::span<float> row) {
-  std::ranges::fill(row, 0.0F);
-  std::ranges::sort(grams);
-  for (auto next = grams.begin(); next != grams.end();) {
-    const int64_t gram = *next;
-    const auto end = std::upper_bound(next, grams.end(), gram);
-    const double weight = vectorizer.weights[gram];
-    const double total = weight * static_cast<double>(end - next);
-    float& cell = row[vectorizer.columns[gram]];
-    cell = static_cast<float>(vectorizer.weighting == Weighting::presence ? weight : cell + total);
-    next = end;
+  /// Writes a row of the output, and forgets the counts.
+  void weigh(std::span<float> row) {
+    std::ranges::fill(row, 0.0F);
+    for (const int64_t gram : found_) {
+      const double weight = vectorizer_.weights[gram];
+      const double total = weight * static_cast<double>(std::exchange(counts_[gram], 0));
+      float& cell = row[vectorizer_.columns[gram]];
+      cell =
+          static_cast<float>(vectorizer_.weighting == Weighting::presence ? weight : cell + total);
+    }
+    found_.clear();
   }
-}
+
+ private:
+  void note(int64_t gram) {
+    if (gram != absent && counts_[gram]++ == 0) {
+      found_.push_back(gram);
+    }
+  }
+
+  const Vectorizer& vectorizer_;
+  Integers counts_;
+  /// The n-grams whose count is not 0.
+  Integers found_;
+};
 
 void compute_vectorizer(Computation& computation) {
   const auto& vectorizer = prepared<Vectorizer>(computation.attributes());
@@ -184,10 +200,10 @@ void compute_vectorizer(Computation& computation) {
   for_blocks(computation.threads, rows, rows_in_cache(length), cycles, [&](const Block& block) {
     const Integers tokens =
         vectorizer.tokens.find(input, block.first * length, block.count * length);
+    GramCounter counter(vectorizer);
     for (int64_t row = 0; row < block.count; ++row) {
-      weigh_grams(vectorizer,
-                  find_grams(vectorizer, std::span(tokens).subspan(row * length, length)),
-                  cells.subspan((block.first + row) * width, width));
+      counter.count(std::span(tokens).subspan(row * length, length));
+      counter.weigh(cells.subspan((block.first + row) * width, width));
     }
   });
   computation.results = {output};

@@ -53,28 +53,43 @@ inline constexpr int64_t panel_width = 16;
 
 enum class Measure : std::uint8_t { product, squared_distance };
 
-struct HostKernels {
+/// For keys of int32_t or int64_t.
+template <typename Key>
+struct KeyKernels {
+  /// Ranks the first key of each row.
+  void (*rank)(const RankTable<Key>&, StridedRows<const Key> keys, std::int8_t* ranks);
+};
+
+/// For rows of float or double.
+template <typename Real>
+struct RealKernels {
+  /// Sets the first element of each row of `sums` to the dot product of a row with `weights`.
+  void (*dot)(StridedRows<const Real> rows, std::span<const double> weights,
+              StridedRows<double> sums);
+  /// Measures each row, of `rows.stride` elements, against each vector of a panel.
+  void (*measure)(Measure, StridedRows<const Real> rows, const Real* panel, StridedRows<Real> sums);
+};
+
+struct HostKernels : KeyKernels<std::int32_t>,
+                     KeyKernels<int64_t>,
+                     RealKernels<float>,
+                     RealKernels<double> {
   /// How many rows one instruction of a sweep serves.
   int64_t sweep_lanes;
-
-  /// Ranks the first key of each row.
-  void (*rank_narrow)(const RankTable<std::int32_t>&, StridedRows<const std::int32_t> keys,
-                      std::int8_t* ranks);
-  void (*rank_wide)(const RankTable<int64_t>&, StridedRows<const int64_t> keys, std::int8_t* ranks);
   /// Starts each of a tile's rows with the label 0, and takes the steps in order.
   void (*sweep)(std::span<const SweepStep> steps, const std::int8_t* ranks, int64_t rows,
                 std::uint8_t* labels);
-
-  /// Sets the first element of each row of `sums` to the dot product of a row with `weights`.
-  void (*dot_floats)(StridedRows<const float> rows, std::span<const double> weights,
-                     StridedRows<double> sums);
-  void (*dot_doubles)(StridedRows<const double> rows, std::span<const double> weights,
-                      StridedRows<double> sums);
-  /// Measures each row, of `rows.stride` elements, against each vector of a panel.
-  void (*measure_panel)(Measure, StridedRows<const double> rows, const double* panel,
-                        StridedRows<double> sums);
   /// In place, to about one unit in the last place.
   void (*exponentiate)(std::span<double> values);
+
+  template <typename Key>
+  const KeyKernels<Key>& for_keys() const {
+    return *this;
+  }
+  template <typename Real>
+  const RealKernels<Real>& for_reals() const {
+    return *this;
+  }
 };
 
 }  // namespace tenon

@@ -51,6 +51,11 @@ def target(request, monkeypatch):
     return "cpu"
 
 
+@pytest.fixture(params=INSTRUCTION_SETS)
+def instruction_set(request, monkeypatch):
+    force_instruction_set(request.param, monkeypatch)
+
+
 @pytest.fixture(params=INSTRUCTION_SETS + EXTENSIONS)
 def extensions(request, monkeypatch):
     """Each instruction set, and each of their extensions for narrow numbers."""

@@ -49,7 +49,7 @@ class LoneNode:
         return LoneNode(self.operator, len(self.outputs), self.domain, self.opset, **attributes)
 
     def model(self, *inputs):
-        feed = self._feed(inputs)
+        feed = self.feed(inputs)
         node = helper.make_node(
             self.operator, list(feed), self.outputs, domain=self.domain, **self.attributes
         )
@@ -83,9 +83,9 @@ class LoneNode:
                 np.testing.assert_array_equal(ours, theirs, strict=True)
 
     @staticmethod
-    def _feed(inputs):
+    def feed(inputs):
         return {f"x{index}": value for index, value in enumerate(inputs)}
 
     def _run(self, session, inputs):
-        results = session.run(None, self._feed(inputs))
+        results = session.run(None, self.feed(inputs))
         return results[0] if len(results) == 1 else results

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx import numpy_helper
 
-from graphs import floats, ints, normal
+from graphs import floats, ints, load, normal
 from lone_node import TRANSFORMS, LoneNode, strings, tensor
 from tenon import errors
 
@@ -99,6 +100,91 @@ def test_machines_without_support_vectors():
     LoneNode("SVMRegressor", coefficients=normal(5), **plain).check_against_ort(x)
     node = LoneNode("SVMClassifier", 2, coefficients=normal(3, 5), **plain)
     node.but(classlabels_strings=["a", "b", "c"], post_transform="SOFTMAX").check_against_ort(x)
+
+
+@pytest.mark.parametrize("degree", [0.0, 1.0, 2.5, 17.0, -1.0])
+def test_polynomial_kernel_of_any_degree(degree):
+    node = support_vector_regressor(kernel_type="POLY", kernel_params=[2.0**-6, 1.0, degree])
+    x = normal(40, 5)
+    vectors = np.reshape(node.attributes["support_vectors"], (6, 5))
+    expected = (x @ vectors.T / 64 + 1) ** degree @ node.attributes["coefficients"] + 0.25
+    assert_allclose(node(x)[:, 0], expected, 1e-7)
+
+
+def distances(metric=None):
+    return LoneNode("CDist", domain="com.microsoft", opset=1, metric=metric)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_same_bits_for_any_instruction_set_threads_and_batch(
+    instruction_set, dtype, monkeypatch
+):
+    x = rows_of(dtype, 1103, 5)
+    wide = rows_of(dtype, 1103, 39)
+    cases = [
+        (linear_classifier(post_transform="SOFTMAX"), x),
+        (LoneNode("LinearRegressor", coefficients=normal(39), post_transform="LOGISTIC"), wide),
+        (LoneNode("Normalizer", norm="L2"), wide),
+        (distances("euclidean"), wide, wide[:35]),
+        *((support_vector_regressor(kernel_type=kernel), x) for kernel in KERNELS),
+        (
+            support_vector_classifier(
+                [20, 0, 17], kernel_type="RBF", prob_a=-abs(normal(3)), prob_b=normal(3)
+            ),
+            x,
+        ),
+    ]
+
+    def scores(node, *inputs, threads):
+        return load(node.model(*inputs), threads=threads).run(None, node.feed(inputs))[-1]
+
+    found = [scores(*case, threads=3) for case in cases]
+    for (node, rows, *others), together in zip(cases, found, strict=True):
+        assert_array_equal(scores(node, rows[9:10], *others, threads=1), together[9:10])
+    monkeypatch.setenv("TENON_ISA", "baseline")
+    for case, together in zip(cases, found, strict=True):
+        assert_array_equal(scores(*case, threads=1), together)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", [None, "sqeuclidean", "euclidean"])
+@pytest.mark.parametrize(
+    ("rows", "points", "length"), [(37, 19, 7), (0, 3, 2), (2, 0, 2), (2, 3, 0)]
+)
+def test_distances(dtype, metric, rows, points, length):
+    # So far from the origin, a distance that is found from products has no digits left.
+    x, y = (rows_of(dtype, count, length) + dtype(1e5) for count in (rows, points))
+    squares = np.square(x[:, None].astype(np.float64) - y).sum(-1)
+    expected = (np.sqrt(squares) if metric == "euclidean" else squares).astype(dtype)
+    node = distances(metric)
+    assert_allclose(node(x, y), expected, 4 * np.finfo(dtype).eps, strict=True)
+    model = node.model(x, y)
+    model.graph.initializer.append(numpy_helper.from_array(y, model.graph.input.pop().name))
+    assert_array_equal(load(model).run(None, {"x0": x})[0], node(x, y), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("metric", "x", "y", "message"),
+    [
+        ("cosine", floats([[1]]), floats([[1]]), "none of sqeuclidean, euclidean"),
+        (None, floats([[1, 2]]), floats([[1]]), "rows of one length"),
+        (None, floats([1]), floats([[1]]), "two matrices"),
+        (None, floats([[1]]), np.ones((1, 1)), "float64"),
+        (None, ints([[1]]), ints([[1]]), "add a Cast"),
+    ],
+)
+def test_wrong_distances(metric, x, y, message):
+    with pytest.raises((errors.InvalidGraph, errors.InvalidArgument), match=message):
+        distances(metric)(x, y)
+
+
+def test_many_keys_and_keys_that_repeat():
+    keys = [key << 40 for key in range(-2000, 2000)] + [0]
+    node = LoneNode("LabelEncoder", keys_int64s=keys, values_int64s=list(range(len(keys))))
+    expected = [*range(2000), 4000, *range(2001, 4001), -1]
+    assert node(ints([*keys, 1])).tolist() == expected
+    texts = node.but(keys_int64s=None, keys_strings=list(map(str, keys)))
+    assert texts(strings([*map(str, keys), ""])).tolist() == expected
 
 
 def test_radial_kernel_far_from_the_origin():

@@ -45,6 +45,13 @@ def test_ranking_with_minilm():
     assert "Glue and clamp" in best_two
 
 
+@pytest.mark.models
+def test_predicting_with_a_pipeline():
+    output = output_of(sys.executable, ROOT / "examples" / "predict_with_pipeline.py")
+    assert output.startswith("class_0, with a probability of 0.9")
+    assert output.endswith("45 of 45 agree with scikit-learn\n")
+
+
 @pytest.fixture
 def classifier(tmp_path):
     x = floats([[1, 5, 2]])

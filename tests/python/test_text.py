@@ -169,3 +169,78 @@ def test_wrong_models(node, x, message, capfd):
 def test_wrong_inputs(node, inputs, message):
     with pytest.raises(errors.InvalidArgument, match=message):
         node(*inputs)
+
+
+def tokenizer(**attributes):
+    plain = {"mark": 0, "mincharnum": 1, "pad_value": "#"}
+    return LoneNode("Tokenizer", domain="com.microsoft", opset=1, **plain | attributes)
+
+
+TEXTS = ["aab ab", "", " a_1,  b-c;;déf\n", "é éé 漢字", "abcabd's 42", " "]
+
+
+@pytest.mark.parametrize("mark", [0, 1])
+@pytest.mark.parametrize("shortest", [1, 2, 3])
+@pytest.mark.parametrize(
+    "way",
+    [
+        *({"tokenexp": run} for run in ["[a-zA-Z0-9_]+", r"\w+", r"\d+", "[-'a-c]+"]),
+        *({"tokenexp": other} for other in ["[^ ]+", "[aé]+", "a|ab", "ab|bca", "^a", "b*", "z"]),
+        {"tokenexp": r"\b\w\w+\b"},
+        *({"separators": each} for each in [[" "], [" ", "[,;]"], ["bc", "ab"], ["b|bc"], ["é"]]),
+        {"separators": [" "], "tokenexp": "a"},
+    ],
+    ids=str,
+)
+def test_tokenizer_against_ort(way, shortest, mark):
+    tokenizer(**way, mincharnum=shortest, mark=mark).check_against_ort(strings(TEXTS))
+
+
+@pytest.mark.parametrize("way", [{"tokenexp": "."}, {"separators": [""]}], ids=str)
+def test_characters_as_tokens(way):
+    tokenizer(**way, mark=1).check_against_ort(strings(TEXTS).reshape(2, 3))
+    assert tokenizer(**way)(strings(["é\n漢", "x"])).tolist() == [
+        ["é", "\n", "漢"],
+        ["x", "#", "#"],
+    ]
+
+
+def test_a_separator_of_no_length_cuts_nothing():
+    assert tokenizer(separators=["x*"])(strings(["abxxc"])).tolist() == [["ab", "c"]]
+
+
+@pytest.mark.parametrize("shape", [(0,), (2, 0), (0, 2)])
+def test_tokens_of_no_texts(shape):
+    assert tokenizer(tokenexp="a", mark=1)(np.empty(shape, object)).shape == (*shape, 0)
+
+
+@pytest.mark.parametrize("expression", [r"\w+", r"\S+"])
+def test_threads_share_many_texts(expression):
+    words = [[f"w{row}"] * (row % 4) for row in range(3000)]
+    found = tokenizer(tokenexp=expression)(strings([" ".join(row) for row in words]), threads=3)
+    assert found.tolist() == [row + ["#"] * (3 - len(row)) for row in words]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "texts", "message"),
+    [
+        ({}, ["a"], 'needs the attribute "separators" or "tokenexp"'),
+        ({"tokenexp": "(?u)a"}, ["a"], "is not valid"),
+        ({"separators": [" ", "("]}, ["a"], "is not valid"),
+        ({"tokenexp": "a", "mincharnum": 0}, ["a"], "cannot be 0"),
+        ({"tokenexp": ".", "mincharnum": 2}, ["a"], "each character is a token"),
+        ({"tokenexp": "a", "pad_value": None}, ["a"], "pad_value"),
+        ({"tokenexp": "a"}, "a", r"takes \[texts\]"),
+        ({"tokenexp": "a"}, [b"a\xff"], "is not UTF-8"),
+    ],
+)
+def test_wrong_tokenizers(attributes, texts, message):
+    with pytest.raises((errors.InvalidGraph, errors.InvalidArgument), match=message):
+        tokenizer(**attributes)(strings(texts))
+
+
+def test_case_of_all_of_ascii():
+    text = "".join(map(chr, range(128)))
+    for action, expected in [("LOWER", text.lower()), ("UPPER", text.upper())]:
+        node = text_node("StringNormalizer", case_change_action=action)
+        assert node(strings([text, text + "漢"])).tolist() == [expected, expected + "漢"]

@@ -1,5 +1,7 @@
 """The three tree operators."""
 
+import itertools
+import math
 import operator
 from collections import defaultdict
 from statistics import NormalDist
@@ -8,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from graphs import floats
+from graphs import floats, load
 from lone_node import TRANSFORMS, LoneNode, tensor
 from tenon import errors
 
@@ -195,12 +197,182 @@ def test_set_membership():
     assert found.T.tolist() == [[1, 1, 1, 0, 0], [0, 1, 0, 0, 1], [0, 0, 0, 0, 0]]
 
 
+def assert_same_in_any_batch(node, rows, expected):
+    """Many rows of small trees are swept, and few are walked."""
+    for threads in (1, 3):
+        session = load(node.model(rows), threads=threads)
+        for size in (1, 15, 16, 70, 200, len(rows)):
+            starts = range(0, min(len(rows), 40 * size), size)
+            found = np.vstack([session.run(None, {"x0": rows[i : i + size]})[0] for i in starts])
+            assert_array_equal(found, expected[: len(found)], strict=True)
+
+
+def sums_in_order(trees, rows):
+    scores = np.zeros((len(rows), TARGETS))
+    for index, row in enumerate(rows.tolist()):
+        for target, weight in (leaf_of(tree, row) for tree in trees):
+            scores[index, target] += weight
+    return scores
+
+
+def search_tree(thresholds, rng, target=0):
+    """It has a leaf for each gap between the sorted thresholds."""
+    if len(thresholds) == 0:
+        return target, float(np.float32(rng.normal()))
+    middle = len(thresholds) // 2
+    sides = (thresholds[:middle], thresholds[middle + 1 :])
+    below, above = (search_tree(side, rng, target) for side in sides)
+    return stump(below, above, float(thresholds[middle]), missing=int(rng.integers(2)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_same_bits_on_every_instruction_set(instruction_set, dtype):
+    rng = np.random.default_rng(2)
+    # The first feature has more thresholds than a byte can rank.
+    thresholds = np.sort(rng.normal(size=(40, 20)).astype(np.float32))
+    trees = [search_tree(row, rng, index % TARGETS) for index, row in enumerate(thresholds)]
+    trees += [random_tree(rng, 4) for _ in range(40)]
+    rows = rng.choice([np.nan, 0, 1, 2, 3], (521, FEATURES)).astype(dtype)
+    rows[5:, 0] = rng.choice(thresholds.ravel(), len(rows) - 5)
+    rows[::3, 0] = np.nextafter(rows[::3, 0], dtype(9))
+    expected = sums_in_order(trees, rows).astype(dtype)
+    assert_same_in_any_batch(ensemble(trees, dtype), rows, expected)
+
+
+@pytest.mark.parametrize("leaves", [255, 256, 257])
+def test_trees_about_as_large_as_a_byte_can_label(leaves):
+    rng = np.random.default_rng(3)
+    trees = [search_tree(range(leaves - 1), rng) for _ in range(3)]
+    rows = floats(np.arange(-2, 2 * leaves)[:, None] / 2)
+    assert_same_in_any_batch(regressor(trees), rows, floats(sums_in_order(trees, rows)))
+
+
+def test_threads_share_the_trees_of_one_row():
+    rng = np.random.default_rng(4)
+    trees = [random_tree(rng, 2) for _ in range(5000)]
+    rows = rng.integers(4, size=(2, FEATURES)).astype(np.float64)
+    assert_same_in_any_batch(ensemble(trees, np.float64), rows, sums_in_order(trees, rows))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("missing", [0, 1])
+def test_thresholds_at_the_edges_of_a_type(dtype, missing):
+    edges = [0, 1e-320, 1e-46, 2.0**-149, 1e-40, 0.1, 1, np.finfo(np.float32).max, 1e39, np.inf]
+    edges = np.concatenate([edges, np.negative(edges), [np.nan, -np.nan]])
+    with np.errstate(over="ignore"):
+        near = edges.astype(dtype)
+        rows = np.concatenate(
+            [near, *(np.nextafter(near, dtype(end)) for end in (-np.inf, np.inf))]
+        )
+    tests = list(itertools.product(edges.tolist(), COMPARISONS))
+    trees = [stump((i, 1.0), (i, 0.0), *test, missing) for i, test in enumerate(tests)]
+    expected = [[leaf_of(tree, [x])[1] for tree in trees] for x in rows.tolist()]
+    node = ensemble(trees, np.float64, len(trees))
+    assert_same_in_any_batch(node, rows[:, None], np.array(expected, dtype))
+
+
+@pytest.mark.parametrize("count", [40, 3000])
+def test_large_sets(count):
+    rng = np.random.default_rng(5)
+    # Some members repeat, some are neighbours, and one is no float32.
+    members = [*rng.integers(2 * count, size=count), 0.0, -0.0, 1.0, 1 + 2.0**-23, 0.1, np.inf]
+    trees = [stump((target, 1.0), (target, 0.0), 0.0, "BRANCH_MEMBER", target) for target in (0, 1)]
+    sets = tensor([*members, np.nan] * 2, np.float64)
+    rows = floats([*members[-6:], np.nan, 1 + 2.0**-22, *np.arange(-1, 2 * count, 0.5)])[:, None]
+    is_member = np.isin(rows.astype(np.float64), members)
+    expected = floats(np.hstack([is_member, is_member | np.isnan(rows)]))
+    node = ensemble(trees, np.float64, 2, membership_values=sets)
+    assert_same_in_any_batch(node, rows, expected)
+
+
+MATCH = (1, "BRANCH_LEQ", 1.0, 0, (0, 1.0), (0, 2.0))
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        (0, "BRANCH_EQ", 2.0, 0, MATCH),
+        (0, "BRANCH_EQ", 2.0, 1, MATCH),
+        (0, "BRANCH_EQ", 0.0, 0, MATCH),
+        (0, "BRANCH_EQ", np.nan, 0, MATCH),
+        (0, "BRANCH_NEQ", 2.0, 0, MATCH),
+        (1, "BRANCH_EQ", 2.0, 0, MATCH),
+        (0, "BRANCH_EQ", 2.0, 0, (0, 1.0)),
+        (0, "BRANCH_EQ", 2.0, 0, (0, *MATCH[1:])),
+        (0, "BRANCH_EQ", 2.0, 0, (1, "BRANCH_LT", *MATCH[2:])),
+        (0, "BRANCH_EQ", 2.0, 0, (*MATCH[:2], 2.0, *MATCH[3:])),
+        (0, "BRANCH_EQ", 2.0, 0, (*MATCH[:3], 1, *MATCH[4:])),
+        (0, "BRANCH_EQ", 2.0, 0, (*MATCH[:5], (0, 3.0))),
+        (0, "BRANCH_EQ", 2.0, 0, (*MATCH[:5], (1, 2.0))),
+    ],
+)
+def test_chains_of_equalities_and_their_near_misses(link):
+    tree = stump(MATCH, (*link, stump(MATCH, (0, 9.0), 3.0, "BRANCH_EQ")), 0.0, "BRANCH_EQ")
+    rows = floats(list(itertools.product([0, 1, 2, 2.5, 3, np.nan], repeat=2)) * 3)
+    assert_same_in_any_batch(regressor([tree]), rows, floats(sums_in_order([tree], rows)))
+
+
+def chain(count, **columns):
+    """Split i leads to the next if its feature is above i, and else to the first of two leaves."""
+    plain = {
+        "nodes_featureids": [0] * count,
+        "nodes_modes": tensor([0] * count, np.uint8),
+        "nodes_splits": tensor(range(count), np.float32),
+        "nodes_missing_value_tracks_true": None,
+        "nodes_trueleafs": [1] * count,
+        "nodes_truenodeids": [0] * count,
+        "nodes_falseleafs": [0] * (count - 1) + [1],
+        "nodes_falsenodeids": [*range(1, count), 1],
+    }
+    return ensemble([stump((0, 1.0), (0, 2.0))], n_targets=1).but(**plain | columns)
+
+
+def test_a_very_deep_tree():
+    count = 50_000
+    assert chain(count)(floats([[count - 1], [count]])).tolist() == [[1], [2]]
+
+
+def test_too_many_nodes_and_features_for_the_compact_form():
+    count = 70_000
+    rows = floats([range(1, count + 1)] * 2)
+    rows[0, -1] -= 1
+    assert chain(count, nodes_featureids=list(range(count)))(rows).tolist() == [[1], [2]]
+
+
+def test_shared_splits_do_not_multiply():
+    count = 200
+    node = chain(
+        count,
+        nodes_modes=tensor([4] * count, np.uint8),
+        nodes_trueleafs=[0] * (count - 2) + [1, 1],
+        nodes_truenodeids=[*range(2, count), 0, 0],
+    )
+    assert node(floats([[count - 1], [0], [count]])).tolist() == [[1], [2], [2]]
+
+
+@pytest.mark.parametrize("targets", [[1, 2, 1, 2], [1, 2, 2, 1], [0, 0, 1, 1]])
+def test_several_votes_in_a_leaf(targets):
+    votes = {"target_treeids": [0] * 4, "target_nodeids": [1, 1, 2, 2], "target_ids": targets}
+    node = regressor([stump((0, 0.0), (0, 0.0))]).but(**votes, target_weights=[1.0, 2.0, 4.0, 8.0])
+    expected = np.zeros((2, TARGETS), np.float32)
+    np.add.at(expected, ([0, 0, 1, 1], targets), [1, 2, 4, 8])
+    assert_same_in_any_batch(node, floats([[0], [1]] * 100), np.tile(expected, (100, 1)))
+
+
 def test_probit_is_exact_far_into_the_tails():
     chances = [1e-300, 1e-20, 1e-3, 0.3, 0.499, 0.5, 0.75, 1 - 1e-12]
     weights = [*chances, 0, 1, 2]
     node = ensemble(list(enumerate(weights)), np.float64, len(weights), post_transform=4)
     expected = [*map(NormalDist().inv_cdf, chances), -np.inf, np.inf, np.nan]
     assert_allclose(node(np.zeros((1, 1)))[0], expected, 1e-12)
+
+
+def test_logistic_is_exact_far_into_the_tails(instruction_set):
+    margins = [*np.linspace(-700, 700, 1401) + 0.123, *np.linspace(-1, 1, 200), 0, 1e-300]
+    weights = [*margins, -710, -1e300, 746, 1e300, -np.inf, np.inf, np.nan]
+    node = ensemble(list(enumerate(weights)), np.float64, len(weights), post_transform=2)
+    expected = [*(1 / (1 + math.exp(-margin)) for margin in margins), 0, 0, 1, 1, 0, 1, np.nan]
+    assert_allclose(node(np.zeros((1, 1)))[0], expected, 5e-16)
 
 
 def test_softmax_zero_leaves_zeros_out():
@@ -244,21 +416,6 @@ def test_nodes_in_any_order_with_any_ids(forest):
             is_id = name.endswith(("nodeids", "treeids"))
             shuffled[name] = [2**40 - 3 * value if is_id else value for value in column[::-1]]
     assert_allclose(node.but(**shuffled)(rows), node(rows), 1e-6)
-
-
-def test_a_very_deep_tree():
-    count = 50_000
-    node = ensemble([stump((0, 1.0), (0, 2.0))], n_targets=1).but(
-        nodes_featureids=[0] * count,
-        nodes_modes=tensor([0] * count, np.uint8),
-        nodes_splits=tensor(range(count), np.float32),
-        nodes_missing_value_tracks_true=None,
-        nodes_trueleafs=[1] * count,
-        nodes_truenodeids=[0] * count,
-        nodes_falseleafs=[0] * (count - 1) + [1],
-        nodes_falsenodeids=[*range(1, count), 1],
-    )
-    assert node(floats([[count - 1], [count]])).tolist() == [[1], [2]]
 
 
 def test_no_rows_and_one_row(forest):

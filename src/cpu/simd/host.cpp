@@ -156,57 +156,58 @@ HWY_FLATTEN void dot(StridedRows<const Real> rows, std::span<const double> weigh
   }
 }
 
-using Doubles = hn::CappedTag<double, panel_width>;
-using Reals = hn::Vec<Doubles>;
-constexpr auto real_lanes = static_cast<int64_t>(hn::MaxLanes(Doubles()));
-
-template <Measure measure, int count>
-HWY_INLINE void measure_together(StridedRows<const double> rows, const double* panel,
-                                 StridedRows<double> sums, int64_t first) {
-  constexpr int vectors = panel_width / real_lanes;
-  Reals totals[count * vectors];
+template <Measure kind, int count, typename Tag, typename Real>
+HWY_INLINE void measure_together(Tag tag, StridedRows<const Real> rows, const Real* panel,
+                                 StridedRows<Real> sums, int64_t first) {
+  constexpr auto lanes = static_cast<int64_t>(hn::MaxLanes(Tag()));
+  constexpr int vectors = panel_width / lanes;
+  hn::Vec<Tag> totals[count * vectors];
 #pragma GCC unroll 16
   for (int index = 0; index < count * vectors; ++index) {
-    totals[index] = hn::Zero(Doubles());
+    totals[index] = hn::Zero(tag);
   }
   for (int64_t column = 0; column < rows.stride; ++column) {
 #pragma GCC unroll 16
     for (int index = 0; index < count * vectors; ++index) {
-      const Reals left = hn::Set(Doubles(), rows[first + index / vectors][column]);
-      const Reals right =
-          hn::LoadU(Doubles(), panel + column * panel_width + index % vectors * real_lanes);
-      totals[index] += measure == Measure::product ? left * right : (left - right) * (left - right);
+      const auto left = hn::Set(tag, rows[first + index / vectors][column]);
+      const auto right = hn::LoadU(tag, panel + column * panel_width + index % vectors * lanes);
+      totals[index] += kind == Measure::product ? left * right : (left - right) * (left - right);
     }
   }
 #pragma GCC unroll 16
   for (int index = 0; index < count * vectors; ++index) {
-    hn::StoreU(totals[index], Doubles(),
-               sums[first + index / vectors] + index % vectors * real_lanes);
+    hn::StoreU(totals[index], tag, sums[first + index / vectors] + index % vectors * lanes);
   }
 }
 
-template <Measure measure>
-HWY_INLINE void measure_rows(StridedRows<const double> rows, const double* panel,
-                             StridedRows<double> sums) {
+template <Measure kind, typename Real>
+HWY_INLINE void measure_rows(StridedRows<const Real> rows, const Real* panel,
+                             StridedRows<Real> sums) {
+  constexpr hn::CappedTag<Real, panel_width> tag;
   // That makes eight vectors of sums.
-  constexpr int together = std::max<int64_t>(1, 8 * real_lanes / panel_width);
+  constexpr int together = std::max<int>(1, 8 * hn::MaxLanes(tag) / panel_width);
   int64_t row = 0;
   for (; row + together <= rows.count; row += together) {
-    measure_together<measure, together>(rows, panel, sums, row);
+    measure_together<kind, together>(tag, rows, panel, sums, row);
   }
   for (; row < rows.count; ++row) {
-    measure_together<measure, 1>(rows, panel, sums, row);
+    measure_together<kind, 1>(tag, rows, panel, sums, row);
   }
 }
 
-HWY_FLATTEN void measure_panel(Measure measure, StridedRows<const double> rows, const double* panel,
-                               StridedRows<double> sums) {
-  if (measure == Measure::product) {
+template <typename Real>
+HWY_FLATTEN void measure(Measure kind, StridedRows<const Real> rows, const Real* panel,
+                         StridedRows<Real> sums) {
+  if (kind == Measure::product) {
     measure_rows<Measure::product>(rows, panel, sums);
   } else {
     measure_rows<Measure::squared_distance>(rows, panel, sums);
   }
 }
+
+using Doubles = hn::ScalableTag<double>;
+using Reals = hn::Vec<Doubles>;
+constexpr auto real_lanes = static_cast<int64_t>(hn::MaxLanes(Doubles()));
 
 HWY_INLINE Reals real(double value) {
   return hn::Set(Doubles(), value);
@@ -261,8 +262,13 @@ HWY_FLATTEN void exponentiate(std::span<double> values) {
   }
 }
 
-constexpr HostKernels table = {byte_lanes, rank<std::int32_t>, rank<int64_t>, sweep,
-                               dot<float>, dot<double>,        measure_panel, exponentiate};
+constexpr HostKernels table = {{rank<std::int32_t>},
+                               {rank<int64_t>},
+                               {dot<float>, measure<float>},
+                               {dot<double>, measure<double>},
+                               byte_lanes,
+                               sweep,
+                               exponentiate};
 
 }  // namespace
 }  // namespace tenon::cpu::HWY_NAMESPACE

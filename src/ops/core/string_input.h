@@ -14,6 +14,15 @@ inline ElementType require_strings(const Inference& inference) {
   return ElementType::string;
 }
 
+/// Such text can skip the work that UTF-8 takes.
+inline bool is_ascii(std::string_view text) {
+  unsigned char bits = 0;
+  for (const char byte : text) {
+    bits |= static_cast<unsigned char>(byte);
+  }
+  return bits < 0x80;
+}
+
 /// Throws the error for an operator whose library the build left out.
 [[noreturn]] inline void fail_without_library(std::string_view library, std::string_view package) {
   fail(ErrorCode::not_implemented,

@@ -31,7 +31,7 @@ void normalizer_shape(Inference& inference) {
 double norm_of_row(const HostKernels& kernels, std::span<const double> row, Norm norm) {
   double total = norm == Norm::maximum ? row[0] : 0;
   if (norm == Norm::euclidean) {
-    kernels.dot_doubles({row.data(), 1, 0}, row, {&total, 1, 0});
+    kernels.for_reals<double>().dot({row.data(), 1, 0}, row, {&total, 1, 0});
     return std::sqrt(total);
   }
   for (const double value : row) {

@@ -70,7 +70,7 @@ void apply_kernel(const HostKernels& kernels, Kernel kernel, std::span<double> v
 
 struct KernelMachine {
   Kernel kernel;
-  VectorSet vectors;
+  VectorSet<double> vectors;
   std::vector<Share> shares;
   std::vector<double> intercepts;
 
@@ -85,8 +85,9 @@ struct KernelMachine {
     }
     std::vector<double> sums(block.rows);
     for (const auto& [decision, first_vector, coefficients] : shares) {
-      block.kernels.dot_doubles({values.data() + first_vector, block.rows, vectors.stride()},
-                                coefficients, {sums.data(), block.rows, 1});
+      block.kernels.for_reals<double>().dot(
+          {values.data() + first_vector, block.rows, vectors.stride()}, coefficients,
+          {sums.data(), block.rows, 1});
       for (int64_t row = 0; row < block.rows; ++row) {
         block.scores(row)[decision] += sums[row];
       }
@@ -127,10 +128,10 @@ Predictor kernel_machine(const Attributes& attributes, const SupportVectors& sup
   if (kernel.kind == Kernel::Kind::linear) {
     return summed_up(support, shares, std::move(intercepts)).predictor();
   }
-  VectorSet vectors(support.values, support.count, support.length);
+  VectorSet<double> vectors(support.values, support.count, support.length);
   Predictor predictor{.feature_count = support.length,
                       .score_count = std::ssize(intercepts),
-                      .block_rows = VectorSet::block_rows,
+                      .block_rows = VectorSet<double>::block_rows,
                       .cycles_per_row = vectors.cycles_per_row()};
   predictor.predict =
       KernelMachine{kernel, std::move(vectors), std::move(shares), std::move(intercepts)};

@@ -22,9 +22,9 @@ void Linear::score_rows(const RowBlock& block) const {
         std::span(coefficients_).subspan(index * block.feature_count, block.feature_count);
     const StridedRows<double> sums{block.first_score + index, block.rows, block.score_count};
     if (block.has_float32) {
-      block.kernels.dot_floats(block.features<float>(), weights, sums);
+      block.kernels.for_reals<float>().dot(block.features<float>(), weights, sums);
     } else {
-      block.kernels.dot_doubles(block.features<double>(), weights, sums);
+      block.kernels.for_reals<double>().dot(block.features<double>(), weights, sums);
     }
     for (int64_t row = 0; row < sums.count; ++row) {
       *sums[row] += intercepts_[index];

@@ -138,12 +138,8 @@ void TreeSweep<Key>::vote(const HostKernels& kernels, StridedRows<const Key> key
     const int64_t count = std::min(sweep_rows, keys.count - first);
     for (size_t index = 0; index < tile.size(); ++index) {
       const auto& [table, column] = rankings_[index];
-      const StridedRows<const Key> own{keys[first] + column, count, keys.stride};
-      if constexpr (std::is_same_v<Key, int64_t>) {
-        kernels.rank_wide(table, own, tile[index].ranks);
-      } else {
-        kernels.rank_narrow(table, own, tile[index].ranks);
-      }
+      kernels.for_keys<Key>().rank(table, {keys[first] + column, count, keys.stride},
+                                   tile[index].ranks);
     }
     for (const auto& [steps, votes] : trees_) {
       kernels.sweep(steps, reinterpret_cast<const std::int8_t*>(tile.data()), count, labels.data());

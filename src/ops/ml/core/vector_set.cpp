@@ -4,7 +4,8 @@
 
 namespace tenon {
 
-VectorSet::VectorSet(std::span<const double> values, int64_t count, int64_t length)
+template <typename Real>
+VectorSet<Real>::VectorSet(std::span<const Real> values, int64_t count, int64_t length)
     : count_(count), length_(length), panels_(stride() * length) {
   for (int64_t vector = 0; length > 0 && vector < count; ++vector) {
     const int64_t lane = vector % panel_width;
@@ -15,22 +16,28 @@ VectorSet::VectorSet(std::span<const double> values, int64_t count, int64_t leng
   }
 }
 
-int64_t VectorSet::stride() const {
+template <typename Real>
+int64_t VectorSet<Real>::stride() const {
   return round_up(count_, panel_width);
 }
 
-double VectorSet::cycles_per_row() const {
+template <typename Real>
+double VectorSet<Real>::cycles_per_row() const {
   return static_cast<double>(count_) * (static_cast<double>(length_) / 4 + 4);
 }
 
-std::vector<double> VectorSet::measure(const HostKernels& kernels, Measure measure,
-                                       StridedRows<const double> rows) const {
-  std::vector<double> sums(checked_multiply(rows.count, stride()));
+template <typename Real>
+std::vector<Real> VectorSet<Real>::measure(const HostKernels& kernels, Measure measure,
+                                           StridedRows<const Real> rows) const {
+  std::vector<Real> sums(checked_multiply(rows.count, stride()));
   for (int64_t first = 0; first < count_; first += panel_width) {
-    kernels.measure_panel(measure, rows, panels_.data() + first * length_,
-                          {sums.data() + first, rows.count, stride()});
+    kernels.for_reals<Real>().measure(measure, rows, panels_.data() + first * length_,
+                                      {sums.data() + first, rows.count, stride()});
   }
   return sums;
 }
+
+template class VectorSet<float>;
+template class VectorSet<double>;
 
 }  // namespace tenon
