@@ -26,11 +26,16 @@ Memory allocate_host(int64_t bytes) {
   if (bytes > largest_block) {
     fail_to_allocate(bytes);
   }
-  void* block = std::aligned_alloc(cache_line, round_up(std::max<int64_t>(bytes, 1), cache_line));
-  if (block == nullptr) {
+  // aligned_alloc() would pass by the allocator's caches, which a small model's run feels.
+  const size_t whole_lines = round_up(std::max<int64_t>(bytes, 1), cache_line);
+  size_t room = whole_lines + cache_line - 1;
+  void* start = std::malloc(room);
+  if (start == nullptr) {
     fail_to_allocate(bytes);
   }
-  return {block, [](void* memory) { std::free(memory); }};
+  void* block = start;
+  std::align(cache_line, whole_lines, block, room);
+  return {block, [start](void*) { std::free(start); }};
 }
 
 Memory allocate_long_lived(int64_t bytes) {
