@@ -45,7 +45,7 @@ test-models: install
 	$(BIN)/pytest --quiet --capture=no -m models
 
 bench: install
-	@scripts/setup.sh example test models bench
+	@scripts/setup.sh example test models classical bench
 	@$(BIN)/pip install --quiet --upgrade onnxruntime openvino
 	$(BIN)/python bench/cpu.py $(ARGS)
 

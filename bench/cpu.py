@@ -133,9 +133,19 @@ def print_means(results: list[Result]) -> None:
                 )
 
 
+def print_classical(table: str, thread_counts: list[int], rounds: int) -> None:
+    # Only these tables need scikit-learn, LightGBM and XGBoost.
+    import classical
+
+    rows, heading = classical.TABLES[table]
+    print_heading("Model", "Threads", *heading)
+    for row in rows(thread_counts, rounds):
+        print_row(row)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = [*TABLES, "overheads"]
+    names = [*TABLES, "trees", "pipelines", "overheads"]
     parser.add_argument("--tables", nargs="+", choices=names, default=names)
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
     parser.add_argument("--threads", type=int, nargs="+", help="default: 1, and all")
@@ -195,11 +205,14 @@ def main() -> None:
         print()
         print_means(results)
 
+    for table in ("trees", "pipelines"):
+        if table in arguments.tables and not arguments.only:
+            print_classical(table, thread_counts, arguments.rounds)
     if "overheads" in arguments.tables and not arguments.only:
         print_heading("Cost", "Threads", "Tenon", "ORT", "Lead")
         for row in overheads.rows(thread_counts, arguments.rounds):
             print_row(row)
-    elif not speed_ups:
+    if arguments.only and not speed_ups:
         sys.exit(f"no case has {arguments.only!r} in its name")
     if speed_ups:
         cpu_chart.draw(speed_ups, processor, arguments.chart)

@@ -20,20 +20,26 @@ from models import Feed
 Run = Callable[[], list[NDArray[Any]]]
 
 
-def in_tenon(file: Path, feed: Feed, threads: int, use_bfloat16: bool = False) -> Run:
+def tenon_session(file: Path, threads: int, use_bfloat16: bool = False) -> tenon.InferenceSession:
     options = tenon.SessionOptions(intra_op_num_threads=threads, use_bfloat16=use_bfloat16)
-    session = tenon.InferenceSession(file, options)
-    return functools.partial(session.run, None, feed)
+    return tenon.InferenceSession(file, options)
 
 
-def in_ort(file: Path, feed: Feed, threads: int) -> Run:
+def in_tenon(file: Path, feed: Feed, threads: int, use_bfloat16: bool = False) -> Run:
+    return functools.partial(tenon_session(file, threads, use_bfloat16).run, None, feed)
+
+
+def ort_session(file: Path, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.add_session_config_entry("session.intra_op.allow_spinning", "1")
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
-    return functools.partial(session.run, None, feed)
+    return onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
+
+
+def in_ort(file: Path, feed: Feed, threads: int) -> Run:
+    return functools.partial(ort_session(file, threads).run, None, feed)
 
 
 def files_for_ort(case: Case) -> list[Path]:

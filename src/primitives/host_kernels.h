@@ -4,6 +4,8 @@
 // same bits on every instruction set: none fuses a product with a sum, and the order of a sum
 // depends only on its length.
 
+#include <bit>
+#include <limits>
 #include <span>
 
 #include "base/types.h"
@@ -24,6 +26,13 @@ struct SweepStep {
   std::uint32_t from;
   std::uint32_t to;
 };
+
+/// The bits of a float, rearranged so that they rise with the number. The key of -0 is -1.
+template <typename Key, typename Real>
+Key key_of(Real number) {
+  const auto bits = std::bit_cast<Key>(number);
+  return bits < 0 ? bits ^ std::numeric_limits<Key>::max() : bits;
+}
 
 /// A key's rank is the number of bounds below it, less 128.
 template <typename Key>
@@ -56,6 +65,11 @@ enum class Measure : std::uint8_t { product, squared_distance };
 /// For keys of int32_t or int64_t.
 template <typename Key>
 struct KeyKernels {
+  using Real = std::conditional_t<sizeof(Key) == sizeof(float), float, double>;
+
+  /// For the first `length` numbers of each row: key_of(number), or `missing` for NaN.
+  void (*make_keys)(StridedRows<const Real> numbers, int64_t length, Key missing,
+                    StridedRows<Key> keys);
   /// Ranks the first key of each row.
   void (*rank)(const RankTable<Key>&, StridedRows<const Key> keys, std::int8_t* ranks);
 };

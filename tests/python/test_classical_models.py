@@ -163,6 +163,16 @@ def test_several_targets(name):
     check(make(name).fit(x, y), x)
 
 
+@pytest.mark.parametrize("name", ["GradientBoostingRegressor", "HistGradientBoostingRegressor"])
+def test_float64_regressors_with_their_output_declared_as_it_is(name):
+    from skl2onnx.common.data_types import FloatTensorType
+
+    x, y = data("diabetes")
+    x = x.astype(np.float64)
+    estimator = make(f"ensemble.{name}").fit(x, y)
+    check(estimator, x, final_types=[("y", FloatTensorType([None, 1]))])
+
+
 def test_float64_forest():
     # scikit-learn's trees round their input to float32, and the converted ones do not.
     x, y = data("wine")

@@ -23,6 +23,35 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Bytes = hn::CappedTag<std::int8_t, sweep_group>;
 constexpr auto byte_lanes = static_cast<int64_t>(hn::MaxLanes(Bytes()));
 
+/// `length` is at least a vector. A row's last vector may overlap the one before.
+template <typename Tag, typename Real, typename Key>
+HWY_INLINE void make_keys_by(Tag tag, StridedRows<const Real> numbers, int64_t length, Key missing,
+                             StridedRows<Key> keys) {
+  constexpr auto lanes = static_cast<int64_t>(hn::MaxLanes(Tag()));
+  const auto magnitude = hn::Set(tag, std::numeric_limits<Key>::max());
+  const auto infinity = hn::Set(tag, key_of<Key>(std::numeric_limits<Real>::infinity()));
+  for (int64_t row = 0; row < numbers.count; ++row) {
+    for (int64_t next = 0; next < length; next += lanes) {
+      const int64_t start = std::min(next, length - lanes);
+      const auto bits = hn::BitCast(tag, hn::LoadU(hn::Rebind<Real, Tag>(), numbers[row] + start));
+      const auto key = bits ^ (hn::BroadcastSignBit(bits) & magnitude);
+      const auto is_nan = hn::Gt(bits & magnitude, infinity);
+      hn::StoreU(hn::IfThenElse(is_nan, hn::Set(tag, missing), key), tag, keys[row] + start);
+    }
+  }
+}
+
+template <typename Real, typename Key>
+HWY_FLATTEN void make_keys(StridedRows<const Real> numbers, int64_t length, Key missing,
+                           StridedRows<Key> keys) {
+  const hn::CappedTag<Key, 32 / sizeof(Key)> tag;
+  if (length >= static_cast<int64_t>(hn::MaxLanes(tag))) {
+    make_keys_by(tag, numbers, length, missing, keys);
+  } else {
+    make_keys_by(hn::CappedTag<Key, 1>(), numbers, length, missing, keys);
+  }
+}
+
 /// How many of a table's row of bounds lie below the key.
 template <typename Key>
 HWY_INLINE size_t count_below(const Key* bounds, Key key) {
@@ -38,7 +67,7 @@ HWY_INLINE size_t count_below(const Key* bounds, Key key) {
 
 template <typename Key>
 HWY_FLATTEN void rank(const RankTable<Key>& table, StridedRows<const Key> keys,
-                      std::int8_t* ranks) {
+                      std::int8_t* HWY_RESTRICT ranks) {
   for (int64_t row = 0; row < keys.count; ++row) {
     const Key key = *keys[row];
     const size_t part = count_below(table.summary, key);
@@ -262,8 +291,8 @@ HWY_FLATTEN void exponentiate(std::span<double> values) {
   }
 }
 
-constexpr HostKernels table = {{rank<std::int32_t>},
-                               {rank<int64_t>},
+constexpr HostKernels table = {{make_keys<float, std::int32_t>, rank<std::int32_t>},
+                               {make_keys<double, int64_t>, rank<int64_t>},
                                {dot<float>, measure<float>},
                                {dot<double>, measure<double>},
                                byte_lanes,

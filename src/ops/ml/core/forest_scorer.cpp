@@ -14,7 +14,7 @@ namespace {
 /// A block's keys and scores should stay in the cache. The more rows it has, the less often a
 /// tree is fetched.
 constexpr int64_t block_bytes = 512 << 10;
-constexpr double cycles_per_key = 3;
+constexpr double cycles_per_key = 1;
 
 template <typename Key>
 class ForestScorer {
@@ -68,7 +68,7 @@ class ForestScorer {
     }
   }
 
-  typename KeyedForest<Key>::Columns columns_;
+  KeyColumns columns_;
   TreeWalk<Key> walk_;
   std::optional<TreeSweep<Key>> sweep_;
   bool takes_extreme_;

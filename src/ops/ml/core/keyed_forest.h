@@ -10,6 +10,35 @@
 
 namespace tenon {
 
+/// The columns of keys that a forest reads.
+class KeyColumns {
+ public:
+  /// Its key is always the lowest.
+  static constexpr std::int32_t idle = 0;
+
+  explicit KeyColumns(const Forest& forest);
+
+  int64_t count() const { return count_; }
+  std::int32_t column_of(const Forest::Split& split) const;
+
+  /// Writes row-major [block.rows, count()].
+  template <typename Key>
+  void make_keys(const RowBlock& block, Key* keys) const;
+
+ private:
+  /// Neighbouring columns that come from neighbouring features.
+  struct Stretch {
+    /// Whether NaN gets the highest key, and the first feature.
+    std::pair<bool, int64_t> source;
+    int64_t first_column;
+    int64_t length;
+  };
+
+  /// In the order of their sources.
+  std::vector<Stretch> stretches_;
+  int64_t count_ = 1;
+};
+
 /// `Key` is int32_t for float32 features, and int64_t for float64.
 template <typename Key>
 class KeyedForest {
@@ -22,9 +51,6 @@ class KeyedForest {
     std::array<Link, 2> next;
   };
 
-  /// Its key is always the lowest.
-  static constexpr std::int32_t idle_column = 0;
-
   explicit KeyedForest(const Forest& forest);
 
   /// Splits are numbered as in the forest.
@@ -35,30 +61,13 @@ class KeyedForest {
   }
   int64_t bound_count() const { return std::ssize(bounds_); }
 
-  /// Turns features into keys.
-  class Columns {
-   public:
-    int64_t count() const { return std::ssize(sources_) + 1; }
-    /// Writes row-major [block.rows, count()].
-    void make_keys(const RowBlock& block, Key* keys) const;
-
-   private:
-    friend KeyedForest;
-    struct Source {
-      std::int32_t feature;
-      Key missing;
-    };
-    /// For the columns after the idle one.
-    std::vector<Source> sources_;
-  };
-
-  const Columns& columns() const { return columns_; }
+  const KeyColumns& columns() const { return columns_; }
 
  private:
   std::vector<Split> splits_;
   std::vector<Key> bounds_;
   Integers first_bound_;
-  Columns columns_;
+  KeyColumns columns_;
 };
 
 }  // namespace tenon

@@ -75,7 +75,7 @@ void TreeWalk<Key>::add_tree(const KeyedForest<Key>& keyed, Forest::Link root,
       part = {keyed.split(part.link).next[part.passed % 2]};
     }
     if (part.link < 0) {
-      add_node(~part.link, keyed.idle_column, start + index);
+      add_node(~part.link, KeyColumns::idle, start + index);
       continue;
     }
     const std::span<const Key> bounds = keyed.bounds(part.link);
@@ -97,8 +97,7 @@ void TreeWalk<Key>::descend(std::int32_t* paths, StridedRows<const Key> keys) co
   const int shift = column_bits_;
   const Route column_mask = (Route{1} << shift) - 1;
   for (int64_t first = 0; first < keys.count;) {
-    if (const Node node = nodes[paths[first]];
-        (node.route & column_mask) == KeyedForest<Key>::idle_column) {
+    if (const Node node = nodes[paths[first]]; (node.route & column_mask) == KeyColumns::idle) {
       paths[first++] = static_cast<std::int32_t>(node.bound);
       continue;
     }
