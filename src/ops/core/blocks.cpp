@@ -8,7 +8,8 @@
 namespace tenon {
 namespace {
 
-constexpr double cycles_per_thread = 20000;
+/// A thread's share must outweigh handing it over.
+constexpr double cycles_per_thread = 8000;
 /// Long blocks are a multiple of this, which suits any vector.
 constexpr int64_t grain = 64;
 

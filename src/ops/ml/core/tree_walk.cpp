@@ -92,6 +92,7 @@ void TreeWalk<Key>::add_tree(const KeyedForest<Key>& keyed, Forest::Link root,
 }
 
 template <typename Key>
+template <bool prefetches>
 void TreeWalk<Key>::descend(std::int32_t* paths, StridedRows<const Key> keys) const {
   const Node* nodes = nodes_.data();
   const int shift = column_bits_;
@@ -105,6 +106,9 @@ void TreeWalk<Key>::descend(std::int32_t* paths, StridedRows<const Key> keys) co
     for (int64_t path = first; path < keys.count; ++path) {
       const auto& [bound, route] = nodes[paths[path]];
       paths[path] = (route >> shift) + (keys[path][route & column_mask] > bound ? 1 : 0);
+      if constexpr (prefetches) {
+        __builtin_prefetch(nodes + paths[path]);
+      }
     }
   }
 }
@@ -115,7 +119,7 @@ void TreeWalk<Key>::vote_for_row(const Key* keys, double* scores, int threads) c
   const int64_t trees = std::ssize(paths);
   parallel_for(threads, ceil_div(trees, paths_together), [&](int64_t task, int /*slot*/) {
     const int64_t first = task * paths_together;
-    descend(&paths[first], {keys, std::min(paths_together, trees - first), 0});
+    descend<true>(&paths[first], {keys, std::min(paths_together, trees - first), 0});
   });
   votes_.cast_all(paths, scores);
 }
@@ -134,7 +138,7 @@ void TreeWalk<Key>::vote(StridedRows<const Key> keys, StridedRows<double> scores
     for (int64_t first = 0; first < keys.count; first += paths_together) {
       const int64_t count = std::min(paths_together, keys.count - first);
       paths.fill(root);
-      descend(paths.data(), {keys[first], count, keys.stride});
+      descend<false>(paths.data(), {keys[first], count, keys.stride});
       votes_.cast_for_rows(paths.data(), {scores[first], count, scores.stride});
     }
   }

@@ -39,6 +39,8 @@ class TreeWalk {
   void add_tree(const KeyedForest<Key>& keyed, Forest::Link root,
                 std::vector<std::uint32_t>& pairs);
   /// Replaces the node at which each path starts with its leaf. Path i reads row i of `keys`.
+  /// Paths through different trees share no nodes, so it pays to ask for theirs early.
+  template <bool prefetches>
   void descend(std::int32_t* paths, StridedRows<const Key> keys) const;
   void vote_for_row(const Key* keys, double* scores, int threads) const;
 
