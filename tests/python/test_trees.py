@@ -247,6 +247,26 @@ def test_trees_about_as_large_as_a_byte_can_label(leaves):
     assert_same_in_any_batch(regressor(trees), rows, floats(sums_in_order(trees, rows)))
 
 
+def test_trees_without_a_split_and_no_trees():
+    rows = np.zeros((300, 0), np.float32)
+    node = regressor([(1, 2.0), (1, 3.0)], base_values=[1.0])
+    assert_same_in_any_batch(node, rows, floats([[1, 6, 1]] * 300))
+    nothing = regressor([], base_values=[1.0], aggregate_function="AVERAGE")
+    assert_same_in_any_batch(nothing, rows, floats([[1, 1, 1]] * 300))
+
+
+def test_features_that_lie_far_apart():
+    rng = np.random.default_rng(6)
+    features = [3, 4, 8, 13, *range(20, 31), 99]
+    trees = [
+        (feature, "BRANCH_LT", 0.0, int(missing), (0, 2.0**index), (1, 2.0**index))
+        for index, feature in enumerate(features)
+        for missing in rng.integers(2, size=2)
+    ]
+    rows = floats(rng.choice([-1, 0, np.nan], (300, 101)))
+    assert_same_in_any_batch(regressor(trees), rows, floats(sums_in_order(trees, rows)))
+
+
 def test_threads_share_the_trees_of_one_row():
     rng = np.random.default_rng(4)
     trees = [random_tree(rng, 2) for _ in range(5000)]

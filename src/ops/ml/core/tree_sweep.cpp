@@ -132,11 +132,11 @@ void TreeSweep<Key>::vote(const HostKernels& kernels, StridedRows<const Key> key
   struct alignas(64) Column {
     std::int8_t ranks[sweep_rows];
   };
-  std::vector<Column> tile(rankings_.size());
+  std::vector<Column> tile(std::max<size_t>(rankings_.size(), 1));
   alignas(64) std::array<std::uint8_t, sweep_rows> labels;
   for (int64_t first = 0; first < keys.count; first += sweep_rows) {
     const int64_t count = std::min(sweep_rows, keys.count - first);
-    for (size_t index = 0; index < tile.size(); ++index) {
+    for (size_t index = 0; index < rankings_.size(); ++index) {
       const auto& [table, column] = rankings_[index];
       kernels.for_keys<Key>().rank(table, {keys[first] + column, count, keys.stride},
                                    tile[index].ranks);

@@ -115,13 +115,18 @@ void TreeWalk<Key>::descend(std::int32_t* paths, StridedRows<const Key> keys) co
 
 template <typename Key>
 void TreeWalk<Key>::vote_for_row(const Key* keys, double* scores, int threads) const {
-  std::vector<std::int32_t> paths = roots_;
-  const int64_t trees = std::ssize(paths);
+  const int64_t trees = std::ssize(roots_);
+  std::vector<std::int32_t> leaves(trees);
   parallel_for(threads, ceil_div(trees, paths_together), [&](int64_t task, int /*slot*/) {
     const int64_t first = task * paths_together;
-    descend<true>(&paths[first], {keys, std::min(paths_together, trees - first), 0});
+    const int64_t count = std::min(paths_together, trees - first);
+    // On the stack, where no other thread writes beside them.
+    std::array<std::int32_t, paths_together> paths;
+    std::copy_n(&roots_[first], count, paths.begin());
+    descend<true>(paths.data(), {keys, count, 0});
+    std::copy_n(paths.begin(), count, &leaves[first]);
   });
-  votes_.cast_all(paths, scores);
+  votes_.cast_all(leaves, scores);
 }
 
 template <typename Key>
