@@ -196,7 +196,7 @@ void compute_vectorizer(Computation& computation) {
   const int64_t width = vectorizer.width;
   const int64_t rows = cells.empty() ? 0 : output.size() / width;
   const int64_t length = rows == 0 ? 0 : input.size() / rows;
-  const auto cycles = static_cast<double>(length * cycles_per_token + width / 4);
+  const auto cycles = static_cast<double>(length * cycles_per_token + width);
   for_blocks(computation.threads, rows, rows_in_cache(length), cycles, [&](const Block& block) {
     const Integers tokens =
         vectorizer.tokens.find(input, block.first * length, block.count * length);

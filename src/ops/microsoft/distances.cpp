@@ -85,9 +85,11 @@ void measure_all(const Computation& computation, const VectorSet<Real>& points, 
 void compute_distances(Computation& computation) {
   Tensor output(computation.output_type(), computation.output_shape());
   const auto measure = [&](const auto& points) { measure_all(computation, points, output); };
-  if (output.size() > 0) {
-    const std::optional<Points>& points = prepared<Metric>(computation.attributes()).points;
-    points ? std::visit(measure, *points) : std::visit(measure, points_of(computation.tensor(1)));
+  const std::optional<Points>& points = prepared<Metric>(computation.attributes()).points;
+  if (output.size() > 0 && points) {
+    std::visit(measure, *points);
+  } else if (output.size() > 0) {
+    std::visit(measure, points_of(computation.tensor(1)));
   }
   computation.results.emplace_back(std::move(output));
 }

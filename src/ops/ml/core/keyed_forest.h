@@ -2,7 +2,7 @@
 
 // A forest in which every kind of test has become one: is an integer key above a bound?
 //
-// A key has the bits of a feature, rearranged so that keys rise with the numbers. NaN gets the
+// Keys rise with their features; see key_of(). NaN gets the
 // lowest key or the highest, so a feature has two columns of keys if splits disagree on where it
 // goes. Bounds are the exact images of the file's thresholds among the keys of the input's type.
 
@@ -55,7 +55,7 @@ class KeyedForest {
 
   /// Splits are numbered as in the forest.
   const Split& split(Link link) const { return splits_[link]; }
-  /// At least one, in rising order. A comparison has one, and a set has two for each member.
+  /// At least one, in rising order. As a rule a comparison has one, and a set two for each member.
   std::span<const Key> bounds(Link link) const {
     return {bounds_.data() + first_bound_[link], bounds_.data() + first_bound_[link + 1]};
   }
