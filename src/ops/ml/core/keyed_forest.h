@@ -2,9 +2,9 @@
 
 // A forest in which every kind of test has become one: is an integer key above a bound?
 //
-// Keys rise with their features; see key_of(). NaN gets the
-// lowest key or the highest, so a feature has two columns of keys if splits disagree on where it
-// goes. Bounds are the exact images of the file's thresholds among the keys of the input's type.
+// Keys rise with their features; see key_of(). NaN gets the lowest key or the highest, so a feature
+// has two columns of keys if splits disagree on where it goes. Bounds are the exact images of the
+// file's thresholds among the keys of the input's type.
 
 #include "ops/ml/core/forest.h"
 
