@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <protozero/pbf_writer.hpp>
 
+#include "base/packed_bits.h"
 #include "onnx/wire.h"
 
 namespace tenon::onnx {
@@ -86,30 +87,15 @@ std::string Encoding::text() const {
 }
 
 void stream_raw_data(const Weight& weight, FunctionRef<void(std::string_view)> sink) {
-  const int bits = bits_of(weight.type);
-  unsigned pending = 0;
-  int pending_bits = 0;
+  BitPacker packer;
   weight.stream([&](const Tensor& piece) {
-    const std::string_view bytes(static_cast<const char*>(piece.data()), piece.byte_size());
-    if (bits >= 8) {
-      sink(bytes);
-      return;
+    if (bits_of(weight.type) < 8) {
+      sink(packer.add(piece));
+    } else {
+      sink({static_cast<const char*>(piece.data()), piece.byte_size()});
     }
-    std::string packed;
-    for (const char code : bytes) {
-      pending |= (static_cast<unsigned>(code) & ((1U << bits) - 1)) << pending_bits;
-      pending_bits += bits;
-      if (pending_bits >= 8) {
-        packed += static_cast<char>(pending);
-        pending >>= 8;
-        pending_bits -= 8;
-      }
-    }
-    sink(packed);
   });
-  if (pending_bits > 0) {
-    sink(std::string(1, static_cast<char>(pending)));
-  }
+  sink(packer.finish());
 }
 
 }  // namespace tenon::onnx

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/elements.h"
+#include "base/packed_bits.h"
 #include "base/shape.h"
 #include "base/text.h"
 #include "onnx/wire.h"
@@ -92,35 +93,11 @@ void require_count(ElementType type, const Shape& shape, size_t found, int64_t n
   }
 }
 
-int64_t byte_count(ElementType type, const Shape& shape) {
-  return checked_add(checked_multiply(element_count(shape), bits_of(type)), 7) / 8;
-}
-
-/// Gives a byte to each element of a stream of bits, which starts from the lowest.
-Tensor unpack(ElementType type, const Shape& shape, std::string_view bytes) {
-  Tensor tensor(type, shape);
-  auto* codes = static_cast<std::uint8_t*>(tensor.data());
-  const int bits = bits_of(type);
-  const char* next = bytes.data();
-  unsigned pending = 0;
-  int pending_bits = 0;
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    if (pending_bits < bits) {
-      pending |= unsigned{static_cast<std::uint8_t>(*next++)} << pending_bits;
-      pending_bits += 8;
-    }
-    codes[i] = static_cast<std::uint8_t>(pending & ((1U << bits) - 1));
-    pending >>= bits;
-    pending_bits -= bits;
-  }
-  return tensor;
-}
-
 Tensor from_bytes(ElementType type, const Shape& shape, std::string_view bytes,
                   const std::shared_ptr<const MappedFile>& file) {
-  require_count(type, shape, bytes.size(), byte_count(type, shape), "bytes");
+  require_count(type, shape, bytes.size(), packed_size(type, shape), "bytes");
   if (bits_of(type) < 8) {
-    Tensor tensor = unpack(type, shape, bytes);
+    Tensor tensor = unpack_bits(type, shape, bytes);
     if (file && bytes.size() > copied_bytes) {
       file->release(bytes);
     }
@@ -140,7 +117,7 @@ Tensor from_bytes(ElementType type, const Shape& shape, std::string_view bytes,
 
 template <typename Real>
 Tensor from_reals(ElementType type, const Shape& shape, const std::vector<Real>& reals) {
-  require_count(type, shape, reals.size(), byte_count(type, shape) / int64_t{sizeof(Real)},
+  require_count(type, shape, reals.size(), packed_size(type, shape) / int64_t{sizeof(Real)},
                 "values");
   return Tensor::borrow(type, shape, const_cast<Real*>(reals.data())).clone();
 }
@@ -161,8 +138,8 @@ Tensor from_lists(ElementType type, const TensorMessage& message) {
   }
   if (bits_of(type) <= 4) {
     // Each integer is a packed byte.
-    require_count(type, shape, message.integers.size(), byte_count(type, shape), "values");
-    return unpack(type, shape, std::string(message.integers.begin(), message.integers.end()));
+    require_count(type, shape, message.integers.size(), packed_size(type, shape), "values");
+    return unpack_bits(type, shape, std::string(message.integers.begin(), message.integers.end()));
   }
   require_count(type, shape, message.integers.size(), count, "values");
   Tensor tensor(type, shape);
@@ -256,7 +233,7 @@ Tensor TensorReader::read_external(ElementType type, const Shape& shape,
   const std::shared_ptr<const MappedFile> file = in_memory ? nullptr : open_external(location);
   const size_t offset = entries.contains("offset") ? parse_size(entries.at("offset")) : 0;
   const size_t length =
-      entries.contains("length") ? parse_size(entries.at("length")) : byte_count(type, shape);
+      entries.contains("length") ? parse_size(entries.at("length")) : packed_size(type, shape);
   const std::string_view all = in_memory ? *in_memory : file->bytes();
   if (offset > all.size() || length > all.size() - offset) {
     fail(ErrorCode::damaged_file, "it needs {} bytes at offset {} of {}, which has only {}", length,

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/packed_bits.h"
 #include "base/shape.h"
 #include "onnx/attribute_reader.h"
 
@@ -51,7 +52,7 @@ int64_t Weight::size() const {
 }
 
 int64_t Weight::byte_size() const {
-  return ceil_div(checked_multiply(size(), bits_of(type)), 8);
+  return packed_size(type, shape);
 }
 
 Tensor Weight::load() const {
