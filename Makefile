@@ -13,7 +13,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 help:
 	@echo "make run          build, and rank some sentences with a real model"
 	@echo "make test         build, and run the C++ and Python tests"
-	@echo "make test-models  check real models against PyTorch, and the pip installs (large downloads)"
+	@echo "make test-models  check real models, other packages on Tenon, and the pip installs (large downloads)"
 	@echo "make bench        time Tenon against ONNX Runtime and OpenVINO; pass options in ARGS"
 	@echo "make bench-gpu    time whole models on the GPU against torch.compile"
 	@echo "make lint         clang-format, clang-tidy, ruff and mypy; make format fixes what it can"
@@ -38,6 +38,7 @@ test-cpp:
 test-python: install
 	@scripts/setup.sh example test
 	$(BIN)/python scripts/fetch_pytorch_cases.py
+	$(BIN)/python scripts/fetch_onnxruntime.py >/dev/null
 	TENON_REQUIRE_ALL_CASES=1 $(BIN)/pytest --quiet
 
 test-models: install

@@ -70,7 +70,9 @@ cmake --build build/lint --target src/embedded_kernels.inc >/dev/null
 llvm_headers=-isystem$(llvm-config-19 --includedir)
 clang++-19 -std=c++20 -shared -fPIC "$llvm_headers" scripts/own_code_only.cpp -o build/lint/own_code_only.so
 units=$(if [[ ${1:-} == --changed ]]; then changed_units; else sources '*.cpp'; fi)
+onnxruntime=$(python scripts/fetch_onnxruntime.py)
+[[ -n $onnxruntime ]] || units=$(grep -v '^tests/ort/' <<<"$units" || true)
 echo "clang-tidy: $(wc -w <<<"$units") files"
 xargs --no-run-if-empty -n 1 -P "$(nproc)" clang-tidy-19 -p build/lint --quiet --extra-arg="$llvm_headers" \
-  --load=build/lint/own_code_only.so --checks=tenon-own-code-only <<<"$units" 2>&1 |
+  --extra-arg="-isystem$onnxruntime/include" --load=build/lint/own_code_only.so --checks=tenon-own-code-only <<<"$units" 2>&1 |
   { grep -v ' generated\.$' || true; }

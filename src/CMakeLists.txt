@@ -34,7 +34,7 @@ tenon_use_string_library(tenon_objects ops/string_normalizer.cpp UTF8PROC libutf
 set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 
 file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
-     convert/*.cpp cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp passes/*.cpp runtime/*.cpp base/fmt_library.cpp)
+     convert/*.cpp cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp ort/*.cpp passes/*.cpp runtime/*.cpp base/fmt_library.cpp)
 # Classical models and text do their work in these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(core/|normalizer|support_vector)")
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/(core/lookup|microsoft/(distances|tokenizer)|string_[a-z]+|tfidf)\\.cpp$")
@@ -57,6 +57,7 @@ target_compile_features(tenon PUBLIC cxx_std_20)
 target_link_options(tenon PRIVATE LINKER:--no-undefined LINKER:-z,nodelete)
 set_target_properties(tenon PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+tenon_stand_in_for_onnxruntime(tenon)
 install(TARGETS tenon LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 if(NOT SKBUILD)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/tenon TYPE INCLUDE)

@@ -2,6 +2,8 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+# These are built against ONNX Runtime, by the Python tests.
+list(FILTER sources EXCLUDE REGEX "/tests/ort/")
 add_executable(tenon_tests ${sources})
 tenon_set_options(tenon_tests)
 target_compile_options(tenon_tests PRIVATE -O1)

@@ -17,12 +17,16 @@ SharedLibrary::SharedLibrary(const std::vector<std::string>& candidates) {
   }
 }
 
+void* SharedLibrary::symbol(const char* name) const {
+  return dlsym(handle_, name);
+}
+
 void* SharedLibrary::find(const char* name) const {
-  void* symbol = dlsym(handle_, name);
-  if (symbol == nullptr) {
+  void* found = symbol(name);
+  if (found == nullptr) {
     fail(ErrorCode::device_unavailable, "{} lacks {}; it is too old", path_, name);
   }
-  return symbol;
+  return found;
 }
 
 }  // namespace tenon

@@ -8,7 +8,8 @@ namespace tenon {
 /// A library loaded at run time. It stays loaded for the life of the process.
 class SharedLibrary {
  public:
-  /// Loads the first candidate (a file name or a path) that can be loaded.
+  /// Loads the first candidate (a file name or a path) that can be loaded. "" is the program
+  /// itself.
   explicit SharedLibrary(const std::vector<std::string>& candidates);
 
   bool is_loaded() const { return handle_ != nullptr; }
@@ -18,6 +19,11 @@ class SharedLibrary {
 
   /// What the loader said about each candidate that failed.
   const std::vector<std::string>& failures() const { return failures_; }
+
+  /// The loader's own.
+  void* handle() const { return handle_; }
+  /// Null if the library lacks it.
+  void* symbol(const char* name) const;
 
   /// Points `function` at the named symbol. Throws if the library lacks it.
   template <typename Function>

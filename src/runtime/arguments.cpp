@@ -101,7 +101,12 @@ bool add_input(const Named& given, const ValueInfo& info, std::vector<Datum>& da
   if (found == given.end()) {
     return false;
   }
-  const Datum& datum = data.emplace_back(found->second);
+  Datum& datum = data.emplace_back(found->second);
+  // ONNX Runtime lets one element of any rank stand for a scalar, and programs rely on that.
+  const bool is_scalar = info.shape && info.shape->empty() && datum.kind() == Datum::Kind::tensor;
+  if (is_scalar && datum.tensor().size() == 1 && !datum.tensor().shape().empty()) {
+    datum = Tensor::borrow(datum.tensor().type(), {}, const_cast<void*>(datum.tensor().data()));
+  }
   if (const std::string fault = fault_of(info, datum); !fault.empty()) {
     fail(ErrorCode::invalid_argument, "input {} is {}, but the model takes {}. {}",
          in_quotes(info.name), datum.description(), info.description(), fault);
