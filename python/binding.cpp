@@ -10,6 +10,8 @@
 #include <array>
 #include <bit>
 
+#include "onnxruntime.h"
+
 namespace nb = nanobind;
 using namespace nb::literals;
 
@@ -121,9 +123,17 @@ void bind_binding(nb::module_& module) {
       .def("clear_inputs", &Binding::clear_inputs)
       .def("clear_outputs", &Binding::clear_outputs)
       .def(
-          "run", [](Binding& binding) { binding.run(); }, Unlocked())
+          "run",
+          [](Binding& binding, const StopFlag* stop, ort::Trace* trace) {
+            binding.run(run_options(stop, trace));
+          },
+          "stop"_a = nb::none(), "trace"_a = nb::none(), Unlocked())
       .def(
-          "start", [](Binding& binding) { binding.start(); }, Unlocked())
+          "start",
+          [](Binding& binding, const StopFlag* stop, ort::Trace* trace) {
+            binding.start(run_options(stop, trace));
+          },
+          "stop"_a = nb::none(), "trace"_a = nb::none(), Unlocked())
       .def("synchronize", &Binding::synchronize, Unlocked())
       .def("outputs", &Binding::outputs, nb::rv_policy::copy);
 }

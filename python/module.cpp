@@ -1,7 +1,6 @@
 // tenon._core: the public C++ API, for Python. ONNX Runtime's interface is built on it in Python.
 
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -13,6 +12,7 @@
 #include "arrays.h"
 #include "binding.h"
 #include "inspection.h"
+#include "onnxruntime.h"
 #include "values.h"
 
 namespace nb = nanobind;
@@ -23,12 +23,17 @@ namespace {
 
 /// With no `output_names`, it gives all the outputs.
 nb::list run_unlocked(const Session& session, const NamedData& inputs,
-                      const std::vector<std::string>* output_names) {
+                      std::vector<std::string> output_names, const RunOptions& options) {
+  if (output_names.empty() && (options.stop != nullptr || options.profile != nullptr)) {
+    for (const ValueInfo& output : session.outputs()) {
+      output_names.push_back(output.name);
+    }
+  }
   std::vector<Datum> outputs;
   {
     const nb::gil_scoped_release unlocked;
-    outputs = output_names != nullptr ? session.run_data(inputs, *output_names)
-                                      : session.run_data(inputs);
+    outputs = output_names.empty() ? session.run_data(inputs)
+                                   : session.run_data(inputs, output_names, options);
   }
   nb::list results;
   for (const Datum& output : outputs) {
@@ -41,19 +46,21 @@ nb::list run_unlocked(const Session& session, const NamedData& inputs,
 nb::list run(const Session& session, const std::vector<std::string>& names,
              const std::vector<nb::object>& values,
              const std::vector<std::optional<ElementType>>& types,
-             const std::optional<std::vector<std::string>>& output_names) {
+             const std::vector<std::string>& output_names, const StopFlag* stop,
+             ort::Trace* trace) {
   NamedData inputs;
   for (size_t index = 0; index < names.size(); ++index) {
     const nb::object& value = values.at(index);
     const std::optional<ElementType> type = types.at(index);
     inputs.emplace(names[index], type ? from_numpy(value, *type) : from_python(value));
   }
-  return run_unlocked(session, inputs, output_names ? &*output_names : nullptr);
+  return run_unlocked(session, inputs, output_names, run_options(stop, trace));
 }
 
 /// The usual call, with nothing to convert: a dict of arrays that can be read in place, for a model
 /// that gives only types that NumPy has. It returns None for any other, and has then done nothing.
-nb::object run_arrays(const Session& session, nb::handle output_names, nb::handle feed) {
+nb::object run_arrays(const Session& session, nb::handle output_names, nb::handle feed,
+                      const StopFlag* stop, ort::Trace* trace) {
   const auto is_plain = [](const ValueInfo& info) {
     return info.wrapping.is_plain() && is_numpy_type(info.type);
   };
@@ -86,7 +93,7 @@ nb::object run_arrays(const Session& session, nb::handle output_names, nb::handl
     }
     inputs.emplace(name, std::move(*tensor));
   }
-  return run_unlocked(session, inputs, names.empty() ? nullptr : &names);
+  return run_unlocked(session, inputs, std::move(names), run_options(stop, trace));
 }
 
 /// Raises the class of tenon.errors that belongs to the code.
@@ -181,15 +188,6 @@ void bind_session(nb::module_& module) {
       .def("add_custom_operator", [](SessionOptions& options, nb::handle op) {
         options.custom_operators.push_back(custom_operator(op));
       });
-  const auto from_path = [](const std::filesystem::path& path, const SessionOptions& options) {
-    const nb::gil_scoped_release unlocked;
-    return Session(path, options);
-  };
-  const auto from_bytes = [](const nb::bytes& model, const SessionOptions& options) {
-    const std::span bytes(static_cast<const std::byte*>(model.data()), model.size());
-    const nb::gil_scoped_release unlocked;
-    return Session::from_bytes(bytes, options);
-  };
   const auto run_operators = [](const Session& session) {
     nb::dict counts;
     for (const auto& [name, count] : session.info().run_operators) {
@@ -198,15 +196,15 @@ void bind_session(nb::module_& module) {
     return counts;
   };
   nb::class_<Session>(module, "Session")
-      .def_static("from_path", from_path, "path"_a, "options"_a)
-      .def_static("from_bytes", from_bytes, "model"_a, "options"_a)
       .def("inputs", &Session::inputs)
       .def("optional_inputs", &Session::optional_inputs)
       .def("outputs", &Session::outputs)
       .def("run_operators", run_operators)
       .def("warnings", [](const Session& session) { return session.info().warnings; })
-      .def("run_arrays", &run_arrays, "output_names"_a.none(), "feed"_a.none())
-      .def("run", &run, "names"_a, "values"_a, "types"_a, "output_names"_a.none());
+      .def("run_arrays", &run_arrays, "output_names"_a.none(), "feed"_a.none(),
+           "stop"_a = nb::none(), "trace"_a = nb::none())
+      .def("run", &run, "names"_a, "values"_a, "types"_a, "output_names"_a, "stop"_a = nb::none(),
+           "trace"_a = nb::none());
 }
 
 }  // namespace
@@ -222,6 +220,7 @@ NB_MODULE(_core, module) {
   tenon::bind_operators(module);
   tenon::bind_devices(module);
   tenon::bind_session(module);
+  tenon::bind_onnxruntime(module);
   tenon::bind_binding(module);
   tenon::bind_inspection(module);
 }

@@ -20,11 +20,6 @@ nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
-nb::object decode(std::string_view text) {
-  const char* first = text.data();
-  return checked(PyUnicode_DecodeUTF8(first, std::ssize(text), odd_bytes));
-}
-
 nb::list flat_list(nb::handle array) {
   // A subclass, such as numpy.matrix, may have its own idea of flat.
   const nb::object plain = array.attr("__array__")();
@@ -145,6 +140,11 @@ nb::list dicts_of(const Datum& datum) {
 }
 
 }  // namespace
+
+nb::object decode(std::string_view text) {
+  const char* first = text.data();
+  return checked(PyUnicode_DecodeUTF8(first, std::ssize(text), odd_bytes));
+}
 
 Tensor from_numpy(nb::handle object, ElementType type) {
   if (type == ElementType::string) {

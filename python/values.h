@@ -7,6 +7,9 @@
 
 namespace tenon {
 
+/// A `str`. Bytes that are not UTF-8 survive a round trip through it.
+nanobind::object decode(std::string_view text);
+
 /// Numbers share the array's memory. The library only reads its inputs.
 Tensor from_numpy(nanobind::handle object, ElementType type);
 

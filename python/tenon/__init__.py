@@ -2,30 +2,96 @@
 
 from tenon import _core, errors
 from tenon._nvidia_wheels import library_folders
+from tenon.devices import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtDevice,
+    OrtEpDevice,
+    OrtExecutionProviderDevicePolicy,
+    OrtHardwareDevice,
+    OrtHardwareDeviceType,
+    OrtMemoryInfo,
+    OrtMemType,
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
+    get_ep_devices,
+)
+from tenon.drop_in import replace_onnxruntime
+from tenon.environment import (
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_build_info,
+    get_version_string,
+    has_collective_ops,
+    library_path,
+    preload_dlls,
+    set_default_logger_callback,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+    set_seed,
+)
 from tenon.inspection import HostNode, StepCounts, host_nodes, steps_run
 from tenon.io_binding import IOBinding
+from tenon.metadata import ModelMetadata
 from tenon.node_arg import NodeArg
-from tenon.options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
-from tenon.ort_value import OrtValue
-from tenon.providers import get_available_providers
+from tenon.options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from tenon.ort_value import OrtValue, copy_tensors
+from tenon.providers import get_all_providers, get_available_providers, get_device
 from tenon.session import InferenceSession
 
 __version__: str = _core.version()
 
 __all__ = [
     "ExecutionMode",
+    "ExecutionOrder",
     "GraphOptimizationLevel",
     "HostNode",
     "IOBinding",
     "InferenceSession",
+    "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtEpDevice",
+    "OrtExecutionProviderDevicePolicy",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
     "StepCounts",
+    "copy_tensors",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
     "errors",
+    "get_all_providers",
     "get_available_providers",
+    "get_build_info",
+    "get_device",
+    "get_ep_devices",
+    "get_version_string",
+    "has_collective_ops",
     "host_nodes",
+    "library_path",
+    "preload_dlls",
+    "replace_onnxruntime",
+    "set_default_logger_callback",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
     "steps_run",
 ]
 

@@ -35,3 +35,34 @@ class RuntimeException(Error):
 
 class Fail(Error):
     """Anything else, such as an error from the system or a driver."""
+
+
+class ModelLoadCanceled(Error):
+    """`SessionOptions.set_load_cancellation_flag` stopped a load."""
+
+
+# Tenon never raises the rest. Programs that were written for ONNX Runtime may still catch them.
+
+
+class NoModel(Error):
+    pass
+
+
+class EngineError(Error):
+    pass
+
+
+class ModelLoaded(Error):
+    pass
+
+
+class ModelRequiresCompilation(Error):
+    pass
+
+
+class NotFound(Error):
+    pass
+
+
+class DeviceReset(Error):
+    pass

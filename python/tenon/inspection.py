@@ -4,8 +4,9 @@ import os
 from typing import NamedTuple
 
 from tenon import _core
-from tenon.options import GraphOptimizationLevel, SessionOptions
-from tenon.providers import precision_named
+from tenon._settings import settings_for
+from tenon.options import SessionOptions
+from tenon.providers import choose_placement
 
 
 class HostNode(NamedTuple):
@@ -31,12 +32,8 @@ def host_nodes(
     Shape arithmetic and work on strings are left out, since they always stay there.
     """
     sess_options = sess_options or SessionOptions()
-    level = int(sess_options.graph_optimization_level)
-    options = _core.Options()
-    options.optimize = level != GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.precision = precision_named(sess_options.precision)
-    for operator in sess_options._operators:
-        options.add_custom_operator(operator)
+    placement = choose_placement("cpu", None, None, True, sess_options.precision)
+    options = settings_for(sess_options, placement).options
     if isinstance(path_or_bytes, bytes):
         nodes = _core.host_nodes_of_bytes(path_or_bytes, options)
     else:

@@ -20,8 +20,10 @@ class IOBinding:
     """
 
     def __init__(self, session: "InferenceSession") -> None:
+        # It owns the Python operators that the library only borrows.
         self._session = session
-        self._binding = _core.Binding(session._session)
+        self._loaded = session._session
+        self._binding = _core.Binding(self._loaded)
         # These keep the memory alive. An output that each run allocates is None.
         self._inputs: dict[str, OrtValue] = {}
         self._outputs: dict[str, OrtValue | None] = {}

@@ -1,5 +1,6 @@
-"""A tensor that may live on the GPU."""
+"""A value of a model's, such as a tensor that lives on the GPU."""
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ from numpy.typing import DTypeLike
 
 from tenon import _core, errors
 from tenon._arrays import Array, dtype_of, element_type_of
-from tenon.node_arg import tensor_type_name
+from tenon.devices import OrtMemoryInfo
+from tenon.node_arg import describe, tensor_type_name
 
 _HOST = _core.Location(_core.DeviceKind.cpu, 0)
 _DLPACK_DEVICES = {_core.DeviceKind.cpu: 1, _core.DeviceKind.cuda: 2}
@@ -37,13 +39,19 @@ def element_type_from(element_type: DTypeLike | int) -> _core.ElementType:
 class OrtValue:
     """A tensor of numbers on the host or on a GPU. The class methods make one."""
 
+    _is_bindable = True
+
     def __init__(self, tensor: _core.DeviceTensor, owner: object = None) -> None:
         self._tensor = tensor
         self._owner = owner
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        location = self._tensor.location()
+        return self.ortvalue_from_numpy, (self.numpy(), location.device.name, location.device_id)
+
     @classmethod
     def ortvalue_from_numpy(
-        cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0
+        cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> "OrtValue":
         """On the CPU it shares a contiguous array's memory."""
         array = np.asarray(numpy_obj)
@@ -59,14 +67,28 @@ class OrtValue:
         return value
 
     @classmethod
+    def ortvalue_from_numpy_with_onnx_type(
+        cls, data: Array, /, onnx_element_type: int
+    ) -> "OrtValue":
+        """Takes the array's bits as another type of the same width, such as bfloat16."""
+        dtype = dtype_of(element_type_from(onnx_element_type))
+        if dtype.itemsize != data.itemsize or dtype.hasobject:
+            raise errors.InvalidArgument(f"an array of {data.dtype} cannot stand for {dtype}")
+        return cls.ortvalue_from_numpy(data.view(dtype))
+
+    @classmethod
     def ortvalue_from_shape_and_type(
         cls,
         shape: Sequence[int],
         element_type: DTypeLike | int,
         device_type: str = "cpu",
         device_id: int = 0,
+        vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
     ) -> "OrtValue":
-        """Its elements are left unset."""
+        """Its elements are left unset. `memory_info` takes the place of the device."""
+        if memory_info is not None:
+            device_type, device_id = memory_info._device_type, memory_info.device_id
         location = location_of(device_type, device_id)
         return cls(_core.DeviceTensor(element_type_from(element_type), shape, location))
 
@@ -92,6 +114,18 @@ class OrtValue:
         array = np.empty(self.shape(), dtype_of(self._tensor.type()))
         OrtValue.ortvalue_from_numpy(array).update_inplace(self)
         return array
+
+    def _on_host(self) -> Any:
+        """As `run` takes it. It shares the memory if it can, and lives no longer than the value."""
+        size = self._tensor.byte_size()
+        if self.device_name() != "cpu" or size == 0:
+            return self.numpy()
+        memory = memoryview((ctypes.c_char * size).from_address(self.data_ptr()))
+        return (
+            np.frombuffer(memory, np.uint8)
+            .view(dtype_of(self._tensor.type()))
+            .reshape(self.shape())
+        )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -138,3 +172,68 @@ class OrtValue:
 
     def is_tensor_sequence(self) -> bool:
         return False
+
+
+class _HostValue(OrtValue):
+    """Strings, a sequence, a map or an empty optional. Only a run makes one, for another run."""
+
+    _is_bindable = False
+
+    def __init__(self, content: Any, type_name: str, element: _core.ElementType) -> None:
+        self._content = content
+        self._type_name = type_name
+        self._element = element
+        self._owner = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _HostValue, (self._content, self._type_name, self._element)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_tensor":
+            raise errors.InvalidArgument(f"the value is {self._type_name}, not a tensor of numbers")
+        raise AttributeError(name)
+
+    def _on_host(self) -> Any:
+        return self._content
+
+    def numpy(self) -> Array:
+        return np.array(self._content) if self.is_tensor() else super().numpy()
+
+    def shape(self) -> list[int]:
+        return list(self._content.shape) if self.is_tensor() else super().shape()
+
+    def device_name(self) -> str:
+        return "cpu"
+
+    def data_type(self) -> str:
+        return self._type_name
+
+    def element_type(self) -> int:
+        return int(self._element.value)
+
+    def has_value(self) -> bool:
+        return self._content is not None
+
+    def is_tensor(self) -> bool:
+        return isinstance(self._content, np.ndarray)
+
+    def is_tensor_sequence(self) -> bool:
+        return self._type_name.startswith("seq(tensor")
+
+
+def wrap_output(output: Any, info: _core.ValueInfo) -> OrtValue:
+    """From what `run` returned for it."""
+    if isinstance(output, np.ndarray) and not output.dtype.hasobject:
+        return OrtValue.ortvalue_from_numpy(output)
+    type_name = describe(info).type
+    if info.wrapping.is_optional:
+        type_name = type_name.removeprefix("optional(").removesuffix(")")
+    return _HostValue(output, type_name, info.type)
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: object = None) -> None:
+    """Between any devices. It waits for the copies."""
+    if len(src) != len(dst):
+        raise errors.InvalidArgument("src and dst must have one length")
+    for source, target in zip(src, dst, strict=True):
+        target.update_inplace(source)

@@ -1,11 +1,10 @@
 """ONNX Runtime's execution providers, mapped onto Tenon's two devices."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from tenon import _core, errors
+from tenon.environment import warn
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
@@ -13,29 +12,11 @@ CUDA = "CUDAExecutionProvider"
 ProviderOptions = Mapping[str, Any]
 Providers = Sequence[str | tuple[str, ProviderOptions]]
 
-#: ONNX Runtime's default for `gpu_mem_limit`, which stands for no limit.
-_SIZE_MAX = 2**64 - 1
-
 _warned: set[str] = set()
 
 
-@dataclass(frozen=True)
-class Placement:
-    """Where a session runs."""
-
-    device: _core.DeviceKind = _core.DeviceKind.cpu
-    device_id: int = 0
-    use_tf32: bool = True
-    #: The address of a CUDA stream of the caller's.
-    stream: int | None = None
-    #: None leaves it to the session's options.
-    precision: _core.Precision | None = None
-    gpu_mem_limit: int | None = None
-    use_cuda_graphs: bool = True
-
-    @property
-    def providers(self) -> list[str]:
-        return [CUDA, CPU] if self.device is _core.DeviceKind.cuda else [CPU]
+def get_all_providers() -> list[str]:
+    return [CUDA, CPU]
 
 
 def get_available_providers() -> list[str]:
@@ -43,21 +24,34 @@ def get_available_providers() -> list[str]:
     return [CUDA, CPU] if _core.device_status(_core.DeviceKind.cuda).usable else [CPU]
 
 
+def get_device() -> str:
+    """It is "GPU" if one can be used, and otherwise "CPU"."""
+    return "GPU" if CUDA in get_available_providers() else "CPU"
+
+
 def choose_placement(
     device: str | None,
     providers: Providers | None,
     provider_options: Sequence[ProviderOptions] | None,
     quiet: bool,
-) -> Placement:
-    """`device` is a demand. `providers` are wishes, and the first that can be met is taken."""
-    wishes = _pair_with_options(providers or [], provider_options)
+    precision: str = "as_stored",
+) -> _core.Options:
+    """The library's options, as far as they say where a session runs and in what precision.
+
+    `device` is a demand. `providers` are wishes, and the first that can be met is taken.
+    """
+    on_cpu = _core.Options()
+    on_cpu.precision = precision_named(precision)
+    wishes = pair_with_options(providers or [], provider_options)
+    if device == "cpu":
+        return on_cpu
     if device is not None:
-        return _demanded(device, dict(wishes).get(CUDA, {}))
+        return _on_gpu({"precision": precision, **dict(wishes).get(CUDA, {}), **_card_in(device)})
     for name, options in wishes:
         if name == CPU:
             break
         if name == CUDA:
-            placement = _on_gpu(options)
+            placement = _on_gpu({"precision": precision, **options})
             status = _core.device_status(placement.device, placement.device_id)
             if status.usable:
                 return placement
@@ -66,8 +60,15 @@ def choose_placement(
             message = f"Tenon has no provider {name!r} and skips it. It has {CUDA} and {CPU}."
         if not quiet and message not in _warned:
             _warned.add(message)
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-    return Placement()
+            warn(message, stacklevel=4)
+    return on_cpu
+
+
+def options_in_effect(placement: _core.Options) -> dict[str, dict[str, str]]:
+    """By provider. The model runs on the first."""
+    if placement.device is _core.DeviceKind.cuda:
+        return {CUDA: _core.cuda_provider_options(placement), CPU: {}}
+    return {CPU: {}}
 
 
 def precision_named(name: object) -> _core.Precision:
@@ -78,7 +79,7 @@ def precision_named(name: object) -> _core.Precision:
     return _core.Precision[name]
 
 
-def _pair_with_options(
+def pair_with_options(
     providers: Providers, provider_options: Sequence[ProviderOptions] | None
 ) -> list[tuple[str, ProviderOptions]]:
     if isinstance(providers, str):
@@ -89,9 +90,9 @@ def _pair_with_options(
     for index, provider in enumerate(providers):
         match provider:
             case str(name):
-                pairs.append((name, provider_options[index] if provider_options else {}))
+                pairs.append((name, dict(provider_options[index]) if provider_options else {}))
             case (str(name), Mapping() as options):
-                pairs.append((name, options))
+                pairs.append((name, dict(options)))
             case _:
                 raise errors.InvalidArgument(
                     f"a provider is a name or a pair of name and options, not {provider!r}"
@@ -99,47 +100,20 @@ def _pair_with_options(
     return pairs
 
 
-def _demanded(device: str, options: ProviderOptions) -> Placement:
-    if device == "cpu":
-        return Placement()
+def _card_in(device: str) -> ProviderOptions:
     kind, separator, number = str(device).partition(":")
     if kind != "cuda" or (separator and not number.isdecimal()):
         raise errors.InvalidArgument(f'device is {device!r}; it must be "cpu", "cuda" or "cuda:N"')
-    return _on_gpu({**options, "device_id": number} if number else options)
+    return {"device_id": number} if number else {}
 
 
-def _on_gpu(options: ProviderOptions) -> Placement:
-    # ONNX Runtime takes every option as a number or as text.
-    device_id = str(options.get("device_id", 0))
-    if not device_id.isdecimal() or int(device_id) >= 2**31:
-        raise errors.InvalidArgument(f"device_id is {device_id!r}; it must be a card's number")
-    stream = str(options.get("user_compute_stream", ""))
-    if stream and (not stream.isdecimal() or int(stream) >= 2**64):
-        raise errors.InvalidArgument(f"user_compute_stream is {stream!r}; it must be an address")
-    return Placement(
-        _core.DeviceKind.cuda,
-        int(device_id),
-        _switch(options, "use_tf32"),
-        int(stream) if stream else None,
-        precision_named(options["precision"]) if "precision" in options else None,
-        _memory_limit(options),
-        _switch(options, "enable_cuda_graph"),
-    )
+def _on_gpu(options: ProviderOptions) -> _core.Options:
+    precision_named(options["precision"])
+    placement = _core.Options()
+    _core.use_cuda_provider(placement, {str(key): _as_text(options[key]) for key in options})
+    return placement
 
 
-def _switch(options: ProviderOptions, name: str) -> bool:
-    """An option that is on by default."""
-    text = str(options.get(name, 1)).lower()
-    if text not in ("0", "1", "false", "true"):
-        raise errors.InvalidArgument(f"{name} is {text!r}; it must be 0 or 1")
-    return text in ("1", "true")
-
-
-def _memory_limit(options: ProviderOptions) -> int | None:
-    given = options.get("gpu_mem_limit", _SIZE_MAX)
-    text = str(int(given) if isinstance(given, float) and given.is_integer() else given)
-    if not text.isdecimal() or not 0 < int(text) <= _SIZE_MAX:
-        raise errors.InvalidArgument(
-            f"gpu_mem_limit is {text!r}; it must be a positive number of bytes"
-        )
-    return int(text) if int(text) < 2**63 else None
+def _as_text(value: object) -> str:
+    """ONNX Runtime takes every option as a number or as text."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -1,24 +1,40 @@
 """A loaded model."""
 
 import os
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tenon import _core, errors
+from numpy.typing import DTypeLike
+
+from tenon import _background, _core, errors
 from tenon._arrays import as_input, as_output
 from tenon._containers import as_container
 from tenon._custom import raise_with_cause
+from tenon._settings import settings_for
+from tenon.devices import OrtEpDevice, OrtMemoryInfo, device_of, memory_on
+from tenon.environment import is_quiet, warn
 from tenon.io_binding import IOBinding
+from tenon.metadata import ModelMetadata
 from tenon.node_arg import NodeArg, describe
-from tenon.options import GraphOptimizationLevel, RunOptions, SessionOptions
-from tenon.providers import ProviderOptions, Providers, choose_placement, precision_named
+from tenon.options import RunOptions, SessionOptions
+from tenon.ort_value import OrtValue, wrap_output
+from tenon.providers import (
+    CUDA,
+    ProviderOptions,
+    Providers,
+    choose_placement,
+    options_in_effect,
+    pair_with_options,
+)
 
-_ERRORS_ONLY = 3
+#: What loading makes, and a pickle leaves out.
+_LOADED = ("_session", "_trace", "_containers", "_placement")
 
 
 class InferenceSession:
     """Loads an ONNX model and runs it. `run` may be called from many threads at once.
+
+    A pickle holds the model's bytes if it was given as bytes, and otherwise its path.
 
     Args:
         path_or_bytes: The model's file, or its bytes.
@@ -28,6 +44,7 @@ class InferenceSession:
         provider_options: The options of each provider. The GPU's are `device_id`, `use_tf32`,
             `precision`, `gpu_mem_limit`, `enable_cuda_graph` and `user_compute_stream`.
         device: "cpu", "cuda" or "cuda:N". Unlike `providers`, it fails if it cannot be had.
+        kwargs: Such as `disabled_optimizers`. As in ONNX Runtime, any is accepted.
     """
 
     def __init__(
@@ -38,39 +55,71 @@ class InferenceSession:
         provider_options: Sequence[ProviderOptions] | None = None,
         *,
         device: str | None = None,
+        **kwargs: Any,
     ) -> None:
+        if not isinstance(path_or_bytes, bytes | str | os.PathLike):
+            kind = type(path_or_bytes).__name__
+            raise TypeError(f"a model is given as a path or as bytes, not as {kind}")
+        if not isinstance(sess_options, SessionOptions | None):
+            raise TypeError(f"sess_options must be a SessionOptions, not {sess_options!r}")
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        # The working folder may have changed by the time that it is loaded again.
+        self._folder = (
+            os.getcwd() if self._model_path and not os.path.isabs(self._model_path) else ""
+        )
         self._sess_options = sess_options or SessionOptions()
-        quiet = self._sess_options.log_severity_level >= _ERRORS_ONLY
-        placement = choose_placement(device, providers, provider_options, quiet)
-        self._providers = placement.providers
+        # Later changes to the options are not for this session.
+        self._sess_options_initial = self._sess_options._snapshot()
+        wishes = pair_with_options(providers or [], provider_options)
+        self._load(self._model_path, device, wishes or self._sess_options._provider_wishes())
 
-        level = int(self._sess_options.graph_optimization_level)
-        options = _core.Options()
-        options.device = placement.device
-        options.device_id = placement.device_id
-        options.use_tf32 = placement.use_tf32
-        precision = precision_named(self._sess_options.precision)
-        options.precision = precision if placement.precision is None else placement.precision
-        options.gpu_mem_limit = placement.gpu_mem_limit
-        options.use_cuda_graphs = placement.use_cuda_graphs
-        if placement.stream is not None:
-            options.set_cuda_stream(placement.stream)
-        options.threads = self._sess_options.intra_op_num_threads
-        options.use_bfloat16 = self._sess_options.use_bfloat16
-        options.optimize = level != GraphOptimizationLevel.ORT_DISABLE_ALL
-        # The library only borrows these, which lets Python collect a cycle that runs through one.
-        self._operators = tuple(self._sess_options._operators)
-        for operator in self._operators:
-            options.add_custom_operator(operator)
-        self._session = _load(path_or_bytes, options)
-        for message in [] if quiet else self._session.warnings():
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+    def _load(self, path: str | None, device: str | None, wishes: Providers) -> None:
+        options = self._sess_options_initial
+        quiet = is_quiet(options.log_severity_level)
+        placement = choose_placement(device, wishes, None, quiet, options.precision)
+        trace = _core.Trace(options.profile_file_prefix) if options.enable_profiling else None
+        self._sess_options._stop_if_canceled()
+        model = self._model_bytes if path is None else path
+        session = _core.load(model, settings_for(options, placement), trace)
+        self._sess_options._stop_if_canceled()
+        for message in [] if quiet else session.warnings():
+            warn(message, stacklevel=3)
 
-        inputs = self._session.inputs() + self._session.optional_inputs()
+        self._session = session
+        self._trace = trace
+        self._placement = placement
+        self._wishes = (device, wishes)
+        self._provider_options = options_in_effect(placement)
+        self._providers = list(self._provider_options)
+        inputs = session.inputs() + session.optional_inputs()
         self._input_types = {info.name: info.type for info in inputs}
         self._containers = {info.name: info for info in inputs if not info.wrapping.is_plain()}
-        self._output_names = [info.name for info in self._session.outputs()]
-        self._output_types = {info.name: info.type for info in self._session.outputs()}
+        self._output_names = [info.name for info in session.outputs()]
+        self._output_types = {info.name: info.type for info in session.outputs()}
+
+    def _load_again(self, device: str | None, wishes: Providers) -> None:
+        path = self._model_path and os.path.join(self._folder, self._model_path)
+        # The first load wrote it.
+        self._sess_options_initial.optimized_model_filepath = ""
+        self._load(path, device, wishes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._provider_options.get(CUDA, {}).get("has_user_compute_stream") == "1":
+            raise TypeError("a session that works on a CUDA stream of yours cannot be pickled")
+        return {name: value for name, value in vars(self).items() if name not in _LOADED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._load_again(*self._wishes)
+
+    def set_providers(
+        self,
+        providers: Providers | None = None,
+        provider_options: Sequence[ProviderOptions] | None = None,
+    ) -> None:
+        """Loads the model again, for other providers. If that fails, the session is as it was."""
+        self._load_again(None, pair_with_options(providers or [], provider_options))
 
     def run(
         self,
@@ -83,16 +132,22 @@ class InferenceSession:
         A sequence is a list, a map is a dict, and an empty optional is None.
         Contiguous arrays are read in place, and the GIL is released while the model runs.
         """
-        if run_options is not None and not isinstance(run_options, RunOptions):
-            raise errors.InvalidArgument("run_options must be a tenon.RunOptions")
+        stop = None if run_options is None else _stop_flag_of(run_options)
         try:
-            results = self._session.run_arrays(output_names, input_feed)
-            return self._convert_and_run(output_names, input_feed) if results is None else results
+            results = self._session.run_arrays(output_names, input_feed, stop, self._trace)
+            return (
+                self._convert_and_run(output_names, input_feed, stop)
+                if results is None
+                else results
+            )
         except errors.Fail as failure:
             raise_with_cause(failure)
 
     def _convert_and_run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        stop: _core.StopFlag | None,
     ) -> list[Any]:
         if isinstance(output_names, str):
             raise errors.InvalidArgument(f"output_names must be a list, as in [{output_names!r}]")
@@ -100,7 +155,8 @@ class InferenceSession:
             raise errors.InvalidArgument("input_feed must map the inputs' names to arrays")
         values: list[object] = []
         types: list[_core.ElementType | None] = []
-        for name, value in input_feed.items():
+        for name, given in input_feed.items():
+            value = given._on_host() if isinstance(given, OrtValue) else given
             if name in self._containers:
                 values.append(as_container(self._containers[name], value))
                 types.append(None)
@@ -108,11 +164,69 @@ class InferenceSession:
                 array, element = as_input(name, value, self._input_types.get(name))
                 values.append(array)
                 types.append(element)
-        results = self._session.run(list(input_feed), values, types, output_names or None)
+        names = self._named(output_names)
+        results = self._session.run(list(input_feed), values, types, names, stop, self._trace)
         return [
             as_output(result, self._output_types[name])
-            for name, result in zip(output_names or self._output_names, results, strict=True)
+            for name, result in zip(names, results, strict=True)
         ]
+
+    def _named(self, output_names: Sequence[str] | None) -> list[str]:
+        return list(() if output_names is None else output_names) or self._output_names
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """Like `run`. Inputs on the GPU are read there, and the outputs are on the host."""
+        names = self._named(output_names)
+        values = input_dict_ort_values.values()
+        if not all(isinstance(value, OrtValue) for value in values):
+            raise errors.InvalidArgument("each input must be an OrtValue; run() takes arrays")
+        infos = {info.name: info for info in self._session.outputs()}
+        can_bind = all(value._is_bindable for value in values) and all(
+            name in infos and _is_bindable(infos[name]) for name in names
+        )
+        if not can_bind:
+            results = self.run(output_names, input_dict_ort_values, run_options)
+            return [
+                wrap_output(result, infos[name])
+                for name, result in zip(names, results, strict=True)
+            ]
+        binding = self.io_binding()
+        for name, value in input_dict_ort_values.items():
+            binding.bind_ortvalue_input(name, value)
+        for name in names:
+            binding.bind_output(name)
+        self.run_with_iobinding(binding, run_options)
+        outputs = dict(zip(dict.fromkeys(names), binding.get_outputs(), strict=True))
+        return [outputs[name] for name in names]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on another thread, which then calls `callback(outputs, user_data, error)`.
+
+        The error is "" on success. The arrays must not change until then.
+        """
+        feed = dict(input_feed)
+
+        def run_and_report() -> None:
+            try:
+                outputs = self.run(output_names, feed, run_options)
+            except Exception as error:
+                callback([], user_data, str(error) or repr(error))
+            else:
+                callback(outputs, user_data, "")
+
+        _background.start(run_and_report)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -121,13 +235,16 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         """Runs on the bound memory, with no copy of what is already on the session's device."""
-        if iobinding._session is not self:
-            raise errors.InvalidArgument("the binding belongs to another session")
+        if iobinding._loaded is not self._session:
+            raise errors.InvalidArgument(
+                "the binding belongs to another session, or was made before set_providers"
+            )
+        stop = None if run_options is None else _stop_flag_of(run_options)
         try:
             if run_options is None or run_options._waits:
-                iobinding._binding.run()
+                iobinding._binding.run(stop, self._trace)
             else:
-                iobinding._binding.start()
+                iobinding._binding.start(stop, self._trace)
         except errors.Fail as failure:
             raise_with_cause(failure)
 
@@ -142,17 +259,76 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return [describe(info) for info in self._session.outputs()]
 
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(*_core.metadata_of(self._session))
+
     def get_providers(self) -> list[str]:
         """The providers in use. The first is where the model runs."""
         return list(self._providers)
 
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return options_in_effect(self._placement)
+
     def get_session_options(self) -> SessionOptions:
         return self._sess_options
 
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        """Where each input can be read without a copy."""
+        return [self._memory_for(info) for info in self._session.inputs()]
 
-def _load(model: str | bytes | os.PathLike[str], options: _core.Options) -> _core.Session:
-    if isinstance(model, bytes):
-        return _core.Session.from_bytes(model, options)
-    if isinstance(model, str | os.PathLike):
-        return _core.Session.from_path(model, options)
-    raise TypeError(f"a model is given as a path or as bytes, not as {type(model).__name__}")
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [self._memory_for(info) for info in self._session.outputs()]
+
+    def _memory_for(self, info: _core.ValueInfo) -> OrtMemoryInfo:
+        if not _is_bindable(info):
+            return memory_on("cpu", 0)
+        return memory_on(self._placement.device.name, self._placement.device_id)
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        return [device_of(self._providers[0]) for _ in self._session.inputs()]
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: DTypeLike | int,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id)
+
+    def end_profiling(self) -> str:
+        """Writes the trace of `enable_profiling`, and returns its path. Without one it is ""."""
+        return "" if self._trace is None else self._trace.end()
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0 if self._trace is None else self._trace.start_nanoseconds()
+
+    def enable_fallback(self) -> None:
+        """Changes nothing: a run that fails on the GPU raises, and is not tried on the CPU."""
+
+    def disable_fallback(self) -> None:
+        """Changes nothing; see `enable_fallback`."""
+
+    def get_tuning_results(self) -> list[Any]:
+        """Tenon does not tune."""
+        return []
+
+    def set_tuning_results(self, results: Sequence[Any], *, error_on_invalid: bool = False) -> None:
+        """Changes nothing: Tenon does not tune."""
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """Changes nothing: they are for other providers."""
+
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """Changes nothing: a session drops its CUDA graphs by itself."""
+
+
+def _stop_flag_of(run_options: RunOptions) -> _core.StopFlag:
+    if not isinstance(run_options, RunOptions):
+        raise errors.InvalidArgument("run_options must be a tenon.RunOptions")
+    return run_options._stop
+
+
+def _is_bindable(info: _core.ValueInfo) -> bool:
+    return info.wrapping.is_plain() and info.type is not _core.ElementType.string

@@ -9,6 +9,9 @@ from tenon import _core
 INSTRUCTION_SETS = ["baseline", "sse4", "avx2", "avx512"]
 EXTENSIONS = ["avx2_vnni", "avx512_vnni", "avx512_bf16", "amx"]
 
+# The peers in these tests would otherwise report to their makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 @pytest.fixture(autouse=True)
 def _same_random_numbers():

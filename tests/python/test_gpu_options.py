@@ -27,7 +27,8 @@ def placement(**options):
 
 def test_defaults():
     found = placement()
-    assert (found.precision, found.gpu_mem_limit, found.use_cuda_graphs) == (None, None, True)
+    assert found.precision is _core.Precision.as_stored
+    assert (found.gpu_mem_limit, found.use_cuda_graphs) == (None, True)
 
 
 @pytest.mark.parametrize(
@@ -71,10 +72,10 @@ def test_wrong_session_option(model_file):
 
 
 def test_library_checks_the_limit(model_file):
-    options = _core.Options()
-    options.gpu_mem_limit = -5
+    settings = _core.Settings()
+    settings.options.gpu_mem_limit = -5
     with pytest.raises(tenon.errors.InvalidArgument, match="gpu_mem_limit is -5"):
-        _core.Session.from_path(model_file, options)
+        _core.load(model_file, settings, None)
 
 
 def test_precision_on_the_cpu_warns_and_changes_nothing(model_file):

@@ -1,0 +1,32 @@
+"""SessionOptions in the library's terms."""
+
+import os
+
+from tenon import _core
+from tenon._arrays import as_input
+from tenon.environment import defaults
+from tenon.options import GraphOptimizationLevel, SessionOptions
+
+
+def settings_for(options: SessionOptions, placement: _core.Options) -> _core.Settings:
+    """The result borrows from `options`: its operators for good, and its arrays until the load."""
+    settings = _core.Settings()
+    settings.options = placement
+    own = settings.options
+    has_threads = options.use_per_session_threads
+    own.threads = options.intra_op_num_threads if has_threads else defaults.threads
+    own.use_bfloat16 = options.use_bfloat16
+    own.optimize = int(options.graph_optimization_level) != GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.entries = options._config_entries
+    settings.optimized_model = os.fspath(options.optimized_model_filepath)
+    settings.fix_axes(options._axis_sizes, options._axis_sizes_by_denotation)
+    for name, value in options._initializers.items():
+        settings.add_initializer(name, as_input(name, value._on_host(), None))
+    for name, data in options._external_files.items():
+        settings.add_external_file(name, data.ctypes.data, data.size)
+    # Borrowing them lets Python collect a cycle that runs through one.
+    for operator in options._operators:
+        own.add_custom_operator(operator)
+    for path in options._operator_libraries:
+        settings.add_operator_library(path)
+    return settings

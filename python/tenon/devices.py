@@ -1,0 +1,148 @@
+"""How ONNX Runtime describes devices and their memory."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tenon import errors
+from tenon.providers import CUDA, get_available_providers
+
+_NVIDIA = 0x10DE
+
+
+class OrtAllocatorType(enum.IntEnum):
+    INVALID = -1
+    ORT_DEVICE_ALLOCATOR = 0
+    ORT_ARENA_ALLOCATOR = 1
+
+
+class OrtMemType(enum.IntEnum):
+    CPU_INPUT = -2
+    CPU_OUTPUT = -1
+    CPU = -1
+    DEFAULT = 0
+
+
+class OrtHardwareDeviceType(enum.IntEnum):
+    CPU = 0
+    GPU = 1
+    NPU = 2
+
+
+class OrtExecutionProviderDevicePolicy(enum.IntEnum):
+    """PREFER_GPU and MAX_PERFORMANCE take the GPU if it can be used. The others take the CPU."""
+
+    DEFAULT = 0
+    PREFER_CPU = 1
+    PREFER_NPU = 2
+    PREFER_GPU = 3
+    MAX_PERFORMANCE = 4
+    MAX_EFFICIENCY = 5
+    MIN_OVERALL_POWER = 6
+
+
+@dataclass(frozen=True)
+class OrtMemoryInfo:
+    name: str
+    allocator_type: OrtAllocatorType
+    device_id: int
+    mem_type: OrtMemType
+
+    def __post_init__(self) -> None:
+        if self.name not in ("Cpu", "Cuda", "CudaPinned"):
+            raise errors.InvalidArgument(
+                f'Tenon has no memory {self.name!r}; it has "Cpu", "Cuda" and "CudaPinned"'
+            )
+
+    @property
+    def _device_type(self) -> str:
+        return "cuda" if self.name == "Cuda" else "cpu"
+
+
+def memory_on(device_type: str, device_id: int) -> OrtMemoryInfo:
+    name = "Cuda" if device_type == "cuda" else "Cpu"
+    return OrtMemoryInfo(name, OrtAllocatorType.ORT_DEVICE_ALLOCATOR, device_id, OrtMemType.DEFAULT)
+
+
+@dataclass(frozen=True)
+class OrtDevice:
+    _type: int
+    _memory_type: int
+    _id: int
+
+    @classmethod
+    def make(cls, ort_device_name: str, device_id: int, vendor_id: int = -1) -> "OrtDevice":
+        if ort_device_name not in ("cpu", "cuda"):
+            raise errors.InvalidArgument(f'the device is {ort_device_name!r}, not "cpu" or "cuda"')
+        kind = cls.cuda() if ort_device_name == "cuda" else cls.cpu()
+        return cls(kind, cls.default_memory(), device_id)
+
+    @staticmethod
+    def cpu() -> int:
+        return OrtHardwareDeviceType.CPU.value
+
+    @staticmethod
+    def cuda() -> int:
+        return OrtHardwareDeviceType.GPU.value
+
+    @staticmethod
+    def default_memory() -> int:
+        return 0
+
+    def device_type(self) -> int:
+        return self._type
+
+    def device_id(self) -> int:
+        return self._id
+
+    def device_mem_type(self) -> int:
+        return self._memory_type
+
+    def device_vendor_id(self) -> int:
+        return _NVIDIA if self._type == self.cuda() else 0
+
+
+@dataclass(frozen=True)
+class OrtHardwareDevice:
+    type: OrtHardwareDeviceType = OrtHardwareDeviceType.CPU
+    vendor: str = ""
+    vendor_id: int = 0
+    device_id: int = 0
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class OrtEpDevice:
+    ep_name: str
+    device: OrtHardwareDevice
+    ep_vendor: str = "Tenon"
+    ep_metadata: dict[str, str] = field(default_factory=dict)
+    ep_options: dict[str, str] = field(default_factory=dict)
+
+
+def device_of(provider: str) -> OrtEpDevice:
+    gpu = OrtHardwareDevice(OrtHardwareDeviceType.GPU, "NVIDIA", _NVIDIA)
+    return OrtEpDevice(provider, gpu if provider == CUDA else OrtHardwareDevice())
+
+
+def get_ep_devices() -> list[OrtEpDevice]:
+    """The CPU, and the first GPU if it can be used. The option `device_id` reaches the others."""
+    return [device_of(provider) for provider in reversed(get_available_providers())]
+
+
+class OrtArenaCfg:
+    """Tunes ONNX Runtime's arenas. It is accepted, and changes nothing."""
+
+    def __init__(self, *settings: int | Mapping[str, int]) -> None:
+        self._settings = settings
+
+
+def create_and_register_allocator(memory: OrtMemoryInfo, arena: OrtArenaCfg | None, /) -> None:
+    """Changes nothing: each session plans its own memory."""
+
+
+def create_and_register_allocator_v2(
+    provider: str, memory: OrtMemoryInfo, options: Mapping[str, Any], arena: OrtArenaCfg | None, /
+) -> None:
+    """Changes nothing: each session plans its own memory."""
