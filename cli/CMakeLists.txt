@@ -2,7 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tenon_command ${sources})
 tenon_set_options(tenon_command)
 tenon_optimize_for_size(${sources})
-target_link_libraries(tenon_command PRIVATE tenon tenon_cli11)
+target_link_libraries(tenon_command PRIVATE tenon tenon_cli11 tenon_json)
 set_target_properties(tenon_command PROPERTIES OUTPUT_NAME tenon
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
                       INSTALL_RPATH $ORIGIN/${TENON_BIN_TO_LIB})

@@ -23,14 +23,30 @@ double time_run(const Session& session, const NamedData& inputs) {
   return milliseconds_since(start);
 }
 
+void print_text(const Timing& timing) {
+  std::cout << "device     " << timing.device << '\n';
+  if (timing.threads > 0) {
+    std::cout << "threads    " << timing.threads << '\n';
+  }
+  for (const auto& [name, description] : timing.inputs) {
+    std::cout << "input      " << plain_text(name) << "  " << description << '\n';
+  }
+  std::cout << std::fixed << std::setprecision(3);
+  std::cout << "load       " << timing.load << " ms\n";
+  std::cout << "first run  " << timing.first_run << " ms\n";
+  std::cout << "median     " << timing.median() << " ms over " << timing.runs.size()
+            << " runs (fastest " << timing.runs.front() << ", 90th percentile "
+            << timing.percentile_90() << ")\n";
+}
+
 }  // namespace
 
 void bench_model(const Request& request) {
   const Clock::time_point load_start = Clock::now();
   const Session session = load_model(request);
   const double load = milliseconds_since(load_start);
-  NamedData inputs = read_inputs(session, request);
-  make_up_inputs(session, request, inputs);
+  NamedData inputs = read_given_inputs(session.inputs(), request);
+  make_up_inputs(session.inputs(), sizes_of(request), inputs);
   const double first = time_run(session, inputs);
 
   std::vector<double> times;
@@ -47,20 +63,20 @@ void bench_model(const Request& request) {
   std::ranges::sort(times);
 
   const SessionOptions& options = request.options;
-  std::cout << "device     " << device_status(options.device, options.device_id).description
-            << '\n';
-  if (options.threads > 0) {
-    std::cout << "threads    " << options.threads << '\n';
-  }
+  Timing timing{device_status(options.device, options.device_id).description,
+                options.threads,
+                {},
+                load,
+                first,
+                std::move(times)};
   for (const auto& [name, tensor] : inputs) {
-    std::cout << "input      " << printable(name) << "  " << tensor.description() << '\n';
+    timing.inputs[name] = tensor.description();
   }
-  std::cout << std::fixed << std::setprecision(3);
-  std::cout << "load       " << load << " ms\n";
-  std::cout << "first run  " << first << " ms\n";
-  std::cout << "median     " << times[times.size() / 2] << " ms over " << times.size()
-            << " runs (fastest " << times.front() << ", 90th percentile "
-            << times[times.size() * 9 / 10] << ")\n";
+  if (request.json) {
+    print_json(timing);
+  } else {
+    print_text(timing);
+  }
 }
 
 }  // namespace tenon::cli

@@ -2,6 +2,7 @@
 
 #include <tenon/tenon.h>
 
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -11,33 +12,80 @@ namespace tenon::cli {
 struct Request {
   std::string model;
   SessionOptions options;
-  /// "NAME=FILE", or just "FILE" for a model with one input.
+  /// "NAME=FILE", or just "FILE" if the model has one input or the file names them.
   std::vector<std::string> inputs;
   std::string output_folder;
   /// "NAME=SIZE" for free axes, and "NAME=2x128" for whole inputs.
   std::vector<std::string> dims;
   std::vector<std::string> shapes;
   int runs = 0;
+  bool json = false;
+
   std::string output;
   ConvertOptions conversion;
+  /// Like `inputs`.
+  std::vector<std::string> calibration;
+  VerifyOptions verification;
+  std::string trace;
 };
 
 void run_model(const Request& request);
 void bench_model(const Request& request);
 void convert_model(const Request& request);
 void inspect_model(const Request& request);
-void list_devices();
+/// Returns whether the model passed.
+bool verify_model(const Request& request);
+void profile_model(const Request& request);
+void list_devices(const Request& request);
 
 /// Loads the model, and prints any warning about it.
 Session load_model(const Request& request);
+void print_warnings(const std::vector<std::string>& warnings);
 
-/// The tensors of the --input options. Throws if the model needs a sequence or a map.
-NamedData read_inputs(const Session& session, const Request& request);
+template <typename Report>
+void print_report(const Request& request, const Report& report) {
+  std::cout << (request.json ? to_json(report) : to_text(report));
+}
 
-/// Adds a made-up tensor for each input that `inputs` lacks.
-void make_up_inputs(const Session& session, const Request& request, NamedData& inputs);
+/// The tensors of options like --input. Files that give the same input again start a new set.
+std::vector<NamedTensors> read_input_sets(const std::vector<ValueInfo>& inputs,
+                                          const std::vector<std::string>& options);
 
-/// A name from a model, with its control characters replaced, so that it cannot steer a terminal.
-std::string printable(std::string text);
+/// The one set of the --input options. Throws if the model needs a sequence or a map.
+NamedData read_given_inputs(const std::vector<ValueInfo>& inputs, const Request& request);
+
+/// From --dim and --shape.
+InputSizes sizes_of(const Request& request);
+
+/// A message, whose lines are each made plain text.
+std::string printable(std::string_view message);
+
+// The reports that only the command has.
+
+struct SavedOutput {
+  std::string name;
+  std::string description;
+  /// Empty if it was not saved.
+  std::string file;
+};
+
+struct Timing {
+  std::string device;
+  int threads = 0;
+  std::map<std::string, std::string> inputs;
+  /// In milliseconds. The runs are sorted.
+  double load = 0;
+  double first_run = 0;
+  std::vector<double> runs;
+
+  double median() const { return runs[runs.size() / 2]; }
+  double percentile_90() const { return runs[runs.size() * 9 / 10]; }
+};
+
+using DeviceList = std::vector<std::pair<std::string, DeviceStatus>>;
+
+void print_json(const std::vector<SavedOutput>& outputs);
+void print_json(const Timing& timing);
+void print_json(const DeviceList& devices);
 
 }  // namespace tenon::cli

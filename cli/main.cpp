@@ -1,6 +1,7 @@
 // The `tenon` command: its options, and its errors.
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <iostream>
 
 #include "commands.h"
@@ -10,9 +11,30 @@ namespace {
 
 constexpr int failure_status = 1;
 constexpr int usage_status = 2;
+constexpr int mismatch_status = 3;
+
+/// An option that is given once for each of its values.
+void add_list(CLI::App& command, const std::string& names, std::vector<std::string>& values,
+              const std::string& form, const std::string& help) {
+  command.add_option(names, values, help)->type_name(form)->allow_extra_args(false);
+}
+
+CLI::App& add_command(CLI::App& app, Request& request, const std::string& name,
+                      const std::string& help) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.add_flag("--json", request.json, "Print the report as JSON");
+  return command;
+}
+
+void add_size_options(CLI::App& command, Request& request) {
+  add_list(command, "--dim", request.dims, "NAME=SIZE", "The size of a free axis (default: 1)");
+  add_list(command, "--shape", request.shapes, "NAME=2x128", "The shape of an input");
+}
 
 void add_model_options(CLI::App& command, Request& request) {
   command.add_option("MODEL", request.model, "An ONNX file")->required();
+  add_list(command, "-i,--input", request.inputs, "[NAME=]FILE",
+           "A .npy, .npz, .pb or CSV file; repeat it for each input");
   command.add_flag_callback(
       "--no-optimize", [&] { request.options.optimize = false; },
       "Keep the graph as the file has it");
@@ -36,10 +58,6 @@ void add_model_options(CLI::App& command, Request& request) {
 void add_run_options(CLI::App& command, Request& request) {
   SessionOptions& options = request.options;
   add_model_options(command, request);
-  command
-      .add_option("-i,--input", request.inputs, "An input's .npy file; repeat it for each input")
-      ->type_name("NAME=FILE")
-      ->allow_extra_args(false);
   command.add_option("--device-id", options.device_id, "Which card (default: 0)");
   command.add_option("--threads", options.threads, "CPU threads (default: all that are available)");
   command.add_flag_callback(
@@ -58,45 +76,100 @@ void add_run_options(CLI::App& command, Request& request) {
       "Launch each kernel of each run, with no CUDA graph");
 }
 
+void add_convert_options(CLI::App& command, Request& request) {
+  ConvertOptions& options = request.conversion;
+  command.add_option("IN", request.model, "An ONNX file")->required();
+  command.add_option("OUT", request.output, "The file to write, which may be IN")->required();
+  CLI::Option* float16 = command.add_flag_callback(
+      "--fp16", [&] { options.precision = Precision::float16; },
+      "Store and compute in float16, where that is safe");
+  command
+      .add_flag_callback(
+          "--bf16", [&] { options.precision = Precision::bfloat16; },
+          "Store the weights as bfloat16")
+      ->excludes(float16);
+  CLI::Option* int8 = command.add_flag_callback(
+      "--int8", [&] { options.quantize = CodeType::int8; },
+      "Quantise to 8 bits: dynamically, or statically with --calibrate");
+  CLI::Option* int4 = command
+                          .add_flag_callback(
+                              "--int4", [&] { options.quantize = CodeType::int4; },
+                              "Quantise the weights of matmuls to 4 bits")
+                          ->excludes(int8);
+  command
+      .add_option("--block-size", options.block_size,
+                  "How many 4-bit weights share a scale (default: 32)")
+      ->needs(int4);
+  command.add_flag("--convert-io", options.converts_io,
+                   "Give the inputs and outputs the half type too");
+  add_list(command, "--calibrate", request.calibration, "[NAME=]FILE",
+           "Real inputs, for static int8 or to find what overflows float16");
+  add_list(command, "-i,--input", request.inputs, "[NAME=]FILE",
+           "Inputs on which to report the error against the original");
+  add_list(command, "--exclude", options.excluded_nodes, "NODE", "A node to leave as it is");
+  command
+      .add_option("--external-data", options.write.external_data,
+                  "Put the weights in this file beside OUT (default: only above 2 GB)")
+      ->type_name("NAME");
+  command.add_option("--threads", options.threads, "CPU threads (default: all that are available)");
+}
+
 int run_command(int argument_count, char** arguments) {
   Request request;
   CLI::App app("Runs ONNX models on the CPU or an NVIDIA GPU.", "tenon");
   app.set_version_flag("--version", "tenon " + std::string(version()));
   app.require_subcommand(1);
+  int status = 0;
 
-  CLI::App* run = app.add_subcommand("run", "Run a model once on .npy files");
-  add_run_options(*run, request);
-  run->add_option("-o,--output-dir", request.output_folder, "Write each output there as NAME.npy")
+  CLI::App& run = add_command(app, request, "run", "Run a model once on files");
+  add_run_options(run, request);
+  run.add_option("-o,--output-dir", request.output_folder, "Write each output there as NAME.npy")
       ->type_name("DIR");
-  run->callback([&] { run_model(request); });
+  run.callback([&] { run_model(request); });
 
-  CLI::App* bench =
-      app.add_subcommand("bench", "Time a model, on made-up inputs where none are given");
-  add_run_options(*bench, request);
-  bench->add_option("--dim", request.dims, "The size of a free axis (default: 1)")
-      ->type_name("NAME=SIZE")
-      ->allow_extra_args(false);
-  bench->add_option("--shape", request.shapes, "The shape of an input")
-      ->type_name("NAME=2x128")
-      ->allow_extra_args(false);
-  bench->add_option("--runs", request.runs, "How many runs to time (default: two seconds' worth)")
+  CLI::App& bench =
+      add_command(app, request, "bench", "Time a model, on made-up inputs where none are given");
+  add_run_options(bench, request);
+  add_size_options(bench, request);
+  bench.add_option("--runs", request.runs, "How many runs to time (default: two seconds' worth)")
       ->check(CLI::PositiveNumber);
-  bench->callback([&] { bench_model(request); });
+  bench.callback([&] { bench_model(request); });
 
-  CLI::App* inspect = app.add_subcommand("inspect", "Show a model's inputs, outputs and operators");
-  add_model_options(*inspect, request);
-  inspect->callback([&] { inspect_model(request); });
+  CLI::App& convert = add_command(app, request, "convert", "Simplify a model, and make it smaller");
+  add_convert_options(convert, request);
+  convert.callback([&] { convert_model(request); });
 
-  CLI::App* convert = app.add_subcommand("convert", "Simplify a model");
-  convert->add_option("IN", request.model, "An ONNX file")->required();
-  convert->add_option("OUT", request.output, "The file to write, which may be IN")->required();
-  convert
-      ->add_option("--external-data", request.conversion.write.external_data,
-                   "Put the weights in this file beside OUT (default: only above 2 GB)")
-      ->type_name("NAME");
-  convert->callback([&] { convert_model(request); });
+  CLI::App& verify = add_command(app, request, "verify", "Find the first node that goes wrong");
+  add_run_options(verify, request);
+  add_size_options(verify, request);
+  const auto set_against = [&](const std::string& file) { request.verification.against = file; };
+  verify
+      .add_option_function<std::string>("--against", set_against,
+                                        "A converted form of MODEL to check")
+      ->type_name("FILE");
+  const auto set_tolerance = [&](double error) { request.verification.tolerance = error; };
+  verify.add_option_function<double>("--tolerance", set_tolerance,
+                                     "The relative error that passes (default: by the types)");
+  verify.callback([&] { status = verify_model(request) ? 0 : mismatch_status; });
 
-  app.add_subcommand("devices", "Show what Tenon can run on here")->callback(list_devices);
+  CLI::App& profile = add_command(app, request, "profile", "Show where a model's time goes");
+  add_run_options(profile, request);
+  add_size_options(profile, request);
+  profile.add_option("--runs", request.runs, "How many runs to time (default: a second's worth)")
+      ->check(CLI::PositiveNumber);
+  profile.add_option("--trace", request.trace, "Write a trace that Perfetto opens")
+      ->type_name("FILE");
+  profile.callback([&] { profile_model(request); });
+
+  CLI::App& inspect =
+      add_command(app, request, "inspect", "Show a model's inputs, outputs, operators and cost");
+  add_model_options(inspect, request);
+  add_size_options(inspect, request);
+  inspect.callback([&] { inspect_model(request); });
+
+  add_command(app, request, "devices", "Show what Tenon can run on here").callback([&] {
+    list_devices(request);
+  });
 
   try {
     app.parse(argument_count, arguments);
@@ -107,13 +180,15 @@ int run_command(int argument_count, char** arguments) {
     }
     return app.exit(error) == 0 ? 0 : usage_status;
   }
-  return 0;
+  return status;
 }
 
 }  // namespace
 }  // namespace tenon::cli
 
 int main(int argument_count, char** arguments) {
+  // A limit on the size of files then gives an error like a full disk's.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     return tenon::cli::run_command(argument_count, arguments);
   } catch (const std::exception& error) {

@@ -15,9 +15,9 @@ std::string file_name_for(std::string name, std::set<std::string>& taken) {
   const auto is_unsafe = [](unsigned char letter) {
     return letter < 0x80 && std::isalnum(letter) == 0 && letter != '-' && letter != '.';
   };
-  name.resize(std::min(name.size(), longest));
+  name = plain_text(name.substr(0, longest));
   std::ranges::replace_if(name, is_unsafe, '_');
-  if (name.empty() || name[0] == '.') {
+  if (name.empty() || name[0] == '.' || name[0] == '-') {
     name.insert(0, 1, '_');
   }
   std::string candidate = name;
@@ -43,7 +43,7 @@ void require_tensors(const Session& session, const std::vector<Datum>& outputs) 
 
 void run_model(const Request& request) {
   const Session session = load_model(request);
-  const std::vector<Datum> outputs = session.run_data(read_inputs(session, request));
+  const std::vector<Datum> outputs = session.run_data(read_given_inputs(session.inputs(), request));
   const std::filesystem::path folder = request.output_folder;
   if (!folder.empty()) {
     require_tensors(session, outputs);
@@ -53,15 +53,22 @@ void run_model(const Request& request) {
                 "cannot create the folder \"" + folder.string() + "\": " + error.message());
   }
   std::set<std::string> taken;
+  std::vector<SavedOutput> saved;
   for (size_t index = 0; index < outputs.size(); ++index) {
     const std::string& name = session.outputs()[index].name;
-    std::string line = name + "  " + outputs[index].description();
+    saved.push_back({name, outputs[index].description(), ""});
     if (!folder.empty()) {
-      const std::filesystem::path path = folder / file_name_for(name, taken);
-      write_npy(path, outputs[index].tensor());
-      line += "  " + path.string();
+      saved.back().file = folder / file_name_for(name, taken);
+      write_npy(saved.back().file, outputs[index].tensor());
     }
-    std::cout << printable(line) << '\n';
+  }
+  if (request.json) {
+    print_json(saved);
+    return;
+  }
+  for (const auto& [name, description, file] : saved) {
+    std::cout << plain_text(name) << "  " << description << (file.empty() ? "" : "  ")
+              << plain_text(file) << '\n';
   }
   if (folder.empty()) {
     std::cout << "Add --output-dir DIR to save the outputs.\n";

@@ -13,6 +13,7 @@
 #include "binding.h"
 #include "inspection.h"
 #include "onnxruntime.h"
+#include "tools.h"
 #include "values.h"
 
 namespace nb = nanobind;
@@ -223,4 +224,5 @@ NB_MODULE(_core, module) {
   tenon::bind_onnxruntime(module);
   tenon::bind_binding(module);
   tenon::bind_inspection(module);
+  tenon::bind_tools(module);
 }

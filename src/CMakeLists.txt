@@ -34,11 +34,14 @@ tenon_use_string_library(tenon_objects ops/string_normalizer.cpp UTF8PROC libutf
 set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 
 file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
-     convert/*.cpp cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp ort/*.cpp passes/*.cpp runtime/*.cpp base/fmt_library.cpp)
+     convert/*.cpp cuda/*.cpp diagnose/*.cpp graph/*.cpp inputs/*.cpp onnx/*.cpp ops/*.cpp ort/*.cpp
+     passes/*.cpp runtime/*.cpp base/fmt_library.cpp)
 # Classical models and text do their work in these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(core/|normalizer|support_vector)")
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/(core/lookup|microsoft/(distances|tokenizer)|string_[a-z]+|tfidf)\\.cpp$")
 list(APPEND cold_sources ops/ml/core/forest_reader.cpp ops/ml/core/forest_sets.cpp)
+# Every weight of a model that is quantised goes through this.
+list(FILTER cold_sources EXCLUDE REGEX "/src/convert/codes\\.cpp$")
 # Every run, or every new shape, goes through these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/(engine_run|workspace|tracer|planner|lowering_cache)\\.cpp$")
 tenon_optimize_for_size(${cold_sources})

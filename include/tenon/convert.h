@@ -42,16 +42,53 @@ struct WrittenModel {
   std::int64_t data_bytes = 0;
 };
 
+enum class CodeType : std::uint8_t { none, int8, int4 };
+
 struct ConvertOptions {
   WriteOptions write{};
   /// Needed only for those that take the place of a standard operator, or to run the model.
   std::vector<CustomOperator> custom_operators{};
+  /// float16 is for the weights and the arithmetic, where that is safe. bfloat16 is for the weights
+  /// alone, since other runtimes cannot compute in it on a CPU.
+  Precision precision = Precision::as_stored;
+  /// Gives the float32 inputs and outputs the type of `precision` too.
+  bool converts_io = false;
+  /// int4 may be combined with float16.
+  CodeType quantize = CodeType::none;
+  /// For int4, how many weights share a scale: a power of two from 16 to 256.
+  std::int64_t block_size = 32;
+  /// The names of nodes that are to stay as they are. One without a name goes by its first output.
+  std::vector<std::string> excluded_nodes{};
+  /// Real inputs, whose first axis may count more rows than the model takes at once. They make int8
+  /// static, and show float16 which steps would overflow.
+  std::vector<NamedTensors> calibration{};
+  /// Inputs like those, on which the result is compared with the original.
+  std::vector<NamedTensors> samples{};
+  /// 0 takes all that are available.
+  int threads = 0;
+};
+
+/// How far a value is from what it should be.
+struct Deviation {
+  std::string name;
+  /// The largest difference of an element. It is infinite if only one side is finite.
+  double largest = 0;
+  /// The length of the difference, over that of the expected value.
+  double relative = 0;
+  double cosine = 1;
 };
 
 struct Conversion {
   WrittenModel written;
   std::int64_t nodes_before = 0;
   std::int64_t nodes_after = 0;
+  /// How many nodes now work in the half type, or have weights in it or in codes.
+  std::int64_t nodes_converted = 0;
+  /// The nodes that stay float32 because they would overflow on the calibration inputs.
+  std::vector<std::string> overflowing_nodes{};
+  /// One for each output, if there were samples.
+  std::vector<Deviation> errors{};
+  std::vector<std::string> warnings{};
 };
 
 /// With default options it only simplifies the graph. Metadata, functions and operators that Tenon

@@ -43,6 +43,9 @@ struct ProfileEvent {
   std::vector<Operand> outputs{};
   /// Tells the calling threads apart.
   int thread = 0;
+  /// A step's arithmetic, and what it reads and writes. They are 0 for a node on the host.
+  std::int64_t flops = 0;
+  std::int64_t bytes = 0;
 };
 
 /// Collects the events of any number of runs, from any threads. It keeps the first million.

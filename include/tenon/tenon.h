@@ -11,10 +11,12 @@
 #include "tenon/devices.h"
 #include "tenon/element_type.h"
 #include "tenon/error.h"
+#include "tenon/inputs.h"
 #include "tenon/inspection.h"
 #include "tenon/npy.h"
 #include "tenon/operators.h"
 #include "tenon/profile.h"
+#include "tenon/reports.h"
 #include "tenon/session.h"
 #include "tenon/tensor.h"
 

@@ -45,6 +45,7 @@ from tenon.options import (
 from tenon.ort_value import OrtValue, copy_tensors
 from tenon.providers import get_all_providers, get_available_providers, get_device
 from tenon.session import InferenceSession
+from tenon.tools import convert, inspect, profile, read_inputs, verify
 
 __version__: str = _core.version()
 
@@ -70,6 +71,7 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "StepCounts",
+    "convert",
     "copy_tensors",
     "create_and_register_allocator",
     "create_and_register_allocator_v2",
@@ -84,8 +86,11 @@ __all__ = [
     "get_version_string",
     "has_collective_ops",
     "host_nodes",
+    "inspect",
     "library_path",
     "preload_dlls",
+    "profile",
+    "read_inputs",
     "replace_onnxruntime",
     "set_default_logger_callback",
     "set_default_logger_severity",
@@ -93,6 +98,7 @@ __all__ = [
     "set_global_thread_pool_sizes",
     "set_seed",
     "steps_run",
+    "verify",
 ]
 
 _core.add_cuda_library_folders(library_folders())

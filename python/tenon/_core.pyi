@@ -1,6 +1,6 @@
 import enum
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 class ElementType(enum.Enum):
@@ -201,3 +201,47 @@ def version() -> str: ...
 def supported_operators() -> list[OperatorInfo]: ...
 def device_status(kind: DeviceKind, device_id: int = 0) -> DeviceStatus: ...
 def add_cuda_library_folders(folders: Sequence[str]) -> None: ...
+
+class ConvertOptions: ...
+class Trial: ...
+
+def convert_options(
+    precision: Precision,
+    converts_io: bool,
+    bits: int,
+    block_size: int,
+    excluded: list[str],
+    external_data: str,
+    /,
+) -> ConvertOptions: ...
+def convert(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    options: ConvertOptions,
+    running: Options,
+    calibration: list[dict[str, object]],
+    samples: list[dict[str, object]],
+    progress: Callable[[str, int, int], object],
+    /,
+) -> tuple[str, bytes]: ...
+def inputs_of(model: str | os.PathLike[str], options: Options, /) -> list[ValueInfo]: ...
+def read_inputs(
+    file: str | os.PathLike[str], inputs: list[ValueInfo], /
+) -> dict[str, tuple[Any, ElementType]]: ...
+def trial(
+    options: Options,
+    inputs: dict[str, object],
+    axes: dict[str, int],
+    shapes: dict[str, Sequence[int]],
+    /,
+) -> Trial: ...
+def inspect(model: str | os.PathLike[str], trial: Trial, /) -> tuple[str, bytes]: ...
+def verify(
+    model: str | os.PathLike[str],
+    trial: Trial,
+    against: str | os.PathLike[str] | None,
+    tolerance: float | None,
+) -> tuple[str, bytes]: ...
+def profile(
+    model: str | os.PathLike[str], trial: Trial, runs: int, trace: str | os.PathLike[str] | None
+) -> tuple[str, bytes]: ...

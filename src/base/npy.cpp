@@ -10,14 +10,13 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/mapped_file.h"
+#include "base/npy.h"
 #include "base/npy_strings.h"
 #include "base/shape.h"
 #include "base/text.h"
 
 namespace tenon {
 namespace {
-
-constexpr std::string_view magic = "\x93NUMPY";
 
 [[noreturn]] void reject(std::string_view reason) {
   throw Error(ErrorCode::damaged_file, std::string(reason));
@@ -113,11 +112,13 @@ Tensor parse_strings(std::string_view data, const Shape& shape, int64_t width,
   return Tensor::from_strings(shape, strings);
 }
 
+}  // namespace
+
 Tensor parse_npy(std::string_view bytes) {
-  if (!bytes.starts_with(magic) || bytes.size() < 12) {
+  if (!bytes.starts_with(npy_magic) || bytes.size() < 12) {
     reject("it is not a .npy file; write one with numpy.save");
   }
-  const size_t length_bytes = bytes[magic.size()] == 1 ? 2 : 4;
+  const size_t length_bytes = bytes[npy_magic.size()] == 1 ? 2 : 4;
   std::uint32_t header_length = 0;
   std::memcpy(&header_length, bytes.data() + 8, length_bytes);
   bytes.remove_prefix(8 + length_bytes);
@@ -149,8 +150,6 @@ Tensor parse_npy(std::string_view bytes) {
   }
   return tensor;
 }
-
-}  // namespace
 
 Tensor read_npy(const std::filesystem::path& path) {
   const MappedFile file(path);
@@ -186,7 +185,7 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   header.back() = '\n';
   const std::string version_and_length = {1, 0, static_cast<char>(header.size() % 256),
                                           static_cast<char>(header.size() / 256)};
-  write_file_atomically(path, {magic, version_and_length, header, data});
+  write_file_atomically(path, {npy_magic, version_and_length, header, data});
 }
 
 }  // namespace tenon

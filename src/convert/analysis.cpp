@@ -9,7 +9,7 @@
 namespace tenon::conversion {
 namespace {
 
-/// No constant of floats that decides a shape or makes a pattern is larger.
+/// No constant of floats or codes that decides a shape or makes a pattern is larger.
 constexpr int64_t most_real_elements = 1024;
 
 /// Imports a graph one node at a time.
@@ -42,7 +42,8 @@ struct NodeImporter {
 };
 
 bool needs_stand_in(const Weight& weight) {
-  return weight.size() > most_real_elements && (is_float(weight.type) || is_narrow(weight.type));
+  return weight.size() > most_real_elements &&
+         (is_float(weight.type) || (is_integer(weight.type) && bits_of(weight.type) <= 8));
 }
 
 class Analyzer {
@@ -62,9 +63,7 @@ class Analyzer {
       add_opaque(input.name, input.type);
     }
     add_constants();
-    importer_.importer.observer = [&](const NodeMessage& node, std::span<Value* const> results) {
-      note_results(node, results);
-    };
+    importer_.importer.observer = [&](const auto&... event) { observe(event...); };
     const NameSet read = onnx::names_read_in(graph);
     for (const NodeMessage& node : graph.nodes) {
       if (!try_to_add(node, read)) {
@@ -81,24 +80,24 @@ class Analyzer {
  private:
   void define(Name name, Value* value) {
     importer_.scope.define(name, value);
-    note(name, value);
-  }
-
-  void note(Name name, const Value* value) {
-    analysis_.values[name] = value;
     analysis_.facts[name] = value->fact;
   }
 
-  void note_results(const NodeMessage& node, std::span<Value* const> results) {
+  void observe(const NodeMessage& node, const onnx::Scope& scope, std::span<Value* const> results) {
+    // The inputs of a subgraph are no node's results.
+    for (const Name input : node.inputs) {
+      if (!input.empty()) {
+        analysis_.facts.try_emplace(input, scope.look_up(input)->fact);
+      }
+    }
     for (size_t index = 0; index < std::min(results.size(), node.outputs.size()); ++index) {
-      if (results[index] == nullptr || node.outputs[index].empty()) {
-        continue;
+      if (results[index] != nullptr && !node.outputs[index].empty()) {
+        analysis_.facts[node.outputs[index]] = results[index]->fact;
       }
-      note(node.outputs[index], results[index]);
-      const auto source = analysis_.values.find(input_of(node, 0));
-      if (source != analysis_.values.end() && source->second == results[index]) {
-        analysis_.aliases[node.outputs[index]] = source->first;
-      }
+    }
+    if (!input_of(node, 0).empty() && !results.empty() &&
+        scope.look_up(node.inputs[0]) == results[0]) {
+      analysis_.idle_nodes.insert(node.name);
     }
   }
 

@@ -13,13 +13,12 @@ struct Analysis {
   const Fact* fact(Name value) const;
   bool is_float32(Name value) const;
 
-  /// Its nodes have the draft's as their origins. Large constants of floats are zeros in it.
+  /// Its nodes have the draft's as their origins. Large constants of floats or codes are zeros in
+  /// it.
   Graph graph;
   std::unordered_map<Name, Fact> facts;
-  /// Only for comparing: a value of a subgraph that nothing needs is gone.
-  std::unordered_map<Name, const Value*> values;
-  /// For the result of a node that hands on an input as it is, that input.
-  std::unordered_map<Name, Name> aliases;
+  /// The nodes whose first result is their first input.
+  NameSet idle_nodes;
   /// The weights that the zeros stand for, by where those lie.
   std::unordered_map<const void*, Name> stand_ins;
 };

@@ -106,6 +106,19 @@ bool Draft::is_among(const NodeMessage& node, std::initializer_list<Name> operat
   return std::ranges::any_of(operator_names, [&](Name name) { return is(node, name); });
 }
 
+void Draft::rename(Name value, Name new_name) {
+  for_each_graph(graph(), [&](GraphMessage& inner) {
+    for (NodeMessage& node : inner.nodes) {
+      std::ranges::replace(node.inputs, value, new_name);
+      std::ranges::replace(node.outputs, value, new_name);
+    }
+  });
+  if (auto entry = document.weights.extract(value)) {
+    entry.key() = new_name;
+    document.weights.insert(std::move(entry));
+  }
+}
+
 void Draft::sweep() {
   NameSet needed = inputs;
   sweep_graph(graph(), needed);

@@ -46,6 +46,9 @@ class Draft {
   bool is(const NodeMessage& node, Name operator_name) const;
   bool is_among(const NodeMessage& node, std::initializer_list<Name> operator_names) const;
 
+  /// In every node and among the weights, but not among the inputs and outputs of the main graph.
+  void rename(Name value, Name new_name);
+
   /// Drops the nodes and weights that no output needs, and brings `names_read` up to date.
   void sweep();
   /// How many inputs of nodes and outputs of graphs each value is.

@@ -6,6 +6,7 @@
 #include "convert/analysis.h"
 #include "convert/steps.h"
 #include "onnx/catalog.h"
+#include "onnx/node_order.h"
 
 namespace tenon::conversion {
 namespace {
@@ -118,8 +119,7 @@ class Simplifier {
 
   /// For an Identity, a Dropout that is off, a Cast to the same type and the like.
   bool bypass(const NodeMessage& node) {
-    const bool hands_on =
-        draft_.is(node, "Identity") || analysis_.aliases.contains(node.outputs[0]);
+    const bool hands_on = draft_.is(node, "Identity") || analysis_.idle_nodes.contains(node.name);
     if (!hands_on || input_of(node, 0).empty() || !has_one_result(node)) {
       return false;
     }
@@ -187,7 +187,11 @@ class Simplifier {
     }
     const auto compute = [&draft = draft_, node, opsets = draft_.document.model.opsets,
                           inputs = std::move(inputs)] {
-      return compute_constants(draft, node, opsets, inputs).value();
+      std::optional<std::vector<Tensor>> tensors = compute_constants(draft, node, opsets, inputs);
+      if (!tensors) {
+        fail(ErrorCode::invalid_graph, "cannot compute {}", onnx::origin_of(node).description());
+      }
+      return std::move(*tensors);
     };
     results = onnx::computed_together(std::move(results), compute);
     for (size_t index = 0; index < results.size(); ++index) {

@@ -152,7 +152,7 @@ std::vector<Value*> GraphImporter::add_nodes(const GraphMessage& graph, Scope& s
     at_place(origin_of(*node).description(), [&] {
       const std::vector<Value*> results = add_node(*node, outputs_read, scope);
       if (observer && scope.call.prefix.empty()) {
-        observer(*node, results);
+        observer(*node, scope, results);
       }
       for (size_t index = 0; index < std::min(results.size(), names.size()); ++index) {
         if (!names[index].empty()) {

@@ -31,7 +31,7 @@ class GraphImporter {
   std::vector<Value*> add_nodes(const GraphMessage& graph, Scope& scope);
 
   /// Is told what each node gave, unless it is in the body of a function.
-  std::function<void(const NodeMessage&, std::span<Value* const> results)> observer;
+  std::function<void(const NodeMessage&, const Scope&, std::span<Value* const> results)> observer;
 
  private:
   class WrittenGraph;

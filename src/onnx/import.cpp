@@ -113,6 +113,7 @@ class ModelImporter {
       model_.graph.add_output(outputs[index]);
     }
     model_.graph.erase_dead_nodes();
+    model_.named_values = {scope_.values.begin(), scope_.values.end()};
     for (const std::string& name : reader_.unused_replacements()) {
       model_.info.warnings.push_back("the model has no initialiser " + in_quotes(name) +
                                      ", so the one that was given is not used");

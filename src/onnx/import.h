@@ -18,6 +18,8 @@ struct Model {
   std::vector<Tensor> defaults;
   std::vector<ValueInfo> outputs;
   ModelInfo info;
+  /// The main graph's values, under the file's names.
+  std::vector<std::pair<std::string, Value*>> named_values;
 };
 
 /// Runs `work`, which reads the model in `bytes`, and reports what it throws as a fault of that.

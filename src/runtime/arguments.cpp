@@ -167,6 +167,16 @@ std::vector<Datum> arrange_inputs(const onnx::Model& model, const NamedData& giv
   return arrange(model, given);
 }
 
+std::vector<std::string> input_names_of(const onnx::Model& model) {
+  std::vector<std::string> names;
+  for (const auto* infos : {&model.inputs, &model.optional_inputs}) {
+    for (const ValueInfo& info : *infos) {
+      names.push_back(info.name);
+    }
+  }
+  return names;
+}
+
 std::vector<size_t> output_positions(const onnx::Model& model,
                                      const std::vector<std::string>& names) {
   std::vector<size_t> positions;

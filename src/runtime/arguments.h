@@ -10,6 +10,9 @@ namespace tenon {
 std::vector<Datum> arrange_inputs(const onnx::Model& model, const NamedTensors& given);
 std::vector<Datum> arrange_inputs(const onnx::Model& model, const NamedData& given);
 
+/// Those of the graph's inputs, in their order.
+std::vector<std::string> input_names_of(const onnx::Model& model);
+
 /// Where each of these is among the model's outputs.
 std::vector<size_t> output_positions(const onnx::Model& model,
                                      const std::vector<std::string>& names);

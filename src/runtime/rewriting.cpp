@@ -25,13 +25,15 @@ std::optional<precision::Mixing> mixing_for(const SessionOptions& options,
 
 }  // namespace
 
-void rewrite_model(onnx::Model& model, const SessionOptions& options, const Abilities& abilities) {
+std::optional<precision::Mixing> rewrite_model(onnx::Model& model, const SessionOptions& options,
+                                               const Abilities& abilities) {
   std::optional<precision::Mixing> mixing = mixing_for(options, model.info.warnings);
   if (options.optimize) {
     optimize(model.graph, abilities, mixing ? &*mixing : nullptr);
   } else {
     settle_shapes(model.graph);
   }
+  return mixing;
 }
 
 }  // namespace tenon

@@ -17,15 +17,6 @@
 namespace tenon {
 namespace {
 
-std::vector<std::string> names_of(const std::vector<ValueInfo>& infos) {
-  std::vector<std::string> names;
-  names.reserve(infos.size());
-  for (const ValueInfo& info : infos) {
-    names.push_back(info.name);
-  }
-  return names;
-}
-
 /// Adds what inference knows to the shape that the file declares for an output.
 void complete_shape(ValueInfo& info, const Fact& fact) {
   if (!fact.shape) {
@@ -135,11 +126,9 @@ std::shared_ptr<const Session::State> Session::State::load(FunctionRef<onnx::Mod
       complete_shape(model.outputs[index], model.graph.outputs()[index]->fact);
     }
     count_operators(model.graph, model.info.run_operators);
-    std::vector<std::string> names = names_of(model.inputs);
-    std::ranges::move(names_of(model.optional_inputs), std::back_inserter(names));
     LoadedWeights loaded;
     state->engine = std::make_unique<Engine>(std::move(model.graph), std::move(device),
-                                             thread_count(options), std::move(names), loaded);
+                                             thread_count(options), input_names_of(model), loaded);
     return state;
   });
 }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "ops/core/subgraph.h"
 #include "ops/operator.h"
+#include "primitives/cost.h"
 
 namespace tenon {
 namespace {
@@ -44,6 +45,10 @@ ProfileEvent start_event(const Plan& plan, const Plan::PlannedStep& step, Device
   event.device = device;
   event.inputs = operands_of(first.operation->inputs);
   event.outputs = operands_of(last.operation->outputs);
+  for (const PlannedOperation* part = &first; part <= &last; ++part) {
+    event.flops += flops_of(*part->operation);
+    event.bytes += bytes_moved_by(*part->operation);
+  }
   event.start = ProfileEvent::Clock::now();
   return event;
 }

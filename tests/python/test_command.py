@@ -1,22 +1,13 @@
 """The `tenon` command, as the package installs it."""
 
 import os
-import subprocess
-import sys
 
 import numpy as np
 import onnx
 import pytest
 
+from command import tenon_command as tenon
 from graphs import assert_close, make_model, normal
-
-
-def tenon(*arguments, status=0, **options):
-    command = [sys.executable, "-m", "tenon", *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
-    assert result.returncode == status, result.stderr
-    assert bool(result.stderr) == (status != 0)
-    return result.stdout if status == 0 else result.stderr
 
 
 @pytest.fixture(autouse=True)
@@ -92,7 +83,10 @@ def test_inspect():
     assert lines[4:] == [
         "parameters 20",
         *["Inputs", "x float32[batch,5]", "Outputs", "y float32[batch,4]"],
-        *["Nodes in the file (2)", "MatMul 1", "Relu 1", "Nodes that run (1)", "MatMul 1"],
+        *["One run on the CPU", "inputs x float32[1,5]", "arithmetic 40 FLOP"],
+        "peak memory 116 B, of which 80 B are weights",
+        *["Nodes in the file (2)", "MatMul 1", "Relu 1", "Fused (1)", "1 MatMul = MatMul Relu"],
+        *["Nodes that run (1)", "MatMul 1"],
     ]
 
 

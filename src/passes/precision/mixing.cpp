@@ -19,6 +19,7 @@ class Mixer {
   Mixer(Graph& graph, Mixing& mixing) : graph_(graph), mixing_(mixing) {}
 
   void mix() {
+    mixing_.halves.clear();
     const std::unordered_set<const Node*> chosen = choose_half_nodes(graph_, mixing_);
     for (auto position = graph_.nodes().begin(); position != graph_.nodes().end(); ++position) {
       Node& node = *position;
@@ -53,7 +54,7 @@ class Mixer {
       Value* result = half.outputs[index];
       if (node.outputs[index]->fact.type == float32) {
         result = builder.cast(result, float32);
-        widened_[result] = half.outputs[index];
+        mixing_.halves[result] = half.outputs[index];
       }
       graph_.replace(node.outputs[index], result);
     }
@@ -63,8 +64,8 @@ class Mixer {
   void give_own_casts(Builder& builder, const Node& node) {
     std::vector<Value*> inputs = node.inputs;
     for (Value* input : node.inputs) {
-      const auto half = widened_.find(input);
-      if (half != widened_.end() && std::ranges::count(inputs, input) > 0) {
+      const auto half = mixing_.halves.find(input);
+      if (half != mixing_.halves.end() && std::ranges::count(inputs, input) > 0) {
         std::ranges::replace(inputs, input, builder.cast(half->second, float32));
       }
     }
@@ -77,7 +78,7 @@ class Mixer {
   /// A shape is no reason to keep a cast.
   void measure_halves(Node& node) {
     for (Value*& input : node.inputs) {
-      if (const auto half = widened_.find(input); half != widened_.end()) {
+      if (const auto half = mixing_.halves.find(input); half != mixing_.halves.end()) {
         --input->uses;
         input = half->second;
         ++input->uses;
@@ -111,7 +112,7 @@ class Mixer {
   }
 
   Value* round(Builder& builder, Value* value, bool saturates) {
-    if (const auto half = widened_.find(value); half != widened_.end()) {
+    if (const auto half = mixing_.halves.find(value); half != mixing_.halves.end()) {
       return half->second;
     }
     if (value->is_constant()) {
@@ -143,8 +144,6 @@ class Mixer {
 
   Graph& graph_;
   Mixing& mixing_;
-  /// For a cast back to float32, what it reads.
-  Forms widened_;
   Forms rounded_;
   Forms saturated_;
 };

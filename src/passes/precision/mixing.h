@@ -33,6 +33,8 @@ struct Mixing {
   /// The constants that subgraphs have rounded, each with its result, by the address of their
   /// elements. Graphs that share a weight then share its rounded form too.
   std::multimap<const void*, std::pair<Tensor, Tensor>> rounded{};
+  /// For each cast back to float32, what it reads. Only those of the last graph are kept.
+  std::map<const Value*, Value*> halves{};
 };
 
 /// Notes what flows into a subgraph of `node`. It comes before the subgraph is rewritten.

@@ -27,14 +27,18 @@ def install_keras(folder):
     subprocess.check_call([*pip, "install", "--quiet", "--no-compile", "-r", REQUIREMENTS])
 
 
+def keras_python():
+    name = f"keras-environment-{zlib.crc32(REQUIREMENTS.read_bytes()):08x}"
+    return cached(name, install_keras) / "bin" / "python"
+
+
 @pytest.fixture(scope="module")
 def exports():
     requirements = zlib.crc32(REQUIREMENTS.read_bytes())
 
     def export(folder):
-        python = cached(f"keras-environment-{requirements:08x}", install_keras) / "bin" / "python"
         settings = {"PYTHONPATH": str(ROOT / "bench"), "KERAS_BACKEND": "tensorflow"}
-        subprocess.check_call([python, SCRIPT, folder], env=os.environ | settings)
+        subprocess.check_call([keras_python(), SCRIPT, folder], env=os.environ | settings)
 
     return cached(f"keras-{zlib.crc32(SCRIPT.read_bytes(), requirements):08x}", export)
 

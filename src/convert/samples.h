@@ -1,0 +1,23 @@
+#pragma once
+
+// Running a model on sample inputs, before and after its conversion.
+
+#include "tenon/convert.h"
+
+namespace tenon::conversion {
+
+/// Cuts the samples along their first axis into the batches that the model takes. Nothing is
+/// copied, so the samples must outlive the result.
+std::vector<NamedTensors> in_batches(const std::vector<ValueInfo>& inputs,
+                                     const std::vector<NamedTensors>& samples);
+
+/// For each batch, the outputs.
+using Results = std::vector<std::vector<Datum>>;
+
+Results run_samples(const Session& session, const std::vector<NamedTensors>& samples);
+
+/// One for each output.
+std::vector<Deviation> compare(const Session& converted, const std::vector<NamedTensors>& samples,
+                               const Results& expected);
+
+}  // namespace tenon::conversion

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "onnx/import.h"
+#include "passes/lineage.h"
+#include "runtime/engine.h"
+
+namespace tenon {
+
+/// One run of a model, with every value of its main graph kept. Values become outputs only after
+/// the rewrites, so watching them changes no fusion.
+class WatchedRun {
+ public:
+  /// On the CPU, a half precision gets the rewrite of the GPU and runs in that type.
+  WatchedRun(const std::filesystem::path& path, const SessionOptions& options);
+
+  void run(const NamedData& inputs);
+
+  /// What the run had for a value of the graph as it was read; null if it had nothing.
+  const Datum* result_for(Value* value) const;
+  /// False for weights that are multiplied or looked up, which are not searched.
+  bool is_constant_with_infinity(const Value* value) const { return infinite_.contains(value); }
+  bool uses(ElementType type) const { return types_.contains(type); }
+
+  /// Its graph has moved into the engine.
+  onnx::Model model;
+  Lineage lineage;
+  /// The model's own.
+  std::vector<Datum> outputs;
+
+ private:
+  void note_types();
+  void note_infinities();
+
+  std::set<ElementType> types_;
+  std::set<const Value*> infinite_;
+  /// The graph's inputs, and then what follows the model's own outputs.
+  std::vector<const Value*> watched_;
+  std::map<const Value*, Datum> results_;
+  std::unique_ptr<Engine> engine_;
+};
+
+/// What is not finite in a value.
+struct Specials {
+  bool has_nan = false;
+  bool has_infinity = false;
+
+  bool any() const { return has_nan || has_infinity; }
+};
+
+/// Nothing for null, or for anything but a tensor of floats.
+Specials specials_in(const Datum* datum);
+
+}  // namespace tenon

@@ -1,0 +1,152 @@
+"""verify, profile and inspect."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import tenon
+from command import MISMATCH, tenon_command
+from graphs import floats, make_model, normal
+
+# Nothing in the graph shows that "second" passes 65504: only its inputs do.
+OVERFLOW = """
+    [first] a = MatMul(x, u) [gate] b = Tanh(a) [residual] c = Add(a, b)
+    [second] d = MatMul(c, v) [positive] e = Relu(d)
+    [third] f = MatMul(e, w) [last] y = Softmax(f)"""
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def save(body, feed, constants=None, file="model.onnx", **form):
+    onnx.save(make_model(body, feed, constants, **form), file)
+
+
+def plant_overflow(scale=100, dtype=np.float32):
+    feed = {"x": (scale * normal(4, 16)).astype(dtype)}
+    constants = {"u": normal(16, 16), "v": 200 * normal(16, 16), "w": normal(16, 16) / 10000}
+    save(OVERFLOW, feed, {name: array.astype(dtype) for name, array in constants.items()})
+    return feed
+
+
+def test_verify_finds_an_overflow_in_mixed_precision(device):
+    options = tenon.SessionOptions(precision="float16")
+    report = tenon.verify("model.onnx", plant_overflow(), device=device, sess_options=options)
+    assert (report.culprit.node.name, report.culprit.symptom) == ("second", "overflows")
+    assert (
+        report.culprit.rewrite
+        == 'MatMul "second", Relu "positive" were fused into one MatMul in float16'
+    )
+    assert tenon.verify(
+        "model.onnx", plant_overflow(0.01), device=device, sess_options=options
+    ).passed
+
+
+def test_verify_finds_an_overflow_in_a_converted_file():
+    np.savez("x.npz", **plant_overflow())
+    assert tenon_command("verify", "model.onnx", "-i", "x.npz").endswith("agree within 0.0001.\n")
+    tenon.convert("model.onnx", "half.onnx", precision="float16")
+    arguments = ["verify", "model.onnx", "--against", "half.onnx", "-i", "x.npz"]
+    text = tenon_command(*arguments, status=MISMATCH)
+    assert 'MatMul "second" is the first node that overflows.' in text
+    assert "the conversion made it MatMul in float16" in text
+    report = json.loads(tenon_command(*arguments, "--json", status=MISMATCH))
+    assert (report["passed"], report["culprit"]["node"]["name"]) == (False, "second")
+
+
+def test_verify_finds_an_overflow_in_a_float16_model():
+    culprit = tenon.verify("model.onnx", plant_overflow(dtype=np.float16)).culprit
+    assert (culprit.node.name, culprit.symptom) == ("second", "overflows")
+
+
+def test_verify_finds_where_a_nan_starts_and_not_a_mask():
+    body = "m = Where(keep, x, lowest) p = Softmax(m) s = Sub(p, one) [root] r = Sqrt(s) y = Neg(r)"
+    constants = {"keep": np.array([True, False]), "lowest": floats(-np.inf), "one": floats(1)}
+    save(body, {"x": normal(2)}, constants)
+    culprit = tenon.verify("model.onnx").culprit
+    assert (culprit.node.name, culprit.symptom) == ("root", "turns NaN")
+
+
+def test_verify_finds_the_first_difference():
+    body = "[one] a = MatMul(x, u) [two] b = MatMul(a, v) [three] y = Tanh(b)"
+    feed, constants = {"x": normal(2, 8) / 10}, {"u": normal(8, 8), "v": normal(8, 8)}
+    save(body, feed, constants)
+    save(body, feed, constants | {"v": constants["v"] * floats(1.01)}, "other.onnx")
+    culprit = tenon.verify("model.onnx", feed, against="other.onnx").culprit
+    assert (culprit.node.name, culprit.symptom) == ("two", "differs")
+    assert culprit.deviation.relative == pytest.approx(0.01, rel=1e-3)
+    assert tenon.verify("model.onnx", feed, against="other.onnx", tolerance=0.02).passed
+
+
+def save_layers():
+    body = "[conv] c = Conv(x, k) [relu] r = Relu(c) f = Flatten(r) [dense] y = MatMul(f, w)"
+    constants = {"k": normal(8, 3, 3, 3), "w": normal(8 * 4 * 4, 10)}
+    save(body, {"x": normal(1, 3, 6, 6)}, constants, shapes="batch")
+    return 2 * 5 * 8 * 16 * 27, 2 * 5 * 128 * 10
+
+
+def test_profile(device):
+    convolution, dense = save_layers()
+    report = tenon.profile(
+        "model.onnx", dims={"batch": 5}, runs=4, trace="trace.json", device=device
+    )
+    flops = {work.node.name: work.flops for work in report.nodes}
+    assert (report.runs, flops["conv"], flops["dense"]) == (4, convolution, dense)
+    kinds = {work.kernel: work for work in report.kinds}
+    assert kinds["MatMul"].bytes >= 4 * (5 * 128 + 128 * 10 + 5 * 10)
+    assert kinds["Conv"].gflops_per_second == pytest.approx(
+        convolution / kinds["Conv"].seconds / 1e9
+    )
+    assert sum(work.share for work in report.nodes) == pytest.approx(1)
+    assert 0 < sum(work.seconds for work in report.kinds) <= report.seconds
+    assert 'Conv "conv"' in str(report)
+    assert "dense" in json.dumps(json.loads(Path("trace.json").read_text()))
+
+
+def test_inspect():
+    flops = sum(save_layers())
+    report = tenon.inspect("model.onnx", dims={"batch": 5})
+    assert (report.parameters, report.inputs[0].shape) == (216 + 1280, ["batch", 3, 6, 6])
+    assert [[node.name for node in fusion.nodes] for fusion in report.fusions] == [["conv", "relu"]]
+    cost = report.cost
+    assert (cost.flops, cost.weight_bytes, cost.is_complete) == (flops, 4 * report.parameters, True)
+    least = 4 * 5 * (108 + 128 + 10)
+    assert least <= cost.working_bytes
+    assert tenon.inspect("model.onnx", dims={"batch": 5000}).cost.working_bytes > 1000 * least
+
+
+def test_inspect_says_what_it_cannot_count():
+    save("n = NonZero(x) y = Neg(n)", {"x": normal(3)})
+    assert "at least" in str(tenon.inspect("model.onnx"))
+    save("y = Relu(x)", {"x": normal(3)}, shapes="unknown")
+    assert tenon.inspect("model.onnx").cost is None
+    assert tenon.inspect("model.onnx", shapes={"x": [7]}).cost.flops > 0
+
+
+@pytest.mark.parametrize(
+    "command", ["inspect", "verify", "profile --runs 1", "bench --runs 1", "run -o out"]
+)
+def test_names_stay_plain_text(command):
+    name = '../\x1b[2J\x9b1m\u202e"\nforged'
+    model = make_model("y = Relu(x)", {"x": normal(3)})
+    node = model.graph.node[0]
+    node.name = node.output[0] = model.graph.output[0].name = name
+    node.input[0] = model.graph.input[0].name = name + "in"
+    onnx.save(model, "model.onnx")
+    np.save("x.npy", normal(3))
+    arguments = [*command.split(), "model.onnx", "-i", "x.npy"]
+    text = tenon_command(*arguments)
+    assert all(line.isprintable() and not line.startswith("forged") for line in text.split("\n"))
+    encoded = tenon_command(*arguments, "--json")
+    assert encoded.isascii()
+    assert repr(name)[1:-1] in repr(json.loads(encoded))
+    assert all(path.name.isprintable() for path in Path("out").glob("*"))
+
+
+def test_devices_as_json():
+    assert json.loads(tenon_command("devices", "--json"))["devices"][0]["name"] == "cpu"
