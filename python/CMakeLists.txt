@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS arrays.cpp binding.cpp inspection.cpp
-                    module.cpp onnxruntime.cpp tools.cpp values.cpp)
+                    module.cpp onnxruntime.cpp tools.cpp training.cpp values.cpp)
 tenon_set_options(_core)
 target_link_libraries(_core PRIVATE tenon Python::NumPy)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)

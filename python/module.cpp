@@ -14,6 +14,7 @@
 #include "inspection.h"
 #include "onnxruntime.h"
 #include "tools.h"
+#include "training.h"
 #include "values.h"
 
 namespace nb = nanobind;
@@ -150,7 +151,8 @@ void bind_operators(nb::module_& module) {
   nb::class_<OperatorInfo>(module, "OperatorInfo")
       .def_ro("domain", &OperatorInfo::domain)
       .def_ro("name", &OperatorInfo::name)
-      .def_ro("form", &OperatorInfo::form);
+      .def_ro("form", &OperatorInfo::form)
+      .def_ro("has_gradient", &OperatorInfo::has_gradient);
   module.def("supported_operators", &supported_operators);
 }
 
@@ -224,5 +226,6 @@ NB_MODULE(_core, module) {
   tenon::bind_onnxruntime(module);
   tenon::bind_binding(module);
   tenon::bind_inspection(module);
+  tenon::bind_training(module);
   tenon::bind_tools(module);
 }

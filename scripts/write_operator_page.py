@@ -34,12 +34,28 @@ def domain_section(domain: str, operators: list[OperatorInfo]) -> list[str]:
     return lines
 
 
+def gradient_section(operators: list[OperatorInfo]) -> list[str]:
+    names = sorted(
+        each.name for each in operators if each.has_gradient and each.form is not Form.elementwise
+    )
+    return [
+        "",
+        "## Gradients",
+        "",
+        "Every element-wise operator can be [trained](training.md) through, and so can these.",
+        "An expanded operator has a gradient if its parts do.",
+        "",
+        ", ".join(f"`{name}`" for name in names),
+    ]
+
+
 def page_text() -> str:
     operators = supported_operators()
     lines = [INTRODUCTION, "| Form | How a node runs |", "|---|---|"]
     lines += [f"| {title} | {meaning} |" for title, meaning in FORMS.values()]
     for domain in sorted({operator.domain for operator in operators}):
         lines += domain_section(domain, [each for each in operators if each.domain == domain])
+    lines += gradient_section(operators)
     return "\n".join(lines) + "\n"
 
 

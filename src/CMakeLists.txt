@@ -35,7 +35,7 @@ set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_V
 
 file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
      convert/*.cpp cuda/*.cpp diagnose/*.cpp graph/*.cpp inputs/*.cpp onnx/*.cpp ops/*.cpp ort/*.cpp
-     passes/*.cpp runtime/*.cpp base/fmt_library.cpp)
+     passes/*.cpp runtime/*.cpp training/*.cpp base/fmt_library.cpp)
 # Classical models and text do their work in these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(core/|normalizer|support_vector)")
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/(core/lookup|microsoft/(distances|tokenizer)|string_[a-z]+|tfidf)\\.cpp$")

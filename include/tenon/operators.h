@@ -22,6 +22,8 @@ struct OperatorInfo {
   std::string domain;
   std::string name;
   Form form = Form::primitives;
+  /// Never true for an expanded one, which has a gradient if its parts do.
+  bool has_gradient = false;
 };
 
 /// The operators that Tenon has.

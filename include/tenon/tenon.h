@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "tenon/backprop.h"
 #include "tenon/binding.h"
 #include "tenon/convert.h"
 #include "tenon/custom_operator.h"
@@ -19,6 +20,7 @@
 #include "tenon/reports.h"
 #include "tenon/session.h"
 #include "tenon/tensor.h"
+#include "tenon/trainer.h"
 
 namespace tenon {
 

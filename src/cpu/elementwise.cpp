@@ -1,6 +1,7 @@
 // Element-wise programs. Most are interpreted over tiles of float32 that stay in the L1 cache, one
 // SIMD loop for each instruction or short chain of them. Bools and the types of up to 16 bits are
-// held there by their values, and int32 by its bits. Any other program uses the reference kernel.
+// held there by their values, and 32-bit integers by their bits. Any other program uses the
+// reference kernel.
 
 #include <bit>
 
@@ -21,18 +22,27 @@ using SmallTile = std::array<std::uint16_t, tile_size>;
 
 /// True if a register holds the type as memory does.
 bool is_held_as_stored(ElementType type) {
-  return type == float32 || type == int32;
+  return type == float32 || type == int32 || type == uint32;
 }
 
 bool suits_tiles(const Program& program, const Instruction& instruction) {
   const ElementType type = instruction.type;
-  if (!fits_float32(type) && type != int32) {
+  if (!fits_float32(type) && !is_held_as_stored(type)) {
     return false;
   }
   if (operand_count(instruction.opcode) == 0 || instruction.opcode == Opcode::select) {
     return true;
   }
   const ElementType from = program.operand_type(instruction);
+  if (from == uint32 || type == uint32) {
+    // What a dropout's hash needs.
+    const auto served = {Opcode::bit_xor, Opcode::multiply, Opcode::shift_right,
+                         Opcode::less_equal};
+    const bool has_fixed_count =
+        program.instructions[instruction.operands[1]].opcode == Opcode::constant;
+    return std::ranges::count(served, instruction.opcode) > 0 &&
+           (instruction.opcode != Opcode::shift_right || has_fixed_count);
+  }
   if (instruction.opcode == Opcode::cast) {
     // An integer wraps into a narrow one, and a float does not.
     const bool wraps = is_integer(from) && is_integer(type) && is_narrow(type);
@@ -45,7 +55,7 @@ bool suits_tiles(const Program& program, const Instruction& instruction) {
 }
 
 float held_value(const Instruction& constant) {
-  if (constant.type == int32) {
+  if (constant.type == int32 || constant.type == uint32) {
     return std::bit_cast<float>(static_cast<std::int32_t>(constant.integer));
   }
   return is_float(constant.type) ? static_cast<float>(constant.real)
@@ -59,6 +69,27 @@ void combine_int32(Opcode opcode, const float* left, const float* right, float* 
   for (int64_t i = 0; i < count; ++i) {
     const std::uint32_t addend = (std::bit_cast<std::uint32_t>(right[i]) ^ flip) - flip;
     output[i] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(left[i]) + addend);
+  }
+}
+
+void combine_uint32(Opcode opcode, const float* left, const float* right, float* output,
+                    int64_t count) {
+  using std::uint32_t;
+  const auto combine = [&](auto function) {
+    for (int64_t i = 0; i < count; ++i) {
+      output[i] = std::bit_cast<float>(
+          function(std::bit_cast<uint32_t>(left[i]), std::bit_cast<uint32_t>(right[i])));
+    }
+  };
+  if (opcode == Opcode::bit_xor) {
+    combine(std::bit_xor());
+  } else if (opcode == Opcode::multiply) {
+    combine(std::multiplies());
+  } else if (opcode == Opcode::less_equal) {
+    combine([](uint32_t first, uint32_t second) { return first <= second ? 1.0F : 0.0F; });
+  } else {
+    const auto shift = std::bit_cast<uint32_t>(right[0]);
+    combine([=](uint32_t value, uint32_t /*same*/) { return shift < 32 ? value >> shift : 0; });
   }
 }
 
@@ -186,6 +217,8 @@ class TileInterpreter {
       std::fill_n(target, count, held_value(instruction));
     } else if (instruction.opcode == Opcode::select) {
       kernels_.select(operand(0), operand(1), operand(2), target, count);
+    } else if (program_.operand_type(instruction) == uint32) {
+      combine_uint32(instruction.opcode, operand(0), operand(1), target, count);
     } else if (operand_count(instruction.opcode) == 2 && instruction.type == int32) {
       combine_int32(instruction.opcode, operand(0), operand(1), target, count);
     } else if (operand_count(instruction.opcode) == 2) {

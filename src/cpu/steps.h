@@ -29,6 +29,11 @@ Step prepare(const Machine& machine, const Convolution& convolution, const Opera
 Step prepare(const Machine& machine, const Blend& blend, const Operation& operation);
 Step prepare(const Machine& machine, const Pool& pool, const Operation& operation);
 Step prepare(const Machine& machine, const Recurrence& recurrence, const Operation& operation);
+Step prepare(const Machine& machine, const NormalizeGradient& primitive,
+             const Operation& operation);
+Step prepare(const Machine& machine, const LogSumExp& primitive, const Operation& operation);
+Step prepare(const Machine& machine, const CrossEntropyGradient& primitive,
+             const Operation& operation);
 
 /// Runs the reference kernel on one thread.
 Step reference_step(const Operation& operation);

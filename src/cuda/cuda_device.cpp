@@ -6,6 +6,8 @@
 #include "cuda/abilities.h"
 #include "cuda/block_matmul.h"
 #include "cuda/convolution.h"
+#include "cuda/dropout_attention.h"
+#include "cuda/matmul.h"
 #include "cuda/memory_pool.h"
 #include "cuda/packing.h"
 #include "cuda/quantized_product.h"
@@ -27,7 +29,11 @@ class CudaDevice : public Device {
   bool shares_host_memory() const override { return false; }
   bool compiles_kernels() const override { return true; }
   void load_kernels() override { gpu_.card.load_requested(); }
-  Abilities abilities() const override { return cuda::abilities(); }
+  Abilities abilities() const override {
+    Abilities abilities = cuda::abilities();
+    abilities.fuses_attention_gradients = gpu_.capability >= dropout_attention_capability;
+    return abilities;
+  }
 
   Memory allocate(int64_t bytes) override { return pool_->allocate(bytes); }
 
@@ -72,7 +78,7 @@ class CudaDevice : public Device {
   bool joins_steps() const override { return true; }
 
   std::optional<Step> join(std::span<const Link> chain) override {
-    for (const auto join_kind : {join_rows, join_convolution, join_rotate}) {
+    for (const auto join_kind : {join_rows, join_convolution, join_rotate, join_widened_product}) {
       if (std::optional<Step> step = join_kind(gpu_, chain)) {
         return step;
       }

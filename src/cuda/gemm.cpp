@@ -20,6 +20,7 @@ constexpr int compute_float32 = 68;
 constexpr int compute_float64 = 70;
 constexpr int compute_tf32 = 77;
 constexpr int matmul_transpose_a = 3;
+constexpr int matmul_transpose_b = 4;
 constexpr int matmul_epilogue = 7;
 constexpr int matmul_bias = 8;
 constexpr std::uint32_t epilogue_plain = 1;
@@ -57,11 +58,11 @@ void set(int (*setter)(void*, int, const void*, size_t), const std::shared_ptr<v
 
 /// For a matrix that is `lines` contiguous lines of `length`.
 std::shared_ptr<void> make_layout(const Gemm::Problem& problem, const Gemm::Operand& operand,
-                                  int64_t lines, int64_t length) {
+                                  int64_t lines, int64_t length, bool is_wide = false) {
   const BlasLt& api = blas_lt();
   void* created = nullptr;
-  api.check(api.create_layout(&created, data_type_of(problem.type), length, lines,
-                              operand.leading_stride),
+  api.check(api.create_layout(&created, is_wide ? real_float32 : data_type_of(problem.type), length,
+                              lines, operand.leading_stride),
             "describe a matrix");
   std::shared_ptr<void> layout(created, api.destroy_layout);
   if (problem.batches > 1) {
@@ -101,6 +102,7 @@ std::shared_ptr<void> make_matmul(const Gemm::Problem& problem, bool use_tf32) {
   std::shared_ptr<void> matmul(created, api.destroy_matmul);
   set(api.set_matmul, matmul, matmul_transpose_a,
       std::int32_t{problem.right_is_transposed ? 1 : 0});
+  set(api.set_matmul, matmul, matmul_transpose_b, std::int32_t{problem.left_is_transposed ? 1 : 0});
   const std::uint32_t epilogue =
       (problem.has_bias ? epilogue_bias : 0) |
       (problem.function == Gemm::Function::gelu_tanh ? epilogue_gelu_tanh : 0);
@@ -115,11 +117,14 @@ struct Gemm::Chosen {
       : blas(gpu.card.blas_handle()),
         is_double(problem.type == ElementType::float64),
         matmul(make_matmul(problem, gpu.use_tf32)),
-        left(make_layout(problem, problem.left, problem.rows, problem.depth)),
+        left(problem.left_is_transposed
+                 ? make_layout(problem, problem.left, problem.depth, problem.rows)
+                 : make_layout(problem, problem.left, problem.rows, problem.depth)),
         right(problem.right_is_transposed
                   ? make_layout(problem, problem.right, problem.columns, problem.depth)
                   : make_layout(problem, problem.right, problem.depth, problem.columns)),
-        output(make_layout(problem, problem.output, problem.rows, problem.columns)) {
+        output(
+            make_layout(problem, problem.output, problem.rows, problem.columns, problem.widens)) {
     const Card::Scope scope(gpu.card);
     int count = 0;
     status = blas_lt().choose(blas, matmul.get(), right.get(), left.get(), output.get(),

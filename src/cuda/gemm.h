@@ -32,6 +32,9 @@ class Gemm {
     /// The result is function(product + bias + residual). A bias is aligned to 16 bytes.
     bool has_bias = false;
     Function function = Function::none;
+    bool left_is_transposed = false;
+    /// The output is float32, whatever `type` is.
+    bool widens = false;
 
     auto operator<=>(const Problem&) const = default;
   };

@@ -1,6 +1,8 @@
 // MatMul: on Hopper by a kernel of Tenon's own if its weights are packed, and otherwise by
 // cuBLASLt.
 
+#include "cuda/matmul.h"
+
 #include "cuda/gemm.h"
 #include "cuda/packing.h"
 #include "cuda/steps.h"
@@ -89,19 +91,21 @@ std::optional<Step> prepare_with_addends(const Gpu& gpu, Gemm::Problem problem,
   return function ? step : finish_apart(gpu, step, epilogue, operation, true);
 }
 
-/// cuBLASLt takes the innermost batch axis, in pieces if it is very long; a loop takes the others.
-Step prepare_blas(const Gpu& gpu, const Epilogue& epilogue, const Operation& operation) {
+using Batches = std::array<Layout, 3>;
+
+Batches batches_of(const Operation& operation) {
+  Batches batches = {batch_axes_of(operation.inputs[0]), batch_axes_of(operation.inputs[1]),
+                     batch_axes_of(operation.output())};
+  merge_axes({batches.data(), &batches[1], &batches[2]});
+  return batches;
+}
+
+/// For `at_once` matrices along the innermost batch axis.
+Gemm::Problem problem_of(const Operation& operation, const Batches& batches, int64_t at_once) {
   const Layout& left = operation.inputs[0];
   const Layout& right = operation.inputs[1];
   const Layout& output = operation.output();
   const int64_t width = width_of(output.type);
-  std::array<Layout, 3> batches = {batch_axes_of(left), batch_axes_of(right),
-                                   batch_axes_of(output)};
-  merge_axes({batches.data(), &batches[1], &batches[2]});
-  const bool runs_forwards = batches[0].stride(-1) >= 0 && batches[1].stride(-1) >= 0;
-  const int64_t length = batches[0].extent(-1);
-  const int64_t at_once = runs_forwards ? std::min(length, max_batches) : 1;
-
   const auto operand = [&](const Layout& batch, int64_t leading_stride) {
     int64_t alignment = batch.alignment;
     for (int64_t axis = 0; axis < batch.rank(); ++axis) {
@@ -119,9 +123,22 @@ Step prepare_blas(const Gpu& gpu, const Epilogue& epilogue, const Operation& ope
       left.extent(-1),
       right.extent(-1),
       transposed,
-      operand(batches[0], left.stride(-2)),
+      operand(batches[0], left.stride(left.stride(-1) != 1 ? -1 : -2)),
       operand(batches[1], is_packed ? left.extent(-1) : right.stride(transposed ? -1 : -2)),
       operand(batches[2], output.extent(-1))};
+  problem.left_is_transposed = left.stride(-1) != 1;
+  return problem;
+}
+
+/// cuBLASLt takes the innermost batch axis, in pieces if it is very long; a loop takes the others.
+Step prepare_blas(const Gpu& gpu, const Epilogue& epilogue, const Operation& operation) {
+  const int64_t width = width_of(operation.output().type);
+  const Batches batches = batches_of(operation);
+  const bool runs_forwards = batches[0].stride(-1) >= 0 && batches[1].stride(-1) >= 0;
+  const int64_t length = batches[0].extent(-1);
+  const int64_t at_once = runs_forwards ? std::min(length, max_batches) : 1;
+
+  Gemm::Problem problem = problem_of(operation, batches, at_once);
   if (batches[0].size() == 1) {
     if (std::optional<Step> step = prepare_with_addends(gpu, problem, epilogue, operation)) {
       return std::move(*step);
@@ -190,6 +207,37 @@ Step with_epilogue(const Gpu& gpu, Step product, const Epilogue& epilogue,
     return product;
   }
   return finish_apart(gpu, std::move(product), epilogue, operation, false);
+}
+
+std::optional<Step> join_widened_product(const Gpu& gpu, std::span<const Link> chain) {
+  const Operation& product = *chain[0].operation;
+  const Operation& next = *chain[1].operation;
+  const auto* matmul = std::get_if<MatMul>(&product.primitive);
+  const auto* cast = std::get_if<Elementwise>(&next.primitive);
+  const auto is_plain = [&] {
+    return !matmul->epilogue.has_activation() && !product.inputs[Epilogue::bias].is_present() &&
+           !product.inputs[Epilogue::residual].is_present() && product.inputs[1].packing == 0 &&
+           product.output().rank() == 2 && product.inputs[0].extent(-1) > 0;
+  };
+  if (matmul == nullptr || cast == nullptr || chain[0].has_other_readers || !is_plain() ||
+      !is_half(product.output().type) || next.output().type != ElementType::float32 ||
+      cast->program->instructions.size() != 2 ||
+      cast->program->instructions[1].opcode != Opcode::cast) {
+    return std::nullopt;
+  }
+  Gemm::Problem problem = problem_of(product, batches_of(product), 1);
+  problem.widens = true;
+  // That of a gradient has its left operand transposed. Any other is rounded, as the file says.
+  if (!problem.left_is_transposed || !Gemm::is_possible(gpu, problem)) {
+    return std::nullopt;
+  }
+  const Gemm gemm(gpu, problem);
+  const auto run = [gemm, &product, &next](const Launch& launch) {
+    const Addresses at = launch.addresses;
+    gemm.run(launch, at.input(0), at.input(1), addresses_after(product, next, at).output(),
+             launch.scratch);
+  };
+  return Step{.run = run, .scratch_bytes = gemm.workspace_bytes(), .operation_count = 2};
 }
 
 Step prepare(const Gpu& gpu, const MatMul& matmul, const Operation& operation) {

@@ -7,6 +7,8 @@ namespace {
 
 /// A shorter side would leave most of a tile empty.
 constexpr int64_t least_transposed_side = 12;
+/// In a shorter one, too many of the stores would span two rows.
+constexpr int64_t least_ragged_row = 256;
 
 Kernel moving_kernel(const Gpu& gpu, ElementType type, const char* name, int64_t threads) {
   return {gpu.card, "movement.cu", moved_as(type), name, threads};
@@ -81,8 +83,14 @@ Step prepare(const Gpu& gpu, const Copy& /*copy*/, const Operation& operation) {
   if (std::optional<Step> step = prepare_transpose(gpu, operation.inputs[0], output)) {
     return std::move(*step);
   }
-  const Kernel kernel = moving_kernel(gpu, output.type, "copy",
-                                      threads_for_lanes(output.shape, wide_lanes(output.type)));
+  const int64_t lanes = wide_lanes(output.type);
+  const bool has_ragged_rows = output.rank() == 2 && output.is_row_major() &&
+                               operation.inputs[0].strides[1] == 1 &&
+                               output.shape[1] % lanes != 0 && output.shape[1] >= least_ragged_row;
+  const Kernel kernel =
+      has_ragged_rows
+          ? moving_kernel(gpu, output.type, "close_gaps", ceil_div(output.size(), lanes))
+          : moving_kernel(gpu, output.type, "copy", threads_for_lanes(output.shape, lanes));
   const CopyArguments fixed{extents_of(output.shape), strided(operation.inputs[0].strides),
                             strided(output.strides)};
   return {[=](const Launch& launch) {

@@ -15,6 +15,7 @@ constexpr size_t most_joined_loads = 8;
 /// With fewer threads than this in all, latency counts and not bandwidth.
 constexpr int64_t busy_threads = 1 << 16;
 constexpr int64_t most_splits = 1024;
+constexpr int64_t tall_rows = 1024;
 
 int power_of_two_for(int64_t count, int64_t most) {
   return static_cast<int>(
@@ -119,8 +120,11 @@ Step prepare_reduce(const Gpu& gpu, const Joined& joined, const std::string& sou
   a.column_blocks = ceil_div(columns, a.column_threads);
   const int64_t blocks =
       ceil_div(a.outer, block_threads / (a.column_threads * a.slices)) * a.column_blocks;
+  // Tall columns, as of a bias's gradient, have too few blocks unless each thread takes little.
+  const bool is_tall = a.inner > 1 && a.length >= tall_rows;
+  const int64_t most_blocks = (is_tall ? 8 : 2) * busy_threads / block_threads;
   a.splits = static_cast<int>(std::clamp<int64_t>(
-      std::min(loads / a.slices / 16, 2 * busy_threads / block_threads / blocks), 1, most_splits));
+      std::min(loads / a.slices / (is_tall ? 4 : 16), most_blocks / blocks), 1, most_splits));
   a.tasks = blocks * a.splits;
   const Kernel reduce(gpu.card, source, "reduce", a.tasks * block_threads);
   const Kernel combine(gpu.card, source, "combine_parts", results * warp_threads);

@@ -24,6 +24,11 @@ Step prepare(const Gpu& gpu, const Convolution& convolution, const Operation& op
 Step prepare(const Gpu& gpu, const Pool& pool, const Operation& operation);
 Step prepare(const Gpu& gpu, const BlockMatMul& matmul, const Operation& operation);
 Step prepare(const Gpu& gpu, const QuantizedProduct& product, const Operation& operation);
+Step prepare(const Gpu& gpu, const NormalizeGradient& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const LogSumExp& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const CrossEntropyGradient& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const DropoutAttention& attention, const Operation& operation);
+Step prepare(const Gpu& gpu, const AttentionGradient& gradient, const Operation& operation);
 
 /// Runs on the host, for what the GPU has no kernel for.
 Step host_step(const Gpu& gpu, const Operation& operation);

@@ -102,7 +102,8 @@ Meaning Catalog::find(const NodeMessage& node) const {
     return {.function = function->second};
   }
   const Operator* op = find_operator(full_name(node));
-  return {.op = op != nullptr && !op->internal ? op : nullptr};
+  // tenon.torch writes the few internal operators of that domain.
+  return {.op = op != nullptr && (!op->internal || node.domain == "ai.tenon") ? op : nullptr};
 }
 
 void require_sane_size(int64_t node_count) {

@@ -5,6 +5,7 @@
 #include "onnx/node_order.h"
 #include "ops/core/subgraph.h"
 #include "ops/custom.h"
+#include "ops/gradient.h"
 
 namespace tenon::onnx {
 namespace {
@@ -225,6 +226,11 @@ std::vector<Value*> GraphImporter::add_node(const NodeMessage& message, size_t o
   }
   const Operator& op = *meaning.op;
   check_signature(op, node);
+  if (op.name == gradient_operator) {
+    for (const std::string& name : gradient_operand_names(node.attributes)) {
+      node.inputs.push_back(scope.look_up(name));
+    }
+  }
   if (op.import != nullptr) {
     op.import(node);
   }

@@ -84,8 +84,10 @@ void fix_free_axes(ValueInfo& input, const SessionOptions& options) {
 
 class ModelImporter {
  public:
-  ModelImporter(std::string_view bytes, TensorReader reader, const SessionOptions& options)
+  ModelImporter(std::string_view bytes, TensorReader reader, const SessionOptions& options,
+                std::span<const std::string> fed)
       : options_(options),
+        fed_(fed),
         file_(parse_model(bytes)),
         reader_(std::move(reader)),
         catalog_(file_, options.custom_operators),
@@ -110,9 +112,11 @@ class ModelImporter {
       const ValueInfoMessage& output = graph.outputs[index];
       at_place("output " + in_quotes(output.name),
                [&] { model_.outputs.push_back(info_of(output, outputs[index]->fact)); });
-      model_.graph.add_output(outputs[index]);
     }
-    model_.graph.erase_dead_nodes();
+    if (fed_.empty()) {
+      std::ranges::for_each(outputs, [&](Value* output) { model_.graph.add_output(output); });
+      model_.graph.erase_dead_nodes();
+    }
     model_.named_values = {scope_.values.begin(), scope_.values.end()};
     for (const std::string& name : reader_.unused_replacements()) {
       model_.info.warnings.push_back("the model has no initialiser " + in_quotes(name) +
@@ -151,11 +155,20 @@ class ModelImporter {
       }
     }
     for (const auto& [name, tensor] : initializers) {
-      scope_.define(name, model_.graph.add_constant(tensor));
+      const bool is_fed = std::ranges::find(fed_, name) != fed_.end();
+      scope_.define(name,
+                    is_fed ? add_optional_input(name, tensor) : model_.graph.add_constant(tensor));
     }
   }
 
+  Value* add_optional_input(std::string_view name, const Tensor& value) {
+    model_.optional_inputs.push_back({std::string(name), value.type(), std::nullopt});
+    model_.defaults.push_back(value.clone());
+    return model_.graph.add_input(Fact::of_shape(value.type(), value.shape()));
+  }
+
   const SessionOptions& options_;
+  std::span<const std::string> fed_;
   ModelMessage file_;
   TensorReader reader_;
   Catalog catalog_;
@@ -180,9 +193,11 @@ std::string_view diagnose(std::string_view bytes) {
   return "It may be cut short, or not an ONNX model.";
 }
 
-Model import_model(std::string_view bytes, TensorReader reader, const SessionOptions& options) {
+Model import_model(std::string_view bytes, TensorReader reader, const SessionOptions& options,
+                   std::span<const std::string> fed = {}) {
   Model model;
-  blaming_file(bytes, [&] { model = ModelImporter(bytes, std::move(reader), options).import(); });
+  blaming_file(bytes,
+               [&] { model = ModelImporter(bytes, std::move(reader), options, fed).import(); });
   return model;
 }
 
@@ -205,11 +220,12 @@ void blaming_file(std::string_view bytes, FunctionRef<void()> work) {
   }
 }
 
-Model read_model(const std::filesystem::path& path, const SessionOptions& options) {
+Model read_model(const std::filesystem::path& path, const SessionOptions& options,
+                 std::span<const std::string> fed) {
   const auto file = std::make_shared<const MappedFile>(path);
   Model model;
   at_place("cannot load " + in_quotes(path.string()),
-           [&] { model = import_model(file->bytes(), {file, path.parent_path()}, options); });
+           [&] { model = import_model(file->bytes(), {file, path.parent_path()}, options, fed); });
   return model;
 }
 

@@ -25,7 +25,10 @@ struct Model {
 /// Runs `work`, which reads the model in `bytes`, and reports what it throws as a fault of that.
 void blaming_file(std::string_view bytes, FunctionRef<void()> work);
 
-Model read_model(const std::filesystem::path& path, const SessionOptions& options = {});
+/// The initialisers that `fed` names become optional inputs, for training. If it names any, the graph
+/// has no outputs yet: the caller makes its own from `named_values`.
+Model read_model(const std::filesystem::path& path, const SessionOptions& options = {},
+                 std::span<const std::string> fed = {});
 
 /// The bytes must outlive the model's constants.
 Model read_model_from_bytes(std::string_view bytes, const SessionOptions& options = {});

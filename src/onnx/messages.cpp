@@ -165,6 +165,8 @@ void note_names_read(NodeMessage& node) {
   for (const AttributeMessage& attribute : node.attributes) {
     if (attribute.graph) {
       append_outer_names(*attribute.graph, node.names_read);
+    } else if (node.operator_name == "Gradient" && attribute.name == "y") {
+      node.names_read.push_back(find_bytes(attribute.bytes, attribute_field::text));
     }
   }
 }

@@ -86,11 +86,13 @@ void import_selu(Import& node) {
   }
 }
 
-/// log(1 + e^x), in a form that cannot overflow.
+/// log(1 + e^x), in a form that cannot overflow. Both parts turn at 0 in the same way, so that
+/// their derivatives there add up to the right one.
 Term softplus_of(Term x) {
-  const Term decay = apply(Opcode::exp, apply(Opcode::negate, apply(Opcode::abs, x)));
+  const Term is_negative = x < 0;
+  const Term decay = apply(Opcode::exp, select(is_negative, x, apply(Opcode::negate, x)));
   const Term rest = apply(Opcode::log1p, decay);
-  return apply(Opcode::maximum, x, x.constant(0)) + rest;
+  return select(is_negative, x.constant(0), x) + rest;
 }
 
 Term softplus(Formula& formula) {

@@ -3,7 +3,7 @@
 // plain convolution with a short filter. One Conv computes all the phases as channels, and since it
 // works channels-last, its result along one spatial axis is already interleaved.
 
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/expectations.h"
 #include "ops/core/image_views.h"
 #include "ops/core/sliding_window.h"
@@ -57,10 +57,16 @@ void phase_filters_shape(Inference& inference) {
   inference.set_shape(std::move(shape));
 }
 
-/// [groups * channels, filters, window...] to [groups * phases... * filters, channels, taps...].
-void lower_phase_filters(Lowering& lowering) {
+/// Two views of one new buffer of zeros.
+struct FilterViews {
+  /// [groups * channels, filters, window...], as the file has them.
+  View plain;
+  /// [groups, phases..., filters, channels, taps...].
+  View by_phase;
+};
+
+FilterViews allocate_filters(const Lowering& lowering, const Layout& filters) {
   Recorder& recorder = lowering.recorder;
-  const View filters = lowering.input(0);
   const int64_t groups = groups_of(lowering.attributes(), filters.shape);
   const Window window = stated_window(lowering.attributes(), filters.shape);
   const int64_t axes = std::ssize(window);
@@ -86,8 +92,21 @@ void lower_phase_filters(Lowering& lowering) {
     phases = slice(phases, 3 + 2 * axis, taps - 1, taps, -1);
     order.push_back(3 + 2 * axis);
   }
-  recorder.copy(filters, used);
-  lowering.results = {recorder.reshape(permute(phases, order), lowering.output_shape())};
+  return {used, permute(phases, order)};
+}
+
+void lower_phase_filters(Lowering& lowering) {
+  const auto [plain, by_phase] = allocate_filters(lowering, lowering.input(0));
+  lowering.recorder.copy(lowering.input(0), plain);
+  lowering.results = {lowering.recorder.reshape(by_phase, lowering.output_shape())};
+}
+
+/// Undoes PhaseFilters. Its second input is the shape of the file's filters.
+void lower_plain_filters(Lowering& lowering) {
+  const auto [plain, by_phase] =
+      allocate_filters(lowering, {lowering.output_type(), lowering.output_shape()});
+  lowering.recorder.copy(lowering.recorder.reshape(lowering.input(0), by_phase.shape), by_phase);
+  lowering.results = {plain};
 }
 
 /// One spatial axis of the output: its size, and how much is cut off before it.
@@ -237,6 +256,35 @@ WeightUse conv_transpose_weight_use(const Node& node, size_t input) {
   return {.kind = WeightUse::Kind::filter, .groups = node.attributes.integer("group", 1)};
 }
 
+/// The gradient of the phases' filters is that of the file's, rearranged as they were. Where no tap
+/// of the file lies it is 0, and nothing reads it.
+void conv_transpose_gradient(Backward& backward) {
+  const Attributes& attributes = backward.attributes();
+  const int64_t rank = backward.rank(0);
+  const auto axes = static_cast<size_t>(rank - 2);
+  const auto is_less = [](int64_t extra, int64_t stride) { return extra < stride; };
+  if (attributes.has("output_shape") || attributes.text("auto_pad", "").starts_with("SAME_") ||
+      !std::ranges::equal(per_axis(attributes, "output_padding", axes),
+                          attributes.integers("strides", Integers(axes, 1)), is_less)) {
+    lack_gradient("whose padding is not that of a Conv");
+  }
+  Value* gradient = backward.gradient();
+  differentiate_bias(backward, 1 - rank);
+  Value* filters = backward.add(
+      "PlainFilters", {backward.input(1), backward.input(filter_shape_input)}, attributes);
+  backward.results[0] = backward.add("Conv", {gradient, filters}, attributes);
+  Value* of_filters =
+      backward.add("ConvFilterGradient",
+                   {gradient, backward.zeros_like(filters), backward.input(0)}, attributes);
+  backward.results[1] = backward.add("PhaseFilters", {of_filters}, attributes);
+}
+
+void phase_filters_gradient(Backward& backward) {
+  backward.results[0] =
+      backward.add("PlainFilters", {backward.gradient(), backward.shape_of(backward.input(0))},
+                   backward.attributes());
+}
+
 /// The filters are rearranged by a node of their own, which folds if they are constant.
 void import_conv_transpose(Import& node) {
   if (node.attributes.text("auto_pad", "").empty()) {
@@ -258,12 +306,19 @@ constexpr auto operators = std::to_array<Operator>({
      .type = conv_transpose_type,
      .shape = conv_transpose_shape,
      .lower = lower_conv_transpose,
-     .weight_use = conv_transpose_weight_use},
+     .weight_use = conv_transpose_weight_use,
+     .gradient = conv_transpose_gradient},
     {.name = "PhaseFilters",
      .accepts = Accepts::floats,
      .internal = true,
      .shape = phase_filters_shape,
-     .lower = lower_phase_filters},
+     .lower = lower_phase_filters,
+     .gradient = phase_filters_gradient},
+    {.name = "PlainFilters",
+     .shape_inputs = 0b10,
+     .internal = true,
+     .shape = shape_from_input<1>,
+     .lower = lower_plain_filters},
 });
 
 }  // namespace

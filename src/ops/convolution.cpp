@@ -3,6 +3,8 @@
 
 #include "ops/convolution.h"
 
+#include "ops/core/backward.h"
+#include "ops/core/image_views.h"
 #include "ops/core/sliding_window.h"
 
 namespace tenon {
@@ -55,6 +57,62 @@ void lower_conv(Lowering& lowering) {
   });
 }
 
+// ConvImageGradient and ConvFilterGradient take the image, the filters and the result's gradient.
+// Each reads only the shape of the input whose gradient it gives.
+
+void conv_gradient(Backward& backward) {
+  Value* image = backward.input(0);
+  Value* filters = backward.input(1);
+  Value* gradient = backward.gradient();
+  differentiate_bias(backward, 1 - backward.rank(1));
+  backward.results[0] = backward.add(
+      "ConvImageGradient", {backward.zeros_like(image), filters, gradient}, backward.attributes());
+  backward.results[1] = backward.add(
+      "ConvFilterGradient", {image, backward.zeros_like(filters), gradient}, backward.attributes());
+}
+
+Window window_of_inputs(const Lowering& lowering) {
+  const Shape filters = lowering.facts.input(1).fixed_shape().value();
+  return window_of(lowering.attributes(), lowering.facts.input(0).fixed_shape().value(),
+                   {filters.begin() + 2, filters.end()});
+}
+
+void lower_image_gradient(Lowering& lowering) {
+  lowering.results = {convolve_backwards(lowering, lowering.input(2), lowering.input(1),
+                                         window_of_inputs(lowering),
+                                         lowering.attributes().integer("group", 1))};
+}
+
+/// For each group, a product of [filters, pixels] by [pixels, taps * channels].
+void lower_filter_gradient(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const Window window = window_of_inputs(lowering);
+  const int64_t axes = std::ssize(window);
+  const int64_t groups = lowering.attributes().integer("group", 1);
+  const Shape shape = lowering.output_shape();
+  const AxisOrder channels_last = channels_last_order(axes + 2);
+  const View gradient = recorder.dense(lowering.input(2), channels_last);
+  const int64_t pixels = gradient.size() / shape[0];
+
+  View patches = image::under_windows(recorder, recorder.dense(lowering.input(0), channels_last),
+                                      window, gradient.shape);
+  // From [taps..., batch, channels, windows...] to [groups, batch, windows..., taps..., channels].
+  AxisOrder order = row_major_order(patches.rank());
+  std::rotate(order.begin(), order.begin() + axes, order.end());
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  patches = slice(permute(patches, order), patches.rank() - 1, 0, shape[1]);
+  patches.shape.insert(patches.shape.begin(), groups);
+  patches.strides.insert(patches.strides.begin(), shape[1] * patches.strides.back());
+
+  const View sums = lowering.call(
+      "MatMul",
+      {permute(reinterpret(gradient, {pixels, groups, shape[0] / groups}), {1, 2, 0}),
+       reinterpret(recorder.dense(patches), {groups, pixels, element_count(shape) / shape[0]})});
+  Shape in_memory = shape;
+  std::rotate(in_memory.begin() + 1, in_memory.begin() + 2, in_memory.end());
+  lowering.results = {unpermute(reinterpret(sums, in_memory), channels_last)};
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Conv",
      .min_inputs = 2,
@@ -64,7 +122,16 @@ constexpr auto operators = std::to_array<Operator>({
      .type = common_type,
      .shape = conv_shape,
      .lower = lower_conv,
-     .weight_use = conv_weight_use},
+     .weight_use = conv_weight_use,
+     .gradient = conv_gradient},
+    {.name = "ConvImageGradient",
+     .internal = true,
+     .shape = same_shape,
+     .lower = lower_image_gradient},
+    {.name = "ConvFilterGradient",
+     .internal = true,
+     .shape = [](Inference& inference) { inference.set_shape(inference.shape(1)); },
+     .lower = lower_filter_gradient},
 });
 
 }  // namespace
@@ -110,6 +177,31 @@ ArrangedConv arrange_conv(const Lowering& lowering) {
   const int64_t groups = lowering.attributes().integer("group", 1);
   const View source = permute(recorder.dense(image, order), order);
   return {{source, filters, shape, order, in_memory}, window, groups};
+}
+
+View convolve_backwards(const Lowering& lowering, const View& gradient, const View& filters,
+                        const Window& window, int64_t groups) {
+  const Shape image = lowering.output_shape();
+  Integers strides;
+  Integers dilations;
+  Integers pads(2 * window.size());
+  Integers unreached;
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    const WindowAxis& along = window[axis];
+    const int64_t reach = (gradient.shape[axis + 2] - 1) * along.stride + along.span();
+    strides.push_back(along.stride);
+    dilations.push_back(along.dilation);
+    pads[axis] = along.pad_begin;
+    pads[window.size() + axis] = along.pad_end;
+    unreached.push_back(along.pad_begin + image[axis + 2] + along.pad_end - reach);
+  }
+  const Attributes attributes = {{"strides", strides},
+                                 {"dilations", dilations},
+                                 {"pads", pads},
+                                 {"output_padding", unreached},
+                                 {"group", groups}};
+  const View phases = lowering.call("PhaseFilters", {filters}, attributes);
+  return lowering.call("ConvTranspose", {gradient, phases, {}, filters.shape}, attributes);
 }
 
 std::span<const Operator> convolution_operators() {

@@ -18,4 +18,9 @@ struct ArrangedConv {
 /// The operands, as the primitives take them.
 ArrangedConv arrange_conv(const Lowering& lowering);
 
+/// Spreads the gradient of a convolution's result back over its image, which is shaped like the
+/// output of `lowering`.
+View convolve_backwards(const Lowering& lowering, const View& gradient, const View& filters,
+                        const Window& window, int64_t groups);
+
 }  // namespace tenon

@@ -1,6 +1,6 @@
 // Running totals along an axis.
 
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/lowering.h"
 #include "ops/core/rows.h"
 
@@ -27,6 +27,13 @@ void lower_cumulative(Lowering& lowering) {
       emit_along_axis(lowering.recorder, scan, input, axis, input.type, input.shape[axis])};
 }
 
+void cumulative_sum_gradient(Backward& backward) {
+  Attributes attributes = backward.attributes();
+  attributes.set("reverse", int64_t{attributes.flag("reverse") ? 0 : 1});
+  backward.results[0] =
+      backward.add("CumSum", {backward.gradient(), backward.input(1)}, attributes);
+}
+
 /// The other two take their axis as an input.
 void import_log_cum_sum_exp(Import& node) {
   node.set_input(1, node.builder.integers({node.attributes.integer("axis", 0)}));
@@ -42,7 +49,8 @@ constexpr Operator cumulative(std::string_view name) {
           .accepts = Accepts::numbers,
           .shape_inputs = 0b10,
           .shape = cumulative_shape,
-          .lower = lower_cumulative<Kind>};
+          .lower = lower_cumulative<Kind>,
+          .gradient = Kind == Scan::Kind::sum ? cumulative_sum_gradient : nullptr};
 }
 
 constexpr auto operators = std::to_array<Operator>({

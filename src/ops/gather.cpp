@@ -1,6 +1,7 @@
 // Operators that pick elements by index. Each lays its data and its indices over the output's
 // shape, with a stride of 0 along the axes that the other one supplies.
 
+#include "ops/core/backward.h"
 #include "ops/core/lowering.h"
 
 namespace tenon {
@@ -127,21 +128,75 @@ void lower_gather_nd(Lowering& lowering) {
   emit_gather(lowering, std::move(gather), data, indices);
 }
 
+Value* scatter_onto_zeros(const Backward& backward, std::string_view scatter, Value* like,
+                          Value* indices, Value* updates, Attributes attributes = {}) {
+  attributes.set("reduction", std::string("add"));
+  return backward.add(scatter, {backward.zeros_like(like), indices, updates}, attributes);
+}
+
+/// Exchanges the first `count` axes with the `moved` after them.
+Value* bring_forward(const Backward& backward, Value* value, int64_t rank, int64_t count,
+                     int64_t moved) {
+  AxisOrder order = row_major_order(rank);
+  std::rotate(order.begin(), order.begin() + count, order.begin() + count + moved);
+  return count == 0 || moved == 0 ? value : backward.add("Transpose", {value}, {{"perm", order}});
+}
+
+/// ScatterND indexes the first axis, so the gathered one goes there and back.
+void gather_gradient(Backward& backward) {
+  const int64_t rank = backward.rank(0);
+  const int64_t index_rank = backward.rank(1);
+  const int64_t axis = resolve_axis(backward.attributes().integer("axis", 0), rank);
+  Builder& builder = backward.builder;
+  Value* data = bring_forward(backward, backward.input(0), rank, axis, 1);
+  Value* gradient =
+      bring_forward(backward, backward.gradient(), rank - 1 + index_rank, axis, index_rank);
+  // As one list, the indices suit the back ends best.
+  const auto as_list = [&](Value* value, Value* rest) {
+    Value* count = backward.add("Unsqueeze",
+                                {backward.add("Size", {backward.input(1)}), builder.integers({0})});
+    Value* shape = backward.add("Concat", {count, rest}, {{"axis", int64_t{0}}});
+    return backward.add("Reshape", {value, shape}, {{"allowzero", int64_t{1}}});
+  };
+  Value* sums = scatter_onto_zeros(
+      backward, "ScatterND", data, as_list(backward.input(1), builder.integers({1})),
+      as_list(gradient, backward.add("Shape", {data}, {{"start", int64_t{1}}})));
+  backward.results[0] = bring_forward(backward, sums, rank, 1, axis);
+}
+
+void gather_elements_gradient(Backward& backward) {
+  backward.results[0] =
+      scatter_onto_zeros(backward, "ScatterElements", backward.input(0), backward.input(1),
+                         backward.gradient(), backward.attributes());
+}
+
+void gather_nd_gradient(Backward& backward) {
+  if (backward.attributes().integer("batch_dims", 0) != 0) {
+    gradient_of_movement(backward);
+    return;
+  }
+  backward.results[0] = scatter_onto_zeros(backward, "ScatterND", backward.input(0),
+                                           backward.input(1), backward.gradient());
+}
+
 constexpr Operator gather_operator(std::string_view name, std::string_view attributes,
-                                   void (*shape)(Inference&), void (*lower)(Lowering&)) {
+                                   void (*shape)(Inference&), void (*lower)(Lowering&),
+                                   void (*gradient)(Backward&)) {
   return {.name = name,
           .min_inputs = 2,
           .max_inputs = 2,
           .attributes = attributes,
           .type = gathered_type,
           .shape = shape,
-          .lower = lower};
+          .lower = lower,
+          .gradient = gradient};
 }
 
 constexpr auto operators = std::to_array<Operator>({
-    gather_operator("Gather", "axis", gather_shape, lower_gather),
-    gather_operator("GatherElements", "axis", gather_elements_shape, lower_gather_elements),
-    gather_operator("GatherND", "batch_dims", gather_nd_shape, lower_gather_nd),
+    gather_operator("Gather", "axis", gather_shape, lower_gather, gather_gradient),
+    gather_operator("GatherElements", "axis", gather_elements_shape, lower_gather_elements,
+                    gather_elements_gradient),
+    gather_operator("GatherND", "batch_dims", gather_nd_shape, lower_gather_nd, gather_nd_gradient),
 });
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Operators that move blocks of an image: DepthToSpace, SpaceToDepth and CenterCropPad.
 
+#include "ops/core/backward.h"
 #include "ops/core/expectations.h"
 #include "ops/core/image_views.h"
 
@@ -105,18 +106,21 @@ constexpr auto operators = std::to_array<Operator>({
     {.name = "DepthToSpace",
      .attributes = "blocksize mode",
      .shape = depth_to_space_shape,
-     .lower = [](Lowering& lowering) { lower_blocks(lowering, true); }},
+     .lower = [](Lowering& lowering) { lower_blocks(lowering, true); },
+     .gradient = gradient_of_movement},
     {.name = "SpaceToDepth",
      .attributes = "blocksize mode",
      .shape = space_to_depth_shape,
-     .lower = [](Lowering& lowering) { lower_blocks(lowering, false); }},
+     .lower = [](Lowering& lowering) { lower_blocks(lowering, false); },
+     .gradient = gradient_of_movement},
     {.name = "CenterCropPad",
      .min_inputs = 2,
      .max_inputs = 2,
      .attributes = "axes",
      .shape_inputs = 0b10,
      .shape = center_crop_pad_shape,
-     .lower = lower_center_crop_pad},
+     .lower = lower_center_crop_pad,
+     .gradient = gradient_of_movement},
 });
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include "ops/image_norms.h"
 
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/expectations.h"
 #include "ops/core/image_views.h"
 #include "ops/core/view_types.h"
@@ -114,6 +114,29 @@ void import_group_norm(Import& node) {
   node.attributes.set(per_group_attribute, int64_t{node.opset < 21 ? 1 : 0});
 }
 
+/// A group is one row of a layer norm.
+void group_norm_gradient(Backward& backward) {
+  Builder& builder = backward.builder;
+  const Attributes& attributes = backward.attributes();
+  const bool is_per_group = !attributes.has("num_groups") || attributes.flag(per_group_attribute);
+  backward.differentiate_as([&](const std::vector<Value*>& inputs) {
+    const auto as_rows = [&](Value* value, Value* count) {
+      Value* shape = backward.add("Concat", {builder.integers({0}), count, builder.integers({-1})},
+                                  {{"axis", int64_t{0}}});
+      return backward.add("Reshape", {value, shape});
+    };
+    Value* parameters = backward.shape_of(inputs[1]);
+    Value* groups =
+        is_per_group ? parameters : builder.integers({attributes.required<int64_t>("num_groups")});
+    Value* rows = backward.add("LayerNormalization", {as_rows(inputs[0], groups)},
+                               {{"epsilon", attributes.real("epsilon", default_epsilon)}});
+    rows = as_rows(rows, parameters);
+    rows = backward.add("Mul", {rows, builder.align_to_axis(inputs[1], rows, -2)});
+    rows = backward.add("Add", {rows, builder.align_to_axis(inputs[2], rows, -2)});
+    return reshape_like(builder, rows, inputs[0]);
+  });
+}
+
 Integers mean_variance_axes(const Attributes& attributes) {
   return attributes.integers("axes", {0, 2, 3});
 }
@@ -220,7 +243,8 @@ constexpr auto operators = std::to_array<Operator>({
      .accepts = Accepts::floats,
      .type = common_type,
      .shape = instance_norm_shape,
-     .lower = [](Lowering& lowering) { lower_group_norm(lowering, lowering.output_shape()[1]); }},
+     .lower = [](Lowering& lowering) { lower_group_norm(lowering, lowering.output_shape()[1]); },
+     .gradient = group_norm_gradient},
     {.name = "GroupNormalization",
      .min_inputs = 3,
      .max_inputs = 3,
@@ -232,7 +256,8 @@ constexpr auto operators = std::to_array<Operator>({
      .lower =
          [](Lowering& lowering) {
            lower_group_norm(lowering, lowering.attributes().required<int64_t>("num_groups"));
-         }},
+         },
+     .gradient = group_norm_gradient},
     {.name = "MeanVarianceNormalization",
      .attributes = "axes epsilon",
      .accepts = Accepts::floats,

@@ -1,9 +1,12 @@
 // The losses of a classifier.
 
+#include "ops/loss.h"
+
 #include "base/elements.h"
 #include "base/text.h"
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/lowering.h"
+#include "ops/core/view_types.h"
 
 namespace tenon {
 namespace {
@@ -103,6 +106,82 @@ void lower_likelihood(Lowering& lowering) {
   lowering.results = {recorder.reshape(loss, lowering.output_shape())};
 }
 
+void likelihood_gradient(Backward& backward) {
+  Builder& builder = backward.builder;
+  backward.differentiate_as([&](const std::vector<Value*>& inputs) {
+    return expand_likelihood(builder, inputs, backward.attributes(), [&](Value* classes) {
+      Value* axis = builder.integers({1});
+      Value* places = builder.add("Unsqueeze", {classes, axis});
+      return builder.add(
+          "Squeeze",
+          {builder.add("GatherElements", {inputs[0], places}, {{"axis", int64_t{1}}}), axis});
+    });
+  });
+}
+
+void pick_types(Inference& inference) {
+  inference.set_type(working_type(inference.input(0).type));
+  inference.set_type(working_type(inference.input(0).type), 1);
+}
+
+void pick_shape(Inference& inference) {
+  if (known_to_differ(inference.shape(0)[0], inference.shape(1)[0])) {
+    reject("scores of shape {} need a target for each row, not {}", to_string(inference.shape(0)),
+           to_string(inference.shape(1)));
+  }
+  inference.set_shape(inference.shape(1));
+  inference.set_shape(inference.shape(1), 1);
+}
+
+int64_t class_count(const Lowering& lowering) {
+  return lowering.facts.shape(0)[1].value() -
+         lowering.attributes().integer(spare_columns_attribute, 0);
+}
+
+View scores_of(const Lowering& lowering) {
+  return slice(lowering.recorder.dense(lowering.input(0)), 1, 0, class_count(lowering));
+}
+
+void lower_pick(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View scores = scores_of(lowering);
+  const Shape rows = lowering.output_shape();
+  const View log_sums = recorder.allocate(lowering.output_type(), rows);
+  recorder.emit(LogSumExp{}, {scores}, log_sums);
+  const View places = recorder.reshape(lowering.input(1), {rows[0], 1});
+  const View picked = lowering.call("GatherElements", {scores, places}, {{"axis", int64_t{1}}});
+  const View result =
+      recorder.map({recorder.reshape(picked, rows), log_sums},
+                   [](std::span<const Term> x) { return to_working_type(x[0]) - x[1]; });
+  lowering.results = {result, log_sums};
+}
+
+void pick_gradient(Backward& backward) {
+  backward.results[0] =
+      backward.add("PickLogSoftmaxGradient",
+                   {backward.input(0), backward.node.outputs[1], backward.input(1),
+                    backward.add("Neg", {backward.gradient()})},
+                   backward.attributes());
+}
+
+void lower_pick_gradient(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const int64_t classes = class_count(lowering);
+  const View count = recorder.constant(Tensor::from<int64_t>({}, {classes}));
+  const View labels = recorder.map({lowering.input(2), count}, [](std::span<const Term> x) {
+    const Term from_end = x[0] + x[1];
+    return select(x[0] < 0, from_end, x[0]);
+  });
+  const View result = recorder.allocate(lowering.output_type(), lowering.output_shape());
+  const View spare = slice(result, 1, classes, result.shape[1] - classes);
+  recorder.copy(uniform_view(recorder, result.type, spare.shape, 0), spare);
+  recorder.emit(CrossEntropyGradient{},
+                {scores_of(lowering), recorder.dense(lowering.input(1)), labels,
+                 recorder.dense(lowering.input(3))},
+                slice(result, 1, 0, classes));
+  lowering.results = {result};
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "NegativeLogLikelihoodLoss",
      .min_inputs = 2,
@@ -111,16 +190,58 @@ constexpr auto operators = std::to_array<Operator>({
      .accepts = Accepts::floats,
      .import = import_likelihood,
      .shape = likelihood_shape,
-     .lower = lower_likelihood},
+     .lower = lower_likelihood,
+     .gradient = likelihood_gradient},
     {.name = "SoftmaxCrossEntropyLoss",
      .min_inputs = 2,
      .max_inputs = 3,
      .max_outputs = 2,
      .attributes = "ignore_index reduction",
      .import = import_cross_entropy},
+    {.name = pick_log_softmax_operator,
+     .internal = true,
+     .types = pick_types,
+     .shape = pick_shape,
+     .lower = lower_pick,
+     .gradient = pick_gradient},
+    {.name = "PickLogSoftmaxGradient",
+     .internal = true,
+     .shape = same_shape,
+     .lower = lower_pick_gradient},
 });
 
 }  // namespace
+
+Value* expand_likelihood(Builder& builder, const std::vector<Value*>& inputs,
+                         const Attributes& attributes, FunctionRef<Value*(Value*)> pick) {
+  Value* classes = builder.cast(inputs[1], ElementType::int64);
+  Value* is_ignored = nullptr;
+  if (attributes.has("ignore_index")) {
+    const int64_t ignored = attributes.required<int64_t>("ignore_index");
+    is_ignored =
+        builder.add("Equal", {classes, builder.constant(Tensor::from<int64_t>({}, {ignored}))});
+  }
+  const auto unless_ignored = [&](Value* value) {
+    return is_ignored == nullptr
+               ? value
+               : builder.add("Where", {is_ignored, builder.scalar(value->fact.type, 0), value});
+  };
+  classes = unless_ignored(classes);
+  Value* picked = pick(classes);
+  const ElementType type = picked->fact.type;
+  Value* weights = inputs.size() > 2 && inputs[2] != nullptr
+                       ? builder.cast(builder.add("Gather", {inputs[2], classes}), type)
+                       : expand_like(builder, builder.scalar(type, 1), classes);
+  Value* losses = unless_ignored(builder.add("Neg", {builder.add("Mul", {picked, weights})}));
+  const auto total = [&](Value* value) {
+    return builder.add("ReduceSum", {value}, {{"keepdims", int64_t{0}}});
+  };
+  const std::string reduction = reduction_of(attributes);
+  if (reduction == "mean") {
+    return builder.add("Div", {total(losses), total(unless_ignored(weights))});
+  }
+  return reduction == "sum" ? total(losses) : losses;
+}
 
 std::span<const Operator> loss_operators() {
   return operators;

@@ -2,7 +2,7 @@
 
 #include "ops/matmul.h"
 
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/epilogue.h"
 
 namespace tenon {
@@ -74,7 +74,9 @@ void lower_matmul(Lowering& lowering) {
     const int64_t rows = element_count(std::span(left.shape).first(left.rank() - 1));
     left = recorder.reshape(left, {rows, depth});
   }
-  left = as_rows(recorder, left);
+  const bool takes_columns =
+      recorder.abilities().multiplies_in_place && right.packing == 0 && is_float(left.type);
+  left = takes_columns ? as_rows_or_columns(recorder, left) : as_rows(recorder, left);
   right = as_rows_or_columns(recorder, right);
 
   const int64_t rows = left.extent(-2);
@@ -98,6 +100,55 @@ WeightUse matmul_weight_use(const Node& node, size_t input) {
   return {.kind = is_transposed ? WeightUse::Kind::transposed_right_matrix
                                 : WeightUse::Kind::right_matrix,
           .may_round = true};
+}
+
+Value* multiply(const Backward& backward, Value* left, Value* right, bool transposes_right) {
+  Attributes attributes;
+  attributes.set(transpose_right_attribute, int64_t{transposes_right ? 1 : 0});
+  return backward.add("MatMul", {left, right}, attributes);
+}
+
+/// left^T x right.
+Value* multiply_columns(const Backward& backward, Value* left, Value* right) {
+  AxisOrder order = row_major_order(left->fact.rank());
+  std::swap(order.back(), order[order.size() - 2]);
+  return backward.add("MatMul", {backward.add("Transpose", {left}, {{"perm", order}}), right});
+}
+
+/// The rewrites before differentiation give it a bias at most, and no residual or activation.
+void matmul_gradient(Backward& backward) {
+  Builder& builder = backward.builder;
+  const bool is_transposed =
+      backward.attributes().flag(transpose_right_attribute) && backward.rank(1) > 1;
+  Value* left = backward.input(0);
+  Value* right = backward.input(1);
+  Value* gradient = backward.gradient();
+  differentiate_bias(backward, -1);
+  const auto with_axis = [&](Value* value, int64_t axis) {
+    return backward.add("Unsqueeze", {value, builder.integers({axis})});
+  };
+  if (backward.rank(1) == 1) {
+    right = with_axis(right, -1);
+    gradient = with_axis(gradient, -1);
+  }
+  if (backward.rank(0) == 1) {
+    left = with_axis(left, -2);
+    gradient = with_axis(gradient, -2);
+  }
+  if (backward.wants(0)) {
+    Value* whole = multiply(backward, gradient, right, !is_transposed);
+    backward.results[0] = reshape_like(builder, backward.sum_like(whole, left), backward.input(0));
+  }
+  if (backward.wants(1)) {
+    // Against one matrix the batch is just more rows, and the product sums over those.
+    if (right->fact.rank() == 2 && left->fact.rank() > 2) {
+      left = backward.add("Flatten", {left}, {{"axis", int64_t{-1}}});
+      gradient = backward.add("Flatten", {gradient}, {{"axis", int64_t{-1}}});
+    }
+    Value* whole = is_transposed ? multiply_columns(backward, gradient, left)
+                                 : multiply_columns(backward, left, gradient);
+    backward.results[1] = reshape_like(builder, backward.sum_like(whole, right), backward.input(1));
+  }
 }
 
 /// alpha * A x B + beta * C. Rewrites fold the factor and the sum back into the product.
@@ -145,7 +196,8 @@ constexpr auto operators = std::to_array<Operator>({
      .type = common_type,
      .shape = matmul_shape,
      .lower = lower_matmul,
-     .weight_use = matmul_weight_use},
+     .weight_use = matmul_weight_use,
+     .gradient = matmul_gradient},
     {.name = "Gemm",
      .min_inputs = 2,
      .max_inputs = 3,

@@ -1,7 +1,8 @@
 // The norms of rows, and Softmax.
 
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/lowering.h"
+#include "ops/core/view_types.h"
 
 namespace tenon {
 namespace {
@@ -96,6 +97,62 @@ void lower_norm(Lowering& lowering, bool centered) {
   lowering.results = {apart ? scale_and_shift(recorder, result, scale, bias) : result};
 }
 
+/// NormGradient takes x, the scale and the result's gradient, as the primitive does.
+void norm_gradient_shape(Inference& inference) {
+  const Dims& shape = inference.shape(0);
+  const Dims row(shape.begin() + axis_of(inference), shape.end());
+  inference.set_shape(shape);
+  inference.set_shape(row, 1);
+  inference.set_shape(row, 2);
+}
+
+void lower_norm_gradient(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View input = recorder.dense(lowering.input(0));
+  const Shape row_shape = lowering.output_shape(1);
+  if (input.size() == 0) {
+    const View zeros = uniform_view(recorder, input.type, row_shape, 0);
+    lowering.results = {input, zeros, zeros};
+    return;
+  }
+  const int64_t length = element_count(row_shape);
+  const auto as_rows = [&](const View& view) {
+    return reinterpret(recorder.dense(view), {input.size() / length, length});
+  };
+  const auto as_row = [&](const View& view) { return reinterpret(recorder.dense(view), {length}); };
+  std::vector<View>& results = lowering.results;
+  results = {recorder.allocate(input.type, input.shape), recorder.allocate(input.type, row_shape),
+             recorder.allocate(input.type, row_shape)};
+  const NormalizeGradient primitive{lowering.attributes().real("epsilon", default_epsilon),
+                                    lowering.attributes().flag("centered")};
+  recorder.emit_many(primitive,
+                     {as_rows(input), as_row(lowering.input(1)), as_rows(lowering.input(2))},
+                     {as_rows(results[0]), as_row(results[1]), as_row(results[2])});
+}
+
+void norm_gradient(Backward& backward, bool centered) {
+  const int64_t axis = resolve_axis(backward.attributes().integer("axis", -1), backward.rank(0));
+  const Dims& shape = backward.input(0)->fact.shape.value();
+  const auto is_one_row = [&](const Value* parameter) {
+    return parameter == nullptr || parameter->fact.shape == Dims(shape.begin() + axis, shape.end());
+  };
+  if (!is_one_row(backward.input(1)) || !is_one_row(backward.input(2))) {
+    backward.differentiate_as([&](const std::vector<Value*>& inputs) {
+      Value* plain = backward.add(backward.node.op->name, {inputs[0]}, backward.attributes());
+      Value* scaled =
+          backward.input(1) == nullptr ? plain : backward.add("Mul", {plain, inputs[1]});
+      return backward.input(2) == nullptr ? scaled : backward.add("Add", {scaled, inputs[2]});
+    });
+    return;
+  }
+  Attributes attributes = backward.attributes();
+  attributes.set("centered", int64_t{centered ? 1 : 0});
+  const Node& node = backward.builder.add_node(
+      *find_operator("NormGradient"), {backward.input(0), backward.input(1), backward.gradient()},
+      attributes, 3);
+  backward.results = node.outputs;
+}
+
 /// Before opset 13 it ran over all the axes from `axis` on, taken as one.
 void import_softmax(Import& node, std::string_view name) {
   if (node.opset >= 13) {
@@ -131,6 +188,25 @@ void lower_softmax(Lowering& lowering, bool logarithm) {
   lowering.results = {result};
 }
 
+Value* sum_along_axis(const Backward& backward, Value* value) {
+  const int64_t axis = backward.attributes().integer("axis", -1);
+  return backward.add("ReduceSum", {value, backward.builder.integers({axis})});
+}
+
+/// y * (dy - sum(y * dy))
+void softmax_gradient(Backward& backward) {
+  Value* y = backward.node.output();
+  Value* shift = sum_along_axis(backward, backward.add("Mul", {y, backward.gradient()}));
+  backward.results[0] = backward.add("Mul", {y, backward.add("Sub", {backward.gradient(), shift})});
+}
+
+/// dy - exp(y) * sum(dy)
+void log_softmax_gradient(Backward& backward) {
+  Value* total = sum_along_axis(backward, backward.gradient());
+  Value* shares = backward.add("Mul", {backward.add("Exp", {backward.node.output()}), total});
+  backward.results[0] = backward.add("Sub", {backward.gradient(), shares});
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "LayerNormalization",
      .min_inputs = 2,
@@ -141,7 +217,8 @@ constexpr auto operators = std::to_array<Operator>({
      .import = import_layer_normalization,
      .type = common_type,
      .shape = norm_shape,
-     .lower = [](Lowering& lowering) { lower_norm(lowering, true); }},
+     .lower = [](Lowering& lowering) { lower_norm(lowering, true); },
+     .gradient = [](Backward& backward) { norm_gradient(backward, true); }},
     {.name = "RMSNormalization",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -150,19 +227,26 @@ constexpr auto operators = std::to_array<Operator>({
      .import = import_rms_normalization,
      .type = common_type,
      .shape = norm_shape,
-     .lower = [](Lowering& lowering) { lower_norm(lowering, false); }},
+     .lower = [](Lowering& lowering) { lower_norm(lowering, false); },
+     .gradient = [](Backward& backward) { norm_gradient(backward, false); }},
+    {.name = "NormGradient",
+     .internal = true,
+     .shape = norm_gradient_shape,
+     .lower = lower_norm_gradient},
     {.name = "Softmax",
      .attributes = "axis",
      .accepts = Accepts::floats,
      .import = [](Import& node) { import_softmax(node, "Softmax"); },
      .shape = softmax_shape,
-     .lower = [](Lowering& lowering) { lower_softmax(lowering, false); }},
+     .lower = [](Lowering& lowering) { lower_softmax(lowering, false); },
+     .gradient = softmax_gradient},
     {.name = "LogSoftmax",
      .attributes = "axis",
      .accepts = Accepts::floats,
      .import = [](Import& node) { import_softmax(node, "LogSoftmax"); },
      .shape = softmax_shape,
-     .lower = [](Lowering& lowering) { lower_softmax(lowering, true); }},
+     .lower = [](Lowering& lowering) { lower_softmax(lowering, true); },
+     .gradient = log_softmax_gradient},
 });
 
 }  // namespace

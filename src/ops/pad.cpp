@@ -2,7 +2,7 @@
 
 #include "base/elements.h"
 #include "base/text.h"
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/lowering.h"
 
 namespace tenon {
@@ -165,6 +165,24 @@ void lower_pad(Lowering& lowering) {
   lowering.results = {result};
 }
 
+void pad_gradient(Backward& backward) {
+  if (mode_of(backward.attributes()) != Mode::constant) {
+    gradient_of_movement(backward);
+    return;
+  }
+  Value* undone = backward.add("Neg", {backward.input(1)});
+  backward.results[0] =
+      backward.add("Pad", {backward.gradient(), undone, nullptr, backward.input(3)});
+  if (backward.wants(2)) {
+    Value* filler = backward.input(2);
+    Value* is_margin =
+        backward.add("Pad", {backward.zeros_like(backward.input(0)), backward.input(1),
+                             backward.number(1, filler), backward.input(3)});
+    Value* sum = backward.add("ReduceSum", {backward.add("Mul", {backward.gradient(), is_margin})});
+    backward.results[2] = reshape_like(backward.builder, sum, filler);
+  }
+}
+
 /// In opset 1 it repeated one axis, and the count and the axis had the data's type.
 void import_tile(Import& node) {
   if (node.input(2) == nullptr) {
@@ -220,14 +238,16 @@ constexpr auto operators = std::to_array<Operator>({
      .import = import_pad,
      .type = padded_type,
      .shape = pad_shape,
-     .lower = lower_pad},
+     .lower = lower_pad,
+     .gradient = pad_gradient},
     {.name = "Tile",
      .min_inputs = 2,
      .max_inputs = 3,
      .shape_inputs = 0b10,
      .import = import_tile,
      .shape = tile_shape,
-     .lower = lower_tile},
+     .lower = lower_tile,
+     .gradient = gradient_of_movement},
 });
 
 }  // namespace

@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "ops/core/builder.h"
+#include "ops/convolution.h"
+#include "ops/core/backward.h"
 #include "ops/core/image_views.h"
 #include "ops/core/sliding_window.h"
 #include "ops/core/view_types.h"
@@ -26,15 +27,18 @@ Window pool_window(const Lowering& lowering) {
 }
 
 /// The same, with more padding where `ceil_mode` lets the last window overhang it.
-Window covering_window(const Lowering& lowering) {
+Window covering_window(const Lowering& lowering, const Shape& shape) {
   Window window = pool_window(lowering);
-  const Shape shape = lowering.output_shape();
   for (size_t axis = 0; axis < window.size(); ++axis) {
     WindowAxis& along = window[axis];
     const int64_t reach = (shape[axis + 2] - 1) * along.stride + along.span() - along.pad_begin;
     along.pad_end = std::max(along.pad_end, reach - lowering.facts.shape(0)[axis + 2].value());
   }
   return window;
+}
+
+Window covering_window(const Lowering& lowering) {
+  return covering_window(lowering, lowering.output_shape());
 }
 
 View pool(const Lowering& lowering, const View& image, Pool::Kind kind, Window window) {
@@ -55,26 +59,9 @@ View pool(const Lowering& lowering, const View& image, Pool::Kind kind, Window w
   return result;
 }
 
-/// A padded copy of `image`, seen as [taps..., batch, channels, windows...].
 View under_windows(const Lowering& lowering, const View& image, double fill) {
-  const Window window = covering_window(lowering);
-  Shape padded = image.shape;
-  Shape corner(image.rank());
-  for (size_t axis = 0; axis < window.size(); ++axis) {
-    padded[axis + 2] += window[axis].pad_begin + window[axis].pad_end;
-    corner[axis + 2] = window[axis].pad_begin;
-  }
-  View view = image::embed(lowering.recorder, image, padded, corner, fill);
-  Layout taps;
-  for (size_t axis = 0; axis < window.size(); ++axis) {
-    taps.shape.push_back(window[axis].size);
-    taps.strides.push_back(window[axis].dilation * view.strides[axis + 2]);
-    view.shape[axis + 2] = lowering.output_shape()[axis + 2];
-    view.strides[axis + 2] *= window[axis].stride;
-  }
-  view.shape.insert(view.shape.begin(), taps.shape.begin(), taps.shape.end());
-  view.strides.insert(view.strides.begin(), taps.strides.begin(), taps.strides.end());
-  return view;
+  return image::under_windows(lowering.recorder, image, covering_window(lowering),
+                              lowering.output_shape(), fill);
 }
 
 /// A row-major place in `plane` as a column-major one.
@@ -143,6 +130,26 @@ void lower_max_pool(Lowering& lowering) {
   }
 }
 
+/// The first of a window's largest elements takes all of its gradient.
+void max_pool_gradient(Backward& backward) {
+  Builder& builder = backward.builder;
+  Attributes attributes = backward.attributes();
+  attributes.erase("storage_order");
+  const Node& again = builder.add_node(*backward.node.op, backward.node.inputs, attributes, 2);
+  const auto flat = [&](Value* value) {
+    return backward.add("Reshape", {value, builder.integers({-1})});
+  };
+  Value* image = backward.input(0);
+  Value* places = again.outputs[1];
+  Value* is_padding = backward.add("Less", {places, backward.number(0, places)});
+  Value* gradient =
+      backward.add("Where", {is_padding, backward.number(0, image), backward.gradient()});
+  Value* sums = backward.add("ScatterElements",
+                             {flat(backward.zeros_like(image)), flat(places), flat(gradient)},
+                             {{"reduction", std::string("add")}});
+  backward.results[0] = reshape_like(builder, sums, image);
+}
+
 /// With `count_include_pad`, the standard divides by the whole window, even where `ceil_mode` lets
 /// it overhang the padding. PyTorch leaves the overhang out, and exports its pools unchanged. So
 /// its rule holds for every pool that it can write, those without dilation, and the standard's
@@ -155,6 +162,44 @@ void lower_average_pool(Lowering& lowering) {
   lowering.results = {pool(lowering, lowering.input(0),
                            counts_padding ? Pool::Kind::average_with_padding : Pool::Kind::average,
                            is_dilated ? covering_window(lowering) : window)};
+}
+
+void average_pool_gradient(Backward& backward) {
+  backward.results[0] = backward.add("AveragePoolGradient",
+                                     {backward.zeros_like(backward.input(0)), backward.gradient()},
+                                     backward.attributes());
+}
+
+/// The first input gives the image's shape. The pool is a depthwise convolution by ones, divided by
+/// a count, and pooling an image of ones in two ways tells that count.
+void lower_average_pool_gradient(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View gradient = lowering.input(1);
+  const Window window = covering_window(lowering, gradient.shape);
+  const ElementType type = working_type(gradient.type);
+  Shape plane = lowering.output_shape();
+  Shape filters = {plane[1], 1};
+  for (const WindowAxis& axis : window) {
+    filters.push_back(axis.size);
+  }
+  plane[0] = 1;
+  plane[1] = 1;
+  const View ones = uniform_view(recorder, type, plane, 1);
+  const View means = lowering.call("AveragePool", {ones}, lowering.attributes());
+  const View inside = recorder.allocate(type, means.shape, channels_last_order(means.rank()));
+  const auto channels_last = [&](const View& view) {
+    return permute(view, channels_last_order(view.rank()));
+  };
+  recorder.emit(Pool{Pool::Kind::average_with_padding, window},
+                {recorder.dense(channels_last(ones))}, channels_last(inside));
+  const View shares = recorder.map({gradient, means, inside}, [&](std::span<const Term> x) {
+    const Term share =
+        to_working_type(x[0]) * x[1] / (x[2] * static_cast<double>(tap_count(window)));
+    const Term zero = share.constant(0);
+    return cast(select(zero < x[2], share, zero), gradient.type);
+  });
+  lowering.results = {convolve_backwards(
+      lowering, shares, uniform_view(recorder, gradient.type, filters, 1), window, filters[0])};
 }
 
 /// Opset 1 gave the norm's order as a float, and later ones as an integer.
@@ -224,12 +269,18 @@ constexpr auto operators = std::to_array<Operator>({
      .import = [](Import& node) { node.output_count = std::max<size_t>(node.outputs_read, 1); },
      .types = max_pool_types,
      .shape = pool_shape,
-     .lower = lower_max_pool},
+     .lower = lower_max_pool,
+     .gradient = max_pool_gradient},
     {.name = "AveragePool",
      .attributes = "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
      .accepts = Accepts::floats,
      .shape = pool_shape,
-     .lower = lower_average_pool},
+     .lower = lower_average_pool,
+     .gradient = average_pool_gradient},
+    {.name = "AveragePoolGradient",
+     .internal = true,
+     .shape = same_shape,
+     .lower = lower_average_pool_gradient},
     {.name = "LpPool",
      .attributes = "auto_pad ceil_mode dilations kernel_shape p pads strides",
      .accepts = Accepts::floats,

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/elements.h"
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/lowering.h"
 
 namespace tenon {
@@ -158,17 +158,24 @@ void lower_reverse_sequence(Lowering& lowering) {
                                     {{"axis", axis}})};
 }
 
+void trilu_gradient(Backward& backward) {
+  backward.results[0] =
+      backward.add("Trilu", {backward.gradient(), backward.input(1)}, backward.attributes());
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Trilu",
      .max_inputs = 2,
      .attributes = "upper",
      .shape = trilu_shape,
-     .lower = lower_trilu},
+     .lower = lower_trilu,
+     .gradient = trilu_gradient},
     {.name = "EyeLike",
      .attributes = "dtype k",
      .type = eye_type,
      .shape = eye_shape,
-     .lower = lower_eye},
+     .lower = lower_eye,
+     .gradient = no_gradient},
     {.name = "OneHot",
      .min_inputs = 3,
      .max_inputs = 3,
@@ -183,7 +190,8 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 2,
      .attributes = "batch_axis time_axis",
      .shape = reverse_sequence_shape,
-     .lower = lower_reverse_sequence},
+     .lower = lower_reverse_sequence,
+     .gradient = gradient_of_movement},
 });
 
 }  // namespace

@@ -1,7 +1,8 @@
 // Reductions over a set of axes.
 
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/lowering.h"
+#include "ops/core/view_types.h"
 
 namespace tenon {
 namespace {
@@ -75,6 +76,65 @@ void lower_reduce(Lowering& lowering, Reduce::Kind kind) {
   lowering.results = {recorder.reshape(result, lowering.output_shape())};
 }
 
+/// A result or its gradient, with the reduced axes back in place.
+Value* with_all_axes(const Backward& backward, Value* reduced) {
+  Value* axes = backward.input(1);
+  const bool has_them = axes == nullptr || backward.attributes().flag("keepdims", true);
+  return has_them ? reduced : backward.add("Unsqueeze", {reduced, axes});
+}
+
+/// Over the node's axes, which stay in place.
+Value* reduce_alike(const Backward& backward, std::string_view name, Value* value) {
+  Attributes attributes = backward.attributes();
+  attributes.erase("keepdims");
+  return backward.add(name, {value, backward.input(1)}, attributes);
+}
+
+/// For each element, the product of all the others. It never divides by 0.
+Value* product_of_others(const Backward& backward) {
+  Value* x = backward.input(0);
+  Value* zero = backward.number(0, x);
+  Value* is_zero = backward.add("Equal", {x, zero});
+  Value* own_zeros = backward.builder.cast(is_zero, ElementType::int64);
+  Value* factors = backward.add("Where", {is_zero, backward.number(1, x), x});
+  Value* others = backward.add("Div", {reduce_alike(backward, "ReduceProd", factors), factors});
+  Value* has_no_other_zero =
+      backward.add("Equal", {reduce_alike(backward, "ReduceSum", own_zeros), own_zeros});
+  return backward.add("Where", {has_no_other_zero, others, zero});
+}
+
+/// Elements that tie for the extreme share its gradient.
+Value* share_among_extremes(const Backward& backward, Value* gradient) {
+  Value* x = backward.input(0);
+  Value* is_extreme = backward.add("Equal", {x, with_all_axes(backward, backward.node.output())});
+  Value* ties =
+      reduce_alike(backward, "ReduceSum", backward.builder.cast(is_extreme, x->fact.type));
+  return backward.add("Where",
+                      {is_extreme, backward.add("Div", {gradient, ties}), backward.number(0, x)});
+}
+
+Value* divide_by_count(const Backward& backward, Value* gradient) {
+  Builder& builder = backward.builder;
+  const ElementType type = gradient->fact.type;
+  Value* count = backward.add("Div", {backward.add("Size", {backward.input(0)}),
+                                      backward.add("Size", {backward.node.output()})});
+  Value* quotient = backward.add(
+      "Div", {builder.cast(gradient, working_type(type)), builder.cast(count, working_type(type))});
+  return builder.cast(quotient, type);
+}
+
+void reduce_gradient(Backward& backward, Reduce::Kind kind) {
+  Value* gradient = with_all_axes(backward, backward.gradient());
+  if (kind == Reduce::Kind::mean) {
+    gradient = divide_by_count(backward, gradient);
+  } else if (kind == Reduce::Kind::product) {
+    gradient = backward.add("Mul", {gradient, product_of_others(backward)});
+  } else if (kind != Reduce::Kind::sum) {
+    gradient = share_among_extremes(backward, gradient);
+  }
+  backward.results[0] = expand_like(backward.builder, gradient, backward.input(0));
+}
+
 template <Reduce::Kind Kind>
 constexpr Operator reduction(std::string_view name, Accepts accepts) {
   return {.name = name,
@@ -84,7 +144,8 @@ constexpr Operator reduction(std::string_view name, Accepts accepts) {
           .shape_inputs = 0b10,
           .import = [](Import& node) { node.move_to_input("axes", 1); },
           .shape = reduce_shape,
-          .lower = [](Lowering& lowering) { lower_reduce(lowering, Kind); }};
+          .lower = [](Lowering& lowering) { lower_reduce(lowering, Kind); },
+          .gradient = [](Backward& backward) { reduce_gradient(backward, Kind); }};
 }
 
 constexpr auto operators = std::to_array<Operator>({

@@ -1,6 +1,6 @@
 // Operators that give the same elements another shape or order. They lower to views.
 
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/lowering.h"
 
 namespace tenon {
@@ -142,6 +142,21 @@ void import_axes(Import& node) {
   node.move_to_input("axes", 1);
 }
 
+void regroup_gradient(Backward& backward) {
+  backward.results[0] = reshape_like(backward.builder, backward.gradient(), backward.input(0));
+}
+
+void transpose_gradient(Backward& backward) {
+  const AxisOrder order = permutation_of(backward.attributes(), backward.rank(0));
+  AxisOrder inverse = row_major_order(std::ssize(order));
+  std::ranges::sort(inverse, {}, [&](int64_t axis) { return order[axis]; });
+  backward.results[0] = backward.add("Transpose", {backward.gradient()}, {{"perm", inverse}});
+}
+
+void expand_gradient(Backward& backward) {
+  backward.results[0] = backward.sum_like(backward.gradient(), backward.input(0));
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Reshape",
      .max_inputs = 2,
@@ -149,33 +164,42 @@ constexpr auto operators = std::to_array<Operator>({
      .shape_inputs = 0b10,
      .import = [](Import& node) { node.move_to_input("shape", 1); },
      .shape = reshape_shape,
-     .lower = lower_regroup},
-    {.name = "Flatten", .attributes = "axis", .shape = flatten_shape, .lower = lower_regroup},
+     .lower = lower_regroup,
+     .gradient = regroup_gradient},
+    {.name = "Flatten",
+     .attributes = "axis",
+     .shape = flatten_shape,
+     .lower = lower_regroup,
+     .gradient = regroup_gradient},
     {.name = "Squeeze",
      .max_inputs = 2,
      .attributes = "axes",
      .shape_inputs = 0b10,
      .import = import_axes,
      .shape = squeeze_shape,
-     .lower = lower_regroup},
+     .lower = lower_regroup,
+     .gradient = regroup_gradient},
     {.name = "Unsqueeze",
      .max_inputs = 2,
      .attributes = "axes",
      .shape_inputs = 0b10,
      .import = import_axes,
      .shape = unsqueeze_shape,
-     .lower = lower_regroup},
+     .lower = lower_regroup,
+     .gradient = regroup_gradient},
     {.name = "Transpose",
      .attributes = "perm",
      .import = import_transpose,
      .shape = transpose_shape,
-     .lower = lower_transpose},
+     .lower = lower_transpose,
+     .gradient = transpose_gradient},
     {.name = "Expand",
      .min_inputs = 2,
      .max_inputs = 2,
      .shape_inputs = 0b10,
      .shape = expand_shape,
-     .lower = lower_expand},
+     .lower = lower_expand,
+     .gradient = expand_gradient},
 });
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Operators that update a copy of their data at given indices.
 
 #include "base/text.h"
+#include "ops/core/backward.h"
 #include "ops/core/expectations.h"
 #include "ops/core/lowering.h"
 
@@ -121,6 +122,33 @@ void lower_scatter_nd(Lowering& lowering) {
   emit_scatter(lowering, std::move(scatter), indices);
 }
 
+void scatter_gradient(Backward& backward) {
+  const Kind kind = kind_of(backward.attributes());
+  if (kind != Kind::replace && kind != Kind::sum) {
+    lack_gradient("with reduction " + backward.attributes().text("reduction", ""));
+  }
+  const std::string_view name = backward.node.op->name;
+  Value* indices = backward.input(1);
+  Value* updates = backward.input(2);
+  const auto scatter = [&](Value* data, Value* values) {
+    return backward.add(name, {data, indices, values}, backward.attributes());
+  };
+  const auto gather = [&](Value* data) {
+    return backward.add(name == "ScatterND" ? "GatherND" : "GatherElements", {data, indices},
+                        {{"axis", backward.attributes().integer("axis", 0)}});
+  };
+  backward.results = {backward.gradient(), nullptr, gather(backward.gradient())};
+  if (kind == Kind::replace) {
+    backward.results[0] = scatter(backward.gradient(), backward.zeros_like(updates));
+    // Of the updates that meet, only the last one shows.
+    Value* numbers = number_elements(backward.builder, updates);
+    Value* blank = expand_like(backward.builder, backward.number(0, numbers), backward.input(0));
+    Value* shows = backward.add("Equal", {gather(scatter(blank, numbers)), numbers});
+    backward.results[2] =
+        backward.add("Where", {shows, backward.results[2], backward.number(0, updates)});
+  }
+}
+
 constexpr Operator scatter_operator(std::string_view name, std::string_view attributes,
                                     void (*shape)(Inference&), void (*lower)(Lowering&)) {
   return {.name = name,
@@ -129,7 +157,8 @@ constexpr Operator scatter_operator(std::string_view name, std::string_view attr
           .attributes = attributes,
           .type = scattered_type,
           .shape = shape,
-          .lower = lower};
+          .lower = lower,
+          .gradient = scatter_gradient};
 }
 
 constexpr auto operators = std::to_array<Operator>({

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/lowering.h"
 
 namespace tenon {
@@ -101,13 +101,42 @@ void slice_shape(Inference& inference) {
   inference.set_shape(std::move(shape));
 }
 
-void lower_slice(Lowering& lowering) {
-  View view = lowering.input(0);
+View cut_out(const Lowering& lowering, View view) {
   const std::vector<AxisSlice> slices = slices_of(lowering.facts).value();
   for (const AxisSlice& cut : slices) {
     view = slice(view, cut.axis, cut.start.value(), cut.count.value(), cut.step);
   }
-  lowering.results = {view};
+  return view;
+}
+
+void lower_slice(Lowering& lowering) {
+  lowering.results = {cut_out(lowering, lowering.input(0))};
+}
+
+/// ReplaceSlice has the inputs of Slice, and then what takes the slice's place.
+constexpr size_t replacement_input = 5;
+
+Value* add_replacement(const Backward& backward, Value* data, Value* replacement) {
+  std::vector<Value*> inputs = backward.node.inputs;
+  inputs.resize(replacement_input + 1);
+  inputs[0] = data;
+  inputs[replacement_input] = replacement;
+  return backward.add("ReplaceSlice", inputs);
+}
+
+void slice_gradient(Backward& backward) {
+  backward.results[0] =
+      add_replacement(backward, backward.zeros_like(backward.input(0)), backward.gradient());
+}
+
+void lower_replace_slice(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View data = lowering.input(0);
+  const View replacement = lowering.input(replacement_input);
+  const View result = recorder.allocate(data.type, data.shape, memory_order(replacement));
+  recorder.copy(data, result);
+  recorder.copy(replacement, cut_out(lowering, result));
+  lowering.results = {result};
 }
 
 int64_t axis_of(const Inference& inference, int64_t fallback) {
@@ -217,6 +246,31 @@ void lower_concat(Lowering& lowering) {
   lowering.results = {result};
 }
 
+void split_gradient(Backward& backward) {
+  std::vector<Value*> parts = backward.gradients;
+  for (size_t part = 0; part < parts.size(); ++part) {
+    if (parts[part] == nullptr) {
+      parts[part] = backward.zeros_like(backward.node.outputs[part]);
+    }
+  }
+  backward.results[0] =
+      backward.add("Concat", parts, {{"axis", backward.attributes().integer("axis", 0)}});
+}
+
+void concat_gradient(Backward& backward) {
+  const int64_t axis = backward.attributes().integer("axis", 1);
+  std::vector<Value*> lengths;
+  lengths.reserve(backward.node.inputs.size());
+  for (Value* input : backward.node.inputs) {
+    lengths.push_back(
+        backward.add("Gather", {backward.shape_of(input), backward.builder.integers({axis})}));
+  }
+  Value* listed = backward.add("Concat", lengths, {{"axis", int64_t{0}}});
+  const Node& split = backward.builder.add_node(
+      *find_operator("Split"), {backward.gradient(), listed}, {{"axis", axis}}, lengths.size());
+  backward.results = split.outputs;
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Slice",
      .max_inputs = 5,
@@ -224,7 +278,13 @@ constexpr auto operators = std::to_array<Operator>({
      .shape_inputs = 0b11110,
      .import = import_slice,
      .shape = slice_shape,
-     .lower = lower_slice},
+     .lower = lower_slice,
+     .gradient = slice_gradient},
+    {.name = "ReplaceSlice",
+     .shape_inputs = 0b11110,
+     .internal = true,
+     .shape = same_shape,
+     .lower = lower_replace_slice},
     {.name = "Split",
      .max_inputs = 2,
      .max_outputs = variadic,
@@ -232,13 +292,15 @@ constexpr auto operators = std::to_array<Operator>({
      .shape_inputs = 0b10,
      .import = import_split,
      .shape = split_shape,
-     .lower = lower_split},
+     .lower = lower_split,
+     .gradient = split_gradient},
     {.name = "Concat",
      .max_inputs = variadic,
      .attributes = "axis",
      .type = common_type,
      .shape = concat_shape,
-     .lower = lower_concat},
+     .lower = lower_concat,
+     .gradient = concat_gradient},
 });
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Operators that find the largest or smallest elements along an axis. As in NumPy, ArgMax and
 // ArgMin both pick a NaN, and TopK takes it to be above every number.
 
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/lowering.h"
 #include "ops/core/rows.h"
 
@@ -75,6 +75,15 @@ void lower_top_k(Lowering& lowering) {
   lowering.results = {lowering.call("GatherElements", {input, indices}, {{"axis", axis}}), indices};
 }
 
+void top_k_gradient(Backward& backward) {
+  const Node& again =
+      backward.builder.add_node(*backward.node.op, backward.node.inputs, backward.attributes(), 2);
+  backward.results[0] =
+      backward.add("ScatterElements",
+                   {backward.zeros_like(backward.input(0)), again.outputs[1], backward.gradient()},
+                   {{"axis", backward.attributes().integer("axis", -1)}});
+}
+
 /// Before opset 13 it took all the axes from `axis` on as one.
 void import_hardmax(Import& node) {
   if (node.opset >= 13) {
@@ -125,13 +134,15 @@ constexpr auto operators = std::to_array<Operator>({
      .import = import_top_k,
      .types = top_k_types,
      .shape = top_k_shape,
-     .lower = lower_top_k},
+     .lower = lower_top_k,
+     .gradient = top_k_gradient},
     {.name = "Hardmax",
      .attributes = "axis",
      .accepts = Accepts::floats,
      .import = import_hardmax,
      .shape = hardmax_shape,
-     .lower = lower_hardmax},
+     .lower = lower_hardmax,
+     .gradient = no_gradient},
 });
 
 }  // namespace

@@ -46,6 +46,9 @@ std::optional<Epilogue> as_epilogue(const Node& node) {
     return bounds_of_clip(node);
   }
   // Any other operator must be one of the opcodes from tanh to gelu_tanh, applied to its input.
+  if (node.inputs.size() != 1 || node.output()->fact.type != node.inputs[0]->fact.type) {
+    return std::nullopt;
+  }
   std::vector<Opcode> opcodes;
   const SharedProgram program = program_of(node);
   for (const Instruction& instruction : program->instructions) {

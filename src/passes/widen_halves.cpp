@@ -41,7 +41,8 @@ bool gains_by_widening(const Node& node) {
     return std::ranges::all_of(node.inputs, is_wide) && lazy_cast(node.inputs[0]) != nullptr;
   }
   return node.op->formula != nullptr &&
-         !is_among(node, {"Cast", "CastLike", "QuantizeElements", "DequantizeElements"}) &&
+         !is_among(node, {"Cast", "CastLike", "QuantizeElements", "DequantizeElements",
+                          "FusedElementwise"}) &&
          std::ranges::any_of(node.inputs, lazy_cast);
 }
 

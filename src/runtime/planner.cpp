@@ -71,7 +71,11 @@ class Planner {
       Plan::PlannedStep planned{nullptr, index, first_input,
                                 first_input + alone.operation->inputs.size(), 0};
       try {
-        planned.step = step_for(chains ? chains->starting_at(index) : std::span(&alone, 1));
+        std::span<const Link> chain = chains ? chains->starting_at(index) : std::span(&alone, 1);
+        if (index < plan_->operations_before_pause) {
+          chain = chain.first(std::min(chain.size(), plan_->operations_before_pause - index));
+        }
+        planned.step = step_for(chain);
       } catch (const Error& error) {
         fail(error.code(), "{}: {}.", operations[index].node->origin.description(), error.what());
       }

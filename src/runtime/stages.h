@@ -24,6 +24,12 @@ struct Stage {
     bool decides_shapes = false;
   };
 
+  /// Where a PausedEngine stops: after this many members, with this many outputs written.
+  struct Pause {
+    size_t members;
+    size_t outputs;
+  };
+
   /// Its one member has a `compute` hook, so it has no plan.
   bool runs_on_host = false;
   std::vector<Member> members;
@@ -31,6 +37,7 @@ struct Stage {
   std::vector<Input> inputs;
   /// What the caller and later stages read from it.
   std::vector<const Value*> outputs;
+  std::optional<Pause> pause;
 
   /// An If only hands its inputs to a branch, and the branch's outputs on.
   bool is_branch() const;

@@ -56,18 +56,25 @@ class Tracer {
       values_[stage_.inputs[index].value] = value_of(inputs[index], view);
     }
     plan_.operations.reserve(stage_.members.size());
-    for (const Stage::Member& member : stage_.members) {
-      add_node(member);
-    }
+    const Stage::Pause pause = stage_.pause.value_or(Stage::Pause{});
+    add_part(std::span(stage_.members).first(pause.members), pause.outputs);
+    plan_.operations_before_pause = plan_.operations.size();
+    add_part(std::span(stage_.members).subspan(pause.members), stage_.outputs.size());
     load_constants();
-    for (size_t index = 0; index < stage_.outputs.size(); ++index) {
-      add_output(index);
-    }
     homes_.resize(recorder_.buffer_bytes().size());
     return {recorder_.buffer_bytes(), std::move(homes_)};
   }
 
  private:
+  void add_part(std::span<const Stage::Member> members, size_t end_output) {
+    for (const Stage::Member& member : members) {
+      add_node(member);
+    }
+    while (plan_.outputs.size() < end_output) {
+      add_output(plan_.outputs.size());
+    }
+  }
+
   Home& home_of(int buffer) {
     homes_.resize(recorder_.buffer_bytes().size());
     return homes_[buffer];
@@ -231,19 +238,24 @@ class Tracer {
     }
   }
 
+  bool is_constant(int buffer) const {
+    return std::ranges::count(recorder_.constants(), buffer, &std::pair<int, Tensor>::first) > 0;
+  }
+
   /// A result that fills a buffer of the arena is computed straight into the output instead.
   void add_output(size_t index) {
     const PlannedValue& value = values_.at(stage_.outputs[index]);
     const Fact& fact = value.form->fact;
     Plan::Output& output =
         plan_.outputs.emplace_back(Plan::Output{fact.type, fact.fixed_shape().value(), {}});
-    if (fact.constant) {
+    // The caller of a paused plan has memory for every output.
+    if (fact.constant && !stage_.pause) {
       output.constant = fact.constant->clone();
       return;
     }
-    const View view = view_of(value);
+    const View view = fact.constant ? recorder_.constant(*fact.constant) : view_of(value);
     const bool fills_buffer =
-        view.is_row_major() && view.offset == 0 &&
+        !is_constant(view.buffer) && view.is_row_major() && view.offset == 0 &&
         view.size() * width_of(view.type) == recorder_.buffer_bytes()[view.buffer];
     if (fills_buffer && home_of(view.buffer).kind == Home::Kind::arena) {
       home_of(view.buffer) = {Home::Kind::output, index};

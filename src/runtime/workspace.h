@@ -37,6 +37,8 @@ class Workspace {
 
   /// Waits for the device, and throws what its steps have found.
   void synchronize();
+  /// Whether synchronize() is known to have something to throw. It does not wait.
+  bool has_fault() const { return queue_->has_fault(); }
 
  private:
   bool is_staged(const Plan& plan, std::span<const Endpoint> endpoints, size_t index) const;

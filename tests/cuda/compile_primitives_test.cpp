@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "cuda/attention.h"
 #include "cuda/compiler.h"
+#include "cuda/dropout_attention.h"
 #include "primitive_files.h"
 #include "tenon/error.h"
 
@@ -25,6 +26,9 @@ std::vector<ElementType> types_for(std::string_view file) {
   if (file == "sort.cu" || file == "scan.cu") {
     return {float8e4m3fn, float64, int8, uint64};
   }
+  if (file == "row_gradients.cu") {
+    return {bfloat16, float32, float64};
+  }
   if (file == "grouped_matmul.cu") {
     return {float16, bfloat16, float32, float64};
   }
@@ -34,6 +38,10 @@ std::vector<ElementType> types_for(std::string_view file) {
 std::vector<std::string> sources_of(std::string_view file) {
   if (file == "attention_float.cu") {
     return {float_attention_source(false), float_attention_source(true)};
+  }
+  if (file == "dropout_attention.cu") {
+    return {dropout_attention_source(ElementType::float16, 32, false, false),
+            dropout_attention_source(ElementType::bfloat16, 128, true, true)};
   }
   std::vector<std::string> sources;
   for (const ElementType type : types_for(file)) {
@@ -55,9 +63,11 @@ TEST_P(CompilePrimitive, OnEveryArchitecture) {
     GTEST_SKIP() << error.what();
   }
   const std::vector<std::string> sources = sources_of(GetParam());
-  for (size_t turn = 0; turn < std::max(sources.size(), architectures.size()); ++turn) {
+  const auto targets =
+      std::span(architectures).subspan(GetParam() == "dropout_attention.cu" ? 1 : 0);
+  for (size_t turn = 0; turn < std::max(sources.size(), targets.size()); ++turn) {
     const std::string& source = sources[turn % sources.size()];
-    const std::string image = compile(source, architectures[turn % architectures.size()]);
+    const std::string image = compile(source, targets[turn % targets.size()]);
     EXPECT_TRUE(image.starts_with("\177ELF")) << source;
   }
 }

@@ -18,7 +18,7 @@ from standard_cases import all_cases
 from tenon import errors
 from type_recipes import examples_of_optional_inputs, examples_to_retype, examples_with_results
 
-#: Gradient belongs to training, which Tenon does not do.
+#: Gradient cannot stand alone in a graph. test_gradients.py has it.
 SCHEMAS = {s.name: s for s in onnx.defs.get_all_schemas() if s.name != "Gradient"}
 
 #: The parameters of these name the same elements, in and out of a container.

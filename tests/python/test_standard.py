@@ -11,7 +11,7 @@ import pytest
 from onnx import numpy_helper
 
 from standard_cases import STORED_KINDS, all_cases, folder_with
-from tenon import _core, backend, errors, host_nodes, steps_run
+from tenon import _core, backend, host_nodes, steps_run
 
 ROOT = Path(__file__).parents[2]
 CASES = all_cases()
@@ -34,10 +34,7 @@ RANDOM = {
     "node/test_training_dropout_default_mask": _MASK,
 }
 
-#: Tenon does not differentiate.
-GRADIENTS = ["simple/test_gradient_of_add", "simple/test_gradient_of_add_and_mul"]
-
-EXACT = [name for name in CASES if name not in RANDOM and name not in GRADIENTS]
+EXACT = [name for name in CASES if name not in RANDOM]
 
 
 def assert_same(found, expected, case, with_values=True):
@@ -116,12 +113,6 @@ def test_few_cases_are_random_and_each_has_a_statistical_test():
         assert f"def {test}(" in source
 
 
-@pytest.mark.parametrize("name", GRADIENTS)
-def test_gradient_is_refused(name):
-    with pytest.raises(errors.NotImplemented, match=r'"ai\.onnx\.preview\.training\.Gradient"'):
-        backend.prepare(CASES[name].model)
-
-
 @pytest.mark.parametrize("kind", STORED_KINDS)
 def test_stored_cases_are_present(kind):
     if folder_with(kind) is None:
@@ -133,7 +124,7 @@ def test_stored_cases_are_present(kind):
 def test_every_operator_of_the_standard_is_there():
     standard = {(each.domain or "ai.onnx", each.name) for each in onnx.defs.get_all_schemas()}
     present = {(each.domain, each.name) for each in _core.supported_operators()}
-    assert standard - present == {("ai.onnx.preview.training", "Gradient")}
+    assert standard <= present
 
 
 def test_operator_page_is_current():

@@ -25,6 +25,28 @@ extern "C" __global__ void copy(const __grid_constant__ CopyArguments a) {
   });
 }
 
+/// For long rows that are no multiple of the lanes, and an output without gaps. Its stores are
+/// whole and aligned, wherever the rows begin.
+extern "C" __global__ void close_gaps(const __grid_constant__ CopyArguments a) {
+  await_earlier_kernels();
+  const Index length = a.extents.sizes[1];
+  for (Index i = thread_index() * wide_lanes; i < a.extents.count;
+       i += thread_count() * wide_lanes) {
+    const Index row = divided(a.extents, i, 1);
+    const Index left = (row + 1) * length - i;
+    const Element* input =
+        static_cast<const Element*>(a.input.data) + row * (a.input.strides[0] - length) + i;
+    Element* output = static_cast<Element*>(a.output.data) + i;
+    if (left >= wide_lanes) {
+      store_lanes(output, load_lanes<wide_lanes>(input));
+      continue;
+    }
+    for (int lane = 0; lane < wide_lanes && i + lane < a.extents.count; ++lane) {
+      output[lane] = input[lane < left ? lane : lane + a.input.strides[0] - length];
+    }
+  }
+}
+
 /// A tile turns in shared memory, so that both sides are contiguous.
 extern "C" __global__ void transpose(const __grid_constant__ TransposeArguments a) {
   await_earlier_kernels();

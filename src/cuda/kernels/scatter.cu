@@ -207,6 +207,47 @@ extern "C" __global__ void list_slots(const __grid_constant__ ScatterArguments a
   }
 }
 
+/// The end of the ranks from `first` on whose rivals have this slot.
+__device__ Index end_of_slot(const Index* slots, const Index* order, Index first, Index count,
+                             Index slot) {
+  const auto has_slot = [&](Index rank) { return rank < count && slots[order[rank]] == slot; };
+  Index step = 1;
+  for (; has_slot(first + step); step *= 2) {
+    first += step;
+  }
+  for (step /= 2; step > 0; step /= 2) {
+    first += has_slot(first + step) ? step : 0;
+  }
+  return first + 1;
+}
+
+/// An embedding's gradient may have thousands of rivals in one slot. They are still added in order,
+/// but many are loaded at once.
+__device__ void add_rivals(const ScatterArguments& a, const ScatterPlace& place, Index target,
+                           const Index* order, Index count) {
+  constexpr int batch = 16;
+  Total total = read(a.output, target);
+  const auto value_of = [&](Index rank) {
+    return read(a.updates.data, place.update + order[rank] * a.updates.strides[0]);
+  };
+  Index rank = 0;
+  for (; rank + batch <= count; rank += batch) {
+    decltype(value_of(0)) values[batch];
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      values[i] = value_of(rank + i);
+    }
+#pragma unroll
+    for (const auto value : values) {
+      total = combine(ScatterKind::sum, total, value);
+    }
+  }
+  for (; rank < count; ++rank) {
+    total = combine(ScatterKind::sum, total, value_of(rank));
+  }
+  write(a.output, target, total);
+}
+
 /// Here a thread's `rival` counts along the sorted order. The first of each slot does the work.
 extern "C" __global__ void apply_sorted(const __grid_constant__ ScatterArguments a) {
   await_earlier_kernels();
@@ -216,13 +257,19 @@ extern "C" __global__ void apply_sorted(const __grid_constant__ ScatterArguments
     const Index* order = a.order + place.line * a.rivals.count;
     const Index first = place.rival;
     const Aim aim = aim_of(a, place, order[first]);
-    if (aim.slot != no_slot && (first == 0 || slots[order[first - 1]] != aim.slot)) {
-      apply(a, aim.target, [&](auto visit) {
-        for (Index rank = first; rank < a.rivals.count && slots[order[rank]] == aim.slot; ++rank) {
-          visit(update_offset(a, place, order[rank]));
-        }
-      });
+    if (aim.slot == no_slot || (first > 0 && slots[order[first - 1]] == aim.slot)) {
+      continue;
     }
+    const Index end = end_of_slot(slots, order, first, a.rivals.count, aim.slot);
+    if (a.kind == ScatterKind::sum && a.rivals.rank == 1) {
+      add_rivals(a, place, aim.target, order + first, end - first);
+      continue;
+    }
+    apply(a, aim.target, [&](auto visit) {
+      for (Index rank = first; rank < end; ++rank) {
+        visit(update_offset(a, place, order[rank]));
+      }
+    });
   }
 }
 

@@ -57,6 +57,27 @@ View embed(Recorder& recorder, const View& view, const Shape& shape, const Shape
   return result;
 }
 
+View under_windows(Recorder& recorder, const View& image, const Window& window, const Shape& result,
+                   double fill) {
+  Shape padded = image.shape;
+  Shape corner(image.rank());
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    padded[axis + 2] += window[axis].pad_begin + window[axis].pad_end;
+    corner[axis + 2] = window[axis].pad_begin;
+  }
+  View view = embed(recorder, image, padded, corner, fill);
+  Layout taps;
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    taps.shape.push_back(window[axis].size);
+    taps.strides.push_back(window[axis].dilation * view.strides[axis + 2]);
+    view.shape[axis + 2] = result[axis + 2];
+    view.strides[axis + 2] *= window[axis].stride;
+  }
+  view.shape.insert(view.shape.begin(), taps.shape.begin(), taps.shape.end());
+  view.strides.insert(view.strides.begin(), taps.strides.begin(), taps.strides.end());
+  return view;
+}
+
 View for_each_part(Recorder& recorder, const View& view, FunctionRef<View(const View&)> work) {
   if (!is_complex(view.type)) {
     return work(view);

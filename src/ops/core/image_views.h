@@ -21,6 +21,11 @@ View scalar(Recorder& recorder, ElementType type, double value);
 View embed(Recorder& recorder, const View& view, const Shape& shape, const Shape& corner,
            double fill = 0);
 
+/// A copy of `image` that is padded with `fill`, seen as [taps..., batch, channels, windows...].
+/// `result` is the shape of what sliding the window gives.
+View under_windows(Recorder& recorder, const View& image, const Window& window, const Shape& result,
+                   double fill = 0);
+
 /// Splits a complex view into its real and imaginary parts, applies `work` to each, and joins the
 /// results. Any other view goes straight to `work`.
 View for_each_part(Recorder& recorder, const View& view, FunctionRef<View(const View&)> work);

@@ -29,7 +29,8 @@ std::vector<OperatorInfo> supported_operators() {
     const bool has_domain = dot != std::string_view::npos;
     if (!op->internal) {
       infos.push_back({std::string(has_domain ? op->name.substr(0, dot) : "ai.onnx"),
-                       std::string(op->name.substr(has_domain ? dot + 1 : 0)), form_of(*op)});
+                       std::string(op->name.substr(has_domain ? dot + 1 : 0)), form_of(*op),
+                       op->gradient != nullptr || op->formula != nullptr});
     }
   }
   return infos;

@@ -52,7 +52,8 @@ bool is_loose_bound(const Node& clip, size_t input) {
 
 bool stays_float32(const Node& node) {
   return grows(node) || needs_exact(node, 0) ||
-         is_among(node, {"Cast", "Reciprocal", "QuantizeElements", "DequantizeElements"});
+         is_among(node, {"Cast", "Reciprocal", "QuantizeElements", "DequantizeElements",
+                         "FusedElementwise"});
 }
 
 }  // namespace

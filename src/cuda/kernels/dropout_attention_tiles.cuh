@@ -1,0 +1,181 @@
+#pragma once
+
+// How the kernels of dropout_attention.cu move their tiles. A block keeps its own queries or keys
+// in registers, and walks the other kind through two stages of shared memory.
+
+#include "tiles_ampere.cuh"
+#include "training_parameters.h"
+
+namespace tenon::cuda {
+
+using Arguments = DropoutAttentionArguments;
+
+constexpr int depth = DEPTH;
+constexpr bool is_masked = MASKED;
+constexpr bool drops = DROPS;
+constexpr int walked = walked_positions(depth);
+constexpr int pitch = (depth + tile_padding) * sizeof(Element);
+constexpr int piece_elements = 16 / sizeof(Element);
+
+/// Like start_copy(), with no cache hint. With one, NVRTC 13.0 gave these kernels an illegal
+/// instruction.
+__device__ inline void start_piece(unsigned target, const void* source, bool is_real) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+               "r"(is_real ? 16 : 0)
+               : "memory");
+}
+
+/// One head's rows. Those from `count` on read as zeros, and are never written.
+struct Rows {
+  Element* data;
+  Index stride;
+  int count;
+
+  __device__ Rows(const Arguments& a, const HeadRows& rows, int head, int count)
+      : data(static_cast<Element*>(rows.data) + head / a.heads * rows.batch_stride +
+             head % a.heads * rows.head_stride),
+        stride(rows.row_stride),
+        count(count) {}
+
+  /// A warp's 16 rows, from `first` on.
+  __device__ __forceinline__ Operand<depth> load(int first) const {
+    Operand<depth> operand;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = first + fragment_row(half);
+      const auto* words = reinterpret_cast<const unsigned*>(data + row * stride + first_column());
+#pragma unroll
+      for (int piece = 0; piece < depth / 8; ++piece) {
+        operand.words[piece / 2][piece % 2 * 2 + half] = row < count ? words[4 * piece] : 0;
+      }
+    }
+    return operand;
+  }
+
+  /// `factors` has one for each of the thread's two rows.
+  __device__ __forceinline__ void store(int first, const Sums<depth>& sums,
+                                        const float (&factors)[2]) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = first + fragment_row(half);
+      auto* words = reinterpret_cast<unsigned*>(data + row * stride + first_column());
+#pragma unroll
+      for (int piece = 0; piece < depth / 8; ++piece) {
+        const float* pair = sums.values + 4 * piece + 2 * half;
+        if (row < count) {
+          words[4 * piece] = pack(pair[0] * factors[half], pair[1] * factors[half]);
+        }
+      }
+    }
+  }
+
+  /// The block starts copying a tile of `Height` rows, which are `length` long in all.
+  template <int Height, int Width>
+  __device__ __forceinline__ void start_tile(Element* tile, int first_row, int first_column,
+                                             int length) const {
+    constexpr int pieces = Width / piece_elements;
+#pragma unroll
+    for (int pass = 0; pass < Height * pieces; pass += dropout_attention_threads) {
+      const int row = (pass + threadIdx.x) / pieces;
+      const int column = threadIdx.x % pieces * piece_elements;
+      const bool is_real = first_row + row < count && first_column + column < length;
+      start_piece(shared_address(tile + row * (Width + tile_padding) + column),
+                  is_real ? data + (first_row + row) * stride + first_column + column : data,
+                  is_real);
+    }
+  }
+};
+
+/// What a block needs of the positions that it walks.
+struct Stage {
+  /// Keys and values, or queries and their results' gradients.
+  Element first[walked * (depth + tile_padding)];
+  Element second[walked * (depth + tile_padding)];
+  unsigned dropout_keys[walked];
+  float log_sums[walked];
+  float shifts[walked];
+#if MASKED
+  /// A row for each query.
+  Element mask[own_positions * (walked + tile_padding)];
+#endif
+};
+
+static_assert(sizeof(Stage) == dropout_attention_stage_bytes(depth, is_masked));
+
+/// Starts copying a word for each walked position, with zeros from `count` on.
+__device__ inline void start_words(void* tile, const void* words, int first, int count) {
+  if (const int position = first + threadIdx.x; threadIdx.x < walked) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(tile) +
+                                                                      4 * threadIdx.x),
+                 "l"(static_cast<const unsigned*>(words) + min(position, count - 1)),
+                 "r"(position < count ? 4 : 0)
+                 : "memory");
+  }
+}
+
+/// The mask of a tile, as the warps of a block that owns queries, or else keys, see it.
+template <bool OwnsQueries>
+struct MaskTile {
+  static constexpr int height = OwnsQueries ? own_positions : walked;
+  static constexpr int width = OwnsQueries ? walked : own_positions;
+
+  __device__ static void start(const Arguments& a, int head, Stage& stage, int first_query,
+                               int first_key) {
+#if MASKED
+    const Rows mask(a, a.mask, head, a.queries);
+    if (a.mask_is_aligned) {
+      mask.start_tile<height, width>(stage.mask, first_query, first_key, a.keys);
+      return;
+    }
+    for (int place = threadIdx.x; place < height * width; place += dropout_attention_threads) {
+      const int query = first_query + place / width;
+      const int key = first_key + place % width;
+      stage.mask[place / width * (width + tile_padding) + place % width] =
+          query < a.queries && key < a.keys ? mask.data[query * mask.stride + key] : Element();
+    }
+#endif
+  }
+
+  /// `half` and `column` are as Sums::for_each() gives them.
+  __device__ __forceinline__ static float at(const Stage& stage, int half, int column) {
+#if MASKED
+    const int own = threadIdx.x / warp_threads * 16 + fragment_row(half);
+    const int other = column + first_column();
+    return widen(stage.mask[OwnsQueries ? own * (width + tile_padding) + other
+                                        : other * (width + tile_padding) + own]);
+#else
+    return 0;
+#endif
+  }
+
+  /// Whether it hides everything from this warp, as half of a causal mask does.
+  __device__ __forceinline__ static bool hides_all(const Stage& stage) {
+    float largest = -infinity();
+#pragma unroll
+    for (int i = 0; is_masked && i < walked / 2; ++i) {
+      largest = fmaxf(largest, at(stage, i / 2 % 2, i / 4 * 8 + i % 2));
+    }
+    return is_masked && __all_sync(whole_warp, largest == -infinity());
+  }
+};
+
+/// Calls work(stage, first) for each tile of positions, after start(stage, first) has filled it.
+template <typename Start, typename Work>
+__device__ __forceinline__ void walk(int first, int end, Start start, Work work) {
+  extern __shared__ __align__(16) unsigned char shared[];
+  Stage* stages = reinterpret_cast<Stage*>(shared);
+  if (first < end) {
+    start(stages[0], first);
+  }
+  for (int turn = 0; first < end; first += walked, turn ^= 1) {
+    commit_copies();
+    await_copies<0>();
+    __syncthreads();
+    if (first + walked < end) {
+      start(stages[turn ^ 1], first + walked);
+    }
+    work(stages[turn], first);
+  }
+}
+
+}  // namespace tenon::cuda
