@@ -1,0 +1,257 @@
+"""What a training script does around the model works as before, or is refused by name."""
+
+import copy
+import dataclasses
+import gc
+import inspect
+import io
+import weakref
+
+import pytest
+
+pytestmark = pytest.mark.models
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+from torch.testing import assert_close  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
+from twins import Lambda, assert_twins_agree  # noqa: E402
+
+from tenon import errors, steps_run  # noqa: E402
+from tenon.torch import CaptureError, ORTModule, accelerate  # noqa: E402
+
+
+@pytest.fixture
+def network(device):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.GELU(), nn.Linear(16, 8)).to(
+        device
+    )
+
+
+@pytest.fixture
+def x(device):
+    return torch.randn(6, 8, generator=torch.Generator().manual_seed(1)).to(device)
+
+
+def gradients(module):
+    return [each.grad for each in module.parameters()]
+
+
+def assert_same_effect(module, script, **tolerances):
+    ours = accelerate(copy.deepcopy(module))
+    before = steps_run().on_device
+    found, expected = script(ours), script(module)
+    assert steps_run().on_device > before
+    assert_close(
+        (found, gradients(ours), ours.state_dict()),
+        (expected, gradients(module), module.state_dict()),
+        **tolerances,
+    )
+
+
+def test_it_is_the_same_module(network, x):
+    ours = ORTModule(network)
+    assert isinstance(ours, nn.Sequential)
+    assert ours.module is network
+    assert list(ours.state_dict()) == list(network.state_dict())
+    assert inspect.signature(ours.forward) == inspect.signature(network.forward)
+    assert not ours.eval().module.training
+    assert type(ours[:2]) is nn.Sequential
+    file = io.BytesIO()
+    torch.save(ours, file)
+    file.seek(0)
+    for other in (copy.deepcopy(ours), torch.load(file, weights_only=False)):
+        assert other.module is not network
+        assert_close(other(x), network(x))
+
+
+def test_a_loop_with_scheduler_scaling_clipping_and_accumulation(network, x, device):
+    def script(model):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)
+        scaler = torch.amp.GradScaler(device)
+        for _ in range(5):
+            optimizer.zero_grad()
+            for part in x.chunk(2):
+                scaler.scale(model(part).square().mean()).backward()
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            scaler.step(optimizer)
+            scaler.update()
+            scheduler.step()
+        with torch.inference_mode():
+            return model.eval()(x)
+
+    assert_same_effect(network, script, rtol=1e-4, atol=1e-5)
+
+
+def test_two_forward_passes_and_a_retained_graph(network, x):
+    def script(model):
+        loss = (model(x) * model(x.flip(0) * 2)).mean()
+        loss.backward(retain_graph=True)
+        loss.backward()
+
+    assert_same_effect(network, script)
+
+
+def test_the_loss_may_use_any_outputs(x, device):
+    heads = Lambda(lambda self, x: (self.a(x), self.b(x)), a=nn.Linear(8, 2), b=nn.Linear(8, 2))
+
+    def script(model):
+        seen = []
+        for used in ([1], [0, 1], [0]):
+            model.zero_grad()
+            outputs = model(x)
+            sum(outputs[index].square().sum() for index in used).backward()
+            seen.append(gradients(model))
+        return seen
+
+    assert_same_effect(heads.to(device), script)
+
+
+def test_tied_frozen_and_replaced_weights(x, device):
+    network = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)).to(device)
+    network[2].weight = network[0].weight
+
+    def script(model):
+        model[0].bias.requires_grad = False
+        model(x).sum().backward()
+        first = copy.deepcopy(gradients(model))
+        model[0].bias.requires_grad = True
+        model[1] = nn.Sigmoid()
+        model[2].bias = nn.Parameter(torch.ones(8, device=device))
+        model(x).sum().backward()
+        return first
+
+    assert_same_effect(network, script)
+
+
+@dataclasses.dataclass
+class Answer:
+    values: dict
+    rows: int
+
+
+def test_keyword_arguments_and_structured_results(x):
+    def function(self, pair, *, factor=1, shift=None):
+        total = (pair["a"] + pair["b"][0]) * factor * self.gain
+        return Answer(
+            {"total": total if shift is None else total + shift, "none": None}, len(total)
+        )
+
+    module = Lambda(function, gain=1.0)
+    ours = accelerate(module)
+    for rows, gain, named in [
+        (6, 1.0, {}),
+        (4, 1.0, {}),
+        (3, 1.0, {}),
+        (3, 2.0, {}),
+        (3, 2.0, {"factor": 3, "shift": x[0]}),
+    ]:
+        module.gain = gain
+        pair = {"a": x[:rows], "b": [x[-rows:]]}
+        found, expected = ours(pair, **named), module(pair, **named)
+        assert found.rows == rows
+        assert_close(found.values, expected.values)
+
+
+def test_code_that_branches_on_a_size(device):
+    module = Lambda(lambda _, x: x.sin() if len(x) > 4 else x.cos())
+    assert_twins_agree(
+        module, *([torch.randn(size, device=device)] for size in (2, 3, 5, 4, 9, 1, 0))
+    )
+
+
+def test_checkpointing_changes_nothing(x, device):
+    module = Lambda(
+        lambda self, x: checkpoint(self.layer, x, use_reentrant=False), layer=nn.Linear(8, 8)
+    )
+    assert_twins_agree(module.to(device), [x])
+
+
+def test_dropout_has_one_mask_in_both_passes(device):
+    x = torch.ones(64, 64, device=device, requires_grad=True)
+    y = accelerate(nn.Dropout(0.25))(x)
+    y.sum().backward()
+    assert_close(x.grad, y.detach())
+    assert (y == 0).float().mean().item() == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_weight_that_changes_before_the_backward_pass_is_an_error(network, x):
+    loss = accelerate(network)(x).sum()
+    with torch.no_grad():
+        network[3].weight.zero_()
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        loss.backward()
+
+
+def test_a_call_keeps_nothing_alive(network, x):
+    ours = accelerate(network)
+    ours(x)
+    gc.disable()
+    try:
+        argument = x.clone()
+        output = ours(argument)
+        references = [weakref.ref(argument), weakref.ref(output)]
+        del argument, output
+        assert [each() for each in references] == [None, None]
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("index", [5, -1])
+def test_a_bad_index_is_reported(index, device):
+    ours = accelerate(nn.Embedding(5, 4).to(device))
+
+    def steps():
+        # A GPU tells of it a pass later.
+        for _ in range(2):
+            ours(torch.tensor([0, index], device=device)).sum().item()
+
+    with pytest.raises(errors.InvalidArgument, match="out of range"):
+        steps()
+
+
+class Doubling(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return 2 * gradient
+
+
+def counting(self, x):
+    self.calls += 1
+    self.last = x
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda _, x: x.lgamma() + x.digamma(), r"aten.lgamma.*, in 0\n.*aten.digamma.*, in 0"),
+        (lambda _, x: x if x.sum() > 0 else -x, "reads a tensor's elements.*, in 0"),
+        (lambda _, x: x[x > 0], "shape depends on data, in 0"),
+        (lambda _, x: Doubling.apply(x), "autograd.Function of DoublingBackward"),
+        (lambda _, x: x.register_hook(print) and x, "register_hook"),
+        (counting, "assignment to 0.calls\n.*assignment to 0.last"),
+    ],
+)
+def test_what_cannot_be_captured_is_named(function, message):
+    module = nn.Sequential(Lambda(function, calls=0))
+    with pytest.raises(CaptureError, match=message):
+        accelerate(module)(torch.ones(3, requires_grad=True))
+    assert module[0].calls == 0
+    assert not hasattr(module[0], "last")
+
+
+def test_misuse_is_explained(network, x):
+    with pytest.raises(CaptureError, match="an argument is a object"):
+        accelerate(network)(object())
+    with pytest.raises(CaptureError, match="accelerated already"):
+        accelerate(accelerate(network))
+    with pytest.raises(errors.NotImplemented, match="create_graph"):
+        torch.autograd.grad(accelerate(network)(x).sum(), network[0].weight, create_graph=True)

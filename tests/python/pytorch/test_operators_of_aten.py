@@ -1,0 +1,116 @@
+"""Each translation against eager PyTorch in float64, with fixed sizes and with changing ones."""
+
+import pytest
+
+pytestmark = pytest.mark.models
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+from torch.nn import functional  # noqa: E402
+from twins import Lambda, assert_twins_agree  # noqa: E402
+
+#: In each, x and y are [batch, 4, length, 6] floats, and i is of that shape, from 0 to 3.
+EXPRESSIONS = """
+x.abs().log1p() + x.sin() * y.cosh() - x.atan().exp() / (y * y + 1).sqrt()
+x.erf() + y.tanh().asin() + x.sigmoid().log() + (y.abs() + 1).rsqrt() + x.expm1().neg()
+x.floor() + y.round() + x.ceil() * y.sign() + i.floor()
+x.add(y, alpha=2) + (3 - x) + x.sub(2, alpha=3) + 2 / y + i / 3 + 2**x + x**3 + x.abs() ** y
+torch.maximum(x, y) + torch.minimum(x, x) + x % 0.7 + x.fmod(0.4) + x.data // 0.3 + (i - 2) // 2
+(x > y) & (i != 2) | ~(x <= 0.5), (i & 1) ^ 3, torch.logical_or(i, x > 0), (x > 0) == (y > 0)
+torch.where(x > 0, y, 2.0) + x.masked_fill(i == 1, -1) + (x / x.relu()).isinf() + x.isnan()
+x.clamp(-0.5, 0.5) + x.clamp(max=y) + x.relu().clamp_min(0) + x.relu().sqrt()
+F.gelu(x) + F.gelu(y, approximate="tanh") + F.silu(x) + F.mish(y) + F.hardswish(x) + F.relu6(y)
+F.leaky_relu(x, 0.1) + F.elu(y, 2) + F.selu(x) + F.softplus(y, 2) + F.logsigmoid(x)
+F.glu(x) + F.hardsigmoid(y[..., :3]), torch.lerp(x, y, 0.3), torch.addcmul(x, x, y)
+x.flatten(1), x.permute(3, 0, 2, 1).reshape(6, -1), x[:, None].squeeze(1), x[0, 0].t()
+x[:, 1:, ::2, -2:], x[-1], x[..., 2], x[:, :, :-1] * y[:, :, 1:], x[:, :1].expand(-1, 3, -1, -1)
+x.split(4, -1), x.chunk(2, 1)[1], x.unbind(1)[2], torch.stack([x, y], 2), torch.cat([x, i], 2)
+x.repeat(2, 1, 1, 2, 1), x.flip(0, 2), x.roll(1, 1), x.repeat_interleave(2, 1), x.tril(), x.triu(1)
+F.pad(x, (1, -2, 0, 1), value=2), F.pad(y, (1, 1, 2, 0), mode="reflect")
+x * torch.arange(1, 13, 2) + torch.ones_like(x) + x.new_zeros(x.shape[2], 1) + torch.eye(6)[0]
+x + torch.full((6,), 2.5) * torch.tensor([1, 2, 3, 4, 5, 6]) / x.shape[2], torch.arange(len(x))
+x.detach() * x + y.data * y, x.float().double().to(torch.int32), x / x.shape[2] ** 0.5
+x.gather(1, i), x.index_select(-1, i[0, 0, 0]), x[:, i[0, 0]], x[i[0, 0] % 2, :, i[0, 1] % 3]
+x.scatter_add(1, i, y), x.scatter(1, i[:, :1], 2.0), F.one_hot(i, 4)
+x.index_put((i[0, 0, 0] % 2, i[0, 1, 0]), y[0, 0], accumulate=True)
+x.sum(), x.sum((0, 2)), x.mean(-1, keepdim=True), x.prod(1), i.sum(1), (x > 0).sum()
+x.amax((1, 2)), x.min(), x.max(2), x.argmin(), x.argmax(1, keepdim=True), (i > 0).all(1), i.any()
+x.var(2), x.std((0, 1), correction=0), x.norm(dim=1), F.normalize(x, 1), x.logsumexp(2)
+x.cumsum(2), x.topk(2), x.sort(2, descending=True), x.softmax(1), x.log_softmax(-1)
+x @ y.transpose(2, 3), x @ y[0, 0, 0], torch.einsum("bhld,bgld->hg", x, y)
+F.cross_entropy(x, i[:, 0]), F.cross_entropy(x[0, :, :, 0].t(), i[0, 0, :, 0], ignore_index=1)
+F.cross_entropy(x[0, 0], i[0, 0, :, 0], y[0, 0, 0].abs().detach(), label_smoothing=0.1)
+F.mse_loss(x, y), F.l1_loss(x, y), F.binary_cross_entropy_with_logits(x, y.sigmoid())
+F.max_pool2d(x, 2), F.max_pool2d(x, 3, 2, 1, return_indices=True), F.avg_pool2d(x, 2, 1, 1)
+F.adaptive_avg_pool2d(x, 1), F.adaptive_avg_pool2d(x.transpose(1, 2), (2, 3))
+F.interpolate(x, scale_factor=2), F.pixel_shuffle(x, 2)
+F.scaled_dot_product_attention(x, y, x * y, is_causal=True, scale=0.5)
+F.scaled_dot_product_attention(x, y, y, i[..., :1] + i[..., 1].unsqueeze(2) > 3, scale=0.5)
+F.scaled_dot_product_attention(x, y[:, :2], y[:, 2:], x[..., :1], scale=0.5, enable_gqa=True)
+F.scaled_dot_product_attention(x[0], y[0], y[0, ..., :2])
+""".strip().splitlines()
+
+LAYERS = {
+    "linear": lambda: nn.Linear(6, 3),
+    "convolution": lambda: nn.Conv2d(4, 6, 3, 2, 1, groups=2),
+    "transposed convolution": lambda: nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, groups=2),
+    "convolution of lines": lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 2, 3, dilation=2)),
+    "layer norm": lambda: nn.LayerNorm(6),
+    "plain layer norm": lambda: nn.LayerNorm(6, elementwise_affine=False),
+    "rms norm": lambda: nn.RMSNorm(6, 1e-5),
+    "group norm": lambda: nn.GroupNorm(2, 4),
+    "instance norm": lambda: nn.InstanceNorm2d(4, affine=True),
+    "batch norm": lambda: nn.BatchNorm2d(4),
+    "frozen batch norm": lambda: nn.BatchNorm2d(4).eval(),
+    "prelu": lambda: nn.PReLU(4),
+    "in place": lambda: nn.Sequential(nn.Linear(6, 6), nn.ReLU(inplace=True)),
+    "encoder": lambda: nn.Sequential(nn.Flatten(0, 1), nn.TransformerEncoderLayer(6, 2, 8, 0.0)),
+}
+
+
+def calls(device):
+    torch.manual_seed(0)
+    shapes = [(2, 4, 5, 6), (3, 4, 7, 6), (5, 4, 9, 6)]
+    return [
+        (
+            *torch.randn(2, *shape, dtype=torch.float64).to(device),
+            torch.randint(4, shape).to(device),
+        )
+        for shape in shapes
+    ]
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_expression(expression, device):
+    function = eval(f"lambda _, x, y, i: ({expression})", {"torch": torch, "F": functional})
+    inputs = calls(device)
+    with torch.device(device):
+        # Integers divide in float32.
+        assert_twins_agree(Lambda(function), *inputs, rtol=1e-6, atol=1e-6, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layer(name, device):
+    assert_twins_agree(
+        LAYERS[name]().to(device, torch.float64), *(each[:1] for each in calls(device))
+    )
+
+
+def test_embedding_keeps_its_padding_row_still(device):
+    layer = nn.Embedding(4, 3, padding_idx=1).to(device)
+    assert_twins_agree(layer, *(each[2:] for each in calls(device)), rtol=1e-4, atol=1e-5)
+
+
+def test_writing_through_views(device):
+    def function(_, x, y, i):
+        result = x * 1
+        row = result[:, 1]
+        result[:, 1:3, ::2] += y[:, :2, ::2]
+        result.transpose(0, 1)[0].mul_(2)
+        result.view(-1).neg_()
+        result[i == 0] = 5
+        with torch.no_grad():
+            scale = result.abs().amax()
+        return result / scale, row
+
+    assert_twins_agree(Lambda(function), *calls(device))

@@ -1,0 +1,134 @@
+"""Real models follow eager PyTorch, step by step and left to run free."""
+
+import copy
+
+import pytest
+
+pytestmark = pytest.mark.models
+torch = pytest.importorskip("torch")
+pytest.importorskip("transformers")
+
+from small_models import MODELS, bert, text, to_device  # noqa: E402
+
+from tenon.torch import accelerate  # noqa: E402
+
+STEPS = 50
+
+
+@pytest.fixture(autouse=True)
+def _exact_convolutions():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+def start(name, device):
+    torch.manual_seed(0)
+    make_model, make_batch = MODELS[name]
+    generator = torch.Generator().manual_seed(1)
+    batches = [to_device(make_batch(generator), device) for _ in range(STEPS)]
+    return make_model().to(device).train(), batches
+
+
+def loss_and_gradients(model, batch):
+    model.zero_grad()
+    loss = model(**batch).loss
+    loss.backward()
+    return loss.item(), {name: each.grad.double() for name, each in model.named_parameters()}
+
+
+def as_float64(batch):
+    return {name: x.double() if x.is_floating_point() else x for name, x in batch.items()}
+
+
+def make_optimizer(model):
+    return torch.optim.AdamW(model.parameters(), lr=1e-3)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_step_matches(name, device):
+    eager, batches = start(name, device)
+    ours = accelerate(copy.deepcopy(eager))
+    exact = copy.deepcopy(eager).double()
+    optimizer = make_optimizer(eager)
+    for step, batch in enumerate(batches):
+        ours.load_state_dict(eager.state_dict())
+        exact.load_state_dict(eager.state_dict())
+        loss, gradients = loss_and_gradients(ours, batch)
+        expected_loss, expected = loss_and_gradients(eager, batch)
+        _, truth = loss_and_gradients(exact, as_float64(batch))
+        assert loss == pytest.approx(expected_loss, abs=1e-4), step
+        for key, gradient in gradients.items():
+            own_error = (expected[key] - truth[key]).norm()
+            allowed = max(1e-3 * expected[key].norm(), 3 * own_error)
+            assert (gradient - expected[key]).norm() <= allowed, (step, key)
+        torch.testing.assert_close(dict(ours.named_buffers()), dict(eager.named_buffers()))
+        optimizer.step()
+
+
+def run_free(model, batches, threads):
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    optimizer = make_optimizer(model)
+    losses = []
+    for batch in batches:
+        losses.append(loss_and_gradients(model, batch)[0])
+        optimizer.step()
+    torch.set_num_threads(before)
+    return torch.tensor(losses, dtype=torch.float64)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_free_run_stays_close(name, device):
+    model, batches = start(name, device)
+    eager = torch.stack([run_free(copy.deepcopy(model), batches, count) for count in (1, 2, 3)])
+    spread = (eager.amax(0) - eager.amin(0)).max()
+    losses = run_free(accelerate(model), batches, 2)
+    assert (losses - eager[1]).abs().max() <= max(1e-3, 3 * spread)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("name", MODELS)
+def test_autocast_is_as_exact_as_eagers(name, dtype, device):
+    eager, batches = start(name, device)
+    _, truth = loss_and_gradients(copy.deepcopy(eager).double(), as_float64(batches[0]))
+
+    def error_of(model):
+        model.zero_grad()
+        with torch.autocast(device, dtype):
+            output = model(**batches[0])
+        (output.loss * 256).backward()
+        errors = [each.grad / 256 - truth[key] for key, each in model.named_parameters()]
+        return output.logits.dtype, torch.stack([each.norm() for each in errors]).norm()
+
+    (logits_type, error), (expected_type, own_error) = error_of(accelerate(eager)), error_of(eager)
+    assert logits_type == expected_type
+    assert error <= 2 * own_error
+
+
+@pytest.mark.parametrize("name", ["bert", "gpt2", "llama"])
+def test_lengths_may_change(name, device):
+    eager, _ = start(name, device)
+    ours = accelerate(copy.deepcopy(eager))
+    captures = []
+    ours.get_input_embeddings().register_forward_hook(lambda *_: captures.append(None))
+    generator = torch.Generator().manual_seed(0)
+    for rows, length in [(4, 24), (3, 17), (4, 9), (5, 5), (2, 40), (4, 24)]:
+        batch = to_device(text(generator, rows, length), device)
+        found, expected = loss_and_gradients(ours, batch), loss_and_gradients(eager, batch)
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
+    assert len(captures) == 2
+
+
+def test_dropout_trains_and_follows_the_seed(device):
+    model = accelerate(bert(dropout=0.1).to(device).train())
+    batch = to_device(text(torch.Generator().manual_seed(0)), device)
+
+    def loss_with(seed):
+        torch.manual_seed(seed)
+        return model(**batch).loss.item()
+
+    assert loss_with(1) == loss_with(1) != loss_with(2)
+    losses = run_free(model, [batch] * 40, 2)
+    assert losses[-1] < losses[0] / 2
+    model.eval()
+    assert loss_with(1) == loss_with(2) == pytest.approx(model.module(**batch).loss.item(), 1e-4)

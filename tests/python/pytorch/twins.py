@@ -1,0 +1,41 @@
+"""Comparing an accelerated module with its eager twin."""
+
+import copy
+
+import torch
+from torch.utils import _pytree as pytree
+
+from tenon.torch import accelerate
+
+
+class Lambda(torch.nn.Module):
+    """Its forward() is function(self, ...), and `parts` are its attributes."""
+
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function = function
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, *args, **kwargs):
+        return self.function(self, *args, **kwargs)
+
+
+def outcome(module, inputs):
+    """The outputs, all gradients and all buffers after one forward and backward pass."""
+    module.zero_grad()
+    inputs = [each.clone().requires_grad_(each.is_floating_point()) for each in inputs]
+    outputs = pytree.tree_leaves(module(*inputs))
+    varying = [each for each in outputs if each.requires_grad]
+    weights = [torch.arange(each.numel()).cos().view(each.shape).to(each) for each in varying]
+    if varying:
+        torch.autograd.backward(varying, weights)
+    leaves = [*inputs, *module.parameters()]
+    gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in leaves]
+    return outputs, [each.requires_grad for each in outputs], gradients, list(module.buffers())
+
+
+def assert_twins_agree(module, *calls, **tolerances):
+    ours = accelerate(copy.deepcopy(module))
+    for inputs in calls:
+        torch.testing.assert_close(outcome(ours, inputs), outcome(module, inputs), **tolerances)
