@@ -148,7 +148,7 @@ std::vector<Tensor> compute_int4(const Tensor& floats, int64_t depth_axis, int64
 }  // namespace
 
 Codes to_int8(std::string_view name, const Weight& weights, int64_t axis,
-              std::vector<float> least_scales) {
+              const std::vector<float>& least_scales) {
   const std::vector<Weight> parts = onnx::computed_together(
       {{int8, weights.shape, {}}, {float32, {weights.shape[axis]}, {}}},
       [=] { return compute_int8(load_floats(name, weights), axis, least_scales); });

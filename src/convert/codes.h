@@ -14,7 +14,7 @@ struct Codes {
 /// int8 codes of the same shape, from -127 to 127, and a float32 scale for each position along
 /// `axis`. `least_scales` is empty, or has one for each too. `name` is for messages.
 Codes to_int8(std::string_view name, const onnx::Weight& weights, int64_t axis,
-              std::vector<float> least_scales = {});
+              const std::vector<float>& least_scales = {});
 
 /// The 4-bit codes and the scales of a matrix, as MatMulNBits takes them without zero points.
 /// The scales have the matrix's type.

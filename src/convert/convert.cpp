@@ -109,7 +109,7 @@ Conversion convert_document(onnx::Document& document, const std::filesystem::pat
                    [&] { onnx::blaming_file(document.model.bytes, work); });
   };
   // An output that cannot be written should fail before the long work does.
-  NewFile{output};
+  const NewFile never_committed(output);
   const Results expected =
       options.samples.empty() ? Results() : run_samples(load(running), options.samples);
 

@@ -85,7 +85,7 @@ class Raiser {
         }
       }
     }
-    require(!(draft_.is(node, "Scan") && opset_ < 9) && attributes.flag("spatial", true), node);
+    require((!draft_.is(node, "Scan") || opset_ >= 9) && attributes.flag("spatial", true), node);
     erase_attribute(node, "spatial");
     if (draft_.is(node, "Dropout")) {
       erase_attribute(node, "ratio");

@@ -123,7 +123,8 @@ class Verifier {
       if (report_.outputs.back().relative > report_.tolerance) {
         failing_output_ = report_.outputs.back();
       }
-      has_special_output_ = has_special_output_ || specials_in(&expected).any();
+      const Specials specials = specials_in(&expected);
+      has_special_output_ |= specials.has_nan || specials.has_positive_infinity;
     }
   }
 

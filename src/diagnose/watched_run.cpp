@@ -90,6 +90,7 @@ Specials specials_in(const Datum* datum) {
     for (const double value : elements_of<double>(datum->tensor())) {
       specials.has_nan = specials.has_nan || std::isnan(value);
       specials.has_infinity = specials.has_infinity || std::isinf(value);
+      specials.has_positive_infinity |= std::isinf(value) && value > 0;
     }
   }
   return specials;

@@ -43,6 +43,8 @@ class WatchedRun {
 struct Specials {
   bool has_nan = false;
   bool has_infinity = false;
+  /// A negative one may be a mask, or the logarithm of 0.
+  bool has_positive_infinity = false;
 
   bool any() const { return has_nan || has_infinity; }
 };

@@ -188,11 +188,13 @@ class Table {
   /// As pandas names columns that have no names.
   static bool counts_columns(const Row& row) {
     int64_t next = 0;
-    return std::ranges::all_of(row.cells,
-                               [&](const std::string& cell) {
-                                 return cell.empty() || cell == std::to_string(next++);
-                               }) &&
-           next > 2;
+    for (const std::string& cell : row.cells) {
+      if (!cell.empty() && cell != std::to_string(next)) {
+        return false;
+      }
+      next += cell.empty() ? 0 : 1;
+    }
+    return next > 2;
   }
 
   void note_decimal_marks(const std::vector<size_t>& columns) {
@@ -313,7 +315,7 @@ NamedTensors parse_csv(std::string_view bytes, const std::vector<ValueInfo>& inp
   }
   std::optional<NamedTensors> reading;
   std::optional<Error> first_error;
-  for (size_t index = 0; index < separators.size() && !(reading && index >= evident); ++index) {
+  for (size_t index = 0; index < separators.size() && (!reading || index < evident); ++index) {
     std::optional<NamedTensors> other;
     try {
       other = Table(csv::split_rows(text, separators[index]), separators[index]).read(inputs);

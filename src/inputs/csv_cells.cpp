@@ -139,6 +139,12 @@ std::optional<std::string> as_number(std::string_view cell, char decimal_mark) {
   cell.remove_prefix(sign_length);
   const size_t point = std::min(cell.find(decimal_mark), cell.size());
   std::string whole(cell.substr(0, point));
+  // Spreadsheets group digits with spaces that do not break.
+  for (const std::string_view space : {"\u00a0", "\u202f"}) {
+    for (size_t at = whole.find(space); at != std::string::npos; at = whole.find(space)) {
+      whole.replace(at, space.size(), " ");
+    }
+  }
   for (const char mark : {'.', ',', ' ', '\''}) {
     if (is_grouped(whole, mark)) {
       std::erase(whole, mark);

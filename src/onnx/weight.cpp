@@ -25,7 +25,7 @@ void stream_mapped(Tensor tensor, const TensorReader& reader, Weight::Sink sink)
 
 }  // namespace
 
-Weight Weight::of(Tensor tensor) {
+Weight Weight::of(const Tensor& tensor) {
   return {tensor.type(), tensor.shape(), [tensor](Sink sink) { sink(tensor); },
           [tensor] { return tensor; }};
 }
@@ -68,7 +68,7 @@ Tensor Weight::load() const {
 }
 
 std::vector<Weight> computed_together(std::vector<Weight> forms,
-                                      std::function<std::vector<Tensor>()> compute) {
+                                      const std::function<std::vector<Tensor>()>& compute) {
   const auto held = std::make_shared<std::vector<Tensor>>(forms.size());
   for (size_t index = 0; index < forms.size(); ++index) {
     forms[index].stream = [held, compute, index](Weight::Sink sink) {

@@ -22,7 +22,7 @@ struct Weight {
   /// Set if the elements are at hand, in memory or in a mapped file.
   std::function<Tensor()> view{};
 
-  static Weight of(Tensor tensor);
+  static Weight of(const Tensor& tensor);
   static Weight computed(ElementType type, Shape shape, std::function<Tensor()> compute);
   /// The reader must outlive the result.
   static Weight stored(TensorReader& reader, const InitializerMessage& initializer);
@@ -37,6 +37,6 @@ struct Weight {
 /// Weights that one computation gives together. Each is held from then until it has been read.
 /// `forms` has their types and shapes.
 std::vector<Weight> computed_together(std::vector<Weight> forms,
-                                      std::function<std::vector<Tensor>()> compute);
+                                      const std::function<std::vector<Tensor>()>& compute);
 
 }  // namespace tenon::onnx

@@ -42,7 +42,8 @@ int64_t flops_of(const Operation& operation) {
     return 2 * (inputs[Attention::query].size() + results) * inputs[Attention::key].extent(2);
   }
   if (is_any_of<Recurrence>(primitive)) {
-    return 2 * inputs[0].size() * inputs[1].extent(-1);
+    return 2 * inputs[Recurrence::projected].size() *
+           inputs[Recurrence::gate_weights(0)].extent(-1);
   }
   constexpr int64_t per_normalised_element = 5;
   const int64_t elements = std::max(results, inputs.empty() ? 0 : inputs[0].size());

@@ -120,6 +120,19 @@ def test_inspect():
     assert tenon.inspect("model.onnx", dims={"batch": 5000}).cost.working_bytes > 1000 * least
 
 
+def test_flops_of_a_recurrent_layer_and_of_attention():
+    constants = {"w": normal(1, 12, 5), "r": normal(1, 12, 4)}
+    save("y = GRU<hidden_size = 4>(x, w, r)", {"x": normal(7, 2, 5)}, constants)
+    assert tenon.inspect("model.onnx").cost.flops == pytest.approx(2 * 14 * 12 * (5 + 4), rel=0.1)
+    save("y = Attention(x, x, x)", {"x": normal(1, 2, 7, 8)}, opset=23)
+    assert tenon.inspect("model.onnx").cost.flops == 2 * 2 * 2 * 7 * 7 * 8
+
+
+def test_verify_passes_an_output_that_is_masked():
+    save("y = Log(x)", {"x": floats([0, 1])})
+    assert tenon.verify("model.onnx", {"x": floats([0, 1])}).passed
+
+
 def test_inspect_says_what_it_cannot_count():
     save("n = NonZero(x) y = Neg(n)", {"x": normal(3)})
     assert "at least" in str(tenon.inspect("model.onnx"))
