@@ -27,7 +27,7 @@ std::unique_ptr<Value> part_of(const Value& value, int index, Allocator* /*alloc
 }
 
 Tensor flat_copy(const Value& value) {
-  const Datum datum = datum_of(tensor_in(value));
+  const Datum datum = datum_of(value.as_tensor());
   const Tensor& tensor = datum.tensor();
   return Tensor::borrow(tensor.type(), {tensor.size()}, const_cast<void*>(tensor.data())).clone();
 }

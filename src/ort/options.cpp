@@ -20,7 +20,7 @@ void set_optimization_level(Options& options, int level) {
 }
 
 void add_initializer(Options& options, std::string_view name, const Value& value) {
-  if (!options.settings.options.initializers.emplace(name, datum_of(tensor_in(value)).tensor())
+  if (!options.settings.options.initializers.emplace(name, datum_of(value.as_tensor()).tensor())
            .second) {
     fail(ErrorCode::invalid_argument, "the initialiser {} is given twice", in_quotes(name));
   }

@@ -65,7 +65,7 @@ void* element_at(const Value& value, const int64_t* position, size_t rank) {
 }
 
 std::unique_ptr<ValueInfo> type_of_tensor(const Value& value) {
-  return owned(ValueInfo{"", tensor_in(value).type, axes_of(value.shape)});
+  return owned(ValueInfo{"", value.as_tensor().type, axes_of(value.shape)});
 }
 
 /// Null for an empty optional.
@@ -83,20 +83,20 @@ ValueKind kind_of_value(const Value& value) {
 }
 
 size_t type_and_shape(const Value& value, TypeNumber& type, const int64_t*& sizes) {
-  type = number_of(tensor_in(value).type);
+  type = number_of(value.as_tensor().type);
   sizes = value.shape.empty() ? nullptr : value.shape.data();
   return value.shape.size();
 }
 
 size_t count_bytes(const Value& value) {
-  if (tensor_in(value).type == ElementType::string) {
+  if (value.as_tensor().type == ElementType::string) {
     fail(ErrorCode::invalid_argument, "a tensor of strings has no size in bytes");
   }
   return value.byte_size();
 }
 
 void* data_of(const Value& value) {
-  return tensor_in(value).data;
+  return value.as_tensor().data;
 }
 
 void copy_tensors(const Environment& /*environment*/, const Value* const* sources,
@@ -123,7 +123,7 @@ Slots tensor_slots() {
       checked<type_of_tensor>("GetTensorTypeAndShape"),
       checked<type_and_shape>("GetTensorElementTypeAndShapeDataReference"),
       checked<count_bytes>("GetTensorSizeInBytes"),
-      checked("GetTensorMemoryInfo", [](const Value& value) { return &tensor_in(value).memory; }),
+      checked("GetTensorMemoryInfo", [](const Value& value) { return &value.as_tensor().memory; }),
       checked<data_of>("GetTensorData"),
       checked<data_of>("GetTensorMutableData"),
       checked<element_at>("TensorAt"),

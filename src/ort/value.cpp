@@ -42,18 +42,17 @@ size_t Value::byte_size() const {
 }
 
 std::span<std::string> Value::strings() const {
-  if (tensor_in(*this).type != ElementType::string) {
+  if (as_tensor().type != ElementType::string) {
     fail(ErrorCode::invalid_argument, "the value is {}, and holds no strings", describe(*this));
   }
   return {static_cast<std::string*>(data), static_cast<size_t>(element_count(shape))};
 }
 
-const Value& tensor_in(const Value& value) {
-  if (!value.is_tensor()) {
-    fail(ErrorCode::invalid_argument, "the value is {}, not a tensor",
-         value.container.description());
+const Value& Value::as_tensor() const {
+  if (!is_tensor()) {
+    fail(ErrorCode::invalid_argument, "the value is {}, not a tensor", container.description());
   }
-  return value;
+  return *this;
 }
 
 Value allocate_tensor(ElementType type, Shape shape, Allocator& allocator) {
@@ -124,7 +123,7 @@ Value value_of(const Datum& datum, ElementType type, Wrapping wrapping) {
 }
 
 void copy_elements(const Value& source, const Value& target) {
-  if (tensor_in(source).type != tensor_in(target).type || source.shape != target.shape) {
+  if (source.as_tensor().type != target.as_tensor().type || source.shape != target.shape) {
     fail(ErrorCode::invalid_argument, "cannot copy {} into {}", describe(source), describe(target));
   }
   if (source.type == ElementType::string) {

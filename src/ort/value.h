@@ -29,12 +29,11 @@ struct Value {
   bool is_bindable() const;
   bool is_on_host() const { return memory.location.device == DeviceKind::cpu; }
   size_t byte_size() const;
+  /// Itself. It throws unless that is a tensor.
+  const Value& as_tensor() const;
   /// Throws unless it is a tensor of strings.
   std::span<std::string> strings() const;
 };
-
-/// Throws unless it is a tensor.
-const Value& tensor_in(const Value& value);
 
 /// Its elements are unset, and its strings empty.
 Value allocate_tensor(ElementType type, Shape shape, Allocator& allocator);
