@@ -55,6 +55,7 @@ Engine::Engine(Graph graph, std::shared_ptr<Device> device, int threads,
   note_readers();
   if (!device_->shares_host_memory()) {
     note_device_readers();
+    note_overlap();
   }
   if (device_->compiles_kernels()) {
     compile_kernels();
@@ -177,6 +178,15 @@ void Engine::note_device_readers() {
   }
 }
 
+/// A decoder's first stage measures its mask, and the host need not wait for that: its results are
+/// read on the same queue, and it frees no memory, as its inputs are the caller's.
+void Engine::note_overlap() {
+  if (stages_.size() > 2) {
+    states_[0].is_left_running =
+        stages_[1].runs_on_host && states_[1].children.empty() && !stages_[2].runs_on_host;
+  }
+}
+
 /// Kernels take sizes as arguments, so planning any one set of sizes compiles almost all that runs
 /// will need. Small sizes are tried too: planning itself computes small tensors, and a copy along
 /// axes of size 1 falls away, so other steps meet.
@@ -203,8 +213,13 @@ void Engine::compile_kernels() const {
         break;
       }
     }
-    can_plan(stage, 8);
-    can_plan(stage, 1);
+    const auto is_fixed = [](const Stage::Input& input) {
+      return input.value->fact.fixed_shape().has_value();
+    };
+    if (!std::ranges::all_of(stage.inputs, is_fixed)) {
+      can_plan(stage, 8);
+      can_plan(stage, 1);
+    }
   }
   device_->load_kernels();
 }

@@ -44,6 +44,8 @@ class Engine {
     std::vector<StageOutput> outputs;
     /// The slots that no later stage and no output needs.
     std::vector<size_t> spent_slots;
+    /// The run goes on without waiting for the device to finish it.
+    bool is_left_running = false;
     mutable PlanCache plans;
   };
   struct OutputSource {
@@ -61,6 +63,7 @@ class Engine {
   void assign_slots();
   void note_readers();
   void note_device_readers();
+  void note_overlap();
   void compile_kernels() const;
   std::vector<Datum> run(std::span<const Datum* const> inputs, Sharing sharing,
                          Placement* placement, const RunOptions& options) const;

@@ -183,16 +183,12 @@ class Engine::Run {
     return endpoint_of(computed_.back().tensor(), runner_.slot_is_on_device.back());
   }
 
-  /// A decoder's first stage measures its mask, and the host need not wait for that: its results
-  /// are read on the same queue, and it frees no memory, as its inputs are the caller's.
   Workspace::Ending ending_of(size_t stage) const {
-    const std::vector<Stage>& stages = engine_.stages_;
-    if (stage == 0 && stages.size() > 2 && !engine_.device_->shares_host_memory() &&
-        stages[1].runs_on_host && engine_.states_[1].children.empty() && !stages[2].runs_on_host) {
+    if (engine_.states_[stage].is_left_running) {
       return Workspace::Ending::continues;
     }
     const bool may_return =
-        placement_ != nullptr && !placement_->waits && stage + 1 == stages.size();
+        placement_ != nullptr && !placement_->waits && stage + 1 == engine_.stages_.size();
     return may_return ? Workspace::Ending::may_return : Workspace::Ending::waits;
   }
 

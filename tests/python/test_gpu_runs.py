@@ -201,6 +201,10 @@ def decoder_model(dtype):
     return model
 
 
+def test_a_decoder_has_no_node_on_the_host():
+    assert tenon.host_nodes(decoder_model(np.float16).SerializeToString()) == []
+
+
 @pytest.mark.parametrize("capacity", [0, 300])
 def test_a_generation_loop(gpu, capacity):
     """A cache with room grows in place, through several plans. One without is handed on."""
