@@ -3,6 +3,31 @@
 #include "cpu/steps.h"
 
 namespace tenon::cpu {
+namespace {
+
+/// Each block of rows would otherwise pack the right operand anew.
+constexpr int64_t least_rows_to_pack_first = 512;
+
+/// It is read in the order in which it lies, in strips that every panel takes a piece of.
+void pack_whole(const Machine& machine, const Matrix& whole, float* packed) {
+  const Kernels& kernels = machine.kernels;
+  const int64_t strip_rows = whole.column_stride == 1 ? 16 : whole.depth;
+  const int64_t panels = ceil_div(whole.columns, kernels.panel_columns);
+  const auto pack_pieces = [&](int64_t begin, int64_t end, int) {
+    for (int64_t piece = begin; piece < end; ++piece) {
+      const int64_t row = piece / panels * strip_rows;
+      const int64_t column = piece % panels * kernels.panel_columns;
+      const PanelPlace place{0, row, std::min(strip_rows, whole.depth - row), column,
+                             std::min(kernels.panel_columns, whole.columns - column)};
+      pack_matrix(kernels, place.part_of(whole),
+                  packed + column * whole.depth + row * round_up(place.columns, kernels.lanes));
+    }
+  };
+  machine.for_ranges(ceil_div(whole.depth, strip_rows) * panels,
+                     static_cast<double>(strip_rows * kernels.panel_columns), pack_pieces);
+}
+
+}  // namespace
 
 Step prepare(const Machine& machine, const MatMul& matmul, const Operation& operation) {
   const Layout& left = operation.inputs[0];
@@ -16,6 +41,8 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
   const int64_t columns = right.extent(-1);
   const Gemm gemm(machine,
                   {operation.output().size() / (rows * columns), rows, columns, {{0, depth}}});
+  const bool packs_first =
+      right.packing == unpacked && batch_axes == 0 && rows >= least_rows_to_pack_first && depth > 0;
 
   const auto run = [=, &machine, &matmul, &left, &right](const Launch& launch) {
     const Addresses addresses = launch.addresses;
@@ -25,10 +52,12 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
         start = matrix + first_row++ * left.stride(-2);
       }
     };
+    const auto matrix_of = [&](int64_t batch) {
+      return Matrix{addresses.input<float>(1) + right.offset_at(batch, batch_axes), depth, columns,
+                    right.stride(-2), right.stride(-1)};
+    };
     const auto pack = [&](const PanelPlace& place, float* panel) {
-      const Matrix whole{addresses.input<float>(1) + right.offset_at(place.batch, batch_axes),
-                         depth, columns, right.stride(-2), right.stride(-1)};
-      pack_matrix(machine.kernels, place.part_of(whole), panel);
+      pack_matrix(machine.kernels, place.part_of(matrix_of(place.batch)), panel);
     };
     GemmOperands operands{.locate_rows = locate_rows,
                           .output = {addresses.output<float>(), columns},
@@ -36,14 +65,18 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
                           .bias = addresses.input<float>(Epilogue::bias),
                           .residual = addresses.input<float>(Epilogue::residual),
                           .epilogue = matmul.epilogue};
-    if (right.packing == unpacked) {
+    if (packs_first) {
+      pack_whole(machine, matrix_of(0), static_cast<float*>(launch.scratch));
+      operands.packed = static_cast<float*>(launch.scratch);
+    } else if (right.packing == unpacked) {
       operands.fill_panel.emplace(pack);
     } else {
       operands.packed = addresses.input<float>(1);
     }
     gemm.run(operands);
   };
-  return {run};
+  return {run, packs_first ? packed_floats(machine.kernels, depth, columns) * int64_t{sizeof(float)}
+                           : 0};
 }
 
 }  // namespace tenon::cpu

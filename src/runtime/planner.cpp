@@ -108,7 +108,8 @@ class Planner {
           note_use(place, step);
         }
       }
-      result.push_back({planned.step->scratch_bytes, step, step});
+      // The halves of a paused plan have their scratch in the workspace, and not in the tape.
+      result.push_back({stage_.pause ? 0 : planned.step->scratch_bytes, step, step});
     }
     return result;
   }

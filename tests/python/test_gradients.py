@@ -350,6 +350,17 @@ def test_gradient_of_a_large_norm(norm, shape, dtype, device):
     assert_as_exact_as_the_type(f"y = {norm}", inputs, {}, dtype, device)
 
 
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_gradient_of_a_large_product(transposed, target):
+    inputs = {"x": signed(523, 530), "w": signed(*[517, 530][:: 1 if transposed else -1])}
+    narrow = {name: value.astype(np.float32) for name, value in inputs.items()}
+    body = f"y = Gemm<transB = {transposed}>(x, w) loss = Mul(y, y) {gradient_node(inputs)}"
+    of_x, of_w = run(body, narrow, "d_x d_w", device=target)
+    x, w = inputs["x"], inputs["w"].T if transposed else inputs["w"]
+    assert_close(of_x, 2 * x @ w @ w.T)
+    assert_close(of_w.T if transposed else of_w, 2 * x.T @ (x @ w))
+
+
 @pytest.mark.parametrize("rows", [2, 500])
 def test_gradient_of_a_large_embedding(rows, device):
     constants = {"i": RANDOM.integers(rows, size=(9, 250))}

@@ -9,6 +9,7 @@ import torch
 from tenon.torch._call import Call
 from tenon.torch._capture import capture
 from tenon.torch._errors import CaptureError
+from tenon.torch._memory import Memory
 from tenon.torch._program import Program
 
 ModuleT = TypeVar("ModuleT")
@@ -22,12 +23,13 @@ class _Programs:
     def __init__(self, module: torch.nn.Module) -> None:
         self._module = module
         self._programs: list[Program] = []
+        self._memory = Memory()
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = Call(self._module, args, kwargs)
         program = next((each for each in self._programs if each.serves(call)), None)
         if program is None:
-            program = Program(capture(call, self._changing_axes(call)))
+            program = Program(capture(call, self._changing_axes(call)), self._memory)
         self._programs = [program, *(each for each in self._programs if each is not program)]
         if len(self._programs) > _MOST_PROGRAMS:
             self._programs.pop()

@@ -14,6 +14,7 @@ import torch
 from tenon import _core, errors
 from tenon.torch._call import Call
 from tenon.torch._capture import Capture
+from tenon.torch._memory import Memory
 from tenon.torch._sizes import Bindings, bind, evaluate
 
 #: Tenon's buffers on the GPU start on multiples of this many bytes.
@@ -49,8 +50,9 @@ class _Plan:
 
 
 class Program:
-    def __init__(self, capture: Capture) -> None:
+    def __init__(self, capture: Capture, memory: Memory) -> None:
         self.capture = capture
+        self.memory = memory
         self.device: torch.device = capture.key.context[0]
         self._options = _options_for(self.device)
         self._bind = functools.lru_cache(16 * _KEPT_SHAPES)(
@@ -160,9 +162,6 @@ class _Run:
         self.plan = program.plan(program.seeded, shapes, inputs)
         self._tape: torch.Tensor | None = None
 
-    def _allocate(self, size: int) -> torch.Tensor:
-        return torch.empty(size, dtype=torch.uint8, device=self.program.device)
-
     def _addresses(self, inputs: list[torch.Tensor], tape: torch.Tensor) -> list[int]:
         addresses = [each.data_ptr() for each in inputs]
         if self.program.capture.takes_seed:
@@ -172,13 +171,14 @@ class _Run:
     def forward(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
         plan = self.plan
         capture = self.program.capture
-        tape = self._allocate(plan.tape_bytes + _ALIGNMENT)
+        memory, device = self.program.memory, self.program.device
+        tape = memory.allocate("tape", device, [plan.tape_bytes + _ALIGNMENT])
         if capture.takes_seed:
             # Many steps read it, and the GPU replays only those whose memory stays where it was.
             tape[-_ALIGNMENT:].view(torch.int64).copy_(inputs[-1])
         outputs = [
-            torch.empty(shape, dtype=output.dtype, device=tape.device)
-            for shape, output in zip(plan.output_shapes, capture.outputs, strict=True)
+            memory.allocate(index, device, plan.output_shapes[index], output.dtype)
+            for index, output in enumerate(capture.outputs)
         ]
         plan.passes.forward(
             self._addresses(inputs, tape)
@@ -210,7 +210,7 @@ class _Run:
         output_addresses = [0] * len(plan.output_shapes)
         for index, output in zip(plan.outputs_read, outputs_read, strict=True):
             output_addresses[index] = output.data_ptr()
-        block = self._allocate(plan.gradient_bytes)
+        block = program.memory.allocate("gradients", program.device, [plan.gradient_bytes])
         start = block.data_ptr()
         plan.passes.backward(
             self._addresses(inputs, tape)

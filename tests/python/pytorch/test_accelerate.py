@@ -200,6 +200,21 @@ def test_a_call_keeps_nothing_alive(network, x):
         gc.enable()
 
 
+def test_memory_that_the_caller_still_has_is_not_reused():
+    layer = nn.Linear(600, 600)
+    ours = accelerate(layer)
+    inputs = torch.randn(3, 600, 600)
+    kept = []
+    for x in inputs:
+        y = ours(x)
+        (gradient,) = torch.autograd.grad(y.square().sum(), layer.weight)
+        kept.append((y.detach().numpy()[0], gradient[0]))
+        del y, gradient
+    for x, (row, gradient) in zip(inputs, kept, strict=True):
+        assert_close(torch.from_numpy(row), layer(x)[0], rtol=1e-4, atol=1e-4)
+        assert_close(gradient, 2 * layer(x)[:, 0] @ x, rtol=1e-3, atol=1e-3)
+
+
 @pytest.mark.parametrize("index", [5, -1])
 def test_a_bad_index_is_reported(index, device):
     ours = accelerate(nn.Embedding(5, 4).to(device))
