@@ -37,6 +37,8 @@ class TENON_API Backprop {
     friend class Backprop;
     struct State;
 
+    explicit Passes(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
     std::shared_ptr<const State> state_;
   };
 

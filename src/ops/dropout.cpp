@@ -1,5 +1,7 @@
 #include "ops/dropout.h"
 
+#include <cmath>
+
 #include "ops/core/backward.h"
 #include "ops/core/formula.h"
 #include "ops/core/lowering.h"
@@ -104,7 +106,7 @@ DropoutKeys add_dropout_keys(Builder& builder, Value* shape, Value* seed, int64_
 }
 
 Value* add_dropout_mask(Builder& builder, DropoutKeys keys, float ratio) {
-  if (!(ratio >= 0 && ratio <= 1)) {
+  if (std::isnan(ratio) || ratio < 0 || ratio > 1) {
     reject("its ratio is {}; it must be from 0 to 1", ratio);
   }
   return builder.add("IsKept", {keys.rows, keys.columns}, {{"ratio", ratio}});

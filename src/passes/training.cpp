@@ -124,6 +124,9 @@ bool recognize_cross_entropy(Rewrite& rewrite) {
   Builder& builder = rewrite.builder;
   Value* scores =
       builder.add("Flatten", {source_of_rows(softmax->inputs[0])}, {{"axis", int64_t{-1}}});
+  if (rewrite.abilities.widens_halves) {
+    scores = builder.cast(scores, node.output()->fact.type);
+  }
   const Dim spare = scores->fact.shape.value()[1] - softmax->output()->fact.shape.value()[1];
   Attributes attributes;
   attributes.set(spare_columns_attribute, spare.value());
@@ -165,12 +168,13 @@ bool drop_idle_reshapes(Rewrite& rewrite) {
   return false;
 }
 
-/// Cast(Reshape(x)) as Reshape(Cast(x)), so that the cast joins the program that makes x.
+/// Cast(Reshape(x)) as Reshape(Cast(x)) if it narrows, so that it joins the program that makes x.
 bool cast_before_reshaping(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   const Node* reshape =
       is_operator(node, "Cast") ? made_only_for_reader(node.inputs[0], "Reshape") : nullptr;
-  if (reshape == nullptr) {
+  if (reshape == nullptr ||
+      width_of(node.output()->fact.type) >= width_of(node.inputs[0]->fact.type)) {
     return false;
   }
   Value* cast = rewrite.builder.add("Cast", {reshape->inputs[0]}, node.attributes);

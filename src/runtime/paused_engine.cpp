@@ -34,7 +34,8 @@ size_t put_first(Graph& graph, std::span<Value* const> outputs) {
   return needed.size();
 }
 
-void require_one_plan(const std::vector<Stage>& stages, const std::vector<std::string>& names) {
+void require_one_plan(const Graph& graph, const std::vector<Stage>& stages,
+                      const std::vector<std::string>& names) {
   std::vector<std::string> reasons;
   for (size_t index = 0; index < stages.size(); ++index) {
     const std::string first = stages[index].members[0].node->origin.description();
@@ -45,8 +46,9 @@ void require_one_plan(const std::vector<Stage>& stages, const std::vector<std::s
     }
   }
   for (const auto& [value, decides_shapes] : stages[0].inputs) {
-    if (decides_shapes && value->id < names.size()) {
-      reasons.push_back("a shape depends on the elements of " + in_quotes(names[value->id]));
+    if (decides_shapes) {
+      const auto input = std::ranges::find(graph.inputs(), value) - graph.inputs().begin();
+      reasons.push_back("a shape depends on the elements of " + in_quotes(names[input]));
     }
   }
   if (!reasons.empty()) {
@@ -68,7 +70,7 @@ std::vector<Stage> make_stage(Graph& graph, size_t early_outputs,
   }
   const size_t early_members = put_first(graph, std::span(outputs).first(early_outputs));
   std::vector<Stage> stages = split_into_stages(graph);
-  require_one_plan(stages, input_names);
+  require_one_plan(graph, stages, input_names);
   Stage& stage = stages[0];
   stage.inputs.clear();
   for (const Value* input : graph.inputs()) {

@@ -74,9 +74,8 @@ const std::vector<bool>& Backprop::has_gradient() const {
 }
 
 Backprop::Passes Backprop::plan(std::span<const Shape> shapes) const {
-  Passes passes;
-  passes.state_ =
-      std::make_shared<Passes::State>(Passes::State{state_, state_->engine->plan(shapes)});
+  Passes passes(
+      std::make_shared<Passes::State>(Passes::State{state_, state_->engine->plan(shapes)}));
   const std::vector<Shape> outputs = passes.output_shapes();
   const std::span<const Shape> seeds = shapes.last(state_->seeded.size());
   for (size_t index = 0; index < seeds.size(); ++index) {

@@ -12,7 +12,7 @@ namespace {
 enum Factor : std::uint8_t { step_size, kept_share, root_scale };
 
 void require_within(std::string_view name, double value, double end) {
-  if (!(value >= 0 && value < end)) {
+  if (std::isnan(value) || value < 0 || value >= end) {
     fail(ErrorCode::invalid_argument, "{} is {}; it must be at least 0 and below {}", name, value,
          end);
   }

@@ -56,6 +56,47 @@ TEST(Session, RunsAFile) {
   EXPECT_EQ(output.values<float>()[1], 2);
 }
 
+TEST(Backprop, RunsBothPassesOnTheCallersMemory) {
+  const std::string model = negations(3);
+  const std::vector<size_t> first = {0};
+  const Backprop backprop(std::as_bytes(std::span(model)), first, first);
+  EXPECT_THROW(backprop.plan(std::vector<Shape>{{2}, {3}}), Error);
+  const Backprop::Passes passes = backprop.plan(std::vector<Shape>{{2}, {2}});
+
+  using Pair = std::array<float, 2>;
+  Pair input = {1, 2};
+  Pair seed = {3, 4};
+  Pair output{};
+  Pair gradient{};
+  std::vector<std::byte> tape(passes.tape_bytes());
+  passes.forward(std::vector<void*>{input.data(), nullptr, output.data(), nullptr, tape.data()});
+  EXPECT_EQ(output, (Pair{-1, -2}));
+  EXPECT_THROW(passes.backward(std::vector<void*>(5)), Error);
+  passes.backward(std::vector<void*>{nullptr, seed.data(), nullptr, gradient.data(), tape.data()});
+  EXPECT_EQ(gradient, (Pair{-3, -4}));
+}
+
+TEST(Trainer, FitsAWeight) {
+  // y = x * w, for float32[1] each, where w starts as 0.
+  const std::string type = field(2, field(1, field(1, 1) + field(2, field(1, field(1, 1)))));
+  const std::string weight =
+      field(1, 1) + field(2, 1) + field(8, "w") + field(9, std::string(4, 0));
+  const std::string node = field(1, "x") + field(1, "w") + field(2, "y") + field(4, "Mul");
+  const std::string graph = field(1, node) + field(5, weight) + field(11, field(1, "x") + type) +
+                            field(12, field(1, "y") + type);
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.path() / "model.onnx";
+  write_file_atomically(path, {field(1, 10) + field(7, graph) + field(8, field(2, 20))});
+
+  Trainer trainer(
+      path,
+      {.loss = Loss::mean_squared_error, .optimizer = Sgd{.learning_rate = 0.5}, .weights = {"w"}});
+  const Tensor one = Tensor::from<float>({1}, {1});
+  EXPECT_EQ(trainer.step({{"x", one}, {"target", Tensor::from<float>({1}, {3})}}), 9);
+  trainer.export_model(path);
+  EXPECT_EQ(Session(path).run({{"x", one}}).at(0).values<float>()[0], 3);
+}
+
 ErrorCode code_of(void (*work)()) {
   try {
     work();

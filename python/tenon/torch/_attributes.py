@@ -15,7 +15,9 @@ from tenon.torch._call import PLAIN
 class Settings:
     """Modules' numbers, flags and loose tensors, such as `training` and a dropout's `p`."""
 
-    def __init__(self, modules: list[torch.nn.Module]) -> None:
+    def __init__(self, modules: list[torch.nn.Module], loose: list[torch.Tensor]) -> None:
+        """`loose` are the tensors that the code read, and that are no parameters or buffers."""
+        self._loose = [(tensor, _form_of(tensor)) for tensor in loose]
         self._entries = [
             (vars(module), name, value)
             for module in modules
@@ -24,10 +26,14 @@ class Settings:
         ]
 
     def still_hold(self) -> bool:
-        return all(
+        return all(_form_of(tensor) == form for tensor, form in self._loose) and all(
             table.get(name) is value or _is_equal(table.get(name), value)
             for table, name, value in self._entries
         )
+
+
+def _form_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.shape, tensor.device, tensor.requires_grad
 
 
 def _is_equal(value: Any, setting: Any) -> bool:
@@ -58,7 +64,7 @@ def _lending(
     problems: list[str],
 ) -> Iterator[None]:
     own = dict(table)
-    lists = {name: list(value) for name, value in own.items() if type(value) is list}
+    containers = {name: value.copy() for name, value in own.items() if type(value) in (list, dict)}
     lent = {
         name: adopt(value, prefix + name) if isinstance(value, torch.Tensor) else value
         for name, value in own.items()
@@ -73,10 +79,11 @@ def _lending(
             if not is_kept and (_holds_fakes(value) or is_setting):
                 problems.append(f"an assignment to {prefix}{name}")
                 del table[name]
-        for name, items in lists.items():
+        for name, items in containers.items():
             if _holds_fakes(own[name]):
                 problems.append(f"a tensor that is added to {prefix}{name}")
-                own[name][:] = items
+                own[name].clear()
+                (own[name].extend if isinstance(items, list) else own[name].update)(items)
         table.update(
             {name: own[name] for name in own if name not in table or lent[name] is not own[name]}
         )

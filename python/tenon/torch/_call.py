@@ -37,9 +37,7 @@ class Call:
             for tensor in table.values()
             if tensor is not None
         ]
-        #: The parameters and the buffers. One that is tied is here once.
-        self.state = list(dict.fromkeys(held))
-        self.device = _device_of([*self.state[:1], *self.arguments])
+        self.device = _device_of([*held[:1], *self.arguments])
 
         self.key = Key(
             (self.structure, *map(self._describe, self.leaves)),

@@ -84,6 +84,7 @@ class _Capturer:
         leaves = [next(fakes) if isinstance(each, torch.Tensor) else each for each in call.leaves]
         for name, tensor in (*call.module.named_parameters(), *call.module.named_buffers()):
             self._adopt(tensor, name)
+        state_count = len(self._held)
 
         result = ResultTemplate(self._run(*pytree.tree_unflatten(leaves, call.structure)))
         tensors = [
@@ -111,7 +112,7 @@ class _Capturer:
             written=written,
             result=result,
             key=call.key,
-            settings=Settings(call.modules),
+            settings=Settings(call.modules, list(self._held)[state_count:]),
             shapes=shapes,
             conditions=self._symbols.conditions(),
         )

@@ -250,6 +250,9 @@ class Graph:
         holder = self._holders[id(tensor)]
         storage = holder.storage
         shape = storage.owner.shape
+        if storage.owner.requires_grad and not tensor.requires_grad:
+            # Autograd would not see the change, and the graph cannot hide it.
+            raise UnsupportedFormError("through .data or detach(), on a tensor that has a gradient")
         if tensor is storage.owner:
             storage.value = value
         elif holder.is_whole:

@@ -28,6 +28,14 @@ from tenon.torch._translations.attention import record_attention
 aten = torch.ops.aten
 
 _PRODUCTS = (torch.nn.functional.linear, torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__)
+#: What these do would happen to the fakes alone.
+_HIDDEN_EFFECTS = {
+    torch.Tensor.register_hook: "register_hook() on a tensor",
+    torch.Tensor.retain_grad: "retain_grad()",
+    torch.Tensor.backward: "backward()",
+    torch.autograd.backward: "backward()",
+    torch.Tensor.data.__set__: "an assignment to a tensor's .data",
+}
 _SIZE_QUERIES = (aten.size.default, aten.stride.default, aten.numel.default, aten.dim.default)
 
 #: The code cannot go on after one of these.
@@ -196,8 +204,9 @@ class FunctionWatcher(TorchFunctionMode):  # type: ignore[misc]
             result = record_attention(self._recorder.graph, *args, **kwargs)
             if result is not None:
                 return result
-        if func in (torch.Tensor.register_hook, torch.Tensor.retain_grad):
-            self._recorder.complain(f"Tensor.{func.__name__}()")
+        if func in _HIDDEN_EFFECTS:
+            self._recorder.complain(_HIDDEN_EFFECTS[func])
+            return None
         if func in _PRODUCTS:
             # In PyTorch 2.11, their C++ forms fix the sizes.
             with enable_python_dispatcher():

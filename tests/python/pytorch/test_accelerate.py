@@ -163,6 +163,17 @@ def test_code_that_branches_on_a_size(device):
     )
 
 
+def test_a_tensor_from_outside_is_read_at_every_call(device):
+    table = torch.ones(3, device=device)
+    ours = accelerate(Lambda(lambda _, x: x + table.sum()))
+    x = torch.zeros(2, device=device)
+    assert ours(x).tolist() == [3, 3]
+    table.mul_(2)
+    assert ours(x).tolist() == [6, 6]
+    table.data = table[:1].clone()
+    assert ours(x).tolist() == [2, 2]
+
+
 def test_checkpointing_changes_nothing(x, device):
     module = Lambda(
         lambda self, x: checkpoint(self.layer, x, use_reentrant=False), layer=nn.Linear(8, 8)
@@ -251,15 +262,18 @@ def counting(self, x):
         (lambda _, x: x if x.sum() > 0 else -x, "reads a tensor's elements.*, in 0"),
         (lambda _, x: x[x > 0], "shape depends on data, in 0"),
         (lambda _, x: Doubling.apply(x), "autograd.Function of DoublingBackward"),
-        (lambda _, x: x.register_hook(print) and x, "register_hook"),
+        (lambda _, x: (x.register_hook(print), x)[1], "register_hook"),
+        (lambda _, x: (x * 2).data.sign_(), r"sign_.* through \.data"),
+        (lambda _, x: setattr(x * 2, "data", x), r"assignment to a tensor's \.data"),
+        (lambda self, x: self.seen.setdefault("x", x), "added to 0.seen"),
         (counting, "assignment to 0.calls\n.*assignment to 0.last"),
     ],
 )
 def test_what_cannot_be_captured_is_named(function, message):
-    module = nn.Sequential(Lambda(function, calls=0))
+    module = nn.Sequential(Lambda(function, calls=0, seen={}))
     with pytest.raises(CaptureError, match=message):
         accelerate(module)(torch.ones(3, requires_grad=True))
-    assert module[0].calls == 0
+    assert (module[0].calls, module[0].seen) == (0, {})
     assert not hasattr(module[0], "last")
 
 
