@@ -3,7 +3,8 @@
     python bench/training.py bert gpt2                # on the GPU, in bfloat16 autocast
     python bench/training.py bert --device cpu --batch 8
 
-The contenders start from the same random weights, and take turns.
+The contenders start from the same random weights, and take turns. Memory is the peak of PyTorch's
+tensors, plus what the contender made the driver hold besides.
 """
 
 import argparse
@@ -71,10 +72,10 @@ class Contender:
         return (time.perf_counter() - start) / count
 
 
-def gpu_bytes_in_use() -> int:
-    """As the driver counts them, so that whatever Tenon and the libraries hold is included."""
+def gpu_bytes() -> tuple[int, int]:
+    """What PyTorch's tensors take, and what the driver counts outside PyTorch's allocator."""
     free, total = torch.cuda.mem_get_info()
-    return int(total - free)
+    return torch.cuda.memory_allocated(), total - free - torch.cuda.memory_reserved()
 
 
 def release_cached_memory() -> None:
@@ -90,12 +91,15 @@ def compare(name: str, options: argparse.Namespace) -> None:
     notes = []
     for each in options.contenders:
         release_cached_memory()
-        before = gpu_bytes_in_use() if on_gpu else 0
+        if on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+            tensors, outside = gpu_bytes()
         contender = Contender(each, model, batch, options.device)
         notes.append(f"first step {contender.time_steps(1):.1f} s")
         contender.time_steps(options.steps)
         if on_gpu:
-            notes[-1] += f", {(gpu_bytes_in_use() - before) / 1e9:.2f} GB"
+            peak = torch.cuda.max_memory_allocated() - tensors
+            notes[-1] += f", peak {peak / 1e9:.2f} + {(gpu_bytes()[1] - outside) / 1e9:.2f} GB"
         contenders.append(contender)
     for _ in range(options.rounds):
         for contender in contenders:

@@ -142,6 +142,19 @@ Value* bring_forward(const Backward& backward, Value* value, int64_t rank, int64
   return count == 0 || moved == 0 ? value : backward.add("Transpose", {value}, {{"perm", order}});
 }
 
+/// A scatter adds the updates of one row in turn. That is slow for a table such as that of BERT's
+/// two kinds of token, where a product by the indices' one-hot form is quick.
+constexpr int64_t few_rows = 4;
+
+Value* sum_into_few_rows(Builder& builder, int64_t rows, Value* indices, Value* updates) {
+  Value* from_start =
+      builder.add("Mod", {builder.cast(indices, ElementType::int64), builder.integers({rows})});
+  Value* is_hit = builder.add("Equal", {from_start, builder.integers(row_major_order(rows))});
+  Value* by_row = builder.add("Transpose", {builder.cast(is_hit, updates->fact.type)},
+                              {{"perm", Integers{1, 0}}});
+  return builder.add("MatMul", {by_row, updates});
+}
+
 /// ScatterND indexes the first axis, so the gathered one goes there and back.
 void gather_gradient(Backward& backward) {
   const int64_t rank = backward.rank(0);
@@ -158,9 +171,12 @@ void gather_gradient(Backward& backward) {
     Value* shape = backward.add("Concat", {count, rest}, {{"axis", int64_t{0}}});
     return backward.add("Reshape", {value, shape}, {{"allowzero", int64_t{1}}});
   };
-  Value* sums = scatter_onto_zeros(
-      backward, "ScatterND", data, as_list(backward.input(1), builder.integers({1})),
-      as_list(gradient, backward.add("Shape", {data}, {{"start", int64_t{1}}})));
+  Value* indices = as_list(backward.input(1), builder.integers({1}));
+  Value* updates = as_list(gradient, backward.add("Shape", {data}, {{"start", int64_t{1}}}));
+  const Dim rows = data->fact.shape.value()[0];
+  Value* sums = rank == 2 && rows.is_constant() && rows.value() <= few_rows
+                    ? sum_into_few_rows(builder, rows.value(), indices, updates)
+                    : scatter_onto_zeros(backward, "ScatterND", data, indices, updates);
   backward.results[0] = bring_forward(backward, sums, rank, 1, axis);
 }
 

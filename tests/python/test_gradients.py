@@ -113,6 +113,7 @@ CASES = [
     case("y = CenterCropPad(x, s)", x=signed(5, 2), s=[3, 5]),
     case("y = ReverseSequence(x, n)", x=signed(4, 2), n=[3, 2]),
     case("y = Gather(x, i)", x=signed(4, 3), i=[[0, -1], [3, 0]]),
+    case("y = Gather(x, i)", x=signed(6, 3), i=[[0, -1], [5, 0]]),
     case("y = Gather<axis = 1>(x, i)", x=signed(2, 4, 3), i=[[0, 2], [2, 2]]),
     case("y = Gather<axis = -1>(x, i)", x=signed(2, 4, 3), i=1),
     case("y = GatherElements<axis = 1>(x, i)", x=signed(2, 3), i=[[0, 0], [2, -1]]),
@@ -361,7 +362,7 @@ def test_gradient_of_a_large_product(transposed, target):
     assert_close(of_w.T if transposed else of_w, 2 * x.T @ (x @ w))
 
 
-@pytest.mark.parametrize("rows", [2, 500])
+@pytest.mark.parametrize("rows", [2, 9, 500])
 def test_gradient_of_a_large_embedding(rows, device):
     constants = {"i": RANDOM.integers(rows, size=(9, 250))}
     assert_as_exact_as_the_type(

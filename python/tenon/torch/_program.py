@@ -54,7 +54,9 @@ class Program:
         self.capture = capture
         self.memory = memory
         self.device: torch.device = capture.key.context[0]
-        self._options = _options_for(self.device)
+        is_on_gpu = self.device.type == "cuda"
+        self.stream = torch.cuda.current_stream(self.device).cuda_stream if is_on_gpu else None
+        self._options = _options_for(self.device, self.stream)
         self._bind = functools.lru_cache(16 * _KEPT_SHAPES)(
             functools.partial(bind, capture.shapes, capture.conditions)
         )
@@ -140,13 +142,13 @@ class Program:
         )
 
 
-def _options_for(device: torch.device) -> _core.Options:
+def _options_for(device: torch.device, stream: int | None) -> _core.Options:
     options = _core.Options()
     options.threads = torch.get_num_threads()
-    if device.type == "cuda":
+    if stream is not None:
         options.device = _core.DeviceKind.cuda
         options.device_id = device.index
-        options.set_cuda_stream(torch.cuda.current_stream(device).cuda_stream)
+        options.set_cuda_stream(stream)
         options.use_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
     return options
 
@@ -172,12 +174,12 @@ class _Run:
         plan = self.plan
         capture = self.program.capture
         memory, device = self.program.memory, self.program.device
-        tape = memory.allocate("tape", device, [plan.tape_bytes + _ALIGNMENT])
+        tape = memory.tape(device, self.program.stream, plan.tape_bytes + _ALIGNMENT)
         if capture.takes_seed:
             # Many steps read it, and the GPU replays only those whose memory stays where it was.
             tape[-_ALIGNMENT:].view(torch.int64).copy_(inputs[-1])
         outputs = [
-            memory.allocate(index, device, plan.output_shapes[index], output.dtype)
+            memory.result(index, device, plan.output_shapes[index], output.dtype)
             for index, output in enumerate(capture.outputs)
         ]
         plan.passes.forward(
@@ -210,7 +212,9 @@ class _Run:
         output_addresses = [0] * len(plan.output_shapes)
         for index, output in zip(plan.outputs_read, outputs_read, strict=True):
             output_addresses[index] = output.data_ptr()
-        block = program.memory.allocate("gradients", program.device, [plan.gradient_bytes])
+        block = program.memory.result(
+            "gradients", program.device, [plan.gradient_bytes], torch.uint8
+        )
         start = block.data_ptr()
         plan.passes.backward(
             self._addresses(inputs, tape)

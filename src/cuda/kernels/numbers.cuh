@@ -75,9 +75,14 @@ __device__ To convert(From stored) {
     }
     return result;
   } else if constexpr (same<To, bfloat16>) {
+#if __CUDA_ARCH__ >= 800
+    unsigned short rounded;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded) : "f"(static_cast<float>(value)));
+#else
     const unsigned bits = __float_as_uint(static_cast<float>(value));
-    const unsigned rounded = bits + 0x7fff + (bits >> 16 & 1);
-    return {static_cast<unsigned short>(value != value ? 0x7fc0 : rounded >> 16)};
+    const unsigned rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+    return {static_cast<unsigned short>(value != value ? 0x7fc0 : rounded)};
   } else if constexpr (is_narrow_float<To>) {
     return To::nearest(static_cast<double>(value));
   } else if constexpr (is_narrow_integer<To>) {
