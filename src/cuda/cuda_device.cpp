@@ -12,6 +12,7 @@
 #include "cuda/packing.h"
 #include "cuda/quantized_product.h"
 #include "cuda/rotate.h"
+#include "cuda/row_gradients.h"
 #include "cuda/rows.h"
 #include "cuda/steps.h"
 
@@ -78,7 +79,8 @@ class CudaDevice : public Device {
   bool joins_steps() const override { return true; }
 
   std::optional<Step> join(std::span<const Link> chain) override {
-    for (const auto join_kind : {join_rows, join_convolution, join_rotate, join_widened_product}) {
+    for (const auto join_kind :
+         {join_rows, join_convolution, join_rotate, join_widened_product, join_norm_gradient}) {
       if (std::optional<Step> step = join_kind(gpu_, chain)) {
         return step;
       }

@@ -1,4 +1,10 @@
+#include "cuda/row_gradients.h"
+
+#include "base/error.h"
+#include "cuda/compiler.h"
 #include "cuda/kernels/training_parameters.h"
+#include "cuda/program_source.h"
+#include "cuda/rows.h"
 #include "cuda/steps.h"
 
 namespace tenon::cuda {
@@ -14,25 +20,59 @@ CrossEntropyArguments arguments_for(const Layout& scores) {
   return a;
 }
 
-}  // namespace
-
-Step prepare(const Gpu& gpu, const NormalizeGradient& primitive, const Operation& operation) {
+/// `before` is null, or the element-wise operation that makes the result's gradient.
+Step prepare_norm(const Gpu& gpu, const Operation* before, const Operation& operation) {
+  const auto& primitive = std::get<NormalizeGradient>(operation.primitive);
   const Layout& output = operation.output();
   const int64_t rows = output.shape[0];
   const int64_t length = output.shape[1];
   const int64_t groups = ceil_div(rows, norm_block_rows);
-  const Kernel differentiate(gpu.card, file, output.type, "norm_gradient", groups * block_threads);
-  const Kernel sum(gpu.card, file, output.type, "sum_norm_parts",
+  std::string source = module_source(file, output.type);
+  std::optional<ProgramCall> call;
+  if (before != nullptr) {
+    const Program& program = *std::get<Elementwise>(before->primitive).program;
+    source = fmt::format("#define ELEMENT {}\n#define BEFORE\n{}#include \"{}\"\n",
+                         kernel_type_name(output.type), program_struct(program, "Before"), file);
+    call.emplace(*before);
+  }
+  const Kernel differentiate(gpu.card, source, "norm_gradient", groups * block_threads);
+  const Kernel sum(gpu.card, source, "sum_norm_parts",
                    ceil_div(2 * length, summed_columns) * block_threads);
-  const auto run = [=](const Launch& launch) {
-    const Addresses at = launch.addresses;
+  const auto run = [=, &operation](const Launch& launch) {
+    ProgramOperands operands;
+    Addresses at = launch.addresses;
+    if (call) {
+      call->bind(at, operands);
+      at = addresses_after(*before, operation, at);
+    }
     const NormGradientArguments a{at.input(0),  at.input(1),       at.input(2),       at.output(0),
                                   at.output(1), at.output(2),      launch.scratch,    rows,
                                   length,       primitive.epsilon, primitive.centered};
-    differentiate.launch(launch, a);
+    differentiate.launch(launch, a, operands);
     sum.launch(launch, a);
   };
-  return {run, 2 * groups * length * std::max<int64_t>(width_of(output.type), sizeof(float))};
+  return {.run = run,
+          .scratch_bytes =
+              2 * groups * length * std::max<int64_t>(width_of(output.type), sizeof(float)),
+          .operation_count = call ? 2U : 1U};
+}
+
+}  // namespace
+
+std::optional<Step> join_norm_gradient(const Gpu& gpu, std::span<const Link> chain) {
+  constexpr int64_t most_lanes = 8;
+  const Operation& before = *chain[0].operation;
+  const Operation& norm = *chain[1].operation;
+  if (!std::holds_alternative<NormalizeGradient>(norm.primitive) || chain[1].input != 2 ||
+      !can_join(chain[0]) || norm.output().shape[1] % most_lanes != 0 ||
+      !ProgramCall(before).has_whole_lanes(most_lanes)) {
+    return std::nullopt;
+  }
+  return prepare_norm(gpu, &before, norm);
+}
+
+Step prepare(const Gpu& gpu, const NormalizeGradient& /*primitive*/, const Operation& operation) {
+  return prepare_norm(gpu, nullptr, operation);
 }
 
 Step prepare(const Gpu& gpu, const LogSumExp& /*primitive*/, const Operation& operation) {

@@ -27,12 +27,6 @@ const Program* program_of(const Link& link) {
   return elementwise == nullptr ? nullptr : elementwise->program.get();
 }
 
-bool can_join(const Link& link) {
-  const Program* program = program_of(link);
-  return program != nullptr && program->instructions.size() <= most_joined_instructions &&
-         link.operation->inputs.size() <= most_joined_loads;
-}
-
 bool works_on_rows(const Link& link) {
   const Primitive& primitive = link.operation->primitive;
   return std::holds_alternative<Reduce>(primitive) ||
@@ -182,6 +176,12 @@ Step prepare_joined(const Gpu& gpu, const Link* before, const Link& own, const L
 }
 
 }  // namespace
+
+bool can_join(const Link& link) {
+  const Program* program = program_of(link);
+  return program != nullptr && program->instructions.size() <= most_joined_instructions &&
+         link.operation->inputs.size() <= most_joined_loads;
+}
 
 std::string joined_source(const Primitive& primitive, ElementType type, const Program* before,
                           const Program* after, size_t linked) {

@@ -13,4 +13,7 @@ std::optional<Step> join_rows(const Gpu& gpu, std::span<const Link> chain);
 std::string joined_source(const Primitive& primitive, ElementType type, const Program* before,
                           const Program* after, size_t linked);
 
+/// Whether it is an element-wise program that is small enough to share a kernel.
+bool can_join(const Link& link);
+
 }  // namespace tenon::cuda

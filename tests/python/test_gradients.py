@@ -348,7 +348,7 @@ def assert_as_exact_as_the_type(body, inputs, constants, dtype, device):
 @pytest.mark.parametrize("norm", ["LayerNormalization(x, s, b)", "RMSNormalization(x, s)"])
 def test_gradient_of_a_large_norm(norm, shape, dtype, device):
     inputs = {"x": 3 + signed(*shape), "s": signed(shape[1]), "b": signed(shape[1])}
-    assert_as_exact_as_the_type(f"y = {norm}", inputs, {}, dtype, device)
+    assert_as_exact_as_the_type(f"n = {norm} y = Mul(n, n)", inputs, {}, dtype, device)
 
 
 @pytest.mark.parametrize("transposed", [0, 1])

@@ -1,13 +1,10 @@
 // The gradient of Normalize, and the two halves of a cross-entropy. Every sum is split in one fixed
 // way, so no result depends on timing.
 
-#include "lanes.cuh"
-#include "numbers.cuh"
+#include "joined.cuh"
 #include "training_parameters.h"
 
 namespace tenon::cuda {
-
-constexpr int wide_lanes = 16 / sizeof(Element);
 
 /// Calls visit(column, LaneCount) for one of `threads` threads' share of a row.
 template <typename Visitor>
@@ -53,8 +50,9 @@ struct RowMoments {
   Number slope;
 };
 
-/// For a whole warp.
-__device__ RowMoments moments_of(const NormGradientArguments& a, Index start) {
+/// For a whole warp. If a program makes the result's gradient, this runs it and stores that.
+__device__ __forceinline__ RowMoments moments_of(const NormGradientArguments& a,
+                                                 const Before& before, Index start) {
   Number sum = 0;
   if (a.centered) {
     for_own_columns(a.length, lane(), warp_threads, [&](Index column, auto count) {
@@ -69,14 +67,15 @@ __device__ RowMoments moments_of(const NormGradientArguments& a, Index start) {
   Number products = 0;
   for_own_columns(a.length, lane(), warp_threads, [&](Index column, auto count) {
     const auto x = load_numbers<count.value>(a.input, start + column);
-    const auto gradient = load_numbers<count.value>(a.gradient, start + column);
+    const auto gradient = take<count.value>(a.gradient, before, start + column);
     const auto scales = load_scales<count.value>(a.scale, column);
 #pragma unroll
     for (int i = 0; i < count.value; ++i) {
       const Number centered = x.at[i] - mean;
       squares += centered * centered;
-      gradients += gradient.at[i] * scales.at[i];
-      products += gradient.at[i] * scales.at[i] * centered;
+      const Number scaled = widen(gradient.at[i]) * scales.at[i];
+      gradients += scaled;
+      products += scaled * centered;
     }
   });
   const Number factor = 1 / sqrt(warp_sum(squares) / a.length + a.epsilon);
@@ -117,13 +116,14 @@ __device__ __forceinline__ void differentiate_columns(const NormGradientArgument
 
 /// First each warp measures a row. Then threads take columns, and find the rows in the cache.
 extern "C" __global__ void __launch_bounds__(block_threads)
-    norm_gradient(const __grid_constant__ NormGradientArguments a) {
+    norm_gradient(const __grid_constant__ NormGradientArguments a,
+                  const __grid_constant__ Before before) {
   pass_on_and_await();
   __shared__ RowMoments moments[norm_block_rows];
   for (Index group = blockIdx.x; group * norm_block_rows < a.rows; group += gridDim.x) {
     const int warp = threadIdx.x / warp_threads;
     if (const Index row = group * norm_block_rows + warp; row < a.rows) {
-      moments[warp] = moments_of(a, row * a.length);
+      moments[warp] = moments_of(a, before, row * a.length);
     }
     __syncthreads();
     for_own_columns(a.length, threadIdx.x, block_threads, [&](Index column, auto count) {
