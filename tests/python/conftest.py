@@ -66,6 +66,11 @@ def extensions(request, monkeypatch):
     return request.param
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Those tests import PyTorch, which a plain run may lack, and which takes long to load."""
+    return (collection_path.name == "pytorch" and config.option.markexpr == "not models") or None
+
+
 def pytest_terminal_summary(terminalreporter):
     """States each reason for skipping once, since most apply to hundreds of tests.
 

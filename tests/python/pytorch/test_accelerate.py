@@ -8,17 +8,16 @@ import io
 import weakref
 
 import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+from tenon import errors, steps_run
+from tenon.torch import CaptureError, ORTModule, accelerate
+from twins import Lambda, assert_twins_agree
 
 pytestmark = pytest.mark.models
-torch = pytest.importorskip("torch")
-
-from torch import nn  # noqa: E402
-from torch.testing import assert_close  # noqa: E402
-from torch.utils.checkpoint import checkpoint  # noqa: E402
-from twins import Lambda, assert_twins_agree  # noqa: E402
-
-from tenon import errors, steps_run  # noqa: E402
-from tenon.torch import CaptureError, ORTModule, accelerate  # noqa: E402
 
 
 @pytest.fixture

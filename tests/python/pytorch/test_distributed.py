@@ -6,11 +6,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
+
+import distributed_run
 
 pytestmark = pytest.mark.models
-torch = pytest.importorskip("torch")
-
-import distributed_run  # noqa: E402
 
 
 def free_port():

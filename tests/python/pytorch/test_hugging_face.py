@@ -6,16 +6,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+import transformers
+
+from small_models import bert, text
+from tenon import steps_run
+from tenon.torch import accelerate
 
 pytestmark = pytest.mark.models
-torch = pytest.importorskip("torch")
-transformers = pytest.importorskip("transformers")
-pytest.importorskip("accelerate")
-
-from small_models import bert, text  # noqa: E402
-
-from tenon import steps_run  # noqa: E402
-from tenon.torch import accelerate  # noqa: E402
 
 
 def fit(model, folder, device, **more):

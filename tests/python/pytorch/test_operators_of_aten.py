@@ -1,13 +1,13 @@
 """Each translation against eager PyTorch in float64, with fixed sizes and with changing ones."""
 
 import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from twins import Lambda, assert_twins_agree
 
 pytestmark = pytest.mark.models
-torch = pytest.importorskip("torch")
-
-from torch import nn  # noqa: E402
-from torch.nn import functional  # noqa: E402
-from twins import Lambda, assert_twins_agree  # noqa: E402
 
 #: In each, x and y are [batch, 4, length, 6] floats, and i is of that shape, from 0 to 3.
 EXPRESSIONS = """

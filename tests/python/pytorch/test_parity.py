@@ -3,14 +3,12 @@
 import copy
 
 import pytest
+import torch
+
+from small_models import MODELS, bert, text, to_device
+from tenon.torch import accelerate
 
 pytestmark = pytest.mark.models
-torch = pytest.importorskip("torch")
-pytest.importorskip("transformers")
-
-from small_models import MODELS, bert, text, to_device  # noqa: E402
-
-from tenon.torch import accelerate  # noqa: E402
 
 STEPS = 50
 
