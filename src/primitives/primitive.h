@@ -56,8 +56,8 @@ struct Reduce {
 /// [batch..., rows, depth] x [batch..., depth, columns] to row-major [batch..., rows, columns].
 /// Batch axes have any strides. The left matrices are row-major, perhaps with gaps between rows;
 /// the right ones are that, or its transpose. `depth` may be 0. For a back end that has
-/// Abilities::multiplies_in_place, the left ones may be transposed too, and an output without a
-/// residual or an activation may have gaps between its rows.
+/// Abilities::multiplies_in_place, the left ones may be transposed too, if they are of floats and
+/// the right ones are not packed.
 struct MatMul {
   Epilogue epilogue;
 };
