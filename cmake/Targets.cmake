@@ -11,6 +11,14 @@ function(tenon_set_options target)
 endfunction()
 
 # For code that no run spends its time in: it builds faster and comes out smaller.
-function(tenon_optimize_for_size)
-  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+function(tenon_optimize_for_size target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Os>)
+endfunction()
+
+# Parsing the standard headers is a third of a clean build. A compiler cache could not share such
+# objects between builds, and the tools that read compile commands cannot read GCC's form of them.
+function(tenon_precompile_headers target)
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER MATCHES "ccache" AND NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+    target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/common_headers.h)
+  endif()
 endfunction()

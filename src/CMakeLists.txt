@@ -22,31 +22,39 @@ foreach(path ${family_files})
 endforeach()
 file(CONFIGURE OUTPUT families.inc CONTENT "${declarations}constexpr std::array families = {\n${functions}};\n")
 
-# The tests link these objects directly, to reach what the library hides.
-add_library(tenon_objects OBJECT ${sources} ${embedded_kernels})
-tenon_set_options(tenon_objects)
-target_include_directories(tenon_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-set_property(SOURCE cuda/compiler.cpp ops/core/registry.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(tenon_objects PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
-                      PRIVATE tenon_highway tenon_json tenon_protozero)
-tenon_use_string_library(tenon_objects ops/core/pattern.cpp RE2 re2 libre2-dev)
-tenon_use_string_library(tenon_objects ops/string_normalizer.cpp UTF8PROC libutf8proc libutf8proc-dev)
-set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
-
 file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
      convert/*.cpp cuda/*.cpp diagnose/*.cpp graph/*.cpp inputs/*.cpp onnx/*.cpp ops/*.cpp ort/*.cpp
      passes/*.cpp runtime/*.cpp training/*.cpp base/fmt_library.cpp)
 # Classical models and text do their work in these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(core/|normalizer|support_vector)")
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/(core/lookup|microsoft/(distances|tokenizer)|string_[a-z]+|tfidf)\\.cpp$")
-list(APPEND cold_sources ops/ml/core/forest_reader.cpp ops/ml/core/forest_sets.cpp)
+file(GLOB forest_readers ops/ml/core/forest_reader.cpp ops/ml/core/forest_sets.cpp)
+list(APPEND cold_sources ${forest_readers})
 # Every weight of a model that is quantised goes through this.
 list(FILTER cold_sources EXCLUDE REGEX "/src/convert/codes\\.cpp$")
 # Every run, or every new shape, goes through these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/(engine_run|workspace|tracer|planner|lowering_cache)\\.cpp$")
-tenon_optimize_for_size(${cold_sources})
+list(REMOVE_ITEM sources ${cold_sources})
+
+# The tests link tenon_objects directly, to reach what the library hides. It brings the others along.
+add_library(tenon_objects OBJECT ${sources})
+add_library(tenon_cold_objects OBJECT ${cold_sources} ${embedded_kernels})
+target_sources(tenon_objects INTERFACE $<TARGET_OBJECTS:tenon_cold_objects>)
+tenon_optimize_for_size(tenon_cold_objects)
+foreach(objects tenon_objects tenon_cold_objects)
+  tenon_set_options(${objects})
+  tenon_precompile_headers(${objects})
+  target_include_directories(${objects} PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${objects} PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
+                        PRIVATE tenon_highway tenon_json tenon_protozero)
+endforeach()
+set_property(SOURCE cuda/compiler.cpp ops/core/registry.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+tenon_use_string_library(tenon_objects ops/core/pattern.cpp RE2 re2 libre2-dev)
+tenon_use_string_library(tenon_objects ops/string_normalizer.cpp UTF8PROC libutf8proc libutf8proc-dev)
+set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 # A square root that may set errno is not vectorised.
 set_property(SOURCE ops/microsoft/distances.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-math-errno)
+set_property(SOURCE ops/microsoft/distances.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 # GCC interleaves the long chains of neighbouring vectors only if it is asked to.
 set_property(SOURCE cpu/simd/attention.cpp cpu/simd/rows.cpp APPEND PROPERTY COMPILE_OPTIONS
              $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)
