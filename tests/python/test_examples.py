@@ -79,3 +79,5 @@ def test_pip_install_into_a_clean_environment(source, classifier, tmp_path):
     )
     script = f"import tenon; print(tenon.InferenceSession({str(model)!r}).get_inputs()[0].name)"
     assert output_of(programs / "python", "-c", script, cwd=tmp_path) == "x\n"
+    script = "import ctypes, tenon; print(ctypes.CDLL(tenon.library_path()).OrtGetApiBase() != 0)"
+    assert output_of(programs / "python", "-c", script, cwd=tmp_path) == "True\n"

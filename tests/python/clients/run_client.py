@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,6 +23,7 @@ SENTENCES = [
     "Wonderful!",
 ]
 RATE = 16000
+CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 def fastembed(folder):
@@ -58,8 +60,7 @@ def optimum_classifier(folder):
     from optimum.onnxruntime import ORTModelForSequenceClassification
     from transformers import pipeline
 
-    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    model, tokenizer = exported(ORTModelForSequenceClassification, name)
+    model, tokenizer = exported(ORTModelForSequenceClassification, CLASSIFIER)
     results = pipeline("text-classification", model=model, tokenizer=tokenizer)(SENTENCES)
     inputs = tokenizer(SENTENCES, padding=True, return_tensors="pt")
     logits = model(**inputs).logits.numpy()
@@ -81,6 +82,31 @@ def optimum_generation(folder):
         name: tokenizer.decode(ids[0])
         for name, ids in [("greedy", greedy), ("beams", beams), ("bound", bound)]
     }
+
+
+def optimum_tools(folder):
+    """ONNX Runtime's own optimiser and quantiser, as Optimum drives them."""
+    from optimum.onnxruntime import (
+        AutoQuantizationConfig,
+        OptimizationConfig,
+        ORTModelForSequenceClassification,
+        ORTOptimizer,
+        ORTQuantizer,
+    )
+
+    kind = ORTModelForSequenceClassification
+    model, tokenizer = exported(kind, CLASSIFIER)
+    inputs = tokenizer(SENTENCES[1:], padding=True, return_tensors="pt")
+    with tempfile.TemporaryDirectory() as fused, tempfile.TemporaryDirectory() as small:
+        ORTOptimizer.from_pretrained(model).optimize(
+            OptimizationConfig(optimization_level=1), fused
+        )
+        logits = kind.from_pretrained(fused)(**inputs).logits.numpy()
+        ORTQuantizer.from_pretrained(model).quantize(
+            AutoQuantizationConfig.avx2(is_static=False), small
+        )
+        classes = kind.from_pretrained(small)(**inputs).logits.argmax(1).numpy()
+    return {"logits": logits, "classes": classes}
 
 
 def voice_files():

@@ -76,6 +76,10 @@ def test_optimum_generation(on_both):
     assert results["bound"] == results["greedy"]
 
 
+def test_optimum_optimizes_and_quantizes(on_both):
+    assert on_both("optimum_tools")["classes"].tolist() == [0, 1]
+
+
 def test_piper(on_both):
     assert on_both("piper", tolerance=1e-3)["sound"].size > 40_000
 
