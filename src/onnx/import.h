@@ -25,8 +25,8 @@ struct Model {
 /// Runs `work`, which reads the model in `bytes`, and reports what it throws as a fault of that.
 void blaming_file(std::string_view bytes, FunctionRef<void()> work);
 
-/// The initialisers that `fed` names become optional inputs, for training. If it names any, the graph
-/// has no outputs yet: the caller makes its own from `named_values`.
+/// The initialisers that `fed` names become optional inputs, for training. If it names any, the
+/// graph has no outputs yet: the caller makes its own from `named_values`.
 Model read_model(const std::filesystem::path& path, const SessionOptions& options = {},
                  std::span<const std::string> fed = {});
 

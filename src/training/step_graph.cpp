@@ -80,7 +80,9 @@ void add_loss(StepGraph& step, const TrainerOptions& options) {
   onnx::Model& model = step.model;
   Graph& graph = model.graph;
   const size_t position = options.output.empty() ? 0 : output_positions(model, {options.output})[0];
-  Value* output = std::ranges::find(model.named_values, model.outputs[position].name, &std::pair<std::string, Value*>::first)->second;
+  Value* output = std::ranges::find(model.named_values, model.outputs[position].name,
+                                    &std::pair<std::string, Value*>::first)
+                      ->second;
   if (!is_float(output->fact.type) || !output->fact.wrapping.is_plain()) {
     reject("a loss needs floats, and output {} is {}", in_quotes(model.outputs[position].name),
            model.outputs[position].description());
