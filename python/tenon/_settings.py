@@ -6,6 +6,14 @@ from tenon import _core
 from tenon._arrays import as_input
 from tenon.environment import defaults
 from tenon.options import GraphOptimizationLevel, SessionOptions
+from tenon.providers import choose_placement
+
+
+def options_for(sess_options: SessionOptions | None, device: str = "cpu") -> _core.Options:
+    """For the calls that make no session. The result borrows as that of `settings_for` does."""
+    sess_options = sess_options or SessionOptions()
+    placement = choose_placement(device, None, None, True, sess_options.precision)
+    return settings_for(sess_options, placement).options
 
 
 def settings_for(options: SessionOptions, placement: _core.Options) -> _core.Settings:

@@ -4,9 +4,8 @@ import os
 from typing import NamedTuple
 
 from tenon import _core
-from tenon._settings import settings_for
+from tenon._settings import options_for
 from tenon.options import SessionOptions
-from tenon.providers import choose_placement
 
 
 class HostNode(NamedTuple):
@@ -31,9 +30,7 @@ def host_nodes(
 
     Shape arithmetic and work on strings are left out, since they always stay there.
     """
-    sess_options = sess_options or SessionOptions()
-    placement = choose_placement("cpu", None, None, True, sess_options.precision)
-    options = settings_for(sess_options, placement).options
+    options = options_for(sess_options)
     if isinstance(path_or_bytes, bytes):
         nodes = _core.host_nodes_of_bytes(path_or_bytes, options)
     else:

@@ -8,9 +8,9 @@ from typing import Any, Literal
 from tenon import _core, errors
 from tenon._arrays import Array, as_output
 from tenon._containers import as_container
-from tenon._settings import settings_for
+from tenon._settings import options_for
 from tenon.options import SessionOptions
-from tenon.providers import choose_placement, precision_named
+from tenon.providers import precision_named
 from tenon.reports import Conversion, Inspection, ProfileReport, Verification, parse_report
 
 File = str | os.PathLike[str]
@@ -24,7 +24,7 @@ def read_inputs(
     model: File, file: File, sess_options: SessionOptions | None = None
 ) -> dict[str, Array]:
     """Reads a .npy, .npz, .pb or CSV file as the inputs of a model."""
-    arrays = _core.read_inputs(file, _core.inputs_of(model, _options(sess_options)))
+    arrays = _core.read_inputs(file, _core.inputs_of(model, options_for(sess_options)))
     return {name: as_output(array, element) for name, (array, element) in arrays.items()}
 
 
@@ -68,7 +68,7 @@ def convert(
     calibration, compared = (_feeds(model, given, sess_options) for given in (calibrate, samples))
     report_progress = progress or (lambda *_: None)
     forms = _core.convert(
-        model, output, options, _options(sess_options), calibration, compared, report_progress
+        model, output, options, options_for(sess_options), calibration, compared, report_progress
     )
     conversion = parse_report(Conversion, forms)
     for message in conversion.warnings:
@@ -133,18 +133,12 @@ def profile(
     return parse_report(ProfileReport, _core.profile(model, trial, runs, trace))
 
 
-def _options(sess_options: SessionOptions | None, device: str = "cpu") -> _core.Options:
-    sess_options = sess_options or SessionOptions()
-    placement = choose_placement(device, None, None, True, sess_options.precision)
-    return settings_for(sess_options, placement).options
-
-
 def _feeds(
     model: File, given: Inputs | Iterable[Inputs], sess_options: SessionOptions | None
 ) -> list[dict[str, object]]:
     """In the form that the library takes."""
     sets = [given] if isinstance(given, Mapping | str | os.PathLike) else list(given)
-    declared = _core.inputs_of(model, _options(sess_options)) if sets else []
+    declared = _core.inputs_of(model, options_for(sess_options)) if sets else []
     infos = {info.name: info for info in declared}
     feeds = []
     for inputs in sets:
@@ -168,4 +162,6 @@ def _trial(
     sess_options: SessionOptions | None,
 ) -> _core.Trial:
     feed = {} if inputs is None else _feeds(model, [inputs], sess_options)[0]
-    return _core.trial(_options(sess_options, device), feed, dict(dims or {}), dict(shapes or {}))
+    return _core.trial(
+        options_for(sess_options, device), feed, dict(dims or {}), dict(shapes or {})
+    )
