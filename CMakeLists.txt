@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(tenon VERSION 0.1.0 LANGUAGES CXX)
+project(tenon VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Runs and trains ONNX models")
 
 option(TENON_BUILD_COMMAND "Build the tenon command" ON)
 option(TENON_BUILD_EXAMPLES "Build the C++ examples" OFF)
@@ -23,16 +23,14 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
-include(cmake/OnnxRuntimeLibrary.cmake)
 include(cmake/StringLibraries.cmake)
 include(cmake/Targets.cmake)
 
-# The wheel keeps the library, the module and the command together in the package's folder.
+# A wheel has the library where native clients look for ONNX Runtime's.
 if(SKBUILD)
-  set(CMAKE_INSTALL_LIBDIR tenon)
+  set(CMAKE_INSTALL_LIBDIR tenon/_ort/capi)
   set(CMAKE_INSTALL_BINDIR tenon/bin)
 endif()
-file(RELATIVE_PATH TENON_BIN_TO_LIB /${CMAKE_INSTALL_BINDIR} /${CMAKE_INSTALL_LIBDIR})
 
 add_subdirectory(src)
 if(TENON_BUILD_COMMAND)

@@ -20,4 +20,6 @@ function(tenon_use_string_library target source name module debian_package)
   set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS TENON_HAS_${name})
   set_property(SOURCE ${source} APPEND PROPERTY INCLUDE_DIRECTORIES ${TENON_${name}_INCLUDE_DIRS})
   target_link_libraries(${target} PUBLIC ${TENON_${name}_LINK_LIBRARIES})
+  # Whoever links the static library needs it too.
+  set_property(TARGET ${target} APPEND PROPERTY TENON_STRING_LIBRARIES ${TENON_${name}_LINK_LIBRARIES})
 endfunction()

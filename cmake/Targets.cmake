@@ -22,3 +22,11 @@ function(tenon_precompile_headers target)
     target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/common_headers.h)
   endif()
 endfunction()
+
+# Lets a target that is installed in `folder` find the shared library, wherever the two are moved.
+function(tenon_find_library_from target folder)
+  cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
+  cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_LIBDIR BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} OUTPUT_VARIABLE way)
+  cmake_path(RELATIVE_PATH way BASE_DIRECTORY ${folder})
+  set_property(TARGET ${target} PROPERTY INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${way})
+endfunction()

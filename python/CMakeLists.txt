@@ -7,5 +7,5 @@ nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS arrays.cpp binding.cpp 
                     module.cpp onnxruntime.cpp tools.cpp training.cpp values.cpp)
 tenon_set_options(_core)
 target_link_libraries(_core PRIVATE tenon Python::NumPy)
-set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
+tenon_find_library_from(_core tenon)
 install(TARGETS _core LIBRARY DESTINATION tenon)

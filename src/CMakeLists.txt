@@ -59,17 +59,4 @@ set_property(SOURCE ops/microsoft/distances.cpp PROPERTY SKIP_PRECOMPILE_HEADERS
 set_property(SOURCE cpu/simd/attention.cpp cpu/simd/rows.cpp APPEND PROPERTY COMPILE_OPTIONS
              $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)
 
-add_library(tenon SHARED)
-add_library(tenon::tenon ALIAS tenon)
-target_link_libraries(tenon PRIVATE tenon_objects)
-target_include_directories(tenon PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_compile_features(tenon PUBLIC cxx_std_20)
-# The pool's workers run this library's code until the process ends, so it is never unloaded.
-target_link_options(tenon PRIVATE LINKER:--no-undefined LINKER:-z,nodelete)
-set_target_properties(tenon PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-
-tenon_stand_in_for_onnxruntime(tenon)
-install(TARGETS tenon LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-if(NOT SKBUILD)
-  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/tenon TYPE INCLUDE)
-endif()
+include(${PROJECT_SOURCE_DIR}/cmake/Libraries.cmake)

@@ -97,5 +97,5 @@ def has_collective_ops() -> bool:
 
 
 def library_path() -> str:
-    """Tenon's library under ONNX Runtime's name, libonnxruntime.so.1, for other languages."""
-    return str(Path(_core.__file__).with_name("_ort") / "capi" / "libonnxruntime.so.1")
+    """Tenon's library, for other languages. Its folder has it as libonnxruntime.so.1 too."""
+    return str(Path(_core.__file__).with_name("_ort") / "capi" / "libtenon.so")

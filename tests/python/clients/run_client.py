@@ -4,7 +4,6 @@ It saves what the package gave in FOLDER/<runtime>.npz, with the number of steps
 packages are imported late, and each only where it is needed.
 """
 
-import ctypes
 import json
 import os
 import subprocess
@@ -298,22 +297,11 @@ def genai(folder):
     return {"text": tokenizer.decode(generator.get_sequence(0)), "logits": logits}
 
 
-class StepCounts(ctypes.Structure):
-    _fields_ = (("on_device", ctypes.c_int64), ("on_host", ctypes.c_int64))
-
-
-def steps_run():
-    """A native client may load the wheel's second copy of the library, which counts for itself."""
-    of_the_copy = ctypes.CDLL(tenon.library_path())["_ZN5tenon9steps_runEv"]
-    of_the_copy.restype = StepCounts
-    return max(sum(tenon.steps_run()), of_the_copy().on_device)
-
-
 def main(client, runtime, folder):
     if runtime == "replaced":
         tenon.replace_onnxruntime()
     results = globals()[client](Path(folder))
-    np.savez(Path(folder, f"{runtime}.npz"), steps=steps_run(), **results)
+    np.savez(Path(folder, f"{runtime}.npz"), steps=sum(tenon.steps_run()), **results)
 
 
 if __name__ == "__main__":
