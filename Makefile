@@ -5,18 +5,23 @@ export PATH := $(BIN):$(PATH)
 # With one name for the compiler, the builds of CMake and of pip share their objects.
 export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+# With relative paths, so do the builds of a source distribution or a clone in another folder.
+export CCACHE_BASEDIR ?= /
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
 .PHONY: help run install test test-cpp test-python test-models bench bench-gpu lint lint-changed format clean
+.PHONY: wheel test-wheel
 .NOTPARALLEL:
 
 help:
 	@echo "make run          build, and rank some sentences with a real model"
 	@echo "make test         build, and run the C++ and Python tests"
 	@echo "make test-models  check real models, other packages on Tenon, and the pip installs (large downloads)"
+	@echo "make wheel        build a self-contained wheel and the source distribution into dist/"
+	@echo "make test-wheel   build those, and run the wheel in a clean environment"
 	@echo "make bench        time Tenon against ONNX Runtime and OpenVINO; pass options in ARGS"
 	@echo "make bench-gpu    time whole models on the GPU against torch.compile"
-	@echo "make lint         clang-format, clang-tidy, ruff and mypy; make format fixes what it can"
+	@echo "make lint         formatting, clang-tidy, ruff, mypy, the includes and the workflow; make format fixes what it can"
 
 install:
 	@scripts/setup.sh build
@@ -42,8 +47,16 @@ test-python: install
 	TENON_REQUIRE_ALL_CASES=1 $(BIN)/pytest --quiet
 
 test-models: install
-	@scripts/setup.sh example test models classical
+	@scripts/setup.sh example test models classical wheel
 	$(BIN)/pytest --quiet --capture=no -m models
+
+wheel:
+	@scripts/setup.sh build wheel
+	$(BIN)/python scripts/build_wheel.py
+
+test-wheel: install
+	@scripts/setup.sh example test wheel
+	$(BIN)/pytest --quiet -m models -k test_the_wheel tests/python/packages
 
 bench: install
 	@scripts/setup.sh example test models classical bench

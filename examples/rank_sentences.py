@@ -32,10 +32,10 @@ SENTENCES = [
 Tokenize = Callable[[str], list[int]]
 
 
-def fetch_minilm() -> tuple[str, Tokenize]:
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+def read_tokenizer(path: str) -> Tokenize:
+    tokenizer = Tokenizer.from_file(path)
     tokenizer.no_padding()
-    return hf_hub_download(REPOSITORY, "onnx/model.onnx"), lambda text: tokenizer.encode(text).ids
+    return lambda text: tokenizer.encode(text).ids
 
 
 def make_small_model() -> tuple[bytes, Tokenize]:
@@ -75,12 +75,15 @@ def main() -> None:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     model: str | bytes
     try:
-        model, tokenize = fetch_minilm()
-        print(f"Model: {REPOSITORY}")
+        vocabulary = hf_hub_download(REPOSITORY, "tokenizer.json")
+        model = hf_hub_download(REPOSITORY, "onnx/model.onnx")
     except Exception as error:  # The hub's client has many ways to say that it is offline.
         print(f"No network: cannot download {REPOSITORY} ({type(error).__name__}).")
         print("Using a small generated model instead. It only matches words, not meaning.")
         model, tokenize = make_small_model()
+    else:
+        print(f"Model: {REPOSITORY}")
+        tokenize = read_tokenizer(vocabulary)
 
     session = tenon.InferenceSession(model)
     batch = make_batch([query, *sentences], tokenize)

@@ -3,17 +3,15 @@
 They come from conda-forge through micromamba, and are kept in the user's cache. It prints where.
 """
 
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from fetch_pytorch_cases import CACHE
+import conda_forge
 
 VERSION = "1.26.0"
-FOLDER = CACHE / "tenon" / f"onnxruntime-{VERSION}"
+FOLDER = conda_forge.CACHE / f"onnxruntime-{VERSION}"
 HEADERS = FOLDER / "include"
 LIBRARIES = FOLDER / "lib"
 
@@ -22,21 +20,10 @@ def fetch() -> None:
     FOLDER.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=FOLDER.parent) as scratch:
         installed = Path(scratch, "installed")
-        create = [
-            "micromamba",
-            "create",
-            "--yes",
-            "--quiet",
-            "--no-deps",
-            "--prefix",
-            str(installed),
-        ]
         # The build for CUDA serves as well, and needs no card for the CPU.
         settings = {"CONDA_OVERRIDE_CUDA": "13.0", "CONDA_PKGS_DIRS": str(Path(scratch, "cache"))}
-        package = ["--channel", "conda-forge", f"onnxruntime-cpp={VERSION}", "libstdcxx"]
-        subprocess.run(
-            [*create, *package], check=True, env=os.environ | settings, stdout=sys.stderr
-        )
+        packages = [f"onnxruntime-cpp={VERSION}", "libstdcxx"]
+        conda_forge.install(installed, "--no-deps", *packages, **settings)
         kept = Path(scratch, "kept")
         shutil.copytree(installed / "include/onnxruntime/core/session", kept / "include")
         (kept / "lib").mkdir()
@@ -51,7 +38,7 @@ def fetch() -> None:
 def main() -> None:
     if FOLDER.is_dir():
         print(FOLDER)
-    elif shutil.which("micromamba") is None:
+    elif not conda_forge.is_available():
         print(
             "Without micromamba, the tests of ONNX Runtime's C ABI are left out.", file=sys.stderr
         )

@@ -3,17 +3,17 @@
 They are taken from the last wheel that has them, and kept in the user's cache.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
 
+from conda_forge import CACHE
+
 VERSION = "1.23.2"
 KINDS = ("pytorch-converted", "pytorch-operator")
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-FOLDER = CACHE / "tenon" / f"onnx-{VERSION}-cases"
+FOLDER = CACHE / f"onnx-{VERSION}-cases"
 
 _IN_WHEEL = "onnx/backend/test/data/"
 

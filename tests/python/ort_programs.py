@@ -4,13 +4,12 @@ import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 import fetch_onnxruntime
+from programs import ROOT
 
-ROOT = Path(__file__).parents[2]
 SOURCES = ROOT / "tests" / "ort"
 
 
