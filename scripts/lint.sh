@@ -64,6 +64,15 @@ sources '*.cpp' '*.h' '*.cu' '*.cuh' | xargs clang-format-19 --dry-run --Werror
 ruff format --check --quiet
 ruff check --quiet
 mypy
+python scripts/check_includes.py
+shellcheck .ci/run scripts/*.sh
+if command -v actionlint >/dev/null; then
+  actionlint
+elif folder=$(python scripts/conda_forge.py actionlint actionlint) && [[ -n $folder ]]; then
+  "$folder/bin/actionlint"
+else
+  echo "The workflow is not checked: install actionlint, or micromamba to have it fetched." >&2
+fi
 
 cmake --preset test -B build/lint -DCMAKE_CXX_COMPILER=clang++-19 -DTENON_BUILD_PYTHON=ON --log-level=NOTICE >/dev/null
 cmake --build build/lint --target src/embedded_kernels.inc >/dev/null

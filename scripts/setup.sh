@@ -11,7 +11,7 @@ system_packages() {
       nlohmann-json3-dev pkg-config libre2-dev libutf8proc-dev ;;
     test) echo libgtest-dev libturbojpeg0 libpng16-16 libwebp7 libtiff6 libopenjp2-7 ;;
     models) echo iproute2 ;;
-    lint) echo git clang-19 clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev ;;
+    lint) echo git shellcheck clang-19 clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev ;;
   esac
 }
 
