@@ -39,6 +39,8 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
+    """The module's functions are this class's methods."""
+
     @classmethod
     def supports_device(cls, device: str) -> bool:
         """A device is "CPU", "CUDA" or "CUDA:N"."""

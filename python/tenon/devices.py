@@ -12,12 +12,16 @@ _NVIDIA = 0x10DE
 
 
 class OrtAllocatorType(enum.IntEnum):
+    """A part of `OrtMemoryInfo`. It changes nothing."""
+
     INVALID = -1
     ORT_DEVICE_ALLOCATOR = 0
     ORT_ARENA_ALLOCATOR = 1
 
 
 class OrtMemType(enum.IntEnum):
+    """A part of `OrtMemoryInfo`. It changes nothing."""
+
     CPU_INPUT = -2
     CPU_OUTPUT = -1
     CPU = -1
@@ -25,6 +29,8 @@ class OrtMemType(enum.IntEnum):
 
 
 class OrtHardwareDeviceType(enum.IntEnum):
+    """Tenon lists no NPU."""
+
     CPU = 0
     GPU = 1
     NPU = 2
@@ -44,6 +50,8 @@ class OrtExecutionProviderDevicePolicy(enum.IntEnum):
 
 @dataclass(frozen=True)
 class OrtMemoryInfo:
+    """Where memory is. The name is "Cpu", "Cuda" or "CudaPinned"."""
+
     name: str
     allocator_type: OrtAllocatorType
     device_id: int
@@ -67,12 +75,15 @@ def memory_on(device_type: str, device_id: int) -> OrtMemoryInfo:
 
 @dataclass(frozen=True)
 class OrtDevice:
+    """A kind of device, and which one of that kind."""
+
     _type: int
     _memory_type: int
     _id: int
 
     @classmethod
     def make(cls, ort_device_name: str, device_id: int, vendor_id: int = -1) -> "OrtDevice":
+        """The name is "cpu" or "cuda"."""
         if ort_device_name not in ("cpu", "cuda"):
             raise errors.InvalidArgument(f'the device is {ort_device_name!r}, not "cpu" or "cuda"')
         kind = cls.cuda() if ort_device_name == "cuda" else cls.cpu()
@@ -80,31 +91,40 @@ class OrtDevice:
 
     @staticmethod
     def cpu() -> int:
+        """The `device_type` of the CPU."""
         return OrtHardwareDeviceType.CPU.value
 
     @staticmethod
     def cuda() -> int:
+        """The `device_type` of a GPU."""
         return OrtHardwareDeviceType.GPU.value
 
     @staticmethod
     def default_memory() -> int:
+        """The only `device_mem_type`."""
         return 0
 
     def device_type(self) -> int:
+        """Either `cpu()` or `cuda()`."""
         return self._type
 
     def device_id(self) -> int:
+        """Which card."""
         return self._id
 
     def device_mem_type(self) -> int:
+        """The kind of memory."""
         return self._memory_type
 
     def device_vendor_id(self) -> int:
+        """NVIDIA's PCI number for a GPU, and else 0."""
         return _NVIDIA if self._type == self.cuda() else 0
 
 
 @dataclass(frozen=True)
 class OrtHardwareDevice:
+    """The hardware of an `OrtEpDevice`."""
+
     type: OrtHardwareDeviceType = OrtHardwareDeviceType.CPU
     vendor: str = ""
     vendor_id: int = 0
@@ -114,6 +134,8 @@ class OrtHardwareDevice:
 
 @dataclass(frozen=True)
 class OrtEpDevice:
+    """A provider with its device, as `get_ep_devices` lists them."""
+
     ep_name: str
     device: OrtHardwareDevice
     ep_vendor: str = "Tenon"

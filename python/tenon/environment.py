@@ -89,10 +89,12 @@ def get_version_string() -> str:
 
 
 def get_build_info() -> str:
+    """Tenon's version, and that of the interface, in a sentence."""
     return f"Tenon {_core.version()}, with the interface of ONNX Runtime {get_version_string()}"
 
 
 def has_collective_ops() -> bool:
+    """Always false."""
     return False
 
 

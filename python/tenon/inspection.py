@@ -17,6 +17,8 @@ class HostNode(NamedTuple):
 
 
 class StepCounts(NamedTuple):
+    """How many steps ran on a session's device, and how many on the host."""
+
     #: Kernels and copies on a session's device, whichever that is.
     on_device: int
     #: What ran on the host instead, work on strings included.

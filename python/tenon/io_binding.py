@@ -29,6 +29,7 @@ class IOBinding:
         self._outputs: dict[str, OrtValue | None] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
+        """Binds an array, and keeps it alive. Each run reads what it then holds."""
         self.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(arr_on_cpu))
 
     def bind_input(
@@ -44,6 +45,7 @@ class IOBinding:
         self.bind_ortvalue_input(name, _at(device_type, device_id, element_type, shape, buffer_ptr))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        """Binds a value, and keeps it alive."""
         self._binding.bind_input(name, ortvalue._tensor)
         self._inputs[name] = ortvalue
 
@@ -67,15 +69,18 @@ class IOBinding:
             self.bind_ortvalue_output(name, value)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        """Each run writes the output into this value."""
         ortvalue._require_writable()
         self._binding.bind_output(name, ortvalue._tensor)
         self._outputs[name] = ortvalue
 
     def clear_binding_inputs(self) -> None:
+        """Unbinds all the inputs."""
         self._binding.clear_inputs()
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
+        """Unbinds all the outputs."""
         self._binding.clear_outputs()
         self._outputs.clear()
 
@@ -90,6 +95,7 @@ class IOBinding:
         return values
 
     def copy_outputs_to_cpu(self) -> list[Array]:
+        """Copies of `get_outputs`, as arrays."""
         self.synchronize_outputs()
         return [value.numpy() for value in self.get_outputs()]
 

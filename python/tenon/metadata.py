@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass
 class ModelMetadata:
+    """What a file says about itself."""
+
     producer_name: str
     graph_name: str
     domain: str

@@ -29,11 +29,15 @@ class GraphOptimizationLevel(enum.IntEnum):
 
 
 class ExecutionMode(enum.IntEnum):
+    """Accepted, and changes nothing: a run takes its steps in order."""
+
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
 class ExecutionOrder(enum.IntEnum):
+    """Accepted, and changes nothing."""
+
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
@@ -124,6 +128,7 @@ class SessionOptions:
         self._axis_sizes[name] = size
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int, /) -> None:
+        """Fixes the size of the inputs' free axes with this denotation, such as "DATA_BATCH"."""
         self._axis_sizes_by_denotation[denotation] = size
 
     def add_initializer(self, name: str, value: OrtValue, /) -> None:
@@ -137,6 +142,7 @@ class SessionOptions:
     def add_external_initializers(
         self, names: Sequence[str], values: Sequence[OrtValue], /
     ) -> None:
+        """Like `add_initializer`, for several."""
         if len(names) != len(values):
             raise errors.InvalidArgument("there must be one value for each name")
         for name, value in zip(names, values, strict=True):
@@ -161,14 +167,17 @@ class SessionOptions:
     def add_provider_for_devices(
         self, devices: Sequence[OrtEpDevice], options: Mapping[str, Any], /
     ) -> None:
+        """Like `add_provider`, with the provider of the first device."""
         if not devices:
             raise errors.InvalidArgument("no device is given")
         self.add_provider(devices[0].ep_name, options)
 
     def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy, /) -> None:
+        """Chooses the device of a session that has no providers."""
         self._prefers_gpu = policy in (policy.PREFER_GPU, policy.MAX_PERFORMANCE)
 
     def has_providers(self) -> bool:
+        """Whether a provider was added, or the policy prefers the GPU."""
         return bool(self._providers) or self._prefers_gpu
 
     def _provider_wishes(self) -> Providers:
@@ -196,6 +205,7 @@ class SessionOptions:
         self._config_entries[key] = str(value)
 
     def get_session_config_entry(self, key: str) -> str:
+        """It is an error if the key was not added."""
         if key not in self._config_entries:
             raise errors.InvalidArgument(f"the session options have no entry {key!r}")
         return self._config_entries[key]
@@ -229,9 +239,11 @@ class RunOptions:
         self._stop.is_set = bool(value)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
+        """Any key is accepted."""
         self._config_entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
+        """It is an error if the key was not added."""
         if key not in self._config_entries:
             raise errors.InvalidArgument(f"the run options have no entry {key!r}")
         return self._config_entries[key]

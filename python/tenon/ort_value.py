@@ -143,15 +143,19 @@ class OrtValue:
             raise errors.InvalidArgument("the value shares an array that is read-only")
 
     def data_ptr(self) -> int:
+        """The address of its elements, on its device."""
         return self._tensor.address()
 
     def device_name(self) -> str:
+        """Either "cpu" or "cuda"."""
         return self._tensor.location().device.name
 
     def shape(self) -> list[int]:
+        """The size of each axis."""
         return self._tensor.shape()
 
     def data_type(self) -> str:
+        """As in "tensor(float)"."""
         return tensor_type_name(self._tensor.type())
 
     def element_type(self) -> int:
@@ -159,18 +163,23 @@ class OrtValue:
         return int(self._tensor.type().value)
 
     def tensor_size_in_bytes(self) -> int:
+        """What its elements take."""
         return self._tensor.byte_size()
 
     def has_value(self) -> bool:
+        """Always true."""
         return True
 
     def is_tensor(self) -> bool:
+        """Always true."""
         return True
 
     def is_sparse_tensor(self) -> bool:
+        """Always false."""
         return False
 
     def is_tensor_sequence(self) -> bool:
+        """Always false."""
         return False
 
 

@@ -16,6 +16,7 @@ _warned: set[str] = set()
 
 
 def get_all_providers() -> list[str]:
+    """Tenon's providers, whether or not this machine can use them."""
     return [CUDA, CPU]
 
 

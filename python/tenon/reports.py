@@ -38,6 +38,8 @@ class Deviation:
 
 @dataclass(frozen=True)
 class Conversion(_Report):
+    """What `convert` wrote."""
+
     path: str
     bytes: int
     #: The file of external data, if there is one.
@@ -55,6 +57,8 @@ class Conversion(_Report):
 
 @dataclass(frozen=True)
 class Value:
+    """An input or an output."""
+
     name: str
     type: str
     #: For each axis its size, its name or None.
@@ -64,6 +68,8 @@ class Value:
 
 @dataclass(frozen=True)
 class Fusion:
+    """Nodes of the main graph that run as one."""
+
     #: Tenon's operator that the nodes became.
     kernel: str
     nodes: list[NodeName]
@@ -83,6 +89,8 @@ class RunCost:
 
 @dataclass(frozen=True)
 class Inspection(_Report):
+    """What `inspect` found."""
+
     producer: str
     ir_version: int
     opsets: dict[str, int]
@@ -101,6 +109,8 @@ class Inspection(_Report):
 
 @dataclass(frozen=True)
 class Culprit:
+    """The first node that goes wrong."""
+
     node: NodeName
     #: "overflows", "turns NaN" or "differs".
     symptom: str
@@ -110,6 +120,8 @@ class Culprit:
 
 @dataclass(frozen=True)
 class Verification(_Report):
+    """What `verify` found."""
+
     passed: bool
     candidate: str
     tolerance: float
@@ -135,6 +147,8 @@ class TimedWork:
 
 @dataclass(frozen=True)
 class ProfileReport(_Report):
+    """What `profile` measured."""
+
     device: str
     inputs: dict[str, str]
     runs: int

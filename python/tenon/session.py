@@ -229,6 +229,7 @@ class InferenceSession:
         _background.start(run_and_report)
 
     def io_binding(self) -> IOBinding:
+        """A new binding, for `run_with_iobinding`."""
         return IOBinding(self)
 
     def run_with_iobinding(
@@ -257,9 +258,11 @@ class InferenceSession:
         return [describe(info) for info in self._session.optional_inputs()]
 
     def get_outputs(self) -> list[NodeArg]:
+        """The outputs, in the order in which a run returns them."""
         return [describe(info) for info in self._session.outputs()]
 
     def get_modelmeta(self) -> ModelMetadata:
+        """What the file says about itself."""
         return ModelMetadata(*_core.metadata_of(self._session))
 
     def get_providers(self) -> list[str]:
@@ -267,9 +270,11 @@ class InferenceSession:
         return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """The options in effect, by provider."""
         return options_in_effect(self._placement)
 
     def get_session_options(self) -> SessionOptions:
+        """The options that the session was made with."""
         return self._sess_options
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
@@ -277,6 +282,7 @@ class InferenceSession:
         return [self._memory_for(info) for info in self._session.inputs()]
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        """Where each output is computed."""
         return [self._memory_for(info) for info in self._session.outputs()]
 
     def _memory_for(self, info: _core.ValueInfo) -> OrtMemoryInfo:
@@ -285,6 +291,7 @@ class InferenceSession:
         return memory_on(self._placement.device.name, self._placement.device_id)
 
     def get_input_epdevices(self) -> list[OrtEpDevice]:
+        """The device that reads each input."""
         return [device_of(self._providers[0]) for _ in self._session.inputs()]
 
     def create_ortvalue_from_shape_and_type(
@@ -295,6 +302,7 @@ class InferenceSession:
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> OrtValue:
+        """Allocates a value, and leaves its elements unset."""
         return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id)
 
     def end_profiling(self) -> str:
@@ -302,6 +310,7 @@ class InferenceSession:
         return "" if self._trace is None else self._trace.end()
 
     def get_profiling_start_time_ns(self) -> int:
+        """The trace's time 0, in nanoseconds since 1970."""
         return 0 if self._trace is None else self._trace.start_nanoseconds()
 
     def enable_fallback(self) -> None:

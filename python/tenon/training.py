@@ -16,6 +16,8 @@ Loss = Literal["cross_entropy", "binary_cross_entropy", "mean_squared_error", "g
 
 @dataclasses.dataclass(frozen=True)
 class SGD:
+    """Stochastic gradient descent, by PyTorch's formula."""
+
     learning_rate: float = 1e-3
     momentum: float = 0
     weight_decay: float = 0
@@ -24,6 +26,8 @@ class SGD:
 
 @dataclasses.dataclass(frozen=True)
 class AdamW:
+    """Adam with decoupled weight decay, by PyTorch's formula."""
+
     learning_rate: float = 1e-3
     beta1: float = 0.9
     beta2: float = 0.999
@@ -85,10 +89,12 @@ class Trainer:
 
     @property
     def step_count(self) -> int:
+        """The steps so far, with those of a loaded checkpoint."""
         return self._trainer.step_count()
 
     @property
     def learning_rate(self) -> float:
+        """It may be set between steps."""
         return self._trainer.learning_rate()
 
     @learning_rate.setter
@@ -107,6 +113,7 @@ class Trainer:
             self._trainer.save_checkpoint(path)
 
     def load_checkpoint(self, path: Path) -> None:
+        """It must come from the same weights and kind of optimiser."""
         with self._lock:
             self._trainer.load_checkpoint(path)
 

@@ -1,7 +1,6 @@
 """The blocks of docs/deploying.md run as they stand."""
 
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -13,9 +12,9 @@ import pytest
 
 from command import tenon_command
 from graphs import assert_close, load, make_model, normal
+from manual import BLOCK, text_of
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "deploying.md").read_text()
-BLOCK = re.compile(r"```(\w+)\n(.*?)```", re.DOTALL)
+GUIDE = text_of("deploying")
 
 
 def follow_the_steps():
