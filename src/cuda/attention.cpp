@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cuda/compiler.h"
+#include "cuda/grids.h"
 #include "cuda/steps.h"
 #include "cuda/stream.h"
 
@@ -36,11 +37,7 @@ bool rows_are_aligned(const Layout& layout, int64_t bytes) {
 }
 
 int narrowed(int64_t size) {
-  if (std::abs(size) >= far_away / 2) {
-    fail(ErrorCode::not_implemented, "on the GPU its sizes must be under {}, and one is {}",
-         far_away / 2, size);
-  }
-  return static_cast<int>(size);
+  return narrowed_under(far_away / 2, size);
 }
 
 int bound_of(int64_t keys) {

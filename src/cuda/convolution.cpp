@@ -3,6 +3,7 @@
 #include "cuda/convolution.h"
 
 #include "base/error.h"
+#include "cuda/grids.h"
 #include "cuda/movement.h"
 #include "cuda/packing.h"
 #include "cuda/steps.h"
@@ -13,14 +14,8 @@ namespace tenon::cuda {
 namespace {
 
 /// The kernels count pixels, and add a window's span to a position, in 32 bits.
-constexpr int64_t most_size = (int64_t{1} << 30) - 1;
-
 int narrowed(int64_t size) {
-  if (std::abs(size) > most_size) {
-    fail(ErrorCode::not_implemented, "on the GPU its sizes must be under {}, and one is {}",
-         most_size + 1, size);
-  }
-  return static_cast<int>(size);
+  return narrowed_under(int64_t{1} << 30, size);
 }
 
 TiledProduct product_of(const Convolution& convolution, const Operation& operation) {

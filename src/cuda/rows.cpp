@@ -1,8 +1,7 @@
 #include "cuda/rows.h"
 
-#include <bit>
-
 #include "cuda/compiler.h"
+#include "cuda/grids.h"
 #include "cuda/program_source.h"
 #include "cuda/steps.h"
 
@@ -16,11 +15,6 @@ constexpr size_t most_joined_loads = 8;
 constexpr int64_t busy_threads = 1 << 16;
 constexpr int64_t most_splits = 1024;
 constexpr int64_t tall_rows = 1024;
-
-int power_of_two_for(int64_t count, int64_t most) {
-  return static_cast<int>(
-      std::bit_ceil(static_cast<std::uint64_t>(std::clamp<int64_t>(count, 1, most))));
-}
 
 const Program* program_of(const Link& link) {
   const auto* elementwise = std::get_if<Elementwise>(&link.operation->primitive);

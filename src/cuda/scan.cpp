@@ -1,7 +1,6 @@
 // Cuts the rows of a Scan into parts for kernels/scan.cu.
 
-#include <bit>
-
+#include "cuda/grids.h"
 #include "cuda/kernels/scan_parameters.h"
 #include "cuda/steps.h"
 
@@ -27,8 +26,7 @@ Step prepare(const Gpu& gpu, const Scan& scan, const Operation& operation) {
   const int64_t even_share = round_up(ceil_div(fixed.length, wanted_parts), warp_threads);
   fixed.part_length = std::min<int64_t>(std::max(even_share, least_part_length), fixed.length);
   fixed.parts = ceil_div(fixed.length, fixed.part_length);
-  fixed.lanes = static_cast<int>(
-      std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(fixed.length, warp_threads))));
+  fixed.lanes = power_of_two_for(fixed.length, warp_threads);
   fixed.kind = static_cast<ScanKind>(scan.kind);
   fixed.exclusive = scan.exclusive;
   fixed.reverse = scan.reverse;

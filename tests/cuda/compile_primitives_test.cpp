@@ -2,15 +2,11 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
-
-#include "../temporary_folder.h"
-#include "base/files.h"
 #include "cuda/attention.h"
 #include "cuda/compiler.h"
 #include "cuda/dropout_attention.h"
 #include "primitive_files.h"
-#include "tenon/error.h"
+#include "with_nvrtc.h"
 
 namespace tenon::cuda {
 namespace {
@@ -50,25 +46,15 @@ std::vector<std::string> sources_of(std::string_view file) {
   return sources;
 }
 
-class CompilePrimitive : public testing::TestWithParam<std::string_view> {};
+class CompilePrimitive : public WithNvrtc<std::string_view> {};
 
 /// The sources take turns on the architectures until each of both has been met.
 TEST_P(CompilePrimitive, OnEveryArchitecture) {
-  const TemporaryFolder empty_cache;
-  setenv("TENON_CACHE_DIR", empty_cache.path().c_str(), 1);
-  try {
-    nvrtc();
-  } catch (const Error& error) {
-    ASSERT_EQ(environment_variable("TENON_REQUIRE_NVRTC"), "") << error.what();
-    GTEST_SKIP() << error.what();
-  }
   const std::vector<std::string> sources = sources_of(GetParam());
   const auto targets =
       std::span(architectures).subspan(GetParam() == "dropout_attention.cu" ? 1 : 0);
   for (size_t turn = 0; turn < std::max(sources.size(), targets.size()); ++turn) {
-    const std::string& source = sources[turn % sources.size()];
-    const std::string image = compile(source, targets[turn % targets.size()]);
-    EXPECT_TRUE(image.starts_with("\177ELF")) << source;
+    expect_compiles_for(targets[turn % targets.size()], sources[turn % sources.size()]);
   }
 }
 

@@ -2,8 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
-
 #include "../temporary_folder.h"
 #include "base/files.h"
 #include "cuda/attention.h"
@@ -15,29 +13,16 @@
 #include "cuda/tiled_product.h"
 #include "primitive_files.h"
 #include "tenon/error.h"
+#include "with_nvrtc.h"
 
 namespace tenon::cuda {
 namespace {
 
-class Compile : public testing::TestWithParam<const char*> {
+class Compile : public WithNvrtc<const char*> {
  protected:
-  void SetUp() override {
-    // An empty cache, so that NVRTC really runs.
-    setenv("TENON_CACHE_DIR", cache_.path().c_str(), 1);
-    try {
-      nvrtc();
-    } catch (const Error& error) {
-      ASSERT_EQ(environment_variable("TENON_REQUIRE_NVRTC"), "") << error.what();
-      GTEST_SKIP() << error.what();
-    }
-  }
-
   static void expect_compiles(const std::string& source) {
-    EXPECT_TRUE(compile(source, GetParam()).starts_with("\177ELF")) << source;
+    expect_compiles_for(GetParam(), source);
   }
-
- private:
-  TemporaryFolder cache_;
 };
 
 bool is_tiled(const std::string& file) {

@@ -2,14 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
-
-#include "../temporary_folder.h"
-#include "base/files.h"
 #include "cuda/block_matmul.h"
 #include "cuda/compiler.h"
 #include "cuda/quantized_product.h"
-#include "tenon/error.h"
+#include "with_nvrtc.h"
 
 namespace tenon::cuda {
 namespace {
@@ -17,26 +13,11 @@ namespace {
 using enum ElementType;
 
 /// Its parameter is a capability.
-class CompileQuantized : public testing::TestWithParam<int> {
+class CompileQuantized : public WithNvrtc<int> {
  protected:
-  void SetUp() override {
-    setenv("TENON_CACHE_DIR", cache_.path().c_str(), 1);
-    try {
-      nvrtc();
-    } catch (const Error& error) {
-      ASSERT_EQ(environment_variable("TENON_REQUIRE_NVRTC"), "") << error.what();
-      GTEST_SKIP() << error.what();
-    }
-  }
-
   static void expect_compiles(const std::string& source) {
-    const std::string architecture =
-        GetParam() == 90 ? "sm_90a" : "sm_" + std::to_string(GetParam());
-    EXPECT_TRUE(compile(source, architecture).starts_with("\177ELF")) << source;
+    expect_compiles_for(GetParam() == 90 ? "sm_90a" : "sm_" + std::to_string(GetParam()), source);
   }
-
- private:
-  TemporaryFolder cache_;
 };
 
 TEST_P(CompileQuantized, Blocks) {

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "../temporary_folder.h"
+#include "base/files.h"
+#include "cuda/compiler.h"
+#include "tenon/error.h"
+
+namespace tenon::cuda {
+
+/// A test that is skipped without NVRTC, unless TENON_REQUIRE_NVRTC is set. It needs no card.
+template <typename Parameter>
+class WithNvrtc : public testing::TestWithParam<Parameter> {
+ protected:
+  void SetUp() override {
+    // An empty cache, so that NVRTC really runs.
+    setenv("TENON_CACHE_DIR", cache_.path().c_str(), 1);
+    try {
+      nvrtc();
+    } catch (const Error& error) {
+      ASSERT_EQ(environment_variable("TENON_REQUIRE_NVRTC"), "") << error.what();
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+ private:
+  TemporaryFolder cache_;
+};
+
+inline void expect_compiles_for(const std::string& architecture, const std::string& source) {
+  EXPECT_TRUE(compile(source, architecture).starts_with("\177ELF")) << source;
+}
+
+}  // namespace tenon::cuda
