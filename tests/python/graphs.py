@@ -26,6 +26,10 @@ def ints(value):
     return np.array(value, np.int64)
 
 
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
 def make_model(body, inputs, constants=None, outputs="y", opset=20, shapes="fixed"):
     """A model whose inputs are like the given arrays.
 

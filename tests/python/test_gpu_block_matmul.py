@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from graphs import load, normal, operators_run
-from test_quantized import codes
-from test_quantized_microsoft import model_of
+from microsoft_graphs import model_of
+from quantized_values import codes
 
 #: Four roundings of the type: of the weights, their zero points, the sums and the result.
 TOLERANCES = {np.float16: 2**-9, ml_dtypes.bfloat16: 2**-6, np.float32: 1e-5}

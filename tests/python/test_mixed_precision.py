@@ -6,8 +6,8 @@ import pytest
 
 import tenon
 from graphs import floats, ints, load, make_model, normal, operators_run, reference_outputs
-from test_quantized import codes
-from test_quantized_microsoft import model_of
+from microsoft_graphs import model_of
+from quantized_values import codes
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

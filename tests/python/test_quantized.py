@@ -7,19 +7,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
 
 from graphs import floats, ints, load, make_model, normal, operators_run, run
-from tenon import errors
-
-REFUSED = (errors.InvalidArgument, errors.InvalidGraph)
-
-
-def codes(dtype, *shape):
-    limits = ml_dtypes.iinfo(dtype)
-    generator = np.random.default_rng(shape)
-    return np.asarray(generator.integers(limits.min, limits.max + 1, shape)).astype(dtype)
-
-
-def scales(*shape):
-    return np.asarray(np.abs(normal(*shape)) / 20 + 0.01, np.float32)
+from quantized_values import REFUSED, codes, scales
 
 
 def check(body, inputs, constants=None, device="cpu", opset=25, outputs="y"):

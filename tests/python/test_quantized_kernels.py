@@ -8,8 +8,8 @@ from onnx.reference import ReferenceEvaluator
 import tenon
 from conftest import EXTENSIONS, INSTRUCTION_SETS, force_instruction_set
 from graphs import assert_close, floats, load, make_model, normal, operators_run, run
-from test_quantized import codes, scales
-from test_quantized_microsoft import model_of
+from microsoft_graphs import model_of
+from quantized_values import codes, scales
 
 SIGNS = pytest.mark.parametrize(
     ("left", "right"),

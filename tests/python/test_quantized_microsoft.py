@@ -4,19 +4,13 @@ import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import helper
 
-from graphs import assert_close, floats, ints, load, make_model, normal
+from graphs import assert_close, floats, ints, load, normal
+from microsoft_graphs import model_of
+from quantized_values import REFUSED, codes, scales
 from tenon import errors
-from test_quantized import REFUSED, codes, scales
 
 BYTES = pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-
-
-def model_of(body, inputs, constants=None, **form):
-    model = make_model(body.replace("ms.", "com.microsoft."), inputs, constants, opset=21, **form)
-    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    return model
 
 
 def run(body, inputs, constants=None, device="cpu", **form):
