@@ -10,23 +10,23 @@ namespace tenon::cli {
 
 /// What the command line asked for. Each subcommand reads its own part.
 struct Request {
-  std::string model;
+  std::filesystem::path model;
   SessionOptions options;
   /// "NAME=FILE", or just "FILE" if the model has one input or the file names them.
   std::vector<std::string> inputs;
-  std::string output_folder;
+  std::filesystem::path output_folder;
   /// "NAME=SIZE" for free axes, and "NAME=2x128" for whole inputs.
   std::vector<std::string> dims;
   std::vector<std::string> shapes;
   int runs = 0;
   bool json = false;
 
-  std::string output;
+  std::filesystem::path output;
   ConvertOptions conversion;
   /// Like `inputs`.
   std::vector<std::string> calibration;
   VerifyOptions verification;
-  std::string trace;
+  std::filesystem::path trace;
 };
 
 void run_model(const Request& request);
@@ -59,6 +59,11 @@ InputSizes sizes_of(const Request& request);
 
 /// A message, whose lines are each made plain text.
 std::string printable(std::string_view message);
+
+/// Sets the process up, and returns its arguments in UTF-8.
+std::vector<std::string> start_process(int argument_count, char** arguments);
+std::filesystem::path path_of(std::string_view argument);
+bool errors_go_to_terminal();
 
 // The reports that only the command has.
 

@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include "commands.h"
 
 namespace tenon::cli {
@@ -38,7 +36,7 @@ Conversion convert_with_progress(const Request& request) {
     options.calibration = read_input_sets(inputs, request.calibration);
   }
   ProgressBar bar;
-  if (isatty(STDERR_FILENO) != 0) {
+  if (errors_go_to_terminal()) {
     options.write.progress = [&](const Progress& progress) { bar.show(progress); };
   }
   return convert(request.model, request.output, options);

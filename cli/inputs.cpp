@@ -22,7 +22,7 @@ std::pair<std::string, std::string> split_input(const std::vector<ValueInfo>& in
   }
   const size_t equals = option.find('=');
   if (std::error_code ignored;
-      equals == std::string::npos || std::filesystem::exists(option, ignored)) {
+      equals == std::string::npos || std::filesystem::exists(path_of(option), ignored)) {
     return {"", option};
   }
   return {option.substr(0, equals), option.substr(equals + 1)};
@@ -59,7 +59,7 @@ std::vector<NamedTensors> read_input_sets(const std::vector<ValueInfo>& inputs,
   std::vector<NamedTensors> sets;
   for (const std::string& option : options) {
     const auto [name, file] = split_input(inputs, option);
-    NamedTensors tensors = read_inputs(file, inputs, name);
+    NamedTensors tensors = read_inputs(path_of(file), inputs, name);
     if (sets.empty() || sets.back().contains(tensors.begin()->first)) {
       sets.emplace_back();
     }

@@ -1,7 +1,6 @@
 // The `tenon` command: its options, and its errors.
 
 #include <CLI/CLI.hpp>
-#include <csignal>
 #include <iostream>
 
 #include "commands.h"
@@ -19,6 +18,12 @@ void add_list(CLI::App& command, const std::string& names, std::vector<std::stri
   command.add_option(names, values, help)->type_name(form)->allow_extra_args(false);
 }
 
+CLI::Option* add_path(CLI::App& command, const std::string& names, std::filesystem::path& path,
+                      const std::string& help) {
+  const auto set = [&path](const std::string& argument) { path = path_of(argument); };
+  return command.add_option_function<std::string>(names, set, help);
+}
+
 CLI::App& add_command(CLI::App& app, Request& request, const std::string& name,
                       const std::string& help) {
   CLI::App& command = *app.add_subcommand(name, help);
@@ -32,7 +37,7 @@ void add_size_options(CLI::App& command, Request& request) {
 }
 
 void add_model_options(CLI::App& command, Request& request) {
-  command.add_option("MODEL", request.model, "An ONNX file")->required();
+  add_path(command, "MODEL", request.model, "An ONNX file")->required();
   add_list(command, "-i,--input", request.inputs, "[NAME=]FILE",
            "A .npy, .npz, .pb or CSV file; repeat it for each input");
   command.add_flag_callback(
@@ -78,8 +83,8 @@ void add_run_options(CLI::App& command, Request& request) {
 
 void add_convert_options(CLI::App& command, Request& request) {
   ConvertOptions& options = request.conversion;
-  command.add_option("IN", request.model, "An ONNX file")->required();
-  command.add_option("OUT", request.output, "The file to write, which may be IN")->required();
+  add_path(command, "IN", request.model, "An ONNX file")->required();
+  add_path(command, "OUT", request.output, "The file to write, which may be IN")->required();
   CLI::Option* float16 = command.add_flag_callback(
       "--fp16", [&] { options.precision = Precision::float16; },
       "Store and compute in float16, where that is safe");
@@ -114,7 +119,7 @@ void add_convert_options(CLI::App& command, Request& request) {
   command.add_option("--threads", options.threads, "CPU threads (default: all that are available)");
 }
 
-int run_command(int argument_count, char** arguments) {
+int run_command(const std::vector<std::string>& arguments) {
   Request request;
   CLI::App app("Runs ONNX models on the CPU or an NVIDIA GPU.", "tenon");
   app.set_version_flag("--version", "tenon " + std::string(version()));
@@ -123,7 +128,7 @@ int run_command(int argument_count, char** arguments) {
 
   CLI::App& run = add_command(app, request, "run", "Run a model once on files");
   add_run_options(run, request);
-  run.add_option("-o,--output-dir", request.output_folder, "Write each output there as NAME.npy")
+  add_path(run, "-o,--output-dir", request.output_folder, "Write each output there as NAME.npy")
       ->type_name("DIR");
   run.callback([&] { run_model(request); });
 
@@ -142,7 +147,9 @@ int run_command(int argument_count, char** arguments) {
   CLI::App& verify = add_command(app, request, "verify", "Find the first node that goes wrong");
   add_run_options(verify, request);
   add_size_options(verify, request);
-  const auto set_against = [&](const std::string& file) { request.verification.against = file; };
+  const auto set_against = [&](const std::string& file) {
+    request.verification.against = path_of(file);
+  };
   verify
       .add_option_function<std::string>("--against", set_against,
                                         "A converted form of MODEL to check")
@@ -157,7 +164,7 @@ int run_command(int argument_count, char** arguments) {
   add_size_options(profile, request);
   profile.add_option("--runs", request.runs, "How many runs to time (default: a second's worth)")
       ->check(CLI::PositiveNumber);
-  profile.add_option("--trace", request.trace, "Write a trace that Perfetto opens")
+  add_path(profile, "--trace", request.trace, "Write a trace that Perfetto opens")
       ->type_name("FILE");
   profile.callback([&] { profile_model(request); });
 
@@ -172,9 +179,10 @@ int run_command(int argument_count, char** arguments) {
   });
 
   try {
-    app.parse(argument_count, arguments);
+    // CLI11 takes them last first, and without the name of the program.
+    app.parse(std::vector(arguments.rbegin(), arguments.rend() - 1));
   } catch (const CLI::ParseError& error) {
-    if (argument_count == 1) {
+    if (arguments.size() == 1) {
       std::cerr << app.help();
       return usage_status;
     }
@@ -187,10 +195,8 @@ int run_command(int argument_count, char** arguments) {
 }  // namespace tenon::cli
 
 int main(int argument_count, char** arguments) {
-  // A limit on the size of files then gives an error like a full disk's.
-  std::signal(SIGXFSZ, SIG_IGN);
   try {
-    return tenon::cli::run_command(argument_count, arguments);
+    return tenon::cli::run_command(tenon::cli::start_process(argument_count, arguments));
   } catch (const std::exception& error) {
     std::cerr << "tenon: " << tenon::cli::printable(error.what()) << '\n';
     return tenon::cli::failure_status;

@@ -53,7 +53,7 @@ bool verify_model(const Request& request) {
 void profile_model(const Request& request) {
   print_report(request, profile(request.model, trial_of(request), {request.runs, request.trace}));
   if (!request.json && !request.trace.empty()) {
-    std::cout << "Wrote " << plain_text(request.trace) << ", which Perfetto opens.\n";
+    std::cout << "Wrote " << plain_text(request.trace.string()) << ", which Perfetto opens.\n";
   }
 }
 

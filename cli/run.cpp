@@ -44,7 +44,7 @@ void require_tensors(const Session& session, const std::vector<Datum>& outputs) 
 void run_model(const Request& request) {
   const Session session = load_model(request);
   const std::vector<Datum> outputs = session.run_data(read_given_inputs(session.inputs(), request));
-  const std::filesystem::path folder = request.output_folder;
+  const std::filesystem::path& folder = request.output_folder;
   if (!folder.empty()) {
     require_tensors(session, outputs);
   }
@@ -58,8 +58,9 @@ void run_model(const Request& request) {
     const std::string& name = session.outputs()[index].name;
     saved.push_back({name, outputs[index].description(), ""});
     if (!folder.empty()) {
-      saved.back().file = folder / file_name_for(name, taken);
-      write_npy(saved.back().file, outputs[index].tensor());
+      const std::filesystem::path file = folder / path_of(file_name_for(name, taken));
+      write_npy(file, outputs[index].tensor());
+      saved.back().file = file.string();
     }
   }
   if (request.json) {

@@ -4,7 +4,7 @@
 include(FetchContent)
 
 function(tenon_use_headers name header debian_package repository tag folder)
-  find_path(TENON_${name}_INCLUDE_DIR ${header})
+  find_path(TENON_${name}_INCLUDE_DIR ${header} PATHS /usr/include NO_CMAKE_FIND_ROOT_PATH)
   set(include_dir ${TENON_${name}_INCLUDE_DIR})
   if(NOT include_dir)
     message(NOTICE "${header} is not installed, so ${name} ${tag} is downloaded. "
@@ -14,6 +14,11 @@ function(tenon_use_headers name header debian_package repository tag folder)
                          GIT_SHALLOW ON GIT_SUBMODULES "" SOURCE_SUBDIR headers-only)
     FetchContent_MakeAvailable(${name})
     set(include_dir ${${name}_SOURCE_DIR}/${folder})
+  elseif(CMAKE_CROSSCOMPILING)
+    # The host's C library lies beside it, and must stay out of sight.
+    get_filename_component(top ${header} DIRECTORY)
+    file(COPY ${include_dir}/${top} DESTINATION ${PROJECT_BINARY_DIR}/host_headers)
+    set(include_dir ${PROJECT_BINARY_DIR}/host_headers)
   endif()
   add_library(tenon_${name} INTERFACE)
   target_include_directories(tenon_${name} SYSTEM INTERFACE ${include_dir})

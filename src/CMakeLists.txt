@@ -44,6 +44,7 @@ tenon_optimize_for_size(tenon_cold_objects)
 foreach(objects tenon_objects tenon_cold_objects)
   tenon_set_options(${objects})
   tenon_precompile_headers(${objects})
+  target_compile_definitions(${objects} PRIVATE $<$<PLATFORM_ID:Windows>:TENON_BUILDING_LIBRARY>)
   target_include_directories(${objects} PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${objects} PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
                         PRIVATE tenon_highway tenon_json tenon_protozero)
@@ -59,4 +60,6 @@ set_property(SOURCE ops/microsoft/distances.cpp PROPERTY SKIP_PRECOMPILE_HEADERS
 set_property(SOURCE cpu/simd/attention.cpp cpu/simd/rows.cpp APPEND PROPERTY COMPILE_OPTIONS
              $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)
 
-include(${PROJECT_SOURCE_DIR}/cmake/Libraries.cmake)
+if(NOT EMSCRIPTEN)
+  include(${PROJECT_SOURCE_DIR}/cmake/Libraries.cmake)
+endif()

@@ -5,9 +5,12 @@
 #include <filesystem>
 #include <string>
 
+#include "base/files.h"
+#include "base/system.h"
+
 namespace tenon {
 
-/// An empty folder for the running test, removed afterwards.
+/// An empty folder for the running test, removed afterwards. No code page has all of its name.
 class TemporaryFolder {
  public:
   TemporaryFolder() { std::filesystem::create_directories(path_); }
@@ -21,7 +24,9 @@ class TemporaryFolder {
   const std::filesystem::path& path() const { return path_; }
 
  private:
-  std::filesystem::path path_ = testing::TempDir() + "tenon-test-" + std::to_string(getpid());
+  std::filesystem::path path_ =
+      std::filesystem::path(testing::TempDir()) /
+      path_from_utf8("tenon-tëst-模型-🪚-" + std::to_string(os::process_id()));
 };
 
 }  // namespace tenon

@@ -1,45 +1,25 @@
 #include "base/files.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
-#include <cstdlib>
 #include <system_error>
 #include <utility>
 
 #include "base/error.h"
+#include "base/system.h"
 #include "base/text.h"
 
 namespace tenon {
-namespace {
 
-std::string descriptor_path(int file) {
-  return fmt::format("/proc/self/fd/{}", file);
+std::filesystem::path path_from_utf8(std::string_view text) {
+  return std::u8string(text.begin(), text.end());
 }
-
-/// A file without a name, of which a kill leaves no trace; -1 if the system has no such thing.
-int open_unnamed([[maybe_unused]] const std::filesystem::path& folder) {
-#ifdef O_TMPFILE
-  const int file =
-      open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
-  if (file < 0 || access(descriptor_path(file).c_str(), F_OK) == 0) {
-    return file;
-  }
-  close(file);
-#endif
-  return -1;
-}
-
-}  // namespace
 
 std::optional<std::string> read_file(const std::filesystem::path& path) {
-  std::FILE* file = std::fopen(path.c_str(), "rb");
+  std::FILE* file = os::open_to_read(path);
   if (file == nullptr) {
     return std::nullopt;
   }
@@ -56,33 +36,34 @@ std::optional<std::string> read_file(const std::filesystem::path& path) {
 std::filesystem::path temporary_path_beside(const std::filesystem::path& path) {
   static std::atomic<int> serial = 0;
   const auto now = std::chrono::system_clock::now().time_since_epoch().count();
-  return path.parent_path() / fmt::format("tenon-{}-{:x}-{}.tmp", getpid(), now, serial++);
+  return path.parent_path() / fmt::format("tenon-{}-{:x}-{}.tmp", os::process_id(), now, serial++);
 }
 
 NewFile::NewFile(std::filesystem::path path)
     : path_(std::move(path)), temporary_(temporary_path_beside(path_)) {
-  struct stat old{};
-  const bool replaces = stat(path_.c_str(), &old) == 0;
-  if (replaces && !S_ISREG(old.st_mode)) {
+  std::error_code ignored;
+  const std::filesystem::file_status old = status(path_, ignored);
+  if (exists(old) && !is_regular_file(old)) {
     fail(ErrorCode::failure, "cannot write {}: it is {}", in_quotes(path_.string()),
-         S_ISDIR(old.st_mode) ? "a folder" : "not a regular file");
+         is_directory(old) ? "a folder" : "not a regular file");
   }
-  file_ = open_unnamed(path_.parent_path());
+  file_ = os::create_unnamed_file(path_.parent_path());
   if (file_ < 0) {
-    file_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    file_ = os::create_file(temporary_);
     has_name_ = true;
   }
   check(file_ >= 0);
-  if (replaces) {
-    fchmod(file_, old.st_mode & 0777);
+  if (exists(old)) {
+    os::set_permissions(file_, old.permissions());
   }
 }
 
 NewFile::~NewFile() {
   if (file_ >= 0) {
-    close(file_);
+    os::close_file(file_);
   }
-  unlink(temporary_.c_str());
+  std::error_code ignored;
+  std::filesystem::remove(temporary_, ignored);
 }
 
 void NewFile::check(bool succeeded) const {
@@ -93,22 +74,21 @@ void NewFile::check(bool succeeded) const {
 }
 
 void NewFile::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(file_, bytes.data(), bytes.size());
-    check(written >= 0 || errno == EINTR);
-    bytes.remove_prefix(std::max<ssize_t>(written, 0));
-  }
+  check(os::write_all(file_, bytes));
 }
 
 void NewFile::flush() {
-  check(fsync(file_) == 0 || errno == EINVAL);
+  check(os::flush_file(file_));
 }
 
 void NewFile::commit_as(const std::filesystem::path& path) {
-  check(has_name_ || linkat(AT_FDCWD, descriptor_path(file_).c_str(), AT_FDCWD, temporary_.c_str(),
-                            AT_SYMLINK_FOLLOW) == 0);
-  check(close(std::exchange(file_, -1)) == 0);
-  check(std::rename(temporary_.c_str(), path.c_str()) == 0);
+  check(has_name_ || os::name_file(file_, temporary_));
+  check(os::close_file(std::exchange(file_, -1)));
+  std::error_code error;
+  std::filesystem::rename(temporary_, path, error);
+  if (error) {
+    fail(ErrorCode::failure, "cannot write {}: {}", in_quotes(path_.string()), error.message());
+  }
 }
 
 void write_file_atomically(const std::filesystem::path& path,
@@ -121,8 +101,7 @@ void write_file_atomically(const std::filesystem::path& path,
 }
 
 std::string environment_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
+  return os::environment_variable(name);
 }
 
 }  // namespace tenon

@@ -8,6 +8,10 @@
 
 namespace tenon {
 
+/// Text from a model or a setting as a path. On Windows, path's own constructor would take it for
+/// text in a code page.
+std::filesystem::path path_from_utf8(std::string_view text);
+
 /// A small file's contents, or nothing if it cannot be read.
 std::optional<std::string> read_file(const std::filesystem::path& path);
 

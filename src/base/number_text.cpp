@@ -1,9 +1,13 @@
 #include "base/number_text.h"
 
 #include <array>
-#include <charconv>
+#include <cctype>
+#include <cerrno>
 #include <cmath>
 #include <limits>
+#ifdef _LIBCPP_VERSION
+#include <locale>
+#endif
 
 #include "base/elements.h"
 #include "base/error.h"
@@ -11,6 +15,33 @@
 
 namespace tenon {
 namespace {
+
+template <typename Real>
+std::from_chars_result read_real(std::string_view text, Real& value) {
+#if defined(_LIBCPP_VERSION) && _LIBCPP_VERSION < 200000
+  // strtod() would also take space, a plus, and hexadecimal digits.
+  const std::string number(text.substr(0, text.find_first_of("xX")));
+  if (number[0] == '+' || std::isspace(static_cast<unsigned char>(number[0])) != 0) {
+    return {text.data(), std::errc::invalid_argument};
+  }
+  static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  char* end = nullptr;
+  errno = 0;
+  const Real found = std::is_same_v<Real, float> ? strtof_l(number.c_str(), &end, plain)
+                                                 : strtod_l(number.c_str(), &end, plain);
+  const char* rest = text.data() + (end - number.c_str());
+  if (rest == text.data()) {
+    return {rest, std::errc::invalid_argument};
+  }
+  if (errno == ERANGE && (found == 0 || std::isinf(found))) {
+    return {rest, std::errc::result_out_of_range};
+  }
+  value = found;
+  return {rest, std::errc()};
+#else
+  return std::from_chars(text.data(), text.data() + text.size(), value);
+#endif
+}
 
 template <typename Real>
 std::string print_real(Real value) {
@@ -51,7 +82,7 @@ template <typename Real>
 Real parse_real(std::string_view text) {
   const std::string_view number = trimmed(text);
   Real value = 0;
-  const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), value);
+  const auto [end, error] = read_real(number, value);
   if (error == std::errc::invalid_argument || end != number.data() + number.size()) {
     fail(ErrorCode::invalid_argument, "the string {} is not a number",
          in_quotes(text.substr(0, 100)));
@@ -83,6 +114,14 @@ Tensor parse_each(const Tensor& strings, Number (*parse)(std::string_view)) {
 }
 
 }  // namespace
+
+std::from_chars_result read_number(std::string_view text, float& value) {
+  return read_real(text, value);
+}
+
+std::from_chars_result read_number(std::string_view text, double& value) {
+  return read_real(text, value);
+}
 
 Tensor print_numbers(const Tensor& numbers) {
   const ElementType type = numbers.type();

@@ -2,9 +2,19 @@
 
 // Numbers as text, whatever the locale.
 
+#include <charconv>
+
 #include "tenon/tensor.h"
 
 namespace tenon {
+
+/// std::from_chars(), which libc++ before version 20 has for integers alone.
+template <typename Number>
+std::from_chars_result read_number(std::string_view text, Number& value) {
+  return std::from_chars(text.data(), text.data() + text.size(), value);
+}
+std::from_chars_result read_number(std::string_view text, float& value);
+std::from_chars_result read_number(std::string_view text, double& value);
 
 /// Each element in the fewest digits that read back as it. Floats narrower than float32 print as
 /// that would. Only the very small and the very large have an exponent.

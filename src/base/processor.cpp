@@ -1,8 +1,5 @@
 #include "base/processor.h"
 
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
@@ -15,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/system.h"
 #include "base/text.h"
 
 namespace tenon {
@@ -22,8 +20,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr auto isa_names = std::to_array<std::string_view>(
-    {"baseline", "sse4", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx"});
+constexpr auto isa_names =
+    std::to_array<std::string_view>({"baseline", "neon_dot", "sse4", "avx2", "avx2_vnni", "avx512",
+                                     "avx512_vnni", "avx512_bf16", "amx"});
 
 #ifdef __x86_64__
 /// The features that older compilers have no name for.
@@ -51,11 +50,8 @@ struct NewerFeatures {
   bool amx = false;
 };
 
-/// Linux lets a process use AMX only after it has asked.
 bool may_use_tiles() {
-  constexpr int request_permission = 0x1023;
-  constexpr int tile_data = 18;
-  static const bool granted = syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+  static const bool granted = os::request_tiles();
   return granted;
 }
 #endif
@@ -78,11 +74,8 @@ std::optional<int> quota_of_folder(const fs::path& folder) {
 }
 
 int cores_in_affinity_mask() {
-  cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof mask, &mask) == 0) {
-    return CPU_COUNT(&mask);
-  }
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  const int allowed = os::allowed_cores();
+  return allowed > 0 ? allowed : std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
 }  // namespace
@@ -114,6 +107,10 @@ std::vector<Isa> supported_isas() {
       sets.push_back(isa);
     }
   }
+#elif defined(__aarch64__)
+  if (os::has_arm_dot_product()) {
+    sets.push_back(Isa::neon_dot);
+  }
 #endif
   return sets;
 }
@@ -124,22 +121,17 @@ Isa chosen_isa() {
   if (asked.empty()) {
     return sets.back();
   }
-  const auto* found = std::ranges::find(isa_names, asked);
-  if (found == isa_names.end()) {
+  const auto place = static_cast<size_t>(std::ranges::find(isa_names, asked) - isa_names.begin());
+  if (place == isa_names.size()) {
     fail(ErrorCode::invalid_argument, "TENON_ISA is {}; it must be one of {}", in_quotes(asked),
          join({isa_names.begin(), isa_names.end()}, ", "));
   }
-  return *(std::ranges::upper_bound(sets, static_cast<Isa>(found - isa_names.begin())) - 1);
+  return *(std::ranges::upper_bound(sets, static_cast<Isa>(place)) - 1);
 }
 
 std::string processor_name() {
-  for (const std::string& line : split(read_file("/proc/cpuinfo").value_or(""), '\n')) {
-    const size_t colon = line.find(": ");
-    if (line.starts_with("model name") && colon != std::string::npos) {
-      return line.substr(colon + 2);
-    }
-  }
-  return "unknown processor";
+  const std::string name = os::processor_name();
+  return name.empty() ? "unknown processor" : name;
 }
 
 std::optional<int> cgroup_core_quota(std::string_view membership, const fs::path& mount) {

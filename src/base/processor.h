@@ -10,10 +10,11 @@
 namespace tenon {
 
 /// An instruction set that the CPU kernels are compiled for. `baseline` is what the compiler
-/// assumes of every CPU of the architecture: NEON on 64-bit Arm, no SIMD on x86-64. Each set has
-/// all of those before it, except that plain AVX-512 lacks VNNI.
+/// assumes of every CPU of the architecture: NEON on 64-bit Arm, no SIMD on x86-64. `neon_dot` adds
+/// Arm's dot products. Each of x86's has all of those before it, but plain AVX-512 lacks VNNI.
 enum class Isa : std::uint8_t {
   baseline,
+  neon_dot,
   sse4,
   avx2,
   avx2_vnni,

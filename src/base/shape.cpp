@@ -40,7 +40,7 @@ std::string to_string(std::span<const int64_t> shape) {
   for (const int64_t size : shape) {
     sizes.push_back(std::to_string(size));
   }
-  return "[" + join(sizes, ",") + "]";
+  return fmt::format("[{}]", join(sizes, ","));
 }
 
 std::string describe(ElementType type, std::span<const int64_t> shape) {

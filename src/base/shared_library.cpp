@@ -1,24 +1,26 @@
 #include "base/shared_library.h"
 
-#include <dlfcn.h>
+#include <stdexcept>
 
 #include "base/error.h"
+#include "base/system.h"
 
 namespace tenon {
 
 SharedLibrary::SharedLibrary(const std::vector<std::string>& candidates) {
   for (const std::string& candidate : candidates) {
-    handle_ = dlopen(candidate.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle_ != nullptr) {
+    try {
+      handle_ = os::load_library(candidate);
       path_ = candidate;
       return;
+    } catch (const std::runtime_error& reason) {
+      failures_.emplace_back(reason.what());
     }
-    failures_.emplace_back(dlerror());
   }
 }
 
 void* SharedLibrary::symbol(const char* name) const {
-  return dlsym(handle_, name);
+  return os::find_symbol(handle_, name);
 }
 
 void* SharedLibrary::find(const char* name) const {

@@ -6,8 +6,6 @@
 
 #include "base/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -19,6 +17,8 @@
 #include <system_error>
 #include <thread>
 #include <utility>
+
+#include "base/system.h"
 
 namespace tenon {
 namespace {
@@ -193,7 +193,7 @@ class Pool {
 /// them, so it gets a new pool.
 Pool& the_pool() {
   static Pool* pool = [] {
-    pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+    os::call_in_forked_child([] { pool = new Pool; });
     return new Pool;
   }();
   return *pool;

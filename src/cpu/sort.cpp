@@ -57,7 +57,7 @@ void select_row(const Kernels& kernels, const Sort& sort, std::span<const float>
   };
   candidates.clear();
   for (int64_t start = 0; start < std::ssize(row); start += block_size) {
-    const int64_t end = std::min(start + block_size, std::ssize(row));
+    const int64_t end = std::min<int64_t>(start + block_size, std::ssize(row));
     if (start > 0) {
       const auto best =
           static_cast<float>(kernels.reduce_row(extreme_of(sort), &row[start], end - start));

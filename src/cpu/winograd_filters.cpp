@@ -17,7 +17,8 @@ using Factors = std::vector<std::vector<double>>;
 Factors evaluations(const std::vector<double>& sizes, int64_t taps) {
   std::vector<double> points = {0};
   for (const double size : sizes) {
-    points.insert(points.end(), {size, -size});
+    points.push_back(size);
+    points.push_back(-size);
   }
   Factors rows(points.size() + 1, std::vector<double>(taps));
   for (size_t row = 0; row < points.size(); ++row) {

@@ -28,7 +28,7 @@ fs::path kernel_cache_folder() {
        {std::pair("TENON_CACHE_DIR", "kernels"), std::pair("XDG_CACHE_HOME", "tenon/kernels"),
         std::pair("HOME", ".cache/tenon/kernels")}) {
     if (const std::string root = environment_variable(variable); !root.empty()) {
-      return fs::path(root) / below;
+      return path_from_utf8(root) / below;
     }
   }
   return {};

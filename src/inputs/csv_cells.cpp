@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "base/error.h"
+#include "base/number_text.h"
 
 namespace tenon::csv {
 namespace {
@@ -156,7 +156,7 @@ std::optional<std::string> as_number(std::string_view cell, char decimal_mark) {
   const std::string text =
       sign + whole + (point < cell.size() ? "." + std::string(cell.substr(point + 1)) : "");
   double number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const auto [end, error] = read_number(text, number);
   const bool is_whole_number =
       error != std::errc::invalid_argument && end == text.data() + text.size();
   return is_whole_number ? std::optional(text) : std::nullopt;

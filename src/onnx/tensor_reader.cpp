@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/elements.h"
+#include "base/files.h"
 #include "base/packed_bits.h"
 #include "base/shape.h"
 #include "base/text.h"
@@ -217,7 +218,7 @@ std::optional<std::string_view> TensorReader::external_in_memory(std::string_vie
   if (options_ == nullptr) {
     return std::nullopt;
   }
-  const auto plain = [](const std::filesystem::path& path) { return path.lexically_normal(); };
+  const auto plain = [](std::string_view path) { return path_from_utf8(path).lexically_normal(); };
   for (const auto& [name, bytes] : options_->external_files) {
     if (plain(name) == plain(location)) {
       return std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
@@ -250,7 +251,7 @@ std::shared_ptr<const MappedFile> TensorReader::open_external(std::string_view l
   }
   // The path is judged as it is written. Symbolic links are followed: model caches are made of
   // them.
-  const std::filesystem::path path(location);
+  const std::filesystem::path path = path_from_utf8(location);
   if (path.empty() || path.has_root_path() || std::ranges::count(path, "..") > 0 ||
       location.find('\0') != std::string_view::npos) {
     fail(ErrorCode::invalid_graph, "its external file {} is not inside the model's folder",
@@ -276,7 +277,7 @@ std::vector<std::filesystem::path> TensorReader::external_paths() const {
   std::vector<std::filesystem::path> paths;
   paths.reserve(external_files_.size());
   for (const auto& [location, file] : external_files_) {
-    paths.push_back(*folder_ / location);
+    paths.push_back(*folder_ / path_from_utf8(location));
   }
   return paths;
 }

@@ -225,7 +225,7 @@ class Writer {
       }
       location = path_.filename().string() + ".data";
     }
-    const fs::path name = fs::path(location).lexically_normal();
+    const fs::path name = path_from_utf8(location).lexically_normal();
     if (name.has_root_path() || std::ranges::count(name, "..") > 0 || name == path_.filename()) {
       fail(ErrorCode::invalid_argument,
            "the external data {} must be a file of its own, named from the model's folder",

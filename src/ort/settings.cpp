@@ -2,10 +2,11 @@
 
 #include <array>
 #include <bit>
-#include <charconv>
 #include <limits>
 
 #include "base/error.h"
+#include "base/files.h"
+#include "base/number_text.h"
 #include "tenon/convert.h"
 #include "tenon/inspection.h"
 #include "tenon/onnxruntime.h"
@@ -26,7 +27,7 @@ template <typename Number>
 Number number_in(const Entries::value_type& entry, Number least, std::string_view demand) {
   const std::string& text = entry.second;
   Number number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const auto [end, error] = read_number(text, number);
   if (error != std::errc() || end != text.data() + text.size() || number < least) {
     reject_value(entry, demand);
   }
@@ -77,7 +78,7 @@ void apply_entry(const Entries::value_type& entry, SessionOptions& options) {
     }
   }
   if (key == "session.model_external_initializers_file_folder_path") {
-    options.external_data_folder = value;
+    options.external_data_folder = path_from_utf8(value);
   } else if (key == "session.disable_quant_qdq") {
     options.optimize = options.optimize && !switch_in(entry);
   } else if (key == "tenon.precision") {

@@ -6,6 +6,22 @@
 #include "cuda/cuda_device.h"
 
 namespace tenon {
+namespace {
+
+#ifdef __linux__
+constexpr bool has_gpu_back_end = true;
+#else
+constexpr bool has_gpu_back_end = false;
+#endif
+
+/// What follows a call of this is dead code on other systems, and the linker leaves it out.
+[[gnu::always_inline]] inline void require_gpu_back_end() {
+  if (!has_gpu_back_end) {
+    fail(ErrorCode::device_unavailable, "Tenon can use a GPU on Linux only");
+  }
+}
+
+}  // namespace
 
 int thread_count(const SessionOptions& options) {
   return std::min(options.threads == 0 ? available_cores() : options.threads, max_threads);
@@ -23,6 +39,7 @@ std::unique_ptr<Device> open_device(const SessionOptions& options) {
   std::unique_ptr<Device> host =
       cpu::open_device(thread_count(options), chosen_isa(), options.use_bfloat16);
   if (options.device == DeviceKind::cuda) {
+    require_gpu_back_end();
     return cuda::open_device({options.device_id, options.use_tf32, options.cuda_stream,
                               options.gpu_mem_limit, options.use_cuda_graphs},
                              std::move(host));
@@ -33,6 +50,7 @@ std::unique_ptr<Device> open_device(const SessionOptions& options) {
 DeviceStatus device_status(DeviceKind kind, int device_id) {
   try {
     if (kind == DeviceKind::cuda) {
+      require_gpu_back_end();
       return {true, cuda::describe_device(device_id)};
     }
     return {true, fmt::format("{}, {} thread(s), {}", processor_name(), available_cores(),

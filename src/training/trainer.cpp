@@ -1,8 +1,7 @@
 #include "tenon/trainer.h"
 
-#include <charconv>
-
 #include "base/error.h"
+#include "base/number_text.h"
 #include "base/text.h"
 #include "onnx/writer.h"
 #include "runtime/arguments.h"
@@ -34,7 +33,7 @@ Number number_in(const Safetensors& checkpoint, const std::string& key) {
   const auto found = checkpoint.metadata.find(key);
   const std::string text = found == checkpoint.metadata.end() ? "" : found->second;
   Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const auto [end, error] = read_number(text, number);
   if (error != std::errc() || end != text.data() + text.size()) {
     fail(ErrorCode::damaged_file, "its {} is {}", key, in_quotes(text));
   }

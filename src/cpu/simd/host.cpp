@@ -6,6 +6,11 @@
 #include <cstring>
 #include <numbers>
 
+#ifdef __wasm__
+// Debian's Highway has no doubles there. The compiler vectorises its portable form instead.
+#define HWY_DISABLED_TARGETS HWY_WASM
+#endif
+
 #include "cpu/host_kernels.h"
 #include "cpu/simd/targets.h"
 
