@@ -45,15 +45,15 @@ class WordStep {
 
   void operator()(const Launch& launch) const {
     const Quantization codes = input_codes(operation_, launch);
-    const uint8_t flip = flip_of(codes);
+    const int shift = machine_.kernels.codes.has_signed_rows ? 128 : 0;
     const auto* start =
         static_cast<const uint8_t*>(rows_.padded_image(machine_, launch, codes.zero));
     const CodeRows image{{start, rows_.starts().stride(-1)},
                          0,
                          rows_.segments(),
                          depth_,
-                         flip,
-                         codes.zero + flip,
+                         static_cast<uint8_t>(flip_of(codes) ^ shift),
+                         codes.zero + flip_of(codes) - shift,
                          operation_.inputs[QuantizedProduct::weight_zeros].is_present()};
     const auto* weights = launch.addresses.input<int32_t>(1);
     const bool is_int16 = packs_int16(machine_.kernels);

@@ -36,6 +36,8 @@ struct WordFormat {
   /// A block of packed rows. It leaves most of the L2 cache to the rest, on any CPU that has these
   /// instructions.
   int64_t block_words = 0;
+  /// Arm multiplies bytes of one kind, so the rows' codes are made signed like the weights.
+  bool has_signed_rows = false;
 
   int64_t words_for(int64_t depth) const {
     return round_up(ceil_div(depth, per_word), word_multiple);
@@ -49,7 +51,7 @@ struct CodeRows {
   /// A row is the concatenation of the segments, and has `count` codes.
   std::span<const Segment> segments;
   int64_t count;
-  /// Turns the codes into unsigned ones, of which `zero` is the zero point.
+  /// Turns the codes into the kind that the format takes, of which `zero` is the zero point.
   std::uint8_t flip;
   int zero;
   bool wants_sum;

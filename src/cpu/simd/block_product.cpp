@@ -135,7 +135,7 @@ void multiply_row_by_blocks(const BlockPanel& panel, const float* row, const flo
   }
 }
 
-#ifdef TENON_X86
+#if defined(TENON_X86) || defined(TENON_BYTE_PRODUCTS)
 
 HWY_FLATTEN void quantize_chunks(const BlockMatMul& format, const float* row, Chunk* chunks) {
   const int64_t length = std::min(format.block_size, Chunk::longest);
@@ -170,15 +170,21 @@ HWY_FLATTEN void quantize_chunks(const BlockMatMul& format, const float* row, Ch
   }
 }
 
-/// Without VNNI, a chunk's sums fit int16: 16 products of at most 15 * 127 in each half of a word.
-template <bool HasVnni>
+/// Without byte products, a chunk's sums fit int16: 16 products of at most 15 * 127 in each half of
+/// a word.
+template <bool HasByteProducts>
 HWY_INLINE Words add_products(Words sums, Words weights, Words codes) {
-  if constexpr (HasVnni) {
-    return add_byte_products(sums, weights, codes);
-  } else {
+#ifdef TENON_X86
+  if constexpr (!HasByteProducts) {
     return in_register(add_halves(sums, multiply_bytes(weights, codes)));
   }
+#endif
+  return add_byte_products(sums, weights, codes);
 }
+
+/// What is taken from weights of this many bits, and from their zeros, to make them signed bytes.
+template <int Bits>
+constexpr int weight_shift = takes_signed_bytes && Bits == 8 ? 128 : 0;
 
 /// Where vector `v` of a tile lies, if each column takes `height` values. Past the width of a
 /// panel, the vectors go on in its twin.
@@ -186,7 +192,7 @@ HWY_INLINE int64_t vector_offset(int v, int64_t twin, int64_t height) {
   return v / panel_vectors * twin * height + v % panel_vectors * lanes;
 }
 
-template <int Bits, bool HasVnni, int Rows, int Vectors>
+template <int Bits, bool HasByteProducts, int Rows, int Vectors>
 HWY_INLINE void add_word(const int32_t* words, int64_t twin_words, Block<const Chunk> rows,
                          int64_t word, Words (&sums)[Rows * Vectors]) {
   constexpr int planes = 8 / Bits;
@@ -198,19 +204,23 @@ HWY_INLINE void add_word(const int32_t* words, int64_t twin_words, Block<const C
       const Words whole = load_words(words + vector_offset(v, twin_words, 1));
       const Words shifted = plane == 0 ? whole : hn::ShiftRight<4>(whole);
       weights[v] = Bits == 8 ? whole : hn::And(shifted, splat_word(0x0f0f'0f0f));
+      if constexpr (weight_shift<Bits> != 0) {
+        weights[v] = hn::Xor(whole, splat_word(~0x7f7f'7f7f));
+      }
     }
 #pragma GCC unroll 6
     for (int r = 0; r < Rows; ++r) {
       const Words codes = splat_word(rows.data[r * rows.stride].codes[word * planes + plane]);
 #pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) {
-        sums[r * Vectors + v] = add_products<HasVnni>(sums[r * Vectors + v], weights[v], codes);
+        sums[r * Vectors + v] =
+            add_products<HasByteProducts>(sums[r * Vectors + v], weights[v], codes);
       }
     }
   }
 }
 
-template <int Bits, bool HasVnni, int Rows, int Vectors>
+template <int Bits, bool HasByteProducts, int Rows, int Vectors>
 HWY_NOINLINE void multiply_tile(const BlockPanel& given_panel, Block<const Chunk> rows,
                                 int64_t first_row, int64_t column, const BlockOutput& to) {
   const BlockPanel panel = given_panel;
@@ -229,20 +239,24 @@ HWY_NOINLINE void multiply_tile(const BlockPanel& given_panel, Block<const Chunk
       if constexpr (Vectors > panel_vectors) {
         look_ahead<panel_vectors>(words + twin_words, lookahead_words);
       }
-      add_word<Bits, HasVnni, Rows, Vectors>(words, twin_words, rows, word, sums);
+      add_word<Bits, HasByteProducts, Rows, Vectors>(words, twin_words, rows, word, sums);
     }
     const int64_t offset = (chunk >> block_shift) * panel.width + column;
 #pragma GCC unroll 8
     for (int v = 0; v < Vectors; ++v) {
       const int64_t place = offset + vector_offset(v, to.twin, blocks);
       __builtin_prefetch(panel.scales + place + lookahead_words / 4);
-      const Vector zero = zero_at(panel, place);
+      Vector zero = zero_at(panel, place);
+      if constexpr (weight_shift<Bits> != 0) {
+        zero -= splat(weight_shift<Bits>);
+      }
       const Vector scale = load(panel.scales + place);
 #pragma GCC unroll 6
       for (int r = 0; r < Rows; ++r) {
         const Chunk& left = rows.data[r * rows.stride];
         const int i = r * Vectors + v;
-        const Words whole = HasVnni ? sums[i] : multiply_halves(sums[i], splat_word(0x1'0001));
+        const Words whole =
+            HasByteProducts ? sums[i] : multiply_halves(sums[i], splat_word(0x1'0001));
         const Vector sum = hn::NegMulAdd(zero, splat(left.sum), to_floats(whole));
         totals[i] = hn::MulAdd(sum, scale * splat(left.scale), totals[i]);
       }
@@ -254,23 +268,23 @@ HWY_NOINLINE void multiply_tile(const BlockPanel& given_panel, Block<const Chunk
   }
 }
 
-template <int Bits, bool HasVnni>
+template <int Bits, bool HasByteProducts>
 void multiply_chunks(const BlockPanel& panel, Block<const Chunk> rows, const BlockOutput& to) {
   constexpr int tile_rows = 4;
   if (to.twin != 0) {
-    return multiply_tile<Bits, HasVnni, 1, 2 * panel_vectors>(panel, rows, 0, 0, to);
+    return multiply_tile<Bits, HasByteProducts, 1, 2 * panel_vectors>(panel, rows, 0, 0, to);
   }
   const bool is_whole = panel.width == panel_vectors * lanes;
   int64_t row = 0;
   for (; is_whole && row + tile_rows <= to.rows; row += tile_rows) {
-    multiply_tile<Bits, HasVnni, tile_rows, panel_vectors>(panel, rows, row, 0, to);
+    multiply_tile<Bits, HasByteProducts, tile_rows, panel_vectors>(panel, rows, row, 0, to);
   }
   for (; is_whole && row < to.rows; ++row) {
-    multiply_tile<Bits, HasVnni, 1, panel_vectors>(panel, rows, row, 0, to);
+    multiply_tile<Bits, HasByteProducts, 1, panel_vectors>(panel, rows, row, 0, to);
   }
   for (; row < to.rows; ++row) {
     for (int64_t column = 0; column < panel.width; column += lanes) {
-      multiply_tile<Bits, HasVnni, 1, 1>(panel, rows, row, column, to);
+      multiply_tile<Bits, HasByteProducts, 1, 1>(panel, rows, row, column, to);
     }
   }
 }
@@ -283,8 +297,9 @@ BlockKernels table([[maybe_unused]] Isa isa) {
   kernels.quantize_chunks = quantize_chunks;
   kernels.multiply_chunks = {multiply_chunks<4, false>, nullptr};
 #endif
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  if (has_vnni(isa)) {
+#ifdef TENON_BYTE_PRODUCTS
+  if (has_byte_products(isa)) {
+    kernels.quantize_chunks = quantize_chunks;
     kernels.multiply_chunks = {multiply_chunks<4, true>, multiply_chunks<8, true>};
   }
 #endif

@@ -37,7 +37,7 @@ struct CrossedHalves {
   }
 };
 
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#ifdef TENON_BYTE_PRODUCTS
 struct Bytes {
   static constexpr int parts = 1;
   static constexpr int tile_rows = 6;
@@ -127,7 +127,7 @@ HWY_NOINLINE void multiply(const WordProduct& product) {
   }
 }
 
-/// Joins a row's segments, with the codes made unsigned.
+/// Joins a row's segments, with the codes flipped.
 HWY_INLINE void gather_codes(const CodeRows& row, const std::uint8_t* start, std::uint8_t* target) {
   const hn::ScalableTag<std::uint8_t> bytes;
   constexpr int64_t width = hn::MaxLanes(bytes);
@@ -199,7 +199,9 @@ void pack_int16(const CodeRows& rows, Block<int32_t> packed, int64_t words, RowT
     auto* values = reinterpret_cast<std::uint8_t*>(packed.data + row * packed.stride);
     gather_codes(rows, rows.codes.data + row * rows.codes.stride, values);
     if (rows.wants_sum) {
-      const std::uint32_t sum = std::accumulate(values, values + rows.count, std::uint32_t{0});
+      using Code = std::conditional_t<takes_signed_bytes, std::int8_t, std::uint8_t>;
+      const Code* codes = reinterpret_cast<const Code*>(values);
+      const std::uint32_t sum = std::accumulate(codes, codes + rows.count, std::uint32_t{0});
       terms[row] = {0, static_cast<int32_t>(sum - rows.zero * rows.count)};
     }
   }
@@ -229,13 +231,17 @@ WordFormat format_of(int64_t per_word, double products_per_lane) {
 
 WordKernels table([[maybe_unused]] Isa isa) {
   WordKernels kernels{format_of<CrossedHalves>(2, 3), pack_int16, {}, nullptr};
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  if (has_vnni(isa)) {
-    kernels.codes = isa == Isa::amx ? amx_bytes() : format_of<Bytes>(4, 6);
+#ifdef TENON_BYTE_PRODUCTS
+  if (has_byte_products(isa)) {
+    kernels.codes = format_of<Bytes>(4, 6);
+    kernels.codes.has_signed_rows = takes_signed_bytes;
     kernels.pack_codes = pack_bytes;
   }
 #endif
 #if HWY_TARGET == HWY_AVX3
+  if (isa == Isa::amx) {
+    kernels.codes = amx_bytes();
+  }
   if (isa >= Isa::avx512_bf16) {
     kernels.bfloat16 = isa == Isa::amx ? amx_bfloat16() : format_of<Bfloat16>(2, 3);
     kernels.pack_bfloat16 = pack_bfloat16;

@@ -22,6 +22,12 @@
 #define TENON_X86(name) _mm_##name
 #endif
 
+// Whether some CPUs of this target multiply four pairs of bytes and add them to a word.
+#undef TENON_BYTE_PRODUCTS
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
+#define TENON_BYTE_PRODUCTS
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace tenon::cpu::HWY_NAMESPACE {
 
@@ -122,6 +128,13 @@ class Codes {
   int zero_;
 };
 
+/// Arm's products are of two signed bytes, and x86's of an unsigned and a signed one.
+constexpr bool takes_signed_bytes = HWY_ARCH_ARM_A64 != 0;
+
+HWY_INLINE bool has_byte_products(Isa isa) {
+  return has_vnni(isa) || isa == Isa::neon_dot;
+}
+
 #ifdef TENON_X86
 
 /// Keeps the compiler from regrouping a chain of sums, for which it lacks the registers.
@@ -156,6 +169,38 @@ HWY_INLINE Words add_byte_products(Words sums, Words unsigned_bytes, Words signe
       : "x"(unsigned_bytes.raw), "x"(signed_bytes.raw));
 #endif
   return sums;
+}
+
+#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+
+HWY_INLINE Words add_halves(Words left, Words right) {
+  const int16x8_t sums =
+      vaddq_s16(vreinterpretq_s16_s32(left.raw), vreinterpretq_s16_s32(right.raw));
+  return Words(vreinterpretq_s32_s16(sums));
+}
+
+HWY_INLINE Words multiply_halves(Words left, Words right) {
+  const int16x8_t x = vreinterpretq_s16_s32(left.raw);
+  const int16x8_t y = vreinterpretq_s16_s32(right.raw);
+  return Words(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+}
+
+/// It is assembly for the same reason as VNNI.
+HWY_INLINE Words add_byte_products(Words sums, Words left, Words right) {
+  asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+      : "+w"(sums.raw)
+      : "w"(left.raw), "w"(right.raw));
+  return sums;
+}
+
+#elif HWY_TARGET == HWY_WASM
+
+HWY_INLINE Words add_halves(Words left, Words right) {
+  return Words{wasm_i16x8_add(left.raw, right.raw)};
+}
+
+HWY_INLINE Words multiply_halves(Words left, Words right) {
+  return Words{wasm_i32x4_dot_i16x8(left.raw, right.raw)};
 }
 
 #else
