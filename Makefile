@@ -25,6 +25,7 @@ help:
 
 install:
 	@scripts/setup.sh build
+	@test -d build/python || echo "The first build takes several minutes, and prints nothing."
 	$(BIN)/pip install --quiet --no-build-isolation --no-deps --config-settings build-dir=build/python .
 
 run: install
