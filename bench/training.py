@@ -42,7 +42,42 @@ def gpt2(rows: int | None) -> tuple[Any, dict[str, Any]]:
     return transformers.GPT2LMHeadModel(config), {"input_ids": tokens, "labels": tokens}
 
 
-MODELS = {"bert": bert, "gpt2": gpt2}
+def llama(rows: int | None) -> tuple[Any, dict[str, Any]]:
+    """The shape of SmolLM2-135M."""
+    config = transformers.LlamaConfig(
+        vocab_size=49152,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=30,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        tie_word_embeddings=True,
+        use_cache=False,
+    )
+    tokens = torch.randint(config.vocab_size, (rows or 8, 1024))
+    return transformers.LlamaForCausalLM(config), {"input_ids": tokens, "labels": tokens}
+
+
+def images(rows: int) -> dict[str, Any]:
+    return {"pixel_values": torch.randn(rows, 3, 224, 224), "labels": torch.randint(1000, (rows,))}
+
+
+def vit(rows: int | None) -> tuple[Any, dict[str, Any]]:
+    config = transformers.ViTConfig(num_labels=1000)
+    return transformers.ViTForImageClassification(config), images(rows or 64)
+
+
+def resnet50(rows: int | None) -> tuple[Any, dict[str, Any]]:
+    config = transformers.ResNetConfig(num_labels=1000)
+    return transformers.ResNetForImageClassification(config), images(rows or 64)
+
+
+def mobilenet(rows: int | None) -> tuple[Any, dict[str, Any]]:
+    config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
+    return transformers.MobileNetV2ForImageClassification(config), images(rows or 64)
+
+
+MODELS = {each.__name__: each for each in (bert, gpt2, llama, vit, resnet50, mobilenet)}
 
 
 class Contender:
@@ -105,7 +140,7 @@ def compare(name: str, options: argparse.Namespace) -> None:
         for contender in contenders:
             contender.times.append(contender.time_steps(options.steps))
 
-    print(f"{name}, batch {list(batch['input_ids'].shape)}")
+    print(f"{name}, batch {list(next(iter(batch.values())).shape)}")
     baseline = statistics.median(contenders[0].times)
     for contender, note in zip(contenders, notes, strict=True):
         median = statistics.median(contender.times)
@@ -123,7 +158,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", choices=MODELS)
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS)
-    parser.add_argument("--batch", type=int, help="rows; by default 32 for bert and 8 for gpt2")
+    parser.add_argument("--batch", type=int, help="rows; each model has its own default")
     parser.add_argument("--steps", type=int, help="in each turn")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()

@@ -183,6 +183,7 @@ void bind_session(nb::module_& module) {
              options.cuda_stream = pointer_from(stream);
            })
       .def_rw("use_tf32", &SessionOptions::use_tf32)
+      .def_rw("use_tf32_in_convolutions", &SessionOptions::use_tf32_in_convolutions)
       .def_rw("use_bfloat16", &SessionOptions::use_bfloat16)
       .def_rw("precision", &SessionOptions::precision)
       .def_rw("gpu_mem_limit", &SessionOptions::gpu_mem_limit, nb::for_setter(nb::arg().none()))

@@ -57,6 +57,8 @@ struct SessionOptions {
   std::map<std::string, std::span<const std::byte>> external_files{};
   /// Where any other external data is. By default that is the model's folder.
   std::optional<std::filesystem::path> external_data_folder{};
+  /// Takes the place of `use_tf32` for convolutions.
+  std::optional<bool> use_tf32_in_convolutions{};
 };
 
 /// What these point to must outlive the run.

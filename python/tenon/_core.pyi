@@ -102,6 +102,7 @@ class Options:
     device_id: int
     threads: int
     use_tf32: bool
+    use_tf32_in_convolutions: bool | None
     use_bfloat16: bool
     precision: Precision
     gpu_mem_limit: int | None

@@ -32,13 +32,18 @@ SplitKernels wished_split_kernels(Isa isa) {
   return wish == "1" ? split_kernels(isa) : SplitKernels();
 }
 
+int64_t fused_attention_depth(ElementType type, int64_t depth) {
+  return type == ElementType::float32 ? depth : 0;
+}
+
 class CpuDevice : public Device {
  public:
   CpuDevice(int threads, Isa isa, bool use_bfloat16)
       : machine_{{product_kernels(isa), skinny_kernels(isa), wished_split_kernels(isa),
                   image_kernels(isa), depthwise_kernels(isa), row_kernels(isa), state_kernels(isa),
                   attention_kernels(isa), conversion_kernels(isa), word_kernels(isa),
-                  code_tile_kernels(isa), finish_kernels(isa), block_kernels(isa)},
+                  code_tile_kernels(isa), finish_kernels(isa), block_kernels(isa),
+                  training_kernels(isa)},
                  threads},
         integer_machine_{with_integer_products(machine_.kernels, isa), threads} {
     machine_.uses_bfloat16 = use_bfloat16 && machine_.kernels.bfloat16.multiply != nullptr;
@@ -47,8 +52,11 @@ class CpuDevice : public Device {
   bool shares_host_memory() const override { return true; }
   bool compiles_kernels() const override { return false; }
   Abilities abilities() const override {
-    return {
-        .multiplies_codes = true, .multiplies_blocks = true, .widens_halves = true, .blends = true};
+    return {.multiplies_codes = true,
+            .multiplies_blocks = true,
+            .widens_halves = true,
+            .blends = true,
+            .fused_attention_depth = fused_attention_depth};
   }
 
   Memory allocate(int64_t bytes) override { return allocate_long_lived(bytes); }

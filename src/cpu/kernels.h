@@ -10,6 +10,7 @@
 #include "cpu/attention_kernels.h"
 #include "cpu/block_kernels.h"
 #include "cpu/conversion_kernels.h"
+#include "cpu/training_kernels.h"
 #include "cpu/word_kernels.h"
 #include "primitives/primitive.h"
 
@@ -201,7 +202,8 @@ struct Kernels : ProductKernels,
                  WordKernels,
                  CodeTileKernels,
                  FinishKernels,
-                 BlockKernels {};
+                 BlockKernels,
+                 TrainingKernels {};
 
 ProductKernels product_kernels(Isa isa);
 SkinnyKernels skinny_kernels(Isa isa);

@@ -34,6 +34,12 @@ Step prepare(const Machine& machine, const NormalizeGradient& primitive,
 Step prepare(const Machine& machine, const LogSumExp& primitive, const Operation& operation);
 Step prepare(const Machine& machine, const CrossEntropyGradient& primitive,
              const Operation& operation);
+Step prepare(const Machine& machine, const ColumnMoments& primitive, const Operation& operation);
+Step prepare(const Machine& machine, const ColumnSums& primitive, const Operation& operation);
+Step prepare(const Machine& machine, const FilterGradient& primitive, const Operation& operation);
+Step prepare(const Machine& machine, const MaxPoolGradient& primitive, const Operation& operation);
+Step prepare(const Machine& machine, const DropoutAttention& attention, const Operation& operation);
+Step prepare(const Machine& machine, const AttentionGradient& gradient, const Operation& operation);
 
 /// Runs the reference kernel on one thread.
 Step reference_step(const Operation& operation);

@@ -91,6 +91,8 @@ bool can_widen(const Operation& operation) {
   return std::holds_alternative<GroupedMatMul>(primitive) ||
          std::holds_alternative<MatMul>(primitive) ||
          std::holds_alternative<Convolution>(primitive) ||
+         std::holds_alternative<FilterGradient>(primitive) ||
+         std::holds_alternative<MaxPoolGradient>(primitive) ||
          std::holds_alternative<Pool>(primitive) || std::holds_alternative<Reduce>(primitive) ||
          std::holds_alternative<Normalize>(primitive) || std::holds_alternative<Softmax>(primitive);
 }

@@ -20,31 +20,12 @@ int narrowed(int64_t size) {
 
 TiledProduct product_of(const Convolution& convolution, const Operation& operation) {
   const Layout& input = operation.inputs[0];
-  const Layout& output = operation.output();
-  const Window& window = convolution.window;
-  ProductShape shape{narrowed(output.size() / output.extent(-1)),
-                     narrowed(output.extent(-1) / convolution.groups),
-                     narrowed(padded_channels(output.type, input.extent(-1) / convolution.groups)),
-                     narrowed(tap_count(window)),
-                     narrowed(convolution.groups),
-                     {}};
-  narrowed(int64_t{shape.channels.value} * std::max(shape.taps, shape.groups));
-  bool is_pointwise = true;
-  for (size_t axis = 0; axis < window.size(); ++axis) {
-    const WindowAxis& along = window[axis];
-    narrowed(along.span());
-    narrowed(input.shape[axis + 1] + along.pad_end);
-    shape.axes[max_product_axes - window.size() + axis] = {narrowed(input.shape[axis + 1]),
-                                                           narrowed(output.shape[axis + 1]),
-                                                           narrowed(along.size),
-                                                           narrowed(along.stride),
-                                                           narrowed(along.dilation),
-                                                           narrowed(along.pad_begin)};
-    is_pointwise = is_pointwise && along.size == 1 && along.stride == 1 && along.pad_begin == 0 &&
-                   along.pad_end == 0;
-  }
-  return {output.type, shape, convolution.epilogue, is_pointwise ? shape.channels.value : 0,
-          alignment_of_results(operation)};
+  const int64_t channels = padded_channels(input.type, input.extent(-1) / convolution.groups);
+  return {
+      input.type,
+      product_shape(convolution.window, convolution.groups, input, operation.output(), channels),
+      convolution.epilogue, is_pointwise(convolution.window) ? channels : 0,
+      alignment_of_results(operation)};
 }
 
 bool needs_padding(const Convolution& convolution, const Layout& input) {
@@ -55,9 +36,10 @@ bool needs_padding(const Convolution& convolution, const Layout& input) {
 
 /// `copy` is null, or makes the input and is left out.
 Step prepare_tiled(const Gpu& gpu, const Convolution& convolution, const Operation& operation,
-                   const Operation* copy) {
+                   const Operation* copy, bool has_fresh_weights = false) {
   const Layout& input = operation.inputs[0];
-  const TiledProduct product = product_of(convolution, operation);
+  TiledProduct product = product_of(convolution, operation);
+  product.has_fresh_weights = has_fresh_weights;
   ProductRun run = input.size() > 0 ? prepare_hopper_product(gpu, product) : ProductRun();
   if (!run) {
     run = prepare_warp_product(gpu, product);
@@ -83,7 +65,60 @@ Step prepare_tiled(const Gpu& gpu, const Convolution& convolution, const Operati
           .operation_count = copy == nullptr ? 1U : 2U};
 }
 
+/// Filters that are no constant, as in training, are packed in each run.
+Step prepare_with_fresh_filters(const Gpu& gpu, const Convolution& convolution,
+                                const Operation& operation, const PackedForm& form) {
+  const auto packed = std::make_shared<Operation>(operation);
+  packed->inputs[1].packing = form.packing;
+  const Step convolve = form.packing == by_column
+                            ? prepare_tiled(gpu, convolution, *packed, nullptr, true)
+                            : prepare_plain_convolution(gpu, convolution, *packed);
+  const bool is_ready = form.is_as_stored() && operation.inputs[1].alignment >= 16;
+  const Step pack = is_ready ? Step() : prepare_packing(gpu, form);
+  const int64_t offset = round_up(convolve.scratch_bytes, buffer_alignment);
+  const auto run = [packed, pack, offset, convolve](const Launch& launch) {
+    std::array<void*, Epilogue::residual + 1> inputs{};
+    std::copy_n(launch.addresses.inputs, inputs.size(), inputs.begin());
+    if (pack.run) {
+      inputs[1] = static_cast<std::byte*>(launch.scratch) + offset;
+      pack.run({{launch.addresses.inputs + 1, &inputs[1]}, nullptr, launch.queue, launch.origin});
+    }
+    convolve.run(
+        {{inputs.data(), launch.addresses.outputs}, launch.scratch, launch.queue, launch.origin});
+  };
+  return {run, offset + (is_ready ? 0 : form.bytes())};
+}
+
 }  // namespace
+
+bool is_pointwise(const Window& window) {
+  return std::ranges::all_of(window, [](const WindowAxis& along) {
+    return along.size == 1 && along.stride == 1 && along.pad_begin == 0 && along.pad_end == 0;
+  });
+}
+
+ProductShape product_shape(const Window& window, int64_t groups, const Layout& image,
+                           const Layout& result, int64_t channels) {
+  ProductShape shape{narrowed(result.size() / result.extent(-1)),
+                     narrowed(result.extent(-1) / groups),
+                     narrowed(channels),
+                     narrowed(tap_count(window)),
+                     narrowed(groups),
+                     {}};
+  narrowed(channels * std::max(shape.taps, shape.groups));
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    const WindowAxis& along = window[axis];
+    narrowed(along.span());
+    narrowed(image.shape[axis + 1] + along.pad_end);
+    shape.axes[max_product_axes - window.size() + axis] = {narrowed(image.shape[axis + 1]),
+                                                           narrowed(result.shape[axis + 1]),
+                                                           narrowed(along.size),
+                                                           narrowed(along.stride),
+                                                           narrowed(along.dilation),
+                                                           narrowed(along.pad_begin)};
+  }
+  return shape;
+}
 
 std::optional<Step> join_convolution(const Gpu& gpu, std::span<const Link> chain) {
   if (chain.size() < 2 || chain[0].has_other_readers || chain[1].input != 0) {
@@ -102,9 +137,14 @@ std::optional<Step> join_convolution(const Gpu& gpu, std::span<const Link> chain
 }
 
 Step prepare(const Gpu& gpu, const Convolution& convolution, const Operation& operation) {
-  return operation.inputs[1].packing == by_column
-             ? prepare_tiled(gpu, convolution, operation, nullptr)
-             : prepare_plain_convolution(gpu, convolution, operation);
+  const Layout& filters = operation.inputs[1];
+  if (filters.packing == unpacked && filters.size() > 0 && is_float(filters.type)) {
+    if (const std::optional<PackedForm> form = filter_form(gpu, filters, convolution.groups)) {
+      return prepare_with_fresh_filters(gpu, convolution, operation, *form);
+    }
+  }
+  return filters.packing == by_column ? prepare_tiled(gpu, convolution, operation, nullptr)
+                                      : prepare_plain_convolution(gpu, convolution, operation);
 }
 
 }  // namespace tenon::cuda

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cuda/abilities.h"
 #include "cuda/block_matmul.h"
+#include "cuda/column_sums.h"
 #include "cuda/convolution.h"
 #include "cuda/dropout_attention.h"
 #include "cuda/matmul.h"
@@ -23,16 +24,21 @@ class CudaDevice : public Device {
  public:
   CudaDevice(const Gpu& gpu, std::unique_ptr<Device> host, const DeviceOptions& options)
       : gpu_(gpu),
+        convolving_gpu_(gpu),
         host_(std::move(host)),
         options_(options),
-        pool_(std::make_shared<MemoryPool>(gpu.card, options.memory_limit)) {}
+        pool_(std::make_shared<MemoryPool>(gpu.card, options.memory_limit)) {
+    convolving_gpu_.use_tf32 = options.use_tf32_in_convolutions;
+  }
 
   bool shares_host_memory() const override { return false; }
   bool compiles_kernels() const override { return true; }
   void load_kernels() override { gpu_.card.load_requested(); }
   Abilities abilities() const override {
     Abilities abilities = cuda::abilities();
-    abilities.fuses_attention_gradients = gpu_.capability >= dropout_attention_capability;
+    if (gpu_.capability >= dropout_attention_capability) {
+      abilities.fused_attention_depth = dropout_attention_depth;
+    }
     return abilities;
   }
 
@@ -49,7 +55,8 @@ class CudaDevice : public Device {
     const Memory copy = pool_->allocate_exactly(bytes);
     // The memory may have served a run that is still going on the caller's stream.
     gpu_.card.upload(tensor.data(), copy.get(), bytes, options_.stream.value_or(nullptr));
-    const std::optional<PackedForm> form = packed_form(gpu_, tensor, use);
+    const std::optional<PackedForm> form =
+        packed_form(use.kind == WeightUse::Kind::filter ? convolving_gpu_ : gpu_, tensor, use);
     if (!form) {
       return {copy};
     }
@@ -66,9 +73,11 @@ class CudaDevice : public Device {
   }
 
   Step prepare(const Operation& operation) override {
+    const bool convolves = std::holds_alternative<Convolution>(operation.primitive) ||
+                           std::holds_alternative<FilterGradient>(operation.primitive);
     const auto prepare_one = [&](const auto& primitive) {
       if constexpr (requires { cuda::prepare(gpu_, primitive, operation); }) {
-        return cuda::prepare(gpu_, primitive, operation);
+        return cuda::prepare(convolves ? convolving_gpu_ : gpu_, primitive, operation);
       } else {
         return host_step(gpu_, operation);
       }
@@ -80,12 +89,12 @@ class CudaDevice : public Device {
 
   std::optional<Step> join(std::span<const Link> chain) override {
     for (const auto join_kind :
-         {join_rows, join_convolution, join_rotate, join_widened_product, join_norm_gradient}) {
+         {join_rows, join_rotate, join_widened_product, join_norm_gradient, join_column_sums}) {
       if (std::optional<Step> step = join_kind(gpu_, chain)) {
         return step;
       }
     }
-    return std::nullopt;
+    return join_convolution(convolving_gpu_, chain);
   }
 
   std::unique_ptr<Queue> make_queue() override {
@@ -94,6 +103,8 @@ class CudaDevice : public Device {
 
  private:
   Gpu gpu_;
+  /// The same, but for whether it may use TF32.
+  Gpu convolving_gpu_;
   std::unique_ptr<Device> host_;
   DeviceOptions options_;
   std::shared_ptr<MemoryPool> pool_;

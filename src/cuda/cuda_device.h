@@ -9,6 +9,7 @@ namespace tenon::cuda {
 struct DeviceOptions {
   int ordinal;
   bool use_tf32;
+  bool use_tf32_in_convolutions;
   std::optional<void*> stream;
   std::optional<int64_t> memory_limit;
   bool use_graphs;

@@ -4,7 +4,7 @@
 #include "cuda/compiler.h"
 #include "cuda/kernels/training_parameters.h"
 #include "cuda/steps.h"
-#include "primitives/attention_depths.h"
+#include "cuda/tiled_product.h"
 #include "primitives/dropout.h"
 
 namespace tenon::cuda {
@@ -17,7 +17,8 @@ bool has_kernels(const Gpu& gpu, const Operation& operation) {
   const Layout& query = operation.inputs[Input::query];
   const int64_t keys = operation.inputs[Input::key].shape[2];
   return gpu.capability >= dropout_attention_capability &&
-         suits_attention_kernels(query.type, query.shape[3]) && query.size() > 0 && keys > 0 &&
+         dropout_attention_depth(query.type, query.shape[3]) == query.shape[3] &&
+         query.size() > 0 && keys > 0 &&
          std::max(query.size(), operation.inputs[Input::key].size()) / query.shape[3] <
              max_small_count;
 }
@@ -70,19 +71,30 @@ Kernel load(const Gpu& gpu, const Operation& operation, const char* name, size_t
   const int64_t blocks = rows.shape[0] * rows.shape[1] * ceil_div(rows.shape[2], own_positions);
   return {gpu.card,
           dropout_attention_source(rows.type, depth, is_masked,
-                                   operation.inputs[Input::row_keys].is_present()),
+                                   operation.inputs[Input::row_keys].is_present(), gpu.use_tf32),
           name,
           Grid{static_cast<int>(blocks), dropout_attention_threads,
-               2 * dropout_attention_stage_bytes(depth, is_masked)}};
+               2 * dropout_attention_stage_bytes(depth, static_cast<int>(width_of(rows.type)),
+                                                 is_masked)}};
 }
 
 }  // namespace
 
-std::string dropout_attention_source(ElementType type, int depth, bool is_masked, bool drops) {
-  return fmt::format(
-      "#define DEPTH {}\n#define MASKED {}\n#define DROPS {}\n#define PTX_TYPE \"{}\"\n{}", depth,
-      int{is_masked}, int{drops}, type == ElementType::float16 ? "f16" : "bf16",
-      module_source("dropout_attention.cu", type));
+int64_t dropout_attention_depth(ElementType type, int64_t depth) {
+  for (const int64_t kernel_depth : {32, 64, 128}) {
+    if ((is_half(type) || type == ElementType::float32) && depth <= kernel_depth) {
+      return kernel_depth;
+    }
+  }
+  return 0;
+}
+
+std::string dropout_attention_source(ElementType type, int depth, bool is_masked, bool drops,
+                                     bool uses_tf32) {
+  return fmt::format("#define DEPTH {}\n#define MASKED {}\n#define DROPS {}\n{}{}{}", depth,
+                     int{is_masked}, int{drops},
+                     uses_tf32 && !is_half(type) ? "#define ROUNDS\n" : "",
+                     tensor_core_definitions(type), module_source("dropout_attention.cu", type));
 }
 
 Step prepare(const Gpu& gpu, const DropoutAttention& attention, const Operation& operation) {

@@ -9,6 +9,10 @@ namespace tenon::cuda {
 /// The oldest capability that kernels/dropout_attention.cu runs on.
 inline constexpr int dropout_attention_capability = 80;
 
-std::string dropout_attention_source(ElementType type, int depth, bool is_masked, bool drops);
+/// See Abilities::fused_attention_depth.
+int64_t dropout_attention_depth(ElementType type, int64_t depth);
+
+std::string dropout_attention_source(ElementType type, int depth, bool is_masked, bool drops,
+                                     bool uses_tf32);
 
 }  // namespace tenon::cuda

@@ -42,6 +42,11 @@ class Kernel {
   Grid grid_;
 };
 
+/// wide_lanes_of in kernels/lanes.cuh.
+inline int64_t wide_lanes_for(ElementType type) {
+  return width_of(type) <= 2 ? 8 : 4;
+}
+
 /// How many threads for_own_lanes() of kernels/lanes.cuh keeps busy.
 int64_t threads_for_lanes(const Shape& shape, int64_t lanes);
 

@@ -55,7 +55,7 @@ Step finish_apart(const Gpu& gpu, Step product, const Epilogue& epilogue,
   const Layout& output = operation.output();
   const int64_t count = output.size();
   const Kernel kernel(gpu.card, "product.cu", output.type, "epilogue",
-                      threads_for_lanes(output.shape, width_of(output.type) <= 2 ? 8 : 4));
+                      threads_for_lanes(output.shape, wide_lanes_for(output.type)));
   const auto run = [multiply = std::move(product.run), kernel, count, has_added, &epilogue,
                     &output](const Launch& launch) {
     multiply(launch);

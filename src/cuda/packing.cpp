@@ -26,26 +26,25 @@ std::optional<PackedForm> matrix_form(const Gpu& gpu, const Tensor& tensor, bool
   return PackedForm{by_column, source, source.shape[1]};
 }
 
-std::optional<PackedForm> filter_form(const Gpu& gpu, const Tensor& tensor, int64_t groups) {
-  const ElementType type = tensor.type();
-  const int64_t filters = tensor.shape()[0];
-  const int64_t channels = tensor.shape()[1];
-  const int64_t taps = tensor.size() / filters / channels;
+}  // namespace
+
+std::optional<PackedForm> filter_form(const Gpu& gpu, const Layout& layout, int64_t groups) {
+  const ElementType type = layout.type;
+  const int64_t filters = layout.shape[0];
+  const int64_t channels = layout.shape[1];
+  const int64_t taps = layout.size() / filters / channels;
   if (channels == 1 && groups == filters) {
     return PackedForm{by_tap, {type, {taps, filters}, {1, taps}}, filters};
   }
   // Such thin groups would leave the tensor cores almost empty.
   const bool is_thin = groups > 1 && channels * (filters / groups) < 16;
-  if (!has_tensor_cores_for(gpu, type) || is_thin ||
-      std::ssize(tensor.shape()) > 2 + max_product_axes) {
+  if (!has_tensor_cores_for(gpu, type) || is_thin || layout.rank() > 2 + max_product_axes) {
     return std::nullopt;
   }
   return PackedForm{by_column,
                     {type, {filters, taps, channels}, {taps * channels, 1, taps}},
                     padded_channels(type, channels)};
 }
-
-}  // namespace
 
 int64_t padded_channels(ElementType type, int64_t channels) {
   const int64_t small_piece = padded_piece_bytes / width_of(type);
@@ -57,7 +56,7 @@ std::optional<PackedForm> packed_form(const Gpu& gpu, const Tensor& tensor, cons
     return std::nullopt;
   }
   if (use.kind == WeightUse::Kind::filter) {
-    return filter_form(gpu, tensor, use.groups);
+    return filter_form(gpu, Layout::row_major(tensor.type(), tensor.shape()), use.groups);
   }
   // Only a MatMul's matrix may be rounded.
   return use.may_round
@@ -65,16 +64,19 @@ std::optional<PackedForm> packed_form(const Gpu& gpu, const Tensor& tensor, cons
              : std::nullopt;
 }
 
+Step prepare_packing(const Gpu& gpu, const PackedForm& form) {
+  if (form.padded_length != form.source.extent(-1)) {
+    return {[padding = Padding(gpu, form.source, form.padded_length)](const Launch& launch) {
+      padding.run(launch, launch.addresses.input(0), launch.addresses.output());
+    }};
+  }
+  return prepare(gpu, Copy{},
+                 {Copy{}, {form.source}, {Layout::row_major(form.source.type, form.source.shape)}});
+}
+
 void pack(const Gpu& gpu, const PackedForm& form, Queue& queue, void* source, void* target) {
   const Card::Scope scope(gpu.card);
-  const Launch launch{{&source, &target}, nullptr, queue, nullptr};
-  if (form.padded_length == form.source.extent(-1)) {
-    const Operation copy{
-        Copy{}, {form.source}, {Layout::row_major(form.source.type, form.source.shape)}};
-    prepare(gpu, Copy{}, copy).run(launch);
-  } else {
-    Padding(gpu, form.source, form.padded_length).run(launch, source, target);
-  }
+  prepare_packing(gpu, form).run({{&source, &target}, nullptr, queue, nullptr});
   queue.finish();
 }
 

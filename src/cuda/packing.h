@@ -33,8 +33,12 @@ struct PackedForm {
 
 /// Nothing if the tensor stays as it is.
 std::optional<PackedForm> packed_form(const Gpu& gpu, const Tensor& tensor, const WeightUse& use);
+/// The same for filters of floats, which are not empty.
+std::optional<PackedForm> filter_form(const Gpu& gpu, const Layout& layout, int64_t groups);
 
-/// Rearranges a copy of the tensor on the card, and waits for that.
+/// A step that rearranges its input into its output.
+Step prepare_packing(const Gpu& gpu, const PackedForm& form);
+/// Does that to a copy of a tensor on the card, and waits.
 void pack(const Gpu& gpu, const PackedForm& form, Queue& queue, void* source, void* target);
 
 }  // namespace tenon::cuda

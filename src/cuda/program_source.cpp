@@ -68,27 +68,16 @@ bool is_load(const Instruction& instruction, std::optional<size_t> linked) {
   return instruction.opcode == Opcode::input && static_cast<size_t>(instruction.integer) != linked;
 }
 
-}  // namespace
-
-std::string program_struct(const Program& program, std::string_view name,
-                           std::optional<size_t> linked) {
+/// The struct. `members` load the inputs, and end by opening a function that has them in scope.
+std::string struct_around(const Program& program, std::string_view name, int load_count,
+                          const std::string& members) {
   const std::vector<size_t> passed = passed_constants(program);
-  int load_count = 0;
-  std::string loads;
   std::string body;
   for (size_t index = 0; index < program.instructions.size(); ++index) {
     const Instruction& instruction = program.instructions[index];
-    const std::string type = kernel_type_name(instruction.type);
-    if (is_load(instruction, linked)) {
-      loads += fmt::format(
-          "    const auto input{} = lanes_at<{}, Count>(extents, inputs[{}], position);\n", index,
-          type, load_count++);
-    } else if (instruction.opcode == Opcode::input) {
-      loads += fmt::format("    const auto& input{} = linked;\n", index);
-    }
     const auto place = std::ranges::find(passed, index);
     body += fmt::format(
-        "      const auto v{} = convert<{}>({});\n", index, type,
+        "      const auto v{} = convert<{}>({});\n", index, kernel_type_name(instruction.type),
         place == passed.end()
             ? expression_of(instruction, index)
             : constant_from(instruction, fmt::format("constants[{}]", place - passed.begin())));
@@ -97,13 +86,12 @@ std::string program_struct(const Program& program, std::string_view name,
 #include "numbers.cuh"
 namespace tenon::cuda {{
 struct {0} {{
+  using Result = {1};
   Extents extents;
-  {1}* output;
+  Result* output;
   uint64 constants[{6}];
   Strided inputs[{2}];
-  template <int Count, typename Linked = int>
-  __device__ __forceinline__ Lanes<{1}, Count> at(Index position, const Linked& linked = 0) const {{
-{3}    Lanes<{1}, Count> results;
+{3}    Lanes<Result, Count> results;
 #pragma unroll
     for (int i = 0; i < Count; ++i) {{
 {4}      results.at[i] = v{5};
@@ -113,8 +101,79 @@ struct {0} {{
 }};
 }}
 )",
-                     name, kernel_type_name(program.result_type()), std::max(load_count, 1), loads,
-                     body, program.instructions.size() - 1, max_program_constants);
+                     name, kernel_type_name(program.result_type()), std::max(load_count, 1),
+                     members, body, program.instructions.size() - 1, max_program_constants);
+}
+
+}  // namespace
+
+std::string program_struct(const Program& program, std::string_view name,
+                           std::optional<size_t> linked) {
+  int load_count = 0;
+  std::string members = R"(  template <int Count, typename Linked = int>
+  __device__ __forceinline__ auto at(Index position, const Linked& linked = 0) const {
+)";
+  for (size_t index = 0; index < program.instructions.size(); ++index) {
+    const Instruction& instruction = program.instructions[index];
+    if (is_load(instruction, linked)) {
+      members += fmt::format(
+          "    const auto input{} = lanes_at<{}, Count>(extents, inputs[{}], position);\n", index,
+          kernel_type_name(instruction.type), load_count++);
+    } else if (instruction.opcode == Opcode::input) {
+      members += fmt::format("    const auto& input{} = linked;\n", index);
+    }
+  }
+  return struct_around(program, name, load_count, members);
+}
+
+bool runs_down_columns(const Operation& operation, int64_t lanes) {
+  const Layout& output = operation.output();
+  return (output.rank() == 1 || output.rank() == 2) && output.extent(-1) % lanes == 0 &&
+         std::ranges::all_of(operation.inputs, [](const Layout& input) {
+           return !input.is_present() || input.strides[0] == 0 || input.is_row_major();
+         });
+}
+
+std::string column_program_struct(const Operation& operation, std::string_view name) {
+  const Program& program = *std::get<Elementwise>(operation.primitive).program;
+  int load_count = 0;
+  std::string fields;
+  std::string held;
+  std::string fetched;
+  std::string names;
+  for (size_t index = 0; index < program.instructions.size(); ++index) {
+    const Instruction& instruction = program.instructions[index];
+    if (instruction.opcode != Opcode::input) {
+      continue;
+    }
+    const std::string type = kernel_type_name(instruction.type);
+    const bool is_held = operation.inputs[instruction.integer].strides[0] == 0;
+    fields += fmt::format("    Lanes<{}, Count> input{};\n", type, index);
+    names += fmt::format("    const auto& input{0} = row.input{0};\n", index);
+    (is_held ? held : fetched) += fmt::format(
+        fmt::runtime(
+            is_held ? "    row.input{0} = lanes_at<{1}, Count>(extents, inputs[{2}], column);\n"
+                    : "    row.input{0} = load_lanes<Count>(static_cast<const "
+                      "{1}*>(inputs[{2}].data) + position);\n"),
+        index, type, load_count++);
+  }
+  return struct_around(program, name, load_count,
+                       fmt::format(R"(  template <int Count>
+  struct Row {{
+{}  }};
+  template <int Count>
+  __device__ __forceinline__ Row<Count> hold(Index column) const {{
+    Row<Count> row{{}};
+{}    return row;
+  }}
+  template <int Count>
+  __device__ __forceinline__ Row<Count> fetch(Row<Count> row, Index position) const {{
+{}    return row;
+  }}
+  template <int Count>
+  __device__ __forceinline__ auto compute(const Row<Count>& row, Index position) const {{
+{})",
+                                   fields, held, fetched, names));
 }
 
 ProgramCall::ProgramCall(const Operation& operation, std::optional<size_t> linked)

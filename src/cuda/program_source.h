@@ -16,7 +16,16 @@ inline constexpr size_t max_program_constants = 10;
 std::string program_struct(const Program& program, std::string_view name,
                            std::optional<size_t> linked = std::nullopt);
 
-/// The host's side of that struct. The kernel's has only as many inputs as it loads.
+/// Whether an Elementwise operation has rows of whole `lanes`, and each of its inputs is either
+/// row-major or the same in every row.
+bool runs_down_columns(const Operation& operation, int64_t lanes);
+
+/// The struct for such a one, whose threads each stay in their columns. hold<Count>(column) loads
+/// what all rows share, fetch(row, position) adds the rest, and compute(row, position) gives the
+/// results. This source does depend on the layouts.
+std::string column_program_struct(const Operation& operation, std::string_view name);
+
+/// The host's side of either struct. The kernel's has only as many inputs as it loads.
 struct ProgramOperands {
   Extents extents;
   void* output;

@@ -49,7 +49,7 @@ class Joined {
 
   /// How many elements of a row of `length` a thread takes at a time; see kernels/joined.cuh.
   int64_t lanes(int64_t length, bool stores_lanes) const {
-    const int64_t wide = width_of(own_.output().type) <= 2 ? 8 : 4;
+    const int64_t wide = wide_lanes_for(own_.output().type);
     const bool fits = length % wide == 0 &&
                       (!before_call_ || before_call_->has_whole_lanes(wide)) &&
                       (!after_call_ || !stores_lanes || after_call_->has_whole_lanes(wide));

@@ -27,6 +27,10 @@ Step prepare(const Gpu& gpu, const QuantizedProduct& product, const Operation& o
 Step prepare(const Gpu& gpu, const NormalizeGradient& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const LogSumExp& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const CrossEntropyGradient& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const ColumnMoments& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const ColumnSums& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const FilterGradient& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const MaxPoolGradient& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const DropoutAttention& attention, const Operation& operation);
 Step prepare(const Gpu& gpu, const AttentionGradient& gradient, const Operation& operation);
 

@@ -16,10 +16,7 @@ constexpr int least_long_steps = 24;
 constexpr int64_t least_window_bytes = 48;
 
 std::string definitions_of(ElementType type, Activation activation) {
-  const char* ptx = type == ElementType::float16    ? "\"f16\""
-                    : type == ElementType::bfloat16 ? "\"bf16\""
-                                                    : "\"tf32\"\n#define PTX_TF32";
-  return fmt::format("#define PTX_TYPE {}\n#define ACTIVATION {}\n", ptx,
+  return fmt::format("{}#define ACTIVATION {}\n", tensor_core_definitions(type),
                      static_cast<int>(activation));
 }
 
@@ -90,6 +87,13 @@ void request_all_tiles(const Gpu& gpu, ElementType type, Activation activation) 
 
 }  // namespace
 
+std::string tensor_core_definitions(ElementType type) {
+  if (type == ElementType::float32) {
+    return "#define PTX_TYPE \"tf32\"\n#define PTX_TF32\n";
+  }
+  return fmt::format("#define PTX_TYPE \"{}\"\n", type == ElementType::float16 ? "f16" : "bf16");
+}
+
 std::string hopper_product_source(ElementType type, Activation activation, const Tiling& tiling) {
   return fmt::format("{}#define ROWS {}\n#define COLUMNS {}\n#define RESIDENT {}\n{}",
                      definitions_of(type, activation), tiling.rows, tiling.columns,
@@ -148,6 +152,7 @@ ProductRun prepare_hopper_product(const Gpu& gpu, const TiledProduct& product) {
   a.loaded_rows =
       static_cast<int>(std::clamp<int64_t>(round_up(shape.rows, 8), tiling.rows - 56, tiling.rows));
   a.streams_weights = a.row_tiles <= most_streaming_row_tiles;
+  a.has_fresh_weights = product.has_fresh_weights;
   const int stage_bytes = (a.loaded_rows + tiling.columns) * hopper_step_bytes;
   a.stages = std::min((room - fixed_bytes) / stage_bytes, max_hopper_stages);
   const Kernel kernel(gpu.card, hopper_product_source(product.type, activation, tiling),

@@ -15,6 +15,8 @@ struct TiledProduct {
   int64_t row_stride = 0;
   /// The least of the operands', in bytes.
   int64_t alignment = buffer_alignment;
+  /// They are no constant.
+  bool has_fresh_weights = false;
 };
 
 /// Starts the product. It has the left operand's address apart, since that may be a padded copy.
@@ -25,6 +27,8 @@ ProductRun prepare_hopper_product(const Gpu& gpu, const TiledProduct& product);
 /// For any convolution whose input is aligned to 16 bytes.
 ProductRun prepare_warp_product(const Gpu& gpu, const TiledProduct& product);
 
+/// What kernels/fragments.cuh asks for.
+std::string tensor_core_definitions(ElementType type);
 std::string hopper_product_source(ElementType type, Activation activation, const Tiling& tiling);
 std::string warp_product_source(ElementType type, Activation activation, int columns,
                                 int piece_bytes);

@@ -1,8 +1,9 @@
-// BatchNormalization, which expands into plain operators. Parameters of more than one axis, which
-// go with `spatial` = 0 in old opsets, meet the input's axes from the channels on.
+// BatchNormalization, which expands into plain operators and those of batch_statistics.cpp.
+// Parameters of more than one axis, which go with `spatial` = 0 in old opsets, meet the input's
+// axes from the channels on.
 
-#include "ops/core/builder.h"
-#include "ops/core/inference.h"
+#include "ops/batch_statistics.h"
+#include "ops/core/backward.h"
 
 namespace tenon {
 namespace {
@@ -26,23 +27,34 @@ class Expansion {
   /// statistics fold, and rewrites then move both sums and the product into a convolution in front.
   void infer() {
     Value* centered = builder_.add("Add", {input(0), aligned(builder_.add("Neg", {input(3)}))});
-    node_.results = {scale_and_shift(centered, factor_for(input(4)), input(2))};
+    Value* factor = builder_.add("Div", {input(1), deviation_for(input(4))});
+    Value* shift = aligned(input(2));
+    Value* scaled = builder_.add("Mul", {centered, aligned(factor)});
+    node_.results = {builder_.cast(builder_.add("Add", {scaled, shift}), type_)};
   }
 
   void train() {
-    Value* x = input(0);
-    Value* axes = builder_.integers({0});
-    if (node_.attributes.flag("spatial", true)) {
-      axes = builder_.add("Concat", {axes, builder_.axes_from(2, x)}, {{"axis", int64_t{0}}});
-    }
-    const auto mean_of = [&](Value* values) {
-      return builder_.add("ReduceMean", {values, axes}, {{"keepdims", int64_t{0}}});
+    // Without `spatial`, each element of an example is a channel.
+    const bool flattens =
+        !node_.attributes.flag("spatial", true) || node_.inputs[0]->fact.rank() == 1;
+    Value* x = flattens ? builder_.add("Flatten", {node_.inputs[0]}) : node_.inputs[0];
+    const auto by_channel = [&](Value* values) {
+      return builder_.align_to_axis(builder_.add("Reshape", {values, builder_.integers({-1})}), x,
+                                    1);
     };
-    Value* mean = mean_of(x);
-    Value* centered = builder_.add("Sub", {x, aligned(mean)});
-    Value* variance = mean_of(builder_.add("Mul", {centered, centered}));
-    node_.results = {scale_and_shift(centered, factor_for(variance), input(2)), running(3, mean),
-                     running(4, variance), builder_.cast(mean, type_),
+    const auto like_scale = [&](Value* values) {
+      return flattens ? reshape_like(builder_, values, node_.inputs[1]) : values;
+    };
+    const std::vector<Value*> moments =
+        builder_.add_node(*find_operator("ChannelMoments"), {x}, {}, 2).outputs;
+    Value* inverse = builder_.add("Reciprocal", {deviation_for(moments[1])});
+    Value* result =
+        builder_.add(batch_normalize_operator, {x, by_channel(moments[0]), by_channel(inverse),
+                                                by_channel(input(1)), by_channel(input(2))});
+    Value* mean = like_scale(moments[0]);
+    Value* variance = like_scale(moments[1]);
+    node_.results = {flattens ? reshape_like(builder_, result, node_.inputs[0]) : result,
+                     running(3, mean), running(4, variance), builder_.cast(mean, type_),
                      builder_.cast(variance, type_)};
   }
 
@@ -55,16 +67,9 @@ class Expansion {
     return builder_.align_to_axis(parameter, x, x->fact.rank() == 1 ? 0 : 1);
   }
 
-  Value* factor_for(Value* variance) {
+  Value* deviation_for(Value* variance) {
     Value* epsilon = builder_.scalar(wide_, node_.attributes.real("epsilon", 1e-5F));
-    Value* deviation = builder_.add("Sqrt", {builder_.add("Add", {variance, epsilon})});
-    return builder_.add("Div", {input(1), deviation});
-  }
-
-  Value* scale_and_shift(Value* x, Value* factor, Value* shift) {
-    Value* aligned_shift = aligned(shift);
-    Value* scaled = builder_.add("Mul", {x, aligned(factor)});
-    return builder_.cast(builder_.add("Add", {scaled, aligned_shift}), type_);
+    return builder_.add("Sqrt", {builder_.add("Add", {variance, epsilon})});
   }
 
   Value* running(size_t index, Value* current) {

@@ -57,7 +57,7 @@ void phase_filters_shape(Inference& inference) {
   inference.set_shape(std::move(shape));
 }
 
-/// Two views of one new buffer of zeros.
+/// Two views of one buffer.
 struct FilterViews {
   /// [groups * channels, filters, window...], as the file has them.
   View plain;
@@ -65,7 +65,10 @@ struct FilterViews {
   View by_phase;
 };
 
-FilterViews allocate_filters(const Lowering& lowering, const Layout& filters) {
+/// Wherever no tap of the file lies, it has zeros. The taps are those of `given`, if that is
+/// present.
+FilterViews arrange_filters(const Lowering& lowering, const Layout& filters,
+                            const View& given = {}) {
   Recorder& recorder = lowering.recorder;
   const int64_t groups = groups_of(lowering.attributes(), filters.shape);
   const Window window = stated_window(lowering.attributes(), filters.shape);
@@ -81,8 +84,11 @@ FilterViews allocate_filters(const Lowering& lowering, const Layout& filters) {
   }
   order.insert(order.end(), {2, 1});
 
-  const View spread = recorder.allocate(filters.type, whole);
-  recorder.copy(broadcast_to(image::scalar(recorder, filters.type, 0), whole), spread);
+  const bool stays = given.is_present() && whole == filters.shape;
+  const View spread = stays ? recorder.dense(given) : recorder.allocate(filters.type, whole);
+  if (whole != filters.shape) {
+    recorder.copy(broadcast_to(image::scalar(recorder, filters.type, 0), whole), spread);
+  }
   View used = spread;
   View phases = reinterpret(spread, split);
   for (int64_t axis = 0; axis < axes; ++axis) {
@@ -92,19 +98,21 @@ FilterViews allocate_filters(const Lowering& lowering, const Layout& filters) {
     phases = slice(phases, 3 + 2 * axis, taps - 1, taps, -1);
     order.push_back(3 + 2 * axis);
   }
+  if (given.is_present() && !stays) {
+    recorder.copy(given, used);
+  }
   return {used, permute(phases, order)};
 }
 
 void lower_phase_filters(Lowering& lowering) {
-  const auto [plain, by_phase] = allocate_filters(lowering, lowering.input(0));
-  lowering.recorder.copy(lowering.input(0), plain);
+  const View by_phase = arrange_filters(lowering, lowering.input(0), lowering.input(0)).by_phase;
   lowering.results = {lowering.recorder.reshape(by_phase, lowering.output_shape())};
 }
 
 /// Undoes PhaseFilters. Its second input is the shape of the file's filters.
 void lower_plain_filters(Lowering& lowering) {
   const auto [plain, by_phase] =
-      allocate_filters(lowering, {lowering.output_type(), lowering.output_shape()});
+      arrange_filters(lowering, {lowering.output_type(), lowering.output_shape()});
   lowering.recorder.copy(lowering.recorder.reshape(lowering.input(0), by_phase.shape), by_phase);
   lowering.results = {plain};
 }
@@ -206,8 +214,56 @@ View interleave(Recorder& recorder, const View& convolved, const Window& window,
   return unpermute(reinterpret(recorder.dense(permute(phases, order)), joined), channels_last);
 }
 
-void lower_conv_transpose(Lowering& lowering) {
+/// For filters that each read one channel, and are not packed. Only a Conv that keeps the count of
+/// channels has a fast kernel, so each phase gets its own.
+View convolve_each_phase(const Lowering& lowering, const Window& window,
+                         const Attributes& attributes) {
   Recorder& recorder = lowering.recorder;
+  const View filters = lowering.input(1);
+  const int64_t channels = attributes.required<int64_t>("group");
+  const int64_t phases = filters.shape[0] / channels;
+  View result;
+  for (int64_t phase = 0; phase < phases; ++phase) {
+    const View part = lowering.call("Conv",
+                                    {lowering.input(0), slice(filters, 0, phase, channels, phases),
+                                     lowering.input(Epilogue::bias)},
+                                    attributes);
+    if (phase == 0) {
+      Shape shape = part.shape;
+      for (size_t axis = 0; axis < window.size(); ++axis) {
+        shape[axis + 2] *= window[axis].stride;
+      }
+      result = recorder.allocate(part.type, shape, channels_last_order(part.rank()));
+    }
+    View places = result;
+    int64_t rest = phase;
+    for (int64_t axis = part.rank() - 1; axis >= 2; --axis) {
+      const int64_t stride = window[axis - 2].stride;
+      places = slice(places, axis, rest % stride, part.shape[axis], stride);
+      rest /= stride;
+    }
+    recorder.copy(part, places);
+  }
+  return result;
+}
+
+View convolve_all_phases(const Lowering& lowering, const Window& window,
+                         const Attributes& attributes) {
+  Recorder& recorder = lowering.recorder;
+  const View filters = lowering.input(1);
+  const int64_t groups = attributes.required<int64_t>("group");
+  const int64_t group_filters = lowering.integers(filter_shape_input)[1];
+  View bias = lowering.input(Epilogue::bias);
+  if (bias.is_present()) {
+    const Shape by_phase = {groups, filters.shape[0] / bias.shape[0], group_filters};
+    bias = broadcast_to(recorder.reshape(bias, {groups, 1, group_filters}), by_phase);
+    bias = recorder.reshape(bias, {filters.shape[0]});
+  }
+  const View convolved = lowering.call("Conv", {lowering.input(0), filters, bias}, attributes);
+  return interleave(recorder, convolved, window, groups, group_filters);
+}
+
+void lower_conv_transpose(Lowering& lowering) {
   const View image = lowering.input(0);
   const View filters = lowering.input(1);
   const Integers filter_shape = lowering.integers(filter_shape_input);
@@ -231,16 +287,12 @@ void lower_conv_transpose(Lowering& lowering) {
     dilations[axis] = phase.dilation;
     starts[axis] = cut - first_step * stride;
   }
-  View bias = lowering.input(Epilogue::bias);
-  if (bias.is_present()) {
-    const Shape by_phase = {groups, filters.shape[0] / bias.shape[0], filter_shape[1]};
-    bias = broadcast_to(recorder.reshape(bias, {groups, 1, filter_shape[1]}), by_phase);
-    bias = recorder.reshape(bias, {filters.shape[0]});
-  }
-  const View convolved =
-      lowering.call("Conv", {image, filters, bias},
-                    {{"group", groups}, {"pads", pads}, {"dilations", dilations}});
-  View result = interleave(recorder, convolved, window, groups, filter_shape[1]);
+  constexpr int64_t most_separate_phases = 16;
+  const bool separates = filters.packing == 0 && groups > 1 && groups == filter_shape[0] &&
+                         filter_shape[1] == 1 && filters.shape[0] > groups &&
+                         filters.shape[0] / groups <= most_separate_phases;
+  View result = (separates ? convolve_each_phase : convolve_all_phases)(
+      lowering, window, {{"group", groups}, {"pads", pads}, {"dilations", dilations}});
   for (size_t axis = 0; axis < axes; ++axis) {
     result =
         slice(result, static_cast<int64_t>(axis) + 2, starts[axis], extents[axis].size.value());

@@ -4,8 +4,8 @@
 #include "ops/convolution.h"
 
 #include "ops/core/backward.h"
-#include "ops/core/image_views.h"
 #include "ops/core/sliding_window.h"
+#include "ops/core/view_types.h"
 
 namespace tenon {
 namespace {
@@ -77,40 +77,41 @@ Window window_of_inputs(const Lowering& lowering) {
                    {filters.begin() + 2, filters.end()});
 }
 
+View transpose_convolution(const Lowering& lowering, const View& gradient, const View& filters,
+                           const Window& window, int64_t groups, const Shape& image) {
+  Integers strides;
+  Integers dilations;
+  Integers pads(2 * window.size());
+  Integers unreached;
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    const WindowAxis& along = window[axis];
+    const int64_t reach = (gradient.shape[axis + 2] - 1) * along.stride + along.span();
+    strides.push_back(along.stride);
+    dilations.push_back(along.dilation);
+    pads[axis] = along.pad_begin;
+    pads[window.size() + axis] = along.pad_end;
+    unreached.push_back(along.pad_begin + image[axis + 2] + along.pad_end - reach);
+  }
+  const Attributes attributes = {{"strides", strides},
+                                 {"dilations", dilations},
+                                 {"pads", pads},
+                                 {"output_padding", unreached},
+                                 {"group", groups}};
+  const View phases = lowering.call("PhaseFilters", {filters}, attributes);
+  return lowering.call("ConvTranspose", {gradient, phases, {}, filters.shape}, attributes);
+}
+
 void lower_image_gradient(Lowering& lowering) {
   lowering.results = {convolve_backwards(lowering, lowering.input(2), lowering.input(1),
                                          window_of_inputs(lowering),
                                          lowering.attributes().integer("group", 1))};
 }
 
-/// For each group, a product of [filters, pixels] by [pixels, taps * channels].
 void lower_filter_gradient(Lowering& lowering) {
-  Recorder& recorder = lowering.recorder;
-  const Window window = window_of_inputs(lowering);
-  const int64_t axes = std::ssize(window);
-  const int64_t groups = lowering.attributes().integer("group", 1);
-  const Shape shape = lowering.output_shape();
-  const AxisOrder channels_last = channels_last_order(axes + 2);
-  const View gradient = recorder.dense(lowering.input(2), channels_last);
-  const int64_t pixels = gradient.size() / shape[0];
-
-  View patches = image::under_windows(recorder, recorder.dense(lowering.input(0), channels_last),
-                                      window, gradient.shape);
-  // From [taps..., batch, channels, windows...] to [groups, batch, windows..., taps..., channels].
-  AxisOrder order = row_major_order(patches.rank());
-  std::rotate(order.begin(), order.begin() + axes, order.end());
-  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  patches = slice(permute(patches, order), patches.rank() - 1, 0, shape[1]);
-  patches.shape.insert(patches.shape.begin(), groups);
-  patches.strides.insert(patches.strides.begin(), shape[1] * patches.strides.back());
-
-  const View sums = lowering.call(
-      "MatMul",
-      {permute(reinterpret(gradient, {pixels, groups, shape[0] / groups}), {1, 2, 0}),
-       reinterpret(recorder.dense(patches), {groups, pixels, element_count(shape) / shape[0]})});
-  Shape in_memory = shape;
-  std::rotate(in_memory.begin() + 1, in_memory.begin() + 2, in_memory.end());
-  lowering.results = {unpermute(reinterpret(sums, in_memory), channels_last)};
+  lowering.results = {differentiate_window(
+      lowering,
+      FilterGradient{window_of_inputs(lowering), lowering.attributes().integer("group", 1)},
+      lowering.input(2), row_major_order(lowering.facts.rank(0)))};
 }
 
 constexpr auto operators = std::to_array<Operator>({
@@ -179,29 +180,44 @@ ArrangedConv arrange_conv(const Lowering& lowering) {
   return {{source, filters, shape, order, in_memory}, window, groups};
 }
 
+View differentiate_window(const Lowering& lowering, Primitive primitive, const View& gradient,
+                          const AxisOrder& order) {
+  Recorder& recorder = lowering.recorder;
+  const View image = lowering.input(0);
+  if (image.size() == 0 || gradient.size() == 0) {
+    return uniform_view(recorder, image.type, lowering.output_shape(), 0);
+  }
+  const auto by_pixel = [&](const View& view) {
+    return recorder.dense(permute(view, channels_last_order(view.rank())));
+  };
+  View result = recorder.allocate(image.type, lowering.output_shape(), order);
+  recorder.emit(std::move(primitive), {by_pixel(image), by_pixel(gradient)},
+                permute(result, order));
+  return result;
+}
+
 View convolve_backwards(const Lowering& lowering, const View& gradient, const View& filters,
                         const Window& window, int64_t groups) {
   const Shape image = lowering.output_shape();
-  Integers strides;
-  Integers dilations;
-  Integers pads(2 * window.size());
-  Integers unreached;
-  for (size_t axis = 0; axis < window.size(); ++axis) {
-    const WindowAxis& along = window[axis];
-    const int64_t reach = (gradient.shape[axis + 2] - 1) * along.stride + along.span();
-    strides.push_back(along.stride);
-    dilations.push_back(along.dilation);
-    pads[axis] = along.pad_begin;
-    pads[window.size() + axis] = along.pad_end;
-    unreached.push_back(along.pad_begin + image[axis + 2] + along.pad_end - reach);
+  const auto is_one_pixel = [](const WindowAxis& along) {
+    return along.size == 1 && along.pad_begin == 0 && along.pad_end == 0;
+  };
+  const auto skips = [](const WindowAxis& along) { return along.stride > 1; };
+  if (!std::ranges::all_of(window, is_one_pixel) || std::ranges::none_of(window, skips)) {
+    return transpose_convolution(lowering, gradient, filters, window, groups, image);
   }
-  const Attributes attributes = {{"strides", strides},
-                                 {"dilations", dilations},
-                                 {"pads", pads},
-                                 {"output_padding", unreached},
-                                 {"group", groups}};
-  const View phases = lowering.call("PhaseFilters", {filters}, attributes);
-  return lowering.call("ConvTranspose", {gradient, phases, {}, filters.shape}, attributes);
+  // All but one of the phases would be zeros.
+  Recorder& recorder = lowering.recorder;
+  View result = recorder.allocate(gradient.type, image, channels_last_order(gradient.rank()));
+  recorder.copy(uniform_view(recorder, gradient.type, image, 0), result);
+  View reached = result;
+  for (int64_t axis = 2; axis < gradient.rank(); ++axis) {
+    reached = slice(reached, axis, 0, gradient.shape[axis], window[axis - 2].stride);
+  }
+  recorder.copy(transpose_convolution(lowering, gradient, filters, Window(window.size()), groups,
+                                      reached.shape),
+                reached);
+  return result;
 }
 
 std::span<const Operator> convolution_operators() {

@@ -62,6 +62,19 @@ Term keep(Formula& formula) {
   return select(mask, scaled, x.constant(0));
 }
 
+void require_seed(const Value* seed) {
+  if (seed->fact.type != int64 || seed->fact.rank() != 0) {
+    reject("its seed must be an int64 scalar, and is {}", seed->fact.description());
+  }
+}
+
+/// A random uint32 for each element of the shape that is its first input.
+void import_random_words(Import& node) {
+  require_seed(node.inputs[1]);
+  const int64_t site = node.attributes.required<int64_t>("site");
+  node.results = {node.builder.add("DropoutKeys", node.inputs, {{"site", site + 1}})};
+}
+
 void import_seeded_dropout(Import& node) {
   Builder& builder = node.builder;
   Value* data = node.inputs[0];
@@ -80,6 +93,12 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "ratio site",
      .internal = true,
      .import = import_seeded_dropout},
+    {.name = "ai.tenon.RandomWords",
+     .min_inputs = 2,
+     .max_inputs = 2,
+     .attributes = "site",
+     .internal = true,
+     .import = import_random_words},
     {.name = "DropoutKeys",
      .shape_inputs = 0b1,
      .internal = true,
@@ -93,9 +112,7 @@ constexpr auto operators = std::to_array<Operator>({
 }  // namespace
 
 DropoutKeys add_dropout_keys(Builder& builder, Value* shape, Value* seed, int64_t site) {
-  if (seed->fact.type != int64 || seed->fact.rank() != 0) {
-    reject("its seed must be an int64 scalar, and is {}", seed->fact.description());
-  }
+  require_seed(seed);
   Value* last = builder.integers({-1});
   Value* leading = builder.add("Slice", {shape, builder.integers({0}), last});
   Value* rows = builder.add("Concat", {leading, builder.integers({1})}, {{"axis", int64_t{0}}});

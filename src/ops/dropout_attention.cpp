@@ -173,7 +173,7 @@ constexpr auto operators = std::to_array<Operator>({
 }  // namespace
 
 Value* expand_attention(Builder& builder, const std::vector<Value*>& inputs,
-                        const Attributes& attributes) {
+                        const Attributes& attributes, float softcap) {
   const DropoutAttention attention = primitive_of(attributes);
   const ElementType type = inputs[Input::query]->fact.type;
   const ElementType wide = working_type(type);
@@ -189,6 +189,10 @@ Value* expand_attention(Builder& builder, const std::vector<Value*>& inputs,
                                 transposed);
   Value* scores =
       builder.add("Mul", {builder.cast(products, wide), builder.scalar(wide, attention.scale)});
+  if (softcap != 0) {
+    Value* cap = builder.scalar(wide, softcap);
+    scores = builder.add("Mul", {builder.add("Tanh", {builder.add("Div", {scores, cap})}), cap});
+  }
 
   Value* mask = attention.is_causal ? add_causal_mask(builder, products, hidden) : nullptr;
   Value* is_blind = nullptr;

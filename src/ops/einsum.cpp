@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "ops/core/backward.h"
 #include "ops/core/equation.h"
 #include "ops/core/lowering.h"
 #include "ops/core/view_types.h"
@@ -178,6 +179,65 @@ void lower_einsum(Lowering& lowering) {
   lowering.results = {cast_view(lowering.recorder, total.arranged(equation.output), type)};
 }
 
+/// `values` where the axes of each repeated label meet in `like`, and 0 elsewhere.
+Value* on_diagonals(const Backward& backward, Value* values, Value* like, const Labels& labels) {
+  Builder& builder = backward.builder;
+  const auto positions = [&](int64_t axis) {
+    Value* length = builder.add(
+        "Gather",
+        {backward.shape_of(like), builder.scalar(ElementType::int64, static_cast<double>(axis))});
+    Value* numbers =
+        builder.add("Range", {backward.number(0, length), length, backward.number(1, length)});
+    return builder.align_to_axis(numbers, like, axis);
+  };
+  for (int64_t axis = 0; axis < std::ssize(labels); ++axis) {
+    if (const int64_t first = place_of(labels[axis], labels); first != axis) {
+      Value* meets = builder.add("Equal", {positions(first), positions(axis)});
+      values = builder.add("Where", {meets, values, backward.number(0, values)});
+    }
+  }
+  return values;
+}
+
+/// An input swaps places with the output. Its gradient is the same all along an axis whose label
+/// nothing else has.
+Value* gradient_of_input(const Backward& backward, Equation equation, size_t index) {
+  Value* input = backward.input(index);
+  const Labels labels = std::exchange(equation.inputs[index], equation.output);
+  std::vector<Value*> operands = backward.node.inputs;
+  operands[index] = backward.gradient();
+  equation.output.clear();
+  Integers left_out;
+  for (const int label : labels) {
+    const auto has_it = [&](const Labels& others) { return holds(others, label); };
+    if (!has_it(equation.output) && std::ranges::any_of(equation.inputs, has_it)) {
+      equation.output.push_back(label);
+    } else {
+      left_out.push_back(std::ssize(equation.output) + std::ssize(left_out));
+    }
+  }
+  Value* sums = backward.add("Einsum", operands, {{"equation", text_of(equation)}});
+  if (!left_out.empty()) {
+    sums = backward.add("Unsqueeze", {sums, backward.builder.integers(left_out)});
+  }
+  // Along any axis, either this input or the others may have been broadcast.
+  sums = backward.sum_like(expand_like(backward.builder, sums, input), input);
+  return on_diagonals(backward, sums, input, labels);
+}
+
+void einsum_gradient(Backward& backward) {
+  Integers ranks;
+  for (size_t index = 0; index < backward.results.size(); ++index) {
+    ranks.push_back(backward.rank(index));
+  }
+  const Equation equation =
+      parse_equation(backward.attributes().required<std::string>("equation"), ranks);
+  for (size_t index = 0; index < ranks.size(); ++index) {
+    backward.results[index] =
+        backward.wants(index) ? gradient_of_input(backward, equation, index) : nullptr;
+  }
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Einsum",
      .max_inputs = variadic,
@@ -185,7 +245,8 @@ constexpr auto operators = std::to_array<Operator>({
      .accepts = Accepts::numbers,
      .type = common_type,
      .shape = einsum_shape,
-     .lower = lower_einsum},
+     .lower = lower_einsum,
+     .gradient = einsum_gradient},
 });
 
 }  // namespace

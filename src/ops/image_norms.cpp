@@ -158,6 +158,26 @@ void lower_mean_variance(Lowering& lowering) {
   }));
 }
 
+/// For an operator that divides: `build` takes x in its working type, and gives both sides.
+void differentiate_as_quotient(Backward& backward, FunctionRef<std::vector<Value*>(Value*)> build) {
+  Builder& builder = backward.builder;
+  backward.differentiate_as([&](const std::vector<Value*>& inputs) {
+    const ElementType type = inputs[0]->fact.type;
+    return builder.cast(builder.add("Div", build(builder.cast(inputs[0], working_type(type)))),
+                        type);
+  });
+}
+
+void mean_variance_gradient(Backward& backward) {
+  Value* axes = backward.builder.integers(mean_variance_axes(backward.attributes()));
+  differentiate_as_quotient(backward, [&](Value* x) {
+    Value* centered = backward.add("Sub", {x, backward.add("ReduceMean", {x, axes})});
+    Value* variance = backward.add("ReduceMean", {backward.add("Mul", {centered, centered}), axes});
+    Value* epsilon = backward.number(backward.attributes().real("epsilon", 1e-9F), x);
+    return std::vector{centered, backward.add("Add", {backward.add("Sqrt", {variance}), epsilon})};
+  });
+}
+
 void lp_norm_shape(Inference& inference) {
   const int64_t order = inference.attributes.integer("p", 2);
   if (order != 1 && order != 2) {
@@ -189,6 +209,18 @@ void lower_lp_norm(Lowering& lowering) {
     const Term total = apply(Opcode::maximum, terms[2], terms[2].constant(1));
     return terms[0] / terms[1] / (is_euclidean ? apply(Opcode::sqrt, total) : total);
   }));
+}
+
+void lp_norm_gradient(Backward& backward) {
+  Value* axes = backward.builder.integers({backward.attributes().integer("axis", -1)});
+  const bool is_euclidean = backward.attributes().integer("p", 2) == 2;
+  differentiate_as_quotient(backward, [&](Value* x) {
+    Value* sum = backward.add(
+        "ReduceSum", {is_euclidean ? backward.add("Mul", {x, x}) : backward.add("Abs", {x}), axes});
+    Value* is_zero = backward.add("Equal", {sum, backward.number(0, x)});
+    sum = backward.add("Where", {is_zero, backward.number(1, x), sum});
+    return std::vector{x, is_euclidean ? backward.add("Sqrt", {sum}) : sum};
+  });
 }
 
 void lrn_shape(Inference& inference) {
@@ -235,6 +267,29 @@ void lower_lrn(Lowering& lowering) {
   }));
 }
 
+/// The neighbours' mean is a pool along the channels.
+void lrn_gradient(Backward& backward) {
+  const Attributes& attributes = backward.attributes();
+  const int64_t size = attributes.required<int64_t>("size");
+  const Attributes window = {{"kernel_shape", Integers{size, 1}},
+                             {"pads", Integers{(size - 1) / 2, 0, size / 2, 0}},
+                             {"count_include_pad", int64_t{1}}};
+  differentiate_as_quotient(backward, [&](Value* x) {
+    Builder& builder = backward.builder;
+    const auto attribute = [&](std::string_view name, float fallback) {
+      return backward.number(attributes.real(name, fallback), x);
+    };
+    Value* squares =
+        builder.add("Reshape", {builder.add("Mul", {x, x}), builder.integers({0, 0, -1})});
+    Value* means = builder.add(
+        "AveragePool", {builder.add("Unsqueeze", {squares, builder.integers({1})})}, window);
+    Value* scaled =
+        builder.add("Mul", {reshape_like(builder, means, x), attribute("alpha", 1e-4F)});
+    Value* base = builder.add("Add", {scaled, attribute("bias", 1)});
+    return std::vector{x, builder.add("Pow", {base, attribute("beta", 0.75F)})};
+  });
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "InstanceNormalization",
      .min_inputs = 3,
@@ -262,17 +317,20 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "axes epsilon",
      .accepts = Accepts::floats,
      .shape = mean_variance_shape,
-     .lower = lower_mean_variance},
+     .lower = lower_mean_variance,
+     .gradient = mean_variance_gradient},
     {.name = "LpNormalization",
      .attributes = "axis p",
      .accepts = Accepts::floats,
      .shape = lp_norm_shape,
-     .lower = lower_lp_norm},
+     .lower = lower_lp_norm,
+     .gradient = lp_norm_gradient},
     {.name = "LRN",
      .attributes = "alpha beta bias size",
      .accepts = Accepts::floats,
      .shape = lrn_shape,
-     .lower = lower_lrn},
+     .lower = lower_lrn,
+     .gradient = lrn_gradient},
 });
 
 }  // namespace

@@ -130,24 +130,29 @@ void lower_max_pool(Lowering& lowering) {
   }
 }
 
-/// The first of a window's largest elements takes all of its gradient.
 void max_pool_gradient(Backward& backward) {
-  Builder& builder = backward.builder;
   Attributes attributes = backward.attributes();
   attributes.erase("storage_order");
-  const Node& again = builder.add_node(*backward.node.op, backward.node.inputs, attributes, 2);
-  const auto flat = [&](Value* value) {
-    return backward.add("Reshape", {value, builder.integers({-1})});
-  };
-  Value* image = backward.input(0);
-  Value* places = again.outputs[1];
+  backward.results[0] =
+      backward.add("MaxPoolGradient", {backward.input(0), backward.gradient()}, attributes);
+}
+
+void lower_max_pool_gradient(Lowering& lowering) {
+  lowering.results = {differentiate_window(lowering, MaxPoolGradient{pool_window(lowering)},
+                                           lowering.input(1),
+                                           channels_last_order(lowering.facts.rank(0)))};
+}
+
+/// Each window takes back what it gave to its largest element.
+void max_pool_second_gradient(Backward& backward) {
+  Builder& builder = backward.builder;
+  Value* places =
+      builder.add_node(*find_operator("MaxPool"), {backward.input(0)}, backward.attributes(), 2)
+          .outputs[1];
+  Value* taken = backward.add(
+      "Gather", {backward.add("Reshape", {backward.gradient(), builder.integers({-1})}), places});
   Value* is_padding = backward.add("Less", {places, backward.number(0, places)});
-  Value* gradient =
-      backward.add("Where", {is_padding, backward.number(0, image), backward.gradient()});
-  Value* sums = backward.add("ScatterElements",
-                             {flat(backward.zeros_like(image)), flat(places), flat(gradient)},
-                             {{"reduction", std::string("add")}});
-  backward.results[0] = reshape_like(builder, sums, image);
+  backward.results[1] = backward.add("Where", {is_padding, backward.number(0, taken), taken});
 }
 
 /// With `count_include_pad`, the standard divides by the whole window, even where `ceil_mode` lets
@@ -271,6 +276,11 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = pool_shape,
      .lower = lower_max_pool,
      .gradient = max_pool_gradient},
+    {.name = "MaxPoolGradient",
+     .internal = true,
+     .shape = same_shape,
+     .lower = lower_max_pool_gradient,
+     .gradient = max_pool_second_gradient},
     {.name = "AveragePool",
      .attributes = "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
      .accepts = Accepts::floats,

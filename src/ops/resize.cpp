@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/expectations.h"
 #include "ops/core/resize_taps.h"
 #include "ops/core/view_types.h"
@@ -20,6 +20,8 @@ using image::ResizeMethod;
 constexpr size_t roi_input = 1;
 constexpr size_t scales_input = 2;
 constexpr size_t sizes_input = 3;
+/// ResizeGradient has Resize's inputs, and then this.
+constexpr size_t gradient_input = 4;
 constexpr std::string_view mapping_attribute = "coordinate_transformation_mode";
 constexpr std::string_view old_rounding_attribute = "old_rounding";
 
@@ -191,7 +193,8 @@ std::vector<double> reals_of(const Inference& facts, size_t input) {
 }
 
 /// The axes that may change, each with its number.
-std::vector<std::pair<int64_t, ResizedAxis>> resized_axes(const Lowering& lowering) {
+std::vector<std::pair<int64_t, ResizedAxis>> resized_axes(const Lowering& lowering,
+                                                          const Shape& result) {
   const Integers axes = axes_of(lowering.facts);
   const Integers inputs = as_constants(input_sizes(lowering.facts, axes)).value();
   const std::vector<double> roi = reals_of(lowering.facts, roi_input);
@@ -199,7 +202,7 @@ std::vector<std::pair<int64_t, ResizedAxis>> resized_axes(const Lowering& loweri
   const Aspect aspect = aspect_of(lowering.attributes());
   std::vector<std::pair<int64_t, ResizedAxis>> resized;
   for (size_t index = 0; index < axes.size(); ++index) {
-    ResizedAxis axis{inputs[index], lowering.output_shape()[axes[index]]};
+    ResizedAxis axis{inputs[index], result[axes[index]]};
     axis.scale = {static_cast<double>(axis.output), static_cast<double>(axis.input)};
     if (scales.empty() && aspect != Aspect::stretch) {
       axis.scale = common_scale(aspect, inputs, lowering.integers(sizes_input));
@@ -272,7 +275,8 @@ void lower_resize(Lowering& lowering) {
   const ResizeMethod method = method_of(lowering.attributes());
   const View input = lowering.input(0);
   // The axis that is dearest to resize, the fastest in memory, meets the least data.
-  std::vector<std::pair<int64_t, ResizedAxis>> axes = resized_axes(lowering);
+  std::vector<std::pair<int64_t, ResizedAxis>> axes =
+      resized_axes(lowering, lowering.output_shape());
   std::ranges::sort(axes, {}, [&](const auto& entry) {
     const bool grows = entry.second.output > entry.second.input;
     return std::pair(grows, std::abs(input.strides[entry.first]) * (grows ? 1 : -1));
@@ -308,6 +312,30 @@ void lower_resize(Lowering& lowering) {
     }
   }
   lowering.results = {result};
+}
+
+void resize_gradient(Backward& backward) {
+  std::vector<Value*> inputs = backward.node.inputs;
+  inputs.resize(gradient_input);
+  inputs[0] = backward.zeros_like(inputs[0]);
+  inputs.push_back(backward.gradient());
+  backward.results[0] = backward.add("ResizeGradient", inputs, backward.attributes());
+}
+
+void lower_resize_gradient(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View gradient = lowering.input(gradient_input);
+  if (gradient.size() == 0) {
+    lowering.results = {uniform_view(recorder, gradient.type, lowering.output_shape(), 0)};
+    return;
+  }
+  const ResizeMethod method = method_of(lowering.attributes());
+  View sums = cast_view(recorder, gradient, image::summing_type(gradient.type));
+  for (const auto& [number, axis] : resized_axes(lowering, gradient.shape)) {
+    sums = resize_axis(lowering, sums, number,
+                       image::reversed(image::resize_taps(method, axis), axis.input));
+  }
+  lowering.results = {cast_view(recorder, sums, gradient.type)};
 }
 
 /// Before opset 11 there was one way to map coordinates, and the scales were the second input.
@@ -347,7 +375,13 @@ constexpr auto operators = std::to_array<Operator>({
      .import = import_resize,
      .type = resize_type,
      .shape = resize_shape,
-     .lower = lower_resize},
+     .lower = lower_resize,
+     .gradient = resize_gradient},
+    {.name = "ResizeGradient",
+     .shape_inputs = 0b1110,
+     .internal = true,
+     .shape = same_shape,
+     .lower = lower_resize_gradient},
     {.name = "Upsample",
      .max_inputs = 2,
      .attributes = "height_scale mode scales width_scale",

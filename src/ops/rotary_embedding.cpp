@@ -1,6 +1,6 @@
 // RotaryEmbedding, as the standard has it and as com.microsoft had it first.
 
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/expectations.h"
 #include "ops/core/heads.h"
 #include "ops/core/lowering.h"
@@ -109,6 +109,17 @@ void lower_rotary(Lowering& lowering) {
   lowering.results = {input.rank() == 3 ? merge_heads(recorder, turned) : turned};
 }
 
+/// It turns back by the same angles.
+void rotary_gradient(Backward& backward) {
+  if (backward.wants(cos_cache) || backward.wants(sin_cache)) {
+    lack_gradient("with respect to its caches");
+  }
+  std::vector<Value*> inputs = backward.node.inputs;
+  inputs[data] = backward.gradient();
+  inputs[sin_cache] = backward.add("Neg", {inputs[sin_cache]});
+  backward.results[data] = backward.add("RotaryEmbedding", inputs, backward.attributes());
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "RotaryEmbedding",
      .min_inputs = 3,
@@ -117,7 +128,8 @@ constexpr auto operators = std::to_array<Operator>({
      .accepts = Accepts::floats,
      .type = rotary_type,
      .shape = rotary_shape,
-     .lower = lower_rotary},
+     .lower = lower_rotary,
+     .gradient = rotary_gradient},
     {.name = "com.microsoft.RotaryEmbedding",
      .min_inputs = 4,
      .max_inputs = 4,

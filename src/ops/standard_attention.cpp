@@ -1,11 +1,14 @@
 // The standard's Attention. The result always comes from the primitive; the scores are formed only
 // for the output that asks for them.
 
-#include "ops/core/builder.h"
+#include "ops/standard_attention.h"
+
+#include "ops/core/backward.h"
 #include "ops/core/expectations.h"
 #include "ops/core/heads.h"
 #include "ops/core/scores.h"
 #include "ops/core/view_types.h"
+#include "ops/dropout_attention.h"
 
 namespace tenon {
 namespace {
@@ -217,6 +220,168 @@ void lower_standard_attention(Lowering& lowering) {
   }
 }
 
+/// The node in operators that have gradients.
+class Expansion {
+ public:
+  Expansion(Builder& builder, std::vector<Value*> inputs, const Attributes& attributes)
+      : builder_(builder),
+        inputs_(std::move(inputs)),
+        attributes_(attributes),
+        type_(inputs_[query]->fact.type) {
+    inputs_.resize(key_lengths + 1);
+  }
+
+  std::vector<Value*> build(bool may_fuse) {
+    Value* queries = heads_of(query);
+    Value* keys = with_past(past_key, heads_of(key));
+    Value* values = with_past(past_value, heads_of(value));
+    const Dim depth = queries->fact.shape.value()[3];
+    if (!attributes_.has("scale") && !depth.is_constant()) {
+      lack_gradient("with heads of a free size, and no scale");
+    }
+    const bool is_plain = inputs_[past_key] == nullptr && inputs_[key_lengths] == nullptr;
+    const bool is_causal = attributes_.flag("is_causal");
+    const float softcap = std::max(attributes_.real("softcap", 0), 0.0F);
+    const Attributes attributes = {
+        {"scale", attributes_.has("scale") ? attributes_.required<float>("scale")
+                                           : default_scale(depth.value())},
+        {"is_causal", int64_t{is_causal && is_plain ? 1 : 0}}};
+    const std::vector<Value*> operands = {
+        queries,
+        shared_among(queries, keys),
+        shared_among(queries, builder_.cast(values, type_)),
+        hide_unseen(given_mask(keys), queries, keys, is_causal && !is_plain),
+        nullptr,
+        nullptr};
+    Value* heads =
+        may_fuse && softcap == 0 && values->fact.shape.value()[3] == depth
+            ? builder_.add_node(*find_operator(dropout_attention_operator), operands, attributes, 2)
+                  .outputs[0]
+            : expand_attention(builder_, operands, attributes, softcap);
+    if (inputs_[query]->fact.rank() == 3) {
+      heads =
+          builder_.add("Reshape", {swap_heads_and_tokens(heads), builder_.integers({0, 0, -1})});
+    }
+    return {heads, keys, values};
+  }
+
+ private:
+  Value* size_of(Value* tensor, int64_t axis) {
+    return builder_.add("Shape", {tensor}, {{"start", axis}, {"end", axis + 1}});
+  }
+  Value* joined(std::vector<Value*> parts, int64_t axis = 0) {
+    return builder_.add("Concat", std::move(parts), {{"axis", axis}});
+  }
+  Value* swap_heads_and_tokens(Value* tensor) {
+    return builder_.add("Transpose", {tensor}, {{"perm", Integers{0, 2, 1, 3}}});
+  }
+  Value* hidden() { return builder_.scalar(type_, minus_infinity); }
+
+  Value* heads_of(Input input) {
+    Value* given = inputs_[input];
+    if (given->fact.rank() == 4) {
+      return given;
+    }
+    return swap_heads_and_tokens(builder_.add(
+        "Reshape", {given, builder_.integers({0, 0, head_count(attributes_, input), -1})}));
+  }
+
+  Value* with_past(Input past, Value* fresh) {
+    return inputs_[past] == nullptr ? fresh : joined({inputs_[past], fresh}, 2);
+  }
+
+  /// With a head for each of the queries'.
+  Value* shared_among(Value* queries, Value* heads) {
+    Value* readers = builder_.add("Div", {size_of(queries, 1), size_of(heads, 1)});
+    Value* spread =
+        builder_.add("Expand", {builder_.add("Unsqueeze", {heads, builder_.integers({2})}),
+                                joined({readers, builder_.integers({1, 1})})});
+    return builder_.add("Reshape",
+                        {spread, joined({size_of(queries, 0), size_of(queries, 1),
+                                         size_of(heads, 2), size_of(heads, 3)})},
+                        {{"allowzero", int64_t{1}}});
+  }
+
+  /// As numbers to add, for all the keys.
+  Value* given_mask(Value* keys) {
+    Value* given = inputs_[mask];
+    if (given == nullptr) {
+      return nullptr;
+    }
+    given = given->fact.type == ElementType::boolean
+                ? builder_.add("Where", {given, builder_.scalar(type_, 0), hidden()})
+                : builder_.cast(given, type_);
+    if (given->fact.rank() == 0) {
+      return given;
+    }
+    Value* length = size_of(given, given->fact.rank() - 1);
+    Value* missing = builder_.add("Sub", {size_of(keys, 2), length});
+    if (attributes_.flag(broadcasts_over_keys)) {
+      missing = builder_.add("Where", {builder_.add("Equal", {length, builder_.integers({1})}),
+                                       builder_.integers({0}), missing});
+    }
+    return builder_.add("Pad", {given, joined({builder_.integers({0}), missing}), hidden(),
+                                builder_.integers({-1})});
+  }
+
+  Value* positions_in(Value* heads) {
+    const auto number = [&](double value) { return builder_.scalar(ElementType::int64, value); };
+    return builder_.add("Range",
+                        {number(0), builder_.add("Squeeze", {size_of(heads, 2)}), number(1)});
+  }
+
+  /// `given`, which may be null, with what the lengths and the windows hide.
+  Value* hide_unseen(Value* given, Value* queries, Value* keys, bool hides_later_keys) {
+    const auto hide_where_less = [&](Value* left, Value* right) {
+      given = builder_.add("Where", {builder_.add("Less", {left, right}), hidden(),
+                                     given == nullptr ? builder_.scalar(type_, 0) : given});
+    };
+    Value* key_positions = positions_in(keys);
+    Value* first =
+        inputs_[past_key] == nullptr ? builder_.integers({0}) : size_of(inputs_[past_key], 2);
+    if (inputs_[key_lengths] != nullptr) {
+      Value* lengths = builder_.align_to_axis(
+          builder_.cast(inputs_[key_lengths], ElementType::int64), queries, 0);
+      hide_where_less(builder_.add("Sub", {lengths, builder_.integers({1})}), key_positions);
+      first = builder_.add("Sub", {lengths, size_of(queries, 2)});
+    }
+    Value* query_positions =
+        builder_.add("Add", {builder_.align_to_axis(positions_in(queries), queries, 2), first});
+    if (const int64_t before = attributes_.integer("left_window_size", -1); before >= 0) {
+      hide_where_less(builder_.integers({before}),
+                      builder_.add("Sub", {query_positions, key_positions}));
+    }
+    if (const int64_t after = hides_later_keys ? 0 : attributes_.integer("right_window_size", -1);
+        after >= 0) {
+      hide_where_less(builder_.integers({after}),
+                      builder_.add("Sub", {key_positions, query_positions}));
+    }
+    return given;
+  }
+
+  Builder& builder_;
+  std::vector<Value*> inputs_;
+  const Attributes& attributes_;
+  ElementType type_;
+};
+
+bool has_known_ranks(const Node& node) {
+  return std::ranges::all_of(
+      node.inputs, [](const Value* input) { return input == nullptr || input->fact.shape; });
+}
+
+void attention_gradient(Backward& backward) {
+  if (!has_known_ranks(backward.node)) {
+    lack_gradient("on a tensor whose number of axes is unknown");
+  }
+  if (backward.gradients.size() > scores_output && backward.gradients[scores_output] != nullptr) {
+    lack_gradient("through its scores");
+  }
+  backward.differentiate_all_as([&](const std::vector<Value*>& inputs) {
+    return Expansion(backward.builder, inputs, backward.attributes()).build(false);
+  });
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Attention",
      .min_inputs = 3,
@@ -228,10 +393,20 @@ constexpr auto operators = std::to_array<Operator>({
      .import = import_attention,
      .types = attention_types,
      .shape = attention_shape,
-     .lower = lower_standard_attention},
+     .lower = lower_standard_attention,
+     .gradient = attention_gradient},
 });
 
 }  // namespace
+
+std::vector<Value*> attention_for_training(Builder& builder, const Node& node) {
+  if (!has_known_ranks(node) || node.outputs.size() > scores_output) {
+    return {};
+  }
+  const Dim width = node.inputs[query]->fact.shape.value().back();
+  return width.is_constant() ? Expansion(builder, node.inputs, node.attributes).build(true)
+                             : std::vector<Value*>();
+}
 
 std::span<const Operator> standard_attention_operators() {
   return operators;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "ops/batch_statistics.h"
 #include "ops/core/formula.h"
 #include "passes/rules.h"
 
@@ -63,10 +64,14 @@ class Fusion {
   std::vector<Term> loads_;
 };
 
+/// A program would not know of an operator's own gradient.
+bool can_fuse(const Node& node) {
+  return node.op->formula != nullptr && node.op->gradient == nullptr;
+}
+
 /// Only `node` may read the value, and it must not broadcast it: that would repeat the work.
 bool can_inline(const Value* value, const Node& node) {
-  return value != nullptr && value->producer != nullptr &&
-         value->producer->op->formula != nullptr &&
+  return value != nullptr && value->producer != nullptr && can_fuse(*value->producer) &&
          value->uses == std::ranges::count(node.inputs, value) &&
          !known_to_broadcast(value->fact, node.output()->fact);
 }
@@ -88,7 +93,7 @@ bool replace_with_fusion(Rewrite& rewrite, const Value* inner) {
 /// Inlines one producer at a time. A node with none to inline still takes its scalars in.
 bool fuse_elementwise(Rewrite& rewrite) {
   const Node& node = rewrite.node;
-  if (node.op->formula == nullptr || is_opaque(node.output()->fact.type)) {
+  if (!can_fuse(node) || is_opaque(node.output()->fact.type)) {
     return false;
   }
   for (const Value* input : node.inputs) {
@@ -97,6 +102,16 @@ bool fuse_elementwise(Rewrite& rewrite) {
     }
   }
   return !is_operator(node, "FusedElementwise") && replace_with_fusion(rewrite, nullptr);
+}
+
+/// Each reader of a batch norm works it out anew. That reads no more memory, and stores nothing.
+bool inline_batch_norm(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  return can_fuse(node) && std::ranges::any_of(node.inputs, [&](const Value* input) {
+           return made_by(input, batch_normalize_operator) != nullptr &&
+                  !known_to_broadcast(input->fact, node.output()->fact) &&
+                  replace_with_fusion(rewrite, input);
+         });
 }
 
 }  // namespace tenon

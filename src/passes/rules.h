@@ -71,5 +71,6 @@ void settle_length(Graph& graph);
 
 // fuse_elementwise.cpp
 bool fuse_elementwise(Rewrite& rewrite);
+bool inline_batch_norm(Rewrite& rewrite);
 
 }  // namespace tenon

@@ -3,14 +3,15 @@
 #include <unordered_map>
 
 #include "ops/core/epilogue.h"
+#include "ops/core/view_types.h"
 #include "ops/dropout_attention.h"
 #include "ops/gradient.h"
 #include "ops/loss.h"
 #include "ops/matmul.h"
+#include "ops/standard_attention.h"
 #include "passes/optimize.h"
 #include "passes/products.h"
 #include "passes/rules.h"
-#include "primitives/attention_depths.h"
 
 namespace tenon {
 namespace {
@@ -48,6 +49,20 @@ bool fuse_trained_bias(Rewrite& rewrite) {
   return false;
 }
 
+/// `value` with zeros at the end of an axis.
+Value* with_spares(Builder& builder, Value* value, int64_t axis, int64_t count) {
+  if (count == 0) {
+    return value;
+  }
+  return builder.add("Pad",
+                     {value, builder.integers({0, count}), nullptr, builder.integers({axis})});
+}
+
+Value* first_columns(Builder& builder, Value* value, int64_t count) {
+  return builder.add(
+      "Slice", {value, builder.integers({0}), builder.integers({count}), builder.integers({-1})});
+}
+
 /// A wide product, such as that by a vocabulary, gets spare columns of zeros until its rows are
 /// multiples of 16 bytes. The GPU's fast kernels need that, here and in the two gradients.
 bool pad_columns(Rewrite& rewrite) {
@@ -66,18 +81,14 @@ bool pad_columns(Rewrite& rewrite) {
   }
   Builder& builder = rewrite.builder;
   const auto padded = [&](Value* value, int64_t along) {
-    Value* amounts = builder.integers({0, multiple - columns.value() % multiple});
-    return value == nullptr
-               ? nullptr
-               : builder.add("Pad", {value, amounts, nullptr, builder.integers({along})});
+    const int64_t spares = multiple - columns.value() % multiple;
+    return value == nullptr ? nullptr : with_spares(builder, value, along, spares);
   };
   Value* wide = builder.add(
       "MatMul",
       {node.inputs[0], padded(node.inputs[1], axis), padded(node.input(Epilogue::bias), 0)},
       node.attributes);
-  return rewrite.replace(builder.add(
-      "Slice",
-      {wide, builder.integers({0}), builder.integers({columns.value()}), builder.integers({-1})}));
+  return rewrite.replace(first_columns(builder, wide, columns.value()));
 }
 
 /// Looks through casts that lose nothing.
@@ -138,19 +149,51 @@ bool recognize_cross_entropy(Rewrite& rewrite) {
       }));
 }
 
-/// An attention that the back end has no fast kernels for.
-bool expand_slow_attention(Rewrite& rewrite) {
+bool restate_standard_attention(Rewrite& rewrite) {
+  if (!is_operator(rewrite.node, "Attention")) {
+    return false;
+  }
+  const std::vector<Value*> results = attention_for_training(rewrite.builder, rewrite.node);
+  for (size_t index = 0; index < std::min(results.size(), rewrite.node.outputs.size()); ++index) {
+    rewrite.replace(results[index], index);
+  }
+  return !results.empty();
+}
+
+/// Gives an attention a type and a depth that the back end has fast kernels for, the depth by way
+/// of spare columns of zeros. If there is none, it becomes ordinary operators.
+bool fit_attention_to_kernels(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   if (!is_operator(node, dropout_attention_operator)) {
     return false;
   }
   const Fact& result = node.output()->fact;
   const Dim depth = result.shape ? result.shape->back() : Dim(0);
-  if (rewrite.abilities.fuses_attention_gradients && depth.is_constant() &&
-      suits_attention_kernels(result.type, depth.value())) {
+  const auto fused_depth = rewrite.abilities.fused_attention_depth;
+  const ElementType type =
+      rewrite.abilities.widens_halves ? working_type(result.type) : result.type;
+  const int64_t wide =
+      fused_depth != nullptr && depth.is_constant() ? fused_depth(type, depth.value()) : 0;
+  Builder& builder = rewrite.builder;
+  if (wide == 0) {
+    return rewrite.replace(expand_attention(builder, node.inputs, node.attributes));
+  }
+  if (wide == depth.value() && type == result.type) {
     return false;
   }
-  return rewrite.replace(expand_attention(rewrite.builder, node.inputs, node.attributes));
+  std::vector<Value*> inputs = node.inputs;
+  for (const size_t input :
+       {DropoutAttention::query, DropoutAttention::key, DropoutAttention::value}) {
+    inputs[input] =
+        with_spares(builder, builder.cast(inputs[input], type), -1, wide - depth.value());
+  }
+  if (Value*& mask = inputs[DropoutAttention::mask]; mask != nullptr) {
+    mask = builder.cast(mask, type);
+  }
+  Value* attended = builder.add_node(*node.op, inputs, node.attributes, 2).outputs[0];
+  return rewrite.replace(builder.cast(
+      wide == depth.value() ? attended : first_columns(builder, attended, depth.value()),
+      result.type));
 }
 
 /// A Reshape, or a chain of them, that gives back the shape that it started with.
@@ -205,7 +248,7 @@ void follow_producers(Graph& graph) {
 }  // namespace
 
 void prepare_for_differentiation(Graph& graph, const Abilities& abilities) {
-  apply_rules(graph, {recognize_softmax});
+  apply_rules(graph, {recognize_softmax, restate_standard_attention});
   apply_rules(graph,
               {inline_known_branch, refresh_facts, fold_constants, fold_known_choice,
                collapse_size_arithmetic, fold_certain_comparison, drop_idle_reshapes},
@@ -213,7 +256,7 @@ void prepare_for_differentiation(Graph& graph, const Abilities& abilities) {
   merge_twins(graph);
   apply_rules(graph, {recognize_gelu, recognize_swish, recognize_norm, absorb_transpose,
                       fuse_trained_bias});
-  apply_rules(graph, {pad_columns, recognize_cross_entropy, expand_slow_attention}, abilities);
+  apply_rules(graph, {pad_columns, recognize_cross_entropy, fit_attention_to_kernels}, abilities);
   apply_rules(graph, {fold_constants, collapse_size_arithmetic, cast_before_reshaping});
   apply_rules(graph, {fuse_elementwise});
 }
@@ -222,6 +265,7 @@ void optimize_differentiated(Graph& graph, const Abilities& abilities) {
   graph.erase_dead_nodes();
   apply_rules(graph, {drop_stop_gradient, drop_idle_reshapes});
   optimize(graph, abilities);
+  apply_rules(graph, {inline_batch_norm});
   follow_producers(graph);
 }
 

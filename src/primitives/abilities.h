@@ -1,5 +1,7 @@
 #pragma once
 
+#include "base/types.h"
+
 namespace tenon {
 
 /// What a back end does well, as far as that decides which rewrites and lowerings pay.
@@ -18,8 +20,9 @@ struct Abilities {
   bool replays_plans = false;
   /// Its MatMul takes the further layouts that primitive.h lists.
   bool multiplies_in_place = false;
-  /// It has fast kernels for DropoutAttention and AttentionGradient.
-  bool fuses_attention_gradients = false;
+  /// The least depth from this one on for which it has fast kernels of DropoutAttention and
+  /// AttentionGradient, or 0. Null if it has none at all.
+  int64_t (*fused_attention_depth)(ElementType type, int64_t depth) = nullptr;
 };
 
 }  // namespace tenon

@@ -36,6 +36,10 @@ std::string_view name_of(const Primitive& primitive) {
                                                                  "normalisation's gradient",
                                                                  "log-sum-exp",
                                                                  "cross-entropy's gradient",
+                                                                 "moments of columns",
+                                                                 "sums of columns",
+                                                                 "filters' gradient",
+                                                                 "pooling's gradient",
                                                                  "attention with dropout",
                                                                  "attention's gradient"});
   static_assert(names.size() == std::variant_size_v<Primitive>);

@@ -95,7 +95,8 @@ using Primitive =
     std::variant<Elementwise, Copy, Gather, Scatter, Sort, Scan, Reduce, MatMul, Convolution, Pool,
                  Normalize, Softmax, Attention, Rotate, LinearAttention, GroupedMatMul, Recurrence,
                  QuantizedProduct, BlockMatMul, Blend, NormalizeGradient, LogSumExp,
-                 CrossEntropyGradient, DropoutAttention, AttentionGradient>;
+                 CrossEntropyGradient, ColumnMoments, ColumnSums, FilterGradient, MaxPoolGradient,
+                 DropoutAttention, AttentionGradient>;
 
 std::string_view name_of(const Primitive& primitive);
 

@@ -43,6 +43,10 @@ void run(const BlockMatMul& matmul, const Operation& operation, Addresses addres
 void run(const NormalizeGradient& normalize, const Operation& operation, Addresses addresses);
 void run(const LogSumExp& primitive, const Operation& operation, Addresses addresses);
 void run(const CrossEntropyGradient& primitive, const Operation& operation, Addresses addresses);
+void run(const ColumnMoments& primitive, const Operation& operation, Addresses addresses);
+void run(const ColumnSums& primitive, const Operation& operation, Addresses addresses);
+void run(const FilterGradient& primitive, const Operation& operation, Addresses addresses);
+void run(const MaxPoolGradient& primitive, const Operation& operation, Addresses addresses);
 void run(const DropoutAttention& attention, const Operation& operation, Addresses addresses);
 void run(const AttentionGradient& attention, const Operation& operation, Addresses addresses);
 

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "primitives/window_axis.h"
+
 namespace tenon {
 
 /// The gradients of Normalize. Inputs: row-major [rows, length] x, the scale, which may be left
@@ -24,11 +26,34 @@ struct LogSumExp {};
 /// factors. The output has x's type, and may have gaps too.
 struct CrossEntropyGradient {};
 
-/// dropout(softmax(scale * query x key^T + mask)) x value, in a half type. Query, key, value and
-/// the result are [batch, heads, positions, depth], with one depth and one count of heads. Their
-/// rows are contiguous, and start on multiples of 16 bytes. A row that sees no key gives zeros.
+/// The mean and the variance of each column of row-major [rows, columns], as two row-major outputs
+/// in the working type. There is at least one row, here and below.
+struct ColumnMoments {};
+
+/// What a batch norm's gradients need. Inputs: the result's gradient and x, both as for
+/// ColumnMoments, and x's means. Outputs, like the means: each column's sum of the gradient, and
+/// its sum of gradient * (x - mean).
+struct ColumnSums {};
+
+/// The gradient of a Convolution's filters. The inputs are its image and its result's gradient,
+/// neither of which is empty. All three are laid out as the Convolution has them.
+struct FilterGradient {
+  Window window;
+  int64_t groups = 1;
+};
+
+/// The gradient of the image of a Pool that takes maxima, with inputs as above. The first of a
+/// window's largest elements takes all of its gradient, and NaN counts as the largest.
+struct MaxPoolGradient {
+  Window window;
+};
+
+/// dropout(softmax(scale * query x key^T + mask)) x value. Query, key, value and the result are
+/// [batch, heads, positions, depth], with one depth and one count of heads. Their rows are
+/// contiguous, and start on multiples of 16 bytes. A row that sees no key gives zeros.
 ///
-/// Outputs: the result, and the row-major float32 [batch, heads, queries] log sums of the softmax.
+/// Outputs: the result, and the softmax's log sums, row-major [batch, heads, queries] in the
+/// working type.
 struct DropoutAttention {
   enum Input : std::uint8_t {
     query,

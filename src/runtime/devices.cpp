@@ -40,8 +40,9 @@ std::unique_ptr<Device> open_device(const SessionOptions& options) {
       cpu::open_device(thread_count(options), chosen_isa(), options.use_bfloat16);
   if (options.device == DeviceKind::cuda) {
     require_gpu_back_end();
-    return cuda::open_device({options.device_id, options.use_tf32, options.cuda_stream,
-                              options.gpu_mem_limit, options.use_cuda_graphs},
+    return cuda::open_device({options.device_id, options.use_tf32,
+                              options.use_tf32_in_convolutions.value_or(options.use_tf32),
+                              options.cuda_stream, options.gpu_mem_limit, options.use_cuda_graphs},
                              std::move(host));
   }
   return host;

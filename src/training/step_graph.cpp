@@ -28,7 +28,8 @@ std::set<std::string_view> settings_of(const onnx::Document& document) {
     const Operator* op = find_operator(node.operator_name);
     for (size_t index = 0; op != nullptr && index < node.inputs.size(); ++index) {
       if (op->is_shape_input(index) ||
-          (op->name == "BatchNormalization" && index >= first_statistic)) {
+          (op->name == "BatchNormalization" && index >= first_statistic) ||
+          (op->name == "RotaryEmbedding" && index > 0)) {
         names.insert(node.inputs[index]);
       }
     }

@@ -5,6 +5,7 @@
 #include "cuda/attention.h"
 #include "cuda/compiler.h"
 #include "cuda/dropout_attention.h"
+#include "cuda/filter_gradient.h"
 #include "primitive_files.h"
 #include "with_nvrtc.h"
 
@@ -22,7 +23,7 @@ std::vector<ElementType> types_for(std::string_view file) {
   if (file == "sort.cu" || file == "scan.cu") {
     return {float8e4m3fn, float64, int8, uint64};
   }
-  if (file == "row_gradients.cu") {
+  if (file == "row_gradients.cu" || file == "column_sums.cu" || file == "filter_gradient.cu") {
     return {bfloat16, float32, float64};
   }
   if (file == "grouped_matmul.cu") {
@@ -36,8 +37,13 @@ std::vector<std::string> sources_of(std::string_view file) {
     return {float_attention_source(false), float_attention_source(true)};
   }
   if (file == "dropout_attention.cu") {
-    return {dropout_attention_source(ElementType::float16, 32, false, false),
-            dropout_attention_source(ElementType::bfloat16, 128, true, true)};
+    return {dropout_attention_source(ElementType::float16, 32, false, false, false),
+            dropout_attention_source(ElementType::float32, 32, false, false, false),
+            dropout_attention_source(ElementType::bfloat16, 128, true, true, false)};
+  }
+  if (file == "filter_gradient_tiles.cu") {
+    return {filter_gradient_source(ElementType::float16, 64, 16, 8),
+            filter_gradient_source(ElementType::float32, 128, 8, 16)};
   }
   std::vector<std::string> sources;
   for (const ElementType type : types_for(file)) {
@@ -51,8 +57,9 @@ class CompilePrimitive : public WithNvrtc<std::string_view> {};
 /// The sources take turns on the architectures until each of both has been met.
 TEST_P(CompilePrimitive, OnEveryArchitecture) {
   const std::vector<std::string> sources = sources_of(GetParam());
-  const auto targets =
-      std::span(architectures).subspan(GetParam() == "dropout_attention.cu" ? 1 : 0);
+  const bool needs_sm_80 =
+      GetParam() == "dropout_attention.cu" || GetParam() == "filter_gradient_tiles.cu";
+  const auto targets = std::span(architectures).subspan(needs_sm_80 ? 1 : 0);
   for (size_t turn = 0; turn < std::max(sources.size(), targets.size()); ++turn) {
     expect_compiles_for(targets[turn % targets.size()], sources[turn % sources.size()]);
   }

@@ -2,20 +2,21 @@
 
 import re
 
-import ml_dtypes
 import numpy as np
 import pytest
-from onnx import helper
 
+from gradient_graphs import (
+    RANDOM,
+    TRAINING,
+    gradient_node,
+    gradients_of,
+    run,
+    signed,
+    weighted,
+    with_domains,
+)
 from graphs import assert_close, ints, load, make_model
-from tenon import _core, errors, steps_run
-
-TRAINING = "ai.onnx.preview.training"
-RANDOM = np.random.default_rng(0)
-
-
-def signed(*shape):
-    return RANDOM.standard_normal(shape)
+from tenon import _core, errors
 
 
 def positive(*shape):
@@ -24,22 +25,6 @@ def positive(*shape):
 
 def small(*shape):
     return RANDOM.uniform(-0.9, 0.9, shape)
-
-
-def with_domains(model):
-    model.opset_import.extend(helper.make_opsetid(name, 1) for name in (TRAINING, "ai.tenon"))
-    return model
-
-
-def gradient_node(names, y="loss", prefix="d_"):
-    listed = ", ".join(f'"{name}"' for name in names)
-    results = ", ".join(prefix + name for name in names)
-    return f'{results} = {TRAINING}.Gradient<xs = [{listed}], y = "{y}">({", ".join(names)})'
-
-
-def run(body, inputs, outputs="y", constants=None, device="cpu", **form):
-    model = with_domains(make_model(body, inputs, constants, outputs, opset=24, **form))
-    return load(model, device).run(None, inputs)
 
 
 def by_finite_differences(session, inputs, name, step=1e-6):
@@ -70,6 +55,26 @@ REDUCTIONS = "Sum Mean Prod Min Max L1 L2 LogSumExp SumSquare"
 IMAGE = signed(2, 4, 5, 6)
 MASK = np.array([[0, 0, -np.inf, 0], [-np.inf] * 4, [1, -2, 0, -np.inf]], np.float32)
 HEADS = {"q": signed(2, 2, 3, 4), "k": signed(2, 2, 4, 4), "v": signed(2, 2, 4, 4)}
+
+ATTENTIONS = [
+    case("y = Attention<scale = 0.5, is_causal = 1>(q, k, v)", **HEADS),
+    case("y = Attention<scale = 0.5, softcap = 2.0>(q, k, v, m)", **HEADS, m=signed(3, 3)),
+    case("y = Attention<scale = 0.5>(q, k, v, m)", **HEADS, m=MASK == 0),
+    case('y = Attention<scale = 0.5, is_causal = 1>(q, k, v, "", "", "", n)', **HEADS, n=[4, 2]),
+    case(
+        "y = Attention<scale = 0.5, left_window_size = 1, right_window_size = 1>(q, k, v)", **HEADS
+    ),
+    case(
+        """a, b, c = Attention<scale = 0.5, is_causal = 1, q_num_heads = 4, kv_num_heads = 2>(
+               q, k, v, "", p, w)
+           s = ReduceSum(c) y = Mul(a, s)""",
+        q=signed(1, 2, 8),
+        k=signed(1, 2, 4),
+        v=signed(1, 2, 6),
+        p=signed(1, 2, 3, 2),
+        w=signed(1, 2, 3, 3),
+    ),
+]
 
 CASES = [
     *(case(f"y = {name}(x)", x=2 * signed(3, 4)) for name in ANYWHERE.split()),
@@ -173,6 +178,46 @@ CASES = [
         )
     ),
     case("y = GlobalAveragePool(x)", x=IMAGE),
+    *(
+        case(f'y = Einsum<equation = "{equation}">(a, b)', a=signed(*left), b=signed(*right))
+        for equation, left, right in [
+            ("bij,bkj->bik", (2, 3, 4), (2, 2, 4)),
+            ("...ij,...j", (2, 1, 3, 2), (3, 2)),
+            ("iij,kl->jl", (3, 3, 2), (2, 3)),
+            ("ij,ij->i", (2, 3), (2, 1)),
+        ]
+    ),
+    case('y = Einsum<equation = "iji">(x)', x=signed(3, 2, 3)),
+    *(
+        case(f'y = Resize<axes = [2, 3], {method}>(x, "", "", n)', x=signed(1, 2, 4, 5), n=[7, 3])
+        for method in (
+            'mode = "nearest"',
+            'mode = "linear", coordinate_transformation_mode = "align_corners"',
+            'mode = "cubic", antialias = 1',
+        )
+    ),
+    case(
+        """y = Resize<mode = "linear", coordinate_transformation_mode = "tf_crop_and_resize",
+                      extrapolation_value = 2.0>(x, r, "", n)""",
+        x=signed(3, 4),
+        r=np.float32([0.2, -0.4, 1.3, 0.8]),
+        n=[4, 6],
+    ),
+    case("y = LRN<size = 4, alpha = 0.5, beta = 0.6, bias = 2.0>(x)", x=signed(2, 5, 2, 3)),
+    *(case(f"y = LpNormalization<axis = 0, p = {p}>(x)", x=signed(4, 3)) for p in (1, 2)),
+    case("y = MeanVarianceNormalization(x)", x=signed(2, 3, 2, 2)),
+    *(
+        case(
+            f"""c = CastLike(cosines, x) s = CastLike(sines, x)
+                y = RotaryEmbedding<interleaved = {way}, rotary_embedding_dim = 4>(x, c, s, i)""",
+            x=signed(1, 2, 3, 6),
+            cosines=np.float32(signed(5, 2)),
+            sines=np.float32(signed(5, 2)),
+            i=[[4, 0, 2]],
+        )
+        for way in (0, 1)
+    ),
+    *ATTENTIONS,
     case("y = LayerNormalization(x, s, b)", x=signed(2, 3, 5), s=signed(5), b=signed(5)),
     case("y = LayerNormalization<axis = 1>(x, s)", x=signed(2, 3, 2), s=signed(2, 1, 2)),
     case("y = RMSNormalization(x, s)", x=signed(3, 5), s=signed(5)),
@@ -184,6 +229,14 @@ CASES = [
             "y = BatchNormalization(x, s, b, m, v)",
             "y, p, q = BatchNormalization<training_mode = 1>(x, s, b, m, v)",
         )
+    ),
+    case(
+        "a, p, q = BatchNormalization<training_mode = 1>(x, s, b, m, v) y = Mul(p, q)",
+        x=signed(5, 2),
+        s=signed(2),
+        b=signed(2),
+        m=signed(2),
+        v=positive(2),
     ),
     case(
         "y = NegativeLogLikelihoodLoss(x, t, w)",
@@ -212,21 +265,7 @@ CASES = [
 ]
 
 
-def weighted(body, inputs, constants):
-    """The body with a loss that weighs each element of y, and the constants that go with it."""
-    (y,) = run(body, inputs, constants=constants)
-    weights = np.random.default_rng(1).standard_normal(y.shape).astype(y.dtype)
-    return f"{body} loss = Mul(y, weights) ", {**constants, "weights": weights}
-
-
-def gradients_of(body, inputs, constants, device="cpu", shapes="fixed"):
-    body, constants = weighted(body, inputs, constants)
-    outputs = " ".join("d_" + name for name in inputs)
-    return run(body + gradient_node(inputs), inputs, outputs, constants, device, shapes=shapes)
-
-
-@pytest.mark.parametrize(("body", "inputs", "constants"), CASES)
-def test_gradient_agrees_with_finite_differences(body, inputs, constants, device):
+def assert_agrees_with_finite_differences(body, inputs, constants, device):
     with_loss, with_weights = weighted(body, inputs, constants)
     plain = load(
         with_domains(make_model(with_loss, inputs, with_weights, "loss", 24)), optimize=False
@@ -236,6 +275,11 @@ def test_gradient_agrees_with_finite_differences(body, inputs, constants, device
         found = gradients_of(body, inputs, constants, device, shapes)
         for gradient, slopes in zip(found, expected, strict=True):
             np.testing.assert_allclose(gradient, slopes, rtol=1e-6, atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(("body", "inputs", "constants"), CASES)
+def test_gradient_agrees_with_finite_differences(body, inputs, constants, device):
+    assert_agrees_with_finite_differences(body, inputs, constants, device)
 
 
 @pytest.mark.parametrize(("body", "inputs", "constants"), CASES)
@@ -277,6 +321,19 @@ def test_second_derivative():
     assert_close(run(body, {"x": x}, "dd_x")[0], -np.sin(x))
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "MaxPool<kernel_shape = [2], pads = [1, 0]>(x)",
+        "BatchNormalization<training_mode = 1>(x, s, s, s, s)",
+    ],
+)
+def test_second_derivative_through_a_layer(layer):
+    inputs = {"x": signed(2, 3, 4), "s": positive(3)}
+    body = f"a = {layer} b = Sin(a) {gradient_node(['x'], 'b', 'first_')} y = Mul(first_x, x)"
+    assert_agrees_with_finite_differences(body, inputs, {}, "cpu")
+
+
 def test_gradient_at_other_values_than_the_graphs_own():
     inputs = {"x": signed(3), "other": signed(3)}
     body = f"""d = {TRAINING}.Gradient<xs = ["h"], y = "y">(other)
@@ -293,14 +350,14 @@ def test_gradient_of_a_weight_and_of_what_is_not_used():
 
 
 def test_all_missing_gradients_are_listed_at_once():
-    body = """a = LRN<size = 1>(x) b = Relu(a) c = LRN<size = 3>(b) d = CumProd(c, axis)
+    body = """a = GlobalLpPool(x) b = Relu(a) c = GlobalLpPool<p = 3>(b) d = CumProd(c, axis)
               loss = ScatterElements<reduction = "mul">(d, places, d) """
     constants = {"axis": ints(0), "places": np.zeros((1, 1, 1, 1), np.int64)}
     with pytest.raises(errors.NotImplemented) as caught:
         run(body + gradient_node(["x"]), {"x": signed(1, 1, 1, 1)}, "d_x", constants)
     assert str(caught.value).splitlines()[1:] == [
         '  CumProd in node "d"',
-        '  LRN in node "a" and 1 more',
+        '  GlobalLpPool in node "a" and 1 more',
         '  ScatterElements with reduction mul in node "loss"',
     ]
 
@@ -325,76 +382,3 @@ def test_dropout_is_unbiased_and_independent(device):
     for axis in (0, 1):
         assert first.mean(axis).std() == pytest.approx((1 / 3 / 512) ** 0.5, rel=0.15)
     np.testing.assert_array_equal(first, run(body, {"x": x, "seed": ints(1)}, "a")[0])
-
-
-# The fused kernels, at sizes that fill and overhang their tiles.
-
-
-def assert_as_exact_as_the_type(body, inputs, constants, dtype, device):
-    """The result and the gradients, against float64 on the same rounded inputs."""
-    narrow = {name: value.astype(dtype) for name, value in inputs.items()}
-    wide = {name: value.astype(np.float64) for name, value in narrow.items()}
-    found, expected = (
-        run(body, values, "y", constants, place) + gradients_of(body, values, constants, place)
-        for values, place in [(narrow, device), (wide, "cpu")]
-    )
-    tolerance = max(2 * float(ml_dtypes.finfo(dtype).eps), 1e-5)
-    for ours, truth in zip(found, expected, strict=True):
-        assert np.linalg.norm(ours.astype(np.float64) - truth) <= tolerance * np.linalg.norm(truth)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
-@pytest.mark.parametrize("shape", [(301, 768), (3, 5001), (70, 7)])
-@pytest.mark.parametrize("norm", ["LayerNormalization(x, s, b)", "RMSNormalization(x, s)"])
-def test_gradient_of_a_large_norm(norm, shape, dtype, device):
-    inputs = {"x": 3 + signed(*shape), "s": signed(shape[1]), "b": signed(shape[1])}
-    assert_as_exact_as_the_type(f"n = {norm} y = Mul(n, n)", inputs, {}, dtype, device)
-
-
-@pytest.mark.parametrize("transposed", [0, 1])
-def test_gradient_of_a_large_product(transposed, target):
-    inputs = {"x": signed(523, 530), "w": signed(*[517, 530][:: 1 if transposed else -1])}
-    narrow = {name: value.astype(np.float32) for name, value in inputs.items()}
-    body = f"y = Gemm<transB = {transposed}>(x, w) loss = Mul(y, y) {gradient_node(inputs)}"
-    of_x, of_w = run(body, narrow, "d_x d_w", device=target)
-    x, w = inputs["x"], inputs["w"].T if transposed else inputs["w"]
-    assert_close(of_x, 2 * x @ w @ w.T)
-    assert_close(of_w.T if transposed else of_w, 2 * x.T @ (x @ w))
-
-
-@pytest.mark.parametrize("rows", [2, 9, 500])
-def test_gradient_of_a_large_embedding(rows, device):
-    constants = {"i": RANDOM.integers(rows, size=(9, 250))}
-    assert_as_exact_as_the_type(
-        "y = Gather(x, i)", {"x": signed(rows, 40)}, constants, np.float32, device
-    )
-
-
-@pytest.mark.parametrize("mask", ["none", "causal", "padding", "triangle"])
-@pytest.mark.parametrize(
-    ("queries", "keys", "depth", "dtype", "ratio"),
-    [
-        (128, 128, 64, ml_dtypes.bfloat16, 0.1),
-        (150, 201, 64, np.float16, 0.0),
-        (200, 72, 32, np.float16, 0.5),
-        (77, 77, 128, ml_dtypes.bfloat16, 0.1),
-    ],
-)
-def test_attention_kernels(queries, keys, depth, dtype, ratio, mask, gpu):
-    sizes = {"q": queries, "k": keys, "v": keys}
-    inputs = {name: signed(2, size, 3, depth) for name, size in sizes.items()}
-    body = " ".join(f"{name}t = Transpose<perm = [0, 2, 1, 3]>({name})" for name in sizes)
-    padding = np.where(
-        np.arange(keys) < [[[[keys]]], [[[keys // 3]]]], signed(keys).round(), -np.inf
-    )
-    triangle = np.where(np.tri(queries, keys, -2), 0, -np.inf)
-    constants = {"m": padding if mask == "padding" else triangle, "seed": ints(3)}
-    operands = ["qt, kt, vt", "mask" if mask in ("padding", "triangle") else '""'] + ["seed"] * (
-        ratio > 0
-    )
-    body += f""" mask = CastLike(m, q)
-        y = ai.tenon.Attention<scale = 0.125, is_causal = {int(mask == "causal")}, ratio = {ratio},
-                               site = 1>({", ".join(operands)})"""
-    before = steps_run().on_host
-    assert_as_exact_as_the_type(body, inputs, constants, dtype, gpu)
-    assert steps_run().on_host == before

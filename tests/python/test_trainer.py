@@ -243,12 +243,10 @@ def test_what_cannot_be_trained_is_refused_at_once(network, tmp_path):
     with pytest.raises(errors.InvalidArgument, match="beta1 is 1"):
         Trainer(network, optimizer=AdamW(beta1=1))
     trainer = Trainer(network)
-    path = save(
-        tmp_path, "p = Mul(x, w) h = LpNormalization(p) y = LogCumSumExp(h)", {"w": normal(6)}
-    )
+    path = save(tmp_path, "p = Mul(x, w) h = GlobalLpPool(p) y = LogCumSumExp(h)", {"w": normal(6)})
     with pytest.raises(errors.Fail, match="has changed since it was loaded"):
         trainer.export_model(tmp_path / "other.onnx")
-    with pytest.raises(errors.NotImplemented, match=r"LogCumSumExp.*\n.*LpNormalization"):
+    with pytest.raises(errors.NotImplemented, match=r"GlobalLpPool.*\n.*LogCumSumExp"):
         Trainer(path)
     path = save(tmp_path, "r = RandomNormalLike(x) y = Mul(r, w)", {"w": normal(6)})
     with pytest.raises(errors.NotImplemented, match='RandomNormalLike "r" runs on the host'):

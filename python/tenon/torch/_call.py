@@ -80,4 +80,8 @@ def _context(device: torch.device) -> tuple[Any, ...]:
     if device.type != "cuda":
         return (*common, torch.get_num_threads())
     stream = torch.cuda.current_stream(device).cuda_stream
-    return (*common, stream, torch.backends.cuda.matmul.fp32_precision)
+    precisions = (
+        torch.backends.cuda.matmul.fp32_precision,
+        torch.backends.cudnn.conv.fp32_precision,
+    )
+    return (*common, stream, *precisions)

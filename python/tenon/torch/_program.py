@@ -82,15 +82,18 @@ class Program:
             each.contiguous() if each.device == self.device else each.to(self.device)
             for each in given
         ]
-        for position in capture.written:
-            # The backward pass needs the value from before.
-            inputs[position] = inputs[position].clone()
+        # The backward pass needs the values from before.
+        copies = [torch.empty_like(inputs[position]) for position in capture.written]
+        _copy_all(copies, [inputs[position] for position in capture.written])
+        for position, copy in zip(capture.written, copies, strict=True):
+            inputs[position] = copy
         if capture.takes_seed:
             inputs.append(torch.empty((), dtype=torch.int64, device=self.device).random_())
         run = _Run(self, call.shapes, inputs)
         outputs = list(_Step.apply(run, *(inputs[position] for position in capture.trained)))
-        for position in reversed(capture.written):
-            given[position].copy_(outputs.pop())
+        first_written = len(outputs) - len(capture.written)
+        _copy_all([given[position] for position in capture.written], outputs[first_written:])
+        del outputs[first_written:]
         moved = [
             each.to(output.device) for each, output in zip(outputs, capture.outputs, strict=False)
         ]
@@ -142,6 +145,17 @@ class Program:
         )
 
 
+def _copy_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+    """A CNN has hundreds of statistics, and one kernel copies all those of a type."""
+    for dtype in {each.dtype for each in targets}:
+        pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0].dtype == dtype]
+        if any(each.requires_grad for pair in pairs for each in pair):
+            for target, source in pairs:
+                target.copy_(source)
+        else:
+            torch._foreach_copy_(*map(list, zip(*pairs, strict=True)))
+
+
 def _options_for(device: torch.device, stream: int | None) -> _core.Options:
     options = _core.Options()
     options.threads = torch.get_num_threads()
@@ -150,6 +164,7 @@ def _options_for(device: torch.device, stream: int | None) -> _core.Options:
         options.device_id = device.index
         options.set_cuda_stream(stream)
         options.use_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+        options.use_tf32_in_convolutions = torch.backends.cudnn.conv.fp32_precision == "tf32"
     return options
 
 

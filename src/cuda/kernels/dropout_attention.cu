@@ -10,7 +10,7 @@
 namespace tenon::cuda {
 
 /// How many blocks of a gradient's kernel the registers of one multiprocessor must serve.
-constexpr int gradient_blocks = depth > 64 ? 2 : 3;
+constexpr int gradient_blocks = depth > 64 || sizeof(Element) > 2 ? 2 : 3;
 
 /// Which head and which positions a block has. `first_own` is the first of the warp's 16.
 struct Place {
@@ -53,10 +53,9 @@ __device__ inline bool is_kept(const Arguments& a, unsigned own_key, const Stage
 
 /// The scores of the warp's own positions against the stage's, which start at `first`.
 template <bool OwnsQueries>
-__device__ __forceinline__ Sums<walked> scores_of(const Arguments& a, const Operand<depth>& own,
+__device__ __forceinline__ Sums<walked> scores_of(const Arguments& a, const OwnRows& own,
                                                   int first_own, const Stage& stage, int first) {
-  Sums<walked> scores{};
-  multiply_by_transpose<pitch>(scores, own, shared_address(stage.first));
+  Sums<walked> scores = products_with(own, stage.first);
   scores.for_each([&](float& score, int half, int column) {
     score = is_masked ? fmaf(score, a.scale, MaskTile<OwnsQueries>::at(stage, half, column))
                       : score * a.scale;
@@ -73,14 +72,6 @@ __device__ __forceinline__ Sums<walked> scores_of(const Arguments& a, const Oper
     });
   }
   return scores;
-}
-
-template <int Columns>
-__device__ __forceinline__ void add_product(Sums<Columns>& sums, const Sums<walked>& left,
-                                            const Element* tile) {
-  Operand<walked> narrowed;
-  narrow(left, narrowed);
-  multiply<pitch>(sums, narrowed, shared_address(tile));
 }
 
 /// For a block that owns queries: calls work(stage, first) for the tiles of keys that it sees.
@@ -132,7 +123,7 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads)
     attend(const __grid_constant__ Arguments a) {
   await_earlier_kernels();
   const Place place = place_of(a.queries, true);
-  const Operand<depth> query = Rows(a, a.query, place.head, a.queries).load(place.first_own);
+  const OwnRows query = Rows(a, a.query, place.head, a.queries).load(place.first_own);
   const Pair<unsigned> row_keys = row_keys_of(a, place);
   // It starts finite, so that a row which has seen no key gives weights of 0 and not NaN.
   float largest[2] = {-3.4028234e38F, -3.4028234e38F};
@@ -174,17 +165,11 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads)
 }
 
 /// For each of the thread's two rows.
-__device__ __forceinline__ Pair<float> dot_rows(const Operand<depth>& left,
-                                                const Operand<depth>& right) {
-  const auto part = [](unsigned word, int shift) {
-    return widen(Element{static_cast<unsigned short>(word >> shift)});
-  };
+__device__ __forceinline__ Pair<float> dot_rows(const OwnRows& left, const OwnRows& right) {
   Pair<float> sums;
 #pragma unroll
-  for (int i = 0; i < depth / 4; ++i) {
-    const unsigned first = left.words[i / 4][i % 4];
-    const unsigned second = right.words[i / 4][i % 4];
-    sums.of[i % 2] += part(first, 0) * part(second, 0) + part(first, 16) * part(second, 16);
+  for (int i = 0; i < depth / 2; ++i) {
+    sums.of[i / 2 % 2] += left[i] * right[i];
   }
   return {{sum_across_row(sums.of[0]), sum_across_row(sums.of[1])}};
 }
@@ -197,8 +182,8 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient
   const auto load = [&](const HeadRows& rows) {
     return Rows(a, rows, place.head, a.queries).load(place.first_own);
   };
-  const Operand<depth> query = load(a.query);
-  const Operand<depth> gradient = load(a.result_gradient);
+  const OwnRows query = load(a.query);
+  const OwnRows gradient = load(a.result_gradient);
   const Pair<unsigned> row_keys = row_keys_of(a, place);
   Pair<float> log_sums;
   log_sums.load(a.log_sums + Index{place.head} * a.queries, place.first_own, a.queries);
@@ -207,8 +192,7 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient
   Sums<depth> sums{};
   walk_keys(a, place, [&](const Stage& stage, int first) {
     Sums<walked> scores = scores_of<true>(a, query, place.first_own, stage, first);
-    Sums<walked> of_weights{};
-    multiply_by_transpose<pitch>(of_weights, gradient, shared_address(stage.second));
+    const Sums<walked> of_weights = products_with(gradient, stage.second);
     const float* of_weight = of_weights.values;
     scores.for_each([&](float& score, int half, int column) {
       const float kept = is_kept(a, row_keys.of[half], stage, column) ? a.kept_factor : 0;
@@ -224,8 +208,8 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient
     key_gradients(const __grid_constant__ Arguments a) {
   await_earlier_kernels();
   const Place place = place_of(a.keys, false);
-  const Operand<depth> key = Rows(a, a.key, place.head, a.keys).load(place.first_own);
-  const Operand<depth> value = Rows(a, a.value, place.head, a.keys).load(place.first_own);
+  const OwnRows key = Rows(a, a.key, place.head, a.keys).load(place.first_own);
+  const OwnRows value = Rows(a, a.value, place.head, a.keys).load(place.first_own);
   Pair<unsigned> column_keys;
   if (drops) {
     column_keys.load(a.column_keys, place.first_own, a.keys);
@@ -251,8 +235,7 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient
       return;
     }
     Sums<walked> weights = scores_of<false>(a, key, place.first_own, stage, first);
-    Sums<walked> of_scores{};
-    multiply_by_transpose<pitch>(of_scores, value, shared_address(stage.second));
+    Sums<walked> of_scores = products_with(value, stage.second);
     float* of_score = of_scores.values;
     weights.for_each([&](float& weight, int half, int column) {
       const int query = column + first_column();

@@ -3,18 +3,14 @@
 // How the kernels of dropout_attention.cu move their tiles. A block keeps its own queries or keys
 // in registers, and walks the other kind through two stages of shared memory.
 
-#include "tiles_ampere.cuh"
-#include "training_parameters.h"
+#include "dropout_attention_products.cuh"
 
 namespace tenon::cuda {
 
 using Arguments = DropoutAttentionArguments;
 
-constexpr int depth = DEPTH;
 constexpr bool is_masked = MASKED;
 constexpr bool drops = DROPS;
-constexpr int walked = walked_positions(depth);
-constexpr int pitch = (depth + tile_padding) * sizeof(Element);
 constexpr int piece_elements = 16 / sizeof(Element);
 
 /// Like start_copy(), with no cache hint. With one, NVRTC 13.0 gave these kernels an illegal
@@ -38,18 +34,18 @@ struct Rows {
         count(count) {}
 
   /// A warp's 16 rows, from `first` on.
-  __device__ __forceinline__ Operand<depth> load(int first) const {
-    Operand<depth> operand;
+  __device__ __forceinline__ OwnRows load(int first) const {
+    OwnRows own;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first + fragment_row(half);
-      const auto* words = reinterpret_cast<const unsigned*>(data + row * stride + first_column());
+      const Element* source = data + row * stride + first_column();
 #pragma unroll
       for (int piece = 0; piece < depth / 8; ++piece) {
-        operand.words[piece / 2][piece % 2 * 2 + half] = row < count ? words[4 * piece] : 0;
+        own.load_pair(2 * piece + half, row < count ? source + 8 * piece : nullptr);
       }
     }
-    return operand;
+    return own;
   }
 
   /// `factors` has one for each of the thread's two rows.
@@ -58,12 +54,12 @@ struct Rows {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first + fragment_row(half);
-      auto* words = reinterpret_cast<unsigned*>(data + row * stride + first_column());
+      Element* target = data + row * stride + first_column();
 #pragma unroll
       for (int piece = 0; piece < depth / 8; ++piece) {
         const float* pair = sums.values + 4 * piece + 2 * half;
         if (row < count) {
-          words[4 * piece] = pack(pair[0] * factors[half], pair[1] * factors[half]);
+          store_pair(target + 8 * piece, pair[0] * factors[half], pair[1] * factors[half]);
         }
       }
     }
@@ -89,8 +85,8 @@ struct Rows {
 /// What a block needs of the positions that it walks.
 struct Stage {
   /// Keys and values, or queries and their results' gradients.
-  Element first[walked * (depth + tile_padding)];
-  Element second[walked * (depth + tile_padding)];
+  Element first[walked * pitch];
+  Element second[walked * pitch];
   unsigned dropout_keys[walked];
   float log_sums[walked];
   float shifts[walked];
@@ -100,16 +96,14 @@ struct Stage {
 #endif
 };
 
-static_assert(sizeof(Stage) == dropout_attention_stage_bytes(depth, is_masked));
+static_assert(sizeof(Stage) == dropout_attention_stage_bytes(depth, sizeof(Element), is_masked));
 
 /// Starts copying a word for each walked position, with zeros from `count` on.
 __device__ inline void start_words(void* tile, const void* words, int first, int count) {
   if (const int position = first + threadIdx.x; threadIdx.x < walked) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(tile) +
-                                                                      4 * threadIdx.x),
-                 "l"(static_cast<const unsigned*>(words) + min(position, count - 1)),
-                 "r"(position < count ? 4 : 0)
-                 : "memory");
+    start_cached_copy<4>(shared_address(tile) + 4 * threadIdx.x,
+                         static_cast<const unsigned*>(words) + min(position, count - 1),
+                         position < count);
   }
 }
 

@@ -8,7 +8,7 @@
 
 namespace tenon::cuda {
 
-constexpr int wide_lanes = sizeof(Element) <= 2 ? 8 : 4;
+constexpr int wide_lanes = wide_lanes_of<Element>;
 
 #ifndef BEFORE
 struct Before {};

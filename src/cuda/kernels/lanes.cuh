@@ -12,6 +12,10 @@ struct Lanes {
   T at[Count];
 };
 
+/// How many elements a thread of a kernel that does arithmetic takes at a time.
+template <typename T>
+constexpr int wide_lanes_of = sizeof(T) <= 2 ? 8 : 4;
+
 /// The same bytes as whole registers. A load stays in this form past its branch, so that nothing
 /// waits for it before the next load has started.
 template <int Bytes>

@@ -105,9 +105,9 @@ class Loader {
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(streaming_));
   }
 
-  /// Weights never change, so the first ones come while the kernel before this one still runs.
+  /// If the weights never change, the first ones come while the kernel before this one still runs.
   __device__ void run() {
-    const int early_steps = min(a_.stages, share_.steps);
+    const int early_steps = a_.has_fresh_weights ? 0 : min(a_.stages, share_.steps);
     const TileCorner first = corner_of(a_, share_.first_tile);
     for (int step = 0; step < early_steps; ++step) {
       shared_.filled[step].arrive_expecting(stage_bytes(a_));

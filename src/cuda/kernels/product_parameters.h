@@ -81,6 +81,8 @@ struct HopperProductArguments {
   /// The weights are hardly read again, so they are the first to leave the L2 cache. Otherwise they
   /// would push out the code and the operands of the small kernels between the products.
   bool streams_weights;
+  /// An earlier kernel of the run may have written them.
+  bool has_fresh_weights;
 };
 
 /// Only the smallest tile is split. Each 16 rows of its float32 sums take this much.

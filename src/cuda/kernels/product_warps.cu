@@ -21,14 +21,6 @@ constexpr int own_rows = warp_tile_rows / rows_at_once;
 constexpr int stage_bytes = (warp_tile_rows + tile_columns) * warp_row_pitch;
 constexpr int warp_columns = 64;
 
-/// Writes zeros, and reads nothing, unless the piece is real. Windows overlap, so it may stay in
-/// L1.
-__device__ inline void start_piece(unsigned target, const Element* source, bool is_real) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source),
-               "n"(PIECE_BYTES), "r"(is_real ? PIECE_BYTES : 0)
-               : "memory");
-}
-
 /// One thread's share of the loads: one piece of every few rows.
 class Loader {
  public:
@@ -83,12 +75,14 @@ class Loader {
         is_real &= static_cast<unsigned>(corners_[i][axis] + shifts[axis]) <
                    static_cast<unsigned>(shape_.axes[axis].input);
       }
-      start_piece(target + i * rows_at_once * warp_row_pitch, windows_[i] + offset, is_real);
+      start_cached_copy<PIECE_BYTES>(target + i * rows_at_once * warp_row_pitch,
+                                     windows_[i] + offset, is_real);
     }
 #pragma unroll
     for (int row = 0; row < tile_columns; row += rows_at_once) {
-      start_piece(target + (warp_tile_rows + row) * warp_row_pitch,
-                  filters_ + Index{row} * depth_ + place, place < depth_ && row < filters_left_);
+      start_cached_copy<PIECE_BYTES>(target + (warp_tile_rows + row) * warp_row_pitch,
+                                     filters_ + Index{row} * depth_ + place,
+                                     place < depth_ && row < filters_left_);
     }
   }
 
@@ -114,7 +108,7 @@ __device__ __forceinline__ void load_fragments(unsigned (&words)[4], unsigned ad
   if constexpr (same<Element, float32>) {
 #pragma unroll
     for (unsigned& word : words) {
-      asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+      word = as_tf32(__uint_as_float(word));
     }
   }
 }
@@ -189,21 +183,12 @@ extern "C" __global__ void __launch_bounds__(threads)
     return shared_address(shared) + step % warp_stages * stage_bytes;
   };
   Sums<warp_columns> sums[2] = {};
-#pragma unroll 1
-  for (int step = 1 - warp_stages; step < loader.steps(); ++step) {
-    if (step >= 0) {
-      await_copies<warp_stages - 2>();
-      __syncthreads();
-    }
-    if (const int ahead = step + warp_stages - 1; ahead < loader.steps()) {
-      loader.start(stage_of(ahead), ahead);
-    }
-    commit_copies();
-    if (step >= 0) {
-      multiply_step(sums, stage_of(step) + warp_row * warp_row_pitch,
-                    stage_of(step) + (warp_tile_rows + warp_column) * warp_row_pitch);
-    }
-  }
+  run_through_stages<warp_stages>(
+      loader.steps(), [&](int step) { loader.start(stage_of(step), step); },
+      [&](int step) {
+        multiply_step(sums, stage_of(step) + warp_row * warp_row_pitch,
+                      stage_of(step) + (warp_tile_rows + warp_column) * warp_row_pitch);
+      });
 
   // The stages are free now, and turn the sums into whole rows.
   __syncthreads();

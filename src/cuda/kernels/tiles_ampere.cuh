@@ -23,6 +23,14 @@ __device__ void start_copy(unsigned target, const void* source, bool is_real) {
       : "memory");
 }
 
+/// The same for what is read again soon, and so may stay in the L1 cache.
+template <int Bytes>
+__device__ void start_cached_copy(unsigned target, const void* source, bool is_real) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source),
+               "n"(Bytes), "r"(is_real ? Bytes : 0)
+               : "memory");
+}
+
 __device__ inline void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }
@@ -31,6 +39,26 @@ __device__ inline void commit_copies() {
 template <int Pending>
 __device__ void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+/// The block calls work(step) for each step, once the copies of its start(step) have arrived.
+/// `Stages` steps are in shared memory or on their way at a time.
+template <int Stages, typename Start, typename Work>
+__device__ __forceinline__ void run_through_stages(int steps, Start start, Work work) {
+#pragma unroll 1
+  for (int step = 1 - Stages; step < steps; ++step) {
+    if (step >= 0) {
+      await_copies<Stages - 2>();
+      __syncthreads();
+    }
+    if (const int ahead = step + Stages - 1; ahead < steps) {
+      start(ahead);
+    }
+    commit_copies();
+    if (step >= 0) {
+      work(step);
+    }
+  }
 }
 
 /// Counts one of `expected` arrivals, and returns true for the last, which then sees all that the
@@ -42,6 +70,20 @@ __device__ inline bool count_arrival(unsigned* counter, unsigned expected) {
                : "l"(counter), "r"(expected - 1)
                : "memory");
   return earlier == expected - 1;
+}
+
+__device__ inline unsigned as_tf32(float value) {
+  unsigned word;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(value));
+  return word;
+}
+
+/// Four matrices of 8 by 8 halves, each turned. Every lane gives the address of one row.
+__device__ __forceinline__ void load_transposed(unsigned (&words)[4], unsigned address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(address)
+               : "memory");
 }
 
 /// sums[0..3] += 16x16 by 16x8.
@@ -83,10 +125,7 @@ __device__ __forceinline__ void multiply(Sums<Columns>& sums, const Operand<Dept
 #pragma unroll
     for (int column = 0; column < Columns; column += 16) {
       unsigned right[4];
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                   : "=r"(right[0]), "=r"(right[1]), "=r"(right[2]), "=r"(right[3])
-                   : "r"(own + step * 16 * Pitch + column * 2)
-                   : "memory");
+      load_transposed(right, own + step * 16 * Pitch + column * 2);
       multiply_fragment(sums.values + column / 2, left.words[step], right);
       multiply_fragment(sums.values + column / 2 + 4, left.words[step], right + 2);
     }

@@ -1,6 +1,7 @@
 #pragma once
 
-// The arguments of row_gradients.cu and dropout_attention.cu. The host and NVRTC both compile this.
+// The arguments of row_gradients.cu, column_sums.cu and dropout_attention.cu. The host and NVRTC
+// both compile this.
 
 #include "parameters.h"
 
@@ -39,6 +40,29 @@ struct CrossEntropyArguments {
   Index gradient_stride;
 };
 
+/// How many blocks of column_sums.cu a multiprocessor holds.
+constexpr int column_blocks_at_once(bool is_joined) {
+  return is_joined ? 2 : 3;
+}
+
+/// For ColumnSums, and for ColumnMoments, which has no `means`.
+struct ColumnArguments {
+  const void* gradient;
+  const void* values;
+  const void* means;
+  void* outputs[2];
+  /// [columns, splits, 2] in float64.
+  void* parts;
+  Index rows;
+  Index columns;
+  /// A power of two.
+  int column_threads;
+  int column_blocks;
+  int splits;
+  /// Threads take several columns each.
+  bool is_wide;
+};
+
 /// [batch, heads, positions, columns], with contiguous rows.
 struct HeadRows {
   void* data;
@@ -52,17 +76,17 @@ constexpr int own_positions = 64;
 constexpr int dropout_attention_threads = own_positions / 16 * warp_threads;
 
 /// How many of the other kind it takes at a time.
-constexpr int walked_positions(int depth) {
-  return depth > 64 ? 32 : 64;
+constexpr int walked_positions(int depth, int element_bytes) {
+  return depth > 64 || element_bytes > 2 ? 32 : 64;
 }
 
-/// Rows in shared memory have 16 bytes to spare, so that ldmatrix meets no bank twice.
+/// Rows in shared memory have this many elements to spare, to spread them over the banks.
 constexpr int tile_padding = 8;
 
-constexpr int dropout_attention_stage_bytes(int depth, bool is_masked) {
-  const int walked = walked_positions(depth);
+constexpr int dropout_attention_stage_bytes(int depth, int element_bytes, bool is_masked) {
+  const int walked = walked_positions(depth, element_bytes);
   const int mask = is_masked ? own_positions * (walked + tile_padding) : 0;
-  return 2 * (2 * walked * (depth + tile_padding) + mask) + 3 * 4 * walked;
+  return element_bytes * (2 * walked * (depth + tile_padding) + mask) + 3 * 4 * walked;
 }
 
 struct DropoutAttentionArguments {

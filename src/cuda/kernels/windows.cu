@@ -1,11 +1,8 @@
-// Sliding windows over channels-last images, with neighbouring threads on neighbouring channels.
+// Pools, and the convolutions that use no tensor cores.
 
-#include "lanes.cuh"
-#include "numbers.cuh"
+#include "window_walk.cuh"
 
 namespace tenon::cuda {
-
-constexpr int wide_lanes = sizeof(Element) <= 2 ? 8 : 4;
 
 /// The offset of the input pixel under one tap of an output pixel's window; -1 in the padding.
 __device__ Index locate(const WindowArguments& a, Index pixel, Index tap) {
@@ -23,77 +20,6 @@ __device__ Index locate(const WindowArguments& a, Index pixel, Index tap) {
     stride *= along.input;
   }
   return is_outside ? -1 : offset + pixel * stride;
-}
-
-/// The taps of one axis that fall on the input.
-struct Taps {
-  int first;
-  int end;
-  /// Of tap 0.
-  Index position;
-  /// Those that fall on the input or its padding.
-  int padded_count;
-};
-
-__device__ __forceinline__ Taps taps_of(const WindowExtent& along, Index output) {
-  const Index position = output * along.stride - along.pad_begin;
-  const auto before = [&](Index limit) {
-    const Index room = max(limit - position, Index{0});
-    return static_cast<int>(
-        min(along.size, along.dilation == 1 ? room : (room + along.dilation - 1) / along.dilation));
-  };
-  return {before(0), before(along.input), position, before(along.input + along.pad_end)};
-}
-
-/// Calls visit(offset, tap) for the taps on the input, from axis `Axis` on.
-template <int Axis, int Rank, typename Visitor>
-__device__ __forceinline__ void walk(const WindowArguments& a, const Taps (&taps)[Rank],
-                                     Index pixel, Index tap, Visitor visit) {
-  if constexpr (Axis == Rank) {
-    visit(pixel * a.channels, tap);
-  } else {
-    const WindowExtent& along = a.axes[Axis];
-#pragma unroll 1
-    for (int i = taps[Axis].first; i < taps[Axis].end; ++i) {
-      walk<Axis + 1>(a, taps, pixel * along.input + taps[Axis].position + i * along.dilation,
-                     tap * along.size + i, visit);
-    }
-  }
-}
-
-/// The window of some neighbouring channels of the output. Axes past the last have size 1.
-template <int Rank>
-struct Placement {
-  Taps taps[Rank];
-  Index image;
-  Index channel;
-
-  __device__ __forceinline__ Placement(const WindowArguments& a, Index position) {
-    const auto take_axis = [&](int axis) {
-      const Index outer = divided(a.results, position, axis);
-      const Index within = position - outer * a.results.sizes[axis];
-      position = outer;
-      return within;
-    };
-    channel = take_axis(max_window_axes + 1);
-#pragma unroll
-    for (int axis = Rank - 1; axis >= 0; --axis) {
-      taps[axis] = taps_of(a.axes[axis], take_axis(axis + 1));
-    }
-    image = position;
-  }
-};
-
-/// Calls visit(position, LaneCount, placement) for this thread's results.
-template <typename Visitor>
-__device__ __forceinline__ void for_own_windows(const WindowArguments& a, Visitor visit) {
-  for_own_lanes<wide_lanes>(a.results, [&](Index position, auto count) {
-    if (a.rank <= 2) {
-      visit(position, count, Placement<2>(a, position));
-    } else {
-      visit(position, count, Placement<max_window_axes>(a, position));
-    }
-  });
 }
 
 template <bool Maximum>
@@ -168,13 +94,31 @@ extern "C" __global__ void __launch_bounds__(block_threads)
 }
 
 /// Writes each window as a row of [channel, tap], the order of the filters, for a matmul to follow.
+/// `results` is [batch, windows..., channels, taps...], with only the axes that there are.
 extern "C" __global__ void unfold(const __grid_constant__ WindowArguments a) {
   await_earlier_kernels();
   const Index depth = a.channels * a.taps;
   for (Index i = thread_index(); i < a.pixels * depth; i += thread_count()) {
-    const Index within = i % depth;
-    const Index offset = locate(a, a.first_pixel + i / depth, within % a.taps);
-    write(a.output, i, offset < 0 ? 0 : read(a.input, offset + within / a.taps));
+    Index rest = a.first_pixel * depth + i;
+    Index taps[max_window_axes];
+#pragma unroll
+    for (int axis = max_window_axes - 1; axis >= 0; --axis) {
+      taps[axis] = axis < a.rank ? take_axis(a.results, rest, a.rank + 2 + axis) : 0;
+    }
+    Index offset = take_axis(a.results, rest, a.rank + 1);
+    Index stride = a.channels;
+    bool is_inside = true;
+#pragma unroll
+    for (int axis = max_window_axes - 1; axis >= 0; --axis) {
+      if (const WindowExtent& along = a.axes[axis]; axis < a.rank) {
+        const Index position = take_axis(a.results, rest, axis + 1) * along.stride +
+                               taps[axis] * along.dilation - along.pad_begin;
+        is_inside &= position >= 0 && position < along.input;
+        offset += position * stride;
+        stride *= along.input;
+      }
+    }
+    write(a.output, i, is_inside ? read(a.input, offset + rest * stride) : 0);
   }
 }
 

@@ -31,6 +31,12 @@ Value* Backward::sum_like(Value* value, Value* like) const {
 }
 
 void Backward::differentiate_as(FunctionRef<Value*(const std::vector<Value*>&)> build) {
+  differentiate_all_as(
+      [&](const std::vector<Value*>& inputs) { return std::vector{build(inputs)}; });
+}
+
+void Backward::differentiate_all_as(
+    FunctionRef<std::vector<Value*>(const std::vector<Value*>&)> build) {
   std::vector<Value*> inputs = node.inputs;
   std::vector<Value*> sources(inputs.size());
   for (size_t index = 0; index < inputs.size(); ++index) {
@@ -39,8 +45,12 @@ void Backward::differentiate_as(FunctionRef<Value*(const std::vector<Value*>&)> 
       sources[index] = inputs[index];
     }
   }
-  const Seed seed{build(inputs), gradient()};
-  results = differentiate(builder.graph(), {&seed, 1}, sources);
+  const std::vector<Value*> outputs = build(inputs);
+  std::vector<Seed> seeds;
+  for (size_t index = 0; index < std::min(outputs.size(), gradients.size()); ++index) {
+    seeds.push_back({outputs[index], gradients[index]});
+  }
+  results = differentiate(builder.graph(), seeds, sources);
 }
 
 Value* expand_like(Builder& builder, Value* value, Value* like) {

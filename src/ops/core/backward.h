@@ -41,6 +41,8 @@ struct Backward {
   /// Takes the gradients from other operators that mean the same. `build` is given stand-ins for
   /// the node's inputs, and returns one for its first output.
   void differentiate_as(FunctionRef<Value*(const std::vector<Value*>&)> build);
+  /// The same for several outputs. It may leave out the last ones if they have no gradient.
+  void differentiate_all_as(FunctionRef<std::vector<Value*>(const std::vector<Value*>&)> build);
 };
 
 /// `value` broadcast to the shape of `like`.

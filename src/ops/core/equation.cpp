@@ -81,4 +81,23 @@ Equation parse_equation(std::string_view text, std::span<const int64_t> ranks) {
   return equation;
 }
 
+std::string text_of(const Equation& equation) {
+  constexpr std::string_view alphabet = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  std::map<int, size_t> places;
+  const auto term_of = [&](const Labels& labels) {
+    std::string term;
+    for (const int label : labels) {
+      const size_t place = places.try_emplace(label, places.size()).first->second;
+      if (place >= alphabet.size()) {
+        fail(ErrorCode::not_implemented, "with more than {} axes", alphabet.size());
+      }
+      term += alphabet[place];
+    }
+    return term;
+  };
+  std::vector<std::string> terms;
+  std::ranges::transform(equation.inputs, std::back_inserter(terms), term_of);
+  return join(terms, ",") + "->" + term_of(equation.output);
+}
+
 }  // namespace tenon

@@ -3,6 +3,7 @@
 // The equation of an Einsum.
 
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -21,5 +22,8 @@ struct Equation {
 
 /// Throws if the text is no equation for inputs of these ranks.
 Equation parse_equation(std::string_view text, std::span<const int64_t> ranks);
+
+/// A text for it, with letters of its own choice. Throws if there are not enough.
+std::string text_of(const Equation& equation);
 
 }  // namespace tenon

@@ -105,4 +105,26 @@ ResizeTaps resize_taps(const ResizeMethod& method, const ResizedAxis& axis) {
   return taps;
 }
 
+ResizeTaps reversed(const ResizeTaps& taps, int64_t input_size) {
+  const int64_t outputs = std::ssize(taps.extrapolated);
+  // A single tap would stand for a weight of 1.
+  ResizeTaps result{2, Integers(2 * input_size), std::vector<double>(2 * input_size),
+                    Integers(input_size)};
+  Integers readers(input_size);
+  for (int64_t tap = 0; tap < taps.count * outputs; ++tap) {
+    const double weight = taps.count == 1 ? 1 : taps.weights[tap];
+    if (weight == 0 || taps.extrapolated[tap % outputs] != 0) {
+      continue;
+    }
+    const int64_t input = taps.indices[tap];
+    const int64_t place = readers[input]++ * input_size + input;
+    result.count = std::max(result.count, readers[input]);
+    result.indices.resize(result.count * input_size);
+    result.weights.resize(result.count * input_size);
+    result.indices[place] = tap % outputs;
+    result.weights[place] = weight;
+  }
+  return result;
+}
+
 }  // namespace tenon::image

@@ -56,4 +56,7 @@ struct ResizeTaps {
 
 ResizeTaps resize_taps(const ResizeMethod& method, const ResizedAxis& axis);
 
+/// The taps that carry a gradient from the output back to an input of this size.
+ResizeTaps reversed(const ResizeTaps& taps, int64_t input_size);
+
 }  // namespace tenon::image

@@ -160,6 +160,40 @@ void run(const CrossEntropyGradient& /*primitive*/, const Operation& operation,
   write(operation, addresses, 0, values);
 }
 
+void run(const ColumnMoments& /*primitive*/, const Operation& operation, Addresses addresses) {
+  const Numbers values = read(operation, addresses, 0);
+  const auto rows = static_cast<double>(operation.inputs[0].shape[0]);
+  Numbers means(operation.output().size());
+  Numbers variances(means.size());
+  for (size_t index = 0; index < values.size(); ++index) {
+    means[index % means.size()] += values[index];
+  }
+  for (double& mean : means) {
+    mean /= rows;
+  }
+  for (size_t index = 0; index < values.size(); ++index) {
+    const double centered = values[index] - means[index % means.size()];
+    variances[index % means.size()] += centered * centered / rows;
+  }
+  write(operation, addresses, 0, means);
+  write(operation, addresses, 1, variances);
+}
+
+void run(const ColumnSums& /*primitive*/, const Operation& operation, Addresses addresses) {
+  const Numbers gradients = read(operation, addresses, 0);
+  const Numbers values = read(operation, addresses, 1);
+  const Numbers means = read(operation, addresses, 2);
+  Numbers sums(means.size());
+  Numbers products(means.size());
+  for (size_t index = 0; index < values.size(); ++index) {
+    const size_t column = index % means.size();
+    sums[column] += gradients[index];
+    products[column] += gradients[index] * (values[index] - means[column]);
+  }
+  write(operation, addresses, 0, sums);
+  write(operation, addresses, 1, products);
+}
+
 void run(const DropoutAttention& attention, const Operation& operation, Addresses addresses) {
   const AttentionRows rows(attention, operation, addresses);
   Numbers result(rows.query.size());

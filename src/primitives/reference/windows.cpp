@@ -1,4 +1,4 @@
-// The primitives that slide a window over an image: Convolution and Pool.
+// The primitives that slide a window over an image: Convolution, Pool and their gradients.
 
 #include <cmath>
 
@@ -75,6 +75,56 @@ void run(const Pool& pool, const Operation& operation, Addresses addresses) {
     }
   }
   write_all(output, addresses.output(), results);
+}
+
+void run(const FilterGradient& primitive, const Operation& operation, Addresses addresses) {
+  const Layout input = dense_input(operation);
+  const Layout& result = operation.inputs[1];
+  const std::vector<double> image = read_all<double>(operation.inputs[0], addresses.input(0));
+  const std::vector<double> gradients = read_all<double>(result, addresses.input(1));
+  const int64_t filters = result.extent(-1);
+  const int64_t group_channels = input.extent(-1) / primitive.groups;
+  const int64_t taps = tap_count(primitive.window);
+  std::vector<double> sums(operation.output().size());
+  for (int64_t pixel = 0; pixel < result.size() / filters; ++pixel) {
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const Tap at = locate_tap(primitive.window, input, result, pixel, tap);
+      for (int64_t filter = 0; at.place == Tap::Place::inside && filter < filters; ++filter) {
+        const int64_t first_channel = filter / (filters / primitive.groups) * group_channels;
+        for (int64_t channel = 0; channel < group_channels; ++channel) {
+          sums[(filter * group_channels + channel) * taps + tap] +=
+              image[at.offset + first_channel + channel] * gradients[pixel * filters + filter];
+        }
+      }
+    }
+  }
+  write_all(operation.output(), addresses.output(), sums);
+}
+
+void run(const MaxPoolGradient& primitive, const Operation& operation, Addresses addresses) {
+  const Layout input = dense_input(operation);
+  const Layout& result = operation.inputs[1];
+  const std::vector<double> image = read_all<double>(operation.inputs[0], addresses.input(0));
+  const std::vector<double> gradients = read_all<double>(result, addresses.input(1));
+  const int64_t channels = input.extent(-1);
+  const auto beats = [&](int64_t place, int64_t best) {
+    return image[place] > image[best] || (std::isnan(image[place]) && !std::isnan(image[best]));
+  };
+  std::vector<double> sums(image.size());
+  for (int64_t index = 0; index < result.size(); ++index) {
+    int64_t best = -1;
+    for (int64_t tap = 0; tap < tap_count(primitive.window); ++tap) {
+      const Tap at = locate_tap(primitive.window, input, result, index / channels, tap);
+      const int64_t place = at.offset + index % channels;
+      if (at.place == Tap::Place::inside && (best < 0 || beats(place, best))) {
+        best = place;
+      }
+    }
+    if (best >= 0) {
+      sums[best] += gradients[index];
+    }
+  }
+  write_all(operation.output(), addresses.output(), sums);
 }
 
 }  // namespace tenon::reference

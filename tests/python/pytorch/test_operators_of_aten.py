@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from tenon.torch import accelerate
 from twins import Lambda, assert_twins_agree
 
 pytestmark = pytest.mark.models
@@ -42,8 +43,11 @@ F.cross_entropy(x, i[:, 0]), F.cross_entropy(x[0, :, :, 0].t(), i[0, 0, :, 0], i
 F.cross_entropy(x[0, 0], i[0, 0, :, 0], y[0, 0, 0].abs().detach(), label_smoothing=0.1)
 F.mse_loss(x, y), F.l1_loss(x, y), F.binary_cross_entropy_with_logits(x, y.sigmoid())
 F.max_pool2d(x, 2), F.max_pool2d(x, 3, 2, 1, return_indices=True), F.avg_pool2d(x, 2, 1, 1)
+F.max_pool3d(x[None], 2, 1, return_indices=True), F.adaptive_avg_pool3d(x[None], (2, None, 3))
 F.adaptive_avg_pool2d(x, 1), F.adaptive_avg_pool2d(x.transpose(1, 2), (2, 3))
-F.interpolate(x, scale_factor=2), F.pixel_shuffle(x, 2)
+F.interpolate(x, scale_factor=2), F.pixel_shuffle(x, 2), F.interpolate(x[0], 11, mode="linear")
+F.interpolate(x, (9, 4), mode="bicubic", align_corners=True), F.interpolate(x, scale_factor=1.5)
+F.interpolate(x, scale_factor=(0.75, 2.0), mode="bilinear"), F.local_response_norm(x, 3)
 F.scaled_dot_product_attention(x, y, x * y, is_causal=True, scale=0.5)
 F.scaled_dot_product_attention(x, y, y, i[..., :1] + i[..., 1].unsqueeze(2) > 3, scale=0.5)
 F.scaled_dot_product_attention(x, y[:, :2], y[:, 2:], x[..., :1], scale=0.5, enable_gqa=True)
@@ -62,6 +66,9 @@ LAYERS = {
     "instance norm": lambda: nn.InstanceNorm2d(4, affine=True),
     "batch norm": lambda: nn.BatchNorm2d(4),
     "frozen batch norm": lambda: nn.BatchNorm2d(4).eval(),
+    "plain batch norm": lambda: nn.Sequential(
+        nn.Flatten(1, 2), nn.Flatten(0, 1), nn.BatchNorm1d(6, affine=False)
+    ),
     "prelu": lambda: nn.PReLU(4),
     "in place": lambda: nn.Sequential(nn.Linear(6, 6), nn.ReLU(inplace=True)),
     "encoder": lambda: nn.Sequential(nn.Flatten(0, 1), nn.TransformerEncoderLayer(6, 2, 8, 0.0)),
@@ -99,6 +106,37 @@ def test_layer(name, device):
 def test_embedding_keeps_its_padding_row_still(device):
     layer = nn.Embedding(4, 3, padding_idx=1).to(device)
     assert_twins_agree(layer, *(each[2:] for each in calls(device)), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("draw", "mean", "deviation"),
+    [
+        ("torch.rand_like(x)", 0.5, 12**-0.5),
+        ("torch.empty_like(x).uniform_(-1, 3)", 1, 4 * 12**-0.5),
+        ("torch.randn(x.shape, dtype=x.dtype, device=x.device)", 0, 1),
+        ("torch.empty_like(x).normal_(2, 3)", 2, 3),
+        ("torch.normal(x + 1, 0.5)", 2, 0.5),
+        ("torch.bernoulli(x / 4)", 0.25, 0.1875**0.5),
+        ("torch.empty_like(x).bernoulli_(0.9)", 0.9, 0.3),
+    ],
+)
+def test_random_draws(draw, mean, deviation, dtype, device):
+    function = eval(f"lambda _, x: (x * {draw}, {draw})", {"torch": torch})
+    module = accelerate(Lambda(function))
+    x = torch.ones(400, 500, dtype=dtype, device=device, requires_grad=True)
+    torch.manual_seed(0)
+    product, other = module(x)
+    product.sum().backward()
+    # The backward pass has the same numbers, and each draw and each call has its own.
+    torch.testing.assert_close(x.grad, product.detach(), rtol=0, atol=0)
+    draws = (
+        torch.stack([product, other, module(x)[0], product.roll(1)]).detach().flatten(1).double()
+    )
+    assert (draws.corrcoef() - torch.eye(4, device=device)).abs().max() < 0.01
+    assert draws.mean().item() == pytest.approx(mean, abs=0.01 * deviation + 0.01)
+    assert draws.std().item() == pytest.approx(deviation, rel=0.01)
+    assert "rand_like" not in draw or draws.max() < 1
 
 
 def test_writing_through_views(device):

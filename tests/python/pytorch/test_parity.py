@@ -11,11 +11,13 @@ from tenon.torch import accelerate
 pytestmark = pytest.mark.models
 
 STEPS = 50
+#: Float32 leaves an activation of these models a few millionths off.
+ROUNDING = 1e-5
 
 
 @pytest.fixture(autouse=True)
 def _exact_convolutions():
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False, deterministic=True):
         yield
 
 
@@ -42,15 +44,48 @@ def make_optimizer(model):
     return torch.optim.AdamW(model.parameters(), lr=1e-3)
 
 
+def distance_to_a_kink(layer, x):
+    if isinstance(layer, torch.nn.ReLU):
+        return x.abs().min()
+    windows = torch.nn.functional.unfold(
+        x.flatten(0, 1)[:, None], layer.kernel_size, padding=layer.padding, stride=layer.stride
+    )
+    first, second = windows.topk(2, dim=1).values.unbind(1)
+    return (first - second)[first > 0].min()
+
+
+def draw_a_smooth_batch(exact, draw):
+    """Within rounding of a ReLU's kink or a pool's tie, float32 does not decide the gradient.
+
+    One such unit moves ResNet-18's by percents, eager's too. Only the float64 model is asked.
+    """
+    probe = copy.deepcopy(exact)
+    distances = []
+    for layer in probe.modules():
+        if isinstance(layer, torch.nn.ReLU | torch.nn.MaxPool2d):
+            layer.register_forward_pre_hook(
+                lambda own, x: distances.append(distance_to_a_kink(own, *x))
+            )
+    while True:
+        batch = draw()
+        distances.clear()
+        with torch.no_grad():
+            probe(**as_float64(batch))
+        if all(each > ROUNDING for each in distances):
+            return batch
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_each_step_matches(name, device):
-    eager, batches = start(name, device)
+    eager, _ = start(name, device)
+    generator = torch.Generator().manual_seed(1)
     ours = accelerate(copy.deepcopy(eager))
     exact = copy.deepcopy(eager).double()
     optimizer = make_optimizer(eager)
-    for step, batch in enumerate(batches):
+    for step in range(STEPS):
         ours.load_state_dict(eager.state_dict())
         exact.load_state_dict(eager.state_dict())
+        batch = draw_a_smooth_batch(exact, lambda: to_device(MODELS[name][1](generator), device))
         loss, gradients = loss_and_gradients(ours, batch)
         expected_loss, expected = loss_and_gradients(eager, batch)
         _, truth = loss_and_gradients(exact, as_float64(batch))
@@ -77,11 +112,13 @@ def run_free(model, batches, threads):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_free_run_stays_close(name, device):
+    # Only on the CPU does the thread count change how eager sums.
+    by_threads = torch.stack([run_free(*start(name, "cpu"), count) for count in (1, 2, 3)])
+    spread = (by_threads.amax(0) - by_threads.amin(0)).max()
+    eager = by_threads[1] if device == "cpu" else run_free(*start(name, device), 2)
     model, batches = start(name, device)
-    eager = torch.stack([run_free(copy.deepcopy(model), batches, count) for count in (1, 2, 3)])
-    spread = (eager.amax(0) - eager.amin(0)).max()
     losses = run_free(accelerate(model), batches, 2)
-    assert (losses - eager[1]).abs().max() <= max(1e-3, 3 * spread)
+    assert (losses - eager).abs().max() <= max(1e-3, 3 * spread)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)

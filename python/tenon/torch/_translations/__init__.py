@@ -1,6 +1,6 @@
 """ATen's operators, in ONNX's. One that is not here goes through PyTorch's own decomposition."""
 
-from tenon.torch._translations import arithmetic, indexing, layers, reductions, shapes
+from tenon.torch._translations import arithmetic, indexing, layers, randomness, reductions, shapes
 from tenon.torch._translations.table import TRANSLATIONS, Translation
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "arithmetic",
     "indexing",
     "layers",
+    "randomness",
     "reductions",
     "shapes",
 ]

@@ -1,5 +1,6 @@
 """The operators of torch.nn."""
 
+import functools
 import math
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from tenon.torch._errors import UnsupportedFormError
 from tenon.torch._graph import Graph, Operand
 from tenon.torch._translations.indexing import strict_indices
-from tenon.torch._translations.reductions import corrected, moments
+from tenon.torch._translations.reductions import corrected
 from tenon.torch._translations.table import translates, working_type
 
 
@@ -63,9 +64,9 @@ def convolution(
 
 
 def _pool_window(
-    x: Tensor, kernel: list[int], strides: list[int], pads: list[int], ceil_mode: bool
+    axes: int, x: Tensor, kernel: list[int], strides: list[int], pads: list[int], ceil_mode: bool
 ) -> dict[str, Any]:
-    if x.ndim != 4:
+    if x.ndim != axes + 2:
         raise UnsupportedFormError("without a batch")
     return {
         "kernel_shape": _per_axis(kernel, x),
@@ -75,8 +76,8 @@ def _pool_window(
     }
 
 
-@translates("max_pool2d_with_indices")
 def max_pool(
+    axes: int,
     graph: Graph,
     out: Any,
     x: Tensor,
@@ -86,19 +87,19 @@ def max_pool(
     dilations: Any = (1,),
     ceil_mode: bool = False,
 ) -> list[str]:
-    window = _pool_window(x, kernel, strides, pads, ceil_mode) | {
+    window = _pool_window(axes, x, kernel, strides, pads, ceil_mode) | {
         "dilations": _per_axis(dilations, x)
     }
     # Apart, so that the places are found only if they are read. PyTorch counts them in each plane.
     places = graph.add_many("MaxPool", 2, x, **window)[1]
     return [
         graph.add("MaxPool", x, **window),
-        graph.add("Mod", places, graph.cast(x.shape[2] * x.shape[3], torch.int64)),
+        graph.add("Mod", places, graph.cast(math.prod(x.shape[2:]), torch.int64)),
     ]
 
 
-@translates("avg_pool2d")
 def average_pool(
+    axes: int,
     graph: Graph,
     out: Tensor,
     x: Tensor,
@@ -115,22 +116,21 @@ def average_pool(
         "AveragePool",
         x,
         count_include_pad=int(counts_padding),
-        **_pool_window(x, kernel, strides, pads, ceil_mode),
+        **_pool_window(axes, x, kernel, strides, pads, ceil_mode),
     )
 
 
-@translates("_adaptive_avg_pool2d")
+for _axes in (2, 3):
+    translates(f"max_pool{_axes}d_with_indices")(functools.partial(max_pool, _axes))
+    translates(f"avg_pool{_axes}d")(functools.partial(average_pool, _axes))
+
+
+@translates("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
 def adaptive_average_pool(graph: Graph, out: Tensor, x: Tensor, sizes: list[int]) -> str:
-    if any(whole % size != 0 for whole, size in zip(x.shape[-2:], sizes, strict=True)):
+    pairs = list(zip(x.shape[-len(sizes) :], sizes, strict=True))
+    if any(whole % size != 0 for whole, size in pairs):
         raise UnsupportedFormError("with windows that overlap")
-    return str(
-        average_pool(
-            graph,
-            out,
-            x,
-            [int(whole // size) for whole, size in zip(x.shape[-2:], sizes, strict=True)],
-        )
-    )
+    return average_pool(len(sizes), graph, out, x, [int(whole // size) for whole, size in pairs])
 
 
 def _norm_type(x: Tensor, scale: Tensor | None) -> torch.dtype:
@@ -211,39 +211,41 @@ def batch_norm(
     epsilon: float,
 ) -> str:
     dtype = working_type(x.dtype)
+    channels = graph.shape([x.shape[1]])
+    parameters = [
+        graph.add("Expand", graph.cast(plain if given is None else given, dtype), channels)
+        for given, plain in ((scale, 1), (bias, 0))
+    ]
+    if not is_training:
+        kept = (graph.cast(each, dtype) for each in (kept_mean, kept_variance))
+        return graph.add("BatchNormalization", x, *parameters, *kept, epsilon=float(epsilon))
 
-    def by_channel(values: Tensor) -> str:
-        return graph.reshape(graph.cast(values, dtype), [x.shape[1], *[1] * (x.ndim - 2)])
+    # With no momentum of its own, it gives the batch's statistics.
+    zero = graph.cast(0, dtype)
+    result, mean, variance = graph.add_many(
+        "BatchNormalization",
+        3,
+        x,
+        *parameters,
+        zero,
+        zero,
+        epsilon=float(epsilon),
+        momentum=0.0,
+        training_mode=1,
+    )
 
     def update(kept: Tensor, current: str) -> None:
-        change = graph.add(
-            "Sub", graph.reshape(graph.stop_gradient(current), kept.shape), graph.cast(kept, dtype)
-        )
+        change = graph.add("Sub", graph.stop_gradient(current), graph.cast(kept, dtype))
         moved = graph.add(
             "Add", graph.cast(kept, dtype), graph.add("Mul", change, graph.cast(momentum, dtype))
         )
         graph.write(kept, graph.cast(moved, kept.dtype))
 
-    if is_training:
-        axes = [0, *range(2, x.ndim)]
-        mean, centered, variance = moments(graph, graph.cast(x, dtype), axes)
-        if kept_mean is not None:
-            update(kept_mean, mean)
-            update(
-                kept_variance,
-                corrected(graph, variance, dtype, math.prod(x.shape[axis] for axis in axes), 1),
-            )
-    else:
-        centered = graph.add("Sub", graph.cast(x, dtype), by_channel(kept_mean))
-        variance = by_channel(kept_variance)
-    deviation = graph.add("Sqrt", graph.add("Add", variance, graph.cast(epsilon, dtype)))
-    factor = graph.add(
-        "Div", graph.cast(1, dtype) if scale is None else by_channel(scale), deviation
-    )
-    result = graph.add("Mul", centered, factor)
-    return graph.cast(
-        result if bias is None else graph.add("Add", result, by_channel(bias)), x.dtype
-    )
+    if kept_mean is not None:
+        count = math.prod([x.shape[0], *x.shape[2:]])
+        update(kept_mean, mean)
+        update(kept_variance, corrected(graph, variance, dtype, count, 1))
+    return result
 
 
 @translates("nll_loss_forward", "nll_loss2d_forward")
@@ -261,19 +263,29 @@ def likelihood_loss(
     return graph.reshape(loss, out[0].shape)
 
 
-@translates("native_dropout")
-def dropout(graph: Graph, out: Any, x: Tensor, ratio: float, is_training: bool | None) -> str:
-    return (
-        graph.read(x)
-        if is_training is False
-        else graph.add_random("Dropout", x, ratio=float(ratio))
-    )
+def _resize(graph: Graph, out: Tensor, x: Tensor, scales: Any, **method: Any) -> str:
+    """A scale that is given decides where pixels fall, and not the ratio of the sizes."""
+    if any(scale is not None and scale != int(scale) for scale in scales):
+        factors = graph.constant([1.0, 1.0, *scales], torch.float32)
+        return graph.reshape(graph.add("Resize", x, None, factors, **method), out.shape)
+    return graph.add("Resize", x, None, None, graph.shape(out.shape), **method)
 
 
-@translates("bernoulli")
-def bernoulli(graph: Graph, out: Tensor, _like: Tensor, chance: Any, generator: None = None) -> str:
-    if isinstance(chance, Tensor) or generator is not None:
-        raise UnsupportedFormError("with a tensor of chances or a generator")
-    ones = graph.add("Expand", graph.cast(1, torch.float32), graph.shape(out.shape))
-    kept = graph.add_random("Dropout", ones, ratio=1 - float(chance))
-    return graph.cast(graph.cast(kept, torch.bool), out.dtype)
+@translates("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d")
+def upsample_nearest(graph: Graph, out: Tensor, x: Tensor, _sizes: Any, *scales: Any) -> str:
+    method = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return _resize(graph, out, x, scales, **method)
+
+
+def _interpolate(
+    mode: str, graph: Graph, out: Tensor, x: Tensor, _sizes: Any, aligns_corners: bool, *scales: Any
+) -> str:
+    mapping = "align_corners" if aligns_corners else "half_pixel"
+    scales = () if aligns_corners else scales
+    return _resize(graph, out, x, scales, mode=mode, coordinate_transformation_mode=mapping)
+
+
+translates("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")(
+    functools.partial(_interpolate, "linear")
+)
+translates("upsample_bicubic2d")(functools.partial(_interpolate, "cubic"))
