@@ -19,6 +19,11 @@ def _same_random_numbers():
 
 
 @pytest.fixture
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def gpu():
     """Skips without a GPU, unless TENON_REQUIRE_GPU says that there must be one."""
     status = _core.device_status(_core.DeviceKind.cuda)

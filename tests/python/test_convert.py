@@ -22,9 +22,7 @@ FORMATS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_own_folder")
 
 
 def declared(body, inputs, constants=None, **form):

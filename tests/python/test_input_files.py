@@ -15,9 +15,7 @@ COLUMNS = {"unit_price": floats([[2.5], [np.nan]]), "count": ints([[3], [1200]])
 COLUMNS["city"] = np.array([['Oslo, "N"'], ["Köln"]], object)
 
 
-@pytest.fixture(autouse=True)
-def _in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_own_folder")
 
 
 def read(file, like):

@@ -18,9 +18,7 @@ OVERFLOW = """
     [third] f = MatMul(e, w) [last] y = Softmax(f)"""
 
 
-@pytest.fixture(autouse=True)
-def _in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_own_folder")
 
 
 def save(body, feed, constants=None, file="model.onnx", **form):

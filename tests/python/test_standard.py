@@ -10,10 +10,10 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from programs import ROOT
 from standard_cases import STORED_KINDS, all_cases, folder_with
 from tenon import _core, backend, host_nodes, steps_run
 
-ROOT = Path(__file__).parents[2]
 CASES = all_cases()
 
 _COIN = ("it expects the zeros and ones that NumPy's generator drew", "test_bernoulli")

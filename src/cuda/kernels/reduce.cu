@@ -3,21 +3,9 @@
 // second kernel combines the parts. Floats are summed in float64. The module defines KIND.
 
 #include "joined.cuh"
+#include "totals.cuh"
 
 namespace tenon::cuda {
-
-template <typename T>
-__device__ auto as_total(T value) {
-  if constexpr (is_real<T>) {
-    return static_cast<float64>(value);
-  } else if constexpr (same<T, uint64>) {
-    return value;
-  } else {
-    return static_cast<int64>(value);
-  }
-}
-
-using Total = decltype(as_total(Number()));
 
 #ifndef KIND
 #define KIND 0

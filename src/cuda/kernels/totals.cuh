@@ -1,6 +1,6 @@
 #pragma once
 
-// The type in which Scan and Scatter keep a running total. It is that of the reference kernels.
+// The type in which Reduce, Scan and Scatter keep a running total, as the reference kernels do.
 
 #include "numbers.cuh"
 

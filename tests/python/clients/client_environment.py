@@ -9,8 +9,8 @@ import zlib
 from pathlib import Path
 
 from model_cache import cached
+from programs import ROOT
 
-ROOT = Path(__file__).parents[3]
 REQUIREMENTS = ROOT / "requirements" / "clients.txt"
 
 

@@ -8,10 +8,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from client_environment import ROOT, client_python
+from client_environment import client_python
 
 import tenon
 from graphs import assert_close, make_model, normal
+from programs import ROOT
 
 pytestmark = pytest.mark.models
 

@@ -20,10 +20,7 @@ from graphs import assert_close, load, make_model, normal
 from manual import BLOCK, PAGES, blocks, code_words, pages_with, text_of
 from programs import ROOT, output_of
 
-
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_own_folder")
 
 
 def follow(page, device="cpu", chosen=slice(None), **given):

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from model_cache import cached
+from programs import ROOT
 from recordings import assert_reproduces, saved_runs
 from runtimes import in_tenon
 
 pytestmark = pytest.mark.models
 
-ROOT = Path(__file__).parents[3]
 REQUIREMENTS = ROOT / "requirements" / "keras.txt"
 SCRIPT = Path(__file__).with_name("keras_export.py")
 

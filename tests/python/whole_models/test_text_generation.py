@@ -2,13 +2,12 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.models
+from programs import ROOT
 
-ROOT = Path(__file__).parents[3]
+pytestmark = pytest.mark.models
 
 
 def check_example(source, folder, prompt, count, device):
