@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/lack_of_memory.h"
 #include "base/mapped_file.h"
 #include "base/npy.h"
 #include "base/npy_strings.h"
@@ -75,12 +76,16 @@ Shape parse_shape(std::string_view text) {
     }
     shape.push_back(size);
   }
+  if (std::ssize(shape) > max_rank) {
+    reject(fmt::format("it has {} axes, and a tensor may have {}", shape.size(), max_rank));
+  }
   return shape;
 }
 
 std::string from_column_major(std::string_view source, const Shape& shape, int64_t width) {
   std::string result;
-  for (int64_t position = 0; position < element_count(shape); ++position) {
+  const int64_t count = element_count(shape);
+  for (int64_t position = 0; position < count; ++position) {
     int64_t rest = position;
     int64_t offset = 0;
     for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
@@ -154,7 +159,7 @@ Tensor parse_npy(std::string_view bytes) {
 Tensor read_npy(const std::filesystem::path& path) {
   const MappedFile file(path);
   try {
-    return parse_npy(file.bytes());
+    return reporting_lack_of_memory([&] { return parse_npy(file.bytes()); });
   } catch (const Error& error) {
     fail(error.code(), "cannot read {}: {}", in_quotes(path.string()), error.what());
   }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/files.h"
+#include "base/lack_of_memory.h"
 #include "base/text.h"
 #include "convert/samples.h"
 #include "convert/steps.h"
@@ -145,17 +146,21 @@ bool Job::excludes(const NodeMessage& node) const {
 Conversion convert(const std::filesystem::path& model, const std::filesystem::path& output,
                    const ConvertOptions& options) {
   onnx::Document document(model);
-  return conversion::convert_document(
-      document, output, options,
-      [&](const SessionOptions& running) { return Session(model, running); });
+  return reporting_lack_of_memory([&] {
+    return conversion::convert_document(
+        document, output, options,
+        [&](const SessionOptions& running) { return Session(model, running); });
+  });
 }
 
 Conversion convert_bytes(std::span<const std::byte> model, const std::filesystem::path& output,
                          const ConvertOptions& options) {
   onnx::Document document(model);
-  return conversion::convert_document(
-      document, output, options,
-      [&](const SessionOptions& running) { return Session::from_bytes(model, running); });
+  return reporting_lack_of_memory([&] {
+    return conversion::convert_document(
+        document, output, options,
+        [&](const SessionOptions& running) { return Session::from_bytes(model, running); });
+  });
 }
 
 }  // namespace tenon

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "convert/steps.h"
-#include "onnx/catalog.h"
+#include "onnx/expansion.h"
 #include "onnx/node_order.h"
 #include "onnx/wire.h"
 
@@ -13,7 +13,6 @@ namespace {
 struct Call {
   std::string prefix{};
   std::map<Name, AttributeMessage> attributes{};
-  int depth = 0;
 };
 
 /// The new names of one graph or function.
@@ -41,6 +40,7 @@ class Flattener {
         inlines_functions_(inlines_functions) {}
 
   void flatten() {
+    onnx::check_expansion(model_.graph, catalog_);
     const Call call;
     Renaming renaming{call};
     for (const auto& [name, weight] : draft_.document.weights) {
@@ -94,11 +94,10 @@ class Flattener {
       }
     }
     for (const NodeMessage* node : onnx::in_running_order(graph.nodes)) {
-      onnx::require_sane_size(++node_count_);
       NodeMessage copy = copy_node(*node, renaming);
       const onnx::FunctionMessage* function = catalog_.find(copy).function;
       if (function != nullptr && inlines_functions_ && shares_opsets(*function)) {
-        inline_call(copy, *function, renaming.call.depth + 1, copies);
+        inline_call(copy, *function, copies);
       } else if (!hoist_constant(copy)) {
         has_calls_left_ = has_calls_left_ || function != nullptr;
         copies.push_back(std::move(copy));
@@ -160,15 +159,13 @@ class Flattener {
     });
   }
 
-  void inline_call(const NodeMessage& node, const onnx::FunctionMessage& function, int depth,
-                   Nodes& copies) {
-    onnx::require_sane_depth(depth);
+  void inline_call(const NodeMessage& node, const onnx::FunctionMessage& function, Nodes& copies) {
     const GraphMessage& body = function.body;
     if (node.inputs.size() > body.inputs.size() || node.outputs.size() > body.outputs.size()) {
       fail(ErrorCode::invalid_graph, "{} has more inputs or outputs than its function",
            onnx::origin_of(node).description());
     }
-    Call call{std::string(node.name) + "/", {}, depth};
+    Call call{std::string(node.name) + "/"};
     for (const auto* attributes : {&node.attributes, &function.defaults}) {
       for (const AttributeMessage& attribute : *attributes) {
         call.attributes.emplace(attribute.name, attribute);
@@ -195,7 +192,6 @@ class Flattener {
   onnx::Catalog catalog_;
   bool inlines_functions_;
   bool has_calls_left_ = false;
-  int64_t node_count_ = 0;
 };
 
 }  // namespace

@@ -141,7 +141,7 @@ std::optional<std::string> as_number(std::string_view cell, char decimal_mark) {
   std::string whole(cell.substr(0, point));
   // Spreadsheets group digits with spaces that do not break.
   for (const std::string_view space : {"\u00a0", "\u202f"}) {
-    for (size_t at = whole.find(space); at != std::string::npos; at = whole.find(space)) {
+    for (size_t at = whole.find(space); at != std::string::npos; at = whole.find(space, at)) {
       whole.replace(at, space.size(), " ");
     }
   }

@@ -124,6 +124,7 @@ NamedTensors parse_npz(std::string_view bytes) {
   constexpr uint64_t entry_size = 46;
   constexpr uint64_t header_size = 30;
   NamedTensors tensors;
+  uint64_t unclaimed_bytes = bytes.size();
   for (std::string_view entry = find_directory(bytes); entry.starts_with("PK\1\2");) {
     std::string_view name = part_of(entry, entry_size, number_at(entry, 28, 2));
     const std::string_view extras =
@@ -140,6 +141,14 @@ NamedTensors parse_npz(std::string_view bytes) {
     const uint64_t start =
         offset + header_size + number_at(header, 26, 2) + number_at(header, 28, 2);
     const std::string_view packed = part_of(bytes, start, packed_size);
+    // Members that overlap could unpack to the square of the file's size.
+    if (packed.size() > unclaimed_bytes) {
+      fail(ErrorCode::damaged_file, "its array {} overlaps another", in_quotes(name));
+    }
+    unclaimed_bytes -= packed.size();
+    if (tensors.contains(std::string(name))) {
+      fail(ErrorCode::damaged_file, "it has two arrays named {}", in_quotes(name));
+    }
     const bool is_stored = number_at(entry, 10, 2) == 0;
     tensors[std::string(name)] =
         is_stored ? parse_npy(packed) : parse_npy(inflate(packed, size, number_at(entry, 16, 4)));

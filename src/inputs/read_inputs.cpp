@@ -1,5 +1,4 @@
-#include <protozero/exception.hpp>
-
+#include "base/lack_of_memory.h"
 #include "base/npy.h"
 #include "base/text.h"
 #include "inputs/csv_cells.h"
@@ -42,12 +41,14 @@ NamedTensors from_archive(const NamedTensors& arrays, const std::vector<ValueInf
 
 NamedTensors from_tensor_message(std::string_view bytes, const std::vector<ValueInfo>& inputs,
                                  const std::string& name) {
+  onnx::TensorReader reader;
   try {
-    return {{sole_name(inputs, name, onnx::TensorReader::name_of_tensor(bytes)),
-             onnx::TensorReader().read_tensor(bytes).clone()}};
-  } catch (const protozero::exception&) {
-    fail(ErrorCode::damaged_file, "it is cut short, or is not an ONNX TensorProto");
+    bytes = reader.checked(bytes, onnx::Content::tensor);
+  } catch (const Error& error) {
+    fail(error.code(), "it is cut short, or is not an ONNX TensorProto: {}", error.what());
   }
+  return {{sole_name(inputs, name, onnx::TensorReader::name_of_tensor(bytes)),
+           reader.read_tensor(bytes).clone()}};
 }
 
 NamedTensors from_table(std::string_view bytes, std::vector<ValueInfo> inputs,
@@ -73,7 +74,7 @@ NamedTensors read_inputs(const std::filesystem::path& file, const std::vector<Va
   const std::string_view bytes = mapped.bytes();
   const std::string extension = csv::folded(file.extension().string());
   NamedTensors tensors;
-  onnx::at_place("cannot read " + in_quotes(file.string()), [&] {
+  const auto read = [&] {
     if (bytes.starts_with(npy_magic)) {
       tensors[sole_name(inputs, name)] = parse_npy(bytes);
     } else if (bytes.starts_with("PK\3\4") || extension == "_npz") {
@@ -87,7 +88,9 @@ NamedTensors read_inputs(const std::filesystem::path& file, const std::vector<Va
            "it is not a .npy file or a .npz file, and its name ends in none of .pb, .csv, .tsv and "
            ".txt");
     }
-  });
+  };
+  onnx::at_place("cannot read " + in_quotes(file.string()),
+                 [&] { reporting_lack_of_memory(read); });
   return tensors;
 }
 

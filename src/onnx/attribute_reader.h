@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/attributes.h"
 #include "onnx/tensor_reader.h"
 
 namespace tenon::onnx {

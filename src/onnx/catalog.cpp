@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "onnx/expansion.h"
 #include "onnx/node_order.h"
 
 namespace tenon::onnx {
@@ -17,7 +18,8 @@ class Surveyor {
   explicit Surveyor(const Catalog& catalog) : catalog_(catalog) {}
 
   std::map<std::string, int64_t> survey(const GraphMessage& graph) && {
-    visit(graph, 0);
+    check_expansion(graph, catalog_);
+    visit(graph);
     if (unknown_.empty()) {
       return std::move(counts_);
     }
@@ -32,49 +34,32 @@ class Surveyor {
   }
 
  private:
-  // Each visit returns how many nodes there are once the functions are expanded.
-
-  int64_t visit(const GraphMessage& graph, int depth) {
-    require_sane_depth(depth);
-    int64_t size = 0;
+  void visit(const GraphMessage& graph) {
     for (const NodeMessage& node : graph.nodes) {
       ++counts_[full_name(node)];
-      size += 1 + visit(node.attributes, depth);
+      visit(node.attributes);
       const Meaning meaning = catalog_.find(node);
-      if (meaning.function != nullptr) {
-        size += visit(*meaning.function, depth);
-      } else if (meaning.op == nullptr && meaning.custom == nullptr) {
+      if (meaning.function == nullptr && meaning.op == nullptr && meaning.custom == nullptr) {
         unknown_[full_name(node)].push_back(&node);
+      } else if (meaning.function != nullptr && visited_.insert(meaning.function).second) {
+        visit(meaning.function->defaults);
+        visit(meaning.function->body);
       }
-      require_sane_size(size);
     }
-    return size;
   }
 
-  int64_t visit(const std::vector<AttributeMessage>& attributes, int depth) {
-    int64_t size = 0;
+  void visit(const std::vector<AttributeMessage>& attributes) {
     for (const AttributeMessage& attribute : attributes) {
-      size += attribute.graph ? visit(*attribute.graph, depth + 1) : 0;
+      if (attribute.graph) {
+        visit(*attribute.graph);
+      }
     }
-    return size;
-  }
-
-  int64_t visit(const FunctionMessage& function, int depth) {
-    const auto [entry, is_new] = function_sizes_.emplace(&function, std::nullopt);
-    if (is_new) {
-      entry->second = visit(function.defaults, depth) + visit(function.body, depth + 1);
-    }
-    if (!entry->second) {
-      fail(ErrorCode::invalid_graph, "the function {} calls itself", in_quotes(function.name));
-    }
-    return *entry->second;
   }
 
   const Catalog& catalog_;
   std::map<std::string, int64_t> counts_;
   std::map<std::string, std::vector<const NodeMessage*>> unknown_;
-  /// A size is absent while its function is being visited.
-  std::map<const FunctionMessage*, std::optional<int64_t>> function_sizes_;
+  std::unordered_set<const FunctionMessage*> visited_;
 };
 
 }  // namespace
@@ -104,14 +89,6 @@ Meaning Catalog::find(const NodeMessage& node) const {
   const Operator* op = find_operator(full_name(node));
   // tenon.torch writes the few internal operators of that domain.
   return {.op = op != nullptr && (!op->internal || node.domain == "ai.tenon") ? op : nullptr};
-}
-
-void require_sane_size(int64_t node_count) {
-  constexpr int64_t max_nodes = 10'000'000;
-  if (node_count > max_nodes) {
-    fail(ErrorCode::invalid_graph, "with its functions expanded, it has more than {} nodes",
-         max_nodes);
-  }
 }
 
 std::map<std::string, int64_t> survey(const GraphMessage& graph, const Catalog& catalog) {

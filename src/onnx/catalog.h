@@ -31,9 +31,6 @@ class Catalog {
   std::map<Key, const FunctionMessage*> functions_;
 };
 
-/// A few functions that each call the next twice would otherwise fill any memory.
-void require_sane_size(int64_t node_count);
-
 /// Counts by operator the nodes of a graph, its subgraphs and the functions that they call. Throws
 /// if any operator is unknown, and lists all such; or if the functions cannot be expanded.
 std::map<std::string, int64_t> survey(const GraphMessage& graph, const Catalog& catalog);

@@ -22,7 +22,7 @@ Document::Document(std::span<const std::byte> bytes) {
 
 void Document::read(std::string_view bytes) {
   blaming_file(bytes, [&] {
-    model = parse_model(bytes);
+    model = parse_model(reader.checked(bytes, Content::model));
     for (const InitializerMessage& initializer : std::exchange(model.graph.initializers, {})) {
       at_place("initialiser " + in_quotes(initializer.name),
                [&] { weights[initializer.name] = Weight::stored(reader, initializer); });

@@ -3,6 +3,7 @@
 #include <deque>
 #include <filesystem>
 
+#include "graph/attributes.h"
 #include "onnx/weight.h"
 
 namespace tenon::onnx {

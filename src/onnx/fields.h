@@ -107,6 +107,10 @@ enum class AttributeKind : std::int8_t {
   reals = 6,
   integers = 7,
   texts = 8,
+  tensors = 9,
+  sparse_tensor = 11,
+  sparse_tensors = 12,
+  type = 13,
 };
 
 // ValueInfoProto and the messages nested in it.

@@ -31,21 +31,6 @@ void check_signature(const Operator& op, const Import& node) {
   }
 }
 
-/// Counts one level of nesting for as long as it lives.
-class Descent {
- public:
-  explicit Descent(int& depth) : depth_(depth) {
-    require_sane_depth(depth + 1);
-    ++depth_;
-  }
-  ~Descent() { --depth_; }
-  Descent(const Descent&) = delete;
-  Descent& operator=(const Descent&) = delete;
-
- private:
-  int& depth_;
-};
-
 std::vector<Fact> declared_facts(const std::vector<ValueInfoMessage>& messages) {
   std::vector<Fact> facts;
   facts.reserve(messages.size());
@@ -122,7 +107,6 @@ std::map<std::string_view, Tensor> GraphImporter::read_initializers(const GraphM
 
 std::vector<Value*> GraphImporter::add_graph(const GraphMessage& graph,
                                              std::span<Value* const> inputs, Scope& scope) {
-  const Descent descent(depth_);
   std::map<std::string_view, Tensor> initializers = read_initializers(graph);
   // Old files list their initialisers after the real inputs.
   size_t needed = graph.inputs.size();
@@ -195,7 +179,6 @@ Attributes GraphImporter::read_attributes(const NodeMessage& message, const Scop
 
 std::vector<Value*> GraphImporter::add_node(const NodeMessage& message, size_t outputs_read,
                                             const Scope& scope) {
-  require_sane_size(++node_count_);
   std::vector<Value*> inputs;
   inputs.reserve(message.inputs.size());
   for (const std::string_view name : message.inputs) {

@@ -19,7 +19,8 @@ void at_place(const std::string& place, Work work) {
   }
 }
 
-/// Turns the nodes of a file's graphs and functions into nodes of Graphs.
+/// Turns the nodes of a file's graphs and functions into nodes of Graphs. It recurses, so they
+/// must have passed check_expansion().
 class GraphImporter {
  public:
   GraphImporter(const Catalog& catalog, TensorReader& reader, ModelInfo& info)
@@ -46,8 +47,6 @@ class GraphImporter {
   const Catalog& catalog_;
   TensorReader& reader_;
   ModelInfo& info_;
-  int depth_ = 0;
-  int64_t node_count_ = 0;
 };
 
 }  // namespace tenon::onnx

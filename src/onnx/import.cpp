@@ -2,6 +2,7 @@
 
 #include <protozero/exception.hpp>
 
+#include "base/lack_of_memory.h"
 #include "base/text.h"
 #include "onnx/graph_importer.h"
 #include "onnx/metadata.h"
@@ -88,12 +89,12 @@ class ModelImporter {
                 std::span<const std::string> fed)
       : options_(options),
         fed_(fed),
-        file_(parse_model(bytes)),
         reader_(std::move(reader)),
+        file_(parse_model(reader_.checked(bytes, Content::model))),
         catalog_(file_, options.custom_operators),
         importer_(catalog_, reader_, model_.info) {
     reader_.use_data_of(options);
-    read_metadata(bytes, model_.info);
+    read_metadata(file_.bytes, model_.info);
   }
 
   Model import() && {
@@ -169,8 +170,8 @@ class ModelImporter {
 
   const SessionOptions& options_;
   std::span<const std::string> fed_;
-  ModelMessage file_;
   TensorReader reader_;
+  ModelMessage file_;
   Catalog catalog_;
   Model model_;
   GraphImporter importer_;
@@ -205,7 +206,7 @@ Model import_model(std::string_view bytes, TensorReader reader, const SessionOpt
 
 void blaming_file(std::string_view bytes, FunctionRef<void()> work) {
   try {
-    work();
+    reporting_lack_of_memory(work);
   } catch (const protozero::exception&) {
     fail(ErrorCode::damaged_file, "it is not valid protobuf. {}", diagnose(bytes));
   } catch (const Error& error) {

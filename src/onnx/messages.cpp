@@ -1,6 +1,9 @@
 #include "onnx/messages.h"
 
+#include <unordered_map>
+
 #include "base/text.h"
+#include "onnx/node_order.h"
 #include "onnx/wire.h"
 
 namespace tenon::onnx {
@@ -10,15 +13,46 @@ std::string_view domain_or_default(std::string_view domain) {
   return domain.empty() ? default_domain : checked_text(domain);
 }
 
-GraphMessage parse_graph(std::string_view bytes, int depth);
+GraphMessage parse_graph(std::string_view bytes);
 
-AttributeMessage parse_attribute(std::string_view bytes, int depth) {
-  AttributeMessage attribute{find_bytes(bytes, attribute_field::name),
-                             find_bytes(bytes, attribute_field::ref_attr_name), bytes, nullptr};
-  if (const std::string_view graph = find_bytes(bytes, attribute_field::graph); !graph.empty()) {
-    attribute.graph = std::make_shared<GraphMessage>(parse_graph(graph, depth + 1));
+AttributeMessage parse_attribute(std::string_view bytes) {
+  AttributeMessage attribute{{}, {}, bytes, nullptr};
+  std::string_view graph;
+  for (Message message = open_message(bytes); message.next();) {
+    switch (message.tag()) {
+      case attribute_field::name:
+        attribute.name = read_bytes(message);
+        break;
+      case attribute_field::ref_attr_name:
+        attribute.reference = read_bytes(message);
+        break;
+      case attribute_field::graph:
+        graph = read_bytes(message);
+        break;
+      default:
+        message.skip();
+    }
+  }
+  if (!graph.empty()) {
+    attribute.graph = std::make_shared<GraphMessage>(parse_graph(graph));
   }
   return attribute;
+}
+
+/// Sorts out the initialisers or attributes that share a name. Some exporters repeat one as it is.
+template <typename Named>
+void drop_repeats(std::vector<Named>& messages, std::string_view kind) {
+  if (messages.size() < 2) {
+    return;
+  }
+  std::unordered_map<std::string_view, std::string_view> seen;
+  std::erase_if(messages, [&](const Named& message) {
+    const auto [first, is_new] = seen.emplace(message.name, message.bytes);
+    if (!is_new && first->second != message.bytes) {
+      fail(ErrorCode::invalid_graph, "the {} {} is defined twice", kind, in_quotes(message.name));
+    }
+    return !is_new;
+  });
 }
 
 /// Adds the names that a subgraph reads and does not define.
@@ -38,7 +72,7 @@ void append_outer_names(const GraphMessage& graph, std::vector<std::string_view>
   names.insert(names.end(), outer.begin(), outer.end());
 }
 
-NodeMessage parse_node(std::string_view bytes, int depth) {
+NodeMessage parse_node(std::string_view bytes) {
   NodeMessage node;
   node.bytes = bytes;
   for (Message message = open_message(bytes); message.next();) {
@@ -56,7 +90,7 @@ NodeMessage parse_node(std::string_view bytes, int depth) {
         node.operator_name = checked_text(read_bytes(message));
         break;
       case node_field::attribute:
-        node.attributes.push_back(parse_attribute(read_bytes(message), depth));
+        node.attributes.push_back(parse_attribute(read_bytes(message)));
         break;
       case node_field::domain:
         node.domain = read_bytes(message);
@@ -69,6 +103,11 @@ NodeMessage parse_node(std::string_view bytes, int depth) {
     }
   }
   node.domain = domain_or_default(node.domain);
+  try {
+    drop_repeats(node.attributes, "attribute");
+  } catch (const Error& error) {
+    fail(error.code(), "{}: {}", origin_of(node).description(), error.what());
+  }
   note_names_read(node);
   return node;
 }
@@ -78,14 +117,13 @@ InitializerMessage parse_initializer(std::string_view bytes, bool is_sparse) {
   return {find_bytes(values, tensor_field::name), bytes, is_sparse};
 }
 
-GraphMessage parse_graph(std::string_view bytes, int depth) {
-  require_sane_depth(depth);
+GraphMessage parse_graph(std::string_view bytes) {
   GraphMessage graph;
   graph.bytes = bytes;
   for (Message message = open_message(bytes); message.next();) {
     switch (message.tag()) {
       case graph_field::node:
-        graph.nodes.push_back(parse_node(read_bytes(message), depth));
+        graph.nodes.push_back(parse_node(read_bytes(message)));
         break;
       case graph_field::initializer:
         graph.initializers.push_back(parse_initializer(read_bytes(message), false));
@@ -103,6 +141,7 @@ GraphMessage parse_graph(std::string_view bytes, int depth) {
         message.skip();
     }
   }
+  drop_repeats(graph.initializers, "initialiser");
   return graph;
 }
 
@@ -128,13 +167,13 @@ FunctionMessage parse_function(std::string_view bytes) {
         function.body.outputs.push_back({read_bytes(message), {}});
         break;
       case function_field::node:
-        function.body.nodes.push_back(parse_node(read_bytes(message), 0));
+        function.body.nodes.push_back(parse_node(read_bytes(message)));
         break;
       case function_field::opset_import:
         parse_opset(read_bytes(message), function.opsets);
         break;
       case function_field::attribute_proto:
-        function.defaults.push_back(parse_attribute(read_bytes(message), 0));
+        function.defaults.push_back(parse_attribute(read_bytes(message)));
         break;
       default:
         message.skip();
@@ -150,14 +189,6 @@ std::string_view checked_text(std::string_view text) {
     fail(ErrorCode::damaged_file, "the name {} is not UTF-8", in_quotes(text));
   }
   return text;
-}
-
-void require_sane_depth(int depth) {
-  constexpr int max_depth = 100;
-  if (depth > max_depth) {
-    fail(ErrorCode::invalid_graph, "subgraphs and functions are nested more than {} deep",
-         max_depth);
-  }
 }
 
 void note_names_read(NodeMessage& node) {
@@ -196,7 +227,7 @@ ModelMessage parse_model(std::string_view bytes) {
         model.producer = checked_text(read_bytes(message));
         break;
       case model_field::graph:
-        model.graph = parse_graph(read_bytes(message), 0);
+        model.graph = parse_graph(read_bytes(message));
         has_graph = true;
         break;
       case model_field::opset_import:

@@ -78,14 +78,11 @@ struct ModelMessage {
 
 inline constexpr std::string_view default_domain = "ai.onnx";
 
-/// Throws protozero's exceptions, as well as Error, for damaged bytes.
+/// The bytes must be in the form of onnx/plain_form.h, which also bounds their nesting.
 ModelMessage parse_model(std::string_view bytes);
 
 /// Names reach Python as text, so they must be UTF-8, as protobuf requires.
 std::string_view checked_text(std::string_view text);
-
-/// Nested graphs are walked by recursion, so this throws before they can exhaust the stack.
-void require_sane_depth(int depth);
 
 /// Works out `names_read`. Those of the nodes in its subgraphs must be up to date.
 void note_names_read(NodeMessage& node);

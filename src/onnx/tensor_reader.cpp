@@ -9,6 +9,8 @@
 #include "base/packed_bits.h"
 #include "base/shape.h"
 #include "base/text.h"
+#include "onnx/limits.h"
+#include "onnx/plain_form.h"
 #include "onnx/wire.h"
 
 namespace tenon::onnx {
@@ -22,6 +24,8 @@ struct TensorMessage {
   int64_t type = 0;
   std::optional<std::string_view> raw;
   std::vector<float> floats;
+  /// In place of `floats`.
+  std::string_view packed_floats;
   std::vector<double> doubles;
   std::vector<int64_t> integers;
   std::vector<std::string_view> strings;
@@ -32,11 +36,10 @@ struct TensorMessage {
 /// A packed list of all the elements has the bytes of raw data, so it need not be copied either.
 void read_floats(Message& message, TensorMessage& tensor) {
   const bool is_packed = message.wire_type() == WireType::length_delimited;
-  if (Message ahead = message; is_packed && tensor.floats.empty() &&
-                               tensor.type == static_cast<int64_t>(ElementType::float32)) {
+  if (Message ahead = message; is_packed && tensor.floats.empty()) {
     const std::string_view bytes = read_bytes(ahead);
     if (bytes.size() > copied_bytes && !ahead.next(tensor_field::float_data)) {
-      tensor.raw = read_bytes(message);
+      tensor.packed_floats = read_bytes(message);
       return;
     }
   }
@@ -95,7 +98,8 @@ void require_count(ElementType type, const Shape& shape, size_t found, int64_t n
 }
 
 Tensor from_bytes(ElementType type, const Shape& shape, std::string_view bytes,
-                  const std::shared_ptr<const MappedFile>& file) {
+                  const std::shared_ptr<const MappedFile>& file,
+                  const std::shared_ptr<void>& owner = {}) {
   require_count(type, shape, bytes.size(), packed_size(type, shape), "bytes");
   if (bits_of(type) < 8) {
     Tensor tensor = unpack_bits(type, shape, bytes);
@@ -108,7 +112,7 @@ Tensor from_bytes(ElementType type, const Shape& shape, std::string_view bytes,
   if (bytes.size() <= copied_bytes) {
     return Tensor::borrow(type, shape, data).clone();
   }
-  const auto release_pages = [file, bytes](void*) {
+  const auto release_pages = [file, owner, bytes](void*) {
     if (file) {
       file->release(bytes);
     }
@@ -163,6 +167,16 @@ size_t parse_size(std::string_view text) {
 
 }  // namespace
 
+std::string_view TensorReader::checked(std::string_view bytes, Content message) {
+  std::optional<std::string> plain = plain_form(bytes, message);
+  if (!plain) {
+    return bytes;
+  }
+  release(bytes);
+  plain_copy_ = std::make_shared<std::string>(std::move(*plain));
+  return *plain_copy_;
+}
+
 std::string_view TensorReader::name_of_tensor(std::string_view bytes) {
   return find_bytes(bytes, tensor_field::name);
 }
@@ -180,8 +194,10 @@ Tensor TensorReader::read_tensor(std::string_view bytes) {
   if (message.is_external) {
     return read_external(type, message.shape, message.external);
   }
-  if (message.raw) {
-    return from_bytes(type, message.shape, *message.raw, file_);
+  const bool takes_floats = type == ElementType::float32 || type == ElementType::complex64;
+  if (message.raw || (takes_floats && !message.packed_floats.empty())) {
+    return from_bytes(type, message.shape, message.raw.value_or(message.packed_floats), file_,
+                      plain_copy_);
   }
   Tensor tensor = from_lists(type, message);
   if (file_ && bytes.size() > copied_bytes) {
@@ -282,67 +298,15 @@ std::vector<std::filesystem::path> TensorReader::external_paths() const {
   return paths;
 }
 
-Attributes::Entry TensorReader::read_attribute(std::string_view bytes) {
-  // A writer may leave out a value that is zero or empty, so the kind says what it would have been.
-  std::optional<Attribute> single;
-  std::vector<float> reals;
-  Integers integers;
-  std::vector<std::string> texts;
-  auto kind = AttributeKind::undefined;
-  for (Message message = open_message(bytes); message.next();) {
-    switch (message.tag()) {
-      case attribute_field::real:
-        single = read_number<float>(message);
-        break;
-      case attribute_field::integer:
-        single = read_number<int64_t>(message);
-        break;
-      case attribute_field::text:
-        single = std::string(read_bytes(message));
-        break;
-      case attribute_field::tensor:
-        single = read_tensor(read_bytes(message));
-        break;
-      case attribute_field::reals:
-        append_numbers(message, reals);
-        break;
-      case attribute_field::integers:
-        append_numbers(message, integers);
-        break;
-      case attribute_field::texts:
-        texts.emplace_back(read_bytes(message));
-        break;
-      case attribute_field::type:
-        kind = static_cast<AttributeKind>(read_number<int64_t>(message));
-        break;
-      default:
-        message.skip();
-    }
+void TensorReader::note_sparse_tensor(int64_t stored_bytes, int64_t dense_bytes) {
+  const int64_t excess = std::max<int64_t>(dense_bytes - max_sparse_growth * stored_bytes, 0);
+  if (excess > spare_dense_bytes - excess_dense_bytes_) {
+    fail(ErrorCode::invalid_graph,
+         "it would grow from {} to {} bytes; sparse tensors may take {} times their size, and {} "
+         "bytes more in all",
+         stored_bytes, dense_bytes, max_sparse_growth, spare_dense_bytes);
   }
-  const std::string name(find_bytes(bytes, attribute_field::name));
-  if (kind == AttributeKind::reals || !reals.empty()) {
-    return {name, std::move(reals)};
-  }
-  if (kind == AttributeKind::integers || !integers.empty()) {
-    return {name, std::move(integers)};
-  }
-  if (kind == AttributeKind::texts || !texts.empty()) {
-    return {name, std::move(texts)};
-  }
-  if (single) {
-    return {name, std::move(*single)};
-  }
-  switch (kind) {
-    case AttributeKind::real:
-      return {name, 0.0F};
-    case AttributeKind::integer:
-      return {name, int64_t{0}};
-    case AttributeKind::text:
-      return {name, std::string()};
-    default:
-      fail(ErrorCode::not_implemented, "attribute {} is of a kind that is not supported",
-           in_quotes(name));
-  }
+  excess_dense_bytes_ += excess;
 }
 
 }  // namespace tenon::onnx

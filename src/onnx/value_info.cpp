@@ -10,6 +10,9 @@ namespace {
 std::vector<Axis> parse_shape(std::string_view bytes) {
   std::vector<Axis> axes;
   for (Message shape = open_message(bytes); shape.next(value_field::dim);) {
+    if (std::ssize(axes) == max_rank) {
+      fail(ErrorCode::invalid_graph, "it has more than {} axes", max_rank);
+    }
     const std::string_view dim = read_bytes(shape);
     Axis axis{.size = {},
               .name = std::string(checked_text(find_bytes(dim, value_field::dim_param))),
@@ -28,14 +31,6 @@ bool has_field(std::string_view bytes, int field) {
   return open_message(bytes).next(field);
 }
 
-int64_t find_number(std::string_view bytes, int field) {
-  int64_t number = 0;
-  for (Message message = open_message(bytes); message.next(field);) {
-    number = read_number<int64_t>(message);
-  }
-  return number;
-}
-
 /// Takes the optional, the sequence and the map off a TypeProto, in that order.
 Wrapping unwrap(std::string_view& type) {
   using enum Wrapping::Container;
@@ -51,7 +46,8 @@ Wrapping unwrap(std::string_view& type) {
   if (has_field(type, value_field::map_type)) {
     const std::string_view entries = find_bytes(type, value_field::map_type);
     wrapping.container = wrapping.container == sequence ? sequence_of_maps : map;
-    wrapping.key_type = element_type_from_onnx(find_number(entries, value_field::key_type));
+    wrapping.key_type =
+        element_type_from_onnx(find_number<int64_t>(entries, value_field::key_type));
     type = find_bytes(entries, value_field::value_type);
   }
   return wrapping;
@@ -76,14 +72,11 @@ ValueInfo read_type(std::string_view bytes) {
     fail(ErrorCode::not_implemented, "containers that are nested in this way are not supported");
   }
   const std::string_view tensor = find_bytes(bytes, value_field::tensor_type);
-  if (const int64_t number = find_number(tensor, value_field::elem_type); number != 0) {
+  if (const int64_t number = find_number<int64_t>(tensor, value_field::elem_type); number != 0) {
     info.type = element_type_from_onnx(number);
   }
   if (has_field(tensor, value_field::shape)) {
     info.shape = parse_shape(find_bytes(tensor, value_field::shape));
-  }
-  if (info.shape && std::ssize(*info.shape) > max_rank) {
-    fail(ErrorCode::invalid_graph, "it has more than {} axes", max_rank);
   }
   return info;
 }

@@ -21,6 +21,8 @@ struct Weight {
   std::function<void(Sink)> stream;
   /// Set if the elements are at hand, in memory or in a mapped file.
   std::function<Tensor()> view{};
+  /// How many computations lie between it and stored weights. Reading it recurses that deep.
+  int depth = 0;
 
   static Weight of(const Tensor& tensor);
   static Weight computed(ElementType type, Shape shape, std::function<Tensor()> compute);

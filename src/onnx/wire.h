@@ -63,8 +63,23 @@ void append_numbers(Message& message, std::vector<T>& values) {
   } else if constexpr (std::is_same_v<T, double>) {
     append_all(message.get_packed_double());
   } else {
-    append_all(message.get_packed_int64());
+    // The one kind of damage that plain_form() does not look for.
+    try {
+      append_all(message.get_packed_int64());
+    } catch (const protozero::exception&) {
+      fail(ErrorCode::damaged_file, "a number in a packed list does not end");
+    }
   }
+}
+
+/// The last value of a field of one number; 0 if there is none.
+template <typename T>
+T find_number(std::string_view bytes, protozero::pbf_tag_type field) {
+  T found = 0;
+  for (Message message = open_message(bytes); message.next(field);) {
+    found = read_number<T>(message);
+  }
+  return found;
 }
 
 /// The last value of a length-delimited field; empty if there is none.

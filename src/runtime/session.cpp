@@ -2,9 +2,8 @@
 
 #include "tenon/session.h"
 
-#include <new>
-
 #include "base/error.h"
+#include "base/lack_of_memory.h"
 #include "base/text.h"
 #include "ops/core/containers.h"
 #include "ops/core/generator.h"
@@ -76,18 +75,6 @@ const Tensor& as_tensor(const Datum& output, const ValueInfo& info) {
          in_quotes(info.name), output.description());
   }
   return output.tensor();
-}
-
-/// Keeps the promise of one exception type.
-template <typename Work>
-auto reporting_lack_of_memory(Work work) {
-  try {
-    return work();
-  } catch (const std::bad_alloc&) {
-    fail(ErrorCode::out_of_memory, "out of memory");
-  } catch (const std::length_error&) {
-    fail(ErrorCode::out_of_memory, "out of memory");
-  }
 }
 
 }  // namespace

@@ -19,6 +19,19 @@ using Json = nlohmann::json;
 
 constexpr const char* metadata_key = "__metadata__";
 constexpr size_t length_bytes = sizeof(std::uint64_t);
+/// Parsed, a header can take many times its size.
+constexpr size_t max_header_bytes = 100'000'000;
+
+/// The parser would turn any number into an integer, even one that does not fit.
+Shape sizes_in(const Json& list) {
+  const auto is_size = [](const Json& item) {
+    return item.is_number_unsigned() && std::in_range<int64_t>(item.get<std::uint64_t>());
+  };
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_size)) {
+    fail(ErrorCode::damaged_file, "a tensor's shape or offsets are not a list of sizes");
+  }
+  return list.get<Shape>();
+}
 
 Tensor read_tensor(const Json& entry, std::string_view data) {
   const auto code = entry.at("dtype").get<std::string>();
@@ -26,15 +39,14 @@ Tensor read_tensor(const Json& entry, std::string_view data) {
     fail(ErrorCode::damaged_file, "it has a tensor of type {}", in_quotes(code));
   }
   const ElementType type = code == "F32" ? ElementType::float32 : ElementType::float64;
-  const auto shape = entry.at("shape").get<Shape>();
-  const auto begin = entry.at("data_offsets").at(0).get<std::uint64_t>();
-  const auto end = entry.at("data_offsets").at(1).get<std::uint64_t>();
-  if (begin > end || end > data.size() ||
-      std::cmp_not_equal(end - begin, checked_multiply(element_count(shape), width_of(type)))) {
+  const Shape shape = sizes_in(entry.at("shape"));
+  const Shape offsets = sizes_in(entry.at("data_offsets"));
+  if (offsets.size() != 2 || offsets[1] > std::ssize(data) ||
+      offsets[1] - offsets[0] != checked_multiply(element_count(shape), width_of(type))) {
     fail(ErrorCode::damaged_file, "it is cut short, or a tensor's size is wrong");
   }
   Tensor tensor(type, shape);
-  std::ranges::copy(data.substr(begin, end - begin), static_cast<char*>(tensor.data()));
+  std::ranges::copy(data.substr(offsets[0], tensor.byte_size()), static_cast<char*>(tensor.data()));
   return tensor;
 }
 
@@ -77,14 +89,23 @@ Safetensors read_safetensors(const std::filesystem::path& path) {
   if (length == 0 || length > bytes.size() - length_bytes) {
     fail(ErrorCode::damaged_file, "it is cut short, or is no safetensors file");
   }
+  if (length > max_header_bytes) {
+    fail(ErrorCode::damaged_file, "its header has more than {} bytes", max_header_bytes);
+  }
   Safetensors contents;
   try {
     const Json header = Json::parse(bytes.substr(length_bytes, length));
+    const std::string_view data = bytes.substr(length_bytes + length);
+    size_t claimed_bytes = 0;
     for (const auto& [name, entry] : header.items()) {
       if (name == metadata_key) {
         entry.get_to(contents.metadata);
       } else {
-        contents.tensors[name] = read_tensor(entry, bytes.substr(length_bytes + length));
+        contents.tensors[name] = read_tensor(entry, data);
+        claimed_bytes += contents.tensors[name].byte_size();
+      }
+      if (claimed_bytes > data.size()) {
+        fail(ErrorCode::damaged_file, "its tensor {} overlaps another", in_quotes(name));
       }
     }
   } catch (const Json::exception&) {
