@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "onnx/graph_importer.h"
+#include "passes/fold_budget.h"
 #include "passes/rules.h"
 
 namespace tenon::conversion {
@@ -224,6 +225,7 @@ std::optional<std::vector<Tensor>> compute_constants(const Draft& draft, const N
     for (Value* result : importer.add(node, [](Name) { return true; })) {
       graph.add_output(result);
     }
+    const FoldBudget budget(graph);
     apply_rules(graph, {refresh_facts, fold_constants});
   } catch (const Error& error) {
     // The node may be in a branch that never runs.

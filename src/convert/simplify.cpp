@@ -13,6 +13,7 @@ namespace {
 
 /// Folding may add this many bytes to the file. A larger constant is computed when it is written.
 constexpr int64_t small_bytes = 4096;
+constexpr int longest_fold_chain = 32;
 
 class Simplifier {
  public:
@@ -185,6 +186,13 @@ class Simplifier {
         !std::ranges::all_of(results, holds_numbers)) {
       return false;
     }
+    int depth = 1;
+    for (const Weight& input : inputs) {
+      depth = std::max(depth, input.depth + 1);
+    }
+    if (depth > longest_fold_chain) {
+      return false;
+    }
     const auto compute = [&draft = draft_, node, opsets = draft_.document.model.opsets,
                           inputs = std::move(inputs)] {
       std::optional<std::vector<Tensor>> tensors = compute_constants(draft, node, opsets, inputs);
@@ -195,7 +203,8 @@ class Simplifier {
     };
     results = onnx::computed_together(std::move(results), compute);
     for (size_t index = 0; index < results.size(); ++index) {
-      const Weight& result = results[index];
+      Weight& result = results[index];
+      result.depth = depth;
       draft_.document.weights[node.outputs[index]] =
           result.byte_size() <= small_bytes ? Weight::of(result.load()) : result;
     }

@@ -2,6 +2,7 @@
 
 #include "ops/core/lowering.h"
 #include "ops/size.h"
+#include "passes/fold_budget.h"
 #include "passes/rules.h"
 
 namespace tenon {
@@ -51,8 +52,11 @@ bool fold_constants(Rewrite& rewrite) {
     return false;
   }
   const InputFacts inputs = facts_at_load(node);
-  const std::vector<Tensor> results =
-      evaluate(node, {node.attributes, inputs, infer(node, inputs, node.outputs.size())});
+  const Inference facts{node.attributes, inputs, infer(node, inputs, node.outputs.size())};
+  if (!FoldBudget::take(node, facts)) {
+    return false;
+  }
+  const std::vector<Tensor> results = evaluate(node, facts);
   for (size_t index = 0; index < results.size(); ++index) {
     rewrite.replace(rewrite.builder.constant(results[index]), index);
   }

@@ -1,5 +1,6 @@
 #include "passes/optimize.h"
 
+#include "passes/fold_budget.h"
 #include "passes/rules.h"
 
 namespace tenon {
@@ -30,6 +31,7 @@ bool fuse_constant_into_product(Rewrite& rewrite) {
 }  // namespace
 
 void optimize(Graph& graph, const Abilities& abilities, precision::Mixing* mixing) {
+  const FoldBudget budget(graph);
   // Before folding, since the parts of a LogSoftmax lose what the whole keeps.
   apply_rules(graph, {recognize_softmax});
   apply_rules(graph,

@@ -9,6 +9,7 @@
 #include "ops/loss.h"
 #include "ops/matmul.h"
 #include "ops/standard_attention.h"
+#include "passes/fold_budget.h"
 #include "passes/optimize.h"
 #include "passes/products.h"
 #include "passes/rules.h"
@@ -248,6 +249,7 @@ void follow_producers(Graph& graph) {
 }  // namespace
 
 void prepare_for_differentiation(Graph& graph, const Abilities& abilities) {
+  const FoldBudget budget(graph);
   apply_rules(graph, {recognize_softmax, restate_standard_attention});
   apply_rules(graph,
               {inline_known_branch, refresh_facts, fold_constants, fold_known_choice,

@@ -101,8 +101,9 @@ class Tracer {
       if (found != values_.end()) {
         inputs_[index] = found->second;
       } else if (const Weight* weight = weights_.find(node, index)) {
-        // Its size matters only in the arena.
-        inputs_[index].buffer = new_buffer(0);
+        const Fact& fact = node.inputs[index]->fact;
+        inputs_[index].buffer =
+            new_buffer(product(fact.shape.value()).value() * width_of(fact.type));
         home_of(inputs_[index].buffer) = {Home::Kind::fixed, 0, weight->memory.get()};
       }
     }

@@ -7,6 +7,7 @@
 #include "ops/core/differentiate.h"
 #include "ops/core/inference.h"
 #include "ops/dropout.h"
+#include "passes/fold_budget.h"
 #include "passes/rules.h"
 #include "passes/training.h"
 #include "runtime/arguments.h"
@@ -62,6 +63,7 @@ std::vector<std::string> weights_to_train(const std::filesystem::path& path,
 
 /// A mask that the host draws would cut the plan in two, and a checkpoint could not resume it.
 void draw_masks_from(Graph& graph, Value* seed) {
+  const FoldBudget budget(graph);
   apply_rules(graph, {fold_constants});
   int64_t site = 0;
   for (auto node = graph.nodes().begin(); node != graph.nodes().end(); ++node) {

@@ -37,6 +37,19 @@ void infer_types(const Operator& op, Inference& inference) {
   }
 }
 
+/// The bound is far past any memory, and leaves room in 64 bits for the arithmetic of addresses. It
+/// holds for the other axes of an empty tensor too, since those give its strides.
+void require_sane_count(const Shape& shape) {
+  constexpr int64_t max_elements = int64_t{1} << 52;
+  int64_t count = 1;
+  for (const int64_t size : shape) {
+    count *= std::max<int64_t>(size, 1);
+  }
+  if (count > max_elements) {
+    reject("its result {} is too large: a tensor may have 2^52 elements", to_string(shape));
+  }
+}
+
 /// Rejects an impossible shape, and makes a constant of elements that are all constant.
 void settle(Fact& fact) {
   if (fact.rank() > max_rank) {
@@ -44,7 +57,9 @@ void settle(Fact& fact) {
   }
   const std::optional<Shape> shape = fact.fixed_shape();
   const int64_t count = shape ? element_count(*shape) : -1;
-  checked_multiply(count, width_of(fact.type));
+  if (shape) {
+    require_sane_count(*shape);
+  }
   if (!shape || !fact.elements || std::ssize(*fact.elements) != count) {
     fact.elements.reset();
     return;

@@ -7,6 +7,15 @@
 namespace tenon {
 namespace {
 
+/// Later nodes size their work by the fact, and read the view.
+void require_as_inferred(const View& result, const Fact& fact) {
+  const auto is_same = [](int64_t size, const Dim& inferred) { return size == inferred.value(); };
+  if (result.type != fact.type || !std::ranges::equal(result.shape, fact.shape.value(), is_same)) {
+    fail(ErrorCode::failure, "Tenon has a fault: it would make {} in place of {}",
+         describe(result.type, result.shape), fact.description());
+  }
+}
+
 std::vector<View> run_hook(Lowering lowering) {
   const std::vector<Fact>& outputs = lowering.facts.outputs;
   const auto is_empty = [](const Fact& fact) { return product(fact.shape.value()) == 0; };
@@ -22,6 +31,9 @@ std::vector<View> run_hook(Lowering lowering) {
   }
   // A hook need not check how many of its optional outputs the node has.
   lowering.results.resize(outputs.size());
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    require_as_inferred(lowering.results[index], outputs[index]);
+  }
   return std::move(lowering.results);
 }
 

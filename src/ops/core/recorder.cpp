@@ -56,6 +56,26 @@ View on_words(View view, int64_t words) {
   return view;
 }
 
+/// Kernels trust their operands, so this is the last guard against a fault in a lowering.
+void require_inside(const View& view, int64_t buffer_bytes) {
+  // A double is exact for any size that memory can have, and does not overflow on any other.
+  auto first = static_cast<double>(view.offset);
+  double last = first;
+  for (int64_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] == 0) {
+      return;
+    }
+    const double reach =
+        static_cast<double>(view.shape[axis] - 1) * static_cast<double>(view.strides[axis]);
+    (reach < 0 ? first : last) += reach;
+  }
+  if (first < 0 ||
+      (last + 1) * static_cast<double>(width_of(view.type)) > static_cast<double>(buffer_bytes)) {
+    fail(ErrorCode::failure, "Tenon has a fault: it would take {} from a buffer of {} bytes",
+         describe(view.type, view.shape), buffer_bytes);
+  }
+}
+
 }  // namespace
 
 View Recorder::allocate(ElementType type, const Shape& shape) {
@@ -86,8 +106,14 @@ void Recorder::emit(Primitive primitive, const std::vector<View>& inputs, const 
 
 void Recorder::emit_many(Primitive primitive, const std::vector<View>& inputs,
                          const std::vector<View>& outputs) {
+  const bool is_indexed =
+      std::holds_alternative<Gather>(primitive) || std::holds_alternative<Scatter>(primitive);
   RecordedOperation recorded{{std::move(primitive), {}, {}}, {}, node_};
   const auto add = [&](const View& view, std::vector<Layout>& layouts) {
+    // What is indexed may be empty. Every index is then refused, before anything is touched.
+    if (view.is_present() && view.packing == 0 && (!is_indexed || buffer_bytes_[view.buffer] > 0)) {
+      require_inside(view, buffer_bytes_[view.buffer]);
+    }
     const int64_t byte_offset = view.offset * width_of(view.type);
     recorded.places.push_back({view.buffer, byte_offset});
     layouts.emplace_back(view).alignment = std::gcd(byte_offset, buffer_alignment);
