@@ -19,6 +19,8 @@ help:
 	@echo "make test-models  check real models, other packages on Tenon, and the pip installs (large downloads)"
 	@echo "make wheel        build a self-contained wheel and the source distribution into dist/"
 	@echo "make test-wheel   build those, and run the wheel in a clean environment"
+	@echo "make test-sanitize run the C++ tests, and replay the fuzzers' seeds, under the sanitizers"
+	@echo "make fuzz         fuzz each reader, and loading and running, for ten minutes"
 	@echo "make bench        time Tenon against ONNX Runtime and OpenVINO; pass options in ARGS"
 	@echo "make bench-gpu    time whole models on the GPU against torch.compile"
 	@echo "make lint         formatting, clang-tidy, ruff, mypy, the includes and the workflow; make format fixes what it can"
@@ -58,6 +60,22 @@ wheel:
 test-wheel: install
 	@scripts/setup.sh example test wheel
 	$(BIN)/pytest --quiet -m models -k test_the_wheel tests/python/packages
+
+.PHONY: test-sanitize test-asan build-asan fuzz
+
+test-sanitize: test-asan
+
+build-asan: install
+	@scripts/setup.sh example test sanitize
+	cmake --preset asan --log-level=NOTICE
+	cmake --build --preset asan
+
+test-asan: build-asan
+	ctest --preset asan
+	scripts/fuzz.sh 0
+
+fuzz: build-asan
+	scripts/fuzz.sh $(or $(ARGS),600)
 
 bench: install
 	@scripts/setup.sh example test models classical bench

@@ -12,6 +12,7 @@ system_packages() {
     test) echo libgtest-dev libturbojpeg0 libpng16-16 libwebp7 libtiff6 libopenjp2-7 ;;
     models) echo iproute2 ;;
     lint) echo git shellcheck clang-19 clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev ;;
+    sanitize) echo clang-19 libclang-rt-19-dev lld-19 llvm-19 ;;
   esac
 }
 

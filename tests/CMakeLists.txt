@@ -2,6 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/fuzz/")
 # These are built against ONNX Runtime, by the Python tests.
 list(FILTER sources EXCLUDE REGEX "/tests/ort/")
 add_executable(tenon_tests ${sources})
