@@ -16,7 +16,8 @@ for target in "$@"; do
   length=(-max_total_time="$seconds")
   ((seconds > 0)) || length=(-runs=0)
   log=$folder/$target.log
-  if ! build/asan/bin/tenon_fuzz --target="$target" "${length[@]}" -max_len=65536 -timeout=60 \
+  # With this many features, the entropic schedule would take most of the time.
+  if ! build/asan/bin/tenon_fuzz --target="$target" "${length[@]}" -max_len=65536 -entropic=0 -timeout=60 \
     -artifact_prefix="$folder/faults/$target-" "$folder/corpus/$target" "$folder/seeds/$target" 2>"$log"; then
     tail -n 80 "$log"
     exit 1

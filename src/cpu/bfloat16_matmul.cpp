@@ -16,8 +16,8 @@ Weight load_bfloat16_matrix(const Machine& machine, const Matrix& matrix) {
   const auto fill = [&](int64_t column, std::int32_t* target) {
     std::vector<float> values(matrix.depth);
     for (int64_t k = 0; k < matrix.depth; ++k) {
-      std::memcpy(&values[k], matrix.data + k * matrix.depth_stride + column * matrix.column_stride,
-                  sizeof(float));
+      const float* source = matrix.data + k * matrix.depth_stride + column * matrix.column_stride;
+      std::memcpy(&values[k], reinterpret_cast<const std::byte*>(source), sizeof(float));
     }
     kernels.pack_bfloat16(values.data(), matrix.depth, target, words);
   };

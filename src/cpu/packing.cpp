@@ -27,14 +27,15 @@ void pack_panel(const Kernels& kernels, const Matrix& panel, float* packed) {
     return;
   }
   for (int64_t row = 0; row < panel.depth; ++row) {
-    const float* source = panel.data + row * panel.depth_stride;
+    // From a pointer to floats, the compiler would assume their alignment.
+    const auto* source = reinterpret_cast<const std::byte*>(panel.data + row * panel.depth_stride);
     // A copy of a fixed size needs no call.
     int64_t column = 0;
     for (; column + 16 <= panel.columns; column += 16) {
-      std::memcpy(packed + row * width + column, source + column, 16 * float_bytes);
+      std::memcpy(packed + row * width + column, source + column * float_bytes, 16 * float_bytes);
     }
     if (column < panel.columns) {
-      std::memcpy(packed + row * width + column, source + column,
+      std::memcpy(packed + row * width + column, source + column * float_bytes,
                   (panel.columns - column) * float_bytes);
     }
   }
@@ -63,7 +64,8 @@ void pack_depthwise(const Shape& shape, const float* filters, float* packed) {
     for (int64_t filter = 0; filter < shape[0]; ++filter) {
       const float* source = filters + (filter * width + ((filter ^ partner) & (width - 1))) * taps;
       for (int64_t tap = 0; tap < taps; ++tap) {
-        std::memcpy(packed + (partner * taps + tap) * shape[0] + filter, source + tap, float_bytes);
+        std::memcpy(packed + (partner * taps + tap) * shape[0] + filter,
+                    reinterpret_cast<const std::byte*>(source + tap), float_bytes);
       }
     }
   }

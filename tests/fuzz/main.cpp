@@ -88,7 +88,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
     target->run({reinterpret_cast<const char*>(data), size});
   } catch (const tenon::Error& error) {
     // The library's own guards say this when they stop what would have been a stray access.
-    if (std::string_view(error.what()).find("Tenon has a fault") != std::string_view::npos) {
+    if (error.code() == tenon::ErrorCode::failure &&
+        std::string_view(error.what()).find(": Tenon has a fault") != std::string_view::npos) {
       std::cerr << error.what() << '\n';
       std::abort();
     }

@@ -226,13 +226,18 @@ void multiply_panel(const PanelProduct& product) {
                  prefetcher);
 }
 
+/// From a pointer to floats, the compiler would assume their alignment.
+HWY_INLINE const std::uint8_t* bytes_at(Block<const float> block, int64_t row, int64_t column) {
+  return reinterpret_cast<const std::uint8_t*>(block.data + row * block.stride + column);
+}
+
 HWY_INLINE void transpose_one_by_one(Block<const float> source, Block<float> target,
                                      int64_t first_row, int64_t end_row, int64_t first_column,
                                      int64_t end_column) {
   for (int64_t column = first_column; column < end_column; ++column) {
     for (int64_t row = first_row; row < end_row; ++row) {
-      std::memcpy(target.data + column * target.stride + row,
-                  source.data + row * source.stride + column, sizeof(float));
+      std::memcpy(target.data + column * target.stride + row, bytes_at(source, row, column),
+                  sizeof(float));
     }
   }
 }
@@ -243,11 +248,11 @@ HWY_INLINE void transpose_square(Block<const float> source, Block<float> target,
   transpose_one_by_one(source, target, row, row + 4, column, column + 4);
 #else
   const hn::FixedTag<float, 4> four;
-  const float* from = source.data + row * source.stride + column;
-  const auto row0 = hn::LoadU(four, from);
-  const auto row1 = hn::LoadU(four, from + source.stride);
-  const auto row2 = hn::LoadU(four, from + 2 * source.stride);
-  const auto row3 = hn::LoadU(four, from + 3 * source.stride);
+  const hn::Repartition<std::uint8_t, decltype(four)> bytes;
+  const auto row0 = hn::BitCast(four, hn::LoadU(bytes, bytes_at(source, row, column)));
+  const auto row1 = hn::BitCast(four, hn::LoadU(bytes, bytes_at(source, row + 1, column)));
+  const auto row2 = hn::BitCast(four, hn::LoadU(bytes, bytes_at(source, row + 2, column)));
+  const auto row3 = hn::BitCast(four, hn::LoadU(bytes, bytes_at(source, row + 3, column)));
   const auto even_low = hn::InterleaveLower(four, row0, row2);
   const auto even_high = hn::InterleaveUpper(four, row0, row2);
   const auto odd_low = hn::InterleaveLower(four, row1, row3);

@@ -92,7 +92,10 @@ std::vector<Tensor> evaluate(const Node& node, const Inference& facts) {
 
   std::vector<Memory> buffers(recorder.buffer_bytes().size());
   for (const auto& [buffer, constant] : recorder.constants()) {
-    const auto tensor = std::make_shared<Tensor>(constant);
+    // The reference kernels take data at any address, but read some indices as plain integers.
+    const auto address = reinterpret_cast<std::uintptr_t>(constant.data());
+    const bool must_move = is_integer(constant.type()) && address % size_of(constant.type()) != 0;
+    const auto tensor = std::make_shared<Tensor>(must_move ? constant.clone() : constant);
     buffers[buffer] = Memory(tensor, tensor->data());
   }
   for (size_t index = 0; index < buffers.size(); ++index) {

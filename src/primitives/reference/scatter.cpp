@@ -45,8 +45,8 @@ void combine_complex(const Scatter& scatter, const Operation& operation, Address
     for (int64_t i = 0; i < from.count; ++i) {
       // A constant need not be aligned.
       Complex value;
-      std::memcpy(&value, addresses.input<Complex>(0) + from.offset + i * from.stride,
-                  sizeof value);
+      const int64_t place = (from.offset + i * from.stride) * int64_t{sizeof value};
+      std::memcpy(&value, addresses.input<std::byte>(0) + place, sizeof value);
       Complex& total = addresses.output<Complex>()[to.offset + i * to.stride];
       total = scatter.kind == Kind::product ? total * value : total + value;
     }
