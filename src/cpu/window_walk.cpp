@@ -34,7 +34,8 @@ void walk_windows(const Machine& machine, const Window& window, const Layout& in
   // The window without its last axis finds the input rows, once for a whole output row.
   const Window across(window.begin(), window.end() - 1);
   const int64_t cycles_per_tap = 2 + channels / machine.kernels.lanes;
-  const auto cycles_per_row = static_cast<double>(width * tap_count(window) * cycles_per_tap);
+  const auto cycles_per_row =
+      static_cast<double>(width * cycles_per_tap) * static_cast<double>(tap_count(window));
 
   const auto walk_rows = [&](int64_t begin, int64_t end, int) {
     std::vector<const float*> rows;

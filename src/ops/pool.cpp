@@ -12,11 +12,23 @@
 namespace tenon {
 namespace {
 
+/// The kernels walk a whole window, padding and all. No weights bound its size, as a filter's do.
+void require_sane_window(const Dims& image, const Integers& kernel) {
+  constexpr int64_t always_allowed = 1 << 16;
+  constexpr int64_t max_ratio = 16;
+  const Dim pixels = product(std::span(image).subspan(2));
+  const int64_t taps = element_count(kernel);
+  if (taps > always_allowed && pixels.is_constant() && taps / max_ratio > pixels.value()) {
+    reject("a window of {} is too large for its input {}", to_string(kernel), to_string(image));
+  }
+}
+
 void pool_shape(Inference& inference) {
   require_image(inference);
   const Dims& image = inference.shape(0);
   const auto& kernel = inference.attributes.required<Integers>("kernel_shape");
   const Dims shape = windowed_shape(inference.attributes, image, kernel, image[1]);
+  require_sane_window(image, kernel);
   inference.set_shape(shape);
   inference.set_shape(shape, 1);
 }

@@ -1,6 +1,7 @@
 #include "mutate.h"
 
 #include <array>
+#include <map>
 
 #include "awkward.h"
 #include "base/text.h"
@@ -62,6 +63,7 @@ class Mutator {
  private:
   void collect(Field& field) {
     messages_.push_back(&field);
+    by_content_[field.content].push_back(&field);
     for (Field& inner : field.fields) {
       if (is_message(inner.content)) {
         collect(inner);
@@ -71,11 +73,7 @@ class Mutator {
     }
   }
 
-  std::vector<Field*> all(Content content) const {
-    std::vector<Field*> found = messages_;
-    std::erase_if(found, [&](const Field* field) { return field->content != content; });
-    return found;
-  }
+  const std::vector<Field*>& all(Content content) { return by_content_[content]; }
 
   /// Null if there is none.
   Field* pick(const std::vector<Field*>& fields) {
@@ -310,6 +308,7 @@ class Mutator {
   Field& root_;
   Awkward& awkward_;
   std::vector<Field*> messages_;
+  std::map<Content, std::vector<Field*>> by_content_;
   /// Those of values.
   std::vector<std::string> names_ = {""};
 };

@@ -31,7 +31,7 @@ resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 options = tenon.SessionOptions(intra_op_num_threads=1)
 attempts = [
     lambda path: tenon.InferenceSession(path, options),
-    lambda path: tenon.convert(path, path + ".out", precision="float16", threads=1),
+    lambda path: tenon.convert(path, path + ".out", precision="float16"),
 ]
 reports = {}
 for path in sys.argv[2:]:
@@ -166,7 +166,7 @@ def doubled_constant(times):
 def test_folding_has_a_budget(tmp_path):
     fills = " ".join(f"f{i} = Expand(one, size) a{i} = Add(x, f{i})" for i in range(4000))
     sums = ", ".join(f"a{i}" for i in range(4000))
-    pool = "MaxPool<kernel_shape = [99999, 99999], pads = [50000, 50000, 50000, 50000]>"
+    pool = "MaxPool<kernel_shape = [255, 255], pads = [380, 380, 380, 380]>"
     files = {
         "doubling": doubled_constant(40),
         "many": make_model(

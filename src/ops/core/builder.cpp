@@ -45,6 +45,9 @@ Value* Builder::axes_from(int64_t first, Value* tensor) {
 
 Value* Builder::align_to_axis(Value* value, Value* tensor, int64_t axis) {
   constexpr ElementType int64 = ElementType::int64;
+  if (axis < -max_rank || axis > max_rank) {
+    reject("axis {} is out of range for any tensor", axis);
+  }
   Value* rank = scalar(int64, static_cast<double>(-axis));
   if (axis >= 0) {
     rank = add("Add", {rank_of(tensor), rank});
