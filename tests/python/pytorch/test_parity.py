@@ -40,10 +40,6 @@ def as_float64(batch):
     return {name: x.double() if x.is_floating_point() else x for name, x in batch.items()}
 
 
-def make_optimizer(model):
-    return torch.optim.AdamW(model.parameters(), lr=1e-3)
-
-
 def distance_to_a_kink(layer, x):
     if isinstance(layer, torch.nn.ReLU):
         return x.abs().min()
@@ -81,7 +77,7 @@ def test_each_step_matches(name, device):
     generator = torch.Generator().manual_seed(1)
     ours = accelerate(copy.deepcopy(eager))
     exact = copy.deepcopy(eager).double()
-    optimizer = make_optimizer(eager)
+    optimizer = torch.optim.AdamW(eager.parameters(), lr=1e-3)
     for step in range(STEPS):
         ours.load_state_dict(eager.state_dict())
         exact.load_state_dict(eager.state_dict())
@@ -98,10 +94,10 @@ def test_each_step_matches(name, device):
         optimizer.step()
 
 
-def run_free(model, batches, threads):
+def run_free(model, batches, threads, rate=1e-3):
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
-    optimizer = make_optimizer(model)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=rate)
     losses = []
     for batch in batches:
         losses.append(loss_and_gradients(model, batch)[0])
@@ -112,13 +108,18 @@ def run_free(model, batches, threads):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_free_run_stays_close(name, device):
+    # At 1e-3 this ResNet is chaotic: one ReLU that rounds the other way takes eager itself up to 5e-2
+    # from float64, whatever its threads.
+    rate = 1e-4 if name == "resnet18" else 1e-3
     # Only on the CPU does the thread count change how eager sums.
-    by_threads = torch.stack([run_free(*start(name, "cpu"), count) for count in (1, 2, 3)])
+    by_threads = torch.stack([run_free(*start(name, "cpu"), count, rate) for count in (1, 2, 3)])
     spread = (by_threads.amax(0) - by_threads.amin(0)).max()
-    eager = by_threads[1] if device == "cpu" else run_free(*start(name, device), 2)
+    eager = by_threads[1] if device == "cpu" else run_free(*start(name, device), 2, rate)
     model, batches = start(name, device)
-    losses = run_free(accelerate(model), batches, 2)
+    losses = run_free(accelerate(model), batches, 2, rate)
     assert (losses - eager).abs().max() <= max(1e-3, 3 * spread)
+    untrained = run_free(*start(name, device), 2, rate=0)
+    assert (untrained - eager).abs().max() > 0.03
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
