@@ -114,27 +114,54 @@ void import_group_norm(Import& node) {
   node.attributes.set(per_group_attribute, int64_t{node.opset < 21 ? 1 : 0});
 }
 
-/// A group is one row of a layer norm.
+/// It works on [batch, groups, channels of a group, pixels], and sums over the pixels first, so
+/// that a channels-last image is read where it lies.
 void group_norm_gradient(Backward& backward) {
   Builder& builder = backward.builder;
   const Attributes& attributes = backward.attributes();
-  const bool is_per_group = !attributes.has("num_groups") || attributes.flag(per_group_attribute);
-  backward.differentiate_as([&](const std::vector<Value*>& inputs) {
-    const auto as_rows = [&](Value* value, Value* count) {
-      Value* shape = backward.add("Concat", {builder.integers({0}), count, builder.integers({-1})},
-                                  {{"axis", int64_t{0}}});
-      return backward.add("Reshape", {value, shape});
-    };
-    Value* parameters = backward.shape_of(inputs[1]);
-    Value* groups =
-        is_per_group ? parameters : builder.integers({attributes.required<int64_t>("num_groups")});
-    Value* rows = backward.add("LayerNormalization", {as_rows(inputs[0], groups)},
-                               {{"epsilon", attributes.real("epsilon", default_epsilon)}});
-    rows = as_rows(rows, parameters);
-    rows = backward.add("Mul", {rows, builder.align_to_axis(inputs[1], rows, -2)});
-    rows = backward.add("Add", {rows, builder.align_to_axis(inputs[2], rows, -2)});
-    return reshape_like(builder, rows, inputs[0]);
-  });
+  const ElementType type = backward.input(0)->fact.type;
+  Value* groups = attributes.has("num_groups")
+                      ? builder.integers({attributes.required<int64_t>("num_groups")})
+                      : backward.shape_of(backward.input(1));
+  const auto arranged = [&](Value* value, std::vector<Value*> sizes) {
+    Value* shape = builder.add("Concat", std::move(sizes), {{"axis", int64_t{0}}});
+    return builder.cast(builder.add("Reshape", {value, shape}), working_type(type));
+  };
+  const auto by_group = [&](Value* image) {
+    Value* channels =
+        builder.add("Shape", {backward.input(0)}, {{"start", int64_t{1}}, {"end", int64_t{2}}});
+    return arranged(image, {builder.integers({0}), groups, builder.add("Div", {channels, groups}),
+                            builder.integers({-1})});
+  };
+  const auto mean_of = [&](Value* values, int64_t axis) {
+    return builder.add("ReduceMean", {values, builder.integers({axis})});
+  };
+  const auto times = [&](Value* left, Value* right) { return builder.add("Mul", {left, right}); };
+  Value* x = by_group(backward.input(0));
+  Value* gradient = by_group(backward.gradient());
+  Value* scale = arranged(backward.input(1), {groups, builder.integers({-1, 1})});
+  Value* centered = builder.add("Sub", {x, mean_of(mean_of(x, 3), 2)});
+  Value* epsilon = backward.number(attributes.real("epsilon", default_epsilon), x);
+  Value* variance =
+      builder.add("Add", {mean_of(mean_of(times(centered, centered), 3), 2), epsilon});
+  Value* deviation = builder.add("Sqrt", {variance});
+  Value* mean_gradient = mean_of(gradient, 3);
+  Value* mean_product = mean_of(times(gradient, centered), 3);
+
+  Value* shift = mean_of(times(mean_gradient, scale), 2);
+  Value* slope = builder.add("Div", {mean_of(times(mean_product, scale), 2), variance});
+  Value* correction = builder.add("Add", {times(centered, slope), shift});
+  Value* of_x =
+      builder.add("Div", {builder.add("Sub", {times(gradient, scale), correction}), deviation});
+  Value* pixels =
+      builder.cast(builder.add("Shape", {x}, {{"start", int64_t{3}}}), working_type(type));
+  const std::array results = {
+      of_x, backward.sum_like(times(builder.add("Div", {mean_product, deviation}), pixels), scale),
+      backward.sum_like(times(mean_gradient, pixels), scale)};
+  for (size_t index = 0; index < results.size(); ++index) {
+    backward.results[index] =
+        reshape_like(builder, builder.cast(results[index], type), backward.input(index));
+  }
 }
 
 Integers mean_variance_axes(const Attributes& attributes) {

@@ -6,9 +6,11 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "ops/core/builder.h"
+#include "ops/core/backward.h"
 #include "ops/core/expectations.h"
 #include "ops/core/image_views.h"
+#include "ops/core/recurrence_gradient.h"
+#include "ops/core/view_types.h"
 #include "ops/matmul.h"
 
 namespace tenon {
@@ -164,6 +166,42 @@ void lower_weights(Lowering& lowering) {
   }
 }
 
+/// It only cuts and adds, so each gradient goes back to where its part came from.
+void weights_gradient(Backward& backward) {
+  const Recurrence recurrence = recurrence_of(backward.attributes());
+  const auto flat = [&](size_t output, int64_t rows) {
+    Value* gradient = backward.gradients[output];
+    gradient = gradient == nullptr ? backward.zeros_like(backward.node.outputs[output]) : gradient;
+    return backward.add("Reshape", {gradient, backward.builder.integers({rows, -1})});
+  };
+  const auto joined = [&](std::vector<Value*> parts, size_t input) {
+    return reshape_like(backward.builder,
+                        backward.add("Concat", std::move(parts), {{"axis", int64_t{1}}}),
+                        backward.input(input));
+  };
+  const bool is_gru = recurrence.cell == Cell::gru;
+  const int64_t directions = std::ssize(recurrence.directions);
+  backward.results[0] = joined({flat(projection_output, 1)}, 0);
+  std::vector<Value*> matrices;
+  for (size_t output = first_matrix_output; output < backward.gradients.size();
+       output += is_gru ? 1 : 2) {
+    matrices.push_back(flat(output, 1));
+  }
+  backward.results[1] = joined(matrices, 1);
+  if (backward.wants(2)) {
+    Value* biases = flat(bias_output, directions);
+    std::vector<Value*> parts = {biases, biases};
+    if (is_gru) {
+      parts.push_back(flat(candidate_bias_output, directions));
+      Value* joint =
+          backward.add("Neg", {backward.add("Shape", {parts[2]}, {{"start", int64_t{1}}})});
+      parts[1] = backward.add(
+          "Slice", {biases, backward.builder.integers({0}), joint, backward.builder.integers({1})});
+    }
+    backward.results[2] = joined(parts, 2);
+  }
+}
+
 bool is_batch_first(const Attributes& attributes) {
   const int64_t layout = attributes.integer("layout", 0);
   if (layout != 0 && layout != 1) {
@@ -216,6 +254,117 @@ void lower_recurrence(Lowering& lowering) {
     outputs[index] = permute(lowering.results.back(), order);
   }
   recorder.emit_many(recurrence, inputs, outputs);
+}
+
+/// RecurrenceGradient takes Recurrence's inputs for two directions, and then these. It has an
+/// output for each of Recurrence's inputs.
+constexpr size_t hidden_input = Recurrence::gate_weights(2);
+constexpr size_t first_gradient_input = hidden_input + 1;
+
+void recurrence_gradient(Backward& backward) {
+  if (backward.input(Recurrence::lengths) != nullptr ||
+      backward.input(Recurrence::peepholes) != nullptr) {
+    lack_gradient("with sequence_lens or peepholes");
+  }
+  if (!has_usual_cell(recurrence_of(backward.attributes()))) {
+    lack_gradient("with clip, input_forget or other activations, or without linear_before_reset");
+  }
+  std::vector<Value*> inputs = backward.node.inputs;
+  inputs.resize(hidden_input);
+  inputs.push_back(backward.node.outputs[Recurrence::all_hidden]);
+  inputs.insert(inputs.end(), backward.gradients.begin(), backward.gradients.end());
+  backward.results = backward.builder
+                         .add_node(*find_operator("RecurrenceGradient"), inputs,
+                                   backward.attributes(), backward.results.size())
+                         .outputs;
+}
+
+void recurrence_gradient_shape(Inference& inference) {
+  for (size_t index = 0; index < inference.outputs.size(); ++index) {
+    inference.set_shape(inference.has(index) ? inference.shape(index) : Dims{0}, index);
+  }
+}
+
+/// One direction's part of a view shaped like Recurrence's input `index`, with the steps first and
+/// in that direction's order. `hidden_input` stands for all the hidden states.
+View part_for(const Lowering& lowering, int64_t direction, View view, size_t index) {
+  const Recurrence recurrence = recurrence_of(lowering.attributes());
+  const bool batch_first = is_batch_first(lowering.attributes());
+  const auto pick = [&](int64_t axis) {
+    View part = slice(view, axis, direction, 1);
+    part.shape.erase(part.shape.begin() + axis);
+    part.strides.erase(part.strides.begin() + axis);
+    return part;
+  };
+  if (index == Recurrence::projected) {
+    const int64_t width = view.shape[2] / std::ssize(recurrence.directions);
+    view = slice(view, 2, direction * width, width);
+  } else if (index == hidden_input) {
+    view = pick(batch_first ? 2 : 1);
+  } else {
+    return pick(batch_first && index != Recurrence::candidate_bias ? 1 : 0);
+  }
+  view = batch_first ? permute(view, {1, 0, 2}) : view;
+  return recurrence.directions[direction].reversed
+             ? slice(view, 0, view.shape[0] - 1, view.shape[0], -1)
+             : view;
+}
+
+RecurrentSteps steps_of(const Lowering& lowering, int64_t direction) {
+  const View hidden = part_for(lowering, direction, lowering.input(hidden_input), hidden_input);
+  const auto part = [&](size_t input, size_t like) {
+    if (lowering.facts.has(input)) {
+      return part_for(lowering, direction, lowering.input(input), like);
+    }
+    return uniform_view(lowering.recorder, hidden.type,
+                        {hidden.shape.begin() + (like == hidden_input ? 0 : 1), hidden.shape.end()},
+                        0);
+  };
+  View weights = lowering.input(Recurrence::gate_weights(direction));
+  if (const View more = lowering.input(Recurrence::candidate_weights(direction));
+      more.is_present()) {
+    weights = lowering.call("Concat", {weights, more}, {{"axis", int64_t{0}}});
+  }
+  constexpr size_t state = Recurrence::initial_hidden;
+  return {part(Recurrence::projected, Recurrence::projected),
+          hidden,
+          part(first_gradient_input + Recurrence::all_hidden, hidden_input),
+          weights,
+          part(Recurrence::candidate_bias, Recurrence::candidate_bias),
+          part(state, state),
+          part(Recurrence::initial_cell, state),
+          part(first_gradient_input + Recurrence::final_hidden, state),
+          part(first_gradient_input + Recurrence::final_cell, state)};
+}
+
+void lower_recurrence_gradient(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const Recurrence recurrence = recurrence_of(lowering.attributes());
+  if (lowering.input(hidden_input).size() == 0) {
+    reject("it has no gradient for an empty input");
+  }
+  std::vector<View>& results = lowering.results;
+  for (size_t index = 0; index < lowering.facts.outputs.size(); ++index) {
+    results.push_back(recorder.allocate(lowering.output_type(), lowering.output_shape(index)));
+  }
+  for (int64_t direction = 0; direction < std::ssize(recurrence.directions); ++direction) {
+    const RecurrentGradients found =
+        differentiate_steps(lowering, recurrence, steps_of(lowering, direction));
+    for (const auto& [index, gradient] :
+         {std::pair(Recurrence::projected, found.projected),
+          std::pair(Recurrence::initial_hidden, found.initial_hidden),
+          std::pair(Recurrence::initial_cell, found.initial_cell),
+          std::pair(Recurrence::candidate_bias, found.candidate_bias)}) {
+      if (lowering.facts.has(index)) {
+        recorder.copy(gradient, part_for(lowering, direction, results[index], index));
+      }
+    }
+    const int64_t joint = results[Recurrence::gate_weights(direction)].shape[0];
+    results[Recurrence::gate_weights(direction)] = slice(found.weights, 0, 0, joint);
+    if (recurrence.cell == Cell::gru) {
+      results[Recurrence::candidate_weights(direction)] = slice(found.weights, 0, joint, joint / 2);
+    }
+  }
 }
 
 WeightUse recurrence_weight_use(const Node& /*node*/, size_t input) {
@@ -285,12 +434,21 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "activation_alpha activation_beta activations clip direction hidden_size "
                    "layout output_sequence input_forget",
      .import = import_layer<Cell::lstm>},
-    {.name = "RecurrentWeights", .internal = true, .shape = weights_shape, .lower = lower_weights},
+    {.name = "RecurrentWeights",
+     .internal = true,
+     .shape = weights_shape,
+     .lower = lower_weights,
+     .gradient = weights_gradient},
     {.name = "Recurrence",
      .internal = true,
      .shape = recurrence_shape,
      .lower = lower_recurrence,
-     .weight_use = recurrence_weight_use},
+     .weight_use = recurrence_weight_use,
+     .gradient = recurrence_gradient},
+    {.name = "RecurrenceGradient",
+     .internal = true,
+     .shape = recurrence_gradient_shape,
+     .lower = lower_recurrence_gradient},
 });
 
 }  // namespace

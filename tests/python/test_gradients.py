@@ -218,6 +218,31 @@ CASES = [
         for way in (0, 1)
     ),
     *ATTENTIONS,
+    *(
+        case(
+            f"""a, h{", c" * len(cell)} = {layer}(x, w, r, b, "", first{", cell" * len(cell)})
+                s = ReduceSum({"c" if cell else "h"}) t = ReduceSum(h)
+                u = Mul(a, s) y = Mul(u, t)""",
+            x=signed(3, 2, 2),
+            w=signed(ways, gates * 3, 2),
+            r=signed(ways, gates * 3, 3),
+            b=signed(ways, gates * 6),
+            first=signed(*state),
+            **{name: signed(*state) for name in cell},
+        )
+        for layer, gates, ways, state, cell in [
+            ('RNN<direction = "reverse">', 1, 1, (1, 2, 3), []),
+            ('GRU<linear_before_reset = 1, direction = "bidirectional">', 3, 2, (2, 2, 3), []),
+            ('LSTM<direction = "bidirectional", layout = 1>', 4, 2, (3, 2, 3), ["cell"]),
+        ]
+    ),
+    case(
+        'y = RNN<activations = ["Relu"]>(x, w, r)',
+        x=signed(3, 2, 2),
+        w=signed(1, 3, 2),
+        r=signed(1, 3, 3),
+    ),
+    case("a, y = LSTM(x, w, r)", x=signed(1, 1, 2), w=signed(1, 4, 2), r=signed(1, 4, 1)),
     case("y = LayerNormalization(x, s, b)", x=signed(2, 3, 5), s=signed(5), b=signed(5)),
     case("y = LayerNormalization<axis = 1>(x, s)", x=signed(2, 3, 2), s=signed(2, 1, 2)),
     case("y = RMSNormalization(x, s)", x=signed(3, 5), s=signed(5)),
@@ -326,6 +351,7 @@ def test_second_derivative():
     [
         "MaxPool<kernel_shape = [2], pads = [1, 0]>(x)",
         "BatchNormalization<training_mode = 1>(x, s, s, s, s)",
+        "InstanceNormalization(x, s, s)",
     ],
 )
 def test_second_derivative_through_a_layer(layer):

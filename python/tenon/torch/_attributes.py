@@ -53,6 +53,10 @@ def holding_fakes(
         for path, part in module.named_modules():
             for table in (vars(part), part._parameters, part._buffers):
                 stack.enter_context(_lending(table, f"{path}." if path else "", adopt, problems))
+            if isinstance(part, torch.nn.RNNBase):
+                # It keeps a list of its weights, which it makes anew when it meets the fakes.
+                lists = {name: vars(part)[name] for name in ("_flat_weights", "_flat_weight_refs")}
+                stack.callback(vars(part).update, lists)
         yield
 
 

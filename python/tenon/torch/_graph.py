@@ -59,6 +59,8 @@ class _Storage:
 
     owner: torch.Tensor
     value: str
+    #: It has a view, or is the caller's.
+    is_shared: bool = False
 
 
 @dataclass
@@ -181,6 +183,7 @@ class Graph:
                 self._sizes[size] = self.add("Shape", name, start=axis, end=axis + 1)
         # Tenon takes each free axis for a size of its own, unless it is reshaped to another's.
         self.hold(tensor, self.reshape(name, tensor.shape) if free else name)
+        self._holders[id(tensor)].storage.is_shared = True
 
     def finish(self, outputs: Sequence[str]) -> bytes:
         self._drop_dead_nodes(set(outputs))
@@ -215,6 +218,19 @@ class Graph:
             tensor, _Storage(tensor, value), str, True, value, value
         )
 
+    def result_of(
+        self, value: str, shape: Sequence[Any], dtype: torch.dtype, operands: Sequence[torch.Tensor]
+    ) -> torch.Tensor:
+        """A fake for a value that no operator of PyTorch's made. Autograd sees its operands."""
+        result = sum(each.sum().to(dtype) for each in operands) * operands[0].new_ones(
+            shape, dtype=dtype
+        )
+        self.hold(result, value if torch.is_grad_enabled() else self.stop_gradient(value))
+        return result
+
+    def is_shared(self, tensor: torch.Tensor) -> bool:
+        return self._holders[id(tensor)].storage.is_shared
+
     def hold_view(
         self,
         tensor: torch.Tensor,
@@ -224,6 +240,7 @@ class Graph:
     ) -> None:
         """`look` gives the view's value from that of `base`."""
         inner = self._holders[id(base)]
+        inner.storage.is_shared = True
         self._holders[id(tensor)] = _Holder(
             tensor,
             inner.storage,

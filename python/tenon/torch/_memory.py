@@ -1,7 +1,9 @@
 """Memory for a module's tapes, outputs and gradients, from PyTorch's allocator."""
 
 import math
-from collections.abc import Hashable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import torch
 
@@ -9,11 +11,38 @@ import torch
 _LEAST_KEPT_BYTES = 1 << 20
 
 
+class Scratch:
+    """Two tensors for each input that a call writes to: for its old value, and for its new one.
+
+    They serve another call once this object is gone.
+    """
+
+    def __init__(self, before: list[torch.Tensor], after: list[torch.Tensor]) -> None:
+        self.before = before
+        self.after = after
+
+
 class Memory:
     """It keeps the last block of each purpose, which serves again once nothing else has it."""
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, torch.UntypedStorage] = {}
+        self._scratch: tuple[Any, list[torch.Tensor], list[torch.Tensor]] = (None, [], [])
+        self._borrower: Callable[[], Scratch | None] = lambda: None
+
+    def scratch(self, written: list[torch.Tensor], stream: int | None) -> Scratch:
+        """A CNN has hundreds, and the GPU replays only the steps whose memory stays put."""
+        forms = (
+            stream,
+            torch.is_inference_mode_enabled(),
+            [(each.device, each.dtype, each.shape) for each in written],
+        )
+        if forms != self._scratch[0] or self._borrower() is not None:
+            before, after = ([torch.empty_like(each) for each in written] for _ in range(2))
+            self._scratch = (forms, before, after)
+        scratch = Scratch(*self._scratch[1:])
+        self._borrower = weakref.ref(scratch)
+        return scratch
 
     def tape(self, device: torch.device, stream: int | None, size: int) -> torch.Tensor:
         """If it were freed, the GPU's allocator would cut it up, and then need another."""

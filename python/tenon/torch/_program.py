@@ -14,7 +14,7 @@ import torch
 from tenon import _core, errors
 from tenon.torch._call import Call
 from tenon.torch._capture import Capture
-from tenon.torch._memory import Memory
+from tenon.torch._memory import Memory, Scratch
 from tenon.torch._sizes import Bindings, bind, evaluate
 
 #: Tenon's buffers on the GPU start on multiples of this many bytes.
@@ -83,13 +83,15 @@ class Program:
             for each in given
         ]
         # The backward pass needs the values from before.
-        copies = [torch.empty_like(inputs[position]) for position in capture.written]
-        _copy_all(copies, [inputs[position] for position in capture.written])
-        for position, copy in zip(capture.written, copies, strict=True):
+        written = [inputs[position] for position in capture.written]
+        scratch = self.memory.scratch(written, self.stream)
+        with torch.no_grad():
+            _copy_all(scratch.before, written)
+        for position, copy in zip(capture.written, scratch.before, strict=True):
             inputs[position] = copy
         if capture.takes_seed:
             inputs.append(torch.empty((), dtype=torch.int64, device=self.device).random_())
-        run = _Run(self, call.shapes, inputs)
+        run = _Run(self, call.shapes, inputs, scratch)
         outputs = list(_Step.apply(run, *(inputs[position] for position in capture.trained)))
         first_written = len(outputs) - len(capture.written)
         _copy_all([given[position] for position in capture.written], outputs[first_written:])
@@ -171,13 +173,16 @@ def _options_for(device: torch.device, stream: int | None) -> _core.Options:
 class _Run:
     """One call, from its forward pass to its backward pass."""
 
-    def __init__(self, program: Program, shapes: Shapes, inputs: list[torch.Tensor]) -> None:
+    def __init__(
+        self, program: Program, shapes: Shapes, inputs: list[torch.Tensor], scratch: Scratch
+    ) -> None:
         self.program = program
         self.shapes = shapes
         #: Autograd takes these over, so that it frees them and sees if they are changed.
         self.inputs = inputs
         self.plan = program.plan(program.seeded, shapes, inputs)
         self._tape: torch.Tensor | None = None
+        self._scratch = scratch
 
     def _addresses(self, inputs: list[torch.Tensor], tape: torch.Tensor) -> list[int]:
         addresses = [each.data_ptr() for each in inputs]
@@ -193,8 +198,11 @@ class _Run:
         if capture.takes_seed:
             # Many steps read it, and the GPU replays only those whose memory stays where it was.
             tape[-_ALIGNMENT:].view(torch.int64).copy_(inputs[-1])
+        ready = dict(enumerate(self._scratch.after, len(capture.outputs) - len(capture.written)))
         outputs = [
-            memory.result(index, device, plan.output_shapes[index], output.dtype)
+            ready[index]
+            if index in ready and not output.requires_grad
+            else memory.result(index, device, plan.output_shapes[index], output.dtype)
             for index, output in enumerate(capture.outputs)
         ]
         plan.passes.forward(
@@ -238,6 +246,8 @@ class _Run:
             + [start + each.byte_offset for each in plan.gradients]
             + [tape.data_ptr()]
         )
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            self._scratch = Scratch([], [])
         typed = {dtype: block.view(dtype) for dtype in {each.dtype for each in plan.gradients}}
         results: list[torch.Tensor | None] = [None] * len(program.capture.trained)
         for each in plan.gradients:

@@ -24,6 +24,7 @@ from tenon.torch._errors import UnsupportedFormError
 from tenon.torch._graph import UNKNOWN, Graph
 from tenon.torch._translations import RESHAPES, TRANSLATIONS, Translation
 from tenon.torch._translations.attention import record_attention
+from tenon.torch._translations.recurrent import CELLS, record_layers
 
 aten = torch.ops.aten
 
@@ -51,6 +52,18 @@ def _tensors_in(value: Any) -> list[Any]:
     return [each for each in pytree.tree_leaves(value) if isinstance(each, torch.Tensor)]
 
 
+def _keeps_places(tensor: Any, sizes: Any, strides: Any, storage_offset: Any = None) -> bool:
+    """For as_strided_(), with which a pool calls its [batch, channels, 1, 1] channels-last."""
+    return (
+        storage_offset is None
+        and list(sizes) == list(tensor.shape)
+        and all(
+            size == 1 or old == new
+            for size, old, new in zip(sizes, tensor.stride(), strides, strict=True)
+        )
+    )
+
+
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(
         self, graph: Graph, module: torch.nn.Module, adopt: Callable[[torch.Tensor], FakeTensor]
@@ -61,6 +74,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         #: What cannot be captured, each with the places where it was met.
         self.problems: dict[str, list[str]] = {}
         self._adopt = adopt
+        #: The values that are known to lie from 0 up to 1, and to be false.
+        self._fractions: set[str] = set()
+        self._falsehoods: set[str] = set()
         self._trains = torch.is_grad_enabled()
         self._paths = {
             id(part): path or type(part).__name__ for path, part in module.named_modules()
@@ -90,6 +106,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         name = func.overloadpacket.__name__
         is_in_place = name.endswith("_") and not name.endswith("__")
         plain_name = name[:-1] if is_in_place else name
+        if (
+            func is aten._local_scalar_dense.default
+            and self.graph.stored(args[0]) in self._falsehoods
+        ):
+            return False
+        if func is aten.as_strided_.default and _keeps_places(*args, **kwargs):
+            return func(*args, **kwargs)
         translation = TRANSLATIONS.get(plain_name) if func.namespace == "aten" else None
         if translation is None:
             with self:
@@ -98,6 +121,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             if parts is not NotImplemented:
                 return parts
 
+        target = kwargs.get("out")
+        target_shape = None if target is None else target.shape
         try:
             # Without it, some operators work out their shapes in C++, which fixes the sizes.
             with enable_python_dispatcher():
@@ -112,20 +137,37 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return result
         self.graph.place = self.place()
         try:
-            if translation is None or "out" in kwargs or torch.Tag.inplace_view in func.tags:
+            if translation is None or (target is not None and target.shape != target_shape):
                 raise UnsupportedFormError
+            kwargs = {name: value for name, value in kwargs.items() if name != "out"}
             translate = _bound(translation, self.graph, result, args, kwargs)
-            if is_in_place:
+            if torch.Tag.inplace_view in func.tags:
+                if self.graph.is_shared(result):
+                    raise UnsupportedFormError("on an input, or on a tensor that has views")
+                self._hold(result, translate())
+            elif is_in_place or target is not None:
                 self._write(result, translate())
             elif func.is_view:
                 self._hold_views(result, args[0], translate, plain_name in RESHAPES)
             else:
                 self._hold(result, translate())
+                self._note_certainties(func, args, result)
         except UnsupportedFormError as error:
             # The rest of the code still runs, so that all such operators are listed at once.
             self.complain(f"the operator {func} {error}".strip())
             self._hold(result, [UNKNOWN] * len(_tensors_in(result)))
         return result
+
+    def _note_certainties(self, func: Any, args: Any, result: Any) -> None:
+        """Many models ask `if torch.rand([]) < layerdrop` even where that is 0."""
+        if func is aten.rand.default:
+            self._fractions.add(self.graph.stored(result))
+        elif (
+            func is aten.lt.Scalar
+            and self.graph.stored(args[0]) in self._fractions
+            and args[1] <= 0
+        ):
+            self._falsehoods.add(self.graph.stored(result))
 
     def _as_fake(self, tensor: torch.Tensor) -> FakeTensor:
         if not isinstance(tensor, FakeTensor):
@@ -204,6 +246,8 @@ class FunctionWatcher(TorchFunctionMode):  # type: ignore[misc]
             result = record_attention(self._recorder.graph, *args, **kwargs)
             if result is not None:
                 return result
+        if func in CELLS:
+            return record_layers(self._recorder.graph, CELLS[func], *args)
         if func in _HIDDEN_EFFECTS:
             self._recorder.complain(_HIDDEN_EFFECTS[func])
             return None

@@ -238,6 +238,24 @@ def test_a_bad_index_is_reported(index, device):
         steps()
 
 
+def test_calls_that_overlap_keep_their_own_statistics(device):
+    # Its output depends on the buffers that it updates.
+    eager = nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8)).to(device)
+    with torch.no_grad():
+        eager.parametrizations.weight.original.normal_()
+    ours = accelerate(copy.deepcopy(eager))
+    for module in (ours, eager):
+        for _ in range(2):
+            first = module(torch.ones(8, device=device)).sum()
+            first.backward(retain_graph=True)
+            second = module(torch.ones(8, device=device)).square().sum()
+            (first + second).backward()
+    torch.testing.assert_close(ours.state_dict(), eager.state_dict())
+    torch.testing.assert_close(
+        *([each.grad for each in module.parameters()] for module in (ours, eager))
+    )
+
+
 class Doubling(torch.autograd.Function):
     @staticmethod
     def forward(context, x):
@@ -265,6 +283,8 @@ def counting(self, x):
         (lambda _, x: (x * 2).data.sign_(), r"sign_.* through \.data"),
         (lambda _, x: setattr(x * 2, "data", x), r"assignment to a tensor's \.data"),
         (lambda self, x: self.seen.setdefault("x", x), "added to 0.seen"),
+        (lambda _, x: x if torch.rand([]) < 0.1 else -x, "reads a tensor's elements"),
+        (lambda _, x: x.detach().unsqueeze_(0), "unsqueeze_.* a tensor that has views"),
         (counting, "assignment to 0.calls\n.*assignment to 0.last"),
     ],
 )

@@ -108,8 +108,8 @@ def run_free(model, batches, threads, rate=1e-3):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_free_run_stays_close(name, device):
-    # At 1e-3 this ResNet is chaotic: one ReLU that rounds the other way takes eager itself up to 5e-2
-    # from float64, whatever its threads.
+    # At 1e-3 this ResNet is chaotic: one ReLU that rounds the other way takes eager itself up to
+    # 5e-2 from float64, whatever its threads.
     rate = 1e-4 if name == "resnet18" else 1e-3
     # Only on the CPU does the thread count change how eager sums.
     by_threads = torch.stack([run_free(*start(name, "cpu"), count, rate) for count in (1, 2, 3)])

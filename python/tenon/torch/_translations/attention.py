@@ -38,9 +38,7 @@ def record_attention(
     if shares_heads:
         key, value = (each.repeat_interleave(heads // each.shape[1], 1) for each in (key, value))
 
-    # This only makes a fake of the right kind that depends on them all. Its value is replaced.
     operands = [query, key, value] if attn_mask is None else [query, key, value, attn_mask]
-    result = query * sum(each.sum().to(query.dtype) for each in operands)
     if not all(map(graph.knows, operands)):
         return None
 
@@ -61,5 +59,4 @@ def record_attention(
         )
     else:
         attended = graph.add(f"{OWN_DOMAIN}.Attention", query, key, value, mask, **attributes)
-    graph.hold(result, attended if torch.is_grad_enabled() else graph.stop_gradient(attended))
-    return result
+    return graph.result_of(attended, query.shape, query.dtype, operands)
