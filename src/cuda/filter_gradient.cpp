@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "cuda/compiler.h"
 #include "cuda/convolution.h"
+#include "cuda/depthwise.h"
 #include "cuda/kernels/filter_gradient_parameters.h"
 #include "cuda/movement.h"
 #include "cuda/packing.h"
@@ -135,15 +136,12 @@ Step prepare_thin(const Gpu& gpu, const ProductShape& shape, const Operation& op
   const Layout& output = operation.output();
   const int64_t filters = output.shape[0];
   const int64_t channels = shape.channels.value;
-  const int64_t wide = wide_lanes_for(output.type);
-  const bool is_wide = channels == 1 && shape.columns == 1 && filters % wide == 0;
-  const int64_t workers = output.size() / (is_wide ? wide : 1);
+  const int64_t workers = output.size();
   FilterGradientArguments fixed{};
   fixed.shape = shape;
   fixed.split_workers = static_cast<int>(workers);
   split_pixels(fixed, gpu.card.multiprocessors() * resident_threads / workers, least_pixels);
-  const Kernel kernel(gpu.card, plain_file, output.type,
-                      is_wide ? "depthwise_filter_gradient" : "thin_filter_gradient",
+  const Kernel kernel(gpu.card, plain_file, output.type, "thin_filter_gradient",
                       workers * fixed.splits);
   const Layout part{
       output.type, {shape.taps, channels, filters}, {1, shape.taps, channels * shape.taps}};
@@ -155,6 +153,34 @@ Step prepare_thin(const Gpu& gpu, const ProductShape& shape, const Operation& op
     a.parts = launch.scratch;
     kernel.launch(launch, a);
     adder.run(launch, a.parts);
+  };
+  return {run, adder.bytes()};
+}
+
+Step prepare_in_strips(const Gpu& gpu, DepthwiseArguments fixed, const Layout& output) {
+  constexpr int resident_threads = 512;
+  constexpr int least_strips = 4;
+  const int64_t workers = int64_t{fixed.channel_groups.value} * fixed.down.size.value;
+  const int64_t wanted =
+      std::max<int64_t>(gpu.card.multiprocessors() * resident_threads / workers, 1);
+  fixed.split_strips =
+      static_cast<int>(std::max<int64_t>(ceil_div(fixed.strips, wanted), least_strips));
+  fixed.splits = static_cast<int>(ceil_div(fixed.strips, fixed.split_strips));
+  const Kernel kernel(
+      gpu.card,
+      depthwise_source(output.type, fixed.across.size.value, fixed.across.stride, std::nullopt),
+      "depthwise_strips",
+      Grid{static_cast<int>(ceil_div(workers * fixed.splits, block_threads)), block_threads, 0});
+  const int64_t filters = output.shape[0];
+  const int64_t taps = output.size() / filters;
+  const PartAdder adder(gpu, {output.type, {taps, filters}, {1, taps}}, filters, fixed.splits);
+  const auto run = [=](const Launch& launch) {
+    DepthwiseArguments a = fixed;
+    a.image = launch.addresses.input(0);
+    a.second = launch.addresses.input(1);
+    a.output = launch.scratch;
+    kernel.launch(launch, a);
+    adder.run(launch, a.output);
   };
   return {run, adder.bytes()};
 }
@@ -179,6 +205,12 @@ Step prepare(const Gpu& gpu, const FilterGradient& primitive, const Operation& o
     return host_step(gpu, operation);
   }
   const Layout& image = operation.inputs[0];
+  if (form && form->packing == by_tap) {
+    if (const std::optional<DepthwiseArguments> strips =
+            in_strips(primitive.window, image, operation.inputs[1])) {
+      return prepare_in_strips(gpu, *strips, operation.output());
+    }
+  }
   const ProductShape shape =
       product_shape(primitive.window, primitive.groups, image, operation.inputs[1],
                     image.extent(-1) / primitive.groups);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cuda/convolution.h"
+#include "cuda/depthwise.h"
 #include "cuda/gemm.h"
 #include "cuda/packing.h"
 #include "cuda/steps.h"
@@ -170,6 +171,9 @@ Step prepare_sums(const Gpu& gpu, const Convolution& convolution, const Operatio
 Step prepare_plain_convolution(const Gpu& gpu, const Convolution& convolution,
                                const Operation& operation) {
   if (operation.inputs[1].packing == by_tap) {
+    if (std::optional<Step> step = prepare_depthwise(gpu, convolution, operation)) {
+      return std::move(*step);
+    }
     WindowArguments window =
         window_arguments(convolution.window, operation.inputs[0], operation.output());
     window.epilogue.low = convolution.epilogue.low;

@@ -143,8 +143,8 @@ Value* bring_forward(const Backward& backward, Value* value, int64_t rank, int64
 }
 
 /// A scatter adds the updates of one row in turn. That is slow for a table such as that of BERT's
-/// two kinds of token, where a product by the indices' one-hot form is quick.
-constexpr int64_t few_rows = 4;
+/// two kinds of token or T5's distances, where a product by the indices' one-hot form is quick.
+constexpr int64_t few_rows = 64;
 
 Value* sum_into_few_rows(Builder& builder, int64_t rows, Value* indices, Value* updates) {
   Value* from_start =

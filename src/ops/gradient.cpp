@@ -18,7 +18,12 @@ void lower_sum_to_shape(Lowering& lowering) {
   const int64_t added = view.rank() - std::ssize(shape);
   Integers axes;
   for (int64_t axis = 0; axis < view.rank(); ++axis) {
-    if (view.shape[axis] != (axis < added ? 1 : shape[axis - added])) {
+    const int64_t size = axis < added ? 1 : shape[axis - added];
+    // The node that broadcast would have said so, but nothing may need its result.
+    if (view.shape[axis] != size && size != 1) {
+      reject("cannot broadcast {} to {}", to_string(shape), to_string(view.shape));
+    }
+    if (view.shape[axis] != size) {
       axes.push_back(axis);
     }
   }

@@ -4,6 +4,7 @@
 
 #include "cuda/attention.h"
 #include "cuda/compiler.h"
+#include "cuda/depthwise.h"
 #include "cuda/dropout_attention.h"
 #include "cuda/filter_gradient.h"
 #include "primitive_files.h"
@@ -40,6 +41,10 @@ std::vector<std::string> sources_of(std::string_view file) {
     return {dropout_attention_source(ElementType::float16, 32, false, false, false),
             dropout_attention_source(ElementType::float32, 32, false, false, false),
             dropout_attention_source(ElementType::bfloat16, 128, true, true, false)};
+  }
+  if (file == "depthwise.cu") {
+    return {depthwise_source(ElementType::float16, 3, 2, Activation::silu),
+            depthwise_source(ElementType::float64, 2, 1, std::nullopt)};
   }
   if (file == "filter_gradient_tiles.cu") {
     return {filter_gradient_source(ElementType::float16, 64, 16, 8),

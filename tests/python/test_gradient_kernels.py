@@ -42,7 +42,7 @@ def test_gradient_of_a_large_product(transposed, target):
     assert_close(of_w.T if transposed else of_w, 2 * x.T @ (x @ w))
 
 
-@pytest.mark.parametrize("rows", [2, 9, 500])
+@pytest.mark.parametrize("rows", [2, 70, 500])
 def test_gradient_of_a_large_embedding(rows, device):
     constants = {"i": RANDOM.integers(rows, size=(9, 250))}
     assert_as_exact_as_the_type(
@@ -59,6 +59,8 @@ CONVOLUTIONS = [
     ("group = 40, strides = [1, 2], pads = [1, 1, 1, 1]", (3, 40, 17, 19), (40, 1, 3, 3)),
     ("group = 5, pads = [2, 0, 2, 0]", (2, 5, 17, 9), (5, 1, 5, 1)),
     ("group = 16, strides = [2, 3], pads = [1, 1, 0, 2]", (2, 16, 9, 10), (16, 1, 3, 3)),
+    ("group = 24, pads = [3, 3, 3, 3]", (2, 24, 9, 14), (24, 1, 7, 7)),
+    ("group = 8, pads = [4, 0]", (3, 8, 70), (8, 1, 5)),
     ("group = 4", (2, 8, 9, 9), (12, 2, 2, 3)),
     ("pads = [1, 0, 1, 0, 1, 1]", (2, 8, 4, 5, 6), (16, 8, 3, 2, 3)),
 ]

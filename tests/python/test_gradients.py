@@ -118,7 +118,7 @@ CASES = [
     case("y = CenterCropPad(x, s)", x=signed(5, 2), s=[3, 5]),
     case("y = ReverseSequence(x, n)", x=signed(4, 2), n=[3, 2]),
     case("y = Gather(x, i)", x=signed(4, 3), i=[[0, -1], [3, 0]]),
-    case("y = Gather(x, i)", x=signed(6, 3), i=[[0, -1], [5, 0]]),
+    case("y = Gather(x, i)", x=signed(66, 2), i=[[0, -1], [65, 0]]),
     case("y = Gather<axis = 1>(x, i)", x=signed(2, 4, 3), i=[[0, 2], [2, 2]]),
     case("y = Gather<axis = -1>(x, i)", x=signed(2, 4, 3), i=1),
     case("y = GatherElements<axis = 1>(x, i)", x=signed(2, 3), i=[[0, 0], [2, -1]]),
@@ -327,6 +327,12 @@ def test_a_free_axis_may_turn_out_to_broadcast():
     inputs = {"a": signed(1, 3), "b": signed(4, 3)}
     body = "loss = Mul(a, b) " + gradient_node(["a"])
     assert_close(run(body, inputs, "d_a", shapes="free")[0], inputs["b"].sum(0, keepdims=True))
+
+
+def test_a_free_axis_that_cannot_broadcast_is_an_error():
+    body = "loss = Add(a, b) " + gradient_node(["a"])
+    with pytest.raises(errors.InvalidArgument, match="cannot broadcast"):
+        run(body, {"a": signed(5)}, "d_a", {"b": signed(3)}, shapes="free")
 
 
 def test_a_branch_that_is_not_taken_gives_no_nan():

@@ -13,8 +13,7 @@ constexpr bool is_masked = MASKED;
 constexpr bool drops = DROPS;
 constexpr int piece_elements = 16 / sizeof(Element);
 
-/// Like start_copy(), with no cache hint. With one, NVRTC 13.0 gave these kernels an illegal
-/// instruction.
+/// Like start_copy(), with no policy for the L2 cache.
 __device__ inline void start_piece(unsigned target, const void* source, bool is_real) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
                "r"(is_real ? 16 : 0)

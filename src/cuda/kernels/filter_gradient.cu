@@ -2,54 +2,36 @@
 // filters' gradient, which adds up the splits' parts in a fixed order.
 
 #include "filter_taps.cuh"
-#include "lanes.cuh"
+#include "grid.cuh"
 #include "numbers.cuh"
 
 namespace tenon::cuda {
 
-/// A thread has one tap and one channel of `Count` neighbouring filters, over one split. With more
-/// than one, each filter is a group. A part is [taps, channels, filters].
-template <int Count>
-__device__ __forceinline__ void sum_over_split(const FilterGradientArguments& a) {
+/// A thread has one element of the filters, over one split. A part is [taps, channels, filters].
+extern "C" __global__ void __launch_bounds__(block_threads)
+    thin_filter_gradient(const __grid_constant__ FilterGradientArguments a) {
+  await_earlier_kernels();
   const ProductShape& shape = a.shape;
   const int filters = shape.groups * shape.columns;
   for (Index worker = thread_index(); worker < Index{a.splits} * a.split_workers.value;
        worker += thread_count()) {
     const int split = static_cast<int>(worker) / a.split_workers;
-    const int item = static_cast<int>(worker) % a.split_workers * Count;
+    const int item = static_cast<int>(worker) % a.split_workers;
     const int filter = item % filters;
+    const int channel =
+        filter / shape.columns * shape.channels.value + item / filters % shape.channels;
     const TapFinder tap(shape, item / filters / shape.channels);
-    const Element* image = static_cast<const Element*>(a.image) +
-                           filter / shape.columns * shape.channels.value +
-                           item / filters % shape.channels;
-    const Element* gradient = static_cast<const Element*>(a.gradient) + filter;
     const int end = min(shape.rows, (split + 1) * a.split_pixels);
-    Lanes<Number, Count> sums{};
+    Number sum = 0;
 #pragma unroll 4
     for (int pixel = split * a.split_pixels; pixel < end; ++pixel) {
-      const Index source = tap.under(pixel);
-      const auto values = load_optional<Element, Count>(
-          source < 0 ? nullptr : image, source * shape.groups * shape.channels.value);
-      const auto factors = load_lanes<Count>(gradient + Index{pixel} * filters);
-#pragma unroll
-      for (int i = 0; i < Count; ++i) {
-        sums.at[i] += widen(values.at[i]) * widen(factors.at[i]);
+      if (const Index source = tap.under(pixel); source >= 0) {
+        sum += read(a.image, source * shape.groups * shape.channels.value + channel) *
+               read(a.gradient, Index{pixel} * filters + filter);
       }
     }
-    store_lanes(static_cast<Number*>(a.parts) + worker * Count, sums);
+    static_cast<Number*>(a.parts)[worker] = sum;
   }
-}
-
-extern "C" __global__ void __launch_bounds__(block_threads)
-    thin_filter_gradient(const __grid_constant__ FilterGradientArguments a) {
-  await_earlier_kernels();
-  sum_over_split<1>(a);
-}
-
-extern "C" __global__ void __launch_bounds__(block_threads)
-    depthwise_filter_gradient(const __grid_constant__ FilterGradientArguments a) {
-  await_earlier_kernels();
-  sum_over_split<wide_lanes_of<Element>>(a);
 }
 
 extern "C" __global__ void __launch_bounds__(block_threads)

@@ -17,6 +17,9 @@ __device__ void start_copy(unsigned target, const void* source, bool is_real) {
   } else {
     asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
   }
+  // CUDA 13.0 and 13.1 assemble an illegal instruction if a copy with a policy takes its target as
+  // a sum of two registers. This changes no address, and hides the sum.
+  target = min(target, 0x7fffffffU);
   asm volatile(
       "cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(target),
       "l"(source), "r"(is_real ? 16 : 0), "l"(policy)
