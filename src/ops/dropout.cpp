@@ -72,7 +72,7 @@ void require_seed(const Value* seed) {
 void import_random_words(Import& node) {
   require_seed(node.inputs[1]);
   const int64_t site = node.attributes.required<int64_t>("site");
-  node.results = {node.builder.add("DropoutKeys", node.inputs, {{"site", site + 1}})};
+  node.results = {node.builder.add("DropoutKeys", node.inputs, {{"site", checked_add(site, 1)}})};
 }
 
 void import_seeded_dropout(Import& node) {
@@ -117,7 +117,7 @@ DropoutKeys add_dropout_keys(Builder& builder, Value* shape, Value* seed, int64_
   Value* leading = builder.add("Slice", {shape, builder.integers({0}), last});
   Value* rows = builder.add("Concat", {leading, builder.integers({1})}, {{"axis", int64_t{0}}});
   // All sites share the columns' keys: the rows' alone make their masks differ.
-  return {builder.add("DropoutKeys", {rows, seed}, {{"site", site + 1}}),
+  return {builder.add("DropoutKeys", {rows, seed}, {{"site", checked_add(site, 1)}}),
           builder.add("DropoutKeys", {builder.add("Gather", {shape, last}), seed},
                       {{"site", int64_t{0}}})};
 }

@@ -53,8 +53,8 @@ void attention_types(Inference& inference) {
 void attention_shape(Inference& inference) {
   const Dims& query = inference.shape(Input::query);
   const Dims& key = inference.shape(Input::key);
-  if (query.size() != 4 || key.size() != 4) {
-    reject("its inputs must be [batch, heads, positions, depth]");
+  if (query.size() != 4 || key.size() != 4 || query[3] == 0) {
+    reject("its inputs must be [batch, heads, positions, depth], with a depth above 0");
   }
   const Dims expected = {query[0], query[1], key[2], query[3]};
   expect_shape(inference, Input::key, "key", expected);

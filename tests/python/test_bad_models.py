@@ -20,7 +20,7 @@ from test_protobuf import delimited
 
 X = {"x": floats([1, 2])}
 
-#: Loads and converts a file with little memory to spare, and reports on each attempt.
+#: Loads or converts files with little memory to spare, and reports on each attempt.
 CAPPED = """
 import json, resource, sys, time
 import tenon
@@ -29,28 +29,27 @@ pages = int(open("/proc/self/statm").read().split()[0])
 cap = pages * resource.getpagesize() + int(sys.argv[1])
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 options = tenon.SessionOptions(intra_op_num_threads=1)
-attempts = [
-    lambda path: tenon.InferenceSession(path, options),
-    lambda path: tenon.convert(path, path + ".out", precision="float16"),
-]
 reports = {}
-for path in sys.argv[2:]:
-    for attempt in attempts:
-        start, message = time.process_time(), ""
-        try:
-            attempt(path)
-        except tenon.errors.Error as error:
-            message = str(error)
-        reports.setdefault(path, []).append((message, time.process_time() - start))
+for path in sys.argv[3:]:
+    start, message = time.process_time(), ""
+    try:
+        if sys.argv[2] == "load":
+            tenon.InferenceSession(path, options)
+        else:
+            tenon.convert(path, path + ".out", precision="float16")
+    except tenon.errors.Error as error:
+        message = str(error)
+    reports[path] = message, time.process_time() - start
 print(json.dumps(reports))
 """
 
 
-def under_a_cap(spare_bytes, files, folder):
-    """For each file, the messages and the CPU seconds of loading it and of converting it."""
+def under_a_cap(spare_bytes, files, folder, use="load"):
+    """For each file, the error's message and the CPU seconds."""
     for name, data in files.items():
         (folder / name).write_bytes(data if isinstance(data, bytes) else data.SerializeToString())
-    command = [sys.executable, "-c", CAPPED, str(spare_bytes), *(folder / name for name in files)]
+    command = [sys.executable, "-c", CAPPED, str(spare_bytes), use]
+    command += [folder / name for name in files]
     reports = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     return {name: reports[str(folder / name)] for name in files}
 
@@ -132,13 +131,13 @@ def files_past_a_limit():
     }
 
 
-def test_files_past_a_limit_are_refused_within_a_second_and_128_mb(tmp_path):
+@pytest.mark.parametrize("use", ["load", "convert"])
+def test_files_past_a_limit_are_refused_within_a_second_and_128_mb(tmp_path, use):
     cases = files_past_a_limit()
-    reports = under_a_cap(2**27, {name: file for name, (file, _) in cases.items()}, tmp_path)
-    for name, (_, expected) in cases.items():
-        for message, seconds in reports[name]:
-            assert re.search(expected, message), name
-            assert seconds < 1, name
+    reports = under_a_cap(2**27, {name: file for name, (file, _) in cases.items()}, tmp_path, use)
+    for name, (message, seconds) in reports.items():
+        assert re.search(cases[name][1], message), name
+        assert seconds < 1, name
 
 
 def test_files_within_the_limits_load():
@@ -174,9 +173,9 @@ def test_folding_has_a_budget(tmp_path):
         ),
         "slow": make_model(f"y = {pool}(w)", {}, {"w": normal(1, 1, 1, 1)}),
     }
-    for name, (loading, _) in under_a_cap(2**30, files, tmp_path).items():
-        assert loading[0] == "", name
-        assert loading[1] < 10, name
+    for name, (message, seconds) in under_a_cap(2**30, files, tmp_path).items():
+        assert message == "", name
+        assert seconds < 10, name
 
 
 def test_what_the_budget_leaves_is_computed_in_the_run():
