@@ -108,8 +108,12 @@ void Recorder::emit_many(Primitive primitive, const std::vector<View>& inputs,
                          const std::vector<View>& outputs) {
   const bool is_indexed =
       std::holds_alternative<Gather>(primitive) || std::holds_alternative<Scatter>(primitive);
+  const bool only_moves = is_indexed || std::holds_alternative<Copy>(primitive);
   RecordedOperation recorded{{std::move(primitive), {}, {}}, {}, node_};
   const auto add = [&](const View& view, std::vector<Layout>& layouts) {
+    if (!only_moves && is_opaque(view.type)) {
+      reject("it cannot compute in {}", name_of(view.type));
+    }
     // What is indexed may be empty. Every index is then refused, before anything is touched.
     if (view.is_present() && view.packing == 0 && (!is_indexed || buffer_bytes_[view.buffer] > 0)) {
       require_inside(view, buffer_bytes_[view.buffer]);
