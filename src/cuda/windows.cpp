@@ -238,11 +238,12 @@ Step prepare(const Gpu& gpu, const MaxPoolGradient& primitive, const Operation& 
   const auto run = [=](const Launch& launch) {
     WindowArguments a = fixed;
     a.input = launch.addresses.input(0);
-    choose.launch(launch, a, launch.scratch);
+    const auto choices = reinterpret_cast<std::uintptr_t>(launch.scratch);
+    choose.launch(launch, a, choices);
     a.input = launch.addresses.input(1);
     a.output = launch.addresses.output();
     a.results = elements;
-    collect.launch(launch, a, launch.scratch);
+    collect.launch(launch, a, choices);
   };
   return {run, gradient.size() * int64_t{sizeof(unsigned)}};
 }
