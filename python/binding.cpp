@@ -36,18 +36,61 @@ constexpr auto dlpack_codes = std::to_array<std::pair<ElementType, Code>>({
     {ElementType::complex64, Code::Complex},
     {ElementType::complex128, Code::Complex},
     {ElementType::boolean, Code::Bool},
+    {ElementType::float8e4m3fn, Code::Float8_E4M3FN},
+    {ElementType::float8e4m3fnuz, Code::Float8_E4M3FNUZ},
+    {ElementType::float8e5m2, Code::Float8_E5M2},
+    {ElementType::float8e5m2fnuz, Code::Float8_E5M2FNUZ},
+    {ElementType::float8e8m0, Code::Float8_E8M0FNU},
 });
+
+/// The start of DLManagedTensorVersioned, which no version of DLPack may change.
+struct VersionedHeader {
+  std::uint32_t major;
+  std::uint32_t minor;
+  void* context;
+  void (*deleter)(VersionedHeader*);
+  std::uint64_t flags;
+};
+
+/// Null for a capsule from before DLPack 1.0, and for anything else.
+VersionedHeader* header_of(nb::handle capsule) {
+  constexpr const char* name = "dltensor_versioned";
+  return PyCapsule_IsValid(capsule.ptr(), name) == 0
+             ? nullptr
+             : static_cast<VersionedHeader*>(PyCapsule_GetPointer(capsule.ptr(), name));
+}
+
+std::uint64_t dlpack_flags(nb::handle capsule) {
+  const VersionedHeader* header = header_of(capsule);
+  return header == nullptr ? 0 : header->flags;
+}
+
+/// False if the capsule has no room for flags.
+bool set_dlpack_flags(nb::handle capsule, std::uint64_t flags) {
+  VersionedHeader* header = header_of(capsule);
+  if (header != nullptr) {
+    header->flags = flags;
+  }
+  return header != nullptr;
+}
 
 nb::dlpack::dtype dlpack_type(ElementType type, Code code) {
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(type)), 1};
 }
 
 DeviceTensor from_dlpack(nb::handle capsule) {
+  if (const VersionedHeader* header = header_of(capsule); header != nullptr && header->major != 1) {
+    throw Error(
+        ErrorCode::not_implemented,
+        "a DLPack tensor has version " + std::to_string(header->major) + ", and Tenon reads 1");
+  }
   const auto array = std::make_shared<nb::ndarray<nb::ro, nb::c_contig>>();
   if (!nb::try_cast(capsule, *array, false)) {
-    throw Error(ErrorCode::invalid_argument, "a DLPack tensor must be contiguous and row-major");
+    throw Error(ErrorCode::invalid_argument,
+                "a DLPack tensor must be contiguous and row-major, and not yet consumed");
   }
-  const bool is_on_gpu = array->device_type() == nb::device::cuda::value;
+  const bool is_on_gpu = array->device_type() == nb::device::cuda::value ||
+                         array->device_type() == nb::device::cuda_managed::value;
   const bool is_on_host = array->device_type() == nb::device::cpu::value ||
                           array->device_type() == nb::device::cuda_host::value;
   for (const auto& [type, code] : dlpack_codes) {
@@ -92,6 +135,9 @@ void bind_binding(nb::module_& module) {
       .def_ro("device", &Location::device)
       .def_ro("device_id", &Location::device_id);
   module.def("synchronize_device", &synchronize_device, "location"_a, Unlocked());
+
+  module.def("dlpack_flags", dlpack_flags, "capsule"_a);
+  module.def("set_dlpack_flags", set_dlpack_flags, "capsule"_a, "flags"_a);
 
   const auto borrow = [](ElementType type, const Shape& shape, std::uintptr_t address,
                          Location location) {

@@ -7,17 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tenon import _core, errors
+from tenon import _core, _dlpack, errors
 from tenon._arrays import Array, dtype_of, element_type_of
 from tenon.devices import OrtMemoryInfo
 from tenon.node_arg import describe, tensor_type_name
 
 _HOST = _core.Location(_core.DeviceKind.cpu, 0)
-_DLPACK_DEVICES = {_core.DeviceKind.cpu: 1, _core.DeviceKind.cuda: 2}
-#: DLPack's numbers for CUDA's default stream, with which Tenon's own streams keep their order, and
-#: for "do not synchronise".
-_DEFAULT_STREAM = 1
-_NO_STREAM = -1
 
 
 def location_of(device_type: str, device_id: int) -> _core.Location:
@@ -40,6 +35,7 @@ class OrtValue:
     """A tensor of numbers on the host or on a GPU. The class methods make one."""
 
     _is_bindable = True
+    _is_read_only = False
 
     def __init__(self, tensor: _core.DeviceTensor, owner: object = None) -> None:
         self._tensor = tensor
@@ -95,19 +91,24 @@ class OrtValue:
     @classmethod
     def from_dlpack(cls, data: Any, /) -> "OrtValue":
         """Shares the memory of a contiguous tensor of PyTorch, CuPy, JAX or NumPy."""
-        if hasattr(data, "__dlpack__"):
-            is_on_gpu = data.__dlpack_device__()[0] == _DLPACK_DEVICES[_core.DeviceKind.cuda]
-            data = data.__dlpack__(stream=_DEFAULT_STREAM) if is_on_gpu else data.__dlpack__()
-        return cls(_core.DeviceTensor.from_dlpack(data))
+        tensor, is_writable = _dlpack.consume(data)
+        value = cls(tensor)
+        value._is_read_only = not is_writable
+        return value
 
-    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
-        if stream != _NO_STREAM:
-            _core.synchronize_device(self._tensor.location())
-        return self._tensor.to_dlpack(self).__dlpack__(**options)
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        request = _dlpack.Request(stream, max_version, dl_device, copy)
+        return _dlpack.produce(self._tensor, self, self._is_writable(), request)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        location = self._tensor.location()
-        return _DLPACK_DEVICES[location.device], location.device_id
+        return _dlpack.device_of(self._tensor.location())
 
     def numpy(self) -> Array:
         """A copy on the host."""
@@ -138,8 +139,13 @@ class OrtValue:
         self._require_writable()
         self._tensor.copy_from(source._tensor)
 
+    def _is_writable(self) -> bool:
+        if isinstance(self._owner, np.ndarray):
+            return self._owner.flags.writeable
+        return not self._is_read_only
+
     def _require_writable(self) -> None:
-        if isinstance(self._owner, np.ndarray) and not self._owner.flags.writeable:
+        if not self._is_writable():
             raise errors.InvalidArgument("the value shares an array that is read-only")
 
     def data_ptr(self) -> int:
