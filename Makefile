@@ -61,9 +61,9 @@ test-wheel: install
 	@scripts/setup.sh example test wheel
 	$(BIN)/pytest --quiet -m models -k test_the_wheel tests/python/packages
 
-.PHONY: test-sanitize test-asan build-asan fuzz
+.PHONY: test-sanitize test-asan test-tsan build-asan fuzz
 
-test-sanitize: test-asan
+test-sanitize: test-asan test-tsan
 
 build-asan: install
 	@scripts/setup.sh example test sanitize
@@ -73,6 +73,12 @@ build-asan: install
 test-asan: build-asan
 	ctest --preset asan
 	scripts/fuzz.sh 0
+
+test-tsan:
+	@scripts/setup.sh build sanitize
+	cmake --preset tsan --log-level=NOTICE
+	cmake --build --preset tsan
+	ctest --preset tsan
 
 fuzz: build-asan
 	scripts/fuzz.sh $(or $(ARGS),600)

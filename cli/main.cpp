@@ -24,6 +24,17 @@ CLI::Option* add_path(CLI::App& command, const std::string& names, std::filesyst
   return command.add_option_function<std::string>(names, set, help);
 }
 
+void add_limit(CLI::App& command, const std::string& name, std::optional<std::int64_t>& limit,
+               const std::string& memory) {
+  command
+      .add_option_function<std::int64_t>(
+          name, [&limit](std::int64_t bytes) { limit = bytes; },
+          "The most " + memory + " memory to hold: bytes, or as in 4GiB")
+      ->transform(CLI::AsSizeValue(true))
+      ->check(
+          CLI::Range(std::int64_t{1}, std::numeric_limits<std::int64_t>::max()).description(""));
+}
+
 CLI::App& add_command(CLI::App& app, Request& request, const std::string& name,
                       const std::string& help) {
   CLI::App& command = *app.add_subcommand(name, help);
@@ -58,6 +69,7 @@ void add_model_options(CLI::App& command, Request& request) {
       .add_option_function<std::string>("--precision", set_precision,
                                         "Run a float32 model in mixed precision on the GPU")
       ->check(CLI::IsMember(precisions));
+  add_limit(command, "--memory-limit", request.options.memory_limit, "host");
 }
 
 void add_run_options(CLI::App& command, Request& request) {
@@ -69,13 +81,17 @@ void add_run_options(CLI::App& command, Request& request) {
       "--no-tf32", [&] { options.use_tf32 = false; }, "Multiply in full float32 on the GPU");
   command.add_flag("--bfloat16", options.use_bfloat16,
                    "Multiply in bfloat16 on a CPU that has instructions for it");
-  const auto set_limit = [&](std::int64_t bytes) { options.gpu_mem_limit = bytes; };
+  add_limit(command, "--gpu-mem-limit", options.gpu_mem_limit, "GPU");
+  static const std::map<std::string, Denormals> treatments = {{"automatic", Denormals::automatic},
+                                                              {"kept", Denormals::kept},
+                                                              {"flushed", Denormals::flushed}};
+  const auto set_denormals = [&](const std::string& name) {
+    options.denormals = treatments.at(name);
+  };
   command
-      .add_option_function<std::int64_t>("--gpu-mem-limit", set_limit,
-                                         "The most GPU memory to hold: bytes, or as in 4GiB")
-      ->transform(CLI::AsSizeValue(true))
-      ->check(
-          CLI::Range(std::int64_t{1}, std::numeric_limits<std::int64_t>::max()).description(""));
+      .add_option_function<std::string>("--denormals", set_denormals,
+                                        "What the CPU does with them (default: automatic)")
+      ->check(CLI::IsMember(treatments));
   command.add_flag_callback(
       "--no-cuda-graphs", [&] { options.use_cuda_graphs = false; },
       "Launch each kernel of each run, with no CUDA graph");
@@ -116,6 +132,7 @@ void add_convert_options(CLI::App& command, Request& request) {
       .add_option("--external-data", options.write.external_data,
                   "Put the weights in this file beside OUT (default: only above 2 GB)")
       ->type_name("NAME");
+  add_limit(command, "--memory-limit", options.memory_limit, "host");
   command.add_option("--threads", options.threads, "CPU threads (default: all that are available)");
 }
 

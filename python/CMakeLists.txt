@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS arrays.cpp binding.cpp inspection.cpp
-                    module.cpp onnxruntime.cpp tools.cpp training.cpp values.cpp)
+                    module.cpp onnxruntime.cpp signals.cpp tools.cpp training.cpp values.cpp)
 tenon_set_options(_core)
 target_link_libraries(_core PRIVATE tenon Python::NumPy)
 tenon_find_library_from(_core tenon)

@@ -13,6 +13,7 @@
 #include "binding.h"
 #include "inspection.h"
 #include "onnxruntime.h"
+#include "signals.h"
 #include "tools.h"
 #include "training.h"
 #include "values.h"
@@ -25,16 +26,11 @@ namespace {
 
 /// With no `output_names`, it gives all the outputs.
 nb::list run_unlocked(const Session& session, const NamedData& inputs,
-                      std::vector<std::string> output_names, const RunOptions& options) {
-  if (output_names.empty() && (options.stop != nullptr || options.profile != nullptr)) {
-    for (const ValueInfo& output : session.outputs()) {
-      output_names.push_back(output.name);
-    }
-  }
+                      const std::vector<std::string>& output_names, const RunOptions& options) {
   std::vector<Datum> outputs;
   {
     const nb::gil_scoped_release unlocked;
-    outputs = output_names.empty() ? session.run_data(inputs)
+    outputs = output_names.empty() ? session.run_all(inputs, options)
                                    : session.run_data(inputs, output_names, options);
   }
   nb::list results;
@@ -72,7 +68,9 @@ nb::object run_arrays(const Session& session, nb::handle output_names, nb::handl
   const auto needs_no_view = [](const ValueInfo& info) {
     return is_numpy_type(info.type) || info.type == ElementType::string;
   };
-  if (!has_names || !PyDict_CheckExact(feed.ptr()) ||
+  // Each input is sought among all the others here.
+  constexpr size_t most_inputs = 1000;
+  if (!has_names || !PyDict_CheckExact(feed.ptr()) || session.inputs().size() > most_inputs ||
       !std::ranges::all_of(session.outputs(), needs_no_view)) {
     return nb::none();
   }
@@ -95,7 +93,7 @@ nb::object run_arrays(const Session& session, nb::handle output_names, nb::handl
     }
     inputs.emplace(name, std::move(*tensor));
   }
-  return run_unlocked(session, inputs, std::move(names), run_options(stop, trace));
+  return run_unlocked(session, inputs, names, run_options(stop, trace));
 }
 
 /// Raises the class of tenon.errors that belongs to the code.
@@ -187,6 +185,7 @@ void bind_session(nb::module_& module) {
       .def_rw("use_bfloat16", &SessionOptions::use_bfloat16)
       .def_rw("precision", &SessionOptions::precision)
       .def_rw("gpu_mem_limit", &SessionOptions::gpu_mem_limit, nb::for_setter(nb::arg().none()))
+      .def_rw("memory_limit", &SessionOptions::memory_limit, nb::for_setter(nb::arg().none()))
       .def_rw("use_cuda_graphs", &SessionOptions::use_cuda_graphs)
       .def_rw("optimize", &SessionOptions::optimize)
       .def("add_custom_operator", [](SessionOptions& options, nb::handle op) {
@@ -219,6 +218,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(tenon::translate_error);
   tenon::import_numpy();
+  tenon::watch_main_thread();
   module.def("version", &tenon::version);
   tenon::bind_descriptions(module);
   tenon::bind_operators(module);

@@ -6,6 +6,7 @@
 #include <nanobind/stl/string.h>
 
 #include "binding.h"
+#include "signals.h"
 #include "values.h"
 
 namespace nb = nanobind;
@@ -64,6 +65,8 @@ void bind_settings(nb::module_& module) {
       .def_rw("options", &Settings::options)
       .def_rw("entries", &Settings::entries)
       .def_rw("optimized_model", &Settings::optimized_model)
+      .def("apply_entries",
+           [](Settings& settings) { settings.options = ort::options_of(settings); })
       .def("fix_axes", fix_axes, "by_name"_a, "by_denotation"_a)
       .def("add_initializer", add_initializer, "name"_a, "typed_array"_a, nb::keep_alive<1, 3>())
       .def("add_external_file", add_external_file, "name"_a, "address"_a, "size"_a)
@@ -73,7 +76,8 @@ void bind_settings(nb::module_& module) {
 }  // namespace
 
 RunOptions run_options(const StopFlag* stop, ort::Trace* trace) {
-  return {stop == nullptr ? nullptr : &stop->is_set, trace == nullptr ? nullptr : trace->profile()};
+  return {stop == nullptr ? nullptr : &stop->is_set, trace == nullptr ? nullptr : trace->profile(),
+          signal_heartbeat()};
 }
 
 void bind_onnxruntime(nb::module_& module) {
@@ -93,6 +97,8 @@ void bind_onnxruntime(nb::module_& module) {
   module.def("metadata_of", metadata_of, "session"_a);
   module.def("use_cuda_provider", ort::use_cuda_provider, "options"_a, "provider_options"_a);
   module.def("cuda_provider_options", ort::cuda_provider_options, "options"_a);
+  module.def(
+      "type_name", [](ElementType type) { return std::string(ort::type_name(type)); }, "type"_a);
   module.def("onnxruntime_version", ort::version_text);
   module.def("set_random_seed", set_random_seed, "seed"_a);
 }

@@ -54,6 +54,8 @@ nb::tuple convert_model(const Path& model, const Path& output, ConvertOptions op
                         const nb::list& samples, const nb::object& progress) {
   options.custom_operators = running.custom_operators;
   options.threads = running.threads;
+  options.memory_limit = running.memory_limit;
+  options.external_data_folder = running.external_data_folder;
   options.calibration = sets_from(calibration);
   options.samples = sets_from(samples);
   // Calling into Python also lets Ctrl-C stop the work.

@@ -66,6 +66,10 @@ struct ConvertOptions {
   std::vector<NamedTensors> samples{};
   /// 0 takes all that are available.
   int threads = 0;
+  /// As in SessionOptions. The conversion, and each session that it makes, is held to it.
+  std::optional<std::int64_t> memory_limit{};
+  /// Where the model's external data is. By default that is its own folder.
+  std::optional<std::filesystem::path> external_data_folder{};
 };
 
 /// How far a value is from what it should be.

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -17,6 +18,14 @@ namespace tenon::ort {
 
 inline constexpr const char* cpu_provider = "CPUExecutionProvider";
 inline constexpr const char* cuda_provider = "CUDAExecutionProvider";
+
+/// As in the ONNX standard's "tensor(float)".
+inline std::string_view type_name(ElementType type) {
+  if (type == ElementType::float32) {
+    return "float";
+  }
+  return type == ElementType::float64 ? "double" : name_of(type);
+}
 
 /// The release whose interface Tenon has, as in "1.30.0".
 TENON_API const char* version_text();
@@ -31,6 +40,9 @@ struct Settings {
   /// Where to write the simplified model, if anywhere.
   std::filesystem::path optimized_model{};
 };
+
+/// The settings' options, with their config entries applied. Throws for an entry that is refused.
+TENON_API SessionOptions options_of(const Settings& settings);
 
 /// Chooses the GPU, with the options of the CUDA provider. Unknown ones are accepted.
 TENON_API void use_cuda_provider(SessionOptions& options, const Entries& provider_options);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -26,6 +27,15 @@ using NamedData = std::map<std::string, Datum>;
 
 /// What the matmuls, convolutions and attention of a float32 model work in. Sums stay float32.
 enum class Precision : std::uint8_t { as_stored, float16, bfloat16 };
+
+/// What the CPU does with numbers below the least normal one, which is 1.2e-38 in float32.
+enum class Denormals : std::uint8_t {
+  /// They are kept, except in the products of a processor that is very slow on them.
+  automatic,
+  kept,
+  /// They count as zero in all of a run's arithmetic.
+  flushed,
+};
 
 struct SessionOptions {
   DeviceKind device = DeviceKind::cpu;
@@ -59,15 +69,22 @@ struct SessionOptions {
   std::optional<std::filesystem::path> external_data_folder{};
   /// Takes the place of `use_tf32` for convolutions.
   std::optional<bool> use_tf32_in_convolutions{};
+  /// The most bytes of the host's memory that the session may hold at once, in weights and in all
+  /// its runs. A load or a run that needs more throws `out_of_memory`.
+  std::optional<std::int64_t> memory_limit{};
+  Denormals denormals = Denormals::automatic;
 };
 
 /// What these point to must outlive the run.
 struct RunOptions {
-  /// Another thread may set it, and the run then fails. The CPU looks at it between steps, and the
-  /// GPU between the rounds of a loop and around the nodes that the host runs.
+  /// Another thread may set it, and the run then fails. The CPU looks at it between steps and
+  /// within large ones, and the GPU between the rounds of a loop and around the host's nodes.
   const std::atomic<bool>* stop = nullptr;
   /// Collects the time of each step.
   Profile* profile = nullptr;
+  /// A long run calls it on the caller's thread, about every 0.1 s, where it would look at `stop`.
+  /// It may throw, to end the run.
+  std::function<void()> heartbeat{};
 };
 
 /// One axis of an input or output: a fixed size, or a free one that may have a name.
@@ -146,6 +163,8 @@ class TENON_API Session {
   std::vector<Datum> run_data(const NamedData& inputs) const;
   std::vector<Datum> run_data(const NamedData& inputs, const std::vector<std::string>& output_names,
                               const RunOptions& options = {}) const;
+  /// Like run_data(inputs), with options.
+  std::vector<Datum> run_all(const NamedData& inputs, const RunOptions& options) const;
 
  private:
   friend class Binding;

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from tenon import _core
 from tenon._core import Container
 
-_ONNX_NAMES = {"float32": "float", "float64": "double"}
-
 
 @dataclass(frozen=True)
 class NodeArg:
@@ -32,4 +30,4 @@ def describe(info: _core.ValueInfo) -> NodeArg:
 
 
 def tensor_type_name(element: _core.ElementType) -> str:
-    return f"tensor({_ONNX_NAMES.get(element.name, element.name)})"
+    return f"tensor({_core.type_name(element)})"

@@ -76,6 +76,8 @@ class SessionOptions:
     use_bfloat16: bool = field(default=False, kw_only=True)
     #: Tenon's own. "float16" or "bfloat16" runs a float32 model in mixed precision on the GPU.
     precision: str = field(default="as_stored", kw_only=True)
+    #: Tenon's own. The most bytes of the host's memory for the weights and all runs in flight.
+    memory_limit: int | None = field(default=None, kw_only=True)
 
     _config_entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _operators: list[Operator] = field(default_factory=list, init=False, repr=False)

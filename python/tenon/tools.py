@@ -57,7 +57,7 @@ def convert(
         block_size: How many 4-bit weights share a scale.
         external_data: A file for the weights, beside `output`. By default only above 2 GB.
         progress: Is called with the stage, how much of it is done, and its total.
-        sess_options: Threads and custom operators.
+        sess_options: Threads, custom operators, the memory limit and the external data's folder.
     """
     if quantize not in _BITS:
         raise errors.InvalidArgument(f'quantize is {quantize!r}; it must be "int8", "int4" or None')

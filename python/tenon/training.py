@@ -8,6 +8,7 @@ from typing import Literal
 
 from tenon import _core, errors
 from tenon._arrays import Array, as_input
+from tenon._settings import checked_limit
 from tenon.providers import choose_placement
 
 Path = str | os.PathLike[str]
@@ -51,6 +52,7 @@ class Trainer:
         device: str = "cpu",
         threads: int = 0,
         use_tf32: bool = True,
+        memory_limit: int | None = None,
     ) -> None:
         if loss not in _core.Loss.__members__:
             names = ", ".join(_core.Loss.__members__)
@@ -63,6 +65,7 @@ class Trainer:
         session.device_id = placement.device_id
         session.threads = threads
         session.use_tf32 = use_tf32
+        session.memory_limit = checked_limit(memory_limit)
         settings = dataclasses.astuple(optimizer or AdamW())
         chosen = _core.Sgd(*settings) if isinstance(optimizer, SGD) else _core.AdamW(*settings)
         options = _core.TrainerOptions(

@@ -13,13 +13,9 @@
 #include "base/text.h"
 
 namespace tenon {
+namespace {
 
-std::filesystem::path path_from_utf8(std::string_view text) {
-  return std::u8string(text.begin(), text.end());
-}
-
-std::optional<std::string> read_file(const std::filesystem::path& path) {
-  std::FILE* file = os::open_to_read(path);
+std::optional<std::string> read_and_close(std::FILE* file) {
   if (file == nullptr) {
     return std::nullopt;
   }
@@ -31,6 +27,20 @@ std::optional<std::string> read_file(const std::filesystem::path& path) {
   const bool failed = std::ferror(file) != 0;
   std::fclose(file);
   return failed ? std::nullopt : std::optional(std::move(contents));
+}
+
+}  // namespace
+
+std::filesystem::path path_from_utf8(std::string_view text) {
+  return std::u8string(text.begin(), text.end());
+}
+
+std::optional<std::string> read_file(const std::filesystem::path& path) {
+  return read_and_close(os::open_to_read(path));
+}
+
+std::optional<std::string> read_trusted_file(const std::filesystem::path& path) {
+  return read_and_close(os::open_trusted_to_read(path));
 }
 
 std::filesystem::path temporary_path_beside(const std::filesystem::path& path) {

@@ -14,6 +14,8 @@ std::filesystem::path path_from_utf8(std::string_view text);
 
 /// A small file's contents, or nothing if it cannot be read.
 std::optional<std::string> read_file(const std::filesystem::path& path);
+/// The same, and nothing if a user other than this one or root could have written it.
+std::optional<std::string> read_trusted_file(const std::filesystem::path& path);
 
 /// A name in the folder of `path` that nothing else has.
 std::filesystem::path temporary_path_beside(const std::filesystem::path& path);

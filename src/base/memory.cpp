@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/memory_budget.h"
 #include "base/shape.h"
 #include "base/system.h"
 
@@ -19,9 +20,7 @@ constexpr int64_t largest_block = std::min<std::uint64_t>(INT64_MAX, SIZE_MAX) /
   fail(ErrorCode::out_of_memory, "out of memory: cannot allocate {} bytes", bytes);
 }
 
-}  // namespace
-
-Memory allocate_host(int64_t bytes) {
+Memory take_from_heap(int64_t bytes) {
   if (bytes > largest_block) {
     fail_to_allocate(bytes);
   }
@@ -37,12 +36,21 @@ Memory allocate_host(int64_t bytes) {
   return {block, [start](void*) { std::free(start); }};
 }
 
-Memory allocate_long_lived(int64_t bytes) {
-  if (bytes < huge_page || bytes > largest_block) {
-    return allocate_host(bytes);
+}  // namespace
+
+Memory allocate_host(int64_t bytes) {
+  if (Account::current() == nullptr) {
+    return take_from_heap(bytes);
   }
-  const Memory pages = os::allocate_pages(bytes);
-  return pages ? pages : allocate_host(bytes);
+  Reservation room(bytes);
+  return std::move(room).attach_to(take_from_heap(bytes));
+}
+
+Memory allocate_long_lived(int64_t bytes) {
+  Reservation room(bytes, Reservation::Kind::lasting);
+  const bool is_large = bytes >= huge_page && bytes <= largest_block;
+  const Memory pages = is_large ? os::allocate_pages(bytes) : nullptr;
+  return std::move(room).attach_to(pages ? pages : take_from_heap(bytes));
 }
 
 }  // namespace tenon

@@ -26,6 +26,10 @@ void drop_pages(std::string_view part);
 // Files. On failure these give null, -1 or false, and set errno.
 
 std::FILE* open_to_read(const std::filesystem::path& path);
+/// The same, but only for a regular file that no one but this user and root may write to.
+std::FILE* open_trusted_to_read(const std::filesystem::path& path);
+/// Makes a folder that only this user may enter, or closes one of theirs to others.
+bool make_private_folder(const std::filesystem::path& path);
 /// Opens a file for writing, which must not exist yet.
 int create_file(const std::filesystem::path& path);
 /// Opens a file without a name, of which a kill leaves no trace. Only Linux has those.
@@ -52,6 +56,10 @@ std::int64_t process_id();
 std::string environment_variable(const char* name);
 /// Has `function` called in the child of each later fork, on systems that fork.
 void call_in_forked_child(void (*function)());
+/// Has `before` called ahead of each later fork, and `after` in both processes.
+void call_around_fork(void (*before)(), void (*after)());
+/// A steady clock that takes only nanoseconds to read, and may lag by some milliseconds.
+std::int64_t rough_milliseconds();
 
 // The processor
 

@@ -20,6 +20,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <ctime>
 #include <limits>
 #include <stdexcept>
 #include <system_error>
@@ -111,6 +112,34 @@ std::FILE* open_to_read(const std::filesystem::path& path) {
   return std::fopen(path.c_str(), "rb");
 }
 
+std::FILE* open_trusted_to_read(const std::filesystem::path& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+  if (file < 0) {
+    return nullptr;
+  }
+  struct stat status{};
+  const bool is_trusted = fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
+                          (status.st_uid == geteuid() || status.st_uid == 0) &&
+                          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  std::FILE* stream = is_trusted ? fdopen(file, "rb") : nullptr;
+  if (stream == nullptr) {
+    close(file);
+    errno = EACCES;
+  }
+  return stream;
+}
+
+bool make_private_folder(const std::filesystem::path& path) {
+  mkdir(path.c_str(), S_IRWXU);
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid()) {
+    errno = EACCES;
+    return false;
+  }
+  return (status.st_mode & (S_IRWXG | S_IRWXO)) == 0 ||
+         chmod(path.c_str(), status.st_mode & S_IRWXU) == 0;
+}
+
 int create_file(const std::filesystem::path& path) {
   return open(path.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
 }
@@ -191,6 +220,20 @@ std::string environment_variable(const char* name) {
 
 void call_in_forked_child(void (*function)()) {
   pthread_atfork(nullptr, nullptr, function);
+}
+
+void call_around_fork(void (*before)(), void (*after)()) {
+  pthread_atfork(before, after, after);
+}
+
+std::int64_t rough_milliseconds() {
+  timespec now{};
+#ifdef __linux__
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+#else
+  clock_gettime(CLOCK_MONOTONIC, &now);
+#endif
+  return std::int64_t{now.tv_sec} * 1000 + now.tv_nsec / 1000000;
 }
 
 std::string processor_name() {

@@ -2,6 +2,7 @@
 
 #ifdef _WIN32
 
+#include <direct.h>
 #include <fcntl.h>
 #include <io.h>
 #include <sys/stat.h>
@@ -103,6 +104,15 @@ std::FILE* open_to_read(const std::filesystem::path& path) {
   return _wfopen(path.c_str(), L"rb");
 }
 
+// What lies in a user's profile is private by inheritance.
+std::FILE* open_trusted_to_read(const std::filesystem::path& path) {
+  return open_to_read(path);
+}
+
+bool make_private_folder(const std::filesystem::path& path) {
+  return _wmkdir(path.c_str()) == 0 || errno == EEXIST;
+}
+
 int create_file(const std::filesystem::path& path) {
   return _wopen(path.c_str(), _O_CREAT | _O_EXCL | _O_WRONLY | _O_BINARY | _O_NOINHERIT,
                 _S_IREAD | _S_IWRITE);
@@ -170,6 +180,12 @@ std::string environment_variable(const char* name) {
 }
 
 void call_in_forked_child(void (* /*function*/)()) {}
+
+void call_around_fork(void (* /*before*/)(), void (* /*after*/)()) {}
+
+std::int64_t rough_milliseconds() {
+  return static_cast<std::int64_t>(GetTickCount64());
+}
 
 std::string processor_name() {
   std::array<wchar_t, 256> name{};

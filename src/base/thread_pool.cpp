@@ -18,6 +18,9 @@
 #include <thread>
 #include <utility>
 
+#include "base/float_mode.h"
+#include "base/interruption.h"
+#include "base/memory_budget.h"
 #include "base/system.h"
 
 namespace tenon {
@@ -66,6 +69,8 @@ struct alignas(64) Job {
   /// 0 while no job is open. Otherwise its number * max_threads + its last slot.
   std::atomic<int64_t> ticket = 0;
   int threads = 1;
+  Flushing flushing = Flushing::none;
+  Account* account = nullptr;
   int64_t first_task = 0;
   int64_t count = 0;
   std::optional<Task> task;
@@ -83,6 +88,8 @@ class Pool {
     start_workers(threads);
     threads = std::min(threads, started_);
     job_.threads = threads;
+    job_.flushing = current_flushing();
+    job_.account = Account::current();
     job_.first_task = std::exchange(tasks_so_far_, tasks_so_far_ + count);
     job_.count = count;
     job_.task.emplace(task);
@@ -99,6 +106,9 @@ class Pool {
       }
     }
     const std::exception_ptr error = std::exchange(error_, nullptr);
+    if (error) {
+      has_failed_ = false;
+    }
     busy_.store(false, std::memory_order_release);
     if (error) {
       std::rethrow_exception(error);
@@ -145,6 +155,8 @@ class Pool {
       slot.is_working = true;
       if (is_wanted()) {
         served = ticket;
+        set_float_mode(job_.flushing);
+        const AccountScope account(job_.account);
         take_tasks(index);
       }
       slot.is_working.store(false, std::memory_order_release);
@@ -163,17 +175,17 @@ class Pool {
         const int64_t end = first + count * (owner + 1) / threads;
         std::atomic<int64_t>& next = slots_[owner].next_task;
         int64_t seen = next.load(std::memory_order_relaxed);
-        while (std::max(seen, begin) < end) {
+        while (std::max(seen, begin) < end && !has_failed_.load(std::memory_order_relaxed)) {
           const int64_t taken = std::max(seen, begin);
           if (next.compare_exchange_weak(seen, taken + 1, std::memory_order_relaxed)) {
+            Interruption::check();
             task(taken - first, own);
             seen = next.load(std::memory_order_relaxed);
           }
         }
       }
     } catch (...) {
-      const std::lock_guard lock(error_mutex_);
-      if (!error_) {
+      if (!has_failed_.exchange(true)) {
         error_ = std::current_exception();
       }
     }
@@ -181,11 +193,12 @@ class Pool {
 
   std::array<Slot, max_threads> slots_;
   Job job_;
-  std::atomic<bool> busy_ = false;
+  /// Every task reads it, so it shares no line with what the caller writes for each job.
+  alignas(64) std::atomic<bool> has_failed_ = false;
+  alignas(64) std::atomic<bool> busy_ = false;
   int started_ = 1;  // Slot 0 is the caller's.
   int64_t jobs_so_far_ = 0;
   int64_t tasks_so_far_ = 0;
-  std::mutex error_mutex_;
   std::exception_ptr error_;
 };
 
@@ -208,6 +221,7 @@ void parallel_for(int threads, int64_t count, Task task) {
     return;
   }
   for (int64_t index = 0; index < count; ++index) {
+    Interruption::check();
     task(index, 0);
   }
 }

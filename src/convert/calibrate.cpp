@@ -44,8 +44,9 @@ Session measuring_session(const Job& job, NameSet values, Names& order) {
   const Scratch scratch{
       onnx::write_document(job.draft.document, temporary_path_beside(job.output))};
   graph = original;
-  return Session(scratch.files.path,
-                 {.threads = job.threads, .custom_operators = job.options.custom_operators});
+  return Session(scratch.files.path, {.threads = job.threads,
+                                      .custom_operators = job.options.custom_operators,
+                                      .memory_limit = job.options.memory_limit});
 }
 
 }  // namespace

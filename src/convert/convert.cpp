@@ -11,6 +11,7 @@
 #include "onnx/graph_importer.h"
 #include "onnx/import.h"
 #include "onnx/writer.h"
+#include "runtime/conditions.h"
 #include "runtime/devices.h"
 
 namespace tenon {
@@ -97,7 +98,11 @@ Conversion convert_document(onnx::Document& document, const std::filesystem::pat
                             const ConvertOptions& options,
                             FunctionRef<Session(const SessionOptions&)> load) {
   check_options(options);
-  SessionOptions running{.threads = options.threads, .custom_operators = options.custom_operators};
+  SessionOptions running{.threads = options.threads,
+                         .custom_operators = options.custom_operators,
+                         .external_data_folder = options.external_data_folder,
+                         .memory_limit = options.memory_limit};
+  const auto scope = Conditions(running).for_load();
   Draft draft(document, options.custom_operators);
   Conversion result;
   const Job job{draft, options, result, output, thread_count(running)};
@@ -130,6 +135,7 @@ Conversion convert_document(onnx::Document& document, const std::filesystem::pat
   if (!options.samples.empty()) {
     // The CPU's rewrites would keep float32 between the steps, and so hide what a GPU would meet.
     running.optimize = options.precision != Precision::float16;
+    running.external_data_folder.reset();
     result.errors = compare(Session(output, running), options.samples, expected);
   }
   return result;
@@ -145,7 +151,7 @@ bool Job::excludes(const NodeMessage& node) const {
 
 Conversion convert(const std::filesystem::path& model, const std::filesystem::path& output,
                    const ConvertOptions& options) {
-  onnx::Document document(model);
+  onnx::Document document(model, options.external_data_folder);
   return reporting_lack_of_memory([&] {
     return conversion::convert_document(
         document, output, options,
@@ -155,7 +161,7 @@ Conversion convert(const std::filesystem::path& model, const std::filesystem::pa
 
 Conversion convert_bytes(std::span<const std::byte> model, const std::filesystem::path& output,
                          const ConvertOptions& options) {
-  onnx::Document document(model);
+  onnx::Document document(model, options.external_data_folder);
   return reporting_lack_of_memory([&] {
     return conversion::convert_document(
         document, output, options,

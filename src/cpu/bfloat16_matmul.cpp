@@ -10,9 +10,7 @@ namespace tenon::cpu {
 Weight load_bfloat16_matrix(const Machine& machine, const Matrix& matrix) {
   const Kernels& kernels = machine.kernels;
   const int64_t words = kernels.bfloat16.words_for(matrix.depth);
-  Weight weight{
-      allocate_long_lived(checked_multiply(packed_floats(kernels, words, matrix.columns), 4)),
-      bfloat16_words};
+  Weight weight = allocate_weight(packed_floats(kernels, words, matrix.columns), bfloat16_words);
   const auto fill = [&](int64_t column, std::int32_t* target) {
     std::vector<float> values(matrix.depth);
     for (int64_t k = 0; k < matrix.depth; ++k) {

@@ -203,7 +203,7 @@ Weight load_winograd_codes(const Machine& machine, const Tensor& filters) {
   const int64_t count = filters.shape()[0];
   const int64_t channels = filters.shape()[1];
   const int64_t words = channels / 2;
-  Weight weight{allocate_long_lived(positions * (words + 1) * count * 4), winograd_code_words};
+  Weight weight = allocate_weight(positions * (words + 1) * count, winograd_code_words);
   auto* packed = static_cast<int32_t*>(weight.memory.get());
   int32_t* excesses = packed + positions * words * count;
   for (int64_t first = 0; first < count; first += strip_columns) {

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "cpu/denormals.h"
 #include "cpu/integer_kernels.h"
 #include "cpu/packing.h"
 #include "cpu/steps.h"
@@ -38,14 +39,15 @@ int64_t fused_attention_depth(ElementType type, int64_t depth) {
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(int threads, Isa isa, bool use_bfloat16)
+  CpuDevice(int threads, Isa isa, bool use_bfloat16, bool avoids_denormals)
       : machine_{{product_kernels(isa), skinny_kernels(isa), wished_split_kernels(isa),
                   image_kernels(isa), depthwise_kernels(isa), row_kernels(isa), state_kernels(isa),
                   attention_kernels(isa), conversion_kernels(isa), word_kernels(isa),
                   code_tile_kernels(isa), finish_kernels(isa), block_kernels(isa),
                   training_kernels(isa)},
                  threads},
-        integer_machine_{with_integer_products(machine_.kernels, isa), threads} {
+        integer_machine_{with_integer_products(machine_.kernels, isa), threads},
+        avoids_denormals_(avoids_denormals) {
     machine_.uses_bfloat16 = use_bfloat16 && machine_.kernels.bfloat16.multiply != nullptr;
   }
 
@@ -66,6 +68,21 @@ class CpuDevice : public Device {
   }
 
   Step prepare(const Operation& operation) override {
+    Step step = prepare_kernel(operation);
+    const Flushing flushing = avoids_denormals_ ? flushing_for(operation) : Flushing::none;
+    if (flushing != Flushing::none) {
+      step.run = [flushing, run = std::move(step.run)](const Launch& launch) {
+        const FloatModeScope mode(flushing);
+        run(launch);
+      };
+    }
+    return step;
+  }
+
+  std::unique_ptr<Queue> make_queue() override { return std::make_unique<Queue>(); }
+
+ private:
+  Step prepare_kernel(const Operation& operation) {
     if (std::optional<Step> step = prepare_widened(machine_, *this, operation)) {
       return std::move(*step);
     }
@@ -87,11 +104,9 @@ class CpuDevice : public Device {
     return std::visit(prepare_one, operation.primitive);
   }
 
-  std::unique_ptr<Queue> make_queue() override { return std::make_unique<Queue>(); }
-
- private:
   Machine machine_;
   Machine integer_machine_;
+  bool avoids_denormals_;
 };
 
 }  // namespace
@@ -100,8 +115,9 @@ Step reference_step(const Operation& operation) {
   return {[&operation](const Launch& launch) { reference::run(operation, launch.addresses); }};
 }
 
-std::unique_ptr<Device> open_device(int threads, Isa isa, bool use_bfloat16) {
-  return std::make_unique<CpuDevice>(threads, isa, use_bfloat16);
+std::unique_ptr<Device> open_device(int threads, Isa isa, bool use_bfloat16,
+                                    bool avoids_denormals) {
+  return std::make_unique<CpuDevice>(threads, isa, use_bfloat16, avoids_denormals);
 }
 
 }  // namespace tenon::cpu

@@ -10,6 +10,8 @@ constexpr double cycles_per_thread = 4000;
 
 /// More than one, so that a thread that is held up can be helped out.
 constexpr int64_t ranges_per_thread = 4;
+/// A run can be stopped only between ranges.
+constexpr double most_cycles_per_range = 5e7;
 
 }  // namespace
 
@@ -22,8 +24,11 @@ int Machine::threads_for(double cycles) const {
 
 void Machine::for_ranges(int64_t count, double cycles_per_item,
                          FunctionRef<void(int64_t, int64_t, int)> work) const {
-  const int used = threads_for(static_cast<double>(count) * cycles_per_item);
-  const int64_t ranges = std::min(count, used == 1 ? 1 : used * ranges_per_thread);
+  const double cycles = static_cast<double>(count) * cycles_per_item;
+  const int used = threads_for(cycles);
+  const auto fewest = static_cast<int64_t>(std::min(cycles / most_cycles_per_range, 1e5));
+  const int64_t ranges =
+      std::min(count, std::max(fewest, used == 1 ? 1 : used * ranges_per_thread));
   parallel_for(used, ranges, [&](int64_t range, int slot) {
     work(count * range / ranges, count * (range + 1) / ranges, slot);
   });

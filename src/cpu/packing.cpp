@@ -71,10 +71,6 @@ void pack_depthwise(const Shape& shape, const float* filters, float* packed) {
   }
 }
 
-Weight allocate_weight(int64_t floats, Packing packing) {
-  return {allocate_long_lived(checked_multiply(floats, float_bytes)), packing};
-}
-
 /// Deals a few rows at a time out to all the panels, so that memory is read in order.
 void pack_in_bands(const Machine& machine, const Matrix& matrix, float* packed) {
   constexpr int64_t band = 16;
@@ -122,6 +118,36 @@ Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightU
     });
   }
   return weight;
+}
+
+Weight load_filters(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
+  const Packing packing =
+      choose_filter_packing(machine.kernels, tensor.type(), tensor.shape(), use);
+  Weight weight = allocate_weight(
+      packed_filter_floats(machine.kernels, packing, tensor.shape(), use.groups), packing);
+  pack_filters(machine, packing, tensor.shape(), use.groups,
+               static_cast<const float*>(tensor.data()), static_cast<float*>(weight.memory.get()));
+  return weight;
+}
+
+Weight load_unpacked(const Tensor& tensor) {
+  const auto bytes = static_cast<int64_t>(tensor.byte_size());
+  Weight weight{allocate_long_lived(bytes), unpacked, bytes};
+  std::copy_n(static_cast<const std::byte*>(tensor.data()), bytes,
+              static_cast<std::byte*>(weight.memory.get()));
+  return weight;
+}
+
+/// The tensor itself, unless it is of a half type.
+Tensor widened(const Tensor& tensor) {
+  if (!is_half(tensor.type())) {
+    return tensor;
+  }
+  Tensor wide(ElementType::float32, tensor.shape());
+  const Tensor aligned = tensor.clone();
+  widen(tensor.type(), static_cast<const std::uint16_t*>(aligned.data()),
+        wide.values<float>().data(), wide.size());
+  return wide;
 }
 
 }  // namespace
@@ -200,35 +226,25 @@ void pack_filters(const Machine& machine, Packing packing, const Shape& shape, i
   }
 }
 
+Weight allocate_weight(int64_t words, Packing packing) {
+  const int64_t bytes = checked_multiply(words, float_bytes);
+  return {allocate_long_lived(bytes), packing, bytes};
+}
+
 Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
-  if (use.kind == WeightUse::Kind::code_filter) {
-    return load_code_filters(machine, tensor, use);
-  }
   const ElementType type = tensor.type();
-  const bool has_kernels =
-      type == ElementType::float32 || type == ElementType::int32 || is_half(type);
-  if (use.kind == WeightUse::Kind::plain || !has_kernels || tensor.size() == 0) {
-    Weight weight{allocate_long_lived(static_cast<int64_t>(tensor.byte_size()))};
-    std::copy_n(static_cast<const std::byte*>(tensor.data()), tensor.byte_size(),
-                static_cast<std::byte*>(weight.memory.get()));
-    return weight;
+  const bool has_kernels = tensor.size() > 0 && (type == ElementType::float32 ||
+                                                 type == ElementType::int32 || is_half(type));
+  switch (use.kind) {
+    case WeightUse::Kind::plain:
+      return load_unpacked(tensor);
+    case WeightUse::Kind::code_filter:
+      return load_code_filters(machine, tensor, use);
+    case WeightUse::Kind::filter:
+      return has_kernels ? load_filters(machine, widened(tensor), use) : load_unpacked(tensor);
+    default:
+      return has_kernels ? load_matrices(machine, widened(tensor), use) : load_unpacked(tensor);
   }
-  if (is_half(type)) {
-    Tensor wide(ElementType::float32, tensor.shape());
-    const Tensor aligned = tensor.clone();
-    widen(type, static_cast<const std::uint16_t*>(aligned.data()), wide.values<float>().data(),
-          wide.size());
-    return load_weight(machine, wide, use);
-  }
-  if (use.kind != WeightUse::Kind::filter) {
-    return load_matrices(machine, tensor, use);
-  }
-  const Packing packing = choose_filter_packing(machine.kernels, type, tensor.shape(), use);
-  Weight weight = allocate_weight(
-      packed_filter_floats(machine.kernels, packing, tensor.shape(), use.groups), packing);
-  pack_filters(machine, packing, tensor.shape(), use.groups,
-               static_cast<const float*>(tensor.data()), static_cast<float*>(weight.memory.get()));
-  return weight;
 }
 
 }  // namespace tenon::cpu

@@ -53,6 +53,9 @@ int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shap
 void pack_filters(const Machine& machine, Packing packing, const Shape& shape, int64_t groups,
                   const float* filters, float* packed);
 
+/// Room for a weight of this many 32-bit words.
+Weight allocate_weight(int64_t words, Packing packing);
+
 Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse& use);
 
 }  // namespace tenon::cpu

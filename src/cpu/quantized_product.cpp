@@ -170,7 +170,7 @@ Weight load_code_filters(const Machine& machine, const Tensor& filters, const We
   const int64_t taps = depth / shape[1];
   const std::span<const std::int8_t> weights = filters.values<std::int8_t>();
   if (is_depthwise(shape, groups) && taps <= max_float_taps) {
-    Weight weight{allocate_long_lived(filters.size() * 4), depthwise};
+    Weight weight = allocate_weight(filters.size(), depthwise);
     const std::vector<float> floats(weights.begin(), weights.end());
     pack_filters(machine, depthwise, shape, groups, floats.data(),
                  static_cast<float*>(weight.memory.get()));
@@ -180,8 +180,7 @@ Weight load_code_filters(const Machine& machine, const Tensor& filters, const We
   const int64_t words = kernels.codes.words_for(depth);
   const int64_t columns = shape[0] / groups;
   const int64_t group_words = packed_floats(kernels, words, columns);
-  Weight weight{allocate_long_lived(checked_multiply(groups * group_words + shape[0], 4)),
-                code_words};
+  Weight weight = allocate_weight(groups * group_words + shape[0], code_words);
   auto* packed = static_cast<int32_t*>(weight.memory.get());
   int32_t* column_terms = packed + groups * group_words;
   for (int64_t group = 0; group < groups; ++group) {

@@ -1,12 +1,21 @@
 #include "cpu/thread_room.h"
 
-#include "base/memory.h"
+#include <vector>
+
+#include "base/interruption.h"
+#include "base/memory_budget.h"
 
 namespace tenon::cpu {
 
 float* thread_room(Room kind) {
-  thread_local const Memory rooms = allocate_host(2 * room_floats * sizeof(float));
-  return static_cast<float*>(rooms.get()) + (kind == Room::gemm ? room_floats : 0);
+  // A run that a heartbeat starts must leave the rooms of the interrupted one alone.
+  thread_local std::vector<Memory> rooms_by_depth;
+  const size_t depth = Interruption::depth();
+  while (rooms_by_depth.size() <= depth) {
+    const AccountScope of_no_model(nullptr);
+    rooms_by_depth.push_back(allocate_host(2 * room_floats * sizeof(float)));
+  }
+  return static_cast<float*>(rooms_by_depth[depth].get()) + (kind == Room::gemm ? room_floats : 0);
 }
 
 }  // namespace tenon::cpu

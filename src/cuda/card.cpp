@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/interruption.h"
 #include "base/processor.h"
 #include "base/thread_pool.h"
 #include "cuda/compiler.h"
@@ -31,6 +32,7 @@ int capability_of(int device) {
 /// The driver's handle for a card, once it is known that everything needed to use it is there.
 int find_device(int ordinal) {
   const Driver& api = driver();
+  api.require_own();
   int count = 0;
   api.check(api.device_count(&count), "count the cards");
   if (ordinal < 0 || ordinal >= count) {
@@ -52,6 +54,7 @@ int find_device(int ordinal) {
 }  // namespace
 
 Card::Scope::Scope(const Card& card) {
+  driver().require_own();
   driver().check(driver().push_context(card.context_), "make the card current");
 }
 
@@ -73,6 +76,7 @@ Card::Card(int ordinal) {
 }
 
 Card& Card::open(int ordinal) {
+  driver().require_own();
   static std::mutex mutex;
   static auto& cards = *new std::map<int, Card*>;
   const std::lock_guard lock(mutex);
@@ -98,7 +102,7 @@ std::string Card::describe(int ordinal) {
 }
 
 void Card::release(int (*destroy)(void*), void* resource) const noexcept {
-  if (void* context = context_; driver().push_context(context) == 0) {
+  if (void* context = context_; !driver().is_inherited() && driver().push_context(context) == 0) {
     destroy(resource);
     driver().pop_context(&context);
   }
@@ -164,6 +168,8 @@ Card::Function& Card::request(const std::string& source, const char* name, int s
 void Card::load(std::vector<Module*> modules) {
   std::ranges::sort(modules);
   modules.erase(std::ranges::unique(modules).begin(), modules.end());
+  // A heartbeat could ask for the mutex again.
+  const Interruption shield;
   std::vector<std::string> images(modules.size());
   const int threads =
       std::clamp(static_cast<int>(modules.size()), 1, std::min(available_cores(), most_compilers));

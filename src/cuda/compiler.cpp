@@ -42,17 +42,23 @@ std::string run_nvrtc(const std::string& source, const std::vector<std::string>&
                                     [&api](void* handle) { api.destroy_program(&handle); });
   const auto fetch = [&](auto get_size, auto get_bytes) {
     size_t size = 0;
-    get_size(program, &size);
+    if (get_size(program, &size) != 0) {
+      return std::string();
+    }
     std::string bytes(size, '\0');
-    get_bytes(program, bytes.data());
-    return bytes;
+    return get_bytes(program, bytes.data()) == 0 ? bytes : std::string();
   };
   if (api.compile(program, static_cast<int>(arguments.size()), arguments.data()) != 0) {
     const std::string log = fetch(api.log_size, api.log);
     fail(ErrorCode::failure, "NVRTC {} cannot compile a kernel with {}:\n{}", api.version,
          join(options, " "), log.c_str());
   }
-  return fetch(api.cubin_size, api.cubin);
+  std::string image = fetch(api.cubin_size, api.cubin);
+  if (image.empty()) {
+    fail(ErrorCode::failure, "NVRTC {} gave no machine code with {}", api.version,
+         join(options, " "));
+  }
+  return image;
 }
 
 }  // namespace
@@ -79,8 +85,10 @@ std::string module_source(std::string_view file, ElementType type) {
 }
 
 std::string compile(const std::string& source, const std::string& architecture) {
+  // NVRTC would raise the whole process's stack limit, and two compiles at once leave it raised.
   const std::vector<std::string> options = {"--gpu-architecture=" + architecture, "--std=c++17",
-                                            "--device-as-default-execution-space"};
+                                            "--device-as-default-execution-space",
+                                            "--modify-stack-limit=false"};
   std::string key = fmt::format("NVRTC {}\n{}\n{}", nvrtc().version, join(options, " "), source);
   for (const EmbeddedFile& file : embedded_files) {
     key += file.text;

@@ -4,14 +4,12 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cuda/abilities.h"
-#include "cuda/block_matmul.h"
 #include "cuda/column_sums.h"
 #include "cuda/convolution.h"
 #include "cuda/dropout_attention.h"
 #include "cuda/matmul.h"
 #include "cuda/memory_pool.h"
 #include "cuda/packing.h"
-#include "cuda/quantized_product.h"
 #include "cuda/rotate.h"
 #include "cuda/row_gradients.h"
 #include "cuda/rows.h"
@@ -43,27 +41,19 @@ class CudaDevice : public Device {
   }
 
   Memory allocate(int64_t bytes) override { return pool_->allocate(bytes); }
+  void free_kept_memory() override { pool_->free_kept(); }
 
   Weight load_weight(const Tensor& tensor, const WeightUse& use) override {
-    if (use.kind == WeightUse::Kind::block_codes) {
-      return {load_weight(pack_block_weights(tensor), {}).memory, 1};
+    if (const std::optional<Tensor> codes = pack_on_host(tensor, use)) {
+      return upload(*codes, as_codes);
     }
-    if (use.kind == WeightUse::Kind::code_filter) {
-      return {load_weight(pack_code_filters(tensor, use.groups), {}).memory, 1};
-    }
-    const auto bytes = static_cast<int64_t>(tensor.byte_size());
-    const Memory copy = pool_->allocate_exactly(bytes);
-    // The memory may have served a run that is still going on the caller's stream.
-    gpu_.card.upload(tensor.data(), copy.get(), bytes, options_.stream.value_or(nullptr));
     const std::optional<PackedForm> form =
         packed_form(use.kind == WeightUse::Kind::filter ? convolving_gpu_ : gpu_, tensor, use);
-    if (!form) {
-      return {copy};
+    if (!form || form->is_as_stored()) {
+      return upload(tensor, form ? form->packing : unpacked);
     }
-    if (form->is_as_stored()) {
-      return {copy, form->packing};
-    }
-    Weight weight{pool_->allocate_exactly(form->bytes()), form->packing};
+    const Memory copy = upload(tensor, unpacked).memory;
+    Weight weight{pool_->allocate_exactly(form->bytes()), form->packing, form->bytes()};
     const std::lock_guard lock(packing_mutex_);
     if (!packing_queue_) {
       packing_queue_ = make_queue();
@@ -102,6 +92,14 @@ class CudaDevice : public Device {
   }
 
  private:
+  Weight upload(const Tensor& tensor, Packing packing) {
+    const auto bytes = static_cast<int64_t>(tensor.byte_size());
+    Weight weight{pool_->allocate_exactly(bytes), packing, bytes};
+    // The memory may have served a run that is still going on the caller's stream.
+    gpu_.card.upload(tensor.data(), weight.memory.get(), bytes, options_.stream.value_or(nullptr));
+    return weight;
+  }
+
   Gpu gpu_;
   /// The same, but for whether it may use TF32.
   Gpu convolving_gpu_;

@@ -11,41 +11,19 @@
 namespace tenon::cuda {
 namespace {
 
-// The numbers of cublasLt.h, cublas_api.h and library_types.h.
-constexpr int real_float32 = 0;
-constexpr int real_float64 = 1;
-constexpr int real_float16 = 2;
-constexpr int real_bfloat16 = 14;
-constexpr int compute_float32 = 68;
-constexpr int compute_float64 = 70;
-constexpr int compute_tf32 = 77;
-constexpr int matmul_transpose_a = 3;
-constexpr int matmul_transpose_b = 4;
-constexpr int matmul_epilogue = 7;
-constexpr int matmul_bias = 8;
-constexpr std::uint32_t epilogue_plain = 1;
-constexpr std::uint32_t epilogue_bias = 4;
-constexpr std::uint32_t epilogue_gelu_tanh = 32;
-constexpr int layout_batch_count = 5;
-constexpr int layout_batch_stride = 6;
-constexpr int preference_workspace = 1;
-constexpr int preference_reductions = 3;
-constexpr int preference_alignment_a = 5;  // Those of B, C and D follow.
-constexpr std::uint32_t reduce_in_compute_type = 2;
-
 constexpr std::uint64_t max_workspace_bytes = 32 << 20;
 constexpr size_t most_kept_choices = 1024;
 
 int data_type_of(ElementType type) {
   switch (type) {
     case ElementType::float64:
-      return real_float64;
+      return BlasLt::real_float64;
     case ElementType::float16:
-      return real_float16;
+      return BlasLt::real_float16;
     case ElementType::bfloat16:
-      return real_bfloat16;
+      return BlasLt::real_bfloat16;
     default:
-      return real_float32;
+      return BlasLt::real_float32;
   }
 }
 
@@ -61,13 +39,14 @@ std::shared_ptr<void> make_layout(const Gemm::Problem& problem, const Gemm::Oper
                                   int64_t lines, int64_t length, bool is_wide = false) {
   const BlasLt& api = blas_lt();
   void* created = nullptr;
-  api.check(api.create_layout(&created, is_wide ? real_float32 : data_type_of(problem.type), length,
-                              lines, operand.leading_stride),
+  api.check(api.create_layout(&created, is_wide ? BlasLt::real_float32 : data_type_of(problem.type),
+                              length, lines, operand.leading_stride),
             "describe a matrix");
   std::shared_ptr<void> layout(created, api.destroy_layout);
   if (problem.batches > 1) {
-    set(api.set_layout, layout, layout_batch_count, static_cast<std::int32_t>(problem.batches));
-    set(api.set_layout, layout, layout_batch_stride, operand.batch_stride);
+    set(api.set_layout, layout, BlasLt::layout_batch_count,
+        static_cast<std::int32_t>(problem.batches));
+    set(api.set_layout, layout, BlasLt::layout_batch_stride, operand.batch_stride);
   }
   return layout;
 }
@@ -77,9 +56,11 @@ std::shared_ptr<void> make_preference(const Gemm::Problem& problem) {
   void* created = nullptr;
   api.check(api.create_preference(&created), "describe a matmul");
   std::shared_ptr<void> preference(created, api.destroy_preference);
-  set(api.set_preference, preference, preference_workspace, max_workspace_bytes);
-  set(api.set_preference, preference, preference_reductions, reduce_in_compute_type);
-  int attribute = preference_alignment_a;
+  set(api.set_preference, preference, BlasLt::preference_workspace, max_workspace_bytes);
+  set(api.set_preference, preference, BlasLt::preference_reductions,
+      BlasLt::reduce_in_compute_type);
+  // Those of B, C and D follow.
+  int attribute = BlasLt::preference_alignment_a;
   for (const Gemm::Operand& operand :
        {problem.right, problem.left, problem.output, problem.output}) {
     const int64_t batch_bytes =
@@ -93,20 +74,28 @@ std::shared_ptr<void> make_preference(const Gemm::Problem& problem) {
 std::shared_ptr<void> make_matmul(const Gemm::Problem& problem, bool use_tf32) {
   const BlasLt& api = blas_lt();
   const bool is_double = problem.type == ElementType::float64;
-  const int compute_single =
-      use_tf32 && problem.type == ElementType::float32 ? compute_tf32 : compute_float32;
+  const int compute_single = use_tf32 && problem.type == ElementType::float32
+                                 ? BlasLt::compute_tf32
+                                 : BlasLt::compute_float32;
   void* created = nullptr;
-  api.check(api.create_matmul(&created, is_double ? compute_float64 : compute_single,
-                              is_double ? real_float64 : real_float32),
+  api.check(api.create_matmul(&created, is_double ? BlasLt::compute_float64 : compute_single,
+                              is_double ? BlasLt::real_float64 : BlasLt::real_float32),
             "describe a matmul");
   std::shared_ptr<void> matmul(created, api.destroy_matmul);
-  set(api.set_matmul, matmul, matmul_transpose_a,
-      std::int32_t{problem.right_is_transposed ? 1 : 0});
-  set(api.set_matmul, matmul, matmul_transpose_b, std::int32_t{problem.left_is_transposed ? 1 : 0});
+  set(api.set_matmul, matmul, BlasLt::matmul_transpose_a,
+      problem.right_is_transposed ? BlasLt::transposed : BlasLt::as_stored);
+  set(api.set_matmul, matmul, BlasLt::matmul_transpose_b,
+      problem.left_is_transposed ? BlasLt::transposed : BlasLt::as_stored);
   const std::uint32_t epilogue =
-      (problem.has_bias ? epilogue_bias : 0) |
-      (problem.function == Gemm::Function::gelu_tanh ? epilogue_gelu_tanh : 0);
-  set(api.set_matmul, matmul, matmul_epilogue, epilogue == 0 ? epilogue_plain : epilogue);
+      (problem.has_bias ? BlasLt::epilogue_bias : 0) |
+      (problem.function == Gemm::Function::gelu_tanh ? BlasLt::epilogue_gelu_tanh : 0);
+  set(api.set_matmul, matmul, BlasLt::matmul_epilogue,
+      epilogue == 0 ? BlasLt::epilogue_plain : epilogue);
+  if (problem.has_bias) {
+    // The choice of a kernel reads the bias's alignment from its address. A run sets the real one.
+    set(api.set_matmul, matmul, BlasLt::matmul_bias,
+        static_cast<std::uintptr_t>(problem.output.alignment));
+  }
   return matmul;
 }
 
@@ -129,7 +118,7 @@ struct Gemm::Chosen {
     int count = 0;
     status = blas_lt().choose(blas, matmul.get(), right.get(), left.get(), output.get(),
                               output.get(), make_preference(problem).get(), 1, &choice, &count);
-    is_found = status == 0 && count > 0;
+    is_found = status == 0 && count > 0 && choice.status == 0;
   }
 
   void* blas;
@@ -198,7 +187,7 @@ void Gemm::run(const Launch& launch, const void* left, const void* right, void* 
     std::unique_lock lock(chosen.mutex, std::defer_lock);
     if (addends.bias != nullptr) {
       lock.lock();
-      set(api.set_matmul, chosen.matmul, matmul_bias, addends.bias);
+      set(api.set_matmul, chosen.matmul, BlasLt::matmul_bias, addends.bias);
     }
     api.check(
         api.matmul(chosen.blas, chosen.matmul.get(), one, right, chosen.right.get(), left,

@@ -29,7 +29,7 @@ class Gemm {
     Operand right;
     /// A residual is laid out like it.
     Operand output;
-    /// The result is function(product + bias + residual). A bias is aligned to 16 bytes.
+    /// The result is function(product + bias + residual). A bias is aligned as the output is.
     bool has_bias = false;
     Function function = Function::none;
     bool left_is_transposed = false;

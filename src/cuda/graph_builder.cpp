@@ -34,8 +34,7 @@ void GraphBuilder::add_kernel(void* function, const Grid& grid, void** arguments
     api.check(api.set_kernel_node(node, cluster.kind, cluster.value.data()), action);
   }
   if (starts_early) {
-    // From the programmatic port, to port 0, of the programmatic type.
-    const Driver::Edge edge = {1, 0, 1};
+    const Driver::Edge edge = {Driver::early_port, 0, Driver::early_edge};
     api.check(api.add_edges(graph_.get(), &last_node_, &node, &edge, 1), action);
   }
   last_node_ = node;

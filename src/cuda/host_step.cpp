@@ -1,7 +1,6 @@
 // A step for what the GPU has no kernel for: its operands go to the host, the host's step runs, and
 // the outputs come back.
 
-#include "base/step_counts.h"
 #include "cuda/steps.h"
 #include "cuda/stream.h"
 
@@ -38,9 +37,6 @@ Mirror fetch(Queue& queue, const Layout& layout, void* address) {
 
 Step host_step(const Gpu& gpu, const Operation& operation) {
   const auto run = [&operation, step = gpu.host.prepare(operation)](const Launch& launch) {
-    // The plan has counted this step as one of the device's.
-    --steps_on_device;
-    ++steps_on_host;
     const size_t input_count = operation.inputs.size();
     std::vector<Mirror> mirrors;
     std::vector<void*> addresses;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/system.h"
 
 namespace tenon::cuda {
 namespace {
@@ -35,8 +36,9 @@ fs::path kernel_cache_folder() {
 }
 
 std::optional<std::string> read_cached_kernel(const fs::path& folder, const std::string& key) {
+  // What is in here gets run, and anyone can work out a checksum.
   const std::optional<std::string> entry =
-      folder.empty() ? std::nullopt : read_file(folder / digest(key));
+      folder.empty() ? std::nullopt : read_trusted_file(folder / digest(key));
   if (!entry || entry->size() < digest_length + key.size() ||
       entry->compare(digest_length, key.size(), key) != 0) {
     return std::nullopt;
@@ -46,16 +48,14 @@ std::optional<std::string> read_cached_kernel(const fs::path& folder, const std:
 }
 
 void write_cached_kernel(const fs::path& folder, const std::string& key, const std::string& image) {
-  if (folder.empty()) {
-    return;
-  }
   std::error_code ignored;
-  if (fs::create_directories(folder, ignored)) {
-    // What is in here gets run, so no other user may write to it.
-    fs::permissions(folder, fs::perms::owner_all, ignored);
+  fs::create_directories(folder.parent_path(), ignored);
+  if (folder.empty() || !os::make_private_folder(folder)) {
+    return;
   }
   try {
     write_file_atomically(folder / digest(key), {digest(image), key, image});
+    fs::permissions(folder / digest(key), fs::perms::owner_read | fs::perms::owner_write, ignored);
   } catch (const Error&) {
     return;  // The next process compiles it again.
   }

@@ -1,7 +1,8 @@
 #pragma once
 
 // Compiled kernels on disk. The cache only saves time: an entry that is missing, damaged or cannot
-// be written is no error.
+// be written is no error. The folder is private to its user, and an entry that another user could
+// have written is passed over.
 
 #include <filesystem>
 #include <optional>

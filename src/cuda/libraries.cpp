@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/fork.h"
 #include "base/shared_library.h"
 #include "base/text.h"
 
@@ -88,6 +89,7 @@ Driver load_driver() {
          library.failures().front());
   }
   Driver api{};
+  api.generation = fork_generation();
   int (*initialize)(unsigned flags) = nullptr;
   int (*get_version)(int* version) = nullptr;
   library.bind(initialize, "cuInit");
@@ -184,6 +186,18 @@ BlasLt load_blas_lt() {
 }
 
 }  // namespace
+
+bool Driver::is_inherited() const {
+  return generation != fork_generation();
+}
+
+void Driver::require_own() const {
+  if (is_inherited()) {
+    fail(ErrorCode::device_unavailable,
+         "CUDA was started before this process was forked, and does not survive that. Start the "
+         "process by spawning, or use the GPU only after the fork.");
+  }
+}
 
 void Driver::check(int status, const char* action) const {
   if (status == 0) {

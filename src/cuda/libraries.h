@@ -2,7 +2,8 @@
 
 // NVIDIA's libraries, loaded when they are first needed. Only what Tenon calls is declared, so the
 // build needs no toolkit. Handles are opaque pointers, and every status is an int that is 0 on
-// success.
+// success. Each number and structure has NVIDIA's name above it, by which a test finds it in the
+// toolkit's headers.
 
 #include <array>
 #include <cstdint>
@@ -14,19 +15,52 @@
 namespace tenon::cuda {
 
 struct Driver {
+  /// CUDA_ERROR_OUT_OF_MEMORY
   static constexpr int out_of_memory = 2;
+  /// CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
   static constexpr int attribute_multiprocessors = 16;
+  /// CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
   static constexpr int attribute_major = 75;
+  /// CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
   static constexpr int attribute_minor = 76;
+  /// CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
   static constexpr int attribute_shared_bytes = 97;
+  /// CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
   static constexpr int function_shared_bytes = 8;
+  /// CU_POINTER_ATTRIBUTE_DEVICE_POINTER
   static constexpr int pointer_on_device = 3;
+  /// CU_MEMHOSTALLOC_DEVICEMAP
   static constexpr unsigned host_memory_mapped = 2;
 
+  /// CU_STREAM_NON_BLOCKING
   static constexpr unsigned stream_non_blocking = 1;
+  /// CU_STREAM_CAPTURE_MODE_RELAXED
   static constexpr int capture_relaxed = 2;
+  /// CU_STREAM_CAPTURE_STATUS_NONE
+  static constexpr int not_capturing = 0;
+  /// CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
   static constexpr int launch_cluster = 4;
+  /// CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
   static constexpr int launch_early = 6;
+  /// CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+  static constexpr int early_port = 1;
+  /// CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+  static constexpr int early_edge = 1;
+
+  /// CU_TENSOR_MAP_DATA_TYPE_UINT16
+  static constexpr int map_uint16 = 1;
+  /// CU_TENSOR_MAP_DATA_TYPE_FLOAT32
+  static constexpr int map_float32 = 7;
+  /// CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+  static constexpr int map_tf32 = 11;
+  /// CU_TENSOR_MAP_INTERLEAVE_NONE
+  static constexpr int interleave_none = 0;
+  /// CU_TENSOR_MAP_SWIZZLE_128B
+  static constexpr int swizzle_128_bytes = 3;
+  /// CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+  static constexpr int promote_256_bytes = 3;
+  /// CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE
+  static constexpr int fill_with_zeros = 0;
 
   /// CUlaunchAttribute.
   struct LaunchAttribute {
@@ -52,10 +86,17 @@ struct Driver {
     void** extra;
   };
   /// CUgraphEdgeData.
-  using Edge = std::array<unsigned char, 8>;
+  struct Edge {
+    unsigned char from_port;
+    unsigned char to_port;
+    unsigned char type;
+    std::array<unsigned char, 5> reserved{};
+  };
 
   /// As 13000 for CUDA 13.0.
   int version = 0;
+  /// The fork_generation() that started it.
+  int generation = 0;
 
   int (*get_error_string)(int status, const char** text);
   int (*device_count)(int* count);
@@ -105,6 +146,10 @@ struct Driver {
   int (*destroy_executable)(void* executable);
   int (*launch_graph)(void* executable, void* stream);
 
+  /// CUDA does not survive a fork, so a child may call nothing.
+  bool is_inherited() const;
+  /// Throws if it is.
+  void require_own() const;
   /// Throws unless the status is success. `action` completes "cannot ...".
   void check(int status, const char* action) const;
 };
@@ -124,6 +169,51 @@ struct Nvrtc {
 };
 
 struct BlasLt {
+  /// CUDA_R_32F
+  static constexpr int real_float32 = 0;
+  /// CUDA_R_64F
+  static constexpr int real_float64 = 1;
+  /// CUDA_R_16F
+  static constexpr int real_float16 = 2;
+  /// CUDA_R_16BF
+  static constexpr int real_bfloat16 = 14;
+  /// CUBLAS_COMPUTE_32F
+  static constexpr int compute_float32 = 68;
+  /// CUBLAS_COMPUTE_64F
+  static constexpr int compute_float64 = 70;
+  /// CUBLAS_COMPUTE_32F_FAST_TF32
+  static constexpr int compute_tf32 = 77;
+  /// CUBLAS_OP_N
+  static constexpr std::int32_t as_stored = 0;
+  /// CUBLAS_OP_T
+  static constexpr std::int32_t transposed = 1;
+  /// CUBLASLT_MATMUL_DESC_TRANSA
+  static constexpr int matmul_transpose_a = 3;
+  /// CUBLASLT_MATMUL_DESC_TRANSB
+  static constexpr int matmul_transpose_b = 4;
+  /// CUBLASLT_MATMUL_DESC_EPILOGUE
+  static constexpr int matmul_epilogue = 7;
+  /// CUBLASLT_MATMUL_DESC_BIAS_POINTER
+  static constexpr int matmul_bias = 8;
+  /// CUBLASLT_EPILOGUE_DEFAULT
+  static constexpr std::uint32_t epilogue_plain = 1;
+  /// CUBLASLT_EPILOGUE_BIAS
+  static constexpr std::uint32_t epilogue_bias = 4;
+  /// CUBLASLT_EPILOGUE_GELU
+  static constexpr std::uint32_t epilogue_gelu_tanh = 32;
+  /// CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT
+  static constexpr int layout_batch_count = 5;
+  /// CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET
+  static constexpr int layout_batch_stride = 6;
+  /// CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES
+  static constexpr int preference_workspace = 1;
+  /// CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK
+  static constexpr int preference_reductions = 3;
+  /// CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES
+  static constexpr int preference_alignment_a = 5;
+  /// CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+  static constexpr std::uint32_t reduce_in_compute_type = 2;
+
   /// cublasLtMatmulHeuristicResult_t.
   struct Choice {
     std::array<std::uint64_t, 8> algorithm;

@@ -31,6 +31,11 @@ Memory MemoryPool::allocate_exactly(int64_t bytes) {
   return take(bytes, bytes, bytes);
 }
 
+void MemoryPool::free_kept() {
+  const std::lock_guard lock(mutex_);
+  keep_at_most(0);
+}
+
 /// A kept block may have up to `most_bytes`. A new one has `new_bytes`, unless the limit leaves
 /// room only for `bytes`.
 Memory MemoryPool::take(int64_t bytes, int64_t new_bytes, int64_t most_bytes) {

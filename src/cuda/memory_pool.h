@@ -18,6 +18,7 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
   Memory allocate(int64_t bytes);
   /// For what stays: a large block is not rounded up to a size that others could use again.
   Memory allocate_exactly(int64_t bytes);
+  void free_kept();
 
  private:
   struct Block {

@@ -1,7 +1,9 @@
 #include "cuda/packing.h"
 
+#include "cuda/block_matmul.h"
 #include "cuda/kernels/product_parameters.h"
 #include "cuda/movement.h"
+#include "cuda/quantized_product.h"
 #include "cuda/steps.h"
 
 namespace tenon::cuda {
@@ -49,6 +51,17 @@ std::optional<PackedForm> filter_form(const Gpu& gpu, const Layout& layout, int6
 int64_t padded_channels(ElementType type, int64_t channels) {
   const int64_t small_piece = padded_piece_bytes / width_of(type);
   return channels <= small_piece ? small_piece : round_up(channels, 2 * small_piece);
+}
+
+std::optional<Tensor> pack_on_host(const Tensor& tensor, const WeightUse& use) {
+  switch (use.kind) {
+    case WeightUse::Kind::block_codes:
+      return pack_block_weights(tensor);
+    case WeightUse::Kind::code_filter:
+      return pack_code_filters(tensor, use.groups);
+    default:
+      return std::nullopt;
+  }
 }
 
 std::optional<PackedForm> packed_form(const Gpu& gpu, const Tensor& tensor, const WeightUse& use) {

@@ -13,10 +13,15 @@ enum Packing : std::uint8_t {
   by_column,
   /// A depthwise convolution's filters, as [taps, channels].
   by_tap,
+  /// Quantised weights, as pack_on_host() leaves them.
+  as_codes,
 };
 
 /// The channels of a group, as the tensor cores' kernels read them.
 int64_t padded_channels(ElementType type, int64_t channels);
+
+/// Nothing for any but quantised weights, which the host rearranges.
+std::optional<Tensor> pack_on_host(const Tensor& tensor, const WeightUse& use);
 
 struct PackedForm {
   Packing packing;

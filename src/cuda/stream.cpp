@@ -35,8 +35,15 @@ Stream::Stream(Card& card, std::optional<void*> callers_stream, bool uses_graphs
 }
 
 Stream::~Stream() {
-  // This waits for the card, after which no kernel can report to the pinned block any more.
-  words_.reset();
+  // A kernel could still report to the pinned block, and freeing memory is not promised to wait for
+  // it. The whole card is waited for, since the caller may have destroyed its stream.
+  try {
+    if (is_left_running_) {
+      card_.synchronize();
+    }
+  } catch (const std::exception&) {
+    return;  // The card runs nothing more.
+  }
 }
 
 void Stream::clear() {
@@ -93,6 +100,11 @@ void Stream::leave() noexcept {
   scope_.reset();
 }
 
+void Stream::leave_running() {
+  needs_wait_ = false;
+  is_left_running_ = true;
+}
+
 void Stream::copy(const void* source, void* target, int64_t bytes) {
   call([&](void* stream) {
     driver().check(driver().copy(target, source, bytes, stream), "copy GPU memory");
@@ -134,8 +146,8 @@ void Stream::download(const void* device, void* host, int64_t bytes) {
 /// A graph cannot be launched into a capture of the caller's.
 bool Stream::can_replay() const {
   int status = 0;
-  return uses_graphs_ &&
-         (!is_callers_ || (driver().is_capturing(handle(), &status) == 0 && status == 0));
+  return uses_graphs_ && (!is_callers_ || (driver().is_capturing(handle(), &status) == 0 &&
+                                           status == Driver::not_capturing));
 }
 
 Recording Stream::record(FunctionRef<void()> work) {
@@ -159,6 +171,7 @@ std::optional<StepFault> Stream::finish() {
   static_assert(static_cast<int>(RangeFault::Kind::position) ==
                 static_cast<int>(FaultKind::position));
   needs_wait_ = false;
+  is_left_running_ = false;
   wait();
   for (const auto& [staged, target, bytes] : downloads_) {
     std::memcpy(target, staged, bytes);

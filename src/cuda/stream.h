@@ -33,7 +33,7 @@ class Stream : public Queue {
 
   void enter() override;
   void leave() noexcept override;
-  void leave_running() override { needs_wait_ = false; }
+  void leave_running() override;
   bool is_callers() const override { return is_callers_; }
   void copy(const void* source, void* target, int64_t bytes) override;
   void upload(const void* host, void* device, int64_t bytes) override;
@@ -70,6 +70,7 @@ class Stream : public Queue {
   /// Work goes there and not to the stream, while it records.
   std::optional<GraphBuilder> builder_;
   bool needs_wait_ = false;
+  bool is_left_running_ = false;
 };
 
 }  // namespace tenon::cuda

@@ -7,19 +7,13 @@
 namespace tenon::cuda {
 namespace {
 
-// The numbers of cuda.h.
-constexpr int type_uint16 = 1;
-constexpr int type_float32 = 7;
-constexpr int type_tf32 = 11;
-constexpr int swizzle_128_bytes = 3;
-constexpr int promote_256_bytes = 3;
 constexpr size_t max_rank = 5;
 
 constexpr const char* action = "describe a tensor to the copy engine";
 
 /// A tensor in the driver's terms.
 struct Description {
-  int type = type_uint16;
+  int type = Driver::map_uint16;
   unsigned rank;
   void* data;
   std::array<std::uint64_t, max_rank> sizes{};
@@ -28,7 +22,7 @@ struct Description {
   explicit Description(const MappedTensor& tensor)
       : rank(tensor.sizes.size()), data(const_cast<void*>(tensor.data)) {
     if (tensor.type == ElementType::float32) {
-      type = tensor.rounds ? type_tf32 : type_float32;
+      type = tensor.rounds ? Driver::map_tf32 : Driver::map_float32;
     }
     std::ranges::copy(tensor.sizes, sizes.begin());
     for (size_t axis = 0; axis < tensor.strides.size(); ++axis) {
@@ -52,8 +46,9 @@ TensorMap map_boxes(const MappedTensor& tensor, std::span<const int64_t> box) {
   TensorMap map{};
   driver().check(driver().encode_tensor_map(&map, described.type, described.rank, described.data,
                                             described.sizes.data(), described.stride_bytes.data(),
-                                            box_sizes.data(), steps.data(), 0, swizzle_128_bytes,
-                                            promote_256_bytes, 0),
+                                            box_sizes.data(), steps.data(), Driver::interleave_none,
+                                            Driver::swizzle_128_bytes, Driver::promote_256_bytes,
+                                            Driver::fill_with_zeros),
                  action);
   return map;
 }
@@ -74,12 +69,13 @@ TensorMap map_windows(const MappedTensor& images, const ProductAxis& down,
   const std::array<unsigned, 4> steps = {1, static_cast<unsigned>(across.stride),
                                          static_cast<unsigned>(down.stride), 1};
   TensorMap map{};
-  driver().check(driver().encode_window_map(
-                     &map, described.type, described.rank, described.data, described.sizes.data(),
-                     described.stride_bytes.data(), lower.data(), upper.data(),
-                     hopper_step_bytes / width_of(images.type), pixels, steps.data(), 0,
-                     swizzle_128_bytes, promote_256_bytes, 0),
-                 action);
+  driver().check(
+      driver().encode_window_map(
+          &map, described.type, described.rank, described.data, described.sizes.data(),
+          described.stride_bytes.data(), lower.data(), upper.data(),
+          hopper_step_bytes / width_of(images.type), pixels, steps.data(), Driver::interleave_none,
+          Driver::swizzle_128_bytes, Driver::promote_256_bytes, Driver::fill_with_zeros),
+      action);
   // Drivers up to CUDA 13.1 set a bit that is wrong for a tensor of under 128 KB.
   constexpr std::uint64_t small_bytes = 128 << 10;
   if (driver().version <= 13010 && described.sizes[3] * described.stride_bytes[2] < small_bytes) {

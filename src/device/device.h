@@ -72,7 +72,7 @@ struct Step {
   std::function<void(const Launch&)> run;
   /// Memory that it needs only while it runs.
   int64_t scratch_bytes = 0;
-  /// It waits for the device, so it cannot be recorded.
+  /// The host does its work and waits for the device, so it cannot be recorded.
   bool waits = false;
   /// How many operations of a chain it does. Their addresses follow each other in its Launch.
   size_t operation_count = 1;
@@ -99,6 +99,7 @@ struct Weight {
   Memory memory;
   /// See Layout::packing.
   int packing = 0;
+  int64_t bytes = 0;
 };
 
 /// Every method is safe from many threads at once.
@@ -115,6 +116,8 @@ class Device {
   virtual Abilities abilities() const { return {}; }
 
   virtual Memory allocate(int64_t bytes) = 0;
+  /// Frees the blocks that it keeps for later calls of allocate().
+  virtual void free_kept_memory() {}
   /// Copies or packs a constant, whose elements need not be aligned. It keeps no pointer to them.
   virtual Weight load_weight(const Tensor& tensor, const WeightUse& use) = 0;
 

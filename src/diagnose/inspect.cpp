@@ -5,6 +5,7 @@
 #include "passes/lineage.h"
 #include "primitives/cost.h"
 #include "runtime/arguments.h"
+#include "runtime/conditions.h"
 #include "runtime/devices.h"
 #include "runtime/planner.h"
 #include "runtime/rewriting.h"
@@ -117,6 +118,7 @@ Inspection inspect(const std::filesystem::path& path, const Trial& trial) {
   on_cpu.precision = is_for_gpu ? Precision::as_stored : on_cpu.precision;
   Inspection inspection = summarize(Session(path, on_cpu));
 
+  const auto scope = Conditions(on_cpu).for_load();
   const std::unique_ptr<Device> device = open_device(on_cpu);
   onnx::Model model = onnx::read_model(path, on_cpu);
   inspection.fusions = fuse(model, on_cpu, device->abilities());

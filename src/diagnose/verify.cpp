@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "base/round_to_half.h"
 #include "base/text.h"
 #include "diagnose/comparison.h"
@@ -228,6 +229,7 @@ Verification verify(const std::filesystem::path& model, const Trial& trial,
   if (options.tolerance && !(*options.tolerance >= 0)) {
     fail(ErrorCode::invalid_argument, "the tolerance must be 0 or more");
   }
+  const FloatModeScope plain_mode;
   const bool is_same_file = options.against.empty();
   SessionOptions running = trial.options;
   if (!is_same_file && running.device == DeviceKind::cpu &&

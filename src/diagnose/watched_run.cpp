@@ -11,7 +11,13 @@
 namespace tenon {
 
 WatchedRun::WatchedRun(const std::filesystem::path& path, const SessionOptions& options)
-    : model(onnx::read_model(path, options)), lineage(model.graph) {
+    : conditions_(options),
+      model([&] {
+        const auto scope = conditions_.for_load();
+        return onnx::read_model(path, options);
+      }()),
+      lineage(model.graph) {
+  const auto scope = conditions_.for_load();
   std::unique_ptr<Device> device = open_device(options);
   Abilities abilities = device->abilities();
   SessionOptions rewriting = options;
@@ -69,6 +75,7 @@ void WatchedRun::run(const NamedData& inputs) {
   for (const Datum& datum : data) {
     arguments.push_back(&datum);
   }
+  const auto scope = conditions_.for_run();
   outputs = engine_->run(arguments);
   data.insert(data.end(), outputs.begin() + std::ssize(model.outputs), outputs.end());
   outputs.resize(model.outputs.size());

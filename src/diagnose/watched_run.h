@@ -2,6 +2,7 @@
 
 #include "onnx/import.h"
 #include "passes/lineage.h"
+#include "runtime/conditions.h"
 #include "runtime/engine.h"
 
 namespace tenon {
@@ -9,6 +10,8 @@ namespace tenon {
 /// One run of a model, with every value of its main graph kept. Values become outputs only after
 /// the rewrites, so watching them changes no fusion.
 class WatchedRun {
+  Conditions conditions_;
+
  public:
   /// On the CPU, a half precision gets the rewrite of the GPU and runs in that type.
   WatchedRun(const std::filesystem::path& path, const SessionOptions& options);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <map>
 
 #include "base/error.h"
 #include "base/shape.h"
@@ -211,7 +212,8 @@ std::string Dim::to_string() const {
 }
 
 std::string Dim::key() const {
-  return write(false);
+  const Factor* factor = as_factor();
+  return factor != nullptr ? factor->key : write(false);
 }
 
 bool operator==(const Dim& left, const Dim& right) {
@@ -338,17 +340,19 @@ Dim broadcast(const Dim& left, const Dim& right) {
     return right;
   }
   // A flat, sorted set, so that broadcasting with a member again changes nothing.
-  Dims members;
+  std::map<std::string, Dim> by_key;
   for (const Dim& side : {left, right}) {
     const Dim::Factor* factor = side.as_factor();
-    if (factor != nullptr && factor->kind == Dim::Kind::broadcast) {
-      members.insert(members.end(), factor->arguments.begin(), factor->arguments.end());
-    } else {
-      members.push_back(side);
+    const bool is_set = factor != nullptr && factor->kind == Dim::Kind::broadcast;
+    for (const Dim& member : is_set ? std::span(factor->arguments) : std::span(&side, 1)) {
+      by_key.emplace(member.key(), member);
     }
   }
-  std::ranges::sort(members, {}, &Dim::key);
-  members.erase(std::unique(members.begin(), members.end()), members.end());
+  Dims members;
+  members.reserve(by_key.size());
+  for (const auto& [key, member] : by_key) {
+    members.push_back(member);
+  }
   return Dim::of_function(Dim::Kind::broadcast, std::move(members), true);
 }
 

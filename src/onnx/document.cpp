@@ -9,13 +9,19 @@
 
 namespace tenon::onnx {
 
-Document::Document(const std::filesystem::path& file) : path(file) {
+Document::Document(const std::filesystem::path& file,
+                   const std::optional<std::filesystem::path>& data_folder)
+    : path(file) {
   const auto mapped = std::make_shared<const MappedFile>(file);
-  reader = {mapped, file.parent_path()};
+  reader = {mapped, data_folder.value_or(file.parent_path())};
   at_place("cannot load " + in_quotes(file.string()), [&] { read(mapped->bytes()); });
 }
 
-Document::Document(std::span<const std::byte> bytes) {
+Document::Document(std::span<const std::byte> bytes,
+                   const std::optional<std::filesystem::path>& data_folder) {
+  if (data_folder) {
+    reader = {nullptr, *data_folder};
+  }
   at_place("cannot load the model",
            [&] { read({reinterpret_cast<const char*>(bytes.data()), bytes.size()}); });
 }

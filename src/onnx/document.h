@@ -14,9 +14,12 @@ namespace tenon::onnx {
 /// To replace an initialiser: `document.weights.at(name) = Weight::of(tensor)`.
 class Document {
  public:
-  explicit Document(const std::filesystem::path& file);
+  /// Its external data is in `data_folder`, or else beside it.
+  explicit Document(const std::filesystem::path& file,
+                    const std::optional<std::filesystem::path>& data_folder = {});
   /// The bytes must outlive the document.
-  explicit Document(std::span<const std::byte> bytes);
+  explicit Document(std::span<const std::byte> bytes,
+                    const std::optional<std::filesystem::path>& data_folder = {});
   Document(const Document&) = delete;
   Document& operator=(const Document&) = delete;
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/elements.h"
+#include "base/memory_budget.h"
 #include "ops/core/computation.h"
 
 namespace tenon {
@@ -49,6 +50,7 @@ double determinant(double* matrix, int64_t size) {
 void compute_determinant(Computation& computation) {
   const Tensor& input = computation.tensor(0);
   const int64_t size = input.shape().back();
+  const Reservation copy = reserve_wide_numbers(input.size());
   std::vector<double> matrices = elements_of<double>(input);
   std::vector<double> results(element_count(computation.output_shape()));
   for (int64_t index = 0; index < std::ssize(results); ++index) {

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "base/elements.h"
+#include "base/memory_budget.h"
 #include "base/thread_pool.h"
 #include "ops/core/builder.h"
 #include "ops/core/computation.h"
@@ -163,6 +164,8 @@ void draw_classes(Computation& computation) {
   const Shape shape = computation.output_shape();
   const int64_t classes = input.shape()[1];
   const Draws draws = draws_of(computation);
+  const Reservation lists =
+      reserve_wide_numbers(element_count(shape) + std::min(classes, input.size()));
   std::vector<double> totals(input.shape()[0] == 0 ? 0 : classes);
   Integers samples(element_count(shape));
   for (int64_t index = 0; index < std::ssize(samples); ++index) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/memory_budget.h"
 #include "base/thread_pool.h"
 #include "ops/core/builder.h"
 #include "ops/core/computation.h"
@@ -68,6 +69,8 @@ double pool_patch(const Number* plane, const Patch& patch, bool is_maximum) {
 template <typename Number>
 std::vector<double> pool_region(const Tensor& image, const Region& region, bool is_maximum) {
   const Shape& shape = image.shape();
+  const Reservation results_room = reserve_wide_numbers(
+      checked_multiply(shape[1], std::ssize(region.rows) * std::ssize(region.columns)));
   std::vector<Patch> patches;
   for (const Bin& row : region.rows) {
     for (const Bin& column : region.columns) {

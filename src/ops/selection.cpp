@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/elements.h"
+#include "base/memory_budget.h"
 #include "ops/core/builder.h"
 #include "ops/core/computation.h"
 
@@ -47,10 +48,13 @@ Integers with_keys(const Tensor& tensor, Work work) {
   return work(std::span(keys));
 }
 
-void find_nonzero(Computation& computation) {
-  const Tensor& input = computation.tensor(0);
+/// Among `count` row-major elements from `first` on, and counted from there.
+Integers nonzero_positions(Tensor input, int64_t first, int64_t count) {
+  const Tensor block =
+      Tensor::borrow(input.type(), {count},
+                     static_cast<std::byte*>(input.data()) + first * width_of(input.type()));
   const int64_t keys_each = is_complex(input.type()) ? 2 : 1;
-  Integers positions = with_keys(input, [&]<typename Key>(std::span<const Key> keys) {
+  Integers positions = with_keys(block, [&]<typename Key>(std::span<const Key> keys) {
     Integers found;
     for (int64_t index = 0; index < std::ssize(keys); ++index) {
       if (keys[index] != Key()) {
@@ -60,14 +64,33 @@ void find_nonzero(Computation& computation) {
     return found;
   });
   positions.erase(std::ranges::unique(positions).begin(), positions.end());
+  return positions;
+}
+
+void find_nonzero(Computation& computation) {
+  // The keys of all the elements at once could take eight times the input's memory.
+  constexpr int64_t block_elements = 1 << 14;
+  const Tensor& input = computation.tensor(0);
+  std::vector<Tensor> blocks;
+  int64_t count = 0;
+  for (int64_t first = 0; first < input.size(); first += block_elements) {
+    const Integers found =
+        nonzero_positions(input, first, std::min(block_elements, input.size() - first));
+    blocks.push_back(Tensor::from({std::ssize(found)}, found));
+    count += std::ssize(found);
+  }
   const Shape& shape = input.shape();
-  const int64_t count = std::ssize(positions);
   Tensor result(int64, {std::ssize(shape), count});
   const std::span<int64_t> indices = result.values<int64_t>();
-  for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
-    for (int64_t i = 0; i < count; ++i) {
-      indices[axis * count + i] = positions[i] % shape[axis];
-      positions[i] /= shape[axis];
+  int64_t column = 0;
+  for (int64_t block = 0; block < std::ssize(blocks); ++block) {
+    for (const int64_t within : blocks[block].values<int64_t>()) {
+      int64_t position = block * block_elements + within;
+      for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+        indices[axis * count + column] = position % shape[axis];
+        position /= shape[axis];
+      }
+      ++column;
     }
   }
   computation.results = {result};
@@ -169,6 +192,8 @@ void find_unique(Computation& computation) {
   const Shape& shape = input.shape();
   const int64_t axis = axis_of(computation.attributes(), std::ssize(shape));
   const int64_t outer = element_count(std::span(shape).first(axis));
+  // The keys, and three lists by slice.
+  const Reservation lists = reserve_wide_numbers(input.size() + checked_multiply(3, shape[axis]));
   Integers groups =
       with_keys(input, [&](auto keys) { return rank_slices(keys, outer, shape[axis]); });
   if (!computation.attributes().flag("sorted", true)) {

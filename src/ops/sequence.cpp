@@ -4,6 +4,7 @@
 // shows that, the `import` hooks use tensors instead, which keeps shapes known and the plan whole.
 
 #include "base/elements.h"
+#include "base/memory_budget.h"
 #include "base/shape.h"
 #include "ops/core/builder.h"
 #include "ops/core/computation.h"
@@ -25,6 +26,11 @@ int64_t resolve_position(const Tensor& position, int64_t length, bool may_be_end
   return index < 0 ? index + length : index;
 }
 
+/// Even an empty part takes more than this, so a memory limit refuses them before they are listed.
+void require_room_for_parts(int64_t count) {
+  const Reservation trial(checked_multiply(count, sizeof(Tensor)));
+}
+
 /// The lengths of the parts that `split` cuts an axis of this size into.
 Integers part_lengths(const Tensor& split, int64_t size) {
   if (!is_integer(split.type()) || split.shape().size() > 1) {
@@ -33,6 +39,7 @@ Integers part_lengths(const Tensor& split, int64_t size) {
   Integers lengths = elements_of<int64_t>(split);
   if (split.shape().empty() && lengths[0] > 0) {
     const int64_t length = lengths[0];
+    require_room_for_parts(size / length);
     lengths.assign(size / length, length);
     if (size % length != 0) {
       lengths.push_back(size % length);
@@ -195,6 +202,7 @@ void compute_split(Computation& computation) {
   const int64_t axis = resolve_axis(attributes.integer("axis", 0), std::ssize(data.shape()));
   const int64_t size = data.shape()[axis];
   const bool keeps_axis = computation.has(1) || attributes.flag("keepdims", true);
+  require_room_for_parts(computation.has(1) ? 0 : size);
   std::vector<Datum> parts;
   int64_t start = 0;
   for (const int64_t length :

@@ -4,6 +4,7 @@
 // TabulatedSTFT, which is a float64 matmul on the device.
 
 #include "base/fourier.h"
+#include "base/memory_budget.h"
 #include "base/thread_pool.h"
 #include "ops/core/builder.h"
 #include "ops/core/computation.h"
@@ -102,6 +103,9 @@ void run_in_precision(Computation& computation, const Transforms& job) {
     return;
   }
   const Tensor& input = computation.tensor(0);
+  // Roughly: a length that is no product of small primes takes tables of several times its size.
+  const int64_t copies = 8 + 8 * std::min<int64_t>(computation.threads, job.count);
+  const Reservation tables = reserve_wide_numbers(checked_multiply(job.length, copies));
   const FourierTransform<Real> transform(job.length);
   const auto nudge = static_cast<Real>(job.inverse ? 0 : least_normal(output.type()));
   const int64_t batch = ceil_div(values_per_task, job.length);

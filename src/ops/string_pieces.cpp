@@ -1,5 +1,6 @@
 // StringConcat and StringSplit.
 
+#include "base/memory_budget.h"
 #include "base/shape.h"
 #include "ops/core/computation.h"
 #include "ops/core/string_input.h"
@@ -22,8 +23,21 @@ int64_t offset_in(const View& view, int64_t index) {
   return offset;
 }
 
+/// The memory of `count` strings that each join an element of the two inputs.
+int64_t joined_bytes(const Computation& computation, int64_t count) {
+  int64_t bytes = checked_multiply(count, sizeof(std::string));
+  for (const size_t input : {0, 1}) {
+    const auto strings = computation.tensor(input).strings();
+    for (const std::string_view text : strings) {
+      bytes = checked_add(bytes, checked_multiply(std::ssize(text), count / std::ssize(strings)));
+    }
+  }
+  return bytes;
+}
+
 void compute_concat(Computation& computation) {
   const Shape shape = computation.output_shape();
+  const Reservation room(joined_bytes(computation, element_count(shape)));
   std::vector<std::string> joined(element_count(shape));
   for (const size_t input : {0, 1}) {
     const Tensor& tensor = computation.tensor(input);

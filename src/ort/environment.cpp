@@ -111,6 +111,8 @@ Slots environment_slots() {
       checked("CreateThreadingOptions", [] { return owned(ThreadingOptions()); }),
       checked("SetGlobalIntraOpNumThreads",
               [](ThreadingOptions& options, int threads) { options.threads = threads; }),
+      checked("SetGlobalDenormalAsZero",
+              [](ThreadingOptions& options) { options.flushes_denormals = true; }),
       releases<ThreadingOptions>("ReleaseThreadingOptions"),
       accepted("SetGlobalInterOpNumThreads"),
       accepted("SetGlobalSpinControl"),

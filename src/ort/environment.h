@@ -21,6 +21,7 @@ struct Logger {
 
 struct ThreadingOptions {
   int threads = 0;
+  bool flushes_denormals = false;
 };
 
 struct Environment {

@@ -1,5 +1,6 @@
 #include "ort/kernel.h"
 
+#include "base/interruption.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "ort/slot.h"
@@ -75,6 +76,8 @@ Value* make_output(KernelContext& context, size_t index, const int64_t* sizes, s
 
 void run_in_parallel(const KernelContext& context, void (*task)(void*, size_t), size_t count,
                      size_t most_threads, void* user_data) {
+  // What a heartbeat throws could not pass through the operator's own code.
+  const Interruption shield;
   const size_t threads = context.info.surroundings->threads;
   parallel_for(static_cast<int>(most_threads == 0 ? threads : std::min(threads, most_threads)),
                static_cast<int64_t>(count),

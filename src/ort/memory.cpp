@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "ort/environment.h"
 #include "ort/slot.h"
@@ -117,7 +118,7 @@ void* token() {
 }  // namespace
 
 Allocator& allocator_for(const MemoryInfo& memory) {
-  static std::mutex mutex;
+  static std::mutex& mutex = fork_safe_mutex();
   static auto& allocators = *new std::list<OwnAllocator>();
   const std::lock_guard lock(mutex);
   const auto found = std::ranges::find(allocators, memory, &OwnAllocator::memory);

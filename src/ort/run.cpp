@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/fork.h"
 #include "base/processor.h"
 #include "base/text.h"
 #include "ort/session.h"
@@ -148,7 +149,15 @@ struct Call {
 class Background {
  public:
   void add(std::function<void()> job) {
+    // These are freed after the mutex is open again.
+    std::deque<std::function<void()>> inherited;
     const std::lock_guard lock(mutex_);
+    // A forked child has none of the threads, and the jobs are the parent's to do.
+    if (generation_ != fork_generation()) {
+      generation_ = fork_generation();
+      threads_ = 0;
+      inherited.swap(jobs_);
+    }
     if (threads_ < most_threads_) {
       std::thread([this] { serve(); }).detach();
       ++threads_;
@@ -174,7 +183,8 @@ class Background {
     return job;
   }
 
-  std::mutex mutex_;
+  std::mutex& mutex_ = fork_safe_mutex();
+  int generation_ = fork_generation();
   std::deque<std::function<void()>> jobs_;
   int threads_ = 0;
   int most_threads_ = available_cores();

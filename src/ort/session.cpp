@@ -34,6 +34,9 @@ std::unique_ptr<LoadedModel> load_model(const Environment& environment, const Mo
   SessionOptions& own = settings.options;
   own.custom_operators = operators_of(options, logger);
   own.threads = options.has_own_threads ? own.threads : environment.shared.threads;
+  if (!options.has_own_threads && environment.shared.flushes_denormals) {
+    own.denormals = Denormals::flushed;
+  }
   const auto trace =
       options.profile_prefix ? std::make_shared<Trace>(*options.profile_prefix) : nullptr;
   auto model =

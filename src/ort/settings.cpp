@@ -63,7 +63,6 @@ constexpr auto refusals = std::to_array<Refusal>({
     {"session.load_model_format", "ORT", "Tenon reads only ONNX files"},
     {"session.save_model_format", "ORT", "Tenon writes only ONNX files"},
     {"ep.context_enable", "1", "Tenon has no compiled form of a model"},
-    {"session.set_denormal_as_zero", "1", "Tenon keeps denormal numbers"},
     {"optimization.enable_gelu_approximation", "1", "Tenon computes GELU as the model has it"},
     {"optimization.enable_cast_chain_elimination", "1", "Tenon drops no cast that rounds"},
     {"session.enable_quant_qdq_cleanup", "1", "Tenon drops no quantisation that rounds"},
@@ -85,14 +84,31 @@ void apply_entry(const Entries::value_type& entry, SessionOptions& options) {
     options.precision = precision_in(entry);
   } else if (key == "tenon.use_bfloat16") {
     options.use_bfloat16 = switch_in(entry);
+  } else if (key == "tenon.memory_limit") {
+    options.memory_limit = number_in<std::int64_t>(entry, 1, "a positive number of bytes");
+  } else if (key == "session.set_denormal_as_zero") {
+    options.denormals = switch_in(entry) ? Denormals::flushed : Denormals::kept;
   }
 }
 
-void require_all_on_gpu(const ModelSource& model, const SessionOptions& options) {
-  const auto* path = std::get_if<std::filesystem::path>(&model);
-  const GpuInspection inspection = path != nullptr
-                                       ? inspect_for_gpu(*path, options)
-                                       : inspect_bytes_for_gpu(std::get<1>(model), options);
+/// What can be done with a model, wherever it comes from.
+struct ModelCalls {
+  std::function<Session(const SessionOptions&)> load;
+  std::function<GpuInspection(const SessionOptions&)> inspect_for_gpu;
+  std::function<Conversion(const std::filesystem::path&, const ConvertOptions&)> convert;
+};
+
+ModelCalls calls_for(const ModelSource& model) {
+  if (const auto* path = std::get_if<std::filesystem::path>(&model)) {
+    return {[path](const SessionOptions& options) { return Session(*path, options); },
+            std::bind_front(inspect_for_gpu, *path), std::bind_front(convert, *path)};
+  }
+  const auto bytes = std::get<std::span<const std::byte>>(model);
+  return {std::bind_front(Session::from_bytes, bytes),
+          std::bind_front(inspect_bytes_for_gpu, bytes), std::bind_front(convert_bytes, bytes)};
+}
+
+void require_all_on_gpu(const GpuInspection& inspection) {
   if (!inspection.host_nodes.empty()) {
     const HostNode& node = inspection.host_nodes[0];
     fail(ErrorCode::failure,
@@ -101,16 +117,17 @@ void require_all_on_gpu(const ModelSource& model, const SessionOptions& options)
   }
 }
 
-void write_simplified(const ModelSource& model, const Settings& settings,
+void write_simplified(const ModelCalls& model, const Settings& settings,
                       const SessionOptions& options) {
   const std::filesystem::path& target = settings.optimized_model;
-  const bool has_other_weights = !options.initializers.empty() || !options.external_files.empty() ||
-                                 options.external_data_folder;
+  const bool has_other_weights = !options.initializers.empty() || !options.external_files.empty();
   if (target.extension() == ".ort" || has_other_weights) {
     fail(ErrorCode::not_implemented, "the optimised model cannot be written {}",
          has_other_weights ? "with weights that the options give" : "as .ort; name it .onnx");
   }
-  ConvertOptions conversion{.custom_operators = options.custom_operators};
+  ConvertOptions conversion{.custom_operators = options.custom_operators,
+                            .memory_limit = options.memory_limit,
+                            .external_data_folder = options.external_data_folder};
   for (const auto& entry : settings.entries) {
     if (entry.first == "session.optimized_model_external_initializers_file_name") {
       conversion.write.external_data = entry.second;
@@ -118,14 +135,18 @@ void write_simplified(const ModelSource& model, const Settings& settings,
       conversion.write.external_threshold = number_in<std::int64_t>(entry, 0, "a number of bytes");
     }
   }
-  if (const auto* path = std::get_if<std::filesystem::path>(&model)) {
-    convert(*path, target, conversion);
-  } else {
-    convert_bytes(std::get<1>(model), target, conversion);
-  }
+  model.convert(target, conversion);
 }
 
 }  // namespace
+
+SessionOptions options_of(const Settings& settings) {
+  SessionOptions options = settings.options;
+  for (const auto& entry : settings.entries) {
+    apply_entry(entry, options);
+  }
+  return options;
+}
 
 void use_cuda_provider(SessionOptions& options, const Entries& provider_options) {
   options.device = DeviceKind::cuda;
@@ -172,20 +193,16 @@ Entries cuda_provider_options(const SessionOptions& options) {
 
 Session load(const ModelSource& model, const Settings& settings, Trace* trace) {
   const auto start = ProfileEvent::Clock::now();
-  SessionOptions options = settings.options;
-  for (const auto& entry : settings.entries) {
-    apply_entry(entry, options);
-  }
+  const SessionOptions options = options_of(settings);
+  const ModelCalls calls = calls_for(model);
   const auto no_fallback = settings.entries.find("session.disable_cpu_ep_fallback");
   if (options.device == DeviceKind::cuda && no_fallback != settings.entries.end() &&
       switch_in(*no_fallback)) {
-    require_all_on_gpu(model, options);
+    require_all_on_gpu(calls.inspect_for_gpu(options));
   }
-  const auto* path = std::get_if<std::filesystem::path>(&model);
-  Session session =
-      path != nullptr ? Session(*path, options) : Session::from_bytes(std::get<1>(model), options);
+  Session session = calls.load(options);
   if (!settings.optimized_model.empty()) {
-    write_simplified(model, settings, options);
+    write_simplified(calls, settings, options);
   }
   if (Profile* profile = trace == nullptr ? nullptr : trace->profile()) {
     profile->add({ProfileEvent::Kind::load, start});

@@ -64,9 +64,11 @@ class Fusion {
   std::vector<Term> loads_;
 };
 
-/// A program would not know of an operator's own gradient.
+/// A program would not know of an operator's own gradient. A wider node cannot fit, and trying it
+/// with each of its inputs would take long.
 bool can_fuse(const Node& node) {
-  return node.op->formula != nullptr && node.op->gradient == nullptr;
+  return node.op->formula != nullptr && node.op->gradient == nullptr &&
+         node.inputs.size() <= max_instructions;
 }
 
 /// Only `node` may read the value, and it must not broadcast it: that would repeat the work.

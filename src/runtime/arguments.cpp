@@ -1,5 +1,7 @@
 #include "runtime/arguments.h"
 
+#include <unordered_set>
+
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/text.h"
@@ -16,10 +18,6 @@ std::string list_of(const std::vector<ValueInfo>& infos) {
     entries.push_back(in_quotes(info.name) + " " + info.description());
   }
   return entries.empty() ? "nothing" : join(entries, ", ");
-}
-
-bool has_name(const std::vector<ValueInfo>& infos, const std::string& name) {
-  return std::ranges::find(infos, name, &ValueInfo::name) != infos.end();
 }
 
 /// What is wrong with a tensor as this input, or "".
@@ -116,9 +114,11 @@ bool add_input(const Named& given, const ValueInfo& info, std::vector<Datum>& da
 
 template <typename Named>
 [[noreturn]] void reject_names(const onnx::Model& model, const Named& given) {
+  const std::vector<std::string> names = input_names_of(model);
+  const std::unordered_set<std::string_view> known(names.begin(), names.end());
   std::vector<std::string> faults;
   for (const auto& [name, value] : given) {
-    if (!has_name(model.inputs, name) && !has_name(model.optional_inputs, name)) {
+    if (!known.contains(name)) {
       faults.push_back("the model has no input " + in_quotes(name));
     }
   }
@@ -177,16 +177,28 @@ std::vector<std::string> input_names_of(const onnx::Model& model) {
   return names;
 }
 
-std::vector<size_t> output_positions(const onnx::Model& model,
+NameIndex::NameIndex(const std::vector<ValueInfo>& infos) {
+  for (size_t position = 0; position < infos.size(); ++position) {
+    positions_.emplace(infos[position].name, position);
+  }
+}
+
+std::optional<size_t> NameIndex::find(const std::string& name) const {
+  const auto found = positions_.find(name);
+  return found == positions_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::vector<size_t> output_positions(const onnx::Model& model, const NameIndex& outputs,
                                      const std::vector<std::string>& names) {
   std::vector<size_t> positions;
+  positions.reserve(names.size());
   for (const std::string& name : names) {
-    const auto found = std::ranges::find(model.outputs, name, &ValueInfo::name);
-    if (found == model.outputs.end()) {
+    const std::optional<size_t> position = outputs.find(name);
+    if (!position) {
       fail(ErrorCode::invalid_argument, "the model has no output {}. It gives {}.", in_quotes(name),
            list_of(model.outputs));
     }
-    positions.push_back(found - model.outputs.begin());
+    positions.push_back(*position);
   }
   return positions;
 }

@@ -37,7 +37,8 @@ void Binding::bind_output(const std::string& name, Location location) {
 void Binding::add_output(const std::string& name, Location location,
                          std::optional<DeviceTensor> memory) {
   require_usable(name, location);
-  const size_t position = output_positions(session_.state_->model, {name})[0];
+  const size_t position =
+      output_positions(session_.state_->model, session_.state_->output_index, {name})[0];
   const ValueInfo& info = session_.outputs()[position];
   if (!info.wrapping.is_plain() || info.type == ElementType::string) {
     fail(ErrorCode::not_implemented, "output {} is {}, and only tensors of numbers can be bound",

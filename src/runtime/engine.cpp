@@ -52,6 +52,7 @@ Engine::Engine(Graph graph, std::shared_ptr<Device> device, int threads,
   }
   load_subgraphs(loaded);
   assign_slots();
+  note_node_inputs();
   note_readers();
   if (!device_->shares_host_memory()) {
     note_device_readers();
@@ -81,7 +82,7 @@ bool Engine::is_fresh(const Value& value, size_t stage) const {
   if (node.op->name != "If") {
     return node.op->compute == nullptr;
   }
-  const size_t index = std::ranges::find(node.outputs, &value) - node.outputs.begin();
+  const size_t index = position_of(value);
   return std::ranges::all_of(states_[stage].children, [&](const std::unique_ptr<Engine>& branch) {
     return branch == nullptr || branch->output_sources_[index].is_fresh;
   });
@@ -117,6 +118,22 @@ void Engine::assign_slots() {
   for (const auto& [slot, stage] : last_reader) {
     if (slot >= graph_.inputs().size()) {
       states_[stage].spent_slots.push_back(slot);
+    }
+  }
+}
+
+void Engine::note_node_inputs() {
+  std::vector<size_t> listed_at(graph_.value_count());
+  for (size_t stage = 0; stage < stages_.size(); ++stage) {
+    const Stage& host = stages_[stage];
+    if (!host.runs_on_host) {
+      continue;
+    }
+    for (size_t index = 0; index < host.inputs.size(); ++index) {
+      listed_at[host.inputs[index].value->id] = index;
+    }
+    for (const Value* input : host.members[0].node->inputs) {
+      states_[stage].node_inputs.push_back(input == nullptr ? 0 : listed_at[input->id]);
     }
   }
 }

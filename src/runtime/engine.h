@@ -41,6 +41,8 @@ class Engine {
     /// One for each subgraph of a node that runs on the host; null for one that cannot run.
     std::vector<std::unique_ptr<Engine>> children;
     std::vector<size_t> input_slots;
+    /// For each input of a node that runs on the host, which of the stage's inputs it is.
+    std::vector<size_t> node_inputs;
     std::vector<StageOutput> outputs;
     /// The slots that no later stage and no output needs.
     std::vector<size_t> spent_slots;
@@ -61,6 +63,7 @@ class Engine {
   void load_subgraphs(LoadedWeights& loaded);
   bool is_fresh(const Value& value, size_t stage) const;
   void assign_slots();
+  void note_node_inputs();
   void note_readers();
   void note_device_readers();
   void note_overlap();
@@ -70,6 +73,8 @@ class Engine {
 
   /// What one run in flight has to itself.
   struct Runner {
+    explicit Runner(Device& device) : workspace(device) {}
+
     Workspace workspace;
     PlanCache::Key key{};
     std::vector<const Datum*> stage_inputs{};
@@ -77,6 +82,9 @@ class Engine {
     std::vector<bool> slot_is_on_device{};
     std::vector<ByteRange> input_ranges{};
   };
+
+  std::unique_ptr<Runner> take_runner() const;
+  void give_back(std::unique_ptr<Runner> runner) const;
 
   Graph graph_;
   std::shared_ptr<Device> device_;
@@ -89,7 +97,10 @@ class Engine {
   std::vector<OutputSource> output_sources_;
   /// For each input, how many times its elements are read.
   std::vector<int> input_readers_;
-  mutable std::mutex mutex_;
+  /// synchronize() holds the mutex while it waits for a GPU, which no forked child can use anyway.
+  mutable std::mutex gpu_mutex_;
+  std::mutex& mutex_ = device_->shares_host_memory() ? fork_safe_mutex() : gpu_mutex_;
+  mutable std::uint64_t runs_ = 0;
   mutable std::vector<std::unique_ptr<Runner>> idle_runners_;
 };
 

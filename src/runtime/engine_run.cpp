@@ -3,6 +3,7 @@
 #include <cstring>
 #include <forward_list>
 
+#include "base/interruption.h"
 #include "ops/core/computation.h"
 #include "runtime/engine.h"
 #include "runtime/planner.h"
@@ -10,6 +11,8 @@
 
 namespace tenon {
 namespace {
+
+constexpr std::uint64_t runs_between_trims = 1024;
 
 void append_to_key(PlanCache::Key& key, const Tensor& tensor, bool with_elements) {
   key.push_back(std::ssize(tensor.shape()));
@@ -23,10 +26,6 @@ void append_to_key(PlanCache::Key& key, const Tensor& tensor, bool with_elements
 
 Endpoint endpoint_of(const Tensor& tensor, bool is_on_device) {
   return {const_cast<void*>(tensor.data()), static_cast<int64_t>(tensor.byte_size()), is_on_device};
-}
-
-size_t position_in(const Node& node, const Value* output) {
-  return std::ranges::find(node.outputs, output) - node.outputs.begin();
 }
 
 }  // namespace
@@ -58,7 +57,7 @@ class Engine::Run {
 
   std::vector<Datum> run(Sharing sharing) && {
     // The body of an endless loop may have no stage at all.
-    stop_if_asked(options_);
+    Interruption::check();
     for (size_t stage = 0; stage < engine_.stages_.size(); ++stage) {
       gather_inputs(stage);
       if (engine_.stages_[stage].runs_on_host) {
@@ -70,7 +69,7 @@ class Engine::Run {
       for (const size_t slot : engine_.states_[stage].spent_slots) {
         computed_[slot - inputs_.size()] = {};
       }
-      stop_if_asked(options_);
+      Interruption::check();
     }
     std::vector<Datum> outputs;
     outputs.reserve(engine_.output_sources_.size());
@@ -225,8 +224,7 @@ class Engine::Run {
         constants[index] = input->fact.constant.value();
         inputs[index] = &constants[index];
       } else if (input != nullptr) {
-        const auto listed = std::ranges::find(host.inputs, input, &Stage::Input::value);
-        inputs[index] = runner_.stage_inputs[listed - host.inputs.begin()];
+        inputs[index] = runner_.stage_inputs[engine_.states_[stage].node_inputs[index]];
       }
     }
     Computation computation{node, inputs, engine_.threads_};
@@ -247,7 +245,7 @@ class Engine::Run {
       fail(error.code(), "{}: {}", node.origin.description(), error.what());
     }
     for (size_t index = 0; index < host.outputs.size(); ++index) {
-      const size_t position = position_in(node, host.outputs[index]);
+      const size_t position = position_of(*host.outputs[index]);
       const bool is_on_device = inner && inner->outputs[position].is_in_place;
       Placement::Output* wish = wish_for(engine_.states_[stage].outputs[index]);
       if (is_on_device && wish != nullptr) {
@@ -271,14 +269,19 @@ class Engine::Run {
     const StageState& state = engine_.states_[stage];
     const Node& node = *host.members[0].node;
     Placement placement{{}, std::vector<Placement::Output>(node.outputs.size())};
+    std::vector<const Datum*> on_device;
+    for (const size_t slot : state.input_slots) {
+      if (runner_.slot_is_on_device[slot]) {
+        on_device.push_back(&in_slot(slot));
+      }
+    }
+    std::ranges::sort(on_device);
     for (const Datum* input : fed) {
-      placement.input_is_on_device.push_back(std::ranges::any_of(
-          state.input_slots,
-          [&](size_t slot) { return &in_slot(slot) == input && runner_.slot_is_on_device[slot]; }));
+      placement.input_is_on_device.push_back(std::ranges::binary_search(on_device, input));
     }
     for (size_t index = 0; index < host.outputs.size(); ++index) {
       const Placement::Output* wish = wish_for(state.outputs[index]);
-      placement.outputs[position_in(node, host.outputs[index])] = {
+      placement.outputs[position_of(*host.outputs[index])] = {
           true,
           (wish != nullptr && wish->is_on_device) || is_kept_for_device(state.outputs[index])};
     }
@@ -323,19 +326,36 @@ std::vector<Datum> Engine::run(std::span<const Datum* const> inputs, Placement* 
 
 std::vector<Datum> Engine::run(std::span<const Datum* const> inputs, Sharing sharing,
                                Placement* placement, const RunOptions& options) const {
-  std::unique_ptr<Runner> runner;
-  if (const std::lock_guard lock(mutex_); !idle_runners_.empty()) {
-    runner = std::move(idle_runners_.back());
-    idle_runners_.pop_back();
-  }
-  if (!runner) {
-    runner = std::make_unique<Runner>(Runner{Workspace(*device_)});
-  }
+  std::unique_ptr<Runner> runner = take_runner();
   // A run that throws takes its runner with it, arena and all.
   std::vector<Datum> outputs = Run(*this, *runner, inputs, placement, options).run(sharing);
-  const std::lock_guard lock(mutex_);
-  idle_runners_.push_back(std::move(runner));
+  give_back(std::move(runner));
   return outputs;
+}
+
+std::unique_ptr<Engine::Runner> Engine::take_runner() const {
+  if (const std::lock_guard lock(mutex_); !idle_runners_.empty()) {
+    std::unique_ptr<Runner> runner = std::move(idle_runners_.back());
+    idle_runners_.pop_back();
+    return runner;
+  }
+  return std::make_unique<Runner>(*device_);
+}
+
+/// Now and then it also frees the arenas that a burst of callers or one large request has left.
+void Engine::give_back(std::unique_ptr<Runner> runner) const {
+  std::unique_lock lock(mutex_);
+  idle_runners_.push_back(std::move(runner));
+  if (++runs_ % runs_between_trims != 0 || !device_->shares_host_memory()) {
+    return;
+  }
+  std::vector<std::unique_ptr<Runner>> idle = std::exchange(idle_runners_, {});
+  lock.unlock();
+  for (const std::unique_ptr<Runner>& each : idle) {
+    each->workspace.trim();
+  }
+  lock.lock();
+  std::ranges::move(idle, std::back_inserter(idle_runners_));
 }
 
 void Engine::synchronize() const {

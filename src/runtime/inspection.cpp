@@ -10,6 +10,7 @@
 #include "cuda/program_source.h"
 #include "ops/core/subgraph.h"
 #include "ops/operator.h"
+#include "runtime/conditions.h"
 #include "runtime/rewriting.h"
 
 namespace tenon {
@@ -61,7 +62,9 @@ std::string_view reason_for(const Node& node) {
   return "it has no GPU kernel";
 }
 
-GpuInspection inspect(onnx::Model model, SessionOptions options) {
+GpuInspection inspect(FunctionRef<onnx::Model()> read, SessionOptions options) {
+  const auto scope = Conditions(options).for_load();
+  onnx::Model model = read();
   options.device = DeviceKind::cuda;
   rewrite_model(model, options, cuda::abilities());
   GpuInspection inspection;
@@ -85,13 +88,13 @@ GpuInspection inspect(onnx::Model model, SessionOptions options) {
 }  // namespace
 
 GpuInspection inspect_for_gpu(const std::filesystem::path& model, const SessionOptions& options) {
-  return inspect(onnx::read_model(model, options), options);
+  return inspect([&] { return onnx::read_model(model, options); }, options);
 }
 
 GpuInspection inspect_bytes_for_gpu(std::span<const std::byte> model,
                                     const SessionOptions& options) {
   const std::string_view bytes(reinterpret_cast<const char*>(model.data()), model.size());
-  return inspect(onnx::read_model_from_bytes(bytes, options), options);
+  return inspect([&] { return onnx::read_model_from_bytes(bytes, options); }, options);
 }
 
 StepCounts steps_run() {

@@ -7,10 +7,16 @@
 namespace tenon {
 namespace {
 
+/// Matching a node against another takes time by the square of its operands.
+constexpr size_t most_operands = 64;
+
 /// A constant that planning can read counts by its elements, and a weight by its form. The forms of
 /// the other inputs are known only for a plan.
 std::optional<std::string> signature_of(const Stage::Member& member, const Weights& weights) {
   const Node& node = *member.node;
+  if (node.inputs.size() + node.outputs.size() > most_operands) {
+    return std::nullopt;
+  }
   std::optional<std::string> signature = signature_without_inputs(node);
   for (size_t index = 0; signature && index < node.inputs.size(); ++index) {
     const Value* input = node.inputs[index];

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <memory_resource>
+#include <set>
 #include <tuple>
 
 #include "primitives/layout.h"
@@ -15,53 +17,60 @@ class Arena {
   int64_t size() const { return size_; }
 
   int64_t take(int64_t bytes) {
-    auto best = gaps_.end();
-    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
-      if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) {
-        best = gap;
-      }
-    }
-    if (best == gaps_.end()) {
+    const auto best = gaps_by_length_.lower_bound({bytes, 0});
+    if (best == gaps_by_length_.end()) {
       return grow(bytes);
     }
-    const auto [offset, room] = *best;
-    gaps_.erase(best);
+    const auto [room, offset] = *best;
+    close_gap(offset);
     if (room > bytes) {
-      gaps_.emplace(offset + bytes, room - bytes);
+      open_gap(offset + bytes, room - bytes);
     }
     return offset;
   }
 
   void give_back(int64_t offset, int64_t bytes) {
-    auto next = gaps_.lower_bound(offset);
-    if (next != gaps_.end() && next->first == offset + bytes) {
-      bytes += next->second;
-      next = gaps_.erase(next);
+    if (gaps_.contains(offset + bytes)) {
+      bytes += close_gap(offset + bytes);
     }
-    if (next != gaps_.begin() && end_of(*std::prev(next)) == offset) {
-      std::prev(next)->second += bytes;
-    } else {
-      gaps_.emplace(offset, bytes);
-    }
+    const int64_t start = close_gap_before(offset);
+    open_gap(start, offset + bytes - start);
   }
 
  private:
-  static int64_t end_of(const std::pair<const int64_t, int64_t>& gap) {
-    return gap.first + gap.second;
+  void open_gap(int64_t offset, int64_t bytes) {
+    gaps_.emplace(offset, bytes);
+    gaps_by_length_.emplace(bytes, offset);
+  }
+
+  /// Returns its length.
+  int64_t close_gap(int64_t offset) {
+    const int64_t bytes = gaps_.extract(offset).mapped();
+    gaps_by_length_.erase({bytes, offset});
+    return bytes;
+  }
+
+  /// Returns the start of the gap that ends at `end`, or `end` if there is none.
+  int64_t close_gap_before(int64_t end) {
+    const auto next = gaps_.lower_bound(end);
+    if (next == gaps_.begin()) {
+      return end;
+    }
+    const auto [offset, bytes] = *std::prev(next);
+    return offset + bytes == end ? end - close_gap(offset) : end;
   }
 
   /// A gap at the very end counts towards the new block.
   int64_t grow(int64_t bytes) {
-    int64_t offset = size_;
-    if (!gaps_.empty() && end_of(*gaps_.rbegin()) == size_) {
-      offset = gaps_.rbegin()->first;
-      gaps_.erase(offset);
-    }
+    const int64_t offset = close_gap_before(size_);
     size_ = checked_add(offset, bytes);
     return offset;
   }
 
-  std::map<int64_t, int64_t> gaps_;  // Offset to length.
+  /// Every new shape comes here, and the heap would take longer than all the rest.
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::map<int64_t, int64_t> gaps_{&memory_};  // Offset to length.
+  std::pmr::set<std::pair<int64_t, int64_t>> gaps_by_length_{&memory_};
   int64_t size_ = 0;
 };
 

@@ -96,7 +96,7 @@ std::shared_ptr<const Plan> part_of(const Plan& whole, std::span<const Plan::Pla
     step.scratch_offset = 0;
     part->arena_bytes =
         std::max(part->arena_bytes, round_up(step.step->scratch_bytes, buffer_alignment));
-    part->steps.push_back(step);
+    part->add_step(step);
     for (Plan::Operand operand : operands) {
       operand.base = operand.base == 0 ? tape : operand.base;
       if (operand.base > 0) {

@@ -60,6 +60,13 @@ struct Plan {
   int64_t arena_bytes = 0;
   /// See Stage::pause. No step does operations from both sides.
   size_t operations_before_pause = 0;
+  /// How many of the steps the host does in the device's place.
+  int64_t host_steps = 0;
+
+  void add_step(const PlannedStep& planned) {
+    steps.push_back(planned);
+    host_steps += planned.step->waits ? 1 : 0;
+  }
 };
 
 }  // namespace tenon

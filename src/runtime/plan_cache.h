@@ -1,8 +1,8 @@
 #pragma once
 
 #include <algorithm>
-#include <mutex>
 
+#include "base/fork.h"
 #include "runtime/plan.h"
 
 namespace tenon {
@@ -27,8 +27,11 @@ class PlanCache {
   }
 
   void insert(const Key& key, std::shared_ptr<const Plan> plan) {
+    // It is freed after the mutex is open again.
+    std::shared_ptr<const Plan> oldest;
     const std::lock_guard lock(mutex_);
     if (entries_.size() == capacity) {
+      oldest = std::move(entries_.back().plan);
       entries_.pop_back();
     }
     entries_.insert(entries_.begin(), {key, std::move(plan)});
@@ -40,7 +43,7 @@ class PlanCache {
     std::shared_ptr<const Plan> plan;
   };
 
-  std::mutex mutex_;
+  std::mutex& mutex_ = fork_safe_mutex();
   std::vector<Entry> entries_;  // The most recent first.
 };
 

@@ -83,7 +83,7 @@ class Planner {
         planned.operand_count += operations[index].places.size();
       }
       first_input += planned.operand_count;
-      plan_->steps.push_back(planned);
+      plan_->add_step(planned);
     }
   }
 

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
+#include "tenon/onnxruntime.h"
 
 namespace tenon {
 namespace {
@@ -25,10 +26,7 @@ double microseconds(ProfileEvent::Clock::duration duration) {
 json types_and_shapes(const std::vector<ProfileEvent::Operand>& operands) {
   json list = json::array();
   for (const auto& [type, shape] : operands) {
-    const std::string_view name = type == ElementType::float32   ? "float"
-                                  : type == ElementType::float64 ? "double"
-                                                                 : name_of(type);
-    list.emplace_back()[std::string(name)] = shape;
+    list.emplace_back()[std::string(ort::type_name(type))] = shape;
   }
   return list;
 }
@@ -52,8 +50,7 @@ json trace_entry(const ProfileEvent& event, ProfileEvent::Clock::time_point orig
   entry["name"] = event.node_name + "_kernel_time";
   details["op_name"] = event.operator_name;
   details["kernel"] = event.kernel;
-  details["provider"] =
-      event.device == DeviceKind::cuda ? "CUDAExecutionProvider" : "CPUExecutionProvider";
+  details["provider"] = event.device == DeviceKind::cuda ? ort::cuda_provider : ort::cpu_provider;
   details["input_type_shape"] = types_and_shapes(event.inputs);
   details["output_type_shape"] = types_and_shapes(event.outputs);
   return entry;

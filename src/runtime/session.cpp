@@ -101,21 +101,31 @@ std::string ValueInfo::description() const {
 std::shared_ptr<const Session::State> Session::State::load(FunctionRef<onnx::Model()> read,
                                                            const SessionOptions& options) {
   check_custom_operators(options.custom_operators);
+  const Conditions conditions(options);
+  const auto scope = conditions.for_load();
   return reporting_lack_of_memory([&] {
     // The device comes first: there is no point in reading a large file for a GPU that is not
     // there.
-    std::unique_ptr<Device> device = open_device(options);
-    const auto state =
-        std::make_shared<State>(State{read(), nullptr, {options.device, options.device_id}});
+    const std::shared_ptr<Device> device = open_device(options);
+    const auto state = std::make_shared<State>(
+        State{read(), nullptr, {options.device, options.device_id}, conditions});
     onnx::Model& model = state->model;
     rewrite_model(model, options, device->abilities());
     for (size_t index = 0; index < model.outputs.size(); ++index) {
       complete_shape(model.outputs[index], model.graph.outputs()[index]->fact);
     }
+    state->output_index = NameIndex(model.outputs);
     count_operators(model.graph, model.info.run_operators);
     LoadedWeights loaded;
-    state->engine = std::make_unique<Engine>(std::move(model.graph), std::move(device),
-                                             thread_count(options), input_names_of(model), loaded);
+    // A pool of GPU memory counts only its own blocks against its limit.
+    if (device->shares_host_memory() || !options.gpu_mem_limit) {
+      loaded.sharing.emplace(state->location);
+    }
+    state->engine = std::make_unique<Engine>(std::move(model.graph), device, thread_count(options),
+                                             input_names_of(model), loaded);
+    if (loaded.sharing && loaded.sharing->has_found_any()) {
+      device->free_kept_memory();
+    }
     return state;
   });
 }
@@ -123,6 +133,7 @@ std::shared_ptr<const Session::State> Session::State::load(FunctionRef<onnx::Mod
 template <typename Named>
 std::vector<Datum> Session::State::run(const Named& inputs, const RunOptions& options,
                                        Placement* placement) const {
+  const auto scope = conditions.for_run(options);
   const std::vector<Datum> data = arrange_inputs(model, inputs);
   std::vector<const Datum*> arguments;
   arguments.reserve(data.size());
@@ -177,7 +188,8 @@ std::vector<Tensor> Session::run(const NamedTensors& inputs) const {
 std::vector<Tensor> Session::run(const NamedTensors& inputs,
                                  const std::vector<std::string>& output_names,
                                  const RunOptions& options) const {
-  const std::vector<size_t> positions = output_positions(state_->model, output_names);
+  const std::vector<size_t> positions =
+      output_positions(state_->model, state_->output_index, output_names);
   const std::vector<Datum> all = state_->run(inputs, options);
   std::vector<Tensor> chosen;
   chosen.reserve(positions.size());
@@ -191,10 +203,15 @@ std::vector<Datum> Session::run_data(const NamedData& inputs) const {
   return state_->run(inputs);
 }
 
+std::vector<Datum> Session::run_all(const NamedData& inputs, const RunOptions& options) const {
+  return state_->run(inputs, options);
+}
+
 std::vector<Datum> Session::run_data(const NamedData& inputs,
                                      const std::vector<std::string>& output_names,
                                      const RunOptions& options) const {
-  const std::vector<size_t> positions = output_positions(state_->model, output_names);
+  const std::vector<size_t> positions =
+      output_positions(state_->model, state_->output_index, output_names);
   const std::vector<Datum> all = state_->run(inputs, options);
   std::vector<Datum> chosen;
   chosen.reserve(positions.size());

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "onnx/import.h"
+#include "runtime/arguments.h"
+#include "runtime/conditions.h"
 #include "runtime/engine.h"
 #include "tenon/binding.h"
 
@@ -11,6 +13,8 @@ struct Session::State {
   onnx::Model model;
   std::unique_ptr<Engine> engine;
   Location location;
+  Conditions conditions;
+  NameIndex output_index{};
 
   static std::shared_ptr<const State> load(FunctionRef<onnx::Model()> read,
                                            const SessionOptions& options);

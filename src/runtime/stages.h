@@ -45,6 +45,11 @@ struct Stage {
   bool reads_on_host(size_t input) const;
 };
 
+/// Which of its producer's outputs a value is. A node's outputs are made one after another.
+inline size_t position_of(const Value& output) {
+  return output.id - output.producer->output()->id;
+}
+
 /// Strings and containers belong to the host.
 inline bool can_stay_on_device(const Fact& fact) {
   return fact.wrapping.is_plain() && fact.type != ElementType::string;

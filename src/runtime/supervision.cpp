@@ -1,6 +1,5 @@
 #include "runtime/supervision.h"
 
-#include "base/error.h"
 #include "ops/core/subgraph.h"
 #include "ops/operator.h"
 #include "primitives/cost.h"
@@ -33,10 +32,6 @@ void add_if_tensor(Operands& operands, const Datum* datum) {
 }
 
 }  // namespace
-
-void fail_stopped() {
-  fail(ErrorCode::failure, "the run was stopped, because its terminate flag is set");
-}
 
 ProfileEvent start_event(const Plan& plan, const Plan::PlannedStep& step, DeviceKind device) {
   const PlannedOperation& first = plan.operations[step.operation];

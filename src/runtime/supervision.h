@@ -1,6 +1,6 @@
 #pragma once
 
-// What a run's options ask of it: to stop, and to time its steps.
+// The events of a run that is profiled.
 
 #include "ops/core/computation.h"
 #include "runtime/plan.h"
@@ -8,14 +8,6 @@
 #include "tenon/session.h"
 
 namespace tenon {
-
-[[noreturn]] void fail_stopped();
-
-inline void stop_if_asked(const RunOptions& options) {
-  if (options.stop != nullptr && options.stop->load(std::memory_order_relaxed)) {
-    fail_stopped();
-  }
-}
 
 /// The event of one of a plan's steps, which starts now.
 ProfileEvent start_event(const Plan& plan, const Plan::PlannedStep& step, DeviceKind device);

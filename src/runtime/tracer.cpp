@@ -240,7 +240,9 @@ class Tracer {
   }
 
   bool is_constant(int buffer) const {
-    return std::ranges::count(recorder_.constants(), buffer, &std::pair<int, Tensor>::first) > 0;
+    // They are in the order of their buffers.
+    return std::ranges::binary_search(recorder_.constants(), buffer, {},
+                                      &std::pair<int, Tensor>::first);
   }
 
   /// A result that fills a buffer of the arena is computed straight into the output instead.

@@ -45,7 +45,11 @@ const Weight& LoadedWeights::load(const Tensor& constant, const WeightUse& use, 
       return form.weight;
     }
   }
-  known.push_back({constant.type(), constant.shape(), use, device.load_weight(constant, use)});
+  Weight weight = device.load_weight(constant, use);
+  if (sharing) {
+    weight.memory = sharing->share(std::move(weight.memory), weight.bytes);
+  }
+  known.push_back({constant.type(), constant.shape(), use, std::move(weight)});
   return known.back().weight;
 }
 

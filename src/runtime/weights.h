@@ -3,6 +3,7 @@
 #include <map>
 
 #include "device/device.h"
+#include "runtime/shared_weights.h"
 #include "runtime/stages.h"
 
 namespace tenon {
@@ -21,6 +22,8 @@ struct LoadedWeights {
   const Weight& load(const Tensor& constant, const WeightUse& use, Device& device);
 
   std::map<const void*, std::vector<Form>> forms;
+  /// Absent if the model is to share none with other models.
+  std::optional<WeightSharing> sharing;
 };
 
 /// A graph's constants, in a device's memory and in the form that each reader wants.

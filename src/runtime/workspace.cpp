@@ -1,6 +1,7 @@
 #include "runtime/workspace.h"
 
 #include "base/error.h"
+#include "base/interruption.h"
 #include "base/step_counts.h"
 #include "runtime/supervision.h"
 
@@ -47,7 +48,8 @@ void Workspace::execute(const std::shared_ptr<const Plan>& shared_plan,
   const Plan& plan = *shared_plan;
   bool must_wait =
       ending == Ending::waits || (ending == Ending::may_return && !queue_->is_callers());
-  steps_on_device += std::ssize(plan.steps);
+  steps_on_device += std::ssize(plan.steps) - plan.host_steps;
+  steps_on_host += plan.host_steps;
   resolve_addresses(plan, endpoints);
   const size_t input_count = endpoints.size() - plan.outputs.size();
   const QueueScope scope(*queue_);
@@ -71,9 +73,8 @@ void Workspace::execute(const std::shared_ptr<const Plan>& shared_plan,
   for (size_t index = 0; index < input_count; ++index) {
     transfer(index);
   }
-  // A GPU's steps are all launched long before they are done, so there is no stopping between them.
-  if (options.profile != nullptr || (options.stop != nullptr && device_.shares_host_memory())) {
-    run_supervised(plan, options);
+  if (options.profile != nullptr) {
+    run_profiled(plan, *options.profile);
   } else {
     replays_.run(shared_plan, bases_, *queue_,
                  [&](size_t first, size_t end) { run_steps(plan, first, end); });
@@ -87,6 +88,7 @@ void Workspace::execute(const std::shared_ptr<const Plan>& shared_plan,
     queue_->leave_running();
     running_ = ending == Ending::continues ? shared_plan : nullptr;
   }
+  arena_.put_down();
 }
 
 void Workspace::abandon() noexcept {
@@ -132,19 +134,13 @@ void Workspace::resolve_addresses(const Plan& plan, std::span<const Endpoint> en
   for (size_t index = 0; index < endpoints.size(); ++index) {
     bytes = checked_add(bytes, room_for(index));
   }
-  if (bytes > arena_bytes_) {
-    if (running_) {
-      synchronize();
-    }
-    // The old arena goes first, so that the two never add up.
-    arena_.reset();
-    arena_bytes_ = -1;
-    arena_ = device_.allocate(bytes);
-    arena_bytes_ = bytes;
+  if (running_ && !arena_.has_room_for(bytes)) {
+    synchronize();
   }
+  arena_.pick_up(bytes);
 
-  bases_.assign(1, arena());
-  std::byte* staging = arena() + plan.arena_bytes;
+  bases_.assign(1, arena_.start());
+  std::byte* staging = arena_.start() + plan.arena_bytes;
   for (size_t index = 0; index < endpoints.size(); ++index) {
     const int64_t room = room_for(index);
     auto* own =
@@ -158,25 +154,26 @@ void Workspace::resolve_addresses(const Plan& plan, std::span<const Endpoint> en
   }
 }
 
-void Workspace::run_supervised(const Plan& plan, const RunOptions& options) {
+void Workspace::run_profiled(const Plan& plan, Profile& profile) {
   const DeviceKind device = device_.shares_host_memory() ? DeviceKind::cpu : DeviceKind::cuda;
   // The inputs' upload is no part of the first step.
   finish();
   for (size_t index = 0; index < plan.steps.size(); ++index) {
-    stop_if_asked(options);
-    if (options.profile == nullptr) {
-      run_steps(plan, index, index + 1);
-      continue;
-    }
+    Interruption::check();
     ProfileEvent event = start_event(plan, plan.steps[index], device);
     run_steps(plan, index, index + 1);
     finish();
-    options.profile->add(std::move(event));
+    profile.add(std::move(event));
   }
 }
 
 void Workspace::run_steps(const Plan& plan, size_t first, size_t end) {
+  // A GPU's steps are all launched long before they are done, so there is no stopping between them.
+  const bool can_stop = end - first > 1 && device_.shares_host_memory();
   for (size_t index = first; index < end; ++index) {
+    if (can_stop && index > first) {
+      Interruption::check();
+    }
     const Plan::PlannedStep& planned = plan.steps[index];
     const Addresses addresses{addresses_.data() + planned.first_input,
                               addresses_.data() + planned.first_output};
@@ -185,7 +182,7 @@ void Workspace::run_steps(const Plan& plan, size_t first, size_t end) {
     }
     const Node& node = *plan.operations[planned.operation].node;
     on_behalf_of(node, [&] {
-      planned.step->run({addresses, arena() + planned.scratch_offset, *queue_, &node});
+      planned.step->run({addresses, arena_.start() + planned.scratch_offset, *queue_, &node});
     });
   }
 }

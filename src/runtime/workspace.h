@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/arena.h"
 #include "runtime/replays.h"
 #include "tenon/session.h"
 
@@ -15,7 +16,8 @@ struct Endpoint {
 /// What one run in flight needs for itself. It is reused by later runs.
 class Workspace {
  public:
-  explicit Workspace(Device& device) : device_(device), queue_(device.make_queue()) {}
+  explicit Workspace(Device& device)
+      : device_(device), queue_(device.make_queue()), arena_(device) {}
 
   /// When execute() may return before the device is done, if the host takes no part.
   enum class Ending : std::uint8_t {
@@ -40,18 +42,19 @@ class Workspace {
   /// Whether synchronize() is known to have something to throw. It does not wait.
   bool has_fault() const { return queue_->has_fault(); }
 
+  /// See Arena::free_if_oversized(). Nothing may be running.
+  void trim() { arena_.free_if_oversized(); }
+
  private:
   bool is_staged(const Plan& plan, std::span<const Endpoint> endpoints, size_t index) const;
   void resolve_addresses(const Plan& plan, std::span<const Endpoint> endpoints);
   void run_steps(const Plan& plan, size_t first, size_t end);
-  void run_supervised(const Plan& plan, const RunOptions& options);
+  void run_profiled(const Plan& plan, Profile& profile);
   void finish();
-  std::byte* arena() const { return static_cast<std::byte*>(arena_.get()); }
 
   Device& device_;
   std::unique_ptr<Queue> queue_;
-  Memory arena_;
-  int64_t arena_bytes_ = -1;
+  Arena arena_;
   std::vector<std::byte*> bases_;
   std::vector<void*> addresses_;
   Replays replays_;

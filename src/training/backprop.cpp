@@ -4,6 +4,7 @@
 #include "onnx/import.h"
 #include "ops/core/differentiate.h"
 #include "passes/training.h"
+#include "runtime/conditions.h"
 #include "runtime/devices.h"
 #include "runtime/paused_engine.h"
 
@@ -30,6 +31,7 @@ struct Backprop::State {
   size_t output_count = 0;
   /// Positions among the outputs.
   std::vector<size_t> seeded;
+  Conditions conditions;
 };
 
 struct Backprop::Passes::State {
@@ -39,6 +41,8 @@ struct Backprop::Passes::State {
 
 Backprop::Backprop(std::span<const std::byte> model, std::span<const size_t> trained,
                    std::span<const size_t> seeded, const SessionOptions& options) {
+  const Conditions conditions(options);
+  const auto scope = conditions.for_load();
   std::unique_ptr<Device> device = open_device(options);
   onnx::Model read = onnx::read_model_from_bytes(
       {reinterpret_cast<const char*>(model.data()), model.size()}, options);
@@ -46,7 +50,7 @@ Backprop::Backprop(std::span<const std::byte> model, std::span<const size_t> tra
   prepare_for_differentiation(graph, device->abilities());
 
   const auto state = std::make_shared<State>(
-      State{nullptr, {}, graph.outputs().size(), {seeded.begin(), seeded.end()}});
+      State{nullptr, {}, graph.outputs().size(), {seeded.begin(), seeded.end()}, conditions});
   std::vector<std::string> names;
   for (const std::vector<ValueInfo>* inputs : {&read.inputs, &read.optional_inputs}) {
     std::ranges::transform(*inputs, std::back_inserter(names), &ValueInfo::name);
@@ -74,6 +78,7 @@ const std::vector<bool>& Backprop::has_gradient() const {
 }
 
 Backprop::Passes Backprop::plan(std::span<const Shape> shapes) const {
+  const auto scope = state_->conditions.for_load();
   Passes passes(
       std::make_shared<Passes::State>(Passes::State{state_, state_->engine->plan(shapes)}));
   const std::vector<Shape> outputs = passes.output_shapes();
@@ -108,10 +113,12 @@ std::vector<bool> Backprop::Passes::used_by_backward() const {
 }
 
 void Backprop::Passes::forward(std::span<void* const> addresses) const {
+  const auto scope = state_->backprop->conditions.for_run();
   state_->backprop->engine->run(state_->schedule, 0, addresses);
 }
 
 void Backprop::Passes::backward(std::span<void* const> addresses) const {
+  const auto scope = state_->backprop->conditions.for_run();
   state_->backprop->engine->run(state_->schedule, 1, addresses);
 }
 

@@ -82,7 +82,9 @@ void draw_masks_from(Graph& graph, Value* seed) {
 void add_loss(StepGraph& step, const TrainerOptions& options) {
   onnx::Model& model = step.model;
   Graph& graph = model.graph;
-  const size_t position = options.output.empty() ? 0 : output_positions(model, {options.output})[0];
+  const size_t position = options.output.empty() ? 0
+                                                 : output_positions(model, NameIndex(model.outputs),
+                                                                    {options.output})[0];
   Value* output = std::ranges::find(model.named_values, model.outputs[position].name,
                                     &std::pair<std::string, Value*>::first)
                       ->second;

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "onnx/writer.h"
 #include "runtime/arguments.h"
+#include "runtime/conditions.h"
 #include "runtime/devices.h"
 #include "runtime/paused_engine.h"
 #include "tenon/binding.h"
@@ -70,6 +71,7 @@ struct Trainer::State {
   Location location;
   Optimizer optimizer;
   std::uint64_t seed;
+  Conditions conditions;
   int64_t steps = 0;
 
   /// It has the inputs that a step is given, and nothing else.
@@ -95,7 +97,9 @@ Trainer::State::State(const std::filesystem::path& file, const TrainerOptions& o
       stamp(stamp_of(file)),
       location{options.session.device, options.session.device_id},
       optimizer(options.optimizer),
-      seed(options.seed) {
+      seed(options.seed),
+      conditions(options.session) {
+  const auto scope = conditions.for_load();
   check_optimizer(optimizer);
   if (options.session.precision != Precision::as_stored || !options.session.initializers.empty()) {
     fail(ErrorCode::not_implemented,
@@ -205,6 +209,8 @@ const std::vector<ValueInfo>& Trainer::inputs() const {
 
 double Trainer::step(const NamedTensors& inputs) {
   State& state = *state_;
+  // The trainer keeps the batch and the tape.
+  const auto keeping = state.conditions.for_load();
   const std::vector<Datum> given = arrange_inputs(state.signature, inputs);
   for (size_t index = 0; index < state.model_input_count; ++index) {
     state.feed(index, given[index].tensor());
@@ -228,6 +234,7 @@ double Trainer::step(const NamedTensors& inputs) {
   std::ranges::transform(state.tensors, addresses.begin(), &DeviceTensor::data);
   // What the first half finds wrong is thrown before the second changes a weight.
   for (const size_t half : {0, 1}) {
+    const auto running = state.conditions.for_run();
     state.engine->run(schedule, half, addresses);
     state.engine->synchronize();
   }

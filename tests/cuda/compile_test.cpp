@@ -166,23 +166,5 @@ TEST_P(Compile, FillsTheCacheAndReportsErrors) {
 INSTANTIATE_TEST_SUITE_P(Architectures, Compile, testing::Values("sm_75", "sm_80", "sm_90a"),
                          [](const auto& test) { return test.param; });
 
-TEST(KernelCache, GivesBackOnlyWholeEntriesOfTheSameKey) {
-  const TemporaryFolder root;
-  const std::filesystem::path folder = root.path() / "kernels";
-  write_cached_kernel(folder, "key", "image");
-  EXPECT_EQ(read_cached_kernel(folder, "key"), "image");
-  EXPECT_EQ(read_cached_kernel(folder, "other key"), std::nullopt);
-  EXPECT_EQ(status(folder).permissions(), std::filesystem::perms::owner_all);
-
-  const std::filesystem::path entry = *std::filesystem::directory_iterator(folder);
-  for (size_t length = file_size(entry); length > 0; --length) {
-    resize_file(entry, length - 1);
-    EXPECT_EQ(read_cached_kernel(folder, "key"), std::nullopt);
-  }
-  // A folder that cannot be made is no error.
-  write_cached_kernel(entry / "below a file", "key", "image");
-  EXPECT_EQ(read_cached_kernel(entry / "below a file", "key"), std::nullopt);
-}
-
 }  // namespace
 }  // namespace tenon::cuda

@@ -129,6 +129,7 @@ void show_environments() {
   auto* threading = get<OrtThreadingOptions*>(api->CreateThreadingOptions);
   ok(api->SetGlobalIntraOpNumThreads(threading, 2));
   ok(api->SetGlobalInterOpNumThreads(threading, 1));
+  ok(api->SetGlobalDenormalAsZero(threading));
   ok(api->SetGlobalSpinControl(threading, 0));
   ok(api->SetGlobalIntraOpThreadAffinity(threading, "1"));
   int messages = 0;

@@ -1,5 +1,6 @@
 #include "ops/core/computation.h"
 
+#include "base/memory_budget.h"
 #include "base/step_counts.h"
 #include "ops/operator.h"
 
@@ -21,6 +22,15 @@ std::vector<Fact> infer_from_data(const Computation& computation) {
   return infer(node, facts, node.outputs.size());
 }
 
+/// A hook may fill vectors of its outputs' size before it makes a tensor, which would be too late.
+void require_room_for(const std::vector<Fact>& outputs) {
+  for (const Fact& output : outputs) {
+    if (const std::optional<Shape> shape = output.fixed_shape()) {
+      const Reservation trial(checked_multiply(element_count(*shape), width_of(output.type)));
+    }
+  }
+}
+
 }  // namespace
 
 const Datum& Computation::input(size_t index) const {
@@ -34,6 +44,9 @@ std::vector<Datum> compute(Computation computation) {
   const Node& node = computation.node;
   if (node.op->shape != nullptr) {
     computation.output_facts = infer_from_data(computation);
+  }
+  if (Account::current() != nullptr) {
+    require_room_for(computation.output_facts);
   }
   ++steps_on_host;
   node.op->compute(computation);

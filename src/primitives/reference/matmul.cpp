@@ -1,3 +1,4 @@
+#include "base/interruption.h"
 #include "primitives/reference.h"
 
 namespace tenon::reference {
@@ -23,6 +24,7 @@ std::vector<Wide> multiply(const Operation& operation, Addresses addresses) {
     const auto left = read_matrix<Wide>(operation.inputs[0], addresses.input<std::byte>(0), batch);
     const auto right = read_matrix<Wide>(operation.inputs[1], addresses.input<std::byte>(1), batch);
     for (int64_t row = 0; row < rows; ++row) {
+      Interruption::check();
       Wide* row_sums = sums.data() + (batch * rows + row) * columns;
       for (int64_t k = 0; k < depth; ++k) {
         const auto factor = static_cast<Number>(left[row * depth + k]);

@@ -7,6 +7,9 @@ namespace {
 
 using Kind = Reduce::Kind;
 
+/// This many are widened at a time. All at once could take eight times the input's memory.
+constexpr int64_t block_elements = 4096;
+
 /// The value that `kind` gives for no elements.
 template <typename Number>
 Number identity(Kind kind, ElementType type) {
@@ -37,25 +40,46 @@ Number combine(Kind kind, Number total, Number value) {
   return static_cast<Number>(kind == Kind::product ? left * right : left + right);
 }
 
+/// Combines into `totals` the columns of one slab that start at `offset`. `values` is scratch.
+template <typename Wide, typename Number>
+void combine_rows(Kind kind, const Layout& input, const void* memory, int64_t offset,
+                  std::vector<Number>& totals, std::vector<Wide>& values) {
+  const int64_t length = input.shape[1];
+  const int64_t inner = input.shape[2];
+  const int64_t width = std::ssize(totals);
+  // Whole rows follow each other, so several can be read at once.
+  const int64_t rows_at_once = width == inner ? block_elements / width : 1;
+  for (int64_t row = 0; row < length; row += rows_at_once) {
+    values.resize(std::min(rows_at_once, length - row) * width);
+    load_elements(input.type, memory, {offset + row * inner, std::ssize(values)}, values.data());
+    for (auto value = values.begin(); value != values.end();) {
+      for (Number& total : totals) {
+        total = combine(kind, total, static_cast<Number>(*value++));
+      }
+    }
+  }
+}
+
 template <typename Wide, typename Number>
 void reduce_as(Kind kind, const Operation& operation, Addresses addresses) {
   const Layout& input = operation.inputs[0];
   const int64_t length = input.shape[1];
   const int64_t inner = input.shape[2];
-  const std::vector<Wide> values = read_all<Wide>(input, addresses.input(0));
-  std::vector<Wide> results(operation.output().size());
-  for (int64_t position = 0; position < std::ssize(results); ++position) {
-    const int64_t first = position / inner * length * inner + position % inner;
-    auto total = identity<Number>(kind, input.type);
-    for (int64_t i = 0; i < length; ++i) {
-      total = combine(kind, total, static_cast<Number>(values[first + i * inner]));
+  const bool divides = kind == Kind::mean && (length > 0 || std::is_floating_point_v<Number>);
+  std::vector<Number> totals;
+  std::vector<Wide> values;
+  for (int64_t slab = 0; slab < input.shape[0]; ++slab) {
+    for (int64_t first = 0; first < inner; first += block_elements) {
+      totals.assign(std::min(block_elements, inner - first), identity<Number>(kind, input.type));
+      combine_rows(kind, input, addresses.input(0), slab * length * inner + first, totals, values);
+      values.clear();
+      for (const Number total : totals) {
+        values.push_back(static_cast<Wide>(divides ? total / static_cast<Number>(length) : total));
+      }
+      store_elements(operation.output().type, addresses.output(),
+                     {slab * inner + first, std::ssize(values)}, values.data());
     }
-    if (kind == Kind::mean && (length > 0 || std::is_floating_point_v<Number>)) {
-      total /= static_cast<Number>(length);
-    }
-    results[position] = static_cast<Wide>(total);
   }
-  write_all(operation.output(), addresses.output(), results);
 }
 
 }  // namespace

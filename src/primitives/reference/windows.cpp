@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/interruption.h"
 #include "primitives/reference.h"
 #include "primitives/window.h"
 
@@ -26,6 +27,7 @@ void run(const Convolution& convolution, const Operation& operation, Addresses a
   const int64_t taps = tap_count(convolution.window);
   std::vector<double> sums(output.size());
   for (int64_t pixel = 0; pixel < output.size() / filters; ++pixel) {
+    Interruption::check();
     for (int64_t tap = 0; tap < taps; ++tap) {
       const Tap at = locate_tap(convolution.window, input, output, pixel, tap);
       for (int64_t filter = 0; at.place == Tap::Place::inside && filter < filters; ++filter) {
@@ -51,6 +53,7 @@ void run(const Pool& pool, const Operation& operation, Addresses addresses) {
   std::vector<double> results(output.size(),
                               is_maximum ? -std::numeric_limits<double>::infinity() : 0);
   for (int64_t pixel = 0; pixel < output.size() / channels; ++pixel) {
+    Interruption::check();
     double* totals = results.data() + pixel * channels;
     double counted = 0;
     for (int64_t tap = 0; tap < taps; ++tap) {

@@ -98,7 +98,6 @@ class TestLoading:
     @pytest.mark.parametrize(
         "key",
         [
-            "session.set_denormal_as_zero",
             "optimization.enable_gelu_approximation",
             "session.enable_quant_qdq_cleanup",
         ],
@@ -205,3 +204,28 @@ class TestLoadingAgain:
         options = options_with(tenon, {"session.disable_cpu_ep_fallback": "1"})
         with pytest.raises(errors.Fail, match='Loop "repeat" runs on the host'):
             tenon.InferenceSession("endless.onnx", options, device="cuda")
+
+
+class TestEntriesReachTheTools:
+    @pytest.mark.parametrize("tool", ["host_nodes", "inspect", "verify", "profile", "convert"])
+    def test_external_data_elsewhere_and_a_refusal(self, tool, tmp_path):
+        (tmp_path / "data").mkdir()
+        model, output = tmp_path / "model.onnx", tmp_path / "out.onnx"
+        apart = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+        onnx.save(make_model("y = Add(x, w)", {"x": Y}, {"w": Y}), model, **apart)
+        (tmp_path / "weights").rename(tmp_path / "data" / "weights")
+
+        def call(entries):
+            files = [model, output] if tool == "convert" else [model]
+            more = {"runs": 1} if tool == "profile" else {}
+            getattr(tenon, tool)(*files, sess_options=options_with(tenon, entries), **more)
+
+        with pytest.raises(errors.NoSuchFile):
+            call({})
+        folder = {"session.model_external_initializers_file_folder_path": str(tmp_path / "data")}
+        call(folder)
+        with pytest.raises(errors.NotImplemented, match="context_enable"):
+            call(folder | {"ep.context_enable": "1"})
+        if tool == "convert":
+            found = tenon.InferenceSession(output).run(None, {"x": Y})[0]
+            np.testing.assert_array_equal(found, 2 * Y)
