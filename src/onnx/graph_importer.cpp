@@ -214,8 +214,17 @@ std::vector<Value*> GraphImporter::add_node(const NodeMessage& message, size_t o
       node.inputs.push_back(scope.look_up(name));
     }
   }
+  const int64_t nodes_before = std::ssize(graph.nodes());
   if (op.import != nullptr) {
     op.import(node);
+  }
+  gradient_allowance_ += gradient_nodes_per_node;
+  gradient_allowance_ -=
+      op.name == gradient_operator ? std::ssize(graph.nodes()) - nodes_before : 0;
+  if (gradient_allowance_ < 0) {
+    fail(ErrorCode::invalid_graph,
+         "the model's gradients add more than {} nodes, and {} for each of its own",
+         spare_gradient_nodes, gradient_nodes_per_node);
   }
   if (node.results.empty()) {
     return builder.add_node(op, node.inputs, node.attributes, node.output_count).outputs;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "onnx/catalog.h"
+#include "onnx/limits.h"
 #include "onnx/scope.h"
 #include "onnx/tensor_reader.h"
 
@@ -47,6 +48,8 @@ class GraphImporter {
   const Catalog& catalog_;
   TensorReader& reader_;
   ModelInfo& info_;
+  /// How many more nodes the Gradient nodes may add.
+  int64_t gradient_allowance_ = spare_gradient_nodes;
 };
 
 }  // namespace tenon::onnx

@@ -21,6 +21,11 @@ inline constexpr std::int64_t max_nodes = 10'000'000;
 /// What the nodes that come from functions would take in a file.
 inline constexpr std::int64_t max_expanded_bytes = std::int64_t{1} << 31;
 
+/// What all Gradient nodes may add, and how much more for each node before them. A gradient of a
+/// gradient multiplies the graph.
+inline constexpr std::int64_t spare_gradient_nodes = 20'000;
+inline constexpr std::int64_t gradient_nodes_per_node = 100;
+
 /// Made dense, a sparse tensor may take this many times the bytes that it has in the file.
 inline constexpr std::int64_t max_sparse_growth = 1024;
 /// What all of a model's sparse tensors may take beyond that.

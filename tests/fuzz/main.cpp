@@ -13,6 +13,7 @@
 #include "targets.h"
 #include "tenon/error.h"
 
+// NOLINTNEXTLINE(readability-identifier-naming): the name is libFuzzer's.
 extern "C" size_t LLVMFuzzerMutate(std::uint8_t* data, size_t size, size_t room);
 
 namespace tenon::fuzz {
@@ -70,6 +71,7 @@ std::filesystem::path scratch_file(std::string_view name, std::string_view bytes
 
 using namespace tenon::fuzz;
 
+// NOLINTBEGIN(readability-identifier-naming): the names are libFuzzer's.
 extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
   for (const std::string_view argument : std::span(*arguments, *count)) {
     for (const Target& candidate : targets) {
@@ -109,3 +111,4 @@ extern "C" size_t LLVMFuzzerCustomMutator(std::uint8_t* data, size_t size, size_
   }
   return LLVMFuzzerMutate(data, size, room);
 }
+// NOLINTEND(readability-identifier-naming)

@@ -79,6 +79,14 @@ def doubling_graphs(levels):
     return with_functions(body, [*functions, f"F{levels}<g>(c) => (b) {{ b = {both} }}"])
 
 
+def gradients_of_gradients(order):
+    step = 'g{0} = ai.onnx.preview.training.Gradient<xs = ["x"], y = "g{1}">(x)'
+    steps = " ".join(step.format(index + 1, index) for index in range(order))
+    model = make_model(f"e = Mul(x, x) g0 = Exp(e) {steps} y = Identity(g{order})", X)
+    model.opset_import.append(helper.make_opsetid("ai.onnx.preview.training", 1))
+    return model
+
+
 def nested(innermost, wrap, levels):
     for _ in range(levels):
         innermost = wrap(innermost)
@@ -121,6 +129,7 @@ def files_past_a_limit():
             with_functions("y = local.F(c)", [default + "{ b = If(c) <then_branch: graph = @g> }"]),
             'in the function "F", the default of "g" refers to "g"',
         ),
+        "gradients": (gradients_of_gradients(60), "gradients add more than 20000 nodes"),
         "subgraphs": (added_to_graph(subgraphs), "nested more than 100 deep"),
         "types": (added_to_graph(delimited(11, delimited(2, sequences))), "more than 400 deep"),
         "nodes": (added_to_graph(delimited(1, b"") * 10_000_000), "more than 10000000 nodes"),
