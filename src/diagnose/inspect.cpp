@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "base/lack_of_memory.h"
 #include "cuda/abilities.h"
 #include "diagnose/trial.h"
 #include "ops/operator.h"
@@ -110,7 +111,7 @@ Inspection summarize(const Session& session) {
 
 }  // namespace
 
-Inspection inspect(const std::filesystem::path& path, const Trial& trial) {
+Inspection inspect(const std::filesystem::path& path, const Trial& trial) try {
   // The CPU tells all that does not depend on the device, and needs no card.
   const bool is_for_gpu = trial.options.device == DeviceKind::cuda;
   SessionOptions on_cpu = trial.options;
@@ -138,6 +139,8 @@ Inspection inspect(const std::filesystem::path& path, const Trial& trial) {
     inspection.host_nodes = std::move(on_gpu.host_nodes);
   }
   return inspection;
+} catch (...) {
+  rethrow_lack_of_memory_as_error();
 }
 
 }  // namespace tenon

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "base/lack_of_memory.h"
 #include "base/round_to_half.h"
 #include "base/text.h"
 #include "diagnose/comparison.h"
@@ -225,7 +226,7 @@ class Verifier {
 }  // namespace
 
 Verification verify(const std::filesystem::path& model, const Trial& trial,
-                    const VerifyOptions& options) {
+                    const VerifyOptions& options) try {
   if (options.tolerance && !(*options.tolerance >= 0)) {
     fail(ErrorCode::invalid_argument, "the tolerance must be 0 or more");
   }
@@ -246,6 +247,8 @@ Verification verify(const std::filesystem::path& model, const Trial& trial,
                       options.tolerance.value_or(default_tolerance(candidate, running))};
   Verifier(plain, candidate, is_same_file, report).verify();
   return report;
+} catch (...) {
+  rethrow_lack_of_memory_as_error();
 }
 
 }  // namespace tenon

@@ -54,6 +54,11 @@ bool is_packed_list(const Record& record, const FieldRule& rule) {
   return record.payload.size() % (rule.content == Content::float32 ? 4 : 8) == 0;
 }
 
+/// The pieces of a message are merged, and any other field is copied with its tag.
+std::string_view kept_part(const Record& record, const FieldRule& rule) {
+  return is_message(rule.content) ? record.payload : record.whole;
+}
+
 class Walker {
  public:
   explicit Walker(std::string_view file) : file_(file) {}
@@ -101,8 +106,7 @@ class Walker {
             singles[chosen == nullptr ? 0 : chosen->number].clear();
             chosen = rule;
           }
-          singles[rule->number].push_back(is_message(rule->content) ? record.payload
-                                                                    : record.whole);
+          singles[rule->number].push_back(kept_part(record, *rule));
         } else if (is_message(rule->content)) {
           append_message(plain, *rule, {record.payload});
         } else {
@@ -192,6 +196,7 @@ class Walker {
   /// Of a group, only the tag that starts or ends it.
   Record take_flat_record(std::string_view& rest) {
     record_start_ = rest.data();
+    const size_t start_size = rest.size();
     const uint64_t tag = take_varint(rest);
     Record record{tag >> 3, static_cast<Wire>(tag & 7)};
     if (record.number == 0 || record.number >= 1 << 29 || record.wire > Wire::fixed32) {
@@ -204,7 +209,7 @@ class Walker {
     } else if (record.wire == Wire::fixed32 || record.wire == Wire::fixed64) {
       take_bytes(rest, record.wire == Wire::fixed32 ? 4 : 8);
     }
-    record.whole = {record_start_, rest.data()};
+    record.whole = {record_start_, start_size - rest.size()};
     return record;
   }
 

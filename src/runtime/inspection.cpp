@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "base/lack_of_memory.h"
 #include "base/step_counts.h"
 #include "cuda/abilities.h"
 #include "cuda/program_source.h"
@@ -62,7 +63,7 @@ std::string_view reason_for(const Node& node) {
   return "it has no GPU kernel";
 }
 
-GpuInspection inspect(FunctionRef<onnx::Model()> read, SessionOptions options) {
+GpuInspection inspect(FunctionRef<onnx::Model()> read, SessionOptions options) try {
   const auto scope = Conditions(options).for_load();
   onnx::Model model = read();
   options.device = DeviceKind::cuda;
@@ -83,6 +84,8 @@ GpuInspection inspect(FunctionRef<onnx::Model()> read, SessionOptions options) {
     }
   }
   return inspection;
+} catch (...) {
+  rethrow_lack_of_memory_as_error();
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "tenon/backprop.h"
 
 #include "base/error.h"
+#include "base/lack_of_memory.h"
 #include "onnx/import.h"
 #include "ops/core/differentiate.h"
 #include "passes/training.h"
@@ -40,7 +41,7 @@ struct Backprop::Passes::State {
 };
 
 Backprop::Backprop(std::span<const std::byte> model, std::span<const size_t> trained,
-                   std::span<const size_t> seeded, const SessionOptions& options) {
+                   std::span<const size_t> seeded, const SessionOptions& options) try {
   const Conditions conditions(options);
   const auto scope = conditions.for_load();
   std::unique_ptr<Device> device = open_device(options);
@@ -71,13 +72,15 @@ Backprop::Backprop(std::span<const std::byte> model, std::span<const size_t> tra
   state->engine = std::make_unique<PausedEngine>(std::move(graph), state->output_count,
                                                  std::move(device), std::move(names));
   state_ = state;
+} catch (...) {
+  rethrow_lack_of_memory_as_error();
 }
 
 const std::vector<bool>& Backprop::has_gradient() const {
   return state_->has_gradient;
 }
 
-Backprop::Passes Backprop::plan(std::span<const Shape> shapes) const {
+Backprop::Passes Backprop::plan(std::span<const Shape> shapes) const try {
   const auto scope = state_->conditions.for_load();
   Passes passes(
       std::make_shared<Passes::State>(Passes::State{state_, state_->engine->plan(shapes)}));
@@ -90,6 +93,8 @@ Backprop::Passes Backprop::plan(std::span<const Shape> shapes) const {
     }
   }
   return passes;
+} catch (...) {
+  rethrow_lack_of_memory_as_error();
 }
 
 void Backprop::synchronize() const {

@@ -1,6 +1,7 @@
 #include "tenon/trainer.h"
 
 #include "base/error.h"
+#include "base/lack_of_memory.h"
 #include "base/number_text.h"
 #include "base/text.h"
 #include "onnx/writer.h"
@@ -197,7 +198,7 @@ void Trainer::State::require_fit(const Safetensors& checkpoint) const {
 }
 
 Trainer::Trainer(const std::filesystem::path& model, const TrainerOptions& options)
-    : state_(std::make_unique<State>(model, options)) {}
+    : state_(reporting_lack_of_memory([&] { return std::make_unique<State>(model, options); })) {}
 
 Trainer::~Trainer() = default;
 Trainer::Trainer(Trainer&&) noexcept = default;
@@ -207,7 +208,7 @@ const std::vector<ValueInfo>& Trainer::inputs() const {
   return state_->signature.inputs;
 }
 
-double Trainer::step(const NamedTensors& inputs) {
+double Trainer::step(const NamedTensors& inputs) try {
   State& state = *state_;
   // The trainer keeps the batch and the tape.
   const auto keeping = state.conditions.for_load();
@@ -240,6 +241,8 @@ double Trainer::step(const NamedTensors& inputs) {
   }
   ++state.steps;
   return state.tensors[state.input_count].to_host().values<double>()[0];
+} catch (...) {
+  rethrow_lack_of_memory_as_error();
 }
 
 int64_t Trainer::step_count() const {
@@ -280,7 +283,7 @@ void Trainer::save_checkpoint(const std::filesystem::path& path) const {
 
 void Trainer::load_checkpoint(const std::filesystem::path& path) {
   try {
-    const Safetensors checkpoint = read_safetensors(path);
+    const Safetensors checkpoint = reporting_lack_of_memory([&] { return read_safetensors(path); });
     state_->require_fit(checkpoint);
     const auto steps = number_in<std::uint32_t>(checkpoint, "step");
     const auto seed = number_in<std::uint64_t>(checkpoint, "seed");
@@ -295,7 +298,7 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
   }
 }
 
-void Trainer::export_model(const std::filesystem::path& path) {
+void Trainer::export_model(const std::filesystem::path& path) try {
   if (stamp_of(state_->path) != state_->stamp) {
     fail(ErrorCode::failure,
          "cannot export: {} has changed since it was loaded. A checkpoint still has the weights.",
@@ -309,6 +312,8 @@ void Trainer::export_model(const std::filesystem::path& path) {
   }
   onnx::write_document(document, path);
   state_->stamp = stamp_of(state_->path);
+} catch (...) {
+  rethrow_lack_of_memory_as_error();
 }
 
 }  // namespace tenon
