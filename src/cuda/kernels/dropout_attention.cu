@@ -188,7 +188,9 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient
   Pair<float> log_sums;
   log_sums.load(a.log_sums + Index{place.head} * a.queries, place.first_own, a.queries);
   const Pair<float> shifts = dot_rows(gradient, load(a.result));
-  store_by_query(a, place, a.shifts, shifts.of);
+  // A row's gradients add up to 0. In float32, what rounding leaves of that goes into its shift,
+  // since the keys' gradients would otherwise all lean one way.
+  float left_over[2] = {};
   Sums<depth> sums{};
   walk_keys(a, place, [&](const Stage& stage, int first) {
     Sums<walked> scores = scores_of<true>(a, query, place.first_own, stage, first);
@@ -197,9 +199,13 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient
     scores.for_each([&](float& score, int half, int column) {
       const float kept = is_kept(a, row_keys.of[half], stage, column) ? a.kept_factor : 0;
       score = __expf(score - log_sums.of[half]) * (*of_weight++ * kept - shifts.of[half]);
+      left_over[half] += sizeof(Element) > 2 ? score : 0;
     });
     add_product(sums, scores, stage.first);
   });
+  store_by_query(
+      a, place, a.shifts,
+      {shifts.of[0] + sum_across_row(left_over[0]), shifts.of[1] + sum_across_row(left_over[1])});
   Rows(a, a.of_query, place.head, a.queries).store(place.first_own, sums, {a.scale, a.scale});
 }
 

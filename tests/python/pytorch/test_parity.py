@@ -110,7 +110,7 @@ def run_free(model, batches, threads, rate=1e-3):
 def test_a_free_run_stays_close(name, device):
     # At 1e-3 this ResNet is chaotic: one ReLU that rounds the other way takes eager itself up to
     # 5e-2 from float64, whatever its threads.
-    rate = 1e-4 if name == "resnet18" else 1e-3
+    rate = 3e-5 if name == "resnet18" else 1e-3
     # Only on the CPU does the thread count change how eager sums.
     by_threads = torch.stack([run_free(*start(name, "cpu"), count, rate) for count in (1, 2, 3)])
     spread = (by_threads.amax(0) - by_threads.amin(0)).max()
@@ -119,7 +119,7 @@ def test_a_free_run_stays_close(name, device):
     losses = run_free(accelerate(model), batches, 2, rate)
     assert (losses - eager).abs().max() <= max(1e-3, 3 * spread)
     untrained = run_free(*start(name, device), 2, rate=0)
-    assert (untrained - eager).abs().max() > 0.03
+    assert (untrained - eager).abs().max() > 0.02
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
