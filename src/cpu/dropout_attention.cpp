@@ -1,7 +1,7 @@
 // Attention with dropout and its gradients, with no matrix of scores in memory.
 //
 // A thread takes a whole head, packs it, and works through tiles of 64 queries by 256 keys. The
-// backward pass works each tile's weights out again from the rows' log sums.
+// backward pass works the weights of those queries' whole rows out again, from their log sums.
 
 #include <cmath>
 
@@ -16,8 +16,13 @@ using Input = DropoutAttention::Input;
 
 constexpr int64_t tile_queries = max_block_rows;
 constexpr int64_t tile_keys = 256;
-/// A product may write up to a vector past its last key.
-constexpr int64_t tile_pitch = tile_keys + 16;
+
+/// A product may write up to a panel's end.
+constexpr int64_t pitch_for(int64_t keys) {
+  return round_up(keys, max_panel_columns) + 16;
+}
+
+constexpr int64_t tile_pitch = pitch_for(tile_keys);
 
 /// One head of an operand.
 struct HeadRows {
@@ -61,7 +66,7 @@ class Head {
       std::array<RowWeight, tile_queries> totals{};
       std::fill_n(sums, tile_queries * depth_, 0.0F);
       for_each_tile(queries, [&](KeyRange range) {
-        multiply(keys, input(Input::query), queries, range, weights);
+        multiply(keys, input(Input::query), queries, range, {weights, tile_pitch});
         for (int64_t row = 0; row < queries.end - first; ++row) {
           float* own = weights + row * tile_pitch;
           const int64_t seen = hide_later_keys(first + row, range, own);
@@ -87,8 +92,9 @@ class Head {
 
   void differentiate() {
     const HeadRows gradient = input(AttentionGradient::result_gradient);
-    float* weights = take(tile_queries * tile_pitch);
-    float* gradients = take(tile_queries * tile_pitch);
+    const int64_t pitch = pitch_for(keys_);
+    float* weights = take(tile_queries * pitch);
+    float* gradients = take(tile_queries * pitch);
     float* turned = take(tile_queries * tile_queries);
     float* of_query = take(tile_queries * depth_);
     float* of_key = take(keys_ * depth_);
@@ -104,20 +110,21 @@ class Head {
                                 KeyRange range, float* sums) {
       for (int64_t key = range.begin; key < range.end; key += tile_queries) {
         const int64_t count = std::min(tile_queries, range.end - key);
-        kernels_.transpose({tile + key - range.begin, tile_pitch}, {turned, tile_queries},
-                           queries.end - queries.begin, count);
+        kernels_.transpose({tile + key, pitch}, {turned, tile_queries}, queries.end - queries.begin,
+                           count);
         rows.add_values({turned, tile_queries}, count, queries, sums + key * depth_, queries.begin);
       }
     };
     for (int64_t first = 0; first < queries_; first += tile_queries) {
       const KeyRange queries = {first, std::min(first + tile_queries, queries_)};
-      const std::array shifts = shifts_of(queries, turned);
+      const KeyRange all = {0, seen_by(queries)};
+      multiply(keys, input(Input::query), queries, all, {weights, pitch});
+      multiply(values, gradient, queries, all, {gradients, pitch});
+      differentiate_rows(queries, {weights, pitch}, {gradients, pitch});
       std::fill_n(of_query, tile_queries * depth_, 0.0F);
       for_each_tile(queries, [&](KeyRange range) {
-        multiply(keys, input(Input::query), queries, range, weights);
-        multiply(values, gradient, queries, range, gradients);
-        differentiate_tile(queries, range, shifts, weights, gradients);
-        keys.add_values({gradients, tile_pitch}, queries.end - first, range, of_query, range.begin);
+        keys.add_values({gradients + range.begin, pitch}, queries.end - first, range, of_query,
+                        range.begin);
         add_by_key(by_query, gradients, queries, range, of_key);
         add_by_key(by_gradient, weights, queries, range, of_value);
       });
@@ -128,8 +135,6 @@ class Head {
   }
 
  private:
-  using RowNumbers = std::array<float, tile_queries>;
-
   HeadRows input(size_t index) const {
     return {operation_.inputs[index], at_.inputs[index], head_};
   }
@@ -151,22 +156,26 @@ class Head {
     return head;
   }
 
+  /// How many keys the last of the queries sees.
+  int64_t seen_by(KeyRange queries) const {
+    return attention_.is_causal ? std::min(keys_, queries.end) : keys_;
+  }
+
   /// Calls work(range) for the tiles of keys that any of the queries sees.
   void for_each_tile(KeyRange queries, FunctionRef<void(KeyRange)> work) const {
-    const int64_t end = attention_.is_causal ? std::min(keys_, queries.end) : keys_;
+    const int64_t end = seen_by(queries);
     for (int64_t key = 0; key < end; key += tile_keys) {
       work({key, std::min(key + tile_keys, end)});
     }
   }
 
   static void multiply(const KeyHead& head, HeadRows rows, KeyRange queries, KeyRange range,
-                       float* tile) {
+                       Block<float> tile) {
     std::array<const float*, tile_queries> starts{};
     for (int64_t query = queries.begin; query < queries.end; ++query) {
       starts[query - queries.begin] = rows[query];
     }
-    head.multiply_keys(std::span(starts).first(queries.end - queries.begin), range,
-                       {tile, tile_pitch});
+    head.multiply_keys(std::span(starts).first(queries.end - queries.begin), range, tile);
   }
 
   /// Puts zeros where a causal query sees no key, and returns how many it does see.
@@ -191,29 +200,16 @@ class Head {
             attention_.ratio < 1 ? 1 / (1 - attention_.ratio) : 0};
   }
 
-  /// The dot product of each result and its gradient.
-  RowNumbers shifts_of(KeyRange queries, float* room) const {
-    const HeadRows result = input(AttentionGradient::result);
-    const HeadRows gradient = input(AttentionGradient::result_gradient);
-    RowNumbers shifts{};
-    for (int64_t query = queries.begin; query < queries.end; ++query) {
-      const float* row = gradient[query];
-      kernels_.dot_rows({&row, 1}, {result[query], depth_, 1, depth_}, room, 1, row);
-      shifts[query - queries.begin] = room[0];
-    }
-    return shifts;
-  }
-
-  void differentiate_tile(KeyRange queries, KeyRange range, const RowNumbers& shifts,
-                          float* weights, float* gradients) const {
+  void differentiate_rows(KeyRange queries, Block<float> weights, Block<float> gradients) const {
     const float* log_sums = at_.input<float>(AttentionGradient::log_sums) + head_ * queries_;
+    const KeyRange all = {0, seen_by(queries)};
     for (int64_t query = queries.begin; query < queries.end; ++query) {
-      const int64_t row = query - queries.begin;
-      hide_later_keys(query, range, weights + row * tile_pitch);
-      const int64_t seen = hide_later_keys(query, range, gradients + row * tile_pitch);
-      kernels_.differentiate_scores({weights + row * tile_pitch, gradients + row * tile_pitch, seen,
-                                     mask(query, range), attention_.scale, log_sums[query],
-                                     shifts[row], dropout(query, range)});
+      float* own_weights = weights.data + (query - queries.begin) * weights.stride;
+      float* own_gradients = gradients.data + (query - queries.begin) * gradients.stride;
+      hide_later_keys(query, all, own_weights);
+      const int64_t seen = hide_later_keys(query, all, own_gradients);
+      kernels_.differentiate_scores({own_weights, own_gradients, seen, mask(query, all),
+                                     attention_.scale, log_sums[query], dropout(query, all)});
     }
   }
 
@@ -240,7 +236,8 @@ Step for_each_head(const Machine& machine, const DropoutAttention& attention,
   const Shape& query = operation.inputs[Input::query].shape;
   const int64_t keys = operation.inputs[Input::key].shape[2];
   const int64_t depth = query[3];
-  int64_t floats = tile_queries * (tile_pitch + depth) + Head::packed_floats(keys, depth);
+  int64_t floats = tile_queries * (pitch_for(differentiates ? keys : tile_keys) + depth) +
+                   Head::packed_floats(keys, depth);
   if (differentiates) {
     floats = 2 * (floats + round_up(keys * depth, 16) + Head::packed_floats(query[2], depth)) +
              tile_queries * tile_queries;

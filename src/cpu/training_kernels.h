@@ -16,7 +16,7 @@ struct RowDropout {
   float kept_factor = 1;
 };
 
-/// A stretch of one query's row in an attention's backward pass. Both arrays are overwritten.
+/// One query's whole row in an attention's backward pass. Both arrays are overwritten.
 struct ScoreRow {
   /// The products with the keys, which become the weights after dropout.
   float* weights;
@@ -27,8 +27,6 @@ struct ScoreRow {
   const float* mask;
   float scale;
   float log_sum;
-  /// The dot product of the row's result and its gradient.
-  float shift;
   RowDropout dropout;
 };
 

@@ -43,17 +43,31 @@ HWY_FLATTEN void drop_weights(const RowDropout& given, float* weights, int64_t l
   });
 }
 
+/// The shift is taken from the very numbers that it is subtracted from, so that the row's gradients
+/// add up to 0 as nearly as they can.
 HWY_FLATTEN void differentiate_scores(const ScoreRow& given) {
   const ScoreRow row = given;
   const Vector scale = splat(row.scale);
+  Vector totals = splat(0);
+  Vector products = splat(0);
   for_each_vector(row.count, [&](int64_t start, int64_t count) HWY_ATTR {
     const Vector mask = row.mask == nullptr ? splat(0) : load(row.mask + start, count);
     const Vector score = hn::MulAdd(load(row.weights + start, count), scale, mask);
-    const Vector weight = exp_of_nonpositive(score - splat(row.log_sum));
-    const Vector kept = kept_factors(row.dropout, start, count);
-    const Vector of_weight = load(row.gradients + start, count) * kept;
-    store(weight * kept, row.weights + start, count);
-    store(weight * (of_weight - splat(row.shift)) * scale, row.gradients + start, count);
+    const Vector weight = fill_past(exp_of_nonpositive(score - splat(row.log_sum)), count, 0);
+    const Vector of_weight =
+        load(row.gradients + start, count) * kept_factors(row.dropout, start, count);
+    store(weight, row.weights + start, count);
+    store(of_weight, row.gradients + start, count);
+    totals = totals + weight;
+    products = hn::MulAdd(weight, of_weight, products);
+  });
+  const float total = sum_of_lanes(totals);
+  const Vector shift = splat(total == 0 ? 0 : sum_of_lanes(products) / total);
+  for_each_vector(row.count, [&](int64_t start, int64_t count) HWY_ATTR {
+    const Vector weight = load(row.weights + start, count);
+    store(weight * (load(row.gradients + start, count) - shift) * scale, row.gradients + start,
+          count);
+    store(weight * kept_factors(row.dropout, start, count), row.weights + start, count);
   });
 }
 
