@@ -43,8 +43,8 @@ HWY_FLATTEN void drop_weights(const RowDropout& given, float* weights, int64_t l
   });
 }
 
-/// The shift is taken from the very numbers that it is subtracted from, so that the row's gradients
-/// add up to 0 as nearly as they can.
+/// The shift is taken from the very numbers that it is subtracted from, in two rounds, so that the
+/// row's gradients add up to 0 as nearly as they can.
 HWY_FLATTEN void differentiate_scores(const ScoreRow& given) {
   const ScoreRow row = given;
   const Vector scale = splat(row.scale);
@@ -62,11 +62,18 @@ HWY_FLATTEN void differentiate_scores(const ScoreRow& given) {
     products = hn::MulAdd(weight, of_weight, products);
   });
   const float total = sum_of_lanes(totals);
-  const Vector shift = splat(total == 0 ? 0 : sum_of_lanes(products) / total);
+  const float share = total == 0 ? 0 : 1 / total;
+  const Vector shift = splat(sum_of_lanes(products) * share);
+  products = splat(0);
+  for_each_vector(row.count, [&](int64_t start, int64_t count) HWY_ATTR {
+    products = hn::MulAdd(load(row.weights + start, count),
+                          load(row.gradients + start, count) - shift, products);
+  });
+  const Vector left_over = splat(sum_of_lanes(products) * share);
   for_each_vector(row.count, [&](int64_t start, int64_t count) HWY_ATTR {
     const Vector weight = load(row.weights + start, count);
-    store(weight * (load(row.gradients + start, count) - shift) * scale, row.gradients + start,
-          count);
+    const Vector distance = load(row.gradients + start, count) - shift - left_over;
+    store(weight * distance * scale, row.gradients + start, count);
     store(weight * kept_factors(row.dropout, start, count), row.weights + start, count);
   });
 }
