@@ -161,8 +161,12 @@ bool has_subgraphs(const NodeMessage& node) {
   });
 }
 
-bool is_output_of(const GraphMessage& graph, Name value) {
-  return std::ranges::count(graph.outputs, value, &onnx::ValueInfoMessage::name) > 0;
+NameSet outputs_of(const GraphMessage& graph) {
+  NameSet names;
+  for (const onnx::ValueInfoMessage& output : graph.outputs) {
+    names.insert(output.name);
+  }
+  return names;
 }
 
 }  // namespace tenon::conversion

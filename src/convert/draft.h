@@ -73,6 +73,6 @@ void for_each_graph(GraphMessage& graph, FunctionRef<void(GraphMessage&)> visit)
 Name input_of(const NodeMessage& node, size_t index);
 
 bool has_subgraphs(const NodeMessage& node);
-bool is_output_of(const GraphMessage& graph, Name value);
+NameSet outputs_of(const GraphMessage& graph);
 
 }  // namespace tenon::conversion

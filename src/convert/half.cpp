@@ -105,6 +105,7 @@ class Narrower {
 
   Place narrow_graph(GraphMessage& graph) {
     Place place{graph.nodes};
+    const NameSet outputs = outputs_of(graph);
     for (NodeMessage& node : std::exchange(graph.nodes, {})) {
       for (const AttributeMessage& attribute : node.attributes) {
         if (attribute.graph) {
@@ -119,7 +120,7 @@ class Narrower {
       }
       const bool is_chosen = choice_.nodes.contains(node.name);
       if (is_chosen && type_ == float16) {
-        narrow_node(place, graph, std::move(node));
+        narrow_node(place, outputs, std::move(node));
         continue;
       }
       if (is_chosen) {
@@ -133,7 +134,7 @@ class Narrower {
     return place;
   }
 
-  void narrow_node(Place& place, const GraphMessage& graph, NodeMessage node) {
+  void narrow_node(Place& place, const NameSet& graph_outputs, NodeMessage node) {
     ++job_.result.nodes_converted;
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       Name& input = node.inputs[index];
@@ -147,7 +148,7 @@ class Narrower {
     Nodes casts;
     for (Name& output : node.outputs) {
       const Name name = output;
-      if (analysis_.is_float32(name) && is_output_of(graph, name)) {
+      if (analysis_.is_float32(name) && graph_outputs.contains(name)) {
         output = draft_.new_value(with_type(name, type_));
         casts.push_back(
             draft_.make_node("Cast", {output}, {name}, {{"to", static_cast<int64_t>(float32)}}));

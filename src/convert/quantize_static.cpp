@@ -74,7 +74,7 @@ class StaticQuantizer {
         continue;
       } else if (draft_.is(node, "Add")) {
         store(node.outputs[0]);
-      } else if (draft_.is(node, "MaxPool") && !is_output_of(graph_, node.outputs[0])) {
+      } else if (draft_.is(node, "MaxPool") && !outputs_.contains(node.outputs[0])) {
         stored_[node.outputs[0]] = stored_.at(node.inputs[0]);
       }
     }
@@ -84,7 +84,7 @@ class StaticQuantizer {
     if (const auto found = activated_.find(value); found != activated_.end()) {
       value = found->second;
     }
-    if (!is_output_of(graph_, value)) {
+    if (!outputs_.contains(value)) {
       stored_[value] = value;
       measured_.insert(value);
     }
@@ -178,6 +178,7 @@ class StaticQuantizer {
   const Job& job_;
   Draft& draft_;
   GraphMessage& graph_;
+  NameSet outputs_ = outputs_of(graph_);
   std::unordered_map<Name, int64_t> readers_;
   /// By the names of their nodes.
   std::unordered_map<Name, Layer> layers_;

@@ -58,6 +58,7 @@ class Simplifier {
 
   void simplify_graph(GraphMessage& graph) {
     Twins twins;
+    const NameSet outputs = outputs_of(graph);
     for (NodeMessage& node : std::exchange(graph.nodes, {})) {
       for (Name& input : node.inputs) {
         input = resolve(input);
@@ -67,7 +68,7 @@ class Simplifier {
           simplify_graph(*attribute.graph);
         }
       }
-      const auto is_output = [&](Name name) { return is_output_of(graph, name); };
+      const auto is_output = [&](Name name) { return outputs.contains(name); };
       const bool is_removed = inline_known_branch(node, graph.nodes) ||
                               (std::ranges::none_of(node.outputs, is_output) && is_pure(node) &&
                                (bypass(node) || fold(node) || merge_twin(node, twins)));

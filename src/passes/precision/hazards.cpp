@@ -39,8 +39,10 @@ Hazard Hazards::of(const Value* value) {
     const Node* node = pending.back();
     const size_t count = pending.size();
     const bool is_known = results_.contains(node);
+    // That of a node with subgraphs is theirs, so a chain of them is not walked again for each.
+    const bool needs_inputs = !is_known && subgraphs_of(node->attributes).empty();
     for (const Value* input : node->inputs) {
-      if (!is_known && is_computed_float(input) && !results_.contains(input->producer)) {
+      if (needs_inputs && is_computed_float(input) && !results_.contains(input->producer)) {
         pending.push_back(input->producer);
       }
     }

@@ -45,4 +45,4 @@ def test_tools(tmp_path, form, task):
 
 @pytest.mark.models
 def test_training(tmp_path):
-    assert_linear(tmp_path, "own_weights", "train")
+    assert_linear(tmp_path, "own_weights", "train", fewest=3000)
