@@ -33,7 +33,7 @@ list(APPEND cold_sources ${forest_readers})
 # Every weight of a model that is quantised goes through this.
 list(FILTER cold_sources EXCLUDE REGEX "/src/convert/codes\\.cpp$")
 # Every run, or every new shape, goes through these.
-list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/(engine_run|workspace|tracer|planner|lowering_cache)\\.cpp$")
+list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/(arena|arguments|conditions|engine_run|workspace|tracer|planner|lowering_cache)\\.cpp$")
 list(REMOVE_ITEM sources ${cold_sources})
 
 # The tests link tenon_objects directly, to reach what the library hides. It brings the others along.

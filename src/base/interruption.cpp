@@ -11,6 +11,7 @@ namespace tenon {
 namespace {
 
 constexpr std::int64_t beat_milliseconds = 100;
+constexpr std::int64_t clock_unread = -1;
 
 /// Null if there is nothing to check.
 thread_local Interruption* current = nullptr;
@@ -59,11 +60,16 @@ int Interruption::depth() {
 }
 
 void Interruption::beat_if_due() {
+  // A small model's run has only this one check, and would feel a look at the clock.
+  if (next_beat_ == 0) {
+    next_beat_ = clock_unread;
+    return;
+  }
   const std::int64_t now = os::rough_milliseconds();
   if (now < next_beat_) {
     return;
   }
-  if (next_beat_ == 0) {
+  if (next_beat_ == clock_unread) {
     next_beat_ = now + beat_milliseconds;
     return;
   }

@@ -178,7 +178,9 @@ class Pool {
         while (std::max(seen, begin) < end && !has_failed_.load(std::memory_order_relaxed)) {
           const int64_t taken = std::max(seen, begin);
           if (next.compare_exchange_weak(seen, taken + 1, std::memory_order_relaxed)) {
-            Interruption::check();
+            if (own == 0) {
+              Interruption::check();
+            }
             task(taken - first, own);
             seen = next.load(std::memory_order_relaxed);
           }
@@ -221,7 +223,9 @@ void parallel_for(int threads, int64_t count, Task task) {
     return;
   }
   for (int64_t index = 0; index < count; ++index) {
-    Interruption::check();
+    if (index > 0) {
+      Interruption::check();
+    }
     task(index, 0);
   }
 }

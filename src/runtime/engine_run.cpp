@@ -59,6 +59,9 @@ class Engine::Run {
     // The body of an endless loop may have no stage at all.
     Interruption::check();
     for (size_t stage = 0; stage < engine_.stages_.size(); ++stage) {
+      if (stage > 0) {
+        Interruption::check();
+      }
       gather_inputs(stage);
       if (engine_.stages_[stage].runs_on_host) {
         run_on_host(stage);
@@ -69,7 +72,6 @@ class Engine::Run {
       for (const size_t slot : engine_.states_[stage].spent_slots) {
         computed_[slot - inputs_.size()] = {};
       }
-      Interruption::check();
     }
     std::vector<Datum> outputs;
     outputs.reserve(engine_.output_sources_.size());

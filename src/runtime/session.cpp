@@ -2,6 +2,9 @@
 
 #include "tenon/session.h"
 
+#include <array>
+#include <memory_resource>
+
 #include "base/error.h"
 #include "base/lack_of_memory.h"
 #include "base/text.h"
@@ -135,7 +138,10 @@ std::vector<Datum> Session::State::run(const Named& inputs, const RunOptions& op
                                        Placement* placement) const {
   const auto scope = conditions.for_run(options);
   const std::vector<Datum> data = arrange_inputs(model, inputs);
-  std::vector<const Datum*> arguments;
+  // Most models have few inputs, and a small one's run would feel the heap.
+  std::array<std::byte, 256> room;
+  std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
+  std::pmr::vector<const Datum*> arguments(&memory);
   arguments.reserve(data.size());
   for (const Datum& datum : data) {
     arguments.push_back(&datum);

@@ -8,6 +8,9 @@
 namespace tenon {
 namespace {
 
+/// Long steps check for themselves, and short ones would feel a check each.
+constexpr size_t steps_between_checks = 16;
+
 /// However a run ends, the queue is left properly.
 class QueueScope {
  public:
@@ -168,10 +171,9 @@ void Workspace::run_profiled(const Plan& plan, Profile& profile) {
 }
 
 void Workspace::run_steps(const Plan& plan, size_t first, size_t end) {
-  // A GPU's steps are all launched long before they are done, so there is no stopping between them.
-  const bool can_stop = end - first > 1 && device_.shares_host_memory();
   for (size_t index = first; index < end; ++index) {
-    if (can_stop && index > first) {
+    // A GPU's steps are all launched long before they are done, so there is no stopping among them.
+    if ((index + 1) % steps_between_checks == 0 && device_.shares_host_memory()) {
       Interruption::check();
     }
     const Plan::PlannedStep& planned = plan.steps[index];

@@ -1,3 +1,4 @@
+#include "base/interruption.h"
 #include "base/memory_budget.h"
 #include "primitives/reference.h"
 
@@ -40,6 +41,7 @@ void run(const Operation& operation, Addresses addresses) {
     } else if constexpr (requires { run_rows(primitive, operation, addresses, 0, 0); }) {
       run_rows(primitive, operation, addresses, 0, operation.output().shape[0]);
     } else {
+      Interruption::check();
       const Reservation copies = reserve_wide_numbers(wide_numbers_of(operation));
       run(primitive, operation, addresses);
     }
