@@ -25,7 +25,7 @@ void sweep_graph(GraphMessage& graph, NameSet& needed) {
       }
     }
     onnx::note_names_read(node);
-    needed.insert(node.inputs.begin(), node.inputs.end());
+    needed.insert(node.names_read.begin(), node.names_read.end());
     kept.push_back(std::move(node));
   }
   std::ranges::reverse(kept);

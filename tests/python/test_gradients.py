@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 from gradient_graphs import (
@@ -16,7 +17,7 @@ from gradient_graphs import (
     with_domains,
 )
 from graphs import assert_close, ints, load, make_model
-from tenon import _core, errors
+from tenon import _core, convert, errors
 
 
 def positive(*shape):
@@ -364,6 +365,14 @@ def test_second_derivative_through_a_layer(layer):
     inputs = {"x": signed(2, 3, 4), "s": positive(3)}
     body = f"a = {layer} b = Sin(a) {gradient_node(['x'], 'b', 'first_')} y = Mul(first_x, x)"
     assert_agrees_with_finite_differences(body, inputs, {}, "cpu")
+
+
+def test_conversion_keeps_what_only_a_gradient_names(tmp_path):
+    inputs = {"x": signed(4)}
+    model = make_model(f"loss = Sin(x) {gradient_node(['x'])}", inputs, None, "d_x", 24)
+    (tmp_path / "in.onnx").write_bytes(with_domains(model).SerializeToString())
+    convert(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert_close(load(onnx.load(tmp_path / "out.onnx")).run(None, inputs)[0], np.cos(inputs["x"]))
 
 
 def test_gradient_at_other_values_than_the_graphs_own():
