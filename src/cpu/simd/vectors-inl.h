@@ -41,6 +41,12 @@ HWY_INLINE Vector splat(float value) {
   return hn::Set(Tag(), value);
 }
 
+/// Zeroes an array of vectors. `= {}` would leave them unset on Arm, where they have a constructor.
+template <typename Array>
+HWY_INLINE void clear(Array& vectors) {
+  std::memset(static_cast<void*>(&vectors), 0, sizeof vectors);
+}
+
 HWY_INLINE Vector load(const float* source) {
   return hn::LoadU(Tag(), source);
 }

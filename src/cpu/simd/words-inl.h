@@ -187,7 +187,7 @@ HWY_INLINE Words multiply_halves(Words left, Words right) {
 
 /// It is assembly for the same reason as VNNI.
 HWY_INLINE Words add_byte_products(Words sums, Words left, Words right) {
-  asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+  asm(".arch armv8.2-a+crypto+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
       : "+w"(sums.raw)
       : "w"(left.raw), "w"(right.raw));
   return sums;
