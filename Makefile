@@ -10,7 +10,7 @@ export CCACHE_BASEDIR ?= /
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
 .PHONY: help run install test test-cpp test-python test-models bench bench-gpu lint lint-changed format clean
-.PHONY: wheel test-wheel
+.PHONY: wheel test-wheel test-cross
 .NOTPARALLEL:
 
 help:
@@ -21,6 +21,7 @@ help:
 	@echo "make test-wheel   build those, and run the wheel in a clean environment"
 	@echo "make test-sanitize run the C++ tests, and replay the fuzzers' seeds, under the sanitizers"
 	@echo "make fuzz         fuzz each reader, and loading and running, for ten minutes"
+	@echo "make test-cross   build and test for other platforms, under emulation; choose some in TARGET"
 	@echo "make bench        time Tenon against ONNX Runtime and OpenVINO; pass options in ARGS"
 	@echo "make bench-gpu    time whole models on the GPU against torch.compile"
 	@echo "make lint         formatting, clang-tidy, ruff, mypy, the includes and the workflow; make format fixes what it can"
@@ -82,6 +83,14 @@ test-tsan:
 
 fuzz: build-asan
 	scripts/fuzz.sh $(or $(ARGS),600)
+
+TARGETS := aarch64 x86-64
+CHOSEN := $(or $(TARGET),$(TARGETS))
+
+test-cross: install
+	$(if $(filter-out $(TARGETS),$(CHOSEN)),$(error TARGET must be among: $(TARGETS)))
+	@scripts/setup.sh example test $(CHOSEN)
+	TARGET="$(CHOSEN)" $(BIN)/pytest --quiet --capture=no tests/cross
 
 bench: install
 	@scripts/setup.sh example test models classical bench

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for the named groups: setup.sh build test
-# A group is some Debian or Ubuntu packages, and a file in requirements/ that goes into .venv.
+# A group is some Debian or Ubuntu packages, and perhaps a file in requirements/ that goes into .venv.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -11,6 +11,8 @@ system_packages() {
       nlohmann-json3-dev pkg-config libre2-dev libutf8proc-dev ;;
     test) echo libgtest-dev libturbojpeg0 libpng16-16 libwebp7 libtiff6 libopenjp2-7 ;;
     models) echo iproute2 ;;
+    aarch64) echo g++-aarch64-linux-gnu qemu-user ;;
+    x86-64) echo qemu-user ;;
     lint) echo git shellcheck clang-19 clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev ;;
     sanitize) echo clang-19 libclang-rt-19-dev lld-19 llvm-19 ;;
   esac
@@ -35,7 +37,9 @@ install_system_packages() {
 install_python_packages() {
   local list=requirements/$1.txt installed=.venv/installed-$1.txt
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
-  cmp -s "$list" "$installed" && return
+  if [[ ! -f $list ]] || cmp -s "$list" "$installed"; then
+    return
+  fi
   echo "Installing $list into .venv"
   .venv/bin/pip install --quiet --disable-pip-version-check -r "$list"
   cp "$list" "$installed"

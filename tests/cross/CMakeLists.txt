@@ -1,0 +1,5 @@
+add_executable(tenon_replay replay.cpp)
+tenon_set_options(tenon_replay)
+tenon_optimize_for_size(tenon_replay)
+set_target_properties(tenon_replay PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_link_libraries(tenon_replay PRIVATE tenon)
