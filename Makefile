@@ -84,12 +84,13 @@ test-tsan:
 fuzz: build-asan
 	scripts/fuzz.sh $(or $(ARGS),600)
 
-TARGETS := aarch64 x86-64
+TARGETS := aarch64 x86-64 windows
 CHOSEN := $(or $(TARGET),$(TARGETS))
 
 test-cross: install
 	$(if $(filter-out $(TARGETS),$(CHOSEN)),$(error TARGET must be among: $(TARGETS)))
 	@scripts/setup.sh example test $(CHOSEN)
+	$(if $(filter windows,$(CHOSEN)),$(BIN)/python scripts/fetch_onnxruntime.py >/dev/null)
 	TARGET="$(CHOSEN)" $(BIN)/pytest --quiet --capture=no tests/cross
 
 bench: install

@@ -13,6 +13,7 @@ system_packages() {
     models) echo iproute2 ;;
     aarch64) echo g++-aarch64-linux-gnu qemu-user ;;
     x86-64) echo qemu-user ;;
+    windows) echo g++-mingw-w64-x86-64-posix wine wine64 iproute2 ;;
     lint) echo git shellcheck clang-19 clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev ;;
     sanitize) echo clang-19 libclang-rt-19-dev lld-19 llvm-19 ;;
   esac

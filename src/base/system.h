@@ -16,6 +16,8 @@ namespace tenon::os {
 
 /// A block straight from the system, in huge pages where it has them. Null if there is none.
 std::shared_ptr<void> allocate_pages(std::size_t bytes);
+/// In place of a thread_local owner: mingw frees such a variable before it runs its destructor.
+void keep_until_thread_ends(std::shared_ptr<void> block);
 
 /// Maps a whole file, read-only. Throws std::runtime_error, whose text is the bare reason.
 std::string_view map_file(const std::filesystem::path& path);

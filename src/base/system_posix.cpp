@@ -24,6 +24,7 @@
 #include <limits>
 #include <stdexcept>
 #include <system_error>
+#include <vector>
 
 #include "base/system.h"
 
@@ -66,6 +67,11 @@ std::shared_ptr<void> allocate_pages(std::size_t bytes) {
   madvise(block, bytes / huge_page * huge_page, MADV_HUGEPAGE);
 #endif
   return {block, [mapping, mapped_bytes](void*) { munmap(mapping, mapped_bytes); }};
+}
+
+void keep_until_thread_ends(std::shared_ptr<void> block) {
+  thread_local std::vector<std::shared_ptr<void>> blocks;
+  blocks.push_back(std::move(block));
 }
 
 std::string_view map_file(const std::filesystem::path& path) {

@@ -13,6 +13,7 @@
 #include <bit>
 #include <cerrno>
 #include <stdexcept>
+#include <vector>
 
 #include "base/system.h"
 
@@ -62,6 +63,17 @@ std::shared_ptr<void> allocate_pages(std::size_t bytes) {
     return nullptr;
   }
   return {block, [](void* start) { VirtualFree(start, 0, MEM_RELEASE); }};
+}
+
+void keep_until_thread_ends(std::shared_ptr<void> block) {
+  using Blocks = std::vector<std::shared_ptr<void>>;
+  static const DWORD slot = FlsAlloc([](void* blocks) { delete static_cast<Blocks*>(blocks); });
+  auto* blocks = static_cast<Blocks*>(FlsGetValue(slot));
+  if (blocks == nullptr) {
+    blocks = new Blocks;
+    FlsSetValue(slot, blocks);
+  }
+  blocks->push_back(std::move(block));
 }
 
 std::string_view map_file(const std::filesystem::path& path) {

@@ -4,12 +4,17 @@
 
 #include "base/interruption.h"
 #include "base/memory_budget.h"
+#include "base/system.h"
 
 namespace tenon::cpu {
 
 float* thread_room(Room kind) {
   // A run that a heartbeat starts must leave the rooms of the interrupted one alone.
-  thread_local std::vector<Memory> rooms_by_depth;
+  thread_local std::vector<Memory>& rooms_by_depth = []() -> std::vector<Memory>& {
+    const auto rooms = std::make_shared<std::vector<Memory>>();
+    os::keep_until_thread_ends(rooms);
+    return *rooms;
+  }();
   const size_t depth = Interruption::depth();
   while (rooms_by_depth.size() <= depth) {
     const AccountScope of_no_model(nullptr);

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from programs import ROOT
+from programs import NO_NETWORK, ROOT
 
 BUILDS = ROOT / "build" / "cross"
 PROGRAMS = ["tenon_tests", "tenon_replay"]
@@ -68,13 +68,26 @@ def _qemu(name, target, processor, instruction_set):
     return Machine(name, target, [*launcher, *libraries], instruction_set)
 
 
+_WINE = {
+    "WINEPREFIX": str(BUILDS / "wine"),
+    # Silent, but freed memory is overwritten, so that a use of it shows.
+    "WINEDEBUG": "-all,warn+heap",
+    # Without these two, it offers to download .NET and a browser.
+    "WINEDLLOVERRIDES": "mscoree,mshtml=",
+    "WINEPATH": "/usr/lib/gcc/x86_64-w64-mingw32/12-posix;/usr/x86_64-w64-mingw32/lib",
+    "LC_ALL": "C.UTF-8",
+}
+
 HOST = Machine("host", "x86-64", [], None)
+# Wine may look for updates, so it gets no network.
+WINDOWS = Machine("windows", "windows", [*NO_NETWORK, "wine"], None, ".exe", _WINE)
 MACHINES = [
     _qemu("aarch64-dot", "aarch64", "neoverse-n1", "neon_dot"),
     _qemu("aarch64-plain", "aarch64", "cortex-a53", "baseline"),
     _qemu("x86-64-sse2", "x86-64", "Opteron_G1", "baseline"),
     _qemu("x86-64-sse4", "x86-64", "Westmere", "sse4"),
     _qemu("x86-64-avx2", "x86-64", "Haswell-noTSX", "avx2"),
+    WINDOWS,
 ]
 
 

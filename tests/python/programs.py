@@ -7,6 +7,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+#: Put before a command, this gives it a network of its own, which has only loopback.
+NO_NETWORK = [
+    *("unshare", "--map-root-user", "--net"),
+    *("sh", "-c", 'ip link set lo up && exec "$@"', "sh"),
+]
 
 
 def output_of(*command, **options):

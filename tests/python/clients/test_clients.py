@@ -12,22 +12,11 @@ from client_environment import client_python
 
 import tenon
 from graphs import assert_close, make_model, normal
-from programs import ROOT
+from programs import NO_NETWORK, ROOT
 
 pytestmark = pytest.mark.models
 
 SCRIPT = Path(__file__).with_name("run_client.py")
-# Ray asks the clouds' metadata addresses where it is, even with its statistics off. So it gets a
-# network of its own, which has only loopback.
-NO_NETWORK = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "sh",
-]
 
 
 def execute(*arguments, inside=(), **settings):
@@ -128,6 +117,7 @@ def test_ray_example(tmp_path):
     execute(
         Path(__file__).with_name("on_ray_cluster.py"),
         tmp_path,
+        # Ray asks the clouds' metadata addresses where it is, even with its statistics off.
         inside=NO_NETWORK,
         RAY_USAGE_STATS_ENABLED="0",
     )
