@@ -10,7 +10,7 @@ export CCACHE_BASEDIR ?= /
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
 .PHONY: help run install test test-cpp test-python test-models bench bench-gpu lint lint-changed format clean
-.PHONY: wheel test-wheel test-cross
+.PHONY: wheel test-wheel web test-cross
 .NOTPARALLEL:
 
 help:
@@ -21,6 +21,7 @@ help:
 	@echo "make test-wheel   build those, and run the wheel in a clean environment"
 	@echo "make test-sanitize run the C++ tests, and replay the fuzzers' seeds, under the sanitizers"
 	@echo "make fuzz         fuzz each reader, and loading and running, for ten minutes"
+	@echo "make web          build the npm package into dist/"
 	@echo "make test-cross   build and test for other platforms, under emulation; choose some in TARGET"
 	@echo "make bench        time Tenon against ONNX Runtime and OpenVINO; pass options in ARGS"
 	@echo "make bench-gpu    time whole models on the GPU against torch.compile"
@@ -84,14 +85,23 @@ test-tsan:
 fuzz: build-asan
 	scripts/fuzz.sh $(or $(ARGS),600)
 
-TARGETS := aarch64 x86-64 windows
+TARGETS := aarch64 x86-64 windows web
 CHOSEN := $(or $(TARGET),$(TARGETS))
+# Debian's is too old. Without micromamba, the PATH must have one.
+WITH_EMSCRIPTEN := PATH="$$PATH:$$($(BIN)/python scripts/conda_forge.py emscripten-4.0.9 emscripten=4.0.9)/bin"
+
+web:
+	@scripts/setup.sh build web
+	export $(WITH_EMSCRIPTEN); \
+	  cmake -B build/cross/web -G Ninja --toolchain $(CURDIR)/cmake/toolchains/web.cmake -DCMAKE_CXX_COMPILER_LAUNCHER= && \
+	  cmake --build build/cross/web --target tenon_web && \
+	  mkdir -p dist && npm pack --offline --no-update-notifier --pack-destination dist ./build/cross/web/package
 
 test-cross: install
 	$(if $(filter-out $(TARGETS),$(CHOSEN)),$(error TARGET must be among: $(TARGETS)))
-	@scripts/setup.sh example test $(CHOSEN)
+	@scripts/setup.sh example test $(CHOSEN) $(if $(filter web,$(CHOSEN)),browser models)
 	$(if $(filter windows,$(CHOSEN)),$(BIN)/python scripts/fetch_onnxruntime.py >/dev/null)
-	TARGET="$(CHOSEN)" $(BIN)/pytest --quiet --capture=no tests/cross
+	$(if $(filter web,$(CHOSEN)),$(WITH_EMSCRIPTEN)) TARGET="$(CHOSEN)" $(BIN)/pytest --quiet --capture=no tests/cross
 
 bench: install
 	@scripts/setup.sh example test models classical bench

@@ -14,6 +14,8 @@ system_packages() {
     aarch64) echo g++-aarch64-linux-gnu qemu-user ;;
     x86-64) echo qemu-user ;;
     windows) echo g++-mingw-w64-x86-64-posix wine wine64 iproute2 ;;
+    web) echo node-typescript ;;
+    browser) echo chromium iproute2 ;;
     lint) echo git shellcheck clang-19 clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev ;;
     sanitize) echo clang-19 libclang-rt-19-dev lld-19 llvm-19 ;;
   esac

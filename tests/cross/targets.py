@@ -39,7 +39,8 @@ def build(target):
         # Without a cache, the build precompiles its headers.
         options.append("-DCMAKE_CXX_COMPILER_LAUNCHER=")
     execute("cmake", *options, cwd=ROOT)
-    execute("cmake", "--build", folder, "--target", *PROGRAMS, "tenon_command")
+    product = "tenon_web" if target == "web" else "tenon_command"
+    execute("cmake", "--build", folder, "--target", *PROGRAMS, product)
     return folder
 
 
@@ -81,6 +82,7 @@ _WINE = {
 HOST = Machine("host", "x86-64", [], None)
 # Wine may look for updates, so it gets no network.
 WINDOWS = Machine("windows", "windows", [*NO_NETWORK, "wine"], None, ".exe", _WINE)
+WEB = Machine("web", "web", ["node"], "baseline", ".js")
 MACHINES = [
     _qemu("aarch64-dot", "aarch64", "neoverse-n1", "neon_dot"),
     _qemu("aarch64-plain", "aarch64", "cortex-a53", "baseline"),
@@ -88,6 +90,7 @@ MACHINES = [
     _qemu("x86-64-sse4", "x86-64", "Westmere", "sse4"),
     _qemu("x86-64-avx2", "x86-64", "Haswell-noTSX", "avx2"),
     WINDOWS,
+    WEB,
 ]
 
 

@@ -12,7 +12,7 @@ from case_files import Failure, read_results
 from graphs import assert_close
 from programs import ROOT
 from real_model import minilm_feed, minilm_file
-from targets import HOST, MACHINES, execute, needs
+from targets import HOST, MACHINES, WEB, execute, needs
 
 #: The tests whose runs are replayed: those of operators, rewrites and fast kernels.
 RECORDED = """
@@ -41,6 +41,9 @@ def machine(request):
 def test_cpp_tests(machine):
     # The kernels for the GPU are compiled by `make test`.
     left_out = ["*Compile*"]
+    if machine is WEB:
+        # It has no threads.
+        left_out += ["ThreadPool.Wakes*", "*Callers*", "*Threads*"]
     report = machine.run("tenon_tests", f"--gtest_filter=-{':'.join(left_out)}")
     passed = int(re.search(r"PASSED +\] (\d+)", report)[1])
     print(f"\n{machine.name}: {passed} C++ tests passed")
@@ -121,6 +124,8 @@ def test_small_models(machine, cases, host_results):
 
 
 def test_real_model(machine, tmp_path):
+    if machine is WEB:
+        pytest.skip("test_web.py runs it, through the package")
     folder = tmp_path / "größe 模型 🪚"
     folder.mkdir()
     (folder / "модель.onnx").symlink_to(minilm_file())
