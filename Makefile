@@ -85,7 +85,7 @@ test-tsan:
 fuzz: build-asan
 	scripts/fuzz.sh $(or $(ARGS),600)
 
-TARGETS := aarch64 x86-64 windows web
+TARGETS := aarch64 x86-64 windows web ppc64le
 CHOSEN := $(or $(TARGET),$(TARGETS))
 # Debian's is too old. Without micromamba, the PATH must have one.
 WITH_EMSCRIPTEN := PATH="$$PATH:$$($(BIN)/python scripts/conda_forge.py emscripten-4.0.9 emscripten=4.0.9)/bin"

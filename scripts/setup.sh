@@ -12,6 +12,7 @@ system_packages() {
     test) echo libgtest-dev libturbojpeg0 libpng16-16 libwebp7 libtiff6 libopenjp2-7 ;;
     models) echo iproute2 ;;
     aarch64) echo g++-aarch64-linux-gnu qemu-user ;;
+    ppc64le) echo g++-powerpc64le-linux-gnu qemu-user ;;
     x86-64) echo qemu-user ;;
     windows) echo g++-mingw-w64-x86-64-posix wine wine64 iproute2 ;;
     web) echo node-typescript ;;

@@ -63,7 +63,7 @@ class Machine:
 
 
 def _qemu(name, target, processor, instruction_set):
-    triple = {"aarch64": "aarch64"}.get(target)
+    triple = {"aarch64": "aarch64", "ppc64le": "powerpc64le"}.get(target)
     libraries = ["-L", f"/usr/{triple}-linux-gnu"] if triple else []
     launcher = [f"qemu-{target.replace('-', '_')}", "-cpu", processor]
     return Machine(name, target, [*launcher, *libraries], instruction_set)
@@ -91,6 +91,7 @@ MACHINES = [
     _qemu("x86-64-avx2", "x86-64", "Haswell-noTSX", "avx2"),
     WINDOWS,
     WEB,
+    _qemu("ppc64le", "ppc64le", "power8", "baseline"),
 ]
 
 
