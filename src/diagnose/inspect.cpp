@@ -33,10 +33,6 @@ std::vector<Fusion> fuse(onnx::Model& model, const SessionOptions& options,
   return fusions;
 }
 
-int64_t bytes_of(const Fact& fact) {
-  return element_count(fact.fixed_shape().value()) * width_of(fact.type);
-}
-
 /// Plans each stage whose sizes follow from the inputs.
 class Estimator {
  public:
@@ -52,7 +48,7 @@ class Estimator {
 
   RunCost estimate(Device& device) && {
     for (const Value& value : model_.graph.values()) {
-      cost_.weight_bytes += value.is_constant() ? bytes_of(value.fact) : 0;
+      cost_.weight_bytes += value.is_constant() ? value.fact.byte_size() : 0;
     }
     const std::vector<Stage> stages = split_into_stages(model_.graph);
     LoadedWeights loaded;
@@ -81,7 +77,7 @@ class Estimator {
 
  private:
   void hold(const Value* value, Fact fact) {
-    cost_.working_bytes += bytes_of(fact);
+    cost_.working_bytes += fact.byte_size();
     known_[value] = std::move(fact);
   }
 

@@ -1,6 +1,7 @@
 #include "graph/fact.h"
 
 #include "base/elements.h"
+#include "base/shape.h"
 
 namespace tenon {
 
@@ -16,6 +17,10 @@ Fact Fact::of_constant(const Tensor& tensor) {
 
 std::optional<Shape> Fact::fixed_shape() const {
   return shape ? as_constants(*shape) : std::nullopt;
+}
+
+int64_t Fact::byte_size() const {
+  return element_count(fixed_shape().value()) * width_of(type);
 }
 
 std::optional<double> Fact::scalar() const {

@@ -32,6 +32,9 @@ struct Fact {
   /// The shape, if every size is constant.
   std::optional<Shape> fixed_shape() const;
 
+  /// Only for a fixed shape.
+  int64_t byte_size() const;
+
   /// The value of a constant with one element.
   std::optional<double> scalar() const;
 

@@ -15,10 +15,6 @@ ElementType gathered_type(const Inference& inference) {
   return inference.input(0).type;
 }
 
-int64_t axis_of(const Inference& inference) {
-  return resolve_axis(inference.attributes.integer("axis", 0), inference.rank(0));
-}
-
 /// `values` with those from `first` up to `last` replaced by `middle`.
 template <typename T>
 std::vector<T> splice(std::vector<T> values, int64_t first, int64_t last,
@@ -40,7 +36,7 @@ void emit_gather(Lowering& lowering, Gather gather, View data, View indices) {
 }
 
 void gather_shape(Inference& inference) {
-  const int64_t axis = axis_of(inference);
+  const int64_t axis = axis_of(inference, 0);
   inference.set_shape(splice(inference.shape(0), axis, axis + 1, inference.shape(1)));
   const std::optional<Dims> elements = inference.elements(0);
   const std::optional<Dims> indices = inference.elements(1);
@@ -59,7 +55,7 @@ void gather_shape(Inference& inference) {
 }
 
 void lower_gather(Lowering& lowering) {
-  const int64_t axis = axis_of(lowering.facts);
+  const int64_t axis = axis_of(lowering.facts, 0);
   View data = lowering.input(0);
   View indices = lowering.input(1);
   const Gather gather{{{data.shape[axis], data.strides[axis]}}};
@@ -72,7 +68,7 @@ void lower_gather(Lowering& lowering) {
 void gather_elements_shape(Inference& inference) {
   const Dims& data = inference.shape(0);
   const Dims& indices = inference.shape(1);
-  const int64_t indexed_axis = axis_of(inference);
+  const int64_t indexed_axis = axis_of(inference, 0);
   bool fits = data.size() == indices.size();
   for (int64_t axis = 0; fits && axis < std::ssize(data); ++axis) {
     const Dim room = data[axis] - indices[axis];
@@ -86,7 +82,7 @@ void gather_elements_shape(Inference& inference) {
 }
 
 void lower_gather_elements(Lowering& lowering) {
-  const int64_t axis = axis_of(lowering.facts);
+  const int64_t axis = axis_of(lowering.facts, 0);
   View data = lowering.input(0);
   const Gather gather{{{data.shape[axis], data.strides[axis]}}};
   data.strides[axis] = 0;

@@ -210,7 +210,7 @@ void lp_norm_shape(Inference& inference) {
   if (order != 1 && order != 2) {
     reject("p is {}; it must be 1 or 2", order);
   }
-  resolve_axis(inference.attributes.integer("axis", -1), inference.rank(0));
+  axis_of(inference, -1);
   same_shape(inference);
 }
 

@@ -9,10 +9,6 @@ namespace {
 
 constexpr float default_epsilon = 1e-5F;
 
-int64_t axis_of(const Inference& inference) {
-  return resolve_axis(inference.attributes.integer("axis", -1), inference.rank(0));
-}
-
 /// The optional outputs are for training, and are built from plain operators.
 void import_layer_normalization(Import& node) {
   Builder& builder = node.builder;
@@ -42,7 +38,7 @@ void import_rms_normalization(Import& node) {
 }
 
 void norm_shape(Inference& inference) {
-  axis_of(inference);
+  axis_of(inference, -1);
   const Dims& shape = inference.shape(0);
   for (size_t index = 1; index < inference.inputs.size(); ++index) {
     if (!inference.has(index)) {
@@ -80,7 +76,7 @@ void lower_norm(Lowering& lowering, bool centered) {
   const View input = recorder.dense(lowering.input(0));
   const View scale = lowering.input(1);
   const View bias = lowering.input(2);
-  const Shape row_shape(input.shape.begin() + axis_of(lowering.facts), input.shape.end());
+  const Shape row_shape(input.shape.begin() + axis_of(lowering.facts, -1), input.shape.end());
   const int64_t length = element_count(row_shape);
   const Shape rows = {input.size() / length, length};
   const auto varies_by_row = [&](const View& view) {
@@ -100,7 +96,7 @@ void lower_norm(Lowering& lowering, bool centered) {
 /// NormGradient takes x, the scale and the result's gradient, as the primitive does.
 void norm_gradient_shape(Inference& inference) {
   const Dims& shape = inference.shape(0);
-  const Dims row(shape.begin() + axis_of(inference), shape.end());
+  const Dims row(shape.begin() + axis_of(inference, -1), shape.end());
   inference.set_shape(shape);
   inference.set_shape(row, 1);
   inference.set_shape(row, 2);
@@ -171,14 +167,14 @@ void import_softmax(Import& node, std::string_view name) {
 }
 
 void softmax_shape(Inference& inference) {
-  axis_of(inference);
+  axis_of(inference, -1);
   same_shape(inference);
 }
 
 void lower_softmax(Lowering& lowering, bool logarithm) {
   Recorder& recorder = lowering.recorder;
   const View input = lowering.input(0);
-  const int64_t axis = axis_of(lowering.facts);
+  const int64_t axis = axis_of(lowering.facts, -1);
   AxisOrder order = row_major_order(input.rank());
   std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
   const Shape rows = {input.size() / input.shape[axis], input.shape[axis]};

@@ -126,7 +126,7 @@ void import_dequantize(Import& node) {
 /// The shape of a scale or zero point that has more than one element.
 Dims parameter_shape(const Inference& inference) {
   Dims shape = inference.shape(0);
-  const int64_t axis = resolve_axis(inference.attributes.integer("axis", 1), inference.rank(0));
+  const int64_t axis = axis_of(inference, 1);
   const int64_t block = inference.attributes.integer("block_size", 0);
   if (block < 0) {
     reject("block_size is {}, and must not be negative", block);

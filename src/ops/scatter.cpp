@@ -62,14 +62,10 @@ void emit_scatter(Lowering& lowering, Scatter scatter, View indices) {
   lowering.results = {result};
 }
 
-int64_t axis_of(const Inference& inference) {
-  return resolve_axis(inference.attributes.integer("axis", 0), inference.rank(0));
-}
-
 void scatter_elements_shape(Inference& inference) {
   const Dims& data = inference.shape(0);
   const Dims& indices = inference.shape(1);
-  const int64_t indexed_axis = axis_of(inference);
+  const int64_t indexed_axis = axis_of(inference, 0);
   bool fits = data.size() == indices.size() && may_be_equal(indices, inference.shape(2));
   for (int64_t axis = 0; fits && axis < std::ssize(data); ++axis) {
     const Dim room = data[axis] - indices[axis];
@@ -82,7 +78,7 @@ void scatter_elements_shape(Inference& inference) {
 }
 
 void lower_scatter_elements(Lowering& lowering) {
-  const int64_t axis = axis_of(lowering.facts);
+  const int64_t axis = axis_of(lowering.facts, 0);
   const Layout output = Layout::row_major(lowering.output_type(), lowering.output_shape());
   Scatter scatter{.strides = output.strides, .axes = {{output.shape[axis], output.strides[axis]}}};
   scatter.strides[axis] = 0;

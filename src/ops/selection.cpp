@@ -125,14 +125,15 @@ void import_unique(Import& node) {
                       node.builder.add("Gather", {data, node.results[0]}, axis));
 }
 
-int64_t axis_of(const Attributes& attributes, int64_t rank) {
+int64_t unique_axis(const Attributes& attributes, int64_t rank) {
   return resolve_axis(attributes.integer("axis", 0), rank);
 }
 
 void unique_shape(Inference& inference) {
   const Dim count = Dim::unknown_size();
   inference.set_shape({count}, 0);
-  inference.set_shape({inference.shape(0)[axis_of(inference.attributes, inference.rank(0))]}, 1);
+  inference.set_shape({inference.shape(0)[unique_axis(inference.attributes, inference.rank(0))]},
+                      1);
   inference.set_shape({count}, 2);
 }
 
@@ -190,7 +191,7 @@ void renumber(Integers& groups) {
 void find_unique(Computation& computation) {
   const Tensor& input = computation.tensor(0);
   const Shape& shape = input.shape();
-  const int64_t axis = axis_of(computation.attributes(), std::ssize(shape));
+  const int64_t axis = unique_axis(computation.attributes(), std::ssize(shape));
   const int64_t outer = element_count(std::span(shape).first(axis));
   // The keys, and three lists by slice.
   const Reservation lists = reserve_wide_numbers(input.size() + checked_multiply(3, shape[axis]));

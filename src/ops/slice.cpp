@@ -139,10 +139,6 @@ void lower_replace_slice(Lowering& lowering) {
   lowering.results = {result};
 }
 
-int64_t axis_of(const Inference& inference, int64_t fallback) {
-  return resolve_axis(inference.attributes.integer("axis", fallback), inference.rank(0));
-}
-
 /// Equal parts, but for a last one that may be smaller.
 Dims even_split(const Dim& size, int64_t parts) {
   Dims lengths(parts, ceil_div(size, Dim(parts)));

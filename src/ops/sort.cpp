@@ -10,10 +10,6 @@ namespace {
 
 constexpr ElementType int64 = ElementType::int64;
 
-int64_t axis_of(const Inference& inference, int64_t fallback) {
-  return resolve_axis(inference.attributes.integer("axis", fallback), inference.rank(0));
-}
-
 void arg_shape(Inference& inference) {
   const int64_t axis = axis_of(inference, 0);
   Dims shape = inference.shape(0);

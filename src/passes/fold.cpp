@@ -13,20 +13,16 @@ namespace {
 constexpr int64_t free_bytes = 1 << 20;
 constexpr int64_t max_growth = 4;
 
-int64_t byte_count(const Fact& fact) {
-  return element_count(fact.fixed_shape().value()) * width_of(fact.type);
-}
-
 bool is_worth_folding(const Node& node) {
   int64_t allowance = free_bytes;
   for (const Value* input : node.inputs) {
     if (input != nullptr && !input->is_constant()) {
       return false;
     }
-    allowance += input == nullptr ? 0 : max_growth * byte_count(input->fact);
+    allowance += input == nullptr ? 0 : max_growth * input->fact.byte_size();
   }
   return std::ranges::all_of(node.outputs, [&](const Value* output) {
-    return output->fact.fixed_shape() && byte_count(output->fact) <= allowance;
+    return output->fact.fixed_shape() && output->fact.byte_size() <= allowance;
   });
 }
 

@@ -39,6 +39,8 @@ void apply_rules(Graph& graph, std::initializer_list<Rule> rules, const Abilitie
 
 bool is_operator(const Node& node, std::string_view name);
 
+bool is_among(const Node& node, std::initializer_list<std::string_view> names);
+
 /// The node that makes `value`, if it is of this operator.
 Node* made_by(const Value* value, std::string_view name);
 

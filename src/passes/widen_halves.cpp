@@ -13,10 +13,6 @@ using enum ElementType;
 /// Marks a Cast that only restores a value's type, so that readers may look past it.
 constexpr std::string_view lazy_attribute = "lazy";
 
-bool is_among(const Node& node, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, node.op->name) != names.end();
-}
-
 const Node* lazy_cast(const Value* value) {
   const Node* cast = made_by(value, "Cast");
   return cast != nullptr && cast->attributes.has(lazy_attribute) ? cast : nullptr;

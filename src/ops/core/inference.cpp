@@ -189,6 +189,10 @@ int64_t resolve_axis(int64_t axis, int64_t rank) {
   return axis < 0 ? axis + rank : axis;
 }
 
+int64_t axis_of(const Inference& inference, int64_t fallback) {
+  return resolve_axis(inference.attributes.integer("axis", fallback), inference.rank(0));
+}
+
 std::vector<bool> mark_axes(const Integers& axes, int64_t rank) {
   std::vector<bool> marks(rank);
   for (const int64_t axis : axes) {

@@ -73,6 +73,9 @@ void same_shape(Inference& inference);
 /// An axis from 0, given one that may count from the end. Throws if it is out of range.
 int64_t resolve_axis(int64_t axis, int64_t rank);
 
+/// The axis of the first input that the attribute "axis" names.
+int64_t axis_of(const Inference& inference, int64_t fallback);
+
 /// For each axis, whether `axes` names it. Throws if one is named twice.
 std::vector<bool> mark_axes(const Integers& axes, int64_t rank);
 

@@ -11,10 +11,6 @@ using enum ElementType;
 /// A sum of this many terms is no more likely to overflow than a chain of residuals is.
 constexpr int64_t most_modest_terms = 16;
 
-bool is_among(const Node& node, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, node.op->name) != names.end();
-}
-
 /// The input that an attention adds to its scores.
 std::optional<size_t> mask_of(const Node& node) {
   if (is_among(node, {"FusedAttention", "Attention", "SelfAttention"})) {

@@ -167,6 +167,17 @@ def rms_norm(
     return _norm(graph, "RMSNormalization", x, shape, scale, None, epsilon)
 
 
+def _scale_and_bias(
+    graph: Graph, scale: Any, bias: Any, dtype: torch.dtype, channels: int
+) -> list[str]:
+    """Ones and zeros stand in for those that the layer lacks."""
+    shape = graph.shape([channels])
+    return [
+        graph.add("Expand", graph.cast(plain if given is None else given, dtype), shape)
+        for given, plain in ((scale, 1), (bias, 0))
+    ]
+
+
 @translates("native_group_norm")
 def group_norm(
     graph: Graph,
@@ -181,12 +192,7 @@ def group_norm(
     epsilon: float,
 ) -> str:
     dtype = _norm_type(x, scale)
-    parameters = [
-        graph.add(
-            "Expand", graph.cast(plain if given is None else given, dtype), graph.shape([channels])
-        )
-        for given, plain in ((scale, 1), (bias, 0))
-    ]
+    parameters = _scale_and_bias(graph, scale, bias, dtype, channels)
     result = graph.add(
         "GroupNormalization",
         graph.cast(x, dtype),
@@ -211,11 +217,7 @@ def batch_norm(
     epsilon: float,
 ) -> str:
     dtype = working_type(x.dtype)
-    channels = graph.shape([x.shape[1]])
-    parameters = [
-        graph.add("Expand", graph.cast(plain if given is None else given, dtype), channels)
-        for given, plain in ((scale, 1), (bias, 0))
-    ]
+    parameters = _scale_and_bias(graph, scale, bias, dtype, x.shape[1])
     if not is_training:
         kept = (graph.cast(each, dtype) for each in (kept_mean, kept_variance))
         return graph.add("BatchNormalization", x, *parameters, *kept, epsilon=float(epsilon))

@@ -72,17 +72,6 @@ for _onnx in ("Max", "Min"):
     translates(f"arg{_onnx.lower()}")(functools.partial(_place_of, _onnx))
 
 
-def moments(graph: Graph, values: str, axes: list[int]) -> tuple[str, str, str]:
-    """The mean, the distances from it, and their mean square. They keep all axes."""
-    mean = graph.add("ReduceMean", values, graph.sizes(axes))
-    centered = graph.add("Sub", values, mean)
-    return (
-        mean,
-        centered,
-        graph.add("ReduceMean", graph.add("Mul", centered, centered), graph.sizes(axes)),
-    )
-
-
 def corrected(graph: Graph, variance: str, dtype: torch.dtype, count: Any, correction: Any) -> str:
     size = graph.cast(count, dtype)
     return graph.add(
@@ -102,8 +91,12 @@ def variance_and_mean(
     keepdim: bool = False,
 ) -> list[str]:
     dtype = working_type(x.dtype)
-    mean, _, variance = moments(graph, graph.cast(x, dtype), _listed(x, axes))
-    count = math.prod(x.shape[axis] for axis in _listed(x, axes))
+    values = graph.cast(x, dtype)
+    reduced = _listed(x, axes)
+    mean = graph.add("ReduceMean", values, graph.sizes(reduced))
+    centered = graph.add("Sub", values, mean)
+    variance = graph.add("ReduceMean", graph.add("Mul", centered, centered), graph.sizes(reduced))
+    count = math.prod(x.shape[axis] for axis in reduced)
     variance = corrected(graph, variance, dtype, count, 1 if correction is None else correction)
     return [graph.cast(graph.reshape(each, out[0].shape), x.dtype) for each in (variance, mean)]
 
