@@ -82,12 +82,6 @@ std::span<const ElementType> all_element_types() {
   return types;
 }
 
-std::span<const ElementType> arithmetic_element_types() {
-  static constexpr std::array types = {float32, float64, float16, bfloat16, int8,   int16,  int32,
-                                       int64,   uint8,   uint16,  uint32,   uint64, boolean};
-  return types;
-}
-
 ElementType element_type_from_onnx(int64_t number) {
   if (number <= 0) {
     fail(ErrorCode::invalid_graph, "{} is not an element type", number);

@@ -11,8 +11,6 @@ using std::int64_t;
 using std::size_t;
 
 std::span<const ElementType> all_element_types();
-/// Those that kernels do arithmetic in: all but the narrow and the opaque ones.
-std::span<const ElementType> arithmetic_element_types();
 
 /// The type with this number in ONNX. Throws for one that is unknown.
 ElementType element_type_from_onnx(int64_t number);

@@ -98,8 +98,6 @@ using Primitive =
                  CrossEntropyGradient, ColumnMoments, ColumnSums, FilterGradient, MaxPoolGradient,
                  DropoutAttention, AttentionGradient>;
 
-std::string_view name_of(const Primitive& primitive);
-
 /// A primitive with the layouts of its operands: one step of a plan, on no device yet.
 struct Operation {
   Primitive primitive;

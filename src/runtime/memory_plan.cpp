@@ -11,8 +11,8 @@
 namespace tenon {
 namespace {
 
-/// Best fit, with neighbouring gaps merged.
-class Arena {
+/// Hands out places in an arena: best fit, with neighbouring gaps merged.
+class Offsets {
  public:
   int64_t size() const { return size_; }
 
@@ -88,7 +88,7 @@ MemoryPlan plan_memory(const std::vector<Lifetime>& lifetimes) {
   }
   std::ranges::sort(events);
 
-  Arena arena;
+  Offsets arena;
   std::vector<int64_t> offsets(lifetimes.size());
   for (const auto& [step, kind, block] : events) {
     const int64_t bytes = checked_add(lifetimes[block].bytes, buffer_alignment - 1) /

@@ -111,11 +111,18 @@ TEST_P(Compile, EveryFileForEveryType) {
   }
 }
 
+/// Those that kernels compute in: all but the narrow and the opaque ones.
+constexpr auto arithmetic_types = [] {
+  using enum ElementType;
+  return std::array{float32, float64, float16, bfloat16, int8,   int16,  int32,
+                    int64,   uint8,   uint16,  uint32,   uint64, boolean};
+}();
+
 /// A program with every instruction that operators can apply to this type.
 Program every_instruction(ElementType type) {
   Program program;
   const Term x = load_input(program, 0, type);
-  for (const ElementType other : arithmetic_element_types()) {
+  for (const ElementType other : arithmetic_types) {
     cast(x, other);
   }
   cast(append(program, {Opcode::position, ElementType::int64}), type);
@@ -136,7 +143,7 @@ Program every_instruction(ElementType type) {
 }
 
 TEST_P(Compile, EveryInstructionForEveryType) {
-  for (const ElementType type : arithmetic_element_types()) {
+  for (const ElementType type : arithmetic_types) {
     expect_compiles(elementwise_source(every_instruction(type)));
   }
 }
