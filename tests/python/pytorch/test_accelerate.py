@@ -285,6 +285,10 @@ def counting(self, x):
         (lambda self, x: self.seen.setdefault("x", x), "added to 0.seen"),
         (lambda _, x: x if torch.rand([]) < 0.1 else -x, "reads a tensor's elements"),
         (lambda _, x: x.detach().unsqueeze_(0), "unsqueeze_.* a tensor that has views"),
+        (
+            lambda _, x: torch.ops.aten.upsample_nearest2d(x.view(1, 1, 1, 3), [1, 4], None, 1.5),
+            "fractional scale for only some axes",
+        ),
         (counting, "assignment to 0.calls\n.*assignment to 0.last"),
     ],
 )

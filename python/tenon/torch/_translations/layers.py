@@ -268,6 +268,8 @@ def likelihood_loss(
 def _resize(graph: Graph, out: Tensor, x: Tensor, scales: Any, **method: Any) -> str:
     """A scale that is given decides where pixels fall, and not the ratio of the sizes."""
     if any(scale is not None and scale != int(scale) for scale in scales):
+        if None in scales:
+            raise UnsupportedFormError("with a fractional scale for only some axes")
         factors = graph.constant([1.0, 1.0, *scales], torch.float32)
         return graph.reshape(graph.add("Resize", x, None, factors, **method), out.shape)
     return graph.add("Resize", x, None, None, graph.shape(out.shape), **method)
