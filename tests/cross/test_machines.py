@@ -15,15 +15,7 @@ from real_model import minilm_feed, minilm_file
 from targets import HOST, MACHINES, WEB, execute, needs
 
 #: The tests whose runs are replayed: those of operators, rewrites and fast kernels.
-RECORDED = """
-    faults trees test_standard.py::test_case test_attention.py test_cached_attention.py
-    test_classical.py test_containers.py test_control_flow.py test_element_types.py
-    test_elementwise.py test_errors.py test_experts.py test_float_attention.py
-    test_half_precision.py test_image_operators.py test_indexing.py test_kernels.py
-    test_microsoft.py test_microsoft_attention.py test_operators.py test_quantized.py
-    test_quantized_kernels.py test_quantized_microsoft.py test_random.py test_recurrent.py
-    test_resize.py test_rewrites.py test_signal.py test_text.py
-"""
+RECORDED = ["faults", "files/test_errors.py", "kernels", "ops", "passes", "trees"]
 #: Of the largest value. x86's own instruction sets, with and without FMA, are as far apart.
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2**-10, "bfloat16": 2**-7}
 #: These models let a CPU with byte products round their inputs, and have that test's tolerance.
@@ -43,7 +35,7 @@ def test_cpp_tests(machine):
     left_out = ["*Compile*"]
     if machine is WEB:
         # It has no threads.
-        left_out += ["ThreadPool.Wakes*", "*Callers*", "*Threads*"]
+        left_out += ["ThreadPool.Wakes*", "Concurrency.*", "*Callers*", "*Threads*"]
     report = machine.run("tenon_tests", f"--gtest_filter=-{':'.join(left_out)}")
     passed = int(re.search(r"PASSED +\] (\d+)", report)[1])
     print(f"\n{machine.name}: {passed} C++ tests passed")
@@ -54,7 +46,7 @@ def test_cpp_tests(machine):
 def cases(tmp_path_factory):
     file = tmp_path_factory.mktemp("replay") / "cases"
     folders = [str(ROOT / "tests" / "cross"), *sys.path]
-    tests = [f"tests/python/{name}" for name in RECORDED.split()]
+    tests = [f"tests/python/{name}" for name in RECORDED]
     execute(
         sys.executable,
         "-m",
@@ -63,6 +55,8 @@ def cases(tmp_path_factory):
         "record_runs",
         f"--record={file}",
         *tests,
+        # Its models are the standard's again.
+        "--ignore=tests/python/ops/test_open_shapes.py",
         cwd=ROOT,
         settings={"PYTHONPATH": os.pathsep.join(folders)},
     )

@@ -24,10 +24,8 @@ TESTS = Path(__file__).parent.parent / "python"
 #: These make files, and so run to their ends.
 WHOLE = {"test_input_files", "test_image_decoder"}
 #: These are slow, or start other programs, and have no kind of model that the others lack.
-LEFT_OUT = (
-    "attention_memory bad_models binding c_abi command convert_files drop_in every_type examples "
-    "gpu_* guide large_* ort_interface protobuf random_graphs"
-)
+LEFT_OUT = "bad_models binding command convert_files every_type large_* protobuf random_graphs"
+FOLDERS_LEFT_OUT = "drop_in gpu ort_interface packages serving"
 MOST_BYTES = 24_000
 #: Of models with the same operators, attributes and inputs.
 MOST_ALIKE = 2
@@ -158,6 +156,7 @@ def add_own_seeds(collector):
 def main():
     collector = Collector(Path(sys.argv[1]).resolve())
     ignored = [f"--ignore-glob=*/test_{name}.py" for name in LEFT_OUT.split()]
+    ignored += [f"--ignore={TESTS / name}" for name in FOLDERS_LEFT_OUT.split()]
     with open(os.devnull, "w") as sys.stdout:
         pytest.main([str(TESTS), "--tb=no", "-p", "no:cacheprovider", *ignored], [collector])
     sys.stdout = sys.__stdout__

@@ -1,7 +1,7 @@
 #pragma once
 
 // A client of ONNX Runtime's C ABI, built against its own header and library. It prints all that it
-// learns, and tests/python/test_c_abi.py compares what it prints on the two libraries.
+// learns, and tests/python/drop_in/test_c_abi.py compares what it prints on the two libraries.
 
 #include <onnxruntime_c_api.h>
 

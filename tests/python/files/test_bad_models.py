@@ -12,11 +12,11 @@ import onnx
 import onnx.parser
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from test_protobuf import delimited
 
 import tenon
 from graphs import floats, ints, load, make_model, normal, operators_run
 from tenon import errors
-from test_protobuf import delimited
 
 X = {"x": floats([1, 2])}
 

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
-SOURCES = Path(__file__).parents[2] / "src"
+from programs import ROOT
+
+SOURCES = ROOT / "src"
 HEADERS = ["cuda.h", "nvrtc.h", "cublasLt.h", "crt/host_defines.h"]
 
 #: Ours and theirs, each with its fields in order.

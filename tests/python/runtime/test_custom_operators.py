@@ -5,7 +5,6 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +13,7 @@ from onnx import helper, numpy_helper
 
 import tenon
 from graphs import floats, ints, make_model
+from programs import ROOT
 from tenon import errors
 
 X = floats([1, -2, 3])
@@ -150,5 +150,5 @@ def test_cycle_through_the_function_is_collected():
 
 
 def test_example():
-    script = Path(__file__).parents[2] / "examples" / "custom_operator.py"
+    script = ROOT / "examples" / "custom_operator.py"
     assert subprocess.check_output([sys.executable, script], text=True) == "[1. 2. 3. 3.]\n"

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tenon
+from bindings import bind_cache_in_place
 from cached_attention import Case
 from graphs import load
-from test_binding import bind_cache_in_place
 
 STEPS = [(1, [1, 700, 64]), (1, [2100]), (3, [130, 3]), (40, [40, 333]), (200, [200, 77, 391])]
 FORMS = [

@@ -13,6 +13,7 @@ import pytest
 from command import tenon_command
 from graphs import assert_close, load, make_model, normal
 from manual import BLOCK, text_of
+from programs import ROOT
 
 GUIDE = text_of("deploying")
 
@@ -44,7 +45,7 @@ def test_the_steps_after_the_export(tmp_path, monkeypatch):
 @pytest.mark.parametrize("framework", ["PyTorch", "Keras", "scikit-learn"])
 def test_from_the_export_on(framework, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(Path(__file__).with_name("whole_models"))
+    monkeypatch.syspath_prepend(ROOT / "tests" / "python" / "whole_models")
     from test_keras_models import keras_python
 
     _, code = BLOCK.search(GUIDE.partition(f"### {framework}")[2]).groups()
