@@ -10,7 +10,7 @@ export CCACHE_BASEDIR ?= /
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
 .PHONY: help run install test test-cpp test-python test-models bench bench-gpu lint lint-changed format clean
-.PHONY: wheel test-wheel web test-cross
+.PHONY: wheel test-wheel web test-cross test-sanitize test-asan test-tsan build-asan fuzz
 .NOTPARALLEL:
 
 help:
@@ -63,8 +63,6 @@ test-wheel: install
 	@scripts/setup.sh example test wheel
 	$(BIN)/pytest --quiet -m models -k test_the_wheel tests/python/packages
 
-.PHONY: test-sanitize test-asan test-tsan build-asan fuzz
-
 test-sanitize: test-asan test-tsan
 
 build-asan: install
@@ -87,21 +85,21 @@ fuzz: build-asan
 
 TARGETS := aarch64 x86-64 windows web ppc64le
 CHOSEN := $(or $(TARGET),$(TARGETS))
-# Debian's is too old. Without micromamba, the PATH must have one.
-WITH_EMSCRIPTEN := PATH="$$PATH:$$($(BIN)/python scripts/conda_forge.py emscripten-4.0.9 emscripten=4.0.9)/bin"
+WITH_EMSCRIPTEN := scripts/with_emscripten.sh
 
 web:
 	@scripts/setup.sh build web
-	export $(WITH_EMSCRIPTEN); \
-	  cmake -B build/cross/web -G Ninja --toolchain $(CURDIR)/cmake/toolchains/web.cmake -DCMAKE_CXX_COMPILER_LAUNCHER= && \
-	  cmake --build build/cross/web --target tenon_web && \
-	  mkdir -p dist && npm pack --offline --no-update-notifier --pack-destination dist ./build/cross/web/package
+	$(WITH_EMSCRIPTEN) cmake -B build/cross/web -G Ninja --toolchain $(CURDIR)/cmake/toolchains/web.cmake \
+	  -DCMAKE_CXX_COMPILER_LAUNCHER=
+	$(WITH_EMSCRIPTEN) cmake --build build/cross/web --target tenon_web
+	mkdir -p dist
+	npm pack --offline --no-update-notifier --pack-destination dist ./build/cross/web/package
 
 test-cross: install
 	$(if $(filter-out $(TARGETS),$(CHOSEN)),$(error TARGET must be among: $(TARGETS)))
 	@scripts/setup.sh example test $(CHOSEN) $(if $(filter web,$(CHOSEN)),browser models)
 	$(if $(filter windows,$(CHOSEN)),$(BIN)/python scripts/fetch_onnxruntime.py >/dev/null)
-	$(if $(filter web,$(CHOSEN)),$(WITH_EMSCRIPTEN)) TARGET="$(CHOSEN)" $(BIN)/pytest --quiet --capture=no tests/cross
+	TARGET="$(CHOSEN)" $(if $(filter web,$(CHOSEN)),$(WITH_EMSCRIPTEN)) $(BIN)/pytest --quiet --capture=no tests/cross
 
 bench: install
 	@scripts/setup.sh example test models classical bench

@@ -29,7 +29,7 @@ jobs:
         target: >-
           ${{ fromJSON((github.event_name == 'push' || github.event_name == 'pull_request')
           && '["test", "test-wheel", "lint-changed"]'
-          || '["test", "test-wheel", "lint", "test-sanitize"]') }}
+          || '["test", "test-wheel", "lint", "test-sanitize", "test-cross"]') }}
     env:
       CCACHE_DIR: /tmp/ccache
       LINT_BASE: ${{ github.event.pull_request.base.sha || github.event.before }}

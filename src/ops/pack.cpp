@@ -129,7 +129,8 @@ void pack(Computation& computation) {
     int64_t position = 0;
     for (int64_t first = 0; first < std::ssize(codes); first += grouping.size) {
       uint64_t group = 0;
-      for (int64_t i = std::min(first + grouping.size, std::ssize(codes)) - 1; i >= first; --i) {
+      for (int64_t i = std::min<int64_t>(first + grouping.size, std::ssize(codes)) - 1; i >= first;
+           --i) {
         group = group * grouping.radix + codes[i];
       }
       for (int bit = 0; bit < grouping.bits; ++bit, ++position) {
@@ -151,7 +152,8 @@ void unpack(Computation& computation) {
         group |= static_cast<uint64_t>(words[position / word_bits] >> position % word_bits & 1)
                  << bit;
       }
-      for (int64_t i = first; i < std::min(first + grouping.size, std::ssize(codes)); ++i) {
+      for (int64_t i = first; i < std::min<int64_t>(first + grouping.size, std::ssize(codes));
+           ++i) {
         codes[i] = static_cast<int64_t>(group % grouping.radix);
         group /= grouping.radix;
       }

@@ -13,7 +13,7 @@ enum class Mode : std::uint8_t { constant, reflect, edge, wrap };
 Mode mode_of(const Attributes& attributes) {
   constexpr auto names = std::to_array<std::string_view>({"constant", "reflect", "edge", "wrap"});
   const std::string name = attributes.text("mode", "constant");
-  const auto* const found = std::ranges::find(names, name);
+  const auto found = std::ranges::find(names, name);
   if (found == names.end()) {
     reject("mode is {}; it must be constant, reflect, edge or wrap", in_quotes(name));
   }

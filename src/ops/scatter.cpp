@@ -14,7 +14,7 @@ Kind kind_of(const Attributes& attributes) {
   constexpr auto names =
       std::to_array<std::string_view>({"none", "add", "mean", "mul", "min", "max"});
   const std::string name = attributes.text("reduction", "none");
-  const auto* const found = std::ranges::find(names, name);
+  const auto found = std::ranges::find(names, name);
   if (found == names.end()) {
     reject("reduction is {}; it must be none, add, mul, max, min or mean", in_quotes(name));
   }

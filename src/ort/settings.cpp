@@ -46,7 +46,7 @@ bool switch_in(const Entries::value_type& entry) {
 }
 
 Precision precision_in(const Entries::value_type& entry) {
-  const auto* found = std::ranges::find(precision_names, entry.second);
+  const auto found = std::ranges::find(precision_names, entry.second);
   if (found == precision_names.end()) {
     reject_value(entry, R"("float16", "bfloat16" or "as_stored")");
   }

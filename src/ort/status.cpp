@@ -55,7 +55,7 @@ void check(Status* status) {
     return;
   }
   const std::unique_ptr<Status, decltype(&free_status)> owned(status, free_status);
-  const auto* found = std::ranges::find(status_codes, status->code);
+  const auto found = std::ranges::find(status_codes, status->code);
   throw Error(found == status_codes.end() ? ErrorCode::failure
                                           : static_cast<ErrorCode>(found - status_codes.begin()),
               status->message);

@@ -89,7 +89,7 @@ TypeNumber number_of(ElementType type) {
   if (static_cast<int>(type) < first_renumbered) {
     return static_cast<TypeNumber>(type);
   }
-  const auto* found = std::ranges::find(renumbered, type);
+  const auto found = std::ranges::find(renumbered, type);
   if (found == renumbered.end()) {
     fail(ErrorCode::not_implemented, "ONNX Runtime's C ABI has no number for {}", name_of(type));
   }

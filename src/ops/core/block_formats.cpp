@@ -237,8 +237,8 @@ const BlockFormat* find_block_format(std::string_view name) {
   if (!name.starts_with(prefix)) {
     return nullptr;
   }
-  const auto* found = std::ranges::find(formats, name.substr(prefix.size()), &BlockFormat::name);
-  return found == formats.end() ? nullptr : found;
+  const auto found = std::ranges::find(formats, name.substr(prefix.size()), &BlockFormat::name);
+  return found == formats.end() ? nullptr : &*found;
 }
 
 }  // namespace tenon
