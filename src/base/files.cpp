@@ -94,9 +94,7 @@ void NewFile::flush() {
 void NewFile::commit_as(const std::filesystem::path& path) {
   check(has_name_ || os::name_file(file_, temporary_));
   check(os::close_file(std::exchange(file_, -1)));
-  std::error_code error;
-  std::filesystem::rename(temporary_, path, error);
-  if (error) {
+  if (const std::error_code error = os::replace_file(temporary_, path)) {
     fail(ErrorCode::failure, "cannot write {}: {}", in_quotes(path_.string()), error.message());
   }
 }

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 namespace tenon::os {
 
@@ -42,6 +43,8 @@ bool write_all(int file, std::string_view bytes);
 /// Waits until the disk has what was written.
 bool flush_file(int file);
 bool close_file(int file);
+/// Renames `from` to `to`, even if a file of that name is mapped.
+std::error_code replace_file(const std::filesystem::path& from, const std::filesystem::path& to);
 
 // Libraries
 

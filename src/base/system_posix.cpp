@@ -200,6 +200,12 @@ bool close_file(int file) {
   return close(file) == 0;
 }
 
+std::error_code replace_file(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::error_code error;
+  rename(from, to, error);
+  return error;
+}
+
 void* load_library(const std::string& name) {
   if (is_web) {
     throw std::runtime_error("WebAssembly loads no libraries");

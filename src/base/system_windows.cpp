@@ -47,6 +47,20 @@ std::string last_error() {
                       : text.substr(0, text.find_last_not_of(". \r\n") + 1);
 }
 
+bool is_writable_file(const std::filesystem::path& path) {
+  // The answer for a missing file has every bit set.
+  const DWORD attributes = GetFileAttributesW(path.c_str());
+  return (attributes & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_READONLY)) == 0;
+}
+
+void delete_when_unused(const std::wstring& path) {
+  void* file = CreateFileW(path.c_str(), DELETE, FILE_SHARE_READ | FILE_SHARE_DELETE, nullptr,
+                           OPEN_EXISTING, FILE_FLAG_DELETE_ON_CLOSE, nullptr);
+  if (file != INVALID_HANDLE_VALUE) {
+    CloseHandle(file);
+  }
+}
+
 /// The pool's workers run this library's code until the process ends, so it is never unloaded.
 [[maybe_unused]] const bool is_pinned = [] {
   HMODULE self = nullptr;
@@ -162,6 +176,26 @@ bool flush_file(int file) {
 
 bool close_file(int file) {
   return _close(file) == 0;
+}
+
+std::error_code replace_file(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::error_code error;
+  rename(from, to, error);
+  if (!error) {
+    return error;
+  }
+  // A mapped file cannot be replaced, but it can step aside.
+  const std::wstring aside = from.native() + L".old";
+  if (!is_writable_file(to) || MoveFileW(to.c_str(), aside.c_str()) == 0) {
+    return error;
+  }
+  rename(from, to, error);
+  if (error) {
+    MoveFileW(aside.c_str(), to.c_str());
+  } else {
+    delete_when_unused(aside);
+  }
+  return error;
 }
 
 void* load_library(const std::string& name) {

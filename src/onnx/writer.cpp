@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/shape.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "onnx/encoding.h"
 #include "onnx/wire.h"
@@ -311,7 +312,7 @@ class Writer {
     std::error_code error;
     fs::create_hard_link(folder / passing, link, error);
     // Where there are no links, the model lacks its data for a moment.
-    fs::rename(error ? folder / passing : link, folder / location, error);
+    error = os::replace_file(error ? folder / passing : link, folder / location);
     if (error) {
       fail(ErrorCode::failure, "cannot write {}: {}. The model's data is in {}.",
            in_quotes((folder / location).string()), error.message(), in_quotes(passing.string()));

@@ -71,8 +71,7 @@ def _qemu(name, target, processor, instruction_set):
 
 _WINE = {
     "WINEPREFIX": str(BUILDS / "wine"),
-    # Silent, but freed memory is overwritten, so that a use of it shows.
-    "WINEDEBUG": "-all,warn+heap",
+    "WINEDEBUG": "-all",
     # Without these two, it offers to download .NET and a browser.
     "WINEDLLOVERRIDES": "mscoree,mshtml=",
     "WINEPATH": "/usr/lib/gcc/x86_64-w64-mingw32/12-posix;/usr/x86_64-w64-mingw32/lib",

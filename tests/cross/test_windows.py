@@ -38,7 +38,9 @@ def test_wide_paths_of_the_c_abi(folder, tmp_path):
     execute(
         *COMPILER, "-shared", ROOT / "tests/ort/operator_library.cpp", "-o", folder / "演算.dll"
     )
-    output = execute(*WINDOWS.launcher, "a.exe", settings=WINDOWS.settings, cwd=tmp_path)
+    # Freed memory is overwritten, so that a use of it shows. That is too slow for the other tests.
+    settings = WINDOWS.settings | {"WINEDEBUG": "-all,warn+heap"}
+    output = execute(*WINDOWS.launcher, "a.exe", settings=settings, cwd=tmp_path)
 
     first, second, trace, *rest, absent, not_a_file = output.splitlines()
     assert [first, second, *rest] == [Y] * 6

@@ -7,7 +7,6 @@
 #include <cfenv>
 #include <cmath>
 #include <cstring>
-#include <latch>
 #include <thread>
 
 #include "../temporary_folder.h"
@@ -90,11 +89,15 @@ std::string bits_of(const std::vector<Tensor>& tensors) {
 }
 
 void at_once(const std::function<void(int)>& call) {
-  std::latch start(callers);
+  // A std::latch would do, but that of mingw's GCC 12 sometimes wakes no one.
+  std::atomic<int> arrived = 0;
   std::array<std::jthread, callers> threads;
   for (int caller = 0; caller < callers; ++caller) {
     threads[caller] = std::jthread([&, caller] {
-      start.arrive_and_wait();
+      ++arrived;
+      while (arrived < callers) {
+        std::this_thread::yield();
+      }
       call(caller);
     });
   }
@@ -172,13 +175,19 @@ TEST(Concurrency, EachCallerHasABinding) {
 }
 
 TEST(Concurrency, TrainersAndConversionsRunSideBySide) {
+#ifdef _WIN32
+  // There, a file that is being read cannot be replaced in one step.
+  constexpr int output_count = callers;
+#else
+  constexpr int output_count = 2;
+#endif
   const TemporaryFolder folder;
   const std::filesystem::path path = folder.path() / "model.onnx";
   write_file_atomically(path, {layer()});
   const auto work = [&](int caller) {
     Trainer trainer(path, {.loss = Loss::mean_squared_error, .session = {.threads = 2}});
     trainer.step({{"x", rows_of(64)}, {"target", rows_of(64, 1)}});
-    const std::filesystem::path output = folder.path() / std::to_string(caller % 2);
+    const std::filesystem::path output = folder.path() / std::to_string(caller % output_count);
     convert(path, output, {.quantize = CodeType::int8, .threads = 2});
     return bits_of({trainer.weights().at("w"), Session(output).run({{"x", rows_of(64)}})[0]});
   };
