@@ -10,6 +10,8 @@ namespace tenon::cuda {
 /// A kernel's arguments may take 4 KB.
 inline constexpr size_t max_program_loads = 36;
 inline constexpr size_t max_program_constants = 10;
+/// A program that is joined to another kernel shares those 4 KB with it.
+inline constexpr size_t most_joined_loads = 8;
 
 /// The source of a struct with this name, which is a kernel's argument. Its at<Count>(position)
 /// gives that many results. A `linked` input is not loaded, and is a second argument instead.

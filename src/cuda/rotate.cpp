@@ -9,8 +9,6 @@
 namespace tenon::cuda {
 namespace {
 
-constexpr size_t most_joined_loads = 8;
-
 RotateArguments arguments_of(const Operation& operation) {
   const auto heads_of = [](const Layout& layout) {
     return Heads{nullptr, layout.strides[0], layout.strides[1], layout.strides[2]};

@@ -8,9 +8,8 @@
 namespace tenon::cuda {
 namespace {
 
-/// The kernel repeats a joined program's code many times, and shares its arguments with it.
+/// The kernel repeats a joined program's code many times.
 constexpr size_t most_joined_instructions = 24;
-constexpr size_t most_joined_loads = 8;
 /// With fewer threads than this in all, latency counts and not bandwidth.
 constexpr int64_t busy_threads = 1 << 16;
 constexpr int64_t most_splits = 1024;

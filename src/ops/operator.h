@@ -63,6 +63,11 @@ struct Operator {
   bool is_shape_input(size_t input) const { return input < 32 && (shape_inputs >> input & 1) != 0; }
 };
 
+bool is_operator(const Node& node, std::string_view name);
+
+/// The node that makes `value`, if it is of this operator. A null is passed on.
+Node* made_by(const Value* value, std::string_view name);
+
 /// The operator of this name, or null.
 const Operator* find_operator(std::string_view name);
 

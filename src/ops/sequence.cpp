@@ -56,11 +56,6 @@ Integers part_lengths(const Tensor& split, int64_t size) {
   return lengths;
 }
 
-const Node* made_by(const Value* value, std::string_view name) {
-  return value->producer != nullptr && value->producer->op->name == name ? value->producer
-                                                                         : nullptr;
-}
-
 /// An item of the result of a SplitToSequence; null if that cannot be told at load.
 Value* part_of_split(Builder& builder, const Node& split, const Tensor& position) {
   Value* data = split.inputs[0];

@@ -36,19 +36,8 @@ void apply_rules(Graph& graph, std::initializer_list<Rule> rules, const Abilitie
   graph.erase_dead_nodes();
 }
 
-bool is_operator(const Node& node, std::string_view name) {
-  return node.op->name == name;
-}
-
 bool is_among(const Node& node, std::initializer_list<std::string_view> names) {
   return std::ranges::find(names, node.op->name) != names.end();
-}
-
-Node* made_by(const Value* value, std::string_view name) {
-  if (value == nullptr || value->producer == nullptr || !is_operator(*value->producer, name)) {
-    return nullptr;
-  }
-  return value->producer;
 }
 
 Node* made_only_for_reader(const Value* value, std::string_view name) {

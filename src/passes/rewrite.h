@@ -37,14 +37,9 @@ void apply_rules(Graph& graph, std::initializer_list<Rule> rules, const Abilitie
 
 // Helpers for matching. Each passes a null on, so that they chain.
 
-bool is_operator(const Node& node, std::string_view name);
-
 bool is_among(const Node& node, std::initializer_list<std::string_view> names);
 
-/// The node that makes `value`, if it is of this operator.
-Node* made_by(const Value* value, std::string_view name);
-
-/// The same, if nothing but one node reads `value`, so that fusing it leaves nothing behind.
+/// made_by(), if nothing but one node reads `value`, so that fusing it leaves nothing behind.
 Node* made_only_for_reader(const Value* value, std::string_view name);
 
 /// Of a node with two inputs, the one that is not `known`; null if neither is `known`.

@@ -50,6 +50,8 @@ void run(const MaxPoolGradient& primitive, const Operation& operation, Addresses
 void run(const DropoutAttention& attention, const Operation& operation, Addresses addresses);
 void run(const AttentionGradient& attention, const Operation& operation, Addresses addresses);
 
+double dot(const double* left, const double* right, int64_t count);
+
 /// An opcode of one operand, on a real number.
 double apply_unary(Opcode opcode, double x);
 

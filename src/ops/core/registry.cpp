@@ -25,6 +25,17 @@ std::span<const Operator* const> all_operators() {
   return all;
 }
 
+bool is_operator(const Node& node, std::string_view name) {
+  return node.op->name == name;
+}
+
+Node* made_by(const Value* value, std::string_view name) {
+  if (value == nullptr || value->producer == nullptr || !is_operator(*value->producer, name)) {
+    return nullptr;
+  }
+  return value->producer;
+}
+
 const Operator* find_operator(std::string_view name) {
   const std::span<const Operator* const> all = all_operators();
   const auto found = std::ranges::lower_bound(all, name, {}, &Operator::name);

@@ -27,11 +27,11 @@ void softmax_in_place(std::span<double> row, bool logarithm) {
   }
 }
 
+}  // namespace
+
 double dot(const double* left, const double* right, int64_t count) {
   return std::inner_product(left, left + count, right, 0.0);
 }
-
-}  // namespace
 
 void run(const Normalize& normalize, const Operation& operation, Addresses addresses) {
   std::vector<double> values = read_all<double>(operation.inputs[0], addresses.input(0));

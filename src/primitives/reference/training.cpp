@@ -20,10 +20,6 @@ void write(const Operation& operation, Addresses addresses, size_t output, const
   }
 }
 
-double dot(const double* left, const double* right, int64_t count) {
-  return std::inner_product(left, left + count, right, 0.0);
-}
-
 void add_scaled(double* target, const double* source, double factor, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     target[i] += source[i] * factor;
