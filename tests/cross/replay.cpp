@@ -74,7 +74,7 @@ class Writer {
 
   void bytes(std::string_view value) {
     number(std::ssize(value));
-    file_.write(value.data(), std::ssize(value));
+    file_ << value;
   }
 
   void tensor(const Tensor& value) {
