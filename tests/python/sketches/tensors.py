@@ -225,9 +225,11 @@ def einsum(g, x):
 @step(MATRICES)
 def determinant(g, x):
     narrow = g.node("MatMul", g.operand(3, x.shape[-2], scale=0.3), x)
-    return g.node(
-        "Det", g.node("Tanh", g.node("MatMul", narrow, g.operand(x.shape[-1], 3, scale=0.3)))
-    )
+    square = g.node("Tanh", g.node("MatMul", narrow, g.operand(x.shape[-1], 3, scale=0.3)))
+    # That is singular if x has a short axis, and its determinant is then rounding noise. A
+    # permutation that outweighs it makes it regular, and calls for pivoting.
+    permutation = g.given(np.eye(3)[[1, 2, 0]], 0.5)
+    return g.node("Det", g.node("Add", g.node("Mul", square, g.scalar(0.3)), permutation))
 
 
 @step(MATRICES, empty=False)
