@@ -12,6 +12,7 @@
 #include <limits>
 #include <numbers>
 
+#include "base/trigonometry.h"
 #include "cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -120,7 +121,7 @@ HWY_INLINE Vector sine_of_small(Vector x) {
   return hn::Xor(hn::IfThenElse(swaps, cosine, sine), hn::BitCast(Tag(), sign));
 }
 
-/// The same for any x. The C library takes the rare large ones.
+/// The same for any x. The rare large ones are taken one by one.
 template <int Quarters>
 HWY_INLINE Vector sine(Vector x) {
   const auto is_large = hn::Gt(hn::Abs(x), splat(8192));
@@ -131,7 +132,7 @@ HWY_INLINE Vector sine(Vector x) {
   HWY_ALIGN float by_lane[lanes];
   store(x, by_lane);
   for (float& value : by_lane) {
-    value = Quarters == 0 ? std::sin(value) : std::cos(value);
+    value = static_cast<float>(Quarters == 0 ? sine_of(value) : cosine_of(value));
   }
   return hn::IfThenElse(is_large, load(by_lane), small);
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/trigonometry.h"
 #include "primitives/reference.h"
 
 namespace tenon::reference {
@@ -61,11 +62,11 @@ double apply_unary(Opcode opcode, double x) {
     case Opcode::log:
       return std::log(x);
     case Opcode::sin:
-      return std::sin(x);
+      return sine_of(x);
     case Opcode::cos:
-      return std::cos(x);
+      return cosine_of(x);
     case Opcode::tan:
-      return std::tan(x);
+      return tangent_of(x);
     case Opcode::asin:
       return std::asin(x);
     case Opcode::acos:
