@@ -140,6 +140,8 @@ int run_command(const std::vector<std::string>& arguments) {
   Request request;
   CLI::App app("Runs ONNX models on the CPU or an NVIDIA GPU.", "tenon");
   app.set_version_flag("--version", "tenon " + std::string(version()));
+  // On Windows too, a word that starts with a slash is a path.
+  app.allow_windows_style_options(false);
   app.require_subcommand(1);
   int status = 0;
 

@@ -169,7 +169,7 @@ OrtStatus* report(void* kernel, OrtKernelContext* context) {
   allocator->Free(allocator, get<void*>(api->KernelContext_GetScratchBuffer, context, memory, 64));
   api->ReleaseAllocator(allocator);
   const auto* logger = get<const OrtLogger*>(api->KernelContext_GetLogger, context);
-  ok(api->Logger_LogMessage(logger, ORT_LOGGING_LEVEL_WARNING, "from the kernel", __FILE__,
+  ok(api->Logger_LogMessage(logger, ORT_LOGGING_LEVEL_WARNING, "from the kernel", ORT_FILE,
                             __LINE__, "report"));
 
   std::ostringstream text;
