@@ -1,6 +1,7 @@
 #include "tenon/tensor.h"
 
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -52,7 +53,11 @@ Tensor Tensor::borrow(ElementType type, Shape shape, void* data, std::shared_ptr
   Tensor tensor;
   tensor.type_ = type;
   tensor.size_ = element_count(shape);
-  checked_multiply(tensor.size_, width_of(type));
+  // A size_t has 32 bits in WebAssembly, and byte_size() must not wrap.
+  if (!std::in_range<std::ptrdiff_t>(checked_multiply(tensor.size_, width_of(type)))) {
+    fail(ErrorCode::out_of_memory, "out of memory: a {} tensor is too large",
+         describe(type, shape));
+  }
   tensor.shape_ = std::move(shape);
   tensor.data_ = data;
   tensor.owner_ = std::move(owner);
