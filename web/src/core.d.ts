@@ -32,6 +32,8 @@ export interface Core {
 }
 
 export default function createCore(settings: {
-  wasmBinary?: Uint8Array;
-  locateFile?: (name: string) => string;
+  instantiateWasm(
+    imports: WebAssembly.Imports,
+    receive: (instance: WebAssembly.Instance) => void,
+  ): void;
 }): Promise<Core>;

@@ -1,6 +1,7 @@
 // The package's settings, and the WebAssembly module that all sessions share.
 
 import createCore, { type Core } from "./core.js";
+import { type FileSource, readBytes } from "./files.js";
 
 export interface Env {
   /** "error" and "fatal" silence the warnings about a model. */
@@ -22,14 +23,26 @@ export const env: Env = { logLevel: "warning", wasm: {} };
 
 let loading: Promise<Core> | undefined;
 
+async function instantiate(file: FileSource): Promise<Core> {
+  const code = await readBytes(file);
+  // Emscripten's own loader leaves a rejection unhandled when it fails, and that ends Node.
+  return new Promise((resolve, reject) => {
+    createCore({
+      instantiateWasm(imports, receive) {
+        WebAssembly.instantiate(code, imports)
+          .then(({ instance }) => receive(instance))
+          .catch(reject);
+      },
+    }).then(resolve, reject);
+  });
+}
+
 /** @internal */
 export function loadCore(): Promise<Core> {
   const { wasmPaths, wasmBinary } = env.wasm;
   const address = typeof wasmPaths === "string" ? `${wasmPaths}core.wasm` : wasmPaths?.wasm;
-  loading ??= createCore({
-    wasmBinary: wasmBinary && new Uint8Array(wasmBinary),
-    locateFile: address ? () => String(address) : undefined,
-  }).catch((error) => {
+  const file = wasmBinary ?? address ?? new URL("core.wasm", import.meta.url);
+  loading ??= instantiate(file).catch((error) => {
     // The next session tries again, perhaps with other settings.
     loading = undefined;
     throw new Error(`cannot load core.wasm; env.wasm.wasmPaths says where it is (${error})`);

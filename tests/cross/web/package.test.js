@@ -21,6 +21,8 @@ async function expectAffine(session) {
 test("a wrong place of core.wasm can be put right", async () => {
   env.wasm.wasmPaths = "./absent/";
   await assert.rejects(InferenceSession.create("affine.onnx"), /cannot load core.wasm/);
+  env.wasm.wasmBinary = readFileSync("affine.onnx");
+  await assert.rejects(InferenceSession.create("affine.onnx"), /cannot load core.wasm/);
   env.wasm.wasmBinary = readFileSync("node_modules/tenon-web/dist/core.wasm");
   await expectAffine(await InferenceSession.create("affine.onnx"));
 });
