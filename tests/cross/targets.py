@@ -90,7 +90,8 @@ MACHINES = [
     _qemu("x86-64-avx2", "x86-64", "Haswell-noTSX", "avx2"),
     WINDOWS,
     WEB,
-    _qemu("ppc64le", "ppc64le", "power8", "baseline"),
+    # As a POWER8, qemu 7.2 refuses an instruction in the C library's sin().
+    _qemu("ppc64le", "ppc64le", "power9", "baseline"),
 ]
 
 
