@@ -122,10 +122,14 @@ DropoutKeys add_dropout_keys(Builder& builder, Value* shape, Value* seed, int64_
                       {{"site", int64_t{0}}})};
 }
 
-Value* add_dropout_mask(Builder& builder, DropoutKeys keys, float ratio) {
+void check_dropout_ratio(float ratio) {
   if (std::isnan(ratio) || ratio < 0 || ratio > 1) {
     reject("its ratio is {}; it must be from 0 to 1", ratio);
   }
+}
+
+Value* add_dropout_mask(Builder& builder, DropoutKeys keys, float ratio) {
+  check_dropout_ratio(ratio);
   return builder.add("IsKept", {keys.rows, keys.columns}, {{"ratio", ratio}});
 }
 

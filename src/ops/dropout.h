@@ -21,4 +21,7 @@ Value* add_dropout_mask(Builder& builder, DropoutKeys keys, float ratio);
 /// Zeros for the elements that are dropped, and the others scaled to make up for them.
 Value* add_dropout(Builder& builder, Value* data, DropoutKeys keys, float ratio);
 
+/// Rejects one that is not from 0 to 1.
+void check_dropout_ratio(float ratio);
+
 }  // namespace tenon

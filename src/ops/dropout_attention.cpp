@@ -25,6 +25,7 @@ Value* size_of_axes(Builder& builder, Value* value, int64_t first, int64_t end) 
 }
 
 void import_attention(Import& node) {
+  check_dropout_ratio(primitive_of(node.attributes).ratio);
   Builder& builder = node.builder;
   Value* seed = node.input(Input::row_keys);
   node.inputs.resize(Input::input_count);
