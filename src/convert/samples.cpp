@@ -11,20 +11,20 @@ constexpr int64_t rows_at_once = 8;
 
 /// How many rows one batch has, or 0 if the sample is one batch as it is.
 int64_t batch_rows(const std::vector<ValueInfo>& inputs, const NamedTensors& sample) {
-  int64_t all_rows = 0;
+  std::optional<int64_t> all_rows;
   int64_t rows = rows_at_once;
   for (const auto& [name, tensor] : sample) {
     const auto info = std::ranges::find(inputs, name, &ValueInfo::name);
     const Shape& shape = tensor.shape();
     // The one axis of a signal is no batch.
     if (info == inputs.end() || !info->shape || info->shape->size() != shape.size() ||
-        shape.size() < 2 || (all_rows != 0 && all_rows != shape[0])) {
+        shape.size() < 2 || all_rows.value_or(shape[0]) != shape[0]) {
       return 0;
     }
     all_rows = shape[0];
     rows = info->shape->front().size.value_or(rows);
   }
-  return all_rows > rows ? rows : 0;
+  return all_rows.value_or(0) > rows ? rows : 0;
 }
 
 Tensor rows_of(Tensor tensor, int64_t first, int64_t count) {

@@ -236,6 +236,15 @@ def test_calibration_finds_the_overflow_that_the_graph_hides():
     check(model, feed, 2e-3, precision="float16", exclude=["up", "down"])
 
 
+def test_a_sample_whose_first_input_has_no_rows_is_one_batch():
+    feed = {"earlier": normal(0, 16), "x": 300 * normal(20, 16)}
+    body = "[join] c = Concat<axis = 0>(earlier, x) [up] y = MatMul(c, w)"
+    onnx.save(declared(body, feed, {"w": 300 * normal(16, 16)}, shapes="free"), "in.onnx")
+    with pytest.warns(RuntimeWarning, match="no node was converted"):
+        report = tenon.convert("in.onnx", "out.onnx", precision="float16", calibrate=feed)
+    assert "up" in report.overflowing_nodes
+
+
 @pytest.mark.parametrize("name", FORMATS)
 def test_subgraphs_and_functions(name):
     model = onnx.parser.parse_model("""
