@@ -38,15 +38,14 @@ class Expansion {
     const bool flattens =
         !node_.attributes.flag("spatial", true) || node_.inputs[0]->fact.rank() == 1;
     Value* x = flattens ? builder_.add("Flatten", {node_.inputs[0]}) : node_.inputs[0];
-    const auto by_channel = [&](Value* values) {
-      return builder_.align_to_axis(builder_.add("Reshape", {values, builder_.integers({-1})}), x,
-                                    1);
-    };
     const auto like_scale = [&](Value* values) {
       return flattens ? reshape_like(builder_, values, node_.inputs[1]) : values;
     };
     const std::vector<Value*> moments =
         builder_.add_node(*find_operator("ChannelMoments"), {x}, {}, 2).outputs;
+    const auto by_channel = [&](Value* values) {
+      return builder_.align_to_axis(reshape_like(builder_, values, moments[0]), x, 1);
+    };
     Value* inverse = builder_.add("Reciprocal", {deviation_for(moments[1])});
     Value* result =
         builder_.add(batch_normalize_operator, {x, by_channel(moments[0]), by_channel(inverse),
@@ -85,7 +84,23 @@ class Expansion {
   ElementType wide_;
 };
 
+/// Broadcasting would otherwise make one channel into as many as a parameter has.
+void check_single_channel(const Import& node) {
+  const Fact& x = node.inputs[0]->fact;
+  if (x.rank() < 2 || (*x.shape)[1] != 1 || !node.attributes.flag("spatial", true)) {
+    return;
+  }
+  for (const Value* parameter : std::span(node.inputs).subspan(1)) {
+    const std::optional<Shape> shape = parameter->fact.fixed_shape();
+    if (shape && shape->size() == 1 && shape->front() != 1) {
+      reject("{} has one channel, and a parameter is {}", x.description(),
+             parameter->fact.description());
+    }
+  }
+}
+
 void import_batch_normalization(Import& node) {
+  check_single_channel(node);
   if (is_training(node)) {
     Expansion(node).train();
     return;

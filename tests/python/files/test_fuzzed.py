@@ -47,6 +47,18 @@ REFUSED = [
         "does not fit in 64 bits",
     ),
     (
+        'y = ai.tenon.Attention<scale = 1.0, ratio = -0.5, site = 0>(x, x, x, "", seed)',
+        {"x": normal(1, 1, 2, 4), "seed": ints(7)},
+        20,
+        "must be from 0 to 1",
+    ),
+    (
+        "y = BatchNormalization<training_mode = 1>(x, s, s, s, s)",
+        {"x": normal(3, 1, 2), "s": normal(5)},
+        20,
+        "(has one channel|cannot reshape)",
+    ),
+    (
         "y = ai.tenon.Attention<scale = 1.0>(x, x, x)",
         {"x": normal(1, 1, 3, 0)},
         20,
@@ -60,6 +72,12 @@ REFUSED = [
 def test_refused(body, inputs, opset, message, fed):
     with pytest.raises(errors.Error, match=f'"y": .*{message}'):
         outcome(body, inputs, opset, fed=fed)
+
+
+def test_batch_norm_does_not_spread_one_channel():
+    inputs = {"x": normal(3, 1, 2), "s": normal(5)}
+    with pytest.raises(errors.Error, match="has one channel"):
+        outcome("y = BatchNormalization(x, s, s, s, s)", inputs, fed=False)
 
 
 def test_condition_that_picks_nothing_from_an_empty_tensor():
