@@ -112,16 +112,18 @@ class Verifier {
 
  private:
   void compare_outputs() {
-    const std::vector<ValueInfo>& others = candidate_.model.outputs;
+    std::map<std::string_view, const Datum*> others;
+    for (size_t index = 0; index < candidate_.outputs.size(); ++index) {
+      others.emplace(candidate_.model.outputs[index].name, &candidate_.outputs[index]);
+    }
     for (size_t index = 0; index < plain_.outputs.size(); ++index) {
       const std::string& name = plain_.model.outputs[index].name;
-      const auto other = std::ranges::find(others, name, &ValueInfo::name);
+      const auto other = others.find(name);
       if (other == others.end()) {
         fail(ErrorCode::invalid_argument, "the other model has no output {}", in_quotes(name));
       }
       const Datum& expected = plain_.outputs[index];
-      report_.outputs.push_back(
-          deviation_of(candidate_.outputs[other - others.begin()], expected, name));
+      report_.outputs.push_back(deviation_of(*other->second, expected, name));
       if (report_.outputs.back().relative > report_.tolerance) {
         failing_output_ = report_.outputs.back();
       }
