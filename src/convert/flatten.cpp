@@ -20,6 +20,8 @@ struct Renaming {
   const Call& call;
   const Renaming* outer = nullptr;
   std::unordered_map<Name, Name> names{};
+  /// The old names that have their value already. A function's outputs are renamed before that.
+  NameSet defined{};
 
   Name look_up(Name name) const {
     for (const Renaming* scope = this; scope != nullptr; scope = scope->outer) {
@@ -54,6 +56,7 @@ class Flattener {
 
  private:
   Name define(Name name, Renaming& renaming) {
+    renaming.defined.insert(name);
     if (!name.empty() && !renaming.names.contains(name)) {
       renaming.names[name] = draft_.new_value(renaming.call.prefix + std::string(name));
     }
@@ -90,6 +93,10 @@ class Flattener {
     // A graph has the first claim to its names, before its subgraphs.
     for (const NodeMessage& node : graph.nodes) {
       for (const Name output : node.outputs) {
+        if (!output.empty() && renaming.defined.contains(output)) {
+          fail(ErrorCode::invalid_graph, "{}: the name {} is defined twice",
+               onnx::origin_of(node).description(), in_quotes(output));
+        }
         define(output, renaming);
       }
     }
@@ -174,6 +181,7 @@ class Flattener {
     Renaming renaming{call};
     for (size_t index = 0; index < body.inputs.size(); ++index) {
       renaming.names[body.inputs[index].name] = input_of(node, index);
+      renaming.defined.insert(body.inputs[index].name);
     }
     Nodes handed_on;
     for (size_t index = 0; index < node.outputs.size(); ++index) {

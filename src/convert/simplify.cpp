@@ -125,6 +125,11 @@ class Simplifier {
     if (!hands_on || input_of(node, 0).empty() || !has_one_result(node)) {
       return false;
     }
+    // A name that the file never defined may be one that flattening has made.
+    if (node.inputs[0] == node.outputs[0]) {
+      fail(ErrorCode::invalid_graph, "{} reads a name that is not defined",
+           onnx::origin_of(node).description());
+    }
     aliases_[node.outputs[0]] = node.inputs[0];
     readers_[node.inputs[0]] += readers_[node.outputs[0]] - 1;
     return true;
