@@ -32,6 +32,13 @@ int64_t element_count(std::span<const int64_t> shape) {
     empty = empty || size == 0;
     count = checked_multiply(count, std::max<int64_t>(size, 1));
   }
+  // No lack of memory stops such a one, and its sizes would overflow when they are rounded up.
+  if (empty && count > int64_t{1} << 52) {
+    fail(
+        ErrorCode::invalid_argument,
+        "the shape {} is too large: a tensor may have 2^52 elements, and an empty axis counts as 1",
+        to_string(shape));
+  }
   return empty ? 0 : count;
 }
 

@@ -80,6 +80,23 @@ def test_batch_norm_does_not_spread_one_channel():
         outcome("y = BatchNormalization(x, s, s, s, s)", inputs, fed=False)
 
 
+def test_empty_constant_with_an_endless_axis():
+    model = make_model("y = com.microsoft.CDist(x, x)", {}, {"x": normal(2, 0)})
+    model.opset_import.add(domain="com.microsoft", version=1)
+    model.graph.initializer[0].dims[0] = MOST
+    with pytest.raises(errors.Error, match=r'"x": .*may have 2\^52 elements'):
+        load(model)
+
+
+@pytest.mark.parametrize(
+    "body", ["a = Neg(x) a = Neg(x) y = Abs(a)", "a = Identity(x) x = Neg(w) y = Abs(a)"]
+)
+def test_converting_a_name_that_is_defined_twice(body, tmp_path):
+    onnx.save(make_model(body, {"x": normal(2)}, {"w": normal(2)}), tmp_path / "in.onnx")
+    with pytest.raises(errors.InvalidGraph, match="is defined twice"):
+        tenon.convert(tmp_path / "in.onnx", tmp_path / "out.onnx")
+
+
 def test_condition_that_picks_nothing_from_an_empty_tensor():
     inputs = {"x": normal(0, 2), "keep": np.array([False, False])}
     assert outcome("y = Compress<axis = 0>(x, keep)", inputs).shape == (0, 2)
