@@ -34,20 +34,31 @@ struct Region {
 
 /// One bin's pixels within a plane, and what its result starts from.
 struct Patch {
-  std::vector<Tap> taps;
+  std::span<const Tap> taps;
   double start = 0;
 };
 
-Patch patch_of(const Bin& row, const Bin& column, int64_t width, bool is_maximum) {
+int64_t count_taps(const std::vector<Bin>& bins) {
+  int64_t count = 0;
+  for (const Bin& bin : bins) {
+    count += std::ssize(bin.taps);
+  }
+  return count;
+}
+
+/// Its taps go to the end of `taps`, which must have the room.
+Patch patch_of(const Bin& row, const Bin& column, int64_t width, bool is_maximum,
+               std::vector<Tap>& taps) {
   const bool meets_zero = row.reaches_outside || column.reaches_outside;
   const double share = is_maximum ? 1 : 1 / (row.samples * column.samples);
-  Patch patch{{}, is_maximum && !meets_zero ? -std::numeric_limits<double>::infinity() : 0};
+  const size_t first = taps.size();
   for (const Tap& y : row.taps) {
     for (const Tap& x : column.taps) {
-      patch.taps.push_back({y.index * width + x.index, y.weight * x.weight * share});
+      taps.push_back({y.index * width + x.index, y.weight * x.weight * share});
     }
   }
-  return patch;
+  return {std::span(taps).subspan(first),
+          is_maximum && !meets_zero ? -std::numeric_limits<double>::infinity() : 0};
 }
 
 template <typename Number>
@@ -71,10 +82,16 @@ std::vector<double> pool_region(const Tensor& image, const Region& region, bool 
   const Shape& shape = image.shape();
   const Reservation results_room = reserve_wide_numbers(
       checked_multiply(shape[1], std::ssize(region.rows) * std::ssize(region.columns)));
+  const int64_t tap_count = checked_multiply(count_taps(region.rows), count_taps(region.columns));
+  const Reservation taps_room(checked_multiply(tap_count, sizeof(Tap)));
+  const Reservation patches_room(
+      checked_multiply(std::ssize(region.rows) * std::ssize(region.columns), sizeof(Patch)));
+  std::vector<Tap> taps;
+  taps.reserve(tap_count);
   std::vector<Patch> patches;
   for (const Bin& row : region.rows) {
     for (const Bin& column : region.columns) {
-      patches.push_back(patch_of(row, column, shape[3], is_maximum));
+      patches.push_back(patch_of(row, column, shape[3], is_maximum, taps));
     }
   }
   std::vector<double> results(shape[1] * patches.size());
@@ -89,7 +106,9 @@ std::vector<double> pool_region(const Tensor& image, const Region& region, bool 
   return results;
 }
 
-void pool_regions(Computation& computation, bool is_maximum, FunctionRef<Region(int64_t)> locate) {
+/// A bin has about `bin_taps` at most, beside its share of the image's rows or columns.
+void pool_regions(Computation& computation, bool is_maximum, int64_t bin_taps,
+                  FunctionRef<Region(int64_t)> locate) {
   Tensor image = computation.tensor(0);
   if (is_half(image.type())) {
     image = make_tensor(ElementType::float32, image.shape(), elements_of<double>(image));
@@ -97,6 +116,9 @@ void pool_regions(Computation& computation, bool is_maximum, FunctionRef<Region(
   Tensor output(computation.output_type(), computation.output_shape());
   const int64_t count = output.size() == 0 ? 0 : output.shape()[0];
   parallel_for(computation.threads, count, [&](int64_t index, int) {
+    const Reservation bins_room(
+        checked_multiply(output.shape()[2] + output.shape()[3],
+                         int64_t{sizeof(Bin)} + bin_taps * int64_t{sizeof(Tap)}));
     const Region region = locate(index);
     if (region.image < 0 || region.image >= image.shape()[0]) {
       reject("region {} lies in image {} of a batch of {}", index, region.image, image.shape()[0]);
@@ -234,7 +256,8 @@ void compute_roi_align(Computation& computation) {
     }
     return bins;
   };
-  pool_regions(computation, alignment.is_maximum, [&](int64_t index) {
+  const int64_t bin_taps = 2 * std::max<int64_t>(alignment.sampling_ratio, 2);
+  pool_regions(computation, alignment.is_maximum, bin_taps, [&](int64_t index) {
     const double* box = &boxes[4 * index];
     return Region{images[index], bins_along(2, box[1], box[3]), bins_along(3, box[0], box[2])};
   });
@@ -275,7 +298,7 @@ void compute_max_roi_pool(Computation& computation) {
     }
     return bins;
   };
-  pool_regions(computation, true, [&](int64_t index) {
+  pool_regions(computation, true, 2, [&](int64_t index) {
     const double* box = &boxes[5 * index];
     return Region{static_cast<int64_t>(box[0]), bins_along(2, box[2], box[4]),
                   bins_along(3, box[1], box[3])};

@@ -191,6 +191,15 @@ GREEDY = {
 
 
 class TestLimit:
+    @pytest.mark.parametrize(("height", "width"), [(16, 16), (1 << 16, 1)])
+    def test_the_sampling_points_of_a_region_count(self, tmp_path, height, width):
+        bins = f"output_height = {height}, output_width = {width}, sampling_ratio = 256"
+        feed = {"x": normal(1, 1, 4, 4), "box": floats([[0, 0, 3, 3]]), "image": ints([0])}
+        model = make_model(f'y = RoiAlign<mode = "max", {bins}>(x, box, image)', feed)
+        error, peak = in_new_process(probes.peak_under_limit, save(tmp_path, model, feed), 16 * MB)
+        assert "memory_limit is 16777216" in error
+        assert peak < 24 * MB
+
     @pytest.mark.parametrize("way", GREEDY)
     def test_too_large_a_request_fails_in_time_and_the_model_still_works(self, tmp_path, way):
         body, size = GREEDY[way]
