@@ -89,10 +89,10 @@ HWY_NOINLINE void multiply_row(const BlockPanel& panel, const float* row, const 
   const int64_t block_words = panel.format.block_size / (2 * places);
   const int64_t blocks = ceil_div(panel.format.depth, panel.format.block_size);
   const int32_t* words = panel.words + column;
-  Vector totals[Vectors];
+  Vector totals[Vectors] = {};
   clear(totals);
   for (int64_t block = 0; block < blocks; ++block) {
-    Vector sums[Vectors][places];
+    Vector sums[Vectors][places] = {};
     clear(sums);
     for (int64_t word = 0; word < block_words; ++word, words += width, row += 2 * places) {
       look_ahead<Vectors>(words, lookahead_words);
@@ -233,10 +233,10 @@ HWY_NOINLINE void multiply_tile(const BlockPanel& given_panel, Block<const Chunk
   const int64_t twin_words = to.twin * rows.stride * chunk_words;
   const int32_t* words = panel.words + column;
   rows.data += first_row * rows.stride;
-  Vector totals[Rows * Vectors];
+  Vector totals[Rows * Vectors] = {};
   clear(totals);
   for (int64_t chunk = 0; chunk < rows.stride; ++chunk, ++rows.data) {
-    Words sums[Rows * Vectors];
+    Words sums[Rows * Vectors] = {};
     clear(sums);
     for (int64_t word = 0; word < chunk_words; ++word, words += panel.width) {
       look_ahead<std::min(Vectors, panel_vectors)>(words, lookahead_words);

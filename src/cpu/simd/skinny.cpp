@@ -22,7 +22,7 @@ HWY_INLINE void multiply_row_by(const PanelProduct& product, int64_t panel_strid
   constexpr int vectors = Panels * panel_vectors;
   constexpr int64_t width = panel_vectors * lanes;
   const float* panel = product.panel + column / width * panel_stride;
-  Vector sums[vectors];
+  Vector sums[vectors] = {};
   clear(sums);
   for (const Segment segment : product.segments) {
     for (const float factor : std::span(product.rows[0] + segment.offset, segment.length)) {
@@ -69,7 +69,7 @@ HWY_FLATTEN void multiply_column(const PanelProduct& product) {
   }
   const int64_t rows = std::ssize(product.rows);
   for (int64_t first = 0; first < rows; first += together) {
-    Vector sums[together];
+    Vector sums[together] = {};
     clear(sums);
     const float* weights = column;
     for (const Segment segment : product.segments) {

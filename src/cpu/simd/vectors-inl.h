@@ -41,10 +41,13 @@ HWY_INLINE Vector splat(float value) {
   return hn::Set(Tag(), value);
 }
 
-/// Zeroes an array of vectors. `= {}` would leave them unset on Arm, where they have a constructor.
+/// Follows `= {}` on an array of vectors, which leaves them unset on Arm, where they have a
+/// constructor. Elsewhere it does nothing, since GCC would zero the array in memory.
 template <typename Array>
-HWY_INLINE void clear(Array& vectors) {
+HWY_INLINE void clear([[maybe_unused]] Array& vectors) {
+#if HWY_ARCH_ARM
   std::memset(static_cast<void*>(&vectors), 0, sizeof vectors);
+#endif
 }
 
 HWY_INLINE Vector load(const float* source) {
