@@ -56,7 +56,7 @@ void WatchedRun::note_types() {
 
 void WatchedRun::note_infinities() {
   for (const Node& node : model.graph.nodes()) {
-    const bool reads_weights = node.op->weight_use != nullptr || node.op->name == "Gather";
+    const bool reads_weights = node.op->weight_use != nullptr || is_operator(node, "Gather");
     for (const Value* input : node.inputs) {
       if (!reads_weights && input != nullptr && input->is_constant()) {
         const Datum constant(input->fact.constant.value());

@@ -83,7 +83,7 @@ WeightUse weight_use(const Node& node, size_t input) {
   if (input != 1) {
     return {};
   }
-  WeightUse use = node.op->name == "QuantizedConv" ? conv_weight_use(node, input) : WeightUse();
+  WeightUse use = is_operator(node, "QuantizedConv") ? conv_weight_use(node, input) : WeightUse();
   use.kind = WeightUse::Kind::code_filter;
   use.groups = node.attributes.integer("group", 1);
   // Winograd's algorithm has no term for the weights' zero points.

@@ -79,7 +79,7 @@ void Engine::load_subgraphs(LoadedWeights& loaded) {
 /// True if a plan makes the value in memory of its own, here or in every branch of an If.
 bool Engine::is_fresh(const Value& value, size_t stage) const {
   const Node& node = *value.producer;
-  if (node.op->name != "If") {
+  if (!is_operator(node, "If")) {
     return node.op->compute == nullptr;
   }
   const size_t index = position_of(value);

@@ -116,7 +116,7 @@ class Splitter {
 }  // namespace
 
 bool Stage::is_branch() const {
-  return runs_on_host && members[0].node->op->name == "If";
+  return runs_on_host && is_operator(*members[0].node, "If");
 }
 
 bool Stage::reads_on_host(size_t input) const {
