@@ -1,6 +1,6 @@
 // What most source files include. It is compiled once, where the build has no cache of its own.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <any>

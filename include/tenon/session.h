@@ -30,7 +30,7 @@ enum class Precision : std::uint8_t { as_stored, float16, bfloat16 };
 
 /// What the CPU does with numbers below the least normal one, which is 1.2e-38 in float32.
 enum class Denormals : std::uint8_t {
-  /// They are kept, except in the products of a processor that is very slow on them.
+  /// No result differs from that of `kept`.
   automatic,
   kept,
   /// They count as zero in all of a run's arithmetic.

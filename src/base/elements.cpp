@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/half.h"
+#include "base/interruption.h"
 #include "base/narrow_float.h"
 
 namespace tenon {
@@ -146,10 +147,8 @@ void store_opaque(ElementType type, std::byte* bytes, Run run, const Wide* value
   }
 }
 
-}  // namespace
-
 template <typename Wide>
-void load_elements(ElementType type, const void* memory, Run run, Wide* values) {
+void load_piece(ElementType type, const void* memory, Run run, Wide* values) {
   const auto load_rare = [&] {
     if (!is_narrow(type)) {
       fail(ErrorCode::invalid_argument, "it needs real numbers, not {}", name_of(type));
@@ -167,7 +166,7 @@ void load_elements(ElementType type, const void* memory, Run run, Wide* values) 
 }
 
 template <typename Wide>
-void store_elements(ElementType type, void* memory, Run run, const Wide* values) {
+void store_piece(ElementType type, void* memory, Run run, const Wide* values) {
   const auto store_rare = [&] {
     if (is_narrow(type)) {
       store_narrow(type, static_cast<std::uint8_t*>(memory), run, values);
@@ -182,6 +181,22 @@ void store_elements(ElementType type, void* memory, Run run, const Wide* values)
       stored = convert<decltype(stored)>(values[i]);
       std::memcpy(bytes + (run.offset + i * run.stride) * width, &stored, width);
     }
+  });
+}
+
+}  // namespace
+
+template <typename Wide>
+void load_elements(ElementType type, const void* memory, Run run, Wide* values) {
+  for_each_piece(run.count, [&](int64_t first, int64_t count) {
+    load_piece(type, memory, {run.offset + first * run.stride, count, run.stride}, values + first);
+  });
+}
+
+template <typename Wide>
+void store_elements(ElementType type, void* memory, Run run, const Wide* values) {
+  for_each_piece(run.count, [&](int64_t first, int64_t count) {
+    store_piece(type, memory, {run.offset + first * run.stride, count, run.stride}, values + first);
   });
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
 // Reads and writes elements of any type as one of two wide ones: `double` or `int64_t`. Plain code
-// is thereby written once or twice instead of once a type. A uint64 travels as its bit pattern.
+// is thereby written once or twice instead of once a type. A uint64 travels as its bit pattern. A
+// run may be stopped in the midst of a long stretch.
 
 #include <vector>
 
+#include "base/memory_budget.h"
 #include "base/types.h"
 #include "tenon/tensor.h"
 
@@ -27,16 +29,24 @@ void load_elements(ElementType type, const void* memory, Run run, Wide* values);
 template <typename Wide>
 void store_elements(ElementType type, void* memory, Run run, const Wide* values);
 
-template <typename Wide>
-std::vector<Wide> elements_of(const Tensor& tensor) {
-  std::vector<Wide> values(tensor.size());
+template <typename Wide, typename List = std::vector<Wide>>
+List elements_of(const Tensor& tensor) {
+  // A plain vector does not count against the memory limit, but must at least fit it.
+  reserve_wide_numbers(tensor.size());
+  List values(tensor.size());
   load_elements(tensor.type(), tensor.data(), {.count = tensor.size()}, values.data());
   return values;
 }
 
-/// A tensor of `type` that holds `values`, one for each element of `shape`.
+/// For a tensor that may be large.
 template <typename Wide>
-Tensor make_tensor(ElementType type, Shape shape, const std::vector<Wide>& values) {
+CountedVector<Wide> counted_elements_of(const Tensor& tensor) {
+  return elements_of<Wide, CountedVector<Wide>>(tensor);
+}
+
+/// A tensor of `type` that holds `values`, one for each element of `shape`.
+template <typename Wide, typename Allocator = std::allocator<Wide>>
+Tensor make_tensor(ElementType type, Shape shape, const std::vector<Wide, Allocator>& values) {
   Tensor tensor(type, std::move(shape));
   store_elements(type, tensor.data(), {.count = tensor.size()}, values.data());
   return tensor;

@@ -9,8 +9,6 @@
 
 #include <cfenv>
 
-#include "base/files.h"
-
 namespace tenon {
 namespace {
 
@@ -22,8 +20,8 @@ using State = std::uint64_t;
 constexpr State flag_bits = 0x3f;
 /// All traps are masked.
 constexpr State plain_mode = 0x1f80;
-constexpr State operands_are_zero = 0x40;
-constexpr State results_are_zero = 0x8000;
+/// For operands, and for results.
+constexpr State flush_bits = 0x40 | 0x8000;
 
 State read_state() {
   return _mm_getcsr();
@@ -38,8 +36,7 @@ void write_state(State state) {
 /// FPSR is above FPCR.
 constexpr State flag_bits = ~State{0} << 32;
 constexpr State plain_mode = 0;
-constexpr State operands_are_zero = 1 << 24;
-constexpr State results_are_zero = operands_are_zero;
+constexpr State flush_bits = 1 << 24;
 
 State read_state() {
   State control = 0;
@@ -57,8 +54,7 @@ void write_state(State state) {
 /// The flags are above the rounding direction.
 constexpr State flag_bits = ~State{0} << 32;
 constexpr State plain_mode = FE_TONEAREST;
-constexpr State operands_are_zero = 0;
-constexpr State results_are_zero = 0;
+constexpr State flush_bits = 0;
 
 State read_state() {
   return static_cast<State>(std::fetestexcept(FE_ALL_EXCEPT)) << 32 | std::fegetround();
@@ -74,9 +70,8 @@ void write_state(State state) {
 /// Returns the state before. Writing is the slow part, and is seldom needed.
 State change_mode(Flushing flushing) {
   const State old = read_state();
-  const State wanted = (old & flag_bits) | plain_mode |
-                       (flushing == Flushing::none ? 0 : operands_are_zero) |
-                       (flushing == Flushing::all ? results_are_zero : 0);
+  const State wanted =
+      (old & flag_bits) | plain_mode | (flushing == Flushing::all ? flush_bits : 0);
   if (wanted != old) {
     write_state(wanted);
   }
@@ -94,26 +89,11 @@ FloatModeScope::~FloatModeScope() {
 }
 
 Flushing current_flushing() {
-  const State state = read_state();
-  if ((state & results_are_zero) != 0) {
-    return Flushing::all;
-  }
-  return (state & operands_are_zero) != 0 ? Flushing::operands : Flushing::none;
+  return (read_state() & flush_bits) != 0 ? Flushing::all : Flushing::none;
 }
 
 void set_float_mode(Flushing flushing) {
   change_mode(flushing);
-}
-
-bool has_slow_denormals() {
-  if (const std::string wish = environment_variable("TENON_SLOW_DENORMALS"); !wish.empty()) {
-    return wish != "0";
-  }
-#ifdef __x86_64__
-  return !__builtin_cpu_is("amd");
-#else
-  return false;
-#endif
 }
 
 }  // namespace tenon

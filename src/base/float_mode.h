@@ -6,9 +6,9 @@
 
 namespace tenon {
 
-/// Which denormal numbers count as zero. On Arm `operands` means `all`, and processors other than
-/// that and x86-64 keep denormals whatever is asked.
-enum class Flushing : std::uint8_t { none, operands, all };
+/// Which denormal numbers count as zero. Processors other than x86-64 and 64-bit Arm keep them
+/// whatever is asked.
+enum class Flushing : std::uint8_t { none, all };
 
 /// While it lives, the thread rounds to the nearest, traps nothing, and flushes as asked. Then it
 /// has its old mode again, and its old exception flags.
@@ -27,9 +27,5 @@ Flushing current_flushing();
 
 /// The mode of a FloatModeScope, for good. It is for the library's own threads.
 void set_float_mode(Flushing flushing);
-
-/// Whether multiplying a denormal takes this processor tens of times as long as any other number.
-/// TENON_SLOW_DENORMALS, at 0 or 1, overrides it.
-bool has_slow_denormals();
 
 }  // namespace tenon

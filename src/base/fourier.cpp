@@ -9,6 +9,8 @@
 #include <bit>
 #include <numbers>
 
+#include "base/interruption.h"
+
 namespace tenon {
 namespace {
 
@@ -86,8 +88,10 @@ template <int64_t Radix, typename Complex>
 void run_pass(const Pass<Complex>& pass, const Complex* source, Complex* target) {
   const int64_t radix = Radix == 0 ? pass.radix : Radix;
   std::array<Complex, Radix == 0 ? max_radix : Radix> results;
+  InterruptionPoll poll;
   for (int64_t point = 0; point < pass.count; ++point) {
     for (int64_t lane = 0; lane < pass.stride; ++lane) {
+      poll.count();
       butterfly<Radix>(pass, source + point * pass.stride + lane, pass.count * pass.stride,
                        results.data());
       Complex* out = target + radix * point * pass.stride + lane;
@@ -111,7 +115,9 @@ FourierTransform<Real>::FourierTransform(int64_t length) : length_(length) {
   }
   if (rest == 1) {
     roots_.resize(length);
+    InterruptionPoll poll;
     for (int64_t step = 0; step < length; ++step) {
+      poll.count();
       roots_[step] = root_of_unity(step, length);
     }
     return;
@@ -121,13 +127,15 @@ FourierTransform<Real>::FourierTransform(int64_t length) : length_(length) {
   longer_ = std::make_unique<FourierTransform>(longer);
   chirp_spectrum_.resize(longer);
   int64_t square = 0;
+  InterruptionPoll poll;
   for (int64_t n = 0; n < length; ++n) {
+    poll.count();
     chirp_[n] = root_of_unity(square, 2 * length);
     chirp_spectrum_[n] = std::conj(chirp_[n]) / static_cast<Real>(longer);
     chirp_spectrum_[(longer - n) % longer] = chirp_spectrum_[n];
     square = (square + 2 * n + 1) % (2 * length);
   }
-  std::vector<Complex> scratch;
+  CountedVector<Complex> scratch;
   longer_->apply(chirp_spectrum_, scratch);
 }
 
@@ -158,7 +166,8 @@ void FourierTransform<Real>::run_passes(Complex* values, Complex* spare) const {
 }
 
 template <typename Real>
-void FourierTransform<Real>::apply(std::span<Complex> values, std::vector<Complex>& scratch) const {
+void FourierTransform<Real>::apply(std::span<Complex> values,
+                                   CountedVector<Complex>& scratch) const {
   if (longer_ == nullptr) {
     scratch.resize(length_);
     run_passes(values.data(), scratch.data());

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/memory_budget.h"
 #include "base/types.h"
 
 namespace tenon {
@@ -22,7 +23,7 @@ class FourierTransform {
 
   /// values[k] becomes the sum over n of values[n] * exp(-2 pi i k n / length). `scratch` is any
   /// vector, and is best kept between calls.
-  void apply(std::span<Complex> values, std::vector<Complex>& scratch) const;
+  void apply(std::span<Complex> values, CountedVector<Complex>& scratch) const;
 
  private:
   void run_passes(Complex* values, Complex* spare) const;
@@ -30,11 +31,11 @@ class FourierTransform {
   int64_t length_;
   /// For a length of small factors: those, and the powers of exp(-2 pi i / length).
   std::vector<int64_t> radices_;
-  std::vector<Complex> roots_;
+  CountedVector<Complex> roots_;
   /// For any other length: a longer transform, the chirp, and the spectrum of its conjugate.
   std::unique_ptr<FourierTransform> longer_;
-  std::vector<Complex> chirp_;
-  std::vector<Complex> chirp_spectrum_;
+  CountedVector<Complex> chirp_;
+  CountedVector<Complex> chirp_spectrum_;
 };
 
 }  // namespace tenon

@@ -1,5 +1,7 @@
 #include "base/interruption.h"
 
+#include <future>
+#include <thread>
 #include <utility>
 
 #include "base/error.h"
@@ -53,6 +55,28 @@ void Interruption::check() {
   if (own->stop_ != nullptr && own->stop_->load(std::memory_order_relaxed)) {
     fail(ErrorCode::failure, "the run was stopped, because its terminate flag is set");
   }
+}
+
+void Interruption::run_abandonable(std::function<void()> work) {
+  if (current == nullptr) {
+    work();
+    return;
+  }
+  const auto task = std::make_shared<std::packaged_task<void()>>(
+      [work = std::move(work), account = Account::shared_current()] {
+        const AccountScope scope(account.get());
+        work();
+      });
+  std::future<void> done = task->get_future();
+  try {
+    std::thread([task] { (*task)(); }).detach();
+  } catch (const std::system_error&) {
+    (*task)();  // There is no thread to be had.
+  }
+  while (done.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready) {
+    check();
+  }
+  done.get();
 }
 
 int Interruption::depth() {

@@ -1,9 +1,12 @@
 #include "base/memory.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 
 #include "base/error.h"
+#include "base/interruption.h"
 #include "base/memory_budget.h"
 #include "base/shape.h"
 #include "base/system.h"
@@ -51,6 +54,18 @@ Memory allocate_long_lived(int64_t bytes) {
   const bool is_large = bytes >= huge_page && bytes <= largest_block;
   const Memory pages = is_large ? os::allocate_pages(bytes) : nullptr;
   return std::move(room).attach_to(pages ? pages : take_from_heap(bytes));
+}
+
+void copy_bytes(const void* source, void* target, int64_t count) {
+  // Large enough for memcpy() to take its way past the cache.
+  constexpr int64_t piece = int64_t{32} << 20;
+  for (int64_t first = 0; first < count; first += piece) {
+    if (first > 0) {
+      Interruption::check();
+    }
+    std::memcpy(static_cast<std::byte*>(target) + first,
+                static_cast<const std::byte*>(source) + first, std::min(piece, count - first));
+  }
 }
 
 }  // namespace tenon

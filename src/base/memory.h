@@ -16,4 +16,7 @@ Memory allocate_host(int64_t bytes);
 /// where it has them: a matmul walks too many small pages for the TLB.
 Memory allocate_long_lived(int64_t bytes);
 
+/// memcpy() for any number of bytes, in the midst of which a run may be stopped.
+void copy_bytes(const void* source, void* target, int64_t count);
+
 }  // namespace tenon

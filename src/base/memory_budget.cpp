@@ -54,13 +54,23 @@ Account* Account::current() {
   return current_account;
 }
 
+std::shared_ptr<Account> Account::shared_current() {
+  return current_account == nullptr ? nullptr : current_account->shared_from_this();
+}
+
 Account* Account::make_current(Account* account) {
   return std::exchange(current_account, account);
 }
 
 void Account::take(int64_t bytes) {
   budget_->take(bytes);
-  held_ += bytes;
+  // Work that a stopped run has left behind may still allocate.
+  for (int64_t held = held_; held >= 0;) {
+    if (held_.compare_exchange_weak(held, held + bytes)) {
+      return;
+    }
+  }
+  budget_->give_back(bytes);
 }
 
 void Account::give_back(int64_t bytes) {

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <map>
+#include <vector>
 
 #include "base/fork.h"
 #include "base/memory.h"
@@ -42,6 +43,7 @@ class Account : public std::enable_shared_from_this<Account> {
 
   /// The calling thread's; null if it works under no limit.
   static Account* current();
+  static std::shared_ptr<Account> shared_current();
   /// Returns the one before.
   static Account* make_current(Account* account);
 
@@ -69,8 +71,8 @@ class AccountScope {
   Account* outer_;
 };
 
-/// Counts some bytes against the thread's budget, if it has one, for as long as it lives. Code that
-/// keeps much in plain vectors makes one first.
+/// Counts some bytes against the thread's budget, if it has one, for as long as it lives. It is for
+/// memory that is neither a tensor nor a CountedVector.
 class Reservation {
  public:
   /// What is `lasting` stays with the model, so it still counts after Account::hand_over().
@@ -90,7 +92,56 @@ class Reservation {
   Kind kind_;
 };
 
-/// For `count` numbers of 8 bytes, such as elements_of() and read_all() give.
+/// For `count` numbers of 8 bytes, such as elements_of() gives.
 Reservation reserve_wide_numbers(int64_t count);
+
+/// Counts against the budget of the thread that makes the container, before it takes the memory.
+template <typename T>
+struct CountingAllocator {
+  using value_type = T;
+  using propagate_on_container_move_assignment = std::true_type;
+  using propagate_on_container_swap = std::true_type;
+
+  CountingAllocator() : account(Account::shared_current()) {}
+  /// A container that has been moved from still counts.
+  CountingAllocator(const CountingAllocator&) = default;
+  CountingAllocator& operator=(const CountingAllocator&) = default;
+  template <typename Other>
+  CountingAllocator(const CountingAllocator<Other>& other) : account(other.account) {}
+
+  T* allocate(size_t count) {
+    if (account) {
+      account->take(bytes_of(count));
+    }
+    try {
+      return std::allocator<T>().allocate(count);
+    } catch (...) {
+      give_back(count);
+      throw;
+    }
+  }
+
+  void deallocate(T* block, size_t count) {
+    std::allocator<T>().deallocate(block, count);
+    give_back(count);
+  }
+
+  bool operator==(const CountingAllocator&) const = default;
+
+  std::shared_ptr<Account> account;
+
+ private:
+  static int64_t bytes_of(size_t count) { return static_cast<int64_t>(count * sizeof(T)); }
+
+  void give_back(size_t count) {
+    if (account) {
+      account->give_back(bytes_of(count));
+    }
+  }
+};
+
+/// For any list of a run whose length follows from the sizes or the elements of a tensor.
+template <typename T>
+using CountedVector = std::vector<T, CountingAllocator<T>>;
 
 }  // namespace tenon

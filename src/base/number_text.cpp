@@ -11,6 +11,7 @@
 
 #include "base/elements.h"
 #include "base/error.h"
+#include "base/string_list.h"
 #include "base/text.h"
 
 namespace tenon {
@@ -109,7 +110,10 @@ Integer parse_integer(std::string_view text) {
 template <typename Number>
 Tensor parse_each(const Tensor& strings, Number (*parse)(std::string_view)) {
   Tensor numbers(element_type_of<Number>(), strings.shape());
-  std::ranges::transform(strings.strings(), numbers.values<Number>().begin(), parse);
+  const std::span<Number> values = numbers.values<Number>();
+  for_each_piece(numbers.size(), [&](int64_t first, int64_t count) {
+    std::ranges::transform(strings.strings().subspan(first, count), values.begin() + first, parse);
+  });
   return numbers;
 }
 
@@ -125,21 +129,19 @@ std::from_chars_result read_number(std::string_view text, double& value) {
 
 Tensor print_numbers(const Tensor& numbers) {
   const ElementType type = numbers.type();
-  std::vector<std::string> texts;
-  texts.reserve(numbers.size());
+  StringList texts;
   if (is_float(type)) {
-    for (const double value : elements_of<double>(numbers)) {
-      texts.push_back(type == ElementType::float64 ? print_real(value)
-                                                   : print_real(static_cast<float>(value)));
+    for (const double value : counted_elements_of<double>(numbers)) {
+      texts.add({type == ElementType::float64 ? print_real(value)
+                                              : print_real(static_cast<float>(value))});
     }
   } else {
-    for (const int64_t value : elements_of<int64_t>(numbers)) {
-      texts.push_back(type == ElementType::uint64
-                          ? std::to_string(static_cast<std::uint64_t>(value))
-                          : std::to_string(value));
+    for (const int64_t value : counted_elements_of<int64_t>(numbers)) {
+      texts.add({type == ElementType::uint64 ? std::to_string(static_cast<std::uint64_t>(value))
+                                             : std::to_string(value)});
     }
   }
-  return Tensor::from_strings(numbers.shape(), texts);
+  return texts.to_tensor(numbers.shape());
 }
 
 Tensor parse_numbers(const Tensor& strings, ElementType type) {

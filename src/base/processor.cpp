@@ -84,7 +84,7 @@ std::string_view name_of(Isa isa) {
   return isa_names[static_cast<size_t>(isa)];
 }
 
-std::vector<Isa> supported_isas() {
+std::vector<Isa> supported_isas([[maybe_unused]] Isa cap) {
   std::vector<Isa> sets = {Isa::baseline};
 #ifdef __x86_64__
   // These are the features that Highway lets the compiler use for each of its targets.
@@ -102,13 +102,14 @@ std::vector<Isa> supported_isas() {
        {std::pair(Isa::sse4, sse4), std::pair(Isa::avx2, avx2),
         std::pair(Isa::avx2_vnni, avx2 && newer.avx_vnni), std::pair(Isa::avx512, avx512),
         std::pair(Isa::avx512_vnni, avx512_vnni), std::pair(Isa::avx512_bf16, avx512_bf16),
-        std::pair(Isa::amx, avx512_bf16 && newer.amx && may_use_tiles())}) {
-    if (is_supported) {
+        std::pair(Isa::amx, avx512_bf16 && newer.amx)}) {
+    // Asking for the tiles makes every signal stack of the process need more room.
+    if (is_supported && isa <= cap && (isa != Isa::amx || may_use_tiles())) {
       sets.push_back(isa);
     }
   }
 #elif defined(__aarch64__)
-  if (os::has_arm_dot_product()) {
+  if (cap >= Isa::neon_dot && os::has_arm_dot_product()) {
     sets.push_back(Isa::neon_dot);
   }
 #endif
@@ -116,17 +117,16 @@ std::vector<Isa> supported_isas() {
 }
 
 Isa chosen_isa() {
-  const std::vector<Isa> sets = supported_isas();
   const std::string asked = environment_variable("TENON_ISA");
   if (asked.empty()) {
-    return sets.back();
+    return supported_isas().back();
   }
   const auto place = static_cast<size_t>(std::ranges::find(isa_names, asked) - isa_names.begin());
   if (place == isa_names.size()) {
     fail(ErrorCode::invalid_argument, "TENON_ISA is {}; it must be one of {}", in_quotes(asked),
          join({isa_names.begin(), isa_names.end()}, ", "));
   }
-  return *(std::ranges::upper_bound(sets, static_cast<Isa>(place)) - 1);
+  return supported_isas(static_cast<Isa>(place)).back();
 }
 
 std::string processor_name() {

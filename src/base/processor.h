@@ -30,8 +30,8 @@ inline bool has_vnni(Isa isa) {
   return isa == Isa::avx2_vnni || isa >= Isa::avx512_vnni;
 }
 
-/// The instruction sets that this CPU and its operating system support, best last.
-std::vector<Isa> supported_isas();
+/// The instruction sets up to `cap` that this CPU and its operating system support, best last.
+std::vector<Isa> supported_isas(Isa cap = Isa::amx);
 
 /// The best supported set that is not above the one that TENON_ISA names.
 Isa chosen_isa();

@@ -1,6 +1,6 @@
 #include "tenon/tensor.h"
+#include "base/interruption.h"
 
-#include <cstring>
 #include <utility>
 
 #include "base/error.h"
@@ -29,7 +29,9 @@ Tensor Tensor::from_strings(Shape shape, std::span<const std::string_view> strin
   tensor.data_ = tensor.owner_.get();
   auto* view = static_cast<std::string_view*>(tensor.data_);
   char* next = static_cast<char*>(tensor.data_) + tensor.byte_size();
+  InterruptionPoll poll;
   for (const std::string_view text : strings) {
+    poll.count(1 + std::ssize(text) / 16);
     std::construct_at(view++, next, text.size());
     next = std::ranges::copy(text, next).out;
   }
@@ -69,9 +71,7 @@ Tensor Tensor::clone() const {
     return from_strings(shape_, strings());
   }
   Tensor copy(type_, shape_);
-  if (size_ > 0) {
-    std::memcpy(copy.data_, data_, byte_size());
-  }
+  copy_bytes(data_, copy.data_, static_cast<int64_t>(byte_size()));
   return copy;
 }
 

@@ -102,6 +102,7 @@ class Pool {
     job_.ticket = 0;
     for (int slot = 1; slot < threads; ++slot) {
       while (!spin_until([&] { return !slots_[slot].is_working; })) {
+        keep_first_error(Interruption::check);
         std::this_thread::yield();
       }
     }
@@ -135,6 +136,8 @@ class Pool {
 
   [[noreturn]] void serve(int index) {
     Slot& slot = slots_[index];
+    // The caller follows the run's options, and fails the job if they say so.
+    const Interruption on_failure(&has_failed_);
     int64_t served = 0;
     int64_t ticket = 0;
     const auto is_wanted = [&] {
@@ -168,7 +171,7 @@ class Pool {
     const int64_t first = job_.first_task;
     const int64_t count = job_.count;
     const Task task = *job_.task;
-    try {
+    keep_first_error([&] {
       for (int step = 0; step < threads; ++step) {
         const int owner = (own + step) % threads;
         const int64_t begin = first + count * owner / threads;
@@ -186,6 +189,13 @@ class Pool {
           }
         }
       }
+    });
+  }
+
+  template <typename Work>
+  void keep_first_error(Work work) {
+    try {
+      work();
     } catch (...) {
       if (!has_failed_.exchange(true)) {
         error_ = std::current_exception();

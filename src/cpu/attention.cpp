@@ -2,12 +2,19 @@
 // walks the stretches of keys that it sees with a running softmax. So a block's scores stay in the
 // cache, and the score matrix never exists. Blocks and stretches depend on the sizes alone, never
 // on the number of threads.
+//
+// A block multiplies the values that some of its queries do not see by a weight of 0, which lets a
+// NaN through, and its sums may overflow where their quotient would not. So the reference kernel
+// repeats a query whose sums are not finite.
 
 #include <cmath>
 
+#include "base/interruption.h"
+#include "base/round_to_half.h"
 #include "cpu/attention_head.h"
 #include "cpu/packing.h"
 #include "cpu/steps.h"
+#include "primitives/reference.h"
 
 namespace tenon::cpu {
 namespace {
@@ -112,6 +119,7 @@ class AttentionStep {
     std::array<QueryRow, max_block_rows> rows;
     std::vector<KeyStretch> stretches;
     for (int64_t block = part; block < blocks_; block += parts_) {
+      Interruption::check();
       const int64_t count = std::min(block_rows_, group_ * queries_ - block * block_rows_);
       for (int64_t row = 0; row < count; ++row) {
         rows[row] = row_at(task, block * block_rows_ + row);
@@ -137,6 +145,9 @@ class AttentionStep {
     std::array<RowWeight, max_block_rows> weights;
 
     for (size_t index = 0; index < stretches.size(); ++index) {
+      if (index > 0) {
+        Interruption::check();
+      }
       const KeyRange keys = stretches[index].keys;
       const int64_t first = head.multiply_keys(std::span(queries).first(count), keys,
                                                {task.in(scores_), score_stride_});
@@ -153,9 +164,27 @@ class AttentionStep {
       const int64_t next_key = stretches[(index + 1) % stretches.size()].keys.begin;
       head.add_values({scores, score_stride_}, count, keys, sums, next_key);
     }
+    const bool are_finite = is_finite(sums, count * value_depth_);
     for (int64_t row = 0; row < count; ++row) {
-      write_result(task, rows[row], weights[row], sums + row * value_depth_);
+      float* own = sums + row * value_depth_;
+      if (are_finite || is_finite(own, value_depth_) || has_nan_score(weights[row])) {
+        write_result(task, rows[row], weights[row], own);
+      } else {
+        const int64_t head_number = task.batch * key_heads_ * group_ + rows[row].head;
+        reference::run_query(attention_, operation_, task.launch.addresses, task.visibility,
+                             head_number * queries_ + rows[row].query);
+      }
     }
+  }
+
+  bool is_finite(const float* sums, int64_t count) const {
+    return std::isfinite(kernels_.reduce_row(Reduce::Kind::sum, sums, count));
+  }
+
+  /// Whether a score that the query sees is known to be NaN, so that repeating it would not help.
+  bool has_nan_score(RowWeight weight) const {
+    return std::isnan(weight.total) &&
+           !(attention_.mask_hides_keys && operation_.inputs[Attention::mask].is_present());
   }
 
   /// Turns a row's products with `keys` into weights. Returns what its earlier sums shrink by.
@@ -174,6 +203,11 @@ class AttentionStep {
       part.data += begin * width_of(part.type);
       part.columns = end - begin;
       mask = part.as_floats(kernels_, {row.query, row.query + 1}, task.in(room_)).data;
+      if (part.type == ElementType::float16) {
+        std::replace(task.in(room_), task.in(room_) + part.columns,
+                     static_cast<float>(-largest_half(part.type)),
+                     std::numeric_limits<float>::lowest());
+      }
     }
     return kernels_.weigh(
         {scores + (begin - keys.begin), end - begin, attention_.scale, attention_.softcap, mask},
@@ -188,9 +222,10 @@ class AttentionStep {
       load_elements(sinks.type, task.launch.addresses.input(Attention::sinks), {row.head, 1},
                     &sink);
       kept = sink > weight.level ? std::exp(weight.level - sink) : 1;
-      total = total * kept + (sink > weight.level ? 1
-                              : total == 0        ? 0
-                                                  : std::exp(sink - weight.level));
+      const double of_sink = sink > weight.level ? 1
+                             : total == 0        ? 0
+                                                 : std::exp(sink - weight.level);
+      total = total * kept + of_sink * top_weight;
     }
     const Layout& output = operation_.output();
     const int64_t offset = task.batch * output.strides[0] + row.head * output.strides[1] +

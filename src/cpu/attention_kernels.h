@@ -10,6 +10,12 @@
 
 namespace tenon::cpu {
 
+/// The weight of a row's largest score, until the weights are divided by their sum. At this size
+/// the least weight that float32 can hold is a normal number, so none is lost, and none is slow to
+/// multiply.
+inline constexpr int top_weight_bits = 26;
+inline constexpr float top_weight = 1 << top_weight_bits;
+
 /// What a row has summed so far is against `level`, its largest score, and its weights add up to
 /// `total`.
 struct RowWeight {

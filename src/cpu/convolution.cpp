@@ -16,8 +16,7 @@ class Filters {
         groups_(groups),
         packing_(static_cast<Packing>(layout.packing)) {
     if (packing_ == unpacked) {
-      packing_ =
-          choose_filter_packing(machine.kernels, layout.type, layout.shape, {.groups = groups});
+      packing_ = choose_filter_packing(machine.kernels, layout.type, layout.shape, groups);
       piece_ = scratch.take(packed_filter_floats(machine.kernels, packing_, layout.shape, groups));
     }
   }

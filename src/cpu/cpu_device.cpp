@@ -3,12 +3,10 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "cpu/denormals.h"
 #include "cpu/integer_kernels.h"
 #include "cpu/packing.h"
 #include "cpu/steps.h"
 #include "cpu/widening.h"
-#include "primitives/reference.h"
 
 namespace tenon::cpu {
 namespace {
@@ -17,7 +15,7 @@ template <typename T>
 constexpr bool takes_any_type =
     std::is_same_v<T, Elementwise> || std::is_same_v<T, Copy> || std::is_same_v<T, Gather> ||
     std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan> ||
-    std::is_same_v<T, QuantizedProduct>;
+    std::is_same_v<T, Sample> || std::is_same_v<T, QuantizedProduct>;
 
 template <typename T>
 constexpr bool takes_halves = std::is_same_v<T, Attention> || std::is_same_v<T, Rotate>;
@@ -39,15 +37,14 @@ int64_t fused_attention_depth(ElementType type, int64_t depth) {
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(int threads, Isa isa, bool use_bfloat16, bool avoids_denormals)
+  CpuDevice(int threads, Isa isa, bool use_bfloat16)
       : machine_{{product_kernels(isa), skinny_kernels(isa), wished_split_kernels(isa),
                   image_kernels(isa), depthwise_kernels(isa), row_kernels(isa), state_kernels(isa),
                   attention_kernels(isa), conversion_kernels(isa), word_kernels(isa),
                   code_tile_kernels(isa), finish_kernels(isa), block_kernels(isa),
                   training_kernels(isa)},
                  threads},
-        integer_machine_{with_integer_products(machine_.kernels, isa), threads},
-        avoids_denormals_(avoids_denormals) {
+        integer_machine_{with_integer_products(machine_.kernels, isa), threads} {
     machine_.uses_bfloat16 = use_bfloat16 && machine_.kernels.bfloat16.multiply != nullptr;
   }
 
@@ -67,22 +64,9 @@ class CpuDevice : public Device {
     return cpu::load_weight(machine_, tensor, use);
   }
 
-  Step prepare(const Operation& operation) override {
-    Step step = prepare_kernel(operation);
-    const Flushing flushing = avoids_denormals_ ? flushing_for(operation) : Flushing::none;
-    if (flushing != Flushing::none) {
-      step.run = [flushing, run = std::move(step.run)](const Launch& launch) {
-        const FloatModeScope mode(flushing);
-        run(launch);
-      };
-    }
-    return step;
-  }
-
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<Queue>(); }
 
- private:
-  Step prepare_kernel(const Operation& operation) {
+  Step prepare(const Operation& operation) override {
     if (std::optional<Step> step = prepare_widened(machine_, *this, operation)) {
       return std::move(*step);
     }
@@ -104,20 +88,15 @@ class CpuDevice : public Device {
     return std::visit(prepare_one, operation.primitive);
   }
 
+ private:
   Machine machine_;
   Machine integer_machine_;
-  bool avoids_denormals_;
 };
 
 }  // namespace
 
-Step reference_step(const Operation& operation) {
-  return {[&operation](const Launch& launch) { reference::run(operation, launch.addresses); }};
-}
-
-std::unique_ptr<Device> open_device(int threads, Isa isa, bool use_bfloat16,
-                                    bool avoids_denormals) {
-  return std::make_unique<CpuDevice>(threads, isa, use_bfloat16, avoids_denormals);
+std::unique_ptr<Device> open_device(int threads, Isa isa, bool use_bfloat16) {
+  return std::make_unique<CpuDevice>(threads, isa, use_bfloat16);
 }
 
 }  // namespace tenon::cpu

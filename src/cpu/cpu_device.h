@@ -5,9 +5,10 @@
 
 namespace tenon::cpu {
 
-/// `isa` must be one that this CPU supports. With `avoids_denormals`, steps flush them as
-/// flushing_for() says.
-std::unique_ptr<Device> open_device(int threads, Isa isa, bool use_bfloat16 = false,
-                                    bool avoids_denormals = false);
+/// `isa` must be one that this CPU supports.
+std::unique_ptr<Device> open_device(int threads, Isa isa, bool use_bfloat16 = false);
+
+/// It has the reference kernels alone, and so shares no fault with a fast one.
+std::unique_ptr<Device> open_reference_device();
 
 }  // namespace tenon::cpu

@@ -73,14 +73,16 @@ class Head {
           const float decay = kernels_.weigh(
               {own, seen, attention_.scale, 0, mask(first + row, range)}, totals[row]);
           kernels_.scale_row(sums + row * depth_, decay, sums + row * depth_, depth_);
-          if (at_.input(Input::row_keys) != nullptr) {
-            kernels_.drop_weights(dropout(first + row, range), own, seen);
-          }
+          // The weights come down to their own size, so that no sum overflows.
+          RowDropout factors = dropout(first + row, range);
+          factors.kept_factor /= top_weight;
+          kernels_.drop_weights(factors, own, seen);
         }
         keys.add_values({weights, tile_pitch}, queries.end - first, range, sums, range.begin);
       });
       for (int64_t row = 0; row < queries.end - first; ++row) {
-        const auto [level, total] = totals[row];
+        const float level = totals[row].level;
+        const float total = totals[row].total / top_weight;
         kernels_.scale_row(sums + row * depth_, total == 0 ? 0 : 1 / total, output(0)[first + row],
                            depth_);
         // Any finite number gives a row that sees no key its weights of 0 again.
@@ -165,6 +167,7 @@ class Head {
   void for_each_tile(KeyRange queries, FunctionRef<void(KeyRange)> work) const {
     const int64_t end = seen_by(queries);
     for (int64_t key = 0; key < end; key += tile_keys) {
+      Interruption::check();
       work({key, std::min(key + tile_keys, end)});
     }
   }

@@ -9,6 +9,8 @@ constexpr int64_t left_block_floats = 51200;
 /// Columns are dealt out in units of this many, whatever the panel's width.
 constexpr int64_t column_unit = max_panel_columns;
 constexpr int64_t max_group_columns = 8 * column_unit;
+/// A task may have any depth, and one block of it takes up to some milliseconds.
+constexpr size_t blocks_between_checks = 8;
 constexpr int64_t max_split_rows = 256;
 constexpr int64_t max_split_columns = 1024;
 constexpr double least_split_products = 1e7;
@@ -197,6 +199,9 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
   auto* parts = splits_ ? reinterpret_cast<std::int32_t*>(panel + panel_floats) : nullptr;
 
   for (size_t number = 0; number < blocks_.size(); ++number) {
+    if (number % blocks_between_checks == blocks_between_checks - 1) {
+      Interruption::check();
+    }
     const DepthBlock& block = blocks_[number];
     if (splits_) {
       kernels_.split_rows(rows, segments_of(block), parts);

@@ -8,9 +8,9 @@ namespace tenon::cpu {
 namespace {
 
 /// For each matrix, the rows of the output that chose it.
-std::vector<std::vector<int64_t>> members_by_group(std::span<const int64_t> choices,
-                                                   int64_t groups) {
-  std::vector<std::vector<int64_t>> members(groups);
+CountedVector<CountedVector<int64_t>> members_by_group(std::span<const int64_t> choices,
+                                                       int64_t groups) {
+  CountedVector<CountedVector<int64_t>> members(groups);
   for (int64_t place = 0; place < std::ssize(choices); ++place) {
     if (choices[place] < 0 || choices[place] >= groups) {
       fail_index(choices[place], groups);
@@ -64,9 +64,10 @@ Step prepare(const Machine& machine, const GroupedMatMul& /*primitive*/,
 
   const auto run = [=, groups = stack.shape[0]](const Launch& launch) {
     const std::span choices(launch.addresses.input<int64_t>(GroupedMatMul::choices), places);
-    const std::vector<std::vector<int64_t>> members = members_by_group(choices, groups);
+    const CountedVector<CountedVector<int64_t>> members = members_by_group(choices, groups);
     for (int64_t group = 0; group < groups; ++group) {
       if (!members[group].empty()) {
+        Interruption::check();
         multiply(launch, group, members[group]);
       }
     }

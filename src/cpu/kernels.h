@@ -47,13 +47,40 @@ struct WinogradInput {
 struct WinogradOutput {
   const float* transformed;
   int64_t channels;
-  /// Where each pixel of the tile lies in the output and the residual, or -1 if it is outside.
-  const int64_t* offsets;
+  /// Which pixel of the output and the residual each of the tile's is; -1 if it is outside.
+  const int64_t* pixels;
   float* output;
   const float* bias;
   const float* residual;
   float low;
   float high;
+};
+
+/// The inputs of one Winograd tile, for one group of channels, and the windows of its outputs.
+struct TileWindows {
+  struct Axis {
+    /// The tile's pixels that lie in the image, counted from its corner.
+    int64_t begin;
+    int64_t end;
+    int64_t stride;
+    /// Window i has the pixels from i up to i + taps. There are at most 4.
+    int64_t taps;
+    int64_t windows;
+  };
+  /// The first pixel that lies in the image.
+  const float* first;
+  Axis down;
+  Axis across;
+  int64_t channels;
+  const float* mass_scales;
+  const float* peak_scales;
+};
+
+struct TileMagnitudes {
+  /// A window's mass is its sum of |input| * mass scale.
+  float least_mass;
+  /// The largest |input| * peak scale, or NaN if an input is not finite.
+  float peak;
 };
 
 /// An input row under a depthwise window, and the filters' taps that slide along it.
@@ -153,6 +180,7 @@ struct ImageKernels {
   /// channels.
   void (*winograd_input)(int64_t positions, const WinogradInput&);
   void (*winograd_output)(int64_t positions, const WinogradOutput&);
+  TileMagnitudes (*measure_tile)(const TileWindows&);
   void (*blend_rows)(const BlendRows&);
 };
 

@@ -74,7 +74,9 @@ class LinearAttentionStep {
     const int64_t output_heads = operation_.output().shape[2];
     const int64_t readers = output_heads / heads_;
     const int64_t first_token = state / heads_ * tokens_;
+    InterruptionPoll poll;
     for (int64_t token = first_token; token < first_token + tokens_; ++token) {
+      poll.count(1 + depth_ * (1 + readers));
       absorb(launch, slot, strip, {token, head, heads_}, first);
       for (int64_t reader = head * readers; reader < (head + 1) * readers; ++reader) {
         kernels_.read_state(

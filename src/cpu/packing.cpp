@@ -122,19 +122,16 @@ Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightU
 
 Weight load_filters(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
   const Packing packing =
-      choose_filter_packing(machine.kernels, tensor.type(), tensor.shape(), use);
+      choose_filter_packing(machine.kernels, tensor.type(), tensor.shape(), use.groups);
+  if (packing == panels && tensor.type() == ElementType::float32) {
+    if (std::optional<Weight> weight = load_winograd_filters(machine, tensor, use)) {
+      return std::move(*weight);
+    }
+  }
   Weight weight = allocate_weight(
       packed_filter_floats(machine.kernels, packing, tensor.shape(), use.groups), packing);
   pack_filters(machine, packing, tensor.shape(), use.groups,
                static_cast<const float*>(tensor.data()), static_cast<float*>(weight.memory.get()));
-  return weight;
-}
-
-Weight load_unpacked(const Tensor& tensor) {
-  const auto bytes = static_cast<int64_t>(tensor.byte_size());
-  Weight weight{allocate_long_lived(bytes), unpacked, bytes};
-  std::copy_n(static_cast<const std::byte*>(tensor.data()), bytes,
-              static_cast<std::byte*>(weight.memory.get()));
   return weight;
 }
 
@@ -181,30 +178,21 @@ bool is_depthwise(const Shape& filter_shape, int64_t groups) {
 }
 
 Packing choose_filter_packing(const Kernels& kernels, ElementType type, const Shape& shape,
-                              const WeightUse& use) {
+                              int64_t groups) {
   if (type == ElementType::int32) {
     return panels;
   }
   const int64_t width = shape[1];
-  const bool has_narrow_groups = shape[0] == use.groups * width && shape[0] >= kernels.lanes &&
+  const bool has_narrow_groups = shape[0] == groups * width && shape[0] >= kernels.lanes &&
                                  width < kernels.lanes && kernels.lanes % width == 0;
-  if (is_depthwise(shape, use.groups) || has_narrow_groups) {
-    return depthwise;
-  }
-  return choose_winograd(kernels, shape, use).value_or(panels);
+  return is_depthwise(shape, groups) || has_narrow_groups ? depthwise : panels;
 }
 
 int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shape& shape,
                              int64_t groups) {
-  if (packing == depthwise) {
-    return element_count(shape);
-  }
-  if (packing == panels) {
-    return groups * packed_floats(kernels, taps_of(shape) * shape[1], shape[0] / groups);
-  }
-  const WinogradForm form(packing, shape);
-  return form.positions * groups *
-         packed_floats(kernels, form.pieces * shape[1], shape[0] / groups);
+  return packing == depthwise
+             ? element_count(shape)
+             : groups * packed_floats(kernels, taps_of(shape) * shape[1], shape[0] / groups);
 }
 
 void pack_filters(const Machine& machine, Packing packing, const Shape& shape, int64_t groups,
@@ -212,10 +200,6 @@ void pack_filters(const Machine& machine, Packing packing, const Shape& shape, i
   const int64_t taps = taps_of(shape);
   if (packing == depthwise) {
     pack_depthwise(shape, filters, packed);
-    return;
-  }
-  if (packing != panels) {
-    pack_winograd_filters(machine, packing, shape, groups, filters, packed);
     return;
   }
   const int64_t count = shape[0] / groups;
@@ -229,6 +213,14 @@ void pack_filters(const Machine& machine, Packing packing, const Shape& shape, i
 Weight allocate_weight(int64_t words, Packing packing) {
   const int64_t bytes = checked_multiply(words, float_bytes);
   return {allocate_long_lived(bytes), packing, bytes};
+}
+
+Weight load_unpacked(const Tensor& tensor) {
+  const auto bytes = static_cast<int64_t>(tensor.byte_size());
+  Weight weight{allocate_long_lived(bytes), unpacked, bytes};
+  std::copy_n(static_cast<const std::byte*>(tensor.data()), bytes,
+              static_cast<std::byte*>(weight.memory.get()));
+  return weight;
 }
 
 Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse& use) {

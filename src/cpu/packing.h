@@ -45,15 +45,16 @@ void for_each_panel(const Machine& machine, int64_t depth, int64_t columns,
 
 bool is_depthwise(const Shape& filter_shape, int64_t groups);
 
-/// The packing that suits filters of this shape. Only one made at load may be a Winograd one.
+/// `panels` or `depthwise`, whichever suits filters of this shape. The next two take only those.
 Packing choose_filter_packing(const Kernels& kernels, ElementType type, const Shape& shape,
-                              const WeightUse& use);
+                              int64_t groups);
 int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shape& shape,
                              int64_t groups);
 void pack_filters(const Machine& machine, Packing packing, const Shape& shape, int64_t groups,
                   const float* filters, float* packed);
 
 /// Room for a weight of this many 32-bit words.
+Weight load_unpacked(const Tensor& tensor);
 Weight allocate_weight(int64_t words, Packing packing);
 
 Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse& use);

@@ -52,7 +52,9 @@ class Walk {
 
   void run(const std::vector<int64_t>& lengths) {
     const int64_t longest = std::ranges::max(lengths);
+    InterruptionPoll poll;
     for (int64_t step = 0; step < longest; ++step) {
+      poll.count(prepared_.batch * prepared_.columns * size_ / kernels_.lanes + 100);
       backwards_ = step % 2 == 1;
       run_step(lengths, step);
     }

@@ -36,6 +36,9 @@ void reduce_columns(const Kernels& kernels, Reduce::Kind kind, Block<const float
   const int64_t parts = ceil_div(rows, span);
   std::vector<float> partial(span == 1 ? 0 : parts * columns);
   std::array<const float*, fan_in> sources{};
+  if (span > fan_in) {
+    Interruption::check();
+  }
   for (int64_t part = 0; part < parts; ++part) {
     sources[part] = input.data + part * span * input.stride;
     if (span > 1) {

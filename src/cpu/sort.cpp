@@ -42,7 +42,7 @@ int64_t find_best(const Kernels& kernels, const Sort& sort, std::span<const floa
 
 /// A candidate holds its rank above its index, so that one comparison also settles ties.
 void select_row(const Kernels& kernels, const Sort& sort, std::span<const float> row,
-                std::span<int64_t> output, std::vector<uint64_t>& candidates) {
+                std::span<int64_t> output, CountedVector<uint64_t>& candidates) {
   const int64_t count = std::ssize(output);
   if (count == 1 && sort.nan_first && std::ssize(row) <= 8 * block_size) {
     output[0] = find_best(kernels, sort, row);
@@ -50,14 +50,26 @@ void select_row(const Kernels& kernels, const Sort& sort, std::span<const float>
   }
   const uint32_t flip = sort.later_first ? all_ones : 0;
   uint64_t bar = ~uint64_t{0};
+  InterruptionPoll poll;
+  const auto is_less = [&](uint64_t left, uint64_t right) {
+    poll.count();
+    return left < right;
+  };
+  // Comparisons are counted only where there are so many that a run could not wait for them.
+  const bool is_long = count > InterruptionPoll::interval;
   const auto keep_best = [&] {
-    std::ranges::nth_element(candidates, candidates.begin() + count - 1);
+    if (is_long) {
+      std::ranges::nth_element(candidates, candidates.begin() + count - 1, is_less);
+    } else {
+      std::ranges::nth_element(candidates, candidates.begin() + count - 1);
+    }
     candidates.resize(count);
     bar = candidates.back();
   };
   candidates.clear();
   for (int64_t start = 0; start < std::ssize(row); start += block_size) {
     const int64_t end = std::min<int64_t>(start + block_size, std::ssize(row));
+    poll.count(block_size);
     if (start > 0) {
       const auto best =
           static_cast<float>(kernels.reduce_row(extreme_of(sort), &row[start], end - start));
@@ -77,7 +89,11 @@ void select_row(const Kernels& kernels, const Sort& sort, std::span<const float>
     }
   }
   keep_best();
-  std::ranges::sort(candidates);
+  if (is_long) {
+    std::ranges::sort(candidates, is_less);
+  } else {
+    std::ranges::sort(candidates);
+  }
   std::ranges::transform(candidates, output.begin(), [&](uint64_t candidate) {
     return static_cast<uint32_t>(candidate) ^ flip;
   });
@@ -106,7 +122,7 @@ Step prepare(const Machine& machine, const Sort& sort, const Operation& operatio
   const auto cycles = static_cast<double>(length + 100 * count);
   return {[=, &machine, &sort, &input](const Launch& launch) {
     machine.for_ranges(input.shape[0], cycles, [&](int64_t begin, int64_t end, int) {
-      std::vector<uint64_t> candidates;
+      CountedVector<uint64_t> candidates;
       for (int64_t row = begin; row < end; ++row) {
         select_row(machine.kernels, sort, {launch.addresses.input<float>(0) + row * length, length},
                    {launch.addresses.output<int64_t>() + row * count, count}, candidates);

@@ -14,6 +14,7 @@ Step prepare(const Machine& machine, const Gather& gather, const Operation& oper
 Step prepare(const Machine& machine, const Scatter& scatter, const Operation& operation);
 Step prepare(const Machine& machine, const Sort& sort, const Operation& operation);
 Step prepare(const Machine& machine, const Scan& scan, const Operation& operation);
+Step prepare(const Machine& machine, const Sample& sample, const Operation& operation);
 Step prepare(const Machine& machine, const QuantizedProduct& product, const Operation& operation);
 
 Step prepare(const Machine& machine, const Reduce& reduce, const Operation& operation);

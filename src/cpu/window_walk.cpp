@@ -8,7 +8,7 @@ namespace {
 /// Fills in the input rows under one output row. Returns how many rows of the window fall on the
 /// image or its padding.
 int64_t find_rows(const Window& across, const Layout& input, const float* image,
-                  const Layout& output, int64_t output_row, std::vector<const float*>& rows) {
+                  const Layout& output, int64_t output_row, CountedVector<const float*>& rows) {
   rows.clear();
   int64_t padded_rows = 0;
   const int64_t tap_rows = tap_count(across);
@@ -38,12 +38,14 @@ void walk_windows(const Machine& machine, const Window& window, const Layout& in
       static_cast<double>(width * cycles_per_tap) * static_cast<double>(tap_count(window));
 
   const auto walk_rows = [&](int64_t begin, int64_t end, int) {
-    std::vector<const float*> rows;
-    std::vector<const float*> pixels;
+    CountedVector<const float*> rows;
+    CountedVector<const float*> pixels;
+    InterruptionPoll poll;
     for (int64_t row = begin; row < end; ++row) {
       const int64_t padded_rows = find_rows(across, input, image, output, row, rows);
       pixels.resize(rows.size() * along.size);
       for (int64_t x = 0; x < width; ++x) {
+        poll.count(along.size + std::ssize(pixels) * cycles_per_tap);
         size_t count = 0;
         int64_t padded_columns = 0;
         for (int64_t tap = 0; tap < along.size; ++tap) {

@@ -1,7 +1,9 @@
 // The tiles are taken in chunks that fit in the cache. Each chunk is transformed, multiplied (one
 // matmul for each position of a tile and each group) and transformed back. If there are enough
-// chunks, each thread takes its own; if not, they share every stage of each.
+// chunks, each thread takes its own; if not, they share every stage of each. The tiles that the
+// guard turns down then take direct sums.
 
+#include "cpu/direct_pixels.h"
 #include "cpu/gemm.h"
 #include "cpu/winograd_tiles.h"
 
@@ -20,6 +22,7 @@ class WinogradStep {
         form_(static_cast<Packing>(operation.inputs[1].packing), operation.inputs[1].shape),
         tiles_(machine.kernels, convolution, operation, form_),
         groups_(convolution.groups),
+        parts_(machine.kernels, form_, operation.inputs[1].shape, groups_),
         channels_(operation.inputs[0].extent(-1)),
         filters_(operation.output().extent(-1)),
         // The extra cache line keeps neighbouring tiles out of each other's cache sets.
@@ -31,7 +34,10 @@ class WinogradStep {
         last_gemm_(gemm_for((tiles_.count() - 1) % chunk_tiles_ + 1)),
         inputs_(scratch_.take_own(checked_multiply(most_input_tiles(), input_stride_), owners_)),
         outputs_(scratch_.take_own(chunk_tiles_ * output_stride_, owners_)),
-        zeros_(scratch_.take(channels_)) {}
+        verdicts_(
+            scratch_.take_own(chunk_tiles_ * int64_t{sizeof(Verdict) / sizeof(float)}, owners_)),
+        zeros_(scratch_.take(channels_)),
+        direct_{machine, convolution, operation, owners_ == 1 ? machine.threads : 1} {}
 
   int64_t scratch_bytes() const { return scratch_.bytes(); }
 
@@ -43,6 +49,11 @@ class WinogradStep {
   }
 
  private:
+  struct Verdict {
+    WinogradTiles::Corner corner;
+    bool qualifies;
+  };
+
   int64_t chunks_for(int64_t sharing_threads) const {
     const int64_t fitting = sharing_threads * chunk_floats / (input_stride_ + output_stride_);
     return std::max<int64_t>(
@@ -88,15 +99,47 @@ class WinogradStep {
   }
 
   void run_chunk(const Launch& launch, int64_t first, int slot) const {
+    const Addresses addresses = launch.addresses;
     const int64_t count = std::min(chunk_tiles_, tiles_.count() - first);
     const int64_t first_input = tiles_.first_input_of(first);
     const int64_t end_input = tiles_.first_input_of(first + count - 1) + tiles_.extra_inputs() + 1;
+    const WinogradGuard guard(addresses.input<float>(1) + parts_.guard, channels_);
+    const std::span verdicts(verdicts_.in<Verdict>(launch, slot), count);
     float* inputs = inputs_.in(launch, slot);
     float* outputs = outputs_.in(launch, slot);
     for_each_tile(end_input - first_input, channels_, [&](int64_t i) {
-      tiles_.transform_input(launch.addresses, zeros_.in(launch), first_input + i,
+      tiles_.transform_input(addresses, zeros_.in(launch), first_input + i,
                              inputs + i * input_stride_);
+      if (i < count) {
+        const WinogradTiles::Corner corner = tiles_.corner_of(first + i);
+        verdicts[i] = {corner, tiles_.qualifies(addresses, guard, corner)};
+      }
     });
+    if (std::ranges::any_of(verdicts, &Verdict::qualifies)) {
+      multiply(addresses, first, count, inputs, outputs);
+      for_each_tile(count, filters_, [&](int64_t i) {
+        if (verdicts[i].qualifies) {
+          tiles_.transform_output(addresses, verdicts[i].corner, outputs + i * output_stride_);
+        }
+      });
+    }
+    std::vector<int64_t> pixels;
+    for (const Verdict& verdict : verdicts) {
+      if (!verdict.qualifies) {
+        std::ranges::copy_if(tiles_.output_pixels(verdict.corner), std::back_inserter(pixels),
+                             [](int64_t pixel) { return pixel >= 0; });
+      }
+    }
+    if (!pixels.empty()) {
+      direct_.run(addresses, addresses.input<float>(1) + parts_.direct, pixels,
+                  {inputs, static_cast<size_t>(most_input_tiles() * input_stride_)},
+                  {outputs, static_cast<size_t>(chunk_tiles_ * output_stride_)});
+    }
+  }
+
+  void multiply(Addresses addresses, int64_t first, int64_t count, const float* inputs,
+                float* outputs) const {
+    const int64_t first_input = tiles_.first_input_of(first);
     const auto locate_rows = [&](int64_t product, int64_t row, std::span<const float*> rows) {
       const float* start = inputs + product * (channels_ / groups_);
       int64_t input = tiles_.first_input_of(first + row) - first_input;
@@ -111,18 +154,16 @@ class WinogradStep {
     };
     (count == chunk_tiles_ ? chunk_gemm_ : last_gemm_)
         .run({.locate_rows = locate_rows,
-              .packed = launch.addresses.input<float>(1),
+              .packed = addresses.input<float>(1),
               .output = {outputs, output_stride_},
               .output_batch_stride = filters_ / groups_});
-    for_each_tile(count, filters_, [&](int64_t i) {
-      tiles_.transform_output(launch.addresses, first + i, outputs + i * output_stride_);
-    });
   }
 
   const Machine& machine_;
   WinogradForm form_;
   WinogradTiles tiles_;
   int64_t groups_;
+  WinogradWeightParts parts_;
   int64_t channels_;
   int64_t filters_;
   int64_t input_stride_;
@@ -135,7 +176,9 @@ class WinogradStep {
   ScratchLayout scratch_;
   ScratchLayout::Piece inputs_;
   ScratchLayout::Piece outputs_;
+  ScratchLayout::Piece verdicts_;
   ScratchLayout::Piece zeros_;
+  DirectPixels direct_;
 };
 
 }  // namespace

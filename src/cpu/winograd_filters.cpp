@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "cpu/winograd.h"
+#include "cpu/winograd_guard.h"
 #include "cpu/winograd_points.h"
 
 namespace tenon::cpu {
@@ -67,16 +68,6 @@ void combine_taps(std::span<const double> factors, const float* taps, int64_t ch
   std::ranges::copy(sums, target);
 }
 
-}  // namespace
-
-WinogradForm::WinogradForm(Packing packing, const Shape& filter_shape)
-    : size(packing == winograd_2 ? 2 : 4), positions((size + 2) * (size + 2)) {
-  if (packing == winograd_line) {
-    positions = 8;
-    pieces = ceil_div(filter_shape[2] - 1, size);
-  }
-}
-
 std::optional<Packing> choose_winograd(const Kernels& kernels, const Shape& filter_shape,
                                        const WeightUse& use) {
   const int64_t filters = filter_shape[0] / use.groups;
@@ -136,6 +127,41 @@ void pack_winograd_filters(const Machine& machine, Packing packing, const Shape&
       }
     });
   }
+}
+
+}  // namespace
+
+WinogradForm::WinogradForm(Packing packing, const Shape& filter_shape)
+    : size(packing == winograd_2 ? 2 : 4), positions((size + 2) * (size + 2)) {
+  if (packing == winograd_line) {
+    positions = 8;
+    pieces = ceil_div(filter_shape[2] - 1, size);
+  }
+}
+
+WinogradWeightParts::WinogradWeightParts(const Kernels& kernels, const WinogradForm& form,
+                                         const Shape& filter_shape, int64_t groups)
+    : direct(form.positions * groups *
+             packed_floats(kernels, form.pieces * filter_shape[1], filter_shape[0] / groups)),
+      guard(direct + packed_filter_floats(kernels, panels, filter_shape, groups)) {}
+
+std::optional<Weight> load_winograd_filters(const Machine& machine, const Tensor& filters,
+                                            const WeightUse& use) {
+  const Shape& shape = filters.shape();
+  const auto* given = static_cast<const float*>(filters.data());
+  const std::optional<Packing> packing = choose_winograd(machine.kernels, shape, use);
+  const auto guard =
+      packing ? WinogradGuard::derive(machine, shape, use.groups, given) : std::nullopt;
+  if (!packing || !guard) {
+    return std::nullopt;
+  }
+  const WinogradWeightParts parts(machine.kernels, {*packing, shape}, shape, use.groups);
+  Weight weight = allocate_weight(parts.guard + std::ssize(*guard), *packing);
+  auto* packed = static_cast<float*>(weight.memory.get());
+  pack_winograd_filters(machine, *packing, shape, use.groups, given, packed);
+  pack_filters(machine, panels, shape, use.groups, given, packed + parts.direct);
+  std::ranges::copy(*guard, packed + parts.guard);
+  return weight;
 }
 
 }  // namespace tenon::cpu

@@ -3,6 +3,7 @@
 // Where the tiles of a Winograd convolution lie in its input and its output.
 
 #include "cpu/winograd.h"
+#include "cpu/winograd_guard.h"
 
 namespace tenon::cpu {
 
@@ -19,22 +20,28 @@ class WinogradTiles {
   int64_t extra_inputs() const { return (form_.pieces - 1) * piece_step(); }
   int64_t first_input_of(int64_t tile) const { return tile + tile / per_image_ * extra_inputs(); }
 
-  /// `zeros` stands for a pixel of the padding.
-  void transform_input(Addresses addresses, const float* zeros, int64_t input_tile,
-                       float* transformed) const;
-  /// With the whole epilogue.
-  void transform_output(Addresses addresses, int64_t tile, const float* transformed) const;
-
- private:
   /// The image, and the output pixel at which a tile starts. An image of one axis is one row.
   struct Corner {
     int64_t image;
     int64_t y;
     int64_t x;
   };
+  Corner corner_of(int64_t tile) const { return corner_among(tile, per_image_); }
 
+  bool qualifies(Addresses addresses, const WinogradGuard& guard, Corner corner) const;
+  /// `zeros` stands for a pixel of the padding.
+  void transform_input(Addresses addresses, const float* zeros, int64_t input_tile,
+                       float* transformed) const;
+  /// With the whole epilogue.
+  void transform_output(Addresses addresses, Corner corner, const float* transformed) const;
+
+  /// The tile's output pixels in row-major order, counted through the whole batch. It is -1 for
+  /// those outside the image, and past the tile's last.
+  std::array<int64_t, 16> output_pixels(Corner corner) const;
+
+ private:
   bool is_line() const { return window_.size() == 1; }
-  Corner corner_of(int64_t tile, int64_t per_image) const;
+  Corner corner_among(int64_t tile, int64_t per_image) const;
 
   const Kernels& kernels_;
   const Window& window_;
@@ -42,6 +49,7 @@ class WinogradTiles {
   const Layout& image_;
   const Layout& output_;
   WinogradForm form_;
+  int64_t groups_;
   int64_t across_;
   int64_t per_image_;
 };

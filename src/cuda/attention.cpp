@@ -74,7 +74,11 @@ AttentionArguments arguments_of(const Attention& attention, const Operation& ope
   a.length_offset = narrowed(attention.length_offset);
   a.alignment = static_cast<QueryAlignment>(attention.alignment);
   a.nan_weights_to_zero = attention.nan_weights_to_zero;
-  a.masked_rows_to_zero = attention.masked_rows_to_zero;
+  a.mask_hides_keys = attention.mask_hides_keys;
+  a.hides_keys = attention.keys_before != Attention::unbounded ||
+                 attention.keys_after != Attention::unbounded ||
+                 inputs[Attention::block_rows].is_present() ||
+                 (attention.mask_hides_keys && inputs[Attention::mask].is_present());
   a.mask_is_paired = rows_are_aligned(inputs[Attention::mask], 4);
   a.scale = attention.scale;
   a.softcap = attention.softcap;

@@ -46,7 +46,7 @@ int find_device(int ordinal) {
          "card {} has compute capability {}.{}, and Tenon needs 7.5 or newer.", ordinal,
          capability / 10, capability % 10);
   }
-  nvrtc();
+  architecture_for(capability_of(device));
   blas_lt();
   return device;
 }
@@ -67,8 +67,7 @@ Card::Card(int ordinal) {
   const int device = find_device(ordinal);
   capability_ = capability_of(device);
   shared_bytes_ = attribute_of(device, Driver::attribute_shared_bytes);
-  // The suffix turns on Hopper's own instructions.
-  architecture_ = fmt::format("sm_{}{}", capability_, capability_ == 90 ? "a" : "");
+  architecture_ = architecture_for(capability_);
   multiprocessors_ = attribute_of(device, Driver::attribute_multiprocessors);
   driver().check(driver().retain_primary_context(&context_, device), "create a context");
   const Scope scope(*this);

@@ -1,5 +1,6 @@
 #include "cuda/compiler.h"
 
+#include <algorithm>
 #include <memory>
 
 #include "base/error.h"
@@ -19,7 +20,28 @@ constexpr auto embedded_files = std::to_array<EmbeddedFile>({
 #include "embedded_kernels.inc"
 });
 
-std::string run_nvrtc(const std::string& source, const std::vector<std::string>& options) {
+std::vector<std::string> options_for(const std::string& architecture) {
+  // NVRTC would raise the whole process's stack limit, and two compiles at once leave it raised.
+  return {"--gpu-architecture=" + architecture, "--std=c++17",
+          "--device-as-default-execution-space", "--modify-stack-limit=false"};
+}
+
+}  // namespace
+
+std::string architecture_for(int capability) {
+  const std::vector<int>& known = nvrtc().capabilities;
+  const auto above = std::ranges::upper_bound(known, capability);
+  if (above == known.begin()) {
+    fail(ErrorCode::device_unavailable, "NVRTC {} ({}) cannot compile for sm_{}.", nvrtc().version,
+         nvrtc().path, capability);
+  }
+  // The suffix turns on Hopper's own instructions.
+  return above[-1] == capability ? fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "")
+                                 : fmt::format("compute_{}", above[-1]);
+}
+
+Compiled run_nvrtc(const std::string& source, const std::string& architecture) {
+  const std::vector<std::string> options = options_for(architecture);
   const Nvrtc& api = nvrtc();
   std::vector<const char*> names;
   std::vector<const char*> texts;
@@ -48,20 +70,21 @@ std::string run_nvrtc(const std::string& source, const std::vector<std::string>&
     std::string bytes(size, '\0');
     return get_bytes(program, bytes.data()) == 0 ? bytes : std::string();
   };
-  if (api.compile(program, static_cast<int>(arguments.size()), arguments.data()) != 0) {
-    const std::string log = fetch(api.log_size, api.log);
+  const int status = api.compile(program, static_cast<int>(arguments.size()), arguments.data());
+  // The size counts a closing zero.
+  std::string log = fetch(api.log_size, api.log);
+  std::erase(log, '\0');
+  if (status != 0) {
     fail(ErrorCode::failure, "NVRTC {} cannot compile a kernel with {}:\n{}", api.version,
-         join(options, " "), log.c_str());
+         join(options, " "), log);
   }
-  std::string image = fetch(api.cubin_size, api.cubin);
+  std::string image = architecture.starts_with("compute_") ? fetch(api.ptx_size, api.ptx)
+                                                           : fetch(api.cubin_size, api.cubin);
   if (image.empty()) {
-    fail(ErrorCode::failure, "NVRTC {} gave no machine code with {}", api.version,
-         join(options, " "));
+    fail(ErrorCode::failure, "NVRTC {} gave no code with {}", api.version, join(options, " "));
   }
-  return image;
+  return {std::move(image), std::move(log)};
 }
-
-}  // namespace
 
 std::string kernel_type_name(ElementType type) {
   if (is_narrow(type) && is_integer(type)) {
@@ -85,11 +108,8 @@ std::string module_source(std::string_view file, ElementType type) {
 }
 
 std::string compile(const std::string& source, const std::string& architecture) {
-  // NVRTC would raise the whole process's stack limit, and two compiles at once leave it raised.
-  const std::vector<std::string> options = {"--gpu-architecture=" + architecture, "--std=c++17",
-                                            "--device-as-default-execution-space",
-                                            "--modify-stack-limit=false"};
-  std::string key = fmt::format("NVRTC {}\n{}\n{}", nvrtc().version, join(options, " "), source);
+  std::string key = fmt::format("NVRTC {}\n{}\n{}", nvrtc().version,
+                                join(options_for(architecture), " "), source);
   for (const EmbeddedFile& file : embedded_files) {
     key += file.text;
   }
@@ -97,7 +117,7 @@ std::string compile(const std::string& source, const std::string& architecture) 
   if (std::optional<std::string> cached = read_cached_kernel(folder, key)) {
     return std::move(*cached);
   }
-  std::string image = run_nvrtc(source, options);
+  std::string image = run_nvrtc(source, architecture).image;
   write_cached_kernel(folder, key, image);
   return image;
 }

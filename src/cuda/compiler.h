@@ -17,8 +17,22 @@ std::vector<std::string> module_files();
 /// The source of a module: a file of kernels/, such as "rows.cu", for one element type.
 std::string module_source(std::string_view file, ElementType type);
 
-/// Machine code for an architecture such as "sm_90a", from the kernel cache or else from NVRTC. The
-/// source may include any file of kernels/.
+/// What to compile for a card of this capability: its own architecture, such as "sm_90a". If NVRTC
+/// is too old to know that, it is the newest one below, such as "compute_90", whose PTX the driver
+/// translates. Throws if there is none.
+std::string architecture_for(int capability);
+
+struct Compiled {
+  /// Machine code, or PTX.
+  std::string image;
+  /// The compiler's warnings.
+  std::string log;
+};
+
+/// The source may include any file of kernels/.
+Compiled run_nvrtc(const std::string& source, const std::string& architecture);
+
+/// The same image, from the kernel cache if it is there.
 std::string compile(const std::string& source, const std::string& architecture);
 
 }  // namespace tenon::cuda

@@ -7,12 +7,17 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "cuda/kernels/simple_gemm_parameters.h"
 
 namespace tenon::cuda {
 namespace {
 
 constexpr std::uint64_t max_workspace_bytes = 32 << 20;
 constexpr size_t most_kept_choices = 1024;
+
+bool suits_blas(const Gpu& gpu, ElementType type) {
+  return type != ElementType::bfloat16 || gpu.capability >= 80;
+}
 
 int data_type_of(ElementType type) {
   switch (type) {
@@ -159,10 +164,17 @@ std::shared_ptr<Gemm::Chosen> Gemm::choose(const Gpu& gpu, const Problem& proble
 }
 
 bool Gemm::is_possible(const Gpu& gpu, const Problem& problem) {
-  return choose(gpu, problem)->is_found;
+  return suits_blas(gpu, problem.type) && choose(gpu, problem)->is_found;
 }
 
-Gemm::Gemm(const Gpu& gpu, const Problem& problem) : chosen_(choose(gpu, problem)) {
+Gemm::Gemm(const Gpu& gpu, const Problem& problem) : problem_(problem) {
+  if (!suits_blas(gpu, problem.type)) {
+    const int64_t tiles = problem.batches * ceil_div(problem.rows, simple_gemm_side) *
+                          ceil_div(problem.columns, simple_gemm_side);
+    simple_.emplace(gpu.card, "simple_gemm.cu", problem.type, "multiply", tiles * block_threads);
+    return;
+  }
+  chosen_ = choose(gpu, problem);
   blas_lt().check(chosen_->status, "choose a matmul kernel");
   if (!chosen_->is_found) {
     fail(ErrorCode::not_implemented, "cuBLASLt has no kernel for {} [{},{}] by [{},{}]",
@@ -171,11 +183,28 @@ Gemm::Gemm(const Gpu& gpu, const Problem& problem) : chosen_(choose(gpu, problem
 }
 
 int64_t Gemm::workspace_bytes() const {
-  return static_cast<int64_t>(chosen_->choice.workspace_bytes);
+  return chosen_ ? static_cast<int64_t>(chosen_->choice.workspace_bytes) : 0;
+}
+
+void Gemm::run_simple(const Launch& launch, const void* left, const void* right,
+                      void* output) const {
+  const auto matrix = [](const void* data, const Operand& operand, bool is_inner_contiguous) {
+    return SimpleGemmArguments::Matrix{const_cast<void*>(data), operand.batch_stride,
+                                       is_inner_contiguous ? operand.leading_stride : 1,
+                                       is_inner_contiguous ? 1 : operand.leading_stride};
+  };
+  simple_.value().launch(
+      launch, SimpleGemmArguments{matrix(left, problem_.left, !problem_.left_is_transposed),
+                                  matrix(right, problem_.right, problem_.right_is_transposed),
+                                  matrix(output, problem_.output, true), problem_.batches,
+                                  problem_.rows, problem_.depth, problem_.columns});
 }
 
 void Gemm::run(const Launch& launch, const void* left, const void* right, void* output,
                void* workspace, Addends addends) const {
+  if (simple_) {
+    return run_simple(launch, left, right, output);
+  }
   static constexpr float single_one = 1;
   static constexpr double double_one = 1;
   static constexpr double zero = 0;  // Its bytes are a float32 zero too.

@@ -5,7 +5,7 @@
 namespace tenon::cuda {
 
 /// A batch of evenly spaced row-major matrix products, run by cuBLASLt. Sums are kept in float32 or
-/// wider, also where cuBLASLt splits them.
+/// wider, also where cuBLASLt splits them. A simple kernel takes bfloat16 on a card before sm_80.
 class Gemm {
  public:
   struct Operand {
@@ -43,7 +43,7 @@ class Gemm {
     const void* residual;
   };
 
-  /// Throws if cuBLASLt has no kernel for it.
+  /// Throws if cuBLASLt has no kernel for it. Addends, a function and `widens` need is_possible().
   Gemm(const Gpu& gpu, const Problem& problem);
   static bool is_possible(const Gpu& gpu, const Problem& problem);
 
@@ -58,7 +58,12 @@ class Gemm {
   /// Choosing takes long, and a model repeats its products, so recent choices are kept.
   static std::shared_ptr<Chosen> choose(const Gpu& gpu, const Problem& problem);
 
+  void run_simple(const Launch& launch, const void* left, const void* right, void* output) const;
+
+  Problem problem_;
+  /// One of these two is set.
   std::shared_ptr<Chosen> chosen_;
+  std::optional<Kernel> simple_;
 };
 
 /// What is left of an alignment after any number of steps of this many bytes.

@@ -14,14 +14,20 @@ namespace {
 
 constexpr int oldest_major = 12;
 constexpr int newest_major = 13;
+/// The first that has all of Hopper's instructions.
+constexpr std::pair oldest_nvrtc(12, 1);
 
 std::mutex folders_mutex;
 std::vector<std::string> added_folders;
 
+/// In their order. An empty one stands for the system's library path. That comes after the wheels,
+/// whose versions the package pins.
 std::vector<std::string> search_folders() {
   const std::lock_guard lock(folders_mutex);
   std::vector<std::string> folders = split(environment_variable("TENON_CUDA_LIBRARY_PATH"), ':');
+  std::erase(folders, "");
   folders.insert(folders.end(), added_folders.begin(), added_folders.end());
+  folders.emplace_back();
   for (const std::string& root :
        {environment_variable("CUDA_HOME"), std::string("/usr/local/cuda")}) {
     if (!root.empty() && std::ranges::count(folders, root + "/lib64") == 0) {
@@ -40,27 +46,64 @@ int usable_major() {
   }
 }
 
-SharedLibrary open_toolkit_library(const char* title, const char* stem) {
-  const std::vector<std::string> folders = search_folders();
+/// The first copy that loads, and against which `objection` has nothing to say.
+SharedLibrary open_toolkit_library(const char* title, const char* stem,
+                                   std::string (*objection)(const SharedLibrary&) = nullptr) {
   const int best_major = usable_major();
   std::vector<std::string> names;
-  std::vector<std::string> candidates;
   for (int major = best_major; major >= oldest_major; --major) {
     names.push_back(fmt::format("{}.so.{}", stem, major));
-    candidates.push_back(names.back());
-    for (const std::string& folder : folders) {
-      candidates.push_back(folder + "/" + names.back());
+  }
+  std::vector<std::string> places;
+  std::vector<std::string> objections;
+  std::string failure;
+  for (const std::string& folder : search_folders()) {
+    places.push_back(folder.empty() ? "the library path" : folder);
+    for (const std::string& name : names) {
+      SharedLibrary library({folder.empty() ? name : fmt::format("{}/{}", folder, name)});
+      if (!library.is_loaded()) {
+        failure = failure.empty() ? library.failures().front() : failure;
+      } else if (std::string fault = objection ? objection(library) : ""; !fault.empty()) {
+        objections.push_back(std::move(fault));
+      } else {
+        return library;
+      }
     }
   }
-  SharedLibrary library(candidates);
-  if (!library.is_loaded()) {
-    fail(ErrorCode::device_unavailable,
-         "{} was not found. Tenon sought {} on the library path and in {} ({}). "
-         "Run `pip install 'tenon-runtime[{}]'`, or install the CUDA {} toolkit and set CUDA_HOME.",
-         title, join(names, " and "), join(folders, ", "), library.failures().front(),
-         best_major == 12 ? "cuda12" : "cuda", best_major);
-  }
-  return library;
+  fail(ErrorCode::device_unavailable,
+       "{} was not found. Tenon sought {} in {} ({}). "
+       "Run `pip install 'tenon-runtime[{}]'`, or install the CUDA {} toolkit and set CUDA_HOME.",
+       title, join(names, " and "), join(places, ", "),
+       objections.empty() ? failure : join(objections, "; "), best_major == 12 ? "cuda12" : "cuda",
+       best_major);
+}
+
+std::pair<int, int> version_of_nvrtc(const SharedLibrary& library) {
+  int (*get_version)(int* major, int* minor) = nullptr;
+  library.bind(get_version, "nvrtcVersion");
+  std::pair version(0, 0);
+  get_version(&version.first, &version.second);
+  return version;
+}
+
+std::string object_to_old_nvrtc(const SharedLibrary& library) {
+  const auto [major, minor] = version_of_nvrtc(library);
+  return std::pair(major, minor) >= oldest_nvrtc
+             ? ""
+             : fmt::format("{} is version {}.{}, and {}.{} or newer is needed", library.path(),
+                           major, minor, oldest_nvrtc.first, oldest_nvrtc.second);
+}
+
+std::vector<int> capabilities_of_nvrtc(const SharedLibrary& library) {
+  int (*count_capabilities)(int* count) = nullptr;
+  int (*list_capabilities)(int* capabilities) = nullptr;
+  library.bind(count_capabilities, "nvrtcGetNumSupportedArchs");
+  library.bind(list_capabilities, "nvrtcGetSupportedArchs");
+  int count = 0;
+  count_capabilities(&count);
+  std::vector<int> capabilities(count);
+  list_capabilities(capabilities.data());
+  return capabilities;
 }
 
 void bind_graphs(const SharedLibrary& library, Driver& api) {
@@ -138,20 +181,19 @@ Driver load_driver() {
 }
 
 Nvrtc load_nvrtc() {
-  const SharedLibrary library = open_toolkit_library("NVRTC", "libnvrtc");
+  const SharedLibrary library = open_toolkit_library("NVRTC", "libnvrtc", object_to_old_nvrtc);
   Nvrtc api{};
-  int (*get_version)(int* major, int* minor) = nullptr;
-  library.bind(get_version, "nvrtcVersion");
   library.bind(api.create_program, "nvrtcCreateProgram");
   library.bind(api.compile, "nvrtcCompileProgram");
   library.bind(api.log_size, "nvrtcGetProgramLogSize");
   library.bind(api.log, "nvrtcGetProgramLog");
   library.bind(api.cubin_size, "nvrtcGetCUBINSize");
   library.bind(api.cubin, "nvrtcGetCUBIN");
+  library.bind(api.ptx_size, "nvrtcGetPTXSize");
+  library.bind(api.ptx, "nvrtcGetPTX");
   library.bind(api.destroy_program, "nvrtcDestroyProgram");
-  int major = 0;
-  int minor = 0;
-  get_version(&major, &minor);
+  const auto [major, minor] = version_of_nvrtc(library);
+  api.capabilities = capabilities_of_nvrtc(library);
   api.path = library.path();
   api.version = fmt::format("{}.{}", major, minor);
   // NVRTC later loads this companion by its bare name, which finds it only if it is loaded already.

@@ -157,6 +157,8 @@ struct Driver {
 struct Nvrtc {
   std::string path;
   std::string version;
+  /// The compute capabilities that it compiles for, in rising order, as 90 for 9.0.
+  std::vector<int> capabilities;
 
   int (*create_program)(void** program, const char* source, const char* name, int header_count,
                         const char* const* headers, const char* const* header_names);
@@ -165,6 +167,8 @@ struct Nvrtc {
   int (*log)(void* program, char* text);
   int (*cubin_size)(void* program, size_t* bytes);
   int (*cubin)(void* program, char* image);
+  int (*ptx_size)(void* program, size_t* bytes);
+  int (*ptx)(void* program, char* text);
   int (*destroy_program)(void** program);
 };
 

@@ -44,7 +44,7 @@ Step prepare(const Gpu& gpu, const Scan& scan, const Operation& operation) {
     }
     scan_parts.launch(launch, arguments);
   };
-  return {run, fixed.parts > 1 ? tasks * int64_t{sizeof(double)} : 0};
+  return {run, fixed.parts > 1 ? tasks * scan_total_bytes : 0};
 }
 
 }  // namespace tenon::cuda

@@ -11,6 +11,7 @@ Step prepare(const Gpu& gpu, const Scatter& scatter, const Operation& operation)
 Step prepare(const Gpu& gpu, const Sort& sort, const Operation& operation);
 Step prepare(const Gpu& gpu, const Scan& scan, const Operation& operation);
 Step prepare(const Gpu& gpu, const Blend& blend, const Operation& operation);
+Step prepare(const Gpu& gpu, const Sample& sample, const Operation& operation);
 Step prepare(const Gpu& gpu, const Recurrence& recurrence, const Operation& operation);
 Step prepare(const Gpu& gpu, const LinearAttention& attention, const Operation& operation);
 Step prepare(const Gpu& gpu, const GroupedMatMul& primitive, const Operation& operation);
@@ -46,6 +47,8 @@ Step with_epilogue(const Gpu& gpu, Step product, const Epilogue& epilogue,
 /// The source of a module whose kernel "elementwise" runs the program. It takes Extents, the
 /// output, and a Strided for each `input` instruction.
 std::string elementwise_source(const Program& program);
+
+std::string sample_source(ElementType type, int64_t axes);
 
 /// The unsigned type that movement.cu is compiled for, to move elements of `type`.
 ElementType moved_as(ElementType type);

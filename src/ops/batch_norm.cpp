@@ -4,6 +4,8 @@
 
 #include "ops/batch_statistics.h"
 #include "ops/core/backward.h"
+#include "ops/core/expectations.h"
+#include "ops/core/lowering.h"
 
 namespace tenon {
 namespace {
@@ -84,23 +86,39 @@ class Expansion {
   ElementType wide_;
 };
 
-/// Broadcasting would otherwise make one channel into as many as a parameter has.
-void check_single_channel(const Import& node) {
-  const Fact& x = node.inputs[0]->fact;
-  if (x.rank() < 2 || (*x.shape)[1] != 1 || !node.attributes.flag("spatial", true)) {
-    return;
+/// The shape that each parameter has, for an input of this shape.
+Dims parameter_shape(const Attributes& attributes, const Dims& input) {
+  if (input.size() < 2) {
+    return {1};
   }
-  for (const Value* parameter : std::span(node.inputs).subspan(1)) {
-    const std::optional<Shape> shape = parameter->fact.fixed_shape();
-    if (shape && shape->size() == 1 && shape->front() != 1) {
-      reject("{} has one channel, and a parameter is {}", x.description(),
-             parameter->fact.description());
-    }
+  return {input.begin() + 1, attributes.flag("spatial", true) ? input.begin() + 2 : input.end()};
+}
+
+/// For BatchNormInput, which hands on the first of the node's inputs. Without it, the expansion
+/// would broadcast an input and parameters that do not fit each other.
+void check_parameters(Inference& inference) {
+  constexpr std::array names = {"scale", "bias", "mean", "variance"};
+  if (inference.rank(0) == 0) {
+    reject("it needs an input of [batch, channels, ...], and got {}",
+           inference.input(0).description());
   }
+  for (size_t index = 0; index < names.size(); ++index) {
+    expect_shape(inference, index + 1, names[index],
+                 parameter_shape(inference.attributes, inference.shape(0)));
+  }
+  same_shape(inference);
 }
 
 void import_batch_normalization(Import& node) {
-  check_single_channel(node);
+  // It fails here on what is known at load, and stays only to check the rest in each plan.
+  Value* checked = node.builder.add("BatchNormInput", node.inputs, node.attributes);
+  const std::optional<Dims>& input = node.inputs[0]->fact.shape;
+  const auto fits = [&](const Value* parameter) {
+    return input && parameter->fact.shape == parameter_shape(node.attributes, *input);
+  };
+  if (!std::ranges::all_of(std::span(node.inputs).subspan(1), fits)) {
+    node.inputs[0] = checked;
+  }
   if (is_training(node)) {
     Expansion(node).train();
     return;
@@ -118,6 +136,11 @@ constexpr auto operators = std::to_array<Operator>({
      .max_outputs = 5,
      .attributes = "epsilon momentum training_mode spatial is_test consumed_inputs",
      .import = import_batch_normalization},
+    {.name = "BatchNormInput",
+     .internal = true,
+     .shape = check_parameters,
+     .lower = [](Lowering& lowering) { lowering.results = {lowering.input(0)}; },
+     .gradient = [](Backward& backward) { backward.results[0] = backward.gradient(); }},
 });
 
 }  // namespace

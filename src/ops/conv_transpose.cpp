@@ -1,7 +1,11 @@
-// ConvTranspose, as a convolution. With a stride of s, output position q * s + r meets only the
-// taps r, r + s, r + 2 * s and so on, at the inputs q, q - 1, q - 2. So each of the s phases r is a
-// plain convolution with a short filter. One Conv computes all the phases as channels, and since it
-// works channels-last, its result along one spatial axis is already interleaved.
+// ConvTranspose, as convolutions. With a stride of s, output position q * s + r meets only the taps
+// r, r + s, r + 2 * s and so on, at the inputs q, q - 1, q - 2. So each of the s phases r is a
+// plain convolution with a short filter. One Conv computes all the phases of equally many taps, as
+// channels. No filter is padded with zeros, which would carry a NaN to outputs that it never meets.
+
+#include "ops/conv_transpose.h"
+
+#include <numeric>
 
 #include "ops/core/backward.h"
 #include "ops/core/expectations.h"
@@ -11,8 +15,10 @@
 namespace tenon {
 namespace {
 
-/// After import, input 1 holds the phases' filters and this one the shape of the file's.
-constexpr size_t filter_shape_input = 3;
+/// Once the filters are arranged, this attribute has the shape of the file's, input 1 is left out,
+/// and each of the inputs from `first_arranged` on has the filters of one Conv.
+constexpr std::string_view filter_shape_attribute = "filter_shape";
+constexpr size_t first_arranged = 3;
 
 /// The window's sizes and steps, and the padding that the file spells out.
 Window stated_window(Attributes attributes, const Integers& filter_shape) {
@@ -26,14 +32,6 @@ Window stated_window(Attributes attributes, const Integers& filter_shape) {
   return window_of(attributes, filter_shape, kernel);
 }
 
-/// The window of one phase. With a stride, a dilation is spelled out as zeros between the taps.
-WindowAxis phase_window(const WindowAxis& axis) {
-  if (axis.stride == 1) {
-    return {.size = axis.size, .dilation = axis.dilation};
-  }
-  return {.size = ceil_div(axis.span(), axis.stride)};
-}
-
 int64_t groups_of(const Attributes& attributes, const Shape& filter_shape) {
   const int64_t groups = attributes.integer("group", 1);
   if (filter_shape.size() < 3 || groups < 1 || filter_shape[0] % groups != 0) {
@@ -43,78 +41,127 @@ int64_t groups_of(const Attributes& attributes, const Shape& filter_shape) {
   return groups;
 }
 
-void phase_filters_shape(Inference& inference) {
-  const std::optional<Shape> filters = inference.input(0).fixed_shape();
-  if (!filters) {
-    return;
-  }
-  const int64_t groups = groups_of(inference.attributes, *filters);
-  Dims shape = {checked_multiply(groups, (*filters)[1]), (*filters)[0] / groups};
-  for (const WindowAxis& axis : stated_window(inference.attributes, *filters)) {
-    shape[0] = checked_multiply(shape[0].value(), axis.stride);
-    shape.emplace_back(phase_window(axis).size);
-  }
-  inference.set_shape(std::move(shape));
-}
+/// Neighbouring phases of one axis. Phase `first + i` at step q is the sum over j < `taps` of
+/// input[q - lag - j * input_step] * filter[first_tap + i + j * tap_step].
+struct Phases {
+  int64_t first;
+  int64_t count;
+  int64_t first_tap;
+  int64_t taps;
+  int64_t tap_step;
+  int64_t lag;
+  int64_t input_step;
 
-/// Two views of one buffer.
-struct FilterViews {
-  /// [groups * channels, filters, window...], as the file has them.
-  View plain;
-  /// [groups, phases..., filters, channels, taps...].
-  View by_phase;
+  /// How far before q the earliest input lies.
+  int64_t reach() const { return lag + (taps - 1) * input_step; }
 };
 
-/// Wherever no tap of the file lies, it has zeros. The taps are those of `given`, if that is
-/// present.
-FilterViews arrange_filters(const Lowering& lowering, const Layout& filters,
-                            const View& given = {}) {
-  Recorder& recorder = lowering.recorder;
-  const int64_t groups = groups_of(lowering.attributes(), filters.shape);
-  const Window window = stated_window(lowering.attributes(), filters.shape);
-  const int64_t axes = std::ssize(window);
-  Shape split = {groups, filters.shape[0] / groups, filters.shape[1]};
-  Shape whole = {filters.shape[0], filters.shape[1]};
-  AxisOrder order = {0};
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    const int64_t taps = phase_window(window[axis]).size;
-    split.insert(split.end(), {taps, window[axis].stride});
-    whole.push_back(taps * window[axis].stride);
-    order.push_back(4 + 2 * axis);
-  }
-  order.insert(order.end(), {2, 1});
+/// What one Conv computes: some phases of each axis.
+using Part = std::vector<Phases>;
 
-  const bool stays = given.is_present() && whole == filters.shape;
-  const View spread = stays ? recorder.dense(given) : recorder.allocate(filters.type, whole);
-  if (whole != filters.shape) {
-    recorder.copy(broadcast_to(image::scalar(recorder, filters.type, 0), whole), spread);
+/// The phases that meet any tap.
+std::vector<Phases> phases_of(const WindowAxis& axis, bool may_join) {
+  const int64_t common = std::gcd(axis.stride, axis.dilation);
+  const int64_t tap_step = axis.stride / common;
+  std::vector<Phases> all;
+  for (int64_t tap = 0; tap < std::min(axis.size, tap_step); ++tap) {
+    const int64_t taps = ceil_div(axis.size - tap, tap_step);
+    if (may_join && axis.dilation == 1 && !all.empty() && all.back().taps == taps) {
+      ++all.back().count;
+      continue;
+    }
+    const int64_t position = tap * axis.dilation;
+    all.push_back({position % axis.stride, 1, tap, taps, tap_step, position / axis.stride,
+                   axis.dilation / common});
   }
-  View used = spread;
-  View phases = reinterpret(spread, split);
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    const WindowAxis& along = window[axis];
-    const int64_t taps = phase_window(along).size;
-    used = slice(used, 2 + axis, 0, along.size, along.stride == 1 ? 1 : along.dilation);
-    phases = slice(phases, 3 + 2 * axis, taps - 1, taps, -1);
-    order.push_back(3 + 2 * axis);
+  return all;
+}
+
+std::vector<Part> parts_of(const Attributes& attributes, const Shape& filter_shape) {
+  const Window window = stated_window(attributes, filter_shape);
+  const int64_t groups = groups_of(attributes, filter_shape);
+  // A depthwise Conv has a fast kernel only if it keeps the count of channels.
+  constexpr int64_t most_separate_phases = 16;
+  int64_t phase_count = 1;
+  for (const WindowAxis& axis : window) {
+    phase_count = checked_multiply(phase_count, std::min(axis.size, axis.stride));
   }
-  if (given.is_present() && !stays) {
-    recorder.copy(given, used);
+  const bool separates = groups > 1 && groups == filter_shape[0] && filter_shape[1] == 1 &&
+                         phase_count <= most_separate_phases;
+  constexpr size_t most_parts = 1 << 12;
+  std::vector<Part> parts(1);
+  for (const WindowAxis& axis : window) {
+    const std::vector<Phases> all = phases_of(axis, !separates);
+    if (parts.size() * all.size() > most_parts) {
+      reject("its strides and dilations cut filters of shape {} into more than {} parts",
+             to_string(filter_shape), most_parts);
+    }
+    for (const Part& earlier : std::exchange(parts, {})) {
+      for (const Phases& phases : all) {
+        parts.push_back(earlier);
+        parts.back().push_back(phases);
+      }
+    }
   }
-  return {used, permute(phases, order)};
+  return parts;
+}
+
+/// [groups * phases... * filters, channels, taps...], as a Conv takes them.
+Shape shape_of_part(const Shape& filter_shape, int64_t groups, const Part& part) {
+  Shape shape = {checked_multiply(groups, filter_shape[1]), filter_shape[0] / groups};
+  for (const Phases& phases : part) {
+    shape[0] = checked_multiply(shape[0], phases.count);
+    shape.push_back(phases.taps);
+  }
+  return shape;
+}
+
+View filters_of_part(Recorder& recorder, const View& filters, int64_t groups, const Part& part) {
+  const int64_t channels = filters.shape[0] / groups;
+  View view = filters;
+  view.shape = {groups};
+  view.strides = {channels * filters.strides[0]};
+  const auto add_axis = [&](int64_t size, int64_t stride) {
+    view.shape.push_back(size);
+    view.strides.push_back(stride);
+  };
+  for (size_t axis = 0; axis < part.size(); ++axis) {
+    add_axis(part[axis].count, filters.strides[axis + 2]);
+  }
+  add_axis(filters.shape[1], filters.strides[1]);
+  add_axis(channels, filters.strides[0]);
+  // A Conv meets the earliest input first, and so the last tap.
+  for (size_t axis = 0; axis < part.size(); ++axis) {
+    const Phases& phases = part[axis];
+    const int64_t stride = filters.strides[axis + 2];
+    view.offset += (phases.first_tap + (phases.taps - 1) * phases.tap_step) * stride;
+    add_axis(phases.taps, -phases.tap_step * stride);
+  }
+  return recorder.reshape(view, shape_of_part(filters.shape, groups, part));
+}
+
+// PhaseFilters has an output for each part.
+
+void phase_filters_shape(Inference& inference) {
+  const Shape filters = inference.input(0).fixed_shape().value();
+  size_t output = 0;
+  for (const Part& part : parts_of(inference.attributes, filters)) {
+    const Shape shape = shape_of_part(filters, groups_of(inference.attributes, filters), part);
+    inference.set_shape({shape.begin(), shape.end()}, output++);
+  }
 }
 
 void lower_phase_filters(Lowering& lowering) {
-  const View by_phase = arrange_filters(lowering, lowering.input(0), lowering.input(0)).by_phase;
-  lowering.results = {lowering.recorder.reshape(by_phase, lowering.output_shape())};
+  const View filters = lowering.input(0);
+  const int64_t groups = groups_of(lowering.attributes(), filters.shape);
+  for (const Part& part : parts_of(lowering.attributes(), filters.shape)) {
+    lowering.results.push_back(filters_of_part(lowering.recorder, filters, groups, part));
+  }
 }
 
-/// Undoes PhaseFilters. Its second input is the shape of the file's filters.
-void lower_plain_filters(Lowering& lowering) {
-  const auto [plain, by_phase] =
-      arrange_filters(lowering, {lowering.output_type(), lowering.output_shape()});
-  lowering.recorder.copy(lowering.recorder.reshape(lowering.input(0), by_phase.shape), by_phase);
-  lowering.results = {plain};
+std::optional<Shape> filter_shape_of(const Inference& inference) {
+  return inference.has(1) ? inference.input(1).fixed_shape()
+                          : inference.attributes.required<Integers>(filter_shape_attribute);
 }
 
 /// One spatial axis of the output: its size, and how much is cut off before it.
@@ -159,18 +206,9 @@ std::vector<Extent> extents_of(const Attributes& attributes, const Dims& image,
   return extents;
 }
 
-ElementType conv_transpose_type(const Inference& inference) {
-  const ElementType type = inference.input(0).type;
-  require_one_type(type, inference.input(1).type);
-  if (inference.has(Epilogue::bias)) {
-    require_one_type(type, inference.input(Epilogue::bias).type);
-  }
-  return type;
-}
-
 void conv_transpose_shape(Inference& inference) {
   require_image(inference);
-  const std::optional<Integers> filters = inference.integers(filter_shape_input);
+  const std::optional<Integers> filters = filter_shape_of(inference);
   if (!filters) {
     return;
   }
@@ -192,124 +230,138 @@ void conv_transpose_shape(Inference& inference) {
   inference.set_shape(std::move(shape));
 }
 
-/// From [batch, groups * phases... * filters, steps...] to [batch, groups * filters, positions...].
-View interleave(Recorder& recorder, const View& convolved, const Window& window, int64_t groups,
-                int64_t filters) {
-  const int64_t axes = std::ssize(window);
-  const AxisOrder channels_last = channels_last_order(axes + 2);
-  Shape split = {convolved.shape[0]};
-  split.insert(split.end(), convolved.shape.begin() + 2, convolved.shape.end());
-  split.push_back(groups);
-  Shape joined = {convolved.shape[0]};
-  AxisOrder order = {0};
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    split.push_back(window[axis].stride);
-    joined.push_back(convolved.shape[2 + axis] * window[axis].stride);
-    order.insert(order.end(), {1 + axis, axes + 2 + axis});
-  }
-  split.push_back(filters);
-  joined.push_back(groups * filters);
-  order.insert(order.end(), {axes + 1, 2 * axes + 2});
-  const View phases = recorder.reshape(permute(convolved, channels_last), split);
-  return unpermute(reinterpret(recorder.dense(permute(phases, order)), joined), channels_last);
-}
-
-/// For filters that each read one channel, and are not packed. Only a Conv that keeps the count of
-/// channels has a fast kernel, so each phase gets its own.
-View convolve_each_phase(const Lowering& lowering, const Window& window,
-                         const Attributes& attributes) {
-  Recorder& recorder = lowering.recorder;
-  const View filters = lowering.input(1);
-  const int64_t channels = attributes.required<int64_t>("group");
-  const int64_t phases = filters.shape[0] / channels;
-  View result;
-  for (int64_t phase = 0; phase < phases; ++phase) {
-    const View part = lowering.call("Conv",
-                                    {lowering.input(0), slice(filters, 0, phase, channels, phases),
-                                     lowering.input(Epilogue::bias)},
-                                    attributes);
-    if (phase == 0) {
-      Shape shape = part.shape;
-      for (size_t axis = 0; axis < window.size(); ++axis) {
-        shape[axis + 2] *= window[axis].stride;
+/// The result is made whole steps at a time, and then cut to size.
+class PhaseConvolver {
+ public:
+  explicit PhaseConvolver(const Lowering& lowering)
+      : lowering_(lowering),
+        recorder_(lowering.recorder),
+        filter_shape_(filter_shape_of(lowering.facts).value()),
+        groups_(groups_of(lowering.attributes(), filter_shape_)),
+        window_(stated_window(lowering.attributes(), filter_shape_)),
+        extents_(extents_of(lowering.attributes(), lowering.facts.shape(0), window_)),
+        parts_(parts_of(lowering.attributes(), filter_shape_)),
+        axes_(std::ssize(window_)) {
+    for (int64_t axis = 0; axis < axes_; ++axis) {
+      const int64_t stride = window_[axis].stride;
+      const int64_t cut = extents_[axis].cut.value();
+      // No Conv may need a negative padding.
+      int64_t first = cut / stride;
+      for (const Part& part : parts_) {
+        first = std::min(first, part[axis].reach());
       }
-      result = recorder.allocate(part.type, shape, channels_last_order(part.rank()));
+      first_steps_.push_back(first);
+      steps_.push_back(ceil_div(cut + extents_[axis].size.value(), stride) - first);
     }
-    View places = result;
-    int64_t rest = phase;
-    for (int64_t axis = part.rank() - 1; axis >= 2; --axis) {
-      const int64_t stride = window[axis - 2].stride;
-      places = slice(places, axis, rest % stride, part.shape[axis], stride);
-      rest /= stride;
+  }
+
+  View result() const {
+    Shape shape = {lowering_.input(0).shape[0]};
+    for (int64_t axis = 0; axis < axes_; ++axis) {
+      shape.push_back(checked_multiply(steps_[axis], window_[axis].stride));
     }
-    recorder.copy(part, places);
+    shape.push_back(groups_ * filter_shape_[1]);
+    View whole = unpermute(reinterpret(all_phases(), shape), channels_last_order(axes_ + 2));
+    for (int64_t axis = 0; axis < axes_; ++axis) {
+      const int64_t start = extents_[axis].cut.value() - first_steps_[axis] * window_[axis].stride;
+      whole = slice(whole, axis + 2, start, extents_[axis].size.value());
+    }
+    return whole;
   }
-  return result;
-}
 
-View convolve_all_phases(const Lowering& lowering, const Window& window,
-                         const Attributes& attributes) {
-  Recorder& recorder = lowering.recorder;
-  const View filters = lowering.input(1);
-  const int64_t groups = attributes.required<int64_t>("group");
-  const int64_t group_filters = lowering.integers(filter_shape_input)[1];
-  View bias = lowering.input(Epilogue::bias);
-  if (bias.is_present()) {
-    const Shape by_phase = {groups, filters.shape[0] / bias.shape[0], group_filters};
-    bias = broadcast_to(recorder.reshape(bias, {groups, 1, group_filters}), by_phase);
-    bias = recorder.reshape(bias, {filters.shape[0]});
+ private:
+  /// Row-major [batch, (steps, phases)..., groups, filters].
+  View all_phases() const {
+    Shape shape = {lowering_.input(0).shape[0]};
+    for (int64_t axis = 0; axis < axes_; ++axis) {
+      shape.insert(shape.end(), {steps_[axis], window_[axis].stride});
+    }
+    shape.insert(shape.end(), {groups_, filter_shape_[1]});
+    std::vector<View> convolved;
+    int64_t covered = 0;
+    for (size_t index = 0; index < parts_.size(); ++index) {
+      covered += convolved.emplace_back(convolve(index)).size();
+    }
+    if (convolved[0].shape == shape) {
+      // Along one axis, a channels-last result is interleaved already.
+      return recorder_.dense(convolved[0]);
+    }
+    const View all = recorder_.allocate(lowering_.output_type(), shape);
+    if (covered < all.size()) {
+      const View bias = lowering_.input(Epilogue::bias);
+      const View fill = bias.is_present() ? recorder_.reshape(bias, {groups_, filter_shape_[1]})
+                                          : image::scalar(recorder_, all.type, 0);
+      recorder_.copy(broadcast_to(fill, shape), all);
+    }
+    for (size_t index = 0; index < parts_.size(); ++index) {
+      View places = all;
+      for (int64_t axis = 0; axis < axes_; ++axis) {
+        places = slice(places, 2 * axis + 2, parts_[index][axis].first, parts_[index][axis].count);
+      }
+      recorder_.copy(convolved[index], places);
+    }
+    return all;
   }
-  const View convolved = lowering.call("Conv", {lowering.input(0), filters, bias}, attributes);
-  return interleave(recorder, convolved, window, groups, group_filters);
-}
 
-void lower_conv_transpose(Lowering& lowering) {
-  const View image = lowering.input(0);
-  const View filters = lowering.input(1);
-  const Integers filter_shape = lowering.integers(filter_shape_input);
-  const int64_t groups = groups_of(lowering.attributes(), filter_shape);
-  const Window window = stated_window(lowering.attributes(), filter_shape);
-  const auto extents = extents_of(lowering.attributes(), lowering.facts.shape(0), window);
-  const size_t axes = window.size();
+  /// One part, with the axes of all_phases().
+  View convolve(size_t index) const {
+    const Part& part = parts_[index];
+    const View image = lowering_.input(0);
+    const View filters = lowering_.facts.has(1)
+                             ? filters_of_part(recorder_, lowering_.input(1), groups_, part)
+                             : lowering_.input(first_arranged + index);
+    Integers pads(2 * axes_);
+    Integers dilations;
+    for (int64_t axis = 0; axis < axes_; ++axis) {
+      const int64_t end = first_steps_[axis] + steps_[axis] - part[axis].lag;
+      pads[axis] = part[axis].reach() - first_steps_[axis];
+      pads[axes_ + axis] = std::max<int64_t>(end - image.shape[axis + 2], 0);
+      dilations.push_back(part[axis].input_step);
+    }
+    View bias = lowering_.input(Epilogue::bias);
+    if (bias.is_present()) {
+      const Shape by_phase = {groups_, filters.shape[0] / bias.shape[0], filter_shape_[1]};
+      bias = broadcast_to(recorder_.reshape(bias, {groups_, 1, filter_shape_[1]}), by_phase);
+      bias = recorder_.reshape(bias, {filters.shape[0]});
+    }
+    View result = lowering_.call("Conv", {image, filters, bias},
+                                 {{"group", groups_}, {"pads", pads}, {"dilations", dilations}});
 
-  // The padding makes Conv compute just the steps q that the output touches.
-  Integers pads(2 * axes);
-  Integers dilations(axes);
-  Integers starts(axes);
-  for (size_t axis = 0; axis < axes; ++axis) {
-    const int64_t stride = window[axis].stride;
-    const int64_t cut = extents[axis].cut.value();
-    const int64_t last_step = (cut + extents[axis].size.value() - 1) / stride;
-    const WindowAxis phase = phase_window(window[axis]);
-    const int64_t first_step = std::min(cut / stride, phase.span() - 1);
-    pads[axis] = phase.span() - 1 - first_step;
-    pads[axes + axis] = std::max<int64_t>(last_step + 1 - image.shape[axis + 2], 0);
-    dilations[axis] = phase.dilation;
-    starts[axis] = cut - first_step * stride;
+    Shape split = {image.shape[0]};
+    split.insert(split.end(), steps_.begin(), steps_.end());
+    split.push_back(groups_);
+    AxisOrder order = {0};
+    for (int64_t axis = 0; axis < axes_; ++axis) {
+      result = slice(result, axis + 2, 0, steps_[axis]);
+      split.push_back(part[axis].count);
+      order.insert(order.end(), {1 + axis, axes_ + 2 + axis});
+    }
+    split.push_back(filter_shape_[1]);
+    order.insert(order.end(), {axes_ + 1, 2 * axes_ + 2});
+    return permute(recorder_.reshape(permute(result, channels_last_order(axes_ + 2)), split),
+                   order);
   }
-  constexpr int64_t most_separate_phases = 16;
-  const bool separates = filters.packing == 0 && groups > 1 && groups == filter_shape[0] &&
-                         filter_shape[1] == 1 && filters.shape[0] > groups &&
-                         filters.shape[0] / groups <= most_separate_phases;
-  View result = (separates ? convolve_each_phase : convolve_all_phases)(
-      lowering, window, {{"group", groups}, {"pads", pads}, {"dilations", dilations}});
-  for (size_t axis = 0; axis < axes; ++axis) {
-    result =
-        slice(result, static_cast<int64_t>(axis) + 2, starts[axis], extents[axis].size.value());
-  }
-  lowering.results = {result};
-}
+
+  const Lowering& lowering_;
+  Recorder& recorder_;
+  Shape filter_shape_;
+  int64_t groups_;
+  Window window_;
+  std::vector<Extent> extents_;
+  std::vector<Part> parts_;
+  int64_t axes_;
+  /// For each axis: the first step q that is computed, and how many are.
+  Integers first_steps_;
+  Integers steps_;
+};
 
 WeightUse conv_transpose_weight_use(const Node& node, size_t input) {
-  if (input != 1) {
+  if (input < first_arranged) {
     return {};
   }
-  // Not `unit_steps`: Winograd's algorithm would spend most of its work on the phases' zeros.
   return {.kind = WeightUse::Kind::filter, .groups = node.attributes.integer("group", 1)};
 }
 
-/// The gradient of the phases' filters is that of the file's, rearranged as they were. Where no tap
-/// of the file lies it is 0, and nothing reads it.
 void conv_transpose_gradient(Backward& backward) {
   const Attributes& attributes = backward.attributes();
   const int64_t rank = backward.rank(0);
@@ -322,29 +374,17 @@ void conv_transpose_gradient(Backward& backward) {
   }
   Value* gradient = backward.gradient();
   differentiate_bias(backward, 1 - rank);
-  Value* filters = backward.add(
-      "PlainFilters", {backward.input(1), backward.input(filter_shape_input)}, attributes);
+  Value* filters = backward.input(1);
   backward.results[0] = backward.add("Conv", {gradient, filters}, attributes);
-  Value* of_filters =
+  backward.results[1] =
       backward.add("ConvFilterGradient",
                    {gradient, backward.zeros_like(filters), backward.input(0)}, attributes);
-  backward.results[1] = backward.add("PhaseFilters", {of_filters}, attributes);
 }
 
-void phase_filters_gradient(Backward& backward) {
-  backward.results[0] =
-      backward.add("PlainFilters", {backward.gradient(), backward.shape_of(backward.input(0))},
-                   backward.attributes());
-}
-
-/// The filters are rearranged by a node of their own, which folds if they are constant.
 void import_conv_transpose(Import& node) {
   if (node.attributes.text("auto_pad", "").empty()) {
     node.attributes.erase("auto_pad");
   }
-  Value* filters = node.inputs[1];
-  node.set_input(filter_shape_input, node.builder.add("Shape", {filters}));
-  node.inputs[1] = node.builder.add("PhaseFilters", {filters}, node.attributes);
 }
 
 constexpr auto operators = std::to_array<Operator>({
@@ -353,27 +393,31 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 3,
      .attributes = "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
      .accepts = Accepts::floats,
-     .shape_inputs = 1 << filter_shape_input,
      .import = import_conv_transpose,
-     .type = conv_transpose_type,
+     .type = common_type,
      .shape = conv_transpose_shape,
-     .lower = lower_conv_transpose,
+     .lower = [](Lowering& lowering) { lowering.results = {PhaseConvolver(lowering).result()}; },
      .weight_use = conv_transpose_weight_use,
      .gradient = conv_transpose_gradient},
     {.name = "PhaseFilters",
      .accepts = Accepts::floats,
      .internal = true,
      .shape = phase_filters_shape,
-     .lower = lower_phase_filters,
-     .gradient = phase_filters_gradient},
-    {.name = "PlainFilters",
-     .shape_inputs = 0b10,
-     .internal = true,
-     .shape = shape_from_input<1>,
-     .lower = lower_plain_filters},
+     .lower = lower_phase_filters},
 });
 
 }  // namespace
+
+Value* with_arranged_filters(Builder& builder, const Node& node) {
+  const Shape shape = node.inputs[1]->fact.fixed_shape().value();
+  std::vector<Value*> inputs = {node.inputs[0], nullptr, node.input(Epilogue::bias)};
+  const Node& arranged = builder.add_node(*find_operator("PhaseFilters"), {node.inputs[1]},
+                                          node.attributes, parts_of(node.attributes, shape).size());
+  inputs.insert(inputs.end(), arranged.outputs.begin(), arranged.outputs.end());
+  Attributes attributes = node.attributes;
+  attributes.set(filter_shape_attribute, shape);
+  return builder.add("ConvTranspose", inputs, attributes);
+}
 
 std::span<const Operator> conv_transpose_operators() {
   return operators;

@@ -97,8 +97,7 @@ View transpose_convolution(const Lowering& lowering, const View& gradient, const
                                  {"pads", pads},
                                  {"output_padding", unreached},
                                  {"group", groups}};
-  const View phases = lowering.call("PhaseFilters", {filters}, attributes);
-  return lowering.call("ConvTranspose", {gradient, phases, {}, filters.shape}, attributes);
+  return lowering.call("ConvTranspose", {gradient, filters}, attributes);
 }
 
 void lower_image_gradient(Lowering& lowering) {

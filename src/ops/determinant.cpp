@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/elements.h"
-#include "base/memory_budget.h"
+#include "base/interruption.h"
 #include "ops/core/computation.h"
 
 namespace tenon {
@@ -18,7 +18,7 @@ void determinant_shape(Inference& inference) {
 }
 
 /// Overwrites the matrix.
-double determinant(double* matrix, int64_t size) {
+double determinant(double* matrix, int64_t size, InterruptionPoll& poll) {
   const auto row = [&](int64_t index) { return matrix + index * size; };
   // The exponent is kept apart, since a product may leave the range and come back.
   double mantissa = 1;
@@ -38,6 +38,7 @@ double determinant(double* matrix, int64_t size) {
     mantissa = std::frexp(mantissa * row(step)[step], &shift);
     exponent += shift;
     for (int64_t below = step + 1; below < size; ++below) {
+      poll.count(size - step);
       const double factor = row(below)[step] / row(step)[step];
       for (int64_t column = step + 1; column < size; ++column) {
         row(below)[column] -= factor * row(step)[column];
@@ -50,11 +51,13 @@ double determinant(double* matrix, int64_t size) {
 void compute_determinant(Computation& computation) {
   const Tensor& input = computation.tensor(0);
   const int64_t size = input.shape().back();
-  const Reservation copy = reserve_wide_numbers(input.size());
-  std::vector<double> matrices = elements_of<double>(input);
-  std::vector<double> results(element_count(computation.output_shape()));
+  CountedVector<double> matrix(input.size() == 0 ? 0 : size * size);
+  CountedVector<double> results(element_count(computation.output_shape()));
+  InterruptionPoll poll;
   for (int64_t index = 0; index < std::ssize(results); ++index) {
-    results[index] = determinant(matrices.data() + index * size * size, size);
+    poll.count();
+    load_elements(input.type(), input.data(), {index * size * size, size * size}, matrix.data());
+    results[index] = determinant(matrix.data(), size, poll);
   }
   computation.results = {make_tensor(input.type(), computation.output_shape(), results)};
 }

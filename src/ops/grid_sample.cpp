@@ -9,8 +9,7 @@
 namespace tenon {
 namespace {
 
-using image::Interpolation;
-using image::Outside;
+using Outside = Sample::Outside;
 
 Interpolation interpolation_of(const Attributes& attributes) {
   constexpr std::array modes = {Interpolation::linear, Interpolation::nearest,
@@ -65,25 +64,17 @@ void lower_grid_sample(Lowering& lowering) {
   const View image = permute(lowering.input(0), order);
   const View grid = lowering.input(1);
   const int64_t axes = grid.extent(-1);
-  const Shape points = {grid.shape[0], grid.size() / (grid.shape[0] * axes)};
-  const bool aligns_corners = lowering.attributes().flag("align_corners");
-  const bool is_wide = image.type == ElementType::float64;
-  const ElementType type = is_wide ? ElementType::float64 : image::summing_type(grid.type);
-
-  // The grid lists the last axis first, and runs from -1 to 1.
-  std::vector<View> coordinates;
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    const auto size = static_cast<double>(image.shape[axis + 1]);
-    const View unit = recorder.reshape(slice(grid, axes + 1, axes - 1 - axis, 1), points);
-    coordinates.push_back(recorder.map({unit}, [&](std::span<const Term> x) {
-      const Term shifted = cast(x[0], type) + 1;
-      return aligns_corners ? shifted * 0.5 * (size - 1) : (shifted * size + -1) * 0.5;
-    }));
-  }
-  const Interpolation interpolation = interpolation_of(lowering.attributes());
+  const View listed =
+      recorder.reshape(grid, {grid.shape[0], grid.size() / (grid.shape[0] * axes), axes});
+  // The grid lists the last axis first.
+  const View points = slice(listed, 2, axes - 1, axes, -1);
+  const Attributes& attributes = lowering.attributes();
+  const Interpolation interpolation = interpolation_of(attributes);
+  const Sample how{interpolation, outside_of(attributes),
+                   attributes.flag("align_corners") ? Sample::Units::between_centers
+                                                    : Sample::Units::between_edges};
   const auto sample = [&](const View& source) {
-    return image::sample(lowering, source, coordinates, interpolation,
-                         outside_of(lowering.attributes()));
+    return image::sample(lowering, how, source, points);
   };
   const auto interpolate = [&](const View& part) {
     const View wide = cast_view(recorder, part, image::summing_type(part.type));
@@ -116,9 +107,9 @@ void affine_grid_shape(Inference& inference) {
 }
 
 /// The centres of an axis' pixels, between -1 and 1.
-std::vector<double> unit_positions(int64_t count, bool aligns_corners) {
+CountedVector<double> unit_positions(int64_t count, bool aligns_corners) {
   const int64_t steps = std::max<int64_t>(aligns_corners ? count - 1 : count, 1);
-  std::vector<double> positions(count);
+  CountedVector<double> positions(count);
   for (int64_t index = 0; index < count; ++index) {
     positions[index] = static_cast<double>(2 * index + 1 - count) / static_cast<double>(steps);
   }
@@ -229,16 +220,17 @@ void lower_deform_conv(Lowering& lowering) {
   grouped[1] /= offset_groups;
 
   const View offsets = recorder.reshape(input(offset_input), {images, taps, axes, pixels});
-  std::vector<View> coordinates;
+  const View points = recorder.allocate(type, {images, pixels * taps, axes}, {2, 0, 1});
   for (int64_t axis = 0; axis < axes; ++axis) {
     const View moves = permute(slice(offsets, 2, axis, 1), {0, 2, 3, 1});
     const View regular = regular_coordinates(recorder, window, pixel_shape, axis, type);
-    coordinates.push_back(
-        recorder.reshape(lowering.call("Add", {regular, moves}), {images, pixels * taps}));
+    recorder.copy(
+        recorder.reshape(lowering.call("Add", {regular, moves}), {images, pixels * taps, 1}),
+        slice(points, 2, axis, 1));
   }
   const View source = permute(recorder.reshape(image, grouped), channels_last_order(axes + 2));
-  View samples =
-      image::sample(lowering, source, coordinates, Interpolation::linear, Outside::zeros);
+  View samples = image::sample(
+      lowering, {Interpolation::linear, Outside::zeros, Sample::Units::pixels}, source, points);
   samples = recorder.reshape(samples, {shape[0], offset_groups, pixels, taps, grouped[1]});
   if (lowering.facts.has(mask_input)) {
     const View mask =

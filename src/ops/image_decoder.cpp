@@ -1,6 +1,7 @@
 // ImageDecoder.
 
 #include "base/codecs/decode.h"
+#include "base/interruption.h"
 #include "ops/core/computation.h"
 #include "ops/core/image_views.h"
 
@@ -35,14 +36,22 @@ Tensor to_grey(const Tensor& colors) {
   return result;
 }
 
-void compute_decoded(Computation& computation) {
-  const PixelFormat format = format_of(computation.attributes());
-  Tensor pixels = codecs::decode(computation.tensor(0).values<std::uint8_t>());
+Tensor decode_as(PixelFormat format, const Tensor& file) {
+  Tensor pixels = codecs::decode(file.values<std::uint8_t>());
   const std::span<std::uint8_t> samples = pixels.values<std::uint8_t>();
   for (size_t pixel = 0; format == PixelFormat::bgr && pixel < samples.size(); pixel += 3) {
     std::swap(samples[pixel], samples[pixel + 2]);
   }
-  computation.results = {format == PixelFormat::grey ? to_grey(pixels) : pixels};
+  return format == PixelFormat::grey ? to_grey(pixels) : pixels;
+}
+
+void compute_decoded(Computation& computation) {
+  const auto pixels = std::make_shared<Tensor>();
+  Interruption::run_abandonable(
+      [pixels, format = format_of(computation.attributes()), file = computation.tensor(0).clone()] {
+        *pixels = decode_as(format, file);
+      });
+  computation.results = {std::exchange(*pixels, {})};
 }
 
 constexpr auto operators = std::to_array<Operator>({

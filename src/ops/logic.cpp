@@ -90,7 +90,9 @@ void compare_strings(Computation& computation) {
   const auto left_strings = computation.tensor(0).strings();
   const auto right_strings = computation.tensor(1).strings();
   const std::span<bool> equal = result.values<bool>();
+  InterruptionPoll poll;
   for (int64_t i = 0; i < result.size(); ++i) {
+    poll.count();
     equal[i] = left_strings[left.offset_at(i, left.rank())] ==
                right_strings[right.offset_at(i, right.rank())];
   }

@@ -13,6 +13,7 @@ namespace {
 
 using enum ElementType;
 using std::uint64_t;
+using Row = CountedVector<int64_t>;
 
 /// `size` digits of `radix` make a group, which is a number of `bits` bits.
 struct Grouping {
@@ -106,8 +107,9 @@ void change_rows(Computation& computation, Change change) {
   const int64_t axis = packed_axis(computation.attributes(), std::ssize(input.shape()));
   const int64_t inner = element_count(std::span(input.shape()).subspan(axis + 1));
   const int64_t rows = output.size() == 0 ? 0 : output.size() / output.shape()[axis];
-  std::vector<int64_t> from;
-  std::vector<int64_t> to;
+  Row from;
+  Row to;
+  InterruptionPoll poll;
   for (int64_t row = 0; row < rows; ++row) {
     const auto run_in = [&](const Tensor& tensor) {
       const int64_t length = tensor.shape()[axis];
@@ -116,7 +118,7 @@ void change_rows(Computation& computation, Change change) {
     from.resize(input.shape()[axis]);
     to.assign(output.shape()[axis], 0);
     load_elements(input.type(), input.data(), run_in(input), from.data());
-    change(from, to);
+    change(from, to, poll);
     store_elements(output.type(), output.data(), run_in(output), to.data());
   }
   computation.results = {output};
@@ -125,9 +127,10 @@ void change_rows(Computation& computation, Change change) {
 void pack(Computation& computation) {
   const Grouping grouping = grouping_of(computation.attributes());
   const int word_bits = bits_of(computation.output_type());
-  change_rows(computation, [&](const Integers& codes, Integers& words) {
+  change_rows(computation, [&](const Row& codes, Row& words, InterruptionPoll& poll) {
     int64_t position = 0;
     for (int64_t first = 0; first < std::ssize(codes); first += grouping.size) {
+      poll.count(grouping.size);
       uint64_t group = 0;
       for (int64_t i = std::min<int64_t>(first + grouping.size, std::ssize(codes)) - 1; i >= first;
            --i) {
@@ -144,9 +147,10 @@ void pack(Computation& computation) {
 void unpack(Computation& computation) {
   const Grouping grouping = grouping_of(computation.attributes());
   const int word_bits = bits_of(computation.tensor(0).type());
-  change_rows(computation, [&](const Integers& words, Integers& codes) {
+  change_rows(computation, [&](const Row& words, Row& codes, InterruptionPoll& poll) {
     int64_t position = 0;
     for (int64_t first = 0; first < std::ssize(codes); first += grouping.size) {
+      poll.count(grouping.size);
       uint64_t group = 0;
       for (int bit = 0; bit < grouping.bits; ++bit, ++position) {
         group |= static_cast<uint64_t>(words[position / word_bits] >> position % word_bits & 1)
@@ -198,7 +202,9 @@ void decode_blocks(Computation& computation) {
   const std::uint8_t* bytes = computation.tensor(0).values<std::uint8_t>().data();
   Tensor output(computation.output_type(), computation.output_shape());
   std::vector<double> values(format.elements);
+  InterruptionPoll poll;
   for (int64_t block = 0; block < output.size() / format.elements; ++block) {
+    poll.count(format.elements);
     for (int index = 0; index < format.elements; ++index) {
       values[index] = format.element({bytes + block * format.bytes}, index);
     }

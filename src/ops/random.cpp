@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "base/elements.h"
-#include "base/memory_budget.h"
+#include "base/interruption.h"
 #include "base/thread_pool.h"
 #include "ops/core/builder.h"
 #include "ops/core/computation.h"
@@ -147,10 +147,11 @@ void multinomial_shape(Inference& inference) {
 }
 
 /// Turns log-probabilities that need not be normalised into running totals of weights.
-void accumulate_weights(std::vector<double>& row) {
+void accumulate_weights(std::span<double> row, InterruptionPoll& poll) {
   const double largest = row.empty() ? 0 : std::ranges::max(row);
   double total = 0;
   for (double& value : row) {
+    poll.count();
     total += value == INFINITY ? 1 : std::exp(value - largest);
     value = total;
   }
@@ -164,15 +165,15 @@ void draw_classes(Computation& computation) {
   const Shape shape = computation.output_shape();
   const int64_t classes = input.shape()[1];
   const Draws draws = draws_of(computation);
-  const Reservation lists =
-      reserve_wide_numbers(element_count(shape) + std::min(classes, input.size()));
-  std::vector<double> totals(input.shape()[0] == 0 ? 0 : classes);
-  Integers samples(element_count(shape));
+  CountedVector<double> totals(input.shape()[0] == 0 ? 0 : classes);
+  CountedVector<int64_t> samples(element_count(shape));
+  InterruptionPoll poll;
   for (int64_t index = 0; index < std::ssize(samples); ++index) {
+    poll.count();
     if (index % shape[1] == 0) {
       load_elements(input.type(), input.data(), {index / shape[1] * classes, classes},
                     totals.data());
-      accumulate_weights(totals);
+      accumulate_weights(totals, poll);
     }
     // The bar is above 0 and at most the sum, so a class of no weight is never the first to reach
     // it.

@@ -22,8 +22,12 @@ void compute_match(Computation& computation) {
   const Tensor& input = computation.tensor(0);
   Tensor output(ElementType::boolean, input.shape());
   const auto& pattern = prepared<Pattern>(computation.attributes());
+  InterruptionPoll poll;
   std::ranges::transform(input.strings(), output.values<bool>().begin(),
-                         [&](std::string_view text) { return pattern.matches_whole(text); });
+                         [&](std::string_view text) {
+                           poll.count(1 + std::ssize(text));
+                           return pattern.matches_whole(text);
+                         });
   computation.results = {output};
 }
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "base/memory_budget.h"
+#include "base/interruption.h"
 #include "base/thread_pool.h"
 #include "ops/core/builder.h"
 #include "ops/core/computation.h"
@@ -20,7 +20,7 @@ struct Tap {
 
 /// What one bin of a region covers along one axis.
 struct Bin {
-  std::vector<Tap> taps;
+  CountedVector<Tap> taps;
   /// How many points it is sampled at, and whether any of them lies outside the image.
   double samples = 1;
   bool reaches_outside = false;
@@ -28,8 +28,8 @@ struct Bin {
 
 struct Region {
   int64_t image;
-  std::vector<Bin> rows;
-  std::vector<Bin> columns;
+  CountedVector<Bin> rows;
+  CountedVector<Bin> columns;
 };
 
 /// One bin's pixels within a plane, and what its result starts from.
@@ -38,7 +38,7 @@ struct Patch {
   double start = 0;
 };
 
-int64_t count_taps(const std::vector<Bin>& bins) {
+int64_t count_taps(const CountedVector<Bin>& bins) {
   int64_t count = 0;
   for (const Bin& bin : bins) {
     count += std::ssize(bin.taps);
@@ -48,7 +48,7 @@ int64_t count_taps(const std::vector<Bin>& bins) {
 
 /// Its taps go to the end of `taps`, which must have the room.
 Patch patch_of(const Bin& row, const Bin& column, int64_t width, bool is_maximum,
-               std::vector<Tap>& taps) {
+               CountedVector<Tap>& taps) {
   const bool meets_zero = row.reaches_outside || column.reaches_outside;
   const double share = is_maximum ? 1 : 1 / (row.samples * column.samples);
   const size_t first = taps.size();
@@ -78,54 +78,47 @@ double pool_patch(const Number* plane, const Patch& patch, bool is_maximum) {
 }
 
 template <typename Number>
-std::vector<double> pool_region(const Tensor& image, const Region& region, bool is_maximum) {
+CountedVector<double> pool_region(const Tensor& image, const Region& region, bool is_maximum) {
   const Shape& shape = image.shape();
-  const Reservation results_room = reserve_wide_numbers(
-      checked_multiply(shape[1], std::ssize(region.rows) * std::ssize(region.columns)));
   const int64_t tap_count = checked_multiply(count_taps(region.rows), count_taps(region.columns));
-  const Reservation taps_room(checked_multiply(tap_count, sizeof(Tap)));
-  const Reservation patches_room(
-      checked_multiply(std::ssize(region.rows) * std::ssize(region.columns), sizeof(Patch)));
-  std::vector<Tap> taps;
+  CountedVector<Tap> taps;
   taps.reserve(tap_count);
-  std::vector<Patch> patches;
+  CountedVector<Patch> patches;
+  InterruptionPoll poll;
   for (const Bin& row : region.rows) {
     for (const Bin& column : region.columns) {
       patches.push_back(patch_of(row, column, shape[3], is_maximum, taps));
+      poll.count(1 + std::ssize(patches.back().taps));
     }
   }
-  std::vector<double> results(shape[1] * patches.size());
+  CountedVector<double> results(shape[1] * patches.size());
   double* result = results.data();
   for (int64_t channel = 0; channel < shape[1]; ++channel) {
     const Number* plane =
         image.values<Number>().data() + (region.image * shape[1] + channel) * shape[2] * shape[3];
     for (const Patch& patch : patches) {
+      poll.count(1 + std::ssize(patch.taps));
       *result++ = pool_patch(plane, patch, is_maximum);
     }
   }
   return results;
 }
 
-/// A bin has about `bin_taps` at most, beside its share of the image's rows or columns.
-void pool_regions(Computation& computation, bool is_maximum, int64_t bin_taps,
-                  FunctionRef<Region(int64_t)> locate) {
+void pool_regions(Computation& computation, bool is_maximum, FunctionRef<Region(int64_t)> locate) {
   Tensor image = computation.tensor(0);
   if (is_half(image.type())) {
-    image = make_tensor(ElementType::float32, image.shape(), elements_of<double>(image));
+    image = make_tensor(ElementType::float32, image.shape(), counted_elements_of<double>(image));
   }
   Tensor output(computation.output_type(), computation.output_shape());
   const int64_t count = output.size() == 0 ? 0 : output.shape()[0];
   parallel_for(computation.threads, count, [&](int64_t index, int) {
-    const Reservation bins_room(
-        checked_multiply(output.shape()[2] + output.shape()[3],
-                         int64_t{sizeof(Bin)} + bin_taps * int64_t{sizeof(Tap)}));
     const Region region = locate(index);
     if (region.image < 0 || region.image >= image.shape()[0]) {
       reject("region {} lies in image {} of a batch of {}", index, region.image, image.shape()[0]);
     }
-    const std::vector<double> results = image.type() == ElementType::float32
-                                            ? pool_region<float>(image, region, is_maximum)
-                                            : pool_region<double>(image, region, is_maximum);
+    const CountedVector<double> results = image.type() == ElementType::float32
+                                              ? pool_region<float>(image, region, is_maximum)
+                                              : pool_region<double>(image, region, is_maximum);
     const int64_t size = std::ssize(results);
     store_elements(output.type(), output.data(), {index * size, size}, results.data());
   });
@@ -133,8 +126,8 @@ void pool_regions(Computation& computation, bool is_maximum, int64_t bin_taps,
 }
 
 /// The regions' numbers, which are small enough for whole ones to be exact in a float64.
-std::vector<double> read_regions(const Computation& computation) {
-  std::vector<double> numbers = elements_of<double>(computation.tensor(1));
+CountedVector<double> read_regions(const Computation& computation) {
+  CountedVector<double> numbers = counted_elements_of<double>(computation.tensor(1));
   const double scale = std::max(1.0F, std::abs(computation.attributes().real("spatial_scale", 1)));
   for (const double number : numbers) {
     if (std::isnan(number) || std::abs(number) * scale > 1e12) {
@@ -237,8 +230,8 @@ void roi_align_shape(Inference& inference) {
 void compute_roi_align(Computation& computation) {
   const Alignment alignment = alignment_of(computation.attributes());
   const double scale = computation.attributes().real("spatial_scale", 1);
-  const std::vector<double> boxes = read_regions(computation);
-  const Integers images = elements_of<int64_t>(computation.tensor(2));
+  const CountedVector<double> boxes = read_regions(computation);
+  const CountedVector<int64_t> images = counted_elements_of<int64_t>(computation.tensor(2));
   const Shape shape = computation.output_shape();
   // In the image's own precision, so that a side of a whole number of bins stays one.
   const bool is_wide = computation.output_type() == ElementType::float64;
@@ -249,15 +242,16 @@ void compute_roi_align(Computation& computation) {
     const double side = rounded(rounded(rounded(to * scale) - shift) - start);
     const double length = rounded((alignment.half_pixel ? side : std::max(side, 1.0)) /
                                   static_cast<double>(shape[axis]));
-    std::vector<Bin> bins(shape[axis]);
+    CountedVector<Bin> bins(shape[axis]);
+    InterruptionPoll poll;
     for (int64_t bin = 0; bin < shape[axis]; ++bin) {
+      poll.count(bin == 0 ? 1 : 1 + std::ssize(bins[bin - 1].taps));
       bins[bin] = aligned_bin(alignment, start + static_cast<double>(bin) * length, length,
                               computation.tensor(0).shape()[axis]);
     }
     return bins;
   };
-  const int64_t bin_taps = 2 * std::max<int64_t>(alignment.sampling_ratio, 2);
-  pool_regions(computation, alignment.is_maximum, bin_taps, [&](int64_t index) {
+  pool_regions(computation, alignment.is_maximum, [&](int64_t index) {
     const double* box = &boxes[4 * index];
     return Region{images[index], bins_along(2, box[1], box[3]), bins_along(3, box[0], box[2])};
   });
@@ -277,7 +271,7 @@ void max_roi_pool_shape(Inference& inference) {
 /// The bins' edges are worked out in float32, as in the frameworks that train such models.
 void compute_max_roi_pool(Computation& computation) {
   const float scale = computation.attributes().real("spatial_scale", 1);
-  const std::vector<double> boxes = read_regions(computation);
+  const CountedVector<double> boxes = read_regions(computation);
   const Shape shape = computation.output_shape();
   const auto bins_along = [&](size_t axis, double from, double to) {
     const int64_t start = std::llround(static_cast<float>(from) * scale);
@@ -288,8 +282,10 @@ void compute_max_roi_pool(Computation& computation) {
       return std::clamp<int64_t>(start + static_cast<int64_t>(offset), 0,
                                  computation.tensor(0).shape()[axis]);
     };
-    std::vector<Bin> bins(shape[axis]);
+    CountedVector<Bin> bins(shape[axis]);
+    InterruptionPoll poll;
     for (int64_t bin = 0; bin < shape[axis]; ++bin) {
+      poll.count(bin == 0 ? 1 : 1 + std::ssize(bins[bin - 1].taps));
       const int64_t end = inside(std::ceil(static_cast<float>(bin + 1) * length));
       for (int64_t index = inside(static_cast<float>(bin) * length); index < end; ++index) {
         bins[bin].taps.push_back({index, 1});
@@ -298,7 +294,7 @@ void compute_max_roi_pool(Computation& computation) {
     }
     return bins;
   };
-  pool_regions(computation, true, 2, [&](int64_t index) {
+  pool_regions(computation, true, [&](int64_t index) {
     const double* box = &boxes[5 * index];
     return Region{static_cast<int64_t>(box[0]), bins_along(2, box[2], box[4]),
                   bins_along(3, box[1], box[3])};

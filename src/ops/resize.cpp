@@ -12,7 +12,6 @@ namespace tenon {
 namespace {
 
 using image::choice_of;
-using image::Interpolation;
 using image::Ratio;
 using image::ResizedAxis;
 using image::ResizeMethod;
@@ -257,7 +256,8 @@ View resize_axis(const Lowering& lowering, const View& data, int64_t axis,
                  const image::ResizeTaps& taps) {
   Recorder& recorder = lowering.recorder;
   const int64_t size = std::ssize(taps.extrapolated);
-  const View indices = recorder.constant(Tensor::from({taps.count, size}, taps.indices));
+  const View indices =
+      recorder.constant(make_tensor(ElementType::int64, {taps.count, size}, taps.indices));
   if (taps.count == 1) {
     return image::take(recorder, with_long_runs(recorder, data, axis), axis,
                        reinterpret(indices, {size}));
@@ -303,7 +303,7 @@ void lower_resize(Lowering& lowering) {
 
   const double fill = lowering.attributes().real("extrapolation_value", 0);
   for (size_t index = 0; index < axes.size(); ++index) {
-    const Integers& marks = tables[index].extrapolated;
+    const auto& marks = tables[index].extrapolated;
     if (std::ranges::count(marks, 1) > 0) {
       const View mask =
           recorder.constant(make_tensor(ElementType::boolean, {std::ssize(marks)}, marks));

@@ -5,12 +5,14 @@
 #include <numeric>
 
 #include "base/elements.h"
-#include "base/memory_budget.h"
+#include "base/interruption.h"
 #include "ops/core/builder.h"
 #include "ops/core/computation.h"
 
 namespace tenon {
 namespace {
+
+using Indices = CountedVector<int64_t>;
 
 constexpr ElementType int64 = ElementType::int64;
 
@@ -19,12 +21,12 @@ ElementType index_type(const Inference& /*inference*/) {
 }
 
 /// A float tensor's elements. A complex one gives its real part, then its imaginary part.
-std::vector<double> reals_of(const Tensor& tensor) {
+CountedVector<double> reals_of(const Tensor& tensor) {
   if (!is_complex(tensor.type())) {
-    return elements_of<double>(tensor);
+    return counted_elements_of<double>(tensor);
   }
   const bool is_single = tensor.type() == ElementType::complex64;
-  std::vector<double> parts(2 * tensor.size());
+  CountedVector<double> parts(2 * tensor.size());
   load_elements(is_single ? ElementType::float32 : ElementType::float64, tensor.data(),
                 {.count = std::ssize(parts)}, parts.data());
   return parts;
@@ -32,30 +34,30 @@ std::vector<double> reals_of(const Tensor& tensor) {
 
 /// Returns work(keys), with the same number of keys for each element, in a type that orders them.
 template <typename Work>
-Integers with_keys(const Tensor& tensor, Work work) {
+Indices with_keys(const Tensor& tensor, Work work) {
   if (tensor.type() == ElementType::string) {
     return work(tensor.strings());
   }
   if (is_integer(tensor.type()) || tensor.type() == ElementType::boolean) {
-    const Integers keys = elements_of<int64_t>(tensor);
+    const Indices keys = counted_elements_of<int64_t>(tensor);
     if (tensor.type() == ElementType::uint64) {
-      const std::vector<std::uint64_t> bits(keys.begin(), keys.end());
+      const CountedVector<std::uint64_t> bits(keys.begin(), keys.end());
       return work(std::span(bits));
     }
     return work(std::span(keys));
   }
-  const std::vector<double> keys = reals_of(tensor);
+  const CountedVector<double> keys = reals_of(tensor);
   return work(std::span(keys));
 }
 
 /// Among `count` row-major elements from `first` on, and counted from there.
-Integers nonzero_positions(Tensor input, int64_t first, int64_t count) {
+Indices nonzero_positions(Tensor input, int64_t first, int64_t count) {
   const Tensor block =
       Tensor::borrow(input.type(), {count},
                      static_cast<std::byte*>(input.data()) + first * width_of(input.type()));
   const int64_t keys_each = is_complex(input.type()) ? 2 : 1;
-  Integers positions = with_keys(block, [&]<typename Key>(std::span<const Key> keys) {
-    Integers found;
+  Indices positions = with_keys(block, [&]<typename Key>(std::span<const Key> keys) {
+    Indices found;
     for (int64_t index = 0; index < std::ssize(keys); ++index) {
       if (keys[index] != Key()) {
         found.push_back(index / keys_each);
@@ -74,9 +76,10 @@ void find_nonzero(Computation& computation) {
   std::vector<Tensor> blocks;
   int64_t count = 0;
   for (int64_t first = 0; first < input.size(); first += block_elements) {
-    const Integers found =
+    Interruption::check();
+    const Indices found =
         nonzero_positions(input, first, std::min(block_elements, input.size() - first));
-    blocks.push_back(Tensor::from({std::ssize(found)}, found));
+    blocks.push_back(make_tensor(int64, {std::ssize(found)}, found));
     count += std::ssize(found);
   }
   const Shape& shape = input.shape();
@@ -84,6 +87,7 @@ void find_nonzero(Computation& computation) {
   const std::span<int64_t> indices = result.values<int64_t>();
   int64_t column = 0;
   for (int64_t block = 0; block < std::ssize(blocks); ++block) {
+    Interruption::check();
     for (const int64_t within : blocks[block].values<int64_t>()) {
       int64_t position = block * block_elements + within;
       for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
@@ -148,11 +152,11 @@ bool is_less(const Key& left, const Key& right) {
 }
 
 /// For each of `length` things: its rank among the distinct ones.
-Integers ranks_by(int64_t length, FunctionRef<bool(int64_t, int64_t)> comes_before) {
-  Integers order(length);
+Indices ranks_by(int64_t length, FunctionRef<bool(int64_t, int64_t)> comes_before) {
+  Indices order(length);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, comes_before);
-  Integers ranks(length);
+  Indices ranks(length);
   for (int64_t i = 1; i < length; ++i) {
     ranks[order[i]] = ranks[order[i - 1]] + (comes_before(order[i - 1], order[i]) ? 1 : 0);
   }
@@ -161,11 +165,14 @@ Integers ranks_by(int64_t length, FunctionRef<bool(int64_t, int64_t)> comes_befo
 
 /// The keys are [outer, length, inner], and a slice is one place along the middle axis.
 template <typename Key>
-Integers rank_slices(std::span<const Key> keys, int64_t outer, int64_t length) {
+Indices rank_slices(std::span<const Key> keys, int64_t outer, int64_t length) {
   const int64_t inner = keys.empty() ? 0 : std::ssize(keys) / outer / length;
+  InterruptionPoll poll;
   return ranks_by(length, [&](int64_t left, int64_t right) {
+    poll.count();
     for (int64_t start = 0; start < std::ssize(keys); start += length * inner) {
       for (int64_t i = start; i < start + inner; ++i) {
+        poll.count();
         const Key& x = keys[i + left * inner];
         const Key& y = keys[i + right * inner];
         if (is_less(x, y) || is_less(y, x)) {
@@ -178,10 +185,12 @@ Integers rank_slices(std::span<const Key> keys, int64_t outer, int64_t length) {
 }
 
 /// Numbers the groups in the order in which they first appear.
-void renumber(Integers& groups) {
-  Integers numbers(groups.size(), -1);
+void renumber(Indices& groups) {
+  Indices numbers(groups.size(), -1);
   int64_t count = 0;
+  InterruptionPoll poll;
   for (int64_t& group : groups) {
+    poll.count();
     numbers[group] = numbers[group] < 0 ? count++ : numbers[group];
     group = numbers[group];
   }
@@ -193,21 +202,21 @@ void find_unique(Computation& computation) {
   const Shape& shape = input.shape();
   const int64_t axis = unique_axis(computation.attributes(), std::ssize(shape));
   const int64_t outer = element_count(std::span(shape).first(axis));
-  // The keys, and three lists by slice.
-  const Reservation lists = reserve_wide_numbers(input.size() + checked_multiply(3, shape[axis]));
-  Integers groups =
+  Indices groups =
       with_keys(input, [&](auto keys) { return rank_slices(keys, outer, shape[axis]); });
   if (!computation.attributes().flag("sorted", true)) {
     renumber(groups);
   }
-  Integers firsts(groups.empty() ? 0 : std::ranges::max(groups) + 1);
-  Integers counts(firsts.size());
+  Indices firsts(groups.empty() ? 0 : std::ranges::max(groups) + 1);
+  Indices counts(firsts.size());
+  InterruptionPoll poll;
   for (int64_t index = shape[axis] - 1; index >= 0; --index) {
+    poll.count();
     firsts[groups[index]] = index;
     ++counts[groups[index]];
   }
-  for (const Integers* list : {&firsts, &groups, &counts}) {
-    computation.results.emplace_back(Tensor::from({std::ssize(*list)}, *list));
+  for (const Indices* list : {&firsts, &groups, &counts}) {
+    computation.results.emplace_back(make_tensor(int64, {std::ssize(*list)}, *list));
   }
 }
 

@@ -4,6 +4,7 @@
 // shows that, the `import` hooks use tensors instead, which keeps shapes known and the plan whole.
 
 #include "base/elements.h"
+#include "base/interruption.h"
 #include "base/memory_budget.h"
 #include "base/shape.h"
 #include "ops/core/builder.h"
@@ -204,6 +205,7 @@ void compute_split(Computation& computation) {
        computation.has(1) ? part_lengths(computation.tensor(1), size) : Integers(size, 1)) {
     parts.emplace_back(keeps_axis ? cut(data, axis, start, length) : cut_slice(data, axis, start));
     start += length;
+    Interruption::check();
   }
   computation.results = {Datum::sequence(std::move(parts))};
 }

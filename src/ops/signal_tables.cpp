@@ -34,7 +34,7 @@ Dim size_input(const Inference& inference, size_t input) {
   return size.is_nonnegative() ? size : Dim::unknown_size();
 }
 
-void set_table(Lowering& lowering, const std::vector<double>& values) {
+void set_table(Lowering& lowering, const CountedVector<double>& values) {
   const Tensor table = make_tensor(lowering.output_type(), lowering.output_shape(), values);
   lowering.results = {lowering.recorder.constant(table)};
 }
@@ -43,8 +43,10 @@ void set_table(Lowering& lowering, const std::vector<double>& values) {
 void lower_window(Lowering& lowering, double mean, double first, double second) {
   const int64_t size = lowering.output_shape()[0];
   const int64_t period = lowering.attributes().flag("periodic", true) ? size : size - 1;
-  std::vector<double> values(size);
+  CountedVector<double> values(size);
+  InterruptionPoll poll;
   for (int64_t n = 0; n < size; ++n) {
+    poll.count();
     // A symmetric window of one point is its own middle.
     const double turns = period == 0 ? 0.5 : static_cast<double>(n) / static_cast<double>(period);
     const double angle = 2 * std::numbers::pi * turns;
@@ -81,13 +83,15 @@ void mel_shape(Inference& inference) {
 }
 
 /// The spectrum's bins at which the triangles start, peak and end.
-Integers mel_corners(const Lowering& lowering) {
+CountedVector<int64_t> mel_corners(const Lowering& lowering) {
   const auto number = [&](size_t input) { return lowering.facts.input(input).scalar().value(); };
   const Shape shape = lowering.output_shape();
   const double low = std::log1p(number(3) / 700);
   const double step = (std::log1p(number(4) / 700) - low) / static_cast<double>(shape[1] + 2);
-  Integers corners(shape[1] + 2);
+  CountedVector<int64_t> corners(shape[1] + 2);
+  InterruptionPoll poll;
   for (size_t index = 0; index < corners.size(); ++index) {
+    poll.count();
     const double hertz =
         index == 0 ? number(3) : 700 * std::expm1(low + step * static_cast<double>(index));
     const double bin = std::floor((number(1) + 1) * hertz / number(2));
@@ -106,8 +110,8 @@ Integers mel_corners(const Lowering& lowering) {
 void lower_mel(Lowering& lowering) {
   const Shape shape = lowering.output_shape();
   const int64_t bands = shape[1];
-  std::vector<double> weights(element_count(shape));
-  const Integers corners = mel_corners(lowering);
+  CountedVector<double> weights(element_count(shape));
+  const CountedVector<int64_t> corners = mel_corners(lowering);
   for (int64_t band = 0; band < bands; ++band) {
     const int64_t peak = corners[band + 1];
     weights[peak * bands + band] = 1;

@@ -4,7 +4,6 @@
 // TabulatedSTFT, which is a float64 matmul on the device.
 
 #include "base/fourier.h"
-#include "base/memory_budget.h"
 #include "base/thread_pool.h"
 #include "ops/core/builder.h"
 #include "ops/core/computation.h"
@@ -33,7 +32,7 @@ struct Transforms {
   bool inverse = false;
   bool onesided = false;
   /// Empty for none.
-  std::vector<double> window{};
+  CountedVector<double> window{};
   FunctionRef<Line(int64_t)> source;
   FunctionRef<Line(int64_t)> target;
 };
@@ -41,9 +40,9 @@ struct Transforms {
 /// One thread's memory.
 template <typename Real>
 struct Workspace {
-  std::vector<std::complex<Real>> values;
-  std::vector<std::complex<Real>> scratch;
-  std::vector<double> part;
+  CountedVector<std::complex<Real>> values;
+  CountedVector<std::complex<Real>> scratch;
+  CountedVector<double> part;
 };
 
 /// The inverse transform is the conjugate of the transform of the conjugate, over the length.
@@ -103,9 +102,6 @@ void run_in_precision(Computation& computation, const Transforms& job) {
     return;
   }
   const Tensor& input = computation.tensor(0);
-  // Roughly: a length that is no product of small primes takes tables of several times its size.
-  const int64_t copies = 8 + 8 * std::min<int64_t>(computation.threads, job.count);
-  const Reservation tables = reserve_wide_numbers(checked_multiply(job.length, copies));
   const FourierTransform<Real> transform(job.length);
   const auto nudge = static_cast<Real>(job.inverse ? 0 : least_normal(output.type()));
   const int64_t batch = ceil_div(values_per_task, job.length);
@@ -264,9 +260,9 @@ void compute_stft(Computation& computation) {
   const int64_t frames = output[1];
   const int64_t step = elements_of<int64_t>(computation.tensor(step_input))[0];
   int64_t length = signal[1];
-  std::vector<double> window;
+  CountedVector<double> window;
   if (computation.has(window_input)) {
-    window = elements_of<double>(computation.tensor(window_input));
+    window = counted_elements_of<double>(computation.tensor(window_input));
     length = std::ssize(window);
   } else if (computation.has(frame_input)) {
     length = elements_of<int64_t>(computation.tensor(frame_input))[0];

@@ -139,7 +139,7 @@ Attention primitive_of(const Lowering& lowering, int64_t depth) {
   const Inference& facts = lowering.facts;
   return {
       .scale = attributes.real("scale", default_scale(depth)),
-      .masked_rows_to_zero = true,
+      .mask_hides_keys = true,
       .softcap = std::max(attributes.real("softcap", 0), 0.0F),
       .keys_before = attributes.integer("left_window_size", Attention::unbounded),
       .keys_after = attributes.flag("is_causal")

@@ -7,6 +7,7 @@
 
 #include <unordered_set>
 
+#include "base/string_list.h"
 #include "base/text.h"
 #include "ops/core/attribute_lists.h"
 #include "ops/core/builder.h"
@@ -121,20 +122,21 @@ void normalizer_shape(Inference& inference) {
 void compute_normalizer(Computation& computation) {
   const auto& normalizer = prepared<Normalizer>(computation.attributes());
   const Tensor& input = computation.tensor(0);
-  std::vector<std::string> kept;
-  kept.reserve(input.size());
+  StringList kept;
+  InterruptionPoll poll;
   for (const std::string_view word : input.strings()) {
+    poll.count();
     if (normalizer.stop_words.empty() || !normalizer.stop_words.contains(normalizer.key_of(word))) {
-      kept.push_back(in_case(word, normalizer.action, normalizer.is_turkic));
+      kept.add({in_case(word, normalizer.action, normalizer.is_turkic)});
     }
   }
   // The standard leaves one empty string if every word is dropped.
-  if (kept.empty() && input.size() > 0) {
-    kept.emplace_back();
+  if (kept.size() == 0 && input.size() > 0) {
+    kept.add({});
   }
   Shape shape = input.shape();
-  shape.back() = std::ssize(kept);
-  computation.results = {Tensor::from_strings(shape, kept)};
+  shape.back() = kept.size();
+  computation.results = {kept.to_tensor(shape)};
 }
 
 constexpr auto operators = std::to_array<Operator>({

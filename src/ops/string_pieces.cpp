@@ -1,7 +1,7 @@
 // StringConcat and StringSplit.
 
-#include "base/memory_budget.h"
 #include "base/shape.h"
+#include "base/string_list.h"
 #include "ops/core/computation.h"
 #include "ops/core/string_input.h"
 #include "ops/core/view.h"
@@ -13,44 +13,22 @@ void concat_shape(Inference& inference) {
   inference.set_shape(broadcast_shapes(inference.shape(0), inference.shape(1)));
 }
 
-/// Where element `index` of a row-major tensor of the view's shape lies in the view.
-int64_t offset_in(const View& view, int64_t index) {
-  int64_t offset = 0;
-  for (int64_t axis = view.rank() - 1; axis >= 0; --axis) {
-    offset += index % view.shape[axis] * view.strides[axis];
-    index /= view.shape[axis];
-  }
-  return offset;
-}
-
-/// The memory of `count` strings that each join an element of the two inputs.
-int64_t joined_bytes(const Computation& computation, int64_t count) {
-  int64_t bytes = checked_multiply(count, sizeof(std::string));
-  for (const size_t input : {0, 1}) {
-    const auto strings = computation.tensor(input).strings();
-    for (const std::string_view text : strings) {
-      bytes = checked_add(bytes, checked_multiply(std::ssize(text), count / std::ssize(strings)));
-    }
-  }
-  return bytes;
-}
-
 void compute_concat(Computation& computation) {
   const Shape shape = computation.output_shape();
-  const Reservation room(joined_bytes(computation, element_count(shape)));
-  std::vector<std::string> joined(element_count(shape));
-  for (const size_t input : {0, 1}) {
-    const Tensor& tensor = computation.tensor(input);
-    const auto strings = tensor.strings();
-    const View view = broadcast_to({Layout::row_major(tensor.type(), tensor.shape())}, shape);
-    for (int64_t index = 0; index < std::ssize(joined); ++index) {
-      joined[index] += strings[offset_in(view, index)];
-    }
+  const Tensor& left = computation.tensor(0);
+  const Tensor& right = computation.tensor(1);
+  const View left_view = broadcast_to({Layout::row_major(left.type(), left.shape())}, shape);
+  const View right_view = broadcast_to({Layout::row_major(right.type(), right.shape())}, shape);
+  const int64_t count = element_count(shape);
+  StringList joined;
+  for (int64_t index = 0; index < count; ++index) {
+    joined.add({left.strings()[left_view.offset_at(index, left_view.rank())],
+                right.strings()[right_view.offset_at(index, right_view.rank())]});
   }
-  computation.results = {Tensor::from_strings(shape, joined)};
+  computation.results = {joined.to_tensor(shape)};
 }
 
-using Pieces = std::vector<std::string_view>;
+using Pieces = CountedVector<std::string_view>;
 
 /// The length in bytes of the white space character, in Unicode's sense, that starts `text`, or 0.
 size_t leading_space(std::string_view text) {
@@ -75,7 +53,9 @@ Pieces split_at_spaces(std::string_view text, int64_t max_splits) {
   Pieces pieces;
   bool is_in_word = false;
   size_t start = 0;
+  InterruptionPoll poll;
   for (size_t position = 0; position < text.size();) {
+    poll.count();
     if (const size_t length = leading_space(text.substr(position))) {
       position += length;
       is_in_word = false;
@@ -94,7 +74,9 @@ Pieces split_at_spaces(std::string_view text, int64_t max_splits) {
 
 Pieces split_at(std::string_view delimiter, std::string_view text, int64_t max_splits) {
   Pieces pieces;
+  InterruptionPoll poll;
   while (std::ssize(pieces) < max_splits) {
+    poll.count();
     const size_t position = text.find(delimiter);
     if (position == std::string_view::npos) {
       break;
@@ -123,9 +105,11 @@ void compute_split(Computation& computation) {
   const std::string delimiter = computation.attributes().text("delimiter", "");
   const int64_t stated = computation.attributes().integer("maxsplit", -1);
   const int64_t max_splits = stated < 0 ? std::numeric_limits<int64_t>::max() : stated;
-  std::vector<Pieces> rows;
-  Integers counts;
+  CountedVector<Pieces> rows;
+  CountedVector<int64_t> counts;
+  InterruptionPoll poll;
   for (const std::string_view text : input.strings()) {
+    poll.count(1 + std::ssize(text));
     rows.push_back(delimiter.empty() ? split_at_spaces(text, max_splits)
                                      : split_at(delimiter, text, max_splits));
     counts.push_back(std::ssize(rows.back()));
@@ -135,9 +119,11 @@ void compute_split(Computation& computation) {
   shape.push_back(width);
   Pieces padded(element_count(shape));
   for (int64_t row = 0; row < std::ssize(rows); ++row) {
+    poll.count(1 + width);
     std::ranges::copy(rows[row], padded.begin() + row * width);
   }
-  computation.results = {Tensor::from_strings(shape, padded), Tensor::from(input.shape(), counts)};
+  computation.results = {Tensor::from_strings(shape, padded),
+                         make_tensor(ElementType::int64, input.shape(), counts)};
 }
 
 constexpr auto operators = std::to_array<Operator>({

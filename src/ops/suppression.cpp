@@ -49,18 +49,22 @@ struct Rules {
 };
 
 /// The boxes kept for one class of one image, best first. Among equals the first box wins.
-Integers select_boxes(const Rules& rules, const float* boxes, std::span<const float> scores) {
-  std::vector<std::pair<float, int64_t>> candidates;
+CountedVector<int64_t> select_boxes(const Rules& rules, const float* boxes,
+                                    std::span<const float> scores) {
+  CountedVector<std::pair<float, int64_t>> candidates;
+  InterruptionPoll poll;
   for (int64_t index = 0; index < std::ssize(scores); ++index) {
+    poll.count();
     if (rules.least_score ? scores[index] > *rules.least_score : !std::isnan(scores[index])) {
       candidates.emplace_back(scores[index], -index);
     }
   }
   // A heap, since the limit is often reached long before the end.
   std::ranges::make_heap(candidates);
-  Integers selected;
-  std::vector<Box> kept;
+  CountedVector<int64_t> selected;
+  CountedVector<Box> kept;
   for (; !candidates.empty() && std::ssize(kept) < rules.most; candidates.pop_back()) {
+    poll.count(1 + std::ssize(kept));
     std::ranges::pop_heap(candidates);
     const int64_t index = -candidates.back().second;
     const Box box = read_box(boxes + 4 * index, rules.is_centered);
@@ -123,18 +127,18 @@ void compute_suppression(Computation& computation) {
     reject("iou_threshold is {}; it must be from 0 to 1", rules.overlap);
   }
   const float* boxes = computation.tensor(0).values<float>().data();
-  std::vector<Integers> selected(count == 0 ? 0 : scores.size() / count);
+  CountedVector<CountedVector<int64_t>> selected(count == 0 ? 0 : scores.size() / count);
   parallel_for(computation.threads, std::ssize(selected), [&](int64_t list, int) {
     selected[list] = select_boxes(rules, boxes + list / classes * count * 4,
                                   scores.values<float>().subspan(list * count, count));
   });
-  Integers triples;
+  CountedVector<int64_t> triples;
   for (int64_t list = 0; list < std::ssize(selected); ++list) {
     for (const int64_t box : selected[list]) {
       triples.insert(triples.end(), {list / classes, list % classes, box});
     }
   }
-  computation.results = {Tensor::from({std::ssize(triples) / 3, 3}, triples)};
+  computation.results = {make_tensor(ElementType::int64, {std::ssize(triples) / 3, 3}, triples)};
 }
 
 constexpr auto operators = std::to_array<Operator>({

@@ -65,7 +65,7 @@ struct Vectorizer {
 };
 
 /// Fills the trie, and returns how many n-grams the pool has.
-int64_t read_pool(const Attributes& attributes, const Integers& pool, GramTrie& trie) {
+int64_t read_pool(const Attributes& attributes, std::span<const int64_t> pool, GramTrie& trie) {
   const auto shortest = attributes.required<int64_t>("min_gram_length");
   const auto longest = attributes.required<int64_t>("max_gram_length");
   if (shortest < 1 || longest < shortest) {
@@ -84,7 +84,7 @@ int64_t read_pool(const Attributes& attributes, const Integers& pool, GramTrie& 
     }
     for (int64_t start = bounds[length - 1]; start < bounds[length]; start += length, ++gram) {
       if (length >= shortest && length <= longest) {
-        trie.add(std::span(pool).subspan(start, length), gram);
+        trie.add(pool.subspan(start, length), gram);
       }
     }
   }
@@ -144,12 +144,14 @@ class GramCounter {
     const GramTrie& trie = vectorizer_.trie;
     const int64_t length = std::ssize(tokens);
     for (int64_t start = 0; start < length; ++start) {
+      poll_.count();
       const int64_t first = trie.child(GramTrie::root, tokens[start]);
       if (first == absent) {
         continue;
       }
       note(trie.gram_at(first));
       for (int64_t skip = 0; skip <= std::min(vectorizer_.max_skip, length - start); ++skip) {
+        poll_.count();
         int64_t node = first;
         for (int64_t next = start + skip + 1; next < length; next += skip + 1) {
           node = trie.child(node, tokens[next]);
@@ -186,6 +188,7 @@ class GramCounter {
   Integers counts_;
   /// The n-grams whose count is not 0.
   Integers found_;
+  InterruptionPoll poll_;
 };
 
 void compute_vectorizer(Computation& computation) {
@@ -198,7 +201,7 @@ void compute_vectorizer(Computation& computation) {
   const int64_t length = rows == 0 ? 0 : input.size() / rows;
   const auto cycles = static_cast<double>(length * cycles_per_token + width);
   for_blocks(computation.threads, rows, rows_in_cache(length), cycles, [&](const Block& block) {
-    const Integers tokens =
+    const CountedVector<int64_t> tokens =
         vectorizer.tokens.find(input, block.first * length, block.count * length);
     GramCounter counter(vectorizer);
     for (int64_t row = 0; row < block.count; ++row) {

@@ -63,7 +63,7 @@ void optimize(Graph& graph, const Abilities& abilities, precision::Mixing* mixin
   }
   apply_rules(graph,
               {fold_constants, fuse_into_norm, fuse_into_quantized_product, fuse_scale_into_product,
-               fuse_sum_into_product, fuse_activation_into_product});
+               fuse_sum_into_product, fuse_activation_into_product, arrange_transposed_filters});
   apply_rules(graph, {fuse_elementwise});
   if (abilities.replays_plans) {
     settle_length(graph);

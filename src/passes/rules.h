@@ -63,6 +63,9 @@ bool fuse_scale_into_product(Rewrite& rewrite);
 bool fuse_sum_into_product(Rewrite& rewrite);
 bool fuse_activation_into_product(Rewrite& rewrite);
 
+// arrange_filters.cpp
+bool arrange_transposed_filters(Rewrite& rewrite);
+
 // merge_products.cpp
 void merge_products(Graph& graph);
 

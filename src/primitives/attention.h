@@ -11,12 +11,15 @@ namespace tenon {
 /// [batch, key heads, keys, value depth], and the output is shaped like the query with the value's
 /// depth. Their last strides are 1. `keys` and `depth` may be 0. Head h reads key head
 /// h / (heads / key heads). All the inputs are listed, and those after the value may be left out.
+///
+/// A NaN or an infinity in a key or a value reaches only the queries that see it.
 struct Attention {
   enum Input : std::uint8_t {
     query,
     key,
     value,
-    /// [batch, heads, queries, keys], with a last stride of 1.
+    /// [batch, heads, queries, keys], with a last stride of 1. In float16, the lowest finite number
+    /// swallows the score that it is added to, as that of any wider type does.
     mask,
     /// Row-major [heads]: one more score for each head's softmax, with no value behind it.
     sinks,
@@ -53,8 +56,8 @@ struct Attention {
   float scale = 1;
   /// A row whose softmax is NaN, for whatever cause, gets zero weights.
   bool nan_weights_to_zero = false;
-  /// A row that sees no key, or only keys that are masked with -infinity, gives zeros and not NaN.
-  bool masked_rows_to_zero = false;
+  /// A query does not see a key that is masked with -infinity, and one that sees none gives zeros.
+  bool mask_hides_keys = false;
   /// If it is not 0, cap(x) is softcap * tanh(x / softcap).
   float softcap = 0;
   /// A query at position p sees the keys from p - keys_before to p + keys_after. So attention is

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/elements.h"
+#include "base/interruption.h"
 #include "base/shape.h"
 
 namespace tenon {
@@ -56,7 +57,7 @@ struct Layout {
 void merge_axes(const std::vector<Layout*>& layouts);
 
 /// Calls visit(position, run) for the stretches of the last axis that cover the row-major positions
-/// from `begin` to `end`.
+/// from `begin` to `end`. A long row comes in pieces, and a run may be stopped between any two.
 template <typename Visitor>
 void for_each_run(const Layout& layout, int64_t begin, int64_t end, Visitor visit) {
   const int64_t row_length = layout.shape.empty() ? 1 : layout.shape.back();
@@ -69,6 +70,7 @@ void for_each_run(const Layout& layout, int64_t begin, int64_t end, Visitor visi
   // Dividing is slow, so the place of a row is worked out anew only when its axis starts again.
   int64_t row_offset = 0;
   int64_t rows_left = 0;
+  InterruptionPoll poll;
   for (; begin < end; ++row, --rows_left) {
     if (rows_left > 0) {
       row_offset += layout.stride(-2);
@@ -77,7 +79,11 @@ void for_each_run(const Layout& layout, int64_t begin, int64_t end, Visitor visi
       rows_left = layout.extent(-2) - (layout.rank() == 2 ? row : row % layout.extent(-2));
     }
     const int64_t count = std::min(row_length - column, end - begin);
-    visit(begin, Run{row_offset + column * stride, count, stride});
+    for (int64_t done = 0; done < count; done += InterruptionPoll::interval) {
+      const int64_t piece = std::min(count - done, InterruptionPoll::interval);
+      visit(begin + done, Run{row_offset + (column + done) * stride, piece, stride});
+      poll.count(piece);
+    }
     begin += count;
     column = 0;
   }
@@ -85,8 +91,8 @@ void for_each_run(const Layout& layout, int64_t begin, int64_t end, Visitor visi
 
 /// All of an operand's elements, in row-major order; none for an operand that is left out.
 template <typename Wide>
-std::vector<Wide> read_all(const Layout& layout, const void* memory) {
-  std::vector<Wide> values(layout.is_present() ? layout.size() : 0);
+CountedVector<Wide> read_all(const Layout& layout, const void* memory) {
+  CountedVector<Wide> values(layout.is_present() ? layout.size() : 0);
   for_each_run(layout, 0, std::ssize(values), [&](int64_t position, Run run) {
     load_elements(layout.type, memory, run, values.data() + position);
   });
@@ -94,7 +100,7 @@ std::vector<Wide> read_all(const Layout& layout, const void* memory) {
 }
 
 template <typename Wide>
-void write_all(const Layout& layout, void* memory, const std::vector<Wide>& values) {
+void write_all(const Layout& layout, void* memory, const CountedVector<Wide>& values) {
   for_each_run(layout, 0, std::ssize(values), [&](int64_t position, Run run) {
     store_elements(layout.type, memory, run, values.data() + position);
   });

@@ -19,6 +19,7 @@
 #include "primitives/quantized_product.h"
 #include "primitives/recurrence.h"
 #include "primitives/rotate.h"
+#include "primitives/sample.h"
 #include "primitives/scan.h"
 #include "primitives/scatter.h"
 #include "primitives/sort.h"
@@ -94,7 +95,7 @@ struct Softmax {
 using Primitive =
     std::variant<Elementwise, Copy, Gather, Scatter, Sort, Scan, Reduce, MatMul, Convolution, Pool,
                  Normalize, Softmax, Attention, Rotate, LinearAttention, GroupedMatMul, Recurrence,
-                 QuantizedProduct, BlockMatMul, Blend, NormalizeGradient, LogSumExp,
+                 QuantizedProduct, BlockMatMul, Blend, Sample, NormalizeGradient, LogSumExp,
                  CrossEntropyGradient, ColumnMoments, ColumnSums, FilterGradient, MaxPoolGradient,
                  DropoutAttention, AttentionGradient>;
 

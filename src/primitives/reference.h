@@ -5,6 +5,7 @@
 // float64.
 
 #include "primitives/primitive.h"
+#include "primitives/visibility.h"
 
 namespace tenon::reference {
 
@@ -19,12 +20,19 @@ void run_part(const Rotate& rotate, const Operation& operation, Addresses addres
               int64_t end);
 void run_part(const Gather& gather, const Operation& operation, Addresses addresses, int64_t begin,
               int64_t end);
+void run_part(const Sample& sample, const Operation& operation, Addresses addresses, int64_t begin,
+              int64_t end);
 
 /// These two compute the output's rows from `first_row` to `end_row`.
 void run_rows(const Sort& sort, const Operation& operation, Addresses addresses, int64_t first_row,
               int64_t end_row);
 void run_rows(const Scan& scan, const Operation& operation, Addresses addresses, int64_t first_row,
               int64_t end_row);
+
+/// One row of an attention's output, counted over [batch, heads, queries]. Any new keys must have
+/// been appended.
+void run_query(const Attention& attention, const Operation& operation, Addresses addresses,
+               const Visibility& visibility, int64_t row);
 
 void run(const Scatter& scatter, const Operation& operation, Addresses addresses);
 void run(const Reduce& reduce, const Operation& operation, Addresses addresses);
@@ -60,6 +68,6 @@ double activate(const Epilogue& epilogue, double sum);
 
 /// Applies the epilogue to row-major sums and stores them as the operation's output.
 void finish_sums(const Epilogue& epilogue, const Operation& operation, Addresses addresses,
-                 std::vector<double> sums);
+                 CountedVector<double> sums);
 
 }  // namespace tenon::reference

@@ -95,7 +95,7 @@ void Visibility::append(int64_t batch, int64_t key_head) const {
 
 bool gives_zeros(const Attention& attention, const Operation& operation, double total) {
   return operation.inputs[Attention::key].shape[2] == 0 ||
-         (attention.masked_rows_to_zero && total == 0) ||
+         (attention.mask_hides_keys && total == 0) ||
          (attention.nan_weights_to_zero && !(total > 0));
 }
 

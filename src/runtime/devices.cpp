@@ -1,7 +1,6 @@
 #include "runtime/devices.h"
 
 #include "base/error.h"
-#include "base/float_mode.h"
 #include "base/thread_pool.h"
 #include "cpu/cpu_device.h"
 #include "cuda/cuda_device.h"
@@ -37,9 +36,8 @@ std::unique_ptr<Device> open_device(const SessionOptions& options) {
     fail(ErrorCode::invalid_argument, "gpu_mem_limit is {}; it must be a positive number of bytes",
          *options.gpu_mem_limit);
   }
-  const bool avoids_denormals = options.denormals == Denormals::automatic && has_slow_denormals();
   std::unique_ptr<Device> host =
-      cpu::open_device(thread_count(options), chosen_isa(), options.use_bfloat16, avoids_denormals);
+      cpu::open_device(thread_count(options), chosen_isa(), options.use_bfloat16);
   if (options.device == DeviceKind::cuda) {
     require_gpu_back_end();
     return cuda::open_device({options.device_id, options.use_tf32,

@@ -7,6 +7,7 @@
 #include "cuda/depthwise.h"
 #include "cuda/dropout_attention.h"
 #include "cuda/filter_gradient.h"
+#include "cuda/steps.h"
 #include "primitive_files.h"
 #include "with_nvrtc.h"
 
@@ -27,6 +28,9 @@ std::vector<ElementType> types_for(std::string_view file) {
   if (file == "row_gradients.cu" || file == "column_sums.cu" || file == "filter_gradient.cu") {
     return {bfloat16, float32, float64};
   }
+  if (file == "simple_gemm.cu") {
+    return {bfloat16};
+  }
   if (file == "grouped_matmul.cu") {
     return {float16, bfloat16, float32, float64};
   }
@@ -41,6 +45,9 @@ std::vector<std::string> sources_of(std::string_view file) {
     return {dropout_attention_source(ElementType::float16, 32, false, false, false),
             dropout_attention_source(ElementType::float32, 32, false, false, false),
             dropout_attention_source(ElementType::bfloat16, 128, true, true, false)};
+  }
+  if (file == "sample.cu") {
+    return {sample_source(ElementType::float32, 2), sample_source(ElementType::float64, 3)};
   }
   if (file == "depthwise.cu") {
     return {depthwise_source(ElementType::float16, 3, 2, Activation::silu),

@@ -170,6 +170,27 @@ TEST_P(Compile, FillsTheCacheAndReportsErrors) {
   EXPECT_THROW(compile("nonsense", GetParam()), Error);
 }
 
+class NewerCard : public WithNvrtc<int> {};
+
+TEST_P(NewerCard, GetsItsOwnCodeOrPtxForAnOlderOne) {
+  const std::vector<int>& known = nvrtc().capabilities;
+  const std::string architecture = architecture_for(GetParam());
+  const std::string image =
+      compile(warp_product_source(ElementType::float16, Activation::none, 64, 8), architecture);
+  if (std::ranges::count(known, GetParam()) > 0) {
+    EXPECT_EQ(architecture, "sm_" + std::to_string(GetParam()));
+    EXPECT_TRUE(image.starts_with("\177ELF"));
+    return;
+  }
+  const std::string older = std::to_string(std::ranges::lower_bound(known, GetParam())[-1]);
+  EXPECT_EQ(architecture, "compute_" + older);
+  EXPECT_NE(image.find(".target sm_" + older), std::string::npos);
+  // Such a card starts each kernel early.
+  EXPECT_NE(image.find("griddepcontrol.wait"), std::string::npos);
+}
+
+INSTANTIATE_TEST_SUITE_P(Capabilities, NewerCard, testing::Values(103, 120, 121, 999));
+
 INSTANTIATE_TEST_SUITE_P(Architectures, Compile, testing::Values("sm_75", "sm_80", "sm_90a"),
                          [](const auto& test) { return test.param; });
 

@@ -9,6 +9,7 @@ namespace tenon::cuda {
 inline constexpr auto primitive_files = std::to_array<std::string_view>(
     {"attention_float.cu", "blend.cu", "column_sums.cu", "depthwise.cu", "dropout_attention.cu",
      "filter_gradient.cu", "filter_gradient_tiles.cu", "grouped_matmul.cu", "linear_attention.cu",
-     "pool_gradient.cu", "recurrence.cu", "row_gradients.cu", "scan.cu", "scatter.cu", "sort.cu"});
+     "pool_gradient.cu", "recurrence.cu", "row_gradients.cu", "sample.cu", "scan.cu", "scatter.cu",
+     "simple_gemm.cu", "sort.cu"});
 
 }  // namespace tenon::cuda

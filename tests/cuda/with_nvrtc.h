@@ -31,7 +31,10 @@ class WithNvrtc : public testing::TestWithParam<Parameter> {
 };
 
 inline void expect_compiles_for(const std::string& architecture, const std::string& source) {
-  EXPECT_TRUE(compile(source, architecture).starts_with("\177ELF")) << source;
+  const auto [image, log] = run_nvrtc(source, architecture);
+  EXPECT_TRUE(image.starts_with("\177ELF")) << source;
+  // C7510 to C7519 say that each wgmma waits for the one before, which halves a kernel's speed.
+  EXPECT_EQ(log.find("C751"), std::string::npos) << log << source;
 }
 
 }  // namespace tenon::cuda

@@ -2,6 +2,7 @@
 
 #include "base/codecs/formats.h"
 #include "base/error.h"
+#include "base/shape.h"
 
 namespace tenon::codecs {
 
@@ -13,6 +14,10 @@ SharedLibrary load_codec(std::string_view format, const char* file, std::string_
          package, library.failures()[0]);
   }
   return library;
+}
+
+Reservation reserve_for_library(const Tensor& pixels, int64_t bytes_each) {
+  return Reservation(checked_multiply(pixels.shape()[0] * pixels.shape()[1], bytes_each));
 }
 
 void fail_damaged(std::string_view format, std::string_view reason) {

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/codecs/decode.h"
+#include "base/memory_budget.h"
 #include "base/shared_library.h"
 #include "base/types.h"
 
@@ -20,8 +21,11 @@ Tensor decode_pnm(Bytes file);
 Tensor decode_tiff(Bytes file);
 Tensor decode_webp(Bytes file);
 
-/// Throws an error that names the file and its Debian package if it cannot be loaded.
+/// Throws an error that names the file and its `package` if it cannot be loaded.
 SharedLibrary load_codec(std::string_view format, const char* file, std::string_view package);
+
+/// Counts what a library allocates for itself: at most this many bytes for each pixel of an image.
+Reservation reserve_for_library(const Tensor& pixels, int64_t bytes_each);
 
 [[noreturn]] void fail_damaged(std::string_view format, std::string_view reason);
 

@@ -7,7 +7,8 @@ namespace {
 
 struct TurboJpeg {
   TurboJpeg() {
-    const SharedLibrary library = load_codec("JPEG", "libturbojpeg.so.0", "libturbojpeg0");
+    const SharedLibrary library =
+        load_codec("JPEG", "libturbojpeg.so.0", "libturbojpeg0, which Ubuntu calls libturbojpeg");
     library.bind(create, "tjInitDecompress");
     library.bind(destroy, "tjDestroy");
     library.bind(read_header, "tjDecompressHeader3");
@@ -47,6 +48,8 @@ Tensor decode_jpeg(Bytes file) {
   const bool has_inks = color_space >= first_ink_color_space;
   Tensor pixels = allocate_pixels(height, width, has_inks ? 4 : 3);
   const std::span<std::uint8_t> samples = pixels.values<std::uint8_t>();
+  // A progressive file has all its coefficients in memory, in 16 bits each.
+  const Reservation coefficients = reserve_for_library(pixels, 2 * pixels.shape()[2]);
   if (turbo.decompress(decoder.get(), file.data(), file.size(), samples.data(), width, 0, height,
                        has_inks ? cmyk_format : rgb_format, strict_flags) != 0) {
     fail_damaged("JPEG", turbo.message(decoder.get()));

@@ -163,6 +163,8 @@ Tensor decode_jpeg2000(Bytes file) {
   }
   Tensor pixels = allocate_pixels(int64_t{picture->bottom} - picture->top,
                                   int64_t{picture->right} - picture->left);
+  // Each sample has 32 bits in its tile, and again in the picture.
+  const Reservation samples = reserve_for_library(pixels, 8 * int64_t{picture->component_count});
   if (open_jpeg.decode(codec.get(), stream.get(), picture.get()) == 0 ||
       picture->component_count == 0) {
     fail_damaged(format_name, message.data());

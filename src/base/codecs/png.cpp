@@ -39,10 +39,10 @@ constexpr std::uint32_t rgba_format = 3;
 constexpr std::uint32_t wide_samples_are_srgb = 4;
 
 /// This interface always corrects for a stated gamma, and models expect the samples as stored.
-std::vector<std::uint8_t> without_gamma(Bytes file) {
+CountedVector<std::uint8_t> without_gamma(Bytes file) {
   constexpr size_t signature_bytes = 8;
   constexpr size_t frame_bytes = 12;
-  std::vector<std::uint8_t> result(file.begin(), file.end());
+  CountedVector<std::uint8_t> result(file.begin(), file.end());
   for (size_t start = signature_bytes; start + frame_bytes <= file.size();) {
     size_t length = 0;
     for (const std::uint8_t byte : file.subspan(start, 4)) {
@@ -62,7 +62,7 @@ std::vector<std::uint8_t> without_gamma(Bytes file) {
 
 Tensor decode_png(Bytes file) {
   static const LibPng png;
-  const std::vector<std::uint8_t> bytes = without_gamma(file);
+  const CountedVector<std::uint8_t> bytes = without_gamma(file);
   PngImage image;
   const std::unique_ptr<PngImage, void (*)(PngImage*)> owner(&image, png.release);
   if (png.begin(&image, bytes.data(), bytes.size()) == 0) {

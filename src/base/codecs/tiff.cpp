@@ -15,7 +15,8 @@ using Transfer = std::ptrdiff_t (*)(void* user, void* bytes, std::ptrdiff_t coun
 
 struct LibTiff {
   LibTiff() {
-    const SharedLibrary library = load_codec("TIFF", "libtiff.so.6", "libtiff6");
+    const SharedLibrary library =
+        load_codec("TIFF", "libtiff.so.6", "libtiff6, which Ubuntu has from 24.04 on");
     library.bind(create_options, "TIFFOpenOptionsAlloc");
     library.bind(free_options, "TIFFOpenOptionsFree");
     library.bind(on_error, "TIFFOpenOptionsSetErrorHandlerExtR");
@@ -107,7 +108,9 @@ Tensor decode_tiff(Bytes file) {
   }
   ignore_alpha(tiff, image.get());
   Tensor pixels = allocate_pixels(height, width);
-  std::vector<std::uint32_t> packed(pixels.size() / 3);
+  CountedVector<std::uint32_t> packed(pixels.size() / 3);
+  // One strip may be the whole image, with four samples of 16 bits.
+  const Reservation strip = reserve_for_library(pixels, 8);
   if (tiff.read(image.get(), width, height, packed.data(), from_top_left, 1) == 0) {
     fail_damaged("TIFF", message.data());
   }

@@ -26,6 +26,8 @@ Tensor decode_webp(Bytes file) {
     fail_damaged("WebP", "its header is damaged");
   }
   Tensor pixels = allocate_pixels(height, width);
+  // A lossless file is decoded whole, in 32 bits a pixel.
+  const Reservation argb = reserve_for_library(pixels, 4);
   if (webp.decode(file.data(), file.size(), pixels.data(), pixels.byte_size(), 3 * width) ==
       nullptr) {
     fail_damaged("WebP", "it is damaged, or an animation");

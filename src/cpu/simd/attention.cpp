@@ -78,10 +78,9 @@ HWY_FLATTEN float weigh(const Products& given, RowWeight& row) {
   const Vector base = splat(level == minus_infinity ? 0 : level);
   const auto add = [](Vector x, Vector y) HWY_ATTR { return x + y; };
   const Vector total = map_and_fold(products, 0, add, [&](int64_t start, int64_t count) HWY_ATTR {
-    return exp_of_nonpositive(load(products.values + start, count) - base);
+    return softmax_weight(load(products.values + start, count) - base);
   });
-  const float rescale =
-      level == row.level ? 1 : hn::GetLane(exp_of_nonpositive(splat(row.level) - base));
+  const float rescale = level == row.level ? 1 : hn::GetLane(exp(splat(row.level) - base));
   row = {level, row.total * rescale + sum_of_lanes(total)};
   return rescale;
 }

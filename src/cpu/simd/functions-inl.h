@@ -13,6 +13,7 @@
 #include <numbers>
 
 #include "base/trigonometry.h"
+#include "cpu/attention_kernels.h"
 #include "cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -53,11 +54,12 @@ HWY_INLINE Vector exp(Vector x) {
   return exp_of_remainder(x, n) * power_of_two(first) * power_of_two(second);
 }
 
-/// A cheaper exp for x <= 0. Results under 1e-30 become 0: subnormal weights would slow a matmul.
-HWY_INLINE Vector exp_of_nonpositive(Vector x) {
-  const Vector shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(rounder));
-  const Vector result = exp_of_remainder(x, shifted - splat(rounder)) * power_of_two(shifted);
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-69)), result);
+/// top_weight * e^x, for x <= 0. It is 0 only where float32 would round e^x to 0.
+HWY_INLINE Vector softmax_weight(Vector x) {
+  constexpr float offset = rounder + top_weight_bits;
+  const Vector shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(offset));
+  const Vector result = exp_of_remainder(x, shifted - splat(offset)) * power_of_two(shifted);
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-104)), result);
 }
 
 HWY_INLINE Vector expm1(Vector x) {
@@ -138,11 +140,14 @@ HWY_INLINE Vector sine(Vector x) {
 }
 
 HWY_INLINE Vector sigmoid(Vector x) {
-  // One power of two is enough: the least is lost beside the 1, and the greatest is infinity.
-  const Vector y = clamp(hn::Neg(x), splat(-87), splat(89));
-  const Vector shifted = hn::MulAdd(y, splat(std::numbers::log2e_v<float>), splat(rounder));
-  return splat(1) /
-         hn::MulAdd(exp_of_remainder(y, shifted - splat(rounder)), power_of_two(shifted), splat(1));
+  // Both sides of 1 / (1 + e^-x) are scaled down, so that the power overflows only where the
+  // result is 0. The least power is lost beside the 1.
+  constexpr int bits = 32;
+  constexpr float offset = rounder - bits;
+  const Vector one = splat(1.0F / static_cast<float>(std::int64_t{1} << bits));
+  const Vector y = clamp(hn::Neg(x), splat(-60), splat(111));
+  const Vector shifted = hn::MulAdd(y, splat(std::numbers::log2e_v<float>), splat(offset));
+  return one / hn::MulAdd(exp_of_remainder(y, shifted - splat(offset)), power_of_two(shifted), one);
 }
 
 HWY_INLINE Vector tanh(Vector x) {
@@ -150,8 +155,8 @@ HWY_INLINE Vector tanh(Vector x) {
   const Vector square = x * x;
   const Vector series = polynomial(square, -0.00628242688F, 0.0210777279F, -0.0538538508F,
                                    0.133326009F, -0.333333194F);
-  const Vector decay = exp_of_nonpositive(size * splat(-2));
-  const Vector far = (splat(1) - decay) / (splat(1) + decay);
+  const Vector decay = softmax_weight(size * splat(-2));
+  const Vector far = (splat(top_weight) - decay) / (splat(top_weight) + decay);
   const Vector near = hn::MulAdd(series * square, size, size);
   return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(0.55F)), near, far), x);
 }

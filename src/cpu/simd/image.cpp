@@ -91,7 +91,7 @@ HWY_INLINE void transform_input_tile(const WinogradInput& tile) {
 }
 
 HWY_INLINE void store_pixel(const WinogradOutput& tile, int pixel, int64_t channel, Vector sum) {
-  if (const int64_t offset = tile.offsets[pixel]; offset >= 0) {
+  if (const int64_t offset = tile.pixels[pixel] * tile.channels; offset >= 0) {
     sum = tile.residual == nullptr ? sum : sum + load(tile.residual + offset + channel);
     store(clamp(sum, splat(tile.low), splat(tile.high)), tile.output + offset + channel);
   }
@@ -203,6 +203,64 @@ void winograd_output(int64_t positions, const WinogradOutput& tile) {
   return positions == 16 ? transform_output_tile<2>(tile) : transform_output_tile<4>(tile);
 }
 
+HWY_INLINE bool holds(const TileWindows::Axis& axis, int window, int64_t pixel) {
+  return static_cast<std::uint64_t>(pixel - window) < static_cast<std::uint64_t>(axis.taps);
+}
+
+/// Masses stay in vectors until each window's is whole.
+template <int Rows>
+HWY_INLINE TileMagnitudes measure_windows(const TileWindows& tile) {
+  constexpr int columns = 4;
+  Vector windows[Rows][columns] = {};
+  clear(windows);
+  Vector total = splat(0);
+  Vector peak = splat(0);
+  const float* line = tile.first;
+  for (int64_t y = tile.down.begin; y < tile.down.end; ++y, line += tile.down.stride) {
+    Vector of_line[columns] = {};
+    clear(of_line);
+    const float* pixel = line;
+    for (int64_t x = tile.across.begin; x < tile.across.end; ++x, pixel += tile.across.stride) {
+      Vector mass = splat(0);
+      Vector own_peak = splat(0);
+      for_each_vector(tile.channels, [&](int64_t start, int64_t count) HWY_ATTR {
+        const Vector size = hn::Abs(load(pixel + start, count));
+        mass = hn::MulAdd(size, load(tile.mass_scales + start, count), mass);
+        own_peak = hn::Max(own_peak, size * load(tile.peak_scales + start, count));
+      });
+      total += mass;
+      peak = hn::Max(peak, own_peak);
+#pragma GCC unroll 4
+      for (int column = 0; column < columns; ++column) {
+        if (holds(tile.across, column, x)) {
+          of_line[column] += mass;
+        }
+      }
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < Rows * columns; ++i) {
+      if (holds(tile.down, i / columns, y)) {
+        windows[i / columns][i % columns] += of_line[i % columns];
+      }
+    }
+  }
+  float least = std::numeric_limits<float>::infinity();
+#pragma GCC unroll 16
+  for (int i = 0; i < Rows * columns; ++i) {
+    if (i / columns < tile.down.windows && i % columns < tile.across.windows) {
+      least = std::min(least, sum_of_lanes(windows[i / columns][i % columns]));
+    }
+  }
+  // A maximum may lose a NaN, and a sum does not.
+  const bool is_finite = hn::AllTrue(Tag(), hn::IsFinite(total));
+  return {least, is_finite ? hn::GetLane(hn::MaxOfLanes(Tag(), peak))
+                           : std::numeric_limits<float>::quiet_NaN()};
+}
+
+HWY_FLATTEN TileMagnitudes measure_tile(const TileWindows& tile) {
+  return tile.down.windows == 1 ? measure_windows<1>(tile) : measure_windows<4>(tile);
+}
+
 /// Rows of a few elements are too short for vectors.
 HWY_INLINE void blend_elements(const BlendRows blend) {
   for (int64_t row = 0; row < blend.rows; ++row) {
@@ -239,7 +297,7 @@ HWY_FLATTEN void blend_rows(const BlendRows& given) {
 }
 
 ImageKernels table() {
-  return {winograd_input, winograd_output, blend_rows};
+  return {winograd_input, winograd_output, measure_tile, blend_rows};
 }
 
 }  // namespace

@@ -21,6 +21,8 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 /// Sums are taken in float32 over blocks of this many, and the blocks are added in float64.
 constexpr int64_t sum_block = 1024;
 
+constexpr int64_t elements_between_checks = 1024 * sum_block;
+
 constexpr int together = lanes > 4 ? 4 : 1;
 
 struct UnaryRows {
@@ -210,6 +212,9 @@ HWY_INLINE double sum_of(int64_t length, Term term) {
   const auto add = [](Vector x, Vector y) HWY_ATTR { return x + y; };
   double total = 0;
   for (int64_t start = 0; start < length; start += sum_block) {
+    if (start % elements_between_checks == elements_between_checks - sum_block) {
+      Interruption::check();
+    }
     total += sum_of_lanes(fold(start, std::min(start + sum_block, length), 0, add, term));
   }
   return total;
@@ -270,7 +275,7 @@ HWY_INLINE Vector largest_of(const float* row, int64_t length) {
 HWY_FLATTEN void softmax_row(const float* input, float* output, int64_t length) {
   const Vector largest = largest_of(input, length);
   const double total = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
-    const Vector weight = exp_of_nonpositive(load(input + start, count) - largest);
+    const Vector weight = softmax_weight(load(input + start, count) - largest);
     store(weight, output + start, count);
     return weight;
   });
@@ -290,7 +295,7 @@ HWY_FLATTEN void softmax_columns(Block<float> values, int64_t rows, int64_t colu
     }
     Vector total = splat(0);
     for (int64_t row = 0; row < rows; ++row) {
-      const Vector weight = exp_of_nonpositive(load(first + row * stride, count) - largest);
+      const Vector weight = softmax_weight(load(first + row * stride, count) - largest);
       store(weight, first + row * stride, count);
       total += weight;
     }

@@ -42,8 +42,17 @@ HWY_INLINE Vector without_top_part(Vector x) {
   return x - hn::And(x, hn::BitCast(Tag(), splat_word(~0xffff)));
 }
 
+/// The tiles take denormal parts and products for zero. A number so small that this could matter
+/// becomes NaN, which sends its sums to multiply_plainly().
+HWY_INLINE Vector poison_if_tiny(Vector x) {
+  const auto is_tiny = hn::And(hn::Lt(hn::Abs(x), splat(0x1p-50F)), hn::Ne(x, splat(0)));
+  return hn::IfThenElse(is_tiny, splat(std::numeric_limits<float>::quiet_NaN()), x);
+}
+
 /// Writes one row of a tile for each part.
 HWY_INLINE void split_pair(Vector first, Vector second, int32_t* parts) {
+  first = poison_if_tiny(first);
+  second = poison_if_tiny(second);
   // Moves the upper halves of the first's words to the lower halves of the second's.
   const __m512i upper_halves = _mm512_set4_epi32(0x0f0e, 0x0b0a, 0x0706, 0x0302);
 #pragma GCC unroll 3
@@ -173,7 +182,7 @@ HWY_NOINLINE void store_sums(const PanelProduct& given, int64_t first_column, co
       const int64_t column = first_column + start;
       const int64_t offset = row * product.output.stride + column;
       Vector sum = load(sums + start);
-      // The lower parts of an infinity are NaN.
+      // The lower parts of an infinity are NaN, and so is a tiny number.
       if (HWY_UNLIKELY(!hn::AllFalse(Tag(), hn::IsNaN(sum)))) {
         sum = multiply_plainly(given, row, column);
       }

@@ -17,7 +17,7 @@ namespace {
 /// What dropout multiplies some weights by.
 HWY_INLINE Vector kept_factors(const RowDropout& dropout, int64_t start, int64_t count) {
   if (dropout.column_keys == nullptr) {
-    return splat(1);
+    return splat(dropout.kept_factor);
   }
   const hn::RebindToUnsigned<Tag> words;
   const hn::RebindToSigned<Tag> integers;
@@ -53,7 +53,8 @@ HWY_FLATTEN void differentiate_scores(const ScoreRow& given) {
   for_each_vector(row.count, [&](int64_t start, int64_t count) HWY_ATTR {
     const Vector mask = row.mask == nullptr ? splat(0) : load(row.mask + start, count);
     const Vector score = hn::MulAdd(load(row.weights + start, count), scale, mask);
-    const Vector weight = fill_past(exp_of_nonpositive(score - splat(row.log_sum)), count, 0);
+    const Vector weight =
+        fill_past(softmax_weight(score - splat(row.log_sum)), count, 0) * splat(1 / top_weight);
     const Vector of_weight =
         load(row.gradients + start, count) * kept_factors(row.dropout, start, count);
     store(weight, row.weights + start, count);

@@ -5,7 +5,7 @@
 // Where tiles are too few to fill the card, blocks split the keys, and `merge` joins their results.
 
 #include "attention_float_products.cuh"
-#include "attention_rows.cuh"
+#include "attention_one_row.cuh"
 
 namespace tenon::cuda {
 
@@ -228,6 +228,30 @@ __device__ __forceinline__ void finish_row(const AttentionArguments& a, const Fl
   }
 }
 
+template <int LaneColumns>
+__device__ __forceinline__ bool may_be_spoiled(const AttentionArguments& a, const Row& row,
+                                               const float (&sums)[LaneColumns]) {
+  float all = 0;
+#pragma unroll
+  for (const float sum : sums) {
+    all += sum;
+  }
+  return may_be_spoiled(a, across_row(row.total, [](float x, float y) { return x + y; }), all);
+}
+
+/// This block's columns of a warp's rows, from the tile's row `first` on.
+__device__ void repeat_rows(const AttentionArguments& a, const FloatTiling& tiling,
+                            const Task& task, int first) {
+  static_assert(float_most_columns <= attention_columns);
+  __syncwarp();
+#pragma unroll 1
+  for (int number = first; number < min(first + warp_rows, a.queries * a.group); ++number) {
+    attend_row(a, task.batch, task.key_head * a.group + number % tiling.group,
+               number / tiling.group, task.first_column,
+               min(task.first_column + float_most_columns, a.value_depth));
+  }
+}
+
 template <int Capacity>
 __device__ __forceinline__ void attend(const AttentionArguments& a, const FloatTiling& tiling) {
   constexpr int columns = float_columns(Capacity);
@@ -292,6 +316,11 @@ __device__ __forceinline__ void attend(const AttentionArguments& a, const FloatT
   }
   finish_row(a, tiling, task, upper, upper.query >= sequence.queries, sums[0]);
   finish_row(a, tiling, task, lower, lower.query >= sequence.queries, sums[1]);
+  if (a.hides_keys && tiling.splits == 1 &&
+      __any_sync(whole_warp,
+                 may_be_spoiled(a, upper, sums[0]) | may_be_spoiled(a, lower, sums[1]))) {
+    repeat_rows(a, tiling, task, task.first_row + warp_row);
+  }
 }
 
 extern "C" __global__ __launch_bounds__(float_tile_threads) void attend_32(
@@ -342,8 +371,12 @@ extern "C" __global__ void merge(const __grid_constant__ AttentionArguments a,
     const int query = row % a.queries;
     const int batch = row / a.queries / a.heads;
     const bool is_zero = query >= sequence_of(a, batch).queries || gives_zeros(a, total);
-    if (column < a.value_depth) {
-      row_of(a.output, batch, row / a.queries % a.heads, query)[column] = is_zero ? 0 : sum / total;
+    const int head = row / a.queries % a.heads;
+    if (__any_sync(whole_warp, may_be_spoiled(a, total, sum))) {
+      const int first = column - lane();
+      attend_row(a, batch, head, query, first, min(first + warp_threads, a.value_depth));
+    } else if (column < a.value_depth) {
+      row_of(a.output, batch, head, query)[column] = is_zero ? 0 : sum / total;
     }
   }
 }

@@ -25,6 +25,7 @@ class Consumer {
       : a_(a), tiling_(tiling), shared_(shared), index_(index) {}
 
   __device__ __forceinline__ void run() {
+    spoiled() = 0;
     if (index_ == 1) {
       pass_turn();
     }
@@ -69,6 +70,7 @@ class Consumer {
     await_product<0>(sums_);
     write_results(number - 1, softmax_);
     await_stores();
+    repeat_spoiled_tiles();
   }
 
  private:
@@ -86,6 +88,26 @@ class Consumer {
   /// The warp's first row in the tile.
   __device__ int first_row() const {
     return (threadIdx.x - warpgroup_threads) / warp_threads * warp_rows;
+  }
+
+  __device__ unsigned& spoiled() const { return shared_.spoiled[first_row() / warp_rows]; }
+
+  /// It comes after all the tiles, where it takes no registers from the products.
+  __device__ __forceinline__ void repeat_spoiled_tiles() const {
+    __syncwarp();
+    if (spoiled() == 0) {
+      return;
+    }
+    await_stores_in_memory();
+    __syncwarp();
+    for_own_tiles(a_, tiling_, [&](unsigned round, Corner corner) {
+      const int first = corner.row + first_row();
+      const int end = (spoiled() >> round % 32 & 1) != 0 ? min(first + warp_rows, a_.queries) : 0;
+#pragma unroll 1
+      for (int query = first; query < end; ++query) {
+        repeat_row(a_, corner.batch, corner.head, query);
+      }
+    });
   }
 
   /// Waits for a step's keys, and its queries if they are new. Returns its flags.
@@ -212,8 +234,19 @@ class Consumer {
     float factors[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float factor = final_factor(a_, corner.head, softmax.whole_row(half));
+      const RowWeight weight = softmax.whole_row(half);
+      const float factor = final_factor(a_, corner.head, weight);
       factors[half] = corner.row + fragment_row(half) < step.sequence.queries ? factor : 0;
+      if (a_.hides_keys) {
+        float all = 0;
+#pragma unroll
+        for (int i = 0; i < value_depth / 4; ++i) {
+          all += sums_.values[i / 2 * 4 + 2 * half + i % 2];
+        }
+        if (may_be_spoiled(a_, weight.total, all)) {
+          atomicOr(&spoiled(), 1U << (step.flags >> Step::tile_shift) % 32);
+        }
+      }
     }
     const auto& staging = shared_.results[first_row() / warp_rows];
     constexpr int staged_columns = 2 * slab_columns;
@@ -249,7 +282,8 @@ class Consumer {
   int index_;
   Sums<step_keys> scores_;
   Operand<step_keys> weights_;
-  Sums<sum_columns> sums_;
+  /// If it starts unset, NVRTC before 12.9 waits for each wgmma in turn.
+  Sums<sum_columns> sums_ = {};
   RunningSoftmax softmax_;
 };
 

@@ -21,21 +21,28 @@ __device__ inline Corner tile_at(const AttentionArguments& a, const HopperTiling
   return {head / a.heads, head % a.heads, query_tile * hopper_tile_queries};
 }
 
+/// Calls visit(round, corner) for this block's tiles. Dealing back and forth evens out what
+/// differences there are.
+template <typename Visitor>
+__device__ __forceinline__ void for_own_tiles(const AttentionArguments& a,
+                                              const HopperTiling& tiling, Visitor visit) {
+  const int tiles = a.batches * a.heads * tiling.query_tiles;
+  for (unsigned round = 0;; ++round) {
+    const int place = round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+    if (round * gridDim.x + place >= tiles) {
+      return;
+    }
+    visit(round, tile_at(a, tiling, round * gridDim.x + place));
+  }
+}
+
 class Planner {
  public:
   __device__ Planner(const AttentionArguments& a, const HopperTiling& tiling, Shared& shared)
       : a_(a), tiling_(tiling), shared_(shared) {}
 
   __device__ void run() {
-    const int tiles = a_.batches * a_.heads * tiling_.query_tiles;
-    // Dealing back and forth evens out what differences there are.
-    for (unsigned round = 0;; ++round) {
-      const int place = round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
-      if (round * gridDim.x + place >= tiles) {
-        break;
-      }
-      plan_tile(round, tile_at(a_, tiling_, round * gridDim.x + place));
-    }
+    for_own_tiles(a_, tiling_, [&](unsigned round, Corner corner) { plan_tile(round, corner); });
     Step& last = open_step();
     if (lane() == 0) {
       last.flags = Step::stops;

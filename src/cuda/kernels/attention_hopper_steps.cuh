@@ -54,6 +54,8 @@ struct Shared {
   SharedTile<warp_rows, 2 * slab_columns> results[consumer_warps];
   Sightings table[page_chunks];
   Step steps[step_slots];
+  /// For each consumer warp: bit i is set if a tile whose number is i modulo 32 may be spoiled.
+  unsigned spoiled[consumer_warps];
   Ring<step_slots> step_ring;
   Ring<query_stages> query_ring;
   Ring<key_stages> key_ring;

@@ -54,7 +54,9 @@ struct AttentionArguments {
   int length_offset;
   QueryAlignment alignment;
   bool nan_weights_to_zero;
-  bool masked_rows_to_zero;
+  bool mask_hides_keys;
+  /// Some query may not see a key that lies within its row's length.
+  bool hides_keys;
   /// Every row of the mask starts on a multiple of 4 bytes.
   bool mask_is_paired;
   float scale;

@@ -10,6 +10,9 @@
 
 namespace tenon::cuda {
 
+/// In a mask it swallows the score; see primitives/attention.h.
+constexpr float lowest_float16 = -65504;
+
 struct Sequence {
   int keys;
   /// The queries that are not padding.
@@ -80,7 +83,7 @@ __device__ inline bool is_block(const AttentionArguments& a, int column) {
 /// Whether a row with this total weight gives zeros, where dividing would give NaN.
 template <typename Real>
 __device__ bool gives_zeros(const AttentionArguments& a, Real total) {
-  return a.keys == 0 || (a.masked_rows_to_zero && total == 0) ||
+  return a.keys == 0 || (a.mask_hides_keys && total == 0) ||
          (a.nan_weights_to_zero && !(total > 0));
 }
 

@@ -6,6 +6,7 @@
 // positive. Scaling then costs nothing, as part of the exponent. It defines MASKED if there is a
 // mask.
 
+#include "attention_one_row.cuh"
 #include "attention_walk.cuh"
 #include "fragments.cuh"
 
@@ -137,13 +138,20 @@ struct RunningSoftmax {
     scores.for_each([&](float& score, int half, int column) {
       largest[half][column % 2] = fmaxf(largest[half][column % 2], score);
     });
+    float tops[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      tops[half] = unit * across_row(fmaxf(largest[half][0], largest[half][1]),
+                                     [](float x, float y) { return fmaxf(x, y); });
+    }
+    if constexpr (has_mask && same<Element, float16>) {
+      swallow_masked_scores(scores, tops);
+    }
     float base[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       RowWeight& row = rows[half];
-      const float top = unit * across_row(fmaxf(largest[half][0], largest[half][1]),
-                                          [](float x, float y) { return fmaxf(x, y); });
-      const float level = top > row.level + slack ? top : row.level;
+      const float level = tops[half] > row.level + slack ? tops[half] : row.level;
       rescale[half] = shrinkage(row.level, level);
       row = {level, row.total * rescale[half]};
       // While every key so far is hidden, subtracting -infinity would give NaN.
@@ -155,6 +163,23 @@ struct RunningSoftmax {
       score = fast_exp2(level * bits_per_level);
       rows[half].total += score;
     });
+  }
+
+  /// Only a row that has met nothing but masked keys can tell their scores apart, so all others
+  /// skip this.
+  template <int Columns>
+  __device__ __forceinline__ void swallow_masked_scores(Sums<Columns>& scores,
+                                                        float (&tops)[2]) const {
+    constexpr float bound = lowest_float16 + 1024;
+    const auto swallowed = [](float score) {
+      return score < bound && score > -infinity() ? lowest_float16 : score;
+    };
+    const auto is_masked = [&](int half) { return fmaxf(tops[half], rows[half].level) < bound; };
+    if (__any_sync(whole_warp, is_masked(0) || is_masked(1))) {
+      scores.for_each([&](float& score, int, int) { score = swallowed(score); });
+      tops[0] = swallowed(tops[0]);
+      tops[1] = swallowed(tops[1]);
+    }
   }
 
   template <int Columns>

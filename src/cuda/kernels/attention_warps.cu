@@ -180,21 +180,41 @@ __device__ void for_own_columns(const AttentionArguments& a, const Tile& tile, V
   }
 }
 
-__device__ inline void write_result(const AttentionArguments& a, const Sequence& sequence,
+/// Returns whether the row may be spoiled.
+__device__ inline bool write_result(const AttentionArguments& a, const Sequence& sequence,
                                     int batch, const Row& row, int column, const Partial& whole) {
   const float factor = row.query < sequence.queries ? final_factor(a, row.head, whole.weight) : 0;
   const uint2 words = {pack(whole.sums.x * factor, whole.sums.y * factor),
                        pack(whole.sums.z * factor, whole.sums.w * factor)};
   *reinterpret_cast<uint2*>(row_of(a.output, batch, row.head, row.query) + column) =
       factor == 0 ? uint2{} : words;
+  return may_be_spoiled(a, whole.weight.total,
+                        whole.sums.x + whole.sums.y + whole.sums.z + whole.sums.w);
+}
+
+/// The whole block calls it, once the tile's results are written.
+__device__ inline void repeat_if_spoiled(const AttentionArguments& a, const Tile& tile,
+                                         bool is_spoiled) {
+  if (!a.hides_keys || !meet_and_ask(compute_barrier, warp_kernel_threads, is_spoiled)) {
+    return;
+  }
+#pragma unroll 1
+  for (int number = threadIdx.x / warp_threads; number < tile_rows;
+       number += warp_kernel_threads / warp_threads) {
+    if (const Row row = row_in(a, tile, number); row.exists) {
+      repeat_row(a, tile.batch, row.head, row.query);
+    }
+  }
 }
 
 /// Merges the warps' results, which are in shared memory, and then the blocks'. The order is fixed,
-/// so the sums do not depend on which block finishes last.
-__device__ inline void merge_results(const AttentionArguments& a, const WarpTiling& tiling,
+/// so the sums do not depend on which block finishes last. Returns whether this thread wrote a
+/// result that may be spoiled.
+__device__ inline bool merge_results(const AttentionArguments& a, const WarpTiling& tiling,
                                      const Sequence& sequence, const Tile& tile, int splits,
                                      const float* from_warps) {
   const int tile_index = block() / tiling.splits;
+  bool is_spoiled = false;
   float* from_blocks =
       tiling.partials + Index{tile_index} * tiling.splits.value * tile_rows * partial_pitch;
   for_own_columns(a, tile, [&](int number, const Row& row, int column) {
@@ -206,7 +226,7 @@ __device__ inline void merge_results(const AttentionArguments& a, const WarpTili
                   *reinterpret_cast<const float2*>(part + padded_value_depth));
     }
     if (splits == 1) {
-      write_result(a, sequence, tile.batch, row, column, partial);
+      is_spoiled |= write_result(a, sequence, tile.batch, row, column, partial);
       return;
     }
     float* own = from_blocks + (block() % tiling.splits * tile_rows + number) * partial_pitch;
@@ -217,13 +237,13 @@ __device__ inline void merge_results(const AttentionArguments& a, const WarpTili
     }
   });
   if (splits == 1) {
-    return;
+    return is_spoiled;
   }
 
   meet(compute_barrier, warp_kernel_threads);
   const bool is_last = threadIdx.x == 0 && count_arrival(tiling.counters + tile_index, splits);
   if (!meet_and_ask(compute_barrier, warp_kernel_threads, is_last)) {
-    return;
+    return false;
   }
   for_own_columns(a, tile, [&](int number, const Row& row, int column) {
     constexpr int in_flight = 8;
@@ -245,8 +265,9 @@ __device__ inline void merge_results(const AttentionArguments& a, const WarpTili
         }
       }
     }
-    write_result(a, sequence, tile.batch, row, column, whole);
+    is_spoiled |= write_result(a, sequence, tile.batch, row, column, whole);
   });
+  return is_spoiled;
 }
 
 extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_threads, resident_blocks)
@@ -376,7 +397,7 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
     }
   }
   meet(compute_barrier, warp_kernel_threads);
-  merge_results(a, tiling, sequence, tile, splits, results);
+  repeat_if_spoiled(a, tile, merge_results(a, tiling, sequence, tile, splits, results));
 }
 
 }  // namespace tenon::cuda

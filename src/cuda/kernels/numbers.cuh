@@ -208,7 +208,9 @@ __device__ T op_erf(T x) {
 }
 template <typename T>
 __device__ T op_sigmoid(T x) {
-  return 1 / (1 + exp(-x));
+  // exp(-x) would overflow while the result is still a denormal number.
+  const T decay = exp(-fabs(x));
+  return (x < 0 ? decay : 1) / (1 + decay);
 }
 template <typename T>
 __device__ T op_silu(T x) {

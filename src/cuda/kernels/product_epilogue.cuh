@@ -14,7 +14,9 @@ __device__ inline float quick_exp2(float x) {
 }
 
 __device__ inline float quick_sigmoid(float x) {
-  return __fdividef(1, 1 + quick_exp2(x * -1.44269504F));
+  // Both sides are scaled down, so that the power overflows only where the result is 0.
+  constexpr float one = 0x1p-24F;
+  return __fdividef(one, one + quick_exp2(x * -1.44269504F - 24));
 }
 
 /// max(x, 0) - |x| * Phi(-|x|), with a polynomial for the logarithm of Phi. It is within 4e-7.

@@ -230,7 +230,8 @@ class Consumer {
   int warp_;
   Turn turn_;
   unsigned finished_tiles_ = 0;
-  Sums<tile_columns> sums_;
+  /// If it starts unset, NVRTC before 12.9 waits for each wgmma in turn.
+  Sums<tile_columns> sums_ = {};
 };
 
 extern "C" __global__ void __launch_bounds__(consumer_threads + warp_threads, RESIDENT)

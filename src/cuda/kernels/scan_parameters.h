@@ -9,10 +9,12 @@ namespace tenon::cuda {
 /// In the order of Scan::Kind.
 enum class ScanKind : unsigned char { sum, product, log_sum_exp };
 
+constexpr int scan_total_bytes = 16;
+
 struct ScanArguments {
   const void* input;
   void* output;
-  /// [rows, parts], of 8 bytes each. It is used only if there are several parts.
+  /// [rows, parts], of scan_total_bytes each. It is used only if there are several parts.
   void* part_totals;
   Index rows;
   Index length;

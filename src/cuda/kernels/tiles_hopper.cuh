@@ -139,6 +139,12 @@ __device__ inline void await_stores() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
+/// Waits until this thread's stores have arrived, so that ordinary ones may overwrite them.
+__device__ inline void await_stores_in_memory() {
+  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+}
+
 /// Writes 16 columns of a warp's 16 rows into a slab.
 __device__ inline void write_fragment(unsigned slab, int column, const unsigned (&words)[4]) {
   const int row = lane() % 16;

@@ -11,13 +11,13 @@ namespace tenon {
 namespace {
 
 /// Integers that are equal just where the numbers match.
-Integers codes_of(const Tensor& numbers, Run run) {
-  Integers codes(run.count);
+CountedVector<int64_t> codes_of(const Tensor& numbers, Run run) {
+  CountedVector<int64_t> codes(run.count);
   if (!is_float(numbers.type())) {
     load_elements(numbers.type(), numbers.data(), run, codes.data());
     return codes;
   }
-  std::vector<double> values(run.count);
+  CountedVector<double> values(run.count);
   load_elements(numbers.type(), numbers.data(), run, values.data());
   std::ranges::transform(values, codes.begin(), [](double number) {
     // Adding zero turns -0 into +0.
@@ -32,9 +32,11 @@ int64_t hash_of(std::string_view text) {
 
 /// `width` is a constant for the usual sizes, so that copying an element takes no call.
 template <typename Width>
-void copy_picked(const std::byte* entries, const Integers& positions, const void* fallback,
+void copy_picked(const std::byte* entries, std::span<const int64_t> positions, const void* fallback,
                  std::byte* target, Width width) {
+  InterruptionPoll poll;
   for (const int64_t position : positions) {
+    poll.count();
     std::memcpy(target, position == absent ? fallback : entries + position * width, width);
     target += width;
   }
@@ -50,7 +52,7 @@ KeyIndex::KeyIndex(Tensor keys) : keys_(std::move(keys)), table_(keys_.size()) {
       table_.enter(hash_of(texts[position]), matches) = position;
     }
   } else if (is_float(type()) || is_integer(type())) {
-    const Integers codes = codes_of(keys_, {.count = size()});
+    const CountedVector<int64_t> codes = codes_of(keys_, {.count = size()});
     for (int64_t position = 0; position < size(); ++position) {
       table_.enter(codes[position], CodeTable::any) = position;
     }
@@ -67,23 +69,27 @@ void KeyIndex::require_comparable(ElementType other) const {
   }
 }
 
-Integers KeyIndex::find(const Tensor& elements) const {
+CountedVector<int64_t> KeyIndex::find(const Tensor& elements) const {
   require_comparable(elements.type());
   return find(elements, 0, elements.size());
 }
 
-Integers KeyIndex::find(const Tensor& elements, int64_t first, int64_t count) const {
+CountedVector<int64_t> KeyIndex::find(const Tensor& elements, int64_t first, int64_t count) const {
   if (type() != ElementType::string) {
-    Integers codes = codes_of(elements, {first, count});
+    CountedVector<int64_t> codes = codes_of(elements, {first, count});
+    InterruptionPoll poll;
     for (int64_t& code : codes) {
+      poll.count();
       code = table_.find(code, CodeTable::any);
     }
     return codes;
   }
   const std::span<const std::string_view> keys = keys_.strings();
   const std::span<const std::string_view> texts = elements.strings().subspan(first, count);
-  Integers positions(count);
+  CountedVector<int64_t> positions(count);
+  InterruptionPoll poll;
   for (int64_t index = 0; index < count; ++index) {
+    poll.count();
     const std::string_view text = texts[index];
     const auto matches = [&](int64_t position) { return keys[position] == text; };
     positions[index] = table_.find(hash_of(text), matches);
@@ -91,7 +97,8 @@ Integers KeyIndex::find(const Tensor& elements, int64_t first, int64_t count) co
   return positions;
 }
 
-Tensor pick(const Tensor& table, const Integers& positions, Shape shape, const Tensor* fallback) {
+Tensor pick(const Tensor& table, std::span<const int64_t> positions, Shape shape,
+            const Tensor* fallback) {
   Tensor picked(table.type(), std::move(shape));
   static constexpr std::array<std::byte, 16> zero{};  // As wide as any element.
   const auto copy = [&](auto width) {

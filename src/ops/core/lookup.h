@@ -2,6 +2,7 @@
 
 // Tables on the host, whose keys and values are numbers or strings.
 
+#include "base/memory_budget.h"
 #include "graph/attributes.h"
 #include "ops/core/code_table.h"
 
@@ -20,9 +21,9 @@ class KeyIndex {
   void require_comparable(ElementType other) const;
 
   /// For each element, its position among the keys, or `absent`.
-  Integers find(const Tensor& elements) const;
+  CountedVector<int64_t> find(const Tensor& elements) const;
   /// The same for `count` of them, from `first` on. They must be comparable.
-  Integers find(const Tensor& elements, int64_t first, int64_t count) const;
+  CountedVector<int64_t> find(const Tensor& elements, int64_t first, int64_t count) const;
 
  private:
   Tensor keys_;
@@ -31,7 +32,7 @@ class KeyIndex {
 
 /// A tensor of `shape` with the elements of `table` at `positions`. Where a position is `absent` it
 /// has the one element of `fallback`, or by default zero or the empty string.
-Tensor pick(const Tensor& table, const Integers& positions, Shape shape,
+Tensor pick(const Tensor& table, std::span<const int64_t> positions, Shape shape,
             const Tensor* fallback = nullptr);
 
 /// The same elements under a shape of the same size.

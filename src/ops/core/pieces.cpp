@@ -3,6 +3,8 @@
 #include <cstring>
 
 #include "base/elements.h"
+#include "base/interruption.h"
+#include "base/memory.h"
 #include "base/shape.h"
 #include "ops/core/inference.h"
 
@@ -22,7 +24,9 @@ Tensor cut_into(Tensor part, const Tensor& whole, int64_t axis, int64_t start) {
   const int64_t whole_row = whole.size() / rows;
   const int64_t part_row = part.size() / rows;
   const int64_t offset = start * (whole_row / whole.shape()[axis]);
+  InterruptionPoll poll;
   for (int64_t row = 0; row < rows; ++row) {
+    poll.count(part_row);
     copy_elements(whole, row * whole_row + offset, part, row * part_row, part_row);
   }
   return with_own_text(std::move(part));
@@ -31,11 +35,13 @@ Tensor cut_into(Tensor part, const Tensor& whole, int64_t axis, int64_t start) {
 Tensor join_into(Tensor whole, std::span<const Datum> parts, int64_t axis) {
   const int64_t rows = whole.size() == 0 ? 0 : count_before(whole.shape(), axis);
   int64_t position = 0;
+  InterruptionPoll poll;
   for (int64_t row = 0; row < rows; ++row) {
     for (const Datum& part : parts) {
       const int64_t length = part.tensor().size() / rows;
       copy_elements(part.tensor(), row * length, whole, position, length);
       position += length;
+      poll.count(1 + length);
     }
   }
   return with_own_text(std::move(whole));
@@ -53,10 +59,8 @@ Tensor zeros(ElementType type, Shape shape) {
 
 void copy_elements(const Tensor& source, int64_t from, Tensor& target, int64_t to, int64_t count) {
   const int64_t width = width_of(source.type());
-  if (count > 0) {
-    std::memcpy(static_cast<std::byte*>(target.data()) + to * width,
-                static_cast<const std::byte*>(source.data()) + from * width, count * width);
-  }
+  copy_bytes(static_cast<const std::byte*>(source.data()) + from * width,
+             static_cast<std::byte*>(target.data()) + to * width, count * width);
 }
 
 Tensor with_own_text(Tensor tensor) {

@@ -35,80 +35,43 @@ View blend_at_once(const Lowering& lowering, const View& data, int64_t axis, con
                        {{"keepdims", int64_t{0}}});
 }
 
-/// The pixels that one axis contributes to each point. Both are floats, [taps, points].
-struct Taps {
-  View indices;
-  View weights;
-};
-
-Term tap_weight(Interpolation interpolation, Term distance) {
-  if (interpolation == Interpolation::nearest) {
-    return distance.constant(1);
-  }
-  if (interpolation == Interpolation::linear) {
-    return distance.constant(1) - distance;
-  }
-  // Keys' cubic, with a = -0.75.
-  const Term near = (distance * 1.25 + -2.25) * distance * distance + 1;
-  const Term far = ((distance * -0.75 + 3.75) * distance + -6) * distance + 3;
-  return select(distance < 1, near, far);
+View sample_floats(Recorder& recorder, const Sample& how, const View& image, const View& points) {
+  const bool is_wide = image.type == ElementType::float64 || points.type == ElementType::float64;
+  const ElementType type = is_wide ? ElementType::float64 : ElementType::float32;
+  // A pixel of many channels is read and written whole. A few channels each stay where they are.
+  constexpr int64_t few_channels = 8;
+  const bool has_few = image.extent(-1) < few_channels;
+  const View source = cast_view(recorder, image, type);
+  View result = recorder.allocate(type, {points.shape[0], points.shape[1], image.extent(-1)},
+                                  has_few ? AxisOrder{0, 2, 1} : AxisOrder{0, 1, 2});
+  recorder.emit(how, {has_few ? source : recorder.dense(source), cast_view(recorder, points, type)},
+                result);
+  return result;
 }
 
-/// A whole number of any size, as an index of an axis of `size`. NaN stays NaN.
-Term fold_inside(Term index, int64_t size, Outside outside) {
-  const auto last = static_cast<double>(size - 1);
-  if (outside >= Outside::mirror_at_edge && size > 1) {
-    const bool at_edge = outside == Outside::mirror_at_edge;
-    const Term period = index.constant(at_edge ? 2 * last + 2 : 2 * last);
-    const Term phase = index - apply(Opcode::floor, index / period) * period;
-    index = apply(Opcode::minimum, phase, period - phase + (at_edge ? -1 : 0));
+/// Samples the pixels' numbers, from 1 on, and then fetches those pixels.
+View take_nearest(const Lowering& lowering, const Sample& how, const View& image,
+                  const View& points) {
+  Recorder& recorder = lowering.recorder;
+  Shape plane = image.shape;
+  plane.back() = 1;
+  const int64_t pixels = element_count(plane);
+  const bool is_small = pixels < int64_t{1} << std::numeric_limits<float>::digits;
+  const View numbers = recorder.map({recorder.iota(pixels)}, [&](std::span<const Term> x) {
+    return cast(x[0] + 1, is_small ? ElementType::float32 : ElementType::float64);
+  });
+  const View found =
+      recorder.reshape(sample_floats(recorder, how, reinterpret(numbers, plane), points),
+                       {points.shape[0] * points.shape[1]});
+  // A point outside has 0, and so takes the last pixel, which is then replaced.
+  const View indices = recorder.map(
+      {found}, [](std::span<const Term> x) { return cast(x[0], ElementType::int64) + -1; });
+  View result = take(recorder, recorder.reshape(image, {pixels, image.extent(-1)}), 0, indices);
+  if (how.outside == Sample::Outside::zeros) {
+    const View is_inside = along_axis(cast_view(recorder, found, ElementType::boolean), 0, 2);
+    result = lowering.call("Where", {is_inside, result, scalar(recorder, image.type, 0)});
   }
-  const Term first = index.constant(0);
-  return clamp(index, first, index.constant(last));
-}
-
-Taps taps_along(Recorder& recorder, const View& coordinates, int64_t size,
-                Interpolation interpolation, Outside outside) {
-  const std::array<std::vector<double>, 3> all_offsets = {{{0}, {0, 1}, {-1, 0, 1, 2}}};
-  const std::vector<double>& offsets = all_offsets[static_cast<size_t>(interpolation)];
-  const View steps =
-      recorder.constant(make_tensor(coordinates.type, {std::ssize(offsets), 1}, offsets));
-  const auto end = static_cast<double>(size);
-  // Far outside nothing changes any more, and an infinite coordinate would give no weights.
-  const auto tamed = [&](Term x) {
-    const Term low = x.constant(-3);
-    return outside >= Outside::mirror_at_edge ? x : clamp(x, low, x.constant(end + 2));
-  };
-  const Opcode rounding = interpolation == Interpolation::nearest ? Opcode::round : Opcode::floor;
-  const auto index = [&](std::span<const Term> x) {
-    return fold_inside(apply(rounding, tamed(x[0])) + x[1], size, outside);
-  };
-  const auto weight = [&](std::span<const Term> x) {
-    const Term point = tamed(x[0]);
-    const Term whole = apply(rounding, point);
-    const Term pixel = whole + x[1];
-    const Term value = tap_weight(interpolation, apply(Opcode::abs, point - whole - x[1]));
-    const Term zero = value.constant(0);
-    return outside == Outside::zeros ? select(pixel < 0, zero, select(pixel < end, value, zero))
-                                     : value;
-  };
-  return {recorder.map({coordinates, steps}, index), recorder.map({coordinates, steps}, weight)};
-}
-
-/// Every pairing of a tap so far with one of the next axis, which has `size` pixels.
-Taps cross(Recorder& recorder, const Taps& outer, const Taps& inner, int64_t size) {
-  const int64_t points = inner.indices.shape[1];
-  const auto pair = [&](const View& left, const View& right,
-                        FunctionRef<Term(std::span<const Term>)> formula) {
-    const View pairs =
-        recorder.map({recorder.reshape(left, {left.shape[0], 1, points}), right}, formula);
-    return recorder.reshape(pairs, {left.shape[0] * right.shape[0], points});
-  };
-  const auto index = [&](std::span<const Term> x) {
-    return x[0] * static_cast<double>(size) + x[1];
-  };
-  return {pair(outer.indices, inner.indices, index),
-          pair(outer.weights, inner.weights, [](std::span<const Term> x) { return x[0] * x[1]; })};
+  return recorder.reshape(result, {points.shape[0], points.shape[1], image.extent(-1)});
 }
 
 }  // namespace
@@ -164,44 +127,18 @@ View blend(const Lowering& lowering, const View& data, int64_t axis, const View&
   return sum;
 }
 
-View sample(const Lowering& lowering, const View& image, const std::vector<View>& coordinates,
-            Interpolation interpolation, Outside outside) {
+View sample(const Lowering& lowering, const Sample& how, const View& image, const View& points) {
   Recorder& recorder = lowering.recorder;
-  const Shape& points = coordinates[0].shape;
-  const Shape shape = {points[0], points[1], image.extent(-1)};
   if (image.size() == 0) {
-    return broadcast_to(scalar(recorder, image.type, 0), shape);
+    return uniform_view(recorder, image.type, {points.shape[0], points.shape[1], image.extent(-1)},
+                        0);
   }
-  // Indices are worked out as floats, for which the element-wise kernels are quick.
-  const int64_t pixels = image.size() / shape[2];
-  const bool is_small = pixels <= int64_t{1} << std::numeric_limits<float>::digits;
-  const bool is_wide = !is_small || image.type == ElementType::float64;
-  const ElementType type = is_wide ? ElementType::float64 : summing_type(coordinates[0].type);
-  const Shape row = {1, element_count(points)};
-  const View batch = cast_view(recorder, recorder.iota(points[0], 0, 2), type);
-  Taps taps{recorder.reshape(broadcast_to(batch, points), row),
-            broadcast_to(scalar(recorder, type, 1), row)};
-  for (size_t axis = 0; axis < coordinates.size(); ++axis) {
-    const View along = recorder.reshape(cast_view(recorder, coordinates[axis], type), row);
-    const int64_t size = image.shape[axis + 1];
-    taps = cross(recorder, taps, taps_along(recorder, along, size, interpolation, outside), size);
+  if (how.interpolation != Interpolation::nearest) {
+    return sample_floats(recorder, how, image, points);
   }
-
-  // Pixels of a few channels are too short to move whole, so then each channel is a row.
-  constexpr int64_t few_channels = 8;
-  const AxisOrder order = shape[2] < few_channels ? AxisOrder{1, 0} : AxisOrder{0, 1};
-  const View table = recorder.dense(recorder.reshape(image, {pixels, shape[2]}), order);
-  const View indices = cast_view(recorder, taps.indices, ElementType::int64);
-  if (interpolation != Interpolation::nearest) {
-    const View weights = cast_view(recorder, taps.weights, image.type);
-    return recorder.reshape(blend(lowering, table, 0, indices, weights), shape);
-  }
-  View result = take(recorder, table, 0, row_of(recorder, indices, 0));
-  if (outside == Outside::zeros) {
-    const View inside = cast_view(recorder, transpose_matrices(taps.weights), ElementType::boolean);
-    result = lowering.call("Where", {inside, result, scalar(recorder, image.type, 0)});
-  }
-  return recorder.reshape(result, shape);
+  return is_float(image.type)
+             ? cast_view(recorder, sample_floats(recorder, how, image, points), image.type)
+             : take_nearest(lowering, how, image, points);
 }
 
 }  // namespace tenon::image

@@ -6,8 +6,6 @@
 
 namespace tenon::image {
 
-enum class Interpolation : std::uint8_t { nearest, linear, cubic };
-
 /// The slices of `data` along `axis` that a vector of indices names. The result lies in memory as
 /// `data` does, so a channels-last image moves in whole pixels.
 View take(Recorder& recorder, const View& data, int64_t axis, const View& indices);
@@ -21,13 +19,9 @@ View along_axis(const View& vector, int64_t axis, int64_t rank);
 View blend(const Lowering& lowering, const View& data, int64_t axis, const View& indices,
            const View& weights, bool has_zeros = true);
 
-/// How an image continues past its edges.
-enum class Outside : std::uint8_t { zeros, border, mirror_at_edge, mirror_at_center };
-
-/// Reads `image`, which is [batch, spatial..., channels], at points whose coordinates count pixels.
-/// There is one [batch, points] view of floats for each spatial axis. The result is [batch, points,
-/// channels]. Unless the interpolation is `nearest`, the image must have its working type.
-View sample(const Lowering& lowering, const View& image, const std::vector<View>& coordinates,
-            Interpolation interpolation, Outside outside);
+/// The Sample primitive, for operands of any float types and an image that may be empty. The result
+/// has the wider of their working types. With `nearest`, the image and the result may have any
+/// type.
+View sample(const Lowering& lowering, const Sample& how, const View& image, const View& points);
 
 }  // namespace tenon::image

@@ -90,7 +90,9 @@ ResizeTaps resize_taps(const ResizeMethod& method, const ResizedAxis& axis) {
   taps.weights.resize(taps.indices.size());
   taps.extrapolated.resize(axis.output);
   const auto last = static_cast<double>(axis.input - 1);
+  InterruptionPoll poll;
   for (int64_t position = 0; position < axis.output; ++position) {
+    poll.count(taps.count);
     const double x = source_coordinate(method.mapping, axis, position);
     const bool is_inside = x >= 0 && x <= last;
     if (method.mapping == Mapping::tf_crop_and_resize && !is_inside) {
@@ -108,10 +110,12 @@ ResizeTaps resize_taps(const ResizeMethod& method, const ResizedAxis& axis) {
 ResizeTaps reversed(const ResizeTaps& taps, int64_t input_size) {
   const int64_t outputs = std::ssize(taps.extrapolated);
   // A single tap would stand for a weight of 1.
-  ResizeTaps result{2, Integers(2 * input_size), std::vector<double>(2 * input_size),
-                    Integers(input_size)};
-  Integers readers(input_size);
+  ResizeTaps result{2, CountedVector<int64_t>(2 * input_size),
+                    CountedVector<double>(2 * input_size), CountedVector<int64_t>(input_size)};
+  CountedVector<int64_t> readers(input_size);
+  InterruptionPoll poll;
   for (int64_t tap = 0; tap < taps.count * outputs; ++tap) {
+    poll.count();
     const double weight = taps.count == 1 ? 1 : taps.weights[tap];
     if (weight == 0 || taps.extrapolated[tap % outputs] != 0) {
       continue;

@@ -48,10 +48,10 @@ struct ResizeMethod {
 struct ResizeTaps {
   int64_t count = 1;
   /// Both are [count, output].
-  Integers indices;
-  std::vector<double> weights;
+  CountedVector<int64_t> indices;
+  CountedVector<double> weights;
   /// For each output position: 1 if it takes the extrapolation value instead.
-  Integers extrapolated;
+  CountedVector<int64_t> extrapolated;
 };
 
 ResizeTaps resize_taps(const ResizeMethod& method, const ResizedAxis& axis);

@@ -69,7 +69,7 @@ void measure_all(const Computation& computation, const VectorSet<Real>& points, 
   const Real* rows = computation.tensor(0).values<Real>().data();
   Real* results = output.values<Real>().data();
   const auto measure = [&](const Block& block) {
-    const std::vector<Real> squares =
+    const CountedVector<Real> squares =
         points.measure(*computation.kernels, Measure::squared_distance,
                        {rows + block.first * points.length(), block.count, points.length()});
     for (int64_t row = 0; row < block.count; ++row) {

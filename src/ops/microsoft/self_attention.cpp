@@ -87,9 +87,11 @@ void rotate_by_position(const Lowering& lowering, PaddedAttention& inputs) {
   const int64_t tokens = inputs.query.shape[2];
   const int64_t used = past_tokens(lowering.facts).value();
   const int64_t pairs = turned / 2;
-  std::vector<double> cosines;
-  std::vector<double> sines;
+  CountedVector<double> cosines;
+  CountedVector<double> sines;
+  InterruptionPoll poll;
   for (int64_t position = used; position < used + tokens; ++position) {
+    poll.count(pairs);
     for (int64_t pair = 0; pair < pairs; ++pair) {
       const double exponent = static_cast<double>(pair) / static_cast<double>(pairs);
       const double angle = static_cast<double>(position) / std::pow(10000.0, exponent);

@@ -2,6 +2,8 @@
 
 #include <functional>
 
+#include "base/interruption.h"
+#include "base/memory_budget.h"
 #include "base/shape.h"
 #include "base/text.h"
 #include "ops/core/attribute_lists.h"
@@ -17,7 +19,7 @@ namespace {
 constexpr int64_t texts_per_block = 256;
 constexpr double cycles_per_text = 1000;
 
-using Tokens = std::vector<std::string_view>;
+using Tokens = CountedVector<std::string_view>;
 /// Appends the tokens of a text.
 using Cutter = std::function<void(std::string_view, Tokens&)>;
 
@@ -39,7 +41,9 @@ bool is_long_enough(std::string_view token, int64_t shortest) {
 }
 
 void cut_characters(std::string_view text, Tokens& tokens) {
+  InterruptionPoll poll;
   while (!text.empty()) {
+    poll.count();
     tokens.push_back(text.substr(0, after_character(text, 0)));
     text.remove_prefix(tokens.back().size());
   }
@@ -48,7 +52,9 @@ void cut_characters(std::string_view text, Tokens& tokens) {
 /// The first match from `start` on that has at least `shortest` characters.
 std::optional<std::string_view> find_long(const Pattern& pattern, std::string_view text,
                                           size_t start, int64_t shortest) {
+  InterruptionPoll poll;
   while (start < text.size()) {
+    poll.count();
     const std::optional<std::string_view> match = pattern.find(text, start);
     if (!match || is_long_enough(*match, shortest)) {
       return match;
@@ -61,7 +67,9 @@ std::optional<std::string_view> find_long(const Pattern& pattern, std::string_vi
 Cutter by_matches(const Pattern& pattern, int64_t shortest) {
   return [=](std::string_view text, Tokens& tokens) {
     size_t start = 0;
+    InterruptionPoll poll;
     while (const auto match = find_long(pattern, text, start, shortest)) {
+      poll.count();
       tokens.push_back(*match);
       start = match->data() + match->size() - text.data();
     }
@@ -81,7 +89,9 @@ Cutter by_runs(const Pattern& pattern, int64_t shortest) {
   }
   return [=](std::string_view text, Tokens& tokens) {
     const auto belongs = [&](unsigned char byte) { return is_member[byte]; };
+    InterruptionPoll poll;
     for (auto end = text.begin(); end != text.end();) {
+      poll.count();
       const auto start = std::find_if(end, text.end(), belongs);
       end = std::find_if_not(start, text.end(), belongs);
       if (end - start >= shortest) {
@@ -96,10 +106,12 @@ Cutter by_separators(const std::vector<std::string>& expressions, int64_t shorte
   const std::vector<Pattern> separators(expressions.begin(), expressions.end());
   return [=](std::string_view text, Tokens& tokens) {
     Tokens pieces = {text};
+    InterruptionPoll poll;
     for (const Pattern& separator : separators) {
       for (const std::string_view piece : std::exchange(pieces, {})) {
         size_t start = 0;
         while (const auto match = find_long(separator, piece, start, 1)) {
+          poll.count();
           pieces.emplace_back(piece.data() + start, match->data());
           start = match->data() + match->size() - piece.data();
         }
@@ -162,14 +174,16 @@ void compute_tokenizer(Computation& computation) {
   const auto& tokenizer = prepared<Tokenizer>(computation.attributes());
   const Tensor& input = computation.tensor(0);
   const std::span<const std::string_view> texts = input.strings();
-  std::vector<Tokens> rows(texts.size());
+  CountedVector<Tokens> rows(texts.size());
   for_blocks(computation.threads, input.size(), texts_per_block, cycles_per_text,
              [&](const Block& block) {
                Tokens tokens;
+               InterruptionPoll poll;
                for (int64_t row = block.first; row < block.first + block.count; ++row) {
                  if (!is_ascii(texts[row]) && !is_utf8(texts[row])) {
                    reject("{} is not UTF-8", in_quotes(texts[row]));
                  }
+                 poll.count(std::ssize(texts[row]));
                  tokens.clear();
                  tokenizer.cut(texts[row], tokens);
                  rows[row] = tokens;
@@ -183,7 +197,9 @@ void compute_tokenizer(Computation& computation) {
   shape.push_back(most + (marks ? 2 : 0));
   Tensor output(ElementType::string, shape);
   auto* next = static_cast<std::string_view*>(output.data());
+  InterruptionPoll poll;
   for (Tokens& tokens : rows) {
+    poll.count(1 + shape.back());
     if (marks) {
       tokens.insert(tokens.begin(), "\x02");
       tokens.emplace_back("\x03");

@@ -38,8 +38,8 @@ void dict_vectorizer_types(Inference& inference) {
 void compute_dict_vectorizer(Computation& computation) {
   const auto& vocabulary = prepared<KeyIndex>(computation.attributes());
   const Datum& map = computation.input(0);
-  const Integers columns = vocabulary.find(map.keys());
-  Integers entries(vocabulary.size(), absent);
+  const CountedVector<int64_t> columns = vocabulary.find(map.keys());
+  CountedVector<int64_t> entries(vocabulary.size(), absent);
   for (int64_t entry = 0; entry < std::ssize(columns); ++entry) {
     if (columns[entry] != absent) {
       entries[columns[entry]] = entry;
@@ -76,15 +76,15 @@ void cast_map_types(Inference& inference) {
   inference.set_shape({1, length == absent ? Dim::unknown_size() : length});
 }
 
-Integers entries_by_key(const Integers& keys) {
-  Integers entries(keys.size());
+CountedVector<int64_t> entries_by_key(const CountedVector<int64_t>& keys) {
+  CountedVector<int64_t> entries(keys.size());
   std::iota(entries.begin(), entries.end(), 0);
   std::ranges::sort(entries, {}, [&](int64_t entry) { return keys[entry]; });
   return entries;
 }
 
-Integers entries_at_keys(const Integers& keys, int64_t length) {
-  Integers entries(length, absent);
+CountedVector<int64_t> entries_at_keys(const CountedVector<int64_t>& keys, int64_t length) {
+  CountedVector<int64_t> entries(length, absent);
   for (int64_t entry = 0; entry < std::ssize(keys); ++entry) {
     if (keys[entry] < 0 || keys[entry] >= length) {
       reject("the key {} is out of range for a max_map of {}", keys[entry], length);
@@ -96,9 +96,10 @@ Integers entries_at_keys(const Integers& keys, int64_t length) {
 
 void compute_cast_map(Computation& computation) {
   const Datum& map = computation.input(0);
-  const Integers keys = elements_of<int64_t>(map.keys());
+  const CountedVector<int64_t> keys = counted_elements_of<int64_t>(map.keys());
   const int64_t length = computation.attributes().integer("max_map", absent);
-  const Integers entries = length == absent ? entries_by_key(keys) : entries_at_keys(keys, length);
+  const CountedVector<int64_t> entries =
+      length == absent ? entries_by_key(keys) : entries_at_keys(keys, length);
   const Tensor zero = Tensor::from_strings({1}, std::vector<std::string>{"0"});
   const bool has_strings = map.values().type() == ElementType::string;
   computation.results = {

@@ -114,12 +114,13 @@ void one_hot_shape(Inference& inference) {
 }
 
 /// Floats are truncated to integers, and NaN is in no category.
-Integers find_categories(const KeyIndex& keys, const Tensor& input) {
+CountedVector<int64_t> find_categories(const KeyIndex& keys, const Tensor& input) {
   if (!is_float(input.type())) {
     return keys.find(input);
   }
-  Integers positions = keys.find(Tensor::from(input.shape(), elements_of<int64_t>(input)));
-  const std::vector<double> values = elements_of<double>(input);
+  CountedVector<int64_t> positions = keys.find(
+      make_tensor(ElementType::int64, input.shape(), counted_elements_of<int64_t>(input)));
+  const CountedVector<double> values = counted_elements_of<double>(input);
   for (size_t index = 0; index < values.size(); ++index) {
     positions[index] = std::isfinite(values[index]) ? positions[index] : absent;
   }
@@ -139,9 +140,11 @@ void compute_one_hot(Computation& computation) {
   const Tensor& input = computation.tensor(0);
   Tensor output(ElementType::float32, computation.output_shape());
   const std::span<float> flags = output.values<float>();
-  std::ranges::fill(flags, 0.0F);
-  const Integers positions = find_categories(keys, input);
+  const CountedVector<int64_t> positions = find_categories(keys, input);
+  InterruptionPoll poll;
   for (int64_t index = 0; index < input.size(); ++index) {
+    poll.count(1 + keys.size());
+    std::ranges::fill(flags.subspan(index * keys.size(), keys.size()), 0.0F);
     if (positions[index] != absent) {
       flags[index * keys.size() + positions[index]] = 1;
     } else if (!allows_unknown) {

@@ -106,7 +106,7 @@ struct OneAgainstOne {
   std::vector<double> offsets;
 
   void operator()(const RowBlock& block) const {
-    std::vector<double> decisions(block.rows * pairs);
+    CountedVector<double> decisions(block.rows * pairs);
     RowBlock by_pairs = block;
     by_pairs.score_count = pairs;
     by_pairs.first_score = decisions.data();

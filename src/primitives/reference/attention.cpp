@@ -1,6 +1,8 @@
 #include <cmath>
-#include <numeric>
 
+#include "base/interruption.h"
+#include "base/memory_budget.h"
+#include "base/round_to_half.h"
 #include "primitives/reference.h"
 #include "primitives/visibility.h"
 
@@ -20,24 +22,26 @@ class Query {
         head_(row / operation.output().shape[2] % operation.output().shape[1]),
         index_(row % operation.output().shape[2]) {}
 
-  std::vector<double> attend(const Visibility& visibility) const {
-    const std::vector<int64_t> keys = visible_keys(visibility);
-    const std::vector<double> scores = scores_of(keys);
+  void attend(const Visibility& visibility) {
+    Interruption::check();
+    const CountedVector<Score> scores = scores_of_seen_keys(visibility);
     double sink = minus_infinity;
     if (const Layout& sinks = operation_.inputs[Attention::sinks]; sinks.is_present()) {
       load_elements(sinks.type, addresses_.input(Attention::sinks), {head_, 1}, &sink);
     }
     double largest = sink;
-    for (const double score : scores) {
-      largest = std::max(largest, score);
+    for (const Score& score : scores) {
+      largest = std::max(largest, score.value);
     }
     const double base = largest == minus_infinity ? 0 : largest;
 
+    const Layout& output = operation_.output();
     double total = std::exp(sink - base);
-    std::vector<double> sums(operation_.output().shape[3]);
-    for (size_t k = 0; k < keys.size(); ++k) {
-      const double weight = std::exp(scores[k] - base);
-      const std::vector<double> value = read_row(Attention::value, keys[k]);
+    CountedVector<double> sums(output.shape[3]);
+    CountedVector<double> value;
+    for (const Score& score : scores) {
+      const double weight = std::exp(score.value - base);
+      read_row(Attention::value, score.key, value);
       total += weight;
       for (size_t d = 0; d < sums.size(); ++d) {
         sums[d] += weight * value[d];
@@ -47,47 +51,54 @@ class Query {
     for (double& sum : sums) {
       sum = is_zero ? 0 : sum / total;
     }
-    return sums;
+    const int64_t offset =
+        batch_ * output.strides[0] + head_ * output.strides[1] + index_ * output.strides[2];
+    store_elements(output.type, addresses_.output(), {offset, output.shape[3]}, sums.data());
   }
 
  private:
-  std::vector<double> read_row(size_t input, int64_t row) const {
+  struct Score {
+    int64_t key;
+    double value;
+  };
+
+  void read_row(size_t input, int64_t row, CountedVector<double>& values) {
     const Layout& layout = operation_.inputs[input];
     const int64_t head = head_ / (operation_.output().shape[1] / layout.shape[1]);
     const int64_t offset =
         batch_ * layout.strides[0] + head * layout.strides[1] + row * layout.strides[2];
-    std::vector<double> values(layout.shape[3]);
+    values.resize(layout.shape[3]);
     load_elements(layout.type, addresses_.input(input), {offset, layout.shape[3]}, values.data());
-    return values;
+    poll_.count(layout.shape[3]);
   }
 
-  std::vector<int64_t> visible_keys(const Visibility& visibility) const {
+  CountedVector<Score> scores_of_seen_keys(const Visibility& visibility) {
     const KeyRange range = visibility.range(batch_, index_);
     const std::span<const std::int32_t> blocks =
         visibility.is_sparse() ? visibility.listed_blocks(batch_, head_, index_)
                                : std::span<const std::int32_t>();
-    std::vector<int64_t> keys;
-    for (int64_t key = range.begin; key < range.end; ++key) {
-      if (!visibility.is_sparse() || std::ranges::count(blocks, key / attention_.block_size) > 0) {
-        keys.push_back(key);
-      }
+    CountedVector<double> query;
+    CountedVector<double> mask;
+    CountedVector<double> row;
+    read_row(Attention::query, index_, query);
+    if (operation_.inputs[Attention::mask].is_present()) {
+      read_row(Attention::mask, index_, mask);
     }
-    return keys;
-  }
-
-  std::vector<double> scores_of(const std::vector<int64_t>& keys) const {
-    const std::vector<double> query = read_row(Attention::query, index_);
-    const bool has_mask = operation_.inputs[Attention::mask].is_present();
-    const std::vector<double> mask =
-        has_mask ? read_row(Attention::mask, index_) : std::vector<double>();
+    const bool is_float16 = operation_.output().type == ElementType::float16;
     const double cap = attention_.softcap;
-    std::vector<double> scores;
-    for (const int64_t key : keys) {
-      const std::vector<double> row = read_row(Attention::key, key);
-      double score =
-          attention_.scale * std::inner_product(query.begin(), query.end(), row.begin(), 0.0);
+    CountedVector<Score> scores;
+    for (int64_t key = range.begin; key < range.end; ++key) {
+      const double bias = mask.empty() ? 0 : mask[key];
+      const bool is_listed =
+          !visibility.is_sparse() || std::ranges::count(blocks, key / attention_.block_size) > 0;
+      if (!is_listed || (attention_.mask_hides_keys && bias == minus_infinity)) {
+        continue;
+      }
+      read_row(Attention::key, key, row);
+      double score = attention_.scale * dot(query.data(), row.data(), std::ssize(query));
       score = cap == 0 ? score : cap * std::tanh(score / cap);
-      scores.push_back(score + (has_mask ? mask[key] : 0));
+      const bool is_swallowed = is_float16 && bias == -largest_half(ElementType::float16);
+      scores.push_back({key, is_swallowed ? bias + 0 * score : score + bias});
     }
     return scores;
   }
@@ -98,9 +109,15 @@ class Query {
   int64_t batch_;
   int64_t head_;
   int64_t index_;
+  InterruptionPoll poll_;
 };
 
 }  // namespace
+
+void run_query(const Attention& attention, const Operation& operation, Addresses addresses,
+               const Visibility& visibility, int64_t row) {
+  Query(attention, operation, addresses, row).attend(visibility);
+}
 
 void run(const Attention& attention, const Operation& operation, Addresses addresses) {
   const Visibility visibility(attention, operation, addresses);
@@ -111,9 +128,7 @@ void run(const Attention& attention, const Operation& operation, Addresses addre
     }
   }
   for (int64_t row = 0; row < output.size() / output.shape[3]; ++row) {
-    const std::vector<double> sums = Query(attention, operation, addresses, row).attend(visibility);
-    store_elements(output.type, addresses.output(), {output.offset_at(row, 3), output.shape[3]},
-                   sums.data());
+    run_query(attention, operation, addresses, visibility, row);
   }
 }
 

@@ -3,14 +3,16 @@
 namespace tenon::reference {
 
 void run(const Blend& /*blend*/, const Operation& operation, Addresses addresses) {
-  const std::vector<double> data = read_all<double>(operation.inputs[0], addresses.input(0));
-  const std::vector<int64_t> indices = read_all<int64_t>(operation.inputs[1], addresses.input(1));
-  const std::vector<double> weights = read_all<double>(operation.inputs[2], addresses.input(2));
+  const CountedVector<double> data = read_all<double>(operation.inputs[0], addresses.input(0));
+  const CountedVector<int64_t> indices = read_all<int64_t>(operation.inputs[1], addresses.input(1));
+  const CountedVector<double> weights = read_all<double>(operation.inputs[2], addresses.input(2));
   const int64_t length = operation.inputs[0].shape[1];
   const int64_t size = operation.output().shape[1];
   const int64_t inner = operation.output().shape[2];
-  std::vector<double> sums(operation.output().size());
+  CountedVector<double> sums(operation.output().size());
+  InterruptionPoll poll;
   for (int64_t index = 0; index < std::ssize(sums); ++index) {
+    poll.count(operation.inputs[1].shape[0]);
     const int64_t row = index / inner;
     for (int64_t tap = row % size; tap < std::ssize(weights); tap += size) {
       if (weights[tap] != 0) {

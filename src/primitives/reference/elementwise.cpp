@@ -177,7 +177,9 @@ class Interpreter {
 void run_part(const Elementwise& elementwise, const Operation& operation, Addresses addresses,
               int64_t begin, int64_t end) {
   Interpreter interpreter(*elementwise.program, operation, addresses);
+  InterruptionPoll poll;
   for (int64_t start = begin; start < end; start += tile_size) {
+    poll.count(tile_size * std::ssize(elementwise.program->instructions));
     interpreter.run_tile(start, std::min(tile_size, end - start));
   }
 }

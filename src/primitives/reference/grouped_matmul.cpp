@@ -6,15 +6,15 @@ void run(const GroupedMatMul& /*primitive*/, const Operation& operation, Address
   const auto read = [&](size_t input) {
     return read_all<double>(operation.inputs[input], addresses.input(input));
   };
-  const std::vector<double> rows = read(GroupedMatMul::rows);
-  const std::vector<double> biases = read(GroupedMatMul::biases);
+  const CountedVector<double> rows = read(GroupedMatMul::rows);
+  const CountedVector<double> biases = read(GroupedMatMul::biases);
   const Layout& stack = operation.inputs[GroupedMatMul::matrices];
   const int64_t groups = stack.shape[0];
   const int64_t depth = stack.shape[1];
   const int64_t columns = stack.shape[2];
   const int64_t share = operation.inputs[GroupedMatMul::choices].shape[1];
 
-  std::vector<std::vector<int64_t>> members(groups);
+  CountedVector<CountedVector<int64_t>> members(groups);
   for (int64_t place = 0; place < operation.output().shape[0]; ++place) {
     const int64_t choice = addresses.input<int64_t>(GroupedMatMul::choices)[place];
     if (choice < 0 || choice >= groups) {
@@ -23,12 +23,13 @@ void run(const GroupedMatMul& /*primitive*/, const Operation& operation, Address
     members[choice].push_back(place);
   }
 
-  std::vector<double> sums(operation.output().size());
+  CountedVector<double> sums(operation.output().size());
+  InterruptionPoll poll;
   for (int64_t group = 0; group < groups; ++group) {
     if (members[group].empty()) {
       continue;
     }
-    const std::vector<double> matrix =
+    const CountedVector<double> matrix =
         read_all<double>({stack.type, {depth, columns}, {stack.strides[1], stack.strides[2]}},
                          addresses.input<std::byte>(GroupedMatMul::matrices) +
                              group * stack.strides[0] * width_of(stack.type));
@@ -38,6 +39,7 @@ void run(const GroupedMatMul& /*primitive*/, const Operation& operation, Address
         std::copy_n(biases.data() + group * columns, columns, row_sums);
       }
       for (int64_t k = 0; k < depth; ++k) {
+        poll.count(columns);
         const double factor = rows[place / share * depth + k];
         for (int64_t column = 0; column < columns; ++column) {
           row_sums[column] += factor * matrix[k * columns + column];

@@ -4,9 +4,9 @@ namespace tenon::reference {
 namespace {
 
 /// weights x matrix, for a row-major matrix of `columns` columns.
-std::vector<double> weigh_rows(const double* weights, std::span<const double> matrix,
-                               int64_t columns) {
-  std::vector<double> sums(columns);
+CountedVector<double> weigh_rows(const double* weights, std::span<const double> matrix,
+                                 int64_t columns) {
+  CountedVector<double> sums(columns);
   for (int64_t index = 0; index < std::ssize(matrix); ++index) {
     sums[index % columns] += weights[index / columns] * matrix[index];
   }
@@ -30,7 +30,7 @@ class ByHead {
 
  private:
   Shape shape_;
-  std::vector<double> values_;
+  CountedVector<double> values_;
 };
 
 }  // namespace
@@ -48,10 +48,11 @@ void run(const LinearAttention& attention, const Operation& operation, Addresses
   const int64_t columns = value.width();
   const int64_t state_size = key.width() * columns;
   const int64_t readers = output_heads / heads;
-  std::vector<double> states =
+  CountedVector<double> states =
       read_all<double>(first_states, addresses.input(LinearAttention::state));
 
   for (int64_t step = 0; step < first_states.shape[0] * tokens * heads; ++step) {
+    Interruption::check();
     const int64_t token = step / heads;
     const int64_t head = step % heads;
     const std::span state(states.data() + (token / tokens * heads + head) * state_size, state_size);
@@ -59,7 +60,7 @@ void run(const LinearAttention& attention, const Operation& operation, Addresses
       state[index] *= gate.at(token, head, heads)[index / columns % gate.width()];
     }
     const double* keys = key.at(token, head, heads);
-    const std::vector<double> recalled = weigh_rows(keys, state, columns);
+    const CountedVector<double> recalled = weigh_rows(keys, state, columns);
     for (int64_t index = 0; index < state_size; ++index) {
       double update = value.at(token, head, heads)[index % columns];
       if (!rate.empty()) {

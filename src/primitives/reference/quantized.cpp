@@ -20,23 +20,25 @@ struct Parameter {
 
   Wide operator[](int64_t index) const { return values[index % values.size()]; }
 
-  std::vector<Wide> values;
+  CountedVector<Wide> values;
 };
 
-std::vector<int64_t> exact_sums(const QuantizedProduct& product, const Operation& operation,
-                                Addresses addresses) {
+CountedVector<int64_t> exact_sums(const QuantizedProduct& product, const Operation& operation,
+                                  Addresses addresses) {
   const Layout& input = operation.inputs[0];
   const Layout& output = operation.output();
-  const std::vector<int64_t> codes = read_all<int64_t>(input, addresses.input(0));
-  const std::vector<int64_t> weights = read_all<int64_t>(operation.inputs[1], addresses.input(1));
+  const CountedVector<int64_t> codes = read_all<int64_t>(input, addresses.input(0));
+  const CountedVector<int64_t> weights = read_all<int64_t>(operation.inputs[1], addresses.input(1));
   const Parameter<int64_t> code_zero(operation, addresses, QuantizedProduct::code_zero, 0);
   const Parameter<int64_t> weight_zeros(operation, addresses, QuantizedProduct::weight_zeros, 0);
   const Parameter<int64_t> sum_bias(operation, addresses, QuantizedProduct::sum_bias, 0);
   const int64_t filters = output.extent(-1);
   const int64_t channels = input.extent(-1) / product.groups;
   const int64_t taps = tap_count(product.window);
-  std::vector<int64_t> sums(output.size());
+  CountedVector<int64_t> sums(output.size());
+  InterruptionPoll poll;
   for (int64_t index = 0; index < output.size(); ++index) {
+    poll.count(1 + taps * channels);
     const int64_t filter = index % filters;
     const int64_t first_channel = filter / (filters / product.groups) * channels;
     int64_t sum = sum_bias[filter];
@@ -64,7 +66,7 @@ double from_code(const Quantization& codes, double code) {
 }  // namespace
 
 void run(const QuantizedProduct& product, const Operation& operation, Addresses addresses) {
-  const std::vector<int64_t> sums = exact_sums(product, operation, addresses);
+  const CountedVector<int64_t> sums = exact_sums(product, operation, addresses);
   if (operation.output().type == ElementType::int32) {
     write_all(operation.output(), addresses.output(), sums);
     return;
@@ -72,8 +74,10 @@ void run(const QuantizedProduct& product, const Operation& operation, Addresses 
   const Parameter<double> scales(operation, addresses, QuantizedProduct::scales, 1);
   const Parameter<double> bias(operation, addresses, Epilogue::bias, 0);
   const Parameter<double> residual(operation, addresses, Epilogue::residual, 0);
-  std::vector<double> results(sums.size());
+  CountedVector<double> results(sums.size());
+  InterruptionPoll poll;
   for (int64_t index = 0; index < std::ssize(sums); ++index) {
+    poll.count();
     double y = static_cast<double>(sums[index]) * scales[index] + bias[index];
     if (product.rounding) {
       y = from_code(product.rounding->from, to_code(product.rounding->to, y));
@@ -86,15 +90,17 @@ void run(const QuantizedProduct& product, const Operation& operation, Addresses 
 }
 
 void run(const BlockMatMul& matmul, const Operation& operation, Addresses addresses) {
-  const std::vector<double> left = read_all<double>(operation.inputs[0], addresses.input(0));
-  const std::vector<int64_t> words = read_all<int64_t>(operation.inputs[1], addresses.input(1));
+  const CountedVector<double> left = read_all<double>(operation.inputs[0], addresses.input(0));
+  const CountedVector<int64_t> words = read_all<int64_t>(operation.inputs[1], addresses.input(1));
   const Parameter<double> scales(operation, addresses, BlockMatMul::scales, 1);
   const Parameter<double> zeros(operation, addresses, BlockMatMul::zeros, matmul.middle_code());
   const int64_t depth = operation.inputs[0].shape[1];
   const int64_t columns = operation.output().shape[1];
   const int64_t per_word = matmul.codes_per_word();
-  std::vector<double> sums(operation.output().size());
+  CountedVector<double> sums(operation.output().size());
+  InterruptionPoll poll;
   for (int64_t index = 0; index < std::ssize(sums); ++index) {
+    poll.count(depth);
     for (int64_t k = 0; k < depth; ++k) {
       const int64_t place = index % columns * round_up(depth, matmul.block_size) + k;
       const int64_t block = place / matmul.block_size;

@@ -7,7 +7,7 @@
 namespace tenon::reference {
 namespace {
 
-using Values = std::vector<double>;
+using Values = CountedVector<double>;
 
 /// One direction's weights, and the state of the sequence at hand.
 struct Cell {
@@ -102,7 +102,7 @@ void run_direction(const Recurrence& recurrence, const Operation& operation, Add
                  is_given(Recurrence::peepholes) ? 3 * size : 0),
             read(Recurrence::candidate_bias, number * size, size)};
   const Layout& projected = operation.inputs[Recurrence::projected];
-  const std::vector<int64_t> lengths =
+  const auto lengths =
       sequence_lengths(addresses.input<std::int32_t>(Recurrence::lengths), batch, steps);
   for (int64_t row = 0; row < batch; ++row) {
     const int64_t state = (number * batch + row) * size;
@@ -110,6 +110,7 @@ void run_direction(const Recurrence& recurrence, const Operation& operation, Add
     cell.hidden = read(Recurrence::initial_hidden, state, size);
     cell.memory = read(Recurrence::initial_cell, state, size);
     for (int64_t step = 0; step < lengths[row]; ++step) {
+      Interruption::check();
       const int64_t time = cell.direction.reversed ? lengths[row] - 1 - step : step;
       const int64_t place = time * projected.strides[0] + row * projected.strides[1];
       cell.step(read(Recurrence::projected, place + number * width, width));

@@ -43,7 +43,7 @@ Number combine(Kind kind, Number total, Number value) {
 /// Combines into `totals` the columns of one slab that start at `offset`. `values` is scratch.
 template <typename Wide, typename Number>
 void combine_rows(Kind kind, const Layout& input, const void* memory, int64_t offset,
-                  std::vector<Number>& totals, std::vector<Wide>& values) {
+                  std::vector<Number>& totals, std::vector<Wide>& values, InterruptionPoll& poll) {
   const int64_t length = input.shape[1];
   const int64_t inner = input.shape[2];
   const int64_t width = std::ssize(totals);
@@ -52,6 +52,7 @@ void combine_rows(Kind kind, const Layout& input, const void* memory, int64_t of
   for (int64_t row = 0; row < length; row += rows_at_once) {
     values.resize(std::min(rows_at_once, length - row) * width);
     load_elements(input.type, memory, {offset + row * inner, std::ssize(values)}, values.data());
+    poll.count(std::ssize(values));
     for (auto value = values.begin(); value != values.end();) {
       for (Number& total : totals) {
         total = combine(kind, total, static_cast<Number>(*value++));
@@ -68,10 +69,13 @@ void reduce_as(Kind kind, const Operation& operation, Addresses addresses) {
   const bool divides = kind == Kind::mean && (length > 0 || std::is_floating_point_v<Number>);
   std::vector<Number> totals;
   std::vector<Wide> values;
+  InterruptionPoll poll;
   for (int64_t slab = 0; slab < input.shape[0]; ++slab) {
     for (int64_t first = 0; first < inner; first += block_elements) {
+      poll.count();
       totals.assign(std::min(block_elements, inner - first), identity<Number>(kind, input.type));
-      combine_rows(kind, input, addresses.input(0), slab * length * inner + first, totals, values);
+      combine_rows(kind, input, addresses.input(0), slab * length * inner + first, totals, values,
+                   poll);
       values.clear();
       for (const Number total : totals) {
         values.push_back(static_cast<Wide>(divides ? total / static_cast<Number>(length) : total));

@@ -13,12 +13,14 @@ void run_part(const Rotate& rotate, const Operation& operation, Addresses addres
   const int64_t heads = input.shape[1];
   const int64_t depth = input.shape[3];
   const int64_t pairs = table.shape[1];
-  std::vector<double> row(depth);
-  std::vector<double> cosines(pairs);
-  std::vector<double> sines(pairs);
+  CountedVector<double> row(depth);
+  CountedVector<double> cosines(pairs);
+  CountedVector<double> sines(pairs);
   // It takes the rows that start in the range, a token's heads together.
   int64_t loaded_token = -1;
+  InterruptionPoll poll;
   for (int64_t index = ceil_div(begin, depth); index < ceil_div(end, depth); ++index) {
+    poll.count(depth);
     const int64_t token = index / heads;
     if (token != std::exchange(loaded_token, token)) {
       const int64_t position =

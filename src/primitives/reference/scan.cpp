@@ -32,13 +32,15 @@ void scan_as(const Scan& scan, const Operation& operation, Addresses addresses, 
   if (scan.kind == Kind::log_sum_exp) {
     identity = -std::numeric_limits<Wide>::infinity();
   }
-  std::vector<Wide> values(length);
+  CountedVector<Wide> values(length);
+  InterruptionPoll poll;
   for (int64_t row = first_row; row < end_row; ++row) {
     const Run run =
         scan.reverse ? Run{(row + 1) * length - 1, length, -1} : Run{row * length, length};
     load_elements(type, addresses.input(0), run, values.data());
     Wide total = identity;
     for (Wide& value : values) {
+      poll.count();
       const Wide before = total;
       total = combine(scan.kind, total, value);
       value = scan.exclusive ? before : total;

@@ -14,7 +14,7 @@ using Kind = Scatter::Kind;
 template <typename Wide, typename Visitor>
 void for_each_value(const Scatter& scatter, const Operation& operation, Addresses addresses,
                     Visitor visit) {
-  std::vector<Wide> values;
+  CountedVector<Wide> values;
   for_each_update(scatter, operation, addresses, [&](Run from, Run to) {
     values.resize(from.count);
     load_elements(operation.output().type, addresses.input(0), from, values.data());
@@ -28,7 +28,7 @@ template <typename Wide>
 void combine(Opcode opcode, const Scatter& scatter, const Operation& operation,
              Addresses addresses) {
   const bool is_signed = is_signed_integer(operation.output().type);
-  std::vector<Wide> totals = read_all<Wide>(operation.output(), addresses.output());
+  CountedVector<Wide> totals = read_all<Wide>(operation.output(), addresses.output());
   for_each_value<Wide>(scatter, operation, addresses, [&](int64_t place, Wide value) {
     if constexpr (std::is_floating_point_v<Wide>) {
       totals[place] = apply_binary(opcode, totals[place], value);
@@ -54,19 +54,19 @@ void combine_complex(const Scatter& scatter, const Operation& operation, Address
 }
 
 /// How many values meet at each place of the output, with the one that is there.
-std::vector<int64_t> group_sizes(const Scatter& scatter, const Operation& operation,
-                                 Addresses addresses) {
-  std::vector<int64_t> sizes(operation.output().size(), 1);
+CountedVector<int64_t> group_sizes(const Scatter& scatter, const Operation& operation,
+                                   Addresses addresses) {
+  CountedVector<int64_t> sizes(operation.output().size(), 1);
   for_each_value<int64_t>(scatter, operation, addresses,
                           [&](int64_t place, int64_t /*value*/) { ++sizes[place]; });
   return sizes;
 }
 
 void average_reals(const Scatter& scatter, const Operation& operation, Addresses addresses) {
-  const std::vector<int64_t> sizes = group_sizes(scatter, operation, addresses);
-  std::vector<double> sums = read_all<double>(operation.output(), addresses.output());
+  const CountedVector<int64_t> sizes = group_sizes(scatter, operation, addresses);
+  CountedVector<double> sums = read_all<double>(operation.output(), addresses.output());
   // The sum of the shares stands in where the sum itself overflows.
-  std::vector<double> shares(sums.size());
+  CountedVector<double> shares(sums.size());
   for (size_t place = 0; place < sums.size(); ++place) {
     shares[place] = sums[place] / static_cast<double>(sizes[place]);
   }
@@ -86,10 +86,10 @@ void average_reals(const Scatter& scatter, const Operation& operation, Addresses
 /// make them unsigned, and unsigned division rounds down.
 void average_integers(const Scatter& scatter, const Operation& operation, Addresses addresses) {
   const std::uint64_t raise = is_signed_integer(operation.output().type) ? 1ULL << 63 : 0;
-  const std::vector<int64_t> sizes = group_sizes(scatter, operation, addresses);
-  std::vector<int64_t> values = read_all<int64_t>(operation.output(), addresses.output());
-  std::vector<std::uint64_t> quotients(values.size());
-  std::vector<std::uint64_t> remainders(values.size());
+  const CountedVector<int64_t> sizes = group_sizes(scatter, operation, addresses);
+  CountedVector<int64_t> values = read_all<int64_t>(operation.output(), addresses.output());
+  CountedVector<std::uint64_t> quotients(values.size());
+  CountedVector<std::uint64_t> remainders(values.size());
   const auto add = [&](int64_t place, int64_t value) {
     const auto size = static_cast<std::uint64_t>(sizes[place]);
     const std::uint64_t raised = static_cast<std::uint64_t>(value) + raise;

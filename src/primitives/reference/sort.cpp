@@ -12,8 +12,10 @@ void sort_as(const Sort& sort, const Operation& operation, Addresses addresses, 
   const Layout& input = operation.inputs[0];
   const int64_t length = input.shape[1];
   const int64_t count = operation.output().shape[1];
-  std::vector<Wide> values(length);
+  CountedVector<Wide> values(length);
+  InterruptionPoll poll;
   const auto comes_before = [&](int64_t left, int64_t right) {
+    poll.count();
     const auto x = static_cast<Number>(values[left]);
     const auto y = static_cast<Number>(values[right]);
     if (std::isnan(x) != std::isnan(y)) {
@@ -24,8 +26,9 @@ void sort_as(const Sort& sort, const Operation& operation, Addresses addresses, 
     }
     return sort.later_first ? right < left : left < right;
   };
-  std::vector<int64_t> order(length);
+  CountedVector<int64_t> order(length);
   for (int64_t row = first_row; row < end_row; ++row) {
+    poll.count();
     load_elements(input.type, addresses.input(0), {row * length, length}, values.data());
     std::iota(order.begin(), order.end(), 0);
     std::partial_sort(order.begin(), order.begin() + count, order.end(), comes_before);

@@ -7,7 +7,7 @@
 namespace tenon::reference {
 namespace {
 
-using Numbers = std::vector<double>;
+using Numbers = CountedVector<double>;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 Numbers read(const Operation& operation, Addresses addresses, size_t input) {
@@ -32,7 +32,9 @@ double log_sum_exp(std::span<const double> row) {
     largest = std::max(largest, value);
   }
   double sum = 0;
+  InterruptionPoll poll;
   for (const double value : row) {
+    poll.count();
     sum += std::exp(value - largest);
   }
   return largest + std::log(sum);
@@ -107,7 +109,9 @@ void run(const NormalizeGradient& normalize, const Operation& operation, Address
   };
   Numbers of_scale(length);
   Numbers of_bias(length);
+  InterruptionPoll poll;
   for (int64_t start = 0; start < std::ssize(values); start += length) {
+    poll.count(length);
     double* row = &values[start];
     double* gradient = &gradients[start];
     const double mean = mean_of(row);
@@ -134,7 +138,9 @@ void run(const LogSumExp& /*primitive*/, const Operation& operation, Addresses a
   const Numbers values = read(operation, addresses, 0);
   const int64_t length = operation.inputs[0].shape[1];
   Numbers sums(operation.output().size());
+  InterruptionPoll poll;
   for (int64_t row = 0; row < std::ssize(sums); ++row) {
+    poll.count(length);
     sums[row] = log_sum_exp(std::span(values).subspan(row * length, length));
   }
   write(operation, addresses, 0, sums);
@@ -147,7 +153,9 @@ void run(const CrossEntropyGradient& /*primitive*/, const Operation& operation,
   const Numbers labels = read(operation, addresses, 2);
   const Numbers factors = read(operation, addresses, 3);
   const int64_t length = operation.output().shape[1];
+  InterruptionPoll poll;
   for (int64_t index = 0; index < std::ssize(values); ++index) {
+    poll.count();
     const int64_t row = index / length;
     const double wanted = static_cast<double>(index % length) == labels[row] ? 1 : 0;
     const double error = std::exp(values[index] - log_sums[row]) - wanted;
@@ -161,13 +169,16 @@ void run(const ColumnMoments& /*primitive*/, const Operation& operation, Address
   const auto rows = static_cast<double>(operation.inputs[0].shape[0]);
   Numbers means(operation.output().size());
   Numbers variances(means.size());
+  InterruptionPoll poll;
   for (size_t index = 0; index < values.size(); ++index) {
+    poll.count();
     means[index % means.size()] += values[index];
   }
   for (double& mean : means) {
     mean /= rows;
   }
   for (size_t index = 0; index < values.size(); ++index) {
+    poll.count();
     const double centered = values[index] - means[index % means.size()];
     variances[index % means.size()] += centered * centered / rows;
   }
@@ -181,7 +192,9 @@ void run(const ColumnSums& /*primitive*/, const Operation& operation, Addresses 
   const Numbers means = read(operation, addresses, 2);
   Numbers sums(means.size());
   Numbers products(means.size());
+  InterruptionPoll poll;
   for (size_t index = 0; index < values.size(); ++index) {
+    poll.count();
     const size_t column = index % means.size();
     sums[column] += gradients[index];
     products[column] += gradients[index] * (values[index] - means[column]);
@@ -195,6 +208,7 @@ void run(const DropoutAttention& attention, const Operation& operation, Addresse
   Numbers result(rows.query.size());
   Numbers log_sums(rows.count());
   for (int64_t row = 0; row < rows.count(); ++row) {
+    Interruption::check();
     const Numbers scores = rows.scores(row);
     log_sums[row] = log_sum_exp(scores);
     for (int64_t column = 0; column < rows.keys; ++column) {
@@ -216,6 +230,7 @@ void run(const AttentionGradient& attention, const Operation& operation, Address
   Numbers of_key(rows.key.size());
   Numbers of_value(rows.value.size());
   for (int64_t row = 0; row < rows.count(); ++row) {
+    Interruption::check();
     const Numbers scores = rows.scores(row);
     const double* gradient = &gradients[row * depth];
     const double shift = dot(gradient, &result[row * depth], depth);

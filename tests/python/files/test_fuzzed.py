@@ -56,7 +56,7 @@ REFUSED = [
         "y = BatchNormalization<training_mode = 1>(x, s, s, s, s)",
         {"x": normal(3, 1, 2), "s": normal(5)},
         20,
-        "(has one channel|cannot reshape)",
+        "scale must have the shape",
     ),
     (
         "y = ai.tenon.Attention<scale = 1.0>(x, x, x)",
@@ -76,7 +76,7 @@ def test_refused(body, inputs, opset, message, fed):
 
 def test_batch_norm_does_not_spread_one_channel():
     inputs = {"x": normal(3, 1, 2), "s": normal(5)}
-    with pytest.raises(errors.Error, match="has one channel"):
+    with pytest.raises(errors.Error, match=r"scale must have the shape \[1\]"):
         outcome("y = BatchNormalization(x, s, s, s, s)", inputs, fed=False)
 
 

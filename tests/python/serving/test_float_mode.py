@@ -53,12 +53,6 @@ def result_of(body, x, constants=None, entry=None):
     return with_entry(make_model(body, {"x": x}, constants), entry).run(None, {"x": x})[0]
 
 
-@pytest.fixture(params=["0", "1"], ids=["fast denormals", "slow denormals"])
-def is_slow(request, monkeypatch):
-    monkeypatch.setenv("TENON_SLOW_DENORMALS", request.param)
-    return request.param == "1"
-
-
 @pytest.mark.parametrize("mode", MODES)
 class TestTheCallersMode:
     @pytest.mark.parametrize("kind", KINDS)
@@ -114,20 +108,19 @@ class TestDenormals:
             ("l = Log(x) y = Exp(l)", TINY),
         ],
     )
-    def test_are_kept_where_they_matter(self, is_slow, body, expected):
+    def test_are_kept(self, body, expected):
         found = result_of(body, np.full(64, TINY))
         np.testing.assert_allclose(found.astype(np.float64), np.float64(expected), rtol=1e-4)
 
-    def test_a_result_may_underflow_gradually(self, is_slow):
+    def test_a_result_may_underflow_gradually(self):
         assert (result_of("y = Mul(x, x)", np.full(64, 2.0**-70, np.float32)) == 2.0**-140).all()
 
     @pytest.mark.parametrize("entry", [None, "0", "1"])
     @pytest.mark.parametrize("body", ["y = MatMul(x, w)", "y = Mul(x, one)"])
-    def test_in_products_on_every_thread(self, is_slow, body, entry):
+    def test_in_products_on_every_thread(self, body, entry):
         constants = {"w": floats(np.eye(256)), "one": floats(np.ones(256))}
-        is_flushed = is_slow if entry is None else entry == "1"
         found = result_of(body, np.full((2048, 256), TINY), constants, entry)
-        assert (found == (0 if is_flushed else TINY)).all()
+        assert (found == (0 if entry == "1" else TINY)).all()
 
     def test_flushing_reaches_every_step_and_no_other_session(self):
         x = np.full((2048, 256), TINY)
@@ -137,14 +130,14 @@ class TestDenormals:
         assert x[0, 0] + x[0, 0] > 0
 
     @pytest.mark.parametrize("entry", [None, "1"])
-    def test_those_of_float16_are_normal_in_float32(self, is_slow, entry):
+    def test_those_of_float16_are_normal_in_float32(self, entry):
         x = np.full((8, 64), 2.0**-24, np.float16)
         constants = {"w": np.eye(64, dtype=np.float16), "one": np.ones(64, np.float16)}
         for body in ["y = MatMul(x, w)", "y = Mul(x, one)"]:
             np.testing.assert_array_equal(result_of(body, x, constants, entry), x)
 
     @pytest.mark.parametrize("kind", KINDS)
-    def test_flushing_leaves_ordinary_numbers_alone(self, is_slow, kind):
+    def test_flushing_leaves_ordinary_numbers_alone(self, kind):
         model, feed = KINDS[kind]()
         kept, *others = (
             bits_of(with_entry(model, entry).run(None, feed)) for entry in ("0", "1", None)
@@ -176,11 +169,11 @@ STEPS = {
 
 
 @pytest.mark.parametrize("body", STEPS)
-def test_denormal_inputs_cause_no_large_slowdown(body, device):
+def test_flushed_denormals_cause_no_large_slowdown(body):
     """A processor that is slow on them takes 20 to 100 times as long."""
     x = normal(1, 32, 32, 64)
     constants = {name: weights(*shape) for name, shape in STEPS[body].items()}
-    session = load(make_model(body, {"x": x}, constants), device, threads=1)
+    session = with_entry(make_model(body, {"x": x}, constants), "1", threads=1)
 
     def seconds(feed):
         start = time.thread_time()

@@ -112,7 +112,7 @@ CachedAttention::CachedAttention(Lowering& lowering, int64_t capacity)
 
   const float scale = lowering.attributes().real("scale", 0);
   attention.scale = scale != 0 ? scale : default_scale(depth);
-  attention.masked_rows_to_zero = true;
+  attention.mask_hides_keys = true;
   attention.keys_after = 0;
   attention.alignment = Attention::Alignment::padded_end;
 }

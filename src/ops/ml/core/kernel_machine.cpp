@@ -76,7 +76,7 @@ struct KernelMachine {
 
   void operator()(const RowBlock& block) const {
     const bool is_radial = kernel.kind == Kernel::Kind::radial;
-    std::vector<double> values =
+    CountedVector<double> values =
         vectors.measure(block.kernels, is_radial ? Measure::squared_distance : Measure::product,
                         block.features<double>());
     apply_kernel(block.kernels, kernel, values);

@@ -24,7 +24,7 @@ void predict_block(const Computation& computation, const Block& range, Tensor& o
   const int64_t columns = input.shape().back();
   const int64_t width = predictor.score_count;
   const bool has_float32 = predictor.reads_float32 && input.type() == ElementType::float32;
-  std::vector<double> widened;
+  CountedVector<double> widened;
   const void* features =
       static_cast<const std::byte*>(input.data()) + range.first * columns * width_of(input.type());
   if (!has_float32 && input.type() != ElementType::float64) {
@@ -32,7 +32,7 @@ void predict_block(const Computation& computation, const Block& range, Tensor& o
     load_elements(input.type(), features, {.count = std::ssize(widened)}, widened.data());
     features = widened.data();
   }
-  std::vector<double> scores(range.count * width);
+  CountedVector<double> scores(range.count * width);
   predictor.predict({*computation.kernels, range.threads, range.count, columns, width, has_float32,
                      features, scores.data(), classes + range.first});
   apply_transform(*computation.kernels, predictor.transform, scores, width);
@@ -101,7 +101,7 @@ void compute_predictor(Computation& computation) {
   const auto& predictor = prepared<Predictor>(computation.attributes());
   Tensor output(predictor.score_type, computation.output_shape(scores_output(predictor)));
   const int64_t rows = output.shape()[0];
-  Integers classes(rows);
+  CountedVector<int64_t> classes(rows);
   const double cycles =
       predictor.cycles_per_row + cycles_per_score * static_cast<double>(predictor.score_count);
   for_blocks(computation.threads, rows, predictor.block_rows, cycles, [&](const Block& range) {

@@ -1,5 +1,6 @@
 #include "ops/ml/core/vector_set.h"
 
+#include "base/interruption.h"
 #include "base/shape.h"
 
 namespace tenon {
@@ -7,7 +8,9 @@ namespace tenon {
 template <typename Real>
 VectorSet<Real>::VectorSet(std::span<const Real> values, int64_t count, int64_t length)
     : count_(count), length_(length), panels_(stride() * length) {
+  InterruptionPoll poll;
   for (int64_t vector = 0; length > 0 && vector < count; ++vector) {
+    poll.count(length);
     const int64_t lane = vector % panel_width;
     for (int64_t index = 0; index < length; ++index) {
       panels_[(vector - lane) * length + index * panel_width + lane] =
@@ -27,10 +30,12 @@ double VectorSet<Real>::cycles_per_row() const {
 }
 
 template <typename Real>
-std::vector<Real> VectorSet<Real>::measure(const HostKernels& kernels, Measure measure,
-                                           StridedRows<const Real> rows) const {
-  std::vector<Real> sums(checked_multiply(rows.count, stride()));
+CountedVector<Real> VectorSet<Real>::measure(const HostKernels& kernels, Measure measure,
+                                             StridedRows<const Real> rows) const {
+  CountedVector<Real> sums(checked_multiply(rows.count, stride()));
+  InterruptionPoll poll;
   for (int64_t first = 0; first < count_; first += panel_width) {
+    poll.count(rows.count * length_);
     kernels.for_reals<Real>().measure(measure, rows, panels_.data() + first * length_,
                                       {sums.data() + first, rows.count, stride()});
   }

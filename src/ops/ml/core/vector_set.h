@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/memory_budget.h"
 #include "primitives/host_kernels.h"
 
 namespace tenon {
@@ -20,14 +21,14 @@ class VectorSet {
   double cycles_per_row() const;
 
   /// Row-major [rows, stride()]. It suits about `block_rows` rows at a time.
-  std::vector<Real> measure(const HostKernels& kernels, Measure measure,
-                            StridedRows<const Real> rows) const;
+  CountedVector<Real> measure(const HostKernels& kernels, Measure measure,
+                              StridedRows<const Real> rows) const;
   static constexpr int64_t block_rows = 16;
 
  private:
   int64_t count_;
   int64_t length_;
-  std::vector<Real> panels_;
+  CountedVector<Real> panels_;
 };
 
 }  // namespace tenon

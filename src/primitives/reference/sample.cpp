@@ -1,0 +1,192 @@
+// Sample. Coordinates and weights have the operands' own type, so that a point that lies between
+// two pixels in that type does so on every device.
+
+#include <cmath>
+#include <cstring>
+
+#include "primitives/reference.h"
+
+namespace tenon::reference {
+namespace {
+
+using Outside = Sample::Outside;
+
+template <typename Real>
+struct Tap {
+  int64_t offset;
+  Real weight;
+};
+
+/// A constant need not be aligned.
+template <typename Real>
+Real read(const std::byte* memory, int64_t offset) {
+  Real value = 0;
+  std::memcpy(&value, memory + offset * int64_t{sizeof value}, sizeof value);
+  return value;
+}
+
+template <typename Real>
+Real in_pixels(Sample::Units units, Real x, Real size) {
+  if (units == Sample::Units::between_centers) {
+    return (x + 1) / 2 * (size - 1);
+  }
+  return units == Sample::Units::between_edges ? ((x + 1) * size - 1) / 2 : x;
+}
+
+/// Keys' cubic has a = -0.75.
+template <typename Real>
+Real weight_at(Interpolation interpolation, Real distance) {
+  if (interpolation != Interpolation::cubic) {
+    return interpolation == Interpolation::linear ? 1 - distance : 1;
+  }
+  return distance < 1 ? (distance * Real(1.25) - Real(2.25)) * distance * distance + 1
+                      : ((distance * Real(-0.75) + Real(3.75)) * distance - 6) * distance + 3;
+}
+
+/// A whole number of any size, or NaN, as an index of an axis.
+template <typename Real>
+int64_t fold_inside(Outside outside, Real pixel, int64_t size) {
+  const auto last = static_cast<Real>(size - 1);
+  if (outside >= Outside::mirror_at_edge && size > 1 && (pixel < 0 || pixel > last)) {
+    const Real repeats = outside == Outside::mirror_at_edge ? 1 : 0;
+    const Real period = 2 * (last + repeats);
+    const Real phase = pixel - std::floor(pixel / period) * period;
+    pixel = std::min(phase, period - phase - repeats);
+  }
+  return pixel > 0 ? std::min(static_cast<int64_t>(std::min(pixel, last)), size - 1) : 0;
+}
+
+/// The pixels that one axis gives a point. Returns how many there are.
+template <typename Real>
+int find_taps(const Sample& sample, Real x, int64_t size, int64_t stride,
+              std::array<Tap<Real>, 4>& taps) {
+  const auto end = static_cast<Real>(size);
+  x = in_pixels(sample.units, x, end);
+  if (sample.outside < Outside::mirror_at_edge) {
+    // Far outside nothing changes any more, and an infinite coordinate would give no weights.
+    x = std::clamp<Real>(x, -3, end + 2);
+  }
+  const Interpolation interpolation = sample.interpolation;
+  const Real whole = interpolation == Interpolation::nearest ? std::rint(x) : std::floor(x);
+  const int first = interpolation == Interpolation::cubic ? -1 : 0;
+  int count = 0;
+  for (int step = first; step < first + (1 << static_cast<int>(interpolation)); ++step) {
+    const Real pixel = whole + static_cast<Real>(step);
+    const Real weight = weight_at(interpolation, std::abs(x - whole - static_cast<Real>(step)));
+    if (weight != 0 && (sample.outside != Outside::zeros || (pixel >= 0 && pixel < end))) {
+      taps[count++] = {fold_inside(sample.outside, pixel, size) * stride, weight};
+    }
+  }
+  return count;
+}
+
+template <typename Real>
+class Sampler {
+ public:
+  Sampler(const Sample& sample, const Operation& operation, Addresses addresses)
+      : sample_(sample),
+        image_(operation.inputs[0]),
+        points_(operation.inputs[1]),
+        output_(operation.output()),
+        addresses_(addresses),
+        axes_(points_.shape[2]) {}
+
+  void run(int64_t first, int64_t end) {
+    int64_t batch = first / output_.shape[1];
+    int64_t point = first % output_.shape[1];
+    for (int64_t index = first; index < end; ++index) {
+      const int64_t place = batch * points_.strides[0] + point * points_.strides[1];
+      for (size_t axis = 0; axis < axes_.size(); ++axis) {
+        const auto x = read<Real>(addresses_.input<std::byte>(1),
+                                  place + static_cast<int64_t>(axis) * points_.strides[2]);
+        axes_[axis].count = find_taps(sample_, x, image_.shape[axis + 1], image_.strides[axis + 1],
+                                      axes_[axis].taps);
+      }
+      Real* results =
+          addresses_.output<Real>() + batch * output_.strides[0] + point * output_.strides[1];
+      sum_pixels({batch * image_.strides[0], 1}, results);
+      if (++point == output_.shape[1]) {
+        point = 0;
+        ++batch;
+      }
+    }
+  }
+
+ private:
+  struct Axis {
+    std::array<Tap<Real>, 4> taps;
+    int count;
+  };
+
+  /// Lists every pairing of the axes' taps.
+  void sum_pixels(Tap<Real> start, Real* results) {
+    size_t count = 1;
+    for (const Axis& axis : axes_) {
+      count *= axis.count;
+    }
+    pixels_.resize(std::max(pixels_.size(), count + 1));
+    pixels_[0] = start;
+    size_t listed = count > 0 ? 1 : 0;
+    for (const Axis& axis : axes_) {
+      // From the end, so that no pixel is overwritten before it is read.
+      for (size_t index = listed; index-- > 0;) {
+        const Tap<Real> outer = pixels_[index];
+        for (int tap = 0; tap < axis.count; ++tap) {
+          pixels_[index * axis.count + tap] = {outer.offset + axis.taps[tap].offset,
+                                               outer.weight * axis.taps[tap].weight};
+        }
+      }
+      listed *= axis.count;
+    }
+    add_up({pixels_.data(), count}, results);
+  }
+
+  void add_up(std::span<const Tap<Real>> pixels, Real* results) {
+    const auto* image = addresses_.input<std::byte>(0);
+    const int64_t channels = output_.shape[2];
+    const int64_t stride = image_.stride(-1);
+    poll_.count(1 + std::ssize(pixels) * channels);
+    if (stride != 1 || output_.strides[2] != 1) {
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        Real sum = 0;
+        for (const auto& [offset, weight] : pixels) {
+          sum += weight * read<Real>(image, offset + channel * stride);
+        }
+        results[channel * output_.strides[2]] = sum;
+      }
+      return;
+    }
+    // The same sums, in the order that vectorises.
+    std::fill_n(results, channels, 0);
+    for (const auto [offset, weight] : pixels) {
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        results[channel] += weight * read<Real>(image, offset + channel);
+      }
+    }
+  }
+
+  Sample sample_;
+  const Layout& image_;
+  const Layout& points_;
+  const Layout& output_;
+  Addresses addresses_;
+  std::vector<Axis> axes_;
+  CountedVector<Tap<Real>> pixels_;
+  InterruptionPoll poll_;
+};
+
+}  // namespace
+
+void run_part(const Sample& sample, const Operation& operation, Addresses addresses, int64_t begin,
+              int64_t end) {
+  // It takes the points that start in the range.
+  const int64_t channels = operation.output().shape[2];
+  const int64_t first = ceil_div(begin, channels);
+  if (operation.output().type == ElementType::float32) {
+    Sampler<float>(sample, operation, addresses).run(first, ceil_div(end, channels));
+  } else {
+    Sampler<double>(sample, operation, addresses).run(first, ceil_div(end, channels));
+  }
+}
+
+}  // namespace tenon::reference
