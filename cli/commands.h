@@ -49,7 +49,10 @@ void print_report(const Request& request, const Report& report) {
 
 /// The tensors of options like --input. Files that give the same input again start a new set.
 std::vector<NamedTensors> read_input_sets(const std::vector<ValueInfo>& inputs,
-                                          const std::vector<std::string>& options);
+                                          const std::vector<std::string>& options,
+                                          std::optional<std::int64_t> memory_limit);
+/// The file of one such option.
+std::filesystem::path input_file(const std::vector<ValueInfo>& inputs, const std::string& option);
 
 /// The one set of the --input options. Throws if the model needs a sequence or a map.
 NamedData read_given_inputs(const std::vector<ValueInfo>& inputs, const Request& request);

@@ -32,8 +32,13 @@ Conversion convert_with_progress(const Request& request) {
   ConvertOptions options = request.conversion;
   if (!request.inputs.empty() || !request.calibration.empty()) {
     const std::vector<ValueInfo> inputs = inputs_of(request.model);
-    options.samples = read_input_sets(inputs, request.inputs);
-    options.calibration = read_input_sets(inputs, request.calibration);
+    options.samples = read_input_sets(inputs, request.inputs, options.memory_limit);
+    options.calibration = read_input_sets(inputs, request.calibration, options.memory_limit);
+    for (const auto* given : {&request.inputs, &request.calibration}) {
+      for (const std::string& option : *given) {
+        options.write.input_files.push_back(input_file(inputs, option));
+      }
+    }
   }
   ProgressBar bar;
   if (errors_go_to_terminal()) {

@@ -55,11 +55,12 @@ std::map<std::string, Shape> parse_sizes(const std::vector<std::string>& options
 }  // namespace
 
 std::vector<NamedTensors> read_input_sets(const std::vector<ValueInfo>& inputs,
-                                          const std::vector<std::string>& options) {
+                                          const std::vector<std::string>& options,
+                                          std::optional<std::int64_t> memory_limit) {
   std::vector<NamedTensors> sets;
   for (const std::string& option : options) {
     const auto [name, file] = split_input(inputs, option);
-    NamedTensors tensors = read_inputs(path_of(file), inputs, name);
+    NamedTensors tensors = read_inputs(path_of(file), inputs, name, {.memory_limit = memory_limit});
     if (sets.empty() || sets.back().contains(tensors.begin()->first)) {
       sets.emplace_back();
     }
@@ -71,6 +72,10 @@ std::vector<NamedTensors> read_input_sets(const std::vector<ValueInfo>& inputs,
   return sets;
 }
 
+std::filesystem::path input_file(const std::vector<ValueInfo>& inputs, const std::string& option) {
+  return path_of(split_input(inputs, option).second);
+}
+
 NamedData read_given_inputs(const std::vector<ValueInfo>& inputs, const Request& request) {
   for (const ValueInfo& input : inputs) {
     if (input.wrapping.container != Wrapping::Container::none && !input.wrapping.is_optional) {
@@ -79,7 +84,8 @@ NamedData read_given_inputs(const std::vector<ValueInfo>& inputs, const Request&
     }
   }
   NamedData data;
-  for (const NamedTensors& set : read_input_sets(inputs, request.inputs)) {
+  for (const NamedTensors& set :
+       read_input_sets(inputs, request.inputs, request.options.memory_limit)) {
     for (const auto& [name, tensor] : set) {
       if (!data.emplace(name, tensor).second) {
         reject("input \"" + name + "\" is given twice");

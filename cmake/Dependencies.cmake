@@ -4,7 +4,7 @@
 include(FetchContent)
 
 function(tenon_use_headers name header debian_package repository tag folder)
-  find_path(TENON_${name}_INCLUDE_DIR ${header} PATHS /usr/include NO_CMAKE_FIND_ROOT_PATH)
+  find_path(TENON_${name}_INCLUDE_DIR ${header} PATHS /usr/include PATH_SUFFIXES ${name} NO_CMAKE_FIND_ROOT_PATH)
   set(include_dir ${TENON_${name}_INCLUDE_DIR})
   if(NOT include_dir)
     message(NOTICE "${header} is not installed, so ${name} ${tag} is downloaded. "
@@ -28,6 +28,9 @@ tenon_use_headers(highway hwy/highway.h libhwy-dev google/highway 1.2.0 .)
 tenon_use_headers(protozero protozero/pbf_reader.hpp libprotozero-dev mapbox/protozero v1.7.1 include)
 tenon_use_headers(fmt fmt/format-inl.h libfmt-dev fmtlib/fmt 9.1.0 include)
 tenon_use_headers(json nlohmann/json.hpp nlohmann-json3-dev nlohmann/json v3.11.3 include)
+tenon_use_headers(utf8cpp utf8/checked.h libutfcpp-dev nemtrif/utfcpp v3.2.3 source)
+# It splits CSV. libcsv would have to be built for each platform, and is under the LGPL.
+tenon_use_headers(pegtl tao/pegtl.hpp tao-pegtl-dev taocpp/PEGTL 3.2.7 include)
 if(TENON_BUILD_COMMAND)
   tenon_use_headers(cli11 CLI/CLI.hpp libcli11-dev CLIUtils/CLI11 v2.1.2 include)
 endif()

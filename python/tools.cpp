@@ -52,6 +52,10 @@ nb::tuple report_of(Work work) {
 nb::tuple convert_model(const Path& model, const Path& output, ConvertOptions options,
                         const SessionOptions& running, const nb::list& calibration,
                         const nb::list& samples, const nb::object& progress) {
+  if (!running.initializers.empty() || !running.external_files.empty()) {
+    throw Error(ErrorCode::not_implemented,
+                "a model cannot be converted with weights that the session options give");
+  }
   options.custom_operators = running.custom_operators;
   options.threads = running.threads;
   options.memory_limit = running.memory_limit;
@@ -68,20 +72,22 @@ nb::tuple convert_model(const Path& model, const Path& output, ConvertOptions op
 
 ConvertOptions convert_options(Precision precision, bool converts_io, int bits,
                                std::int64_t block_size, std::vector<std::string> excluded,
-                               std::string external_data) {
+                               std::string external_data, std::vector<Path> input_files) {
   const std::map<int, CodeType> types = {
       {0, CodeType::none}, {8, CodeType::int8}, {4, CodeType::int4}};
-  return {.write = {std::move(external_data)},
-          .precision = precision,
-          .converts_io = converts_io,
-          .quantize = types.at(bits),
-          .block_size = block_size,
-          .excluded_nodes = std::move(excluded)};
+  return {
+      .write = {.external_data = std::move(external_data), .input_files = std::move(input_files)},
+      .precision = precision,
+      .converts_io = converts_io,
+      .quantize = types.at(bits),
+      .block_size = block_size,
+      .excluded_nodes = std::move(excluded)};
 }
 
-nb::dict read_file(const Path& file, const std::vector<ValueInfo>& inputs) {
+nb::dict read_file(const Path& file, const std::vector<ValueInfo>& inputs,
+                   const SessionOptions& options) {
   nb::dict arrays;
-  for (const auto& [name, tensor] : read_inputs(file, inputs)) {
+  for (const auto& [name, tensor] : read_inputs(file, inputs, "", options)) {
     arrays[name.c_str()] = nb::make_tuple(to_numpy(tensor), tensor.type());
   }
   return arrays;

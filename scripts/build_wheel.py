@@ -19,9 +19,11 @@ DEBIAN_PACKAGES = {
     "fmt": "libfmt-dev",
     "highway": "libhwy-dev",
     "nlohmann-json": "nlohmann-json3-dev",
+    "PEGTL": "tao-pegtl-dev",
     "protozero": "libprotozero-dev",
     "re2": "libre2-dev",
     "utf8proc": "libutf8proc-dev",
+    "utfcpp": "libutfcpp-dev",
 }
 
 

@@ -16,7 +16,7 @@ RAW_STRING = re.compile(r'R"(\w*)\(.*?\)\1"', re.DOTALL)
 #: The headers of C++ itself, of the compiler's intrinsics, and of the libraries that Tenon uses.
 PORTABLE = re.compile(
     r"\w+|\w*intrin\.h|arm_neon\.h|altivec\.h|wasm_simd128\.h|utf8proc\.h"
-    r"|(CLI|emscripten|fmt|hwy|nanobind|nlohmann|numpy|protozero|re2)/.+"
+    r"|(CLI|emscripten|fmt|hwy|nanobind|nlohmann|numpy|protozero|re2|tao|utf8)/.+"
 )
 #: The command cannot reach src/base, so it has one such file of its own.
 MAY_CALL_THE_SYSTEM = ("src/base/", "cli/system.cpp")

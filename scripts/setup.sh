@@ -4,12 +4,14 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# "a|b" is a package that Debian's and Ubuntu's releases name differently.
 system_packages() {
   echo python3 python3-venv
   case $1 in
     build) echo g++ cmake ninja-build ccache python3-dev libhwy-dev libprotozero-dev libfmt-dev libcli11-dev \
-      nlohmann-json3-dev pkg-config libre2-dev libutf8proc-dev ;;
-    test) echo libgtest-dev libturbojpeg0 libpng16-16 libwebp7 libtiff6 libopenjp2-7 ;;
+      nlohmann-json3-dev libutfcpp-dev tao-pegtl-dev pkg-config libre2-dev libutf8proc-dev ;;
+    test) echo libgtest-dev 'libturbojpeg0|libturbojpeg' 'libpng16-16t64|libpng16-16' libwebp7 'libtiff6|libtiff5' \
+      libopenjp2-7 ;;
     models) echo iproute2 ;;
     aarch64) echo g++-aarch64-linux-gnu qemu-user ;;
     ppc64le) echo g++-powerpc64le-linux-gnu qemu-user ;;
@@ -22,20 +24,38 @@ system_packages() {
   esac
 }
 
+is_installed() {
+  for package in ${1//|/ }; do
+    [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) != *"ok installed" ]] || return 0
+  done
+  return 1
+}
+
+# If apt has none of them, the last, of which it will then complain.
+first_available() {
+  for package in ${1//|/ }; do
+    [[ $(LC_ALL=C apt-cache policy "$package") != *"Candidate: "[0-9]* ]] || break
+  done
+  echo "$package"
+}
+
 install_system_packages() {
   if ! command -v apt-get >/dev/null; then
     echo "This is not Debian or Ubuntu, so see to the equivalents of these yourself: $*" >&2
     return
   fi
-  local missing=() as_root=()
-  for package in "$@"; do
-    [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *"ok installed" ]] || missing+=("$package")
+  local missing=() chosen=() as_root=()
+  for names in "$@"; do
+    is_installed "$names" || missing+=("$names")
   done
   ((${#missing[@]} > 0)) || return 0
-  echo "Installing ${missing[*]}"
   ((EUID == 0)) || as_root=(sudo)
   "${as_root[@]}" apt-get update -qq || echo "The package lists could not be updated; trying the old ones." >&2
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  for names in "${missing[@]}"; do
+    chosen+=("$(first_available "$names")")
+  done
+  echo "Installing ${chosen[*]}"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${chosen[@]}" >/dev/null
 }
 
 install_python_packages() {

@@ -32,6 +32,8 @@ file(GLOB forest_readers ops/ml/core/forest_reader.cpp ops/ml/core/forest_sets.c
 list(APPEND cold_sources ${forest_readers})
 # Every weight of a model that is quantised goes through this.
 list(FILTER cold_sources EXCLUDE REGEX "/src/convert/codes\\.cpp$")
+# Every cell of a table goes through these.
+list(FILTER cold_sources EXCLUDE REGEX "/src/inputs/csv_(columns|rows)\\.cpp$")
 # Every run, or every new shape, goes through these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/(arena|arguments|conditions|engine_run|workspace|tracer|planner|lowering_cache)\\.cpp$")
 list(REMOVE_ITEM sources ${cold_sources})
@@ -47,7 +49,7 @@ foreach(objects tenon_objects tenon_cold_objects)
   target_compile_definitions(${objects} PRIVATE $<$<PLATFORM_ID:Windows>:TENON_BUILDING_LIBRARY>)
   target_include_directories(${objects} PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${objects} PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
-                        PRIVATE tenon_highway tenon_json tenon_protozero)
+                        PRIVATE tenon_highway tenon_json tenon_pegtl tenon_protozero tenon_utf8cpp)
 endforeach()
 set_property(SOURCE cuda/compiler.cpp ops/core/registry.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 tenon_use_string_library(tenon_objects ops/core/pattern.cpp RE2 re2 libre2-dev)

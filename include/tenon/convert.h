@@ -32,6 +32,8 @@ struct WriteOptions {
   std::optional<std::int64_t> external_threshold{};
   /// It may throw, to stop the work.
   std::function<void(const Progress&)> progress{};
+  /// The files that the samples and the calibration inputs came from, which are never replaced.
+  std::vector<std::filesystem::path> input_files{};
 };
 
 struct WrittenModel {
@@ -62,7 +64,8 @@ struct ConvertOptions {
   /// Real inputs, whose first axis may count more rows than the model takes at once. They make int8
   /// static, and show float16 which steps would overflow.
   std::vector<NamedTensors> calibration{};
-  /// Inputs like those, on which the result is compared with the original.
+  /// Inputs like those, on which the result is compared with the original. If they show that it is
+  /// broken, nothing is written.
   std::vector<NamedTensors> samples{};
   /// 0 takes all that are available.
   int threads = 0;

@@ -19,9 +19,11 @@ TENON_API std::vector<ValueInfo> inputs_of(const std::filesystem::path& model,
 
 /// Reads a `.npy`, `.npz`, ONNX `.pb` or CSV file for a model with these inputs. `name` says which
 /// input it holds. That may be left out if the model has one, or if the file names them itself.
+/// Of the options, the memory limit counts.
 TENON_API NamedTensors read_inputs(const std::filesystem::path& file,
                                    const std::vector<ValueInfo>& inputs,
-                                   const std::string& name = "");
+                                   const std::string& name = "",
+                                   const SessionOptions& options = {});
 
 struct InputSizes {
   /// By the names of free axes. Any other has the size 1.

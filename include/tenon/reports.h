@@ -92,8 +92,9 @@ struct Verification {
   std::optional<Culprit> culprit{};
 };
 
-/// Runs the plain graph on the CPU beside the one that the trial's options give, and compares every
-/// value that both have. A half precision on the CPU is emulated with the GPU's rewrite.
+/// Runs the plain graph on the reference kernels beside the one that the trial's options give, and
+/// compares every value that both have. A half precision on the CPU is emulated with the GPU's
+/// rewrite.
 TENON_API Verification verify(const std::filesystem::path& model, const Trial& trial = {},
                               const VerifyOptions& options = {});
 

@@ -274,6 +274,7 @@ def convert_options(
     block_size: int,
     excluded: list[str],
     external_data: str,
+    input_files: Sequence[str | os.PathLike[str]],
     /,
 ) -> ConvertOptions: ...
 def convert(
@@ -288,7 +289,7 @@ def convert(
 ) -> tuple[str, bytes]: ...
 def inputs_of(model: str | os.PathLike[str], options: Options, /) -> list[ValueInfo]: ...
 def read_inputs(
-    file: str | os.PathLike[str], inputs: list[ValueInfo], /
+    file: str | os.PathLike[str], inputs: list[ValueInfo], options: Options, /
 ) -> dict[str, tuple[Any, ElementType]]: ...
 def trial(
     options: Options,

@@ -24,7 +24,8 @@ def read_inputs(
     model: File, file: File, sess_options: SessionOptions | None = None
 ) -> dict[str, Array]:
     """Reads a .npy, .npz, .pb or CSV file as the inputs of a model."""
-    arrays = _core.read_inputs(file, _core.inputs_of(model, options_for(sess_options)))
+    options = options_for(sess_options)
+    arrays = _core.read_inputs(file, _core.inputs_of(model, options), options)
     return {name: as_output(array, element) for name, (array, element) in arrays.items()}
 
 
@@ -51,7 +52,7 @@ def convert(
         precision: "float16" is for the weights and the arithmetic, "bfloat16" for the weights.
         quantize: "int8" is static with `calibrate`, and dynamic without.
         calibrate: Real inputs. With float16, the steps that they overflow stay float32.
-        samples: Inputs on which to measure the error against the original.
+        samples: Inputs on which to measure the error. If the result is broken, nothing is written.
         exclude: The names of nodes to leave as they are.
         convert_io: Gives the inputs and outputs the half type too.
         block_size: How many 4-bit weights share a scale.
@@ -62,10 +63,17 @@ def convert(
     if quantize not in _BITS:
         raise errors.InvalidArgument(f'quantize is {quantize!r}; it must be "int8", "int4" or None')
     excluded = [exclude] if isinstance(exclude, str) else list(exclude)
+    given = [_sets(calibrate), _sets(samples)]
     options = _core.convert_options(
-        precision_named(precision), convert_io, _BITS[quantize], block_size, excluded, external_data
+        precision_named(precision),
+        convert_io,
+        _BITS[quantize],
+        block_size,
+        excluded,
+        external_data,
+        [inputs for sets in given for inputs in sets if isinstance(inputs, str | os.PathLike)],
     )
-    calibration, compared = (_feeds(model, given, sess_options) for given in (calibrate, samples))
+    calibration, compared = (_feeds(model, sets, sess_options) for sets in given)
     report_progress = progress or (lambda *_: None)
     forms = _core.convert(
         model, output, options, options_for(sess_options), calibration, compared, report_progress
@@ -133,11 +141,14 @@ def profile(
     return parse_report(ProfileReport, _core.profile(model, trial, runs, trace))
 
 
+def _sets(given: Inputs | Iterable[Inputs]) -> list[Inputs]:
+    return [given] if isinstance(given, Mapping | str | os.PathLike) else list(given)
+
+
 def _feeds(
-    model: File, given: Inputs | Iterable[Inputs], sess_options: SessionOptions | None
+    model: File, sets: Sequence[Inputs], sess_options: SessionOptions | None
 ) -> list[dict[str, object]]:
     """In the form that the library takes."""
-    sets = [given] if isinstance(given, Mapping | str | os.PathLike) else list(given)
     declared = _core.inputs_of(model, options_for(sess_options)) if sets else []
     infos = {info.name: info for info in declared}
     feeds = []

@@ -1,11 +1,13 @@
 #pragma once
 
-#include <string>
 #include <string_view>
+
+#include "base/memory_budget.h"
 
 namespace tenon {
 
-/// A text file's bytes without their byte-order mark, and as UTF-8 if that says they are UTF-16.
-std::string decode_text(std::string_view bytes);
+/// A text file's bytes without their byte-order mark. If that says they are UTF-16, they become
+/// UTF-8 in `storage`.
+std::string_view decode_text(std::string_view bytes, CountedVector<char>& storage);
 
 }  // namespace tenon

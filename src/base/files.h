@@ -19,18 +19,26 @@ std::optional<std::string> read_trusted_file(const std::filesystem::path& path);
 
 /// A name in the folder of `path` that nothing else has.
 std::filesystem::path temporary_path_beside(const std::filesystem::path& path);
+/// Whether `name` is one that temporary_path_beside() gives for `path`.
+bool is_temporary_of(const std::filesystem::path& name, const std::filesystem::path& path);
 
 /// A file that appears whole when it is committed, or not at all. Until then an old one is intact.
 class NewFile {
  public:
-  explicit NewFile(std::filesystem::path path);
+  /// It gets the owner and the permissions of the file that it replaces, or else of `like`.
+  explicit NewFile(std::filesystem::path path, const std::filesystem::path& like = {});
   ~NewFile();
   NewFile(const NewFile&) = delete;
   NewFile& operator=(const NewFile&) = delete;
 
+  /// Shuts out the group and the others, if `source` does not let them read it.
+  void keep_as_private_as(const std::filesystem::path& source);
+
   void write(std::string_view bytes);
-  /// Waits until the disk has what was written.
-  void flush();
+  /// Waits until the disk has what was written. Nothing may be written afterwards.
+  void finish();
+  /// Where it can be read, from finish() until it is committed.
+  std::filesystem::path staged_path() const;
   void commit() { commit_as(path_); }
   /// Under another name in the same folder.
   void commit_as(const std::filesystem::path& path);
@@ -38,6 +46,7 @@ class NewFile {
  private:
   /// Throws the error that errno stands for.
   void check(bool succeeded) const;
+  void close();
 
   std::filesystem::path path_;
   std::filesystem::path temporary_;

@@ -38,7 +38,12 @@ int create_file(const std::filesystem::path& path);
 /// Opens a file without a name, of which a kill leaves no trace. Only Linux has those.
 int create_unnamed_file(const std::filesystem::path& folder);
 bool name_file(int file, const std::filesystem::path& path);
+/// A path by which this process can open a file that has no name.
+std::filesystem::path descriptor_path(int file);
 void set_permissions(int file, std::filesystem::perms permissions);
+/// Gives the file the owner and the group of `other`, as far as this user may. False if the group
+/// stays another.
+bool copy_ownership(int file, const std::filesystem::path& other);
 bool write_all(int file, std::string_view bytes);
 /// Waits until the disk has what was written.
 bool flush_file(int file);

@@ -42,10 +42,6 @@ constexpr bool is_web = false;
   throw std::runtime_error(std::generic_category().message(error));
 }
 
-std::string descriptor_path(int file) {
-  return "/proc/self/fd/" + std::to_string(file);
-}
-
 }  // namespace
 
 std::shared_ptr<void> allocate_pages(std::size_t bytes) {
@@ -150,6 +146,10 @@ int create_file(const std::filesystem::path& path) {
   return open(path.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
 }
 
+std::filesystem::path descriptor_path(int file) {
+  return "/proc/self/fd/" + std::to_string(file);
+}
+
 int create_unnamed_file([[maybe_unused]] const std::filesystem::path& folder) {
   // Android has them too, but lets no app link them into a folder.
 #if defined(__linux__) && !defined(__ANDROID__)
@@ -171,6 +171,13 @@ bool name_file(int file, const std::filesystem::path& path) {
 
 void set_permissions(int file, std::filesystem::perms permissions) {
   fchmod(file, static_cast<mode_t>(permissions & std::filesystem::perms::all));
+}
+
+bool copy_ownership(int file, const std::filesystem::path& other) {
+  struct stat status{};
+  return stat(other.c_str(), &status) == 0 &&
+         (fchown(file, status.st_uid, status.st_gid) == 0 ||
+          fchown(file, static_cast<uid_t>(-1), status.st_gid) == 0);
 }
 
 bool write_all(int file, std::string_view bytes) {

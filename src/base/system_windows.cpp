@@ -154,8 +154,16 @@ bool name_file(int /*file*/, const std::filesystem::path& /*path*/) {
   return false;
 }
 
+std::filesystem::path descriptor_path(int /*file*/) {
+  return {};
+}
+
 void set_permissions(int /*file*/, std::filesystem::perms /*permissions*/) {
   // A new file takes its rights from its folder.
+}
+
+bool copy_ownership(int /*file*/, const std::filesystem::path& /*other*/) {
+  return true;
 }
 
 bool write_all(int file, std::string_view bytes) {

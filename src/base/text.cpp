@@ -1,10 +1,9 @@
 #include "base/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <utf8/core.h>
 
 #include <algorithm>
-#include <array>
-#include <bit>
 
 namespace tenon {
 
@@ -33,30 +32,7 @@ std::vector<std::string> split(std::string_view text, char separator) {
 }
 
 bool is_utf8(std::string_view text) {
-  for (std::size_t next = 0; next < text.size();) {
-    // A byte's leading ones tell its role: 0 stands alone, 1 continues, 2 to 4 open a sequence.
-    const auto lead = static_cast<unsigned char>(text[next++]);
-    const int ones = std::countl_one(lead);
-    if (ones == 0) {
-      continue;
-    }
-    if (ones == 1 || ones > 4) {
-      return false;
-    }
-    char32_t code = lead & (0x7fU >> ones);
-    for (int count = 1; count < ones; ++count) {
-      if (next == text.size() || (text[next] & 0xc0) != 0x80) {
-        return false;
-      }
-      code = code << 6 | (text[next++] & 0x3f);
-    }
-    // Python refuses a longer form than is needed, and what is no character.
-    constexpr std::array<char32_t, 3> least = {0x80, 0x800, 0x10000};
-    if (code < least[ones - 2] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) {
-      return false;
-    }
-  }
-  return true;
+  return utf8::is_valid(text.begin(), text.end());
 }
 
 std::string in_quotes(std::string_view name) {

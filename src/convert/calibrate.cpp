@@ -3,7 +3,6 @@
 
 #include <cmath>
 
-#include "base/files.h"
 #include "convert/samples.h"
 #include "convert/steps.h"
 #include "onnx/writer.h"
@@ -33,20 +32,11 @@ Session measuring_session(const Job& job, NameSet values, Names& order) {
     graph.nodes.push_back(node);
     std::ranges::for_each(node.outputs, measure);
   }
-  struct Scratch {
-    WrittenModel files;
-    ~Scratch() {
-      std::error_code ignored;
-      std::filesystem::remove(files.path, ignored);
-      std::filesystem::remove(files.data_path, ignored);
-    }
-  };
-  const Scratch scratch{
-      onnx::write_document(job.draft.document, temporary_path_beside(job.output))};
+  onnx::StagedModel staged(job.draft.document, job.output);
   graph = original;
-  return Session(scratch.files.path, {.threads = job.threads,
-                                      .custom_operators = job.options.custom_operators,
-                                      .memory_limit = job.options.memory_limit});
+  return load_staged(staged, {.threads = job.threads,
+                              .custom_operators = job.options.custom_operators,
+                              .memory_limit = job.options.memory_limit});
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "tenon/convert.h"
+#include "onnx/file_guard.h"
 
 #include <bit>
 #include <set>
@@ -93,6 +94,21 @@ void change_numbers(const Job& job) {
   }
 }
 
+/// The relative error beyond which a result is broken, and not just less exact. There is none where
+/// the least change may reorder an output, or where two runs differ anyway.
+std::optional<double> breaking_error(const Job& job) {
+  bool is_steady = true;
+  for_each_graph(job.draft.graph(), [&](const GraphMessage& graph) {
+    for (const NodeMessage& node : graph.nodes) {
+      is_steady =
+          is_steady && !node.operator_name.starts_with("Random") &&
+          !job.draft.is_among(node, {"TopK", "NonMaxSuppression", "Multinomial", "Bernoulli"});
+    }
+  });
+  const double error = job.options.quantize == CodeType::none ? 0.25 : 0.75;
+  return is_steady ? std::optional(error) : std::nullopt;
+}
+
 /// `load` makes a session of the original.
 Conversion convert_document(onnx::Document& document, const std::filesystem::path& output,
                             const ConvertOptions& options,
@@ -116,6 +132,10 @@ Conversion convert_document(onnx::Document& document, const std::filesystem::pat
   };
   // An output that cannot be written should fail before the long work does.
   const NewFile never_committed(output);
+  const onnx::FileGuard guard(document, output, options.write.input_files);
+  if (!options.write.external_data.empty()) {
+    guard.check_data(onnx::data_path_of(output, options.write.external_data));
+  }
   const Results expected =
       options.samples.empty() ? Results() : run_samples(load(running), options.samples);
 
@@ -130,14 +150,14 @@ Conversion convert_document(onnx::Document& document, const std::filesystem::pat
     change_numbers(job);
   }
   result.nodes_after = count_nodes(draft.graph());
-  result.written = onnx::write_document(document, output, options.write);
-
+  onnx::StagedModel staged(document, output, options.write);
   if (!options.samples.empty()) {
     // The CPU's rewrites would keep float32 between the steps, and so hide what a GPU would meet.
     running.optimize = options.precision != Precision::float16;
-    running.external_data_folder.reset();
-    result.errors = compare(Session(output, running), options.samples, expected);
+    result.errors =
+        compare(load_staged(staged, running), options.samples, expected, breaking_error(job));
   }
+  result.written = staged.commit(guard);
   return result;
 }
 

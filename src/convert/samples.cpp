@@ -1,6 +1,8 @@
 #include "convert/samples.h"
 
+#include "base/error.h"
 #include "base/shape.h"
+#include "base/text.h"
 #include "diagnose/comparison.h"
 
 namespace tenon::conversion {
@@ -35,6 +37,24 @@ Tensor rows_of(Tensor tensor, int64_t first, int64_t count) {
                         static_cast<char*>(tensor.data()) + first * row_bytes);
 }
 
+/// Says how an output is broken; "" if it is not.
+std::string damage_shown(const Comparison& comparison, std::optional<double> tolerance) {
+  const Comparison::Counts& counts = comparison.counts();
+  if (counts.non_finite > 0) {
+    return fmt::format("has {} elements that are NaN or infinite on one side only",
+                       counts.non_finite);
+  }
+  // A class or a detection near a threshold may well change.
+  const int64_t changed = counts.unmatched + (tolerance ? counts.unequal_labels : 0);
+  if (2 * changed > counts.elements) {
+    return fmt::format("differs in {} of its {} elements", changed, counts.elements);
+  }
+  if (tolerance && counts.unequal_labels == 0 && comparison.finite_error() > *tolerance) {
+    return fmt::format("has a relative error of {:.2g}", comparison.finite_error());
+  }
+  return "";
+}
+
 }  // namespace
 
 std::vector<NamedTensors> in_batches(const std::vector<ValueInfo>& inputs,
@@ -65,8 +85,14 @@ Results run_samples(const Session& session, const std::vector<NamedTensors>& sam
   return results;
 }
 
+Session load_staged(onnx::StagedModel& staged, SessionOptions options) {
+  const onnx::StagedModel::Preview preview = staged.preview();
+  options.external_data_folder = preview.data_folder;
+  return Session(preview.model, options);
+}
+
 std::vector<Deviation> compare(const Session& converted, const std::vector<NamedTensors>& samples,
-                               const Results& expected) {
+                               const Results& expected, std::optional<double> tolerance) {
   const Results found = run_samples(converted, samples);
   std::vector<Deviation> deviations;
   for (size_t output = 0; output < converted.outputs().size(); ++output) {
@@ -74,7 +100,14 @@ std::vector<Deviation> compare(const Session& converted, const std::vector<Named
     for (size_t batch = 0; batch < found.size(); ++batch) {
       comparison.add(found[batch][output], expected[batch][output]);
     }
-    deviations.push_back(comparison.deviation(converted.outputs()[output].name));
+    const std::string& name = converted.outputs()[output].name;
+    if (const std::string damage = damage_shown(comparison, tolerance); !damage.empty()) {
+      fail(ErrorCode::failure,
+           "nothing was written, since the conversion breaks the model: on the samples, output {} "
+           "{}. Calibrate on them, or exclude the nodes that cause it.",
+           in_quotes(name), damage);
+    }
+    deviations.push_back(comparison.deviation(name));
   }
   return deviations;
 }

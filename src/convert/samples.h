@@ -2,6 +2,7 @@
 
 // Running a model on sample inputs, before and after its conversion.
 
+#include "onnx/writer.h"
 #include "tenon/convert.h"
 
 namespace tenon::conversion {
@@ -16,8 +17,12 @@ using Results = std::vector<std::vector<Datum>>;
 
 Results run_samples(const Session& session, const std::vector<NamedTensors>& samples);
 
-/// One for each output.
+Session load_staged(onnx::StagedModel& staged, SessionOptions options);
+
+/// One for each output. It throws if they show that the conversion is broken: for a NaN or an
+/// infinity on one side, for a result of quite another size, and beyond `tolerance` if there is
+/// one.
 std::vector<Deviation> compare(const Session& converted, const std::vector<NamedTensors>& samples,
-                               const Results& expected);
+                               const Results& expected, std::optional<double> tolerance);
 
 }  // namespace tenon::conversion

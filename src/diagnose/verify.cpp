@@ -8,16 +8,24 @@
 #include "base/lack_of_memory.h"
 #include "base/round_to_half.h"
 #include "base/text.h"
+#include "cpu/cpu_device.h"
 #include "diagnose/comparison.h"
+#include "diagnose/near_ties.h"
 #include "diagnose/trial.h"
 #include "diagnose/watched_run.h"
 #include "ops/operator.h"
+#include "runtime/devices.h"
 
 namespace tenon {
 namespace {
 
 using enum ElementType;
 using Entry = Lineage::Entry;
+/// Positions that the plain graph takes over from the candidate, by their node's place in it.
+using Pins = std::map<size_t, Tensor>;
+
+/// How many times the tolerance one element may be off. Among millions, some stray far.
+constexpr double element_slack = 100;
 
 SessionOptions plain_options(SessionOptions options) {
   options.device = DeviceKind::cpu;
@@ -54,10 +62,17 @@ double default_tolerance(const WatchedRun& run, const SessionOptions& options) {
                                                                                        : 1e-4;
 }
 
-Deviation deviation_of(const Datum& found, const Datum& expected, std::string name) {
+/// Where only single elements fail, their error stands in for that of the whole.
+Deviation deviation_of(const Datum& found, const Datum& expected, std::string name,
+                       double tolerance) {
   Comparison comparison;
   comparison.add(found, expected);
-  return comparison.deviation(std::move(name));
+  Deviation deviation = comparison.deviation(std::move(name));
+  if (deviation.largest > 0 && deviation.relative <= tolerance) {
+    const double local = largest_local_error(found, expected);
+    deviation.relative = local > element_slack * tolerance ? local : deviation.relative;
+  }
+  return deviation;
 }
 
 bool passes_float16(const Datum* datum) {
@@ -110,7 +125,36 @@ class Verifier {
     }
   }
 
+  /// Adds the rankings that only near-ties have changed. Returns whether there was a new one.
+  bool pin_near_ties(Pins& pins) const {
+    const size_t known = pins.size();
+    const std::vector<Entry>& entries = plain_.lineage.entries();
+    for (size_t index = 0; failing_output_ && index < entries.size(); ++index) {
+      const Entry& entry = entries[index];
+      const std::optional<size_t> output = ranking_output(entry.origin);
+      Value* positions =
+          output && *output < entry.outputs.size() ? entry.outputs[*output] : nullptr;
+      if (positions == nullptr || plain_.lineage.survivor(positions) == nullptr) {
+        continue;
+      }
+      const Ranking found{found_for(entry.inputs[0]), found_for(positions)};
+      const Ranking expected{plain_.result_for(entry.inputs[0]), plain_.result_for(positions)};
+      const int64_t axis = entry.heir->attributes.integer("axis", *output == 1 ? -1 : 0);
+      if (differ_by_near_ties(found, expected, axis, report_.tolerance)) {
+        pins.emplace(index, found.positions->tensor());
+      }
+    }
+    return pins.size() > known;
+  }
+
  private:
+  /// What the candidate had for a value of the plain graph; null if it had nothing.
+  const Datum* found_for(const Value* value) const {
+    const auto counterpart = counterparts_.find(value);
+    return counterpart == counterparts_.end() ? nullptr
+                                              : candidate_.result_for(counterpart->second);
+  }
+
   void compare_outputs() {
     std::map<std::string_view, const Datum*> others;
     for (size_t index = 0; index < candidate_.outputs.size(); ++index) {
@@ -123,7 +167,7 @@ class Verifier {
         fail(ErrorCode::invalid_argument, "the other model has no output {}", in_quotes(name));
       }
       const Datum& expected = plain_.outputs[index];
-      report_.outputs.push_back(deviation_of(*other->second, expected, name));
+      report_.outputs.push_back(deviation_of(*other->second, expected, name, report_.tolerance));
       if (report_.outputs.back().relative > report_.tolerance) {
         failing_output_ = report_.outputs.back();
       }
@@ -134,9 +178,7 @@ class Verifier {
 
   std::optional<Culprit> examine(const Entry& entry, Value* value) {
     const Datum* expected = plain_.result_for(value);
-    const auto counterpart = counterparts_.find(value);
-    const Datum* found =
-        counterpart == counterparts_.end() ? nullptr : candidate_.result_for(counterpart->second);
+    const Datum* found = found_for(value);
     if (expected == nullptr || guarded_.contains(value)) {
       return std::nullopt;
     }
@@ -153,12 +195,13 @@ class Verifier {
     if (found == nullptr || report_.culprit) {
       return std::nullopt;
     }
-    Culprit culprit{node, "differs", describe_rewrite(counterpart->second),
-                    deviation_of(*found, *expected, name)};
+    Value* counterpart = counterparts_.at(value);
+    Culprit culprit{node, "differs", describe_rewrite(counterpart),
+                    deviation_of(*found, *expected, name, report_.tolerance)};
     const Specials other = specials_in(found);
     if (std::isinf(culprit.deviation.largest) && other.any()) {
       culprit.symptom = other.has_nan && !own.has_nan ? "turns NaN" : "overflows";
-      find_overflow_within(counterpart->second, culprit);
+      find_overflow_within(counterpart, culprit);
       return culprit;
     }
     // The GPU pads some lengths on the way.
@@ -240,15 +283,28 @@ Verification verify(const std::filesystem::path& model, const Trial& trial,
     // The CPU's rewrites would keep float32 between the steps, and so hide an overflow.
     running.optimize = false;
   }
-  WatchedRun candidate(is_same_file ? model : options.against, running);
-  WatchedRun plain(model, plain_options(trial.options));
-  const NamedData inputs = inputs_for(trial, plain.model.inputs);
-  plain.run(inputs);
-  candidate.run(inputs);
-  Verification report{describe_candidate(running, options.against),
-                      options.tolerance.value_or(default_tolerance(candidate, running))};
-  Verifier(plain, candidate, is_same_file, report).verify();
-  return report;
+  WatchedRun candidate(is_same_file ? model : options.against, running, open_device(running));
+  std::optional<NamedData> inputs;
+  // Each round settles the near-ties whose scores no unsettled one has changed.
+  for (Pins pins;;) {
+    WatchedRun plain(model, plain_options(trial.options), cpu::open_reference_device());
+    if (!inputs) {
+      inputs = inputs_for(trial, plain.model.inputs);
+      candidate.run(*inputs);
+    }
+    for (const auto& [index, positions] : pins) {
+      const Entry& entry = plain.lineage.entries()[index];
+      plain.pin(entry.outputs[ranking_output(entry.origin).value_or(0)], positions);
+    }
+    plain.run(*inputs);
+    Verification report{describe_candidate(running, options.against),
+                        options.tolerance.value_or(default_tolerance(candidate, running))};
+    Verifier verifier(plain, candidate, is_same_file, report);
+    verifier.verify();
+    if (!verifier.pin_near_ties(pins)) {
+      return report;
+    }
+  }
 } catch (...) {
   rethrow_lack_of_memory_as_error();
 }

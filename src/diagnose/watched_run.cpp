@@ -10,16 +10,18 @@
 
 namespace tenon {
 
-WatchedRun::WatchedRun(const std::filesystem::path& path, const SessionOptions& options)
+WatchedRun::WatchedRun(const std::filesystem::path& path, const SessionOptions& options,
+                       std::unique_ptr<Device> device)
     : conditions_(options),
       model([&] {
         const auto scope = conditions_.for_load();
         return onnx::read_model(path, options);
       }()),
-      lineage(model.graph) {
+      lineage(model.graph),
+      threads_(thread_count(options)),
+      device_(std::move(device)) {
   const auto scope = conditions_.for_load();
-  std::unique_ptr<Device> device = open_device(options);
-  Abilities abilities = device->abilities();
+  Abilities abilities = device_->abilities();
   SessionOptions rewriting = options;
   if (options.device == DeviceKind::cpu && options.precision != Precision::as_stored) {
     rewriting.device = DeviceKind::cuda;
@@ -43,9 +45,16 @@ WatchedRun::WatchedRun(const std::filesystem::path& path, const SessionOptions& 
       }
     }
   }
-  LoadedWeights loaded;
-  engine_ = std::make_unique<Engine>(std::move(graph), std::move(device), thread_count(options),
-                                     input_names_of(model), loaded);
+}
+
+void WatchedRun::pin(Value* value, const Tensor& tensor) {
+  const Value* held = lineage.survivor(value);
+  Value* constant = model.graph.add_constant(tensor);
+  for (Node& node : model.graph.nodes()) {
+    constant->uses += static_cast<int>(std::ranges::count(node.inputs, held));
+    std::ranges::replace(node.inputs, held, constant);
+  }
+  pinned_[held] = tensor;
 }
 
 void WatchedRun::note_types() {
@@ -75,8 +84,20 @@ void WatchedRun::run(const NamedData& inputs) {
   for (const Datum& datum : data) {
     arguments.push_back(&datum);
   }
+  const std::vector<Value*> results = model.graph.outputs();
+  {
+    const auto scope = conditions_.for_load();
+    LoadedWeights loaded;
+    engine_ = std::make_unique<Engine>(std::move(model.graph), std::move(device_), threads_,
+                                       input_names_of(model), loaded);
+  }
   const auto scope = conditions_.for_run();
   outputs = engine_->run(arguments);
+  for (size_t index = 0; index < results.size(); ++index) {
+    if (const auto pinned = pinned_.find(results[index]); pinned != pinned_.end()) {
+      outputs[index] = pinned->second;
+    }
+  }
   data.insert(data.end(), outputs.begin() + std::ssize(model.outputs), outputs.end());
   outputs.resize(model.outputs.size());
   for (size_t index = 0; index < data.size(); ++index) {

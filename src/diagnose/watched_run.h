@@ -14,8 +14,13 @@ class WatchedRun {
 
  public:
   /// On the CPU, a half precision gets the rewrite of the GPU and runs in that type.
-  WatchedRun(const std::filesystem::path& path, const SessionOptions& options);
+  WatchedRun(const std::filesystem::path& path, const SessionOptions& options,
+             std::unique_ptr<Device> device);
 
+  /// Whatever reads this value of the graph as it was read gets `tensor` instead. It comes before
+  /// the run.
+  void pin(Value* value, const Tensor& tensor);
+  /// Only once.
   void run(const NamedData& inputs);
 
   /// What the run had for a value of the graph as it was read; null if it had nothing.
@@ -24,7 +29,7 @@ class WatchedRun {
   bool is_constant_with_infinity(const Value* value) const { return infinite_.contains(value); }
   bool uses(ElementType type) const { return types_.contains(type); }
 
-  /// Its graph has moved into the engine.
+  /// Its graph moves into the engine.
   onnx::Model model;
   Lineage lineage;
   /// The model's own.
@@ -39,6 +44,10 @@ class WatchedRun {
   /// The graph's inputs, and then what follows the model's own outputs.
   std::vector<const Value*> watched_;
   std::map<const Value*, Datum> results_;
+  std::map<const Value*, Tensor> pinned_;
+  int threads_;
+  /// It moves into the engine.
+  std::unique_ptr<Device> device_;
   std::unique_ptr<Engine> engine_;
 };
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.h"
 #include "base/number_text.h"
+#include "base/text.h"
 
 namespace tenon::csv {
 namespace {
@@ -12,84 +12,6 @@ namespace {
 bool is_digit(char letter) {
   return letter >= '0' && letter <= '9';
 }
-
-class Splitter {
- public:
-  Splitter(std::string_view text, char separator) : rest_(text), separator_(separator) {}
-
-  std::vector<Row> split() && {
-    std::vector<Row> rows;
-    while (!rest_.empty()) {
-      Row row{line_};
-      do {
-        row.cells.push_back(read_cell());
-      } while (take_separator());
-      take_line_end();
-      if (!std::ranges::all_of(row.cells, &std::string::empty)) {
-        rows.push_back(std::move(row));
-      }
-    }
-    return rows;
-  }
-
- private:
-  bool take(char letter) {
-    const bool is_next = rest_.starts_with(letter);
-    rest_.remove_prefix(is_next ? 1 : 0);
-    return is_next;
-  }
-
-  bool is_at_line_end() const { return rest_.empty() || rest_[0] == '\n' || rest_[0] == '\r'; }
-
-  void take_line_end() {
-    take('\r');
-    take('\n');
-    ++line_;
-  }
-
-  void skip_spaces() {
-    while (take(' ') || (separator_ != '\t' && take('\t'))) {
-    }
-  }
-
-  bool take_separator() {
-    if (separator_ != ' ') {
-      return take(separator_);
-    }
-    skip_spaces();
-    return !is_at_line_end();
-  }
-
-  std::string read_cell() {
-    skip_spaces();
-    std::string cell = take('"') ? read_quoted() : "";
-    const size_t quoted = cell.size();
-    for (; !is_at_line_end() && rest_[0] != separator_; rest_.remove_prefix(1)) {
-      cell += rest_[0];
-    }
-    cell.resize(std::max(quoted, cell.find_last_not_of(" \t") + 1));
-    return cell;
-  }
-
-  std::string read_quoted() {
-    std::string cell;
-    const int64_t first_line = line_;
-    while (!take('"') || rest_.starts_with('"')) {
-      if (rest_.empty()) {
-        fail(ErrorCode::damaged_file, "the quote that opens on line {} is never closed",
-             first_line);
-      }
-      line_ += rest_[0] == '\n' ? 1 : 0;
-      cell += rest_[0];
-      rest_.remove_prefix(1);
-    }
-    return cell;
-  }
-
-  std::string_view rest_;
-  char separator_;
-  int64_t line_ = 1;
-};
 
 /// Whether the digits are grouped by thousands, as in 12,345,678.
 bool is_grouped(std::string_view digits, char mark) {
@@ -103,10 +25,6 @@ bool is_grouped(std::string_view digits, char mark) {
 }
 
 }  // namespace
-
-std::vector<Row> split_rows(std::string_view text, char separator) {
-  return Splitter(text, separator).split();
-}
 
 std::string folded(std::string_view text) {
   std::string result(text);
@@ -125,6 +43,33 @@ bool is_missing(std::string_view cell) {
   static constexpr auto spellings =
       std::to_array<std::string_view>({"na", "n_a", "_n_a", "_na_", "nan", "null", "none"});
   return cell.empty() || cell == "?" || std::ranges::count(spellings, folded(cell)) > 0;
+}
+
+bool is_number(std::string_view cell) {
+  return as_number(cell, '.') || as_number(cell, ',');
+}
+
+bool is_word(std::string_view cell) {
+  const bool is_error = (cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?'))) ||
+                        cell.starts_with("###") || cell.starts_with("Err:");
+  return !is_error && !is_missing(cell) && !is_number(cell);
+}
+
+bool names_a_total(std::string_view cell) {
+  static constexpr auto totals = std::to_array<std::string_view>(
+      {"total", "totals", "subtotal", "sum", "summe", "gesamt", "gesamtergebnis", "totale",
+       "totaal", "somme", "suma", "Итого", "Σ", "合計", "合计", "总计", "합계"});
+  std::vector<std::string> words = split(folded(cell), '_');
+  std::erase(words, "grand");
+  return words.size() == 1 && std::ranges::count(totals, words[0]) > 0;
+}
+
+bool names_a_statistic(std::string_view cell) {
+  static constexpr auto statistics = std::to_array<std::string_view>(
+      {"all", "overall", "average", "avg", "mean", "median", "std", "count", "min", "max"});
+  const std::string label = folded(cell);
+  return std::ranges::count(statistics, label) > 0 ||
+         std::ranges::count(split(label, '_'), "total") > 0;
 }
 
 std::optional<std::string> as_number(std::string_view cell, char decimal_mark) {

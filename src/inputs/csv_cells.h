@@ -1,27 +1,26 @@
 #pragma once
 
-// The cells of a CSV file, and the numbers in them.
+// What the text of a CSV cell means.
 
 #include <optional>
 #include <string>
-#include <vector>
-
-#include "base/types.h"
+#include <string_view>
 
 namespace tenon::csv {
 
-struct Row {
-  /// Where it starts, from 1.
-  int64_t line = 0;
-  /// Without their quotes, and without the spaces around them.
-  std::vector<std::string> cells{};
-};
-
-/// Blank rows are left out. A run of spaces is one separator.
-std::vector<Row> split_rows(std::string_view text, char separator);
-
 /// Empty, "NA", "null" and the like.
 bool is_missing(std::string_view cell);
+
+/// With either decimal mark.
+bool is_number(std::string_view cell);
+
+/// Neither a number, nor missing, nor a spreadsheet's error such as #DIV/0!.
+bool is_word(std::string_view cell);
+
+/// As spreadsheets and pivot tables label a row of sums.
+bool names_a_total(std::string_view cell);
+/// The same for a row of means and the like. These words are common in data too.
+bool names_a_statistic(std::string_view cell);
 
 /// In lower case, with "_" for each ASCII character that is no letter or digit.
 std::string folded(std::string_view text);

@@ -5,6 +5,7 @@
 #include "inputs/formats.h"
 #include "onnx/graph_importer.h"
 #include "onnx/import.h"
+#include "runtime/conditions.h"
 #include "tenon/inputs.h"
 
 namespace tenon {
@@ -51,14 +52,14 @@ NamedTensors from_tensor_message(std::string_view bytes, const std::vector<Value
            reader.read_tensor(bytes).clone()}};
 }
 
-NamedTensors from_table(std::string_view bytes, std::vector<ValueInfo> inputs,
+NamedTensors from_table(const MappedFile& file, std::vector<ValueInfo> inputs,
                         const std::string& name) {
   std::erase_if(inputs,
                 [&](const ValueInfo& input) { return !name.empty() && input.name != name; });
   if (inputs.empty()) {
     fail(ErrorCode::invalid_argument, "the model has no input {}", in_quotes(name));
   }
-  return parse_csv(bytes, inputs);
+  return parse_csv(file.bytes(), inputs, &file);
 }
 
 }  // namespace
@@ -69,7 +70,9 @@ std::vector<ValueInfo> inputs_of(const std::filesystem::path& model,
 }
 
 NamedTensors read_inputs(const std::filesystem::path& file, const std::vector<ValueInfo>& inputs,
-                         const std::string& name) {
+                         const std::string& name, const SessionOptions& options) {
+  const Conditions conditions(options);
+  const auto scope = conditions.for_run();
   const MappedFile mapped(file);
   const std::string_view bytes = mapped.bytes();
   const std::string extension = csv::folded(file.extension().string());
@@ -82,7 +85,7 @@ NamedTensors read_inputs(const std::filesystem::path& file, const std::vector<Va
     } else if (extension == "_pb") {
       tensors = from_tensor_message(bytes, inputs, name);
     } else if (extension == "_csv" || extension == "_tsv" || extension == "_txt") {
-      tensors = from_table(bytes, inputs, name);
+      tensors = from_table(mapped, inputs, name);
     } else {
       fail(ErrorCode::damaged_file,
            "it is not a .npy file or a .npz file, and its name ends in none of .pb, .csv, .tsv and "

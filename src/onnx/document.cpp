@@ -10,17 +10,18 @@
 namespace tenon::onnx {
 
 Document::Document(const std::filesystem::path& file,
-                   const std::optional<std::filesystem::path>& data_folder)
-    : path(file) {
+                   const std::optional<std::filesystem::path>& folder)
+    : path(file), data_folder(folder.value_or(file.parent_path())) {
   const auto mapped = std::make_shared<const MappedFile>(file);
-  reader = {mapped, data_folder.value_or(file.parent_path())};
+  reader = {mapped, data_folder};
   at_place("cannot load " + in_quotes(file.string()), [&] { read(mapped->bytes()); });
 }
 
 Document::Document(std::span<const std::byte> bytes,
-                   const std::optional<std::filesystem::path>& data_folder) {
-  if (data_folder) {
-    reader = {nullptr, *data_folder};
+                   const std::optional<std::filesystem::path>& folder)
+    : data_folder(folder.value_or("")) {
+  if (folder) {
+    reader = {nullptr, data_folder};
   }
   at_place("cannot load the model",
            [&] { read({reinterpret_cast<const char*>(bytes.data()), bytes.size()}); });

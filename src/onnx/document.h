@@ -14,12 +14,12 @@ namespace tenon::onnx {
 /// To replace an initialiser: `document.weights.at(name) = Weight::of(tensor)`.
 class Document {
  public:
-  /// Its external data is in `data_folder`, or else beside it.
+  /// Its external data is in `folder`, or else beside it.
   explicit Document(const std::filesystem::path& file,
-                    const std::optional<std::filesystem::path>& data_folder = {});
+                    const std::optional<std::filesystem::path>& folder = {});
   /// The bytes must outlive the document.
   explicit Document(std::span<const std::byte> bytes,
-                    const std::optional<std::filesystem::path>& data_folder = {});
+                    const std::optional<std::filesystem::path>& folder = {});
   Document(const Document&) = delete;
   Document& operator=(const Document&) = delete;
 
@@ -33,6 +33,8 @@ class Document {
 
   /// Empty for a model in memory.
   std::filesystem::path path;
+  /// Where its external data is.
+  std::filesystem::path data_folder;
   TensorReader reader;
   ModelMessage model;
   /// The initialisers of the main graph, whose own list is empty.

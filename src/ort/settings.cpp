@@ -88,6 +88,11 @@ void apply_entry(const Entries::value_type& entry, SessionOptions& options) {
     options.memory_limit = number_in<std::int64_t>(entry, 1, "a positive number of bytes");
   } else if (key == "session.set_denormal_as_zero") {
     options.denormals = switch_in(entry) ? Denormals::flushed : Denormals::kept;
+  } else if (key.starts_with("tenon.")) {
+    fail(ErrorCode::invalid_argument,
+         "there is no config entry {}; Tenon has tenon.memory_limit, tenon.precision and "
+         "tenon.use_bfloat16",
+         key);
   }
 }
 

@@ -75,7 +75,7 @@ void write_safetensors(const std::filesystem::path& path, const Safetensors& con
   for (const auto& [name, tensor] : contents.tensors) {
     file.write({static_cast<const char*>(tensor.data()), tensor.byte_size()});
   }
-  file.flush();
+  file.finish();
   file.commit();
 }
 

@@ -8,8 +8,13 @@ import pytest
 from onnx import numpy_helper
 
 import tenon
+from command import COMMAND, tenon_command
 from graphs import floats, ints, make_model, normal
+from large_models import run_measured
 
+NAN = np.nan
+PAIR = {"x": floats([[1, 2]])}
+SINGLE = {"x": floats([[1]])}
 TABLE = floats([[1.5, -2, 1234.25], [0.125, 5, 6]])
 COLUMNS = {"unit_price": floats([[2.5], [np.nan]]), "count": ints([[3], [1200]])}
 COLUMNS["city"] = np.array([['Oslo, "N"'], ["Köln"]], object)
@@ -73,7 +78,11 @@ def test_pb():
         "a|b|c\n1.5|-2|1234.25\n0.125|5|6\n",
         "# a b c\n 1.5   -2  1234.25\n0.125 5 6 \n",
         '"a, first","b\nsecond","c"\n"1.5","-2","1,234.25"\n"0.125","5","6"\n',
-        "Prices, 2024\n\nExported today,,\na,b,c\n\n1.5,-2,1234.25\n,,\n0.125,5,6\n,,\n\n",
+        "Prices, 2024\n\nExported today,,\na,b,c\n\n1.5,-2,1234.25\n\n0.125,5,6\n \n\n",
+        "Prices,in,euros\n,,\na,b,c\n1.5,-2,1234.25\n0.125,5,6\n",
+        "a,b,c\r\r\n1.5,-2,1234.25\r\r\n0.125,5,6\r\r\n",
+        "Na,K,Ca\n1.5,-2,1234.25\n0.125,5,6\n",
+        ",a,b,c\nx,1.5,-2,1234.25\ny,0.125,5,6\n",
         "Prices\n1.5,-2,1234.25\n0.125,5,6\n",
         ",a,b,c\n0,1.5,-2,1234.25\n1,0.125,5,6\n",
         "a,b,c,\n1.5,-2,1234.25,\n0.125,5,6,\n",
@@ -83,8 +92,59 @@ def test_csv_as_people_save_it(text):
     assert_same(read_csv(text), {"x": TABLE})
 
 
-def test_csv_in_utf16():
-    assert_same(read_csv("é\tb\tc\n1.5\t-2\t1234.25\n0.125\t5\t6", None, "utf-16"), {"x": TABLE})
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_csv_in_utf16(encoding):
+    text = "\ufeffé\t𝛽\tc\n1.5\t-2\t1234.25\n0.125\t5\t6"
+    assert_same(read_csv(text, None, encoding), {"x": TABLE})
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("a,b\n1,1\n,\n3,3\n", [[1, 1], [NAN, NAN], [3, 3]]),
+        ("a\tb\n\t\n3\t3\n", [[NAN, NAN], [3, 3]]),
+        ("1;1\n;\n;\n3;3\n", [[1, 1], [NAN, NAN], [NAN, NAN], [3, 3]]),
+        (",a,b\nx,,\ny,NA,NA\nz,3,3\nw,,\n", [[NAN, NAN], [NAN, NAN], [3, 3], [NAN, NAN]]),
+        ("a,b\n#N/A,#N/A\n3,3\n", [[NAN, NAN], [3, 3]]),
+        ('a\n1\n""\n3\n""\n\n', [[1], [NAN], [3], [NAN]]),
+        ("0\n1\n2\n", [[0], [1], [2]]),
+        ("0,1\n", [[0, 1]]),
+    ],
+)
+def test_csv_keeps_every_row(text, rows):
+    table = {"x": floats(rows)}
+    assert_same(read_csv(text, table), table)
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_csv_finds_its_decimal_mark_far_below(mark):
+    text = "a;b\n" + f"1{mark}250;2\n" * 5000 + f"0{mark}5;2\n"
+    table = {"x": floats([[1.25, 2]] * 5000 + [[0.5, 2]])}
+    assert_same(read_csv(text, table), table)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64, np.uint64])
+def test_csv_holds_integers_to_their_range(dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    table = {"x": np.array([[least, most]], dtype)}
+    assert_same(read_csv(f"a,b\n{least}.0,{most}\n", table), table)
+    for beyond in (2 * least - 1, 2 * most + 2):
+        with pytest.raises(tenon.errors.InvalidArgument, match="line 2 is not a value of"):
+            read_csv(f"a,b\n{beyond},1\n", table)
+
+
+def test_a_large_csv_takes_about_twice_its_numbers():
+    block = normal(1000, 50)
+    np.savetxt("block.csv", block, "%.8g", ",")
+    Path("data.csv").write_bytes(Path("block.csv").read_bytes() * 150)
+    onnx.save(make_model("y = ReduceMax(x)", {"x": block}, shapes="batch"), "model.onnx")
+    np.testing.assert_allclose(tenon.read_inputs("model.onnx", "data.csv")["x"][-1000:], block, 2e-7)
+    command = [*COMMAND, "run", "model.onnx", "-i"]
+    idle, busy = (run_measured([*command, file])[1] for file in ("block.csv", "data.csv"))
+    assert busy - idle < 2.2 * 150 * block.nbytes
+    limited = ["run", "model.onnx", "-i", "data.csv", "--memory-limit"]
+    tenon_command(*limited, "100MiB")
+    assert "limit" in tenon_command(*limited, "16MiB", status=1)
 
 
 def test_csv_of_one_column():
@@ -109,6 +169,25 @@ def test_csv_columns_go_to_inputs_by_name():
         ("a,b,c\n1,2,3\nsum,,\n", None, '"sum" in column 1 of line 3 is not a number'),
         ("a,b\n1,2\n3,4\n", {"x": floats([1])}, "it has 2 columns"),
         ("0,1,2\n4,5,6\n", None, "line 1 only counts from 0"),
+        ("0,1\n0.5,0.25\n", PAIR, "line 1 only counts from 0"),
+        (",0,1\n0,0.5,0.25\n", PAIR, "line 1 only counts from 0"),
+        ("0\n0.5\n", SINGLE, "line 1 only counts from 0"),
+        ("a,b,c\n#N/A,#DIV/0!,#REF!\n4,5,6\n", None, '"#DIV/0!" in column 2 of line 2'),
+        ("#REF!,#REF!,#NAME?\n4,5,6\n", None, '"#REF!" in column 1 of line 1'),
+        ("a,b,c\nlost,lost,lost\n4,5,6\n", None, '"lost" in column 1 of line 2'),
+        ("a,b,c\nlost,,\n4,5,6\n", None, '"lost" in column 1 of line 2'),
+        ("1,2,lost\nu,v,w\n4,5,6\n", None, "line 1 may be data or a title"),
+        ("a\n1\nx\n2\n", SINGLE, "line 2 may be data or a title"),
+        (",a,b\nx,1,2\ny,4,5\nTotal,5,7\n", PAIR, 'line 4 is labelled "Total"'),
+        (",a,b\nx,1,2\nSubtotal:,1,2\ny,4,5\n", PAIR, 'line 3 is labelled "Subtotal:"'),
+        (",a,b\nx,1,2\ny,4,5\nAll,5,7\n", PAIR, 'line 4 is labelled "All"'),
+        ("city,unit_price,count\na,1,2\nGrand Total,1,2\n", COLUMNS, "line 3 is labelled"),
+        ("a,b\n1,2\n,\n,\n", PAIR, "line 3 ends the table with empty cells"),
+        (",\n1,2\n", PAIR, "line 1 starts the table with empty cells"),
+        ("a\n1\n\n3\n", SINGLE, "line 3 is blank"),
+        ("a,b\n1,2\na,b\n3,4\n", PAIR, "line 3 repeats the header"),
+        ('count,unit_price,city\n1,2,"a\n3,4,"b\n', COLUMNS, "quote that opens on line 2"),
+        ('"a\nb",c\n1,2\n3,x\n', PAIR, '"x" in column 2 of line 4'),
         (
             "1,234;5;6\n",
             None,

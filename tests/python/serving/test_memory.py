@@ -302,6 +302,12 @@ class TestLimit:
         with pytest.raises(RuntimeException, match="memory_limit is 1000"):
             call(sess_options=options)
 
+    def test_a_misspelt_entry_is_an_error(self):
+        options = tenon.SessionOptions()
+        options.add_session_config_entry("tenon.memory_limt", "1000")
+        with pytest.raises(InvalidArgument, match=r"no config entry tenon\.memory_limt"):
+            tenon.InferenceSession(widening(1)[0].SerializeToString(), options)
+
     def test_of_the_command(self, tmp_path):
         path = save(tmp_path, *widening(1))
         arguments = ["bench", path, "--runs", 1, "--memory-limit", "1MiB", "--dim"]

@@ -228,8 +228,8 @@ def test_calibration_finds_the_overflow_that_the_graph_hides():
     constants = {"w": 300 * normal(16, 16), "v": normal(16, 16) / 1000, "u": weights(16, 16)}
     model = declared(body, feed, constants)
     onnx.save(model, "in.onnx")
-    blind = tenon.convert("in.onnx", "out.onnx", precision="float16", samples=feed)
-    assert blind.errors[0].relative == np.inf
+    with pytest.raises(tenon.errors.Fail, match="NaN or infinite on one side"):
+        tenon.convert("in.onnx", "out.onnx", precision="float16", samples=feed)
     seeing = tenon.convert("in.onnx", "out.onnx", precision="float16", calibrate=feed, samples=feed)
     assert (seeing.overflowing_nodes, seeing.nodes_converted) == (["up", "down"], 1)
     assert 0 < seeing.errors[0].relative < 2e-3

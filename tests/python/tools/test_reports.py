@@ -81,6 +81,67 @@ def test_verify_finds_the_first_difference():
     assert tenon.verify("model.onnx", feed, against="other.onnx", tolerance=0.02).passed
 
 
+def test_verify_shares_no_kernel_with_what_it_checks():
+    """Float32 sums lose the small term, whatever the graph's form. The reference's do not."""
+    feed = {"x": floats([[1e8, *[1] * 62, -1e8]])}
+    save("[sum] y = MatMul(x, w)", feed, {"w": np.ones((64, 64), np.float32)})
+    options = tenon.SessionOptions()
+    options.graph_optimization_level = tenon.GraphOptimizationLevel.ORT_DISABLE_ALL
+    culprit = tenon.verify("model.onnx", feed, sess_options=options).culprit
+    assert (culprit.node.name, culprit.symptom) == ("sum", "differs")
+
+
+def test_verify_finds_a_flushed_weight_of_a_softmax():
+    feed = {"x": floats([0, -70])}
+    save("p = Softmax(x) [log] y = Log(p)", feed)
+    assert tenon.verify("model.onnx", feed).passed
+    flushing = "p = Softmax(x) k = Greater(p, tiny) q = Where(k, p, zero) y = Log(q)"
+    save(flushing, feed, {"tiny": floats(1e-30), "zero": floats(0)}, "other.onnx")
+    assert tenon.verify("model.onnx", feed, against="other.onnx").culprit.node.name == "log"
+
+
+@pytest.mark.parametrize(("spike", "error"), [(1e8, 6), (1e6, 0.07)])
+def test_verify_finds_a_wrong_element_beside_a_huge_one(spike, error):
+    feed = {"x": np.ones((1, 16, 16, 16), np.float32)}
+    feed["x"][..., 4, 4] = spike
+    constants = {"w": np.full((16, 16, 3, 3), 1 / 144, np.float32)}
+    save("[mean] y = Conv(x, w)", feed, constants)
+    assert tenon.verify("model.onnx", feed).passed
+    constants["spread"] = np.zeros((14, 14), np.float32)
+    constants["spread"][5, 6] = error
+    save("c = Conv(x, w) y = Add(c, spread)", feed, constants, "other.onnx")
+    culprit = tenon.verify("model.onnx", feed, against="other.onnx").culprit
+    assert (culprit.node.name, culprit.deviation.relative) == ("mean", pytest.approx(error, 1e-3))
+
+
+RANKINGS = [
+    "v, i = TopK(s, k) y = Gather(boxes, i)",
+    "v, i = TopK(s, k) b = Gather(boxes, i) t = Add(v, v) u, y = TopK<largest = 0>(t, k)",
+    "y = ArgMax<axis = 1>(s)",
+]
+
+
+@pytest.mark.parametrize("ranking", RANKINGS)
+def test_verify_lets_near_ties_change_an_order(device, ranking):
+    # Each score sums the same terms, in another order.
+    generator = np.random.default_rng(0)
+    terms = np.abs(normal(256))
+    w = np.stack([generator.permutation(terms) for _ in range(200)], 1)
+    feed = {"x": np.ones((3, 256), np.float32)}
+    constants = {"w": w, "k": np.array([50]), "boxes": normal(200, 4)}
+    save(f"s = MatMul(x, w) {ranking}", feed, constants)
+    assert tenon.verify("model.onnx", feed, device=device).passed
+
+
+def test_verify_finds_an_order_that_no_near_tie_explains():
+    feed = {"x": normal(3, 256)}
+    constants = {"w": normal(256, 200), "k": np.array([50]), "boxes": normal(200, 4)}
+    body = "s = MatMul(x, w) [rank] v, i = TopK<largest = {}>(s, k) y = Gather(boxes, i)"
+    save(body.format(1), feed, constants)
+    save(body.format(0), feed, constants, "other.onnx")
+    assert tenon.verify("model.onnx", feed, against="other.onnx").culprit.node.name == "rank"
+
+
 def save_layers():
     body = "[conv] c = Conv(x, k) [relu] r = Relu(c) f = Flatten(r) [dense] y = MatMul(f, w)"
     constants = {"k": normal(8, 3, 3, 3), "w": normal(8 * 4 * 4, 10)}
