@@ -137,35 +137,6 @@ Step prepare_quantized(const Operands& all) {
   return {run, scratch.bytes()};
 }
 
-Step prepare_single_rows(const Operands& all) {
-  ScratchLayout scratch;
-  const auto room = scratch.take(all.padded_depth(), most_single_rows);
-  const auto sums = scratch.take(all.blocks, most_single_rows);
-  const auto run = [=](const Launch& launch) {
-    const Kernels& kernels = all.machine.kernels;
-    const int64_t block_size = all.format.block_size;
-    std::array<const float*, most_single_rows> rows{};
-    for (int row = 0; row < all.rows; ++row) {
-      rows[row] = all.padded_row(launch, row, room.in(launch, row));
-      for (int64_t block = 0; block < all.blocks; ++block) {
-        sums.in(launch, row)[block] = static_cast<float>(
-            kernels.reduce_row(Reduce::Kind::sum, rows[row] + block * block_size, block_size));
-      }
-    }
-    all.machine.for_ranges(
-        all.panels, all.cycles_per_panel(2 * all.rows), [&](int64_t begin, int64_t end, int) {
-          for (int64_t task = begin * all.rows; task < end * all.rows; ++task) {
-            const auto row = static_cast<int>(task % all.rows);
-            all.fill(launch, row, 1, task / all.rows,
-                     [&](const BlockPanel& panel, const BlockOutput& to) {
-                       kernels.multiply_row_by_blocks(panel, rows[row], sums.in(launch, row), to);
-                     });
-          }
-        });
-  };
-  return {run, scratch.bytes()};
-}
-
 Step prepare_unpacking(const Operands& all) {
   const int64_t depth = all.format.depth;
   const Gemm gemm(all.machine, {1, all.rows, all.columns, {{0, depth}}});
@@ -187,6 +158,55 @@ Step prepare_unpacking(const Operands& all) {
               .epilogue = all.format.epilogue});
   };
   return {run};
+}
+
+/// A single row meets the codes before their zero is taken away, so each element leaves a rounding
+/// error even where its weight is 0. That is harmless unless a few elements outweigh all others.
+bool is_spread(const Kernels& kernels, std::span<const float> row) {
+  const double peak =
+      std::max(kernels.reduce_row(Reduce::Kind::maximum, row.data(), std::ssize(row)),
+               -kernels.reduce_row(Reduce::Kind::minimum, row.data(), std::ssize(row)));
+  // The sums of codes, which are not yet scaled, must not overflow.
+  if (!(peak < 0x1p100)) {
+    return false;
+  }
+  double mass = 0;
+  return std::ranges::any_of(row, [&](double value) {
+    mass += std::min(std::abs(value), peak / 256);
+    return mass >= peak / 16;
+  });
+}
+
+Step prepare_single_rows(const Operands& all) {
+  ScratchLayout scratch;
+  const auto room = scratch.take(all.padded_depth(), most_single_rows);
+  const auto sums = scratch.take(all.blocks, most_single_rows);
+  const auto run = [=, unpacking = prepare_unpacking(all)](const Launch& launch) {
+    const Kernels& kernels = all.machine.kernels;
+    const int64_t block_size = all.format.block_size;
+    std::array<const float*, most_single_rows> rows{};
+    for (int row = 0; row < all.rows; ++row) {
+      rows[row] = all.padded_row(launch, row, room.in(launch, row));
+      if (!is_spread(kernels, {rows[row], static_cast<size_t>(all.format.depth)})) {
+        return unpacking.run(launch);
+      }
+      for (int64_t block = 0; block < all.blocks; ++block) {
+        sums.in(launch, row)[block] = static_cast<float>(
+            kernels.reduce_row(Reduce::Kind::sum, rows[row] + block * block_size, block_size));
+      }
+    }
+    all.machine.for_ranges(
+        all.panels, all.cycles_per_panel(2 * all.rows), [&](int64_t begin, int64_t end, int) {
+          for (int64_t task = begin * all.rows; task < end * all.rows; ++task) {
+            const auto row = static_cast<int>(task % all.rows);
+            all.fill(launch, row, 1, task / all.rows,
+                     [&](const BlockPanel& panel, const BlockOutput& to) {
+                       kernels.multiply_row_by_blocks(panel, rows[row], sums.in(launch, row), to);
+                     });
+          }
+        });
+  };
+  return {run, scratch.bytes()};
 }
 
 }  // namespace

@@ -51,11 +51,12 @@ class Table {
         take(row);
       }
     }
+    // Titles come from a spreadsheet, and so does a margin. pandas writes neither.
+    if (empty_rows_ > 0 && layout_.header.line <= 1) {
+      doubt_empty_cells(first_empty_line_, "ends");
+    }
     if (builders_.empty()) {
       reject("it has no rows of data");
-    }
-    if (first_empty_line_ > 0) {
-      doubt_empty_cells(first_empty_line_, "ends");
     }
     if (has_labels_ && (csv::names_a_total(last_label_) ||
                         (ignores_labels_ && csv::names_a_statistic(last_label_)))) {
@@ -79,7 +80,29 @@ class Table {
       reject("line {} has {} cells, where the table has {} columns", row.line, row.cells.size(),
              layout_.width);
     }
-    require_data(row, filled == 0);
+    const bool has_begun = !builders_.empty() || layout_.header.line > 0;
+    const int64_t blank_line = std::exchange(blank_line_, 0);
+    if (blank_line > 0 && layout_.width == 1 && has_begun) {
+      throw Doubt(blank_line,
+                  "is blank, which in a table of one column may be a missing value. Delete it, or "
+                  "write NA.");
+    }
+    // Between rows of data, empty cells are missing values. Around them, they may be a margin.
+    if (filled == 0 && layout_.width > 1) {
+      if (!has_begun) {
+        doubt_empty_cells(row.line, "starts");
+      }
+      first_empty_line_ = empty_rows_++ == 0 ? row.line : first_empty_line_;
+      return;
+    }
+    for (; empty_rows_ > 0; --empty_rows_) {
+      add({first_empty_line_, std::vector<std::string_view>(layout_.width)});
+    }
+    require_data(row);
+    add(row);
+  }
+
+  void add(const Row& row) {
     for (size_t index = builders_.size(); index < inputs_.size(); ++index) {
       builders_.emplace_back(inputs_[index], layout_.columns[index]);
     }
@@ -88,24 +111,7 @@ class Table {
     }
   }
 
-  /// Between rows of data, empty cells are missing values. Around them, they may be a margin.
-  void require_data(const Row& row, bool is_empty) {
-    const bool has_begun = !builders_.empty() || layout_.header.line > 0;
-    if (const int64_t line = std::exchange(blank_line_, 0);
-        line > 0 && layout_.width == 1 && has_begun) {
-      throw Doubt(line,
-                  "is blank, which in a table of one column may be a missing value. Delete it, or "
-                  "write NA.");
-    }
-    // pandas quotes the missing value of a single column.
-    if (is_empty && layout_.width > 1) {
-      if (!has_begun) {
-        doubt_empty_cells(row.line, "starts");
-      }
-      first_empty_line_ = first_empty_line_ > 0 ? first_empty_line_ : row.line;
-    } else {
-      first_empty_line_ = 0;
-    }
+  void require_data(const Row& row) {
     if (layout_.width > 1 && row.cells == layout_.header.cells) {
       throw Doubt(row.line, "repeats the header, so it may not be data. Delete it.");
     }
@@ -145,8 +151,10 @@ class Table {
   bool ignores_labels_;
   /// They are made with the first row.
   std::vector<csv::TensorBuilder> builders_;
-  /// Each is the first of its kind since the last row with a value, or 0.
+  /// The first since the last row, or 0.
   int64_t blank_line_ = 0;
+  /// The rows of empty cells since the last row with a value.
+  int64_t empty_rows_ = 0;
   int64_t first_empty_line_ = 0;
   std::string last_label_;
   int64_t last_line_ = 0;

@@ -78,7 +78,7 @@ def test_pb():
         "a|b|c\n1.5|-2|1234.25\n0.125|5|6\n",
         "# a b c\n 1.5   -2  1234.25\n0.125 5 6 \n",
         '"a, first","b\nsecond","c"\n"1.5","-2","1,234.25"\n"0.125","5","6"\n',
-        "Prices, 2024\n\nExported today,,\na,b,c\n\n1.5,-2,1234.25\n\n0.125,5,6\n \n\n",
+        "Prices, 2024\n\nExported today,,\na,b,c\n\n1.5,-2,1234.25\n\n0.125,5,6\n,,\n \n\n",
         "Prices,in,euros\n,,\na,b,c\n1.5,-2,1234.25\n0.125,5,6\n",
         "a,b,c\r\r\n1.5,-2,1234.25\r\r\n0.125,5,6\r\r\n",
         "Na,K,Ca\n1.5,-2,1234.25\n0.125,5,6\n",
