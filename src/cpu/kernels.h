@@ -63,7 +63,7 @@ struct TileWindows {
     int64_t begin;
     int64_t end;
     int64_t stride;
-    /// Window i has the pixels from i up to i + taps. There are at most 4.
+    /// Window i has the pixels from i up to i + taps.
     int64_t taps;
     int64_t windows;
   };
@@ -72,15 +72,16 @@ struct TileWindows {
   Axis down;
   Axis across;
   int64_t channels;
-  const float* mass_scales;
-  const float* peak_scales;
-};
+  /// The tile's peak is its largest |input| * peak scale. A window's mass is the sum of those
+  /// products, each held to the cap and then multiplied by its mass weight.
+  const float* peak_scales = nullptr;
+  const float* mass_weights = nullptr;
+  float least_peak = 0;
+  float most_peak = 0;
+  /// The mass that each window needs, in caps.
+  float least_spread = 0;
 
-struct TileMagnitudes {
-  /// A window's mass is its sum of |input| * mass scale.
-  float least_mass;
-  /// The largest |input| * peak scale, or NaN if an input is not finite.
-  float peak;
+  static constexpr float cap_over_peak = 1.0F / 16;
 };
 
 /// An input row under a depthwise window, and the filters' taps that slide along it.
@@ -180,7 +181,7 @@ struct ImageKernels {
   /// channels.
   void (*winograd_input)(int64_t positions, const WinogradInput&);
   void (*winograd_output)(int64_t positions, const WinogradOutput&);
-  TileMagnitudes (*measure_tile)(const TileWindows&);
+  bool (*tile_qualifies)(const TileWindows&);
   void (*blend_rows)(const BlendRows&);
 };
 

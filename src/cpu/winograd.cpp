@@ -49,10 +49,7 @@ class WinogradStep {
   }
 
  private:
-  struct Verdict {
-    WinogradTiles::Corner corner;
-    bool qualifies;
-  };
+  using Verdict = WinogradTiles::Verdict;
 
   int64_t chunks_for(int64_t sharing_threads) const {
     const int64_t fitting = sharing_threads * chunk_floats / (input_stride_ + output_stride_);
@@ -89,13 +86,9 @@ class WinogradStep {
     return {machine_, shape};
   }
 
-  void for_each_tile(int64_t count, int64_t channels, FunctionRef<void(int64_t)> work) const {
-    machine_.for_ranges(count, static_cast<double>(form_.positions * channels) / 2,
-                        [&](int64_t begin, int64_t end, int) {
-                          for (int64_t tile = begin; tile < end; ++tile) {
-                            work(tile);
-                          }
-                        });
+  void for_tile_ranges(int64_t count, int64_t channels,
+                       FunctionRef<void(int64_t, int64_t, int)> work) const {
+    machine_.for_ranges(count, static_cast<double>(form_.positions * channels) / 2, work);
   }
 
   void run_chunk(const Launch& launch, int64_t first, int slot) const {
@@ -107,19 +100,23 @@ class WinogradStep {
     const std::span verdicts(verdicts_.in<Verdict>(launch, slot), count);
     float* inputs = inputs_.in(launch, slot);
     float* outputs = outputs_.in(launch, slot);
-    for_each_tile(end_input - first_input, channels_, [&](int64_t i) {
-      tiles_.transform_input(addresses, zeros_.in(launch), first_input + i,
-                             inputs + i * input_stride_);
-      if (i < count) {
-        const WinogradTiles::Corner corner = tiles_.corner_of(first + i);
-        verdicts[i] = {corner, tiles_.qualifies(addresses, guard, corner)};
+    for_tile_ranges(end_input - first_input, channels_, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) {
+        tiles_.transform_input(addresses, zeros_.in(launch), first_input + i,
+                               inputs + i * input_stride_);
+      }
+      if (begin < count) {
+        tiles_.judge(addresses, guard, first + begin,
+                     verdicts.subspan(begin, std::min(end, count) - begin));
       }
     });
     if (std::ranges::any_of(verdicts, &Verdict::qualifies)) {
       multiply(addresses, first, count, inputs, outputs);
-      for_each_tile(count, filters_, [&](int64_t i) {
-        if (verdicts[i].qualifies) {
-          tiles_.transform_output(addresses, verdicts[i].corner, outputs + i * output_stride_);
+      for_tile_ranges(count, filters_, [&](int64_t begin, int64_t end, int) {
+        for (int64_t i = begin; i < end; ++i) {
+          if (verdicts[i].qualifies) {
+            tiles_.transform_output(addresses, verdicts[i].corner, outputs + i * output_stride_);
+          }
         }
       });
     }

@@ -1,12 +1,12 @@
 // Take one filter, and a tile whose peak is X. With u = |weight| / peak scale for each weight, the
 // tile's rounding error is a few units in the last place of X * norm(u). The sum of |weight *
-// input| over a window must be at least 1 / most_amplification of that: X * B, where B is the
-// budget.
+// input| over a window must be at least 1 / most_amplification of that: C * B, where C is the cap
+// and B the budget.
 //
-// An input adds at most X * r to its window's mass, where r = mass scale / peak scale, and then
-// X * u to that sum. So at any price p > 0, a window of mass X * m has a sum of at least
+// An input adds at most C * r to its window's mass, where r is its mass weight, and then at least
+// C * u to that sum. So at any price p > 0, a window of mass C * m has a sum of at least
 //
-//   X * (p * m - the sum over all weights of max(0, p * r - u)).
+//   C * (p * m - the sum over all weights of max(0, p * r - u)).
 //
 // Solving for m gives the spread that the filter needs.
 
@@ -20,8 +20,8 @@ namespace {
 
 /// For inputs that meet the smallest weights. Any others get the error of an ordinary tile.
 constexpr double most_amplification = 4096;
-/// Ordinary activations have a spread of about a tenth of their window's size.
-constexpr double most_spread_per_weight = 1.0 / 16;
+/// Ordinary activations have a spread of about half their window's size.
+constexpr double most_spread_per_weight = 1.0 / 4;
 /// Between these, neither the transforms nor the products overflow, or round in the denormals.
 constexpr double least_magnitude = 0x1p-100;
 constexpr double most_magnitude = 0x1p108;
@@ -48,10 +48,10 @@ class Group {
     double most_peak = most_magnitude;
   };
 
-  /// A channel's peak scale is its mean share of a filter, and its mass scale the median. So one
-  /// that only a few filters use can raise a tile's peak, but cannot vouch for a window. It returns
-  /// false if the filters are not finite, or count.
-  bool find_scales(std::span<float> mass_scales, std::span<float> peak_scales) const {
+  /// A channel's peak scale is its mean share of a filter, and its mass weight the median over
+  /// that. So one that only a few filters use can raise a tile's peak, but cannot vouch for a
+  /// window. It returns false if the filters are not finite, or count.
+  bool find_scales(std::span<float> mass_weights, std::span<float> peak_scales) const {
     std::vector<float> shares(channels_ * count_);
     std::vector<char> is_unfit(count_);
     for_each_filter([&](int64_t filter, std::span<const float> magnitudes) {
@@ -77,28 +77,27 @@ class Group {
       std::ranges::nth_element(own, own.begin() + count_ / 2);
       peak_scales[channel] =
           std::accumulate(own.begin(), own.end(), 0.0F) / static_cast<float>(count_);
-      mass_scales[channel] = std::min(own[count_ / 2], peak_scales[channel]);
+      mass_weights[channel] = std::min(own[count_ / 2], peak_scales[channel]);
     }
     // The least peak scale becomes 1, so that only a tile of zeros has a peak of 0.
     const auto [least, most] = std::ranges::minmax(peak_scales);
     const auto unit = static_cast<float>(std::max<double>(least, most / widest_scale_range));
     for (int64_t channel = 0; unit > 0 && channel < channels_; ++channel) {
       peak_scales[channel] = std::max(peak_scales[channel] / unit, 1.0F);
-      mass_scales[channel] /= unit;
+      mass_weights[channel] /= unit * peak_scales[channel];
     }
     return unit > 0;
   }
 
-  std::vector<Demand> find_demands(std::span<const float> mass_scales,
+  std::vector<Demand> find_demands(std::span<const float> mass_weights,
                                    std::span<const float> peak_scales) const {
     std::vector<float> inverses(channels_);
-    std::vector<float> ratios(channels_);
     for (int64_t channel = 0; channel < channels_; ++channel) {
       inverses[channel] = 1 / peak_scales[channel];
-      ratios[channel] = mass_scales[channel] / peak_scales[channel];
     }
-    const double capacity = static_cast<double>(taps_) *
-                            std::inner_product(ratios.begin(), ratios.end(), ratios.begin(), 0.0);
+    const double capacity =
+        static_cast<double>(taps_) *
+        std::inner_product(mass_weights.begin(), mass_weights.end(), mass_weights.begin(), 0.0);
     std::vector<Demand> demands(count_);
     for_each_filter([&](int64_t filter, std::span<const float> magnitudes) {
       // Sums go by channel, so that the loops are vectorised.
@@ -108,7 +107,7 @@ class Group {
         for (int64_t tap = 0; tap < taps_; ++tap) {
           for (int64_t channel = 0; channel < channels_; ++channel) {
             const double u = double{magnitudes[tap * channels_ + channel]} * inverses[channel];
-            sums[channel] += term(u, double{ratios[channel]});
+            sums[channel] += term(u, double{mass_weights[channel]});
           }
         }
         return std::accumulate(sums.begin(), sums.end(), 0.0);
@@ -117,7 +116,7 @@ class Group {
       if (norm == 0) {
         return;
       }
-      const double budget = norm / most_amplification;
+      const double budget = norm / (most_amplification * TileWindows::cap_over_peak);
       // The best price, if the weights lay evenly between 0 and their mean.
       const double price =
           std::sqrt(2 * budget * sum_of([](double u, double r) { return u * r; })) / capacity;
@@ -166,15 +165,15 @@ std::optional<std::vector<float>> WinogradGuard::derive(const Machine& machine, 
   Group::Demand strictest;
   for (int64_t index = 0; index < groups; ++index) {
     const Group group(machine, filters + index * count * channels * taps, count, channels, taps);
-    const std::span mass_scales =
+    const std::span mass_weights =
         std::span(numbers).subspan(limit_count + index * channels, channels);
-    const std::span peak_scales(mass_scales.data() + groups * channels, channels);
-    if (!group.find_scales(mass_scales, peak_scales)) {
+    const std::span peak_scales(mass_weights.data() + groups * channels, channels);
+    if (!group.find_scales(mass_weights, peak_scales)) {
       return std::nullopt;
     }
     strictest.least_peak =
         std::max(strictest.least_peak, least_magnitude * std::ranges::max(peak_scales));
-    for (const Group::Demand& demand : group.find_demands(mass_scales, peak_scales)) {
+    for (const Group::Demand& demand : group.find_demands(mass_weights, peak_scales)) {
       strictest = {std::max(strictest.spread, demand.spread),
                    std::max(strictest.least_peak, demand.least_peak),
                    std::min(strictest.most_peak, demand.most_peak)};

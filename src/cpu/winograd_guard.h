@@ -3,10 +3,10 @@
 // Which tiles may take Winograd's algorithm.
 //
 // Its rounding error follows the largest input of a whole tile, where that of a direct sum follows
-// the output's own window. So a tile qualifies only if each of its windows holds several times the
-// magnitude of that largest input. How many times is worked out from the filters, such that it
-// would do even if those inputs met a filter's smallest weights. A NaN, an infinity, or a window of
-// zeros beside other numbers never qualifies.
+// the output's own window. So a tile qualifies only if each of its windows holds many inputs that
+// are not far below that largest one. How many is worked out from the filters, such that it would
+// do even if those inputs met a filter's smallest weights. A NaN, an infinity, or a window of zeros
+// beside other numbers never qualifies.
 
 #include "cpu/machine.h"
 
@@ -22,14 +22,14 @@ class WinogradGuard {
   static std::optional<std::vector<float>> derive(const Machine& machine, const Shape& shape,
                                                   int64_t groups, const float* filters);
 
-  /// For each channel; see TileWindows.
-  const float* mass_scales() const { return numbers_ + limit_count; }
-  const float* peak_scales() const { return mass_scales() + channels_; }
-
-  bool admits(TileMagnitudes tile) const {
-    return tile.peak == 0 ||
-           (tile.peak >= numbers_[least_peak] && tile.peak <= numbers_[most_peak] &&
-            tile.least_mass >= numbers_[least_spread] * tile.peak);
+  /// Fills in what a tile must meet, for the group that starts at this channel. Several tiles that
+  /// are taken as one must meet a little more, so that none passes that would not by itself.
+  void set_demands(TileWindows& tile, int64_t first_channel, bool is_several) const {
+    tile.mass_weights = numbers_ + limit_count + first_channel;
+    tile.peak_scales = tile.mass_weights + channels_;
+    tile.least_peak = numbers_[least_peak] * (is_several ? 0x1p30F : 1);
+    tile.most_peak = numbers_[most_peak];
+    tile.least_spread = numbers_[least_spread] * (is_several ? 1.001F : 1);
   }
 
  private:

@@ -26,9 +26,15 @@ class WinogradTiles {
     int64_t y;
     int64_t x;
   };
-  Corner corner_of(int64_t tile) const { return corner_among(tile, per_image_); }
 
-  bool qualifies(Addresses addresses, const WinogradGuard& guard, Corner corner) const;
+  struct Verdict {
+    Corner corner;
+    bool qualifies;
+  };
+  /// For the tiles from `first` on. A verdict does not depend on which others are asked for.
+  void judge(Addresses addresses, const WinogradGuard& guard, int64_t first,
+             std::span<Verdict> verdicts) const;
+
   /// `zeros` stands for a pixel of the padding.
   void transform_input(Addresses addresses, const float* zeros, int64_t input_tile,
                        float* transformed) const;
@@ -41,6 +47,9 @@ class WinogradTiles {
 
  private:
   bool is_line() const { return window_.size() == 1; }
+  TileWindows::Axis windows_along(size_t axis, int64_t start, int64_t tiles) const;
+  /// Takes some tiles that follow each other along a line as one.
+  bool qualify(Addresses addresses, const WinogradGuard& guard, Corner corner, int64_t tiles) const;
   Corner corner_among(int64_t tile, int64_t per_image) const;
 
   const Kernels& kernels_;
@@ -49,7 +58,8 @@ class WinogradTiles {
   const Layout& image_;
   const Layout& output_;
   WinogradForm form_;
-  int64_t groups_;
+  int64_t channels_;
+  int64_t group_channels_;
   int64_t across_;
   int64_t per_image_;
 };

@@ -203,62 +203,96 @@ void winograd_output(int64_t positions, const WinogradOutput& tile) {
   return positions == 16 ? transform_output_tile<2>(tile) : transform_output_tile<4>(tile);
 }
 
-HWY_INLINE bool holds(const TileWindows::Axis& axis, int window, int64_t pixel) {
-  return static_cast<std::uint64_t>(pixel - window) < static_cast<std::uint64_t>(axis.taps);
-}
+/// Some of a tile's pixels, or of its windows, along one axis.
+struct Stretch {
+  int64_t begin;
+  int64_t end;
+};
 
-/// Masses stay in vectors until each window's is whole.
-template <int Rows>
-HWY_INLINE TileMagnitudes measure_windows(const TileWindows& tile) {
-  constexpr int columns = 4;
-  Vector windows[Rows][columns] = {};
-  clear(windows);
-  Vector total = splat(0);
-  Vector peak = splat(0);
-  const float* line = tile.first;
-  for (int64_t y = tile.down.begin; y < tile.down.end; ++y, line += tile.down.stride) {
-    Vector of_line[columns] = {};
-    clear(of_line);
-    const float* pixel = line;
-    for (int64_t x = tile.across.begin; x < tile.across.end; ++x, pixel += tile.across.stride) {
-      Vector mass = splat(0);
-      Vector own_peak = splat(0);
-      for_each_vector(tile.channels, [&](int64_t start, int64_t count) HWY_ATTR {
-        const Vector size = hn::Abs(load(pixel + start, count));
-        mass = hn::MulAdd(size, load(tile.mass_scales + start, count), mass);
-        own_peak = hn::Max(own_peak, size * load(tile.peak_scales + start, count));
-      });
-      total += mass;
-      peak = hn::Max(peak, own_peak);
+/// For each vector of channels, folds the magnitudes of some pixels with add(total, magnitudes,
+/// scales), and passes the result to finish(total, scales, start, count).
+HWY_INLINE void fold_pixels(const TileWindows& tile, Stretch down, Stretch across, auto add,
+                            auto finish) {
+  const float* corner = tile.first + (down.begin - tile.down.begin) * tile.down.stride +
+                        (across.begin - tile.across.begin) * tile.across.stride;
+  for_each_vector(tile.channels, [&](int64_t start, int64_t count) HWY_ATTR {
+    const Vector scales = load(tile.peak_scales + start, count);
+    Vector total = splat(0);
+    const float* line = corner + start;
+    for (int64_t y = down.begin; y < down.end; ++y, line += tile.down.stride) {
+      const float* pixel = line;
 #pragma GCC unroll 4
-      for (int column = 0; column < columns; ++column) {
-        if (holds(tile.across, column, x)) {
-          of_line[column] += mass;
-        }
+      for (int64_t x = across.begin; x < across.end; ++x, pixel += tile.across.stride) {
+        total = add(total, hn::Abs(load(pixel, count)), scales);
       }
     }
-#pragma GCC unroll 16
-    for (int i = 0; i < Rows * columns; ++i) {
-      if (holds(tile.down, i / columns, y)) {
-        windows[i / columns][i % columns] += of_line[i % columns];
-      }
-    }
-  }
-  float least = std::numeric_limits<float>::infinity();
-#pragma GCC unroll 16
-  for (int i = 0; i < Rows * columns; ++i) {
-    if (i / columns < tile.down.windows && i % columns < tile.across.windows) {
-      least = std::min(least, sum_of_lanes(windows[i / columns][i % columns]));
-    }
-  }
-  // A maximum may lose a NaN, and a sum does not.
-  const bool is_finite = hn::AllTrue(Tag(), hn::IsFinite(total));
-  return {least, is_finite ? hn::GetLane(hn::MaxOfLanes(Tag(), peak))
-                           : std::numeric_limits<float>::quiet_NaN()};
+    finish(total, scales, start, count);
+  });
 }
 
-HWY_FLATTEN TileMagnitudes measure_tile(const TileWindows& tile) {
-  return tile.down.windows == 1 ? measure_windows<1>(tile) : measure_windows<4>(tile);
+/// As integers, magnitudes keep their order and NaN is the largest.
+HWY_INLINE Vector larger_magnitude(Vector first, Vector second) {
+  const hn::RebindToSigned<Tag> bits;
+  return hn::BitCast(Tag(), hn::Max(hn::BitCast(bits, first), hn::BitCast(bits, second)));
+}
+
+HWY_INLINE float peak_of(const TileWindows& tile) {
+  Vector peak = splat(0);
+  fold_pixels(
+      tile, {tile.down.begin, tile.down.end}, {tile.across.begin, tile.across.end},
+      [](Vector most, Vector size, Vector) HWY_ATTR { return larger_magnitude(most, size); },
+      [&](Vector most, Vector scales, int64_t, int64_t)
+          HWY_ATTR { peak = larger_magnitude(peak, most * scales); });
+  const hn::RebindToSigned<Tag> bits;
+  return hn::GetLane(hn::BitCast(Tag(), hn::MaxOfLanes(bits, hn::BitCast(bits, peak))));
+}
+
+/// Whether the pixels that some windows all hold have enough mass by themselves.
+HWY_INLINE bool share_enough(const TileWindows& tile, Stretch down, Stretch across, float cap) {
+  const auto shared = [](const TileWindows::Axis& axis, Stretch windows) {
+    return Stretch{std::max(windows.end - 1, axis.begin),
+                   std::min(windows.begin + axis.taps, axis.end)};
+  };
+  Vector mass = splat(0);
+  fold_pixels(
+      tile, shared(tile.down, down), shared(tile.across, across),
+      [&](Vector sum, Vector size, Vector scales)
+          HWY_ATTR { return sum + hn::Min(size * scales, splat(cap)); },
+      [&](Vector sum, Vector, int64_t start, int64_t count)
+          HWY_ATTR { mass = hn::MulAdd(sum, load(tile.mass_weights + start, count), mass); });
+  return sum_of_lanes(mass) >= tile.least_spread * cap;
+}
+
+HWY_NOINLINE bool each_has_enough(const TileWindows& tile, Stretch down, Stretch across,
+                                  float cap) {
+  for (int64_t y = down.begin; y < down.end; ++y) {
+    for (int64_t x = across.begin; x < across.end; ++x) {
+      if (!share_enough(tile, {y, y + 1}, {x, x + 1}, cap)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+/// Neighbouring windows overlap, and as a rule the overlap decides for them all.
+HWY_FLATTEN bool tile_qualifies(const TileWindows& tile) {
+  const float peak = peak_of(tile);
+  if (!(peak >= tile.least_peak && peak <= tile.most_peak)) {
+    return peak == 0;
+  }
+  const float cap = peak * TileWindows::cap_over_peak;
+  const int64_t together = tile.across.taps > 3 ? 4 : 2;
+  for (int64_t y = 0; y < tile.down.windows; y += together) {
+    for (int64_t x = 0; x < tile.across.windows; x += together) {
+      const Stretch down{y, std::min(y + together, tile.down.windows)};
+      const Stretch across{x, std::min(x + together, tile.across.windows)};
+      if (!share_enough(tile, down, across, cap) && !each_has_enough(tile, down, across, cap)) {
+        return false;
+      }
+    }
+  }
+  return true;
 }
 
 /// Rows of a few elements are too short for vectors.
@@ -297,7 +331,7 @@ HWY_FLATTEN void blend_rows(const BlendRows& given) {
 }
 
 ImageKernels table() {
-  return {winograd_input, winograd_output, measure_tile, blend_rows};
+  return {winograd_input, winograd_output, tile_qualifies, blend_rows};
 }
 
 }  // namespace
