@@ -45,7 +45,9 @@ Memory allocate_host(int64_t bytes) {
   if (Account::current() == nullptr) {
     return take_from_heap(bytes);
   }
-  Reservation room(bytes);
+  // Its padding, its owner, and a place in a list outweigh a tiny tensor, and a loop may keep many.
+  constexpr int64_t overhead = 512;
+  Reservation room(bytes <= largest_block ? bytes + overhead : bytes);
   return std::move(room).attach_to(take_from_heap(bytes));
 }
 
@@ -54,6 +56,16 @@ Memory allocate_long_lived(int64_t bytes) {
   const bool is_large = bytes >= huge_page && bytes <= largest_block;
   const Memory pages = is_large ? os::allocate_pages(bytes) : nullptr;
   return std::move(room).attach_to(pages ? pages : take_from_heap(bytes));
+}
+
+void touch_pages(void* block, int64_t bytes) {
+  constexpr int64_t page = 4096;
+  for (int64_t offset = 0; bytes >= 4 * huge_page && offset < bytes; offset += page) {
+    if (offset % huge_page == 0) {
+      Interruption::check();
+    }
+    static_cast<volatile char*>(block)[offset] = 0;
+  }
 }
 
 void copy_bytes(const void* source, void* target, int64_t count) {

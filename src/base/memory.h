@@ -18,5 +18,8 @@ Memory allocate_long_lived(int64_t bytes);
 
 /// memcpy() for any number of bytes, in the midst of which a run may be stopped.
 void copy_bytes(const void* source, void* target, int64_t count);
+/// Has the system supply the pages of a large new block, in a way that can be stopped. That is most
+/// of the time which filling it takes. The contents are lost.
+void touch_pages(void* block, int64_t bytes);
 
 }  // namespace tenon

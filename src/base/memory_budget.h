@@ -113,17 +113,24 @@ struct CountingAllocator {
     if (account) {
       account->take(bytes_of(count));
     }
+    T* block = nullptr;
     try {
-      return std::allocator<T>().allocate(count);
+      block = std::allocator<T>().allocate(count);
+      touch_pages(block, bytes_of(count));
     } catch (...) {
-      give_back(count);
+      deallocate(block, count);
       throw;
     }
+    return block;
   }
 
   void deallocate(T* block, size_t count) {
-    std::allocator<T>().deallocate(block, count);
-    give_back(count);
+    if (block != nullptr) {
+      std::allocator<T>().deallocate(block, count);
+    }
+    if (account) {
+      account->give_back(bytes_of(count));
+    }
   }
 
   bool operator==(const CountingAllocator&) const = default;
@@ -132,12 +139,6 @@ struct CountingAllocator {
 
  private:
   static int64_t bytes_of(size_t count) { return static_cast<int64_t>(count * sizeof(T)); }
-
-  void give_back(size_t count) {
-    if (account) {
-      account->give_back(bytes_of(count));
-    }
-  }
 };
 
 /// For any list of a run whose length follows from the sizes or the elements of a tensor.

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/memory_budget.h"
 #include "primitives/window.h"
 
 namespace tenon::cpu {
@@ -24,6 +25,9 @@ std::vector<Segment> window_segments(const Window& window, const Layout& image, 
     taps.shape.push_back(window[axis].size);
     taps.strides.push_back(window[axis].dilation * image.strides[axis + 1]);
   }
+  // A step's lists are not counted, but those of a huge filter must at least fit the limit.
+  constexpr int64_t bytes_per_tap = 128;
+  const Reservation lists(taps.size() < 4096 ? 0 : checked_multiply(taps.size(), bytes_per_tap));
   std::vector<Segment> segments;
   for (int64_t tap = 0; tap < taps.size(); ++tap) {
     const int64_t offset = taps.offset_at(tap, taps.rank());

@@ -16,8 +16,8 @@ inline constexpr int max_message_depth = 4 * max_depth;
 /// Protobuf's writers stop at half of this.
 inline constexpr std::uint64_t max_field_bytes = 0xffffffff;
 
-/// With the functions expanded.
-inline constexpr std::int64_t max_nodes = 10'000'000;
+/// With the functions expanded. A node takes 1 to 3 KB to load, and more if it expands.
+inline constexpr std::int64_t max_nodes = 1'000'000;
 /// What the nodes that come from functions would take in a file.
 inline constexpr std::int64_t max_expanded_bytes = std::int64_t{1} << 31;
 

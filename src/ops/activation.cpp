@@ -148,6 +148,10 @@ void import_clip(Import& node) {
       const float bound = node.attributes.required<float>(name);
       node.set_input(index, node.builder.scalar(node.inputs[0]->fact.type, bound));
     }
+    const Value* given = node.input(index);
+    if (given != nullptr && given->fact.shape && known_to_differ(product(*given->fact.shape), 1)) {
+      reject("{} must be a scalar, and is {}", name, given->fact.description());
+    }
   }
   node.attributes = {};
 }

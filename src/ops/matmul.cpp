@@ -2,6 +2,7 @@
 
 #include "ops/matmul.h"
 
+#include "ops/core/addend.h"
 #include "ops/core/backward.h"
 #include "ops/core/epilogue.h"
 
@@ -183,7 +184,7 @@ void import_gemm(Import& node) {
   };
   result = scale(result, alpha);
   if (node.input(2) != nullptr && beta != 0) {
-    result = builder.add("Add", {result, scale(node.inputs[2], beta)});
+    result = add_within_shape(builder, result, scale(node.inputs[2], beta), "C");
   }
   node.results = {builder.cast(result, type)};
 }

@@ -1,13 +1,14 @@
 // com.microsoft's forms of GELU. They expand into standard operators, which rewrites then move into
 // the product in front.
 
+#include "ops/core/addend.h"
 #include "ops/microsoft/core/delegate.h"
 
 namespace tenon {
 namespace {
 
 void import_gelu(Import& node, const char* approximation) {
-  Value* x = add_if_present(node.builder, node.inputs[0], node.input(1));
+  Value* x = add_within_shape(node.builder, node.inputs[0], node.input(1), "bias");
   node.results = {node.builder.add("Gelu", {x}, {{"approximate", std::string(approximation)}})};
 }
 

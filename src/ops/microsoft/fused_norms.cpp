@@ -1,6 +1,7 @@
 // The norms that ONNX Runtime's optimisers write. They expand into standard operators, so that a
 // bias and a skip connection can move into the product in front.
 
+#include "ops/core/addend.h"
 #include "ops/core/expectations.h"
 #include "ops/core/view_types.h"
 #include "ops/microsoft/core/delegate.h"
@@ -32,8 +33,8 @@ void import_simplified(Import& node) {
 }
 
 Value* skip_sum(const Import& node, size_t bias) {
-  Value* biased = add_if_present(node.builder, node.inputs[0], node.input(bias));
-  return node.builder.add("Add", {biased, node.inputs[1]});
+  Value* biased = add_within_shape(node.builder, node.inputs[0], node.input(bias), "bias");
+  return add_within_shape(node.builder, biased, node.inputs[1], "skip");
 }
 
 void import_skip(Import& node) {

@@ -67,7 +67,9 @@ void average_reals(const Scatter& scatter, const Operation& operation, Addresses
   CountedVector<double> sums = read_all<double>(operation.output(), addresses.output());
   // The sum of the shares stands in where the sum itself overflows.
   CountedVector<double> shares(sums.size());
+  InterruptionPoll poll;
   for (size_t place = 0; place < sums.size(); ++place) {
+    poll.count();
     shares[place] = sums[place] / static_cast<double>(sizes[place]);
   }
   for_each_value<double>(scatter, operation, addresses, [&](int64_t place, double value) {
@@ -75,6 +77,7 @@ void average_reals(const Scatter& scatter, const Operation& operation, Addresses
     shares[place] += value / static_cast<double>(sizes[place]);
   });
   for (size_t place = 0; place < sums.size(); ++place) {
+    poll.count();
     if (std::isfinite(sums[place])) {
       shares[place] = sums[place] / static_cast<double>(sizes[place]);
     }
@@ -97,7 +100,9 @@ void average_integers(const Scatter& scatter, const Operation& operation, Addres
     quotients[place] += raised / size + rest / size;
     remainders[place] = rest % size;
   };
+  InterruptionPoll poll;
   for (int64_t place = 0; place < std::ssize(values); ++place) {
+    poll.count(10);
     add(place, values[place]);
   }
   for_each_value<int64_t>(scatter, operation, addresses, add);

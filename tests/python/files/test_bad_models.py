@@ -117,8 +117,8 @@ def files_past_a_limit():
     subgraphs = nested(b"", lambda graph: delimited(1, delimited(5, delimited(6, graph))), 2000)
     sequences = nested(b"", lambda item: delimited(4, delimited(1, item)), 2000)
     return {
-        "calls": (doubling_calls(80), "more than 10000000 nodes"),
-        "passed graphs": (doubling_graphs(40), "more than 10000000 nodes|expand to more than"),
+        "calls": (doubling_calls(80), "more than 1000000 nodes"),
+        "passed graphs": (doubling_graphs(40), "more than 1000000 nodes|expand to more than"),
         "attributes": (doubling_calls(20, table), "expand to more than 2147483648 bytes"),
         "names": (doubling_calls(20, name="n" * 10_000), "expand to more than 2147483648 bytes"),
         "recursion": (
@@ -132,7 +132,7 @@ def files_past_a_limit():
         "gradients": (gradients_of_gradients(60), "gradients add more than 20000 nodes"),
         "subgraphs": (added_to_graph(subgraphs), "nested more than 100 deep"),
         "types": (added_to_graph(delimited(11, delimited(2, sequences))), "more than 400 deep"),
-        "nodes": (added_to_graph(delimited(1, b"") * 10_000_000), "more than 10000000 nodes"),
+        "nodes": (added_to_graph(delimited(1, b"") * 4_800_000), "more than 1000000 nodes"),
         "rank": (with_initializer(dims=[1] * 33, float_data=[0]), '"w": it has 33 axes'),
         "size": (with_initializer(dims=[2**32, 2**32]), '"w": the size .* does not fit in 64 bits'),
         "data": (with_initializer(dims=[2**40]), '"w": .* needs 1099511627776 values'),

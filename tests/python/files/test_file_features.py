@@ -100,7 +100,7 @@ def chain(length, calls=1):
     [
         (["F0(a) => (b) { b = local.G(a) }", "G(a) => (b) { b = local.F0(a) }"], "calls itself"),
         (chain(2000), "nested more than 100 deep"),
-        (chain(60, calls=2), "more than 10000000 nodes"),
+        (chain(60, calls=2), "more than 1000000 nodes"),
         (chain(0) * 2, "defined twice"),
         (["F0(a) => (b) { b = Add(a, x) }"], 'nothing defines "x"'),
         (["F0(a, c) => (b) { b = Add(a, c) }"], 'F0 "y": Add "b": input 1 is missing'),

@@ -44,5 +44,16 @@ def test_tools(tmp_path, form, task):
 
 
 @pytest.mark.models
+@pytest.mark.parametrize("form", ["elementwise_chain", "product_chain", "host_chain"])
+def test_a_graph_at_the_stated_limit_runs(tmp_path, form):
+    model, expected = FORMS[form](1_000_000)
+    path = tmp_path / "model.onnx"
+    onnx.save(model, path)
+    _, peak = probes.in_new_process(probes.cost_of_graph, path, "cpu", "run")
+    np.testing.assert_array_equal(np.load(f"{path}.npy"), expected)
+    assert peak < 3e9
+
+
+@pytest.mark.models
 def test_training(tmp_path):
     assert_linear(tmp_path, "own_weights", "train", fewest=3000)
