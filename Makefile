@@ -44,6 +44,7 @@ test-cpp:
 	cmake --build --preset test
 	TENON_REQUIRE_NVRTC=1 TENON_CUDA_LIBRARY_PATH="$$(echo $(CURDIR)/.venv/lib/*/site-packages/nvidia/cu13/lib)" \
 	  ctest --preset test
+	scripts/test_old_nvrtc.sh
 
 test-python: install
 	@scripts/setup.sh example test

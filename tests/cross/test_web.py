@@ -11,7 +11,6 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
-from skimage import data
 
 import ort_models
 from graphs import assert_close, load
@@ -84,6 +83,9 @@ def test_real_model(project):
 
 
 def test_the_page_classifies_a_picture(project):
+    # Only the web target installs it, and the other targets collect this file too.
+    from skimage import data
+
     execute(sys.executable, project / "export_model.py")
     # Of the model's own size, so that the browser's way of scaling plays no part.
     picture = Image.fromarray(data.chelsea()).crop((75, 0, 375, 300)).resize((224, 224))

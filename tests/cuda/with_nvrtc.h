@@ -11,7 +11,8 @@
 
 namespace tenon::cuda {
 
-/// A test that is skipped without NVRTC, unless TENON_REQUIRE_NVRTC is set. It needs no card.
+/// A test that is skipped without NVRTC, unless TENON_REQUIRE_NVRTC is set: to 1, or to the version
+/// that must be found. It needs no card.
 template <typename Parameter>
 class WithNvrtc : public testing::TestWithParam<Parameter> {
  protected:
@@ -19,7 +20,9 @@ class WithNvrtc : public testing::TestWithParam<Parameter> {
     // An empty cache, so that NVRTC really runs.
     setenv("TENON_CACHE_DIR", cache_.path().c_str(), 1);
     try {
-      nvrtc();
+      const std::string& version = nvrtc().version;
+      const std::string required = environment_variable("TENON_REQUIRE_NVRTC");
+      ASSERT_TRUE(required.empty() || required == "1" || required == version) << version;
     } catch (const Error& error) {
       ASSERT_EQ(environment_variable("TENON_REQUIRE_NVRTC"), "") << error.what();
       GTEST_SKIP() << error.what();

@@ -282,7 +282,7 @@ class Consumer {
   int index_;
   Sums<step_keys> scores_;
   Operand<step_keys> weights_;
-  /// If it starts unset, NVRTC before 12.9 waits for each wgmma in turn.
+  /// If it starts unset, NVRTC 12.1 to 12.8 waits for each wgmma in turn.
   Sums<sum_columns> sums_ = {};
   RunningSoftmax softmax_;
 };

@@ -230,7 +230,7 @@ class Consumer {
   int warp_;
   Turn turn_;
   unsigned finished_tiles_ = 0;
-  /// If it starts unset, NVRTC before 12.9 waits for each wgmma in turn.
+  /// If it starts unset, NVRTC 12.1 to 12.8 waits for each wgmma in turn.
   Sums<tile_columns> sums_ = {};
 };
 

@@ -120,7 +120,7 @@ def files_past_a_limit():
         "calls": (doubling_calls(80), "more than 1000000 nodes"),
         "passed graphs": (doubling_graphs(40), "more than 1000000 nodes|expand to more than"),
         "attributes": (doubling_calls(20, table), "expand to more than 2147483648 bytes"),
-        "names": (doubling_calls(20, name="n" * 10_000), "expand to more than 2147483648 bytes"),
+        "names": (doubling_calls(18, name="n" * 10_000), "expand to more than 2147483648 bytes"),
         "recursion": (
             with_functions("y = local.F(x)", ["F(a) => (b) { b = local.F(a) }"]),
             'the function "F" calls itself',

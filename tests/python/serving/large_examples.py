@@ -17,16 +17,8 @@ from graphs import floats, ints, load, normal
 from microsoft_graphs import int32, model_of
 from retyping import Example, tensor_type_in
 from standard_cases import all_cases
+from stopped_runs import bytes_in
 from type_recipes import example, examples_to_retype, examples_with_results
-
-
-def bytes_in(value):
-    if isinstance(value, np.ndarray):
-        # A string has its place in a list, and its text.
-        return value.size * (32 if value.dtype.hasobject else value.itemsize)
-    if isinstance(value, dict):
-        return 32 * len(value)
-    return sum(map(bytes_in, value)) if isinstance(value, list) else 0
 
 
 @dataclass

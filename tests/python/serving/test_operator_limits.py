@@ -1,22 +1,13 @@
 """The memory limit and `terminate` hold inside each operator."""
 
-import ctypes
-import os
-import pickle
 import re
-import signal
-import threading
-import time
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
+from large_examples import large_examples
+from stopped_runs import measure
 
-import tenon
 from graphs import floats, ints, make_model, normal
-from large_examples import bytes_in, large_examples
-from probes import status_bytes
 from tenon import _core
 
 MB = 2**20
@@ -24,7 +15,6 @@ SIZE = 32 * MB
 #: For what the limit does not count: the plan, and each thread's scratch.
 SPARE = 6 * MB
 LAG = 0.1
-M_MMAP_THRESHOLD = -3
 
 #: These read no tensor, or stand in no graph by themselves.
 NOT_LARGE = {"Constant", "DictVectorizer", "Gradient", "SequenceEmpty"}
@@ -37,79 +27,6 @@ OPERATORS = sorted(
     - NOT_LARGE
     | {"MatMulNBits"}
 )
-
-
-def in_child(work):
-    """A child has a peak of its own, and can be given up on."""
-    reader, writer = os.pipe()
-    if (child := os.fork()) == 0:
-        try:
-            signal.alarm(20)
-            os.write(writer, pickle.dumps(work()))
-        except Exception as error:
-            os.write(writer, pickle.dumps(error))
-        finally:
-            os._exit(0)
-    os.close(writer)
-    with os.fdopen(reader, "rb") as pipe:
-        answer = pipe.read()
-    assert os.waitpid(child, 0)[1] == 0, "it crashed, or could not be stopped"
-    if isinstance(result := pickle.loads(answer), Exception):
-        raise result
-    return result
-
-
-@dataclass
-class Outcome:
-    error: str
-    #: CPU time of the whole run, and from the request to stop it.
-    seconds: float
-    lag: float
-    #: How far resident memory rose, apart from Python's copies of strings and maps.
-    peak: int
-
-
-def copied_bytes(value):
-    if isinstance(value, np.ndarray):
-        return 3 * bytes_in(value) if value.dtype.hasobject else 0
-    return sum(map(copied_bytes, value)) if isinstance(value, list) else 4 * bytes_in(value)
-
-
-def run_until_stopped(session, feed, seconds):
-    options, ended, stops = tenon.RunOptions(), threading.Event(), []
-    # Otherwise malloc keeps freed blocks, which are not the run's.
-    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, MB)
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    anonymous, of_files = status_bytes("RssAnon"), status_bytes("RssFile")
-    start = time.process_time()
-
-    def stop():
-        while not ended.wait(0.001) and time.process_time() < start + seconds:
-            pass
-        stops.append(time.process_time())
-        options.terminate = True
-
-    thread = threading.Thread(target=stop)
-    thread.start()
-    try:
-        outputs, message = session.run(None, feed, options), ""
-    except tenon.errors.Error as error:
-        outputs, message = [], str(error)
-    end = time.process_time()
-    ended.set()
-    thread.join()
-    peak = status_bytes("VmHWM") - anonymous - max(of_files, status_bytes("RssFile"))
-    return Outcome(message, end - start, end - stops[0], peak - copied_bytes([*feed.values(), outputs]))
-
-
-def measure(model, feed, limit, seconds):
-    def work():
-        options = tenon.SessionOptions(1, memory_limit=limit)
-        session = tenon.InferenceSession(model.SerializeToString(), options)
-        return run_until_stopped(session, feed, seconds)
-
-    return in_child(work)
 
 
 def check(label, model, feed, limits, most_seconds=0.3):
