@@ -22,7 +22,11 @@ Step prepare(const Gpu& gpu, const Sample& sample, const Operation& operation) {
     return output.strides[2] == 1 ? Shape{batch, point, channel} : Shape{batch, channel, point};
   };
   SampleArguments fixed{};
-  fixed.extents = extents_of(in_memory_order(output.shape[0], output.shape[1], output.shape[2]));
+  fixed.parts = output.shape[2] % 4 == 0 && output.size() >= 1 << 20 ? 4 : 1;
+  const int64_t channels = output.shape[2] / fixed.parts;
+  fixed.image_part_stride = channels * image.stride(-1);
+  fixed.output_part_stride = channels * output.strides[2];
+  fixed.extents = extents_of(in_memory_order(output.shape[0], output.shape[1], channels));
   fixed.image = strided(in_memory_order(image.strides[0], 0, image.stride(-1)));
   fixed.points = strided(in_memory_order(points.strides[0], points.strides[1], 0));
   fixed.output = strided(in_memory_order(output.strides[0], output.strides[1], output.strides[2]));
@@ -32,7 +36,8 @@ Step prepare(const Gpu& gpu, const Sample& sample, const Operation& operation) {
   fixed.interpolation = static_cast<SampleInterpolation>(sample.interpolation);
   fixed.outside = static_cast<SampleOutside>(sample.outside);
   fixed.units = static_cast<SampleUnits>(sample.units);
-  const Kernel kernel(gpu.card, sample_source(output.type, axes), "sample", output.size());
+  const Kernel kernel(gpu.card, sample_source(output.type, axes), "sample",
+                      output.size() / fixed.parts);
   return {[=](const Launch& launch) {
     SampleArguments arguments = fixed;
     arguments.image.data = launch.addresses.inputs[0];

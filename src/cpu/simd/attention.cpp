@@ -80,7 +80,8 @@ HWY_FLATTEN float weigh(const Products& given, RowWeight& row) {
   const Vector total = map_and_fold(products, 0, add, [&](int64_t start, int64_t count) HWY_ATTR {
     return softmax_weight(load(products.values + start, count) - base);
   });
-  const float rescale = level == row.level ? 1 : hn::GetLane(exp(splat(row.level) - base));
+  const float rescale =
+      level == row.level ? 1 : hn::GetLane(softmax_weight(splat(row.level) - base)) / top_weight;
   row = {level, row.total * rescale + sum_of_lanes(total)};
   return rescale;
 }

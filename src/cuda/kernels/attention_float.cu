@@ -240,8 +240,8 @@ __device__ __forceinline__ bool may_be_spoiled(const AttentionArguments& a, cons
 }
 
 /// This block's columns of a warp's rows, from the tile's row `first` on.
-__device__ void repeat_rows(const AttentionArguments& a, const FloatTiling& tiling,
-                            const Task& task, int first) {
+__device__ __noinline__ void repeat_rows(const AttentionArguments& a, const FloatTiling& tiling,
+                                         Task task, int first) {
   static_assert(float_most_columns <= attention_columns);
   __syncwarp();
 #pragma unroll 1
@@ -323,25 +323,26 @@ __device__ __forceinline__ void attend(const AttentionArguments& a, const FloatT
   }
 }
 
-extern "C" __global__ __launch_bounds__(float_tile_threads) void attend_32(
+// Left to itself, the compiler would spill registers to fit one more block.
+extern "C" __global__ __launch_bounds__(float_tile_threads, 4) void attend_32(
     const __grid_constant__ AttentionArguments a, const __grid_constant__ FloatTiling tiling) {
   await_earlier_kernels();
   attend<32>(a, tiling);
 }
 
-extern "C" __global__ __launch_bounds__(float_tile_threads) void attend_64(
+extern "C" __global__ __launch_bounds__(float_tile_threads, 3) void attend_64(
     const __grid_constant__ AttentionArguments a, const __grid_constant__ FloatTiling tiling) {
   await_earlier_kernels();
   attend<64>(a, tiling);
 }
 
-extern "C" __global__ __launch_bounds__(float_tile_threads) void attend_128(
+extern "C" __global__ __launch_bounds__(float_tile_threads, uses_tf32 ? 3 : 2) void attend_128(
     const __grid_constant__ AttentionArguments a, const __grid_constant__ FloatTiling tiling) {
   await_earlier_kernels();
   attend<128>(a, tiling);
 }
 
-extern "C" __global__ __launch_bounds__(float_tile_threads) void attend_256(
+extern "C" __global__ __launch_bounds__(float_tile_threads, uses_tf32 ? 3 : 2) void attend_256(
     const __grid_constant__ AttentionArguments a, const __grid_constant__ FloatTiling tiling) {
   await_earlier_kernels();
   attend<256>(a, tiling);

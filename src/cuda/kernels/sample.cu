@@ -1,5 +1,5 @@
-// Sample: a thread for each element of the output. It rounds as the reference kernel does wherever
-// that decides which pixel is the nearest. The module defines AXES.
+// Sample: a thread for a few channels of each point. It rounds as the reference kernel does
+// wherever that decides which pixel is the nearest. The module defines AXES.
 
 #include "grid.cuh"
 #include "numbers.cuh"
@@ -88,9 +88,14 @@ extern "C" __global__ void sample(const __grid_constant__ SampleArguments a) {
     for (int axis = 0; axis < axes; ++axis) {
       taps[axis] = find_taps(a, read(a.points.data, point + axis * a.coordinate_stride), axis);
     }
-    Number sum = 0;
-    add_pixels<0>(a, taps, offset_at(a.extents, a.image, i), 1, sum);
-    write(a.output.data, offset_at(a.extents, a.output, i), sum);
+    const Index image = offset_at(a.extents, a.image, i);
+    const Index output = offset_at(a.extents, a.output, i);
+#pragma unroll 4
+    for (int part = 0; part < a.parts; ++part) {
+      Number sum = 0;
+      add_pixels<0>(a, taps, image + part * a.image_part_stride, 1, sum);
+      write(a.output.data, output + part * a.output_part_stride, sum);
+    }
   }
 }
 

@@ -21,6 +21,10 @@ struct SampleArguments {
   Index sizes[max_window_axes];
   Index pixel_strides[max_window_axes];
   Index coordinate_stride;
+  /// The channels come in equal parts, and a thread has one channel of each.
+  int parts;
+  Index image_part_stride;
+  Index output_part_stride;
   SampleInterpolation interpolation;
   SampleOutside outside;
   SampleUnits units;

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "primitives/reference.h"
 
@@ -47,6 +48,9 @@ Real weight_at(Interpolation interpolation, Real distance) {
 template <typename Real>
 int64_t fold_inside(Outside outside, Real pixel, int64_t size) {
   const auto last = static_cast<Real>(size - 1);
+  if (pixel >= 0 && pixel < last) {
+    return static_cast<int64_t>(pixel);
+  }
   if (outside >= Outside::mirror_at_edge && size > 1 && (pixel < 0 || pixel > last)) {
     const Real repeats = outside == Outside::mirror_at_edge ? 1 : 0;
     const Real period = 2 * (last + repeats);
@@ -56,23 +60,30 @@ int64_t fold_inside(Outside outside, Real pixel, int64_t size) {
   return pixel > 0 ? std::min(static_cast<int64_t>(std::min(pixel, last)), size - 1) : 0;
 }
 
-/// The pixels that one axis gives a point. Returns how many there are.
+/// std::rint(), which is a call on a processor without SSE4.
 template <typename Real>
-int find_taps(const Sample& sample, Real x, int64_t size, int64_t stride,
-              std::array<Tap<Real>, 4>& taps) {
+Real nearest_whole(Real x) {
+  constexpr Real rounder = Real(1.5) / std::numeric_limits<Real>::epsilon();
+  return std::abs(x) < rounder / 4 ? x + rounder - rounder : std::rint(x);
+}
+
+/// The pixels that one axis gives a point. Returns how many there are.
+template <Interpolation Mode, typename Real>
+[[gnu::always_inline]] inline int find_taps(const Sample& sample, Real x, int64_t size,
+                                            int64_t stride, std::array<Tap<Real>, 4>& taps) {
   const auto end = static_cast<Real>(size);
   x = in_pixels(sample.units, x, end);
   if (sample.outside < Outside::mirror_at_edge) {
     // Far outside nothing changes any more, and an infinite coordinate would give no weights.
     x = std::clamp<Real>(x, -3, end + 2);
   }
-  const Interpolation interpolation = sample.interpolation;
-  const Real whole = interpolation == Interpolation::nearest ? std::rint(x) : std::floor(x);
-  const int first = interpolation == Interpolation::cubic ? -1 : 0;
+  Real whole = nearest_whole(x);
+  whole -= Mode != Interpolation::nearest && whole > x ? 1 : 0;
+  constexpr int first = Mode == Interpolation::cubic ? -1 : 0;
   int count = 0;
-  for (int step = first; step < first + (1 << static_cast<int>(interpolation)); ++step) {
+  for (int step = first; step < first + (1 << static_cast<int>(Mode)); ++step) {
     const Real pixel = whole + static_cast<Real>(step);
-    const Real weight = weight_at(interpolation, std::abs(x - whole - static_cast<Real>(step)));
+    const Real weight = weight_at(Mode, std::abs(x - whole - static_cast<Real>(step)));
     if (weight != 0 && (sample.outside != Outside::zeros || (pixel >= 0 && pixel < end))) {
       taps[count++] = {fold_inside(sample.outside, pixel, size) * stride, weight};
     }
@@ -80,7 +91,7 @@ int find_taps(const Sample& sample, Real x, int64_t size, int64_t stride,
   return count;
 }
 
-template <typename Real>
+template <typename Real, Interpolation Mode>
 class Sampler {
  public:
   Sampler(const Sample& sample, const Operation& operation, Addresses addresses)
@@ -99,8 +110,8 @@ class Sampler {
       for (size_t axis = 0; axis < axes_.size(); ++axis) {
         const auto x = read<Real>(addresses_.input<std::byte>(1),
                                   place + static_cast<int64_t>(axis) * points_.strides[2]);
-        axes_[axis].count = find_taps(sample_, x, image_.shape[axis + 1], image_.strides[axis + 1],
-                                      axes_[axis].taps);
+        axes_[axis].count = find_taps<Mode>(sample_, x, image_.shape[axis + 1],
+                                            image_.strides[axis + 1], axes_[axis].taps);
       }
       Real* results =
           addresses_.output<Real>() + batch * output_.strides[0] + point * output_.strides[1];
@@ -120,6 +131,16 @@ class Sampler {
 
   /// Lists every pairing of the axes' taps.
   void sum_pixels(Tap<Real> start, Real* results) {
+    if (axes_.size() == 2) {
+      std::array<Tap<Real>, 16> pixels;
+      size_t count = 0;
+      for (const Tap<Real>& row : std::span(axes_[0].taps).first(axes_[0].count)) {
+        for (const Tap<Real>& column : std::span(axes_[1].taps).first(axes_[1].count)) {
+          pixels[count++] = {start.offset + row.offset + column.offset, row.weight * column.weight};
+        }
+      }
+      return add_up({pixels.data(), count}, results);
+    }
     size_t count = 1;
     for (const Axis& axis : axes_) {
       count *= axis.count;
@@ -141,12 +162,12 @@ class Sampler {
     add_up({pixels_.data(), count}, results);
   }
 
-  void add_up(std::span<const Tap<Real>> pixels, Real* results) {
+  [[gnu::always_inline]] void add_up(std::span<const Tap<Real>> pixels, Real* results) {
     const auto* image = addresses_.input<std::byte>(0);
     const int64_t channels = output_.shape[2];
     const int64_t stride = image_.stride(-1);
     poll_.count(1 + std::ssize(pixels) * channels);
-    if (stride != 1 || output_.strides[2] != 1) {
+    if (channels < 8 || stride != 1 || output_.strides[2] != 1) {
       for (int64_t channel = 0; channel < channels; ++channel) {
         Real sum = 0;
         for (const auto& [offset, weight] : pixels) {
@@ -175,18 +196,29 @@ class Sampler {
   InterruptionPoll poll_;
 };
 
+template <typename Real>
+void sample_points(const Sample& sample, const Operation& operation, Addresses addresses,
+                   int64_t first, int64_t end) {
+  switch (sample.interpolation) {
+    case Interpolation::nearest:
+      return Sampler<Real, Interpolation::nearest>(sample, operation, addresses).run(first, end);
+    case Interpolation::linear:
+      return Sampler<Real, Interpolation::linear>(sample, operation, addresses).run(first, end);
+    case Interpolation::cubic:
+      return Sampler<Real, Interpolation::cubic>(sample, operation, addresses).run(first, end);
+  }
+}
+
 }  // namespace
 
 void run_part(const Sample& sample, const Operation& operation, Addresses addresses, int64_t begin,
               int64_t end) {
   // It takes the points that start in the range.
   const int64_t channels = operation.output().shape[2];
-  const int64_t first = ceil_div(begin, channels);
-  if (operation.output().type == ElementType::float32) {
-    Sampler<float>(sample, operation, addresses).run(first, ceil_div(end, channels));
-  } else {
-    Sampler<double>(sample, operation, addresses).run(first, ceil_div(end, channels));
-  }
+  (operation.output().type == ElementType::float32
+       ? sample_points<float>
+       : sample_points<double>)(sample, operation, addresses, ceil_div(begin, channels),
+                                ceil_div(end, channels));
 }
 
 }  // namespace tenon::reference

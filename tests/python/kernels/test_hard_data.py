@@ -1,5 +1,6 @@
 """Each fast kernel on hard data, against float64, within a bound from each element's operands."""
 
+import json
 import zlib
 from dataclasses import dataclass, field
 
@@ -27,6 +28,8 @@ class Case:
     units: float = 32
     #: The formula itself subtracts numbers of the size of x.
     cancels: bool = False
+    #: The same, for an operator that does not take that type.
+    in_float64: str = ""
 
 
 def conv(x, w, attributes="group = 1", node="Conv", units=32):
@@ -55,6 +58,17 @@ PADS = "pads = [1, 1, 1, 1]"
 #: Winograd's transforms amplify the rounding.
 WINOGRAD = 512
 IMAGE = (2, 32, 13, 15)
+
+
+def gradient(node, of, result, weights):
+    """Of the sum of the node's result, weighed by g."""
+    names = ["x", *weights, "g"]
+    others = [name for name in names if name != of]
+    body = f"""r = {node} s = Mul(r, g) t = ReduceSum<keepdims = 0>(s)
+        y = ai.onnx.preview.training.Gradient<xs = ["{of}"], zs = {json.dumps(others)}, y = "t">
+            ({", ".join([of, *others])})"""
+    return Case(body, {"g": result, "x": IMAGE} | weights, decades=15)
+
 
 #: Sums of products. Their bound is the same sum over the magnitudes.
 SUMS = {
@@ -90,6 +104,23 @@ SUMS = {
     "CumSum": Case("y = CumSum(x, a)", {"x": (5, 700)}, {"a": ints(1)}),
     "linear Resize": resize("linear", [1, 1, 2, 4]),
     "nearest Resize": resize("nearest", [1, 1, 2, 4]),
+    # Every type holds these coordinates exactly.
+    "GridSample": Case(
+        "y = GridSample(x, grid)",
+        {"x": (1, 64, 8, 8)},
+        {"grid": np.random.default_rng(0).integers(-36, 36, (1, 128, 128, 2)) / 32},
+    ),
+    "ScatterElements": Case(
+        'y = ScatterElements<reduction = "add">(x, i, z)',
+        {"x": (6, 40), "z": (50, 40)},
+        {"i": np.arange(2000).reshape(50, 40) // 7 % 6},
+    ),
+    "GroupedMatMul": Case(
+        "y = GroupedMatMul(x, w, i)", {"x": (40, 64)}, {"w": (3, 64, 48), "i": np.arange(40)[:, None] % 3}
+    ),
+    "gradient of filters": gradient("Conv(x, w)", "w", (2, 16, 11, 13), {"w": (16, 32, 3, 3)}),
+    "gradient of an image": gradient(f"Conv<{PADS}>(x, w)", "x", (2, 16, 13, 15), {"w": (16, 32, 3, 3)}),
+    "gradient of a pool": gradient(f"AveragePool<kernel_shape = [3, 3], {PADS}>(x)", "x", IMAGE, {}),
     "chain": Case("p = Mul(x, w) y = Add(p, z)", {"x": (9, 130), "z": (9, 130)}, {"w": (130,)}),
 }
 
@@ -120,6 +151,25 @@ FUNCTIONS = {
     "Div": Case("y = Div(x, z)", {"x": (3, 333), "z": (3, 333)}),
     "MaxPool": unary(f"MaxPool<kernel_shape = [3, 3], strides = [2, 2], {PADS}>", IMAGE),
     "ReduceMax": Case("y = ReduceMax(x, a)", {"x": (37, 500)}, {"a": ints([1])}),
+    "TopK": Case("y, i = TopK(x, k)", {"x": (7, 900)}, {"k": ints([40])}),
+    "RoPE": Case(
+        "y = RotaryEmbedding(x, c, s)", {"x": (2, 3, 20, 64)}, {"c": (2, 20, 32), "s": (2, 20, 32)}
+    ),
+    "LSTM": Case(
+        "y = LSTM<hidden_size = 32>(x, w, r)",
+        {"x": (6, 3, 24)},
+        {"w": (1, 128, 24), "r": (1, 128, 32)},
+        units=256,
+    ),
+    "LinearAttention": Case(
+        """y = LinearAttention<q_num_heads = 1, kv_num_heads = 1, update_rule = "linear",
+                               scale = 1.0>(q, k, x)""",
+        {"x": (1, 70, 64)},
+        plain={"q": (1, 70, 64), "k": (1, 70, 64)},
+        in_float64="""o = Einsum<equation = "bti,btj->btij">(k, x) a = Constant<value_int = 1>()
+            s = CumSum(o, a) y = Einsum<equation = "bti,btij->btj">(q, s)""",
+        units=256,
+    ),
     "Softmax": unary("Softmax", (40, 150)),
     "Softmax of logits": unary("Softmax", (40, 150), decades=2),
     "Softmax of columns": unary("Softmax<axis = 0>", (40, 50), decades=2),
@@ -174,9 +224,11 @@ class Trial:
         return as_type(as_type(arrays, self.dtype), np.float64)
 
     def model(self, constants, dtype):
-        return make_model(
-            self.case.body, as_type(self.like, dtype), as_type(constants, dtype), opset=23
-        )
+        inputs = as_type(self.like, dtype)
+        body = (self.case.in_float64 if dtype == np.float64 else "") or self.case.body
+        model = make_model(body, inputs, as_type(constants, dtype), opset=29)
+        model.opset_import.add(domain="ai.onnx.preview.training", version=1)
+        return model
 
     def reference(self, constants):
         session = load(self.model(constants, np.float64), optimize=False)
@@ -206,7 +258,8 @@ class Trial:
             assert_each_within(found, expected, bound, self.dtype, label)
 
     def check_sums(self, unit=None):
-        of_magnitudes = self.reference(magnitudes(self.constants))
+        places = {name: self.constants[name] for name in self.constants.keys() & {"grid"}}
+        of_magnitudes = self.reference(magnitudes(self.constants) | places)
 
         def bound_of(feed, _expected, error):
             hard_part = magnitudes({name: feed[name] for name in self.case.hard})
