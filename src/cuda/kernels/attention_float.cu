@@ -239,9 +239,10 @@ __device__ __forceinline__ bool may_be_spoiled(const AttentionArguments& a, cons
   return may_be_spoiled(a, across_row(row.total, [](float x, float y) { return x + y; }), all);
 }
 
-/// This block's columns of a warp's rows, from the tile's row `first` on.
-__device__ __noinline__ void repeat_rows(const AttentionArguments& a, const FloatTiling& tiling,
-                                         Task task, int first) {
+/// This block's columns of a warp's rows. It finds them anew, so that no register is kept for it.
+__device__ __noinline__ void repeat_rows(const AttentionArguments& a, const FloatTiling& tiling) {
+  const Task task = task_of(a, tiling);
+  const int first = task.first_row + threadIdx.x / warp_threads * warp_rows;
   static_assert(float_most_columns <= attention_columns);
   __syncwarp();
 #pragma unroll 1
@@ -319,7 +320,7 @@ __device__ __forceinline__ void attend(const AttentionArguments& a, const FloatT
   if (a.hides_keys && tiling.splits == 1 &&
       __any_sync(whole_warp,
                  may_be_spoiled(a, upper, sums[0]) | may_be_spoiled(a, lower, sums[1]))) {
-    repeat_rows(a, tiling, task, task.first_row + warp_row);
+    repeat_rows(a, tiling);
   }
 }
 
@@ -330,7 +331,7 @@ extern "C" __global__ __launch_bounds__(float_tile_threads, 4) void attend_32(
   attend<32>(a, tiling);
 }
 
-extern "C" __global__ __launch_bounds__(float_tile_threads, 3) void attend_64(
+extern "C" __global__ __launch_bounds__(float_tile_threads, uses_tf32 ? 4 : 3) void attend_64(
     const __grid_constant__ AttentionArguments a, const __grid_constant__ FloatTiling tiling) {
   await_earlier_kernels();
   attend<64>(a, tiling);
