@@ -237,8 +237,10 @@ HWY_FLATTEN double reduce_row(Reduce::Kind kind, const float* row, int64_t lengt
   });
 }
 
-HWY_FLATTEN void normalize_row(const Normalize& normalize, const float* row, const float* scale,
-                               const float* bias, float* output, int64_t length) {
+/// Returns 1 if it has written the row. Otherwise the squares do not fit a float, and it returns
+/// what to multiply the row by so that they do.
+HWY_INLINE float try_normalize(const Normalize& normalize, const float* row, const float* scale,
+                               const float* bias, float* output, int64_t length, bool may_refuse) {
   const auto mean_of = [&](auto term) HWY_ATTR {
     return static_cast<float>(sum_of(length, term) / static_cast<double>(length));
   };
@@ -256,12 +258,34 @@ HWY_FLATTEN void normalize_row(const Normalize& normalize, const float* row, con
     const Vector x = centered(start, count);
     return x * x;
   });
+  if (may_refuse && !std::isfinite(variance)) {
+    return 0x1p-80F;
+  }
+  if (may_refuse && variance + normalize.epsilon < 0x1p-100F && std::abs(hn::GetLane(mean)) < 1) {
+    return 0x1p80F;
+  }
   const Vector factor = splat(1 / std::sqrt(variance + normalize.epsilon));
   for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
     const Vector gain = scale == nullptr ? splat(1) : load(scale + start, count);
     const Vector shift = bias == nullptr ? splat(0) : load(bias + start, count);
     store(hn::MulAdd(centered(start, count) * factor, gain, shift), output + start, count);
   });
+  return 1;
+}
+
+HWY_FLATTEN void normalize_row(const Normalize& given, const float* row, const float* scale,
+                               const float* bias, float* output, int64_t length) {
+  Normalize normalize = given;
+  for (bool is_first = true;; is_first = false, row = output) {
+    const float unit = try_normalize(normalize, row, scale, bias, output, length, is_first);
+    if (unit == 1) {
+      return;
+    }
+    normalize.epsilon = normalize.epsilon * unit * unit;
+    for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+      store(load(row + start, count) * splat(unit), output + start, count);
+    });
+  }
 }
 
 /// In every lane. A NaN may slip past it; that then reaches the sum, and from there every result.

@@ -125,22 +125,52 @@ class Row {
   Lanes<Element, Count> first_biases_;
 };
 
+/// Of a row that is multiplied by `unit`.
+struct Moments {
+  Number unit;
+  /// The mean is held in two parts. The second is what rounding the first lost.
+  Number mean = 0;
+  Number lost = 0;
+  /// With epsilon.
+  Number variance = 0;
+
+  __device__ Number centered(Number x) const { return x * unit - mean - lost; }
+};
+
+template <int Count>
+__device__ __forceinline__ Moments moments_of(const RowArguments& a, const Row<Count>& row,
+                                              Number unit) {
+  Moments moments{unit};
+  const auto centered = [&](Number x) { return moments.centered(x); };
+  if (a.centered) {
+    moments.mean = row.sum(centered) / a.length;
+    if constexpr (same<Element, Number>) {
+      moments.lost = row.sum(centered) / a.length;
+    }
+  }
+  const Number squares = row.sum([&](Number x) { return centered(x) * centered(x); });
+  moments.variance = squares / a.length + a.epsilon * unit * unit;
+  return moments;
+}
+
 template <int Count>
 __device__ __forceinline__ void normalize(const RowArguments& a, const Row<Count>& row,
                                           const After& after) {
-  // The mean is held in two parts. The second is what rounding the first lost.
-  Number mean = 0;
-  Number lost = 0;
-  const auto centered = [&](Number x) { return x - mean - lost; };
-  if (a.centered) {
-    mean = row.sum(centered) / a.length;
-    if constexpr (same<Element, Number>) {
-      lost = row.sum(centered) / a.length;
+  Moments moments{1};
+#pragma unroll 1
+  for (bool may_repeat = same<Number, float> && !same<Element, float16>;; may_repeat = false) {
+    moments = moments_of(a, row, moments.unit);
+    // Squares that do not fit a float are summed again in another unit.
+    const bool is_tiny = moments.variance < 0x1p-100F && fabs(moments.mean) < 1;
+    const Number unit = !isfinite(moments.variance) ? 0x1p-80F : is_tiny ? 0x1p80F : 1;
+    if (!may_repeat || !(a.row_threads.value > warp_threads ? __syncthreads_or(unit != 1)
+                                                            : __any_sync(whole_warp, unit != 1))) {
+      break;
     }
+    moments.unit = unit;
   }
-  const Number variance = row.sum([&](Number x) { return centered(x) * centered(x); }) / a.length;
-  const Number factor = 1 / sqrt(variance + a.epsilon);
-  row.finish(after, [&](Number x) { return centered(x) * factor; });
+  const Number factor = 1 / sqrt(moments.variance);
+  row.finish(after, [&](Number x) { return moments.centered(x) * factor; });
 }
 
 template <int Count>

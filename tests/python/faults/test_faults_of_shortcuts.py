@@ -74,7 +74,9 @@ def test_a_masked_key_has_no_effect(device, dtype, hidden, queries):
     session = load(make_model("y = Attention(q, k, v, mask)", feed, opset=23), device)
     expected = session.run(None, feed)[0]
     feed[hidden][:, :, 77] = np.nan
-    assert_allclose(session.run(None, feed)[0], expected, atol=2e-3 if dtype == np.float16 else 1e-5)
+    assert_allclose(
+        session.run(None, feed)[0], expected, atol=2e-3 if dtype == np.float16 else 1e-5
+    )
 
 
 def test_a_cumulative_product_overflows_only_where_its_result_does(device):

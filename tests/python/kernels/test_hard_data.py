@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import ml_dtypes
 import numpy as np
 import pytest
+from hard_data import PATTERNS, assert_each_within, hard, with_special
 from onnx import helper
 
 import tenon
 from graphs import floats, ints, load, make_model
-from hard_data import PATTERNS, assert_each_within, hard, with_special
 
 
 @dataclass
@@ -116,11 +116,17 @@ SUMS = {
         {"i": np.arange(2000).reshape(50, 40) // 7 % 6},
     ),
     "GroupedMatMul": Case(
-        "y = GroupedMatMul(x, w, i)", {"x": (40, 64)}, {"w": (3, 64, 48), "i": np.arange(40)[:, None] % 3}
+        "y = GroupedMatMul(x, w, i)",
+        {"x": (40, 64)},
+        {"w": (3, 64, 48), "i": np.arange(40)[:, None] % 3},
     ),
     "gradient of filters": gradient("Conv(x, w)", "w", (2, 16, 11, 13), {"w": (16, 32, 3, 3)}),
-    "gradient of an image": gradient(f"Conv<{PADS}>(x, w)", "x", (2, 16, 13, 15), {"w": (16, 32, 3, 3)}),
-    "gradient of a pool": gradient(f"AveragePool<kernel_shape = [3, 3], {PADS}>(x)", "x", IMAGE, {}),
+    "gradient of an image": gradient(
+        f"Conv<{PADS}>(x, w)", "x", (2, 16, 13, 15), {"w": (16, 32, 3, 3)}
+    ),
+    "gradient of a pool": gradient(
+        f"AveragePool<kernel_shape = [3, 3], {PADS}>(x)", "x", IMAGE, {}
+    ),
     "chain": Case("p = Mul(x, w) y = Add(p, z)", {"x": (9, 130), "z": (9, 130)}, {"w": (130,)}),
 }
 
@@ -143,10 +149,10 @@ NORM = {"s": (200,), "b": (200,)}
 FUNCTIONS = {
     **{
         name: unary(name)
-        for name in "Exp Log Sqrt Reciprocal Tanh Sigmoid Erf Relu LeakyRelu Softsign".split()
+        for name in ["Exp", "Log", "Sqrt", "Reciprocal", "Tanh", "Sigmoid", "Erf", "Relu", "LeakyRelu", "Softsign"]
     },
     **{name: unary(name, cancels=True) for name in ["Gelu", 'Gelu<approximate = "tanh">']},
-    **{name: unary(name) for name in "Softplus Elu Mish HardSwish Sinh Atan".split()},
+    **{name: unary(name) for name in ["Softplus", "Elu", "Mish", "HardSwish", "Sinh", "Atan"]},
     "SiLU": Case("s = Sigmoid(x) y = Mul(x, s)", {"x": (3, 333)}),
     "Div": Case("y = Div(x, z)", {"x": (3, 333), "z": (3, 333)}),
     "MaxPool": unary(f"MaxPool<kernel_shape = [3, 3], strides = [2, 2], {PADS}>", IMAGE),
@@ -174,11 +180,13 @@ FUNCTIONS = {
     "Softmax of logits": unary("Softmax", (40, 150), decades=2),
     "Softmax of columns": unary("Softmax<axis = 0>", (40, 50), decades=2),
     "LogSoftmax": unary("LogSoftmax", (40, 150), cancels=True),
-    # float32 must hold the squares.
-    "LayerNorm": Case("y = LayerNormalization(x, s, b)", {"x": (30, 200)}, NORM, decades=17),
-    "RMSNorm": Case("y = RMSNormalization(x, s)", {"x": (30, 200)}, {"s": (200,)}, decades=17),
+    "LayerNorm": Case("y = LayerNormalization(x, s, b)", {"x": (30, 200)}, NORM),
+    "RMSNorm": Case("y = RMSNormalization(x, s)", {"x": (30, 200)}, {"s": (200,)}),
+    "RMSNorm without an epsilon": Case(
+        "y = RMSNormalization<epsilon = 0.0>(x, s)", {"x": (3, 5000)}, {"s": (5000,)}
+    ),
     "InstanceNorm": Case(
-        "y = InstanceNormalization(x, s, b)", {"x": IMAGE}, {"s": (32,), "b": (32,)}, decades=17
+        "y = InstanceNormalization(x, s, b)", {"x": IMAGE}, {"s": (32,), "b": (32,)}
     ),
 }
 
@@ -194,7 +202,9 @@ def as_type(arrays, dtype):
 
 
 def magnitudes(arrays):
-    return {name: np.abs(np.nan_to_num(array, posinf=0, neginf=0)) for name, array in arrays.items()}
+    return {
+        name: np.abs(np.nan_to_num(array, posinf=0, neginf=0)) for name, array in arrays.items()
+    }
 
 
 class Trial:
@@ -324,7 +334,9 @@ def test_quantised_weights(target, rows, bits):
     scales = random.uniform(0.001, 0.01, (48, 8)).astype(np.float32)
     weights = ((codes - 2.0 ** (bits - 1)) * scales.repeat(32, 1)).T
     packed = codes if bits == 8 else codes[:, ::2] | codes[:, 1::2] << 4
-    body = f"y = com.microsoft.MatMulNBits<K = 256, N = 48, bits = {bits}, block_size = 32>(x, w, s)"
+    body = (
+        f"y = com.microsoft.MatMulNBits<K = 256, N = 48, bits = {bits}, block_size = 32>(x, w, s)"
+    )
     constants = {"w": packed.reshape(48, 8, -1), "s": scales}
     model = make_model(body, {"x": np.zeros((rows, 256), np.float32)}, constants)
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))

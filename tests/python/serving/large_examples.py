@@ -11,13 +11,13 @@ from functools import cache
 
 import numpy as np
 import onnx
+from stopped_runs import bytes_in
 
 import tenon
 from graphs import floats, ints, load, normal
 from microsoft_graphs import int32, model_of
 from retyping import Example, tensor_type_in
 from standard_cases import all_cases
-from stopped_runs import bytes_in
 from type_recipes import example, examples_to_retype, examples_with_results
 
 
@@ -95,7 +95,9 @@ def _ways_of(given):
             continue
         way.has_large_result = sizes[1][0] > 3 * sizes[0][0]
         growths = [(large / max(small, 1), large) for small, large in zip(*sizes, strict=True)]
-        growth, large = max(growths, key=lambda pair: (round(np.log(max(pair[0], 1)) / 1.386), pair[1]))
+        growth, large = max(
+            growths, key=lambda pair: (round(np.log(max(pair[0], 1)) / 1.386), pair[1])
+        )
         if growth > 2.5:
             way.power = np.ceil(np.log(growth) / np.log(4) - 0.1)
             way.size = large / 12**way.power
@@ -120,7 +122,9 @@ def _own_examples():
     layout = {"r": int32([[0, 1]]), "c": int32([[0]])}
     yield Example(model_of(body, feed, layout), feed)
     experts = {"u": normal(2, 16, 16), "d": normal(2, 16, 16)}
-    yield _microsoft('y = ms.MoE<k = 1>(x, r, u, "", d)', x=normal(3, 16), r=normal(3, 2), **experts)
+    yield _microsoft(
+        'y = ms.MoE<k = 1>(x, r, u, "", d)', x=normal(3, 16), r=normal(3, 2), **experts
+    )
     codes = np.ones((4, 16), np.uint8)
     body = "y = ms.GatherBlockQuantized<block_size = 32>(w, i, s)"
     yield _microsoft(body, w=codes, i=ints([1, 3, 0]), s=normal(4, 1))
@@ -131,14 +135,20 @@ def _own_examples():
     body = 'y = ms.Tokenizer<mark = 0, mincharnum = 1, pad_value = "#", tokenexp = "[a-z]+">(x)'
     yield _microsoft(body, x=np.array(["one two", "three"], object))
     x, scale = normal(3, 5), normal(5)
-    yield example("(float[] x, float[] s) => (float[] y)", "y = SimplifiedLayerNormalization(x, s)", x, scale)
+    yield example(
+        "(float[] x, float[] s) => (float[] y)", "y = SimplifiedLayerNormalization(x, s)", x, scale
+    )
     yield example("(float[] x, int64[] s) => (float[] y)", "y = Reshape(x, s)", x, ints([-1]))
     body = "y = Range(a, b, c)"
     yield example("(float a, float b, float c) => (float[] y)", body, *map(floats, [0, 2**23, 1]))
     sizes = ints([1, 1, 2048, 2048])
-    yield example("(float[] t, int64[] s) => (float[] y)", "y = AffineGrid(t, s)", normal(1, 2, 3), sizes)
+    yield example(
+        "(float[] t, int64[] s) => (float[] y)", "y = AffineGrid(t, s)", normal(1, 2, 3), sizes
+    )
     packed = np.ones(3 * 2**22, np.uint8)
-    yield example("(uint8[] x, int64 n) => (uint8[] y)", "y = Unpack<bits = 3>(x, n)", packed, ints(2**25))
+    yield example(
+        "(uint8[] x, int64 n) => (uint8[] y)", "y = Unpack<bits = 3>(x, n)", packed, ints(2**25)
+    )
     body = 'y = DequantizePacked<format = "gguf:q2_k", shape = [32768, 256]>(x)'
     yield example("(uint8[] x) => (float[] y)", body, np.ones(32768 * 84, np.uint8))
     for kind in ("Normal", "Uniform"):
@@ -180,4 +190,8 @@ def large_examples(operator, size, is_thorough):
         ways = {str(way.axes): way for way in _ways_of(given)}
         best = sorted(ways.items(), key=lambda item: not item[1].has_large_result)
         for label, way in best[: None if is_thorough else 1]:
-            yield f"{onnx.printer.to_text(given.model.graph.node[0])} {label}", given.model, way.large_feed(size)
+            yield (
+                f"{onnx.printer.to_text(given.model.graph.node[0])} {label}",
+                given.model,
+                way.large_feed(size),
+            )

@@ -70,7 +70,9 @@ def run_until_stopped(model, feed, limit, seconds):
     ended.set()
     thread.join()
     peak = status_bytes("VmHWM") - anonymous - max(of_files, status_bytes("RssFile"))
-    return Outcome(message, end - start, end - stops[0], peak - copied_bytes([*feed.values(), outputs]))
+    return Outcome(
+        message, end - start, end - stops[0], peak - copied_bytes([*feed.values(), outputs])
+    )
 
 
 def measure(model, feed, limit, seconds):
@@ -78,4 +80,6 @@ def measure(model, feed, limit, seconds):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["tenon", "tenon.training"])
     with ProcessPoolExecutor(1, context) as pool:
-        return pool.submit(run_until_stopped, model.SerializeToString(), feed, limit, seconds).result()
+        return pool.submit(
+            run_until_stopped, model.SerializeToString(), feed, limit, seconds
+        ).result()

@@ -72,7 +72,11 @@ def test_a_long_search_stops(operator):
         "Det": ("y = Det(x)", {"x": normal(2000, 2000)}),
         "NonMaxSuppression": (
             "y = NonMaxSuppression(b, s, n)",
-            {"b": np.concatenate([corners, corners + 1], 2), "s": normal(1, 1, 60000), "n": ints(60000)},
+            {
+                "b": np.concatenate([corners, corners + 1], 2),
+                "s": normal(1, 1, 60000),
+                "n": ints(60000),
+            },
         ),
     }[operator]
     outcome = measure(make_model(body, feed), feed, None, 0.2)

@@ -159,7 +159,11 @@ def test_a_result_that_the_samples_show_broken_replaces_nothing(data, ending, me
         ({"in.onnx": 0o600}, "out.onnx --external-data w", {"out.onnx": 0o600, "w": 0o600}),
         ({"in.onnx": 0o640}, "out.onnx", {"out.onnx": 0o640}),
         ({"in.data": 0o600}, "in.onnx", {"in.onnx": 0o600}),
-        ({"in.data": 0o600}, "in.onnx --external-data in.data", {"in.onnx": 0o644, "in.data": 0o600}),
+        (
+            {"in.data": 0o600},
+            "in.onnx --external-data in.data",
+            {"in.onnx": 0o644, "in.data": 0o600},
+        ),
         ({"in.onnx": 0o444}, "out.onnx", {"out.onnx": 0o644}),
     ],
 )
@@ -198,7 +202,11 @@ def test_a_kill_between_any_two_steps(killer, source_data, arguments, monkeypatc
             expected = save("in.onnx", source_data)
             np.save("x.npy", X["x"])
             names = {*contents(), *(word for word in command if "." in word)}
-            settings = {"LD_PRELOAD": killer, "FATAL_CALL": str(fatal), "PYTHONDONTWRITEBYTECODE": "1"}
+            settings = {
+                "LD_PRELOAD": killer,
+                "FATAL_CALL": str(fatal),
+                "PYTHONDONTWRITEBYTECODE": "1",
+            }
             run = subprocess.run([*COMMAND, *command], env=os.environ | settings, check=False)
             for file in Path().glob("*.onnx"):
                 assert_close(result_of(file), expected, 3e-3)
