@@ -153,9 +153,11 @@ std::string definitions_of(const AttentionForm& form) {
 #define SPARSE {}
 #define MASKED {}
 #define PLAIN_SCORES {}
+#define HIDES_KEYS {}
 )",
                      form.type == ElementType::float16 ? "f16" : "bf16", form.depth,
-                     form.value_depth, form.is_sparse, form.has_mask, form.has_plain_scores);
+                     form.value_depth, form.is_sparse, form.has_mask, form.has_plain_scores,
+                     form.hides_keys);
 }
 
 AttentionArguments bind(AttentionArguments arguments, const Launch& launch) {
@@ -187,9 +189,13 @@ Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operat
     return prepare_plain(gpu, fixed, type);
   }
   const bool has_mask = operation.inputs[Attention::mask].is_present();
-  const AttentionForm form{
-      type,      fixed.depth, fixed.value_depth,
-      is_sparse, has_mask,    !has_mask && attention.softcap == 0 && attention.scale > 0};
+  const AttentionForm form{type,
+                           fixed.depth,
+                           fixed.value_depth,
+                           is_sparse,
+                           has_mask,
+                           !has_mask && attention.softcap == 0 && attention.scale > 0,
+                           fixed.hides_keys};
   const std::optional<Step> by_warps = prepare_warp_attention(gpu, form, fixed);
   const std::optional<Step> by_warpgroups = prepare_hopper_attention(gpu, form, fixed);
   if (by_warpgroups) {

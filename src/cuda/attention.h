@@ -15,6 +15,8 @@ struct AttentionForm {
   bool is_sparse = false;
   bool has_mask = false;
   bool has_plain_scores = true;
+  /// As in AttentionArguments.
+  bool hides_keys = true;
 };
 
 /// attention_warps.cu explains these.

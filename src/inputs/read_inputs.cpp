@@ -1,11 +1,11 @@
 #include "base/lack_of_memory.h"
+#include "base/memory_budget.h"
 #include "base/npy.h"
 #include "base/text.h"
 #include "inputs/csv_cells.h"
 #include "inputs/formats.h"
 #include "onnx/graph_importer.h"
 #include "onnx/import.h"
-#include "runtime/conditions.h"
 #include "tenon/inputs.h"
 
 namespace tenon {
@@ -71,8 +71,11 @@ std::vector<ValueInfo> inputs_of(const std::filesystem::path& model,
 
 NamedTensors read_inputs(const std::filesystem::path& file, const std::vector<ValueInfo>& inputs,
                          const std::string& name, const SessionOptions& options) {
-  const Conditions conditions(options);
-  const auto scope = conditions.for_run();
+  const std::shared_ptr<Account> account =
+      options.memory_limit > 0
+          ? std::make_shared<Account>(std::make_shared<MemoryBudget>(*options.memory_limit))
+          : nullptr;
+  const AccountScope scope(account.get());
   const MappedFile mapped(file);
   const std::string_view bytes = mapped.bytes();
   const std::string extension = csv::folded(file.extension().string());

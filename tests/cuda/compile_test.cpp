@@ -32,9 +32,10 @@ bool is_tiled(const std::string& file) {
 
 TEST_P(Compile, TiledAttention) {
   const std::string architecture = GetParam();
-  const std::array<AttentionForm, 3> forms = {
+  const std::array<AttentionForm, 4> forms = {
       {{ElementType::float16, 128, 128},
        {ElementType::bfloat16, 80, 40, true},
+       {ElementType::float16, 64, 64, false, true, false, false},
        {ElementType::float16, 256, 224, false, true, false}}};
   if (architecture == "sm_75") {
     GTEST_SKIP() << "sm_75 has only the plain kernel";

@@ -70,7 +70,9 @@ class Consumer {
     await_product<0>(sums_);
     write_results(number - 1, softmax_);
     await_stores();
-    repeat_spoiled_tiles();
+    if constexpr (may_repeat_rows) {
+      repeat_spoiled_tiles();
+    }
   }
 
  private:
@@ -237,7 +239,7 @@ class Consumer {
       const RowWeight weight = softmax.whole_row(half);
       const float factor = final_factor(a_, corner.head, weight);
       factors[half] = corner.row + fragment_row(half) < step.sequence.queries ? factor : 0;
-      if (a_.hides_keys) {
+      if constexpr (may_repeat_rows) {
         float all = 0;
 #pragma unroll
         for (int i = 0; i < value_depth / 4; ++i) {

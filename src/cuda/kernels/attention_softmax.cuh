@@ -14,6 +14,8 @@ namespace tenon::cuda {
 
 constexpr bool has_plain_scores = PLAIN_SCORES;
 constexpr bool has_mask = MASKED;
+/// The code that repeats spoiled rows costs a short kernel a microsecond, even if it never runs.
+constexpr bool may_repeat_rows = HIDES_KEYS;
 constexpr float log2_e = 1.4426950408889634F;
 
 __device__ inline float fast_exp2(float x) {

@@ -195,7 +195,7 @@ __device__ inline bool write_result(const AttentionArguments& a, const Sequence&
 /// The whole block calls it, once the tile's results are written.
 __device__ inline void repeat_if_spoiled(const AttentionArguments& a, const Tile& tile,
                                          bool is_spoiled) {
-  if (!a.hides_keys || !meet_and_ask(compute_barrier, warp_kernel_threads, is_spoiled)) {
+  if (!may_repeat_rows || !meet_and_ask(compute_barrier, warp_kernel_threads, is_spoiled)) {
     return;
   }
 #pragma unroll 1

@@ -147,10 +147,8 @@ ATTENTIONS = {
 NORM = {"s": (200,), "b": (200,)}
 #: Their bound is how far the result moves if the operands are off.
 FUNCTIONS = {
-    **{
-        name: unary(name)
-        for name in ["Exp", "Log", "Sqrt", "Reciprocal", "Tanh", "Sigmoid", "Erf", "Relu", "LeakyRelu", "Softsign"]
-    },
+    **{name: unary(name) for name in ["Exp", "Log", "Sqrt", "Reciprocal", "Tanh", "Sigmoid"]},
+    **{name: unary(name) for name in ["Erf", "Relu", "LeakyRelu", "Softsign"]},
     **{name: unary(name, cancels=True) for name in ["Gelu", 'Gelu<approximate = "tanh">']},
     **{name: unary(name) for name in ["Softplus", "Elu", "Mish", "HardSwish", "Sinh", "Atan"]},
     "SiLU": Case("s = Sigmoid(x) y = Mul(x, s)", {"x": (3, 333)}),
@@ -315,6 +313,13 @@ def test_sums_in_half_types(device, name, dtype):
 @pytest.mark.parametrize("name", SUMS | ATTENTIONS)
 def test_sums_in_tf32(gpu, name):
     Trial(name, (SUMS | ATTENTIONS)[name], gpu, options={"use_tf32": True}).check_sums(2.0**-7)
+
+
+@pytest.mark.parametrize("card", ["sm_75", "sm_80"])
+@pytest.mark.parametrize("name", ["GEMM", "Gemm", "two activations", "strided", "causal attention"])
+def test_bfloat16_on_the_kernels_of_older_cards(gpu, card, name, monkeypatch):
+    monkeypatch.setenv("TENON_GPU_ISA", card)
+    Trial(name, (SUMS | ATTENTIONS)[name], gpu, ml_dtypes.bfloat16).check_sums(2.0**-6)
 
 
 @pytest.mark.parametrize("name", ["matrix by vector", "few rows", "GEMM", "strided"])

@@ -53,7 +53,7 @@ def test_the_cross_tests_are_collected_without_the_packages_of_other_targets():
     script = """if True:
         import sys, pytest
         sys.modules.update(dict.fromkeys(["skimage", "torch", "transformers", "scipy"]))
-        sys.exit(pytest.main(["--collect-only", "--quiet", "-p", "no:cacheprovider", "tests/cross"]))"""
+        sys.exit(pytest.main(["--collect-only", "--quiet", "tests/cross"]))"""
     settings = os.environ | {"TARGET": "aarch64"}
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=settings, check=True)
 

@@ -117,7 +117,8 @@ def _own_examples():
     body = f'y, a, b = ms.GroupQueryAttention<{heads}>(q, k, v, "", "", l, t)'
     yield _microsoft(body, q=q, k=kv, v=kv, **lengths)
     past = normal(1, 1, 16, 16)
-    body = f"y, a, b = ms.SparseAttention<{heads}, sparse_block_size = 16>(q, k, v, pk, pv, r, c, t, l)"
+    node = f"ms.SparseAttention<{heads}, sparse_block_size = 16>"
+    body = f"y, a, b = {node}(q, k, v, pk, pv, r, c, t, l)"
     feed = {"q": q, "k": kv, "v": kv, "pk": past, "pv": past, "l": int32([3]), "t": int32(3)}
     layout = {"r": int32([[0, 1]]), "c": int32([[0]])}
     yield Example(model_of(body, feed, layout), feed)
