@@ -116,7 +116,7 @@ struct CountingAllocator {
     T* block = nullptr;
     try {
       block = std::allocator<T>().allocate(count);
-      touch_pages(block, bytes_of(count));
+      touch_pages(static_cast<void*>(block), bytes_of(count));
     } catch (...) {
       deallocate(block, count);
       throw;

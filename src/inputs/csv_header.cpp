@@ -145,8 +145,11 @@ size_t count_heading_rows(Rows rows) {
 /// that follows it is data, so a row of words there is an error and not a second title.
 std::optional<size_t> find_header(Rows headings, size_t width) {
   std::optional<size_t> header;
-  for (size_t index = headings.size(); index-- > 0 && !(header && is_empty(headings[index]));) {
+  for (size_t index = headings.size(); index-- > 0;) {
     const Row& row = headings[index];
+    if (header && is_empty(row)) {
+      break;
+    }
     const bool is_full =
         row.filled_width() == width && width > 0 &&
         std::count(row.cells.begin() + 1, row.cells.begin() + static_cast<int64_t>(width), "") == 0;

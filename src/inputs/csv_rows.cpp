@@ -142,7 +142,7 @@ bool RowReader::next(Row& row) {
   const bool has_quotes = text.find('"') != std::string_view::npos;
   line_ += 1 + (has_quotes ? std::count(text.begin(), text.end() - 1, '\n') : 0);
   if (file_ != nullptr && rest_.data() - kept_from_ > most_kept_bytes) {
-    file_->release({kept_from_, rest_.data()});
+    file_->release({kept_from_, static_cast<size_t>(rest_.data() - kept_from_)});
     kept_from_ = rest_.data();
   }
   return true;

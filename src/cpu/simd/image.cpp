@@ -9,6 +9,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/image.cpp"
 #include <hwy/foreach_target.h>
+#include <cmath>
 
 #include "cpu/simd/vectors-inl.h"
 
@@ -278,7 +279,7 @@ HWY_NOINLINE bool each_has_enough(const TileWindows& tile, Stretch down, Stretch
 /// Neighbouring windows overlap, and as a rule the overlap decides for them all.
 HWY_FLATTEN bool tile_qualifies(const TileWindows& tile) {
   const float peak = peak_of(tile);
-  if (!(peak >= tile.least_peak && peak <= tile.most_peak)) {
+  if (std::isnan(peak) || peak < tile.least_peak || peak > tile.most_peak) {
     return peak == 0;
   }
   const float cap = peak * TileWindows::cap_over_peak;
