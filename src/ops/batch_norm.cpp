@@ -95,7 +95,8 @@ Dims parameter_shape(const Attributes& attributes, const Dims& input) {
 }
 
 /// For BatchNormInput, which hands on the first of the node's inputs. Without it, the expansion
-/// would broadcast an input and parameters that do not fit each other.
+/// would broadcast an input and parameters that do not fit each other. A scalar serves every
+/// channel.
 void check_parameters(Inference& inference) {
   constexpr std::array names = {"scale", "bias", "mean", "variance"};
   if (inference.rank(0) == 0) {
@@ -103,8 +104,10 @@ void check_parameters(Inference& inference) {
            inference.input(0).description());
   }
   for (size_t index = 0; index < names.size(); ++index) {
-    expect_shape(inference, index + 1, names[index],
-                 parameter_shape(inference.attributes, inference.shape(0)));
+    if (inference.rank(index + 1) > 0) {
+      expect_shape(inference, index + 1, names[index],
+                   parameter_shape(inference.attributes, inference.shape(0)));
+    }
   }
   same_shape(inference);
 }
@@ -114,7 +117,8 @@ void import_batch_normalization(Import& node) {
   Value* checked = node.builder.add("BatchNormInput", node.inputs, node.attributes);
   const std::optional<Dims>& input = node.inputs[0]->fact.shape;
   const auto fits = [&](const Value* parameter) {
-    return input && parameter->fact.shape == parameter_shape(node.attributes, *input);
+    return input && (parameter->fact.shape == Dims() ||
+                     parameter->fact.shape == parameter_shape(node.attributes, *input));
   };
   if (!std::ranges::all_of(std::span(node.inputs).subspan(1), fits)) {
     node.inputs[0] = checked;

@@ -2,6 +2,8 @@
 // Winograd transforms are their scalar formulas, applied along rows and then along columns. A last
 // vector that would be partial overlaps the one before instead.
 
+#include <cmath>
+
 #include "cpu/kernels.h"
 #include "cpu/simd/targets.h"
 #include "cpu/winograd_points.h"
@@ -9,7 +11,6 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/image.cpp"
 #include <hwy/foreach_target.h>
-#include <cmath>
 
 #include "cpu/simd/vectors-inl.h"
 
