@@ -1,5 +1,6 @@
 """Inputs from .npz, .pb and CSV files."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -138,9 +139,10 @@ def test_a_large_csv_takes_about_twice_its_numbers():
     np.savetxt("block.csv", block, "%.8g", ",")
     Path("data.csv").write_bytes(Path("block.csv").read_bytes() * 150)
     onnx.save(make_model("y = ReduceMax(x)", {"x": block}, shapes="batch"), "model.onnx")
-    np.testing.assert_allclose(
-        tenon.read_inputs("model.onnx", "data.csv")["x"][-1000:], block, 2e-7
-    )
+    start = time.thread_time()
+    found = tenon.read_inputs("model.onnx", "data.csv")["x"]
+    assert time.thread_time() - start < 1
+    np.testing.assert_allclose(found[-1000:], block, 2e-7)
     command = [*COMMAND, "run", "model.onnx", "-i"]
     idle, busy = (run_measured([*command, file])[1] for file in ("block.csv", "data.csv"))
     assert busy - idle < 2.2 * 150 * block.nbytes
