@@ -12,7 +12,11 @@ namespace tenon {
 template <typename... Arguments>
 [[noreturn]] void fail(ErrorCode code, fmt::format_string<const Arguments&...> format,
                        const Arguments&... arguments) {
+#if FMT_VERSION >= 100000
+  throw_error(code, format.get(), fmt::make_format_args(arguments...));
+#else
   throw_error(code, format, fmt::make_format_args(arguments...));
+#endif
 }
 
 }  // namespace tenon

@@ -47,7 +47,7 @@ class RowReader {
 template <typename... Arguments>
 [[noreturn]] void reject(fmt::format_string<const Arguments&...> format,
                          const Arguments&... arguments) {
-  throw_error(ErrorCode::invalid_argument, format, fmt::make_format_args(arguments...));
+  fail<Arguments...>(ErrorCode::invalid_argument, format, arguments...);
 }
 
 /// The table suits the model, but a row may or may not be data. No other separator can settle that.

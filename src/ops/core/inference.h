@@ -61,7 +61,7 @@ std::vector<Fact> infer(const Node& node, const InputFacts& inputs, size_t outpu
 template <typename... Arguments>
 [[noreturn]] void reject(fmt::format_string<const Arguments&...> format,
                          const Arguments&... arguments) {
-  throw_error(ErrorCode::invalid_argument, format, fmt::make_format_args(arguments...));
+  fail<Arguments...>(ErrorCode::invalid_argument, format, arguments...);
 }
 
 /// A `type` hook for operators whose inputs all have one type.
