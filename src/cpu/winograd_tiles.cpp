@@ -92,16 +92,19 @@ void WinogradTiles::transform_input(Addresses addresses, const float* zeros, int
                                     float* transformed) const {
   const Corner corner = corner_among(input_tile, per_image_ + extra_inputs());
   const float* image = addresses.input<float>(0) + corner.image * image_.strides[0];
-  const int64_t height = is_line() ? 1 : image_.shape[1];
   const int64_t width = image_.extent(-2);
-  const int64_t columns = is_line() ? form_.positions : form_.size + 2;
-  const int64_t step = piece_step();
   const int64_t left = corner.x - window_.back().pad_begin;
   std::array<const float*, 36> pixels;
-  int64_t y = is_line() ? 0 : corner.y - window_[0].pad_begin;
-  for (int64_t next = 0; next < form_.positions; ++y) {
-    for (int64_t x = left; x < left + columns * step; x += step) {
-      const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;
+  if (is_line()) {
+    // A loop of a fixed length is unrolled, which a narrow tile feels.
+    for (int64_t index = 0, x = left; index < 8; ++index, x += piece_step()) {
+      pixels[index] = x >= 0 && x < width ? image + x * channels_ : zeros;
+    }
+  }
+  for (int64_t next = 0, y = corner.y - window_[0].pad_begin; !is_line() && next < form_.positions;
+       ++y) {
+    for (int64_t x = left; x < left + form_.size + 2; ++x) {
+      const bool is_inside = y >= 0 && y < image_.shape[1] && x >= 0 && x < width;
       pixels[next++] = is_inside ? image + (y * width + x) * channels_ : zeros;
     }
   }

@@ -18,7 +18,9 @@ class WinogradTiles {
   int64_t per_image() const { return per_image_; }
   int64_t piece_step() const { return window_[0].dilation; }
   int64_t extra_inputs() const { return (form_.pieces - 1) * piece_step(); }
-  int64_t first_input_of(int64_t tile) const { return tile + tile / per_image_ * extra_inputs(); }
+  int64_t first_input_of(int64_t tile) const {
+    return tile < per_image_ ? tile : tile + tile / per_image_ * extra_inputs();
+  }
 
   /// The image, and the output pixel at which a tile starts. An image of one axis is one row.
   struct Corner {
