@@ -111,12 +111,13 @@ Paths possible_users(const fs::path& data, const fs::path& output) {
 }  // namespace
 
 FileGuard::FileGuard(const Document& source, fs::path output, const Paths& input_files)
-    : source_(source),
+    : source_(source.path),
+      source_data_(data_files_in(source.model.bytes, source.data_folder)),
       output_(std::move(output)),
       input_files_(input_files),
       old_data_(data_files_of(output_)) {
   // Even a model that replaces itself reads its data to the end.
-  if (is_among(output_, data_files_in(source_.model.bytes, source_.data_folder))) {
+  if (is_among(output_, source_data_)) {
     refuse(output_, part_of_source);
   }
   require_unused(output_);
@@ -138,8 +139,7 @@ std::string FileGuard::user_of(const fs::path& file) const {
   if (is_among(file, input_files_)) {
     return "inputs are read from it";
   }
-  if (!is_replaced(source_.path) &&
-      is_among(file, data_files_in(source_.model.bytes, source_.data_folder))) {
+  if (!is_replaced(source_) && is_among(file, source_data_)) {
     return part_of_source;
   }
   for (const fs::path& model : possible_users(file, output_)) {
@@ -160,7 +160,7 @@ void FileGuard::check_data(const fs::path& data) const {
   if (entry_of(data) == entry_of(output_)) {
     refuse(data, "external data needs a file of its own");
   }
-  if (is_same_file(data, source_.path)) {
+  if (is_same_file(data, source_)) {
     refuse(data, part_of_source);
   }
   require_unused(data);
@@ -178,7 +178,7 @@ void FileGuard::remove_leftovers(const fs::path& data) const {
   std::ranges::copy_if(old_data_, std::back_inserter(leftovers), [](const fs::path& old) {
     return old.filename().string().starts_with("tenon-") && old.extension() == ".tmp";
   });
-  for (const fs::path& path : {output_, data}) {
+  for (const fs::path& path : std::set{output_, data}) {
     std::ranges::copy_if(files_in(folder_of(path)), std::back_inserter(leftovers),
                          [&](const fs::path& file) { return is_temporary_of(file, path); });
   }

@@ -31,7 +31,8 @@ class FileGuard {
   void require_unused(const std::filesystem::path& file) const;
   bool is_replaced(const std::filesystem::path& model) const;
 
-  const Document& source_;
+  std::filesystem::path source_;
+  std::vector<std::filesystem::path> source_data_;
   std::filesystem::path output_;
   std::vector<std::filesystem::path> input_files_;
   std::vector<std::filesystem::path> old_data_;

@@ -6,6 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from graphs import floats, ints
 from retyping import Example, dtype_named, number_of
+from standard_cases import all_cases
 
 _OPSETS = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": 4}
 
@@ -148,6 +149,14 @@ def _classifiers(kind, labels):
     yield output, f"y, z = ml.SVMClassifier<{linear}, rho = [0.0]>(x)"
     tree = f"classlabels_{kind.replace('ints', 'int64s')} = {labels}, {_TREE.format('class')}"
     yield output, f"y, z = ml.TreeEnsembleClassifier<{tree}>(x)"
+
+
+def examples_from_node_cases():
+    for name, case in all_cases().items():
+        graph = case.model.graph
+        if name.startswith("node/") and len(graph.node) == 1 and "_expanded" not in name:
+            names = [value.name for value in graph.input]
+            yield Example(case.model, dict(zip(names, case.data_sets[0][0], strict=True)))
 
 
 def examples_to_retype():

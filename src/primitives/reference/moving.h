@@ -33,12 +33,12 @@ void copy_strided(const std::byte* source, Run from, std::byte* target, Run to) 
   }
 }
 
-/// The memory need not be aligned.
-template <typename Index>
-int64_t read_index(const std::byte* indices, int64_t place) {
-  Index index = 0;
-  std::memcpy(&index, indices + place * int64_t{sizeof index}, sizeof index);
-  return index;
+/// A constant need not be aligned.
+template <typename Number>
+Number read_unaligned(const std::byte* memory, int64_t place) {
+  Number value = 0;
+  std::memcpy(&value, memory + place * int64_t{sizeof value}, sizeof value);
+  return value;
 }
 
 /// How far the indices of a Gather or Scatter at `place` move an element's place in the data.
@@ -49,8 +49,8 @@ template <typename Indexing>
   int64_t offset = 0;
   for (const auto& axis : indexing.axes) {
     const int64_t index = index_type == ElementType::int64
-                              ? read_index<int64_t>(indices, place)
-                              : read_index<std::int32_t>(indices, place);
+                              ? read_unaligned<int64_t>(indices, place)
+                              : read_unaligned<std::int32_t>(indices, place);
     if (index < -axis.size || index >= axis.size) {
       fail_index(index, axis.size);
     }

@@ -2,10 +2,10 @@
 // two pixels in that type does so on every device.
 
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 #include "primitives/reference.h"
+#include "primitives/reference/moving.h"
 
 namespace tenon::reference {
 namespace {
@@ -17,14 +17,6 @@ struct Tap {
   int64_t offset;
   Real weight;
 };
-
-/// A constant need not be aligned.
-template <typename Real>
-Real read(const std::byte* memory, int64_t offset) {
-  Real value = 0;
-  std::memcpy(&value, memory + offset * int64_t{sizeof value}, sizeof value);
-  return value;
-}
 
 template <typename Real>
 Real in_pixels(Sample::Units units, Real x, Real size) {
@@ -108,8 +100,9 @@ class Sampler {
     for (int64_t index = first; index < end; ++index) {
       const int64_t place = batch * points_.strides[0] + point * points_.strides[1];
       for (size_t axis = 0; axis < axes_.size(); ++axis) {
-        const auto x = read<Real>(addresses_.input<std::byte>(1),
-                                  place + static_cast<int64_t>(axis) * points_.strides[2]);
+        const auto x =
+            read_unaligned<Real>(addresses_.input<std::byte>(1),
+                                 place + static_cast<int64_t>(axis) * points_.strides[2]);
         axes_[axis].count = find_taps<Mode>(sample_, x, image_.shape[axis + 1],
                                             image_.strides[axis + 1], axes_[axis].taps);
       }
@@ -171,7 +164,7 @@ class Sampler {
       for (int64_t channel = 0; channel < channels; ++channel) {
         Real sum = 0;
         for (const auto& [offset, weight] : pixels) {
-          sum += weight * read<Real>(image, offset + channel * stride);
+          sum += weight * read_unaligned<Real>(image, offset + channel * stride);
         }
         results[channel * output_.strides[2]] = sum;
       }
@@ -181,7 +174,7 @@ class Sampler {
     std::fill_n(results, channels, 0);
     for (const auto [offset, weight] : pixels) {
       for (int64_t channel = 0; channel < channels; ++channel) {
-        results[channel] += weight * read<Real>(image, offset + channel);
+        results[channel] += weight * read_unaligned<Real>(image, offset + channel);
       }
     }
   }

@@ -13,10 +13,14 @@ import onnx
 import pytest
 
 from graphs import load
-from retyping import Example, convert, dtype_named, is_float, is_integer, schema_of
-from standard_cases import all_cases
+from retyping import convert, dtype_named, is_float, is_integer, schema_of
 from tenon import errors
-from type_recipes import examples_of_optional_inputs, examples_to_retype, examples_with_results
+from type_recipes import (
+    examples_from_node_cases,
+    examples_of_optional_inputs,
+    examples_to_retype,
+    examples_with_results,
+)
 
 #: Gradient cannot stand alone in a graph. test_gradients.py has it.
 SCHEMAS = {s.name: s for s in onnx.defs.get_all_schemas() if s.name != "Gradient"}
@@ -39,12 +43,7 @@ def by_operator(examples):
 @pytest.fixture(scope="module")
 def examples():
     """By operator. The recipes to retype take the place of node cases."""
-    found = list(examples_of_optional_inputs())
-    for name, case in all_cases().items():
-        graph = case.model.graph
-        if name.startswith("node/") and len(graph.node) == 1 and "_expanded" not in name:
-            names = [value.name for value in graph.input]
-            found.append(Example(case.model, dict(zip(names, case.data_sets[0][0], strict=True))))
+    found = [*examples_of_optional_inputs(), *examples_from_node_cases()]
     return by_operator(found) | by_operator(examples_to_retype())
 
 

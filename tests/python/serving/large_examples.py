@@ -17,8 +17,12 @@ import tenon
 from graphs import floats, ints, load, normal
 from microsoft_graphs import int32, model_of
 from retyping import Example, tensor_type_in
-from standard_cases import all_cases
-from type_recipes import example, examples_to_retype, examples_with_results
+from type_recipes import (
+    example,
+    examples_from_node_cases,
+    examples_to_retype,
+    examples_with_results,
+)
 
 
 @dataclass
@@ -164,11 +168,7 @@ def _own_examples():
 def _examples():
     found = list(_own_examples()) + examples_to_retype()
     found += [given for given, _ in examples_with_results()]
-    for name, case in all_cases().items():
-        graph = case.model.graph
-        if name.startswith("node/") and len(graph.node) == 1 and "_expanded" not in name:
-            names = [value.name for value in graph.input]
-            found.append(Example(case.model, dict(zip(names, case.data_sets[0][0], strict=True))))
+    found += examples_from_node_cases()
     groups = defaultdict(list)
     for given in found:
         groups[given.model.graph.node[0].op_type].append(given)
