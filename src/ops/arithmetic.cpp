@@ -55,12 +55,13 @@ Term modulo(Formula& formula) {
   return select(divisor < zero, for_negative, for_positive);
 }
 
-/// 0 and NaN stay as they are.
+/// 0 and NaN stay as they are. They pass through a rounding, which has no slope.
 Term sign(Formula& formula) {
   const Term x = formula.operand();
   const Term zero = x.constant(0);
   const Term one = x.constant(1);
-  const Term unless_negative = select(zero < x, one, x);
+  const Term unless_negative =
+      select(zero < x, one, is_float(x.type()) ? apply(Opcode::floor, x) : x);
   const Term minus_one = x.constant(-1);
   return select(x < zero, minus_one, unless_negative);
 }

@@ -6,6 +6,7 @@
 
 #include "ops/core/backward.h"
 #include "ops/core/differentiate.h"
+#include "ops/core/expectations.h"
 #include "ops/core/lowering.h"
 
 namespace tenon {
@@ -35,6 +36,15 @@ void lower_sum_to_shape(Lowering& lowering) {
 
 void sum_to_shape_gradient(Backward& backward) {
   backward.results[0] = expand_like(backward.builder, backward.gradient(), backward.input(0));
+}
+
+void pass_on(Lowering& lowering) {
+  lowering.results = {lowering.input(0)};
+}
+
+void surrogate_shape(Inference& inference) {
+  expect_shape(inference, 1, "the surrogate", inference.shape(0));
+  same_shape(inference);
 }
 
 using Substitutes = std::unordered_map<const Value*, Value*>;
@@ -111,8 +121,17 @@ constexpr auto operators = std::to_array<Operator>({
     {.name = stop_gradient_operator,
      .internal = true,
      .shape = same_shape,
-     .lower = [](Lowering& lowering) { lowering.results = {lowering.input(0)}; },
+     .lower = pass_on,
      .gradient = no_gradient},
+    {.name = surrogate_operator,
+     .min_inputs = 2,
+     .max_inputs = 2,
+     .accepts = Accepts::floats,
+     .internal = true,
+     .type = common_type,
+     .shape = surrogate_shape,
+     .lower = pass_on,
+     .gradient = [](Backward& backward) { backward.results[1] = backward.gradient(); }},
     {.name = "SumToShape",
      .shape_inputs = 0b10,
      .internal = true,

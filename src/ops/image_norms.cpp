@@ -130,8 +130,10 @@ void group_norm_gradient(Backward& backward) {
   const auto by_group = [&](Value* image) {
     Value* channels =
         builder.add("Shape", {backward.input(0)}, {{"start", int64_t{1}}, {"end", int64_t{2}}});
+    // An empty batch would leave a -1 undecided.
+    Value* sides = builder.add("Shape", {backward.input(0)}, {{"start", int64_t{2}}});
     return arranged(image, {builder.integers({0}), groups, builder.add("Div", {channels, groups}),
-                            builder.integers({-1})});
+                            builder.add("ReduceProd", {sides})});
   };
   const auto mean_of = [&](Value* values, int64_t axis) {
     return builder.add("ReduceMean", {values, builder.integers({axis})});

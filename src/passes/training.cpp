@@ -39,7 +39,7 @@ bool fuse_trained_bias(Rewrite& rewrite) {
   for (size_t side = 0; is_operator(node, "Add") && side < 2; ++side) {
     const Node* product = open_product(node.inputs[side]);
     Value* bias = node.inputs[1 - side];
-    if (product != nullptr && is_operator(*product, "MatMul") &&
+    if (product != nullptr && is_operator(*product, "MatMul") && is_float(bias->fact.type) &&
         !product->inputs[1]->is_constant() && product->input(Epilogue::bias) == nullptr &&
         is_per_channel(bias, *product)) {
       std::vector<Value*> inputs = all_inputs(*product);
@@ -226,9 +226,11 @@ bool cast_before_reshaping(Rewrite& rewrite) {
       rewrite.builder.add("Reshape", {cast, reshape->inputs[1]}, reshape->attributes));
 }
 
-bool drop_stop_gradient(Rewrite& rewrite) {
-  return is_operator(rewrite.node, stop_gradient_operator) &&
-         rewrite.replace(rewrite.node.inputs[0]);
+/// Those that only steer differentiation.
+bool drop_markers(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  return (is_operator(node, stop_gradient_operator) || is_operator(node, surrogate_operator)) &&
+         rewrite.replace(node.inputs[0]);
 }
 
 /// Puts each element-wise node of one input, such as a cast, straight after the node that makes
@@ -265,7 +267,7 @@ void prepare_for_differentiation(Graph& graph, const Abilities& abilities) {
 
 void optimize_differentiated(Graph& graph, const Abilities& abilities) {
   graph.erase_dead_nodes();
-  apply_rules(graph, {drop_stop_gradient, drop_idle_reshapes});
+  apply_rules(graph, {drop_markers, drop_idle_reshapes});
   optimize(graph, abilities);
   apply_rules(graph, {inline_batch_norm});
   follow_producers(graph);

@@ -1,210 +1,131 @@
-"""Runs a module's forward() once on fake tensors, and keeps what it did as an ONNX model."""
+"""Which parts of an accelerated module Dynamo is asked to capture."""
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch._subclasses import fake_tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils import _pytree as pytree
+from torch import _dynamo, nn
 
-from tenon.torch._attributes import Settings, holding_fakes
-from tenon.torch._call import Call, Key
-from tenon.torch._errors import CaptureError, UnsupportedFormError
-from tenon.torch._graph import Graph
-from tenon.torch._recorder import DEPENDS_ON_DATA, FunctionWatcher, Recorder
-from tenon.torch._result import ResultTemplate
-from tenon.torch._sizes import Size, Symbols, expression_of
+from tenon.torch._dynamo import CAPTURE_ERRORS, Compiled, noting_breaks, reason_for_failure
+from tenon.torch._fallbacks import Fallbacks
+from tenon.torch._program import has_saved_tensor_hooks
+
+#: A first call may install hooks or fill a cache, in ways that later ones need not.
+_TRIES_AS_A_WHOLE = 2
 
 
-@dataclass
-class Output:
-    dtype: torch.dtype
-    shape: list[Size]
-    device: torch.device
-    requires_grad: bool
+def _call_forward(module: nn.Module, args: Any, kwargs: Any) -> Any:
+    return module.forward(*args, **kwargs)
 
 
-@dataclass
+def _call_with_hooks(module: nn.Module, args: Any, kwargs: Any) -> Any:
+    return module._call_impl(*args, **kwargs)
+
+
+def _free_sizes(value: Any) -> None:
+    """So that a new length or a short batch needs no new capture. An image's sides stay fixed
+    until they are seen to change, since formulas of them make a capture slow."""
+    if isinstance(value, torch.Tensor) and not isinstance(value, nn.Parameter):
+        for axis in range(value.ndim if value.ndim < 4 else 1):
+            _dynamo.maybe_mark_dynamic(value, axis)
+    elif isinstance(value, Mapping | list | tuple):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            _free_sizes(each)
+
+
 class Capture:
-    """The model's inputs are the call's arguments, `held`, and the seed if it takes one.
+    """Calls a module through Dynamo: as one graph for as long as that works, and else in parts."""
 
-    Its outputs are the result's tensors, and then the new values of the inputs in `written`.
-    """
+    def __init__(self, module: nn.Module, is_strict: bool, is_lent: bool = False) -> None:
+        entry = _call_with_hooks if is_lent else _call_forward
+        self._module = module
+        self._is_strict = is_strict
+        self._fallbacks = Fallbacks(is_strict)
+        self._whole = Compiled(entry, is_strict, is_whole=True)
+        self._in_parts = Compiled(entry, is_strict, is_whole=False)
+        self._failures = 0
+        self._breaks: dict[str, None] = {}
+        #: For each module inside, what stands in for its call; None if it is not worth a graph.
+        self._lent: dict[nn.Module, Callable[..., Any] | None] = {}
+        # One that is lent is called only while all that is inside it is lent too.
+        self._is_lending = is_lent
 
-    model: bytes
-    takes_seed: bool
-    held: list[torch.Tensor]
-    outputs: list[Output]
-    #: Positions among the inputs.
-    trained: list[int]
-    written: list[int]
-    result: ResultTemplate
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def run(self, args: Any, kwargs: Any) -> Any:
+        _free_sizes((args, kwargs))
+        with self._fallbacks.gathering():
+            breaks: dict[str, None] = {}
+            if self._failures < _TRIES_AS_A_WHOLE:
+                try:
+                    return self._whole(self._module, args, kwargs)
+                except CAPTURE_ERRORS as error:
+                    # None of the module's code has run yet.
+                    breaks[reason_for_failure(error)] = None
+                self._fallbacks.tell(breaks)
+            with self.lending(), noting_breaks(breaks):
+                result = self._in_parts(self._module, args, kwargs)
+            # Only now, since a call that raises an error says nothing of later ones.
+            self._failures += 1
+            self._breaks |= breaks
+            self._fallbacks.tell(self._breaks)
+            return result
 
-    # What a call must have in common with the captured one.
-    key: Key
-    settings: Settings
-    shapes: list[list[Size]]
-    conditions: list[Any]
+    @contextlib.contextmanager
+    def lending(self) -> Iterator[None]:
+        """Meanwhile, each module inside is captured by itself if plain Python calls it.
 
-
-def capture(call: Call, changing_axes: set[tuple[int, int]]) -> Capture:
-    """`changing_axes` are pairs of a tensor argument's number and an axis."""
-    try:
-        return _Capturer(call).capture(changing_axes)
-    except UnsupportedFormError as error:
-        raise CaptureError.listing(call.module, [f"it works {error}"]) from None
-
-
-class _Capturer:
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        self._graph = Graph()
-        self._symbols = Symbols()
-        self._fake_mode = fake_tensor.FakeTensorMode(shape_env=self._symbols.environment)
-        self._recorder = Recorder(self._graph, call.module, self._adopt)
-        #: The model's inputs.
-        self._fakes: list[torch.Tensor] = []
-        self._first_values: list[str] = []
-        self._held: dict[torch.Tensor, torch.Tensor] = {}
-        self._problems: list[str] = []
-
-    def capture(self, changing_axes: set[tuple[int, int]]) -> Capture:
-        call = self._call
-        for number, tensor in enumerate(call.arguments):
-            shape = [
-                self._symbols.free(size) if (number, axis) in changing_axes else size
-                for axis, size in enumerate(tensor.shape)
-            ]
-            self._add_input(f"argument {number}", tensor, shape)
-        shapes = [[expression_of(size) for size in fake.shape] for fake in self._fakes]
-        fakes = iter(list(self._fakes))
-        leaves = [next(fakes) if isinstance(each, torch.Tensor) else each for each in call.leaves]
-        for name, tensor in (*call.module.named_parameters(), *call.module.named_buffers()):
-            self._adopt(tensor, name)
-        state_count = len(self._held)
-
-        result = ResultTemplate(self._run(*pytree.tree_unflatten(leaves, call.structure)))
-        tensors = [
-            each if self._graph.knows(each) else self._adopt(each) for each in result.tensors
-        ]
-        result.tensors = []
-        trained = self._follow_gradients(tensors)
-        written = self._written_inputs()
-        self._report_problems()
-        tensors += [self._fakes[position] for position in written]
-        return Capture(
-            model=self._graph.finish([self._graph.read(each) for each in tensors]),
-            takes_seed=self._graph.takes_seed,
-            held=list(self._held),
-            outputs=[
-                Output(
-                    each.dtype,
-                    list(map(expression_of, each.shape)),
-                    each.device,
-                    each.requires_grad and torch.is_grad_enabled(),
-                )
-                for each in tensors
-            ],
-            trained=trained,
-            written=written,
-            result=result,
-            key=call.key,
-            settings=Settings(call.modules, list(self._held)[state_count:]),
-            shapes=shapes,
-            conditions=self._symbols.conditions(),
-        )
-
-    def _add_input(self, name: str, tensor: torch.Tensor, shape: Any) -> torch.Tensor:
-        device = self._call.device
-        is_plain = (
-            type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-        )
-        if not is_plain:
-            self._problems.append(f"{name} is a {type(tensor).__name__} of layout {tensor.layout}")
-        if tensor.device != device and not (tensor.is_cpu and tensor.ndim == 0):
-            self._problems.append(f"{name} is on {tensor.device}, and the rest on {device}")
-        if device.type not in ("cpu", "cuda"):
-            raise UnsupportedFormError(f"on {device}, and not on the CPU or a CUDA GPU")
-        with self._fake_mode:
-            fake = torch.empty(shape, dtype=tensor.dtype, device=tensor.device)
-        fake.requires_grad = tensor.requires_grad
-        fake._is_param = isinstance(tensor, torch.nn.Parameter)
-        self._graph.add_input(name, fake)
-        self._fakes.append(fake)
-        self._first_values.append(self._graph.stored(fake))
-        return fake
-
-    def _adopt(self, tensor: torch.Tensor, name: str = "a tensor from outside") -> torch.Tensor:
-        if tensor not in self._held:
-            self._held[tensor] = self._add_input(name, tensor, tensor.shape)
-        return self._held[tensor]
-
-    def _run(self, args: Any, kwargs: Any) -> Any:
-        module = self._call.module
-        try:
-            with (
-                holding_fakes(module, self._adopt, self._problems),
-                _choosing_plain_operators(),
-                self._fake_mode,
-                self._recorder,
-                FunctionWatcher(self._recorder),
-            ):
-                return type(module).forward(module, *args, **kwargs)
-        except DEPENDS_ON_DATA as error:
-            self._report_problems(error)
-            raise
-
-    def _follow_gradients(self, outputs: list[torch.Tensor]) -> list[int]:
-        """The inputs that get a gradient. Autograd's own graph of the fakes tells."""
-        pending = [each.grad_fn for each in outputs]
-        reached = {id(each) for each in outputs}
-        seen = {None}
-        while pending:
-            node = pending.pop()
-            if node not in seen:
-                seen.add(node)
-                reached.add(id(getattr(node, "variable", None)))
-                pending += [earlier for earlier, _ in node.next_functions]
-        custom = {
-            each.name()
-            for each in seen
-            if isinstance(each, torch.autograd.function.BackwardCFunction)
-        }
-        self._problems += [f"the torch.autograd.Function of {name}" for name in sorted(custom)]
-        return [
-            position
-            for position, fake in enumerate(self._fakes)
-            if id(fake) in reached and fake.requires_grad and torch.is_grad_enabled()
-        ]
-
-    def _written_inputs(self) -> list[int]:
-        return [
-            position
-            for position, fake in enumerate(self._fakes)
-            if self._graph.stored(fake) != self._first_values[position]
-        ]
-
-    def _report_problems(self, cause: Exception | None = None) -> None:
-        for problem, places in self._recorder.problems.items():
-            more = f" and {len(places) - 1} more" if len(places) > 1 else ""
-            self._problems.append(f"{problem}, in {places[0]}{more}")
-        if self._problems:
-            raise CaptureError.listing(self._call.module, self._problems) from cause
-
-
-@contextlib.contextmanager
-def _choosing_plain_operators() -> Iterator[None]:
-    """PyTorch must pick no library's own operator, and autocast must keep no fake for later."""
-    caches_casts = torch.is_autocast_cache_enabled()
-    uses_cudnn = torch.backends.cudnn.enabled
-    torch.set_autocast_cache_enabled(False)
-    torch.backends.cudnn.enabled = False
-    try:
-        with sdpa_kernel(SDPBackend.MATH):
+        Dynamo gives up a function whose loop it cannot follow, and with it the torch.nn layers
+        that it calls. A method other than forward() is not captured at all.
+        """
+        if self._is_lending:
             yield
-    finally:
-        torch.set_autocast_cache_enabled(caches_casts)
-        torch.backends.cudnn.enabled = uses_cudnn
+            return
+        self._lent = {
+            part: self._lent[part] if part in self._lent else self._stand_in_for(part)
+            for part in _modules_in(self._module)
+        }
+        tables = []
+        for part, call in self._lent.items():
+            if call is not None and vars(part).setdefault("_compiled_call_impl", call) is call:
+                tables.append(vars(part))
+        self._is_lending = True
+        try:
+            yield
+        finally:
+            self._is_lending = False
+            for table in tables:
+                table.pop("_compiled_call_impl", None)
+
+    def _stand_in_for(self, part: nn.Module) -> Callable[..., Any] | None:
+        if not any(each.ndim > 1 for each in part.parameters()):
+            return None
+        capture = Capture(part, self._is_strict, is_lent=True)
+
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
+        def run(args: Any, kwargs: Any) -> Any:
+            # Checkpointing repeats a call in the backward pass, when nothing is lent any more.
+            if has_saved_tensor_hooks():
+                return part._call_impl(*args, **kwargs)
+            with self._fallbacks.gathering():
+                return capture.run(args, kwargs)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling():
+                return part._call_impl(*args, **kwargs)
+            return run(args, kwargs)
+
+        _dynamo.eval_frame.skip_code(call.__code__)
+        return call
+
+
+def _modules_in(module: nn.Module) -> list[nn.Module]:
+    """Like module.modules() without the first, which takes several times as long."""
+    found = [module]
+    seen = {module, None}
+    for parent in found:
+        for child in parent._modules.values():
+            if child not in seen:
+                seen.add(child)
+                found.append(child)
+    return found[1:]

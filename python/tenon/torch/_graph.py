@@ -1,9 +1,8 @@
-"""The ONNX graph that a capture writes, and which of its values each fake tensor holds."""
+"""The ONNX graph that an export writes, and which of its values each fake tensor holds."""
 
 import functools
-import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,17 @@ import onnx
 import sympy
 import torch
 from onnx import TensorProto, helper
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tenon.torch._errors import UnsupportedFormError
-from tenon.torch._sizes import Size, expression_of
+from tenon.torch._sizes import SYMBOLIC, Size, expression_of, inverse_of, is_symbolic
 
 OPSET = 23
 OWN_DOMAIN = "ai.tenon"
-#: Stands for a value that no translation gave. No output may depend on it.
+#: Stands for a result that a translation leaves out, since only PyTorch's gradient reads it.
 UNKNOWN = "unknown"
 
-_TYPES = {
+ONNX_TYPES = {
     torch.float16: TensorProto.FLOAT16,
     torch.bfloat16: TensorProto.BFLOAT16,
     torch.float32: TensorProto.FLOAT,
@@ -43,37 +43,40 @@ _SIZE_OPERATORS = {
     "PythonMod": "Mod",
 }
 
+#: No gradient passes through these.
+_CONSTANT_RESULTS = (f"{OWN_DOMAIN}.StopGradient", "Shape")
+
 #: A value's name, a fake tensor, or None for an input that is left out.
 Operand = Any
 
 
 def onnx_type(dtype: torch.dtype) -> int:
-    if dtype not in _TYPES:
+    if dtype not in ONNX_TYPES:
         raise UnsupportedFormError(f"on {dtype}")
-    return _TYPES[dtype]
+    return ONNX_TYPES[dtype]
 
 
 @dataclass
-class _Storage:
-    """What a tensor and its views share."""
+class Supplied:
+    """The model's last inputs, which each call makes for itself, in this order."""
 
-    owner: torch.Tensor
-    value: str
-    #: It has a view, or is the caller's.
-    is_shared: bool = False
+    #: Each comes as an empty tensor, of the shape [size, 0].
+    sizes: list[Size] = field(default_factory=list)
+    #: Each comes as a scalar of the type, so it may change without a new plan.
+    numbers: list[tuple[Size, torch.dtype]] = field(default_factory=list)
+    takes_seed: bool = False
 
+    def shapes(self, evaluate: Callable[[Size], Any]) -> list[list[int]]:
+        scalars = len(self.numbers) + self.takes_seed
+        return [*([evaluate(size), 0] for size in self.sizes), *([] for _ in range(scalars))]
 
-@dataclass
-class _Holder:
-    tensor: torch.Tensor
-    storage: _Storage
-    #: Gives the tensor's value from the storage's.
-    look: Callable[[str], str]
-    #: It has all of the storage's elements, in their order.
-    is_whole: bool
-    value: str
-    #: The storage's value when `value` was taken from it.
-    taken_from: str
+    def tensors(self, evaluate: Callable[[Size], Any], device: torch.device) -> list[torch.Tensor]:
+        made = [torch.empty(0, device=device) for _ in self.sizes]
+        for number, dtype in self.numbers:
+            made.append(torch.full((), evaluate(number), dtype=dtype, device=device))
+        if self.takes_seed:
+            made.append(torch.empty((), dtype=torch.int64, device=device).random_())
+        return made
 
 
 class Graph:
@@ -81,8 +84,13 @@ class Graph:
         self.proto = onnx.GraphProto(name="captured")
         #: It names the nodes that are added, for messages.
         self.place = ""
-        self.takes_seed = False
-        self._holders: dict[int, _Holder] = {}
+        self.supplied = Supplied()
+        #: For each value that must be true, the message.
+        self.checks: dict[str, str] = {}
+        #: The additions and multiplications of its matmuls, convolutions and attention.
+        self.operations: Any = 0
+        self._values: dict[int, tuple[torch.Tensor, str]] = {}
+        self._varying: set[str] = set()
         self._sizes: dict[Size, str] = {}
         self._random_sites = 0
 
@@ -97,6 +105,8 @@ class Graph:
         domain, _, kind = name.rpartition(".")
         node = helper.make_node(kind, names, outputs, self.place, domain=domain, **attributes)
         self.proto.node.append(node)
+        if name not in _CONSTANT_RESULTS and not self._varying.isdisjoint(names):
+            self._varying.update(outputs)
         return outputs
 
     def constant(self, values: Any, dtype: torch.dtype) -> str:
@@ -109,15 +119,31 @@ class Graph:
         self.proto.initializer.append(onnx.numpy_helper.from_array(stored, name))
         return name if dtype == wide else self.cast(name, dtype)
 
+    def tensor(self, real: torch.Tensor) -> str:
+        """For one whose elements are part of the code, as those of torch.tensor() are."""
+        with _disable_current_modes():
+            values = real.tolist()
+        return self.reshape(self.constant(values, real.dtype), real.shape)
+
     def cast(self, operand: Any, dtype: torch.dtype) -> str:
-        """Also takes a number, which may be a size."""
-        if isinstance(operand, torch.SymInt):
-            operand = self.add("Reshape", self.sizes([operand]), self.sizes([]))
-        elif isinstance(operand, torch.SymFloat | torch.SymBool):
-            operand = float(operand) if isinstance(operand, torch.SymFloat) else bool(operand)
+        """Also takes a number, which may be symbolic."""
+        if isinstance(operand, SYMBOLIC):
+            operand = self._number(operand)
         if isinstance(operand, int | float):
             return self.constant(operand, dtype)
         return self.add("Cast", operand, to=onnx_type(dtype))
+
+    def _number(self, number: Any) -> Any:
+        expression = expression_of(number)
+        if not is_symbolic(expression):
+            return expression
+        is_integer = isinstance(number, torch.SymInt)
+        if is_integer and all(each in self._sizes for each in expression.free_symbols):
+            return self.add("Reshape", self._size(expression), self.sizes([]))
+        wanted = (expression, torch.float64 if isinstance(number, torch.SymFloat) else torch.int64)
+        if wanted not in self.supplied.numbers:
+            self.supplied.numbers.append(wanted)
+        return f"number {self.supplied.numbers.index(wanted)}"
 
     def sizes(self, sizes: Sequence[Any]) -> str:
         """An int64 list, from ints and SymInts."""
@@ -147,11 +173,22 @@ class Graph:
                 factors = [self._size(size.base)] * int(size.exp)
                 self._sizes[size] = functools.reduce(functools.partial(self.add, "Mul"), factors)
             else:
-                raise UnsupportedFormError(f"with the changing size {size}")
+                self._sizes[size] = self.add("Shape", f"size {len(self.supplied.sizes)}", end=1)
+                self.supplied.sizes.append(size)
         return self._sizes[size]
 
     def reshape(self, operand: Operand, sizes: Sequence[Any]) -> str:
         return self.add("Reshape", operand, self.shape(sizes), allowzero=1)
+
+    def transpose(self, operand: Operand, order: Sequence[int]) -> str:
+        is_idle = list(order) == sorted(order)
+        return self.read(operand) if is_idle else self.add("Transpose", operand, perm=list(order))
+
+    def count_to(self, end: Any) -> str:
+        """The int64 list from 0 up to `end`."""
+        first, one = (self.constant(each, torch.int64) for each in (0, 1))
+        bound = self.add("Reshape", self.shape([end]), self.sizes([]))
+        return self.reshape(self.add("Range", first, bound, one), [end])
 
     def expand(self, operand: Any, like: torch.Tensor) -> str:
         """To the type and the shape of `like`."""
@@ -160,35 +197,54 @@ class Graph:
     def stop_gradient(self, operand: Operand) -> str:
         return self.add(f"{OWN_DOMAIN}.StopGradient", operand)
 
+    def with_gradient_of(self, value: Operand, surrogate: Operand) -> str:
+        if not self.varies(surrogate):
+            return self.read(value)
+        return self.add(f"{OWN_DOMAIN}.WithGradientOf", self.stop_gradient(value), surrogate)
+
     def add_random(self, name: str, *inputs: Operand, **attributes: Any) -> str:
         """A node of Tenon's own domain, which draws from the call's seed."""
-        self.takes_seed = True
+        self.supplied.takes_seed = True
         self._random_sites += 1
         return self.add(
             f"{OWN_DOMAIN}.{name}", *inputs, "seed", site=self._random_sites, **attributes
         )
 
+    def require(self, condition: Operand, message: str) -> None:
+        """A call raises an error unless the one element of `condition` is true."""
+        self.checks[self.reshape(self.cast(condition, torch.bool), [])] = message
+
     # Inputs and outputs.
 
-    def add_input(self, name: str, tensor: torch.Tensor) -> None:
-        name = f"{name} ({len(self.proto.input)})"
-        sizes = [expression_of(size) for size in tensor.shape]
-        declared = [size if isinstance(size, int) else str(size) for size in sizes]
-        self.proto.input.append(
-            helper.make_tensor_value_info(name, onnx_type(tensor.dtype), declared)
-        )
-        free = [(axis, size) for axis, size in enumerate(sizes) if not isinstance(size, int)]
-        for axis, size in free:
-            if size not in self._sizes:
-                self._sizes[size] = self.add("Shape", name, start=axis, end=axis + 1)
-        # Tenon takes each free axis for a size of its own, unless it is reshaped to another's.
-        self.hold(tensor, self.reshape(name, tensor.shape) if free else name)
-        self._holders[id(tensor)].storage.is_shared = True
+    def add_inputs(self, inputs: Iterable[tuple[str, torch.Tensor, Sequence[int], bool]]) -> None:
+        """Each with its name, the order of its axes in memory, and whether it is trained."""
+        inputs = list(inputs)
+        for name, tensor, order, is_trained in inputs:
+            sizes = [expression_of(tensor.shape[axis]) for axis in order]
+            self._declare(
+                name, tensor.dtype, [str(each) if is_symbolic(each) else each for each in sizes]
+            )
+            self._varying.update([name] if is_trained else [])
+            for axis, size in enumerate(sizes):
+                if is_symbolic(size) and size not in self._sizes:
+                    self._sizes[size] = self.add("Shape", name, start=axis, end=axis + 1)
+        for name, tensor, order, _ in inputs:
+            value = self.transpose(name, inverse_of(order))
+            # Tenon takes each free axis for a size of its own, unless it is reshaped to another's.
+            is_free = any(is_symbolic(expression_of(size)) for size in tensor.shape)
+            self.hold(tensor, self.reshape(value, tensor.shape) if is_free else value)
+
+    def _declare(self, name: str, dtype: torch.dtype, shape: Sequence[int | str]) -> None:
+        self.proto.input.append(helper.make_tensor_value_info(name, onnx_type(dtype), shape))
 
     def finish(self, outputs: Sequence[str]) -> bytes:
         self._drop_dead_nodes(set(outputs))
-        if self.takes_seed:
-            self.proto.input.append(helper.make_tensor_value_info("seed", TensorProto.INT64, []))
+        for index in range(len(self.supplied.sizes)):
+            self._declare(f"size {index}", torch.float32, [f"size {index}", 0])
+        for index, (_, dtype) in enumerate(self.supplied.numbers):
+            self._declare(f"number {index}", dtype, [])
+        if self.supplied.takes_seed:
+            self._declare("seed", torch.int64, [])
         self.proto.output.extend(map(helper.make_empty_tensor_value_info, outputs))
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(OWN_DOMAIN, 1)]
         model: bytes = helper.make_model(self.proto, opset_imports=opsets).SerializeToString()
@@ -200,88 +256,37 @@ class Graph:
             if not needed.isdisjoint(node.output):
                 live.append(node)
                 needed.update(node.input)
-        if UNKNOWN in needed:
-            raise UnsupportedFormError(
-                "with an operator's result that only its gradient should read"
-            )
         del self.proto.node[:]
         self.proto.node.extend(reversed(live))
 
-    # Tensors. They may be views of each other and may be written to, where values never change.
-
-    def knows(self, tensor: torch.Tensor) -> bool:
-        return id(tensor) in self._holders
+    # The fake tensors of the traced graph.
 
     def hold(self, tensor: torch.Tensor, value: str) -> None:
-        """For a tensor with memory of its own."""
-        self._holders[id(tensor)] = _Holder(
-            tensor, _Storage(tensor, value), str, True, value, value
-        )
+        self._values[id(tensor)] = (tensor, value)
 
-    def result_of(
-        self, value: str, shape: Sequence[Any], dtype: torch.dtype, operands: Sequence[torch.Tensor]
-    ) -> torch.Tensor:
-        """A fake for a value that no operator of PyTorch's made. Autograd sees its operands."""
-        result = sum(each.sum().to(dtype) for each in operands) * operands[0].new_ones(
-            shape, dtype=dtype
-        )
-        self.hold(result, value if torch.is_grad_enabled() else self.stop_gradient(value))
-        return result
+    def hold_all(self, tensors: Sequence[torch.Tensor], values: Any) -> None:
+        """From what a translation gives: one value, or a list that may stop short."""
+        values = [values] if isinstance(values, str) else list(values or [])
+        for index, tensor in enumerate(tensors):
+            self.hold(tensor, values[index] if index < len(values) else UNKNOWN)
+            if not tensor.is_floating_point():
+                self._varying.discard(self.read_or_unknown(tensor))
 
-    def is_shared(self, tensor: torch.Tensor) -> bool:
-        return self._holders[id(tensor)].storage.is_shared
+    def hold_same(self, tensor: torch.Tensor | None, other: torch.Tensor) -> None:
+        if tensor is not None:
+            self.hold(tensor, self.read_or_unknown(other))
 
-    def hold_view(
-        self,
-        tensor: torch.Tensor,
-        base: torch.Tensor,
-        look: Callable[[str], str],
-        keeps_order: bool,
-    ) -> None:
-        """`look` gives the view's value from that of `base`."""
-        inner = self._holders[id(base)]
-        inner.storage.is_shared = True
-        self._holders[id(tensor)] = _Holder(
-            tensor,
-            inner.storage,
-            lambda stored: look(inner.look(stored)),
-            inner.is_whole and keeps_order,
-            look(self.read(base)),
-            inner.storage.value,
-        )
-
-    def stored(self, tensor: torch.Tensor) -> str:
-        """It changes whenever the tensor, or a view of it, is written to."""
-        return self._holders[id(tensor)].storage.value
+    def read_or_unknown(self, operand: Operand) -> str:
+        return operand if isinstance(operand, str) else self._values[id(operand)][1]
 
     def read(self, operand: Operand) -> str:
-        if isinstance(operand, str):
-            return operand
-        holder = self._holders[id(operand)]
-        if holder.taken_from != holder.storage.value:
-            holder.taken_from = holder.storage.value
-            holder.value = holder.look(holder.taken_from)
-        return holder.value
+        value = self.read_or_unknown(operand)
+        if value == UNKNOWN:
+            raise UnsupportedFormError("on a result that only a gradient should read")
+        return value
 
-    def write(self, tensor: torch.Tensor, value: str) -> None:
-        holder = self._holders[id(tensor)]
-        storage = holder.storage
-        shape = storage.owner.shape
-        if storage.owner.requires_grad and not tensor.requires_grad:
-            # Autograd would not see the change, and the graph cannot hide it.
-            raise UnsupportedFormError("through .data or detach(), on a tensor that has a gradient")
-        if tensor is storage.owner:
-            storage.value = value
-        elif holder.is_whole:
-            storage.value = self.reshape(value, shape)
-        else:
-            # The same view of the elements' numbers tells where each of its own lies.
-            count = functools.reduce(operator.mul, shape, 1)
-            numbers = self.add("Range", *(self.cast(each, torch.int64) for each in (0, count, 1)))
-            places = holder.look(self.reshape(numbers, shape))
-            flat = [
-                self.add("Reshape", each, self.sizes([-1]))
-                for each in (storage.value, places, value)
-            ]
-            storage.value = self.reshape(self.add("ScatterElements", *flat), shape)
-        holder.value, holder.taken_from = value, storage.value
+    def varies(self, operand: Any) -> bool:
+        """Whether a gradient may be asked of it. It takes numbers too."""
+        if isinstance(operand, torch.Tensor):
+            return operand.is_floating_point() and self.read_or_unknown(operand) in self._varying
+        return isinstance(operand, str) and operand in self._varying

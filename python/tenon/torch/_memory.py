@@ -1,4 +1,4 @@
-"""Memory for a module's tapes, outputs and gradients, from PyTorch's allocator."""
+"""Memory for a segment's tapes, outputs and gradients, from PyTorch's allocator."""
 
 import math
 import weakref
@@ -6,74 +6,87 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 #: The system's allocator reuses what is smaller by itself.
 _LEAST_KEPT_BYTES = 1 << 20
 
 
 class Scratch:
-    """Two tensors for each input that a call writes to: for its old value, and for its new one.
+    """Copies of some of a call's inputs, and room for the new values of those that it writes to.
 
     They serve another call once this object is gone.
     """
 
-    def __init__(self, before: list[torch.Tensor], after: list[torch.Tensor]) -> None:
-        self.before = before
-        self.after = after
+    def __init__(self, tensors: list[torch.Tensor]) -> None:
+        self.tensors = tensors
 
 
 class Memory:
     """It keeps the last block of each purpose, which serves again once nothing else has it."""
 
-    def __init__(self) -> None:
+    _by_parameter = WeakIdKeyDictionary()
+
+    def __init__(self, keeps: bool) -> None:
+        self._keeps = keeps
         self._kept: dict[Hashable, torch.UntypedStorage] = {}
-        self._scratch: tuple[Any, list[torch.Tensor], list[torch.Tensor]] = (None, [], [])
+        self._scratch: tuple[Any, list[torch.Tensor]] = (None, [])
         self._borrower: Callable[[], Scratch | None] = lambda: None
 
-    def scratch(self, written: list[torch.Tensor], stream: int | None) -> Scratch:
-        """A CNN has hundreds, and the GPU replays only the steps whose memory stays put."""
-        forms = (
-            stream,
-            torch.is_inference_mode_enabled(),
-            [(each.device, each.dtype, each.shape) for each in written],
-        )
-        if forms != self._scratch[0] or self._borrower() is not None:
-            before, after = ([torch.empty_like(each) for each in written] for _ in range(2))
-            self._scratch = (forms, before, after)
-        scratch = Scratch(*self._scratch[1:])
+    @classmethod
+    def of(cls, parameter: torch.Tensor) -> "Memory":
+        """For all segments that start with this parameter. It is freed with the model."""
+        memory: Memory | None = cls._by_parameter.get(parameter)
+        if memory is None:
+            memory = cls._by_parameter[parameter] = cls(keeps=True)
+        return memory
+
+    def scratch(self, purpose: object, likes: list[torch.Tensor]) -> Scratch:
+        """A CNN has hundreds, and the GPU replays only the steps whose memory stays put.
+
+        Calls of one `purpose` have `likes` of the same forms.
+        """
+        if not likes or not self._keeps:
+            return Scratch([torch.empty_like(each) for each in likes])
+        purpose = (purpose, torch.is_inference_mode_enabled())
+        if purpose != self._scratch[0] or self._borrower() is not None:
+            self._scratch = (purpose, [torch.empty_like(each) for each in likes])
+        scratch = Scratch(self._scratch[1])
         self._borrower = weakref.ref(scratch)
         return scratch
 
     def tape(self, device: torch.device, stream: int | None, size: int) -> torch.Tensor:
         """If it were freed, the GPU's allocator would cut it up, and then need another."""
-        return self._reuse((device, stream), device, [size], torch.uint8, may_be_larger=True)
+        storage = self._reuse((device, stream), device, size, may_be_larger=True)
+        return torch.empty(0, dtype=torch.uint8, device=device).set_(storage, 0, [size])
 
     def result(
-        self, purpose: Hashable, device: torch.device, shape: Sequence[int], dtype: torch.dtype
-    ) -> torch.Tensor:
-        """On the CPU, touching fresh pages would take a tenth of a step."""
-        if device.type != "cpu" or math.prod(shape) * dtype.itemsize < _LEAST_KEPT_BYTES:
-            return torch.empty(shape, dtype=dtype, device=device)
-        return self._reuse(purpose, device, shape, dtype, may_be_larger=False)
-
-    def _reuse(
         self,
         purpose: Hashable,
         device: torch.device,
         shape: Sequence[int],
+        strides: Sequence[int],
         dtype: torch.dtype,
-        may_be_larger: bool,
     ) -> torch.Tensor:
+        """On the CPU, touching fresh pages would take a tenth of a step."""
         size = math.prod(shape) * dtype.itemsize
+        if device.type != "cpu" or size < _LEAST_KEPT_BYTES:
+            return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        storage = self._reuse(purpose, device, size, may_be_larger=False)
+        return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape, strides)
+
+    def _reuse(
+        self, purpose: Hashable, device: torch.device, size: int, may_be_larger: bool
+    ) -> torch.UntypedStorage:
         storage = self._kept.pop(purpose, None)
         spare = -1 if storage is None or not _is_free(storage) else storage.nbytes() - size
         if spare < 0 or (spare > 0 and not may_be_larger):
             # The old one goes first, so that the two never add up.
             del storage
             storage = torch.UntypedStorage(size, device=device)
-        tensor = torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape)
-        self._kept[purpose] = storage
-        return tensor
+        if self._keeps:
+            self._kept[purpose] = storage
+        return storage
 
 
 def _is_free(storage: torch.UntypedStorage) -> bool:

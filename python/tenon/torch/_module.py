@@ -1,70 +1,42 @@
-"""The accelerated twin of a module, and which of its captures serves a call."""
+"""The accelerated twin of a module."""
 
 import functools
-import warnings
+import inspect
+import types
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
 
-from tenon.torch._call import Call
-from tenon.torch._capture import capture
+from tenon.torch._capture import Capture
 from tenon.torch._errors import CaptureError
-from tenon.torch._memory import Memory
-from tenon.torch._program import Program
 
 ModuleT = TypeVar("ModuleT")
 
-_MOST_PROGRAMS = 32
 
-
-class _Programs:
-    """A module's programs, the most recently used first."""
-
-    def __init__(self, module: torch.nn.Module) -> None:
-        self._module = module
-        self._programs: list[Program] = []
-        self._memory = Memory()
-
-    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call = Call(self._module, args, kwargs)
-        program = next((each for each in self._programs if each.serves(call)), None)
-        if program is None:
-            program = Program(capture(call, self._changing_axes(call)), self._memory)
-        self._programs = [program, *(each for each in self._programs if each is not program)]
-        if len(self._programs) > _MOST_PROGRAMS:
-            self._programs.pop()
-            warnings.warn(
-                f"Tenon has captured {type(self._module).__name__} over {_MOST_PROGRAMS} times. "
-                "If an argument or an attribute is a number that keeps changing, make it a tensor.",
-                stacklevel=2,
-            )
-        return program.run(call)
-
-    def _changing_axes(self, call: Call) -> set[tuple[int, int]]:
-        """Sizes are fixed until they are seen to change, since fixed ones make a better graph."""
-        return {
-            (argument, axis)
-            for program in self._programs
-            if program.capture.key.arguments == call.key.arguments
-            for argument, shapes in enumerate(zip(program.capture.shapes, call.shapes, strict=True))
-            for axis, (before, now) in enumerate(zip(*shapes, strict=True))
-            if before != now
-        }
-
-
-def accelerate(module: ModuleT) -> ModuleT:
+def accelerate(module: ModuleT, *, strict: bool = False) -> ModuleT:
     """Returns the same module, with its forward and backward pass run by Tenon.
 
     The result is an instance of the module's class, and shares all its state with it. Calling
     `module` itself, which is also the result's `.module`, still runs PyTorch.
+
+    Args:
+        module: A `torch.nn.Module`.
+        strict: Raise `CaptureError` at a call if Tenon cannot run all of it. Otherwise PyTorch runs
+            those parts, and a `FallbackWarning` names them.
     """
     _require_plain_module(module)
     base: Any = type(module)
-    programs = _Programs(module)
+    capture = Capture(module, strict)
 
     @functools.wraps(base.forward)
     def forward(_self: object, /, *args: Any, **kwargs: Any) -> Any:
-        return programs.run(args, kwargs)
+        if torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing():
+            return cast(Any, module).forward(*args, **kwargs)
+        return capture.run(args, kwargs)
+
+    # Where Dynamo meets this frame first, it would otherwise capture it for another back end.
+    torch._dynamo.eval_frame.skip_code(forward.__code__)
 
     def refuse_replicas(_self: object) -> None:
         raise CaptureError(
@@ -72,11 +44,15 @@ def accelerate(module: ModuleT) -> ModuleT:
         )
 
     members = {
-        "forward": forward,
+        **{name: _lending(method, capture) for name, method in _own_methods(base).items()},
+        "forward": _OwnForward(forward),
         "_is_accelerated": True,
         "_replicate_for_data_parallel": refuse_replicas,
         "__module__": base.__module__,
-        "__reduce_ex__": lambda _self, _protocol: (accelerate, (module,)),
+        "__reduce_ex__": lambda _self, _protocol: (
+            functools.partial(accelerate, strict=strict),
+            (module,),
+        ),
         # Whatever else is made from the twin's class, such as a slice of a Sequential, is plain.
         "__new__": lambda _class, *args, **kwargs: base(*args, **kwargs),
     }
@@ -87,13 +63,54 @@ def accelerate(module: ModuleT) -> ModuleT:
     return cast(ModuleT, twin)
 
 
+class _OwnForward:
+    """Trainers wrap a model's forward() by assigning to it. That must not reach the original, whose
+    attributes the twin shares."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._assigned: Callable[..., Any] | None = None
+
+    def __get__(self, twin: object, _class: type | None = None) -> Callable[..., Any]:
+        if twin is None:
+            return self._function
+        return self._assigned or types.MethodType(self._function, twin)
+
+    def __set__(self, _twin: object, forward: Callable[..., Any]) -> None:
+        self._assigned = forward
+
+    def __delete__(self, _twin: object) -> None:
+        self._assigned = None
+
+
+def _own_methods(base: type) -> dict[str, Callable[..., Any]]:
+    """The public methods that torch.nn.Module lacks, such as training_step() and generate()."""
+    names = [name for name in dir(base) if name[0] != "_" and not hasattr(torch.nn.Module, name)]
+    found = {name: inspect.getattr_static(base, name) for name in names}
+    return {
+        name: member
+        for name, member in found.items()
+        if inspect.isfunction(member) and (member.__code__.co_names or member.__closure__)
+    }
+
+
+def _lending(method: Callable[..., Any], capture: Capture) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return method(*args, **kwargs)
+        with capture.lending():
+            return method(*args, **kwargs)
+
+    return call
+
+
 def _require_plain_module(module: object) -> None:
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"accelerate() takes a torch.nn.Module, not {type(module).__name__}")
-    wrappers = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)
-    if isinstance(module, wrappers) or "forward" in vars(module):
+    if isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
         raise CaptureError(
             f"this {type(module).__name__} wraps another forward(); accelerate first, then wrap"
         )
-    if any(hasattr(part, "_is_accelerated") for part in module.modules()):
+    if any(hasattr(type(part), "_is_accelerated") for part in module.modules()):
         raise CaptureError("the module, or a part of it, is accelerated already")

@@ -1,62 +1,83 @@
-"""Sizes that change from call to call. A capture knows them as symbols."""
+"""Sizes and numbers that change from call to call. Dynamo knows them as symbols."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import sympy
 import torch
-from torch._dynamo.source import ConstantSource
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 #: A number, or a SymPy expression of the symbols.
 Size = Any
-Bindings = dict[Any, int]
+Bindings = dict[Any, Any]
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-def expression_of(size: Any) -> Size:
-    """For an int or a torch.SymInt."""
-    if not isinstance(size, torch.SymInt):
-        return size
-    expression = size.node.expr
-    return int(expression) if expression.is_number else expression
+def expression_of(value: Any) -> Size:
+    """What is not symbolic stays as it is."""
+    if not isinstance(value, SYMBOLIC):
+        return value
+    expression = value.node.expr
+    return expression if expression.free_symbols else _number_of(expression)
+
+
+def is_symbolic(size: Size) -> bool:
+    return isinstance(size, sympy.Basic)
+
+
+def symbols_in(sizes: Sequence[Size]) -> set[Any]:
+    return {symbol for size in sizes if is_symbolic(size) for symbol in size.free_symbols}
 
 
 def evaluate(size: Size, bindings: Bindings) -> Any:
-    return size.subs(bindings) if isinstance(size, sympy.Basic) else size
+    return _number_of(size.xreplace(bindings)) if is_symbolic(size) else size
 
 
-class Symbols:
-    """Axes that have one size in the captured call share a symbol."""
-
-    def __init__(self) -> None:
-        self.environment = ShapeEnv(
-            allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False
-        )
-        self._by_size: dict[int, torch.SymInt] = {}
-
-    def free(self, size: int) -> Any:
-        # PyTorch treats sizes 0 and 1 apart from all others.
-        if size < 2:
-            return size
-        if size not in self._by_size:
-            source = ConstantSource(f"size{len(self._by_size)}")
-            symbol = self.environment.create_symbol(size, source, DimDynamic.DYNAMIC)
-            self._by_size[size] = self.environment.create_symintnode(symbol, hint=size)
-        return self._by_size[size]
-
-    def conditions(self) -> list[Any]:
-        """What the code took for granted of the symbols, as it chose its way."""
-        return [guard.expr for guard in self.environment.guards]
+def bind(patterns: Sequence[Size], values: Sequence[Any]) -> Bindings:
+    pairs = zip(patterns, values, strict=True)
+    return {pattern: sympy.S(value) for pattern, value in pairs if is_symbolic(pattern)}
 
 
-def bind(
-    patterns: Sequence[Sequence[Size]], conditions: list[Any], shapes: Sequence[Sequence[int]]
-) -> Bindings | None:
-    """The symbols' values, or None if the capture does not hold for these shapes."""
-    bindings: Bindings = {}
-    for pattern, shape in zip(patterns, shapes, strict=True):
-        for expected, size in zip(pattern, shape, strict=True):
-            is_free = not isinstance(expected, int)
-            if size != (bindings.setdefault(expected, max(size, 2)) if is_free else expected):
-                return None
-    return bindings if all(evaluate(each, bindings) for each in conditions) else None
+def _number_of(expression: Any) -> int | float | bool:
+    if isinstance(expression, sympy.logic.boolalg.BooleanAtom):
+        return bool(expression)
+    return int(expression) if expression.is_Integer else float(expression)
+
+
+def hint_of(size: Any) -> int:
+    """Its value in the call that is being captured. Asking for this adds no guard."""
+    return int(size.node.hint if isinstance(size, torch.SymInt) else size)
+
+
+def memory_order(tensor: torch.Tensor) -> tuple[int, ...]:
+    """Its axes, from the longest stride to the shortest. One that has no say keeps its place."""
+    strides = [hint_of(stride) for stride in tensor.stride()]
+    moving = [axis for axis, size in enumerate(tensor.shape) if hint_of(size) > 1 and strides[axis]]
+    ranked = iter(sorted(moving, key=lambda axis: -strides[axis]))
+    return tuple(next(ranked) if axis in moving else axis for axis in range(tensor.ndim))
+
+
+def inverse_of(order: Sequence[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def dense_strides(shape: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:
+    strides = [1] * len(shape)
+    for outer, inner in reversed(list(itertools.pairwise(order))):
+        strides[outer] = strides[inner] * shape[inner]
+    return tuple(strides)
+
+
+def lies_densely(shape: Sequence[int], strides: Sequence[int], order: Sequence[int]) -> bool:
+    expected = dense_strides(shape, order)
+    return 0 in shape or all(
+        size == 1 or stride == dense
+        for size, stride, dense in zip(shape, strides, expected, strict=True)
+    )
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """It has no gaps and no overlaps, in the call that is being captured."""
+    shape, strides = (list(map(hint_of, each)) for each in (tensor.shape, tensor.stride()))
+    return lies_densely(shape, strides, memory_order(tensor))

@@ -4,10 +4,12 @@ import sys
 
 import torch
 from torch import distributed
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
-from tenon.torch import accelerate
+from tenon.torch import accelerate, report
 
 STEPS = 6
 ROWS = 8
@@ -21,6 +23,15 @@ def make_model(device):
     head.weight = table.weight
     layer = torch.nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, batch_first=True)
     return torch.nn.Sequential(table, layer, head).to(device)
+
+
+def make_sharded_model(device, is_sharded_first):
+    model = make_model(device)
+    model = model if is_sharded_first else accelerate(model)
+    mesh = init_device_mesh(device, (distributed.get_world_size(),))
+    for part in (model[1], model):
+        fully_shard(part, mesh=mesh)
+    return accelerate(model) if is_sharded_first else model
 
 
 def train(model, optimizer, device, rank=0, ranks=1):
@@ -44,6 +55,18 @@ def main(device, folder):
             optimizer = torch.optim.SGD(model.parameters(), **SETTINGS)
         train(model, optimizer, device, rank, ranks)
         torch.save(model.module.state_dict(), f"{folder}/{name}{rank}.pt")
+    compiled = torch.compile(
+        DistributedDataParallel(make_model(device), bucket_cap_mb=0.002), backend="tenon"
+    )
+    train(compiled, torch.optim.SGD(compiled.parameters(), **SETTINGS), device, rank, ranks)
+    torch.save(compiled.module.state_dict(), f"{folder}/compiled{rank}.pt")
+    for name in ("sharded first", "sharded last"):
+        model = make_sharded_model(device, name == "sharded first")
+        with report() as share:
+            train(model, torch.optim.SGD(model.parameters(), **SETTINGS), device, rank, ranks)
+        assert share.share == 1, share
+        state = {key: each.full_tensor() for key, each in model.state_dict().items()}
+        torch.save(state, f"{folder}/{name}{rank}.pt")
     distributed.destroy_process_group()
 
 

@@ -1,4 +1,4 @@
-"""What a training script does around the model works as before, or is refused by name."""
+"""What a training script does around the model works as before."""
 
 import copy
 import dataclasses
@@ -11,11 +11,10 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
 
-from tenon import errors, steps_run
-from tenon.torch import CaptureError, ORTModule, accelerate
-from twins import Lambda, assert_twins_agree
+from tenon import errors
+from tenon.torch import CaptureError, ORTModule, accelerate, report
+from twins import Lambda, assert_learns_the_same, assert_twins_agree, gradients
 
 pytestmark = pytest.mark.models
 
@@ -31,22 +30,6 @@ def network(device):
 @pytest.fixture
 def x(device):
     return torch.randn(6, 8, generator=torch.Generator().manual_seed(1)).to(device)
-
-
-def gradients(module):
-    return [each.grad for each in module.parameters()]
-
-
-def assert_same_effect(module, script, **tolerances):
-    ours = accelerate(copy.deepcopy(module))
-    before = steps_run().on_device
-    found, expected = script(ours), script(module)
-    assert steps_run().on_device > before
-    assert_close(
-        (found, gradients(ours), ours.state_dict()),
-        (expected, gradients(module), module.state_dict()),
-        **tolerances,
-    )
 
 
 def test_it_is_the_same_module(network, x):
@@ -82,7 +65,7 @@ def test_a_loop_with_scheduler_scaling_clipping_and_accumulation(network, x, dev
         with torch.inference_mode():
             return model.eval()(x)
 
-    assert_same_effect(network, script, rtol=1e-4, atol=1e-5)
+    assert_learns_the_same(network, script)
 
 
 def test_two_forward_passes_and_a_retained_graph(network, x):
@@ -91,7 +74,7 @@ def test_two_forward_passes_and_a_retained_graph(network, x):
         loss.backward(retain_graph=True)
         loss.backward()
 
-    assert_same_effect(network, script)
+    assert_learns_the_same(network, script)
 
 
 def test_the_loss_may_use_any_outputs(x, device):
@@ -106,7 +89,7 @@ def test_the_loss_may_use_any_outputs(x, device):
             seen.append(gradients(model))
         return seen
 
-    assert_same_effect(heads.to(device), script)
+    assert_learns_the_same(heads.to(device), script)
 
 
 def test_tied_frozen_and_replaced_weights(x, device):
@@ -123,7 +106,7 @@ def test_tied_frozen_and_replaced_weights(x, device):
         model(x).sum().backward()
         return first
 
-    assert_same_effect(network, script)
+    assert_learns_the_same(network, script)
 
 
 @dataclasses.dataclass
@@ -171,13 +154,6 @@ def test_a_tensor_from_outside_is_read_at_every_call(device):
     assert ours(x).tolist() == [6, 6]
     table.data = table[:1].clone()
     assert ours(x).tolist() == [2, 2]
-
-
-def test_checkpointing_changes_nothing(x, device):
-    module = Lambda(
-        lambda self, x: checkpoint(self.layer, x, use_reentrant=False), layer=nn.Linear(8, 8)
-    )
-    assert_twins_agree(module.to(device), [x])
 
 
 def test_dropout_has_one_mask_in_both_passes(device):
@@ -256,54 +232,52 @@ def test_calls_that_overlap_keep_their_own_statistics(device):
     )
 
 
-class Doubling(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x.clone()
+def test_a_parameter_may_change_its_type_and_its_shape(x, device):
+    def script(model):
+        results = [model(x)]
+        model.weight.data, model.bias.data = model.weight.data[:3], model.bias.data[:3]
+        results.append(model(x))
+        return *results, model.double()(x.double())
 
-    @staticmethod
-    def backward(context, gradient):
-        return 2 * gradient
-
-
-def counting(self, x):
-    self.calls += 1
-    self.last = x
-    return x
+    assert_learns_the_same(nn.Linear(8, 8).to(device), script)
 
 
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (lambda _, x: x.lgamma() + x.digamma(), r"aten.lgamma.*, in 0\n.*aten.digamma.*, in 0"),
-        (lambda _, x: x if x.sum() > 0 else -x, "reads a tensor's elements.*, in 0"),
-        (lambda _, x: x[x > 0], "shape depends on data, in 0"),
-        (lambda _, x: Doubling.apply(x), "autograd.Function of DoublingBackward"),
-        (lambda _, x: (x.register_hook(print), x)[1], "register_hook"),
-        (lambda _, x: (x * 2).data.sign_(), r"sign_.* through \.data"),
-        (lambda _, x: setattr(x * 2, "data", x), r"assignment to a tensor's \.data"),
-        (lambda self, x: self.seen.setdefault("x", x), "added to 0.seen"),
-        (lambda _, x: x if torch.rand([]) < 0.1 else -x, "reads a tensor's elements"),
-        (lambda _, x: x.detach().unsqueeze_(0), "unsqueeze_.* a tensor that has views"),
-        (
-            lambda _, x: torch.ops.aten.upsample_nearest2d(x.view(1, 1, 1, 3), [1, 4], None, 1.5),
-            "fractional scale for only some axes",
-        ),
-        (counting, "assignment to 0.calls\n.*assignment to 0.last"),
-    ],
-)
-def test_what_cannot_be_captured_is_named(function, message):
-    module = nn.Sequential(Lambda(function, calls=0, seen={}))
-    with pytest.raises(CaptureError, match=message):
-        accelerate(module)(torch.ones(3, requires_grad=True))
-    assert (module[0].calls, module[0].seen) == (0, {})
-    assert not hasattr(module[0], "last")
+def test_any_method_has_its_layers_accelerated(x, device):
+    class Scorer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.parts = nn.ModuleDict({"net": nn.Sequential(nn.Linear(8, 8), nn.Tanh())})
+
+        def loss(self, x):
+            return self.parts["net"](x).sum()
+
+    assert_learns_the_same(Scorer().to(device), lambda model: model.loss(x).backward(), strict=True)
+
+
+def test_wrapping_forward_leaves_the_original_alone(network, x):
+    ours = accelerate(network)
+    plain = ours.forward
+    ours.forward = lambda x: plain(x) + 1
+    with report() as share:
+        expected = ours.module(x)
+    assert share.in_tenon == 0
+    assert_close(ours(x), expected + 1)
+
+
+def test_pytorchs_own_error_is_raised(network, x):
+    ours = accelerate(network)
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        ours(x[:, :3])
+    with report() as share:
+        ours(x)
+    assert (share.share, share.reasons) == (1, [])
 
 
 def test_misuse_is_explained(network, x):
-    with pytest.raises(CaptureError, match="an argument is a object"):
-        accelerate(network)(object())
+    with pytest.raises(TypeError, match="not function"):
+        accelerate(lambda x: x)
     with pytest.raises(CaptureError, match="accelerated already"):
         accelerate(accelerate(network))
+    y = accelerate(nn.Dropout())(x.requires_grad_())
     with pytest.raises(errors.NotImplemented, match="create_graph"):
-        torch.autograd.grad(accelerate(network)(x).sum(), network[0].weight, create_graph=True)
+        torch.autograd.grad(y.sum(), x, create_graph=True)

@@ -1,4 +1,4 @@
-"""An accelerated model in DistributedDataParallel, under torchrun."""
+"""An accelerated model in DistributedDataParallel and in FSDP2, under torchrun."""
 
 import os
 import socket
@@ -49,6 +49,6 @@ def test_nodes_end_with_the_weights_of_one_process(device, tmp_path):
         model, torch.optim.SGD(model.parameters(), **distributed_run.SETTINGS), device
     )
     saved = sorted(tmp_path.glob("*.pt"))
-    assert len(saved) == 2 * nodes
+    assert len(saved) == 5 * nodes
     for path in saved:
         torch.testing.assert_close(torch.load(path), model.state_dict(), rtol=1e-4, atol=1e-5)

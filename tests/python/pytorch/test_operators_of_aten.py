@@ -22,7 +22,7 @@ torch.where(x > 0, y, 2.0) + x.masked_fill(i == 1, -1) + (x / x.relu()).isinf() 
 x.clamp(-0.5, 0.5) + x.clamp(max=y) + x.relu().clamp_min(0) + x.relu().sqrt()
 F.gelu(x) + F.gelu(y, approximate="tanh") + F.silu(x) + F.mish(y) + F.hardswish(x) + F.relu6(y)
 F.leaky_relu(x, 0.1) + F.elu(y, 2) + F.selu(x) + F.softplus(y, 2) + F.logsigmoid(x)
-(x + 1).transpose_(1, 2).unsqueeze_(0).squeeze_(0), x if torch.rand([]) < 0.0 else y
+(x + 1).transpose_(1, 2).unsqueeze_(0).squeeze_(0)
 F.adaptive_avg_pool2d(x.contiguous(memory_format=torch.channels_last), 1)
 F.glu(x) + F.hardsigmoid(y[..., :3]), torch.lerp(x, y, 0.3), torch.addcmul(x, x, y)
 x.flatten(1), x.permute(3, 0, 2, 1).reshape(6, -1), x[:, None].squeeze(1), x[0, 0].t()

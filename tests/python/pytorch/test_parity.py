@@ -75,7 +75,7 @@ def draw_a_smooth_batch(exact, draw):
 def test_each_step_matches(name, device):
     eager, _ = start(name, device)
     generator = torch.Generator().manual_seed(1)
-    ours = accelerate(copy.deepcopy(eager))
+    ours = accelerate(copy.deepcopy(eager), strict=True)
     exact = copy.deepcopy(eager).double()
     optimizer = torch.optim.AdamW(eager.parameters(), lr=1e-3)
     for step in range(STEPS):
@@ -144,15 +144,14 @@ def test_autocast_is_as_exact_as_eagers(name, dtype, device):
 @pytest.mark.parametrize("name", ["bert", "gpt2", "llama"])
 def test_lengths_may_change(name, device):
     eager, _ = start(name, device)
-    ours = accelerate(copy.deepcopy(eager))
-    captures = []
-    ours.get_input_embeddings().register_forward_hook(lambda *_: captures.append(None))
+    ours = accelerate(copy.deepcopy(eager), strict=True)
+    torch._dynamo.utils.counters.clear()
     generator = torch.Generator().manual_seed(0)
     for rows, length in [(4, 24), (3, 17), (4, 9), (5, 5), (2, 40), (4, 24)]:
         batch = to_device(text(generator, rows, length), device)
         found, expected = loss_and_gradients(ours, batch), loss_and_gradients(eager, batch)
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
-    assert len(captures) == 2
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
 
 
 def test_dropout_trains_and_follows_the_seed(device):

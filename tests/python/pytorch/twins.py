@@ -1,10 +1,13 @@
 """Comparing an accelerated module with its eager twin."""
 
 import copy
+import random
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from tenon import steps_run
 from tenon.torch import accelerate
 
 
@@ -36,6 +39,34 @@ def outcome(module, inputs):
 
 
 def assert_twins_agree(module, *calls, **tolerances):
-    ours = accelerate(copy.deepcopy(module))
+    ours = accelerate(copy.deepcopy(module), strict=True)
     for inputs in calls:
         torch.testing.assert_close(outcome(ours, inputs), outcome(module, inputs), **tolerances)
+
+
+def seed_everything():
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+
+
+def gradients(module):
+    return [each.grad for each in module.parameters()]
+
+
+def assert_learns_the_same(module, script, strict=False, rtol=1e-4, atol=1e-5):
+    """Returns what `script` gives for the accelerated twin. Tenon must have done some of it."""
+    ours = accelerate(copy.deepcopy(module), strict=strict)
+    before = steps_run().on_device
+    seed_everything()
+    found = script(ours)
+    assert steps_run().on_device > before
+    seed_everything()
+    expected = script(module)
+    torch.testing.assert_close(
+        (found, gradients(ours), ours.state_dict()),
+        (expected, gradients(module), module.state_dict()),
+        rtol=rtol,
+        atol=atol,
+    )
+    return found

@@ -1,18 +1,29 @@
-"""ATen's operators, in ONNX's. One that is not here goes through PyTorch's own decomposition."""
+"""ATen's operators, in ONNX's or in other ones of ATen's. Importing this fills the table."""
 
-from tenon.torch._translations import arithmetic, indexing, layers, randomness, reductions, shapes
-from tenon.torch._translations.table import TRANSLATIONS, Translation
+from tenon.torch._translations import (
+    arithmetic,
+    attention,
+    experts,
+    images,
+    indexing,
+    layers,
+    randomness,
+    recurrent,
+    reductions,
+    shapes,
+    table,
+)
 
 __all__ = [
-    "RESHAPES",
-    "TRANSLATIONS",
-    "Translation",
     "arithmetic",
+    "attention",
+    "experts",
+    "images",
     "indexing",
     "layers",
     "randomness",
+    "recurrent",
     "reductions",
     "shapes",
+    "table",
 ]
-
-RESHAPES = shapes.RESHAPES

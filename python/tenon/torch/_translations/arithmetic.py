@@ -1,56 +1,45 @@
 """Element-wise operators."""
 
 import functools
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tenon.torch._errors import UnsupportedFormError
 from tenon.torch._graph import Graph, Operand
-from tenon.torch._translations.table import translates, working_type
+from tenon.torch._sizes import SYMBOLIC
+from tenon.torch._translations.table import VALUE_ONLY, rewrites, translates, working_type
 
+_SAME_NAMES = (
+    *("Abs", "Neg", "Sign", "Ceil", "Floor", "Reciprocal", "Sqrt", "Mul", "Pow"),
+    *("Exp", "Expm1", "Log", "Log1p", "Erf", "Sigmoid", "Relu", "Mish"),
+    *(
+        "Sin",
+        "Cos",
+        "Tan",
+        "Asin",
+        "Acos",
+        "Atan",
+        "Sinh",
+        "Cosh",
+        "Tanh",
+        "Asinh",
+        "Acosh",
+        "Atanh",
+    ),
+)
 _FUNCTIONS = {
-    **{
-        name.lower(): name
-        for name in [
-            "Abs",
-            "Acos",
-            "Acosh",
-            "Asin",
-            "Asinh",
-            "Atan",
-            "Atanh",
-            "Ceil",
-            "Cos",
-            "Cosh",
-            "Erf",
-            "Exp",
-            "Expm1",
-            "Floor",
-            "Log",
-            "Log1p",
-            "Mish",
-            "Neg",
-            "Reciprocal",
-            "Relu",
-            "Round",
-            "Sigmoid",
-            "Sign",
-            "Sin",
-            "Sinh",
-            "Sqrt",
-            "Tan",
-            "Tanh",
-            "HardSwish",
-            "Mul",
-            "Pow",
-        ]
-    },
+    **{name.lower(): name for name in _SAME_NAMES},
+    "sgn": "Sign",
+    "silu": "Swish",
+}
+#: At a tie or a bound, the gradients of ONNX's are not PyTorch's.
+_KINKED_FUNCTIONS = {
     "maximum": "Max",
     "minimum": "Min",
+    "hardswish": "HardSwish",
     "remainder": "Mod",
-    "silu": "Swish",
 }
 #: Each with whether its answer is then turned round.
 _COMPARISONS = {
@@ -88,7 +77,7 @@ def _function(name: str, graph: Graph, out: Tensor, *operands: Any) -> str:
 def _comparison(
     name: str, is_negated: bool, graph: Graph, out: Tensor, left: Tensor, right: Any
 ) -> str:
-    dtype = torch.result_type(left, 0 if isinstance(right, torch.SymInt) else right)
+    dtype = torch.result_type(left, right.node.hint if isinstance(right, SYMBOLIC) else right)
     dtype = torch.uint8 if dtype == torch.bool else dtype
     result = graph.add(name, graph.cast(left, dtype), graph.cast(right, dtype))
     return graph.cast(graph.add("Not", result) if is_negated else result, out.dtype)
@@ -104,6 +93,9 @@ def _logic(name: str, is_bitwise: bool, graph: Graph, out: Tensor, *operands: An
 
 for _aten, _onnx in _FUNCTIONS.items():
     translates(_aten)(functools.partial(_function, _onnx))
+for _aten, _onnx in _KINKED_FUNCTIONS.items():
+    translates(_aten, is_value_only=True)(functools.partial(_function, _onnx))
+VALUE_ONLY.update(["pow.Tensor_Tensor", "pow.Scalar"])
 for _aten, _test in _COMPARISONS.items():
     translates(_aten)(functools.partial(_comparison, *_test))
 for _onnx in ("And", "Or", "Xor", "Not"):
@@ -112,7 +104,7 @@ for _onnx in ("And", "Or", "Xor", "Not"):
 
 
 def _scaled(graph: Graph, out: Tensor, operand: Any, factor: Any) -> Any:
-    if factor == 1:
+    if not isinstance(factor, SYMBOLIC) and factor == 1:
         return operand
     dtype = working_type(out.dtype)
     return graph.add("Mul", graph.cast(operand, dtype), graph.cast(factor, dtype))
@@ -139,9 +131,27 @@ def divide(
 ) -> str:
     if rounding_mode == "floor":
         return str(floor_divide(graph, out, left, right))
-    if rounding_mode == "trunc" and out.is_floating_point():
-        raise UnsupportedFormError("of floats, with rounding_mode trunc")
-    return _compute(graph, "Div", out, left, right)
+    quotient = _compute(graph, "Div", out, left, right)
+    return quotient if rounding_mode is None else str(truncate(graph, out, quotient))
+
+
+@translates("trunc")
+def truncate(graph: Graph, out: Tensor, x: Operand) -> str:
+    if not out.is_floating_point():
+        return graph.read(x)
+    is_negative = graph.add("Less", x, graph.cast(0, out.dtype))
+    return graph.add("Where", is_negative, graph.add("Ceil", x), graph.add("Floor", x))
+
+
+@translates("round")
+def round_to_even(graph: Graph, out: Tensor, x: Tensor, decimals: int = 0) -> str:
+    if decimals == 0:
+        return _function("Round", graph, out, x)
+    dtype = working_type(out.dtype)
+    power = graph.cast(10.0 ** abs(decimals), dtype)
+    there, back = ("Mul", "Div") if decimals > 0 else ("Div", "Mul")
+    rounded = graph.add("Round", graph.add(there, graph.cast(x, dtype), power))
+    return graph.cast(graph.add(back, rounded, power), out.dtype)
 
 
 @translates("floor_divide")
@@ -151,12 +161,14 @@ def floor_divide(graph: Graph, out: Tensor, left: Any, right: Any) -> str:
     quotient = graph.add(
         "Div", graph.add("Sub", dividend, graph.add("Mod", dividend, divisor)), divisor
     )
-    return graph.cast(
-        graph.add("Round", quotient) if out.is_floating_point() else quotient, out.dtype
-    )
+    if out.is_floating_point():
+        is_by_zero = graph.add("Equal", divisor, graph.cast(0, dtype))
+        plain = graph.add("Div", dividend, divisor)
+        quotient = graph.add("Round", graph.add("Where", is_by_zero, plain, quotient))
+    return graph.cast(quotient, out.dtype)
 
 
-@translates("fmod")
+@translates("fmod", is_value_only=True)
 def truncated_remainder(graph: Graph, out: Tensor, left: Any, right: Any) -> str:
     return _compute(graph, "Mod", out, left, right, fmod=1)
 
@@ -194,24 +206,16 @@ def masked_fill(graph: Graph, out: Tensor, x: Tensor, mask: Tensor, value: Any) 
     return str(where(graph, out, mask, value, x))
 
 
-def _hold_within(
-    graph: Graph, out: Tensor, x: Tensor, low: Any, high: Any, below: str, above: str
-) -> str:
+@translates("clamp", "clamp_min", is_value_only=True)
+def clamp(graph: Graph, out: Tensor, x: Tensor, low: Any = None, high: Any = None) -> str:
     result = graph.cast(x, out.dtype)
-    for test, bound in ((below, low), (above, high)):
+    for name, bound in (("Max", low), ("Min", high)):
         if bound is not None:
-            limit = graph.cast(bound, out.dtype)
-            result = graph.add("Where", graph.add(test, result, limit), limit, result)
+            result = _compute(graph, name, out, result, graph.cast(bound, out.dtype))
     return result
 
 
-@translates("clamp", "clamp_min")
-def clamp(graph: Graph, out: Tensor, x: Tensor, low: Any = None, high: Any = None) -> str:
-    """An element on a bound keeps its gradient."""
-    return _hold_within(graph, out, x, low, high, "Less", "Greater")
-
-
-@translates("clamp_max")
+@translates("clamp_max", is_value_only=True)
 def clamp_max(graph: Graph, out: Tensor, x: Tensor, high: Any) -> str:
     return str(clamp(graph, out, x, None, high))
 
@@ -219,7 +223,11 @@ def clamp_max(graph: Graph, out: Tensor, x: Tensor, high: Any) -> str:
 @translates("hardtanh")
 def hard_tanh(graph: Graph, out: Tensor, x: Tensor, low: Any = -1, high: Any = 1) -> str:
     """An element on a bound has none."""
-    return _hold_within(graph, out, x, low, high, "LessOrEqual", "GreaterOrEqual")
+    result = graph.read(x)
+    for test, bound in (("LessOrEqual", low), ("GreaterOrEqual", high)):
+        limit = graph.cast(bound, out.dtype)
+        result = graph.add("Where", graph.add(test, result, limit), limit, result)
+    return result
 
 
 @translates("leaky_relu")
@@ -248,3 +256,58 @@ def softplus(graph: Graph, out: Tensor, x: Tensor, beta: float = 1, threshold: f
     return str(
         where(graph, out, graph.add("Greater", scaled, graph.cast(threshold, dtype)), x, smooth)
     )
+
+
+@translates("_assert_async")
+def assert_true(graph: Graph, out: None, condition: Tensor, message: str = "") -> None:
+    graph.require(condition, message or "an assertion on a tensor has failed")
+
+
+@translates("_assert_tensor_metadata", "_assert_scalar", "sym_constrain_range_for_size")
+def assume(graph: Graph, out: None, *_args: Any, **_kwargs: Any) -> None:
+    """Tracing has checked these."""
+
+
+@rewrites("log2")
+def binary_logarithm(x: Tensor) -> Tensor:
+    """In float64, so that a power of 2 gives a whole number."""
+    return (x.double().log() / math.log(2)).to(torch.result_type(x, 1.0))
+
+
+@rewrites("log10")
+def decimal_logarithm(x: Tensor) -> Tensor:
+    return (x.double().log() / math.log(10)).to(torch.result_type(x, 1.0))
+
+
+@rewrites("exp2")
+def power_of_two(x: Tensor) -> Tensor:
+    return torch.pow(2.0, x)
+
+
+@rewrites("signbit")
+def has_minus_sign(x: Tensor) -> Tensor:
+    return (x < 0) | (1 / x < 0)
+
+
+@rewrites("atan2", is_value_only=True)
+def angle(y: Tensor, x: Tensor) -> Tensor:
+    ratio = torch.where(y == 0, y, torch.where(y.abs() == x.abs(), y.sign() * x.sign(), y / x))
+    half_turn = torch.full_like(ratio, math.pi)
+    turned = torch.where(y.signbit(), -half_turn, half_turn)
+    return torch.where(x.signbit(), ratio.atan() + turned, ratio.atan())
+
+
+@rewrites("fmax", is_value_only=True)
+def larger_number(left: Tensor, right: Tensor) -> Tensor:
+    return torch.where(right.isnan() | (left >= right), left, right)
+
+
+@rewrites("fmin", is_value_only=True)
+def smaller_number(left: Tensor, right: Tensor) -> Tensor:
+    return torch.where(right.isnan() | (left <= right), left, right)
+
+
+@rewrites("copysign", is_value_only=True)
+def copy_sign(x: Tensor, signs: Any) -> Tensor:
+    is_negative = torch.as_tensor(signs, device=x.device).signbit()
+    return torch.where(is_negative, -x.abs(), x.abs()).to(torch.result_type(x * 1.0, signs))

@@ -1,17 +1,16 @@
-"""The operators of torch.nn."""
+"""Matmuls, norms and losses."""
 
-import functools
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tenon.torch._errors import UnsupportedFormError
-from tenon.torch._graph import Graph, Operand
+from tenon.torch._graph import UNKNOWN, Graph, Operand
 from tenon.torch._translations.indexing import strict_indices
 from tenon.torch._translations.reductions import corrected
-from tenon.torch._translations.table import translates, working_type
+from tenon.torch._translations.surrogates import with_gradient_of
+from tenon.torch._translations.table import rewrites, translates, working_type
 
 
 @translates("mm", "bmm", "mv", "dot")
@@ -29,108 +28,20 @@ def linear(
     beta: float = 1,
     alpha: float = 1,
 ) -> str:
-    return graph.add("Gemm", left, right, bias, alpha=float(alpha), beta=float(beta))
+    # A bias with a factor of 0 is not read, whatever it holds.
+    beta, alpha = (each if out.is_floating_point() else int(each) for each in (beta, alpha))
+    addend = None if beta == 0 else bias
+    return graph.add("Gemm", left, right, addend, alpha=float(alpha), beta=float(beta))
 
 
-def _per_axis(values: list[int], image: Tensor) -> list[int]:
-    return list(values) * (image.ndim - 2) if len(values) == 1 else list(values)
-
-
-@translates("convolution")
-def convolution(
-    graph: Graph,
-    out: Tensor,
-    x: Tensor,
-    filters: Tensor,
-    bias: Tensor | None,
-    strides: list[int],
-    pads: list[int],
-    dilations: list[int],
-    is_transposed: bool,
-    output_padding: list[int],
-    groups: int,
-) -> str:
-    window = {
-        "strides": _per_axis(strides, x),
-        "pads": _per_axis(pads, x) * 2,
-        "dilations": _per_axis(dilations, x),
-        "group": groups,
-    }
-    if is_transposed:
-        return graph.add(
-            "ConvTranspose", x, filters, bias, output_padding=_per_axis(output_padding, x), **window
-        )
-    return graph.add("Conv", x, filters, bias, **window)
-
-
-def _pool_window(
-    axes: int, x: Tensor, kernel: list[int], strides: list[int], pads: list[int], ceil_mode: bool
-) -> dict[str, Any]:
-    if x.ndim != axes + 2:
-        raise UnsupportedFormError("without a batch")
-    return {
-        "kernel_shape": _per_axis(kernel, x),
-        "strides": _per_axis(strides or kernel, x),
-        "pads": _per_axis(pads or [0], x) * 2,
-        "ceil_mode": int(ceil_mode),
-    }
-
-
-def max_pool(
-    axes: int,
-    graph: Graph,
-    out: Any,
-    x: Tensor,
-    kernel: list[int],
-    strides: Any = (),
-    pads: Any = (),
-    dilations: Any = (1,),
-    ceil_mode: bool = False,
-) -> list[str]:
-    window = _pool_window(axes, x, kernel, strides, pads, ceil_mode) | {
-        "dilations": _per_axis(dilations, x)
-    }
-    # Apart, so that the places are found only if they are read. PyTorch counts them in each plane.
-    places = graph.add_many("MaxPool", 2, x, **window)[1]
-    return [
-        graph.add("MaxPool", x, **window),
-        graph.add("Mod", places, graph.cast(math.prod(x.shape[2:]), torch.int64)),
-    ]
-
-
-def average_pool(
-    axes: int,
-    graph: Graph,
-    out: Tensor,
-    x: Tensor,
-    kernel: list[int],
-    strides: Any = (),
-    pads: Any = (),
-    ceil_mode: bool = False,
-    counts_padding: bool = True,
-    divisor: int | None = None,
-) -> str:
-    if divisor is not None:
-        raise UnsupportedFormError("with divisor_override")
-    return graph.add(
-        "AveragePool",
-        x,
-        count_include_pad=int(counts_padding),
-        **_pool_window(axes, x, kernel, strides, pads, ceil_mode),
-    )
-
-
-for _axes in (2, 3):
-    translates(f"max_pool{_axes}d_with_indices")(functools.partial(max_pool, _axes))
-    translates(f"avg_pool{_axes}d")(functools.partial(average_pool, _axes))
-
-
-@translates("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
-def adaptive_average_pool(graph: Graph, out: Tensor, x: Tensor, sizes: list[int]) -> str:
-    pairs = list(zip(x.shape[-len(sizes) :], sizes, strict=True))
-    if any(whole % size != 0 for whole, size in pairs):
-        raise UnsupportedFormError("with windows that overlap")
-    return average_pool(len(sizes), graph, out, x, [int(whole // size) for whole, size in pairs])
+@rewrites("baddbmm")
+def batched_linear(
+    bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    product = left.bmm(right) * alpha
+    if beta != 0:
+        return product.add(bias, alpha=beta)
+    return with_gradient_of(product, product + bias * 0)
 
 
 def _norm_type(x: Tensor, scale: Tensor | None) -> torch.dtype:
@@ -203,26 +114,26 @@ def group_norm(
     return graph.cast(result, x.dtype)
 
 
-@translates("native_batch_norm")
-def batch_norm(
-    graph: Graph,
-    out: Any,
-    x: Tensor,
-    scale: Any,
-    bias: Any,
-    kept_mean: Any,
-    kept_variance: Any,
-    is_training: bool,
-    momentum: float,
-    epsilon: float,
-) -> str:
+@translates("_native_batch_norm_legit_no_training")
+def frozen_batch_norm(graph: Graph, out: Any, x: Tensor, scale: Any, bias: Any, *rest: Any) -> str:
+    *kept, _momentum, epsilon = rest
     dtype = working_type(x.dtype)
     parameters = _scale_and_bias(graph, scale, bias, dtype, x.shape[1])
+    statistics = (graph.stop_gradient(graph.cast(each, dtype)) for each in kept)
+    return graph.add("BatchNormalization", x, *parameters, *statistics, epsilon=float(epsilon))
+
+
+@translates("_native_batch_norm_legit", "_native_batch_norm_legit_functional")
+def batch_norm(graph: Graph, out: Any, x: Tensor, scale: Any, bias: Any, *rest: Any) -> list[str]:
+    """The fourth and fifth results are the new running mean and variance, if there are such."""
+    *kept, is_training, momentum, epsilon = rest
     if not is_training:
-        kept = (graph.cast(each, dtype) for each in (kept_mean, kept_variance))
-        return graph.add("BatchNormalization", x, *parameters, *kept, epsilon=float(epsilon))
+        result = frozen_batch_norm(graph, out, x, scale, bias, *kept, momentum, epsilon)
+        return [result, UNKNOWN, UNKNOWN, *map(graph.read, kept)]
 
     # With no momentum of its own, it gives the batch's statistics.
+    dtype = working_type(x.dtype)
+    parameters = _scale_and_bias(graph, scale, bias, dtype, x.shape[1])
     zero = graph.cast(0, dtype)
     result, mean, variance = graph.add_many(
         "BatchNormalization",
@@ -236,18 +147,13 @@ def batch_norm(
         training_mode=1,
     )
 
-    def update(kept: Tensor, current: str) -> None:
-        change = graph.add("Sub", graph.stop_gradient(current), graph.cast(kept, dtype))
-        moved = graph.add(
-            "Add", graph.cast(kept, dtype), graph.add("Mul", change, graph.cast(momentum, dtype))
-        )
-        graph.write(kept, graph.cast(moved, kept.dtype))
+    def updated(old: Tensor, current: str) -> str:
+        change = graph.add("Sub", graph.stop_gradient(current), graph.cast(old, dtype))
+        step = graph.add("Mul", change, graph.cast(momentum, dtype))
+        return graph.cast(graph.add("Add", graph.cast(old, dtype), step), old.dtype)
 
-    if kept_mean is not None:
-        count = math.prod([x.shape[0], *x.shape[2:]])
-        update(kept_mean, mean)
-        update(kept_variance, corrected(graph, variance, dtype, count, 1))
-    return result
+    unbiased = corrected(graph, variance, dtype, math.prod([x.shape[0], *x.shape[2:]]), 1)
+    return [result, UNKNOWN, UNKNOWN, *map(updated, kept, (mean, unbiased))]
 
 
 @translates("nll_loss_forward", "nll_loss2d_forward")
@@ -263,33 +169,3 @@ def likelihood_loss(
         "NegativeLogLikelihoodLoss", scores, classes, weights, reduction=kind, ignore_index=ignored
     )
     return graph.reshape(loss, out[0].shape)
-
-
-def _resize(graph: Graph, out: Tensor, x: Tensor, scales: Any, **method: Any) -> str:
-    """A scale that is given decides where pixels fall, and not the ratio of the sizes."""
-    if any(scale is not None and scale != int(scale) for scale in scales):
-        if None in scales:
-            raise UnsupportedFormError("with a fractional scale for only some axes")
-        factors = graph.constant([1.0, 1.0, *scales], torch.float32)
-        return graph.reshape(graph.add("Resize", x, None, factors, **method), out.shape)
-    return graph.add("Resize", x, None, None, graph.shape(out.shape), **method)
-
-
-@translates("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d")
-def upsample_nearest(graph: Graph, out: Tensor, x: Tensor, _sizes: Any, *scales: Any) -> str:
-    method = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return _resize(graph, out, x, scales, **method)
-
-
-def _interpolate(
-    mode: str, graph: Graph, out: Tensor, x: Tensor, _sizes: Any, aligns_corners: bool, *scales: Any
-) -> str:
-    mapping = "align_corners" if aligns_corners else "half_pixel"
-    scales = () if aligns_corners else scales
-    return _resize(graph, out, x, scales, mode=mode, coordinate_transformation_mode=mapping)
-
-
-translates("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")(
-    functools.partial(_interpolate, "linear")
-)
-translates("upsample_bicubic2d")(functools.partial(_interpolate, "cubic"))

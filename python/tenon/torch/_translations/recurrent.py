@@ -1,13 +1,14 @@
 """nn.RNN, nn.GRU and nn.LSTM, which are taken whole, before PyTorch unrolls their steps."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from tenon.torch._errors import UnsupportedFormError
 from tenon.torch._graph import Graph
+from tenon.torch._translations.table import translates
 
 
 class Cell(NamedTuple):
@@ -17,65 +18,67 @@ class Cell(NamedTuple):
     function: str | None = None
 
 
-CELLS = {
-    torch.rnn_tanh: Cell("RNN", (0,), "Tanh"),
-    torch.rnn_relu: Cell("RNN", (0,), "Relu"),
-    torch.gru: Cell("GRU", (1, 0, 2)),
-    torch.lstm: Cell("LSTM", (0, 3, 1, 2)),
+_CELLS = {
+    "rnn_tanh": Cell("RNN", (0,), "Tanh"),
+    "rnn_relu": Cell("RNN", (0,), "Relu"),
+    "gru": Cell("GRU", (1, 0, 2)),
+    "lstm": Cell("LSTM", (0, 3, 1, 2)),
 }
 
 
-def record_layers(
-    graph: Graph, cell: Cell, x: Tensor, first: Any, *rest: Any
-) -> tuple[Tensor, ...]:
-    """Returns all the last layer's hidden states, and each kind of final state."""
+def _layers(cell: Cell, graph: Graph, out: Any, x: Tensor, first: Any, *rest: Any) -> list[str]:
+    """Gives all the last layer's hidden states, and each kind of final state."""
     weights, has_biases, layers, dropout, is_training, is_bidirectional, batch_first = rest
-    if not isinstance(has_biases, bool):
-        raise UnsupportedFormError("with a recurrent layer on a packed sequence")
     directions = 2 if is_bidirectional else 1
-    each = 4 if has_biases else 2
-    if len(weights) != each * directions * layers:
-        raise UnsupportedFormError("with an LSTM that has a proj_size")
-    initial = [first] if isinstance(first, Tensor) else list(first)
-    x = x.transpose(0, 1) if batch_first else x
+    kinds = 4 if has_biases else 2
+    if len(weights) != kinds * directions * layers:
+        raise UnsupportedFormError("with a proj_size")
+    dtype = weights[0].dtype
+    outer = [1, 0, 2] if batch_first else [0, 1, 2]
+    shape = [out[0].shape[axis] for axis in outer]
+    initial = [
+        graph.add_many("Split", layers, graph.cast(each, dtype), num_outputs=layers)
+        for each in ([first] if isinstance(first, Tensor) else first)
+    ]
+    hidden = graph.transpose(graph.cast(x, dtype), outer)
     finals = []
     for layer in range(layers):
         if layer > 0 and dropout > 0 and is_training:
-            x = torch.nn.functional.dropout(x, dropout)
-        own = weights[layer * each * directions :][: each * directions]
-        stacks = [
-            torch.stack([_reordered(part, cell) for part in own[kind::each]])
-            for kind in range(each)
-        ]
-        states = [state[layer * directions : (layer + 1) * directions] for state in initial]
-        hidden, *final = _record_layer(graph, cell, x, stacks, states)
-        x = hidden.transpose(1, 2).flatten(2)
+            hidden = graph.add_random("Dropout", hidden, ratio=float(dropout))
+        own = weights[layer * kinds * directions :][: kinds * directions]
+        stacks = [_stacked(graph, cell, own[kind::kinds]) for kind in range(kinds)]
+        states = [each[layer] for each in initial]
+        hidden, *final = _layer(graph, cell, hidden, stacks, states, directions)
+        hidden = graph.reshape(graph.transpose(hidden, [0, 2, 1, 3]), shape)
         finals.append(final)
-    return x.transpose(0, 1) if batch_first else x, *map(torch.cat, zip(*finals, strict=True))
+    results = [
+        graph.transpose(hidden, outer),
+        *(graph.add("Concat", *each, axis=0) for each in zip(*finals, strict=True)),
+    ]
+    return [graph.cast(value, like.dtype) for value, like in zip(results, out, strict=True)]
 
 
-def _reordered(weights: Tensor, cell: Cell) -> Tensor:
-    gates = weights.chunk(len(cell.gates))
-    return torch.cat([gates[number] for number in cell.gates])
+def _stacked(graph: Graph, cell: Cell, directions: Sequence[Tensor]) -> str:
+    """With the gates in ONNX's order."""
+    count = len(cell.gates)
+    split = [graph.add_many("Split", count, each, num_outputs=count) for each in directions]
+    parts = [gates[number] for gates in split for number in cell.gates]
+    return graph.reshape(graph.add("Concat", *parts, axis=0), [len(split), *directions[0].shape])
 
 
-def _record_layer(
-    graph: Graph, cell: Cell, x: Tensor, stacks: Sequence[Tensor], states: Sequence[Tensor]
-) -> list[Tensor]:
-    dtype = stacks[0].dtype
-    x, *states = (each.to(dtype, copy=True) for each in (x, *states))
-    directions = stacks[0].shape[0]
+def _layer(
+    graph: Graph, cell: Cell, x: str, stacks: list[str], states: list[str], directions: int
+) -> list[str]:
     attributes: dict[str, Any] = {"direction": "forward" if directions == 1 else "bidirectional"}
     if cell.function is not None:
         attributes["activations"] = [cell.function] * directions
     if cell.operator == "GRU":
         attributes["linear_before_reset"] = 1
-    biases = torch.cat(stacks[2:], 1) if len(stacks) > 2 else None
-    values = graph.add_many(
+    biases = graph.add("Concat", *stacks[2:], axis=1) if len(stacks) > 2 else None
+    return graph.add_many(
         cell.operator, 1 + len(states), x, *stacks[:2], biases, None, *states, **attributes
     )
-    shapes = [(x.shape[0], *states[0].shape), *(each.shape for each in states)]
-    return [
-        graph.result_of(value, shape, dtype, [x, *stacks, *states])
-        for value, shape in zip(values, shapes, strict=True)
-    ]
+
+
+for _name, _cell in _CELLS.items():
+    translates(_name)(functools.partial(_layers, _cell))

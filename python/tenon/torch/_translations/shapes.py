@@ -1,8 +1,6 @@
-"""Views, copies, and tensors that are made from nothing.
+"""Views, copies, and tensors that are made from nothing."""
 
-A view may be translated again on another value, so it knows its first argument only as an Operand.
-"""
-
+import math
 from typing import Any
 
 import torch
@@ -10,13 +8,13 @@ from torch import Tensor
 
 from tenon.torch._errors import UnsupportedFormError
 from tenon.torch._graph import Graph, Operand
-from tenon.torch._translations.table import translates
-
-#: The views that keep all elements in their order.
-RESHAPES = ("view", "_unsafe_view", "squeeze", "unsqueeze", "alias", "detach", "lift_fresh")
+from tenon.torch._sizes import is_dense, memory_order
+from tenon.torch._translations.table import rewrites, translates
 
 
-@translates("view", "_unsafe_view", "squeeze", "unsqueeze")
+@translates(
+    "view", "_unsafe_view", "squeeze", "unsqueeze", "view_copy", "squeeze_copy", "unsqueeze_copy"
+)
 def reshape(graph: Graph, out: Tensor, x: Operand, how: Any = None) -> str:
     if isinstance(how, torch.dtype):
         raise UnsupportedFormError
@@ -33,18 +31,14 @@ def detach(graph: Graph, out: Tensor, x: Operand) -> str:
     return graph.stop_gradient(x)
 
 
-@translates("_to_copy")
-def convert(graph: Graph, out: Tensor, x: Tensor, **_placement: Any) -> str:
+@translates("_to_copy", "prims.convert_element_type", "prims.device_put")
+def convert(graph: Graph, out: Tensor, x: Tensor, *_type: Any, **_placement: Any) -> str:
     return graph.cast(x, out.dtype)
 
 
 @translates("permute")
 def permute(graph: Graph, out: Tensor, x: Operand, order: list[int]) -> str:
-    return (
-        graph.add("Transpose", x, perm=[axis % out.ndim for axis in order])
-        if out.ndim > 1
-        else graph.read(x)
-    )
+    return graph.transpose(x, [axis % max(out.ndim, 1) for axis in order])
 
 
 @translates("transpose", "t")
@@ -78,11 +72,11 @@ def cut(
 
 @translates("select")
 def select(graph: Graph, out: Tensor, x: Operand, axis: int, index: Any) -> str:
-    end = 2**63 - 1 if index == -1 else index + 1
-    return str(cut(graph, out, x, axis, index, end))
+    start = index + x.shape[axis] if index < 0 else index
+    return str(cut(graph, out, x, axis, start, start + 1))
 
 
-@translates("split", "split_with_sizes", "unsafe_split")
+@translates("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes")
 def split(graph: Graph, out: list[Tensor], x: Operand, _sizes: Any, axis: int = 0) -> list[str]:
     lengths = graph.shape([part.shape[axis] for part in out])
     return graph.add_many("Split", len(out), x, lengths, axis=axis)
@@ -111,12 +105,16 @@ def repeat(graph: Graph, out: Tensor, x: Tensor, counts: list[Any]) -> str:
 
 @translates("flip")
 def flip(graph: Graph, out: Tensor, x: Tensor, axes: list[int]) -> str:
+    if x.ndim == 0 or not axes:
+        return graph.read(x)
     bounds = [[-1] * len(axes), [-(2**63)] * len(axes), axes, [-1] * len(axes)]
     return graph.add("Slice", x, *map(graph.sizes, bounds))
 
 
 @translates("constant_pad_nd")
 def pad(graph: Graph, out: Tensor, x: Tensor, amounts: list[Any], value: Any = 0) -> str:
+    if not amounts:
+        return graph.read(x)
     axes = [-1 - index for index in range(len(amounts) // 2)]
     pads = graph.sizes([*amounts[::2], *amounts[1::2]])
     return graph.add("Pad", x, pads, graph.cast(value, x.dtype), graph.sizes(axes))
@@ -159,11 +157,109 @@ def copy(
 
 @translates("arange")
 def arange(graph: Graph, out: Tensor, *bounds: Any, **_placement: Any) -> str:
-    counted = graph.add("Range", *(graph.cast(each, torch.int64) for each in (0, out.shape[0], 1)))
+    counted = graph.count_to(out.shape[0])
     if len(bounds) > 1:
         dtype = torch.float64 if out.is_floating_point() else torch.int64
         step = graph.cast(bounds[2] if len(bounds) > 2 else 1, dtype)
         counted = graph.add(
             "Add", graph.add("Mul", graph.cast(counted, dtype), step), graph.cast(bounds[0], dtype)
         )
-    return graph.cast(graph.reshape(counted, out.shape), out.dtype)
+    return graph.cast(counted, out.dtype)
+
+
+@translates("linspace", "logspace", is_value_only=True)
+def require_floats(graph: Graph, out: Tensor, *_args: Any, **_placement: Any) -> Any:
+    """PyTorch's decompositions round integers otherwise than its kernels do."""
+    if not out.is_floating_point():
+        raise UnsupportedFormError(f"on {out.dtype}")
+    return NotImplemented
+
+
+@rewrites("prims.iota")
+def count(length: Any, *, start: Any, step: Any, requires_grad: bool, **placement: Any) -> Tensor:
+    return torch.arange(length, **placement) * step + start
+
+
+@rewrites("prims.broadcast_in_dim")
+def broadcast_along(x: Tensor, shape: list[Any], axes: list[int]) -> Tensor:
+    sizes = dict(zip(axes, x.shape, strict=True))
+    return x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]).expand(shape)
+
+
+@rewrites("select_scatter")
+def replace_item(x: Tensor, item: Tensor, axis: int, index: Any) -> Tensor:
+    start = index + x.shape[axis] if index < 0 else index
+    return x.slice_scatter(item.unsqueeze(axis), axis, start, start + 1)
+
+
+@rewrites("slice_scatter")
+def replace_slice(
+    x: Tensor, part: Tensor, axis: int = 0, start: Any = None, end: Any = None, step: Any = 1
+) -> Tensor:
+    part = part.to(x.dtype)
+    aten = torch.ops.aten
+    if step != 1:
+        places = aten.slice(torch.arange(x.shape[axis], device=x.device), 0, start, end, step)
+        return x.index_copy(axis, places, part)
+    before = aten.slice(x, axis, 0, start or 0)
+    return torch.cat(
+        [before, part, aten.slice(x, axis, before.shape[axis] + part.shape[axis])], axis
+    )
+
+
+def _places_of(shape: list[Any], strides: list[Any], like: Tensor) -> Tensor:
+    """For each element of a view, how far it lies from the first."""
+    places = torch.zeros((), dtype=torch.int64, device=like.device)
+    for size, stride in zip(shape, strides, strict=True):
+        places = places[..., None] + torch.arange(size, device=like.device) * stride
+    return places
+
+
+@rewrites("unfold", "unfold_copy")
+def windows(x: Tensor, axis: int, size: Any, step: Any) -> Tensor:
+    if x.ndim == 0:
+        return x.reshape(1)[:size]
+    axis %= x.ndim
+    places = _places_of([(x.shape[axis] - size) // step + 1, size], [step, 1], x)
+    return (
+        x.index_select(axis, places.flatten()).unflatten(axis, places.shape).movedim(axis + 1, -1)
+    )
+
+
+def _diagonal_places(x: Tensor, offset: int, first: int, second: int) -> tuple[Tensor, Tensor]:
+    rows, columns = x.shape[first] + min(offset, 0), x.shape[second] - max(offset, 0)
+    places = torch.arange(max(min(rows, columns), 0), device=x.device)
+    return places + max(-offset, 0), places + max(offset, 0)
+
+
+@rewrites("diagonal", "diagonal_copy")
+def diagonal(x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
+    rows, columns = _diagonal_places(x, offset, first, second)
+    return x.movedim((first, second), (-2, -1))[..., rows, columns]
+
+
+@rewrites("diagonal_scatter")
+def replace_diagonal(
+    x: Tensor, values: Tensor, offset: int = 0, first: int = 0, second: int = 1
+) -> Tensor:
+    rows, columns = _diagonal_places(x, offset, first, second)
+    result = x.movedim((first, second), (-2, -1)).clone()
+    result[..., rows, columns] = values
+    return result.movedim((-2, -1), (first, second))
+
+
+@translates("as_strided")
+def require_own_storage(
+    graph: Graph, out: Tensor, x: Tensor, _sizes: Any, _strides: Any, offset: Any = None
+) -> Any:
+    """The view may reach elements of its storage that `x` has not, or in no known place."""
+    last = sum((size - 1) * stride for size, stride in zip(out.shape, out.stride(), strict=True))
+    if not is_dense(x) or offset is not None or last >= x.numel():
+        raise UnsupportedFormError("on a part of a storage")
+    return NotImplemented
+
+
+@rewrites("as_strided")
+def restride(x: Tensor, sizes: list[Any], strides: list[Any], _offset: None = None) -> Tensor:
+    flat = x.permute(memory_order(x)).reshape(math.prod(x.shape))
+    return flat.index_select(0, _places_of(sizes, strides, x).flatten()).reshape(sizes)

@@ -1,0 +1,218 @@
+"""What a node of Dynamo's graph is: its mode, its place, and whether it is for PyTorch alone."""
+
+import contextlib
+import operator
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.utils import _pytree as pytree
+
+from tenon.torch._graph import ONNX_TYPES
+from tenon.torch._sizes import SYMBOLIC
+
+_DEVICES = ("cpu", "cuda")
+#: These change a setting that no result of Tenon's depends on.
+_OTHER_SETTINGS = re.compile(r"_sdpa_kernel|_set_sdp_|_backend_from_string|_log_api|_record_func")
+#: Between the two, PyTorch runs everything: the tensors there are wrappers of its own.
+_OPENS_TRANSFORM = re.compile(r"_increment_nesting|enter_dual_level")
+_CLOSES_TRANSFORM = re.compile(r"_decrement_nesting|exit_dual_level")
+_AROUND_TRANSFORM = re.compile(r"lazy_load_decomp|_saved_tensors_hooks_|_set_fwd_grad_enabled")
+#: These change a tensor's identity or its history, and not its elements.
+_ON_HISTORY = ("requires_grad_", "detach_", "set_", "resize_", "resize_as_", "setattr", "grad")
+
+
+class Mode(NamedTuple):
+    """The settings under which a node runs."""
+
+    has_gradients: bool
+    #: For each device, the type of its autocast, or None.
+    autocast: tuple[torch.dtype | None, ...]
+
+    @classmethod
+    def current(cls) -> "Mode":
+        types = (
+            torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+            for device in _DEVICES
+        )
+        return cls(torch.is_grad_enabled(), tuple(types))
+
+    def with_autocast(self, device: str, dtype: Any, enabled: bool, _caches: Any) -> "Mode":
+        types = dict(zip(_DEVICES, self.autocast, strict=True))
+        if device in types:
+            chosen = dtype or types[device] or torch.get_autocast_dtype(device)
+            types[device] = chosen if enabled else None
+        return self._replace(autocast=tuple(types.values()))
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(self.has_gradients))
+            for device, dtype, now in zip(
+                _DEVICES, self.autocast, Mode.current().autocast, strict=True
+            ):
+                if dtype != now:
+                    stack.enter_context(torch.autocast(device, dtype, enabled=dtype is not None))
+            yield
+
+
+def name_of(node: fx.Node) -> str:
+    return getattr(node.target, "__name__", None) or str(node.target)
+
+
+def example_of(node: fx.Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    return [each for each in pytree.tree_leaves(value) if isinstance(each, torch.Tensor)]
+
+
+def place_of(node: fx.Node) -> str:
+    """The line of the user's code, where there is one outside PyTorch."""
+    frames = re.findall(r'File "(.*?)", line (\d+)', node.meta.get("stack_trace") or "")
+    return place_in([(file, int(line)) for file, line in frames])
+
+
+def place_in(frames: list[tuple[str, int]]) -> str:
+    """The frames are files and lines, from the outermost to the innermost."""
+    libraries = tuple(f"{Path(file).parent}/" for file in (torch.__file__, __file__))
+    libraries += ("<eval_with_key>",)
+    own = [frame for frame in frames if not frame[0].startswith(libraries)] or frames
+    return f"{Path(own[-1][0]).name}:{own[-1][1]}" if own else "an unknown place"
+
+
+def note_modes(graph: fx.Graph, mode: Mode) -> set[fx.Node]:
+    """Gives each node its mode, and returns the nodes that only change a setting."""
+    settings = set()
+    before: dict[Any, Mode] = {}
+    for node in graph.nodes:
+        node.meta["mode"] = mode
+        name = name_of(node) if node.op == "call_function" else ""
+        if name == "_set_grad_enabled":
+            mode = mode._replace(has_gradients=bool(node.args[0]))
+        elif name == "_enter_autocast":
+            before[node] = mode
+            mode = mode.with_autocast(*node.args)
+        elif name == "_exit_autocast":
+            mode = mode._replace(autocast=before[node.args[0]].autocast)
+        elif name == "_enter_inference_mode":
+            before[node] = mode
+            mode = mode._replace(has_gradients=not node.args[0])
+        elif name == "_exit_inference_mode":
+            mode = mode._replace(has_gradients=before[node.args[0]].has_gradients)
+        elif not _OTHER_SETTINGS.search(name):
+            continue
+        settings.add(node)
+    return settings
+
+
+def reads_a_python_float(node: fx.Node) -> bool:
+    """Dynamo passes one that has been seen to change as a tensor, and takes it out again."""
+    value = example_of(node)
+    return (
+        name_of(node) == "item"
+        and isinstance(value, torch.SymFloat)
+        and not _depends_on_data(value)
+    )
+
+
+def find_assertions(graph: fx.Graph) -> list[fx.Node]:
+    """The nodes that read a tensor's number, and work with it, only to raise an error."""
+    unread: set[fx.Node] = set()
+    for node in reversed(graph.nodes):
+        is_call = node.op in ("call_function", "call_method")
+        values = [example_of(each) for each in (node, *node.all_input_nodes)]
+        is_on_numbers = name_of(node) == "item" or not tensors_in(values)
+        if is_call and is_on_numbers and _depends_on_data(values) and unread.issuperset(node.users):
+            unread.add(node)
+    return [node for node in graph.nodes if node in unread]
+
+
+class SizeFromDataError(Exception):
+    """Dynamo assumes things of such a size, as that it is not 1, which eager PyTorch does not."""
+
+
+def require_known_sizes(graph: fx.Graph) -> None:
+    for node in graph.nodes:
+        if _depends_on_data(tensors_in(example_of(node))):
+            raise SizeFromDataError(f"a size that depends on data, at {place_of(node)}")
+
+
+def is_item_of(node: fx.Node) -> bool:
+    """It takes one of a node's several results."""
+    if node.target is not operator.getitem or not isinstance(node.args[0], fx.Node):
+        return False
+    is_constant = isinstance(node.args[1], int)
+    return is_constant and not isinstance(example_of(node.args[0]), torch.Tensor)
+
+
+def find_foreign_nodes(nodes: list[fx.Node], device: torch.device) -> dict[fx.Node, str]:
+    """Those that are for PyTorch on the face of it, each with the reason."""
+    reasons = {}
+    depth = 0
+    for node in nodes:
+        name = name_of(node)
+        depth += bool(_OPENS_TRANSFORM.search(name))
+        is_transformed = depth > 0 or _AROUND_TRANSFORM.search(name)
+        reason = "a transform of torch.func" if is_transformed else _reason_for(node, device)
+        depth -= bool(_CLOSES_TRANSFORM.search(name))
+        if reason is not None:
+            reasons[node] = reason
+    unknown = next((node for node in nodes if node not in reasons and _may_be_setting(node)), None)
+    if unknown is not None:
+        later = nodes[nodes.index(unknown) :]
+        reasons |= dict.fromkeys(later, f"what follows {name_of(unknown)}()")
+    return reasons
+
+
+def _may_be_setting(node: fx.Node) -> bool:
+    """It neither takes nor gives a tensor or a number, as a change of stream does not."""
+    values = [example_of(each) for each in (node, *node.all_input_nodes)]
+    kinds = (torch.Tensor, int, float, *SYMBOLIC)
+    return not any(isinstance(each, kinds) for each in pytree.tree_leaves(values))
+
+
+def _depends_on_data(value: Any) -> bool:
+    leaves = [each for each in pytree.tree_leaves(value) if isinstance(each, SYMBOLIC)]
+    return any(map(has_free_unbacked_symbols, [*leaves, *tensors_in(value)]))
+
+
+def _reason_for(node: fx.Node, device: torch.device) -> str | None:
+    name = name_of(node)
+    if name == "autograd_function_apply":
+        return "a torch.autograd.Function"
+    if (
+        isinstance(node.target, torch._ops.HigherOrderOperator)
+        or node.op == "call_module"
+        or name in _ON_HISTORY
+    ):
+        return f"{name}()"
+    values = [example_of(each) for each in (node, *node.all_input_nodes)]
+    if _depends_on_data(values):
+        return "a size or a number that depends on data"
+    return next(filter(None, (_reason_in(each, device) for each in tensors_in(values))), None)
+
+
+def _reason_in(tensor: torch.Tensor, device: torch.device) -> str | None:
+    if not isinstance(tensor, FakeTensor):
+        return f"a {type(tensor).__name__}"
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return "a sparse or nested tensor"
+    if tensor.dtype not in ONNX_TYPES:
+        return f"a tensor of {tensor.dtype}"
+    # Other tensors of the CPU's are indices and numbers, and are copied to the GPU.
+    is_copied = tensor.device.type == "cpu" and not isinstance(tensor, torch.nn.Parameter)
+    if tensor.device != device and not is_copied:
+        return f"a tensor on {tensor.device}, beside those on {device}"
+    return None if device.type in _DEVICES else f"a tensor on {device}"
+
+
+def device_of(graph: fx.Graph) -> torch.device:
+    devices = (each.device for node in graph.nodes for each in tensors_in(example_of(node)))
+    return next((each for each in devices if each.type != "cpu"), torch.device("cpu"))

@@ -1,0 +1,277 @@
+"""One call of a segment's model, as one node of PyTorch's autograd graph."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, fx
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from tenon import errors
+from tenon.torch._memory import Memory, Scratch
+from tenon.torch._nodes import Mode
+from tenon.torch._plans import ALIGNMENT, Layout, Plan, UnplannableError
+from tenon.torch._whole_operators import ORIGINALS
+
+if TYPE_CHECKING:
+    from tenon.torch._program import Program
+
+
+@dataclass
+class Call:
+    program: "Program"
+    layout: Layout
+    memory: Memory
+    scratch: Scratch
+    #: The model's.
+    inputs: list[Tensor]
+    numbers: list[Any]
+    #: For each output that is a buffer's new value: the buffer, and room for the value.
+    updates: dict[int, tuple[Tensor, Tensor]]
+
+
+@dataclass
+class _Tape:
+    """What a forward pass leaves for the backward pass."""
+
+    plan: Plan
+    #: None once a backward pass has spent it.
+    memory: Tensor | None
+    #: Each with its version.
+    outputs_read: list[tuple[Tensor, int]]
+    scratch: Scratch | None = None
+
+    def serves(self, seeds: dict[int, Tensor]) -> bool:
+        return (
+            self.memory is not None
+            and self.plan.seeded == tuple(seeds)
+            and all(output._version == version for output, version in self.outputs_read)
+        )
+
+
+def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
+    """A CNN has hundreds of statistics, and one kernel copies all those of a type."""
+    for dtype in {each.dtype for each in targets}:
+        pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0].dtype == dtype]
+        torch._foreach_copy_(*map(list, zip(*pairs, strict=True)))
+
+
+def run_call(call: Call) -> list[Tensor]:
+    """Returns the model's outputs."""
+    trained = call.program.planner.trained
+    if not trained:
+        return _run_first_pass(call)[0]
+    return list(_Step.apply(call, *(call.inputs[place] for place in trained)))
+
+
+def _run_first_pass(call: Call) -> tuple[list[Tensor], _Tape]:
+    rooms = {output: room for output, (_, room) in call.updates.items()}
+    plan = call.program.planner.plan(call.layout, call.program.seeded)
+    outputs, tape = _forward(call, plan, call.inputs, rooms)
+    for output, message in call.program.export.checks.items():
+        if not outputs[output]:
+            raise RuntimeError(message)
+    copy_all([buffer for buffer, _ in call.updates.values()], list(rooms.values()))
+    return outputs, tape
+
+
+def _addresses(call: Call, inputs: list[Tensor], tape: Tensor) -> list[int]:
+    addresses = [each.data_ptr() for each in inputs]
+    if call.program.export.supplied.takes_seed:
+        addresses[-1] = tape.data_ptr() + tape.numel() - ALIGNMENT
+    return addresses
+
+
+def _forward(
+    call: Call, plan: Plan, inputs: list[Tensor], rooms: dict[int, Tensor]
+) -> tuple[list[Tensor], _Tape]:
+    device, stream = call.layout.setting.device, call.layout.setting.stream
+    tape = call.memory.tape(
+        device, stream, -(-plan.tape_bytes // ALIGNMENT) * ALIGNMENT + ALIGNMENT
+    )
+    if call.program.export.supplied.takes_seed:
+        # Many steps read it, and the GPU replays only those whose memory stays where it was.
+        tape[-ALIGNMENT:].view(torch.int64).copy_(inputs[-1])
+    outputs = [
+        rooms[index] if index in rooms else call.memory.result(index, device, *dense)
+        for index, dense in enumerate(call.layout.outputs)
+    ]
+    plan.passes.forward(
+        _addresses(call, inputs, tape)
+        + [0] * len(plan.seeded)
+        + [each.data_ptr() for each in outputs]
+        + [0] * len(plan.gradients)
+        + [tape.data_ptr()]
+    )
+    read = [(outputs[index].detach(), outputs[index]._version) for index in plan.outputs_read]
+    return outputs, _Tape(plan, tape, read)
+
+
+def _backward(call: Call, tape: _Tape, inputs: list[Tensor], seeds: dict[int, Tensor]) -> list[Any]:
+    plan, memory, tape.memory = tape.plan, tape.memory, None
+    assert memory is not None
+    device, forms = call.layout.setting.device, call.program.export.outputs
+    dense_seeds = [seed.permute(forms[index].order).contiguous() for index, seed in seeds.items()]
+    output_addresses = [0] * len(forms)
+    for index, (output, _) in zip(plan.outputs_read, tape.outputs_read, strict=True):
+        output_addresses[index] = output.data_ptr()
+
+    block = call.memory.result("gradients", device, [plan.block_bytes], [1], torch.uint8)
+    start = block.data_ptr()
+    results: list[Tensor | None] = [None] * len(call.program.planner.trained)
+    gradient_addresses = []
+    for each in plan.gradients:
+        if each.byte_offset is None:
+            purpose = ("gradient", each.place_among_trained)
+            own = results[each.place_among_trained] = call.memory.result(
+                purpose, device, *each.dense
+            )
+            gradient_addresses.append(own.data_ptr())
+        else:
+            gradient_addresses.append(start + each.byte_offset)
+    plan.passes.backward(
+        _addresses(call, inputs, memory)
+        + [each.data_ptr() for each in dense_seeds]
+        + output_addresses
+        + gradient_addresses
+        + [memory.data_ptr()]
+    )
+    # Now, while the GPU is busy.
+    typed = {dtype: block.view(dtype) for dtype in {each.dense.dtype for each in plan.gradients}}
+    for each in plan.gradients:
+        if each.byte_offset is not None:
+            shape, strides, dtype = each.dense
+            offset = each.byte_offset // dtype.itemsize
+            results[each.place_among_trained] = typed[dtype].as_strided(shape, strides, offset)
+    for place in plan.flat:
+        results[place] = torch.zeros_like(inputs[call.program.planner.trained[place]])
+    tape.outputs_read = []
+    return results
+
+
+class _TraceInterpreter(fx.Interpreter):  # type: ignore[misc]
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        return ORIGINALS.get(target, target)(*args, **kwargs)
+
+
+def _backward_in_pytorch(call: Call, inputs: list[Tensor], seeds: dict[int, Tensor]) -> list[Any]:
+    """Repeats the forward pass there too. Its gradients can be differentiated in turn."""
+    program = call.program
+    if program.export.supplied.takes_seed:
+        raise errors.NotImplemented(
+            "PyTorch cannot repeat Tenon's random draws, as create_graph=True needs it to; "
+            "call the model's .module for that loss"
+        )
+    creates_graph = torch.is_grad_enabled()
+    with Mode(True, (None, None)).entered(), sdpa_kernel(SDPBackend.MATH):
+        # A gradient stops at these, even if one input comes from another.
+        own = [
+            each.view_as(each).to(form.device)
+            for each, form in zip(inputs, program.planner.forms, strict=False)
+        ]
+        tensors, numbers = iter(own), iter(call.numbers)
+        is_tensor = set(program.tensor_positions).__contains__
+        positions = range(len(program.export.inputs))
+        args = [next(tensors if is_tensor(position) else numbers) for position in positions]
+        outputs = _TraceInterpreter(program.export.trace.graph).run(*args)
+        seeded = [index for index in seeds if outputs[index].requires_grad]
+        gradients = torch.autograd.grad(
+            [outputs[index] for index in seeded],
+            [own[place] for place in program.planner.trained],
+            [seeds[index].to(outputs[index].device) for index in seeded],
+            create_graph=creates_graph,
+            allow_unused=True,
+        )
+    return [each if each is None else each.to(program.export.device) for each in gradients]
+
+
+class _Step(torch.autograd.Function):  # type: ignore[misc]
+    """Autograd keeps the inputs and the tape, so it frees them, and checkpointing drops them."""
+
+    @staticmethod
+    def forward(context: Any, call: Call, *_trained: Tensor) -> tuple[Tensor, ...]:
+        outputs, tape = _run_first_pass(call)
+        # Under checkpointing the backward pass gets the tape of a later call, perhaps by another
+        # plan. So what is saved is a token of a fixed form, whose storage has the tape.
+        token = torch.empty(0, device=call.layout.setting.device)
+        token.untyped_storage().tenon_tape = tape
+        tape.scratch = call.scratch
+        parameters = {place: call.inputs[place] for place in call.layout.parameters}
+        others = [each for place, each in enumerate(call.inputs) if place not in parameters]
+        context.save_for_backward(token, *others)
+        # Autograd would refuse a change of any parameter, even of one that is not read again.
+        context.parameters = parameters
+        context.versions = {place: each._version for place, each in parameters.items()}
+        context.kept = None
+        context.call = call
+        call.inputs, call.updates, call.scratch = [], {}, Scratch([])
+
+        context.set_materialize_grads(False)
+        described = zip(outputs, call.program.export.outputs, strict=True)
+        context.mark_non_differentiable(
+            *(each for each, form in described if not form.requires_grad)
+        )
+        return tuple(each.detach() if each._base is not None else each for each in outputs)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        call: Call = context.call
+        program = call.program
+        seeds = {index: each for index, each in enumerate(gradients) if each is not None}
+        if not seeds:
+            return (None,) * (1 + len(program.planner.trained))
+        saved = context.kept or context.saved_tensors
+        if program.export.trace.has_independent_outputs and _leaves_outputs(call, seeds):
+            context.kept = saved
+        token, *rest = saved
+        others = iter(rest)
+        count = len(rest) + len(context.parameters)
+        inputs = [
+            context.parameters[place] if place in context.parameters else next(others)
+            for place in range(count)
+        ]
+
+        tape = getattr(token.untyped_storage(), "tenon_tape", None)
+        is_ready = tape is not None and tape.serves(seeds) and not torch.is_grad_enabled()
+        _require_unchanged(context, tape.plan.inputs_read if is_ready else context.parameters)
+        if torch.is_grad_enabled():
+            program.fall_back("its backward pass, under create_graph=True")
+            return (None, *_backward_in_pytorch(call, inputs, seeds))
+        inputs[: len(call.layout.inputs)] = map(_laid_out, inputs, call.layout.inputs)
+        if not is_ready:
+            if tape is not None:
+                tape.memory = None
+            try:
+                plan = program.planner.plan(call.layout, tuple(seeds))
+            except UnplannableError as error:
+                program.fall_back(f"its backward pass: {error}")
+                return (None, *_backward_in_pytorch(call, inputs, seeds))
+            program.seeded = plan.seeded
+            _, tape = _forward(call, plan, inputs, {})
+        return (None, *_backward(call, tape, inputs, seeds))
+
+
+def _leaves_outputs(call: Call, seeds: dict[int, Tensor]) -> bool:
+    return len(seeds) < sum(form.requires_grad for form in call.program.export.outputs)
+
+
+def _laid_out(tensor: Tensor, dense: Any) -> Tensor:
+    """A hook that has moved a saved tensor away may bring it back in another layout."""
+    if tensor.stride() == dense.strides or lies_like(tensor, dense):
+        return tensor
+    return tensor.new_empty_strided(dense.shape, dense.strides).copy_(tensor)
+
+
+def lies_like(tensor: Tensor, dense: Any) -> bool:
+    pairs = zip(dense.shape, tensor.stride(), dense.strides, strict=True)
+    return all(size <= 1 or found == wanted for size, found, wanted in pairs)
+
+
+def _require_unchanged(context: Any, places: Any) -> None:
+    for place in places:
+        parameter = context.parameters.get(place)
+        if parameter is not None and parameter._version != context.versions[place]:
+            raise RuntimeError(
+                f"a parameter of shape {list(parameter.shape)} that the backward pass needs has "
+                "been modified by an inplace operation since the forward pass"
+            )
