@@ -93,9 +93,10 @@ std::shared_ptr<const Plan> part_of(const Plan& whole, std::span<const Plan::Pla
     const auto operands = std::span(whole.operands).subspan(step.first_input, step.operand_count);
     step.first_output += part->operands.size() - step.first_input;
     step.first_input = part->operands.size();
-    step.scratch_offset = 0;
-    part->arena_bytes =
-        std::max(part->arena_bytes, round_up(step.step->scratch_bytes, buffer_alignment));
+    if (step.step->scratch_bytes > 0) {
+      part->scratch_base = tape;
+      part->uses_endpoint[tape - 1] = true;
+    }
     part->add_step(step);
     for (Plan::Operand operand : operands) {
       operand.base = operand.base == 0 ? tape : operand.base;

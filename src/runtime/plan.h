@@ -58,6 +58,8 @@ struct Plan {
   /// Values that were computed while planning, and that steps read.
   std::vector<Memory> constants;
   int64_t arena_bytes = 0;
+  /// The base that the steps' scratch offsets count from.
+  int scratch_base = 0;
   /// See Stage::pause. No step does operations from both sides.
   size_t operations_before_pause = 0;
   /// How many of the steps the host does in the device's place.

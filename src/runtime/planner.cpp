@@ -108,8 +108,7 @@ class Planner {
           note_use(place, step);
         }
       }
-      // The halves of a paused plan have their scratch in the workspace, and not in the tape.
-      result.push_back({stage_.pause ? 0 : planned.step->scratch_bytes, step, step});
+      result.push_back({planned.step->scratch_bytes, step, step});
     }
     return result;
   }

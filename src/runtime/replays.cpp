@@ -80,7 +80,9 @@ void Replays::record(Entry& entry, const Plan& plan, Queue& queue, StepRunner ru
   const auto can_record = [&](const Plan::PlannedStep& planned) {
     const auto operands =
         std::span(plan.operands).subspan(planned.first_input, planned.operand_count);
-    return !planned.step->waits && std::ranges::none_of(operands, has_moved);
+    const bool scratch_has_moved =
+        planned.step->scratch_bytes > 0 && entry.probation[plan.scratch_base] > 0;
+    return !planned.step->waits && !scratch_has_moved && std::ranges::none_of(operands, has_moved);
   };
   entry.stretches.clear();
   entry.is_recorded = true;

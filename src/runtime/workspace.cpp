@@ -184,7 +184,8 @@ void Workspace::run_steps(const Plan& plan, size_t first, size_t end) {
     }
     const Node& node = *plan.operations[planned.operation].node;
     on_behalf_of(node, [&] {
-      planned.step->run({addresses, arena_.start() + planned.scratch_offset, *queue_, &node});
+      std::byte* scratch = bases_[plan.scratch_base] + planned.scratch_offset;
+      planned.step->run({addresses, scratch, *queue_, &node});
     });
   }
 }

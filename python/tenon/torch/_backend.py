@@ -86,7 +86,7 @@ class _Compiler:
         self._fallbacks.add(
             f"{reason}, at {_nodes.place_of(node)}"
             for node, reason in _first_of_each_run(self._foreign)
-            if not _is_checkpoint(node)
+            if not _is_checkpoint(node) and _nodes.name_of(node) != "requires_grad_"
         )
         forward: Callable[..., Any] = fx.GraphModule(self._module, self._outer).forward
         return forward

@@ -8,6 +8,7 @@ import torch
 from torch import _dynamo, nn
 
 from tenon.torch._dynamo import CAPTURE_ERRORS, Compiled, noting_breaks, reason_for_failure
+from tenon.torch._encoder import as_in_eager, find_encoders
 from tenon.torch._fallbacks import Fallbacks
 from tenon.torch._program import has_saved_tensor_hooks
 
@@ -44,6 +45,7 @@ class Capture:
         self._fallbacks = Fallbacks(is_strict)
         self._whole = Compiled(entry, is_strict, is_whole=True)
         self._in_parts = Compiled(entry, is_strict, is_whole=False)
+        self._encoders = find_encoders(module)
         self._failures = 0
         self._breaks: dict[str, None] = {}
         #: For each module inside, what stands in for its call; None if it is not worth a graph.
@@ -54,7 +56,7 @@ class Capture:
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def run(self, args: Any, kwargs: Any) -> Any:
         _free_sizes((args, kwargs))
-        with self._fallbacks.gathering():
+        with self._fallbacks.gathering(), as_in_eager(self._encoders):
             breaks: dict[str, None] = {}
             if self._failures < _TRIES_AS_A_WHOLE:
                 try:

@@ -15,7 +15,6 @@ from typing import Any
 import torch
 from torch import _dynamo
 
-from tenon.torch import _encoder
 from tenon.torch._backend import compile_graph
 from tenon.torch._errors import CaptureError
 from tenon.torch._fallbacks import reason_for_break
@@ -49,17 +48,28 @@ _CHANGED_GLOBAL_INTEGER = re.compile(r"(G\[\S+) == -?\d+(?![\d.])")
 _copy_numbers = itertools.count()
 
 
+class _Hints(list[Any]):
+    """The methods for hints that Transformers adds to loggers. A set of them would not do, since
+    PyTorch 2.11 writes this setting as JSON."""
+
+    NAMES = ("warning_once", "info_once")
+
+    def __contains__(self, method: object) -> bool:
+        return getattr(method, "__name__", None) in self.NAMES
+
+
 def _logging_settings() -> dict[str, Any]:
     """Messages wait for the end of the graph, where they would otherwise end it."""
-    methods = [logging.Logger.debug, logging.Logger.info, logging.Logger.warning]
-    # Transformers adds these to the class. PyTorch 2.11 can only drop a logger's messages.
-    hints = [getattr(logging.Logger, name, None) for name in ("warning_once", "info_once")]
-    hints = [each for each in hints if each is not None]
+    names = [
+        name
+        for name in ("debug", "info", "warning", *_Hints.NAMES)
+        if hasattr(logging.Logger, name)
+    ]
+    methods = [getattr(logging.Logger, name) for name in names]
+    settings: dict[str, Any] = {"reorderable_logging_functions": {warnings.warn, *methods}}
+    # PyTorch 2.11 can only drop a logger's messages.
     can_wait = hasattr(_dynamo.variables.misc.DebuggingVariable, "create_reorderable")
-    return {
-        "reorderable_logging_functions": {warnings.warn, *methods, *hints},
-        "ignore_logging_functions": set() if can_wait else set(hints),
-    }
+    return settings if can_wait else settings | {"ignore_logging_functions": _Hints()}
 
 
 class Compiled:
@@ -77,7 +87,7 @@ class Compiled:
             self._compiled = self._compile()
             self._settings = _SETTINGS | _logging_settings()
             self._settings |= _WHOLE if self._is_whole else _IN_PARTS
-        with _dynamo.config.patch(self._settings), kept_whole(RECURRENT), _encoder.as_in_eager():
+        with _dynamo.config.patch(self._settings), kept_whole(RECURRENT):
             return self._compiled(*args)
 
     def _compile(self) -> Any:

@@ -1,11 +1,7 @@
 """nn.TransformerEncoder in evaluation. Eager PyTorch packs a padded batch, and so gives zeros at the
-padding. Under Dynamo it does not, so a mean over all positions would differ.
-
-Dynamo is given a function of its own for that forward(). Other back ends get the usual one by it.
-"""
+padding. Under Dynamo it does not, so a mean over all positions would differ."""
 
 import contextlib
-import contextvars
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -13,26 +9,26 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_is_wanted = contextvars.ContextVar("is_wanted", default=False)
-_original = nn.TransformerEncoder.forward
-#: A copy, since Dynamo would substitute the original again.
-_usual_forward = types.FunctionType(
-    _original.__code__, _original.__globals__, argdefs=_original.__defaults__
-)
+
+def find_encoders(module: nn.Module) -> list[nn.Module]:
+    return [
+        part for part in module.modules() if type(part).forward is nn.TransformerEncoder.forward
+    ]
 
 
 @contextlib.contextmanager
-def as_in_eager() -> Iterator[None]:
-    token = _is_wanted.set(True)
+def as_in_eager(encoders: list[nn.Module]) -> Iterator[None]:
+    """Lends a forward() to those that are not training."""
+    lent = [
+        each for each in encoders if not each.layers[0].training and "forward" not in vars(each)
+    ]
+    for encoder in lent:
+        vars(encoder)["forward"] = types.MethodType(_forward, encoder)
     try:
         yield
     finally:
-        _is_wanted.reset(token)
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_for_tenon() -> bool:
-    return _is_wanted.get()
+        for encoder in lent:
+            vars(encoder).pop("forward", None)
 
 
 def _would_pack(encoder: Any, x: Tensor) -> bool:
@@ -45,11 +41,10 @@ def _would_pack(encoder: Any, x: Tensor) -> bool:
         and getattr(encoder, "use_nested_tensor", False)
         and getattr(encoder, "mask_check", True)
         and x.ndim == 3
-        and not (first.training or trains or torch.is_autocast_enabled())
+        and not (trains or torch.is_autocast_enabled())
     )
 
 
-@torch.compiler.substitute_in_graph(_original)  # type: ignore[untyped-decorator]
 def _forward(
     self: Any,
     src: Tensor,
@@ -57,10 +52,8 @@ def _forward(
     src_key_padding_mask: Tensor | None = None,
     is_causal: bool | None = None,
 ) -> Tensor:
-    result = _usual_forward(self, src, mask, src_key_padding_mask, is_causal)
-    if src_key_padding_mask is None or mask is not None or not _is_for_tenon():
-        return result
-    if not _would_pack(self, src):
+    result = nn.TransformerEncoder.forward(self, src, mask, src_key_padding_mask, is_causal)
+    if src_key_padding_mask is None or mask is not None or not _would_pack(self, src):
         return result
     is_padding = src_key_padding_mask.bool()
     is_at_ends = (is_padding[:, 1:] | ~is_padding[:, :-1]).all()

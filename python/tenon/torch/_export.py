@@ -9,6 +9,7 @@ from torch import Tensor, fx
 
 from tenon.torch._errors import UnsupportedFormError, UnsupportedNodesError, first_line
 from tenon.torch._graph import UNKNOWN, Graph, Supplied
+from tenon.torch._masks import simplify_masks
 from tenon.torch._nodes import example_of, name_of, place_of, tensors_in
 from tenon.torch._segment import Segment
 from tenon.torch._sizes import Size, expression_of, is_dense, memory_order
@@ -101,6 +102,7 @@ class _Exporter:
             for source, node, form in named
             if isinstance(form, Form)
         )
+        simplify_masks(traced.graph)
         *nodes, last = traced.graph.nodes
         for node in nodes[len(inputs) :]:
             self._add_node(node)

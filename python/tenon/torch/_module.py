@@ -43,16 +43,24 @@ def accelerate(module: ModuleT, *, strict: bool = False) -> ModuleT:
             "DataParallel cannot copy an accelerated module; use DistributedDataParallel"
         )
 
+    own_forward = _OwnForward(forward, capture)
+
+    def reduce(_self: object, _protocol: int) -> tuple[Any, ...]:
+        assigned = own_forward.assigned
+        state = None if assigned is None else {"forward": assigned}
+        return functools.partial(accelerate, strict=strict), (module,), state
+
+    def restore(twin: Any, state: dict[str, Any]) -> None:
+        twin.forward = state["forward"]
+
     members = {
         **{name: _lending(method, capture) for name, method in _own_methods(base).items()},
-        "forward": _OwnForward(forward),
+        "forward": own_forward,
         "_is_accelerated": True,
         "_replicate_for_data_parallel": refuse_replicas,
         "__module__": base.__module__,
-        "__reduce_ex__": lambda _self, _protocol: (
-            functools.partial(accelerate, strict=strict),
-            (module,),
-        ),
+        "__reduce_ex__": reduce,
+        "__setstate__": restore,
         # Whatever else is made from the twin's class, such as a slice of a Sequential, is plain.
         "__new__": lambda _class, *args, **kwargs: base(*args, **kwargs),
     }
@@ -64,23 +72,32 @@ def accelerate(module: ModuleT, *, strict: bool = False) -> ModuleT:
 
 
 class _OwnForward:
-    """Trainers wrap a model's forward() by assigning to it. That must not reach the original, whose
-    attributes the twin shares."""
+    """Trainers wrap or replace a model's forward() by assigning to it. That must not reach the
+    original, whose attributes the twin shares, and its layers must stay accelerated."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], capture: Capture) -> None:
         self._function = function
-        self._assigned: Callable[..., Any] | None = None
+        self._capture = capture
+        self._lending: Callable[..., Any] | None = None
+        self.assigned: Callable[..., Any] | None = None
 
     def __get__(self, twin: object, _class: type | None = None) -> Callable[..., Any]:
         if twin is None:
             return self._function
-        return self._assigned or types.MethodType(self._function, twin)
+        return self._lending or types.MethodType(self._function, twin)
 
-    def __set__(self, _twin: object, forward: Callable[..., Any]) -> None:
-        self._assigned = forward
+    def __set__(self, twin: object, forward: Callable[..., Any]) -> None:
+        self.assigned = forward
+        if not isinstance(forward, types.MethodType):
+            self._lending = _lending(forward, self._capture)
+        elif forward.__func__ is self._function:
+            self.__delete__(twin)
+        else:
+            function = _lending(forward.__func__, self._capture)
+            self._lending = types.MethodType(function, forward.__self__)
 
     def __delete__(self, _twin: object) -> None:
-        self._assigned = None
+        self.assigned = self._lending = None
 
 
 def _own_methods(base: type) -> dict[str, Callable[..., Any]]:
@@ -95,6 +112,8 @@ def _own_methods(base: type) -> dict[str, Callable[..., Any]]:
 
 
 def _lending(method: Callable[..., Any], capture: Capture) -> Callable[..., Any]:
+    """The method runs as plain Python, and the modules that it calls are accelerated."""
+
     @functools.wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():

@@ -18,7 +18,9 @@ from tenon.torch._sizes import SYMBOLIC
 
 _DEVICES = ("cpu", "cuda")
 #: These change a setting that no result of Tenon's depends on.
-_OTHER_SETTINGS = re.compile(r"_sdpa_kernel|_set_sdp_|_backend_from_string|_log_api|_record_func")
+_OTHER_SETTINGS = re.compile(
+    r"_sdpa_kernel|_set_sdp_|_backend_from_string|_log_api|_record_func|requires_grad_allowed"
+)
 #: Between the two, PyTorch runs everything: the tensors there are wrappers of its own.
 _OPENS_TRANSFORM = re.compile(r"_increment_nesting|enter_dual_level")
 _CLOSES_TRANSFORM = re.compile(r"_decrement_nesting|exit_dual_level")
@@ -114,24 +116,26 @@ def note_modes(graph: fx.Graph, mode: Mode) -> set[fx.Node]:
 
 def reads_a_python_float(node: fx.Node) -> bool:
     """Dynamo passes one that has been seen to change as a tensor, and takes it out again."""
-    value = example_of(node)
-    return (
-        name_of(node) == "item"
-        and isinstance(value, torch.SymFloat)
-        and not _depends_on_data(value)
-    )
+    if name_of(node) != "item" or not isinstance(example_of(node), torch.SymFloat):
+        return False
+    return not node.meta.get("unbacked_bindings") and not _depends_on_data(example_of(node))
 
 
 def find_assertions(graph: fx.Graph) -> list[fx.Node]:
     """The nodes that read a tensor's number, and work with it, only to raise an error."""
-    unread: set[fx.Node] = set()
-    for node in reversed(graph.nodes):
-        is_call = node.op in ("call_function", "call_method")
-        values = [example_of(each) for each in (node, *node.all_input_nodes)]
-        is_on_numbers = name_of(node) == "item" or not tensors_in(values)
-        if is_call and is_on_numbers and _depends_on_data(values) and unread.issuperset(node.users):
-            unread.add(node)
-    return [node for node in graph.nodes if node in unread]
+    numbers: dict[fx.Node, None] = {}
+    for node in graph.nodes:
+        operands = node.all_input_nodes
+        if node.op.startswith("call") and not tensors_in(example_of(node)):
+            is_derived = any(each in numbers for each in operands) and not tensors_in(
+                list(map(example_of, operands))
+            )
+            if is_derived or (name_of(node) == "item" and not reads_a_python_float(node)):
+                numbers[node] = None
+    for node in reversed(list(numbers)):
+        if any(user not in numbers for user in node.users):
+            del numbers[node]
+    return list(numbers)
 
 
 class SizeFromDataError(Exception):

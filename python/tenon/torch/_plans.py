@@ -179,14 +179,16 @@ class Planner:
             outputs = [Dense.of(form, bindings) for form in self._export.outputs]
         except TypeError:
             raise UnplannableError("a size that its inputs do not tell") from None
-        if [(each.shape, each.dtype) for each in inputs] != [
-            (each.shape, each.dtype) for each in tensors
-        ]:
+        # PyTorch 2.11 passes a draw of Python's as a scalar of another type than it has traced.
+        if any(
+            dense.shape != tensor.shape or (dense.dtype != tensor.dtype and tensor.ndim > 0)
+            for dense, tensor in zip(inputs, tensors, strict=True)
+        ):
             raise UnplannableError("a tensor that has changed its shape or type since the capture")
         misplaced = [
             place
             for place, (form, tensor) in enumerate(pairs)
-            if tensor.device != setting.device
+            if (tensor.device, tensor.dtype) != (setting.device, form.dtype)
             or not lies_densely(tensor.shape, tensor.stride(), form.order)
         ]
         parameters = [

@@ -52,6 +52,7 @@ class Program:
         places = {position: place for place, position in enumerate(self.tensor_positions)}
         self.written = {places[position]: output for position, output in export.written.items()}
         self._saved_by_eager = {places[position] for position in export.trace.saved}
+        self.idle = {places[position] for position in export.trace.idle if position in places}
         self._assumed_constant = [
             position
             for position in self.tensor_positions
@@ -122,7 +123,9 @@ class Program:
         inputs = list(tensors)
         for place in layout.misplaced:
             order = self.planner.forms[place].order
-            inputs[place] = inputs[place].permute(order).to(device).contiguous()
+            inputs[place] = (
+                inputs[place].permute(order).to(device, layout.inputs[place].dtype).contiguous()
+            )
             inputs[place] = inputs[place].permute(inverse_of(order))
 
         keeps_memory = layout.parameters and not self._saves_memory and not has_saved_tensor_hooks()
@@ -169,7 +172,9 @@ class Program:
             for place, tensor in enumerate(inputs)
             if place in self.written
             or (
-                place not in exempt and (tensor.requires_grad or tensor.nbytes < _MOST_COPIED_BYTES)
+                place not in self.idle
+                and place not in exempt
+                and (tensor.requires_grad or tensor.nbytes < _MOST_COPIED_BYTES)
             )
         ]
 

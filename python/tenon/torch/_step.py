@@ -11,6 +11,7 @@ from tenon import errors
 from tenon.torch._memory import Memory, Scratch
 from tenon.torch._nodes import Mode
 from tenon.torch._plans import ALIGNMENT, Layout, Plan, UnplannableError
+from tenon.torch._sizes import lies_densely
 from tenon.torch._whole_operators import ORIGINALS
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def _run_first_pass(call: Call) -> tuple[list[Tensor], _Tape]:
 
 
 def _addresses(call: Call, inputs: list[Tensor], tape: Tensor) -> list[int]:
-    addresses = [each.data_ptr() for each in inputs]
+    addresses = [0 if each is None else each.data_ptr() for each in inputs]
     if call.program.export.supplied.takes_seed:
         addresses[-1] = tape.data_ptr() + tape.numel() - ALIGNMENT
     return addresses
@@ -144,7 +145,8 @@ def _backward(call: Call, tape: _Tape, inputs: list[Tensor], seeds: dict[int, Te
             offset = each.byte_offset // dtype.itemsize
             results[each.place_among_trained] = typed[dtype].as_strided(shape, strides, offset)
     for place in plan.flat:
-        results[place] = torch.zeros_like(inputs[call.program.planner.trained[place]])
+        shape, strides, dtype = call.layout.inputs[call.program.planner.trained[place]]
+        results[place] = torch.empty_strided(shape, strides, dtype=dtype, device=device).zero_()
     tape.outputs_read = []
     return results
 
@@ -197,7 +199,8 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
         token.untyped_storage().tenon_tape = tape
         tape.scratch = call.scratch
         parameters = {place: call.inputs[place] for place in call.layout.parameters}
-        others = [each for place, each in enumerate(call.inputs) if place not in parameters]
+        dropped = parameters.keys() | call.program.idle
+        others = [None if place in dropped else each for place, each in enumerate(call.inputs)]
         context.save_for_backward(token, *others)
         # Autograd would refuse a change of any parameter, even of one that is not read again.
         context.parameters = parameters
@@ -211,7 +214,7 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
         context.mark_non_differentiable(
             *(each for each, form in described if not form.requires_grad)
         )
-        return tuple(each.detach() if each._base is not None else each for each in outputs)
+        return tuple(outputs)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -223,21 +226,13 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
         saved = context.kept or context.saved_tensors
         if program.export.trace.has_independent_outputs and _leaves_outputs(call, seeds):
             context.kept = saved
-        token, *rest = saved
-        others = iter(rest)
-        count = len(rest) + len(context.parameters)
-        inputs = [
-            context.parameters[place] if place in context.parameters else next(others)
-            for place in range(count)
-        ]
-
+        token, *others = saved
         tape = getattr(token.untyped_storage(), "tenon_tape", None)
         is_ready = tape is not None and tape.serves(seeds) and not torch.is_grad_enabled()
-        _require_unchanged(context, tape.plan.inputs_read if is_ready else context.parameters)
+        inputs = _inputs_again(context, others, tape.plan.inputs_read if is_ready else None)
         if torch.is_grad_enabled():
             program.fall_back("its backward pass, under create_graph=True")
             return (None, *_backward_in_pytorch(call, inputs, seeds))
-        inputs[: len(call.layout.inputs)] = map(_laid_out, inputs, call.layout.inputs)
         if not is_ready:
             if tape is not None:
                 tape.memory = None
@@ -255,23 +250,24 @@ def _leaves_outputs(call: Call, seeds: dict[int, Tensor]) -> bool:
     return len(seeds) < sum(form.requires_grad for form in call.program.export.outputs)
 
 
-def _laid_out(tensor: Tensor, dense: Any) -> Tensor:
-    """A hook that has moved a saved tensor away may bring it back in another layout."""
-    if tensor.stride() == dense.strides or lies_like(tensor, dense):
-        return tensor
-    return tensor.new_empty_strided(dense.shape, dense.strides).copy_(tensor)
-
-
-def lies_like(tensor: Tensor, dense: Any) -> bool:
-    pairs = zip(dense.shape, tensor.stride(), dense.strides, strict=True)
-    return all(size <= 1 or found == wanted for size, found, wanted in pairs)
-
-
-def _require_unchanged(context: Any, places: Any) -> None:
-    for place in places:
-        parameter = context.parameters.get(place)
-        if parameter is not None and parameter._version != context.versions[place]:
-            raise RuntimeError(
-                f"a parameter of shape {list(parameter.shape)} that the backward pass needs has "
-                "been modified by an inplace operation since the forward pass"
-            )
+def _inputs_again(context: Any, others: list[Any], read: list[int] | None) -> list[Any]:
+    """The model's inputs. Those that are not `read` may be None; by default all are read."""
+    call: Call = context.call
+    device, forms = call.layout.setting.device, call.program.planner.forms
+    inputs = [context.parameters.get(place, each) for place, each in enumerate(others)]
+    for place in range(len(forms)) if read is None else read:
+        tensor, (shape, strides, dtype) = inputs[place], call.layout.inputs[place]
+        if tensor is None:
+            # No gradient depends on it, so any elements serve.
+            blank = torch.empty_strided(shape, strides, dtype=dtype, device=device).zero_()
+            inputs[place] = blank.requires_grad_(forms[place].requires_grad)
+        elif place in context.versions:
+            if tensor._version != context.versions[place] and place not in call.program.idle:
+                raise RuntimeError(
+                    f"a parameter of shape {list(shape)} that the backward pass needs has been "
+                    "modified by an inplace operation since the forward pass"
+                )
+        elif not lies_densely(shape, tensor.stride(), forms[place].order):
+            # A hook that has moved it away has brought it back in another layout.
+            inputs[place] = tensor.new_empty_strided(shape, strides).copy_(tensor)
+    return inputs

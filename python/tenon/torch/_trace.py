@@ -20,7 +20,7 @@ from tenon.torch._errors import first_line
 from tenon.torch._nodes import Mode, example_of, name_of, tensors_in
 from tenon.torch._segment import Segment, SegmentInterpreter
 from tenon.torch._sizes import inverse_of, memory_order
-from tenon.torch._whole_operators import kept_whole
+from tenon.torch._whole_operators import ORIGINALS, kept_whole
 
 
 @dataclass
@@ -37,6 +37,8 @@ class Trace:
     reached: list[frozenset[int]]
     #: The inputs that eager PyTorch would keep for the backward pass.
     saved: set[int]
+    #: The inputs that no gradient depends on, such as the addends of a final sum.
+    idle: set[int]
     #: Eager PyTorch could differentiate one output, free what that took, and then do another.
     has_independent_outputs: bool
     #: For the names of the nodes that the graph does not stand for, the reasons.
@@ -53,6 +55,7 @@ def trace(segment: Segment) -> Trace:
         tracer.written,
         tracer.reached,
         tracer.saved,
+        _find_idle_inputs(graph.graph, tracer.saving_members),
         tracer.has_independent_outputs,
         tracer.problems,
     )
@@ -131,13 +134,15 @@ class _Tracer(SegmentInterpreter):
         self.written: list[int] = []
         self.reached: list[frozenset[int]] = []
         self.saved: set[int] = set()
+        #: The names of the nodes for which eager PyTorch would keep something.
+        self.saving_members: set[str] = set()
         self.has_independent_outputs = False
         self.problems: dict[str, str] = {}
         #: For each storage, the tensor that was made with it, and that its views have for a base.
         self._owners: dict[int, Tensor] = {}
         #: For the storage of each input, its position.
         self._positions: dict[int, int] = {}
-        self._last_member = segment.members[-1].name
+        self._member = ""
 
     def run_functionally(self, fakes: tuple[Any, ...]) -> list[Any]:
         with _functionalizing(self._note_saved):
@@ -157,11 +162,11 @@ class _Tracer(SegmentInterpreter):
             self.reached = _find_reached_inputs(steps, histories)
             self.has_independent_outputs = _count_groups(steps, histories) > 1
             values: list[Any] = pytree.tree_map_only(Tensor, _value_of, outputs)
-            self._claim_new_nodes(self._last_member)
+            self._claim_new_nodes(self._member)
             return values
 
     def run_member(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
-        member = node.meta["member"]
+        member = self._member = node.meta["member"]
         if not torch.is_grad_enabled():
             args, kwargs = pytree.tree_map_only(Tensor, _without_gradient, (args, kwargs))
         operands = [(each, each._version, _layout_of(each)) for each in tensors_in((args, kwargs))]
@@ -202,6 +207,7 @@ class _Tracer(SegmentInterpreter):
             self.problems[member] = "a change of an input's shape, in place"
 
     def _note_saved(self, tensor: Tensor) -> Tensor:
+        self.saving_members.add(self._member)
         if _storage_of(tensor) in self._positions:
             self.saved.add(self._positions[_storage_of(tensor)])
         return tensor
@@ -215,6 +221,16 @@ class _Tracer(SegmentInterpreter):
             node.meta["member"] = member
             count += 1
         return count
+
+
+def _find_idle_inputs(graph: fx.Graph, saving_members: set[str]) -> set[int]:
+    needed: set[fx.Node] = set()
+    for node in reversed(graph.nodes):
+        saves = node.meta.get("member") in saving_members or node.target in ORIGINALS
+        if node in needed or (saves and node.op == "call_function"):
+            needed.update(node.all_input_nodes)
+    placeholders = graph.find_nodes(op="placeholder")
+    return {position for position, node in enumerate(placeholders) if node not in needed}
 
 
 def _earlier_steps(step: Any) -> list[Any]:

@@ -45,7 +45,7 @@ def name_of_operator(node: fx.Node) -> str:
 
 def add_node(graph: Graph, node: fx.Node, depth: int = 0) -> None:
     result, name = value_of(node), name_of_operator(node)
-    args, kwargs = fx.map_arg((node.args, node.kwargs), value_of)
+    args, kwargs = fx.map_arg((node.meta.get("simpler_args", node.args), node.kwargs), value_of)
     if isinstance(result, (int, float, *SYMBOLIC)) and name != "_local_scalar_dense":
         return
     if node.target is operator.getitem:

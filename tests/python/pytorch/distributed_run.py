@@ -21,7 +21,8 @@ def make_model(device):
     table = torch.nn.Embedding(50, 16)
     head = torch.nn.Linear(16, 50)
     head.weight = table.weight
-    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, batch_first=True)
+    # Wide enough for several buckets of gradients.
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 20_000, 0.0, "gelu", batch_first=True)
     return torch.nn.Sequential(table, layer, head).to(device)
 
 
@@ -56,7 +57,7 @@ def main(device, folder):
         train(model, optimizer, device, rank, ranks)
         torch.save(model.module.state_dict(), f"{folder}/{name}{rank}.pt")
     compiled = torch.compile(
-        DistributedDataParallel(make_model(device), bucket_cap_mb=0.002), backend="tenon"
+        DistributedDataParallel(make_model(device), bucket_cap_mb=1), backend="tenon"
     )
     train(compiled, torch.optim.SGD(compiled.parameters(), **SETTINGS), device, rank, ranks)
     torch.save(compiled.module.state_dict(), f"{folder}/compiled{rank}.pt")

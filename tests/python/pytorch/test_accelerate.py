@@ -5,6 +5,7 @@ import dataclasses
 import gc
 import inspect
 import io
+import types
 import weakref
 
 import pytest
@@ -257,11 +258,11 @@ def test_any_method_has_its_layers_accelerated(x, device):
 def test_wrapping_forward_leaves_the_original_alone(network, x):
     ours = accelerate(network)
     plain = ours.forward
-    ours.forward = lambda x: plain(x) + 1
+    ours.forward = types.MethodType(lambda self, x: plain(x) + 1, ours)
     with report() as share:
         expected = ours.module(x)
     assert share.in_tenon == 0
-    assert_close(ours(x), expected + 1)
+    assert_close([ours(x), copy.deepcopy(ours)(x)], [expected + 1] * 2)
 
 
 def test_pytorchs_own_error_is_raised(network, x):

@@ -13,7 +13,7 @@ from architectures import build, loss_of
 from small_models import bert, llama, text
 from tenon import steps_run
 from tenon.torch import accelerate, report
-from twins import assert_learns_the_same
+from twins import IS_RECENT, assert_learns_the_same
 
 pytestmark = pytest.mark.models
 
@@ -50,7 +50,7 @@ def fit(model, folder, device, **more):
 def test_trainer(options, tolerance, device, tmp_path):
     torch.manual_seed(0)
     eager = bert()
-    ours = accelerate(copy.deepcopy(eager), strict=True)
+    ours = accelerate(copy.deepcopy(eager), strict=IS_RECENT)
     before = steps_run().on_device
     losses = fit(ours, tmp_path / "ours", device, **options)
     assert steps_run().on_device > before

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from twins import Lambda, assert_learns_the_same, assert_twins_agree
+from twins import IS_RECENT, Lambda, assert_learns_the_same, assert_twins_agree
 
 pytestmark = pytest.mark.models
 
@@ -338,7 +338,7 @@ def test_assertions_on_values(x, device):
             model(x + 200)
         return train(model, x, 2)
 
-    assert_learns_the_same(with_layers(checked, device), script, strict=True)
+    assert_learns_the_same(with_layers(checked, device), script, strict=IS_RECENT)
 
 
 @pytest.mark.parametrize("norm_first", [False, True])
@@ -357,4 +357,4 @@ def test_an_encoder_with_padding_in_evaluation(norm_first, device):
                 results.append(model.eval()(x, src_key_padding_mask=padding))
         return results
 
-    assert_learns_the_same(encoder, script, strict=True)
+    assert_learns_the_same(encoder, script, strict=IS_RECENT)

@@ -11,6 +11,10 @@ from tenon import steps_run
 from tenon.torch import accelerate
 
 
+#: In PyTorch 2.11, Dynamo ends a graph at some calls that it later learnt to follow.
+IS_RECENT = torch.__version__ >= "2.12"
+
+
 class Lambda(torch.nn.Module):
     """Its forward() is function(self, ...), and `parts` are its attributes."""
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from typing import Any
 
 import torch
@@ -43,6 +44,8 @@ def convolution(
         "dilations": _per_axis(dilations, axes),
         "group": int(groups),
     }
+    if is_transposed and any(map(operator.ge, _per_axis(output_padding, axes), window["strides"])):
+        raise UnsupportedFormError("with an output_padding that is not below its stride")
     if is_transposed:
         return graph.add(
             "ConvTranspose",

@@ -38,6 +38,7 @@ def linear(
 def batched_linear(
     bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1
 ) -> Tensor:
+    beta, alpha = (each if left.is_floating_point() else int(each) for each in (beta, alpha))
     product = left.bmm(right) * alpha
     if beta != 0:
         return product.add(bias, alpha=beta)
