@@ -14,6 +14,9 @@ from tenon.torch._program import has_saved_tensor_hooks
 
 #: A first call may install hooks or fill a cache, in ways that later ones need not.
 _TRIES_AS_A_WHOLE = 2
+#: So many sizes of images each get a capture of their own. One for all sizes takes from 3 to 30
+#: times as long to make, since Dynamo must simplify the formulas of every stride and window.
+_FIXED_IMAGE_SIZES = 3
 
 
 def _call_forward(module: nn.Module, args: Any, kwargs: Any) -> Any:
@@ -24,15 +27,12 @@ def _call_with_hooks(module: nn.Module, args: Any, kwargs: Any) -> Any:
     return module._call_impl(*args, **kwargs)
 
 
-def _free_sizes(value: Any) -> None:
-    """So that a new length or a short batch needs no new capture. An image's sides stay fixed
-    until they are seen to change, since formulas of them make a capture slow."""
-    if isinstance(value, torch.Tensor) and not isinstance(value, nn.Parameter):
-        for axis in range(value.ndim if value.ndim < 4 else 1):
-            _dynamo.maybe_mark_dynamic(value, axis)
-    elif isinstance(value, Mapping | list | tuple):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            _free_sizes(each)
+def _tensors_among(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [] if isinstance(value, nn.Parameter) else [value]
+    parts = value.values() if isinstance(value, Mapping) else value
+    is_container = isinstance(value, Mapping | list | tuple)
+    return [each for part in parts for each in _tensors_among(part)] if is_container else []
 
 
 class Capture:
@@ -47,6 +47,7 @@ class Capture:
         self._in_parts = Compiled(entry, is_strict, is_whole=False)
         self._encoders = find_encoders(module)
         self._failures = 0
+        self._image_sizes: set[tuple[Any, ...]] = set()
         self._breaks: dict[str, None] = {}
         #: For each module inside, what stands in for its call; None if it is not worth a graph.
         self._lent: dict[nn.Module, Callable[..., Any] | None] = {}
@@ -55,7 +56,7 @@ class Capture:
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def run(self, args: Any, kwargs: Any) -> Any:
-        _free_sizes((args, kwargs))
+        self._free_sizes(_tensors_among([*args, *kwargs.values()]))
         with self._fallbacks.gathering(), as_in_eager(self._encoders):
             breaks: dict[str, None] = {}
             if self._failures < _TRIES_AS_A_WHOLE:
@@ -72,6 +73,16 @@ class Capture:
             self._breaks |= breaks
             self._fallbacks.tell(self._breaks)
             return result
+
+    def _free_sizes(self, tensors: list[torch.Tensor]) -> None:
+        """So that a new length or a short batch needs no new capture."""
+        if len(self._image_sizes) <= _FIXED_IMAGE_SIZES:
+            self._image_sizes.add(tuple(each.shape[1:] for each in tensors if each.ndim > 3))
+        fixes_images = len(self._image_sizes) <= _FIXED_IMAGE_SIZES
+        for tensor in tensors:
+            _dynamo.maybe_mark_dynamic(tensor, list(range(tensor.ndim if tensor.ndim < 4 else 1)))
+            if tensor.ndim > 3 and fixes_images:
+                _dynamo.mark_static(tensor, list(range(1, tensor.ndim)))
 
     @contextlib.contextmanager
     def lending(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ import time
 import traceback
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -80,20 +81,26 @@ class Compiled:
         self._is_strict = is_strict
         self._is_whole = is_whole
         self._compiled: Callable[..., Any] | None = None
-        self._settings: dict[str, Any] = {}
+        self._apply_settings: Any = None
 
     def __call__(self, *args: Any) -> Any:
         if self._compiled is None:
+            settings = _SETTINGS | _logging_settings() | (_WHOLE if self._is_whole else _IN_PARTS)
+            # config.patch() would take longer than a small model's step.
+            self._apply_settings = _dynamo.config._make_closure_patcher(**settings)
             self._compiled = self._compile()
-            self._settings = _SETTINGS | _logging_settings()
-            self._settings |= _WHOLE if self._is_whole else _IN_PARTS
-        with _dynamo.config.patch(self._settings), kept_whole(RECURRENT):
-            return self._compiled(*args)
+        restore_settings = self._apply_settings()
+        try:
+            with kept_whole(RECURRENT):
+                return self._compiled(*args)
+        finally:
+            restore_settings()
 
     def _compile(self) -> Any:
         # Dynamo keeps its captures with a function's code, so each module gets a copy of that.
         name = f"{self._function.__name__}_{next(_copy_numbers)}"
         code = self._function.__code__.replace(co_name=name)
+        weakref.finalize(self, _dynamo.eval_frame.remove_from_cache, code)
         is_strict, is_whole = self._is_strict, self._is_whole
 
         def tenon(graph: Any, examples: Any) -> Any:

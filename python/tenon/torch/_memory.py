@@ -57,8 +57,7 @@ class Memory:
 
     def tape(self, device: torch.device, stream: int | None, size: int) -> torch.Tensor:
         """If it were freed, the GPU's allocator would cut it up, and then need another."""
-        storage = self._reuse((device, stream), device, size, may_be_larger=True)
-        return torch.empty(0, dtype=torch.uint8, device=device).set_(storage, 0, [size])
+        return self._reuse((device, stream), device, [size], [1], torch.uint8, may_be_larger=True)
 
     def result(
         self,
@@ -69,24 +68,31 @@ class Memory:
         dtype: torch.dtype,
     ) -> torch.Tensor:
         """On the CPU, touching fresh pages would take a tenth of a step."""
-        size = math.prod(shape) * dtype.itemsize
-        if device.type != "cpu" or size < _LEAST_KEPT_BYTES:
+        if device.type != "cpu" or math.prod(shape) * dtype.itemsize < _LEAST_KEPT_BYTES:
             return torch.empty_strided(shape, strides, dtype=dtype, device=device)
-        storage = self._reuse(purpose, device, size, may_be_larger=False)
-        return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape, strides)
+        return self._reuse(purpose, device, shape, strides, dtype, may_be_larger=False)
 
     def _reuse(
-        self, purpose: Hashable, device: torch.device, size: int, may_be_larger: bool
-    ) -> torch.UntypedStorage:
+        self,
+        purpose: Hashable,
+        device: torch.device,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        dtype: torch.dtype,
+        may_be_larger: bool,
+    ) -> torch.Tensor:
+        size = math.prod(shape) * dtype.itemsize
         storage = self._kept.pop(purpose, None)
-        spare = -1 if storage is None or not _is_free(storage) else storage.nbytes() - size
+        is_usable = storage is not None and storage.device == device and _is_free(storage)
+        spare = storage.nbytes() - size if is_usable else -1
         if spare < 0 or (spare > 0 and not may_be_larger):
             # The old one goes first, so that the two never add up.
             del storage
             storage = torch.UntypedStorage(size, device=device)
+        tensor = torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape, strides)
         if self._keeps:
             self._kept[purpose] = storage
-        return storage
+        return tensor
 
 
 def _is_free(storage: torch.UntypedStorage) -> bool:

@@ -16,7 +16,7 @@ from tenon.torch._sizes import (
     bind,
     dense_strides,
     evaluate,
-    lies_densely,
+    same_places,
     symbols_in,
 )
 
@@ -85,6 +85,11 @@ class Dense(NamedTuple):
         shape = tuple(evaluate(size, bindings) for size in form.shape)
         return cls(shape, dense_strides(shape, form.order), form.dtype)
 
+    def fits(self, tensor: torch.Tensor) -> bool:
+        """For a tensor of its shape: whether that lies as it does."""
+        strides = tensor.stride()
+        return strides == self.strides or same_places(self.shape, strides, self.strides)
+
     def nbytes(self) -> int:
         return int(torch.Size(self.shape).numel() * self.dtype.itemsize)
 
@@ -139,6 +144,7 @@ class Planner:
         self._deciding = [
             index for index, each in enumerate(self._patterns) if symbols_in([each]) & deciding
         ]
+        self._fixed = [None if symbols_in(each.shape) else Dense.of(each, {}) for each in self.forms]
         self._layouts: OrderedDict[Any, Layout | UnplannableError] = OrderedDict()
         self._backprops: dict[tuple[Setting, Seeded], _core.Backprop] = {}
 
@@ -168,29 +174,26 @@ class Planner:
     def _make_layout(
         self, setting: Setting, tensors: list[torch.Tensor], numbers: list[Any]
     ) -> Layout:
-        bindings = {}
-        pairs = list(zip(self.forms, tensors, strict=True))
-        if all(len(form.shape) == tensor.ndim for form, tensor in pairs):
-            bindings = bind(self._patterns, numbers)
-            for form, tensor in pairs:
-                bindings |= bind(form.shape, tensor.shape)
+        changed = UnplannableError("a tensor that has changed its shape or type since the capture")
+        bindings = bind(self._patterns, numbers)
+        for form, fixed, tensor in zip(self.forms, self._fixed, tensors, strict=True):
+            if len(form.shape) != tensor.ndim:
+                raise changed
+            bindings |= {} if fixed else bind(form.shape, tensor.shape)
         try:
-            inputs = [Dense.of(form, bindings) for form in self.forms]
+            pairs = zip(self.forms, self._fixed, strict=True)
+            inputs = [fixed or Dense.of(form, bindings) for form, fixed in pairs]
             outputs = [Dense.of(form, bindings) for form in self._export.outputs]
         except TypeError:
             raise UnplannableError("a size that its inputs do not tell") from None
-        # PyTorch 2.11 passes a draw of Python's as a scalar of another type than it has traced.
-        if any(
-            dense.shape != tensor.shape or (dense.dtype != tensor.dtype and tensor.ndim > 0)
-            for dense, tensor in zip(inputs, tensors, strict=True)
-        ):
-            raise UnplannableError("a tensor that has changed its shape or type since the capture")
-        misplaced = [
-            place
-            for place, (form, tensor) in enumerate(pairs)
-            if (tensor.device, tensor.dtype) != (setting.device, form.dtype)
-            or not lies_densely(tensor.shape, tensor.stride(), form.order)
-        ]
+
+        misplaced = []
+        for place, (dense, tensor) in enumerate(zip(inputs, tensors, strict=True)):
+            # PyTorch 2.11 passes a draw of Python's as a scalar of another type than it has traced.
+            if dense.shape != tensor.shape or (dense.dtype != tensor.dtype and tensor.ndim > 0):
+                raise changed
+            if (tensor.device, tensor.dtype) != (setting.device, dense.dtype) or not dense.fits(tensor):
+                misplaced.append(place)
         parameters = [
             place for place, each in enumerate(tensors) if isinstance(each, torch.nn.Parameter)
         ]

@@ -69,15 +69,12 @@ def dense_strides(shape: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]
     return tuple(strides)
 
 
-def lies_densely(shape: Sequence[int], strides: Sequence[int], order: Sequence[int]) -> bool:
-    expected = dense_strides(shape, order)
-    return 0 in shape or all(
-        size == 1 or stride == dense
-        for size, stride, dense in zip(shape, strides, expected, strict=True)
-    )
+def same_places(shape: Sequence[int], strides: Sequence[int], others: Sequence[int]) -> bool:
+    axes = zip(shape, strides, others, strict=True)
+    return 0 in shape or all(size == 1 or stride == other for size, stride, other in axes)
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
     """It has no gaps and no overlaps, in the call that is being captured."""
     shape, strides = (list(map(hint_of, each)) for each in (tensor.shape, tensor.stride()))
-    return lies_densely(shape, strides, memory_order(tensor))
+    return same_places(shape, strides, dense_strides(shape, memory_order(tensor)))

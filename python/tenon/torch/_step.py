@@ -11,7 +11,6 @@ from tenon import errors
 from tenon.torch._memory import Memory, Scratch
 from tenon.torch._nodes import Mode
 from tenon.torch._plans import ALIGNMENT, Layout, Plan, UnplannableError
-from tenon.torch._sizes import lies_densely
 from tenon.torch._whole_operators import ORIGINALS
 
 if TYPE_CHECKING:
@@ -267,7 +266,7 @@ def _inputs_again(context: Any, others: list[Any], read: list[int] | None) -> li
                     f"a parameter of shape {list(shape)} that the backward pass needs has been "
                     "modified by an inplace operation since the forward pass"
                 )
-        elif not lies_densely(shape, tensor.stride(), forms[place].order):
+        elif not call.layout.inputs[place].fits(tensor):
             # A hook that has moved it away has brought it back in another layout.
             inputs[place] = tensor.new_empty_strided(shape, strides).copy_(tensor)
     return inputs

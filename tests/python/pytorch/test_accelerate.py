@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 from tenon import errors
 from tenon.torch import CaptureError, ORTModule, accelerate, report
+from tenon.torch._memory import Memory
 from twins import Lambda, assert_learns_the_same, assert_twins_agree, gradients
 
 pytestmark = pytest.mark.models
@@ -185,6 +186,22 @@ def test_a_call_keeps_nothing_alive(network, x):
         assert [each() for each in references] == [None, None]
     finally:
         gc.enable()
+
+
+def test_a_deleted_model_is_freed(device):
+    ours = accelerate(nn.Sequential(nn.Linear(8, 8), nn.Tanh()).to(device))
+    ours(torch.ones(2, 8, device=device)).sum().backward()
+    references = [weakref.ref(each) for each in (ours[0].weight, Memory.of(ours[0].weight))]
+    del ours
+    gc.collect()
+    assert [each() for each in references] == [None, None]
+
+
+def test_a_few_sizes_of_images_are_captured_each_and_then_all_at_once(device):
+    torch._dynamo.utils.counters.clear()
+    images = [torch.randn(2 + side % 3, 1, side, side, device=device) for side in range(5, 13)]
+    assert_twins_agree(nn.Conv2d(1, 2, 3).to(device).double(), *([each.double()] for each in images))
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 4
 
 
 def test_memory_that_the_caller_still_has_is_not_reused():

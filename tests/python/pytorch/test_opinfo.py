@@ -135,7 +135,6 @@ def check(name, device, dtype):
             assert_same(ours, expected, TOLERANCES.get(dtype, 1e-6))
         except AssertionError as error:
             raise AssertionError(f"{error}\nfor {call}\nfound {ours}\nwanted {expected}") from None
-    print("REASONS", name, dtype, *shares.reasons, sep=" | ", file=open("/tmp/reasons.txt", "a"))
     # Such a failure would leave a whole model to PyTorch, and not one operator.
     assert not [each for each in shares.reasons if each.startswith("the code from")]
     return met
