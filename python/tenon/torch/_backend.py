@@ -2,6 +2,7 @@
 nodes between them to PyTorch."""
 
 import operator
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from tenon.torch._sizes import SYMBOLIC
 
 def compile_graph(
     module: fx.GraphModule,
-    _examples: Sequence[Any],
+    examples: Sequence[Any],
     *,
     options: dict[str, Any] | None = None,
     mode: str | None = None,
@@ -29,9 +30,16 @@ def compile_graph(
     fallbacks = Fallbacks(is_strict=options.pop("strict", False))
     if options:
         raise ValueError(f"Tenon's only option is 'strict', and it is given {list(options)}")
+    _nodes.restore_gradient_flags(module.graph, examples)
+    watched = _nodes.find_stored_tensors()
     ending = getattr(module, "compile_subgraph_reason", None)
     if ending is not None and ending.graph_break:
-        fallbacks.add([reason_for_break(ending.reason, ending.user_stack)])
+        reason = reason_for_break(ending.reason, ending.user_stack)
+        fallbacks.add([reason])
+        if re.search("grad|hook|backward", reason):
+            watched.update(module.graph.output_node().all_input_nodes)
+    for node in watched:
+        node.meta["is_watched"] = True
     compiled = _Compiler(module, fallbacks, _nodes.Mode.current(), saves_memory=False).compile()
 
     def run(*args: Any) -> Any:
@@ -45,7 +53,13 @@ def _is_checkpoint(node: fx.Node) -> bool:
     return node.op == "call_function" and _nodes.name_of(node) == "tag_activation_checkpoint"
 
 
-def _is_saved_by_checkpoint(value: Any) -> bool:
+def _must_end_segment(node: fx.Node) -> bool:
+    """Only then does all of its gradient pass through autograd, where a hook or grad() finds it."""
+    is_read_on = any(user.op != "output" for user in node.users)
+    return is_read_on and "is_watched" in node.meta and _requires_grad(_nodes.example_of(node))
+
+
+def _requires_grad(value: Any) -> bool:
     return bool(getattr(value, "requires_grad", False))
 
 
@@ -98,10 +112,11 @@ class _Compiler:
                 self._add_run(run)
                 run = []
                 self._add_foreign(node)
-            elif node in self._values:
-                continue
-            else:
+            elif node not in self._values:
                 run.append(node)
+                if _must_end_segment(node):
+                    self._add_run(run)
+                    run = []
         self._add_run(run)
 
     def _add_run(self, nodes: list[fx.Node]) -> None:
@@ -153,7 +168,7 @@ class _Compiler:
 
         def run_checkpoint(*args: Any) -> Any:
             # It refuses a change of what it is given, and the body may count in a buffer.
-            places = [place for place, each in enumerate(args) if _is_saved_by_checkpoint(each)]
+            places = [place for place, each in enumerate(args) if _requires_grad(each)]
             rest = [None if place in places else each for place, each in enumerate(args)]
 
             def run_body(*given: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import _dynamo, nn
 
-from tenon.torch._dynamo import CAPTURE_ERRORS, Compiled, noting_breaks, reason_for_failure
+from tenon.torch._dynamo import Compiled, is_from_capture, noting_breaks, reason_for_failure
 from tenon.torch._encoder import as_in_eager, find_encoders
 from tenon.torch._fallbacks import Fallbacks
 from tenon.torch._program import has_saved_tensor_hooks
@@ -62,8 +62,9 @@ class Capture:
             if self._failures < _TRIES_AS_A_WHOLE:
                 try:
                     return self._whole(self._module, args, kwargs)
-                except CAPTURE_ERRORS as error:
-                    # None of the module's code has run yet.
+                except Exception as error:
+                    if not is_from_capture(error):
+                        raise
                     breaks[reason_for_failure(error)] = None
                 self._fallbacks.tell(breaks)
             with self.lending(), noting_breaks(breaks):

@@ -22,8 +22,6 @@ from tenon.torch._fallbacks import reason_for_break
 from tenon.torch._nodes import SizeFromDataError, require_known_sizes
 from tenon.torch._whole_operators import RECURRENT, kept_whole
 
-CAPTURE_ERRORS = (_dynamo.exc.TorchDynamoException, _dynamo.exc.FailOnRecompileLimitHit)
-
 _SETTINGS = {
     # By default Dynamo misses a hook that is added later, and some changes of a parameter.
     "skip_nnmodule_hook_guards": False,
@@ -74,7 +72,7 @@ def _logging_settings() -> dict[str, Any]:
 
 
 class Compiled:
-    """If `is_whole`, a call that Dynamo cannot capture as one graph raises one of CAPTURE_ERRORS."""
+    """If `is_whole`, a call fails unless Dynamo captures it as one graph."""
 
     def __init__(self, function: Callable[..., Any], is_strict: bool, is_whole: bool) -> None:
         self._function = function
@@ -127,8 +125,15 @@ def _free_changed_integers(failure: Any) -> None:
             config.dynamic_sources += f",{pattern}"
 
 
+def is_from_capture(error: Exception) -> bool:
+    """Then none of the function's code has run. Such an error may be of any type."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+    is_dynamos = isinstance(error, _dynamo.exc.TorchDynamoException)
+    return is_dynamos or _dynamo.convert_frame.__file__ in files
+
+
 def reason_for_failure(error: Exception) -> str:
-    """For one of CAPTURE_ERRORS. A refusal by the back end is raised instead."""
+    """For an error from a capture. A refusal by the back end is raised instead."""
     inner = getattr(error, "inner_exception", None)
     if isinstance(inner, CaptureError):
         raise inner from None

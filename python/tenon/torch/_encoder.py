@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 
 def find_encoders(module: nn.Module) -> list[nn.Module]:
-    return [
-        part for part in module.modules() if type(part).forward is nn.TransformerEncoder.forward
-    ]
+    encoders = [part for part in module.modules() if isinstance(part, nn.TransformerEncoder)]
+    return [each for each in encoders if type(each).forward is nn.TransformerEncoder.forward]
 
 
 @contextlib.contextmanager

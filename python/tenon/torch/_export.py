@@ -59,6 +59,8 @@ class Export:
     outputs: list[Form]
     #: For each output, the positions of the inputs that its gradient reaches in eager PyTorch.
     reached: list[frozenset[int]]
+    #: For each output whose gradient comes partly from other outputs, those.
+    feeds: dict[int, set[int]]
     results: list[Result]
     #: For the position of each input that is written to, the output with its new value.
     written: dict[int, int]
@@ -138,6 +140,7 @@ class _Exporter:
             supplied=graph.supplied,
             outputs=outputs,
             reached=list(self._outputs.values()),
+            feeds=self._find_feeds(),
             results=results,
             written=written,
             checks=checks,
@@ -168,6 +171,18 @@ class _Exporter:
     def _add_output(self, node: fx.Node, reached: frozenset[int]) -> int:
         self._outputs[node] = self._outputs.get(node, frozenset()) | reached
         return list(self._outputs).index(node)
+
+    def _find_feeds(self) -> dict[int, set[int]]:
+        indices = {node: index for index, node in enumerate(self._outputs) if self._outputs[node]}
+        later: dict[fx.Node, set[int]] = {}
+        for node in reversed(self._trace.graph.graph.nodes):
+            passes = node.target is not torch.ops.aten.detach.default and any(
+                each.is_floating_point() for each in tensors_in(value_of(node))
+            )
+            reached = later.get(node, set()) | ({indices[node]} if node in indices else set())
+            for operand in node.all_input_nodes if passes else ():
+                later.setdefault(operand, set()).update(reached)
+        return {index: later[node] for node, index in indices.items() if later.get(node)}
 
     def _describe_results(self, nodes: list[Any], new_values: dict[int, fx.Node]) -> list[Result]:
         """Two results share memory if they would in eager PyTorch, and so do result and input."""

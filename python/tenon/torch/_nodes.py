@@ -3,12 +3,14 @@
 import contextlib
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables import TensorVariable, VariableTracker
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
@@ -26,7 +28,7 @@ _OPENS_TRANSFORM = re.compile(r"_increment_nesting|enter_dual_level")
 _CLOSES_TRANSFORM = re.compile(r"_decrement_nesting|exit_dual_level")
 _AROUND_TRANSFORM = re.compile(r"lazy_load_decomp|_saved_tensors_hooks_|_set_fwd_grad_enabled")
 #: These change a tensor's identity or its history, and not its elements.
-_ON_HISTORY = ("requires_grad_", "detach_", "set_", "resize_", "resize_as_", "setattr", "grad")
+_ON_HISTORY = (*("requires_grad_", "detach_", "setattr", "grad"), *("set_", "shallow_copy_data_", "resize_", "resize_as_"))
 
 
 class Mode(NamedTuple):
@@ -136,6 +138,29 @@ def find_assertions(graph: fx.Graph) -> list[fx.Node]:
         if any(user not in numbers for user in node.users):
             del numbers[node]
     return list(numbers)
+
+
+def restore_gradient_flags(graph: fx.Graph, arguments: Sequence[Any]) -> None:
+    """An input's example is as the graph leaves it, and an assignment to .data clears its flag."""
+    for node, argument in zip(graph.find_nodes(op="placeholder"), arguments, strict=True):
+        example = example_of(node)
+        if getattr(argument, "requires_grad", False) and not example.requires_grad:
+            node.meta["example_value"] = example.detach().requires_grad_()
+
+
+def find_stored_tensors() -> set[fx.Node]:
+    """Those that the code being captured leaves in older objects, as a hook does with a feature."""
+    effects = InstructionTranslator.current_tx().output.side_effects
+    changed = [each for each in effects._get_modified_vars() if each.source is not None]
+    assigned = [effects.store_attr_mutations.get(each, {}) for each in changed]
+    found = set()
+
+    def note(variable: Any) -> None:
+        if type(variable) is TensorVariable:
+            found.add(variable.proxy.node)
+
+    VariableTracker.visit(note, (changed, assigned))
+    return found
 
 
 class SizeFromDataError(Exception):

@@ -1,6 +1,7 @@
 """One call of a segment's model, as one node of PyTorch's autograd graph."""
 
-from dataclasses import dataclass
+import weakref
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -28,6 +29,8 @@ class Call:
     numbers: list[Any]
     #: For each output that is a buffer's new value: the buffer, and room for the value.
     updates: dict[int, tuple[Tensor, Tensor]]
+    #: The outputs from which others are computed.
+    inner_outputs: dict[int, weakref.ref[Tensor]] = field(default_factory=dict)
 
 
 @dataclass
@@ -61,7 +64,9 @@ def run_call(call: Call) -> list[Tensor]:
     trained = call.program.planner.trained
     if not trained:
         return _run_first_pass(call)[0]
-    return list(_Step.apply(call, *(call.inputs[place] for place in trained)))
+    outputs = list(_Step.apply(call, *(call.inputs[place] for place in trained)))
+    call.inner_outputs = {index: weakref.ref(outputs[index]) for index in call.program.export.feeds}
+    return outputs
 
 
 def _run_first_pass(call: Call) -> tuple[list[Tensor], _Tape]:
@@ -216,12 +221,14 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
         return tuple(outputs)
 
     @staticmethod
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         call: Call = context.call
         program = call.program
         seeds = {index: each for index, each in enumerate(gradients) if each is not None}
         if not seeds:
             return (None,) * (1 + len(program.planner.trained))
+        _refuse_watchers(call, seeds)
         saved = context.kept or context.saved_tensors
         if program.export.trace.has_independent_outputs and _leaves_outputs(call, seeds):
             context.kept = saved
@@ -243,6 +250,19 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
             program.seeded = plan.seeded
             _, tape = _forward(call, plan, inputs, {})
         return (None, *_backward(call, tape, inputs, seeds))
+
+
+def _refuse_watchers(call: Call, seeds: dict[int, Tensor]) -> None:
+    """Autograd sees no gradient that passes from one of the outputs to another."""
+    for index, reference in call.inner_outputs.items():
+        output = reference()
+        is_watched = output is not None and (output.retains_grad or output._backward_hooks)
+        if is_watched and not call.program.export.feeds[index].isdisjoint(seeds):
+            raise errors.NotImplemented(
+                "register_hook() and retain_grad() would miss a part of this result's gradient, "
+                "since the model has computed another result from it. Call them in forward() or "
+                "in a forward hook, or on a tensor that such a hook has saved."
+            )
 
 
 def _leaves_outputs(call: Call, seeds: dict[int, Tensor]) -> bool:

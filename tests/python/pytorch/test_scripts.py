@@ -11,6 +11,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from tenon import errors
+from tenon.torch import accelerate
 from twins import IS_RECENT, Lambda, assert_learns_the_same, assert_twins_agree
 
 pytestmark = pytest.mark.models
@@ -149,6 +151,30 @@ def test_a_hook_may_save_a_feature_for_another_loss(x, device):
     assert_learns_the_same(network, script, strict=True)
 
 
+def test_a_saved_feature_has_all_of_its_gradient(x, device):
+    def script(model):
+        in_dict, in_list = {}, []
+        model[0].register_forward_hook(lambda _, __, y: in_dict.update(first=y))
+        model[1].register_forward_hook(lambda _, __, y: in_list.append(y))
+        model[2].register_forward_hook(lambda layer, _, y: setattr(layer, "last", y))
+        loss = model(x).square().sum()
+        return torch.autograd.grad(loss, [in_dict["first"], *in_list, model[2].last])
+
+    network = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 2), nn.Tanh()).to(device)
+    assert_learns_the_same(network, script, strict=True)
+
+
+def test_watching_a_result_that_feeds_another_is_an_error(x, device):
+    def scoring(self, x):
+        scores = self.layers[0](x)
+        return scores.square().sum(), scores
+
+    loss, scores = accelerate(with_layers(scoring, device))(x)
+    scores.retain_grad()
+    with pytest.raises(errors.NotImplemented, match="retain_grad"):
+        loss.backward()
+
+
 def test_hooks_of_the_backward_pass(x, device):
     def hooked(self, x):
         y = self.layers[0](x)
@@ -211,7 +237,32 @@ def branching(self, x):
     return x
 
 
+def forces(self, x):
+    positions = self.layers[0](x)
+    energy = self.layers[1](positions).tanh().sum()
+    return self.layers[2](torch.autograd.grad(energy, positions, create_graph=True)[0])
+
+
+def catching(self, x):
+    try:
+        return self.layers[0](x)[:, 99]
+    except IndexError:
+        return self.layers[1](x)
+
+
+def momentum_contrast(self, x):
+    queries = self.layers[0](x)
+    with torch.no_grad():
+        for own, slow in zip(self.layers[0].parameters(), self.layers[1].parameters(), strict=True):
+            slow.data = 0.9 * slow.data + 0.1 * own.data
+        keys = self.layers[1](x)
+    return queries @ keys.t()
+
+
 MIXED = {
+    "an assignment to .data": momentum_contrast,
+    "a gradient inside": forces,
+    "an error that is caught": catching,
     "a branch on data": branching,
     "a Function": lambda self, x: self.layers[1](Reversal.apply(self.layers[0](x), 0.5)),
     "an unknown operator": lambda self, x: self.layers[1](self.layers[0](x).exp().lgamma()),
