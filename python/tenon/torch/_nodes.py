@@ -11,6 +11,7 @@ import torch
 from torch import fx
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import TensorVariable, VariableTracker
+from torch._dynamo.variables.base import AttributeMutationExisting, ValueMutationExisting
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
@@ -151,7 +152,8 @@ def restore_gradient_flags(graph: fx.Graph, arguments: Sequence[Any]) -> None:
 def find_stored_tensors() -> set[fx.Node]:
     """Those that the code being captured leaves in older objects, as a hook does with a feature."""
     effects = InstructionTranslator.current_tx().output.side_effects
-    changed = [each for each in effects._get_modified_vars() if each.source is not None]
+    of_older = (AttributeMutationExisting, ValueMutationExisting)
+    changed = [each for each in effects._get_modified_vars() if isinstance(each.mutation_type, of_older)]
     assigned = [effects.store_attr_mutations.get(each, {}) for each in changed]
     found = set()
 

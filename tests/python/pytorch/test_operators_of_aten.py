@@ -71,6 +71,8 @@ LAYERS = {
     "plain batch norm": lambda: nn.Sequential(
         nn.Flatten(1, 2), nn.Flatten(0, 1), nn.BatchNorm1d(6, affine=False)
     ),
+    "lstm cell": lambda: nn.Sequential(nn.Flatten(0, 2), nn.LSTMCell(6, 3)),
+    "gru cell": lambda: nn.Sequential(nn.Flatten(0, 2), nn.GRUCell(6, 3)),
     "prelu": lambda: nn.PReLU(4),
     "in place": lambda: nn.Sequential(nn.Linear(6, 6), nn.ReLU(inplace=True)),
     "encoder": lambda: nn.Sequential(nn.Flatten(0, 1), nn.TransformerEncoderLayer(6, 2, 8, 0.0)),

@@ -154,6 +154,13 @@ def test_lengths_may_change(name, device):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_and_its_loss_are_one_node_of_autograd(name, device):
+    model, (batch, *_) = start(name, device)
+    output = accelerate(model)(**batch)
+    assert output.loss.grad_fn is output.logits.grad_fn
+
+
 def test_dropout_trains_and_follows_the_seed(device):
     model = accelerate(bert(dropout=0.1).to(device).train())
     batch = to_device(text(torch.Generator().manual_seed(0)), device)

@@ -333,9 +333,9 @@ def test_a_gradient_penalty(x, device):
         (scores.mean() + slopes.square().sum()).backward()
 
     def critic(self, x):
-        y = self.layers[0](x).tanh()[None, None]
+        y = self.layers[0](x).tanh()[None]
         return self.layers[1](
-            functional.scaled_dot_product_attention(y, y, y[..., :4]).repeat(1, 1, 1, 2)
+            functional.scaled_dot_product_attention(y, y, y[..., :4]).repeat(1, 1, 2)
         )
 
     assert_learns_the_same(with_layers(critic, device), script)

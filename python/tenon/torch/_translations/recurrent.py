@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tenon.torch._errors import UnsupportedFormError
 from tenon.torch._graph import Graph
-from tenon.torch._translations.table import translates
+from tenon.torch._translations.table import rewrites, translates, working_type
 
 
 class Cell(NamedTuple):
@@ -78,6 +78,26 @@ def _layer(
     return graph.add_many(
         cell.operator, 1 + len(states), x, *stacks[:2], biases, None, *states, **attributes
     )
+
+
+@rewrites("_thnn_fused_lstm_cell")
+def lstm_cell(own: Tensor, carried: Tensor, cell: Tensor, *biases: Any) -> tuple[Tensor, Tensor]:
+    """nn.LSTMCell on a GPU, after its two matmuls."""
+    parts = [own, carried, *(each for each in biases if each is not None)]
+    enter, forget, new, show = sum(each.to(working_type(cell.dtype)) for each in parts).chunk(4, 1)
+    state = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
+    return (show.sigmoid() * state.tanh()).to(cell.dtype), state.to(cell.dtype)
+
+
+@rewrites("_thnn_fused_gru_cell")
+def gru_cell(own: Tensor, carried: Tensor, hidden: Tensor, *biases: Any) -> Tensor:
+    """Likewise for nn.GRUCell."""
+    (reset, keep, new), (carried_reset, carried_keep, carried_new) = (
+        (gates.to(working_type(hidden.dtype)) + (0 if bias is None else bias)).chunk(3, 1)
+        for gates, bias in zip((own, carried), (*biases, None, None), strict=False)
+    )
+    new = (new + (reset + carried_reset).sigmoid() * carried_new).tanh()
+    return (new + (keep + carried_keep).sigmoid() * (hidden - new)).to(hidden.dtype)
 
 
 for _name, _cell in _CELLS.items():
