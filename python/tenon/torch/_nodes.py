@@ -29,7 +29,12 @@ _OPENS_TRANSFORM = re.compile(r"_increment_nesting|enter_dual_level")
 _CLOSES_TRANSFORM = re.compile(r"_decrement_nesting|exit_dual_level")
 _AROUND_TRANSFORM = re.compile(r"lazy_load_decomp|_saved_tensors_hooks_|_set_fwd_grad_enabled")
 #: These change a tensor's identity or its history, and not its elements.
-_ON_HISTORY = (*("requires_grad_", "detach_", "setattr", "grad"), *("set_", "shallow_copy_data_", "resize_", "resize_as_"))
+_ON_HISTORY = (
+    *("requires_grad_", "detach_", "setattr", "grad"),
+    *("set_", "shallow_copy_data_", "resize_", "resize_as_"),
+)
+#: Tracing takes these apart before autograd sees them, and the parts have other slopes at a kink.
+_DECOMPOSED_EARLY = ("multi_margin_loss", "multilabel_margin_loss")
 
 
 class Mode(NamedTuple):
@@ -153,7 +158,9 @@ def find_stored_tensors() -> set[fx.Node]:
     """Those that the code being captured leaves in older objects, as a hook does with a feature."""
     effects = InstructionTranslator.current_tx().output.side_effects
     of_older = (AttributeMutationExisting, ValueMutationExisting)
-    changed = [each for each in effects._get_modified_vars() if isinstance(each.mutation_type, of_older)]
+    changed = [
+        each for each in effects._get_modified_vars() if isinstance(each.mutation_type, of_older)
+    ]
     assigned = [effects.store_attr_mutations.get(each, {}) for each in changed]
     found = set()
 
@@ -221,7 +228,7 @@ def _reason_for(node: fx.Node, device: torch.device) -> str | None:
     if (
         isinstance(node.target, torch._ops.HigherOrderOperator)
         or node.op == "call_module"
-        or name in _ON_HISTORY
+        or name in (*_ON_HISTORY, *_DECOMPOSED_EARLY)
     ):
         return f"{name}()"
     values = [example_of(each) for each in (node, *node.all_input_nodes)]

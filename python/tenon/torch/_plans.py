@@ -144,7 +144,9 @@ class Planner:
         self._deciding = [
             index for index, each in enumerate(self._patterns) if symbols_in([each]) & deciding
         ]
-        self._fixed = [None if symbols_in(each.shape) else Dense.of(each, {}) for each in self.forms]
+        self._fixed = [
+            None if symbols_in(each.shape) else Dense.of(each, {}) for each in self.forms
+        ]
         self._layouts: OrderedDict[Any, Layout | UnplannableError] = OrderedDict()
         self._backprops: dict[tuple[Setting, Seeded], _core.Backprop] = {}
 
@@ -192,7 +194,9 @@ class Planner:
             # PyTorch 2.11 passes a draw of Python's as a scalar of another type than it has traced.
             if dense.shape != tensor.shape or (dense.dtype != tensor.dtype and tensor.ndim > 0):
                 raise changed
-            if (tensor.device, tensor.dtype) != (setting.device, dense.dtype) or not dense.fits(tensor):
+            if (tensor.device, tensor.dtype) != (setting.device, dense.dtype) or not dense.fits(
+                tensor
+            ):
                 misplaced.append(place)
         parameters = [
             place for place, each in enumerate(tensors) if isinstance(each, torch.nn.Parameter)

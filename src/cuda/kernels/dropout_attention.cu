@@ -56,17 +56,19 @@ template <bool OwnsQueries>
 __device__ __forceinline__ Sums<walked> scores_of(const Arguments& a, const OwnRows& own,
                                                   int first_own, const Stage& stage, int first) {
   Sums<walked> scores = products_with(own, stage.first);
-  scores.for_each([&](float& score, int half, int column) {
-    score = is_masked ? fmaf(score, a.scale, MaskTile<OwnsQueries>::at(stage, half, column))
-                      : score * a.scale;
-  });
+  MaskTile<OwnsQueries>::apply(a, stage, scores);
   const int last_key = OwnsQueries ? first + walked - 1 : first_own + 15;
-  if (last_key >= a.keys || (a.is_causal && last_key > (OwnsQueries ? first_own : first))) {
+  // A query past the end adds nothing to a key's gradient only while its weight is finite.
+  const bool has_spare_queries = is_masked && !OwnsQueries && first + walked > a.queries;
+  if (last_key >= a.keys || has_spare_queries ||
+      (a.is_causal && last_key > (OwnsQueries ? first_own : first))) {
     scores.for_each([&](float& score, int half, int column) {
       const int mine = first_own + fragment_row(half);
       const int other = first + column + first_column();
       const int key = OwnsQueries ? other : mine;
-      if (key >= a.keys || (a.is_causal && key > (OwnsQueries ? mine : other))) {
+      const int query = OwnsQueries ? mine : other;
+      if (key >= a.keys || (has_spare_queries && query >= a.queries) ||
+          (a.is_causal && key > query)) {
         score = -infinity();
       }
     });
@@ -89,7 +91,7 @@ __device__ __forceinline__ void walk_keys(const Arguments& a, const Place& place
   };
   const int end = a.is_causal ? min(a.keys, place.block_first + own_positions) : a.keys;
   walk(0, end, start, [&](const Stage& stage, int first) {
-    if (!MaskTile<true>::hides_all(stage)) {
+    if (!MaskTile<true>::hides_all(a, stage)) {
       work(stage, first);
     }
   });
@@ -237,7 +239,7 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient
   Sums<depth> of_value{};
   // A query past the last is all zeros, and so adds nothing.
   walk(a.is_causal ? place.block_first : 0, a.queries, start, [&](const Stage& stage, int first) {
-    if (MaskTile<false>::hides_all(stage)) {
+    if (MaskTile<false>::hides_all(a, stage)) {
       return;
     }
     Sums<walked> weights = scores_of<false>(a, key, place.first_own, stage, first);

@@ -112,15 +112,27 @@ struct MaskTile {
   static constexpr int height = OwnsQueries ? own_positions : walked;
   static constexpr int width = OwnsQueries ? walked : own_positions;
 
+  /// All queries share a mask of padding, and the tile then has only its first row.
+  __device__ static bool has_one_row(const Arguments& a) { return a.mask.row_stride == 0; }
+
   __device__ static void start(const Arguments& a, int head, Stage& stage, int first_query,
                                int first_key) {
 #if MASKED
     const Rows mask(a, a.mask, head, a.queries);
+    if (a.mask_is_aligned && has_one_row(a)) {
+      if (const int column = threadIdx.x * piece_elements; column < width) {
+        const bool is_real = first_key + column < a.keys;
+        start_piece(shared_address(stage.mask + column),
+                    mask.data + (is_real ? first_key + column : 0), is_real);
+      }
+      return;
+    }
     if (a.mask_is_aligned) {
       mask.start_tile<height, width>(stage.mask, first_query, first_key, a.keys);
       return;
     }
-    for (int place = threadIdx.x; place < height * width; place += dropout_attention_threads) {
+    const int count = has_one_row(a) ? width : height * width;
+    for (int place = threadIdx.x; place < count; place += dropout_attention_threads) {
       const int query = first_query + place / width;
       const int key = first_key + place % width;
       stage.mask[place / width * (width + tile_padding) + place % width] =
@@ -130,25 +142,50 @@ struct MaskTile {
   }
 
   /// `half` and `column` are as Sums::for_each() gives them.
+  template <bool HasOneRow>
   __device__ __forceinline__ static float at(const Stage& stage, int half, int column) {
 #if MASKED
+    constexpr int row_pitch = HasOneRow ? 0 : width + tile_padding;
     const int own = threadIdx.x / warp_threads * 16 + fragment_row(half);
     const int other = column + first_column();
-    return widen(stage.mask[OwnsQueries ? own * (width + tile_padding) + other
-                                        : other * (width + tile_padding) + own]);
+    return widen(stage.mask[OwnsQueries ? own * row_pitch + other : other * row_pitch + own]);
 #else
     return 0;
 #endif
   }
 
-  /// Whether it hides everything from this warp, as half of a causal mask does.
-  __device__ __forceinline__ static bool hides_all(const Stage& stage) {
-    float largest = -infinity();
-#pragma unroll
-    for (int i = 0; is_masked && i < walked / 2; ++i) {
-      largest = fmaxf(largest, at(stage, i / 2 % 2, i / 4 * 8 + i % 2));
+  /// Scales the products, and adds the mask.
+  __device__ __forceinline__ static void apply(const Arguments& a, const Stage& stage,
+                                               Sums<walked>& scores) {
+    if (!is_masked) {
+      scores.for_each([&](float& score, int, int) { score *= a.scale; });
+    } else if (has_one_row(a)) {
+      scores.for_each([&](float& score, int half, int column) {
+        score = fmaf(score, a.scale, at<true>(stage, half, column));
+      });
+    } else {
+      scores.for_each([&](float& score, int half, int column) {
+        score = fmaf(score, a.scale, at<false>(stage, half, column));
+      });
     }
-    return is_masked && __all_sync(whole_warp, largest == -infinity());
+  }
+
+  /// Whether it hides everything from this warp, as half of a causal mask does.
+  __device__ __forceinline__ static bool hides_all(const Arguments& a, const Stage& stage) {
+    return is_masked &&
+           __all_sync(whole_warp, (has_one_row(a) ? largest<true>(stage) : largest<false>(stage)) ==
+                                      -infinity());
+  }
+
+ private:
+  template <bool HasOneRow>
+  __device__ __forceinline__ static float largest(const Stage& stage) {
+    float found = -infinity();
+#pragma unroll
+    for (int i = 0; i < walked / 2; ++i) {
+      found = fmaxf(found, at<HasOneRow>(stage, i / 2 % 2, i / 4 * 8 + i % 2));
+    }
+    return found;
   }
 };
 

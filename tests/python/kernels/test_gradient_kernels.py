@@ -121,7 +121,7 @@ def test_the_first_of_a_pools_ties_takes_the_gradient(window, channels, device):
     np.testing.assert_array_equal(found.ravel(), np.bincount(places.ravel(), minlength=x.size))
 
 
-@pytest.mark.parametrize("mask", ["none", "causal", "padding", "triangle"])
+@pytest.mark.parametrize("mask", ["none", "causal", "padding", "triangle", "causal raised padding"])
 @pytest.mark.parametrize(
     ("queries", "keys", "depth", "dtype", "ratio"),
     [
@@ -140,7 +140,7 @@ def test_attention_kernels_of_the_gpu(queries, keys, depth, dtype, ratio, mask, 
     assert steps_run().on_host == before
 
 
-@pytest.mark.parametrize("mask", ["none", "causal", "padding", "triangle"])
+@pytest.mark.parametrize("mask", ["none", "causal", "padding", "triangle", "causal raised padding"])
 @pytest.mark.parametrize(
     ("queries", "keys", "depth", "ratio"), [(70, 263, 5, 0.1), (261, 259, 3, 0.0), (9, 3, 72, 0.5)]
 )
@@ -156,11 +156,14 @@ def assert_attention_is_exact(queries, keys, depth, dtype, ratio, mask, device):
         np.arange(keys) < [[[[keys]]], [[[keys // 3]]]], signed(keys).round(), -np.inf
     )
     triangle = np.where(np.tri(queries, keys, -2), 0, -np.inf)
-    constants = {"m": padding if mask == "padding" else triangle, "seed": ints(3)}
-    operands = ["qt, kt, vt", "mask" if mask in ("padding", "triangle") else '""'] + ["seed"] * (
+    constants = {
+        "m": padding + 96 * ("raised" in mask) if "padding" in mask else triangle,
+        "seed": ints(3),
+    }
+    operands = ["qt, kt, vt", '""' if mask in ("none", "causal") else "mask"] + ["seed"] * (
         ratio > 0
     )
     body += f""" mask = CastLike(m, q)
-        y = ai.tenon.Attention<scale = 0.125, is_causal = {int(mask == "causal")}, ratio = {ratio},
+        y = ai.tenon.Attention<scale = 0.125, is_causal = {int("causal" in mask)}, ratio = {ratio},
                                site = 1>({", ".join(operands)})"""
     assert_as_exact_as_the_type(body, inputs, constants, dtype, device)

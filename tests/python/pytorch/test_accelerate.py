@@ -200,7 +200,9 @@ def test_a_deleted_model_is_freed(device):
 def test_a_few_sizes_of_images_are_captured_each_and_then_all_at_once(device):
     torch._dynamo.utils.counters.clear()
     images = [torch.randn(2 + side % 3, 1, side, side, device=device) for side in range(5, 13)]
-    assert_twins_agree(nn.Conv2d(1, 2, 3).to(device).double(), *([each.double()] for each in images))
+    assert_twins_agree(
+        nn.Conv2d(1, 2, 3).to(device).double(), *([each.double()] for each in images)
+    )
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 4
 
 

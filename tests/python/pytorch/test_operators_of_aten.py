@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 from tenon.torch import accelerate
+from tenon.torch._graph import Graph
 from twins import Lambda, assert_twins_agree
 
 pytestmark = pytest.mark.models
@@ -30,8 +31,9 @@ x[:, 1:, ::2, -2:], x[-1], x[..., 2], x[:, :, :-1] * y[:, :, 1:], x[:, :1].expan
 x.split(4, -1), x.chunk(2, 1)[1], x.unbind(1)[2], torch.stack([x, y], 2), torch.cat([x, i], 2)
 x.repeat(2, 1, 1, 2, 1), x.flip(0, 2), x.roll(1, 1), x.repeat_interleave(2, 1), x.tril(), x.triu(1)
 F.pad(x, (1, -2, 0, 1), value=2), F.pad(y, (1, 1, 2, 0), mode="reflect")
-x * torch.arange(1, 13, 2) + torch.ones_like(x) + x.new_zeros(x.shape[2], 1) + torch.eye(6)[0]
-x + torch.full((6,), 2.5) * torch.tensor([1, 2, 3, 4, 5, 6]) / x.shape[2], torch.arange(len(x))
+x * torch.arange(1, 13, 2, device=x.device) + torch.ones_like(x) + x.new_zeros(x.shape[2], 1)
+x + torch.eye(6).to(x)[0], torch.arange(len(x)), x[:, :, 0:] / x.shape[2]
+x + x.new_full((6,), 2.5) * torch.tensor([1, 2, 3, 4, 5, 6], device=x.device)
 x.detach() * x + y.data * y, x.float().double().to(torch.int32), x / x.shape[2] ** 0.5
 x.gather(1, i), x.index_select(-1, i[0, 0, 0]), x[:, i[0, 0]], x[i[0, 0] % 2, :, i[0, 1] % 3]
 x.scatter_add(1, i, y), x.scatter(1, i[:, :1], 2.0), F.one_hot(i, 4)
@@ -54,6 +56,11 @@ F.scaled_dot_product_attention(x, y, x * y, is_causal=True, scale=0.5)
 F.scaled_dot_product_attention(x, y, y, i[..., :1] + i[..., 1].unsqueeze(2) > 3, scale=0.5)
 F.scaled_dot_product_attention(x, y[:, :2], y[:, 2:], x[..., :1], scale=0.5, enable_gqa=True)
 F.scaled_dot_product_attention(x[0], y[0], y[0, ..., :2])
+F.cosine_similarity(x, y), F.grid_sample(x, y[..., :2], padding_mode="reflection")
+x.scatter_reduce(1, i, y, "amax"), x.scatter_reduce(1, i, y, "mean", include_self=False)
+x.masked_scatter(i > 1, y), x.index_put((i[..., 0] > 1,), y[0, 0, 0]), x.unfold(2, 2, 2)
+F.embedding_bag(i[:, 0, :, 0], x[0, :, 0]), F.adaptive_max_pool2d(x, (2, 4))
+F.adaptive_avg_pool2d(x, (3, 4)), x.diagonal(1, 1, 3), i.double().histc(4, 0, 3)
 """.strip().splitlines()
 
 LAYERS = {
@@ -95,9 +102,8 @@ def calls(device):
 def test_expression(expression, device):
     function = eval(f"lambda _, x, y, i: ({expression})", {"torch": torch, "F": functional})
     inputs = calls(device)
-    with torch.device(device):
-        # Integers divide in float32.
-        assert_twins_agree(Lambda(function), *inputs, rtol=1e-6, atol=1e-6, equal_nan=True)
+    # Integers divide in float32.
+    assert_twins_agree(Lambda(function), *inputs, rtol=1e-6, atol=1e-6, equal_nan=True)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -138,13 +144,27 @@ def test_embedding_keeps_its_padding_row_still(device):
         ("torch.randn(x.shape, dtype=x.dtype, device=x.device)", 0, 1),
         ("torch.empty_like(x).normal_(2, 3)", 2, 3),
         ("torch.normal(x + 1, 0.5)", 2, 0.5),
+        ("torch.randint(-2, 4, x.shape, device=x.device).to(x)", 0.5, (35 / 12) ** 0.5),
+        ("torch.randint_like(x, 2)", 0.5, 0.5),
+        ("torch.empty_like(x).exponential_(2)", 0.5, 0.5),
+        ("torch.randperm(x.numel(), device=x.device).view_as(x).to(x) / 2e5", 0.5, 12**-0.5),
+        (
+            "x.detach().new_tensor([1, 0, 3]).expand(400, 3).multinomial(500, True).to(x)",
+            1.5,
+            0.75**0.5,
+        ),
+        (
+            "x.detach().new_tensor([1, 3]).expand(200_000, 2).multinomial(1).view_as(x).to(x)",
+            0.75,
+            0.1875**0.5,
+        ),
         ("torch.bernoulli(x / 4)", 0.25, 0.1875**0.5),
         ("torch.empty_like(x).bernoulli_(0.9)", 0.9, 0.3),
     ],
 )
 def test_random_draws(draw, mean, deviation, dtype, device):
     function = eval(f"lambda _, x: (x * {draw}, {draw})", {"torch": torch})
-    module = accelerate(Lambda(function))
+    module = accelerate(Lambda(function), strict=True)
     x = torch.ones(400, 500, dtype=dtype, device=device, requires_grad=True)
     torch.manual_seed(0)
     product, other = module(x)
@@ -173,3 +193,49 @@ def test_writing_through_views(device):
         return result / scale, row
 
     assert_twins_agree(Lambda(function), *calls(device))
+
+
+@pytest.mark.parametrize("sizes", [[3, 0, 9, 4], [16, 0, 0, 0], [0, 0, 0, 16], [1, 5, 5, 5]])
+@pytest.mark.parametrize("has_gradient", [False, True])
+def test_experts_with_any_share_of_the_rows(has_gradient, sizes, device):
+    def by_groups(_, rows, matrices, ends):
+        with torch.set_grad_enabled(has_gradient):
+            return torch.ops.transformers.grouped_mm_fallback(rows, matrices.mT, ends)
+
+    pytest.importorskip("transformers.integrations.moe")
+    inputs = [torch.randn(16, 6), torch.randn(4, 5, 6), torch.tensor(sizes).cumsum(0).int()]
+    assert_twins_agree(Lambda(by_groups), [each.to(device) for each in inputs])
+
+
+@pytest.mark.parametrize(
+    ("mask", "is_causal"),
+    [
+        ("(k <= q) & padding", True),
+        ("(q >= k) & (k > q - 3)", True),
+        ("(k <= q) & (torch.diff(k, prepend=k[:1] - 1) != 1).cumsum(0).eq(0)", True),
+        ("(k <= q) & (torch.diff(k, prepend=k[:1] - 2) != 1).cumsum(0).eq(0)", True),
+        ("(k <= q + 1) & padding", False),
+        ("(k < q) | (k == 0)", False),
+        ("q <= k", False),
+        ("k[1:2] <= q + 0 * k", False),
+        ("(k[:1] <= q).expand(-1, len(k))", False),
+    ],
+)
+def test_the_causal_part_of_a_mask_is_found(mask, is_causal, device, monkeypatch):
+    make_mask = eval(f"lambda q, k, padding: {mask}", {"torch": torch})
+
+    def attend(_, x, y, i):
+        keys = torch.arange(x.shape[2], device=x.device)
+        shown = make_mask(keys[:, None], keys, i[:, :1, None, :, 0] > 0)
+        return functional.scaled_dot_product_attention(x, y, x * y, shown, scale=0.5)
+
+    flags = set()
+    add = Graph.add
+
+    def noting(self, name, *inputs, **attributes):
+        flags.update([attributes["is_causal"]] if name.endswith("Attention") else [])
+        return add(self, name, *inputs, **attributes)
+
+    monkeypatch.setattr(Graph, "add", noting)
+    assert_twins_agree(Lambda(attend), *calls(device))
+    assert flags == {is_causal}

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.utils import _pytree as pytree
 
-from tenon.torch import FallbackWarning, _translate, report
+from tenon.torch import _translate, report
 from tenon.torch._translations import table
 
 pytestmark = pytest.mark.models
@@ -27,6 +27,8 @@ KINKS = [0, 0, 0, 1, 1, -1, 0.5, -0.5, 2, 3, -3, 6]
 TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4}
 #: PyTorch leaves open the order in which these take elements that tie, and its own kernels differ.
 BY_RANK = ("topk", "msort", "argsort", "quantile")
+#: PyTorch has no samples that reach these. test_operators_of_aten.py and test_scripts.py have.
+WITHOUT_SAMPLES = set()
 RANDOM = ("bernoulli", "normal", "uniform", "rand", "exponential", "multinomial", "dropout")
 
 
@@ -98,6 +100,9 @@ def usable_calls(operator, device, dtype):
         calls = [((without_ties(x), *rest), named) for (x, *rest), named in calls]
     elif dtype.is_floating_point and operator.name not in ("searchsorted", "bucketize"):
         calls += pytree.tree_map(with_kinks, calls)
+    if operator.name == "nn.functional.binary_cross_entropy":
+        # On a GPU, its error for any other number would spoil all later tests.
+        calls = pytree.tree_map_only(torch.Tensor, lambda x: copy_of(x.clamp(0, 1)), calls)
     for call in calls:
         try:
             yield call, outcome(functools.partial(call_all, operator.op), [call])[0]
@@ -152,3 +157,9 @@ def cases(device):
 @pytest.mark.parametrize(("name", "dtype"), list(cases("cpu")), ids=str)
 def test_operator(name, dtype, device):
     check(name, device, dtype)
+
+
+def test_each_translation_is_checked():
+    met = set().union(*(check(name, "cpu", dtype) for name, dtype in cases("cpu")))
+    known = {*table.TRANSLATIONS, *table.REWRITES, *table.SMOOTH, *table.ELEMENTWISE, *table.LOSSES}
+    assert known - met == WITHOUT_SAMPLES

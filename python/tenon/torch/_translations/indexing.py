@@ -235,6 +235,16 @@ def assign_through_mask(
     return torch.where(aligned, merged + values if accumulate else values, merged).reshape(x.shape)
 
 
+@rewrites("index_fill")
+def index_fill(x: Tensor, axis: int, indices: Tensor, value: Any) -> Tensor:
+    """An index that is given twice counts once in the value's gradient."""
+    shape = x.shape or [1]
+    is_filled = x.new_zeros(shape[axis], dtype=torch.bool)
+    is_filled[indices.flatten()] = True
+    aligned = is_filled.reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape)))
+    return x.reshape(shape).masked_fill(aligned, value).reshape(x.shape)
+
+
 def _ranks_of(mask: Tensor, count: Any) -> Tensor:
     """For each true element of a list, how many come before it, and at most count - 1.
 

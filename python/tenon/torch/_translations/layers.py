@@ -157,6 +157,14 @@ def batch_norm(graph: Graph, out: Any, x: Tensor, scale: Any, bias: Any, *rest: 
     return [result, UNKNOWN, UNKNOWN, *map(updated, kept, (mean, unbiased))]
 
 
+@rewrites("binary_cross_entropy", is_value_only=True)
+def binary_cross_entropy(x: Tensor, targets: Tensor, *rest: Any) -> Any:
+    """PyTorch's decomposition leaves out the check, which catches logits that are given for x."""
+    are_chances = ((x >= 0) & (x <= 1) & (targets >= 0) & (targets <= 1)).all()
+    torch._assert_async(are_chances, "all elements of input and target should be between 0 and 1")
+    return torch._decomp.decompositions.binary_cross_entropy(x, targets, *rest)
+
+
 @translates("nll_loss_forward", "nll_loss2d_forward")
 def likelihood_loss(
     graph: Graph, out: Any, x: Tensor, targets: Tensor, weights: Any, reduction: int, ignored: int

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tenon.torch._errors import UnsupportedFormError
 from tenon.torch._graph import Graph, Operand
-from tenon.torch._sizes import is_dense, memory_order
+from tenon.torch._sizes import expression_of, is_dense, memory_order
 from tenon.torch._translations.table import rewrites, translates
 
 
@@ -57,12 +57,14 @@ def expand(graph: Graph, out: Tensor, x: Operand, _sizes: Any, implicit: bool = 
 def cut(
     graph: Graph,
     out: Tensor,
-    x: Operand,
+    x: Tensor,
     axis: int = 0,
     start: Any = None,
     end: Any = None,
     step: Any = 1,
 ) -> str:
+    if [*map(expression_of, out.shape)] == [*map(expression_of, x.shape)]:
+        return graph.read(x)
     bounds = [0 if start is None else start, 2**63 - 1 if end is None else end, axis, step]
     # The reshape tells Tenon the size in the terms that PyTorch has found for it.
     return graph.reshape(
@@ -71,7 +73,7 @@ def cut(
 
 
 @translates("select")
-def select(graph: Graph, out: Tensor, x: Operand, axis: int, index: Any) -> str:
+def select(graph: Graph, out: Tensor, x: Tensor, axis: int, index: Any) -> str:
     start = index + x.shape[axis] if index < 0 else index
     return str(cut(graph, out, x, axis, start, start + 1))
 

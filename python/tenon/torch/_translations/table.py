@@ -21,7 +21,7 @@ SMOOTH = {
     *("addr", "addmv", "addbmm", "_trilinear", "linalg_cross", "vdot", "trace", "nansum"),
     *("roll", "rot90", "stack", "block_diag", "diag_embed", "take", "channel_shuffle"),
     *("pixel_shuffle", "pixel_unshuffle", "im2col", "col2im", "index_add", "index_copy"),
-    *("index_fill", "_unsafe_masked_index", "max_unpool2d", "max_unpool3d", "glu"),
+    *("_unsafe_masked_index", "max_unpool2d", "max_unpool3d", "glu"),
     *("reflection_pad1d", "reflection_pad2d", "reflection_pad3d", "affine_grid_generator"),
     *("replication_pad1d", "replication_pad2d", "replication_pad3d", "_weight_norm_interface"),
     *("alias_copy", "expand_copy", "narrow_copy", "permute_copy", "t_copy", "transpose_copy"),
