@@ -49,7 +49,10 @@ class Result:
 
 @dataclass
 class Export:
-    """The model's inputs are the segment's tensors, and then those in `supplied`."""
+    """The model's inputs are the segment's tensors, and then those in `supplied`.
+
+    A position counts among the segment's inputs, and a place among the model's.
+    """
 
     model: bytes
     device: torch.device
@@ -57,13 +60,17 @@ class Export:
     inputs: list[Form | Size]
     supplied: Supplied
     outputs: list[Form]
-    #: For each output, the positions of the inputs that its gradient reaches in eager PyTorch.
-    reached: list[frozenset[int]]
+    #: For each output, the inputs that its gradient reaches in eager PyTorch.
+    reached: list[set[int]]
     #: For each output whose gradient comes partly from other outputs, those.
     feeds: dict[int, set[int]]
     results: list[Result]
-    #: For the position of each input that is written to, the output with its new value.
+    #: For the place of each input that is written to, the output with its new value.
     written: dict[int, int]
+    #: Places of inputs: see Trace for the first two.
+    saved_by_eager: set[int]
+    idle: set[int]
+    assumed_constant: set[int]
     #: For each output that must be true, the message.
     checks: dict[int, str]
     #: The additions and multiplications of its matmuls, convolutions and attention.
@@ -133,16 +140,25 @@ class _Exporter:
         ]
         checks = dict(enumerate(graph.checks.values(), len(outputs)))
         outputs += [Form(torch.bool, [], (), device, False)] * len(checks)
+        positions = [position for position, each in enumerate(inputs) if isinstance(each, Form)]
+        places = {position: place for place, position in enumerate(positions)}
         return Export(
             model=graph.finish([*values, *graph.checks]),
             device=device,
             inputs=inputs,
             supplied=graph.supplied,
             outputs=outputs,
-            reached=list(self._outputs.values()),
+            reached=[set(map(places.__getitem__, each)) for each in self._outputs.values()],
             feeds=self._find_feeds(),
             results=results,
-            written=written,
+            written={places[position]: output for position, output in written.items()},
+            saved_by_eager={places[position] for position in self._trace.saved},
+            idle={places[position] for position in self._trace.idle & places.keys()},
+            assumed_constant={
+                place
+                for position, place in places.items()
+                if not getattr(example_of(self._segment.inputs[position]), "requires_grad", False)
+            },
             checks=checks,
             operations=expression_of(graph.operations),
             trace=self._trace,

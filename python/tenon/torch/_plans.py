@@ -108,7 +108,7 @@ class Plan:
     seeded: Seeded
     tape_bytes: int
     #: The positions among the model's inputs and outputs of those that the backward pass reads.
-    inputs_read: list[int]
+    inputs_read: set[int]
     outputs_read: list[int]
     gradients: list[Gradient]
     block_bytes: int
@@ -135,8 +135,6 @@ class Planner:
         self._export = export
         self.forms = [each for each in export.inputs if isinstance(each, Form)]
         self.trained = [place for place, form in enumerate(self.forms) if form.requires_grad]
-        positions = [index for index, each in enumerate(export.inputs) if isinstance(each, Form)]
-        self._trained_positions = [positions[place] for place in self.trained]
         self._patterns = [each for each in export.inputs if not isinstance(each, Form)]
         sizes = [size for form in (*self.forms, *export.outputs) for size in form.shape]
         deciding = symbols_in([*sizes, *export.supplied.sizes, export.operations])
@@ -153,12 +151,16 @@ class Planner:
     def bindings(self, layout: Layout, numbers: list[Any]) -> Bindings:
         return layout.bindings | bind(self._patterns, numbers)
 
+    def circumstances(self, numbers: list[Any]) -> tuple[Any, ...]:
+        """All but the tensors that decides a layout."""
+        return Setting.current(self._export.device), *(numbers[index] for index in self._deciding)
+
     def layout(self, tensors: list[torch.Tensor], numbers: list[Any], seeded: Seeded) -> Layout:
         """It has a plan for `seeded`, unless it has been met before."""
-        setting = Setting.current(self._export.device)
+        setting, *sizes = self.circumstances(numbers)
         # Dynamo does not see every change of a parameter, and a wrong size would corrupt memory.
-        forms = [(each.shape, each.stride(), each.dtype, each.is_cuda) for each in tensors]
-        key = (setting, *forms, *(numbers[index] for index in self._deciding))
+        forms = [(each.shape, each.stride(), each.dtype, each.device) for each in tensors]
+        key = (setting, *sizes, *forms)
         layout = self._layouts.pop(key, None)
         if layout is None:
             try:
@@ -232,19 +234,19 @@ class Planner:
 
         gradients = []
         flat = []
-        reached = frozenset().union(*(export.reached[index] for index in seeded))
+        reached = set().union(*(export.reached[index] for index in seeded))
         offset = 0
         parameters = set(layout.parameters)
         for place, has_gradient in enumerate(backprop.has_gradient()):
             dense = layout.inputs[self.trained[place]]
-            if has_gradient and self._trained_positions[place] not in reached:
+            if has_gradient and self.trained[place] not in reached:
                 raise UnplannableError("a gradient that PyTorch would not give")
             if has_gradient and self.trained[place] in parameters:
                 gradients.append(Gradient(place, dense, offset))
                 offset += -(-dense.nbytes() // ALIGNMENT) * ALIGNMENT
             elif has_gradient:
                 gradients.append(Gradient(place, dense, None))
-            elif self._trained_positions[place] in reached:
+            elif self.trained[place] in reached:
                 flat.append(place)
         is_read = passes.used_by_backward()
         first_output = len(inputs) + len(seeded)
@@ -252,7 +254,7 @@ class Planner:
             passes,
             seeded,
             passes.tape_bytes(),
-            [index for index in range(len(self.forms)) if is_read[index]],
+            {index for index in range(len(self.forms)) if is_read[index]},
             [index for index in range(len(outputs)) if is_read[first_output + index]],
             gradients,
             offset,

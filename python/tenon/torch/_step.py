@@ -1,6 +1,7 @@
 """One call of a segment's model, as one node of PyTorch's autograd graph."""
 
 import weakref
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from tenon import errors
 from tenon.torch._memory import Memory, Scratch
 from tenon.torch._nodes import Mode
 from tenon.torch._plans import ALIGNMENT, Layout, Plan, UnplannableError
+from tenon.torch._route import Route
 from tenon.torch._whole_operators import ORIGINALS
 
 if TYPE_CHECKING:
@@ -21,16 +23,20 @@ if TYPE_CHECKING:
 @dataclass
 class Call:
     program: "Program"
-    layout: Layout
+    route: Route
     memory: Memory
+    #: Copies of inputs, and then room for the new values of `buffers`.
     scratch: Scratch
     #: The model's.
-    inputs: list[Tensor]
+    inputs: list[Any]
     numbers: list[Any]
-    #: For each output that is a buffer's new value: the buffer, and room for the value.
-    updates: dict[int, tuple[Tensor, Tensor]]
+    buffers: list[Tensor]
     #: The outputs from which others are computed.
     inner_outputs: dict[int, weakref.ref[Tensor]] = field(default_factory=dict)
+
+    @property
+    def layout(self) -> Layout:
+        return self.route.layout
 
 
 @dataclass
@@ -52,32 +58,28 @@ class _Tape:
         )
 
 
-def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
-    """A CNN has hundreds of statistics, and one kernel copies all those of a type."""
-    for dtype in {each.dtype for each in targets}:
-        pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0].dtype == dtype]
-        torch._foreach_copy_(*map(list, zip(*pairs, strict=True)))
-
-
-def run_call(call: Call) -> list[Tensor]:
-    """Returns the model's outputs."""
+def run_call(call: Call) -> Sequence[Tensor]:
+    """Gives the outputs that the route calls `returned`."""
     trained = call.program.planner.trained
     if not trained:
         return _run_first_pass(call)[0]
-    outputs = list(_Step.apply(call, *(call.inputs[place] for place in trained)))
-    call.inner_outputs = {index: weakref.ref(outputs[index]) for index in call.program.export.feeds}
+    outputs: Sequence[Tensor] = _Step.apply(call, *[call.inputs[place] for place in trained])
+    for index, output in zip(call.route.returned, outputs, strict=True):
+        if index in call.program.export.feeds:
+            call.inner_outputs[index] = weakref.ref(output)
     return outputs
 
 
 def _run_first_pass(call: Call) -> tuple[list[Tensor], _Tape]:
-    rooms = {output: room for output, (_, room) in call.updates.items()}
+    route = call.route
+    rooms = call.scratch.tensors[len(route.copied.places) :]
     plan = call.program.planner.plan(call.layout, call.program.seeded)
-    outputs, tape = _forward(call, plan, call.inputs, rooms)
+    outputs, tape = _forward(call, plan, call.inputs, dict(zip(route.updates, rooms, strict=True)))
     for output, message in call.program.export.checks.items():
         if not outputs[output]:
             raise RuntimeError(message)
-    copy_all([buffer for buffer, _ in call.updates.values()], list(rooms.values()))
-    return outputs, tape
+    route.updated.copy(call.buffers, rooms)
+    return [outputs[index] for index in route.returned], tape
 
 
 def _addresses(call: Call, inputs: list[Tensor], tape: Tensor) -> list[int]:
@@ -149,8 +151,7 @@ def _backward(call: Call, tape: _Tape, inputs: list[Tensor], seeds: dict[int, Te
             offset = each.byte_offset // dtype.itemsize
             results[each.place_among_trained] = typed[dtype].as_strided(shape, strides, offset)
     for place in plan.flat:
-        shape, strides, dtype = call.layout.inputs[call.program.planner.trained[place]]
-        results[place] = torch.empty_strided(shape, strides, dtype=dtype, device=device).zero_()
+        results[place] = _zeros(call.layout, call.program.planner.trained[place])
     tape.outputs_read = []
     return results
 
@@ -202,21 +203,23 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
         token = torch.empty(0, device=call.layout.setting.device)
         token.untyped_storage().tenon_tape = tape
         tape.scratch = call.scratch
-        parameters = {place: call.inputs[place] for place in call.layout.parameters}
-        dropped = parameters.keys() | call.program.idle
-        others = [None if place in dropped else each for place, each in enumerate(call.inputs)]
-        context.save_for_backward(token, *others)
-        # Autograd would refuse a change of any parameter, even of one that is not read again.
-        context.parameters = parameters
-        context.versions = {place: each._version for place, each in parameters.items()}
+        route, inputs = call.route, call.inputs
+        places = [*route.saved, *range(len(call.layout.inputs), len(inputs))]
+        context.save_for_backward(token, *[inputs[place] for place in places])
+        context.places = places
+        # The call keeps the parameters, since autograd would refuse a change even of one that is
+        # not read again. It keeps the old values of the buffers too.
+        for place in (*places, *call.program.export.idle):
+            inputs[place] = None
+        context.versions = _versions_of(call)
         context.kept = None
         context.call = call
-        call.inputs, call.updates, call.scratch = [], {}, Scratch([])
+        call.buffers, call.scratch = [], Scratch([])
 
         context.set_materialize_grads(False)
-        described = zip(outputs, call.program.export.outputs, strict=True)
+        forms = [call.program.export.outputs[index] for index in route.returned]
         context.mark_non_differentiable(
-            *(each for each, form in described if not form.requires_grad)
+            *(each for each, form in zip(outputs, forms, strict=True) if not form.requires_grad)
         )
         return tuple(outputs)
 
@@ -225,7 +228,11 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
     def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         call: Call = context.call
         program = call.program
-        seeds = {index: each for index, each in enumerate(gradients) if each is not None}
+        seeds = {
+            index: each
+            for index, each in zip(call.route.returned, gradients, strict=True)
+            if each is not None
+        }
         if not seeds:
             return (None,) * (1 + len(program.planner.trained))
         _refuse_watchers(call, seeds)
@@ -235,7 +242,9 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
         token, *others = saved
         tape = getattr(token.untyped_storage(), "tenon_tape", None)
         is_ready = tape is not None and tape.serves(seeds) and not torch.is_grad_enabled()
-        inputs = _inputs_again(context, others, tape.plan.inputs_read if is_ready else None)
+        inputs = _inputs_again(
+            context, others, tape.plan.inputs_read if is_ready else range(len(call.inputs))
+        )
         if torch.is_grad_enabled():
             program.fall_back("its backward pass, under create_graph=True")
             return (None, *_backward_in_pytorch(call, inputs, seeds))
@@ -269,24 +278,33 @@ def _leaves_outputs(call: Call, seeds: dict[int, Tensor]) -> bool:
     return len(seeds) < sum(form.requires_grad for form in call.program.export.outputs)
 
 
-def _inputs_again(context: Any, others: list[Any], read: list[int] | None) -> list[Any]:
-    """The model's inputs. Those that are not `read` may be None; by default all are read."""
+def _versions_of(call: Call) -> list[int | None]:
+    parameters = [call.inputs[place] for place in call.layout.parameters]
+    return [None if each is None else each._version for each in parameters]
+
+
+def _inputs_again(context: Any, saved: list[Tensor], read: Collection[int]) -> list[Any]:
+    """The model's inputs. Those that are not `read` may be None."""
     call: Call = context.call
-    device, forms = call.layout.setting.device, call.program.planner.forms
-    inputs = [context.parameters.get(place, each) for place, each in enumerate(others)]
-    for place in range(len(forms)) if read is None else read:
-        tensor, (shape, strides, dtype) = inputs[place], call.layout.inputs[place]
-        if tensor is None:
-            # No gradient depends on it, so any elements serve.
-            blank = torch.empty_strided(shape, strides, dtype=dtype, device=device).zero_()
-            inputs[place] = blank.requires_grad_(forms[place].requires_grad)
-        elif place in context.versions:
-            if tensor._version != context.versions[place] and place not in call.program.idle:
+    layout, forms = call.layout, call.program.planner.forms
+    if (versions := _versions_of(call)) != context.versions:
+        for place, old, new in zip(layout.parameters, context.versions, versions, strict=True):
+            if old != new and place in read:
                 raise RuntimeError(
-                    f"a parameter of shape {list(shape)} that the backward pass needs has been "
-                    "modified by an inplace operation since the forward pass"
+                    f"a parameter of shape {list(layout.inputs[place].shape)} that the backward pass "
+                    "needs has been modified by an inplace operation since the forward pass"
                 )
-        elif not call.layout.inputs[place].fits(tensor):
-            # A hook that has moved it away has brought it back in another layout.
-            inputs[place] = tensor.new_empty_strided(shape, strides).copy_(tensor)
+    inputs = list(call.inputs)
+    for place, tensor in zip(context.places, saved, strict=True):
+        # A hook that has moved it away may bring it back in another layout.
+        is_in_place = place >= len(forms) or layout.inputs[place].fits(tensor)
+        inputs[place] = tensor if is_in_place else _zeros(layout, place).copy_(tensor)
+    # No gradient depends on these, so any elements serve.
+    for place in call.program.export.idle.intersection(read):
+        inputs[place] = _zeros(layout, place).requires_grad_(forms[place].requires_grad)
     return inputs
+
+
+def _zeros(layout: Layout, place: int) -> Tensor:
+    shape, strides, dtype = layout.inputs[place]
+    return torch.empty_strided(shape, strides, dtype=dtype, device=layout.setting.device).zero_()

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from tenon.torch import accelerate
 from tenon.torch._graph import Graph
-from twins import Lambda, assert_twins_agree
+from twins import IS_RECENT, Lambda, assert_twins_agree
 
 pytestmark = pytest.mark.models
 
@@ -108,6 +108,8 @@ def test_expression(expression, device):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_layer(name, device):
+    if (name, device) == ("gru cell", "cuda") and not IS_RECENT:
+        pytest.skip("Dynamo cannot trace it in this PyTorch")
     assert_twins_agree(
         LAYERS[name]().to(device, torch.float64), *(each[:1] for each in calls(device))
     )

@@ -278,7 +278,7 @@ def embedding_bag(
 ) -> Any:
     if by_frequency or sparse:
         return NotImplemented
-    length, count = indices.shape[0], offsets.shape[0] - includes_last_offset
+    length, count = indices.shape[0], offsets.shape[0] - int(includes_last_offset)
     starts = indices.new_zeros(length + 1, dtype=torch.int64)
     starts = starts.index_add(0, offsets, torch.ones_like(offsets, dtype=torch.int64))
     # What belongs to no bag goes into a spare one.
