@@ -1,5 +1,7 @@
-"""nn.TransformerEncoder in evaluation. Eager PyTorch packs a padded batch, and so gives zeros at the
-padding. Under Dynamo it does not, so a mean over all positions would differ."""
+"""nn.TransformerEncoder in evaluation.
+
+Eager PyTorch packs a padded batch, and so gives zeros at the padding.
+Under Dynamo it does not, so a mean over all positions would differ."""
 
 import contextlib
 import types

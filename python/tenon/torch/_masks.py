@@ -34,7 +34,7 @@ def simplify_masks(graph: fx.Graph) -> None:
     simplified: dict[fx.Node, tuple[fx.Node | None, bool]] = {}
     target = torch.ops.tenon.scaled_dot_product_attention.default
     for node in graph.find_nodes(op="call_function", target=target):
-        args = [*node.args, *(None, 0.0, False)[len(node.args) - _MASK :]]
+        args: list[Any] = [*node.args, *(None, 0.0, False)[len(node.args) - _MASK :]]
         mask = args[_MASK]
         if mask is not None and mask.meta["val"].dtype == torch.bool and _is_whole(mask, node):
             if mask not in simplified:
@@ -127,7 +127,7 @@ def _element(node: fx.Node, indices: list[Any]) -> Any:
         if all(each.is_nonnegative for each in places):
             return _element(args[0], places)
     if name == "cat" and len(args[0]) == 2:
-        return _continued_element(*args[0], args[1] if len(args) > 1 else 0, indices)
+        return _continued_element(args[0][0], args[0][1], args[1] if len(args) > 1 else 0, indices)
     if name == "cumsum":
         anywhere = [sympy.Dummy(integer=True, nonnegative=True) for _ in indices]
         if _element(args[0], anywhere) is sympy.false:

@@ -36,7 +36,7 @@ def accelerate(module: ModuleT, *, strict: bool = False) -> ModuleT:
         return capture.run(args, kwargs)
 
     # Where Dynamo meets this frame first, it would otherwise capture it for another back end.
-    torch._dynamo.eval_frame.skip_code(forward.__code__)
+    torch._dynamo.eval_frame.skip_code(cast(Any, forward).__code__)
 
     def refuse_replicas(_self: object) -> None:
         raise CaptureError(

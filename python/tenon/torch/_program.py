@@ -25,7 +25,7 @@ def has_saved_tensor_hooks() -> bool:
 
 
 def _may_be_repeated_by_pytorch() -> bool:
-    """Reentrant checkpointing and reversible layers run code in both passes of an autograd.Function.
+    """Reentrant checkpointing and reversible layers run code in both passes of a Function.
 
     If Tenon ran it in only one of the two, the random draws would differ.
     """
@@ -50,8 +50,7 @@ class Program:
 
         # The backward pass is planned with the forward pass, so the outputs that the loss will use
         # must be guessed: those that it used last time.
-        given = {result.output for result in export.results} | set(export.written.values())
-        varying = [index for index in sorted(given - {None}) if export.outputs[index].requires_grad]
+        varying = [index for index, output in enumerate(export.outputs) if output.requires_grad]
         losses = [index for index in varying if not export.outputs[index].shape]
         self.seeded: Seeded = tuple(losses or varying[:1])
 

@@ -14,7 +14,7 @@ _MOST_COPIED_BYTES = 64 << 20
 
 
 class Batch:
-    """Tensors that are copied together. A CNN has hundreds, and one kernel copies those of a type."""
+    """Tensors that are copied together: a CNN has hundreds, and one kernel takes a type."""
 
     def __init__(self, places: list[int], layout: Layout) -> None:
         def type_at(place: int) -> str:

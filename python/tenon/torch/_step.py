@@ -240,7 +240,7 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
         if program.export.trace.has_independent_outputs and _leaves_outputs(call, seeds):
             context.kept = saved
         token, *others = saved
-        tape = getattr(token.untyped_storage(), "tenon_tape", None)
+        tape: Any = getattr(token.untyped_storage(), "tenon_tape", None)
         is_ready = tape is not None and tape.serves(seeds) and not torch.is_grad_enabled()
         inputs = _inputs_again(
             context, others, tape.plan.inputs_read if is_ready else range(len(call.inputs))
@@ -291,8 +291,8 @@ def _inputs_again(context: Any, saved: list[Tensor], read: Collection[int]) -> l
         for place, old, new in zip(layout.parameters, context.versions, versions, strict=True):
             if old != new and place in read:
                 raise RuntimeError(
-                    f"a parameter of shape {list(layout.inputs[place].shape)} that the backward pass "
-                    "needs has been modified by an inplace operation since the forward pass"
+                    f"a parameter of shape {list(layout.inputs[place].shape)} that the backward "
+                    "pass needs has been modified by an inplace operation since the forward pass"
                 )
     inputs = list(call.inputs)
     for place, tensor in zip(context.places, saved, strict=True):

@@ -104,7 +104,7 @@ class _Operator:
                 return values
         parts = table.REWRITES.get(self._name) or _pytorchs_decompositions().get(self._target)
         if parts is None:
-            raise UnsupportedFormError
+            raise UnsupportedFormError(f"(by way of {self._name})" if self._depth else "")
         return self._expand(parts)
 
     def _expand(self, function: Callable[..., Any]) -> list[str]:

@@ -83,7 +83,11 @@ def sentences(rows, size):
 
 
 def questions(rows, size):
-    places = {name: torch.randint(20, (rows,)) for name in ("start_positions", "end_positions")}
+    # The first answer lies past the end, and is ignored.
+    places = {
+        name: torch.randint(9, (rows,)).index_fill(0, torch.tensor(0), 20)
+        for name in ("start_positions", "end_positions")
+    }
     return tokens(rows, size) | places
 
 
@@ -291,7 +295,7 @@ GROUPS = [
         **STAGES,
     ),
     from_transformers(
-        "ForObjectDetection", "detr", objects, DOUBLE, backbone_config=BACKBONE, num_queries=6
+        "ForObjectDetection", "detr", objects, backbone_config=BACKBONE, init_std=0.2, num_queries=6
     ),
     from_transformers("ForCTC", "wav2vec2", sound, **WAVES),
     from_transformers("ForCTC", "hubert", sound, **WAVES),

@@ -1,4 +1,4 @@
-"""Prints by how many MB the steps of a model raise the peak of memory. For test_checkpointing.py."""
+"""For test_checkpointing.py: prints by how many MB some steps raise the peak of memory."""
 
 import re
 import sys

@@ -1,4 +1,4 @@
-"""Activation checkpointing saves the memory that it does in eager PyTorch, and changes no result."""
+"""Activation checkpointing saves as much memory as in eager PyTorch, and changes no result."""
 
 import os
 import subprocess

@@ -60,6 +60,12 @@ F.cosine_similarity(x, y), F.grid_sample(x, y[..., :2], padding_mode="reflection
 x.scatter_reduce(1, i, y, "amax"), x.scatter_reduce(1, i, y, "mean", include_self=False)
 x.masked_scatter(i > 1, y), x.index_put((i[..., 0] > 1,), y[0, 0, 0]), x.unfold(2, 2, 2)
 F.embedding_bag(i[:, 0, :, 0], x[0, :, 0]), F.adaptive_max_pool2d(x, (2, 4))
+F.embedding_bag(i[:, 0, :, 0], x[0, :, 0].detach(), mode="sum"), F.rms_norm(x, [6], y[0, 0, 0])
+F.affine_grid(x[:, :2, 0, :3], (len(x), 1, 3, 4), False), F.fold(x[:, :, 0], (3, 4), 2)
+x.repeat_interleave(i[0, 0, 0] * 0 + torch.arange(6).to(i), 3, output_size=15)
+torch._weight_norm(x, y[:, :1, :1, :1]), x.unsafe_split_with_sizes([1, 3], 1)
+x.index_fill(1, i[0, 0, 0], 2)
+x.new_empty_strided((2, 3), (1, 2)).fill_(2), torch.empty_permuted((2, 3), (1, 0)).fill_(3)
 F.adaptive_avg_pool2d(x, (3, 4)), x.diagonal(1, 1, 3), i.double().histc(4, 0, 3)
 """.strip().splitlines()
 
@@ -207,6 +213,28 @@ def test_experts_with_any_share_of_the_rows(has_gradient, sizes, device):
     pytest.importorskip("transformers.integrations.moe")
     inputs = [torch.randn(16, 6), torch.randn(4, 5, 6), torch.tensor(sizes).cumsum(0).int()]
     assert_twins_agree(Lambda(by_groups), [each.to(device) for each in inputs])
+
+
+def test_pytorchs_grouped_matmul(device):
+    def by_groups(_, rows, matrices, ends):
+        return torch._grouped_mm(rows, matrices.mT, ends)
+
+    # Small whole numbers, which bfloat16 multiplies exactly.
+    inputs = [torch.randint(-2, 3, shape).bfloat16() for shape in [(32, 16), (3, 8, 16)]]
+    inputs = [each.to(device) for each in (*inputs, torch.tensor([8, 8, 32], dtype=torch.int32))]
+    assert_twins_agree(Lambda(by_groups), inputs, rtol=2e-2, atol=5e-2)
+
+
+@pytest.mark.parametrize("needs_weights", [False, True])
+def test_attention_layer_in_evaluation(needs_weights, device):
+    def attend(self, x, padding):
+        with torch.no_grad():
+            results = self.layer(x, x, x, padding, needs_weights)
+        return results[: 1 + needs_weights]
+
+    layer = nn.MultiheadAttention(8, 2, batch_first=True).to(device).eval()
+    inputs = [torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])]
+    assert_twins_agree(Lambda(attend, layer=layer), [each.to(device) for each in inputs])
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from torch.utils import _pytree as pytree
 from tenon import steps_run
 from tenon.torch import accelerate
 
-
 #: In PyTorch 2.11, Dynamo ends a graph at some calls that it later learnt to follow.
 IS_RECENT = torch.__version__ >= "2.12"
 

@@ -347,6 +347,19 @@ def test_a_branch_that_is_not_taken_gives_no_nan():
         np.testing.assert_allclose(found, expected)
 
 
+def test_sign_is_flat_at_zero_too(device):
+    body = f"s = Sign(x) loss = Add(s, x) {gradient_node(['x'])}"
+    (found,) = run(body, {"x": np.array([-2.0, 0, 3])}, "d_x", device=device)
+    assert found.tolist() == [1, 1, 1]
+
+
+def test_a_value_with_the_gradient_of_a_surrogate():
+    body = f"""value = Floor(x) square = Mul(x, x) loss = ai.tenon.WithGradientOf(value, square)
+        {gradient_node(["x"])}"""
+    value, gradient = run(body, {"x": np.array([1.5, -2.5])}, "loss d_x")
+    assert (value.tolist(), gradient.tolist()) == ([1, -3], [3, -5])
+
+
 def test_second_derivative():
     x = signed(4)
     body = f"loss = Sin(x) {gradient_node(['x'])} {gradient_node(['x'], 'd_x', 'dd_')}"

@@ -263,9 +263,9 @@ def assert_true(graph: Graph, out: None, condition: Tensor, message: str = "") -
     graph.require(condition, message or "an assertion on a tensor has failed")
 
 
-@translates("_assert_tensor_metadata", "_assert_scalar", "sym_constrain_range_for_size")
+@translates("_assert_tensor_metadata")
 def assume(graph: Graph, out: None, *_args: Any, **_kwargs: Any) -> None:
-    """Tracing has checked these."""
+    """Tracing has checked it."""
 
 
 @rewrites("log2")

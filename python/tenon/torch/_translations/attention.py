@@ -52,7 +52,8 @@ def attention_of_any_shapes(
     key: Tensor,
     value: Tensor,
     mask: Tensor | None = None,
-    *rest: Any,
+    dropout: float = 0.0,
+    is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
@@ -68,7 +69,9 @@ def attention_of_any_shapes(
         x = x.expand(*batch[:-1], heads, *x.shape[-2:])
         return x.reshape(math.prod(batch[:-1]), *x.shape[-3:])
 
-    operands = [
+    query_rows, value_columns = query.shape[-2], value.shape[-1]
+    scale = int(query.shape[-1]) ** -0.5 if scale is None else scale
+    query, key, value = [
         as_four_axes(functional.pad(each, (0, head_size - each.shape[-1])), (batch or [1])[-1])
         if each.shape[-1] != head_size
         else as_four_axes(each, (batch or [1])[-1])
@@ -76,9 +79,10 @@ def attention_of_any_shapes(
     ]
     if mask is not None and len(batch) > 2 and mask.ndim > 3:
         mask = as_four_axes(mask, mask.shape[-3])
-    scale = int(query.shape[-1]) ** -0.5 if scale is None else scale
-    result = functional.scaled_dot_product_attention(*operands, mask, *rest, scale=scale)
-    return result[..., : value.shape[-1]].reshape(*batch, query.shape[-2], value.shape[-1])
+    result = functional.scaled_dot_product_attention(
+        query, key, value, mask, dropout, is_causal, scale=scale
+    )
+    return result[..., :value_columns].reshape(*batch, query_rows, value_columns)
 
 
 @rewrites("_native_multi_head_attention", is_value_only=True)
@@ -130,9 +134,9 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
         activation = functional.gelu if uses_gelu else functional.relu
         return functional.linear(activation(functional.linear(y, *layers[0])), *layers[1])
 
-    for block, norm in zip((attend, feed_forward), norms, strict=True):
+    for block, (scale, bias) in zip((attend, feed_forward), norms, strict=True):
         if norms_first:
-            x = x + block(functional.layer_norm(x, [width], *norm, epsilon))
+            x = x + block(functional.layer_norm(x, [width], scale, bias, epsilon))
         else:
-            x = functional.layer_norm(x + block(x), [width], *norm, epsilon)
+            x = functional.layer_norm(x + block(x), [width], scale, bias, epsilon)
     return x

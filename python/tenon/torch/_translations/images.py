@@ -38,7 +38,7 @@ def convolution(
     groups: int,
 ) -> str:
     axes = x.ndim - 2
-    window = {
+    window: dict[str, Any] = {
         "strides": _per_axis(strides, axes),
         "pads": _per_axis(pads, axes) * 2,
         "dilations": _per_axis(dilations, axes),
@@ -215,13 +215,13 @@ def sample(x: Tensor, grid: Tensor, mode: int, padding: int, aligns: bool) -> Te
         _taps(grid[..., -1 - axis].to(dtype), size, mode, padding, aligns)
         for axis, size in enumerate(sizes)
     ]
-    total = 0
+    total: Any = 0
     for taps in itertools.product(*axes):
         rows = torch.arange(batch, device=x.device)[(..., *[None] * len(sizes))]
         for size, (place, _, _) in zip(sizes, taps, strict=True):
             rows = rows * size + place
         is_inside = functools.reduce(torch.logical_and, [each[1] for each in taps])
-        weights = math.prod(each[2] for each in taps)
+        weights = functools.reduce(operator.mul, [each[2] for each in taps])
         picked = pixels.index_select(0, rows.flatten()).unflatten(0, rows.shape)
         total = total + torch.where(is_inside[..., None], picked * weights[..., None], 0)
     return torch.movedim(total, -1, 1).to(x.dtype)

@@ -239,8 +239,8 @@ def assign_through_mask(
 def index_fill(x: Tensor, axis: int, indices: Tensor, value: Any) -> Tensor:
     """An index that is given twice counts once in the value's gradient."""
     shape = x.shape or [1]
-    is_filled = x.new_zeros(shape[axis], dtype=torch.bool)
-    is_filled[indices.flatten()] = True
+    blank = x.new_zeros(shape[axis], dtype=torch.bool)
+    is_filled = blank.index_put((indices.flatten(),), blank.new_ones(()))
     aligned = is_filled.reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape)))
     return x.reshape(shape).masked_fill(aligned, value).reshape(x.shape)
 

@@ -84,7 +84,8 @@ def _layer(
 def lstm_cell(own: Tensor, carried: Tensor, cell: Tensor, *biases: Any) -> tuple[Tensor, Tensor]:
     """nn.LSTMCell on a GPU, after its two matmuls."""
     parts = [own, carried, *(each for each in biases if each is not None)]
-    enter, forget, new, show = sum(each.to(working_type(cell.dtype)) for each in parts).chunk(4, 1)
+    gates: Any = sum(each.to(working_type(cell.dtype)) for each in parts)
+    enter, forget, new, show = gates.chunk(4, 1)
     state = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
     return (show.sigmoid() * state.tanh()).to(cell.dtype), state.to(cell.dtype)
 
@@ -92,10 +93,11 @@ def lstm_cell(own: Tensor, carried: Tensor, cell: Tensor, *biases: Any) -> tuple
 @rewrites("_thnn_fused_gru_cell")
 def gru_cell(own: Tensor, carried: Tensor, hidden: Tensor, *biases: Any) -> Tensor:
     """Likewise for nn.GRUCell."""
-    (reset, keep, new), (carried_reset, carried_keep, carried_new) = (
-        (gates.to(working_type(hidden.dtype)) + (0 if bias is None else bias)).chunk(3, 1)
-        for gates, bias in zip((own, carried), (*biases, None, None), strict=False)
-    )
+    own, carried = (each.to(working_type(hidden.dtype)) for each in (own, carried))
+    if biases and biases[0] is not None:
+        own, carried = own + biases[0], carried + biases[1]
+    reset, keep, new = own.chunk(3, 1)
+    carried_reset, carried_keep, carried_new = carried.chunk(3, 1)
     new = (new + (reset + carried_reset).sigmoid() * carried_new).tanh()
     return (new + (keep + carried_keep).sigmoid() * (hidden - new)).to(hidden.dtype)
 

@@ -21,7 +21,7 @@ def reshape(graph: Graph, out: Tensor, x: Operand, how: Any = None) -> str:
     return graph.reshape(x, out.shape)
 
 
-@translates("alias", "lift_fresh", "lift_fresh_copy", "clone")
+@translates("alias", "lift_fresh_copy", "clone")
 def same(graph: Graph, out: Tensor, x: Operand, memory_format: Any = None) -> str:
     return graph.read(x)
 
@@ -31,8 +31,8 @@ def detach(graph: Graph, out: Tensor, x: Operand) -> str:
     return graph.stop_gradient(x)
 
 
-@translates("_to_copy", "prims.convert_element_type", "prims.device_put")
-def convert(graph: Graph, out: Tensor, x: Tensor, *_type: Any, **_placement: Any) -> str:
+@translates("_to_copy")
+def convert(graph: Graph, out: Tensor, x: Tensor, **_placement: Any) -> str:
     return graph.cast(x, out.dtype)
 
 
@@ -175,17 +175,6 @@ def require_floats(graph: Graph, out: Tensor, *_args: Any, **_placement: Any) ->
     if not out.is_floating_point():
         raise UnsupportedFormError(f"on {out.dtype}")
     return NotImplemented
-
-
-@rewrites("prims.iota")
-def count(length: Any, *, start: Any, step: Any, requires_grad: bool, **placement: Any) -> Tensor:
-    return torch.arange(length, **placement) * step + start
-
-
-@rewrites("prims.broadcast_in_dim")
-def broadcast_along(x: Tensor, shape: list[Any], axes: list[int]) -> Tensor:
-    sizes = dict(zip(axes, x.shape, strict=True))
-    return x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]).expand(shape)
 
 
 @rewrites("select_scatter")

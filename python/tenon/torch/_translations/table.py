@@ -18,7 +18,7 @@ VALUE_ONLY: set[str] = set()
 
 #: Those whose decomposition by PyTorch has their gradient: they move elements, or have no kink.
 SMOOTH = {
-    *("addr", "addmv", "addbmm", "_trilinear", "linalg_cross", "vdot", "trace", "nansum"),
+    *("addr", "addmv", "_trilinear", "linalg_cross", "vdot", "trace", "nansum"),
     *("roll", "rot90", "stack", "block_diag", "diag_embed", "take", "channel_shuffle"),
     *("pixel_shuffle", "pixel_unshuffle", "im2col", "col2im", "index_add", "index_copy"),
     *("_unsafe_masked_index", "max_unpool2d", "max_unpool3d", "glu"),
@@ -29,7 +29,7 @@ SMOOTH = {
 }
 
 #: Element-wise operators that PyTorch does not tag as such.
-ELEMENTWISE = {"log_sigmoid_forward", "hardswish", "softshrink", "hardshrink", "_prelu_kernel"}
+ELEMENTWISE = {"log_sigmoid_forward", "hardswish", "softshrink", "_prelu_kernel"}
 
 #: These are element-wise too, until their argument `reduction` has its say.
 LOSSES = {
