@@ -14,7 +14,7 @@ from tenon.torch._program import has_saved_tensor_hooks
 
 #: A first call may install hooks or fill a cache, in ways that later ones need not.
 _TRIES_AS_A_WHOLE = 2
-#: So many sizes of images each get a capture of their own. One for all sizes takes from 3 to 30
+#: So many sizes of images each get a capture of their own. One for all sizes takes up to 30
 #: times as long to make, since Dynamo must simplify the formulas of every stride and window.
 _FIXED_IMAGE_SIZES = 3
 

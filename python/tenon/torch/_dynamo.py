@@ -144,10 +144,28 @@ def reason_for_failure(error: Exception) -> str:
 
 
 @contextlib.contextmanager
+def _without_advice() -> Iterator[None]:
+    """Dynamo logs a page for some breaks, about settings that are not the user's to change here."""
+
+    def is_no_advice(record: logging.LogRecord) -> bool:
+        return record.levelno != logging.WARNING
+
+    loggers = [_dynamo.convert_frame.log, _dynamo.variables.tensor.log]
+    for logger in loggers:
+        logger.addFilter(is_no_advice)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_no_advice)
+
+
+@contextlib.contextmanager
 def noting_breaks(reasons: dict[str, None]) -> Iterator[None]:
     """Dynamo tells a back end nothing of code from which it gets no graph."""
     start, known = time.time(), len(_dynamo.graph_break_reasons)
-    yield
+    with _without_advice():
+        yield
     for each in _dynamo.graph_break_reasons[known:]:
         reasons[reason_for_break(each.reason, each.user_stack)] = None
     for each in _dynamo.utils.get_compilation_metrics():
