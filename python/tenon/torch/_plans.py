@@ -249,6 +249,8 @@ class Planner:
             elif self.trained[place] in reached:
                 flat.append(place)
         is_read = passes.used_by_backward()
+        if any(is_read[place] for place in export.idle):
+            raise UnplannableError("its backward pass reads a tensor that PyTorch's would not")
         first_output = len(inputs) + len(seeded)
         return Plan(
             passes,

@@ -265,13 +265,23 @@ def _refuse_watchers(call: Call, seeds: dict[int, Tensor]) -> None:
     """Autograd sees no gradient that passes from one of the outputs to another."""
     for index, reference in call.inner_outputs.items():
         output = reference()
-        is_watched = output is not None and (output.retains_grad or output._backward_hooks)
-        if is_watched and not call.program.export.feeds[index].isdisjoint(seeds):
+        if (
+            output is not None
+            and _is_watched(output)
+            and not call.program.export.feeds[index].isdisjoint(seeds)
+        ):
             raise errors.NotImplemented(
                 "register_hook() and retain_grad() would miss a part of this result's gradient, "
                 "since the model has computed another result from it. Call them in forward() or "
                 "in a forward hook, or on a tensor that such a hook has saved."
             )
+
+
+def _is_watched(output: Tensor) -> bool:
+    """PyTorch's own hooks, such as FSDP's, only ask when the backward pass has come."""
+    hooks = [getattr(each, "func", each) for each in (output._backward_hooks or {}).values()]
+    origins = [str(getattr(each, "__module__", "")) for each in hooks]
+    return output.retains_grad or not all(each.startswith("torch.") for each in origins)
 
 
 def _leaves_outputs(call: Call, seeds: dict[int, Tensor]) -> bool:

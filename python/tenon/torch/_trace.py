@@ -84,10 +84,13 @@ def _tracing() -> Iterator[None]:
     # Autocast's cache would keep fake tensors for later.
     caches_casts = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
+    # Dynamo may have put off the hooks of saved tensors, by which a trace learns what is saved.
+    defers_hooks = torch._C._autograd._saved_tensors_hooks_set_tracing(False)
     try:
         with torch.inference_mode(False), fake_mode, enable_python_dispatcher(), kept_whole():
             yield
     finally:
+        torch._C._autograd._saved_tensors_hooks_set_tracing(defers_hooks)
         torch.set_autocast_cache_enabled(caches_casts)
 
 

@@ -16,6 +16,12 @@ ROWS = 8
 SETTINGS = {"lr": 0.1, "momentum": 0.9}
 
 
+class LanguageModel(torch.nn.Sequential):
+    def forward(self, tokens):
+        scores = super().forward(tokens[:, :-1])
+        return torch.nn.functional.cross_entropy(scores.transpose(1, 2), tokens[:, 1:]), scores
+
+
 def make_model(device):
     torch.manual_seed(0)
     table = torch.nn.Embedding(50, 16)
@@ -23,7 +29,7 @@ def make_model(device):
     head.weight = table.weight
     # Wide enough for several buckets of gradients.
     layer = torch.nn.TransformerEncoderLayer(16, 2, 20_000, 0.0, "gelu", batch_first=True)
-    return torch.nn.Sequential(table, layer, head).to(device)
+    return LanguageModel(table, layer, head).to(device)
 
 
 def make_sharded_model(device, is_sharded_first):
@@ -40,8 +46,8 @@ def train(model, optimizer, device, rank=0, ranks=1):
     for _ in range(STEPS):
         tokens = torch.randint(50, (ROWS, 9), generator=generator).chunk(ranks)[rank].to(device)
         optimizer.zero_grad()
-        scores = model(tokens[:, :-1])
-        torch.nn.functional.cross_entropy(scores.transpose(1, 2), tokens[:, 1:]).backward()
+        loss, _scores = model(tokens)
+        loss.backward()
         optimizer.step()
 
 

@@ -169,13 +169,14 @@ def test_a_saved_feature_has_all_of_its_gradient(x, device):
     assert_learns_the_same(network, script, strict=True)
 
 
-def test_watching_a_result_that_feeds_another_is_an_error(x, device):
+@pytest.mark.parametrize("watch", [torch.Tensor.retain_grad, lambda y: y.register_hook(print)])
+def test_watching_a_result_that_feeds_another_is_an_error(watch, x, device):
     def scoring(self, x):
         scores = self.layers[0](x)
         return scores.square().sum(), scores
 
     loss, scores = accelerate(with_layers(scoring, device))(x)
-    scores.retain_grad()
+    watch(scores)
     with pytest.raises(errors.NotImplemented, match="retain_grad"):
         loss.backward()
 
