@@ -10,8 +10,9 @@ constexpr double cycles_per_thread = 4000;
 
 /// More than one, so that a thread that is held up can be helped out.
 constexpr int64_t ranges_per_thread = 4;
-/// A run can be stopped between ranges, whose cost may be underestimated many times over.
-constexpr double most_cycles_per_range = 4e6;
+/// A run can be stopped between ranges, whose cost may be underestimated many times over: in a
+/// virtual machine, a copy into fresh pages takes a hundred times as long as one in the cache.
+constexpr double most_cycles_per_range = 4e5;
 
 }  // namespace
 
