@@ -1,9 +1,7 @@
-# Writes OUTPUT, a list of {"name", "text"} initialisers, one for each file in FOLDER.
-file(GLOB paths ${FOLDER}/*)
+# Writes OUTPUT, a list of {"path", "text"} initialisers, one for each of PATHS.
 set(entries "")
-foreach(path ${paths})
-  get_filename_component(name ${path} NAME)
+foreach(path ${PATHS})
   file(READ ${path} text)
-  string(APPEND entries "{\"${name}\", R\"embedded(${text})embedded\"},\n")
+  string(APPEND entries "{\"${path}\", R\"embedded(${text})embedded\"},\n")
 endforeach()
 file(WRITE ${OUTPUT} "${entries}")

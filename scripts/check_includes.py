@@ -36,6 +36,8 @@ def read_layers(root: Path) -> dict[str, set[str]]:
 
 
 def layer_of(path: Path) -> str:
+    if path.is_relative_to("src/tools"):
+        return "/".join(path.parts[:3])
     return "/".join(path.parts[: 2 if path.parts[0] in ("src", "include") else 1])
 
 

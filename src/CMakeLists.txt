@@ -1,46 +1,45 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 
-file(GLOB cuda_kernels CONFIGURE_DEPENDS cuda/kernels/*)
+file(GLOB_RECURSE cuda_kernels RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cu *.cuh cuda/*parameters.h)
 set(embedded_kernels ${CMAKE_CURRENT_BINARY_DIR}/embedded_kernels.inc)
 add_custom_command(
   OUTPUT ${embedded_kernels}
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/cuda/kernels
-          -DOUTPUT=${embedded_kernels} -P ${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake
+  COMMAND ${CMAKE_COMMAND} "-DPATHS=${cuda_kernels}" -DOUTPUT=${embedded_kernels}
+          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake
   DEPENDS ${cuda_kernels} ${PROJECT_SOURCE_DIR}/cmake/EmbedText.cmake
-  COMMENT "Embedding the CUDA kernels")
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  COMMENT "Embedding the GPU's kernels" VERBATIM)
 
-# An operator family is one file, and needs listing nowhere.
-set(family_files ${sources})
-list(FILTER family_files INCLUDE REGEX "/src/ops/[a-z_0-9/]+\\.cpp$")
-list(FILTER family_files EXCLUDE REGEX "/src/ops/([a-z_]+/)?core/")
-set(declarations "")
-set(functions "")
-foreach(path ${family_files})
-  get_filename_component(family ${path} NAME_WE)
-  string(APPEND declarations "std::span<const Operator> ${family}_operators();\n")
-  string(APPEND functions "${family}_operators,\n")
-endforeach()
-file(CONFIGURE OUTPUT families.inc CONTENT "${declarations}constexpr std::array families = {\n${functions}};\n")
+# A file of operators needs listing nowhere.
+file(GLOB_RECURSE operator_files CONFIGURE_DEPENDS ops/*.cpp)
+set(operator_tables ${CMAKE_CURRENT_BINARY_DIR}/operator_tables.inc)
+add_custom_command(
+  OUTPUT ${operator_tables}
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/ops -DOUTPUT=${operator_tables}
+          -P ${PROJECT_SOURCE_DIR}/cmake/ListOperators.cmake
+  DEPENDS ${operator_files} ${PROJECT_SOURCE_DIR}/cmake/ListOperators.cmake
+  COMMENT "Listing the operators" VERBATIM)
+add_custom_target(tenon_generated_sources DEPENDS ${embedded_kernels} ${operator_tables})
 
 file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
-     convert/*.cpp cuda/*.cpp diagnose/*.cpp graph/*.cpp inputs/*.cpp onnx/*.cpp ops/*.cpp ort/*.cpp
-     passes/*.cpp runtime/*.cpp training/*.cpp base/fmt_library.cpp)
+     cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp ort/*.cpp passes/*.cpp runtime/*.cpp tools/*.cpp training/*.cpp
+     formats/csv/*.cpp formats/npz.cpp formats/safetensors.cpp base/text/fmt_library.cpp)
 # Classical models and text do their work in these.
-list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(core/|normalizer|support_vector)")
-list(FILTER cold_sources EXCLUDE REGEX "/src/ops/(core/lookup|microsoft/(distances|tokenizer)|string_[a-z]+|tfidf)\\.cpp$")
-file(GLOB forest_readers ops/ml/core/forest_reader.cpp ops/ml/core/forest_sets.cpp)
-list(APPEND cold_sources ${forest_readers})
+list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(kernel_machine|linear|normalizer|predictor|support_vector|transform|vector_set)\\.cpp$")
+list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/trees/(forest|forest_scorer|keyed_forest|leaf_votes|tree_sweep|tree_walk)\\.cpp$")
+list(FILTER cold_sources EXCLUDE REGEX "/src/ops/(framework/lookup|microsoft/(cdist|tokenizer)|text/(string_[a-z_]+|tfidf))\\.cpp$")
 # Every weight of a model that is quantised goes through this.
-list(FILTER cold_sources EXCLUDE REGEX "/src/convert/codes\\.cpp$")
+list(FILTER cold_sources EXCLUDE REGEX "/src/tools/convert/weight_quantizer\\.cpp$")
 # Every cell of a table goes through these.
-list(FILTER cold_sources EXCLUDE REGEX "/src/inputs/csv_(columns|rows)\\.cpp$")
+list(FILTER cold_sources EXCLUDE REGEX "/src/formats/csv/(columns|rows)\\.cpp$")
 # Every run, or every new shape, goes through these.
-list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/(arena|arguments|conditions|engine_run|workspace|tracer|planner|lowering_cache)\\.cpp$")
+list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/[a-z]+/(arena|arguments|conditions|engine_run|workspace|tracer|planner|lowering_cache)\\.cpp$")
 list(REMOVE_ITEM sources ${cold_sources})
 
 # The tests link tenon_objects directly, to reach what the library hides. It brings the others along.
 add_library(tenon_objects OBJECT ${sources})
-add_library(tenon_cold_objects OBJECT ${cold_sources} ${embedded_kernels})
+add_library(tenon_cold_objects OBJECT ${cold_sources})
+add_dependencies(tenon_cold_objects tenon_generated_sources)
 target_sources(tenon_objects INTERFACE $<TARGET_OBJECTS:tenon_cold_objects>)
 tenon_optimize_for_size(tenon_cold_objects)
 foreach(objects tenon_objects tenon_cold_objects)
@@ -51,15 +50,15 @@ foreach(objects tenon_objects tenon_cold_objects)
   target_link_libraries(${objects} PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
                         PRIVATE tenon_highway tenon_json tenon_pegtl tenon_protozero tenon_utf8cpp)
 endforeach()
-set_property(SOURCE cuda/compiler.cpp ops/core/registry.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
-tenon_use_string_library(tenon_objects ops/core/pattern.cpp RE2 re2 libre2-dev)
-tenon_use_string_library(tenon_objects ops/string_normalizer.cpp UTF8PROC libutf8proc libutf8proc-dev)
+set_property(SOURCE cuda/jit/compiler.cpp ops/framework/registry.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+tenon_use_string_library(tenon_objects ops/text/pattern.cpp RE2 re2 libre2-dev)
+tenon_use_string_library(tenon_objects ops/text/string_normalizer.cpp UTF8PROC libutf8proc libutf8proc-dev)
 set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 # A square root that may set errno is not vectorised.
-set_property(SOURCE ops/microsoft/distances.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-math-errno)
-set_property(SOURCE ops/microsoft/distances.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+set_property(SOURCE ops/microsoft/cdist.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-math-errno)
+set_property(SOURCE ops/microsoft/cdist.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 # GCC interleaves the long chains of neighbouring vectors only if it is asked to.
-set_property(SOURCE cpu/simd/attention.cpp cpu/simd/rows.cpp APPEND PROPERTY COMPILE_OPTIONS
+set_property(SOURCE cpu/simd/online_softmax.cpp cpu/simd/rows.cpp APPEND PROPERTY COMPILE_OPTIONS
              $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)
 
 if(NOT EMSCRIPTEN)

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <string>
 
-#include "base/files.h"
-#include "base/system.h"
+#include "base/os/files.h"
+#include "base/os/system.h"
 
 namespace tenon {
 

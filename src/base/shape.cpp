@@ -1,7 +1,7 @@
 #include "base/shape.h"
 
 #include "base/error.h"
-#include "base/text.h"
+#include "base/text/text.h"
 
 namespace tenon {
 

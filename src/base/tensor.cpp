@@ -1,10 +1,10 @@
 #include "tenon/tensor.h"
-#include "base/interruption.h"
+#include "base/threads/interruption.h"
 
 #include <utility>
 
 #include "base/error.h"
-#include "base/memory.h"
+#include "base/memory/memory.h"
 #include "base/shape.h"
 
 namespace tenon {

@@ -8,8 +8,8 @@
 #include <span>
 
 #include "base/function_ref.h"
-#include "base/memory.h"
-#include "primitives/abilities.h"
+#include "base/memory/memory.h"
+#include "primitives/capabilities.h"
 #include "primitives/primitive.h"
 #include "primitives/range_fault.h"
 

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/shape.h"
-#include "base/text.h"
+#include "base/text/text.h"
 
 namespace tenon {
 namespace {

@@ -1,6 +1,6 @@
 #include "graph/fact.h"
 
-#include "base/elements.h"
+#include "base/numeric/elements.h"
 #include "base/shape.h"
 
 namespace tenon {

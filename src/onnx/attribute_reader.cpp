@@ -2,12 +2,12 @@
 
 #include <bitset>
 
-#include "base/elements.h"
+#include "base/numeric/elements.h"
 #include "base/shape.h"
-#include "base/text.h"
+#include "base/text/text.h"
 #include "onnx/value_info.h"
 #include "onnx/wire.h"
-#include "ops/core/pieces.h"
+#include "ops/framework/pieces.h"
 
 namespace tenon::onnx {
 namespace {

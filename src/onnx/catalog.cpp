@@ -1,7 +1,7 @@
 #include "onnx/catalog.h"
 
 #include "base/error.h"
-#include "base/text.h"
+#include "base/text/text.h"
 #include "onnx/expansion.h"
 #include "onnx/node_order.h"
 

@@ -1,6 +1,6 @@
 #include "onnx/document.h"
 
-#include "base/text.h"
+#include "base/text/text.h"
 #include "onnx/attribute_reader.h"
 #include "onnx/encoding.h"
 #include "onnx/graph_importer.h"

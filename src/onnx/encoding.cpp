@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <protozero/pbf_writer.hpp>
 
-#include "base/packed_bits.h"
+#include "base/numeric/packed_bits.h"
 #include "onnx/wire.h"
 
 namespace tenon::onnx {

@@ -1,6 +1,6 @@
 #include "onnx/expansion.h"
 
-#include "base/text.h"
+#include "base/text/text.h"
 #include "onnx/limits.h"
 
 namespace tenon::onnx {

@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "base/files.h"
-#include "base/mapped_file.h"
-#include "base/text.h"
+#include "base/os/files.h"
+#include "base/os/mapped_file.h"
+#include "base/text/text.h"
 #include "onnx/plain_form.h"
 #include "onnx/wire.h"
 

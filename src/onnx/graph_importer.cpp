@@ -1,11 +1,11 @@
 #include "onnx/graph_importer.h"
 
-#include "base/text.h"
+#include "base/text/text.h"
 #include "onnx/attribute_reader.h"
 #include "onnx/node_order.h"
-#include "ops/core/subgraph.h"
-#include "ops/custom.h"
-#include "ops/gradient.h"
+#include "ops/autodiff/gradient.h"
+#include "ops/framework/custom.h"
+#include "ops/framework/subgraph.h"
 
 namespace tenon::onnx {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <protozero/exception.hpp>
 
-#include "base/lack_of_memory.h"
-#include "base/text.h"
+#include "base/memory/lack_of_memory.h"
+#include "base/text/text.h"
 #include "onnx/graph_importer.h"
 #include "onnx/metadata.h"
-#include "ops/core/containers.h"
+#include "ops/framework/containers.h"
 
 namespace tenon::onnx {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "base/text.h"
+#include "base/text/text.h"
 #include "onnx/node_order.h"
 #include "onnx/wire.h"
 

@@ -1,8 +1,8 @@
 #include "onnx/scope.h"
 
 #include "base/error.h"
-#include "base/text.h"
-#include "ops/core/subgraph.h"
+#include "base/text/text.h"
+#include "ops/framework/subgraph.h"
 
 namespace tenon::onnx {
 

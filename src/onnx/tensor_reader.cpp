@@ -4,11 +4,11 @@
 #include <charconv>
 #include <optional>
 
-#include "base/elements.h"
-#include "base/files.h"
-#include "base/packed_bits.h"
+#include "base/numeric/elements.h"
+#include "base/numeric/packed_bits.h"
+#include "base/os/files.h"
 #include "base/shape.h"
-#include "base/text.h"
+#include "base/text/text.h"
 #include "onnx/limits.h"
 #include "onnx/plain_form.h"
 #include "onnx/wire.h"

@@ -7,7 +7,7 @@
 #include <set>
 #include <string_view>
 
-#include "base/mapped_file.h"
+#include "base/os/mapped_file.h"
 #include "base/types.h"
 #include "onnx/schema.h"
 #include "tenon/session.h"

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "base/packed_bits.h"
+#include "base/numeric/packed_bits.h"
 #include "base/shape.h"
 #include "onnx/attribute_reader.h"
 

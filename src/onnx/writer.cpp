@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
-#include "base/text.h"
+#include "base/os/mapped_file.h"
+#include "base/text/text.h"
 #include "onnx/file_guard.h"
 
 namespace tenon::onnx {

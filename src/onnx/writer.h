@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/files.h"
+#include "base/os/files.h"
 #include "onnx/document.h"
 #include "onnx/model_encoder.h"
 #include "tenon/convert.h"

@@ -63,6 +63,9 @@ struct Operator {
   bool is_shape_input(size_t input) const { return input < 32 && (shape_inputs >> input & 1) != 0; }
 };
 
+/// A file of src/ops that defines an `extern constexpr OperatorTable` is found by the build.
+using OperatorTable = std::span<const Operator>;
+
 bool is_operator(const Node& node, std::string_view name);
 
 /// The node that makes `value`, if it is of this operator. A null is passed on.

@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "base/processor.h"
-#include "base/shared_library.h"
-#include "base/text.h"
+#include "base/os/processor.h"
+#include "base/os/shared_library.h"
+#include "base/text/text.h"
 #include "ort/kernel.h"
 #include "ort/options.h"
 #include "ort/slot.h"

@@ -1,8 +1,8 @@
 #include "ort/kernel.h"
 
-#include "base/interruption.h"
-#include "base/text.h"
-#include "base/thread_pool.h"
+#include "base/text/text.h"
+#include "base/threads/interruption.h"
+#include "base/threads/thread_pool.h"
 #include "ort/slot.h"
 
 namespace tenon::ort {

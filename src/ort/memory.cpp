@@ -6,8 +6,8 @@
 #include <mutex>
 #include <utility>
 
-#include "base/fork.h"
-#include "base/text.h"
+#include "base/text/text.h"
+#include "base/threads/fork.h"
 #include "ort/environment.h"
 #include "ort/slot.h"
 #include "ort/slot_names.h"

@@ -2,7 +2,7 @@
 
 #include "ort/options.h"
 
-#include "base/text.h"
+#include "base/text/text.h"
 #include "ort/slot.h"
 #include "ort/value.h"
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "base/text.h"
+#include "base/text/text.h"
 #include "ort/memory.h"
 #include "ort/options.h"
 #include "ort/slot.h"

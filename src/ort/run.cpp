@@ -5,9 +5,9 @@
 #include <mutex>
 #include <thread>
 
-#include "base/fork.h"
-#include "base/processor.h"
-#include "base/text.h"
+#include "base/os/processor.h"
+#include "base/text/text.h"
+#include "base/threads/fork.h"
 #include "ort/session.h"
 #include "ort/slot.h"
 

@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/files.h"
-#include "base/number_text.h"
+#include "base/os/files.h"
+#include "base/text/number_text.h"
 #include "tenon/convert.h"
 #include "tenon/inspection.h"
 #include "tenon/onnxruntime.h"

@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "base/text.h"
+#include "base/text/text.h"
 #include "ort/slot.h"
 #include "ort/slot_names.h"
 #include "tenon/onnxruntime.h"

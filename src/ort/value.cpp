@@ -1,6 +1,6 @@
 #include "ort/value.h"
 
-#include "base/packed_bits.h"
+#include "base/numeric/packed_bits.h"
 #include "base/shape.h"
 #include "ort/slot.h"
 

@@ -1,7 +1,7 @@
 #include "passes/optimize.h"
 
-#include "passes/fold_budget.h"
 #include "passes/rules.h"
+#include "passes/simplify/fold_budget.h"
 
 namespace tenon {
 namespace {

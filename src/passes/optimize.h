@@ -2,7 +2,7 @@
 
 #include "graph/graph.h"
 #include "passes/precision/mixing.h"
-#include "primitives/abilities.h"
+#include "primitives/capabilities.h"
 
 namespace tenon {
 

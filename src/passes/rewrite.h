@@ -2,8 +2,8 @@
 
 #include <initializer_list>
 
-#include "ops/core/builder.h"
-#include "primitives/abilities.h"
+#include "ops/framework/builder.h"
+#include "primitives/capabilities.h"
 
 namespace tenon {
 

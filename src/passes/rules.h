@@ -16,29 +16,29 @@ bool collapse_size_arithmetic(Rewrite& rewrite);
 bool inline_known_branch(Rewrite& rewrite);
 bool optimize_subgraphs(Rewrite& rewrite);
 
-// simplify_views.cpp
+// views.cpp
 bool recognize_matrix_transpose(Rewrite& rewrite);
 bool fold_certain_comparison(Rewrite& rewrite);
 
-// merge_twins.cpp
+// common_subexpressions.cpp
 void merge_twins(Graph& graph);
 
-// recognize_activations.cpp
+// activations.cpp
 bool recognize_gelu(Rewrite& rewrite);
 bool recognize_swish(Rewrite& rewrite);
 
-// recognize_norms.cpp
+// norms.cpp
 bool recognize_norm(Rewrite& rewrite);
 bool recognize_group_norm(Rewrite& rewrite);
 bool fuse_into_norm(Rewrite& rewrite);
 
-// recognize_softmax.cpp
+// softmax.cpp
 bool recognize_softmax(Rewrite& rewrite);
 
-// recognize_attention.cpp
+// attention.cpp
 bool recognize_attention(Rewrite& rewrite);
 
-// recognize_quantized.cpp
+// quantized.cpp
 bool recognize_quantized_product(Rewrite& rewrite);
 /// True for a node that the rule above may take as a product's weights.
 bool dequantizes_weights(const Node& node);
@@ -55,10 +55,10 @@ bool widen_halves(Rewrite& rewrite);
 /// A float32 value as `type`, in such a way that the rule above lets readers keep the float32.
 Value* narrow_lazily(Builder& builder, Value* wide, ElementType type);
 
-// fuse_quantized.cpp
+// quantized.cpp
 bool fuse_into_quantized_product(Rewrite& rewrite);
 
-// fuse_epilogues.cpp
+// epilogues.cpp
 bool fuse_scale_into_product(Rewrite& rewrite);
 bool fuse_sum_into_product(Rewrite& rewrite);
 bool fuse_activation_into_product(Rewrite& rewrite);
@@ -66,13 +66,13 @@ bool fuse_activation_into_product(Rewrite& rewrite);
 // arrange_filters.cpp
 bool arrange_transposed_filters(Rewrite& rewrite);
 
-// merge_products.cpp
+// merge_matmuls.cpp
 void merge_products(Graph& graph);
 
 // settle_length.cpp
 void settle_length(Graph& graph);
 
-// fuse_elementwise.cpp
+// elementwise.cpp
 bool fuse_elementwise(Rewrite& rewrite);
 bool inline_batch_norm(Rewrite& rewrite);
 

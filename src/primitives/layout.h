@@ -4,9 +4,9 @@
 #include <initializer_list>
 #include <vector>
 
-#include "base/elements.h"
-#include "base/interruption.h"
+#include "base/numeric/elements.h"
 #include "base/shape.h"
+#include "base/threads/interruption.h"
 
 namespace tenon {
 

@@ -10,15 +10,15 @@
 #include <vector>
 
 #include "primitives/attention.h"
-#include "primitives/blend.h"
 #include "primitives/block_matmul.h"
 #include "primitives/grouped_matmul.h"
+#include "primitives/interpolate.h"
 #include "primitives/layout.h"
 #include "primitives/linear_attention.h"
 #include "primitives/program.h"
-#include "primitives/quantized_product.h"
+#include "primitives/quantized_gemm.h"
 #include "primitives/recurrence.h"
-#include "primitives/rotate.h"
+#include "primitives/rope.h"
 #include "primitives/sample.h"
 #include "primitives/scan.h"
 #include "primitives/scatter.h"

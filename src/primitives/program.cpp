@@ -1,7 +1,7 @@
 #include "primitives/program.h"
 
-#include "base/elements.h"
 #include "base/error.h"
+#include "base/numeric/elements.h"
 
 namespace tenon {
 

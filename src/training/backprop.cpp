@@ -1,13 +1,13 @@
 #include "tenon/backprop.h"
 
 #include "base/error.h"
-#include "base/lack_of_memory.h"
+#include "base/memory/lack_of_memory.h"
 #include "onnx/import.h"
-#include "ops/core/differentiate.h"
-#include "passes/training.h"
-#include "runtime/conditions.h"
-#include "runtime/devices.h"
-#include "runtime/paused_engine.h"
+#include "ops/autodiff/differentiate.h"
+#include "passes/training/training.h"
+#include "runtime/execute/paused_engine.h"
+#include "runtime/session/conditions.h"
+#include "runtime/session/devices.h"
 
 namespace tenon {
 namespace {

@@ -1,6 +1,6 @@
 #include "training/losses.h"
 
-#include "ops/core/backward.h"
+#include "ops/autodiff/backward.h"
 
 namespace tenon {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/core/builder.h"
+#include "ops/framework/builder.h"
 #include "tenon/trainer.h"
 
 namespace tenon {

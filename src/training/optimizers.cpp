@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "ops/core/quantity.h"
+#include "ops/framework/quantity.h"
 
 namespace tenon {
 namespace {

@@ -2,15 +2,15 @@
 
 #include <set>
 
-#include "base/text.h"
+#include "base/text/text.h"
 #include "onnx/document.h"
-#include "ops/core/differentiate.h"
-#include "ops/core/inference.h"
-#include "ops/dropout.h"
-#include "passes/fold_budget.h"
+#include "ops/autodiff/differentiate.h"
+#include "ops/framework/inference.h"
+#include "ops/random/dropout.h"
 #include "passes/rules.h"
-#include "passes/training.h"
-#include "runtime/arguments.h"
+#include "passes/simplify/fold_budget.h"
+#include "passes/training/training.h"
+#include "runtime/session/arguments.h"
 #include "training/losses.h"
 #include "training/optimizers.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "onnx/import.h"
-#include "primitives/abilities.h"
+#include "primitives/capabilities.h"
 #include "tenon/trainer.h"
 
 namespace tenon {

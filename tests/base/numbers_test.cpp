@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "base/half.h"
+#include "base/numeric/half.h"
 #include "base/shape.h"
 #include "tenon/error.h"
 

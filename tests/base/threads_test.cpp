@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "../temporary_folder.h"
-#include "base/files.h"
-#include "base/processor.h"
-#include "base/thread_pool.h"
+#include "base/os/files.h"
+#include "base/os/processor.h"
+#include "base/threads/thread_pool.h"
 
 namespace tenon {
 namespace {

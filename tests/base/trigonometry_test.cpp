@@ -1,4 +1,4 @@
-#include "base/trigonometry.h"
+#include "base/numeric/trigonometry.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "cpu/task_grid.h"
+#include "cpu/gemm/task_grid.h"
 
 #include <gtest/gtest.h>
 

@@ -2,12 +2,12 @@
 
 #include <gtest/gtest.h>
 
-#include "cuda/attention.h"
-#include "cuda/compiler.h"
-#include "cuda/depthwise.h"
-#include "cuda/dropout_attention.h"
-#include "cuda/filter_gradient.h"
-#include "cuda/steps.h"
+#include "cuda/attention/attention.h"
+#include "cuda/attention/flash_training.h"
+#include "cuda/conv/depthwise.h"
+#include "cuda/conv/filter_gradient.h"
+#include "cuda/device/steps.h"
+#include "cuda/jit/compiler.h"
 #include "primitive_files.h"
 #include "with_nvrtc.h"
 
@@ -19,41 +19,43 @@ constexpr std::array architectures = {"sm_75", "sm_80", "sm_90a"};
 /// One type for each branch that the file's code takes.
 std::vector<ElementType> types_for(std::string_view file) {
   using enum ElementType;
-  if (file == "scatter.cu") {
+  if (file == "cuda/indexing/scatter.cu") {
     return {float16, int4, uint64, boolean};
   }
-  if (file == "sort.cu" || file == "scan.cu") {
+  if (file == "cuda/reduce/sort.cu" || file == "cuda/reduce/scan.cu") {
     return {float8e4m3fn, float64, int8, uint64};
   }
-  if (file == "row_gradients.cu" || file == "column_sums.cu" || file == "filter_gradient.cu") {
+  if (file == "cuda/training/row_gradients.cu" || file == "cuda/reduce/column_sums.cu" ||
+      file == "cuda/conv/filter_gradient.cu") {
     return {bfloat16, float32, float64};
   }
-  if (file == "simple_gemm.cu") {
+  if (file == "cuda/gemm/simple_gemm.cu") {
     return {bfloat16};
   }
-  if (file == "grouped_matmul.cu") {
+  if (file == "cuda/gemm/grouped_matmul.cu") {
     return {float16, bfloat16, float32, float64};
   }
-  return file == "recurrence.cu" ? std::vector{float32, float64} : std::vector{float32};
+  return file == "cuda/recurrent/recurrence.cu" ? std::vector{float32, float64}
+                                                : std::vector{float32};
 }
 
 std::vector<std::string> sources_of(std::string_view file) {
-  if (file == "attention_float.cu") {
+  if (file == "cuda/attention/flash_float.cu") {
     return {float_attention_source(false), float_attention_source(true)};
   }
-  if (file == "dropout_attention.cu") {
+  if (file == "cuda/attention/flash_training.cu") {
     return {dropout_attention_source(ElementType::float16, 32, false, false, false),
             dropout_attention_source(ElementType::float32, 32, false, false, false),
             dropout_attention_source(ElementType::bfloat16, 128, true, true, false)};
   }
-  if (file == "sample.cu") {
+  if (file == "cuda/image/sample.cu") {
     return {sample_source(ElementType::float32, 2), sample_source(ElementType::float64, 3)};
   }
-  if (file == "depthwise.cu") {
+  if (file == "cuda/conv/depthwise.cu") {
     return {depthwise_source(ElementType::float16, 3, 2, Activation::silu),
             depthwise_source(ElementType::float64, 2, 1, std::nullopt)};
   }
-  if (file == "filter_gradient_tiles.cu") {
+  if (file == "cuda/conv/filter_gradient_tiles.cu") {
     return {filter_gradient_source(ElementType::float16, 64, 16, 8),
             filter_gradient_source(ElementType::float32, 128, 8, 16)};
   }
@@ -69,8 +71,8 @@ class CompilePrimitive : public WithNvrtc<std::string_view> {};
 /// The sources take turns on the architectures until each of both has been met.
 TEST_P(CompilePrimitive, OnEveryArchitecture) {
   const std::vector<std::string> sources = sources_of(GetParam());
-  const bool needs_sm_80 =
-      GetParam() == "dropout_attention.cu" || GetParam() == "filter_gradient_tiles.cu";
+  const bool needs_sm_80 = GetParam() == "cuda/attention/flash_training.cu" ||
+                           GetParam() == "cuda/conv/filter_gradient_tiles.cu";
   const auto targets = std::span(architectures).subspan(needs_sm_80 ? 1 : 0);
   for (size_t turn = 0; turn < std::max(sources.size(), targets.size()); ++turn) {
     expect_compiles_for(targets[turn % targets.size()], sources[turn % sources.size()]);
@@ -79,7 +81,7 @@ TEST_P(CompilePrimitive, OnEveryArchitecture) {
 
 INSTANTIATE_TEST_SUITE_P(Files, CompilePrimitive, testing::ValuesIn(primitive_files),
                          [](const auto& test) {
-                           return std::string(test.param.substr(0, test.param.find('.')));
+                           return std::filesystem::path(test.param).stem().string();
                          });
 
 }  // namespace

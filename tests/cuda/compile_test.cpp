@@ -3,14 +3,14 @@
 #include <gtest/gtest.h>
 
 #include "../temporary_folder.h"
-#include "base/files.h"
-#include "cuda/attention.h"
-#include "cuda/compiler.h"
-#include "cuda/kernel_cache.h"
-#include "cuda/rotate.h"
-#include "cuda/rows.h"
-#include "cuda/steps.h"
-#include "cuda/tiled_product.h"
+#include "base/os/files.h"
+#include "cuda/attention/attention.h"
+#include "cuda/attention/rope.h"
+#include "cuda/device/steps.h"
+#include "cuda/gemm/tiled_gemm.h"
+#include "cuda/jit/compiler.h"
+#include "cuda/jit/kernel_cache.h"
+#include "cuda/reduce/rows.h"
 #include "primitive_files.h"
 #include "tenon/error.h"
 #include "with_nvrtc.h"
@@ -26,8 +26,8 @@ class Compile : public WithNvrtc<const char*> {
 };
 
 bool is_tiled(const std::string& file) {
-  return file == "product_warps.cu" || file == "product_hopper.cu" ||
-         file == "attention_warps.cu" || file == "attention_hopper.cu";
+  return file == "cuda/gemm/gemm_ampere.cu" || file == "cuda/gemm/gemm_hopper.cu" ||
+         file == "cuda/attention/flash_ampere.cu" || file == "cuda/attention/flash_hopper.cu";
 }
 
 TEST_P(Compile, TiledAttention) {
@@ -97,15 +97,17 @@ TEST_P(Compile, EveryFileForEveryType) {
     if (std::ranges::count(primitive_files, file) > 0) {
       continue;
     }
-    if (file == "block_matmul.cu" || file.starts_with("quantized_")) {
+    if (file.starts_with("cuda/quantized/")) {
       continue;  // See quantized_compile_test.cpp.
     }
     for (const ElementType type : all_element_types()) {
-      const bool takes_only_floats =
-          file == "rotate.cu" || file == "rows.cu" || file == "attention_plain.cu";
+      const bool takes_only_floats = file == "cuda/attention/rope.cu" ||
+                                     file == "cuda/reduce/norm_softmax.cu" ||
+                                     file == "cuda/attention/attention_plain.cu";
       const bool computes =
           !is_narrow(type) && !is_opaque(type) && (!takes_only_floats || is_float(type));
-      if (file == "movement.cu" ? type == moved_as(type) : computes && !is_tiled(file)) {
+      if (file == "cuda/indexing/copy_gather.cu" ? type == moved_as(type)
+                                                 : computes && !is_tiled(file)) {
         expect_compiles(module_source(file, type));
       }
     }
@@ -162,7 +164,7 @@ TEST_P(Compile, NarrowTypes) {
 }
 
 TEST_P(Compile, FillsTheCacheAndReportsErrors) {
-  const std::string source = module_source("movement.cu", ElementType::uint8);
+  const std::string source = module_source("cuda/indexing/copy_gather.cu", ElementType::uint8);
   const std::string image = compile(source, GetParam());
   const std::filesystem::path entry = *std::filesystem::directory_iterator(kernel_cache_folder());
   const auto written = last_write_time(entry);

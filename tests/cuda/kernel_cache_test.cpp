@@ -1,4 +1,4 @@
-#include "cuda/kernel_cache.h"
+#include "cuda/jit/kernel_cache.h"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "../temporary_folder.h"
-#include "base/files.h"
+#include "base/os/files.h"
 
 // The cache serves only Linux, and these tests need its users and processes.
 #if defined(__linux__) && !defined(__EMSCRIPTEN__)

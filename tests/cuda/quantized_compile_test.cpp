@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "cuda/block_matmul.h"
-#include "cuda/compiler.h"
-#include "cuda/quantized_product.h"
+#include "cuda/jit/compiler.h"
+#include "cuda/quantized/block_matmul.h"
+#include "cuda/quantized/quantized_gemm.h"
 #include "with_nvrtc.h"
 
 namespace tenon::cuda {
@@ -31,7 +31,7 @@ TEST_P(CompileQuantized, Blocks) {
 TEST_P(CompileQuantized, Codes) {
   const ElementType type = GetParam() == 80 ? int8 : uint8;
   expect_compiles(quantized_tiles_source(type, GetParam()));
-  expect_compiles(module_source("quantized_groups.cu", type));
+  expect_compiles(module_source("cuda/quantized/quantized_groups.cu", type));
 }
 
 INSTANTIATE_TEST_SUITE_P(Capabilities, CompileQuantized, testing::Values(75, 80, 90));

@@ -5,8 +5,8 @@
 #include <cstdlib>
 
 #include "../temporary_folder.h"
-#include "base/files.h"
-#include "cuda/compiler.h"
+#include "base/os/files.h"
+#include "cuda/jit/compiler.h"
 #include "tenon/error.h"
 
 namespace tenon::cuda {

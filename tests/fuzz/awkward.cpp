@@ -3,7 +3,7 @@
 #include <array>
 #include <limits>
 
-#include "base/elements.h"
+#include "base/numeric/elements.h"
 #include "base/shape.h"
 
 namespace tenon::fuzz {

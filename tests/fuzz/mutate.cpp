@@ -4,7 +4,7 @@
 #include <map>
 
 #include "awkward.h"
-#include "base/text.h"
+#include "base/text/text.h"
 #include "onnx/tensor_reader.h"
 #include "ops/operator.h"
 #include "proto.h"

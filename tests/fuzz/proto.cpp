@@ -2,7 +2,7 @@
 
 #include <protozero/pbf_writer.hpp>
 
-#include "base/packed_bits.h"
+#include "base/numeric/packed_bits.h"
 #include "onnx/plain_form.h"
 #include "onnx/wire.h"
 

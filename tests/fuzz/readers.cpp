@@ -1,9 +1,9 @@
 // The targets that read a file and run nothing.
 
-#include "base/codecs/decode.h"
-#include "base/lack_of_memory.h"
-#include "base/npy.h"
-#include "inputs/formats.h"
+#include "base/memory/lack_of_memory.h"
+#include "formats/image/decode.h"
+#include "formats/input_files.h"
+#include "formats/npy.h"
 #include "onnx/document.h"
 #include "onnx/import.h"
 #include "onnx/writer.h"

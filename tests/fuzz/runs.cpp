@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "base/processor.h"
+#include "base/os/processor.h"
 #include "base/types.h"
 #include "model_case.h"
 #include "targets.h"

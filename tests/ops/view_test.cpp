@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "ops/core/recorder.h"
+#include "ops/framework/recorder.h"
 
 namespace tenon {
 namespace {

@@ -5,13 +5,13 @@
 #include <bit>
 #include <cmath>
 
-#include "base/elements.h"
-#include "base/half.h"
-#include "base/round_to_half.h"
-#include "ops/core/builder.h"
+#include "base/numeric/elements.h"
+#include "base/numeric/half.h"
+#include "base/numeric/round_to_half.h"
+#include "ops/framework/builder.h"
 #include "passes/optimize.h"
-#include "runtime/devices.h"
-#include "runtime/engine.h"
+#include "runtime/execute/engine.h"
+#include "runtime/session/devices.h"
 
 namespace tenon {
 namespace {

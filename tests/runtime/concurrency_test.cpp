@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "../temporary_folder.h"
-#include "base/files.h"
+#include "base/os/files.h"
 #include "small_models.h"
 
 namespace tenon {

@@ -1,6 +1,6 @@
-#include "cpu/conversion_kernels.h"
+#include "cpu/device/widening.h"
+#include "cpu/simd/conversion_kernels.h"
 #include "cpu/simd/targets.h"
-#include "cpu/widening.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/conversions.cpp"

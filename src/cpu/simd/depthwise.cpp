@@ -1,7 +1,7 @@
 // A depthwise convolution along one row. A tile is seven output pixels by one vector of channels.
 // For the usual windows, each input pixel is loaded once and meets all its taps in registers.
 
-#include "cpu/kernels.h"
+#include "cpu/simd/kernels.h"
 #include "cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE

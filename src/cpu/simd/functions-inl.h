@@ -12,8 +12,8 @@
 #include <limits>
 #include <numbers>
 
-#include "base/trigonometry.h"
-#include "cpu/attention_kernels.h"
+#include "base/numeric/trigonometry.h"
+#include "cpu/simd/attention_kernels.h"
 #include "cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -4,9 +4,9 @@
 
 #include <cmath>
 
-#include "cpu/kernels.h"
+#include "cpu/conv/winograd_points.h"
+#include "cpu/simd/kernels.h"
 #include "cpu/simd/targets.h"
-#include "cpu/winograd_points.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/image.cpp"

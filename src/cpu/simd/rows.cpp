@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "cpu/kernels.h"
-#include "cpu/scalar_functions.h"
+#include "cpu/simd/kernels.h"
+#include "cpu/simd/scalar_functions.h"
 #include "cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE

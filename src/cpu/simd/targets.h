@@ -12,7 +12,7 @@
 
 #include <hwy/detect_targets.h>
 
-#include "base/processor.h"
+#include "base/os/processor.h"
 
 /// `function` in the namespace of the target that matches `isa`.
 #if defined(__x86_64__)

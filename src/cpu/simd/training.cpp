@@ -1,7 +1,7 @@
 // Dropout and the softmax's gradient within an attention, and sums down columns.
 
 #include "cpu/simd/targets.h"
-#include "cpu/training_kernels.h"
+#include "cpu/simd/training_kernels.h"
 #include "primitives/dropout.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -9,7 +9,7 @@
 
 #include <array>
 
-#include "cpu/conversion_kernels.h"
+#include "cpu/simd/conversion_kernels.h"
 #include "cpu/simd/vectors-inl.h"
 
 // The name of an x86 intrinsic at this target's width.

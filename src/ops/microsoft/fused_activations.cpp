@@ -1,8 +1,8 @@
 // com.microsoft's forms of GELU. They expand into standard operators, which rewrites then move into
 // the product in front.
 
-#include "ops/core/addend.h"
-#include "ops/microsoft/core/delegate.h"
+#include "ops/framework/addend.h"
+#include "ops/microsoft/delegate.h"
 
 namespace tenon {
 namespace {
@@ -31,8 +31,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> fused_activations_operators() {
-  return operators;
-}
+extern constexpr OperatorTable fused_activations_operators = operators;
 
 }  // namespace tenon

@@ -1,10 +1,10 @@
 // The norms that ONNX Runtime's optimisers write. They expand into standard operators, so that a
 // bias and a skip connection can move into the product in front.
 
-#include "ops/core/addend.h"
-#include "ops/core/expectations.h"
-#include "ops/core/view_types.h"
-#include "ops/microsoft/core/delegate.h"
+#include "ops/framework/addend.h"
+#include "ops/framework/expectations.h"
+#include "ops/framework/view_types.h"
+#include "ops/microsoft/delegate.h"
 
 namespace tenon {
 namespace {
@@ -166,8 +166,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> fused_norms_operators() {
-  return operators;
-}
+extern constexpr OperatorTable fused_norms_operators = operators;
 
 }  // namespace tenon

@@ -1,8 +1,8 @@
 // GroupQueryAttention: dense or windowed attention with a cache.
 
-#include "ops/core/builder.h"
-#include "ops/core/computation.h"
-#include "ops/microsoft/core/cached_attention.h"
+#include "ops/framework/builder.h"
+#include "ops/framework/computation.h"
+#include "ops/microsoft/cached_attention.h"
 #include "ops/operator.h"
 
 namespace tenon {
@@ -152,7 +152,7 @@ void lower_grouped(Lowering& lowering) {
 }
 
 /// The total length, rounded up as far as the smallest of the caches allows. It passes on whatever
-/// the attention will refuse. See passes/settle_length.cpp.
+/// the attention will refuse. See passes/simplify/settle_length.cpp.
 void compute_settled_length(Computation& computation) {
   constexpr int64_t tokens_a_plan = 128;
   Tensor total = computation.tensor(0).clone();
@@ -187,8 +187,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> group_query_attention_operators() {
-  return operators;
-}
+extern constexpr OperatorTable group_query_attention_operators = operators;
 
 }  // namespace tenon

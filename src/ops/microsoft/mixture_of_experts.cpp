@@ -1,11 +1,11 @@
 // com.microsoft.MoE. Each token goes through the k small networks that its router scores highest,
 // and their results are weighed. The products are GroupedMatMuls, so no other expert does any work.
 
-#include "base/text.h"
-#include "ops/core/builder.h"
-#include "ops/core/expectations.h"
-#include "ops/core/lowering.h"
-#include "ops/core/view_types.h"
+#include "base/text/text.h"
+#include "ops/framework/builder.h"
+#include "ops/framework/expectations.h"
+#include "ops/framework/lowering.h"
+#include "ops/framework/view_types.h"
 
 namespace tenon {
 namespace {
@@ -229,8 +229,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> mixture_of_experts_operators() {
-  return operators;
-}
+extern constexpr OperatorTable mixture_of_experts_operators = operators;
 
 }  // namespace tenon

@@ -4,11 +4,11 @@
 // come as heads, from a cache, and have had their bias. Or they come packed in one input of five
 // axes, [batch, tokens, heads, part, depth], with or without the queries.
 
-#include "ops/core/builder.h"
-#include "ops/core/expectations.h"
-#include "ops/core/heads.h"
-#include "ops/core/view_types.h"
-#include "ops/microsoft/core/padded_attention.h"
+#include "ops/attention/heads.h"
+#include "ops/framework/builder.h"
+#include "ops/framework/expectations.h"
+#include "ops/framework/view_types.h"
+#include "ops/microsoft/padded_attention.h"
 
 namespace tenon {
 namespace {
@@ -203,8 +203,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> multi_head_attention_operators() {
-  return operators;
-}
+extern constexpr OperatorTable multi_head_attention_operators = operators;
 
 }  // namespace tenon

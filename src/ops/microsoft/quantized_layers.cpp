@@ -1,9 +1,9 @@
 // The QLinear family. Each dequantises its inputs, runs the float operator, and quantises the
 // result.
 
-#include "ops/core/import_as.h"
-#include "ops/core/lowering.h"
-#include "ops/core/quantized.h"
+#include "ops/framework/import_as.h"
+#include "ops/framework/lowering.h"
+#include "ops/quantized/quantized_import.h"
 
 namespace tenon {
 namespace {
@@ -156,8 +156,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> quantized_layers_operators() {
-  return operators;
-}
+extern constexpr OperatorTable quantized_layers_operators = operators;
 
 }  // namespace tenon

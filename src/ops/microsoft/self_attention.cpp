@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "ops/core/expectations.h"
-#include "ops/core/heads.h"
-#include "ops/microsoft/core/delegate.h"
-#include "ops/microsoft/core/padded_attention.h"
+#include "ops/attention/heads.h"
+#include "ops/framework/expectations.h"
+#include "ops/microsoft/delegate.h"
+#include "ops/microsoft/padded_attention.h"
 
 namespace tenon {
 namespace {
@@ -160,8 +160,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> self_attention_operators() {
-  return operators;
-}
+extern constexpr OperatorTable self_attention_operators = operators;
 
 }  // namespace tenon

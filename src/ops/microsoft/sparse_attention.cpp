@@ -1,6 +1,6 @@
 // SparseAttention: block-sparse attention with a cache.
 
-#include "ops/microsoft/core/cached_attention.h"
+#include "ops/microsoft/cached_attention.h"
 #include "ops/operator.h"
 
 namespace tenon {
@@ -73,8 +73,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> sparse_attention_operators() {
-  return operators;
-}
+extern constexpr OperatorTable sparse_attention_operators = operators;
 
 }  // namespace tenon

@@ -2,16 +2,16 @@
 
 #include <functional>
 
-#include "base/interruption.h"
-#include "base/memory_budget.h"
+#include "base/memory/memory_budget.h"
 #include "base/shape.h"
-#include "base/text.h"
-#include "ops/core/attribute_lists.h"
-#include "ops/core/blocks.h"
-#include "ops/core/builder.h"
-#include "ops/core/computation.h"
-#include "ops/core/pattern.h"
-#include "ops/core/string_input.h"
+#include "base/text/text.h"
+#include "base/threads/interruption.h"
+#include "ops/framework/attribute_lists.h"
+#include "ops/framework/builder.h"
+#include "ops/framework/computation.h"
+#include "ops/framework/row_blocks.h"
+#include "ops/text/pattern.h"
+#include "ops/text/string_input.h"
 
 namespace tenon {
 namespace {
@@ -221,8 +221,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> tokenizer_operators() {
-  return operators;
-}
+extern constexpr OperatorTable tokenizer_operators = operators;
 
 }  // namespace tenon

@@ -2,12 +2,12 @@
 
 #include <numeric>
 
-#include "base/elements.h"
-#include "ops/core/attribute_lists.h"
-#include "ops/core/builder.h"
-#include "ops/core/computation.h"
-#include "ops/core/lookup.h"
-#include "ops/ml/core/predictor.h"
+#include "base/numeric/elements.h"
+#include "ops/framework/attribute_lists.h"
+#include "ops/framework/builder.h"
+#include "ops/framework/computation.h"
+#include "ops/framework/lookup.h"
+#include "ops/ml/predictor.h"
 
 namespace tenon {
 namespace {
@@ -156,8 +156,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> dictionaries_operators() {
-  return operators;
-}
+extern constexpr OperatorTable dictionaries_operators = operators;
 
 }  // namespace tenon

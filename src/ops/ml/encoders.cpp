@@ -3,12 +3,12 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/elements.h"
-#include "base/text.h"
-#include "ops/core/attribute_lists.h"
-#include "ops/core/builder.h"
-#include "ops/core/computation.h"
-#include "ops/core/lookup.h"
+#include "base/numeric/elements.h"
+#include "base/text/text.h"
+#include "ops/framework/attribute_lists.h"
+#include "ops/framework/builder.h"
+#include "ops/framework/computation.h"
+#include "ops/framework/lookup.h"
 
 namespace tenon {
 namespace {
@@ -183,8 +183,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> encoders_operators() {
-  return operators;
-}
+extern constexpr OperatorTable encoders_operators = operators;
 
 }  // namespace tenon

@@ -2,12 +2,12 @@
 
 #include <cmath>
 
-#include "base/elements.h"
+#include "base/numeric/elements.h"
 #include "base/shape.h"
-#include "ops/core/attribute_lists.h"
-#include "ops/core/builder.h"
-#include "ops/core/formula.h"
-#include "ops/core/lowering.h"
+#include "ops/framework/attribute_lists.h"
+#include "ops/framework/builder.h"
+#include "ops/framework/formula.h"
+#include "ops/framework/lowering.h"
 
 namespace tenon {
 namespace {
@@ -230,8 +230,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> features_operators() {
-  return operators;
-}
+extern constexpr OperatorTable features_operators = operators;
 
 }  // namespace tenon

@@ -1,7 +1,7 @@
 // LinearClassifier and LinearRegressor.
 
-#include "ops/core/attribute_lists.h"
-#include "ops/ml/core/linear.h"
+#include "ops/framework/attribute_lists.h"
+#include "ops/ml/linear.h"
 
 namespace tenon {
 namespace {
@@ -68,8 +68,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> linear_model_operators() {
-  return operators;
-}
+extern constexpr OperatorTable linear_model_operators = operators;
 
 }  // namespace tenon

@@ -3,11 +3,11 @@
 
 #include <cmath>
 
-#include "base/elements.h"
-#include "ops/core/attribute_lists.h"
-#include "ops/core/blocks.h"
-#include "ops/core/builder.h"
-#include "ops/core/computation.h"
+#include "base/numeric/elements.h"
+#include "ops/framework/attribute_lists.h"
+#include "ops/framework/builder.h"
+#include "ops/framework/computation.h"
+#include "ops/framework/row_blocks.h"
 #include "primitives/host_kernels.h"
 
 namespace tenon {
@@ -87,8 +87,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> normalizer_operators() {
-  return operators;
-}
+extern constexpr OperatorTable normalizer_operators = operators;
 
 }  // namespace tenon

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "base/shape.h"
-#include "ops/core/attribute_lists.h"
-#include "ops/ml/core/kernel_machine.h"
-#include "ops/ml/core/linear.h"
+#include "ops/framework/attribute_lists.h"
+#include "ops/ml/kernel_machine.h"
+#include "ops/ml/linear.h"
 
 namespace tenon {
 namespace {
@@ -242,8 +242,6 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-std::span<const Operator> support_vector_operators() {
-  return operators;
-}
+extern constexpr OperatorTable support_vector_operators = operators;
 
 }  // namespace tenon

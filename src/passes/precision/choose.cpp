@@ -1,7 +1,7 @@
 // Which nodes run in the half type. It spreads forwards from the products and the tables of
 // weights, so what comes before them, like the scaling of raw inputs, stays float32.
 
-#include "ops/core/subgraph.h"
+#include "ops/framework/subgraph.h"
 #include "passes/precision/hazards.h"
 #include "passes/precision/roles.h"
 #include "passes/rewrite.h"

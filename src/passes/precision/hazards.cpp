@@ -3,8 +3,8 @@
 
 #include "passes/precision/hazards.h"
 
-#include "base/round_to_half.h"
-#include "ops/core/subgraph.h"
+#include "base/numeric/round_to_half.h"
+#include "ops/framework/subgraph.h"
 #include "passes/precision/roles.h"
 #include "passes/rewrite.h"
 

@@ -5,8 +5,8 @@
 
 #include <unordered_map>
 
-#include "base/round_to_half.h"
-#include "ops/core/builder.h"
+#include "base/numeric/round_to_half.h"
+#include "ops/framework/builder.h"
 #include "passes/precision/roles.h"
 
 namespace tenon::precision {

@@ -1,6 +1,6 @@
 #include "passes/precision/roles.h"
 
-#include "ops/core/subgraph.h"
+#include "ops/framework/subgraph.h"
 #include "passes/rewrite.h"
 
 namespace tenon::precision {

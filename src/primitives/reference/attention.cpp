@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "base/interruption.h"
-#include "base/memory_budget.h"
-#include "base/round_to_half.h"
+#include "base/memory/memory_budget.h"
+#include "base/numeric/round_to_half.h"
+#include "base/threads/interruption.h"
 #include "primitives/reference.h"
 #include "primitives/visibility.h"
 

@@ -1,4 +1,4 @@
-#include "base/interruption.h"
+#include "base/threads/interruption.h"
 #include "primitives/reference.h"
 
 namespace tenon::reference {

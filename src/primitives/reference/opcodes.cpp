@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/trigonometry.h"
+#include "base/numeric/trigonometry.h"
 #include "primitives/reference.h"
 
 namespace tenon::reference {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "base/interruption.h"
+#include "base/threads/interruption.h"
 #include "primitives/reference.h"
 #include "primitives/window.h"
 

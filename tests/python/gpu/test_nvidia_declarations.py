@@ -1,4 +1,4 @@
-"""What src/cuda/libraries.h declares by hand, against the toolkit's own headers.
+"""What src/cuda/driver/libraries.h declares by hand, against the toolkit's own headers.
 
 The checks are written from the two source files, so a new function or number is checked too.
 """
@@ -40,8 +40,8 @@ PRELUDE = """
 #include <nvrtc.h>
 #undef __CUDA_API_VERSION_INTERNAL
 #include <type_traits>
-#include "cuda/kernels/parameters.h"
-#include "cuda/libraries.h"
+#include "cuda/tiles/parameters.h"
+#include "cuda/driver/libraries.h"
 using namespace tenon::cuda;
 
 template <typename T> constexpr bool is_word = std::is_integral_v<T> || std::is_enum_v<T>;
@@ -76,7 +76,7 @@ def toolkit():
 
 
 def numbers():
-    header = (SOURCES / "cuda/libraries.h").read_text()
+    header = (SOURCES / "cuda/driver/libraries.h").read_text()
     checks = []
     for owner, body in re.findall(r"^struct (\w+) \{(.*?)^\};", header, re.S | re.M):
         for theirs, ours in re.findall(r"/// (CU\w+)\n *static constexpr \S+ (\w+) =", body):
@@ -86,7 +86,7 @@ def numbers():
 
 
 def functions():
-    source = (SOURCES / "cuda/libraries.cpp").read_text()
+    source = (SOURCES / "cuda/driver/libraries.cpp").read_text()
     owners = {"cublasLt": "BlasLt", "nvrtc": "Nvrtc", "cu": "Driver"}
     checks = []
     for found in re.finditer(r'library\.bind\((api\.)?(\w+), "(\w+)"\)', source):

@@ -9,10 +9,10 @@ from programs import ROOT
 
 SOUND = {
     "include/tenon/tensor.h": "#include <vector>",
-    "src/base/files.h": '#include <unistd.h>\n#include "tenon/tensor.h"',
-    "src/graph/graph.h": '#include "base/files.h"',
-    "src/ops/operator.h": '#include <fmt/core.h>\n#include "base/files.h"',
-    "src/cpu/gemm.h": "",
+    "src/base/os/files.h": '#include <unistd.h>\n#include "tenon/tensor.h"',
+    "src/graph/graph.h": '#include "base/os/files.h"',
+    "src/ops/operator.h": '#include <fmt/core.h>\n#include "base/os/files.h"',
+    "src/cpu/gemm/gemm.h": "",
     "cli/main.cpp": "#include <tenon/tensor.h>",
 }
 
@@ -24,12 +24,12 @@ SOUND = {
         ("src/base/a.cpp", '#include "graph/graph.h"', "src/base may not use src/graph"),
         ("src/base/a.cpp", '#include "../graph/graph.h"', "src/base may not use src/graph"),
         ("src/cpu/a.cpp", "  # include <graph/graph.h>", "src/cpu may not use src/graph"),
-        ("src/cuda/a.cpp", '#include "cpu/gemm.h"', "src/cuda may not use src/cpu"),
-        ("cli/a.cpp", '#include "base/files.h"', "cli may not use src/base"),
-        ("include/tenon/a.h", '#include "base/files.h"', "include/tenon may not use src/base"),
+        ("src/cuda/a.cpp", '#include "cpu/gemm/gemm.h"', "src/cuda may not use src/cpu"),
+        ("cli/a.cpp", '#include "base/os/files.h"', "cli may not use src/base"),
+        ("include/tenon/a.h", '#include "base/os/files.h"', "include/tenon may not use src/base"),
         ("src/ops/a.cpp", "#include <sys/mman.h>", "belong in src/base"),
         ("src/ops/a.cpp", '#include "windows.h"', "belong in src/base"),
-        ("src/cpu/gemm.h", '#include "cpu/gemm.h"', "include each other"),
+        ("src/cpu/gemm/gemm.h", '#include "cpu/gemm/gemm.h"', "include each other"),
         ("src/new/a.cpp", "", "no row for src/new"),
     ],
 )

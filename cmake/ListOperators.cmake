@@ -1,0 +1,12 @@
+# Writes OUTPUT, which lists the tables of operators that the files below FOLDER define.
+file(GLOB_RECURSE paths ${FOLDER}/*.cpp)
+set(declarations "")
+set(addresses "")
+foreach(path ${paths})
+  file(READ ${path} text)
+  if(text MATCHES "extern constexpr OperatorTable ([a-z_0-9]+)")
+    string(APPEND declarations "extern const OperatorTable ${CMAKE_MATCH_1};\n")
+    string(APPEND addresses "&${CMAKE_MATCH_1},\n")
+  endif()
+endforeach()
+file(CONFIGURE OUTPUT ${OUTPUT} CONTENT "${declarations}constexpr std::array operator_tables = {\n${addresses}};\n")

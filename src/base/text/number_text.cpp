@@ -1,0 +1,160 @@
+#include "base/text/number_text.h"
+
+#include <array>
+#include <cctype>
+#include <cerrno>
+#include <cmath>
+#include <limits>
+#ifdef _LIBCPP_VERSION
+#include <locale>
+#endif
+
+#include "base/error.h"
+#include "base/numeric/elements.h"
+#include "base/text/string_list.h"
+#include "base/text/text.h"
+
+namespace tenon {
+namespace {
+
+template <typename Real>
+std::from_chars_result read_real(std::string_view text, Real& value) {
+#if defined(_LIBCPP_VERSION) && _LIBCPP_VERSION < 200000
+  // strtod() would also take space, a plus, and hexadecimal digits.
+  const std::string number(text.substr(0, text.find_first_of("xX")));
+  if (number[0] == '+' || std::isspace(static_cast<unsigned char>(number[0])) != 0) {
+    return {text.data(), std::errc::invalid_argument};
+  }
+  static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  char* end = nullptr;
+  errno = 0;
+  const Real found = std::is_same_v<Real, float> ? strtof_l(number.c_str(), &end, plain)
+                                                 : strtod_l(number.c_str(), &end, plain);
+  const char* rest = text.data() + (end - number.c_str());
+  if (rest == text.data()) {
+    return {rest, std::errc::invalid_argument};
+  }
+  if (errno == ERANGE && (found == 0 || std::isinf(found))) {
+    return {rest, std::errc::result_out_of_range};
+  }
+  value = found;
+  return {rest, std::errc()};
+#else
+  return std::from_chars(text.data(), text.data() + text.size(), value);
+#endif
+}
+
+template <typename Real>
+std::string print_real(Real value) {
+  if (!std::isfinite(value)) {
+    const char* infinity = value < 0 ? "-INF" : "INF";
+    return std::isnan(value) ? "NaN" : infinity;
+  }
+  const Real magnitude = std::abs(value);
+  const bool is_plain = value == 0 || (magnitude >= Real(1e-4) && magnitude < Real(1e16));
+  const auto format = is_plain ? std::chars_format::fixed : std::chars_format::scientific;
+  std::array<char, 32> digits{};
+  return {digits.data(),
+          std::to_chars(digits.data(), digits.data() + digits.size(), value, format).ptr};
+}
+
+/// Without the space around it and a leading plus, which from_chars() does not take.
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view space = " \t\n\r\f\v";
+  text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
+  text = text.substr(0, text.find_last_not_of(space) + 1);
+  return text.starts_with('+') && !text.starts_with("+-") ? text.substr(1) : text;
+}
+
+/// For a number that no float can hold: whether it is too small rather than too large.
+bool is_tiny(std::string_view number) {
+  const size_t mark = std::min(number.find_first_of("eE"), number.size());
+  const std::string_view exponent_text = trimmed(number.substr(std::min(mark + 1, number.size())));
+  int exponent = 0;
+  if (std::from_chars(exponent_text.data(), exponent_text.data() + exponent_text.size(), exponent)
+          .ec == std::errc::result_out_of_range) {
+    return exponent_text.starts_with('-');
+  }
+  const auto point = static_cast<int64_t>(std::min(number.find('.'), mark));
+  return point - static_cast<int64_t>(number.find_first_of("123456789")) + exponent < 0;
+}
+
+template <typename Real>
+Real parse_real(std::string_view text) {
+  const std::string_view number = trimmed(text);
+  Real value = 0;
+  const auto [end, error] = read_real(number, value);
+  if (error == std::errc::invalid_argument || end != number.data() + number.size()) {
+    fail(ErrorCode::invalid_argument, "the string {} is not a number",
+         in_quotes(text.substr(0, 100)));
+  }
+  if (error == std::errc::result_out_of_range) {
+    value = is_tiny(number) ? 0 : std::numeric_limits<Real>::infinity();
+    return number.starts_with('-') ? -value : value;
+  }
+  return value;
+}
+
+template <typename Integer>
+Integer parse_integer(std::string_view text) {
+  const std::string_view number = trimmed(text);
+  Integer value = 0;
+  const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), value);
+  if (error != std::errc() || end != number.data() + number.size()) {
+    const auto real = parse_real<double>(text);
+    store_elements(element_type_of<Integer>(), &value, {.count = 1}, &real);
+  }
+  return value;
+}
+
+template <typename Number>
+Tensor parse_each(const Tensor& strings, Number (*parse)(std::string_view)) {
+  Tensor numbers(element_type_of<Number>(), strings.shape());
+  const std::span<Number> values = numbers.values<Number>();
+  for_each_piece(numbers.size(), [&](int64_t first, int64_t count) {
+    std::ranges::transform(strings.strings().subspan(first, count), values.begin() + first, parse);
+  });
+  return numbers;
+}
+
+}  // namespace
+
+std::from_chars_result read_number(std::string_view text, float& value) {
+  return read_real(text, value);
+}
+
+std::from_chars_result read_number(std::string_view text, double& value) {
+  return read_real(text, value);
+}
+
+Tensor print_numbers(const Tensor& numbers) {
+  const ElementType type = numbers.type();
+  StringList texts;
+  if (is_float(type)) {
+    for (const double value : counted_elements_of<double>(numbers)) {
+      texts.add({type == ElementType::float64 ? print_real(value)
+                                              : print_real(static_cast<float>(value))});
+    }
+  } else {
+    for (const int64_t value : counted_elements_of<int64_t>(numbers)) {
+      texts.add({type == ElementType::uint64 ? std::to_string(static_cast<std::uint64_t>(value))
+                                             : std::to_string(value)});
+    }
+  }
+  return texts.to_tensor(numbers.shape());
+}
+
+Tensor parse_numbers(const Tensor& strings, ElementType type) {
+  switch (type) {
+    case ElementType::float32:
+      return parse_each(strings, parse_real<float>);
+    case ElementType::float64:
+      return parse_each(strings, parse_real<double>);
+    case ElementType::uint64:
+      return parse_each(strings, parse_integer<std::uint64_t>);
+    default:
+      return parse_each(strings, parse_integer<int64_t>);
+  }
+}
+
+}  // namespace tenon

@@ -1,0 +1,122 @@
+#include "cpu/conv/depthwise.h"
+#include "cpu/conv/window_rows.h"
+#include "cpu/conv/winograd.h"
+#include "cpu/device/steps.h"
+#include "cpu/gemm/gemm.h"
+
+namespace tenon::cpu {
+namespace {
+
+/// Gives a step its filters in packed form. Filters that are no constant are packed in each run.
+class Filters {
+ public:
+  Filters(const Machine& machine, const Layout& layout, int64_t groups, ScratchLayout& scratch)
+      : machine_(machine),
+        layout_(layout),
+        groups_(groups),
+        packing_(static_cast<Packing>(layout.packing)) {
+    if (packing_ == unpacked) {
+      packing_ = choose_filter_packing(machine.kernels, layout.type, layout.shape, groups);
+      piece_ = scratch.take(packed_filter_floats(machine.kernels, packing_, layout.shape, groups));
+    }
+  }
+
+  Packing packing() const { return packing_; }
+
+  const float* packed(const Launch& launch) const {
+    const auto* given = launch.addresses.input<float>(1);
+    if (layout_.packing != unpacked) {
+      return given;
+    }
+    pack_filters(machine_, packing_, layout_.shape, groups_, given, piece_.in(launch));
+    return piece_.in(launch);
+  }
+
+ private:
+  const Machine& machine_;
+  const Layout& layout_;
+  int64_t groups_;
+  Packing packing_;
+  ScratchLayout::Piece piece_;
+};
+
+Step prepare_direct(const Machine& machine, const Convolution& convolution,
+                    const Operation& operation, const Filters& filters, ScratchLayout scratch) {
+  const Layout& image = operation.inputs[0];
+  const WindowRows window_rows(convolution.window, convolution.groups, image, operation.output(),
+                               scratch);
+  const int64_t group_channels = image.extent(-1) / convolution.groups;
+  const int64_t all_filters = operation.output().extent(-1);
+  const int64_t group_filters = all_filters / convolution.groups;
+  const Gemm gemm(machine, {convolution.groups, window_rows.starts().size(), group_filters,
+                            window_rows.segments()});
+
+  const auto run = [=, &machine, &convolution](const Launch& launch) {
+    const Addresses addresses = launch.addresses;
+    const auto* source = static_cast<const float*>(window_rows.padded_image(machine, launch, 0));
+    const auto locate_rows = [&](int64_t group, int64_t first_row, std::span<const float*> rows) {
+      for_each_run(window_rows.starts(), first_row, first_row + std::ssize(rows),
+                   [&](int64_t row, Run line) {
+                     for (int64_t i = 0; i < line.count; ++i) {
+                       rows[row - first_row + i] =
+                           source + group * group_channels + line.offset + i * line.stride;
+                     }
+                   });
+    };
+    gemm.run({.locate_rows = locate_rows,
+              .packed = filters.packed(launch),
+              .output = {addresses.output<float>(), all_filters},
+              .output_batch_stride = group_filters,
+              .bias = addresses.input<float>(Epilogue::bias),
+              .bias_batch_stride = group_filters,
+              .residual = addresses.input<float>(Epilogue::residual),
+              .epilogue = convolution.epilogue});
+  };
+  return {run, scratch.bytes()};
+}
+
+Step prepare_depthwise(const Machine& machine, const Convolution& convolution,
+                       const Operation& operation, const Filters& filters,
+                       const ScratchLayout& scratch) {
+  const auto run = [filters, &machine, &convolution, &operation](const Launch& launch) {
+    const Addresses addresses = launch.addresses;
+    const Epilogue& epilogue = convolution.epilogue;
+    const int64_t channels = operation.output().extent(-1);
+    const auto* residual = addresses.input<float>(Epilogue::residual);
+    const auto convolve = [&](DepthwiseStretch stretch, int64_t pixel, int) {
+      stretch.output = addresses.output<float>() + pixel * channels;
+      stretch.bias = addresses.input<float>(Epilogue::bias);
+      stretch.residual = residual == nullptr ? nullptr : residual + pixel * channels;
+      stretch.low = epilogue.low;
+      stretch.high = epilogue.high;
+      machine.kernels.convolve_depthwise(stretch);
+      if (epilogue.function) {
+        machine.kernels.unary(*epilogue.function, {stretch.output}, {stretch.output}, 1,
+                              stretch.pixels * channels);
+      }
+    };
+    for_each_depthwise_stretch(machine, convolution.window, convolution.groups, operation.inputs[0],
+                               addresses.input<float>(0), filters.packed(launch),
+                               operation.output(), convolve);
+  };
+  return {run, scratch.bytes()};
+}
+
+}  // namespace
+
+Step prepare(const Machine& machine, const Convolution& convolution, const Operation& operation) {
+  if (operation.inputs[1].size() == 0) {
+    return reference_step(operation);
+  }
+  ScratchLayout scratch;
+  const Filters filters(machine, operation.inputs[1], convolution.groups, scratch);
+  if (filters.packing() == panels) {
+    return prepare_direct(machine, convolution, operation, filters, scratch);
+  }
+  if (filters.packing() == depthwise) {
+    return prepare_depthwise(machine, convolution, operation, filters, scratch);
+  }
+  return prepare_winograd(machine, convolution, operation);
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,21 @@
+#pragma once
+
+// Convolutions with one filter for each channel, or with groups that are narrower than a vector.
+// They leave too little to multiply as a matrix, so vectors run along channels.
+
+#include "cpu/device/machine.h"
+
+namespace tenon::cpu {
+
+/// The most pixels of a stretch.
+inline constexpr int64_t longest_depthwise_stretch = 56;
+
+/// Cuts the output into stretches of pixels, and shares them out. For each it calls work(the
+/// stretch with all but its epilogue filled in, its first pixel in the whole batch, slot).
+/// `filters` are in the packing `depthwise`.
+void for_each_depthwise_stretch(const Machine& machine, const Window& window, int64_t groups,
+                                const Layout& input, const float* image, const float* filters,
+                                const Layout& output,
+                                FunctionRef<void(DepthwiseStretch, int64_t, int)> work);
+
+}  // namespace tenon::cpu

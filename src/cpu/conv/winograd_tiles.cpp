@@ -1,0 +1,151 @@
+// With a dilation of d, a line is d interleaved ones. Neighbouring tiles belong to them in turn, so
+// that they stay close in memory.
+
+#include "cpu/conv/winograd_tiles.h"
+
+namespace tenon::cpu {
+
+WinogradTiles::WinogradTiles(const Kernels& kernels, const Convolution& convolution,
+                             const Operation& operation, WinogradForm form)
+    : kernels_(kernels),
+      window_(convolution.window),
+      epilogue_(convolution.epilogue),
+      image_(operation.inputs[0]),
+      output_(operation.output()),
+      form_(form),
+      channels_(image_.extent(-1)),
+      group_channels_(channels_ / convolution.groups),
+      across_(ceil_div(output_.extent(-2), form.size * piece_step()) * piece_step()),
+      per_image_(is_line() ? across_ : across_ * ceil_div(output_.shape[1], form.size)) {}
+
+WinogradTiles::Corner WinogradTiles::corner_among(int64_t tile, int64_t per_image) const {
+  // A division costs as much as a narrow tile's transform, and most batches are one image.
+  const int64_t image = tile < per_image ? 0 : tile / per_image;
+  const int64_t within = tile - image * per_image;
+  if (is_line()) {
+    const int64_t phase = piece_step() == 1 ? 0 : within % piece_step();
+    return {image, 0, (within - phase) * form_.size + phase};
+  }
+  return {image, within / across_ * form_.size, within % across_ * form_.size};
+}
+
+TileWindows::Axis WinogradTiles::windows_along(size_t axis, int64_t start, int64_t tiles) const {
+  const WindowAxis& window = window_[axis];
+  const int64_t step = window.dilation;
+  // Most tiles lie wholly inside, and need no division.
+  const auto steps_within = [&](int64_t distance, int64_t most) {
+    return distance > (most - 1) * step ? most : distance <= 0 ? 0 : ceil_div(distance, step);
+  };
+  const int64_t windows = tiles * form_.size;
+  const int64_t pixels = windows + (is_line() ? form_.pieces * form_.size : 2);
+  const int64_t origin = start - window.pad_begin;
+  return {steps_within(-origin, pixels), steps_within(image_.shape[axis + 1] - origin, pixels),
+          step * image_.strides[axis + 1], window.size,
+          steps_within(output_.shape[axis + 1] - start, windows)};
+}
+
+bool WinogradTiles::qualify(Addresses addresses, const WinogradGuard& guard, Corner corner,
+                            int64_t tiles) const {
+  TileWindows tile{addresses.input<float>(0) + corner.image * image_.strides[0],
+                   is_line() ? TileWindows::Axis{0, 1, 0, 1, 1} : windows_along(0, corner.y, 1),
+                   windows_along(window_.size() - 1, corner.x, tiles), group_channels_};
+  tile.first +=
+      (corner.x - window_.back().pad_begin) * channels_ + tile.across.begin * tile.across.stride;
+  tile.first += (corner.y - window_[0].pad_begin + tile.down.begin) * tile.down.stride;
+  for (int64_t start = 0; start < channels_;
+       start += group_channels_, tile.first += group_channels_) {
+    guard.set_demands(tile, start, tiles > 1);
+    if (!kernels_.tile_qualifies(tile)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+void WinogradTiles::judge(Addresses addresses, const WinogradGuard& guard, int64_t first,
+                          std::span<Verdict> verdicts) const {
+  constexpr int64_t most_together = 16;
+  const int64_t count = std::ssize(verdicts);
+  for (int64_t index = 0; index < count; ++index) {
+    verdicts[index].corner = corner_among(first + index, per_image_);
+  }
+  // Neighbours share pixels, so it is cheaper to ask for several at once. If they pass with the
+  // peak of them all, each would with its own.
+  const int64_t step = piece_step();
+  for (int64_t phase = 0; phase < std::min(step, count); ++phase) {
+    for (int64_t index = phase; index < count;) {
+      const Corner corner = verdicts[index].corner;
+      int64_t tiles = 1;
+      while (tiles < most_together && index + tiles * step < count &&
+             verdicts[index + tiles * step].corner.x == corner.x + tiles * step * form_.size) {
+        ++tiles;
+      }
+      const bool all_do = tiles > 1 && qualify(addresses, guard, corner, tiles);
+      for (; tiles > 0; --tiles, index += step) {
+        verdicts[index].qualifies = all_do || qualify(addresses, guard, verdicts[index].corner, 1);
+      }
+    }
+  }
+}
+
+void WinogradTiles::transform_input(Addresses addresses, const float* zeros, int64_t input_tile,
+                                    float* transformed) const {
+  const Corner corner = corner_among(input_tile, per_image_ + extra_inputs());
+  const float* image = addresses.input<float>(0) + corner.image * image_.strides[0];
+  const int64_t width = image_.extent(-2);
+  const int64_t left = corner.x - window_.back().pad_begin;
+  std::array<const float*, 36> pixels;
+  if (is_line()) {
+    // A loop of a fixed length is unrolled, which a narrow tile feels.
+    for (int64_t index = 0, x = left; index < 8; ++index, x += piece_step()) {
+      pixels[index] = x >= 0 && x < width ? image + x * channels_ : zeros;
+    }
+  }
+  for (int64_t next = 0, y = corner.y - window_[0].pad_begin; !is_line() && next < form_.positions;
+       ++y) {
+    for (int64_t x = left; x < left + form_.size + 2; ++x) {
+      const bool is_inside = y >= 0 && y < image_.shape[1] && x >= 0 && x < width;
+      pixels[next++] = is_inside ? image + (y * width + x) * channels_ : zeros;
+    }
+  }
+  kernels_.winograd_input(form_.positions, {pixels.data(), channels_, transformed});
+}
+
+std::array<int64_t, 16> WinogradTiles::output_pixels(Corner corner) const {
+  const int64_t width = output_.extent(-2);
+  std::array<int64_t, 16> pixels;
+  pixels.fill(-1);
+  if (is_line()) {
+    for (int64_t index = 0, x = corner.x; index < 4; ++index, x += piece_step()) {
+      pixels[index] = x < width ? corner.image * width + x : -1;
+    }
+    return pixels;
+  }
+  const int64_t height = output_.shape[1];
+  size_t count = 0;
+  for (int64_t y = corner.y; y < corner.y + form_.size; ++y) {
+    for (int64_t x = corner.x; x < corner.x + form_.size; ++x) {
+      pixels[count++] = y < height && x < width ? (corner.image * height + y) * width + x : -1;
+    }
+  }
+  return pixels;
+}
+
+void WinogradTiles::transform_output(Addresses addresses, Corner corner,
+                                     const float* transformed) const {
+  const int64_t filters = output_.extent(-1);
+  const std::array<int64_t, 16> pixels = output_pixels(corner);
+  auto* output = addresses.output<float>();
+  kernels_.winograd_output(
+      form_.positions,
+      {transformed, filters, pixels.data(), output, addresses.input<float>(Epilogue::bias),
+       addresses.input<float>(Epilogue::residual), epilogue_.low, epilogue_.high});
+  for (size_t index = 0; epilogue_.function && index < pixels.size(); ++index) {
+    if (pixels[index] >= 0) {
+      float* pixel = output + pixels[index] * filters;
+      kernels_.unary(*epilogue_.function, {pixel}, {pixel}, 1, filters);
+    }
+  }
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,102 @@
+#include "cpu/device/cpu_device.h"
+
+#include "base/error.h"
+#include "base/os/files.h"
+#include "base/text/text.h"
+#include "cpu/device/steps.h"
+#include "cpu/device/widening.h"
+#include "cpu/gemm/packing.h"
+#include "cpu/simd/integer_kernels.h"
+
+namespace tenon::cpu {
+namespace {
+
+template <typename T>
+constexpr bool takes_any_type =
+    std::is_same_v<T, Elementwise> || std::is_same_v<T, Copy> || std::is_same_v<T, Gather> ||
+    std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan> ||
+    std::is_same_v<T, Sample> || std::is_same_v<T, QuantizedProduct>;
+
+template <typename T>
+constexpr bool takes_halves = std::is_same_v<T, Attention> || std::is_same_v<T, Rotate>;
+
+/// Only on request: AMX loses more than half its speed while the core's other hardware thread is
+/// busy, and a virtual machine cannot tell whether it has one.
+SplitKernels wished_split_kernels(Isa isa) {
+  const std::string wish = environment_variable("TENON_AMX_FLOAT32");
+  if (!wish.empty() && wish != "0" && wish != "1") {
+    fail(ErrorCode::invalid_argument, "TENON_AMX_FLOAT32 is {}; it must be 0 or 1",
+         in_quotes(wish));
+  }
+  return wish == "1" ? split_kernels(isa) : SplitKernels();
+}
+
+int64_t fused_attention_depth(ElementType type, int64_t depth) {
+  return type == ElementType::float32 ? depth : 0;
+}
+
+class CpuDevice : public Device {
+ public:
+  CpuDevice(int threads, Isa isa, bool use_bfloat16)
+      : machine_{{product_kernels(isa), skinny_kernels(isa), wished_split_kernels(isa),
+                  image_kernels(isa), depthwise_kernels(isa), row_kernels(isa), state_kernels(isa),
+                  attention_kernels(isa), conversion_kernels(isa), word_kernels(isa),
+                  code_tile_kernels(isa), finish_kernels(isa), block_kernels(isa),
+                  training_kernels(isa)},
+                 threads},
+        integer_machine_{with_integer_products(machine_.kernels, isa), threads} {
+    machine_.uses_bfloat16 = use_bfloat16 && machine_.kernels.bfloat16.multiply != nullptr;
+  }
+
+  bool shares_host_memory() const override { return true; }
+  bool compiles_kernels() const override { return false; }
+  Abilities abilities() const override {
+    return {.multiplies_codes = true,
+            .multiplies_blocks = true,
+            .widens_halves = true,
+            .blends = true,
+            .fused_attention_depth = fused_attention_depth};
+  }
+
+  Memory allocate(int64_t bytes) override { return allocate_long_lived(bytes); }
+
+  Weight load_weight(const Tensor& tensor, const WeightUse& use) override {
+    return cpu::load_weight(machine_, tensor, use);
+  }
+
+  std::unique_ptr<Queue> make_queue() override { return std::make_unique<Queue>(); }
+
+  Step prepare(const Operation& operation) override {
+    if (std::optional<Step> step = prepare_widened(machine_, *this, operation)) {
+      return std::move(*step);
+    }
+    const auto prepare_one = [&]<typename T>(const T& primitive) {
+      if constexpr (requires { cpu::prepare(machine_, primitive, operation); }) {
+        const ElementType type = operation.output().type;
+        if (takes_any_type<T> || type == ElementType::float32 ||
+            (takes_halves<T> && is_half(type))) {
+          return cpu::prepare(machine_, primitive, operation);
+        }
+      }
+      if constexpr (std::is_same_v<T, MatMul> || std::is_same_v<T, Convolution>) {
+        if (operation.output().type == ElementType::int32) {
+          return cpu::prepare(integer_machine_, primitive, operation);
+        }
+      }
+      return reference_step(operation);
+    };
+    return std::visit(prepare_one, operation.primitive);
+  }
+
+ private:
+  Machine machine_;
+  Machine integer_machine_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(int threads, Isa isa, bool use_bfloat16) {
+  return std::make_unique<CpuDevice>(threads, isa, use_bfloat16);
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <utility>
+
+#include "base/threads/thread_pool.h"
+#include "cpu/device/thread_scratch.h"
+#include "cpu/simd/kernels.h"
+#include "device/device.h"
+
+namespace tenon::cpu {
+
+/// What a step has to work with.
+struct Machine {
+  Kernels kernels;
+  int threads = 1;
+  /// MatMuls with constant weights round their operands to bfloat16.
+  bool uses_bfloat16 = false;
+
+  /// How many threads are worth waking for work of this cost, counted in rough CPU cycles.
+  int threads_for(double cycles) const;
+
+  /// Calls work(begin, end, slot) for ranges that together cover 0 to `count`. Each item must give
+  /// the same bits whichever range it falls in.
+  void for_ranges(int64_t count, double cycles_per_item,
+                  FunctionRef<void(int64_t, int64_t, int)> work) const;
+};
+
+/// Cuts a step's scratch memory into aligned pieces of floats, while the step is prepared.
+class ScratchLayout {
+ public:
+  struct Piece {
+    int64_t offset = 0;
+    int64_t stride = 0;
+    bool is_in_room = false;
+
+    /// `slot` tells apart the copies of a piece that each thread has for itself.
+    template <typename T = float>
+    T* in(const Launch& launch, int slot = 0) const {
+      float* start = is_in_room ? thread_room(Room::step) : static_cast<float*>(launch.scratch);
+      return reinterpret_cast<T*>(start + offset + slot * stride);
+    }
+  };
+
+  Piece take(int64_t floats, int copies = 1) {
+    const Piece piece{floats_, round_up(floats, 16)};
+    floats_ = checked_add(floats_, checked_multiply(piece.stride, copies));
+    return piece;
+  }
+
+  /// A copy for each thread, which only that thread may ask for. If it fits, it lies in their
+  /// rooms.
+  Piece take_own(int64_t floats, int threads) {
+    if (threads == 1 || floats > room_floats - room_taken_) {
+      return take(floats, threads);
+    }
+    return {std::exchange(room_taken_, room_taken_ + round_up(floats, 16)), 0, true};
+  }
+
+  int64_t bytes() const { return checked_multiply(floats_, sizeof(float)); }
+
+ private:
+  int64_t floats_ = 0;
+  int64_t room_taken_ = 0;
+};
+
+}  // namespace tenon::cpu

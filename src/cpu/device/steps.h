@@ -1,0 +1,48 @@
+#pragma once
+
+// The CPU's steps. Those up to QuantizedProduct take any element type; the rest are for float32.
+// MatMul and Convolution also take int32, on a machine with the kernels of integer_kernels.h, and
+// Attention and Rotate take the half types.
+
+#include "cpu/device/machine.h"
+
+namespace tenon::cpu {
+
+Step prepare(const Machine& machine, const Elementwise& elementwise, const Operation& operation);
+Step prepare(const Machine& machine, const Copy& copy, const Operation& operation);
+Step prepare(const Machine& machine, const Gather& gather, const Operation& operation);
+Step prepare(const Machine& machine, const Scatter& scatter, const Operation& operation);
+Step prepare(const Machine& machine, const Sort& sort, const Operation& operation);
+Step prepare(const Machine& machine, const Scan& scan, const Operation& operation);
+Step prepare(const Machine& machine, const Sample& sample, const Operation& operation);
+Step prepare(const Machine& machine, const QuantizedProduct& product, const Operation& operation);
+
+Step prepare(const Machine& machine, const Reduce& reduce, const Operation& operation);
+Step prepare(const Machine& machine, const Normalize& normalize, const Operation& operation);
+Step prepare(const Machine& machine, const Softmax& softmax, const Operation& operation);
+Step prepare(const Machine& machine, const MatMul& matmul, const Operation& operation);
+Step prepare(const Machine& machine, const BlockMatMul& matmul, const Operation& operation);
+Step prepare(const Machine& machine, const Attention& attention, const Operation& operation);
+Step prepare(const Machine& machine, const Rotate& rotate, const Operation& operation);
+Step prepare(const Machine& machine, const LinearAttention& attention, const Operation& operation);
+Step prepare(const Machine& machine, const GroupedMatMul& primitive, const Operation& operation);
+Step prepare(const Machine& machine, const Convolution& convolution, const Operation& operation);
+Step prepare(const Machine& machine, const Blend& blend, const Operation& operation);
+Step prepare(const Machine& machine, const Pool& pool, const Operation& operation);
+Step prepare(const Machine& machine, const Recurrence& recurrence, const Operation& operation);
+Step prepare(const Machine& machine, const NormalizeGradient& primitive,
+             const Operation& operation);
+Step prepare(const Machine& machine, const LogSumExp& primitive, const Operation& operation);
+Step prepare(const Machine& machine, const CrossEntropyGradient& primitive,
+             const Operation& operation);
+Step prepare(const Machine& machine, const ColumnMoments& primitive, const Operation& operation);
+Step prepare(const Machine& machine, const ColumnSums& primitive, const Operation& operation);
+Step prepare(const Machine& machine, const FilterGradient& primitive, const Operation& operation);
+Step prepare(const Machine& machine, const MaxPoolGradient& primitive, const Operation& operation);
+Step prepare(const Machine& machine, const DropoutAttention& attention, const Operation& operation);
+Step prepare(const Machine& machine, const AttentionGradient& gradient, const Operation& operation);
+
+/// Runs the reference kernel on one thread.
+Step reference_step(const Operation& operation);
+
+}  // namespace tenon::cpu

@@ -1,0 +1,242 @@
+#include "cpu/gemm/gemm.h"
+
+namespace tenon::cpu {
+namespace {
+
+constexpr int64_t max_block_rows = 264;
+/// A block of the left operand, in floats: 200 KB, which leaves most of the L2 cache to the rest.
+constexpr int64_t left_block_floats = 51200;
+/// Columns are dealt out in units of this many, whatever the panel's width.
+constexpr int64_t column_unit = max_panel_columns;
+constexpr int64_t max_group_columns = 8 * column_unit;
+/// A task may have any depth, and one block of it takes up to some milliseconds.
+constexpr size_t blocks_between_checks = 8;
+constexpr int64_t max_split_rows = 256;
+constexpr int64_t max_split_columns = 1024;
+constexpr double least_split_products = 1e7;
+/// Splitting a float takes as long as about this many of its products.
+constexpr double split_cost = 22;
+
+/// A thread's room holds a panel, the parts of a block of rows, and what `multiply_split` needs.
+constexpr int64_t panel_floats = max_block_depth * max_panel_columns;
+constexpr int64_t part_words = SplitKernels::split_words(max_split_rows, max_block_depth);
+static_assert(panel_floats + part_words +
+                  SplitKernels::split_room(max_split_rows, max_block_depth) <=
+              room_floats);
+
+int64_t depth_of(const GemmShape& shape) {
+  int64_t depth = 0;
+  for (const Segment& segment : shape.segments) {
+    depth += segment.length;
+  }
+  return depth;
+}
+
+/// Splitting an operand must be repaid by the size of the other, even in one thread's share. The
+/// choice cannot ask how many threads there are, since it changes the last bits.
+bool suits_splitting(const Kernels& kernels, const GemmShape& shape) {
+  const auto rows = static_cast<double>(shape.rows);
+  const auto depth = static_cast<double>(depth_of(shape));
+  const auto columns = static_cast<double>(shape.columns);
+  return shape.may_split && kernels.multiply_split != nullptr && rows >= 32 && depth >= 80 &&
+         depth * columns >= 50 * (depth + columns) &&
+         rows * depth * columns >= least_split_products;
+}
+
+int64_t block_length(int64_t depth, int64_t multiple) {
+  const int64_t blocks = std::max<int64_t>(ceil_div(depth, max_block_depth), 1);
+  return round_up(ceil_div(depth, blocks), multiple);
+}
+
+/// With few rows, the time goes into reading the weights.
+double cycles_of(const Kernels& kernels, const GemmShape& shape) {
+  const int64_t weights =
+      shape.batches * round_up(shape.columns, kernels.lanes) * (depth_of(shape) + 1);
+  return static_cast<double>(weights) * static_cast<double>(std::max<int64_t>(shape.rows, 4)) /
+         static_cast<double>(kernels.lanes);
+}
+
+}  // namespace
+
+Gemm::Gemm(const Machine& machine, const GemmShape& shape)
+    : kernels_(machine.kernels),
+      rows_(shape.rows),
+      columns_(shape.columns),
+      padded_columns_(round_up(columns_, kernels_.lanes)),
+      depth_(depth_of(shape)),
+      splits_(suits_splitting(kernels_, shape)),
+      longest_block_(block_length(depth_, splits_ ? SplitKernels::split_step : 16)),
+      threads_(std::min(machine.threads_for(cycles_of(kernels_, shape)), shape.threads)),
+      grid_(cut_tasks(shape.batches)) {
+  cut_depth(shape.segments);
+}
+
+void Gemm::cut_depth(const std::vector<Segment>& segments) {
+  blocks_.emplace_back();
+  for (Segment rest : segments) {
+    while (rest.length > 0) {
+      if (blocks_.back().length == longest_block_) {
+        blocks_.push_back(
+            {.start = blocks_.back().start + longest_block_, .first_segment = segments_.size()});
+      }
+      const int64_t taken = std::min(rest.length, longest_block_ - blocks_.back().length);
+      segments_.push_back({rest.offset, taken});
+      blocks_.back().length += taken;
+      ++blocks_.back().segment_count;
+      rest = {rest.offset + taken, rest.length - taken};
+    }
+  }
+}
+
+/// Cutting rows makes threads read the same weights, and cutting columns the same rows. Those were
+/// just written by other cores, and cost several times as much to fetch.
+TaskGrid Gemm::cut_tasks(int64_t batches) const {
+  const auto lanes = static_cast<double>(kernels_.lanes);
+  const int64_t block_rows =
+      std::min(max_block_rows, left_block_floats / std::max<int64_t>(longest_block_, 1));
+  const TaskGrid::Axis rows =
+      splits_
+          ? TaskGrid::Axis{rows_, SplitKernels::split_step, max_split_rows, 4 * lanes, split_cost}
+          : TaskGrid::Axis{rows_, kernels_.tile_rows, block_rows, 2 * lanes};
+  const TaskGrid::Axis columns =
+      splits_ ? TaskGrid::Axis{columns_, column_unit, max_split_columns, lanes, split_cost}
+              : TaskGrid::Axis{columns_, column_unit, max_group_columns, lanes / 2};
+  return {threads_, batches, rows, columns};
+}
+
+std::span<const Segment> Gemm::segments_of(const DepthBlock& block) const {
+  return std::span(segments_).subspan(block.first_segment, block.segment_count);
+}
+
+std::span<const float> Gemm::packed_panel(const float* packed, int64_t batch,
+                                          const DepthBlock& block, int64_t column) const {
+  const int64_t width = std::min(kernels_.panel_columns, padded_columns_ - column);
+  return {packed + (batch * padded_columns_ + column) * depth_ + block.start * width,
+          static_cast<size_t>(block.length * width)};
+}
+
+std::span<const float> Gemm::upcoming_panel(const float* packed, int64_t index, const Task& task,
+                                            size_t block, int64_t column) const {
+  if (column + kernels_.panel_columns < task.end_column) {
+    return packed_panel(packed, task.batch, blocks_[block], column + kernels_.panel_columns);
+  }
+  if (block + 1 < blocks_.size()) {
+    return packed_panel(packed, task.batch, blocks_[block + 1], task.first_column);
+  }
+  if (index + 1 == grid_.count()) {
+    return {};
+  }
+  const Task next = grid_.at(index + 1);
+  return packed_panel(packed, next.batch, blocks_[0], next.first_column);
+}
+
+PanelProduct Gemm::describe(const GemmOperands& operands, const Task& task,
+                            std::span<const float* const> rows, size_t number, int64_t column,
+                            int64_t columns) const {
+  const int64_t corner =
+      task.batch * operands.output_batch_stride + task.first_row * operands.output.stride + column;
+  PanelProduct product{.rows = rows,
+                       .segments = segments_of(blocks_[number]),
+                       .columns = columns,
+                       .output = {operands.output.data + corner, operands.output.stride}};
+  // The first block brings in the bias and the residual; later ones add to what is there.
+  if (number > 0) {
+    product.addend = product.output.data;
+  } else {
+    product.bias = operands.bias == nullptr
+                       ? nullptr
+                       : operands.bias + task.batch * operands.bias_batch_stride + column;
+    product.addend = operands.residual == nullptr ? nullptr : operands.residual + corner;
+  }
+  if (number + 1 == blocks_.size()) {
+    product.low = operands.epilogue.low;
+    product.high = operands.epilogue.high;
+  }
+  return product;
+}
+
+void Gemm::apply_function(const GemmOperands& operands, const Task& task, int64_t first_column,
+                          int64_t end_column) const {
+  if (operands.epilogue.function) {
+    const int64_t stride = operands.output.stride;
+    float* corner = operands.output.data + task.batch * operands.output_batch_stride +
+                    task.first_row * stride + first_column;
+    kernels_.unary(*operands.epilogue.function, {corner, stride}, {corner, stride}, task.rows,
+                   end_column - first_column);
+  }
+}
+
+int64_t Gemm::run_single_row(const GemmOperands& operands, const Task& task,
+                             const float* row) const {
+  constexpr int64_t stretch = 2 * column_unit;
+  const int64_t whole_end = task.end_column / kernels_.panel_columns * kernels_.panel_columns;
+  const int64_t stretches = ceil_div(whole_end - task.first_column, stretch);
+  for (int64_t index = 0; index < stretches; ++index) {
+    const int64_t column =
+        task.first_column + (operands.backwards ? stretches - 1 - index : index) * stretch;
+    for (size_t number = 0; number < blocks_.size(); ++number) {
+      PanelProduct product = describe(operands, task, {&row, 1}, number, column,
+                                      std::min(stretch, whole_end - column));
+      product.panel = packed_panel(operands.packed, task.batch, blocks_[number], column).data();
+      kernels_.multiply_row(product, depth_ * kernels_.panel_columns);
+    }
+  }
+  apply_function(operands, task, task.first_column, whole_end);
+  return whole_end;
+}
+
+void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
+  Task task = grid_.at(index);
+  std::array<const float*, max_block_rows> row_storage;
+  const std::span<const float*> rows(row_storage.data(), task.rows);
+  operands.locate_rows(task.batch, task.first_row, rows);
+  if (rows_ == 1 && !operands.fill_panel && kernels_.multiply_row != nullptr) {
+    task.first_column = run_single_row(operands, task, rows[0]);
+  }
+  const bool is_one_column =
+      columns_ == 1 && kernels_.multiply_column != nullptr && depth_ >= 16 * std::ssize(segments_);
+  float* panel = operands.fill_panel || splits_ ? thread_room(Room::gemm) : nullptr;
+  auto* parts = splits_ ? reinterpret_cast<std::int32_t*>(panel + panel_floats) : nullptr;
+
+  for (size_t number = 0; number < blocks_.size(); ++number) {
+    if (number % blocks_between_checks == blocks_between_checks - 1) {
+      Interruption::check();
+    }
+    const DepthBlock& block = blocks_[number];
+    if (splits_) {
+      kernels_.split_rows(rows, segments_of(block), parts);
+    }
+    int64_t unfinished = task.first_column;
+    for (int64_t column = task.first_column; column < task.end_column;
+         column += kernels_.panel_columns) {
+      const int64_t end = std::min(column + kernels_.panel_columns, task.end_column);
+      PanelProduct product = describe(operands, task, rows, number, column, end - column);
+      if (operands.fill_panel) {
+        (*operands.fill_panel)({task.batch, block.start, block.length, column, product.columns},
+                               panel);
+        product.panel = panel;
+      } else {
+        product.panel = packed_panel(operands.packed, task.batch, block, column).data();
+        product.upcoming = upcoming_panel(operands.packed, index, task, number, column);
+      }
+      if (splits_) {
+        kernels_.multiply_split(product, parts, parts + part_words);
+      } else {
+        (is_one_column ? kernels_.multiply_column : kernels_.multiply_panel)(product);
+      }
+      // The function takes a whole unit of columns at once, while that is still in the cache.
+      if (number + 1 == blocks_.size() && (end % column_unit == 0 || end == task.end_column)) {
+        apply_function(operands, task, std::exchange(unfinished, end), end);
+      }
+    }
+  }
+}
+
+void Gemm::run(const GemmOperands& operands) const {
+  const int64_t tasks = grid_.count();
+  parallel_for(threads_, tasks, [&](int64_t index, int) {
+    run_task(operands, operands.backwards ? tasks - 1 - index : index);
+  });
+}
+
+}  // namespace tenon::cpu

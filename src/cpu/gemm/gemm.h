@@ -1,0 +1,108 @@
+#pragma once
+
+// The blocking and threading that matmuls and convolutions share.
+//
+// A task is a block of rows by a group of columns. It walks the depth in blocks, and within a block
+// the panels, so its rows stay in the L2 cache while the weights stream past once. Where the depth
+// is cut depends on the depth alone, so results do not change with the number of threads.
+
+#include "cpu/gemm/packing.h"
+#include "cpu/gemm/task_grid.h"
+
+namespace tenon::cpu {
+
+/// What is known of a batch of products when a step is prepared.
+struct GemmShape {
+  int64_t batches = 1;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  /// The pieces of a left row, which together are the depth.
+  std::vector<Segment> segments;
+  /// It runs on SplitKernels if its sizes suit them.
+  bool may_split = true;
+  /// The most that may share the work.
+  int threads = max_threads;
+};
+
+/// A piece of the right operand that is no wider than a panel. `first_row` is a multiple of 16.
+struct PanelPlace {
+  int64_t batch;
+  int64_t first_row;
+  int64_t rows;
+  int64_t first_column;
+  int64_t columns;
+
+  Matrix part_of(const Matrix& whole) const {
+    return {whole.data + first_row * whole.depth_stride + first_column * whole.column_stride, rows,
+            columns, whole.depth_stride, whole.column_stride};
+  }
+};
+
+/// The operands of one run.
+struct GemmOperands {
+  /// Fills in where the left operand's rows start, for a batch and from a first row on.
+  FunctionRef<void(int64_t batch, int64_t first_row, std::span<const float*> rows)> locate_rows;
+  /// In panels, one matrix after another. If it is null, `fill_panel` makes each piece as it is
+  /// due.
+  const float* packed = nullptr;
+  std::optional<FunctionRef<void(const PanelPlace&, float* panel)>> fill_panel{};
+  Block<float> output{};
+  int64_t output_batch_stride = 0;
+  const float* bias = nullptr;
+  int64_t bias_batch_stride = 0;
+  /// Laid out like the output.
+  const float* residual = nullptr;
+  Epilogue epilogue{};
+  /// Starts with the last weights. Whoever uses the same ones again at once finds those in the
+  /// cache.
+  bool backwards = false;
+};
+
+class Gemm {
+ public:
+  Gemm(const Machine& machine, const GemmShape& shape);
+
+  int threads() const { return threads_; }
+
+  void run(const GemmOperands& operands) const;
+
+ private:
+  struct DepthBlock {
+    int64_t start = 0;
+    int64_t length = 0;
+    size_t first_segment = 0;
+    size_t segment_count = 0;
+  };
+  using Task = TaskGrid::Task;
+
+  void cut_depth(const std::vector<Segment>& segments);
+  TaskGrid cut_tasks(int64_t batches) const;
+  std::span<const Segment> segments_of(const DepthBlock& block) const;
+  std::span<const float> packed_panel(const float* packed, int64_t batch, const DepthBlock& block,
+                                      int64_t column) const;
+  std::span<const float> upcoming_panel(const float* packed, int64_t index, const Task& task,
+                                        size_t block, int64_t column) const;
+  /// All of a product but its panel.
+  PanelProduct describe(const GemmOperands& operands, const Task& task,
+                        std::span<const float* const> rows, size_t number, int64_t column,
+                        int64_t columns) const;
+  void apply_function(const GemmOperands& operands, const Task& task, int64_t first_column,
+                      int64_t end_column) const;
+  /// Does the whole panels, and returns the column at which they end.
+  int64_t run_single_row(const GemmOperands& operands, const Task& task, const float* row) const;
+  void run_task(const GemmOperands& operands, int64_t index) const;
+
+  const Kernels& kernels_;
+  int64_t rows_;
+  int64_t columns_;
+  int64_t padded_columns_;
+  int64_t depth_;
+  bool splits_;
+  int64_t longest_block_;
+  int threads_;
+  TaskGrid grid_;
+  std::vector<Segment> segments_;
+  std::vector<DepthBlock> blocks_;
+};
+
+}  // namespace tenon::cpu

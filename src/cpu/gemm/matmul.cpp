@@ -1,0 +1,82 @@
+#include "cpu/device/steps.h"
+#include "cpu/gemm/bfloat16_matmul.h"
+#include "cpu/gemm/gemm.h"
+
+namespace tenon::cpu {
+namespace {
+
+/// Each block of rows would otherwise pack the right operand anew.
+constexpr int64_t least_rows_to_pack_first = 512;
+
+/// It is read in the order in which it lies, in strips that every panel takes a piece of.
+void pack_whole(const Machine& machine, const Matrix& whole, float* packed) {
+  const Kernels& kernels = machine.kernels;
+  const int64_t strip_rows = whole.column_stride == 1 ? 16 : whole.depth;
+  const int64_t panels = ceil_div(whole.columns, kernels.panel_columns);
+  const auto pack_pieces = [&](int64_t begin, int64_t end, int) {
+    for (int64_t piece = begin; piece < end; ++piece) {
+      const int64_t row = piece / panels * strip_rows;
+      const int64_t column = piece % panels * kernels.panel_columns;
+      const PanelPlace place{0, row, std::min(strip_rows, whole.depth - row), column,
+                             std::min(kernels.panel_columns, whole.columns - column)};
+      pack_matrix(kernels, place.part_of(whole),
+                  packed + column * whole.depth + row * round_up(place.columns, kernels.lanes));
+    }
+  };
+  machine.for_ranges(ceil_div(whole.depth, strip_rows) * panels,
+                     static_cast<double>(strip_rows * kernels.panel_columns), pack_pieces);
+}
+
+}  // namespace
+
+Step prepare(const Machine& machine, const MatMul& matmul, const Operation& operation) {
+  const Layout& left = operation.inputs[0];
+  const Layout& right = operation.inputs[1];
+  if (right.packing == bfloat16_words) {
+    return prepare_bfloat16(machine, matmul, operation);
+  }
+  const int64_t batch_axes = left.rank() - 2;
+  const int64_t rows = left.extent(-2);
+  const int64_t depth = left.extent(-1);
+  const int64_t columns = right.extent(-1);
+  const Gemm gemm(machine,
+                  {operation.output().size() / (rows * columns), rows, columns, {{0, depth}}});
+  const bool packs_first =
+      right.packing == unpacked && batch_axes == 0 && rows >= least_rows_to_pack_first && depth > 0;
+
+  const auto run = [=, &machine, &matmul, &left, &right](const Launch& launch) {
+    const Addresses addresses = launch.addresses;
+    const auto locate_rows = [&](int64_t batch, int64_t first_row, std::span<const float*> starts) {
+      const float* matrix = addresses.input<float>(0) + left.offset_at(batch, batch_axes);
+      for (const float*& start : starts) {
+        start = matrix + first_row++ * left.stride(-2);
+      }
+    };
+    const auto matrix_of = [&](int64_t batch) {
+      return Matrix{addresses.input<float>(1) + right.offset_at(batch, batch_axes), depth, columns,
+                    right.stride(-2), right.stride(-1)};
+    };
+    const auto pack = [&](const PanelPlace& place, float* panel) {
+      pack_matrix(machine.kernels, place.part_of(matrix_of(place.batch)), panel);
+    };
+    GemmOperands operands{.locate_rows = locate_rows,
+                          .output = {addresses.output<float>(), columns},
+                          .output_batch_stride = rows * columns,
+                          .bias = addresses.input<float>(Epilogue::bias),
+                          .residual = addresses.input<float>(Epilogue::residual),
+                          .epilogue = matmul.epilogue};
+    if (packs_first) {
+      pack_whole(machine, matrix_of(0), static_cast<float*>(launch.scratch));
+      operands.packed = static_cast<float*>(launch.scratch);
+    } else if (right.packing == unpacked) {
+      operands.fill_panel.emplace(pack);
+    } else {
+      operands.packed = addresses.input<float>(1);
+    }
+    gemm.run(operands);
+  };
+  return {run, packs_first ? packed_floats(machine.kernels, depth, columns) * int64_t{sizeof(float)}
+                           : 0};
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,242 @@
+#include "cpu/gemm/packing.h"
+
+#include <cstring>
+
+#include "cpu/conv/winograd.h"
+#include "cpu/device/widening.h"
+#include "cpu/gemm/bfloat16_matmul.h"
+#include "cpu/quantized/quantized_gemm.h"
+
+namespace tenon::cpu {
+namespace {
+
+constexpr int64_t float_bytes = sizeof(float);
+
+int64_t taps_of(const Shape& filter_shape) {
+  return element_count(std::span(filter_shape).subspan(2));
+}
+
+void pack_panel(const Kernels& kernels, const Matrix& panel, float* packed) {
+  const int64_t width = round_up(panel.columns, kernels.lanes);
+  if (width > panel.columns) {
+    std::fill_n(packed, panel.depth * width, 0.0F);
+  }
+  if (panel.column_stride != 1) {
+    kernels.transpose({panel.data, panel.column_stride}, {packed, width}, panel.columns,
+                      panel.depth);
+    return;
+  }
+  for (int64_t row = 0; row < panel.depth; ++row) {
+    // From a pointer to floats, the compiler would assume their alignment.
+    const auto* source = reinterpret_cast<const std::byte*>(panel.data + row * panel.depth_stride);
+    // A copy of a fixed size needs no call.
+    int64_t column = 0;
+    for (; column + 16 <= panel.columns; column += 16) {
+      std::memcpy(packed + row * width + column, source + column * float_bytes, 16 * float_bytes);
+    }
+    if (column < panel.columns) {
+      std::memcpy(packed + row * width + column, source + column * float_bytes,
+                  (panel.columns - column) * float_bytes);
+    }
+  }
+}
+
+/// The file has [filters, channels, taps], and the image is read in the order [taps, channels].
+void pack_group(const Machine& machine, const float* filters, int64_t count, int64_t channels,
+                int64_t taps, float* packed) {
+  const int64_t depth = channels * taps;
+  for_each_panel(machine, depth, count, [&](int64_t first, int64_t columns) {
+    const float* source = filters + first * depth;
+    std::vector<float> reordered(taps == 1 ? 0 : columns * depth);
+    for (int64_t filter = 0; taps > 1 && filter < columns; ++filter) {
+      machine.kernels.transpose({source + filter * depth, taps},
+                                {reordered.data() + filter * depth, channels}, channels, taps);
+    }
+    pack_panel(machine.kernels, {taps == 1 ? source : reordered.data(), depth, columns, 1, depth},
+               packed + first * depth);
+  });
+}
+
+void pack_depthwise(const Shape& shape, const float* filters, float* packed) {
+  const int64_t taps = taps_of(shape);
+  const int64_t width = shape[1];
+  for (int64_t partner = 0; partner < width; ++partner) {
+    for (int64_t filter = 0; filter < shape[0]; ++filter) {
+      const float* source = filters + (filter * width + ((filter ^ partner) & (width - 1))) * taps;
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        std::memcpy(packed + (partner * taps + tap) * shape[0] + filter,
+                    reinterpret_cast<const std::byte*>(source + tap), float_bytes);
+      }
+    }
+  }
+}
+
+/// Deals a few rows at a time out to all the panels, so that memory is read in order.
+void pack_in_bands(const Machine& machine, const Matrix& matrix, float* packed) {
+  constexpr int64_t band = 16;
+  const Kernels& kernels = machine.kernels;
+  machine.for_ranges(
+      ceil_div(matrix.depth, band), static_cast<double>(band * matrix.columns),
+      [&](int64_t begin, int64_t end, int) {
+        for (int64_t row = begin * band; row < end * band; row += band) {
+          for (int64_t first = 0; first < matrix.columns; first += kernels.panel_columns) {
+            const int64_t columns = std::min(kernels.panel_columns, matrix.columns - first);
+            pack_panel(kernels,
+                       {matrix.data + row * matrix.depth_stride + first,
+                        std::min(band, matrix.depth - row), columns, matrix.depth_stride, 1},
+                       packed + first * matrix.depth + row * round_up(columns, kernels.lanes));
+          }
+        }
+      });
+}
+
+/// One matrix, or a stack of them, which are packed one after another.
+Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
+  const bool transposed = use.kind != WeightUse::Kind::right_matrix;
+  const int64_t height = *(tensor.shape().end() - 2);
+  const int64_t width = tensor.shape().back();
+  const auto* data = static_cast<const float*>(tensor.data());
+  const Matrix whole =
+      transposed ? Matrix{data, width, height, 1, width} : Matrix{data, height, width, width, 1};
+  if (machine.uses_bfloat16 && use.may_round && tensor.type() == ElementType::float32) {
+    return load_bfloat16_matrix(machine, whole);
+  }
+  const int64_t count = tensor.size() / (height * width);
+  const int64_t floats = packed_floats(machine.kernels, whole.depth, whole.columns);
+  Weight weight = allocate_weight(checked_multiply(count, floats), panels);
+  for (int64_t index = 0; index < count; ++index) {
+    float* packed = static_cast<float*>(weight.memory.get()) + index * floats;
+    Matrix matrix = whole;
+    matrix.data += index * height * width;
+    if (!transposed) {
+      pack_in_bands(machine, matrix, packed);
+      continue;
+    }
+    for_each_panel(machine, whole.depth, whole.columns, [&](int64_t first, int64_t columns) {
+      pack_panel(machine.kernels, {matrix.data + first * width, whole.depth, columns, 1, width},
+                 packed + first * whole.depth);
+    });
+  }
+  return weight;
+}
+
+Weight load_filters(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
+  const Packing packing =
+      choose_filter_packing(machine.kernels, tensor.type(), tensor.shape(), use.groups);
+  if (packing == panels && tensor.type() == ElementType::float32) {
+    if (std::optional<Weight> weight = load_winograd_filters(machine, tensor, use)) {
+      return std::move(*weight);
+    }
+  }
+  Weight weight = allocate_weight(
+      packed_filter_floats(machine.kernels, packing, tensor.shape(), use.groups), packing);
+  pack_filters(machine, packing, tensor.shape(), use.groups,
+               static_cast<const float*>(tensor.data()), static_cast<float*>(weight.memory.get()));
+  return weight;
+}
+
+/// The tensor itself, unless it is of a half type.
+Tensor widened(const Tensor& tensor) {
+  if (!is_half(tensor.type())) {
+    return tensor;
+  }
+  Tensor wide(ElementType::float32, tensor.shape());
+  const Tensor aligned = tensor.clone();
+  widen(tensor.type(), static_cast<const std::uint16_t*>(aligned.data()),
+        wide.values<float>().data(), wide.size());
+  return wide;
+}
+
+}  // namespace
+
+int64_t packed_floats(const Kernels& kernels, int64_t depth, int64_t columns) {
+  return checked_multiply(depth, round_up(columns, kernels.lanes));
+}
+
+void pack_matrix(const Kernels& kernels, const Matrix& matrix, float* packed) {
+  for (int64_t first = 0; first < matrix.columns; first += kernels.panel_columns) {
+    Matrix panel = matrix;
+    panel.data += first * matrix.column_stride;
+    panel.columns = std::min(kernels.panel_columns, matrix.columns - first);
+    pack_panel(kernels, panel, packed + first * matrix.depth);
+  }
+}
+
+void for_each_panel(const Machine& machine, int64_t depth, int64_t columns,
+                    FunctionRef<void(int64_t, int64_t)> work) {
+  const int64_t width = machine.kernels.panel_columns;
+  machine.for_ranges(ceil_div(columns, width), static_cast<double>(depth * width),
+                     [&](int64_t begin, int64_t end, int) {
+                       for (int64_t first = begin * width; first < end * width; first += width) {
+                         work(first, std::min(width, columns - first));
+                       }
+                     });
+}
+
+bool is_depthwise(const Shape& filter_shape, int64_t groups) {
+  return groups > 1 && filter_shape[0] == groups && filter_shape[1] == 1;
+}
+
+Packing choose_filter_packing(const Kernels& kernels, ElementType type, const Shape& shape,
+                              int64_t groups) {
+  if (type == ElementType::int32) {
+    return panels;
+  }
+  const int64_t width = shape[1];
+  const bool has_narrow_groups = shape[0] == groups * width && shape[0] >= kernels.lanes &&
+                                 width < kernels.lanes && kernels.lanes % width == 0;
+  return is_depthwise(shape, groups) || has_narrow_groups ? depthwise : panels;
+}
+
+int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shape& shape,
+                             int64_t groups) {
+  return packing == depthwise
+             ? element_count(shape)
+             : groups * packed_floats(kernels, taps_of(shape) * shape[1], shape[0] / groups);
+}
+
+void pack_filters(const Machine& machine, Packing packing, const Shape& shape, int64_t groups,
+                  const float* filters, float* packed) {
+  const int64_t taps = taps_of(shape);
+  if (packing == depthwise) {
+    pack_depthwise(shape, filters, packed);
+    return;
+  }
+  const int64_t count = shape[0] / groups;
+  const int64_t depth = shape[1] * taps;
+  for (int64_t group = 0; group < groups; ++group) {
+    pack_group(machine, filters + group * count * depth, count, shape[1], taps,
+               packed + group * packed_floats(machine.kernels, depth, count));
+  }
+}
+
+Weight allocate_weight(int64_t words, Packing packing) {
+  const int64_t bytes = checked_multiply(words, float_bytes);
+  return {allocate_long_lived(bytes), packing, bytes};
+}
+
+Weight load_unpacked(const Tensor& tensor) {
+  const auto bytes = static_cast<int64_t>(tensor.byte_size());
+  Weight weight{allocate_long_lived(bytes), unpacked, bytes};
+  std::copy_n(static_cast<const std::byte*>(tensor.data()), bytes,
+              static_cast<std::byte*>(weight.memory.get()));
+  return weight;
+}
+
+Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
+  const ElementType type = tensor.type();
+  const bool has_kernels = tensor.size() > 0 && (type == ElementType::float32 ||
+                                                 type == ElementType::int32 || is_half(type));
+  switch (use.kind) {
+    case WeightUse::Kind::plain:
+      return load_unpacked(tensor);
+    case WeightUse::Kind::code_filter:
+      return load_code_filters(machine, tensor, use);
+    case WeightUse::Kind::filter:
+      return has_kernels ? load_filters(machine, widened(tensor), use) : load_unpacked(tensor);
+    default:
+      return has_kernels ? load_matrices(machine, widened(tensor), use) : load_unpacked(tensor);
+  }
+}
+
+}  // namespace tenon::cpu

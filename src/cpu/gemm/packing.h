@@ -1,0 +1,62 @@
+#pragma once
+
+// The forms in which the CPU keeps weights.
+//
+// A matrix [depth, columns] is cut into panels of Kernels::panel_columns columns. Each panel is
+// row-major and follows the one before; the last may be narrower, padded to whole vectors.
+
+#include "cpu/device/machine.h"
+
+namespace tenon::cpu {
+
+/// The values of Layout::packing.
+enum Packing : std::uint8_t {
+  unpacked = 0,
+  /// A matrix in panels. For filters: one a group, [window..., channels] by filters.
+  panels,
+  /// [partner, window..., channels]; see DepthwiseLine.
+  depthwise,
+  /// One matrix in panels for each position of a tile, for output tiles of 2 or 4 pixels a side.
+  winograd_2,
+  winograd_4,
+  /// The same for a convolution along one axis.
+  winograd_line,
+  /// Words in panels; see word_kernels.h. Codes are followed by a term for each filter.
+  code_words,
+  winograd_code_words,
+  bfloat16_words,
+};
+
+/// A matrix whose rows or whose columns are contiguous. It need not be aligned.
+struct Matrix {
+  const float* data;
+  int64_t depth;
+  int64_t columns;
+  int64_t depth_stride;
+  int64_t column_stride;
+};
+
+int64_t packed_floats(const Kernels& kernels, int64_t depth, int64_t columns);
+void pack_matrix(const Kernels& kernels, const Matrix& matrix, float* packed);
+
+/// Calls work(first column, columns) for each panel, on several threads.
+void for_each_panel(const Machine& machine, int64_t depth, int64_t columns,
+                    FunctionRef<void(int64_t, int64_t)> work);
+
+bool is_depthwise(const Shape& filter_shape, int64_t groups);
+
+/// `panels` or `depthwise`, whichever suits filters of this shape. The next two take only those.
+Packing choose_filter_packing(const Kernels& kernels, ElementType type, const Shape& shape,
+                              int64_t groups);
+int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shape& shape,
+                             int64_t groups);
+void pack_filters(const Machine& machine, Packing packing, const Shape& shape, int64_t groups,
+                  const float* filters, float* packed);
+
+/// Room for a weight of this many 32-bit words.
+Weight load_unpacked(const Tensor& tensor);
+Weight allocate_weight(int64_t words, Packing packing);
+
+Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse& use);
+
+}  // namespace tenon::cpu

@@ -1,0 +1,132 @@
+// Copy. Two axes make a plane that tight loops move, and the others count the planes.
+
+#include <cstring>
+
+#include "cpu/device/steps.h"
+#include "primitives/reference/moving.h"
+
+namespace tenon::cpu {
+namespace {
+
+/// A plane is cut into pieces of about this many elements, for the threads and the cache.
+constexpr int64_t piece_elements = 16 * 1024;
+/// Rows shorter than this cost more in their loop than in their elements.
+constexpr int64_t short_row = 8;
+
+struct Axis {
+  int64_t size = 1;
+  int64_t from = 0;
+  int64_t to = 0;
+};
+
+/// Moves rows of 16 to 256 bytes without a call. The last 16 may overlap those before.
+void copy_short_rows(const std::byte* source, std::byte* target, Axis rows, int64_t width,
+                     int64_t bytes) {
+  for (int64_t row = 0; row < rows.size;
+       ++row, source += rows.from * width, target += rows.to * width) {
+    for (int64_t next = 0; next < bytes; next += 16) {
+      const int64_t at = std::min(next, bytes - 16);
+      std::memcpy(target + at, source + at, 16);
+    }
+  }
+}
+
+class PlaneCopy {
+ public:
+  PlaneCopy(const Machine& machine, const Operation& operation)
+      : machine_(machine),
+        width_(width_of(operation.output().type)),
+        source_(operation.inputs[0]),
+        target_(operation.output()) {
+    columns_ = take_axis(source_.rank() - 1);
+    const int64_t contiguous = std::ranges::find(source_.strides, 1) - source_.strides.begin();
+    transposes_ = width_ == 4 && columns_.to == 1 && columns_.from != 1 && columns_.size >= 4 &&
+                  contiguous < source_.rank() && source_.shape[contiguous] >= 4;
+    const bool is_run = columns_.from == 1 && columns_.to == 1 && columns_.size * width_ >= 16;
+    if (transposes_) {
+      rows_ = take_axis(contiguous);
+    } else if (columns_.size < short_row && !is_run && source_.rank() > 0) {
+      // The inner loop runs along the nearest axis that is long.
+      int64_t axis = source_.rank() - 1;
+      while (axis > 0 && source_.shape[axis] < short_row) {
+        --axis;
+      }
+      rows_ = std::exchange(columns_, take_axis(axis));
+    } else {
+      rows_ = take_axis(source_.rank() - 1);
+    }
+    piece_columns_ = std::min(columns_.size, transposes_ || !is_run ? 256 : piece_elements);
+    piece_rows_ = std::min(rows_.size, piece_elements / piece_columns_);
+  }
+
+  void operator()(const Launch& launch) const {
+    const int64_t across = ceil_div(columns_.size, piece_columns_);
+    const int64_t pieces = ceil_div(rows_.size, piece_rows_) * across;
+    const auto cycles =
+        static_cast<double>(piece_rows_ * piece_columns_) * (columns_.from == 1 ? 0.5 : 1);
+    machine_.for_ranges(source_.size() * pieces, 20 + cycles, [&](int64_t begin, int64_t end, int) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t plane = pieces == 1 ? task : task / pieces;
+        const int64_t piece = task - plane * pieces;
+        const int64_t row = piece == 0 ? 0 : piece / across * piece_rows_;
+        const int64_t column = piece == 0 ? 0 : piece % across * piece_columns_;
+        const int64_t from =
+            source_.offset_at(plane, source_.rank()) + row * rows_.from + column * columns_.from;
+        const int64_t to =
+            target_.offset_at(plane, target_.rank()) + row * rows_.to + column * columns_.to;
+        copy_piece(launch.addresses.input<std::byte>(0) + from * width_,
+                   launch.addresses.output<std::byte>() + to * width_,
+                   std::min(piece_rows_, rows_.size - row),
+                   std::min(piece_columns_, columns_.size - column));
+      }
+    });
+  }
+
+ private:
+  /// Takes an axis out of the layouts. For -1 it gives one of size 1.
+  Axis take_axis(int64_t axis) {
+    if (axis < 0) {
+      return {};
+    }
+    const Axis taken{source_.shape[axis], source_.strides[axis], target_.strides[axis]};
+    for (Shape* values : {&source_.shape, &source_.strides, &target_.shape, &target_.strides}) {
+      values->erase(values->begin() + axis);
+    }
+    return taken;
+  }
+
+  void copy_piece(const std::byte* source, std::byte* target, int64_t rows, int64_t columns) const {
+    const int64_t bytes = columns * width_;
+    if (transposes_) {
+      machine_.kernels.transpose({reinterpret_cast<const float*>(source), columns_.from},
+                                 {reinterpret_cast<float*>(target), rows_.to}, columns, rows);
+    } else if (columns_.from == 1 && columns_.to == 1 && bytes >= 16 && bytes <= 256) {
+      copy_short_rows(source, target, {rows, rows_.from, rows_.to}, width_, bytes);
+    } else {
+      for (int64_t row = 0; row < rows; ++row) {
+        reference::copy_run(width_, source, {row * rows_.from, columns, columns_.from}, target,
+                            {row * rows_.to, columns, columns_.to});
+      }
+    }
+  }
+
+  const Machine& machine_;
+  int64_t width_;
+  /// The axes that count the planes.
+  Layout source_;
+  Layout target_;
+  Axis rows_;
+  Axis columns_;
+  /// The source is contiguous along the rows' axis, and the target along the columns'.
+  bool transposes_ = false;
+  int64_t piece_rows_ = 1;
+  int64_t piece_columns_ = 1;
+};
+
+}  // namespace
+
+Step prepare(const Machine& machine, const Copy& /*copy*/, const Operation& operation) {
+  return {PlaneCopy(machine, operation)};
+}
+
+}  // namespace tenon::cpu

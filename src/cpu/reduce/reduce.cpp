@@ -1,0 +1,128 @@
+// Reduce. Where a sum is cut never depends on the number of threads.
+
+#include "cpu/reduce/rows.h"
+
+namespace tenon::cpu {
+namespace {
+
+constexpr int64_t fan_in = 64;
+constexpr int64_t extreme_parts = 16;
+
+/// How many rows each branch of a tree over `rows` rows takes.
+int64_t branch_rows(int64_t rows) {
+  return rows <= fan_in ? 1 : std::max(fan_in, ceil_div(rows, fan_in));
+}
+
+/// Combines up to `fan_in` rows at a time, as a tree, so that a long sum stays accurate.
+void reduce_columns(const Kernels& kernels, Reduce::Kind kind, Block<const float> input,
+                    int64_t rows, int64_t columns, float divisor, float* output) {
+  const int64_t span = branch_rows(rows);
+  const int64_t parts = ceil_div(rows, span);
+  std::vector<float> partial(span == 1 ? 0 : parts * columns);
+  std::array<const float*, fan_in> sources{};
+  if (span > fan_in) {
+    Interruption::check();
+  }
+  for (int64_t part = 0; part < parts; ++part) {
+    sources[part] = input.data + part * span * input.stride;
+    if (span > 1) {
+      float* result = partial.data() + part * columns;
+      reduce_columns(kernels, kind, {sources[part], input.stride},
+                     std::min(span, rows - part * span), columns, 1, result);
+      sources[part] = result;
+    }
+  }
+  kernels.combine_rows(kind, std::span(sources).first(parts), columns, divisor, output);
+}
+
+/// For few, tall slabs: threads share out the branches of the same tree.
+Step prepare_tall_reduce(const Machine& machine, Reduce::Kind kind, const Shape& shape,
+                         float divisor) {
+  const int64_t slabs = shape[0];
+  const int64_t rows = shape[1];
+  const int64_t columns = shape[2];
+  const int64_t span = branch_rows(rows);
+  const int64_t parts = ceil_div(rows, span);
+  ScratchLayout scratch;
+  const auto partial = scratch.take(slabs * parts * columns);
+  const auto run = [=, &machine](const Launch& launch) {
+    const auto reduce_branches = [&](int64_t begin, int64_t end, int) {
+      for (int64_t branch = begin; branch < end; ++branch) {
+        const int64_t first = branch % parts * span;
+        const float* input =
+            launch.addresses.input<float>(0) + (branch / parts * rows + first) * columns;
+        reduce_columns(machine.kernels, kind, {input, columns}, std::min(span, rows - first),
+                       columns, 1, partial.in(launch) + branch * columns);
+      }
+    };
+    machine.for_ranges(slabs * parts, static_cast<double>(span * columns) / 2, reduce_branches);
+    for (int64_t slab = 0; slab < slabs; ++slab) {
+      reduce_columns(machine.kernels, kind, {partial.in(launch) + slab * parts * columns, columns},
+                     parts, columns, divisor, launch.addresses.output<float>() + slab * columns);
+    }
+  };
+  return {run, scratch.bytes()};
+}
+
+/// The least or the largest of one long row, which does not depend on the order.
+Step prepare_long_extreme(const Machine& machine, Reduce::Kind kind, int64_t length) {
+  return {[=, &machine](const Launch& launch) {
+    const Kernels& kernels = machine.kernels;
+    std::array<float, extreme_parts> partial{};
+    const auto reduce_parts = [&](int64_t begin, int64_t end, int) {
+      for (int64_t part = begin; part < end; ++part) {
+        const int64_t first = length * part / extreme_parts;
+        partial[part] =
+            static_cast<float>(kernels.reduce_row(kind, launch.addresses.input<float>(0) + first,
+                                                  length * (part + 1) / extreme_parts - first));
+      }
+    };
+    machine.for_ranges(extreme_parts, static_cast<double>(length) / extreme_parts, reduce_parts);
+    *launch.addresses.output<float>() =
+        static_cast<float>(kernels.reduce_row(kind, partial.data(), extreme_parts));
+  }};
+}
+
+}  // namespace
+
+Step prepare(const Machine& machine, const Reduce& reduce, const Operation& operation) {
+  if (reduce.kind == Reduce::Kind::product) {
+    return reference_step(operation);
+  }
+  const Kernels& kernels = machine.kernels;
+  const Reduce::Kind kind = reduce.kind;
+  const int64_t outer = operation.inputs[0].shape[0];
+  const int64_t length = operation.inputs[0].shape[1];
+  const int64_t inner = operation.inputs[0].shape[2];
+  const double divisor = kind == Reduce::Kind::mean ? static_cast<double>(length) : 1;
+  const bool is_extreme = kind == Reduce::Kind::minimum || kind == Reduce::Kind::maximum;
+  if (is_extreme && outer * inner == 1 && length >= 2048 * extreme_parts) {
+    return prepare_long_extreme(machine, kind, length);
+  }
+  if (inner == 1) {
+    return for_each_row(
+        machine, outer, length, 0.25, [=, &kernels](Addresses addresses, int64_t row) {
+          const double total =
+              kernels.reduce_row(kind, addresses.input<float>(0) + row * length, length);
+          addresses.output<float>()[row] = static_cast<float>(total / divisor);
+        });
+  }
+  const int64_t width = std::min<int64_t>(inner, 256);
+  const int64_t pieces = ceil_div(inner, width);
+  if (outer * pieces < machine.threads && length > 2 * fan_in) {
+    return prepare_tall_reduce(machine, kind, operation.inputs[0].shape,
+                               static_cast<float>(divisor));
+  }
+  return for_each_row(machine, outer * pieces, length * width, 0.25,
+                      [=, &kernels](Addresses addresses, int64_t task) {
+                        const int64_t slab = task / pieces;
+                        const int64_t column = task % pieces * width;
+                        reduce_columns(
+                            kernels, kind,
+                            {addresses.input<float>(0) + slab * length * inner + column, inner},
+                            length, std::min(width, inner - column), static_cast<float>(divisor),
+                            addresses.output<float>() + slab * inner + column);
+                      });
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,298 @@
+// The inner loop of every matmul and convolution.
+//
+// A tile of sums stays in registers: six rows by four vectors with 32 registers, by two with 16.
+// For each step in depth it loads one row of the packed panel and broadcasts one float from each
+// left row, so the left operand is read where it lies and is never packed.
+
+#include "cpu/simd/kernels.h"
+#include "cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int tile_rows = 6;
+/// A tile that is one vector wide needs more rows to keep the FMA units busy.
+constexpr int narrow_tile_rows = 10;
+constexpr int64_t unrolled_steps = 4;
+
+/// The panel's cache lines that an unrolled round uses, and so the prefetches that it issues.
+constexpr int64_t lines_per_round(int64_t vectors) {
+  return ceil_div(unrolled_steps * vectors * lanes, line_floats);
+}
+
+template <int Rows, int Vectors>
+using Sums = Vector[Rows][Vectors];
+
+template <int Rows, int Vectors>
+HWY_INLINE void add_step(const float* const (&left)[Rows], int64_t depth, const float* panel,
+                         Sums<Rows, Vectors>& sums) {
+  Vector right[Vectors];
+#pragma GCC unroll 4
+  for (int v = 0; v < Vectors; ++v) {
+    right[v] = load(panel + v * lanes);
+  }
+#pragma GCC unroll 10
+  for (int r = 0; r < Rows; ++r) {
+    const Vector factor = splat(left[r][depth]);
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      accumulate(factor, right[v], sums[r][v]);
+    }
+  }
+}
+
+/// AVX-512's widest panel does not fit the L1 cache, so its rows are asked for a few steps early.
+template <int Vectors>
+HWY_INLINE void prefetch_panel([[maybe_unused]] const float* panel) {
+  if constexpr (Vectors * lanes == max_panel_columns) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      __builtin_prefetch(panel + (unrolled_steps * Vectors + v) * lanes);
+    }
+  }
+}
+
+template <int Rows, int Vectors>
+HWY_INLINE void add_segment(const float* const (&left)[Rows], Segment segment, const float*& panel,
+                            Prefetcher& prefetcher, Sums<Rows, Vectors>& sums) {
+  const int64_t end = segment.offset + segment.length;
+  int64_t depth = segment.offset;
+  for (; depth + unrolled_steps <= end; depth += unrolled_steps) {
+#pragma GCC unroll 4
+    for (int step = 0; step < unrolled_steps; ++step) {
+      if (step < lines_per_round(Vectors)) {
+        prefetcher.advance();
+      }
+      prefetch_panel<Vectors>(panel);
+      add_step(left, depth + step, panel, sums);
+      panel += Vectors * lanes;
+    }
+  }
+  for (; depth < end; ++depth) {
+    add_step(left, depth, panel, sums);
+    panel += Vectors * lanes;
+  }
+}
+
+/// Stores a tile whose last vector is only partly inside the matrix.
+HWY_NOINLINE void store_ragged_tile(const PanelProduct product, int64_t first_row, int64_t rows,
+                                    const float* sums) {
+  for (int64_t r = 0; r < rows; ++r) {
+    const int64_t offset = (first_row + r) * product.output.stride;
+    for (int64_t column = 0; column < product.columns; column += lanes) {
+      const int64_t count = product.columns - column;
+      Vector sum = load(sums + r * panel_vectors * lanes + column);
+      if (product.bias != nullptr) {
+        sum += load(product.bias + column, count);
+      }
+      if (product.addend != nullptr) {
+        sum += load(product.addend + offset + column, count);
+      }
+      store(clamp(sum, splat(product.low), splat(product.high)),
+            product.output.data + offset + column, count);
+    }
+  }
+}
+
+template <int Rows, int Vectors>
+HWY_INLINE void store_tile(const PanelProduct& product, int64_t first_row, bool clamps,
+                           Sums<Rows, Vectors>& sums) {
+  if (product.columns != Vectors * lanes) {
+    HWY_ALIGN float spilled[Rows * panel_vectors * lanes];
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      store(sums[i / Vectors][i % Vectors],
+            spilled + (i / Vectors * panel_vectors + i % Vectors) * lanes);
+    }
+    store_ragged_tile(product, first_row, Rows, spilled);
+    return;
+  }
+  const int64_t stride = product.output.stride;
+  if (const float* bias = product.bias; bias != nullptr) {
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      sums[i / Vectors][i % Vectors] += load(bias + i % Vectors * lanes);
+    }
+  }
+  if (product.addend != nullptr) {
+    const float* addend = product.addend + first_row * stride;
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      sums[i / Vectors][i % Vectors] += load(addend + i / Vectors * stride + i % Vectors * lanes);
+    }
+  }
+  if (clamps) {
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      Vector& sum = sums[i / Vectors][i % Vectors];
+      sum = clamp(sum, splat(product.low), splat(product.high));
+    }
+  }
+  float* output = product.output.data + first_row * stride;
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * Vectors; ++i) {
+    store(sums[i / Vectors][i % Vectors], output + i / Vectors * stride + i % Vectors * lanes);
+  }
+}
+
+/// Asks for the lines that the end of the tile will touch, so that they arrive while it is summed.
+template <int Rows, int Vectors>
+HWY_INLINE void prefetch_tile(const float* tile, int64_t stride) {
+#pragma GCC unroll 10
+  for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+    for (int64_t column = 0; column < Vectors * lanes; column += line_floats) {
+      __builtin_prefetch(tile + r * stride + column, 0, 2);
+    }
+  }
+}
+
+template <int Rows, int Vectors>
+HWY_NOINLINE void multiply_tiles(const PanelProduct& given, int64_t first_row, int64_t tiles,
+                                 Prefetcher& shared_prefetcher) {
+  // A copy need not be read again after each store.
+  const PanelProduct product = given;
+  const bool clamps = Epilogue{product.low, product.high}.clamps();
+  Prefetcher prefetcher = shared_prefetcher;
+  for (int64_t row = first_row; row < first_row + tiles * Rows; row += Rows) {
+    const int64_t stride = product.output.stride;
+    prefetch_tile<Rows, Vectors>(product.output.data + row * stride, stride);
+    if (product.addend != nullptr && product.addend != product.output.data) {
+      prefetch_tile<Rows, Vectors>(product.addend + row * stride, stride);
+    }
+    const float* left[Rows];
+    Sums<Rows, Vectors> sums;
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      left[i / Vectors] = product.rows[row + i / Vectors];
+      sums[i / Vectors][i % Vectors] = hn::Zero(Tag());
+    }
+    const float* panel = product.panel;
+    for (const Segment segment : product.segments) {
+      add_segment(left, segment, panel, prefetcher, sums);
+    }
+    store_tile(product, row, clamps, sums);
+  }
+  shared_prefetcher = prefetcher;
+}
+
+template <int Vectors = panel_vectors, int Rows = Vectors == 1 ? narrow_tile_rows : tile_rows>
+HWY_INLINE void dispatch_tiles(int64_t rows, int64_t vectors, const PanelProduct& product,
+                               int64_t first_row, int64_t tiles, Prefetcher& prefetcher) {
+  if constexpr (Vectors > 1 && Rows == tile_rows) {
+    if (vectors < Vectors) {
+      return dispatch_tiles<Vectors - 1>(rows, vectors, product, first_row, tiles, prefetcher);
+    }
+  }
+  if constexpr (Rows > 1) {
+    if (rows < Rows) {
+      return dispatch_tiles<Vectors, Rows - 1>(rows, vectors, product, first_row, tiles,
+                                               prefetcher);
+    }
+  }
+  multiply_tiles<Rows, Vectors>(product, first_row, tiles, prefetcher);
+}
+
+void multiply_panel(const PanelProduct& product) {
+  // The rows are spread evenly: a last tile of one or two would leave the FMA units waiting.
+  // They are counted in 32 bits, which divide faster.
+  const auto rows = static_cast<int>(product.rows.size());
+  const int64_t vectors = ceil_div(product.columns, lanes);
+  const auto tiles =
+      static_cast<int>(vectors == 1 ? ceil_div(rows, narrow_tile_rows) : ceil_div(rows, tile_rows));
+  const int short_rows = rows / tiles;
+  const int tall_tiles = rows % tiles;
+
+  Prefetcher prefetcher{reinterpret_cast<const char*>(product.panel), 0};
+  if (!product.upcoming.empty()) {
+    constexpr int64_t line_bytes = line_floats * sizeof(float);
+    const auto bytes_per_prefetch =
+        static_cast<int>(unrolled_steps * vectors * lanes * sizeof(float)) /
+        static_cast<int>(lines_per_round(vectors));
+    prefetcher = {reinterpret_cast<const char*>(product.upcoming.data()),
+                  std::min<int64_t>(line_bytes, (bytes_per_prefetch + tiles - 1) / tiles)};
+  }
+  if (tall_tiles > 0) {
+    dispatch_tiles(short_rows + 1, vectors, product, 0, tall_tiles, prefetcher);
+  }
+  dispatch_tiles(short_rows, vectors, product, tall_tiles * (short_rows + 1), tiles - tall_tiles,
+                 prefetcher);
+}
+
+/// From a pointer to floats, the compiler would assume their alignment.
+HWY_INLINE const std::uint8_t* bytes_at(Block<const float> block, int64_t row, int64_t column) {
+  return reinterpret_cast<const std::uint8_t*>(block.data + row * block.stride + column);
+}
+
+HWY_INLINE void transpose_one_by_one(Block<const float> source, Block<float> target,
+                                     int64_t first_row, int64_t end_row, int64_t first_column,
+                                     int64_t end_column) {
+  for (int64_t column = first_column; column < end_column; ++column) {
+    for (int64_t row = first_row; row < end_row; ++row) {
+      std::memcpy(target.data + column * target.stride + row, bytes_at(source, row, column),
+                  sizeof(float));
+    }
+  }
+}
+
+HWY_INLINE void transpose_square(Block<const float> source, Block<float> target, int64_t row,
+                                 int64_t column) {
+#if HWY_TARGET == HWY_SCALAR
+  transpose_one_by_one(source, target, row, row + 4, column, column + 4);
+#else
+  const hn::FixedTag<float, 4> four;
+  const hn::Repartition<std::uint8_t, decltype(four)> bytes;
+  const auto row0 = hn::BitCast(four, hn::LoadU(bytes, bytes_at(source, row, column)));
+  const auto row1 = hn::BitCast(four, hn::LoadU(bytes, bytes_at(source, row + 1, column)));
+  const auto row2 = hn::BitCast(four, hn::LoadU(bytes, bytes_at(source, row + 2, column)));
+  const auto row3 = hn::BitCast(four, hn::LoadU(bytes, bytes_at(source, row + 3, column)));
+  const auto even_low = hn::InterleaveLower(four, row0, row2);
+  const auto even_high = hn::InterleaveUpper(four, row0, row2);
+  const auto odd_low = hn::InterleaveLower(four, row1, row3);
+  const auto odd_high = hn::InterleaveUpper(four, row1, row3);
+  float* to = target.data + column * target.stride + row;
+  hn::StoreU(hn::InterleaveLower(four, even_low, odd_low), four, to);
+  hn::StoreU(hn::InterleaveUpper(four, even_low, odd_low), four, to + target.stride);
+  hn::StoreU(hn::InterleaveLower(four, even_high, odd_high), four, to + 2 * target.stride);
+  hn::StoreU(hn::InterleaveUpper(four, even_high, odd_high), four, to + 3 * target.stride);
+#endif
+}
+
+void transpose(Block<const float> source, Block<float> target, int64_t rows, int64_t columns) {
+  const int64_t whole_rows = rows / 4 * 4;
+  const int64_t whole_columns = columns / 4 * 4;
+  // A band of rows fills whole cache lines of the target.
+  for (int64_t band = 0; band < whole_rows; band += line_floats) {
+    for (int64_t column = 0; column < whole_columns; column += 4) {
+      for (int64_t row = band; row < std::min(band + line_floats, whole_rows); row += 4) {
+        transpose_square(source, target, row, column);
+      }
+    }
+  }
+  transpose_one_by_one(source, target, 0, whole_rows, whole_columns, columns);
+  for (int64_t row = whole_rows; row < rows; ++row) {
+    transpose_one_by_one(source, target, row, row + 1, 0, columns);
+  }
+}
+
+ProductKernels table() {
+  static_assert(panel_vectors * lanes <= max_panel_columns);
+  return {lanes, tile_rows, panel_vectors * lanes, multiply_panel, transpose};
+}
+
+}  // namespace
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+tenon::cpu::ProductKernels tenon::cpu::product_kernels(Isa isa) {
+  return TENON_FOR_ISA(isa, table)();
+}
+#endif

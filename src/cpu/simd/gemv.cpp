@@ -1,0 +1,109 @@
+// Products with one row or one column, for which the tile of gemm.cpp has too few sums to keep
+// the FMA units busy.
+
+#include "cpu/simd/kernels.h"
+#include "cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/gemv.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t lookahead_floats = 256;
+
+/// Several panels at once are also several streams from memory, which is faster than one.
+template <int Panels>
+HWY_INLINE void multiply_row_by(const PanelProduct& product, int64_t panel_stride, int64_t column) {
+  constexpr int vectors = Panels * panel_vectors;
+  constexpr int64_t width = panel_vectors * lanes;
+  const float* panel = product.panel + column / width * panel_stride;
+  Vector sums[vectors] = {};
+  clear(sums);
+  for (const Segment segment : product.segments) {
+    for (const float factor : std::span(product.rows[0] + segment.offset, segment.length)) {
+#pragma GCC unroll 8
+      for (int v = 0; v < vectors; ++v) {
+        const float* weights = panel + v / panel_vectors * panel_stride + v % panel_vectors * lanes;
+        if (v % panel_vectors * lanes % line_floats == 0) {
+          __builtin_prefetch(weights + lookahead_floats);
+        }
+        sums[v] = hn::MulAdd(splat(factor), load(weights), sums[v]);
+      }
+      panel += width;
+    }
+  }
+#pragma GCC unroll 8
+  for (int v = 0; v < vectors; ++v, column += lanes) {
+    const Vector biased = product.bias == nullptr ? sums[v] : sums[v] + load(product.bias + column);
+    const Vector sum = product.addend == nullptr ? biased : biased + load(product.addend + column);
+    store(clamp(sum, splat(product.low), splat(product.high)), product.output.data + column);
+  }
+}
+
+void multiply_row(const PanelProduct& product, int64_t panel_stride) {
+  constexpr int together = 8 / panel_vectors;
+  constexpr int64_t width = panel_vectors * lanes;
+  int64_t column = 0;
+  for (; column + together * width <= product.columns; column += together * width) {
+    multiply_row_by<together>(product, panel_stride, column);
+  }
+  for (; column < product.columns; column += width) {
+    multiply_row_by<1>(product, panel_stride, column);
+  }
+}
+
+/// Vectors run along the depth.
+HWY_FLATTEN void multiply_column(const PanelProduct& product) {
+  constexpr int together = 4;
+  float column[max_block_depth];
+  int64_t depth = 0;
+  for (const Segment segment : product.segments) {
+    for (const int64_t end = depth + segment.length; depth < end; ++depth) {
+      column[depth] = product.panel[depth * lanes];
+    }
+  }
+  const int64_t rows = std::ssize(product.rows);
+  for (int64_t first = 0; first < rows; first += together) {
+    Vector sums[together] = {};
+    clear(sums);
+    const float* weights = column;
+    for (const Segment segment : product.segments) {
+      for_each_vector(segment.length, [&](int64_t start, int64_t count) HWY_ATTR {
+#pragma GCC unroll 4
+        for (int r = 0; r < together; ++r) {
+          const float* row = product.rows[std::min(first + r, rows - 1)] + segment.offset;
+          sums[r] = hn::MulAdd(load(row + start, count), load(weights + start, count), sums[r]);
+        }
+      });
+      weights += segment.length;
+    }
+#pragma GCC unroll 4
+    for (int r = 0; r < together; ++r) {
+      if (const int64_t offset = (first + r) * product.output.stride; first + r < rows) {
+        const float sum = sum_of_lanes(sums[r]) + (product.bias == nullptr ? 0 : *product.bias) +
+                          (product.addend == nullptr ? 0 : product.addend[offset]);
+        product.output.data[offset] =
+            hn::GetLane(clamp(splat(sum), splat(product.low), splat(product.high)));
+      }
+    }
+  }
+}
+
+SkinnyKernels table() {
+  return {multiply_row, multiply_column};
+}
+
+}  // namespace
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+tenon::cpu::SkinnyKernels tenon::cpu::skinny_kernels(Isa isa) {
+  return TENON_FOR_ISA(isa, table)();
+}
+#endif

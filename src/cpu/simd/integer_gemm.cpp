@@ -1,0 +1,97 @@
+// The int32 twin of the loop in gemm.cpp. A tile of sums is four rows by the
+// panel's vectors.
+
+#include "cpu/simd/integer_kernels.h"
+#include "cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/integer_gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+namespace {
+
+using WholeTag = hn::RebindToUnsigned<Tag>;
+using Wholes = hn::Vec<WholeTag>;
+
+constexpr int tile_rows = 4;
+constexpr int max_vectors = 4;
+
+HWY_INLINE Wholes wholes(Vector bits) {
+  return hn::BitCast(WholeTag(), bits);
+}
+
+template <int Rows, int Vectors>
+HWY_INLINE void store_tile(const PanelProduct& product, int64_t first_row,
+                           const Wholes (&sums)[Rows * Vectors]) {
+#pragma GCC unroll 16
+  for (int i = 0; i < Rows * Vectors; ++i) {
+    const int64_t column = i % Vectors * lanes;
+    const int64_t offset = (first_row + i / Vectors) * product.output.stride + column;
+    Wholes sum = sums[i];
+    if (product.addend != nullptr) {
+      sum += wholes(load(product.addend + offset, product.columns - column));
+    }
+    store(hn::BitCast(Tag(), sum), product.output.data + offset, product.columns - column);
+  }
+}
+
+template <int Rows, int Vectors>
+HWY_NOINLINE void multiply_tile(const PanelProduct& product, int64_t first_row) {
+  Wholes sums[Rows * Vectors];
+#pragma GCC unroll 16
+  for (Wholes& sum : sums) {
+    sum = hn::Zero(WholeTag());
+  }
+  const float* const* rows = product.rows.data() + first_row;
+  const float* panel = product.panel;
+  for (const Segment segment : product.segments) {
+    for (int64_t depth = segment.offset; depth < segment.offset + segment.length; ++depth) {
+#pragma GCC unroll 16
+      for (int i = 0; i < Rows * Vectors; ++i) {
+        std::uint32_t factor = 0;
+        std::memcpy(&factor, rows[i / Vectors] + depth, sizeof factor);
+        sums[i] += hn::Mul(hn::Set(WholeTag(), factor), wholes(load(panel + i % Vectors * lanes)));
+      }
+      panel += Vectors * lanes;
+    }
+  }
+  store_tile<Rows, Vectors>(product, first_row, sums);
+}
+
+template <int Vectors = max_vectors>
+void multiply_panel(const PanelProduct& product) {
+  if constexpr (Vectors > 1) {
+    if (product.columns <= (Vectors - 1) * lanes) {
+      return multiply_panel<Vectors - 1>(product);
+    }
+  }
+  int64_t row = 0;
+  for (; row + tile_rows <= std::ssize(product.rows); row += tile_rows) {
+    multiply_tile<tile_rows, Vectors>(product, row);
+  }
+  for (; row < std::ssize(product.rows); ++row) {
+    multiply_tile<1, Vectors>(product, row);
+  }
+}
+
+auto table() {
+  return &multiply_panel<>;
+}
+
+}  // namespace
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+tenon::cpu::Kernels tenon::cpu::with_integer_products(Kernels kernels, Isa isa) {
+  kernels.multiply_panel = TENON_FOR_ISA(isa, table)();
+  kernels.multiply_row = nullptr;
+  kernels.multiply_column = nullptr;
+  kernels.multiply_split = nullptr;
+  return kernels;
+}
+#endif

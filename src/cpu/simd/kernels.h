@@ -1,0 +1,250 @@
+#pragma once
+
+// The SIMD kernels, as a table with one copy for each instruction set. They work on one
+// thread; the steps in this folder cut the work up and call them.
+
+#include <limits>
+#include <span>
+
+#include "base/os/processor.h"
+#include "cpu/simd/attention_kernels.h"
+#include "cpu/simd/block_kernels.h"
+#include "cpu/simd/conversion_kernels.h"
+#include "cpu/simd/training_kernels.h"
+#include "cpu/simd/word_kernels.h"
+#include "primitives/primitive.h"
+
+namespace tenon::cpu {
+
+/// output = clamp(left x panel + bias + addend), for many rows and one panel of columns.
+struct PanelProduct {
+  /// Each row is the concatenation of the segments, which lets a convolution read an image in
+  /// place.
+  std::span<const float* const> rows;
+  std::span<const Segment> segments;
+  /// [depth, columns rounded up to whole vectors], aligned.
+  const float* panel = nullptr;
+  int64_t columns = 0;
+  Block<float> output;
+  /// Both may be null. The addend has the output's stride, and may be the output.
+  const float* bias = nullptr;
+  const float* addend = nullptr;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  /// The panel that comes next. It is drawn into the cache while this one is used.
+  std::span<const float> upcoming{};
+};
+
+/// One tile of a Winograd convolution. `pixels` has a line or a row-major square of addresses; each
+/// is that of a pixel's channels.
+struct WinogradInput {
+  const float* const* pixels;
+  int64_t channels;
+  /// [position in the tile, channels].
+  float* transformed;
+};
+
+struct WinogradOutput {
+  const float* transformed;
+  int64_t channels;
+  /// Which pixel of the output and the residual each of the tile's is; -1 if it is outside.
+  const int64_t* pixels;
+  float* output;
+  const float* bias;
+  const float* residual;
+  float low;
+  float high;
+};
+
+/// The inputs of one Winograd tile, for one group of channels, and the windows of its outputs.
+struct TileWindows {
+  struct Axis {
+    /// The tile's pixels that lie in the image, counted from its corner.
+    int64_t begin;
+    int64_t end;
+    int64_t stride;
+    /// Window i has the pixels from i up to i + taps.
+    int64_t taps;
+    int64_t windows;
+  };
+  /// The first pixel that lies in the image.
+  const float* first;
+  Axis down;
+  Axis across;
+  int64_t channels;
+  /// The tile's peak is its largest |input| * peak scale. A window's mass is the sum of those
+  /// products, each held to the cap and then multiplied by its mass weight.
+  const float* peak_scales = nullptr;
+  const float* mass_weights = nullptr;
+  float least_peak = 0;
+  float most_peak = 0;
+  /// The mass that each window needs, in caps.
+  float least_spread = 0;
+
+  static constexpr float cap_over_peak = 1.0F / 16;
+};
+
+/// An input row under a depthwise window, and the filters' taps that slide along it.
+struct DepthwiseLine {
+  const float* pixels;
+  /// [taps, channels].
+  const float* taps;
+  /// The taps of channel c meet channel c ^ partner of the pixels.
+  int partner;
+};
+
+/// Neighbouring output pixels of a depthwise convolution: clamp(sum + bias + residual).
+struct DepthwiseStretch {
+  std::span<const DepthwiseLine> lines;
+  WindowAxis along;
+  int64_t input_width;
+  int64_t channels;
+  int64_t group_width;
+  /// Where in its row it starts, and its length.
+  int64_t first;
+  int64_t pixels;
+  float* output = nullptr;
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+/// Some output rows of a Blend, for one outer position.
+struct BlendRows {
+  const float* data;
+  int64_t inner;
+  /// A row for each tap. The weights have the same stride.
+  Block<const int64_t> indices;
+  const float* weights;
+  int64_t taps;
+  int64_t rows;
+  float* output;
+};
+
+/// Some columns of a linear attention's state.
+struct StateStrip {
+  float* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t stride;
+};
+
+/// clamp(x * factor + addend, low, high), where the product is rounded before the sum.
+struct Ramp {
+  float factor;
+  float addend;
+  float low;
+  float high;
+};
+
+struct ProductKernels {
+  int64_t lanes;
+  int64_t tile_rows;
+  int64_t panel_columns;
+  void (*multiply_panel)(const PanelProduct&);
+  /// target[column][row] = source[row][column]. The source need not be aligned even to a float.
+  void (*transpose)(Block<const float> source, Block<float> target, int64_t rows, int64_t columns);
+};
+
+/// Each is null if the products are not of floats.
+struct SkinnyKernels {
+  /// For one row and any number of whole panels. It gives the same bits as `multiply_panel`.
+  void (*multiply_row)(const PanelProduct&, int64_t panel_stride);
+  /// For one column of at most max_block_depth.
+  void (*multiply_column)(const PanelProduct&);
+};
+
+/// Products of floats on AMX, which takes each float as three bfloat16 parts. Both are null
+/// unless they are asked for. A depth is at most max_block_depth.
+struct SplitKernels {
+  /// The depth that a tile holds, and the rows that are multiplied together.
+  static constexpr int64_t split_step = 32;
+
+  /// Fills split_words(rows, depth) words.
+  void (*split_rows)(std::span<const float* const> rows, std::span<const Segment>,
+                     std::int32_t* parts);
+  /// Does what `multiply_panel` does, given the parts of the product's rows. `room` has
+  /// split_room(rows, depth) words.
+  void (*multiply_split)(const PanelProduct&, const std::int32_t* parts, std::int32_t* room);
+
+  static constexpr int64_t split_words(int64_t rows, int64_t depth) {
+    return round_up(rows, split_step) * round_up(depth, split_step) * 3 / 2;
+  }
+  static constexpr int64_t split_room(int64_t rows, int64_t depth) {
+    return round_up(rows, split_step) * split_step + split_words(split_step, depth);
+  }
+};
+
+struct ImageKernels {
+  /// For squares of 16 or 36 positions, and for lines of 8. There must be at least a vector of
+  /// channels.
+  void (*winograd_input)(int64_t positions, const WinogradInput&);
+  void (*winograd_output)(int64_t positions, const WinogradOutput&);
+  bool (*tile_qualifies)(const TileWindows&);
+  void (*blend_rows)(const BlendRows&);
+};
+
+struct DepthwiseKernels {
+  void (*convolve_depthwise)(const DepthwiseStretch&);
+};
+
+struct RowKernels {
+  /// Any opcode of one operand but `cast`, over `rows` rows. The output may be the input.
+  void (*unary)(Opcode, Block<const float> input, Block<float> output, int64_t rows,
+                int64_t columns);
+  /// Any opcode of two operands. Comparisons give 0 or 1.
+  void (*binary)(Opcode, const float* left, const float* right, float* output, int64_t count);
+  void (*ramp)(Ramp, const float* input, float* output, int64_t count);
+  void (*select)(const float* condition, const float* if_true, const float* if_false, float* output,
+                 int64_t count);
+  /// Combines rows element by element, and divides sums by `divisor`. Not for products.
+  void (*combine_rows)(Reduce::Kind, std::span<const float* const> rows, int64_t count,
+                       float divisor, float* output);
+  /// Reduces one row; a mean is left as a sum. Not for products.
+  double (*reduce_row)(Reduce::Kind, const float* row, int64_t count);
+  /// The scale and the bias may be null.
+  void (*normalize_row)(const Normalize&, const float* row, const float* scale, const float* bias,
+                        float* output, int64_t count);
+  void (*softmax_row)(const float* row, float* output, int64_t count);
+  /// In place.
+  void (*softmax_columns)(Block<float> values, int64_t rows, int64_t columns);
+  void (*log_softmax_row)(const float* row, float* output, int64_t count);
+};
+
+struct StateKernels {
+  /// output = scale * weights x state.
+  void (*read_state)(const StateStrip&, const float* weights, float scale, float* output);
+  /// state[row] = gates[row] * state[row] + key[row] * update.
+  void (*write_state)(const StateStrip&, const float* gates, const float* key, const float* update);
+};
+
+struct Kernels : ProductKernels,
+                 SkinnyKernels,
+                 SplitKernels,
+                 ImageKernels,
+                 DepthwiseKernels,
+                 RowKernels,
+                 StateKernels,
+                 AttentionKernels,
+                 ConversionKernels,
+                 WordKernels,
+                 CodeTileKernels,
+                 FinishKernels,
+                 BlockKernels,
+                 TrainingKernels {};
+
+ProductKernels product_kernels(Isa isa);
+SkinnyKernels skinny_kernels(Isa isa);
+SplitKernels split_kernels(Isa isa);
+ImageKernels image_kernels(Isa isa);
+DepthwiseKernels depthwise_kernels(Isa isa);
+RowKernels row_kernels(Isa isa);
+StateKernels state_kernels(Isa isa);
+
+/// The widest panel of any instruction set.
+inline constexpr int64_t max_panel_columns = 64;
+/// The most depth that a matmul sums in one go.
+inline constexpr int64_t max_block_depth = 384;
+
+}  // namespace tenon::cpu

@@ -1,0 +1,225 @@
+// From the sums of a QuantizedProduct to its output. Several vectors go through the stages
+// together, so that testing for each stage costs little, and what their columns need stays in
+// registers from row to row. An output of codes has its scale folded into all the others.
+
+#include "cpu/simd/targets.h"
+#include "cpu/simd/word_kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/requantize.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/words-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Calls work(index, its first column) for each of `Vectors` vectors.
+template <int Vectors, typename Work>
+HWY_INLINE void for_vectors(int64_t column, Work work) {
+#pragma GCC unroll 4
+  for (int v = 0; v < Vectors; ++v) {
+    work(v, column + v * lanes);
+  }
+}
+
+HWY_INLINE Vector load_or(const float* values, int64_t column, int64_t count, float fallback) {
+  return values == nullptr ? splat(fallback) : load(values + column, count);
+}
+
+HWY_INLINE Words load_or_zero(const std::int32_t* values, int64_t column, int64_t count) {
+  return hn::BitCast(WordTag(), load_or(reinterpret_cast<const float*>(values), column, count, 0));
+}
+
+/// Some vectors of neighbouring columns.
+template <int Vectors>
+struct Strip {
+  int64_t column;
+  /// Of the last vector.
+  int64_t count;
+  Words offsets[Vectors] = {};
+  Vector scales[Vectors] = {};
+  Vector bias[Vectors] = {};
+};
+
+/// To codes and back, for values that are already divided by `divisor`.
+struct Rounder {
+  Rounder(const QuantizedProduct::Rounding& rounding, float unit)
+      : divisor(rounding.to.scale),
+        low(static_cast<float>(rounding.to.lowest() - rounding.to.zero)),
+        high(low + 255),
+        shift(static_cast<float>(rounding.to.zero - rounding.from.zero) - whole_shifter),
+        scale(rounding.from.scale / unit) {}
+
+  HWY_INLINE Vector operator()(Vector x) const {
+    return (clamp(x, splat(low), splat(high)) + splat(whole_shifter) + splat(shift)) * splat(scale);
+  }
+
+  float divisor;
+  float low;
+  float high;
+  float shift;
+  float scale;
+};
+
+class Finisher {
+ public:
+  Finisher(const QuantizedProduct& product, const SumsToFinish& block)
+      : block_(block),
+        rounds_(product.rounding.has_value()),
+        residual_(product.residual.value_or(Quantization())),
+        output_(product.output.value_or(Quantization())),
+        has_codes_(block.output_type == output_.type),
+        unit_(has_codes_ ? output_.scale : 1),
+        rounding_(product.rounding.value_or(QuantizedProduct::Rounding()), unit_),
+        residual_scale_(residual_.scale / unit_),
+        clamps_(product.epilogue.clamps()),
+        low_(product.epilogue.low / unit_),
+        high_(product.epilogue.high / unit_) {}
+
+  template <int Vectors>
+  HWY_INLINE void finish_strip(int64_t column, int64_t count) const {
+    Strip<Vectors> strip{column, count};
+    const Vector divisor = splat(rounds_ ? rounding_.divisor : unit_);
+    for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
+      strip.offsets[v] =
+          load_or_zero(block_.sum_bias, at, count) -
+          load_or_zero(block_.terms.columns, at, count) * splat_word(block_.terms.factor);
+      strip.scales[v] = load_or(block_.scales, at, count, 1) / divisor;
+      strip.bias[v] = load_or(block_.bias, at, count, 0) / divisor;
+    });
+    for (int64_t row = 0; row < block_.rows; ++row) {
+      finish(strip, row);
+    }
+  }
+
+ private:
+  template <int Vectors>
+  HWY_INLINE void finish(const Strip<Vectors>& strip, int64_t row) const {
+    const int64_t column = strip.column;
+    const int64_t start = row * block_.output.stride;
+    Vector y[Vectors];
+    sum_up(strip, row, y);
+    if (block_.output_type != ElementType::int32) {
+      scale(strip, y);
+      add_residual(row * block_.residual.stride, column, strip.count, y);
+    }
+    if (clamps_) {
+      for_vectors<Vectors>(
+          column, [&](int v, int64_t) HWY_ATTR { y[v] = clamp(y[v], splat(low_), splat(high_)); });
+    }
+    if (!has_codes_) {
+      float* output = static_cast<float*>(block_.output.data) + start;
+      for_vectors<Vectors>(
+          column, [&](int v, int64_t at) HWY_ATTR { store(y[v], output + at, strip.count); });
+      return;
+    }
+    const Codes codes(output_);
+    std::uint8_t* output = static_cast<std::uint8_t*>(block_.output.data) + start;
+    if constexpr (Vectors == 1) {
+      codes.store(y[0], output + column, strip.count);
+    } else {
+      codes.store(y, output + column);
+    }
+  }
+
+  /// Leaves the bits of int32 in `y`, unless the sums are floats.
+  template <int Vectors>
+  HWY_INLINE void sum_up(const Strip<Vectors>& strip, int64_t row, Vector (&y)[Vectors]) const {
+    const int64_t column = strip.column;
+    const std::int32_t* given = block_.sums.data + row * block_.sums.stride;
+    Words sums[Vectors];
+    for_vectors<Vectors>(column,
+                         [&](int v, int64_t at) HWY_ATTR { sums[v] = load_words(given + at); });
+    if (block_.kind == SumsToFinish::Kind::whole_floats) {
+      for_vectors<Vectors>(column, [&](int v, int64_t) HWY_ATTR {
+        sums[v] = hn::ConvertTo(WordTag(), hn::BitCast(Tag(), sums[v]));
+      });
+    }
+    if (block_.terms.rows != nullptr) {
+      const RowTerms terms = block_.terms.rows[row];
+      for_vectors<Vectors>(column,
+                           [&](int v, int64_t) HWY_ATTR { sums[v] -= splat_word(terms.excess); });
+      if (block_.weight_zeros != nullptr) {
+        for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
+          sums[v] -= load_or_zero(block_.weight_zeros, at, strip.count) * splat_word(terms.sum);
+        });
+      }
+    }
+    for_vectors<Vectors>(column, [&](int v, int64_t) HWY_ATTR {
+      y[v] = hn::BitCast(Tag(), sums[v] + strip.offsets[v]);
+    });
+  }
+
+  template <int Vectors>
+  HWY_INLINE void scale(const Strip<Vectors>& strip, Vector (&y)[Vectors]) const {
+    if (block_.kind != SumsToFinish::Kind::floats) {
+      for_vectors<Vectors>(
+          0, [&](int v, int64_t) HWY_ATTR { y[v] = to_floats(hn::BitCast(WordTag(), y[v])); });
+    }
+    for_vectors<Vectors>(0, [&](int v, int64_t) HWY_ATTR {
+      y[v] = hn::MulAdd(y[v], strip.scales[v], strip.bias[v]);
+    });
+    if (rounds_) {
+      for_vectors<Vectors>(0, [&](int v, int64_t) HWY_ATTR { y[v] = rounding_(y[v]); });
+    }
+  }
+
+  template <int Vectors>
+  HWY_INLINE void add_residual(int64_t start, int64_t column, int64_t count,
+                               Vector (&y)[Vectors]) const {
+    if (residual_.type != ElementType::undefined) {
+      const Codes codes(residual_);
+      const std::uint8_t* residual = static_cast<const std::uint8_t*>(block_.residual.data) + start;
+      for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
+        y[v] = hn::MulAdd(codes.load(residual + at, count), splat(residual_scale_), y[v]);
+      });
+    } else if (block_.residual.data != nullptr) {
+      const float* residual = static_cast<const float*>(block_.residual.data) + start;
+      for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
+        y[v] = hn::MulAdd(load(residual + at, count), splat(residual_scale_), y[v]);
+      });
+    }
+  }
+
+  SumsToFinish block_;
+  bool rounds_;
+  Quantization residual_;
+  Quantization output_;
+  bool has_codes_;
+  /// What 1 stands for in the output.
+  float unit_;
+  Rounder rounding_;
+  float residual_scale_;
+  bool clamps_;
+  float low_;
+  float high_;
+};
+
+HWY_FLATTEN void finish_sums(const QuantizedProduct& product, const SumsToFinish& block) {
+  constexpr int together = 4;
+  const Finisher finisher(product, block);
+  const int64_t columns = block.columns;
+  int64_t column = 0;
+  for (; column + together * lanes <= columns; column += together * lanes) {
+    finisher.finish_strip<together>(column, lanes);
+  }
+  for (; column < columns; column += lanes) {
+    finisher.finish_strip<1>(column, columns - column);
+  }
+}
+
+FinishKernels table() {
+  return {finish_sums};
+}
+
+}  // namespace
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+tenon::cpu::FinishKernels tenon::cpu::finish_kernels(Isa isa) {
+  return TENON_FOR_ISA(isa, table)();
+}
+#endif

@@ -1,0 +1,261 @@
+// Products of words. As in gemm.cpp, a tile of sums stays in registers, and each step in depth
+// broadcasts from the rows and loads from the panel.
+//
+// Without VNNI, x86's byte multiply saturates, so codes are widened to int16. Half of the
+// multiplies are then saved by Winograd's identity for inner products, which is exact in integers:
+//
+//     (a + y)(b + x) = ax + by + ab + xy
+//
+// Here a and b are a row's elements from the two halves of the depth, and x and y a column's. The
+// sums of ab and of xy are found while the operands are packed, and are taken off at the end.
+
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/simd/targets.h"
+#include "cpu/simd/word_kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/word_gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/words-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+namespace {
+
+using std::int32_t;
+
+/// Each step of a method takes one word from each of its `parts` of the depth.
+struct CrossedHalves {
+  static constexpr int parts = 2;
+  static constexpr int tile_rows = 4;
+
+  static HWY_INLINE Words add(Words sums, const Words (&row)[2], const Words (&column)[2]) {
+    return sums + multiply_halves(add_halves(row[0], column[1]), add_halves(row[1], column[0]));
+  }
+};
+
+#ifdef TENON_BYTE_PRODUCTS
+struct Bytes {
+  static constexpr int parts = 1;
+  static constexpr int tile_rows = 6;
+
+  static HWY_INLINE Words add(Words sums, const Words (&row)[1], const Words (&column)[1]) {
+    return add_byte_products(sums, row[0], column[0]);
+  }
+};
+#endif
+
+#if HWY_TARGET == HWY_AVX3
+struct Bfloat16 {
+  static constexpr int parts = 1;
+  static constexpr int tile_rows = 6;
+
+  static HWY_INLINE Words add(Words sums, const Words (&row)[1], const Words (&column)[1]) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(row[0].raw), "v"(column[0].raw));
+    return sums;
+  }
+};
+#endif
+
+template <typename Method, int Rows, int Vectors>
+HWY_INLINE void multiply_tile(const WordProduct& product, int64_t first_row,
+                              Prefetcher& prefetcher) {
+  constexpr int parts = Method::parts;
+  const int64_t steps = product.words / parts;
+  const int64_t stride = product.rows.stride;
+  const int32_t* rows = product.rows.data + first_row * stride;
+  const int32_t* panel = product.panel;
+  Words sums[Rows * Vectors];
+#pragma GCC unroll 24
+  for (Words& sum : sums) {
+    sum = splat_word(0);
+  }
+  for (const int32_t* end = rows + steps; rows < end; ++rows, panel += Vectors * lanes) {
+    Words columns[Vectors][parts];
+#pragma GCC unroll 8
+    for (int i = 0; i < Vectors * parts; ++i) {
+      columns[i / parts][i % parts] =
+          load_words(panel + (i % parts * steps * Vectors + i / parts) * lanes);
+    }
+    prefetcher.advance();
+#pragma GCC unroll 6
+    for (int r = 0; r < Rows; ++r) {
+      Words row[parts];
+#pragma GCC unroll 2
+      for (int part = 0; part < parts; ++part) {
+        row[part] = splat_word(rows[r * stride + part * steps]);
+      }
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) {
+        sums[r * Vectors + v] = Method::add(sums[r * Vectors + v], row, columns[v]);
+      }
+    }
+  }
+  const Block<int32_t> results = product.sums;
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * Vectors; ++i) {
+    hn::StoreU(sums[i], WordTag(),
+               results.data + (first_row + i / Vectors) * results.stride + i % Vectors * lanes);
+  }
+}
+
+template <typename Method, int Vectors = panel_vectors>
+HWY_NOINLINE void multiply(const WordProduct& product) {
+  if constexpr (Vectors > 1) {
+    if (product.columns < Vectors * lanes) {
+      return multiply<Method, Vectors - 1>(product);
+    }
+  }
+  // The next panel follows this one in memory.
+  constexpr int64_t step_bytes = Method::parts * Vectors * lanes * sizeof(int32_t);
+  const int64_t tiles = ceil_div(product.row_count, Method::tile_rows);
+  Prefetcher prefetcher{
+      reinterpret_cast<const char*>(product.panel + product.words * product.columns),
+      ceil_div(step_bytes, tiles)};
+  int64_t row = 0;
+  for (; row + Method::tile_rows - 1 <= product.row_count; row += Method::tile_rows) {
+    multiply_tile<Method, Method::tile_rows, Vectors>(product, row, prefetcher);
+  }
+  for (; row + 1 < product.row_count; row += 2) {
+    multiply_tile<Method, 2, Vectors>(product, row, prefetcher);
+  }
+  if (row < product.row_count) {
+    multiply_tile<Method, 1, Vectors>(product, row, prefetcher);
+  }
+}
+
+/// Joins a row's segments, with the codes flipped.
+HWY_INLINE void gather_codes(const CodeRows& row, const std::uint8_t* start, std::uint8_t* target) {
+  const hn::ScalableTag<std::uint8_t> bytes;
+  constexpr int64_t width = hn::MaxLanes(bytes);
+  const std::uint8_t flip = row.flip;
+  const auto flips = hn::Set(bytes, flip);
+  for (const Segment segment : row.segments) {
+    const std::uint8_t* codes = start + segment.offset;
+    int64_t k = 0;
+    for (; k + width <= segment.length; k += width) {
+      hn::StoreU(hn::Xor(hn::LoadU(bytes, codes + k), flips), bytes, target + k);
+    }
+#if HWY_MEM_OPS_MIGHT_FAULT
+    if (k < segment.length && flip == 0) {
+      std::memcpy(target + k, codes + k, segment.length - k);
+    }
+    for (; k < segment.length && flip != 0; ++k) {
+      target[k] = codes[k] ^ flip;
+    }
+#else
+    if (k < segment.length) {
+      const auto rest = hn::FirstN(bytes, segment.length - k);
+      hn::BlendedStore(hn::Xor(hn::MaskedLoad(rest, bytes, codes + k), flips), rest, bytes,
+                       target + k);
+    }
+#endif
+    target += segment.length;
+  }
+}
+
+// The compiler vectorises the loops of the packers.
+
+HWY_INLINE RowTerms pack_int16_row(const CodeRows& row, const std::uint8_t* start, int32_t* packed,
+                                   int64_t words) {
+  using Half [[gnu::may_alias]] = std::int16_t;
+  const int64_t count = row.count;
+  Half* values = reinterpret_cast<Half*>(packed);
+  Half* next = values;
+  for (const auto [offset, length] : row.segments) {
+    const std::uint8_t* __restrict codes = start + offset;
+    const std::uint8_t flip = row.flip;
+    const int zero = row.zero;
+    for (int64_t k = 0; k < length; ++k) {
+      next[k] = static_cast<std::int16_t>((codes[k] ^ flip) - zero);
+    }
+    next += length;
+  }
+  for (int64_t k = count; k < 2 * words; ++k) {
+    values[k] = 0;
+  }
+  std::uint32_t sum = 0;
+  for (int64_t k = 0; k < (row.wants_sum ? count : 0); ++k) {
+    sum += values[k];
+  }
+  return {crossed_sum(packed, words), static_cast<int32_t>(sum)};
+}
+
+void pack_int16(const CodeRows& rows, Block<int32_t> packed, int64_t words, RowTerms* terms) {
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    terms[row] = pack_int16_row(rows, rows.codes.data + row * rows.codes.stride,
+                                packed.data + row * packed.stride, words);
+  }
+}
+
+[[maybe_unused]] void pack_bytes(const CodeRows& given, Block<int32_t> packed, int64_t /*words*/,
+                                 RowTerms* terms) {
+  // A copy need not be read again after each store.
+  const CodeRows rows = given;
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    auto* values = reinterpret_cast<std::uint8_t*>(packed.data + row * packed.stride);
+    gather_codes(rows, rows.codes.data + row * rows.codes.stride, values);
+    if (rows.wants_sum) {
+      using Code = std::conditional_t<takes_signed_bytes, std::int8_t, std::uint8_t>;
+      const Code* codes = reinterpret_cast<const Code*>(values);
+      const std::uint32_t sum = std::accumulate(codes, codes + rows.count, std::uint32_t{0});
+      terms[row] = {0, static_cast<int32_t>(sum - rows.zero * rows.count)};
+    }
+  }
+}
+
+[[maybe_unused]] void pack_bfloat16(const float* row, int64_t count, int32_t* packed,
+                                    int64_t words) {
+  using Half [[gnu::may_alias]] = std::uint16_t;
+  Half* __restrict values = reinterpret_cast<Half*>(packed);
+  for (int64_t k = 0; k < count; ++k) {
+    std::uint32_t bits = 0;
+    std::memcpy(&bits, row + k, sizeof bits);
+    const bool is_nan = (bits & 0x7fff'ffff) > 0x7f80'0000;
+    values[k] = (is_nan ? bits | 0x40'0000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  }
+  for (int64_t k = count; k < 2 * words; ++k) {
+    values[k] = 0;
+  }
+}
+
+template <typename Method>
+WordFormat format_of(int64_t per_word, double products_per_lane) {
+  return {per_word,          Method::parts,
+          Method::tile_rows, products_per_lane * lanes,
+          multiply<Method>,  (lanes == 16 ? 100 : 50) * 1024};
+}
+
+WordKernels table([[maybe_unused]] Isa isa) {
+  WordKernels kernels{format_of<CrossedHalves>(2, 3), pack_int16, {}, nullptr};
+#ifdef TENON_BYTE_PRODUCTS
+  if (has_byte_products(isa)) {
+    kernels.codes = format_of<Bytes>(4, 6);
+    kernels.codes.has_signed_rows = takes_signed_bytes;
+    kernels.pack_codes = pack_bytes;
+  }
+#endif
+#if HWY_TARGET == HWY_AVX3
+  if (isa == Isa::amx) {
+    kernels.codes = amx_bytes();
+  }
+  if (isa >= Isa::avx512_bf16) {
+    kernels.bfloat16 = isa == Isa::amx ? amx_bfloat16() : format_of<Bfloat16>(2, 3);
+    kernels.pack_bfloat16 = pack_bfloat16;
+  }
+#endif
+  return kernels;
+}
+
+}  // namespace
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+tenon::cpu::WordKernels tenon::cpu::word_kernels(Isa isa) {
+  return TENON_FOR_ISA(isa, table)(isa);
+}
+#endif

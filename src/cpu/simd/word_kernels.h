@@ -1,0 +1,149 @@
+#pragma once
+
+// The kernels for products of narrow numbers: 8-bit codes, and bfloat16. Neighbours in depth share
+// a 32-bit word, and the weights are a matrix of such words in the panels of packing.h.
+
+#include <span>
+
+#include "base/os/processor.h"
+#include "cpu/device/block.h"
+#include "primitives/quantized_gemm.h"
+
+namespace tenon::cpu {
+
+/// sums = rows x panel. The sums are int32, or the bits of floats.
+struct WordProduct {
+  Block<const std::int32_t> rows;
+  /// Both blocks have room for a multiple of WordFormat::row_multiple rows.
+  int64_t row_count;
+  int64_t words;
+  const std::int32_t* panel;
+  /// A multiple of a vector's lanes.
+  int64_t columns;
+  Block<std::int32_t> sums;
+};
+
+/// One way to pack numbers into words, and its product.
+struct WordFormat {
+  /// 4 for bytes, and 2 for int16 or bfloat16.
+  int64_t per_word = 0;
+  int64_t word_multiple = 1;
+  int64_t row_multiple = 1;
+  /// Roughly, for sharing work out.
+  double products_per_cycle = 0;
+  /// Null if the CPU has no instructions for this format.
+  void (*multiply)(const WordProduct&) = nullptr;
+  /// A block of packed rows. It leaves most of the L2 cache to the rest, on any CPU that has these
+  /// instructions.
+  int64_t block_words = 0;
+  /// Arm multiplies bytes of one kind, so the rows' codes are made signed like the weights.
+  bool has_signed_rows = false;
+
+  int64_t words_for(int64_t depth) const {
+    return round_up(ceil_div(depth, per_word), word_multiple);
+  }
+};
+
+/// Evenly spaced rows of codes, on their way into words.
+struct CodeRows {
+  Block<const std::uint8_t> codes;
+  int64_t rows;
+  /// A row is the concatenation of the segments, and has `count` codes.
+  std::span<const Segment> segments;
+  int64_t count;
+  /// Turns the codes into the kind that the format takes, of which `zero` is the zero point.
+  std::uint8_t flip;
+  int zero;
+  bool wants_sum;
+};
+
+/// What must be taken from the sums of one packed row.
+struct RowTerms {
+  /// What the product adds to each sum by its own method.
+  std::int32_t excess;
+  /// Of the codes less their zero point. It goes with the weights' zero points.
+  std::int32_t sum;
+};
+
+/// What the zero points take from a block of sums. Each pointer may be null.
+struct SumTerms {
+  /// One for each row. It is null if the weights' zero points are already in the sums.
+  const RowTerms* rows = nullptr;
+  /// One for each column, whose sums lose `factor` times it.
+  const std::int32_t* columns = nullptr;
+  int factor = 0;
+};
+
+/// The end of a QuantizedProduct, for a block of sums.
+struct SumsToFinish {
+  enum class Kind : std::uint8_t { integers, whole_floats, floats };
+
+  Kind kind;
+  Block<const std::int32_t> sums;
+  int64_t rows;
+  int64_t columns;
+  SumTerms terms;
+  /// Each is null, or has one value for each column.
+  const std::int32_t* sum_bias;
+  const std::int32_t* weight_zeros;
+  const float* scales;
+  const float* bias;
+  /// Its data may be null.
+  Block<const void> residual;
+  Block<void> output;
+  ElementType output_type;
+};
+
+/// 4x4 pixels of codes, on their way to a packed row of int16 for each position of a Winograd tile.
+struct CodeTile {
+  const std::uint8_t* const* pixels;
+  /// A multiple of 32.
+  int64_t channels;
+  /// As in CodeRows.
+  std::uint8_t flip;
+  int zero;
+  Block<std::int32_t> packed;
+  /// One for each position; see RowTerms.
+  std::int32_t* excesses;
+};
+
+/// The sums of such a tile, with a row for each position, on their way to 2x2 pixels.
+struct SumTile {
+  Block<const std::int32_t> sums;
+  /// A multiple of 16.
+  int64_t columns;
+  const std::int32_t* row_excesses;
+  Block<const std::int32_t> column_excesses;
+  /// The upper two. The others lie `lower_row` further on.
+  Block<std::int32_t> pixels;
+  int64_t lower_row;
+};
+
+struct CodeTileKernels {
+  void (*transform_codes)(const CodeTile&);
+  void (*transform_sums)(const SumTile&);
+};
+
+struct WordKernels {
+  WordFormat codes;
+  /// Into rows of `words` words. In int16 it subtracts the zero point and pads with zeros. In bytes
+  /// it does neither, since the weights' padding is zero, and gives terms only if sums are wanted.
+  void (*pack_codes)(const CodeRows&, Block<std::int32_t> packed, int64_t words, RowTerms* terms);
+  WordFormat bfloat16;
+  void (*pack_bfloat16)(const float* row, int64_t count, std::int32_t* packed, int64_t words);
+};
+
+struct FinishKernels {
+  /// It leaves out the epilogue's function.
+  void (*finish_sums)(const QuantizedProduct&, const SumsToFinish&);
+};
+
+WordKernels word_kernels(Isa isa);
+CodeTileKernels code_tile_kernels(Isa isa);
+FinishKernels finish_kernels(Isa isa);
+
+/// The products on AMX tiles, for unsigned times signed bytes and for bfloat16.
+WordFormat amx_bytes();
+WordFormat amx_bfloat16();
+
+}  // namespace tenon::cpu

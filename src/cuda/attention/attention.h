@@ -1,0 +1,50 @@
+#pragma once
+
+// The Attention primitive has four kernels. attention.cpp chooses among them.
+
+#include "cuda/attention/attention_parameters.h"
+#include "cuda/jit/kernel.h"
+
+namespace tenon::cuda {
+
+/// What the tiled kernels are compiled for. No size that changes from run to run is part of it.
+struct AttentionForm {
+  ElementType type;
+  int depth;
+  int value_depth;
+  bool is_sparse = false;
+  bool has_mask = false;
+  bool has_plain_scores = true;
+  /// As in AttentionArguments.
+  bool hides_keys = true;
+};
+
+/// flash_ampere.cu explains these.
+struct WarpVariant {
+  int row_warps;
+  int stages;
+  bool is_hurried;
+};
+
+/// The sources of flash_ampere.cu, flash_hopper.cu and flash_float.cu.
+std::string warp_attention_source(const AttentionForm& form, const WarpVariant& variant);
+std::string hopper_attention_source(const AttentionForm& form);
+std::string float_attention_source(bool uses_tf32);
+
+/// The arguments with this run's addresses filled in.
+AttentionArguments bind(AttentionArguments arguments, const Launch& launch);
+
+/// Each loads its kernels whatever the sizes, so that a new shape compiles nothing. It gives no
+/// step if the card or the operands do not suit it.
+std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& form,
+                                           const AttentionArguments& fixed);
+std::optional<Step> prepare_hopper_attention(const Gpu& gpu, const AttentionForm& form,
+                                             const AttentionArguments& fixed);
+/// The new keys and values must be in the cache already. See FloatTiling for `is_aligned`.
+std::optional<Step> prepare_float_attention(const Gpu& gpu, const AttentionArguments& fixed,
+                                            bool is_aligned);
+
+/// The part of a tiled kernel's source that defines its form.
+std::string definitions_of(const AttentionForm& form);
+
+}  // namespace tenon::cuda

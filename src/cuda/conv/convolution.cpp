@@ -1,0 +1,150 @@
+// Convolution on tensor cores, as an implicit matmul. windows.cpp has the other ways.
+
+#include "cuda/conv/convolution.h"
+
+#include "base/error.h"
+#include "cuda/device/steps.h"
+#include "cuda/gemm/packing.h"
+#include "cuda/gemm/tiled_gemm.h"
+#include "cuda/indexing/copy_gather.h"
+#include "cuda/jit/grids.h"
+#include "primitives/window.h"
+
+namespace tenon::cuda {
+namespace {
+
+/// The kernels count pixels, and add a window's span to a position, in 32 bits.
+int narrowed(int64_t size) {
+  return narrowed_under(int64_t{1} << 30, size);
+}
+
+TiledProduct product_of(const Convolution& convolution, const Operation& operation) {
+  const Layout& input = operation.inputs[0];
+  const int64_t channels = padded_channels(input.type, input.extent(-1) / convolution.groups);
+  return {
+      input.type,
+      product_shape(convolution.window, convolution.groups, input, operation.output(), channels),
+      convolution.epilogue, is_pointwise(convolution.window) ? channels : 0,
+      alignment_of_results(operation)};
+}
+
+bool needs_padding(const Convolution& convolution, const Layout& input) {
+  const int64_t channels = input.extent(-1) / convolution.groups;
+  return input.size() > 0 &&
+         (padded_channels(input.type, channels) != channels || input.alignment < 16);
+}
+
+/// `copy` is null, or makes the input and is left out.
+Step prepare_tiled(const Gpu& gpu, const Convolution& convolution, const Operation& operation,
+                   const Operation* copy, bool has_fresh_weights = false) {
+  const Layout& input = operation.inputs[0];
+  TiledProduct product = product_of(convolution, operation);
+  product.has_fresh_weights = has_fresh_weights;
+  ProductRun run = input.size() > 0 ? prepare_hopper_product(gpu, product) : ProductRun();
+  if (!run) {
+    run = prepare_warp_product(gpu, product);
+  }
+  if (!needs_padding(convolution, input)) {
+    return {
+        [run](const Launch& launch) { run(launch, launch.addresses, launch.addresses.input(0)); }};
+  }
+  const int64_t channels = input.extent(-1) / convolution.groups;
+  const Padding padding(gpu,
+                        copy != nullptr
+                            ? copy->inputs[0]
+                            : Layout::row_major(input.type, {input.size() / channels, channels}),
+                        product.shape.channels.value);
+  const auto pad_and_run = [run, padding, copy, &operation](const Launch& launch) {
+    padding.run(launch, launch.addresses.input(0), launch.scratch);
+    run(launch,
+        copy == nullptr ? launch.addresses : addresses_after(*copy, operation, launch.addresses),
+        launch.scratch);
+  };
+  return {.run = pad_and_run,
+          .scratch_bytes = padding.output_bytes(),
+          .operation_count = copy == nullptr ? 1U : 2U};
+}
+
+/// Filters that are no constant, as in training, are packed in each run.
+Step prepare_with_fresh_filters(const Gpu& gpu, const Convolution& convolution,
+                                const Operation& operation, const PackedForm& form) {
+  const auto packed = std::make_shared<Operation>(operation);
+  packed->inputs[1].packing = form.packing;
+  const Step convolve = form.packing == by_column
+                            ? prepare_tiled(gpu, convolution, *packed, nullptr, true)
+                            : prepare_plain_convolution(gpu, convolution, *packed);
+  const bool is_ready = form.is_as_stored() && operation.inputs[1].alignment >= 16;
+  const Step pack = is_ready ? Step() : prepare_packing(gpu, form);
+  const int64_t offset = round_up(convolve.scratch_bytes, buffer_alignment);
+  const auto run = [packed, pack, offset, convolve](const Launch& launch) {
+    std::array<void*, Epilogue::residual + 1> inputs{};
+    std::copy_n(launch.addresses.inputs, inputs.size(), inputs.begin());
+    if (pack.run) {
+      inputs[1] = static_cast<std::byte*>(launch.scratch) + offset;
+      pack.run({{launch.addresses.inputs + 1, &inputs[1]}, nullptr, launch.queue, launch.origin});
+    }
+    convolve.run(
+        {{inputs.data(), launch.addresses.outputs}, launch.scratch, launch.queue, launch.origin});
+  };
+  return {run, offset + (is_ready ? 0 : form.bytes())};
+}
+
+}  // namespace
+
+bool is_pointwise(const Window& window) {
+  return std::ranges::all_of(window, [](const WindowAxis& along) {
+    return along.size == 1 && along.stride == 1 && along.pad_begin == 0 && along.pad_end == 0;
+  });
+}
+
+ProductShape product_shape(const Window& window, int64_t groups, const Layout& image,
+                           const Layout& result, int64_t channels) {
+  ProductShape shape{narrowed(result.size() / result.extent(-1)),
+                     narrowed(result.extent(-1) / groups),
+                     narrowed(channels),
+                     narrowed(tap_count(window)),
+                     narrowed(groups),
+                     {}};
+  narrowed(channels * std::max(shape.taps, shape.groups));
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    const WindowAxis& along = window[axis];
+    narrowed(along.span());
+    narrowed(image.shape[axis + 1] + along.pad_end);
+    shape.axes[max_product_axes - window.size() + axis] = {narrowed(image.shape[axis + 1]),
+                                                           narrowed(result.shape[axis + 1]),
+                                                           narrowed(along.size),
+                                                           narrowed(along.stride),
+                                                           narrowed(along.dilation),
+                                                           narrowed(along.pad_begin)};
+  }
+  return shape;
+}
+
+std::optional<Step> join_convolution(const Gpu& gpu, std::span<const Link> chain) {
+  if (chain.size() < 2 || chain[0].has_other_readers || chain[1].input != 0) {
+    return std::nullopt;
+  }
+  const Operation& copy = *chain[0].operation;
+  const Operation& operation = *chain[1].operation;
+  const auto* convolution = std::get_if<Convolution>(&operation.primitive);
+  if (!std::holds_alternative<Copy>(copy.primitive) || convolution == nullptr ||
+      operation.inputs[1].packing != by_column ||
+      !needs_padding(*convolution, operation.inputs[0]) ||
+      copy.output().extent(-1) != operation.inputs[0].extent(-1) / convolution->groups) {
+    return std::nullopt;
+  }
+  return prepare_tiled(gpu, *convolution, operation, &copy);
+}
+
+Step prepare(const Gpu& gpu, const Convolution& convolution, const Operation& operation) {
+  const Layout& filters = operation.inputs[1];
+  if (filters.packing == unpacked && filters.size() > 0 && is_float(filters.type)) {
+    if (const std::optional<PackedForm> form = filter_form(gpu, filters, convolution.groups)) {
+      return prepare_with_fresh_filters(gpu, convolution, operation, *form);
+    }
+  }
+  return filters.packing == by_column ? prepare_tiled(gpu, convolution, operation, nullptr)
+                                      : prepare_plain_convolution(gpu, convolution, operation);
+}
+
+}  // namespace tenon::cuda

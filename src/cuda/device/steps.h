@@ -1,0 +1,56 @@
+#pragma once
+
+#include "cuda/jit/kernel.h"
+
+namespace tenon::cuda {
+
+Step prepare(const Gpu& gpu, const Elementwise& elementwise, const Operation& operation);
+Step prepare(const Gpu& gpu, const Copy& copy, const Operation& operation);
+Step prepare(const Gpu& gpu, const Gather& gather, const Operation& operation);
+Step prepare(const Gpu& gpu, const Scatter& scatter, const Operation& operation);
+Step prepare(const Gpu& gpu, const Sort& sort, const Operation& operation);
+Step prepare(const Gpu& gpu, const Scan& scan, const Operation& operation);
+Step prepare(const Gpu& gpu, const Blend& blend, const Operation& operation);
+Step prepare(const Gpu& gpu, const Sample& sample, const Operation& operation);
+Step prepare(const Gpu& gpu, const Recurrence& recurrence, const Operation& operation);
+Step prepare(const Gpu& gpu, const LinearAttention& attention, const Operation& operation);
+Step prepare(const Gpu& gpu, const GroupedMatMul& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const Reduce& reduce, const Operation& operation);
+Step prepare(const Gpu& gpu, const Normalize& normalize, const Operation& operation);
+Step prepare(const Gpu& gpu, const Softmax& softmax, const Operation& operation);
+Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operation);
+Step prepare(const Gpu& gpu, const Rotate& rotate, const Operation& operation);
+Step prepare(const Gpu& gpu, const MatMul& matmul, const Operation& operation);
+Step prepare(const Gpu& gpu, const Convolution& convolution, const Operation& operation);
+Step prepare(const Gpu& gpu, const Pool& pool, const Operation& operation);
+Step prepare(const Gpu& gpu, const BlockMatMul& matmul, const Operation& operation);
+Step prepare(const Gpu& gpu, const QuantizedProduct& product, const Operation& operation);
+Step prepare(const Gpu& gpu, const NormalizeGradient& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const LogSumExp& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const CrossEntropyGradient& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const ColumnMoments& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const ColumnSums& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const FilterGradient& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const MaxPoolGradient& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const DropoutAttention& attention, const Operation& operation);
+Step prepare(const Gpu& gpu, const AttentionGradient& gradient, const Operation& operation);
+
+/// Runs on the host, for what the GPU has no kernel for.
+Step host_step(const Gpu& gpu, const Operation& operation);
+
+Activation activation_of(const Epilogue& epilogue);
+
+/// A step that runs `product`, which leaves plain sums in the output, and then the epilogue.
+Step with_epilogue(const Gpu& gpu, Step product, const Epilogue& epilogue,
+                   const Operation& operation);
+
+/// The source of a module whose kernel "elementwise" runs the program. It takes Extents, the
+/// output, and a Strided for each `input` instruction.
+std::string elementwise_source(const Program& program);
+
+std::string sample_source(ElementType type, int64_t axes);
+
+/// The unsigned type that copy_gather.cu is compiled for, to move elements of `type`.
+ElementType moved_as(ElementType type);
+
+}  // namespace tenon::cuda

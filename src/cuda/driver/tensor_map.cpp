@@ -1,0 +1,87 @@
+#include "cuda/driver/tensor_map.h"
+
+#include <algorithm>
+
+#include "cuda/driver/libraries.h"
+
+namespace tenon::cuda {
+namespace {
+
+constexpr size_t max_rank = 5;
+
+constexpr const char* action = "describe a tensor to the copy engine";
+
+/// A tensor in the driver's terms.
+struct Description {
+  int type = Driver::map_uint16;
+  unsigned rank;
+  void* data;
+  std::array<std::uint64_t, max_rank> sizes{};
+  std::array<std::uint64_t, max_rank> stride_bytes{};
+
+  explicit Description(const MappedTensor& tensor)
+      : rank(tensor.sizes.size()), data(const_cast<void*>(tensor.data)) {
+    if (tensor.type == ElementType::float32) {
+      type = tensor.rounds ? Driver::map_tf32 : Driver::map_float32;
+    }
+    std::ranges::copy(tensor.sizes, sizes.begin());
+    for (size_t axis = 0; axis < tensor.strides.size(); ++axis) {
+      stride_bytes[axis] = tensor.strides[axis] * width_of(tensor.type);
+    }
+  }
+};
+
+/// How far the last window starts past the input's last pixel.
+int upper_corner(const ProductAxis& axis) {
+  return (axis.output.value - 1) * axis.stride - axis.pad - (axis.input - 1);
+}
+
+}  // namespace
+
+TensorMap map_boxes(const MappedTensor& tensor, std::span<const int64_t> box) {
+  const Description described(tensor);
+  std::array<unsigned, max_rank> box_sizes{};
+  std::ranges::copy(box, box_sizes.begin());
+  const std::array<unsigned, max_rank> steps = {1, 1, 1, 1, 1};
+  TensorMap map{};
+  driver().check(driver().encode_tensor_map(&map, described.type, described.rank, described.data,
+                                            described.sizes.data(), described.stride_bytes.data(),
+                                            box_sizes.data(), steps.data(), Driver::interleave_none,
+                                            Driver::swizzle_128_bytes, Driver::promote_256_bytes,
+                                            Driver::fill_with_zeros),
+                 action);
+  return map;
+}
+
+bool can_map_windows(const ProductAxis& axis) {
+  constexpr int most_stride = 8;
+  constexpr int most_shift = 127;
+  return axis.stride <= most_stride && axis.pad <= most_shift &&
+         std::abs(upper_corner(axis)) <= most_shift &&
+         (axis.size.value - 1) * axis.dilation <= most_shift;
+}
+
+TensorMap map_windows(const MappedTensor& images, const ProductAxis& down,
+                      const ProductAxis& across, int pixels) {
+  const Description described(images);
+  const std::array<int, 2> lower = {-across.pad, -down.pad};
+  const std::array<int, 2> upper = {upper_corner(across), upper_corner(down)};
+  const std::array<unsigned, 4> steps = {1, static_cast<unsigned>(across.stride),
+                                         static_cast<unsigned>(down.stride), 1};
+  TensorMap map{};
+  driver().check(
+      driver().encode_window_map(
+          &map, described.type, described.rank, described.data, described.sizes.data(),
+          described.stride_bytes.data(), lower.data(), upper.data(),
+          hopper_step_bytes / width_of(images.type), pixels, steps.data(), Driver::interleave_none,
+          Driver::swizzle_128_bytes, Driver::promote_256_bytes, Driver::fill_with_zeros),
+      action);
+  // Drivers up to CUDA 13.1 set a bit that is wrong for a tensor of under 128 KB.
+  constexpr std::uint64_t small_bytes = 128 << 10;
+  if (driver().version <= 13010 && described.sizes[3] * described.stride_bytes[2] < small_bytes) {
+    map.words[1] &= ~(1ULL << 21);
+  }
+  return map;
+}
+
+}  // namespace tenon::cuda

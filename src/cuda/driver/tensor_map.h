@@ -1,0 +1,31 @@
+#pragma once
+
+// Descriptions of tensors for Hopper's copy engine. A box's rows are 128 bytes in shared memory,
+// swizzled as wgmma wants them. The first axis is the contiguous one.
+
+#include <span>
+
+#include "base/types.h"
+#include "cuda/gemm/gemm_parameters.h"
+
+namespace tenon::cuda {
+
+struct MappedTensor {
+  const void* data;
+  ElementType type;
+  std::span<const int64_t> sizes;
+  /// In elements, for all axes but the first.
+  std::span<const int64_t> strides;
+  /// Loads round float32 to TF32.
+  bool rounds = false;
+};
+
+TensorMap map_boxes(const MappedTensor& tensor, std::span<const int64_t> box);
+
+/// For images of [channels, width, height, batch]. A box is one tap of `pixels` windows in a row.
+TensorMap map_windows(const MappedTensor& images, const ProductAxis& down,
+                      const ProductAxis& across, int pixels);
+/// Whether that can describe the axis.
+bool can_map_windows(const ProductAxis& axis);
+
+}  // namespace tenon::cuda

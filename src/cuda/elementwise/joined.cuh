@@ -1,0 +1,47 @@
+#pragma once
+
+// A kernel of rows or sums may be joined with the element-wise programs before and after it. The
+// host then defines BEFORE or AFTER, and the struct of that name; see program_source.h.
+
+#include "cuda/tiles/lanes.cuh"
+#include "cuda/tiles/numbers.cuh"
+
+namespace tenon::cuda {
+
+constexpr int wide_lanes = wide_lanes_of<Element>;
+
+#ifndef BEFORE
+struct Before {};
+#endif
+#ifndef AFTER
+struct After {};
+#endif
+
+/// The kernel's input, from `position` on.
+template <int Count>
+__device__ __forceinline__ Lanes<Element, Count> take(const void* input, const Before& before,
+                                                      Index position) {
+#ifdef BEFORE
+  const Lanes<Element, Count> lanes = before.at<Count>(position);
+  if (before.output != nullptr) {
+    store_lanes(before.output + position, lanes);
+  }
+  return lanes;
+#else
+  return load_lanes<Count>(static_cast<const Element*>(input) + position);
+#endif
+}
+
+/// `output` is null if only the program after the kernel reads it.
+template <int Count>
+__device__ __forceinline__ void give(void* output, const After& after, Index position,
+                                     const Lanes<Element, Count>& lanes) {
+  if (output != nullptr) {
+    store_lanes(static_cast<Element*>(output) + position, lanes);
+  }
+#ifdef AFTER
+  store_lanes(after.output + position, after.at<Count>(position, lanes));
+#endif
+}
+
+}  // namespace tenon::cuda

@@ -1,0 +1,274 @@
+// Matmuls and convolutions by constant weights on Hopper, with their epilogue.
+//
+// A block takes tiles of ROWS by COLUMNS, one after another. One thread keeps a ring of stages full
+// with the copy engine, 128 bytes of depth a step, and a warpgroup multiplies each 64 rows. Each
+// warp then finishes its own 16 rows: it loads their residual, works on it in place and stores it.
+//
+// When tiles are few, a cluster of blocks splits one tile's depth. Each 16 rows then belong to one
+// of the blocks, to which the others send their sums. It adds them in a fixed order.
+
+#include "cuda/gemm/epilogue.cuh"
+#include "cuda/gemm/gemm_hopper_loads.cuh"
+
+namespace tenon::cuda {
+
+constexpr int consumer_threads = consumer_warps * warp_threads;
+constexpr bool can_split = tile_rows == split_tile_side && tile_columns == split_tile_side;
+/// A small step is over before the next could be started, so one stays in flight. The largest tile
+/// has too few stages to hold two, and its warpgroups hide each other's gaps.
+constexpr int steps_in_flight = tile_columns < 256 ? 1 : 0;
+
+/// The same place in the shared memory of another block of the cluster.
+__device__ inline unsigned in_block(unsigned address, int block) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+  return address;
+}
+
+class Consumer {
+ public:
+  __device__ Consumer(const HopperProductArguments& a, Shared& shared, int warp)
+      : a_(a), shared_(shared), share_(a), warp_(warp) {}
+
+  __device__ __forceinline__ void run() {
+    for (int column = lane(); a_.epilogue.bias == nullptr && column < tile_columns;
+         column += warp_threads) {
+      shared_.bias[warp_][column] = {};
+    }
+    const bool is_split = can_split && a_.splits.value > 1;
+    if (is_split) {
+      // Past this, every block's barriers are ready to be sent to.
+      asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
+    }
+    await_earlier_kernels();
+    for (int tile = share_.first_tile; tile < share_.tiles; tile += share_.tile_stride) {
+      TileCorner corner = corner_of(a_, tile);
+      corner.row += warp_ * warp_rows;
+      const bool has_rows = corner.row < a_.shape.rows;
+      const bool finishes = has_rows && warp_ % a_.splits == share_.split;
+      multiply(corner, finishes);
+      if (is_split && finishes) {
+        receive_sums();
+      } else if (is_split && has_rows) {
+        send_sums();
+      }
+      if (finishes) {
+        shared_.has_addends[warp_].await(finished_tiles_++);
+        if (a_.epilogue.residual != nullptr) {
+          finish<true>(corner);
+        } else {
+          finish<false>(corner);
+        }
+      }
+    }
+    await_stores();
+  }
+
+ private:
+  __device__ __forceinline__ void multiply(TileCorner corner, bool finishes) {
+    // The addends go where the last tile's results still lie, so those get time to leave.
+    const int addend_step =
+        finished_tiles_ == 0 ? 0 : max(min(3, share_.steps - 1), share_.steps - 4);
+    const auto release = [&](int stage) {
+      if (lane() == 0) {
+        shared_.emptied[stage].arrive();
+      }
+    };
+    int last_stage = 0;
+    pin(sums_);
+#pragma unroll 1
+    for (int step = 0; step < share_.steps; ++step) {
+      if (finishes && step == addend_step) {
+        start_addends(corner);
+      }
+      const unsigned stage = shared_.stage(a_, turn_.stage);
+      const uint64 left = describe(stage + warp_ / 4 * 64 * hopper_step_bytes, 16);
+      const uint64 right = describe(stage + left_bytes(a_), 16);
+      shared_.filled[turn_.stage].await(turn_.phase);
+      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+      for (int byte = 0; byte < hopper_step_bytes; byte += 32) {
+        wgmma_shared<tile_columns>(sums_.values, left + byte / 16, right + byte / 16,
+                                   step > 0 || byte > 0);
+      }
+      asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+      asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(steps_in_flight) : "memory");
+      if (step >= steps_in_flight) {
+        release(steps_in_flight == 0 ? turn_.stage : last_stage);
+      }
+      last_stage = turn_.stage;
+      turn_.advance(a_.stages);
+    }
+    await_product<0>(sums_);
+    if (steps_in_flight > 0) {
+      release(last_stage);
+    }
+  }
+
+  __device__ int slabs_inside(TileCorner corner) const {
+    return min(result_slabs,
+               (a_.shape.columns - corner.column + step_elements - 1) / step_elements);
+  }
+
+  __device__ void start_addends(TileCorner corner) const {
+    if (lane() == 0) {
+      await_stores();
+      Barrier& done = shared_.has_addends[warp_];
+      const int columns = min(tile_columns, a_.shape.columns - corner.column);
+      const int bias_bytes = a_.epilogue.bias == nullptr ? 0 : columns * sizeof(Element);
+      const int slabs = a_.epilogue.residual == nullptr ? 0 : slabs_inside(corner);
+      done.arrive_expecting(bias_bytes + slabs * result_slab_bytes);
+      if (bias_bytes > 0) {
+        asm volatile(
+            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, "
+            "[%3];" ::"r"(shared_address(shared_.bias[warp_])),
+            "l"(static_cast<const Element*>(a_.epilogue.bias) + corner.column), "r"(bias_bytes),
+            "r"(shared_address(&done))
+            : "memory");
+      }
+#pragma unroll 1
+      for (int slab = 0; slab < slabs; ++slab) {
+        start_box(shared_address(shared_.results[warp_][slab]), a_.residual,
+                  corner.column + slab * step_elements, corner.row, done);
+      }
+    }
+    __syncwarp();
+  }
+
+  /// Where this thread's first four sums go, in the block that finishes its rows.
+  __device__ unsigned slot(int number) const {
+    const int place = warp_ / a_.splits * (a_.splits.value - 1) + number;
+    return shared_.stage(a_, a_.stages) + place * exchanged_bytes + lane() * sizeof(float4);
+  }
+
+  __device__ __forceinline__ void send_sums() const {
+    const int owner = warp_ % a_.splits;
+    const unsigned target = in_block(slot(share_.split - (share_.split > owner ? 1 : 0)), owner);
+    const unsigned done = in_block(shared_address(&shared_.has_sums[warp_]), owner);
+#pragma unroll
+    for (int i = 0; i < tile_columns / 2; i += 4) {
+      const float* sums = sums_.values + i;
+      asm volatile(
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1,%2,%3,%4}, "
+          "[%5];" ::"r"(target + i * warp_threads * 4),
+          "f"(sums[0]), "f"(sums[1]), "f"(sums[2]), "f"(sums[3]), "r"(done)
+          : "memory");
+    }
+  }
+
+  __device__ __forceinline__ void receive_sums() {
+    if (lane() == 0) {
+      shared_.has_sums[warp_].arrive_expecting((a_.splits.value - 1) * exchanged_bytes);
+    }
+    shared_.has_sums[warp_].await(0);
+#pragma unroll 1
+    for (int number = 0; number < a_.splits.value - 1; ++number) {
+      const auto* sent = static_cast<const float4*>(__cvta_shared_to_generic(slot(number)));
+#pragma unroll
+      for (int i = 0; i < tile_columns / 8; ++i) {
+        const float4 quad = sent[i * warp_threads];
+        sums_.values[4 * i] += quad.x;
+        sums_.values[4 * i + 1] += quad.y;
+        sums_.values[4 * i + 2] += quad.z;
+        sums_.values[4 * i + 3] += quad.w;
+      }
+    }
+  }
+
+  template <bool HasResidual>
+  __device__ __forceinline__ void finish(TileCorner corner) {
+    constexpr int groups = step_elements / 8;
+    constexpr int batch = 4;
+    const int slabs = slabs_inside(corner);
+#pragma unroll
+    for (int slab = 0; slab < result_slabs; ++slab) {
+      unsigned char* results = shared_.results[warp_][slab];
+      const auto pair_at = [&](int item) -> Pair& {
+        const int byte = (item / 2 * 8 + first_column()) * sizeof(Element);
+        const int row = fragment_row(item % 2);
+        return *reinterpret_cast<Pair*>(results + row * slab_row_bytes + (byte ^ row % 8 * 16));
+      };
+#pragma unroll
+      for (int first = 0; first < 2 * groups; first += batch) {
+        // A batch's loads come before its stores, which the compiler could not tell them from.
+        Pair pairs[batch];
+#pragma unroll
+        for (int item = first; item < first + batch; ++item) {
+          const int column = slab * step_elements + item / 2 * 8 + first_column();
+          const Pair bias = *reinterpret_cast<const Pair*>(&shared_.bias[warp_][column]);
+          const float* sums = sums_.values + 4 * slab * groups + 2 * item;
+          float left = sums[0] + widen(bias.first);
+          float right = sums[1] + widen(bias.second);
+          if constexpr (HasResidual) {
+            const Pair residual = pair_at(item);
+            left += widen(residual.first);
+            right += widen(residual.second);
+          }
+          pairs[item - first] =
+              make_pair(finish_sum(a_.epilogue, left), finish_sum(a_.epilogue, right));
+        }
+#pragma unroll
+        for (int item = first; item < first + batch; ++item) {
+          pair_at(item) = pairs[item - first];
+        }
+      }
+      publish_shared_writes();
+      __syncwarp();
+      if (lane() == 0 && slab < slabs) {
+        asm volatile(
+            "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1,%2}], [%3];" ::"l"(
+                &a_.output),
+            "r"(corner.column + slab * step_elements), "r"(corner.row), "r"(shared_address(results))
+            : "memory");
+        asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+      }
+    }
+  }
+
+  const HopperProductArguments& a_;
+  Shared& shared_;
+  Share share_;
+  int warp_;
+  Turn turn_;
+  unsigned finished_tiles_ = 0;
+  /// If it starts unset, NVRTC 12.1 to 12.8 waits for each wgmma in turn.
+  Sums<tile_columns> sums_ = {};
+};
+
+extern "C" __global__ void __launch_bounds__(consumer_threads + warp_threads, RESIDENT)
+    multiply_tiles(const __grid_constant__ HopperProductArguments a) {
+  extern __shared__ __align__(1024) unsigned char memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  // By way of a shuffle, so that the compiler knows that the whole warp agrees.
+  const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_threads, 0);
+  if (warp == consumer_warps) {
+    if (lane() < a.stages) {
+      shared.filled[lane()].initialize(1);
+      shared.emptied[lane()].initialize(consumer_warps);
+    }
+    if (lane() < consumer_warps) {
+      shared.has_addends[lane()].initialize(1);
+      shared.has_sums[lane()].initialize(1);
+    }
+    publish_shared_writes();
+  } else if (threadIdx.x == 0) {
+    prefetch(a.right);
+    prefetch(a.left);
+    prefetch(a.output);
+    if (a.epilogue.residual != nullptr) {
+      prefetch(a.residual);
+    }
+  }
+  __syncthreads();
+  if (warp < consumer_warps) {
+    Consumer(a, shared, warp).run();
+    return;
+  }
+  if (can_split && a.splits.value > 1) {
+    asm volatile("barrier.cluster.arrive.release;" ::: "memory");
+  }
+  if (lane() == 0) {
+    Loader(a, shared).run();
+  }
+}
+
+}  // namespace tenon::cuda

@@ -1,0 +1,178 @@
+#pragma once
+
+// The tiles of gemm_hopper.cu, and the thread that loads them.
+
+#include "cuda/gemm/gemm_parameters.h"
+#include "cuda/tiles/hopper.cuh"
+
+namespace tenon::cuda {
+
+constexpr int tile_rows = ROWS;
+constexpr int tile_columns = COLUMNS;
+constexpr int consumer_warps = tile_rows / warp_rows;
+constexpr int step_elements = hopper_step_bytes / sizeof(Element);
+constexpr int result_slabs = tile_columns / step_elements;
+constexpr int result_slab_bytes = warp_rows * slab_row_bytes;
+
+/// A stage has the left tile and then the right one. Where the left is cut short, wgmma reads on
+/// into the right, for rows that are never stored.
+__device__ inline int left_bytes(const HopperProductArguments& a) {
+  return a.loaded_rows * hopper_step_bytes;
+}
+
+__device__ inline int stage_bytes(const HopperProductArguments& a) {
+  return left_bytes(a) + tile_columns * hopper_step_bytes;
+}
+
+/// The stages follow it, and then the slots for the sums of the cluster's other blocks.
+struct alignas(1024) Shared {
+  /// Each warp's residual, which becomes its results.
+  unsigned char results[consumer_warps][result_slabs][result_slab_bytes];
+  Element bias[consumer_warps][tile_columns];
+  Barrier filled[max_hopper_stages];
+  Barrier emptied[max_hopper_stages];
+  Barrier has_addends[consumer_warps];
+  Barrier has_sums[consumer_warps];
+
+  __device__ unsigned stage(const HopperProductArguments& a, int index) const {
+    return shared_address(this + 1) + index * stage_bytes(a);
+  }
+};
+static_assert(sizeof(Shared) - hopper_fixed_bytes(tile_rows, tile_columns, sizeof(Element)) < 1024);
+
+/// A place in the ring of stages.
+struct Turn {
+  int stage = 0;
+  unsigned phase = 0;
+
+  __device__ void advance(int stages) {
+    if (++stage == stages) {
+      stage = 0;
+      ++phase;
+    }
+  }
+};
+
+struct TileCorner {
+  int row;
+  int column;
+};
+
+/// Which tiles a block takes, and which of their steps.
+struct Share {
+  int first_tile;
+  int tile_stride;
+  int tiles;
+  int split;
+  int first_step;
+  int steps;
+
+  __device__ explicit Share(const HopperProductArguments& a)
+      : first_tile(static_cast<int>(blockIdx.x) / a.splits),
+        tile_stride(static_cast<int>(gridDim.x) / a.splits),
+        tiles(a.row_tiles * a.column_tiles),
+        split(static_cast<int>(blockIdx.x) % a.splits) {
+    const int all_steps = a.shape.taps * a.tap_steps.value;
+    first_step = all_steps * split / a.splits;
+    steps = all_steps * (split + 1) / a.splits - first_step;
+  }
+};
+
+/// Tiles go in bands of a few rows, so that those in flight share both operands in the L2 cache.
+__device__ inline TileCorner corner_of(const HopperProductArguments& a, unsigned tile) {
+  constexpr unsigned band_rows = 8;
+  const unsigned band = tile / (band_rows * a.column_tiles);
+  const unsigned within = tile - band * band_rows * a.column_tiles;
+  const unsigned rows = min(band_rows, a.row_tiles - band * band_rows);
+  return {static_cast<int>((band * band_rows + within % rows) * tile_rows),
+          static_cast<int>(within / rows * tile_columns)};
+}
+
+/// Starts loading a box of a matrix. What lies outside it becomes zeros.
+__device__ inline void start_box(unsigned target, const TensorMap& map, int column, int row,
+                                 Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2,%3}], [%4];" ::"r"(target),
+      "l"(&map), "r"(column), "r"(row), "r"(shared_address(&done))
+      : "memory");
+}
+
+class Loader {
+ public:
+  __device__ Loader(const HopperProductArguments& a, Shared& shared)
+      : a_(a), shared_(shared), share_(a) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(streaming_));
+  }
+
+  /// If the weights never change, the first ones come while the kernel before this one still runs.
+  __device__ void run() {
+    const int early_steps = a_.has_fresh_weights ? 0 : min(a_.stages, share_.steps);
+    const TileCorner first = corner_of(a_, share_.first_tile);
+    for (int step = 0; step < early_steps; ++step) {
+      shared_.filled[step].arrive_expecting(stage_bytes(a_));
+      start_right(step, first, share_.first_step + step);
+    }
+    await_earlier_kernels();
+
+    Turn turn;
+    for (int tile = share_.first_tile; tile < share_.tiles; tile += share_.tile_stride) {
+      const TileCorner corner = corner_of(a_, tile);
+      for (int step = 0; step < share_.steps; ++step) {
+        if (tile != share_.first_tile || step >= early_steps) {
+          shared_.emptied[turn.stage].await(turn.phase - 1);
+          shared_.filled[turn.stage].arrive_expecting(stage_bytes(a_));
+          start_right(turn.stage, corner, share_.first_step + step);
+        }
+        start_left(turn.stage, corner, share_.first_step + step);
+        turn.advance(a_.stages);
+      }
+    }
+  }
+
+ private:
+  __device__ int channel_of(int step) const { return step % a_.tap_steps * step_elements; }
+
+  /// Any hint slows a large product, even one that asks for the usual policy.
+  __device__ void start_right(int stage, TileCorner corner, int step) const {
+    asm volatile(
+        "{ .reg .pred streams; setp.ne.b32 streams, %7, 0;\n"
+        "@streams cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], %6;\n"
+        "@!streams cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2,%3,%4}], [%5]; }" ::"r"(shared_.stage(a_, stage) + left_bytes(a_)),
+        "l"(&a_.right), "r"(channel_of(step)), "r"(step / a_.tap_steps), "r"(corner.column),
+        "r"(shared_address(&shared_.filled[stage])), "l"(streaming_), "r"(int{a_.streams_weights})
+        : "memory");
+  }
+
+  /// For a convolution, the copy engine walks from the first row's window through those after it.
+  __device__ void start_left(int stage, TileCorner corner, int step) const {
+    if (!a_.is_windowed) {
+      start_box(shared_.stage(a_, stage), a_.left, channel_of(step), corner.row,
+                shared_.filled[stage]);
+      return;
+    }
+    const ProductAxis& down = a_.shape.axes[1];
+    const ProductAxis& across = a_.shape.axes[2];
+    const int line = corner.row / across.output;
+    const int tap = step / a_.tap_steps;
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2,%3,%4,%5}], [%6], {%7,%8};" ::"r"(shared_.stage(a_, stage)),
+        "l"(&a_.left), "r"(channel_of(step)),
+        "r"(corner.row % across.output * across.stride - across.pad),
+        "r"(line % down.output * down.stride - down.pad), "r"(line / down.output),
+        "r"(shared_address(&shared_.filled[stage])),
+        "h"(static_cast<unsigned short>(tap % across.size * across.dilation)),
+        "h"(static_cast<unsigned short>(tap / across.size * down.dilation))
+        : "memory");
+  }
+
+  const HopperProductArguments& a_;
+  Shared& shared_;
+  Share share_;
+  uint64 streaming_;
+};
+
+}  // namespace tenon::cuda

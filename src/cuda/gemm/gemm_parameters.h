@@ -1,0 +1,104 @@
+#pragma once
+
+// The arguments of the matmuls and convolutions on tensor cores. The host and NVRTC both compile
+// this file.
+
+#include "cuda/tiles/parameters.h"
+
+namespace tenon::cuda {
+
+constexpr int max_product_axes = 3;
+
+/// One spatial axis of a convolution whose sizes fit 32 bits.
+struct ProductAxis {
+  int input = 1;
+  Divisor output;
+  Divisor size;
+  int stride = 1;
+  int dilation = 1;
+  int pad = 0;
+};
+
+/// [rows, taps, channels] x [columns, taps, channels]. A convolution has a row for each pixel of
+/// its output; the axes that it lacks come first, and have size 1.
+struct ProductShape {
+  int rows;
+  /// These two are of one group.
+  int columns;
+  Divisor channels;
+  int taps = 1;
+  int groups = 1;
+  ProductAxis axes[max_product_axes];
+};
+
+struct ProductEpilogue {
+  const void* bias;
+  const void* residual;
+  float low;
+  float high;
+};
+
+/// gemm_ampere.cu
+constexpr int warp_tile_rows = 128;
+constexpr int warp_step_bytes = 64;
+constexpr int warp_stages = 4;
+/// Rows in shared memory are longer than their data, to spread them over the banks.
+constexpr int warp_row_pitch = warp_step_bytes + 16;
+
+struct WarpProductArguments {
+  ProductShape shape;
+  ProductEpilogue epilogue;
+  const void* input;
+  const void* filters;
+  void* output;
+  Divisor column_tiles;
+  Divisor groups;
+};
+
+/// gemm_hopper.cu
+constexpr int hopper_step_bytes = 128;
+constexpr int max_hopper_stages = 12;
+constexpr int max_hopper_splits = 8;
+
+struct HopperProductArguments {
+  TensorMap left;
+  TensorMap right;
+  TensorMap output;
+  TensorMap residual;
+  ProductShape shape;
+  ProductEpilogue epilogue;
+  /// `left` is a map of windows.
+  bool is_windowed;
+  int row_tiles;
+  int column_tiles;
+  /// The steps in depth of one tap.
+  Divisor tap_steps;
+  int stages;
+  /// The blocks of a cluster, which share one tile's steps.
+  Divisor splits;
+  /// Those of a tile, or fewer if the product has fewer. A stage has room only for these.
+  int loaded_rows;
+  /// The weights are hardly read again, so they are the first to leave the L2 cache. Otherwise they
+  /// would push out the code and the operands of the small kernels between the products.
+  bool streams_weights;
+  /// An earlier kernel of the run may have written them.
+  bool has_fresh_weights;
+};
+
+/// Only the smallest tile is split. Each 16 rows of its float32 sums take this much.
+constexpr int split_tile_side = 64;
+constexpr int exchanged_bytes = 16 * split_tile_side * 4;
+
+/// How many such parts a block of a cluster may be sent.
+constexpr int exchange_slots(int splits) {
+  return (split_tile_side / 16 + splits - 1) / splits * (splits - 1);
+}
+
+/// All but the stages and the slots: the results, a copy of the bias for each warp, and the
+/// barriers.
+constexpr int hopper_fixed_bytes(int rows, int columns, int element_bytes) {
+  return (rows + rows / 16) * columns * element_bytes +
+         8 * (2 * max_hopper_stages + 2 * (rows / 16));
+}
+
+}  // namespace tenon::cuda

@@ -1,0 +1,39 @@
+#pragma once
+
+// How gemm_hopper.cu cuts a product up. The choice is worked out, and never timed.
+
+#include <optional>
+#include <span>
+
+#include "base/types.h"
+
+namespace tenon::cuda {
+
+struct Tiling {
+  int rows;
+  int columns;
+  /// How many blocks share a tile's depth.
+  int splits = 1;
+};
+
+/// The tiles that are compiled for a type.
+std::span<const Tiling> tile_sizes(ElementType type);
+
+/// How many blocks of this tiling fit on one multiprocessor.
+int resident_blocks(const Tiling& tiling, ElementType type);
+
+struct ProductSize {
+  ElementType type;
+  int64_t rows;
+  int64_t columns;
+  /// In depth.
+  int64_t steps;
+};
+
+/// `wished` is taken as far as the product allows.
+Tiling choose_tiling(const ProductSize& size, int multiprocessors, std::optional<Tiling> wished);
+
+/// What TENON_GPU_TILE asks for, as in "128x64" or "64x64/4". It is for tests and for tuning.
+std::optional<Tiling> wished_tiling();
+
+}  // namespace tenon::cuda

@@ -1,0 +1,196 @@
+#include "cuda/gemm/tiled_gemm.h"
+
+#include "base/error.h"
+#include "cuda/device/steps.h"
+#include "cuda/driver/tensor_map.h"
+#include "cuda/jit/compiler.h"
+
+namespace tenon::cuda {
+namespace {
+
+constexpr int hopper_capability = 90;
+constexpr int64_t map_alignment = 16;
+constexpr int most_streaming_row_tiles = 16;
+constexpr int least_long_steps = 24;
+/// With fewer bytes to a pixel, most of each step would be zeros.
+constexpr int64_t least_window_bytes = 48;
+
+std::string definitions_of(ElementType type, Activation activation) {
+  return fmt::format("{}#define ACTIVATION {}\n", tensor_core_definitions(type),
+                     static_cast<int>(activation));
+}
+
+ProductEpilogue bind(const Epilogue& epilogue, Addresses addresses) {
+  return {addresses.input(Epilogue::bias), addresses.input(Epilogue::residual), epilogue.low,
+          epilogue.high};
+}
+
+bool suits_copy_engine(const TiledProduct& product) {
+  const ProductShape& shape = product.shape;
+  const int64_t width = width_of(product.type);
+  const int64_t pixel_bytes = shape.channels.value * width;
+  const ProductAxis& outermost = shape.axes[0];
+  const bool has_plain_windows = outermost.input == 1 && outermost.output.value == 1 &&
+                                 outermost.size.value == 1 && outermost.pad == 0 &&
+                                 can_map_windows(shape.axes[1]) && can_map_windows(shape.axes[2]);
+  return shape.groups == 1 &&
+         (pixel_bytes | shape.columns * width | product.row_stride * width | product.alignment) %
+                 map_alignment ==
+             0 &&
+         (product.row_stride > 0 || (has_plain_windows && pixel_bytes >= least_window_bytes));
+}
+
+TensorMap map_left(const TiledProduct& product, const void* left, int tile_rows) {
+  const ProductShape& shape = product.shape;
+  const int64_t channels = shape.channels.value;
+  if (product.row_stride > 0) {
+    const std::array<int64_t, 2> sizes = {channels, shape.rows};
+    return map_boxes({left, product.type, sizes, {&product.row_stride, 1}, true},
+                     std::array<int64_t, 2>{hopper_step_bytes / width_of(product.type), tile_rows});
+  }
+  const ProductAxis& down = shape.axes[1];
+  const ProductAxis& across = shape.axes[2];
+  const std::array<int64_t, 4> sizes = {channels, across.input, down.input,
+                                        shape.rows / down.output / across.output};
+  const std::array<int64_t, 3> strides = {channels, channels * across.input,
+                                          channels * across.input * down.input};
+  return map_windows({left, product.type, sizes, strides, true}, down, across, tile_rows);
+}
+
+void map_operands(HopperProductArguments& a, const TiledProduct& product, const Tiling& tiling,
+                  Addresses addresses, const void* left) {
+  const ProductShape& shape = product.shape;
+  const int64_t step = hopper_step_bytes / width_of(product.type);
+  a.left = map_left(product, left, a.loaded_rows);
+  const std::array<int64_t, 3> sizes = {shape.channels.value, shape.taps, shape.columns};
+  const std::array<int64_t, 2> strides = {sizes[0], sizes[0] * sizes[1]};
+  a.right = map_boxes({addresses.input(1), product.type, sizes, strides, true},
+                      std::array<int64_t, 3>{step, 1, tiling.columns});
+  const std::array<int64_t, 2> results = {shape.columns, shape.rows};
+  const auto map_results = [&](const void* data) {
+    constexpr int64_t warp_rows = 16;
+    return map_boxes({data, product.type, results, {results.data(), 1}},
+                     std::array{step, warp_rows});
+  };
+  a.output = map_results(addresses.output());
+  if (a.epilogue.residual != nullptr) {
+    a.residual = map_results(a.epilogue.residual);
+  }
+}
+
+void request_all_tiles(const Gpu& gpu, ElementType type, Activation activation) {
+  for (const Tiling& tiling : tile_sizes(type)) {
+    gpu.card.request(hopper_product_source(type, activation, tiling), "multiply_tiles",
+                     gpu.card.shared_bytes());
+  }
+}
+
+}  // namespace
+
+std::string tensor_core_definitions(ElementType type) {
+  if (type == ElementType::float32) {
+    return "#define PTX_TYPE \"tf32\"\n#define PTX_TF32\n";
+  }
+  return fmt::format("#define PTX_TYPE \"{}\"\n", type == ElementType::float16 ? "f16" : "bf16");
+}
+
+std::string hopper_product_source(ElementType type, Activation activation, const Tiling& tiling) {
+  return fmt::format("{}#define ROWS {}\n#define COLUMNS {}\n#define RESIDENT {}\n{}",
+                     definitions_of(type, activation), tiling.rows, tiling.columns,
+                     resident_blocks(tiling, type),
+                     module_source("cuda/gemm/gemm_hopper.cu", type));
+}
+
+std::string warp_product_source(ElementType type, Activation activation, int columns,
+                                int piece_bytes) {
+  return fmt::format("{}#define COLUMNS {}\n#define PIECE_BYTES {}\n{}",
+                     definitions_of(type, activation), columns, piece_bytes,
+                     module_source("cuda/gemm/gemm_ampere.cu", type));
+}
+
+int64_t alignment_of_results(const Operation& operation) {
+  int64_t alignment = operation.output().alignment;
+  for (const size_t input : {Epilogue::bias, Epilogue::residual}) {
+    if (operation.inputs[input].is_present()) {
+      alignment = std::min(alignment, operation.inputs[input].alignment);
+    }
+  }
+  return alignment;
+}
+
+ProductRun prepare_hopper_product(const Gpu& gpu, const TiledProduct& product) {
+  if (gpu.capability != hopper_capability || !suits_copy_engine(product)) {
+    return {};
+  }
+  const Activation activation = activation_of(product.epilogue);
+  request_all_tiles(gpu, product.type, activation);
+  const ProductShape& shape = product.shape;
+  const int width = static_cast<int>(width_of(product.type));
+  HopperProductArguments a{};
+  a.shape = shape;
+  a.is_windowed = product.row_stride == 0;
+  a.tap_steps = static_cast<int>(ceil_div(shape.channels.value, hopper_step_bytes / width));
+  const int steps = shape.taps * a.tap_steps.value;
+  const Tiling tiling = choose_tiling({product.type, shape.rows, shape.columns, steps},
+                                      gpu.card.multiprocessors(), gpu.wished_tiling);
+  a.row_tiles = static_cast<int>(ceil_div(shape.rows, tiling.rows));
+  a.column_tiles = static_cast<int>(ceil_div(shape.columns, tiling.columns));
+  a.splits = tiling.splits;
+
+  const int resident = resident_blocks(tiling, product.type);
+  const int tiles = a.row_tiles * a.column_tiles;
+  const int blocks = tiling.splits > 1 ? tiles * tiling.splits
+                                       : std::min(tiles, resident * gpu.card.multiprocessors());
+  // Half the shared memory leaves the rest to the next kernel's start. A long walk through the
+  // depth gains more from having all of it in flight. The system takes 1 KB of each block's share.
+  const bool takes_all =
+      tiling.splits == 1 && blocks <= gpu.card.multiprocessors() && steps >= least_long_steps;
+  const int room = (gpu.card.shared_bytes() + 1024) / (takes_all ? 1 : resident) - 1024;
+  const int fixed_bytes =
+      static_cast<int>(round_up(hopper_fixed_bytes(tiling.rows, tiling.columns, width), 1024)) +
+      exchange_slots(tiling.splits) * exchanged_bytes;
+  // The copy engine takes as long over rows of zeros as over real ones.
+  a.loaded_rows =
+      static_cast<int>(std::clamp<int64_t>(round_up(shape.rows, 8), tiling.rows - 56, tiling.rows));
+  a.streams_weights = a.row_tiles <= most_streaming_row_tiles;
+  a.has_fresh_weights = product.has_fresh_weights;
+  const int stage_bytes = (a.loaded_rows + tiling.columns) * hopper_step_bytes;
+  a.stages = std::min((room - fixed_bytes) / stage_bytes, max_hopper_stages);
+  const Kernel kernel(gpu.card, hopper_product_source(product.type, activation, tiling),
+                      "multiply_tiles",
+                      Grid{blocks, 2 * tiling.rows + warp_threads,
+                           fixed_bytes + a.stages * stage_bytes, tiling.splits});
+  return [=](const Launch& launch, Addresses addresses, const void* left) {
+    HopperProductArguments arguments = a;
+    arguments.epilogue = bind(product.epilogue, addresses);
+    map_operands(arguments, product, tiling, addresses, left);
+    kernel.launch(launch, arguments);
+  };
+}
+
+ProductRun prepare_warp_product(const Gpu& gpu, const TiledProduct& product) {
+  const ProductShape& shape = product.shape;
+  const int columns = shape.columns <= 64 ? 64 : 128;
+  const int piece_bytes = shape.channels.value * width_of(product.type) % 16 == 0 ? 16 : 8;
+  WarpProductArguments a{};
+  a.shape = shape;
+  a.column_tiles = static_cast<int>(ceil_div(shape.columns, columns));
+  a.groups = shape.groups;
+  const int64_t blocks = ceil_div(shape.rows, warp_tile_rows) * a.column_tiles.value * shape.groups;
+  const Kernel kernel(
+      gpu.card,
+      warp_product_source(product.type, activation_of(product.epilogue), columns, piece_bytes),
+      "convolve_tiles",
+      Grid{static_cast<int>(blocks), 2 * columns,
+           warp_stages * (warp_tile_rows + columns) * warp_row_pitch});
+  return [=](const Launch& launch, Addresses addresses, const void* left) {
+    WarpProductArguments arguments = a;
+    arguments.epilogue = bind(product.epilogue, addresses);
+    arguments.input = left;
+    arguments.filters = addresses.input(1);
+    arguments.output = addresses.output();
+    kernel.launch(launch, arguments);
+  };
+}
+
+}  // namespace tenon::cuda

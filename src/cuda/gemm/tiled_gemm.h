@@ -1,0 +1,39 @@
+#pragma once
+
+// Matmuls and convolutions by packed weights, on tensor cores and with their epilogue.
+
+#include "cuda/gemm/gemm_parameters.h"
+#include "cuda/jit/kernel.h"
+
+namespace tenon::cuda {
+
+struct TiledProduct {
+  ElementType type;
+  ProductShape shape;
+  Epilogue epilogue;
+  /// Without a window: the elements from one row of the left operand to the next. Otherwise 0.
+  int64_t row_stride = 0;
+  /// The least of the operands', in bytes.
+  int64_t alignment = buffer_alignment;
+  /// They are no constant.
+  bool has_fresh_weights = false;
+};
+
+/// Starts the product. It has the left operand's address apart, since that may be a padded copy.
+using ProductRun = std::function<void(const Launch&, Addresses, const void* left)>;
+
+/// Empty if the card or the operands do not suit it. It loads the kernels for all sizes.
+ProductRun prepare_hopper_product(const Gpu& gpu, const TiledProduct& product);
+/// For any convolution whose input is aligned to 16 bytes.
+ProductRun prepare_warp_product(const Gpu& gpu, const TiledProduct& product);
+
+/// What fragments.cuh asks for.
+std::string tensor_core_definitions(ElementType type);
+std::string hopper_product_source(ElementType type, Activation activation, const Tiling& tiling);
+std::string warp_product_source(ElementType type, Activation activation, int columns,
+                                int piece_bytes);
+
+/// The least alignment of the bias, the residual and the output.
+int64_t alignment_of_results(const Operation& operation);
+
+}  // namespace tenon::cuda

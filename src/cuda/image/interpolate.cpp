@@ -1,0 +1,18 @@
+#include "cuda/device/steps.h"
+#include "cuda/image/interpolate_parameters.h"
+
+namespace tenon::cuda {
+
+Step prepare(const Gpu& gpu, const Blend& /*blend*/, const Operation& operation) {
+  const Layout& output = operation.output();
+  const Kernel kernel(gpu.card, "cuda/image/interpolate.cu", output.type, "blend", output.size());
+  return {[kernel, &operation](const Launch& launch) {
+    const Addresses at = launch.addresses;
+    const Shape& data = operation.inputs[0].shape;
+    const Shape& taps = operation.inputs[1].shape;
+    kernel.launch(launch, BlendArguments{at.input(0), at.input<Index>(1), at.input(2), at.output(),
+                                         data[0], data[1], data[2], taps[0], taps[1]});
+  }};
+}
+
+}  // namespace tenon::cuda

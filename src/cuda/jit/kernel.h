@@ -1,0 +1,58 @@
+#pragma once
+
+#include "cuda/driver/stream.h"
+#include "cuda/gemm/tile_choice.h"
+
+namespace tenon::cuda {
+
+/// What a step has to work with.
+struct Gpu {
+  Card& card;
+  /// For what the card has no kernel for.
+  Device& host;
+  bool use_tf32;
+  /// The card's, or the lower one that TENON_GPU_ISA names. It decides among kernels.
+  int capability;
+  std::optional<Tiling> wished_tiling{};
+};
+
+/// A kernel, and the size of grid that suits its work.
+class Kernel {
+ public:
+  /// `threads` is how many the work could keep busy. Kernels loop, so the grid may be smaller.
+  Kernel(Card& card, const std::string& source, const char* name, int64_t threads);
+  Kernel(Card& card, std::string_view file, ElementType type, const char* name, int64_t threads);
+  Kernel(Card& card, const std::string& source, const char* name, Grid grid);
+
+  Kernel with_blocks(int blocks) const;
+
+  void launch_with(const Launch& launch, void** arguments) const {
+    Stream::of(launch).launch(card_->handle_of(*function_), grid_, arguments);
+  }
+
+  template <typename... Arguments>
+  void launch(const Launch& launch, const Arguments&... arguments) const {
+    std::array<void*, sizeof...(Arguments)> addresses = {const_cast<Arguments*>(&arguments)...};
+    launch_with(launch, addresses.data());
+  }
+
+ private:
+  Card* card_;
+  Card::Function* function_;
+  Grid grid_;
+};
+
+/// wide_lanes_of in lanes.cuh.
+inline int64_t wide_lanes_for(ElementType type) {
+  return width_of(type) <= 2 ? 8 : 4;
+}
+
+/// How many threads for_own_lanes() of lanes.cuh keeps busy.
+int64_t threads_for_lanes(const Shape& shape, int64_t lanes);
+
+/// Throws if there are more than max_axes.
+Extents extents_of(const Shape& shape);
+/// `data` is left null, for each run to fill in.
+Strided strided(const Shape& strides);
+
+}  // namespace tenon::cuda

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "cuda/jit/kernel.h"
+
+namespace tenon::cuda {
+
+/// For activations of this type, on a card of this capability.
+std::string quantized_tiles_source(ElementType type, int capability);
+
+/// The weights of a QuantizedProduct, rearranged as quantized_parameters.h says.
+Tensor pack_code_filters(const Tensor& filters, int64_t groups);
+
+}  // namespace tenon::cuda

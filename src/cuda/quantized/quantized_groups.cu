@@ -1,0 +1,118 @@
+// The products of 8-bit codes whose matrices are too small for tensor cores: grouped and depthwise
+// convolutions. A thread takes a few neighbouring filters of one pixel.
+
+#include "cuda/quantized/requantize.cuh"
+
+namespace tenon::cuda {
+
+/// Calls visit(offset in the input, tap) for each tap of a window that is not in the padding.
+template <int Axis, typename Visitor>
+__device__ __forceinline__ void for_each_tap(const QuantizedArguments& a,
+                                             const Corner<max_window_axes>& corner, Index pixels,
+                                             int tap, Visitor visit) {
+  if constexpr (Axis == max_window_axes) {
+    visit(corner.offset + pixels * a.channels, tap);
+  } else {
+    const CodeAxis& along = a.axes[Axis];
+#pragma unroll 1
+    for (int step = 0; step < along.size.value; ++step) {
+      const int distance = step * along.dilation;
+      if (static_cast<unsigned>(corner.coordinates[Axis] + distance) < along.input) {
+        for_each_tap<Axis + 1>(a, corner, pixels * along.input + distance,
+                               tap * along.size.value + step, visit);
+      }
+    }
+  }
+}
+
+extern "C" __global__ void convolve_groups(const __grid_constant__ QuantizedArguments a) {
+  await_earlier_kernels();
+  const int zero = code_zero_at(a.code_zero);
+  const int quads = (a.filters + finished_filters - 1) / finished_filters;
+  for (Index item = thread_index(); item < a.pixels * quads; item += thread_count()) {
+    const Index pixel = item / quads;
+    const int quad = item - pixel * quads;
+    const Finisher finisher(a, quad * finished_filters);
+    const Quad<unsigned> residual = finisher.load_residual(pixel);
+    int first_channels[finished_filters];
+    Finisher::for_each([&](int index) {
+      first_channels[index] = finisher.filter(index) / a.group_filters * a.group_channels;
+    });
+
+    Quad<unsigned> sums = {};
+    for_each_tap<0>(a, Corner<max_window_axes>(a, pixel), 0, 0, [&](Index offset, int tap) {
+      const Element* input = static_cast<const Element*>(a.input) + offset;
+      for (int channel = 0; channel < a.group_channels; ++channel) {
+        const Index row = Index{tap} * a.group_channels + channel;
+        const auto weights = reinterpret_cast<const Quad<int8>*>(a.weights)[row * quads + quad];
+        Finisher::for_each([&](int index) {
+          sums.values[index] += (input[first_channels[index] + channel] - zero) *
+                                (weights.values[index] - finisher.weight_zeros[index]);
+        });
+      }
+    });
+    finisher.finish(pixel, sums, residual);
+  }
+}
+
+/// Adds the products of the four pairs of bytes.
+__device__ __forceinline__ void add_dot(unsigned& sum, unsigned codes, unsigned weights) {
+  if constexpr (same<Element, int8>) {
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(weights));
+  } else {
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(weights));
+  }
+}
+
+/// For windows of up to two axes, over channels that fill aligned words. A thread keeps one word of
+/// channels through a few pixels. As in the tiles, the raw codes are multiplied, with the zero for
+/// padding.
+extern "C" __global__ void __launch_bounds__(block_threads, 4)
+    convolve_depthwise(const __grid_constant__ QuantizedArguments a) {
+  constexpr int together = 3;
+  const CodeAxis& down = a.axes[max_window_axes - 2];
+  const CodeAxis& across = a.axes[max_window_axes - 1];
+  const int quads = a.quads.value;
+  const int item = thread_index();
+  const int quad = item % a.quads;
+  const int first = item / a.quads * a.thread_pixels;
+  const int end = min(first + a.thread_pixels, static_cast<int>(a.pixels));
+  await_earlier_kernels();
+  const int zero = code_zero_at(a.code_zero);
+  const unsigned zeros = __byte_perm(zero, 0, 0);
+  Finisher finisher(a, quad * finished_filters);
+  finisher.expect_raw_sums(a.weights + Index{a.taps} * a.filters, a.taps, zero);
+#pragma unroll 1
+  for (int pixel = first; pixel < end; ++pixel) {
+    const Quad<unsigned> residual = finisher.load_residual(pixel);
+    const int line = pixel / a.output_width;
+    const int image = line / a.output_height;
+    const int left = (pixel - line * across.output) * across.stride - across.pad;
+    const int top = (line - image * down.output) * down.stride - down.pad;
+    const unsigned* weights = reinterpret_cast<const unsigned*>(a.weights) + quad;
+    Quad<unsigned> sums = {};
+    Quad<unsigned> totals = {};
+#pragma unroll 1
+    for (int y = top; y < top + down.end; y += down.dilation) {
+      const unsigned* row = static_cast<const unsigned*>(a.input) + quad +
+                            (Index{image} * down.input + y) * across.input * quads;
+      const unsigned width = static_cast<unsigned>(y) < down.input ? across.input : 0;
+#pragma unroll together
+      for (int tap = 0; tap < across.size.value; ++tap, weights += quads) {
+        const unsigned x = left + tap * across.dilation;
+        const unsigned codes = x < width ? row[uint64{x} * quads] : zeros;
+        const unsigned word = *weights;
+        Finisher::for_each([&](int index) {
+          add_dot(sums.values[index], codes, word & 0xffU << 8 * index);
+          add_dot(totals.values[index], codes, 1 << 8 * index);
+        });
+      }
+    }
+    Finisher::for_each([&](int index) {
+      sums.values[index] -= finisher.weight_zeros[index] * totals.values[index];
+    });
+    finisher.finish(pixel, sums, residual);
+  }
+}
+
+}  // namespace tenon::cuda

@@ -1,0 +1,94 @@
+#include "cuda/reduce/column_sums.h"
+
+#include "cuda/device/steps.h"
+#include "cuda/jit/compiler.h"
+#include "cuda/jit/grids.h"
+#include "cuda/jit/program_source.h"
+#include "cuda/training/training_parameters.h"
+
+namespace tenon::cuda {
+namespace {
+
+/// With fewer, a thread would spend its time on adding its sums to the others'.
+constexpr int64_t least_own_rows = 8;
+/// With more, its float32 sums would lose digits.
+constexpr int64_t most_own_rows = 1024;
+
+/// `before` is null, or the element-wise operation that makes the gradient.
+Step prepare_sums(const Gpu& gpu, const Operation* before, const Operation& operation) {
+  const bool takes_moments = std::holds_alternative<ColumnMoments>(operation.primitive);
+  const Layout& input = operation.inputs[0];
+  const std::optional<ProgramCall> call =
+      before == nullptr ? std::nullopt : std::optional(ProgramCall(*before));
+  const int64_t wide = wide_lanes_for(input.type);
+  ColumnArguments fixed{};
+  fixed.rows = input.shape[0];
+  fixed.columns = input.shape[1];
+  fixed.is_wide = fixed.columns % wide == 0;
+  const int64_t loads = fixed.columns / (fixed.is_wide ? wide : 1);
+  fixed.column_threads = power_of_two_for(loads, fixed.is_wide ? 16 : warp_threads);
+  fixed.column_blocks = static_cast<int>(ceil_div(loads, fixed.column_threads));
+  const int64_t slice_rows = ceil_div(fixed.rows, block_threads / fixed.column_threads);
+  const int64_t to_fill_card =
+      column_blocks_at_once(call.has_value()) * gpu.card.multiprocessors() / fixed.column_blocks;
+  fixed.splits = static_cast<int>(std::max(std::min(to_fill_card, slice_rows / least_own_rows),
+                                           ceil_div(slice_rows, most_own_rows)));
+
+  const std::string source =
+      "#define ELEMENT " + kernel_type_name(input.type) + "\n" +
+      (call ? "#define BEFORE\n" + column_program_struct(*before, "Before") : "") +
+      "#include \"cuda/reduce/column_sums.cu\"\n";
+  const Kernel sum(gpu.card, source, takes_moments ? "column_moments" : "column_sums",
+                   Grid{fixed.splits * fixed.column_blocks, block_threads, 0});
+  const Kernel add(gpu.card, "cuda/reduce/column_sums.cu", input.type, "add_column_parts",
+                   fixed.columns * warp_threads);
+  const auto run = [=, &operation](const Launch& launch) {
+    ProgramOperands operands;
+    Addresses at = launch.addresses;
+    if (call) {
+      call->bind(at, operands);
+      at = addresses_after(*before, operation, at);
+    }
+    ColumnArguments a = fixed;
+    a.gradient = at.input(0);
+    a.values = at.input(takes_moments ? 0 : 1);
+    a.means = takes_moments ? nullptr : at.input(2);
+    a.parts = launch.scratch;
+    a.outputs[0] = at.output(0);
+    a.outputs[1] = at.output(1);
+    sum.launch(launch, a, operands);
+    add.launch(launch, a);
+  };
+  return {.run = run,
+          .scratch_bytes = 2 * fixed.columns * fixed.splits * int64_t{sizeof(double)},
+          .operation_count = call ? 2U : 1U};
+}
+
+}  // namespace
+
+std::optional<Step> join_column_sums(const Gpu& gpu, std::span<const Link> chain) {
+  // Room for a batch norm, a residual and an activation, whose gradient the program is.
+  constexpr size_t most_instructions = 64;
+  constexpr size_t max_inputs = 8;
+  const Operation& before = *chain[0].operation;
+  const auto* elementwise = std::get_if<Elementwise>(&before.primitive);
+  if (elementwise == nullptr ||
+      !std::holds_alternative<ColumnSums>(chain[1].operation->primitive) || chain[1].input != 0 ||
+      elementwise->program->instructions.size() > most_instructions ||
+      before.inputs.size() > max_inputs || !runs_down_columns(before, 1) ||
+      (before.output().rank() == 2 &&
+       before.output().shape != chain[1].operation->inputs[0].shape)) {
+    return std::nullopt;
+  }
+  return prepare_sums(gpu, &before, *chain[1].operation);
+}
+
+Step prepare(const Gpu& gpu, const ColumnMoments& /*primitive*/, const Operation& operation) {
+  return prepare_sums(gpu, nullptr, operation);
+}
+
+Step prepare(const Gpu& gpu, const ColumnSums& /*primitive*/, const Operation& operation) {
+  return prepare_sums(gpu, nullptr, operation);
+}
+
+}  // namespace tenon::cuda

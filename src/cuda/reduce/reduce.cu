@@ -1,0 +1,130 @@
+// Reduce. A block's threads are laid over the inner axis, then over slices of the length, then over
+// the outer axis, so that loads are contiguous. Few long results are split among blocks too, and a
+// second kernel combines the parts. Floats are summed in float64. The module defines KIND.
+
+#include "cuda/elementwise/joined.cuh"
+#include "cuda/tiles/totals.cuh"
+
+namespace tenon::cuda {
+
+#ifndef KIND
+#define KIND 0
+#endif
+constexpr auto kind = static_cast<Reduction>(KIND);
+
+__device__ Total identity() {
+  if (kind == Reduction::minimum || kind == Reduction::maximum) {
+    return kind == Reduction::minimum ? highest() : lowest();
+  }
+  return kind == Reduction::product ? 1 : 0;
+}
+
+__device__ Total combine(Total left, Total right) {
+  switch (kind) {
+    case Reduction::minimum:
+      return op_minimum(left, right);
+    case Reduction::maximum:
+      return op_maximum(left, right);
+    case Reduction::product:
+      return op_multiply(left, right);
+    default:
+      return op_add(left, right);
+  }
+}
+
+__device__ void store(const ReduceArguments& a, const After& after, Index result, Total total) {
+  const Total value =
+      kind == Reduction::mean ? op_divide(total, static_cast<Total>(a.length)) : total;
+  give<1>(a.output, after, result, {{convert<Element>(value)}});
+}
+
+/// A thread loads `Count` elements at a time: of one result, or of `Results` neighbouring ones.
+template <int Count, int Results>
+__device__ __forceinline__ void reduce_task(const ReduceArguments& a, const Before& before,
+                                            const After& after, Index task, Total* by_thread) {
+  const int outer_threads = a.column_threads * a.slices;
+  const int slice = threadIdx.x % outer_threads / a.column_threads;
+  const Index split = task % a.splits;
+  const Index place = task / a.splits;
+  const Index column =
+      (place % a.column_blocks * a.column_threads + threadIdx.x % a.column_threads) * Results;
+  const Index outer =
+      place / a.column_blocks * (block_threads / outer_threads) + threadIdx.x / outer_threads;
+  const bool exists = outer < a.outer && column < a.inner;
+
+  constexpr int along = Count / Results;
+  Total totals[Results];
+#pragma unroll
+  for (Total& total : totals) {
+    total = identity();
+  }
+#pragma unroll(Count == 1 ? 4 : 1)
+  for (Index i = (split * a.slices + slice) * along; exists && i < a.length;
+       i += Index{a.splits} * a.slices * along) {
+    const auto lanes = take<Count>(a.input, before, (outer * a.length + i) * a.inner + column);
+#pragma unroll
+    for (int j = 0; j < Count; ++j) {
+      totals[j % Results] = combine(totals[j % Results], widen(lanes.at[j]));
+    }
+  }
+
+#pragma unroll
+  for (int j = 0; j < Results; ++j) {
+    by_thread[j * block_threads + threadIdx.x] = totals[j];
+  }
+  for (int half = a.slices / 2; half > 0; half /= 2) {
+    __syncthreads();
+#pragma unroll
+    for (int j = 0; slice < half && j < Results; ++j) {
+      Total* own = by_thread + j * block_threads + threadIdx.x;
+      *own = combine(*own, own[half * a.column_threads]);
+    }
+  }
+  __syncthreads();
+#pragma unroll 1
+  for (int j = slice; exists && j < Results; j += a.slices) {
+    const Index result = outer * a.inner + column + j;
+    const Total total = by_thread[j * block_threads + threadIdx.x - slice * a.column_threads];
+    if (a.splits > 1) {
+      static_cast<Total*>(a.parts)[result * a.splits + split] = total;
+    } else {
+      store(a, after, result, total);
+    }
+  }
+  __syncthreads();
+}
+
+extern "C" __global__ void __launch_bounds__(block_threads)
+    reduce(const __grid_constant__ ReduceArguments a, const __grid_constant__ Before before,
+           const __grid_constant__ After after) {
+  pass_on_and_await();
+  __shared__ Total by_thread[wide_lanes * block_threads];
+  for (Index task = blockIdx.x; task < a.tasks; task += gridDim.x) {
+    if (!a.is_wide) {
+      reduce_task<1, 1>(a, before, after, task, by_thread);
+    } else if (a.inner == 1) {
+      reduce_task<wide_lanes, 1>(a, before, after, task, by_thread);
+    } else {
+      reduce_task<wide_lanes, wide_lanes>(a, before, after, task, by_thread);
+    }
+  }
+}
+
+/// A warp for each result.
+extern "C" __global__ void combine_parts(const __grid_constant__ ReduceArguments a,
+                                         const __grid_constant__ Before before,
+                                         const __grid_constant__ After after) {
+  await_earlier_kernels();
+  for (Index result = warp_index(); result < a.outer * a.inner; result += warp_count()) {
+    Total total = identity();
+    for (int split = lane(); split < a.splits; split += warp_threads) {
+      total = combine(total, static_cast<const Total*>(a.parts)[result * a.splits + split]);
+    }
+    total = across_warp(total, combine);
+    if (lane() == 0) {
+      store(a, after, result, total);
+    }
+  }
+}
+
+}  // namespace tenon::cuda

@@ -1,0 +1,167 @@
+// LinearAttention: a recurrence over tokens, whose state is one matrix for each head.
+
+#include "base/text/text.h"
+#include "ops/attention/heads.h"
+#include "ops/framework/expectations.h"
+#include "ops/framework/lowering.h"
+#include "ops/framework/view_types.h"
+
+namespace tenon {
+namespace {
+
+enum Input : std::uint8_t { query, key, value, past_state, decay, beta };
+
+struct HeadCounts {
+  int64_t query;
+  int64_t key;
+  int64_t state;
+
+  int64_t output() const { return std::max(query, state); }
+};
+
+HeadCounts head_counts(const Attributes& attributes) {
+  const int64_t queries = positive_attribute(attributes, "q_num_heads");
+  const int64_t keys = positive_attribute(attributes, "kv_num_heads");
+  const int64_t values = attributes.integer("v_num_heads", 0);
+  if (values == 0 && queries % keys != 0) {
+    reject("q_num_heads is {}, which is no multiple of kv_num_heads, {}", queries, keys);
+  }
+  if (values != 0 && (values < 0 || queries != keys || values % keys != 0)) {
+    reject("v_num_heads is {}, so q_num_heads ({}) and kv_num_heads ({}) must be equal divisors",
+           values, queries, keys);
+  }
+  return {queries, keys, values == 0 ? keys : values};
+}
+
+void check_rule(const Inference& inference) {
+  const std::string rule = inference.attributes.text("update_rule", "gated_delta");
+  const bool is_gated = rule == "gated" || rule == "gated_delta";
+  const bool is_delta = rule == "delta" || rule == "gated_delta";
+  if (!is_gated && !is_delta && rule != "linear") {
+    reject("update_rule is {}; it must be linear, gated, delta or gated_delta", in_quotes(rule));
+  }
+  if (inference.has(decay) != is_gated) {
+    reject("the rule {} {} decay", in_quotes(rule), is_gated ? "needs" : "takes no");
+  }
+  if (inference.has(beta) != is_delta) {
+    reject("the rule {} {} beta", in_quotes(rule), is_delta ? "needs" : "takes no");
+  }
+}
+
+void linear_types(Inference& inference) {
+  check_rule(inference);
+  head_counts(inference.attributes);
+  expect_one_type(inference, {query, key, value, decay, beta});
+  const ElementType state_type =
+      inference.input(inference.has(past_state) ? past_state : query).type;
+  for (const ElementType type : {inference.input(query).type, state_type}) {
+    if (working_type(type) != ElementType::float32) {
+      reject("it takes float32, float16 or bfloat16, not {}; add a Cast", name_of(type));
+    }
+  }
+  inference.set_type(inference.input(query).type);
+  inference.set_type(state_type, 1);
+  inference.set_type(state_type, 2);
+}
+
+/// For an input that has one of two widths for each token.
+void expect_width(const Inference& inference, Input input, std::string_view name, const Dim& usual,
+                  const Dim& other) {
+  Dims shape = inference.shape(query);
+  shape[2] = other;
+  if (inference.has(input) && !may_be_equal(inference.shape(input), shape)) {
+    shape[2] = usual;
+    expect_shape(inference, input, name, shape);
+  }
+}
+
+void linear_shape(Inference& inference) {
+  const HeadCounts heads = head_counts(inference.attributes);
+  expect_rank(inference, query, "the query", 3);
+  const Dim& batch = inference.shape(query)[0];
+  const Dim& tokens = inference.shape(query)[1];
+  const Dim depth = head_depth(inference.shape(query)[2], heads.query);
+  expect_shape(inference, key, "the key", {batch, tokens, depth * heads.key});
+  expect_shape(inference, value, "the value", {batch, tokens, any_size()});
+  const Dim value_depth = head_depth(inference.shape(value)[2], heads.state);
+  if (depth == 0 || value_depth == 0) {
+    reject("its heads must not be empty");
+  }
+  const Dims state = {batch, heads.state, depth, value_depth};
+  expect_shape(inference, past_state, "past_state", state);
+  expect_width(inference, decay, "decay", heads.state, depth * heads.state);
+  expect_width(inference, beta, "beta", heads.state, 1);
+  inference.set_shape({batch, tokens, value_depth * heads.output()});
+  inference.set_shape(state, 1);
+  inference.set_shape({batch, tokens, heads.state, depth, value_depth}, 2);
+}
+
+/// The primitive's inputs.
+std::vector<View> operands_of(const Lowering& lowering, const HeadCounts& heads) {
+  Recorder& recorder = lowering.recorder;
+  const auto wide = [&](Input input) {
+    return cast_view(recorder, lowering.input(input), ElementType::float32);
+  };
+  const auto by_head = [&](const View& view, int64_t count) {
+    return reinterpret(recorder.dense(view),
+                       {view.shape[0], view.shape[1], count, view.shape[2] / count});
+  };
+  const View queries = by_head(wide(query), heads.query);
+  const View values = by_head(wide(value), heads.state);
+  const int64_t batch = queries.shape[0];
+  const Shape state_shape = {batch, heads.state, queries.shape[3], values.shape[3]};
+  const View state = lowering.facts.has(past_state)
+                         ? wide(past_state)
+                         : uniform_view(recorder, ElementType::float32, state_shape, 0);
+  const View gate = lowering.facts.has(decay)
+                        ? by_head(lowering.call("Exp", {wide(decay)}), heads.state)
+                        : View();
+  const View rate = broadcast_to(wide(beta), {batch, queries.shape[1], heads.state});
+  return {queries, by_head(wide(key), heads.key), values, recorder.dense(state),
+          gate,    recorder.dense(rate)};
+}
+
+void lower_linear(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const HeadCounts heads = head_counts(lowering.attributes());
+  const std::vector<View> inputs = operands_of(lowering, heads);
+  Shape shape = inputs[LinearAttention::value].shape;
+  shape[2] = heads.output();
+  std::vector<View> outputs = {
+      recorder.allocate(ElementType::float32, shape),
+      recorder.allocate(ElementType::float32, inputs[LinearAttention::state].shape),
+      {}};
+  if (lowering.facts.outputs.size() > 2) {
+    outputs[2] = recorder.allocate(ElementType::float32, lowering.output_shape(2));
+  }
+  if (outputs[0].size() == 0) {
+    outputs[1] = inputs[LinearAttention::state];
+  } else {
+    const float scale = lowering.attributes().real("scale", 0);
+    const int64_t depth = inputs[LinearAttention::key].shape[3];
+    recorder.emit_many(LinearAttention{scale == 0 ? default_scale(depth) : scale}, inputs, outputs);
+  }
+  outputs[0] = reinterpret(outputs[0], lowering.output_shape());
+  for (size_t index = 0; index < lowering.facts.outputs.size(); ++index) {
+    lowering.results.push_back(cast_view(recorder, outputs[index], lowering.output_type(index)));
+  }
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "LinearAttention",
+     .min_inputs = 3,
+     .max_inputs = 6,
+     .max_outputs = 3,
+     .attributes = "chunk_size kv_num_heads q_num_heads v_num_heads scale update_rule",
+     .accepts = Accepts::floats,
+     .import = drop_unread_outputs,
+     .types = linear_types,
+     .shape = linear_shape,
+     .lower = lower_linear},
+});
+
+}  // namespace
+
+extern constexpr OperatorTable linear_attention_operators = operators;
+
+}  // namespace tenon

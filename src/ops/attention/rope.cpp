@@ -1,0 +1,144 @@
+// RotaryEmbedding, as the standard has it and as com.microsoft had it first.
+
+#include "ops/attention/heads.h"
+#include "ops/autodiff/backward.h"
+#include "ops/framework/expectations.h"
+#include "ops/framework/lowering.h"
+
+namespace tenon {
+namespace {
+
+enum Input : std::uint8_t { data, cos_cache, sin_cache, position_ids };
+
+/// The com.microsoft operator lets one position stand for the first of a run, lets the caches be
+/// wider than is needed, and can take the heads' depth from them.
+constexpr std::string_view microsoft_rules = "microsoft_rules";
+
+/// Its scale changes nothing, and packed batches only lift a limit on the number of tokens.
+void import_microsoft(Import& node) {
+  const std::vector<Value*>& inputs = node.inputs;
+  node.attributes.set(microsoft_rules, int64_t{1});
+  node.results = {node.builder.add("RotaryEmbedding", {inputs[0], inputs[2], inputs[3], inputs[1]},
+                                   node.attributes)};
+}
+
+ElementType rotary_type(const Inference& inference) {
+  expect_one_type(inference, {data, cos_cache, sin_cache});
+  expect_indices(inference, position_ids, "position_ids");
+  return inference.input(data).type;
+}
+
+Dims heads_of(const Inference& inference) {
+  const Dims& shape = inference.shape(data);
+  const int64_t heads = inference.attributes.integer("num_heads", 0);
+  if (shape.size() != 3 || heads != 0) {
+    return split_heads(shape, heads);
+  }
+  if (!inference.attributes.flag(microsoft_rules) ||
+      inference.attributes.flag("rotary_embedding_dim")) {
+    reject("an input of 3 axes needs num_heads");
+  }
+  const Dim depth = inference.shape(cos_cache).back() * 2;
+  const Dim count = depth == 0 ? Dim(0) : floor_div(shape[2], depth);
+  if (known_to_differ(count * depth, shape[2])) {
+    reject("cannot cut a width of {} into heads of {}", shape[2].to_string(), depth.to_string());
+  }
+  return {shape[0], count, shape[1], depth};
+}
+
+Dim pair_count(const Inference& inference, const Dim& depth) {
+  const int64_t asked = inference.attributes.integer("rotary_embedding_dim", 0);
+  const Dim turned = asked == 0 ? depth : Dim(asked);
+  const bool fits = asked >= 0 && (!depth.is_constant() || asked <= depth.value());
+  if (!fits || (turned.is_constant() && turned.value() % 2 != 0)) {
+    reject("cannot turn {} elements of a head of {} in pairs", turned.to_string(),
+           depth.to_string());
+  }
+  return floor_div(turned, 2);
+}
+
+bool has_first_position(const Inference& inference) {
+  return inference.attributes.flag(microsoft_rules) && inference.rank(position_ids) < 2;
+}
+
+void rotary_shape(Inference& inference) {
+  const bool has_positions = inference.has(position_ids);
+  expect_rank(inference, cos_cache, "cos_cache", has_positions ? 2 : 3);
+  const Dims& cache = inference.shape(cos_cache);
+  expect_shape(inference, sin_cache, "sin_cache", cache);
+  const Dims heads = heads_of(inference);
+  const Dim pairs = pair_count(inference, heads[3]);
+  const bool may_be_wide = inference.attributes.flag(microsoft_rules);
+  if (known_to_differ(cache.back(), pairs) &&
+      (!may_be_wide || known_to_differ(cache.back() * 2, heads[3]))) {
+    reject("its caches must be {} wide, one for each pair, and are {}", pairs.to_string(),
+           inference.input(cos_cache).description());
+  }
+  if (!has_positions) {
+    expect_broadcast_to(inference, cos_cache, "cos_cache", {heads[0], heads[2], pairs});
+  } else if (has_first_position(inference)) {
+    expect_broadcast_to(inference, position_ids, "position_ids of one axis", {1});
+  } else {
+    expect_rank(inference, position_ids, "position_ids", 2);
+    expect_broadcast_to(inference, position_ids, "position_ids", {heads[0], heads[2]});
+  }
+  same_shape(inference);
+}
+
+void lower_rotary(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const Shape shape = as_constants(heads_of(lowering.facts)).value();
+  const int64_t pairs = pair_count(lowering.facts, shape[3]).value();
+  View positions = lowering.input(position_ids);
+  if (has_first_position(lowering.facts)) {
+    positions = recorder.map({recorder.iota(shape[2], 1, 2), positions}, [](auto terms) {
+      return terms[0] + cast(terms[1], ElementType::int64);
+    });
+  }
+  const auto table = [&](Input input) {
+    View cache = lowering.input(input);
+    if (positions.is_present()) {
+      return lowering.call("Gather", {slice(cache, 1, 0, pairs), positions});
+    }
+    return cache;
+  };
+  const View input = lowering.input(data);
+  const View cosines = table(cos_cache);
+  const View turned = rotate_heads(recorder, split_heads(recorder, input, shape[1]), cosines,
+                                   table(sin_cache), lowering.attributes().flag("interleaved"));
+  lowering.results = {input.rank() == 3 ? merge_heads(recorder, turned) : turned};
+}
+
+/// It turns back by the same angles.
+void rotary_gradient(Backward& backward) {
+  if (backward.wants(cos_cache) || backward.wants(sin_cache)) {
+    lack_gradient("with respect to its caches");
+  }
+  std::vector<Value*> inputs = backward.node.inputs;
+  inputs[data] = backward.gradient();
+  inputs[sin_cache] = backward.add("Neg", {inputs[sin_cache]});
+  backward.results[data] = backward.add("RotaryEmbedding", inputs, backward.attributes());
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "RotaryEmbedding",
+     .min_inputs = 3,
+     .max_inputs = 4,
+     .attributes = "interleaved num_heads rotary_embedding_dim",
+     .accepts = Accepts::floats,
+     .type = rotary_type,
+     .shape = rotary_shape,
+     .lower = lower_rotary,
+     .gradient = rotary_gradient},
+    {.name = "com.microsoft.RotaryEmbedding",
+     .min_inputs = 4,
+     .max_inputs = 4,
+     .attributes = "interleaved num_heads rotary_embedding_dim is_packed_batching scale",
+     .import = import_microsoft},
+});
+
+}  // namespace
+
+extern constexpr OperatorTable rope_operators = operators;
+
+}  // namespace tenon

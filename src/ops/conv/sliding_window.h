@@ -1,0 +1,28 @@
+#pragma once
+
+// The attributes that Conv and the pooling operators share: strides, dilations, pads, auto_pad and
+// ceil_mode. Images are [batch, channels, spatial...].
+
+#include "ops/framework/inference.h"
+
+namespace tenon {
+
+/// Throws unless the first input has a batch, channels and at least one spatial axis.
+void require_image(const Inference& inference);
+
+/// The shape of the result of sliding a window of size `kernel` over `image`.
+Dims windowed_shape(const Attributes& attributes, const Dims& image, const Integers& kernel,
+                    const Dim& channels);
+
+/// The window, with `auto_pad` worked out for this image.
+Window window_of(const Attributes& attributes, const Shape& image, const Integers& kernel);
+
+/// For a size that is worked back from a number of windows.
+inline Dim as_size(const Dim& size) {
+  if (size.is_constant() && size.value() < 0) {
+    reject("its result would have a size of {}", size.value());
+  }
+  return size.is_nonnegative() ? size : Dim::unknown_size();
+}
+
+}  // namespace tenon

@@ -1,0 +1,218 @@
+// Operators that pick elements by index. Each lays its data and its indices over the output's
+// shape, with a stride of 0 along the axes that the other one supplies.
+
+#include "ops/autodiff/backward.h"
+#include "ops/framework/lowering.h"
+
+namespace tenon {
+namespace {
+
+ElementType gathered_type(const Inference& inference) {
+  const ElementType index_type = inference.input(1).type;
+  if (index_type != ElementType::int32 && index_type != ElementType::int64) {
+    reject("its indices must be int32 or int64, not {}; add a Cast", name_of(index_type));
+  }
+  return inference.input(0).type;
+}
+
+/// `values` with those from `first` up to `last` replaced by `middle`.
+template <typename T>
+std::vector<T> splice(std::vector<T> values, int64_t first, int64_t last,
+                      const std::vector<T>& middle) {
+  values.erase(values.begin() + first, values.begin() + last);
+  values.insert(values.begin() + first, middle.begin(), middle.end());
+  return values;
+}
+
+/// `data` and `indices` come with the strides that lay them over the output.
+void emit_gather(Lowering& lowering, Gather gather, View data, View indices) {
+  const View result = lowering.recorder.allocate(data.type, lowering.output_shape());
+  View output = result;
+  data.shape = result.shape;
+  indices.shape = result.shape;
+  merge_axes({&output, &data, &indices});
+  lowering.recorder.emit(std::move(gather), {data, indices}, output);
+  lowering.results = {result};
+}
+
+void gather_shape(Inference& inference) {
+  const int64_t axis = axis_of(inference, 0);
+  inference.set_shape(splice(inference.shape(0), axis, axis + 1, inference.shape(1)));
+  const std::optional<Dims> elements = inference.elements(0);
+  const std::optional<Dims> indices = inference.elements(1);
+  if (inference.rank(0) != 1 || !elements || !indices) {
+    return;
+  }
+  const int64_t size = std::ssize(*elements);
+  Dims picked;
+  for (const int64_t index : as_constants(*indices).value_or(Integers())) {
+    if (index < -size || index >= size) {
+      fail_index(index, size);
+    }
+    picked.push_back((*elements)[index < 0 ? index + size : index]);
+  }
+  inference.set_elements(std::move(picked));
+}
+
+void lower_gather(Lowering& lowering) {
+  const int64_t axis = axis_of(lowering.facts, 0);
+  View data = lowering.input(0);
+  View indices = lowering.input(1);
+  const Gather gather{{{data.shape[axis], data.strides[axis]}}};
+  const int64_t index_rank = indices.rank();
+  indices.strides = splice(Shape(data.rank()), axis, axis + 1, indices.strides);
+  data.strides = splice(data.strides, axis, axis + 1, Shape(index_rank));
+  emit_gather(lowering, gather, data, indices);
+}
+
+void gather_elements_shape(Inference& inference) {
+  const Dims& data = inference.shape(0);
+  const Dims& indices = inference.shape(1);
+  const int64_t indexed_axis = axis_of(inference, 0);
+  bool fits = data.size() == indices.size();
+  for (int64_t axis = 0; fits && axis < std::ssize(data); ++axis) {
+    const Dim room = data[axis] - indices[axis];
+    fits = axis == indexed_axis || !room.is_constant() || room.value() >= 0;
+  }
+  if (!fits) {
+    reject("indices of shape {} do not fit in {}", to_string(indices),
+           inference.input(0).description());
+  }
+  inference.set_shape(indices);
+}
+
+void lower_gather_elements(Lowering& lowering) {
+  const int64_t axis = axis_of(lowering.facts, 0);
+  View data = lowering.input(0);
+  const Gather gather{{{data.shape[axis], data.strides[axis]}}};
+  data.strides[axis] = 0;
+  emit_gather(lowering, gather, data, lowering.input(1));
+}
+
+void gather_nd_shape(Inference& inference) {
+  const Dims& data = inference.shape(0);
+  const Dims& indices = inference.shape(1);
+  const int64_t batch_axes = inference.attributes.integer("batch_dims", 0);
+  bool fits = batch_axes >= 0 && batch_axes < std::min(inference.rank(0), inference.rank(1));
+  for (int64_t axis = 0; fits && axis < batch_axes; ++axis) {
+    fits = !known_to_differ(data[axis], indices[axis]);
+  }
+  if (fits && !indices.back().is_constant()) {
+    return;
+  }
+  if (!fits || indices.back().value() > inference.rank(0) - batch_axes) {
+    reject("indices of shape {} with batch_dims {} do not fit {}", to_string(indices), batch_axes,
+           inference.input(0).description());
+  }
+  const Dims leading(indices.begin(), indices.end() - 1);
+  inference.set_shape(splice(data, 0, batch_axes + indices.back().value(), leading));
+}
+
+void lower_gather_nd(Lowering& lowering) {
+  View data = lowering.input(0);
+  View indices = lowering.input(1);
+  const int64_t batch_axes = lowering.attributes().integer("batch_dims", 0);
+  const int64_t indexed_end = batch_axes + indices.extent(-1);
+  Gather gather{{}, indices.stride(-1)};
+  for (int64_t axis = batch_axes; axis < indexed_end; ++axis) {
+    gather.axes.push_back({data.shape[axis], data.strides[axis]});
+  }
+  data.strides =
+      splice(data.strides, batch_axes, indexed_end, Shape(indices.rank() - 1 - batch_axes));
+  indices.strides.pop_back();
+  indices.strides.resize(data.strides.size());
+  emit_gather(lowering, std::move(gather), data, indices);
+}
+
+Value* scatter_onto_zeros(const Backward& backward, std::string_view scatter, Value* like,
+                          Value* indices, Value* updates, Attributes attributes = {}) {
+  attributes.set("reduction", std::string("add"));
+  return backward.add(scatter, {backward.zeros_like(like), indices, updates}, attributes);
+}
+
+/// Exchanges the first `count` axes with the `moved` after them.
+Value* bring_forward(const Backward& backward, Value* value, int64_t rank, int64_t count,
+                     int64_t moved) {
+  AxisOrder order = row_major_order(rank);
+  std::rotate(order.begin(), order.begin() + count, order.begin() + count + moved);
+  return count == 0 || moved == 0 ? value : backward.add("Transpose", {value}, {{"perm", order}});
+}
+
+/// A scatter adds the updates of one row in turn. That is slow for a table such as that of BERT's
+/// two kinds of token or T5's distances, where a product by the indices' one-hot form is quick.
+constexpr int64_t few_rows = 64;
+
+Value* sum_into_few_rows(Builder& builder, int64_t rows, Value* indices, Value* updates) {
+  Value* from_start =
+      builder.add("Mod", {builder.cast(indices, ElementType::int64), builder.integers({rows})});
+  Value* is_hit = builder.add("Equal", {from_start, builder.integers(row_major_order(rows))});
+  Value* by_row = builder.add("Transpose", {builder.cast(is_hit, updates->fact.type)},
+                              {{"perm", Integers{1, 0}}});
+  return builder.add("MatMul", {by_row, updates});
+}
+
+/// ScatterND indexes the first axis, so the gathered one goes there and back.
+void gather_gradient(Backward& backward) {
+  const int64_t rank = backward.rank(0);
+  const int64_t index_rank = backward.rank(1);
+  const int64_t axis = resolve_axis(backward.attributes().integer("axis", 0), rank);
+  Builder& builder = backward.builder;
+  Value* data = bring_forward(backward, backward.input(0), rank, axis, 1);
+  Value* gradient =
+      bring_forward(backward, backward.gradient(), rank - 1 + index_rank, axis, index_rank);
+  // As one list, the indices suit the back ends best.
+  const auto as_list = [&](Value* value, Value* rest) {
+    Value* count = backward.add("Unsqueeze",
+                                {backward.add("Size", {backward.input(1)}), builder.integers({0})});
+    Value* shape = backward.add("Concat", {count, rest}, {{"axis", int64_t{0}}});
+    return backward.add("Reshape", {value, shape}, {{"allowzero", int64_t{1}}});
+  };
+  Value* indices = as_list(backward.input(1), builder.integers({1}));
+  Value* updates = as_list(gradient, backward.add("Shape", {data}, {{"start", int64_t{1}}}));
+  const Dim rows = data->fact.shape.value()[0];
+  Value* sums = rank == 2 && rows.is_constant() && rows.value() <= few_rows
+                    ? sum_into_few_rows(builder, rows.value(), indices, updates)
+                    : scatter_onto_zeros(backward, "ScatterND", data, indices, updates);
+  backward.results[0] = bring_forward(backward, sums, rank, 1, axis);
+}
+
+void gather_elements_gradient(Backward& backward) {
+  backward.results[0] =
+      scatter_onto_zeros(backward, "ScatterElements", backward.input(0), backward.input(1),
+                         backward.gradient(), backward.attributes());
+}
+
+void gather_nd_gradient(Backward& backward) {
+  if (backward.attributes().integer("batch_dims", 0) != 0) {
+    gradient_of_movement(backward);
+    return;
+  }
+  backward.results[0] = scatter_onto_zeros(backward, "ScatterND", backward.input(0),
+                                           backward.input(1), backward.gradient());
+}
+
+constexpr Operator gather_operator(std::string_view name, std::string_view attributes,
+                                   void (*shape)(Inference&), void (*lower)(Lowering&),
+                                   void (*gradient)(Backward&)) {
+  return {.name = name,
+          .min_inputs = 2,
+          .max_inputs = 2,
+          .attributes = attributes,
+          .type = gathered_type,
+          .shape = shape,
+          .lower = lower,
+          .gradient = gradient};
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    gather_operator("Gather", "axis", gather_shape, lower_gather, gather_gradient),
+    gather_operator("GatherElements", "axis", gather_elements_shape, lower_gather_elements,
+                    gather_elements_gradient),
+    gather_operator("GatherND", "batch_dims", gather_nd_shape, lower_gather_nd, gather_nd_gradient),
+});
+
+}  // namespace
+
+extern constexpr OperatorTable gather_operators = operators;
+
+}  // namespace tenon

@@ -1,0 +1,32 @@
+#pragma once
+
+// What MatMul and Conv share. After rewriting, a node of either may have a bias and a residual as
+// inputs Epilogue::bias and Epilogue::residual, and an activation as an attribute.
+
+#include "ops/framework/lowering.h"
+
+namespace tenon {
+
+inline constexpr std::string_view epilogue_attribute = "epilogue";
+
+Epilogue epilogue_of(const Node& node);
+
+/// Sets the output's shape from the product's, which the residual may enlarge.
+void set_product_shape(Inference& inference, Dims product_shape);
+
+/// A matmul or convolution, ready to emit.
+struct Product {
+  View left;
+  View right;
+  /// The result, as the graph sees it, and the order of its axes in memory.
+  Shape shape;
+  AxisOrder order;
+  /// The same memory, as the primitive sees it.
+  Shape primitive_shape;
+};
+
+/// The node's inputs after the residual go to the primitive as they are.
+void lower_product(Lowering& lowering, const Product& product,
+                   FunctionRef<Primitive(const Epilogue&)> make_primitive);
+
+}  // namespace tenon

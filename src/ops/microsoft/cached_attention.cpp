@@ -1,0 +1,195 @@
+#include "ops/microsoft/cached_attention.h"
+
+#include "ops/attention/heads.h"
+#include "ops/framework/view_types.h"
+
+namespace tenon::cached {
+
+void require_count(const Inference& inference, size_t index, const char* name, const Dim& count) {
+  if (inference.has(index) && known_to_differ(product(inference.shape(index)), count)) {
+    reject("{} is {}, and must hold {} value(s)", name, inference.input(index).description(),
+           count.to_string());
+  }
+}
+
+void require_types(const Inference& inference, std::initializer_list<size_t> indices,
+                   ElementType type) {
+  for (const size_t index : indices) {
+    if (inference.has(index) && inference.input(index).type != type) {
+      reject("input {} is {}, and must be {}", index, inference.input(index).description(),
+             name_of(type));
+    }
+  }
+}
+
+Sizes sizes_of(const Inference& inference) {
+  const auto heads = inference.attributes.required<int64_t>("num_heads");
+  const auto key_heads = inference.attributes.required<int64_t>("kv_num_heads");
+  if (key_heads < 1 || heads < 1 || heads % key_heads != 0) {
+    reject("num_heads is {}, and must be a positive multiple of kv_num_heads, {}", heads,
+           key_heads);
+  }
+  if (inference.has(key_input) != inference.has(value_input) ||
+      inference.has(past_key_input) != inference.has(past_value_input)) {
+    reject("keys and values must be given together");
+  }
+  expect_shape(inference, query_input, "the query", {any_size(), any_size(), any_size()});
+  const Dims& query = inference.shape(query_input);
+  const Dim packed_heads = inference.has(key_input) ? Dim(heads) : Dim(key_heads) * 2 + heads;
+  const Sizes sizes{query[0], query[1], heads, key_heads, floor_div(query[2], packed_heads)};
+  if (known_to_differ(sizes.depth * packed_heads, query[2]) || sizes.depth == 0) {
+    reject("the query is {}, which does not split into {} heads",
+           inference.input(query_input).description(), packed_heads.to_string());
+  }
+  if (inference.has(key_input)) {
+    // A layer that shares another's cache has no keys of its own.
+    const Dims& key = inference.shape(key_input);
+    const bool is_empty = key.size() == 3 && key[1] == 0;
+    const Dims expected = {sizes.batch, is_empty ? 0 : sizes.tokens, sizes.depth * key_heads};
+    expect_shape(inference, key_input, "the key", expected);
+    expect_shape(inference, value_input, "the value", expected);
+  }
+  if (inference.has(past_key_input)) {
+    expect_shape(inference, past_key_input, "past_key",
+                 {sizes.batch, key_heads, any_size(), sizes.depth});
+    expect_shape(inference, past_value_input, "past_value", inference.shape(past_key_input));
+  }
+  return sizes;
+}
+
+void check_rotary(const Inference& inference, size_t cosines, const Sizes& sizes) {
+  if (!inference.attributes.flag("do_rotary")) {
+    return;
+  }
+  if (!inference.has(cosines) || !inference.has(cosines + 1)) {
+    reject("do_rotary needs cos_cache and sin_cache");
+  }
+  expect_shape(inference, cosines, "cos_cache", {any_size(), any_size()});
+  expect_shape(inference, cosines + 1, "sin_cache", inference.shape(cosines));
+  if ((inference.shape(cosines)[1] * 2 - sizes.depth - 1).is_nonnegative()) {
+    reject("cos_cache is {}, which is too wide for heads of size {}",
+           inference.input(cosines).description(), sizes.depth.to_string());
+  }
+}
+
+Dim total_length_of(const Inference& inference, size_t index) {
+  require_count(inference, index, "total_sequence_length", 1);
+  const std::optional<Integers> total = inference.integers(index);
+  if (total && total->at(0) < 0) {
+    reject("total_sequence_length is {}", total->at(0));
+  }
+  return total ? total->at(0) : any_size();
+}
+
+void set_shapes(Inference& inference, const Sizes& sizes, const Dim& capacity) {
+  inference.set_shape({sizes.batch, sizes.tokens, sizes.depth * sizes.heads});
+  for (const size_t output : {1, 2}) {
+    inference.set_shape({sizes.batch, sizes.key_heads, capacity, sizes.depth}, output);
+  }
+}
+
+CachedAttention::CachedAttention(Lowering& lowering, int64_t capacity)
+    : lowering_(lowering), recorder_(lowering.recorder) {
+  const Sizes sizes = sizes_of(lowering.facts);
+  const int64_t depth = sizes.depth.value();
+  const auto as_heads = [&](size_t input) {
+    const View rows = lowering.input(input);
+    const Shape shape = {rows.shape[0], rows.shape[1], rows.shape[2] / depth, depth};
+    return permute(recorder_.reshape(rows, shape), {0, 2, 1, 3});
+  };
+  const View packed = as_heads(query_input);
+  operands.query = slice(packed, 1, 0, sizes.heads);
+  if (!lowering.facts.has(key_input)) {
+    operands.new_key = slice(packed, 1, sizes.heads, sizes.key_heads);
+    operands.new_value = slice(packed, 1, sizes.heads + sizes.key_heads, sizes.key_heads);
+  } else if (lowering.facts.shape(key_input)[1] != 0) {
+    operands.new_key = as_heads(key_input);
+    operands.new_value = as_heads(value_input);
+  }
+  const Shape cache_shape = {packed.shape[0], sizes.key_heads, capacity, depth};
+  operands.key = start_present(past_key_input, cache_shape);
+  operands.value = start_present(past_value_input, cache_shape);
+
+  const float scale = lowering.attributes().real("scale", 0);
+  attention.scale = scale != 0 ? scale : default_scale(depth);
+  attention.mask_hides_keys = true;
+  attention.keys_after = 0;
+  attention.alignment = Attention::Alignment::padded_end;
+}
+
+View CachedAttention::positions_from_lengths() const {
+  const int64_t batch = operands.query.shape[0];
+  const int64_t tokens = operands.query.shape[2];
+  const auto as_column = [&](const View& lengths) {
+    return broadcast_to(recorder_.reshape(lengths, {batch, 1}), {batch, tokens});
+  };
+  const bool is_counted = operands.query_lengths.is_present();
+  const std::vector<View> inputs = {
+      as_column(operands.key_lengths),
+      as_column(is_counted ? operands.query_lengths : operands.key_lengths)};
+  return recorder_.map(inputs, [&](std::span<const Term> terms) {
+    const Term place = append(*terms[0].program, {Opcode::position, ElementType::int64});
+    const Term row_length = place.constant(static_cast<double>(tokens));
+    const Term token = place - place / row_length * row_length;
+    const Term keys =
+        cast(terms[0], ElementType::int64) + static_cast<double>(attention.length_offset);
+    const Term count =
+        is_counted ? cast(terms[1], ElementType::int64) : apply(Opcode::minimum, keys, row_length);
+    return select(token < count, keys - count + token, place.constant(0));
+  });
+}
+
+void CachedAttention::rotate(size_t cosines, const View& positions) {
+  const auto turn = [&](const View& heads) {
+    return rotate_heads(recorder_, heads, lowering_.input(cosines), lowering_.input(cosines + 1),
+                        positions, lowering_.attributes().flag("rotary_interleaved"));
+  };
+  View& query = operands.query;
+  View& key = operands.new_key;
+  if (!key.is_present()) {
+    query = turn(query);
+    return;
+  }
+  // Out of one product, the keys are just more heads after the queries, and one step turns both.
+  const int64_t heads = query.shape[1];
+  View both = query;
+  both.shape[1] += key.shape[1];
+  if (slice(both, 1, heads, key.shape[1]) == key) {
+    both = turn(both);
+    query = slice(both, 1, 0, heads);
+    key = slice(both, 1, heads, key.shape[1]);
+  } else {
+    query = turn(query);
+    key = turn(key);
+  }
+}
+
+void CachedAttention::finish(int64_t most_keys) {
+  const View present_key = operands.key;
+  const View present_value = operands.value;
+  const int64_t keys = std::min(most_keys, present_key.shape[2]);
+  operands.key = slice(present_key, 2, 0, keys);
+  operands.value = slice(present_value, 2, 0, keys);
+  if (operands.mask.is_present()) {
+    operands.mask = slice(operands.mask, 3, 0, keys);
+  }
+  lowering_.results = {merge_heads(recorder_, attend(recorder_, attention, operands)), present_key,
+                       present_value};
+}
+
+/// The past, and zeros after it.
+View CachedAttention::start_present(size_t past_input, const Shape& shape) const {
+  View present = recorder_.allocate(lowering_.output_type(), shape);
+  const View past = lowering_.input(past_input);
+  const int64_t kept = past.is_present() ? past.shape[2] : 0;
+  if (kept > 0) {
+    recorder_.copy(past, slice(present, 2, 0, kept));
+  }
+  if (kept < shape[2]) {
+    const View rest = slice(present, 2, kept, shape[2] - kept);
+    recorder_.copy(uniform_view(recorder_, rest.type, rest.shape, 0), rest);
+  }
+  return present;
+}
+
+}  // namespace tenon::cached

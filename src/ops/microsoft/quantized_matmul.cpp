@@ -1,0 +1,138 @@
+// Matmuls of 8-bit codes, and the layers that are built on them.
+
+#include "ops/framework/import_as.h"
+#include "ops/framework/inference.h"
+#include "ops/quantized/quantized_import.h"
+
+namespace tenon {
+namespace {
+
+using enum ElementType;
+
+Value* scaled(Builder& builder, Value* sums, Value* scale) {
+  return builder.add("Mul", {builder.cast(sums, float32), scale});
+}
+
+/// The product in real numbers, of the right scale's type. The bias may be null.
+Value* real_product(Builder& builder, const Quantized& left, const Quantized& right, Value* bias) {
+  require_bytes(left.codes);
+  require_bytes(right.codes);
+  Value* sums = multiply_codes(builder, left, right);
+  Value* result = scaled(builder, sums, product_scale(builder, left, right));
+  if (bias != nullptr) {
+    result = builder.add("Add", {result, builder.cast(bias, float32)});
+  }
+  return builder.cast(result, right.scale->fact.type);
+}
+
+void import_integer_to_float(Import& node) {
+  node.results = {real_product(node.builder, {node.inputs[0], node.inputs[2], node.input(4)},
+                               {node.inputs[1], node.inputs[3], node.input(5)}, node.input(6))};
+}
+
+void import_dynamic_matmul(Import& node) {
+  node.results = {real_product(node.builder, quantize_dynamically(node.builder, node.inputs[0]),
+                               {node.inputs[1], node.inputs[2], node.input(3)}, node.input(4))};
+}
+
+void import_gemm(Import& node) {
+  Builder& builder = node.builder;
+  const auto operand = [&](size_t first, std::string_view flag) {
+    Value* codes = node.inputs[first];
+    require_bytes(codes);
+    if (codes->fact.shape && codes->fact.rank() != 2) {
+      reject("input {} must be a matrix, and is {}", first, codes->fact.description());
+    }
+    if (node.attributes.flag(flag)) {
+      codes = builder.add("Transpose", {codes}, {{"perm", Integers{1, 0}}});
+    }
+    return Quantized{codes, node.inputs[first + 1], node.input(first + 2)};
+  };
+  const Quantized left = operand(0, "transA");
+  const Quantized right = operand(3, "transB");
+  Value* sums = multiply_codes(builder, left, right);
+  if (node.input(6) != nullptr) {
+    sums = builder.add("Add", {sums, node.inputs[6]});
+  }
+  Value* alpha = builder.scalar(float32, node.attributes.real("alpha", 1));
+  Value* scale = builder.add("Mul", {product_scale(builder, left, right), alpha});
+  if ((node.input(7) == nullptr) != (node.input(8) == nullptr)) {
+    reject("it needs both an output scale and an output zero point, or neither");
+  }
+  if (node.input(7) == nullptr) {
+    node.results = {scaled(builder, sums, scale)};
+    return;
+  }
+  require_bytes(node.inputs[8]);
+  node.results = {requantize(builder, sums, scale, node.inputs[7], node.inputs[8])};
+}
+
+void import_attention(Import& node) {
+  Builder& builder = node.builder;
+  const auto real = [&](size_t codes, size_t scale, size_t zero_point) {
+    require_bytes(node.inputs[codes]);
+    Value* value =
+        dequantize(builder, node.inputs[codes], node.inputs[scale], node.input(zero_point));
+    return builder.cast(value, node.inputs[2]->fact.type);
+  };
+  node.results =
+      import_as(node, "com.microsoft.Attention", 1,
+                {real(0, 3, 6), real(1, 4, 7), node.inputs[2], node.input(5), node.input(8)});
+}
+
+/// Only the weights are quantised here: the input and the state keep their precision.
+void import_lstm(Import& node) {
+  Builder& builder = node.builder;
+  const auto weights = [&](size_t index, size_t scale) {
+    require_bytes(node.inputs[index]);
+    if (node.input(scale) == nullptr || node.input(scale + 1) == nullptr) {
+      reject("input {} needs its scale and its zero point", index);
+    }
+    // The parameters are [directions] or [directions, 4 * hidden size].
+    Value* codes = builder.add("Transpose", {node.inputs[index]}, {{"perm", Integers{0, 2, 1}}});
+    Value* scales = builder.align_to_axis(node.inputs[scale], codes, 0);
+    return dequantize(builder, codes, scales,
+                      builder.align_to_axis(node.inputs[scale + 1], codes, 0));
+  };
+  std::vector<Value*> inputs = node.inputs;
+  inputs.resize(8);
+  inputs[1] = weights(1, 8);
+  inputs[2] = weights(2, 10);
+  node.results = import_as(node, "LSTM", 14, inputs);
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "com.microsoft.MatMulIntegerToFloat",
+     .min_inputs = 4,
+     .max_inputs = 7,
+     .import = import_integer_to_float},
+    {.name = "com.microsoft.DynamicQuantizeMatMul",
+     .min_inputs = 3,
+     .max_inputs = 5,
+     .import = import_dynamic_matmul},
+    {.name = "com.microsoft.QGemm",
+     .min_inputs = 5,
+     .max_inputs = 9,
+     .attributes = "alpha transA transB",
+     .import = import_gemm},
+    {.name = "com.microsoft.QAttention",
+     .min_inputs = 5,
+     .max_inputs = 9,
+     .max_outputs = 2,
+     .attributes =
+         "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
+     .import = import_attention},
+    {.name = "com.microsoft.DynamicQuantizeLSTM",
+     .min_inputs = 3,
+     .max_inputs = 12,
+     .max_outputs = 3,
+     .attributes =
+         "activation_alpha activation_beta activations clip direction hidden_size input_forget",
+     .import = import_lstm},
+});
+
+}  // namespace
+
+extern constexpr OperatorTable quantized_matmul_operators = operators;
+
+}  // namespace tenon

@@ -1,0 +1,169 @@
+// GroupNorm and InstanceNorm.
+
+#include "ops/norm/group_norm.h"
+
+#include "ops/framework/expectations.h"
+#include "ops/norm/wide_norms.h"
+
+namespace tenon {
+namespace {
+
+constexpr float default_epsilon = 1e-5F;
+
+/// Normalises [batch, groups, channels of a group, pixels] over its last two axes. The scale and
+/// the bias broadcast to it.
+View normalize_groups(const Lowering& lowering, const View& x, const View& scale,
+                      const View& bias) {
+  Recorder& recorder = lowering.recorder;
+  const float epsilon = lowering.attributes().real("epsilon", default_epsilon);
+  if (x.is_row_major()) {
+    const Shape rows = {x.shape[0] * x.shape[1], x.shape[2] * x.shape[3]};
+    const View normalized = recorder.allocate(x.type, x.shape);
+    recorder.emit(Normalize{epsilon}, {reinterpret(x, rows), {}, {}},
+                  reinterpret(normalized, rows));
+    return recorder.map({normalized, scale, bias},
+                        [](std::span<const Term> terms) { return terms[0] * terms[1] + terms[2]; });
+  }
+  // Pixels first and then channels, so that a channels-last image is read where it lies. Spread
+  // over the channels, the statistics let the steps over the image run along whole pixels.
+  const Shape by_channel = {x.shape[0], x.shape[1], x.shape[2], 1};
+  const auto mean_of = [&](const View& values) {
+    View mean = lowering.call("ReduceMean", {values, Integers{3}});
+    mean = x.shape[2] == 1 ? mean : lowering.call("ReduceMean", {mean, Integers{2}});
+    return recorder.dense(broadcast_to(mean, by_channel));
+  };
+  const View mean = mean_of(x);
+  const View variance = mean_of(squared_distance(recorder, x, mean));
+  const View shift = recorder.dense(broadcast_to(bias, by_channel));
+  const View factor = recorder.map({variance, scale}, [&](std::span<const Term> terms) {
+    return terms[1] / apply(Opcode::sqrt, terms[0] + epsilon);
+  });
+  return recorder.map({x, mean, factor, shift}, [](std::span<const Term> terms) {
+    return (terms[0] - terms[1]) * terms[2] + terms[3];
+  });
+}
+
+void lower_group_norm(Lowering& lowering, int64_t groups) {
+  Recorder& recorder = lowering.recorder;
+  const View x = widened(lowering, 0);
+  const Shape grouped = {x.shape[0], groups, x.shape[1] / groups,
+                         x.size() / (x.shape[0] * x.shape[1])};
+  const auto parameter = [&](size_t input) {
+    const View values = widened(lowering, input);
+    return recorder.reshape(values, {groups, values.size() / groups, 1});
+  };
+  const bool is_channels_last = x.stride(1) == 1 && x.shape[1] > 1;
+  const View source = is_channels_last ? recorder.dense(x, channels_last_order(x.rank())) : x;
+  const View scale = parameter(1);
+  const View result =
+      normalize_groups(lowering, recorder.reshape(source, grouped), scale, parameter(2));
+  set_result(lowering, recorder.reshape(result, x.shape));
+}
+
+void instance_norm_shape(Inference& inference) {
+  require_channels(inference);
+  expect_shape(inference, 1, "scale", {inference.shape(0)[1]});
+  expect_shape(inference, 2, "bias", {inference.shape(0)[1]});
+  same_shape(inference);
+}
+
+void group_norm_shape(Inference& inference) {
+  require_channels(inference);
+  const int64_t groups = inference.attributes.required<int64_t>("num_groups");
+  const Dim& channels = inference.shape(0)[1];
+  if (groups < 1 || (channels.is_constant() && channels.value() % groups != 0)) {
+    reject("cannot cut the channels of {} into {} groups", inference.input(0).description(),
+           groups);
+  }
+  const Dim count = inference.attributes.flag(per_group_attribute) ? Dim(groups) : channels;
+  expect_shape(inference, 1, "scale", {count});
+  expect_shape(inference, 2, "bias", {count});
+  same_shape(inference);
+}
+
+void import_group_norm(Import& node) {
+  node.attributes.set(per_group_attribute, int64_t{node.opset < 21 ? 1 : 0});
+}
+
+/// It works on [batch, groups, channels of a group, pixels], and sums over the pixels first, so
+/// that a channels-last image is read where it lies.
+void group_norm_gradient(Backward& backward) {
+  Builder& builder = backward.builder;
+  const Attributes& attributes = backward.attributes();
+  const ElementType type = backward.input(0)->fact.type;
+  Value* groups = attributes.has("num_groups")
+                      ? builder.integers({attributes.required<int64_t>("num_groups")})
+                      : backward.shape_of(backward.input(1));
+  const auto arranged = [&](Value* value, std::vector<Value*> sizes) {
+    Value* shape = builder.add("Concat", std::move(sizes), {{"axis", int64_t{0}}});
+    return builder.cast(builder.add("Reshape", {value, shape}), working_type(type));
+  };
+  const auto by_group = [&](Value* image) {
+    Value* channels =
+        builder.add("Shape", {backward.input(0)}, {{"start", int64_t{1}}, {"end", int64_t{2}}});
+    // An empty batch would leave a -1 undecided.
+    Value* sides = builder.add("Shape", {backward.input(0)}, {{"start", int64_t{2}}});
+    return arranged(image, {builder.integers({0}), groups, builder.add("Div", {channels, groups}),
+                            builder.add("ReduceProd", {sides})});
+  };
+  const auto mean_of = [&](Value* values, int64_t axis) {
+    return builder.add("ReduceMean", {values, builder.integers({axis})});
+  };
+  const auto times = [&](Value* left, Value* right) { return builder.add("Mul", {left, right}); };
+  Value* x = by_group(backward.input(0));
+  Value* gradient = by_group(backward.gradient());
+  Value* scale = arranged(backward.input(1), {groups, builder.integers({-1, 1})});
+  Value* centered = builder.add("Sub", {x, mean_of(mean_of(x, 3), 2)});
+  Value* epsilon = backward.number(attributes.real("epsilon", default_epsilon), x);
+  Value* variance =
+      builder.add("Add", {mean_of(mean_of(times(centered, centered), 3), 2), epsilon});
+  Value* deviation = builder.add("Sqrt", {variance});
+  Value* mean_gradient = mean_of(gradient, 3);
+  Value* mean_product = mean_of(times(gradient, centered), 3);
+
+  Value* shift = mean_of(times(mean_gradient, scale), 2);
+  Value* slope = builder.add("Div", {mean_of(times(mean_product, scale), 2), variance});
+  Value* correction = builder.add("Add", {times(centered, slope), shift});
+  Value* of_x =
+      builder.add("Div", {builder.add("Sub", {times(gradient, scale), correction}), deviation});
+  Value* pixels =
+      builder.cast(builder.add("Shape", {x}, {{"start", int64_t{3}}}), working_type(type));
+  const std::array results = {
+      of_x, backward.sum_like(times(builder.add("Div", {mean_product, deviation}), pixels), scale),
+      backward.sum_like(times(mean_gradient, pixels), scale)};
+  for (size_t index = 0; index < results.size(); ++index) {
+    backward.results[index] =
+        reshape_like(builder, builder.cast(results[index], type), backward.input(index));
+  }
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "InstanceNormalization",
+     .min_inputs = 3,
+     .max_inputs = 3,
+     .attributes = "epsilon consumed_inputs",
+     .accepts = Accepts::floats,
+     .type = common_type,
+     .shape = instance_norm_shape,
+     .lower = [](Lowering& lowering) { lower_group_norm(lowering, lowering.output_shape()[1]); },
+     .gradient = group_norm_gradient},
+    {.name = "GroupNormalization",
+     .min_inputs = 3,
+     .max_inputs = 3,
+     .attributes = "epsilon num_groups stash_type",
+     .accepts = Accepts::floats,
+     .import = import_group_norm,
+     .type = common_type,
+     .shape = group_norm_shape,
+     .lower =
+         [](Lowering& lowering) {
+           lower_group_norm(lowering, lowering.attributes().required<int64_t>("num_groups"));
+         },
+     .gradient = group_norm_gradient},
+});
+
+}  // namespace
+
+extern constexpr OperatorTable group_norm_operators = operators;
+
+}  // namespace tenon

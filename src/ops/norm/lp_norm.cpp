@@ -1,0 +1,104 @@
+// LpNormalization and MeanVarianceNormalization.
+
+#include "ops/framework/expectations.h"
+#include "ops/norm/wide_norms.h"
+
+namespace tenon {
+namespace {
+
+Integers mean_variance_axes(const Attributes& attributes) {
+  return attributes.integers("axes", {0, 2, 3});
+}
+
+void mean_variance_shape(Inference& inference) {
+  mark_axes(mean_variance_axes(inference.attributes), inference.rank(0));
+  same_shape(inference);
+}
+
+void lower_mean_variance(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View x = widened(lowering, 0);
+  const Integers axes = mean_variance_axes(lowering.attributes());
+  const float epsilon = lowering.attributes().real("epsilon", 1e-9F);
+  const View mean = lowering.call("ReduceMean", {x, axes});
+  const View variance = lowering.call("ReduceMean", {squared_distance(recorder, x, mean), axes});
+  set_result(lowering, recorder.map({x, mean, variance}, [&](std::span<const Term> terms) {
+    return (terms[0] - terms[1]) / (apply(Opcode::sqrt, terms[2]) + epsilon);
+  }));
+}
+
+void mean_variance_gradient(Backward& backward) {
+  Value* axes = backward.builder.integers(mean_variance_axes(backward.attributes()));
+  differentiate_as_quotient(backward, [&](Value* x) {
+    Value* centered = backward.add("Sub", {x, backward.add("ReduceMean", {x, axes})});
+    Value* variance = backward.add("ReduceMean", {backward.add("Mul", {centered, centered}), axes});
+    Value* epsilon = backward.number(backward.attributes().real("epsilon", 1e-9F), x);
+    return std::vector{centered, backward.add("Add", {backward.add("Sqrt", {variance}), epsilon})};
+  });
+}
+
+void lp_norm_shape(Inference& inference) {
+  const int64_t order = inference.attributes.integer("p", 2);
+  if (order != 1 && order != 2) {
+    reject("p is {}; it must be 1 or 2", order);
+  }
+  axis_of(inference, -1);
+  same_shape(inference);
+}
+
+void lower_lp_norm(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View x = widened(lowering, 0);
+  const Integers axes = {lowering.attributes().integer("axis", -1)};
+  const bool is_euclidean = lowering.attributes().integer("p", 2) == 2;
+  // Dividing by the largest magnitude first keeps the squares from overflowing or vanishing.
+  const View peak = lowering.call("ReduceMax", {lowering.call("Abs", {x}), axes});
+  const View unit = recorder.map({peak}, [](std::span<const Term> terms) {
+    const Term one = terms[0].constant(1);
+    const Term if_positive = select(terms[0].constant(0) < terms[0], terms[0], one);
+    return select(terms[0] < std::numeric_limits<double>::infinity(), if_positive, one);
+  });
+  const View powers = recorder.map({x, unit}, [&](std::span<const Term> terms) {
+    const Term scaled = terms[0] / terms[1];
+    return is_euclidean ? scaled * scaled : apply(Opcode::abs, scaled);
+  });
+  const View sum = lowering.call("ReduceSum", {powers, axes});
+  set_result(lowering, recorder.map({x, unit, sum}, [&](std::span<const Term> terms) {
+    // The largest element adds 1 to the sum, so this changes only the norm of a row of zeros.
+    const Term total = apply(Opcode::maximum, terms[2], terms[2].constant(1));
+    return terms[0] / terms[1] / (is_euclidean ? apply(Opcode::sqrt, total) : total);
+  }));
+}
+
+void lp_norm_gradient(Backward& backward) {
+  Value* axes = backward.builder.integers({backward.attributes().integer("axis", -1)});
+  const bool is_euclidean = backward.attributes().integer("p", 2) == 2;
+  differentiate_as_quotient(backward, [&](Value* x) {
+    Value* sum = backward.add(
+        "ReduceSum", {is_euclidean ? backward.add("Mul", {x, x}) : backward.add("Abs", {x}), axes});
+    Value* is_zero = backward.add("Equal", {sum, backward.number(0, x)});
+    sum = backward.add("Where", {is_zero, backward.number(1, x), sum});
+    return std::vector{x, is_euclidean ? backward.add("Sqrt", {sum}) : sum};
+  });
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "MeanVarianceNormalization",
+     .attributes = "axes epsilon",
+     .accepts = Accepts::floats,
+     .shape = mean_variance_shape,
+     .lower = lower_mean_variance,
+     .gradient = mean_variance_gradient},
+    {.name = "LpNormalization",
+     .attributes = "axis p",
+     .accepts = Accepts::floats,
+     .shape = lp_norm_shape,
+     .lower = lower_lp_norm,
+     .gradient = lp_norm_gradient},
+});
+
+}  // namespace
+
+extern constexpr OperatorTable lp_norm_operators = operators;
+
+}  // namespace tenon

@@ -1,0 +1,71 @@
+#include "base/numeric/elements.h"
+#include "base/text/text.h"
+#include "ops/autodiff/backward.h"
+#include "ops/framework/lowering.h"
+
+namespace tenon {
+namespace {
+
+/// In opset 1 it repeated one axis, and the count and the axis had the data's type.
+void import_tile(Import& node) {
+  if (node.input(2) == nullptr) {
+    return;
+  }
+  if (node.opset >= 6) {
+    reject("it has 3 inputs, and takes 2");
+  }
+  Builder& builder = node.builder;
+  const auto as_list = [&](Value* number) {
+    return builder.add("Reshape",
+                       {builder.cast(number, ElementType::int64), builder.integers({1})});
+  };
+  Value* rank = builder.add("Shape", {builder.add("Shape", {node.inputs[0]})});
+  Value* ones = builder.add("Expand", {builder.integers({1}), rank});
+  Value* axis = as_list(node.inputs[2]);
+  node.inputs = {node.inputs[0],
+                 builder.add("ScatterElements", {ones, axis, as_list(node.inputs[1])})};
+}
+
+void tile_shape(Inference& inference) {
+  Dims shape = inference.shape(0);
+  const std::optional<Dims> repeats = inference.sizes(1);
+  const auto is_negative = [](const Dim& count) {
+    return count.is_constant() && count.value() < 0;
+  };
+  if (repeats && (repeats->size() != shape.size() || std::ranges::any_of(*repeats, is_negative))) {
+    reject("cannot repeat {} {} times", inference.input(0).description(), to_string(*repeats));
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    shape[axis] = repeats ? shape[axis] * (*repeats)[axis] : Dim::unknown_size();
+  }
+  inference.set_shape(std::move(shape));
+}
+
+/// A broadcast axis goes before each axis, and the two merge.
+void lower_tile(Lowering& lowering) {
+  const View input = lowering.input(0);
+  const Integers repeats = lowering.integers(1);
+  View tiled{{input.type}, input.buffer, input.offset};
+  for (int64_t axis = 0; axis < input.rank(); ++axis) {
+    tiled.shape.insert(tiled.shape.end(), {repeats[axis], input.shape[axis]});
+    tiled.strides.insert(tiled.strides.end(), {0, input.strides[axis]});
+  }
+  lowering.results = {lowering.recorder.reshape(tiled, lowering.output_shape())};
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "Tile",
+     .min_inputs = 2,
+     .max_inputs = 3,
+     .shape_inputs = 0b10,
+     .import = import_tile,
+     .shape = tile_shape,
+     .lower = lower_tile,
+     .gradient = gradient_of_movement},
+});
+
+}  // namespace
+
+extern constexpr OperatorTable tile_operators = operators;
+
+}  // namespace tenon

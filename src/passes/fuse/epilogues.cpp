@@ -1,0 +1,140 @@
+// Moves what follows a MatMul or a Conv into it: a scale into its weights, and a bias, a residual
+// and an activation into its epilogue. BatchNormalization is a scale and a bias by now.
+
+#include <cmath>
+
+#include "ops/framework/formula.h"
+#include "ops/linalg/epilogue.h"
+#include "ops/quantized/quantized_gemm.h"
+#include "passes/fuse/gemm_nodes.h"
+#include "passes/rules.h"
+
+namespace tenon {
+namespace {
+
+const Node* open_float_product(const Value* value) {
+  return is_float(value->fact.type) ? open_product(value) : nullptr;
+}
+
+/// Small enough that multiplying weights by it cannot overflow where the plain graph would not.
+bool is_tame(const Tensor& factors) {
+  return std::ranges::all_of(elements_of<double>(factors),
+                             [](double factor) { return std::abs(factor) < 1e12; });
+}
+
+/// Clip's bounds, if they are constants that a float32 holds exactly.
+std::optional<Epilogue> bounds_of_clip(const Node& clip) {
+  Epilogue epilogue;
+  for (const auto& [index, bound] : {std::pair(1, &epilogue.low), std::pair(2, &epilogue.high)}) {
+    if (clip.input(index) == nullptr) {
+      continue;
+    }
+    const std::optional<double> value = scalar_beside(clip.inputs[index], clip.inputs[0]);
+    if (!value || static_cast<float>(*value) != *value) {
+      return std::nullopt;
+    }
+    *bound = static_cast<float>(*value);
+  }
+  return epilogue;
+}
+
+std::optional<Epilogue> as_epilogue(const Node& node) {
+  if (is_operator(node, "Relu")) {
+    return Epilogue{.low = 0};
+  }
+  if (is_operator(node, "Clip")) {
+    return bounds_of_clip(node);
+  }
+  // Any other operator must be one of the opcodes from tanh to gelu_tanh, applied to its input.
+  if (node.inputs.size() != 1 || node.output()->fact.type != node.inputs[0]->fact.type) {
+    return std::nullopt;
+  }
+  std::vector<Opcode> opcodes;
+  const SharedProgram program = program_of(node);
+  for (const Instruction& instruction : program->instructions) {
+    if (instruction.opcode != Opcode::input && instruction.opcode != Opcode::cast) {
+      opcodes.push_back(instruction.opcode);
+    }
+  }
+  if (opcodes.size() != 1 || opcodes[0] < Opcode::tanh || opcodes[0] > Opcode::gelu_tanh) {
+    return std::nullopt;
+  }
+  return Epilogue{.function = opcodes[0]};
+}
+
+}  // namespace
+
+/// product * constant, by channel. The weights must be a constant that only this product reads, and
+/// not of a half type, where scaling could overflow or lose them; there must be no residual.
+bool fuse_scale_into_product(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  for (size_t side = 0; is_operator(node, "Mul") && side < 2; ++side) {
+    const Node* product = open_float_product(node.inputs[side]);
+    Value* operand = node.inputs[1 - side];
+    if (product == nullptr || !operand->is_constant() || !is_per_channel(operand, *product)) {
+      continue;
+    }
+    std::vector<Value*> inputs = all_inputs(*product);
+    Value* weights = inputs[1];
+    if (!weights->is_constant() || weights->uses != 1 || !is_float(weights->fact.type) ||
+        is_half(weights->fact.type) || inputs[Epilogue::residual] != nullptr ||
+        !is_tame(operand->fact.constant.value())) {
+      continue;
+    }
+    Builder& builder = rewrite.builder;
+    Value* factors = as_channel_vector(builder, operand, *product);
+    Value* aligned = builder.align_to_axis(factors, weights, channel_axis_of_weights(*product));
+    inputs[1] = builder.add("Mul", {weights, aligned});
+    if (inputs[Epilogue::bias] != nullptr) {
+      inputs[Epilogue::bias] = builder.add("Mul", {inputs[Epilogue::bias], factors});
+    }
+    return replace_with_product(rewrite, *product, inputs, product->attributes);
+  }
+  return false;
+}
+
+/// product + x. A constant by channel joins the bias; anything else that is not known to broadcast
+/// becomes the residual, if there is none yet.
+bool fuse_sum_into_product(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  for (size_t side = 0; is_operator(node, "Add") && side < 2; ++side) {
+    const Node* product = open_float_product(node.inputs[side]);
+    if (product == nullptr) {
+      continue;
+    }
+    Value* operand = node.inputs[1 - side];
+    std::vector<Value*> inputs = all_inputs(*product);
+    Value*& bias = inputs[Epilogue::bias];
+    const Fact& own = product->output()->fact;
+    const Fact& sum = node.output()->fact;
+    // A quantised product may round between its bias and its residual.
+    const QuantizedForm* form = quantized_form_of(*product);
+    if (operand->is_constant() && is_per_channel(operand, *product) &&
+        (form == nullptr || !form->rounding)) {
+      Value* addend = as_channel_vector(rewrite.builder, operand, *product);
+      bias = bias == nullptr ? addend : rewrite.builder.add("Add", {bias, addend});
+    } else if (inputs[Epilogue::residual] == nullptr && operand->fact.rank() == own.rank() &&
+               !known_to_broadcast(operand->fact, sum) && !known_to_broadcast(own, sum)) {
+      inputs[Epilogue::residual] = operand;
+    } else {
+      continue;
+    }
+    return replace_with_product(rewrite, *product, inputs, product->attributes);
+  }
+  return false;
+}
+
+/// activation(product), for Relu, Clip with constant bounds, and the functions that have an opcode.
+bool fuse_activation_into_product(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  const Node* product = node.op->formula == nullptr ? nullptr : open_float_product(node.inputs[0]);
+  const std::optional<Epilogue> epilogue = product == nullptr ? std::nullopt : as_epilogue(node);
+  if (!epilogue) {
+    return false;
+  }
+  Attributes attributes = product->attributes;
+  attributes.set(epilogue_attribute, std::any(*epilogue));
+  return replace_with_product(rewrite, *product, all_inputs(*product), attributes);
+}
+
+}  // namespace tenon

@@ -1,0 +1,167 @@
+// Moves what follows a quantised product into it, one stage of QuantizedProduct after another.
+// Biases, residuals and activations are left to epilogues.cpp.
+
+#include "ops/quantized/quantized_gemm.h"
+#include "passes/fuse/gemm_nodes.h"
+#include "passes/rules.h"
+
+namespace tenon {
+namespace {
+
+using enum ElementType;
+
+/// A quantised product on its way to a later stage.
+struct Draft {
+  explicit Draft(const Node& product)
+      : node(product), inputs(product.inputs), form(*quantized_form_of(product)) {}
+
+  bool replace(Rewrite& rewrite) const {
+    Attributes attributes = node.attributes;
+    attributes.set(QuantizedForm::attribute, std::any(form));
+    return replace_with_product(rewrite, node, inputs, attributes);
+  }
+
+  const Node& node;
+  std::vector<Value*> inputs;
+  QuantizedForm form;
+};
+
+/// Of the quantised product that makes `value` for one reader, if it has no activation.
+std::optional<Draft> open_draft(const Value* value) {
+  const Node* product = open_product(value);
+  if (product == nullptr || quantized_form_of(*product) == nullptr) {
+    return std::nullopt;
+  }
+  return Draft(*product);
+}
+
+/// Of a QuantizeElements or DequantizeElements between float32 and bytes, whose parameters are
+/// constant numbers. The scale must be positive and leave room for its reciprocal.
+std::optional<Quantization> fixed_quantization(const Node* node) {
+  if (node == nullptr) {
+    return std::nullopt;
+  }
+  const bool quantizes = is_operator(*node, "QuantizeElements");
+  const ElementType codes = (quantizes ? node->output() : node->inputs[0])->fact.type;
+  const ElementType reals = (quantizes ? node->inputs[0] : node->output())->fact.type;
+  const auto number = [&](size_t index, double fallback) {
+    const Value* parameter = node->input(index);
+    return parameter == nullptr ? fallback : scalar_beside(parameter, node->inputs[0]);
+  };
+  const std::optional<double> scale = number(1, 1);
+  const std::optional<double> zero = number(2, 0);
+  const int64_t precision = node->attributes.integer("precision", 0);
+  const bool is_float32 = reals == float32 &&
+                          (node->input(1) == nullptr || node->inputs[1]->fact.type == float32) &&
+                          (precision == 0 || precision == static_cast<int64_t>(float32));
+  const bool is_tame = scale && *scale > 1e-30 && *scale < 1e30;
+  if ((codes != int8 && codes != uint8) || !is_float32 || !is_tame || !zero) {
+    return std::nullopt;
+  }
+  return Quantization{codes, static_cast<float>(*scale), static_cast<int>(*zero)};
+}
+
+/// sums + constant, by channel.
+bool fuse_sum_bias(Rewrite& rewrite, Draft draft, Value* operand) {
+  Value*& sum_bias = draft.inputs[QuantizedProduct::sum_bias];
+  if (!draft.form.gives_sums || sum_bias != nullptr || !operand->is_constant() ||
+      !is_per_channel(operand, draft.node)) {
+    return false;
+  }
+  sum_bias = as_channel_vector(rewrite.builder, operand, draft.node);
+  return draft.replace(rewrite);
+}
+
+/// product * factors, by channel, before anything has been added. They need not be constant.
+bool fuse_scales(Rewrite& rewrite, Draft draft, Value* operand) {
+  if (operand->fact.type != float32 || draft.inputs[Epilogue::bias] != nullptr ||
+      draft.inputs[Epilogue::residual] != nullptr || !is_per_channel(operand, draft.node)) {
+    return false;
+  }
+  Builder& builder = rewrite.builder;
+  Value*& scales = draft.inputs[QuantizedProduct::scales];
+  Value* flat = builder.add("Reshape", {operand, builder.integers({-1})});
+  scales = scales == nullptr ? flat : builder.add("Mul", {scales, flat});
+  return draft.replace(rewrite);
+}
+
+/// dequantize(product's codes) + operand, where the operand is not known to broadcast.
+bool fuse_rounding(Rewrite& rewrite, const Value* dequantized, Value* operand) {
+  const Node* dequantize = made_only_for_reader(dequantized, "DequantizeElements");
+  const std::optional<Quantization> from = fixed_quantization(dequantize);
+  std::optional<Draft> draft = from ? open_draft(dequantize->inputs[0]) : std::nullopt;
+  const Fact& sum = rewrite.node.output()->fact;
+  if (!draft || draft->inputs[Epilogue::residual] != nullptr ||
+      operand->fact.rank() != dequantized->fact.rank() || known_to_broadcast(operand->fact, sum) ||
+      known_to_broadcast(dequantized->fact, sum)) {
+    return false;
+  }
+  draft->form.rounding = {std::exchange(draft->form.output, std::nullopt).value(), *from};
+  draft->inputs[Epilogue::residual] = operand;
+  return draft->replace(rewrite);
+}
+
+/// A product whose residual is dequantised reads the codes instead.
+bool fuse_residual_codes(Rewrite& rewrite) {
+  const Node* dequantize = made_by(rewrite.node.inputs[Epilogue::residual], "DequantizeElements");
+  Draft draft(rewrite.node);
+  if (draft.form.residual) {
+    return false;
+  }
+  draft.form.residual = fixed_quantization(dequantize);
+  if (!draft.form.residual) {
+    return false;
+  }
+  draft.inputs[Epilogue::residual] = dequantize->inputs[0];
+  return draft.replace(rewrite);
+}
+
+bool fuse_cast(Rewrite& rewrite) {
+  std::optional<Draft> draft = open_draft(rewrite.node.inputs[0]);
+  if (!draft || !draft->form.gives_sums || rewrite.node.output()->fact.type != float32) {
+    return false;
+  }
+  draft->form.gives_sums = false;
+  return draft->replace(rewrite);
+}
+
+bool fuse_output_codes(Rewrite& rewrite) {
+  const Value* result = rewrite.node.inputs[0];
+  const std::optional<Quantization> output = fixed_quantization(&rewrite.node);
+  if (!output || result->uses != 1 || result->producer == nullptr ||
+      quantized_form_of(*result->producer) == nullptr) {
+    return false;
+  }
+  Draft draft(*result->producer);
+  draft.form.output = output;
+  return draft.replace(rewrite);
+}
+
+}  // namespace
+
+bool fuse_into_quantized_product(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  if (quantized_form_of(node) != nullptr) {
+    return fuse_residual_codes(rewrite);
+  }
+  if (is_operator(node, "Cast")) {
+    return fuse_cast(rewrite);
+  }
+  if (is_operator(node, "QuantizeElements")) {
+    return fuse_output_codes(rewrite);
+  }
+  const bool adds = is_operator(node, "Add");
+  for (size_t side = 0; (adds || is_operator(node, "Mul")) && side < 2; ++side) {
+    Value* operand = node.inputs[1 - side];
+    if (const std::optional<Draft> draft = open_draft(node.inputs[side])) {
+      if ((adds ? fuse_sum_bias : fuse_scales)(rewrite, *draft, operand)) {
+        return true;
+      }
+    } else if (adds && fuse_rounding(rewrite, node.inputs[side], operand)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace tenon

@@ -1,0 +1,136 @@
+// Finds the matmuls and convolutions of 8-bit codes. However a file spells one (QuantizeLinear and
+// DequantizeLinear around a float operator, a QLinear operator, or an integer one), it is by now a
+// product of two dequantised operands.
+
+#include "ops/linalg/matmul.h"
+#include "ops/quantized/quantized_gemm.h"
+#include "passes/rules.h"
+
+namespace tenon {
+namespace {
+
+using enum ElementType;
+
+constexpr size_t scale_input = 1;
+constexpr size_t zero_input = 2;
+
+bool dequantizes_bytes(const Node* node) {
+  if (node == nullptr ||
+      !(is_operator(*node, "DequantizeElements") || is_operator(*node, "DequantizeLinear"))) {
+    return false;
+  }
+  const ElementType type = node->inputs[0]->fact.type;
+  const Value* scale = node->input(scale_input);
+  return (type == int8 || type == uint8) && (scale == nullptr || scale->fact.type == float32);
+}
+
+/// True if a scale or zero point of the weights is left out, or is a constant that varies along no
+/// axis but that of the filters.
+bool is_per_filter(const Node& weights, size_t input, int64_t filter_axis) {
+  const Value* parameter = weights.input(input);
+  if (parameter == nullptr || !parameter->is_constant()) {
+    return parameter == nullptr;
+  }
+  const Shape& shape = parameter->fact.constant->shape();
+  const int64_t rank = weights.inputs[0]->fact.rank();
+  const int64_t count = element_count(shape);
+  if (std::ssize(shape) > rank || count == 1) {
+    return std::ssize(shape) <= rank;
+  }
+  if (is_operator(weights, "DequantizeLinear")) {
+    return weights.attributes.integer("block_size", 0) == 0 &&
+           (weights.attributes.integer("axis", 1) + rank) % rank == filter_axis;
+  }
+  const int64_t axis = filter_axis - (rank - std::ssize(shape));
+  return axis >= 0 && shape[axis] == count &&
+         weights.inputs[0]->fact.constant->shape()[filter_axis] == count;
+}
+
+/// uint8 weights move down by 128, and so do their zero points.
+Value* signed_weights(Builder& builder, Value* codes) {
+  if (codes->fact.type == int8) {
+    return codes;
+  }
+  const Tensor& given = codes->fact.constant.value();
+  Tensor shifted(int8, given.shape());
+  std::ranges::transform(given.values<std::uint8_t>(), shifted.values<std::int8_t>().begin(),
+                         [](int code) { return static_cast<std::int8_t>(code - 128); });
+  return builder.constant(shifted);
+}
+
+/// Null if all are 0.
+Value* signed_zeros(Builder& builder, const Node& weights, int64_t filters) {
+  const Value* given = weights.input(zero_input);
+  Integers zeros = given == nullptr ? Integers{0} : elements_of<int64_t>(*given->fact.constant);
+  zeros.resize(filters, zeros[0]);
+  for (int64_t& zero : zeros) {
+    zero -= weights.inputs[0]->fact.type == uint8 ? 128 : 0;
+  }
+  const bool are_all_zero = std::ranges::count(zeros, 0) == filters;
+  return are_all_zero ? nullptr : builder.constant(make_tensor(int32, {filters}, zeros));
+}
+
+Value* joint_scales(Builder& builder, Value* code_scale, Value* weight_scales) {
+  if (weight_scales == nullptr) {
+    return code_scale;
+  }
+  Value* flat = builder.add("Reshape", {weight_scales, builder.integers({-1})});
+  return code_scale == nullptr ? flat : builder.add("Mul", {code_scale, flat});
+}
+
+}  // namespace
+
+bool dequantizes_weights(const Node& node) {
+  return dequantizes_bytes(&node) && node.inputs[0]->is_constant() &&
+         node.inputs[0]->fact.rank() >= 2;
+}
+
+/// The activations have one scale and one zero point. The weights are constant, not empty, and have
+/// one of each or one for each filter. The result is float32, or int32 if nothing is scaled.
+bool recognize_quantized_product(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  const bool is_matmul = is_operator(node, "MatMul");
+  if (!is_matmul && !is_operator(node, "Conv") && !is_operator(node, "IntegerConv")) {
+    return false;
+  }
+  const Node* left = made_by(node.inputs[0], "DequantizeElements");
+  const Node* right = node.inputs[1]->producer;
+  const ElementType type = node.output()->fact.type;
+  if (!dequantizes_bytes(left) || right == nullptr || !dequantizes_weights(*right) ||
+      (type != float32 && type != int32) || !node.output()->fact.shape ||
+      node.input(Epilogue::residual) != nullptr) {
+    return false;
+  }
+  const auto is_scalar = [](const Value* value) {
+    return value == nullptr || value->fact.rank() == 0;
+  };
+  const Tensor& weights = right->inputs[0]->fact.constant.value();
+  const int64_t filter_axis = is_matmul && !node.attributes.flag(transpose_right_attribute) ? 1 : 0;
+  if (!is_scalar(left->input(scale_input)) || !is_scalar(left->input(zero_input)) ||
+      weights.size() == 0 || (is_matmul && weights.shape().size() != 2) ||
+      !is_per_filter(*right, scale_input, filter_axis) ||
+      !is_per_filter(*right, zero_input, filter_axis)) {
+    return false;
+  }
+
+  Builder& builder = rewrite.builder;
+  Attributes attributes = node.attributes;
+  attributes.set(QuantizedForm::attribute, std::any(QuantizedForm{.gives_sums = type == int32}));
+  std::vector<Value*> inputs(QuantizedProduct::input_count);
+  inputs[0] = left->inputs[0];
+  inputs[1] = signed_weights(builder, right->inputs[0]);
+  if (filter_axis == 1) {
+    inputs[1] = builder.add("Transpose", {inputs[1]}, {{"perm", Integers{1, 0}}});
+    attributes.set(transpose_right_attribute, int64_t{1});
+  }
+  inputs[Epilogue::bias] = node.input(Epilogue::bias);
+  inputs[QuantizedProduct::code_zero] = left->input(zero_input);
+  inputs[QuantizedProduct::weight_zeros] =
+      signed_zeros(builder, *right, weights.shape()[filter_axis]);
+  inputs[QuantizedProduct::scales] =
+      joint_scales(builder, left->input(scale_input), right->input(scale_input));
+  return rewrite.replace(
+      builder.add(is_matmul ? "QuantizedMatMul" : "QuantizedConv", inputs, attributes));
+}
+
+}  // namespace tenon

@@ -1,0 +1,106 @@
+// Doing at load what does not depend on a run's data.
+
+#include "ops/framework/lowering.h"
+#include "ops/shape/shape.h"
+#include "passes/rules.h"
+#include "passes/simplify/fold_budget.h"
+
+namespace tenon {
+namespace {
+
+/// Folding may make a constant this large, or this many times its inputs. Beyond that, as for a
+/// large Expand, it is cheaper to compute than to keep.
+constexpr int64_t free_bytes = 1 << 20;
+constexpr int64_t max_growth = 4;
+
+bool is_worth_folding(const Node& node) {
+  int64_t allowance = free_bytes;
+  for (const Value* input : node.inputs) {
+    if (input != nullptr && !input->is_constant()) {
+      return false;
+    }
+    allowance += input == nullptr ? 0 : max_growth * input->fact.byte_size();
+  }
+  return std::ranges::all_of(node.outputs, [&](const Value* output) {
+    return output->fact.fixed_shape() && output->fact.byte_size() <= allowance;
+  });
+}
+
+}  // namespace
+
+/// Replaces nothing. It infers again, since an input may have become a constant.
+bool refresh_facts(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  std::vector<Fact> facts = infer(node, facts_at_load(node), node.outputs.size());
+  for (size_t index = 0; index < facts.size(); ++index) {
+    node.outputs[index]->fact = std::move(facts[index]);
+  }
+  return false;
+}
+
+/// A node whose inputs are all constants, or whose result inference has found.
+bool fold_constants(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  if (const std::optional<Tensor>& known = node.output()->fact.constant) {
+    return rewrite.replace(rewrite.builder.constant(*known));
+  }
+  if (node.op->compute != nullptr || !is_worth_folding(node)) {
+    return false;
+  }
+  const InputFacts inputs = facts_at_load(node);
+  const Inference facts{node.attributes, inputs, infer(node, inputs, node.outputs.size())};
+  if (!FoldBudget::take(node, facts)) {
+    return false;
+  }
+  const std::vector<Tensor> results = evaluate(node, facts);
+  for (size_t index = 0; index < results.size(); ++index) {
+    rewrite.replace(rewrite.builder.constant(results[index]), index);
+  }
+  return true;
+}
+
+/// A Where whose constant condition always picks one input, which has the result's shape.
+bool fold_known_choice(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  if (!is_operator(node, "Where") || !node.inputs[0]->is_constant()) {
+    return false;
+  }
+  const Integers picks = elements_of<int64_t>(node.inputs[0]->fact.constant.value());
+  if (picks.empty() || std::ranges::count(picks, picks[0]) != std::ssize(picks)) {
+    return false;
+  }
+  Value* picked = node.inputs[picks[0] != 0 ? 1 : 2];
+  return picked->fact.shape && picked->fact.shape == node.output()->fact.shape &&
+         rewrite.replace(picked);
+}
+
+/// An int64 tensor whose elements follow from the sizes of the graph's inputs becomes one Sizes
+/// node. That cuts the Shape nodes loose from the tensors that they measured, so those can be
+/// fused.
+bool collapse_size_arithmetic(Rewrite& rewrite) {
+  const Fact& fact = rewrite.node.output()->fact;
+  if (!fact.elements || fact.type != ElementType::int64 || is_operator(rewrite.node, "Sizes")) {
+    return false;
+  }
+  std::set<size_t> sources;
+  const Shape shape = fact.fixed_shape().value();
+  std::string key = to_string(shape);
+  for (const Dim& element : *fact.elements) {
+    if (!element.collect_inputs(sources)) {
+      return false;
+    }
+    key += element.key() + ";";
+  }
+  std::vector<Value*> inputs;
+  inputs.reserve(sources.size());
+  for (const size_t source : sources) {
+    inputs.push_back(rewrite.builder.graph().inputs()[source]);
+  }
+  // The key is what merge_twins() compares.
+  Attributes attributes = {{"key", key}};
+  attributes.set(SizesFormula::attribute,
+                 std::any(SizesFormula{shape, *fact.elements, {sources.begin(), sources.end()}}));
+  return rewrite.replace(rewrite.builder.add("Sizes", inputs, attributes));
+}
+
+}  // namespace tenon

@@ -1,0 +1,192 @@
+#include "tenon/convert.h"
+#include "onnx/file_guard.h"
+
+#include <bit>
+#include <set>
+
+#include "base/memory/lack_of_memory.h"
+#include "base/os/files.h"
+#include "base/text/text.h"
+#include "onnx/graph_importer.h"
+#include "onnx/import.h"
+#include "onnx/writer.h"
+#include "runtime/session/conditions.h"
+#include "runtime/session/devices.h"
+#include "tools/convert/samples.h"
+#include "tools/convert/steps.h"
+
+namespace tenon {
+namespace conversion {
+namespace {
+
+int64_t count_nodes(GraphMessage& graph) {
+  int64_t count = 0;
+  for_each_graph(graph, [&](const GraphMessage& inner) { count += std::ssize(inner.nodes); });
+  return count;
+}
+
+void check_options(const ConvertOptions& options) {
+  const auto require = [](bool holds, std::string_view rule) {
+    if (!holds) {
+      fail(ErrorCode::invalid_argument, "{}", rule);
+    }
+  };
+  const bool is_half = options.precision != Precision::as_stored;
+  const bool is_float16 = options.precision == Precision::float16;
+  require(!is_half || options.quantize == CodeType::none ||
+              (is_float16 && options.quantize == CodeType::int4),
+          "the only two types that can be combined are int4 and float16");
+  require(is_half || !options.converts_io,
+          "inputs and outputs can be converted only to float16 or bfloat16");
+  require(options.calibration.empty() || is_float16 || options.quantize == CodeType::int8,
+          "calibration inputs serve only int8 and float16");
+  require(options.block_size >= 16 && options.block_size <= 256 &&
+              std::has_single_bit(static_cast<std::uint64_t>(options.block_size)),
+          "the block size must be 16, 32, 64, 128 or 256");
+}
+
+void check_exclusions(const Job& job) {
+  std::set<Name> unseen(job.options.excluded_nodes.begin(), job.options.excluded_nodes.end());
+  for_each_graph(job.draft.graph(), [&](const GraphMessage& graph) {
+    for (const NodeMessage& node : graph.nodes) {
+      unseen.erase(node.name);
+    }
+  });
+  if (!unseen.empty()) {
+    fail(ErrorCode::invalid_argument, "cannot exclude {}: the model has no node of that name",
+         in_quotes(*unseen.begin()));
+  }
+}
+
+/// Some exporters list every weight as an input too, and a run could then replace it.
+void freeze_weights(const Job& job) {
+  Draft& draft = job.draft;
+  const size_t count =
+      std::erase_if(draft.graph().inputs, [&](const onnx::ValueInfoMessage& input) {
+        const auto found = draft.document.weights.find(input.name);
+        return found != draft.document.weights.end() &&
+               found->second.type == ElementType::float32 && found->second.size() > 1 &&
+               draft.inputs.erase(input.name) > 0;
+      });
+  if (count > 0) {
+    job.result.warnings.push_back(
+        fmt::format("{} weights that were optional inputs are now constants", count));
+  }
+}
+
+void change_numbers(const Job& job) {
+  const ConvertOptions& options = job.options;
+  if (options.precision != Precision::as_stored) {
+    convert_to_half(job);
+  }
+  const int64_t halved = std::exchange(job.result.nodes_converted, 0);
+  if (options.quantize == CodeType::int8 && !options.calibration.empty()) {
+    quantize_statically(job);
+  }
+  if (options.quantize != CodeType::none) {
+    quantize_weights(job);
+  }
+  job.result.nodes_converted = std::max(job.result.nodes_converted, halved);
+  if (job.result.nodes_converted == 0) {
+    job.result.warnings.emplace_back(
+        "no node was converted: the model has no float32 matmul or convolution that suits the "
+        "type");
+  }
+}
+
+/// The relative error beyond which a result is broken, and not just less exact. There is none where
+/// the least change may reorder an output, or where two runs differ anyway.
+std::optional<double> breaking_error(const Job& job) {
+  bool is_steady = true;
+  for_each_graph(job.draft.graph(), [&](const GraphMessage& graph) {
+    for (const NodeMessage& node : graph.nodes) {
+      is_steady =
+          is_steady && !node.operator_name.starts_with("Random") &&
+          !job.draft.is_among(node, {"TopK", "NonMaxSuppression", "Multinomial", "Bernoulli"});
+    }
+  });
+  const double error = job.options.quantize == CodeType::none ? 0.25 : 0.75;
+  return is_steady ? std::optional(error) : std::nullopt;
+}
+
+/// `load` makes a session of the original.
+Conversion convert_document(onnx::Document& document, const std::filesystem::path& output,
+                            const ConvertOptions& options,
+                            FunctionRef<Session(const SessionOptions&)> load) {
+  check_options(options);
+  SessionOptions running{.threads = options.threads,
+                         .custom_operators = options.custom_operators,
+                         .external_data_folder = options.external_data_folder,
+                         .memory_limit = options.memory_limit};
+  const auto scope = Conditions(running).for_load();
+  Draft draft(document, options.custom_operators);
+  Conversion result;
+  const Job job{draft, options, result, output, thread_count(running)};
+  const bool changes_numbers =
+      options.precision != Precision::as_stored || options.quantize != CodeType::none;
+  const std::string source =
+      document.path.empty() ? "the model" : in_quotes(document.path.string());
+  const auto blaming_model = [&](FunctionRef<void()> work) {
+    onnx::at_place("cannot convert " + source,
+                   [&] { onnx::blaming_file(document.model.bytes, work); });
+  };
+  // An output that cannot be written should fail before the long work does.
+  const NewFile never_committed(output);
+  const onnx::FileGuard guard(document, output, options.write.input_files);
+  if (!options.write.external_data.empty()) {
+    guard.check_data(onnx::data_path_of(output, options.write.external_data));
+  }
+  const Results expected =
+      options.samples.empty() ? Results() : run_samples(load(running), options.samples);
+
+  result.nodes_before = count_nodes(draft.graph());
+  blaming_model([&] { flatten(draft, changes_numbers); });
+  check_exclusions(job);
+  if (changes_numbers) {
+    freeze_weights(job);
+  }
+  blaming_model([&] { simplify(draft); });
+  if (changes_numbers) {
+    change_numbers(job);
+  }
+  result.nodes_after = count_nodes(draft.graph());
+  onnx::StagedModel staged(document, output, options.write);
+  if (!options.samples.empty()) {
+    // The CPU's rewrites would keep float32 between the steps, and so hide what a GPU would meet.
+    running.optimize = options.precision != Precision::float16;
+    result.errors =
+        compare(load_staged(staged, running), options.samples, expected, breaking_error(job));
+  }
+  result.written = staged.commit(guard);
+  return result;
+}
+
+}  // namespace
+
+bool Job::excludes(const NodeMessage& node) const {
+  return std::ranges::count(options.excluded_nodes, node.name) > 0;
+}
+
+}  // namespace conversion
+
+Conversion convert(const std::filesystem::path& model, const std::filesystem::path& output,
+                   const ConvertOptions& options) {
+  onnx::Document document(model, options.external_data_folder);
+  return reporting_lack_of_memory([&] {
+    return conversion::convert_document(
+        document, output, options,
+        [&](const SessionOptions& running) { return Session(model, running); });
+  });
+}
+
+Conversion convert_bytes(std::span<const std::byte> model, const std::filesystem::path& output,
+                         const ConvertOptions& options) {
+  onnx::Document document(model, options.external_data_folder);
+  return reporting_lack_of_memory([&] {
+    return conversion::convert_document(
+        document, output, options,
+        [&](const SessionOptions& running) { return Session::from_bytes(model, running); });
+  });
+}
+
+}  // namespace tenon
