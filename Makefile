@@ -105,11 +105,11 @@ test-cross: install
 bench: install
 	@scripts/setup.sh example test models classical bench
 	@$(BIN)/pip install --quiet --upgrade onnxruntime openvino
-	$(BIN)/python bench/cpu.py $(ARGS)
+	$(BIN)/python -m bench.cpu.inference $(ARGS)
 
 bench-gpu: install
 	@scripts/setup.sh example test models
-	$(BIN)/python bench/gpu.py $(ARGS)
+	$(BIN)/python -m bench.gpu.inference $(ARGS)
 
 lint:
 	@scripts/setup.sh build example test lint

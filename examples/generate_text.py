@@ -2,7 +2,7 @@
 
 The folder holds tokenizer.json and a model.onnx in ONNX Runtime GenAI's layout. To make one:
 
-    python bench/decoder_graph.py HuggingFaceTB/SmolLM2-135M-Instruct smollm2
+    python -m zoo.decoder_graph HuggingFaceTB/SmolLM2-135M-Instruct smollm2
     python examples/generate_text.py smollm2 "A mortise and tenon joint is"
 """
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from model_cache import download
+from zoo.model_cache import download
 
 #: "How do I join two pieces of wood?"
 TOKENS = [101, 2129, 2079, 1045, 3693, 2048, 4109, 1997, 3536, 1029, 102]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import ml_dtypes
 import numpy as np
 
-from attention_cases import attention_model, compressed_rows
 from graphs import load
+from zoo.attention_cases import attention_model, compressed_rows
 
 #: Relative L2 errors. bfloat16 has three bits fewer than float16.
 TOLERANCES = {np.float32: 1e-5, np.float16: 3e-3, ml_dtypes.bfloat16: 8 * 3e-3}

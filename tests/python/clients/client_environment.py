@@ -8,8 +8,8 @@ import venv
 import zlib
 from pathlib import Path
 
-from model_cache import cached
 from programs import ROOT
+from zoo.model_cache import cached
 
 REQUIREMENTS = ROOT / "requirements" / "clients.txt"
 

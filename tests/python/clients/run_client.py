@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import tenon
-from model_cache import cached, download
+from zoo.model_cache import cached, download
 
 SENTENCES = [
     "A mortise and tenon holds two pieces of timber together.",
@@ -110,7 +110,7 @@ def optimum_tools(folder):
 
 
 def voice_files():
-    from speech import PIPER, PIPER_VOICE
+    from zoo.speech import PIPER, PIPER_VOICE
 
     return download(PIPER, PIPER_VOICE), download(PIPER, PIPER_VOICE + ".json")
 
@@ -159,7 +159,7 @@ def magika(folder):
     root = Path(__file__).parents[3]
     paths = [
         root / name
-        for name in ("README.md", "pyproject.toml", "src/base/error.cpp", "bench/cpu.py")
+        for name in ("README.md", "pyproject.toml", "src/base/error.cpp", "bench/cpu/inference.py")
     ]
     results = Magika().identify_paths(paths)
     return {
@@ -237,7 +237,7 @@ def prepare_voice(folder):
 def sherpa_speech(folder):
     import sherpa_onnx
 
-    from speech import PHONEMES
+    from zoo.speech import PHONEMES
 
     voice = cached("sherpa-piper-voice", prepare_voice)
     vits = sherpa_onnx.OfflineTtsVitsModelConfig(

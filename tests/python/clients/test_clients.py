@@ -20,7 +20,7 @@ SCRIPT = Path(__file__).with_name("run_client.py")
 
 
 def execute(*arguments, inside=(), **settings):
-    paths = os.pathsep.join(filter(None, [str(ROOT / "bench"), os.environ.get("PYTHONPATH")]))
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"PYTHONPATH": paths} | settings
     result = subprocess.run(
         [*inside, client_python(), *arguments], env=environment, capture_output=True, text=True

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 import tenon
 from command import COMMAND, tenon_command
 from graphs import floats, ints, make_model, normal
-from large_models import run_measured
+from zoo.large_models import run_measured
 
 NAN = np.nan
 PAIR = {"x": floats([[1, 2]])}

@@ -108,7 +108,7 @@ def test_random_case_has_the_right_types_and_shapes(name, device):
 
 def test_few_cases_are_random_and_each_has_a_statistical_test():
     assert len(RANDOM) <= 15
-    source = (Path(__file__).parent / "test_random.py").read_text()
+    source = (Path(__file__).parent / "random" / "test_random.py").read_text()
     for _reason, test in RANDOM.values():
         assert f"def {test}(" in source
 

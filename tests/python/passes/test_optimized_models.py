@@ -12,7 +12,7 @@ pytestmark = pytest.mark.models
 @pytest.fixture(scope="module")
 def models():
     # Imported here because it needs PyTorch, which only these tests do.
-    import models
+    from zoo import models
 
     return models
 

@@ -15,7 +15,7 @@ import pytest
 import tenon
 from command import COMMAND, tenon_command
 from graphs import assert_close, load, make_model, normal
-from large_models import run_measured, write_chain
+from zoo.large_models import run_measured, write_chain
 
 X = {"x": np.ones((1, 256), np.float32)}
 

@@ -4,9 +4,9 @@ import onnx
 import onnxruntime
 from onnx import helper
 
-from model_cache import cached
 from recordings import save_runs, saved_runs
 from runtimes import in_ort
+from zoo.model_cache import cached
 
 
 def recorded(name, make_runs):

@@ -4,10 +4,10 @@ import numpy as np
 import transformers
 from skimage import data
 
-from models import SENTENCES, image_feed, seeded_model
 from pytorch_export import Subject
-from speech import spoken_sentences
-from torch_graph import Graph
+from zoo.models import SENTENCES, image_feed, seeded_model
+from zoo.speech import spoken_sentences
+from zoo.torch_graph import Graph
 
 IMAGE_AXES = {0: "batch", 2: "height", 3: "width"}
 

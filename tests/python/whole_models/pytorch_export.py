@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from recordings import save_runs
-from torch_graph import Graph
+from zoo.torch_graph import Graph
 
 
 @dataclass

@@ -7,10 +7,10 @@ import torch
 import transformers
 
 from generation import continue_text, translate
-from models import SENTENCES
 from pytorch_export import Subject
-from speech import spoken_sentences
-from torch_graph import Graph, as_cache, as_tensors
+from zoo.models import SENTENCES
+from zoo.speech import spoken_sentences
+from zoo.torch_graph import Graph, as_cache, as_tensors
 
 TOKEN_AXES = {0: "batch", 1: "length"}
 SOURCE_AXES = {0: "batch", 1: "source"}

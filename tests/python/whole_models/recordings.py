@@ -6,7 +6,7 @@ inputs, delete its folders from the cache.
 
 import numpy as np
 
-from paired import relative_error
+from bench.harness.paired import relative_error
 
 #: The relative L2 error that a float32 model must stay under.
 TOLERANCE = 1e-4

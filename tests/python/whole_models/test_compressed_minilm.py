@@ -7,11 +7,11 @@ import onnx
 import pytest
 from huggingface_hub.errors import EntryNotFoundError
 
-from model_cache import cached, download
+from bench.harness.paired import relative_error
 from ort_reference import cut_model, cut_runs, ort_runs, recorded
-from paired import relative_error
 from recordings import assert_reproduces
 from runtimes import in_ort, in_tenon
+from zoo.model_cache import cached, download
 
 pytestmark = pytest.mark.models
 
@@ -20,7 +20,7 @@ MINILM = "Xenova/all-MiniLM-L6-v2"
 
 @functools.cache
 def feeds():
-    import models
+    from zoo import models
 
     return [*map(models.sentence_feed, [models.SENTENCES[:1], models.SENTENCES[1:5]])]
 

@@ -8,8 +8,8 @@ import onnxruntime
 import pytest
 
 import tenon
-from model_cache import cached, download
 from test_pytorch_models import prepare
+from zoo.model_cache import cached, download
 
 pytestmark = pytest.mark.models
 
@@ -70,7 +70,7 @@ def assert_as_accurate(name, exact, own, peer):
     ("options", "least"), [({"precision": "float16"}, 0.999), ({"quantize": "int8"}, 0.98)]
 )
 def test_minilm(options, least, tmp_path):
-    import models
+    from zoo import models
 
     original = download(models.MINILM_ONNX, "onnx/model.onnx")
     feed = models.sentence_feed(models.SENTENCES + paragraphs()[:24], 48)
@@ -95,7 +95,7 @@ def test_minilm(options, least, tmp_path):
 def test_int8_resnet(tmp_path):
     from onnxruntime import quantization
 
-    import models
+    from zoo import models
 
     original = models.exported_file("resnet", "torchscript")
     calibration, images = crops(32, seed=1), crops(INPUTS, seed=2)

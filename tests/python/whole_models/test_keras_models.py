@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from model_cache import cached
 from programs import ROOT
 from recordings import assert_reproduces, saved_runs
 from runtimes import in_tenon
+from zoo.model_cache import cached
 
 pytestmark = pytest.mark.models
 
@@ -37,7 +37,7 @@ def exports():
     requirements = zlib.crc32(REQUIREMENTS.read_bytes())
 
     def export(folder):
-        settings = {"PYTHONPATH": str(ROOT / "bench"), "KERAS_BACKEND": "tensorflow"}
+        settings = {"PYTHONPATH": str(ROOT), "KERAS_BACKEND": "tensorflow"}
         subprocess.check_call([keras_python(), SCRIPT, folder], env=os.environ | settings)
 
     return cached(f"keras-{zlib.crc32(SCRIPT.read_bytes(), requirements):08x}", export)

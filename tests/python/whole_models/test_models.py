@@ -13,13 +13,13 @@ EXPORTERS = ["dynamo", "torchscript"]
 @pytest.fixture(scope="module")
 def models():
     # Imported here because it needs PyTorch, which only these tests do.
-    import models
+    from zoo import models
 
     return models
 
 
 def assert_matches(models, session, module, feeds, label):
-    from paired import relative_error
+    from bench.harness.paired import relative_error
 
     errors = []
     for feed in feeds:

@@ -10,9 +10,9 @@ from importlib.metadata import version
 import pytest
 
 from generation import continue_text, translate
-from model_cache import cached
 from recordings import assert_reproduces, saved_runs
 from runtimes import in_tenon
+from zoo.model_cache import cached
 
 pytestmark = [pytest.mark.models, pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])]
 

@@ -9,11 +9,11 @@ import onnx.parser
 import pytest
 
 from graphs import floats
-from model_cache import download
 from ort_reference import cut_model, cut_runs, ort_runs, recorded
 from recordings import assert_reproduces
 from runtimes import in_ort, in_tenon
-from speech import PHONEMES, PIPER, PIPER_VOICE, piper_feed
+from zoo.model_cache import download
+from zoo.speech import PHONEMES, PIPER, PIPER_VOICE, piper_feed
 
 pytestmark = pytest.mark.models
 

@@ -18,7 +18,7 @@ def check_example(source, folder, prompt, count, device):
         command = [sys.executable, ROOT / script, *arguments]
         return subprocess.check_output(list(map(str, command)), text=True)
 
-    run("bench/decoder_graph.py", source, folder, "--type", "float32")
+    run("zoo/decoder_graph.py", source, folder, "--type", "float32")
     printed = run(
         "examples/generate_text.py", folder, prompt, "--tokens", count, "--device", device
     )
