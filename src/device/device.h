@@ -113,7 +113,7 @@ class Device {
   virtual bool compiles_kernels() const = 0;
   /// For all the steps that have been prepared.
   virtual void load_kernels() {}
-  virtual Abilities abilities() const { return {}; }
+  virtual Capabilities capabilities() const { return {}; }
 
   virtual Memory allocate(int64_t bytes) = 0;
   /// Frees the blocks that it keeps for later calls of allocate().

@@ -149,8 +149,8 @@ Tensor from_lists(ElementType type, const TensorMessage& message) {
   require_count(type, shape, message.integers.size(), count, "values");
   Tensor tensor(type, shape);
   // A float of less than 32 bits is listed as the integer that has its bits.
-  const ElementType code_type = is_half(type) ? uint16 : uint8;
-  store_elements(is_float(type) ? code_type : type, tensor.data(), {.count = count},
+  const ElementType quant_type = is_half(type) ? uint16 : uint8;
+  store_elements(is_float(type) ? quant_type : type, tensor.data(), {.count = count},
                  message.integers.data());
   return tensor;
 }

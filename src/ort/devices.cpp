@@ -19,7 +19,7 @@ struct ListedDevice {
 constexpr ListedDevice the_cpu{DeviceKind::cpu, cpu_provider, "", 0};
 constexpr ListedDevice the_gpu{DeviceKind::cuda, cuda_provider, "NVIDIA", nvidia_vendor};
 
-/// Looking at a card takes some of its memory, so only the first is listed. The provider's
+/// Looking at a GPU takes some of its memory, so only the first is listed. The provider's
 /// `device_id` reaches the others.
 std::span<const ListedDevice* const> usable_devices() {
   static constexpr std::array<const ListedDevice*, 2> both = {&the_cpu, &the_gpu};
@@ -32,10 +32,11 @@ size_t list_devices(const Environment& /*environment*/, const ListedDevice* cons
   return usable.size();
 }
 
-void fill_devices(const Environment& /*environment*/, const ListedDevice** devices, size_t room) {
+void fill_devices(const Environment& /*environment*/, const ListedDevice** devices,
+                  size_t capacity) {
   const auto usable = usable_devices();
   fill_buffer(static_cast<const void*>(usable.data()), usable.size(), sizeof(void*),
-              static_cast<void*>(devices), room);
+              static_cast<void*>(devices), capacity);
 }
 
 void append_devices(Options& options, Environment& /*environment*/,

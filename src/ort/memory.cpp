@@ -165,9 +165,9 @@ char** allocate_texts(Allocator& allocator, std::span<const std::string> texts) 
 }
 
 void fill_buffer(const void* elements, size_t needed, size_t width, void* buffer, size_t& count) {
-  const size_t room = std::exchange(count, needed);
-  if (buffer != nullptr && room < needed) {
-    fail(ErrorCode::invalid_argument, "the buffer has room for {}, and needs {}", room, needed);
+  const size_t capacity = std::exchange(count, needed);
+  if (buffer != nullptr && capacity < needed) {
+    fail(ErrorCode::invalid_argument, "the buffer has room for {}, and needs {}", capacity, needed);
   }
   if (buffer != nullptr && needed > 0) {
     std::memcpy(buffer, elements, needed * width);

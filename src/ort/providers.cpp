@@ -36,7 +36,7 @@ std::string address_of(void* stream) {
 
 void append_cuda(Options& options, const CudaFields& fields) {
   Entries entries = {{"device_id", std::to_string(fields.device_id)}};
-  // C programs often clear the structure and set only the card.
+  // C programs often clear the structure and set only the GPU.
   if (fields.memory_limit > 0) {
     entries["gpu_mem_limit"] = std::to_string(fields.memory_limit);
   }
@@ -111,7 +111,7 @@ void release_providers(char** names, int count) {
   allocator.free(&allocator, static_cast<void*>(names));
 }
 
-/// Every session and tensor names its own card, so this one is only handed back.
+/// Every session and tensor names its own GPU, so this one is only handed back.
 thread_local int current_gpu = 0;
 
 void set_current_gpu(int device_id) {

@@ -34,17 +34,17 @@ size_t total_length(const Value& value) {
   return length;
 }
 
-void require_room(size_t room, size_t needed) {
-  if (room < needed) {
-    fail(ErrorCode::invalid_argument, "the buffer has {} bytes, and the text needs {}", room,
+void require_room(size_t capacity, size_t needed) {
+  if (capacity < needed) {
+    fail(ErrorCode::invalid_argument, "the buffer has {} bytes, and the text needs {}", capacity,
          needed);
   }
 }
 
-void read_all(const Value& value, char* buffer, size_t room, size_t* offsets, size_t count) {
+void read_all(const Value& value, char* buffer, size_t capacity, size_t* offsets, size_t count) {
   require_one_each(value, count);
   const std::span<char> target = listed(buffer, total_length(value));
-  require_room(room, target.size());
+  require_room(capacity, target.size());
   const std::span<std::string> strings = value.strings();
   size_t offset = 0;
   for (size_t index = 0; index < count; ++index) {
@@ -54,9 +54,9 @@ void read_all(const Value& value, char* buffer, size_t room, size_t* offsets, si
   }
 }
 
-void read_one(const Value& value, size_t room, size_t index, char* buffer) {
+void read_one(const Value& value, size_t capacity, size_t index, char* buffer) {
   const std::string& text = string_at(value, index);
-  require_room(room, text.size());
+  require_room(capacity, text.size());
   std::ranges::copy(text, listed(buffer, text.size()).begin());
 }
 

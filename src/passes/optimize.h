@@ -8,7 +8,7 @@ namespace tenon {
 
 /// Applies every rewrite. The result computes the same outputs, up to rounding, for all inputs.
 /// With `mixing`, that is the rounding of its half type.
-void optimize(Graph& graph, const Abilities& abilities, precision::Mixing* mixing = nullptr);
+void optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing* mixing = nullptr);
 
 /// Only infers the shapes that loops carry, as optimize() does, and unpacks 4-bit weights.
 void settle_shapes(Graph& graph);

@@ -6,7 +6,7 @@
 
 namespace tenon {
 
-void apply_rules(Graph& graph, std::initializer_list<Rule> rules, const Abilities& abilities,
+void apply_rules(Graph& graph, std::initializer_list<Rule> rules, const Capabilities& capabilities,
                  precision::Mixing* mixing) {
   std::list<Node>& nodes = graph.nodes();
   for (auto position = nodes.begin(); position != nodes.end();) {
@@ -18,7 +18,7 @@ void apply_rules(Graph& graph, std::initializer_list<Rule> rules, const Abilitie
     Graph::follow_replacements(node.inputs);
     const auto previous = position == nodes.begin() ? nodes.end() : std::prev(position);
     Builder builder(graph, position, node.origin);
-    Rewrite rewrite{node, builder, abilities, mixing};
+    Rewrite rewrite{node, builder, capabilities, mixing};
     bool replaced = false;
     try {
       replaced = std::ranges::any_of(rules, [&](Rule rule) { return rule(rewrite); });

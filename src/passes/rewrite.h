@@ -15,7 +15,7 @@ struct Mixing;
 struct Rewrite {
   Node& node;
   Builder& builder;
-  const Abilities& abilities;
+  const Capabilities& capabilities;
   /// Null unless the model is to run in mixed precision.
   precision::Mixing* mixing;
 
@@ -32,8 +32,8 @@ using Rule = bool (*)(Rewrite&);
 
 /// Offers each node, in order, to each rule until one takes it. The nodes that a rule adds are
 /// offered in their turn.
-void apply_rules(Graph& graph, std::initializer_list<Rule> rules, const Abilities& abilities = {},
-                 precision::Mixing* mixing = nullptr);
+void apply_rules(Graph& graph, std::initializer_list<Rule> rules,
+                 const Capabilities& capabilities = {}, precision::Mixing* mixing = nullptr);
 
 // Helpers for matching. Each passes a null on, so that they chain.
 

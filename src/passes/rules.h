@@ -21,7 +21,7 @@ bool recognize_matrix_transpose(Rewrite& rewrite);
 bool fold_certain_comparison(Rewrite& rewrite);
 
 // common_subexpressions.cpp
-void merge_twins(Graph& graph);
+void eliminate_common_subexpressions(Graph& graph);
 
 // activations.cpp
 bool recognize_gelu(Rewrite& rewrite);
@@ -39,8 +39,8 @@ bool recognize_softmax(Rewrite& rewrite);
 bool recognize_attention(Rewrite& rewrite);
 
 // quantized.cpp
-bool recognize_quantized_product(Rewrite& rewrite);
-/// True for a node that the rule above may take as a product's weights.
+bool recognize_quantized_gemm(Rewrite& rewrite);
+/// True for a node that the rule above may take as a GEMM's weights.
 bool dequantizes_weights(const Node& node);
 
 // block_weights.cpp
@@ -56,18 +56,18 @@ bool widen_halves(Rewrite& rewrite);
 Value* narrow_lazily(Builder& builder, Value* wide, ElementType type);
 
 // quantized.cpp
-bool fuse_into_quantized_product(Rewrite& rewrite);
+bool fuse_into_quantized_gemm(Rewrite& rewrite);
 
 // epilogues.cpp
-bool fuse_scale_into_product(Rewrite& rewrite);
-bool fuse_sum_into_product(Rewrite& rewrite);
-bool fuse_activation_into_product(Rewrite& rewrite);
+bool fuse_scale_into_gemm(Rewrite& rewrite);
+bool fuse_sum_into_gemm(Rewrite& rewrite);
+bool fuse_activation_into_gemm(Rewrite& rewrite);
 
 // arrange_filters.cpp
 bool arrange_transposed_filters(Rewrite& rewrite);
 
 // merge_matmuls.cpp
-void merge_products(Graph& graph);
+void merge_matmuls(Graph& graph);
 
 // settle_length.cpp
 void settle_length(Graph& graph);

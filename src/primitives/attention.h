@@ -7,10 +7,11 @@ namespace tenon {
 
 /// softmax(cap(scale * query x key^T) + mask) x value, over the keys that each query sees.
 ///
-/// The query is [batch, heads, queries, depth], the key [batch, key heads, keys, depth], the value
-/// [batch, key heads, keys, value depth], and the output is shaped like the query with the value's
-/// depth. Their last strides are 1. `keys` and `depth` may be 0. Head h reads key head
-/// h / (heads / key heads). All the inputs are listed, and those after the value may be left out.
+/// The query is [batch, heads, queries, head size], the key [batch, key heads, keys, head size],
+/// the value [batch, key heads, keys, value head size], and the output is shaped like the query
+/// with the value's head size. Their last strides are 1. `keys` and the head size may be 0. Head h
+/// reads key head h / (heads / key heads). All the inputs are listed, and those after the value may
+/// be left out.
 ///
 /// A NaN or an infinity in a key or a value reaches only the queries that see it.
 struct Attention {
@@ -34,8 +35,9 @@ struct Attention {
     /// layouts. `keys` is at most blocks * block_size.
     block_rows,
     block_columns,
-    /// [batch, key heads, queries, depth] and likewise, for Alignment::padded_end. The step first
-    /// writes those that are not padding into `key` and `value`, at the queries' positions.
+    /// [batch, key heads, queries, head size] and likewise, for Alignment::padded_end. The step
+    /// first writes those that are not padding into the KV cache, `key` and `value`, at the
+    /// queries' positions.
     new_key,
     new_value,
     input_count,

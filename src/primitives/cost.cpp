@@ -35,7 +35,7 @@ int64_t flops_of(const Operation& operation) {
   if (is_any_of<MatMul, BlockMatMul, GroupedMatMul>(primitive)) {
     return 2 * results * inputs[0].extent(-1);
   }
-  if (is_any_of<Convolution, QuantizedProduct>(primitive)) {
+  if (is_any_of<Convolution, QuantizedGemm>(primitive)) {
     return 2 * results * element_count(std::span(inputs[1].shape).subspan(1));
   }
   if (is_any_of<Attention>(primitive)) {

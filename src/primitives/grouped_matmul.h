@@ -7,10 +7,10 @@ namespace tenon {
 /// output[i] = rows[i / share] x matrices[choices[i]] + biases[choices[i]], so that a matrix which
 /// nothing chose is never read.
 ///
-/// The rows are row-major [count, depth], and the choices row-major int64 [count, share]. The
-/// matrices are [groups, depth, columns], each row-major or its transpose. The biases are row-major
+/// The rows are row-major [count, K], and the choices row-major int64 [count, share]. The
+/// matrices are [groups, K, columns], each row-major or its transpose. The biases are row-major
 /// [groups, columns], and may be left out. The output is row-major [count * share, columns].
-/// `depth` may be 0. A choice that is negative, or not below `groups`, is an error.
+/// K may be 0. A choice that is negative, or not below `groups`, is an error.
 struct GroupedMatMul {
   static constexpr std::size_t rows = 0;
   static constexpr std::size_t matrices = 1;

@@ -8,6 +8,6 @@ namespace tenon {
 /// The inputs are the data, [outer, length, inner], and the int64 indices and the weights, each
 /// [taps, size]. All are row-major, and so is the output, [outer, size, inner]. The indices are in
 /// range.
-struct Blend {};
+struct Interpolate {};
 
 }  // namespace tenon

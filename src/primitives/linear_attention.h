@@ -4,7 +4,8 @@
 
 namespace tenon {
 
-/// Attention whose memory is one matrix S, [depth, value depth], for each head. For each token:
+/// Attention whose memory is one matrix S, [head size, value head size], for each head. For each
+/// token:
 ///
 ///     S = gate * S                      row by row, if there is a gate
 ///     u = rate * (value - key x S)      or just the value, if there is no rate
@@ -12,13 +13,14 @@ namespace tenon {
 ///     output = scale * query x S
 ///
 /// Every operand is row-major float32. The query, key, value and output are [batch, tokens, heads,
-/// depth or value depth]. The value has the states' heads. Neighbouring states share a key head
-/// where there are fewer of those. The output has the query's heads or the states', whichever are
-/// more, and neighbours share a head of the other. The gate is [batch, tokens, heads, depth or 1],
-/// and the rate [batch, tokens, heads].
+/// head size or value head size]. The value has the states' heads. Neighbouring states share a key
+/// head where there are fewer of those. The output has the query's heads or the states', whichever
+/// are more, and neighbours share a head of the other. The gate is [batch, tokens, heads, head size
+/// or 1], and the rate [batch, tokens, heads].
 ///
-/// The first state is [batch, heads, depth, value depth], and the second output is the last state.
-/// An optional third, [batch, tokens, heads, depth, value depth], is the state after each token.
+/// The first state is [batch, heads, head size, value head size], and the second output is the last
+/// state. An optional third, [batch, tokens, heads, head size, value head size], is the state after
+/// each token.
 struct LinearAttention {
   static constexpr std::size_t query = 0;
   static constexpr std::size_t key = 1;

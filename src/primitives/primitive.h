@@ -54,11 +54,11 @@ struct Reduce {
   Kind kind;
 };
 
-/// [batch..., rows, depth] x [batch..., depth, columns] to row-major [batch..., rows, columns].
+/// [batch..., rows, K] x [batch..., K, columns] to row-major [batch..., rows, columns].
 /// Batch axes have any strides. The left matrices are row-major, perhaps with gaps between rows;
-/// the right ones are that, or its transpose. `depth` may be 0. For a back end that has
-/// Abilities::multiplies_in_place, the left ones may be transposed too, if they are of floats and
-/// the right ones are not packed.
+/// the right ones are that, or its transpose. K may be 0. For a back end that has
+/// Capabilities::multiplies_in_place, the left ones may be transposed too, if they are of floats
+/// and the right ones are not packed.
 struct MatMul {
   Epilogue epilogue;
 };
@@ -94,8 +94,8 @@ struct Softmax {
 
 using Primitive =
     std::variant<Elementwise, Copy, Gather, Scatter, Sort, Scan, Reduce, MatMul, Convolution, Pool,
-                 Normalize, Softmax, Attention, Rotate, LinearAttention, GroupedMatMul, Recurrence,
-                 QuantizedProduct, BlockMatMul, Blend, Sample, NormalizeGradient, LogSumExp,
+                 Normalize, Softmax, Attention, Rope, LinearAttention, GroupedMatMul, Recurrence,
+                 QuantizedGemm, BlockMatMul, Interpolate, Sample, NormalizeGradient, LogSumExp,
                  CrossEntropyGradient, ColumnMoments, ColumnSums, FilterGradient, MaxPoolGradient,
                  DropoutAttention, AttentionGradient>;
 
@@ -125,14 +125,14 @@ struct Addresses {
 
 /// How a primitive will read a constant, so that a back end can rearrange it once, at load.
 struct WeightUse {
-  /// A `code_filter` is the weights of a QuantizedProduct, and `block_codes` of a BlockMatMul.
+  /// A `quantized_filter` is the weights of a QuantizedGemm, and `block_quants` of a BlockMatMul.
   enum class Kind : std::uint8_t {
     plain,
     right_matrix,
     transposed_right_matrix,
     filter,
-    code_filter,
-    block_codes
+    quantized_filter,
+    block_quants
   };
   Kind kind = Kind::plain;
   /// For a filter: the convolution, without its padding and epilogue.

@@ -5,7 +5,7 @@
 
 namespace tenon {
 
-/// An int8 or uint8 code stands for (code - zero) * scale.
+/// An int8 or uint8 value stands for (q - zero) * scale.
 struct Quantization {
   ElementType type = ElementType::undefined;
   float scale = 1;
@@ -15,23 +15,23 @@ struct Quantization {
   int highest() const { return lowest() + 255; }
 };
 
-/// A Convolution of 8-bit codes. With an empty window it is a matmul, of [rows, depth] by the
-/// transpose of [columns, depth]. The first input is int8 or uint8, and the weights are int8.
+/// A Convolution of 8-bit values. With an empty window it is a matmul, of [rows, K] by the
+/// transpose of [columns, K]. The first input is int8 or uint8, and the weights are int8.
 ///
-/// The sums of (code - zero) * (weight - its zero), plus the sum bias, are exact in int32, and
+/// The sums of (q - zero) * (weight - its zero), plus the sum bias, are exact in int32, and
 /// padding adds nothing. An int32 output takes them as they are. For any other, in float32:
 ///
 ///     y = sum * scale + bias;  y = rounding(y);  y = activation(y + residual);  output(y)
-struct QuantizedProduct {
-  /// After those of Epilogue, and all optional. `code_zero` is one code. The others are row-major,
-  /// with one value for each filter: int32, int32 and float32.
-  static constexpr size_t code_zero = 4;
+struct QuantizedGemm {
+  /// After those of Epilogue, and all optional. `input_zero_point` is one quantised value. The
+  /// others are row-major, with one value for each filter: int32, int32 and float32.
+  static constexpr size_t input_zero_point = 4;
   static constexpr size_t weight_zeros = 5;
   static constexpr size_t sum_bias = 6;
   static constexpr size_t scales = 7;
   static constexpr size_t input_count = 8;
 
-  /// To codes and back, as a graph does between a quantised convolution and a sum.
+  /// To quantised values and back, as a graph does between a quantised convolution and a sum.
   struct Rounding {
     Quantization to;
     Quantization from;
@@ -41,7 +41,7 @@ struct QuantizedProduct {
   int64_t groups = 1;
   Epilogue epilogue{};
   std::optional<Rounding> rounding{};
-  /// Each is absent for an operand that is not codes.
+  /// Each is absent for an operand that is not quantised.
   std::optional<Quantization> residual{};
   std::optional<Quantization> output{};
 };

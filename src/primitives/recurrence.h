@@ -54,7 +54,7 @@ struct Recurrence {
   static constexpr size_t initial_cell = 3;
   /// Optional, for an LSTM: [directions, 3 * hidden].
   static constexpr size_t peepholes = 4;
-  /// Optional, for a GRU: [directions, hidden]. It is added to the product with the candidate's
+  /// Optional, for a GRU: [directions, hidden]. It is added to the matmul with the candidate's
   /// weights.
   static constexpr size_t candidate_bias = 5;
   /// [gates * hidden, hidden], perhaps packed as a transposed right matrix. For a GRU, the last of
@@ -74,8 +74,8 @@ struct Recurrence {
   float clip = std::numeric_limits<float>::infinity();
   /// For an LSTM: the forget gate is 1 less the input gate.
   bool couples_gates = false;
-  /// For a GRU: the reset gate scales the product with the candidate's weights, not the state.
-  bool resets_product = false;
+  /// For a GRU: the reset gate scales the matmul with the candidate's weights, not the state.
+  bool linear_before_reset = false;
 
   int64_t gates() const { return std::array{1, 3, 4}[static_cast<size_t>(cell)]; }
 };

@@ -16,7 +16,7 @@ void run_part(const Elementwise& elementwise, const Operation& operation, Addres
               int64_t begin, int64_t end);
 void run_part(const Copy& copy, const Operation& operation, Addresses addresses, int64_t begin,
               int64_t end);
-void run_part(const Rotate& rotate, const Operation& operation, Addresses addresses, int64_t begin,
+void run_part(const Rope& rope, const Operation& operation, Addresses addresses, int64_t begin,
               int64_t end);
 void run_part(const Gather& gather, const Operation& operation, Addresses addresses, int64_t begin,
               int64_t end);
@@ -45,8 +45,8 @@ void run(const MatMul& matmul, const Operation& operation, Addresses addresses);
 void run(const Convolution& convolution, const Operation& operation, Addresses addresses);
 void run(const Pool& pool, const Operation& operation, Addresses addresses);
 void run(const Recurrence& recurrence, const Operation& operation, Addresses addresses);
-void run(const QuantizedProduct& product, const Operation& operation, Addresses addresses);
-void run(const Blend& blend, const Operation& operation, Addresses addresses);
+void run(const QuantizedGemm& gemm, const Operation& operation, Addresses addresses);
+void run(const Interpolate& interpolate, const Operation& operation, Addresses addresses);
 void run(const BlockMatMul& matmul, const Operation& operation, Addresses addresses);
 void run(const NormalizeGradient& normalize, const Operation& operation, Addresses addresses);
 void run(const LogSumExp& primitive, const Operation& operation, Addresses addresses);

@@ -4,9 +4,10 @@
 
 namespace tenon {
 
-/// Rotary position embedding: turns pairs of each row's first columns by angles that depend on the
-/// row's position. Input and output are [batch, heads, rows, depth], with a last stride of 1.
-struct Rotate {
+/// RoPE, the rotary position embedding: turns pairs of each row's first columns by angles that
+/// depend on the row's position. Input and output are [batch, heads, rows, head size], with a last
+/// stride of 1.
+struct Rope {
   enum Input : std::uint8_t {
     data,
     /// Both row-major [positions, pairs].

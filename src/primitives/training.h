@@ -49,7 +49,7 @@ struct MaxPoolGradient {
 };
 
 /// dropout(softmax(scale * query x key^T + mask)) x value. Query, key, value and the result are
-/// [batch, heads, positions, depth], with one depth and one count of heads. Their rows are
+/// [batch, heads, positions, head size], with one head size and one count of heads. Their rows are
 /// contiguous, and start on multiples of 16 bytes. A row that sees no key gives zeros.
 ///
 /// Outputs: the result, and the softmax's log sums, row-major [batch, heads, queries] in the

@@ -10,14 +10,14 @@ Visibility::Visibility(const Attention& attention, const Operation& operation, A
       addresses_(addresses),
       block_rows_(addresses.input<std::int32_t>(Attention::block_rows)) {
   const int64_t queries = operation.output().shape[2];
-  const int64_t room = operation.inputs[Attention::key].shape[2];
+  const int64_t capacity = operation.inputs[Attention::key].shape[2];
   const auto* key_lengths = addresses.input<std::int32_t>(Attention::key_lengths);
   const auto* query_lengths = addresses.input<std::int32_t>(Attention::query_lengths);
   for (int64_t batch = 0; batch < operation.output().shape[0]; ++batch) {
     const int64_t keys =
-        key_lengths == nullptr ? room : key_lengths[batch] + attention.length_offset;
-    if (keys < 0 || keys > room) {
-      fail_range({RangeFault::Kind::key_length, keys, room});
+        key_lengths == nullptr ? capacity : key_lengths[batch] + attention.length_offset;
+    if (keys < 0 || keys > capacity) {
+      fail_range({RangeFault::Kind::key_length, keys, capacity});
     }
     Sequence sequence{keys, queries, attention.first_position};
     if (attention.alignment == Attention::Alignment::padded_end) {

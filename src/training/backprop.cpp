@@ -48,7 +48,7 @@ Backprop::Backprop(std::span<const std::byte> model, std::span<const size_t> tra
   onnx::Model read = onnx::read_model_from_bytes(
       {reinterpret_cast<const char*>(model.data()), model.size()}, options);
   Graph& graph = read.graph;
-  prepare_for_differentiation(graph, device->abilities());
+  prepare_for_differentiation(graph, device->capabilities());
 
   const auto state = std::make_shared<State>(
       State{nullptr, {}, graph.outputs().size(), {seeded.begin(), seeded.end()}, conditions});
@@ -68,7 +68,7 @@ Backprop::Backprop(std::span<const std::byte> model, std::span<const size_t> tra
       graph.add_output(gradient);
     }
   }
-  optimize_differentiated(graph, device->abilities());
+  optimize_differentiated(graph, device->capabilities());
   state->engine = std::make_unique<PausedEngine>(std::move(graph), state->output_count,
                                                  std::move(device), std::move(names));
   state_ = state;

@@ -114,14 +114,14 @@ void add_loss(StepGraph& step, const TrainerOptions& options) {
 }  // namespace
 
 StepGraph make_step_graph(const std::filesystem::path& path, const TrainerOptions& options,
-                          const Abilities& abilities) {
+                          const Capabilities& capabilities) {
   const std::vector<std::string> names = weights_to_train(path, options.weights);
   StepGraph step{onnx::read_model(path, options.session, names), std::nullopt, {}};
   const onnx::Model& model = step.model;
   Graph& graph = step.model.graph;
   add_loss(step, options);
   draw_masks_from(graph, graph.add_input(Fact::of_shape(ElementType::int64, {})));
-  prepare_for_differentiation(graph, abilities);
+  prepare_for_differentiation(graph, capabilities);
 
   std::vector<Value*> sources(model.optional_inputs.size());
   for (size_t index = 0; index < sources.size(); ++index) {
@@ -155,7 +155,7 @@ StepGraph make_step_graph(const std::filesystem::path& path, const TrainerOption
       graph.add_output(updated);
     }
   }
-  optimize_differentiated(graph, abilities);
+  optimize_differentiated(graph, capabilities);
   return step;
 }
 

@@ -22,6 +22,6 @@ struct StepGraph {
 };
 
 StepGraph make_step_graph(const std::filesystem::path& path, const TrainerOptions& options,
-                          const Abilities& abilities);
+                          const Capabilities& capabilities);
 
 }  // namespace tenon

@@ -107,7 +107,7 @@ Trainer::State::State(const std::filesystem::path& file, const TrainerOptions& o
          "a Trainer takes neither the precision option nor initializers");
   }
   std::unique_ptr<Device> device = open_device(options.session);
-  StepGraph step = make_step_graph(file, options, device->abilities());
+  StepGraph step = make_step_graph(file, options, device->capabilities());
   onnx::Model& model = step.model;
   signature.inputs = model.inputs;
   model_input_count = model.inputs.size();

@@ -1,4 +1,4 @@
-// The kernels of primitive_files.h compile. This needs NVRTC, and no card.
+// The kernels of primitive_files.h compile. This needs NVRTC, and no GPU.
 
 #include <gtest/gtest.h>
 

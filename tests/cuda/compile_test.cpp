@@ -1,4 +1,4 @@
-// Every CUDA kernel compiles. This needs NVRTC, and no card.
+// Every CUDA kernel compiles. This needs NVRTC, and no GPU.
 
 #include <gtest/gtest.h>
 
@@ -49,20 +49,20 @@ TEST_P(Compile, TiledAttention) {
   }
 }
 
-TEST_P(Compile, TiledProducts) {
+TEST_P(Compile, TiledGemms) {
   const std::string architecture = GetParam();
   if (architecture == "sm_75") {
     GTEST_SKIP() << "sm_75 leaves products to cuBLASLt";
   }
-  expect_compiles(warp_product_source(ElementType::float16, Activation::none, 64, 8));
-  expect_compiles(warp_product_source(ElementType::bfloat16, Activation::gelu, 128, 16));
-  expect_compiles(warp_product_source(ElementType::float32, Activation::tanh, 128, 8));
+  expect_compiles(ampere_gemm_source(ElementType::float16, Activation::none, 64, 8));
+  expect_compiles(ampere_gemm_source(ElementType::bfloat16, Activation::gelu, 128, 16));
+  expect_compiles(ampere_gemm_source(ElementType::float32, Activation::tanh, 128, 8));
   for (const auto& [type, activation] : {std::pair(ElementType::float16, Activation::gelu),
                                          std::pair(ElementType::bfloat16, Activation::silu),
                                          std::pair(ElementType::float32, Activation::none)}) {
     for (const Tiling& tiling : tile_sizes(type)) {
       if (architecture == "sm_90a") {
-        expect_compiles(hopper_product_source(type, activation, tiling));
+        expect_compiles(hopper_gemm_source(type, activation, tiling));
       }
     }
   }
@@ -82,7 +82,7 @@ TEST_P(Compile, JoinedPrograms) {
     expect_compiles(joined_source(primitive, ElementType::float32, &program, &program, 1));
   }
   const Program positions = scaled_sum(ElementType::int64, 1);
-  expect_compiles(rotate_source(ElementType::float16, &positions));
+  expect_compiles(rope_source(ElementType::float16, &positions));
 }
 
 TEST(ProgramSource, DoesNotDependOnConstantsThatMayBeSizes) {
@@ -173,13 +173,13 @@ TEST_P(Compile, FillsTheCacheAndReportsErrors) {
   EXPECT_THROW(compile("nonsense", GetParam()), Error);
 }
 
-class NewerCard : public WithNvrtc<int> {};
+class NewerGpu : public WithNvrtc<int> {};
 
-TEST_P(NewerCard, GetsItsOwnCodeOrPtxForAnOlderOne) {
+TEST_P(NewerGpu, GetsItsOwnCodeOrPtxForAnOlderOne) {
   const std::vector<int>& known = nvrtc().capabilities;
   const std::string architecture = architecture_for(GetParam());
   const std::string image =
-      compile(warp_product_source(ElementType::float16, Activation::none, 64, 8), architecture);
+      compile(ampere_gemm_source(ElementType::float16, Activation::none, 64, 8), architecture);
   if (std::ranges::count(known, GetParam()) > 0) {
     EXPECT_EQ(architecture, "sm_" + std::to_string(GetParam()));
     EXPECT_TRUE(image.starts_with("\177ELF"));
@@ -188,11 +188,11 @@ TEST_P(NewerCard, GetsItsOwnCodeOrPtxForAnOlderOne) {
   const std::string older = std::to_string(std::ranges::lower_bound(known, GetParam())[-1]);
   EXPECT_EQ(architecture, "compute_" + older);
   EXPECT_NE(image.find(".target sm_" + older), std::string::npos);
-  // Such a card starts each kernel early.
+  // Such a GPU starts each kernel early.
   EXPECT_NE(image.find("griddepcontrol.wait"), std::string::npos);
 }
 
-INSTANTIATE_TEST_SUITE_P(Capabilities, NewerCard, testing::Values(103, 120, 121, 999));
+INSTANTIATE_TEST_SUITE_P(Capabilities, NewerGpu, testing::Values(103, 120, 121, 999));
 
 INSTANTIATE_TEST_SUITE_P(Architectures, Compile, testing::Values("sm_75", "sm_80", "sm_90a"),
                          [](const auto& test) { return test.param; });

@@ -1,4 +1,4 @@
-// The kernels for quantised weights compile. This needs NVRTC, and no card.
+// The kernels for quantised weights compile. This needs NVRTC, and no GPU.
 
 #include <gtest/gtest.h>
 
@@ -28,7 +28,7 @@ TEST_P(CompileQuantized, Blocks) {
   expect_compiles(block_matmul_source({float32, 4, 128, true, GetParam()}));
 }
 
-TEST_P(CompileQuantized, Codes) {
+TEST_P(CompileQuantized, Quants) {
   const ElementType type = GetParam() == 80 ? int8 : uint8;
   expect_compiles(quantized_tiles_source(type, GetParam()));
   expect_compiles(module_source("cuda/quantized/quantized_groups.cu", type));

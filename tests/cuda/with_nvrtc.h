@@ -12,7 +12,7 @@
 namespace tenon::cuda {
 
 /// A test that is skipped without NVRTC, unless TENON_REQUIRE_NVRTC is set: to 1, or to the version
-/// that must be found. It needs no card.
+/// that must be found. It needs no GPU.
 template <typename Parameter>
 class WithNvrtc : public testing::TestWithParam<Parameter> {
  protected:

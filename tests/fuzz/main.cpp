@@ -14,7 +14,7 @@
 #include "tenon/error.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): the name is libFuzzer's.
-extern "C" size_t LLVMFuzzerMutate(std::uint8_t* data, size_t size, size_t room);
+extern "C" size_t LLVMFuzzerMutate(std::uint8_t* data, size_t size, size_t scratch);
 
 namespace tenon::fuzz {
 namespace {
@@ -99,16 +99,16 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
   return 0;
 }
 
-extern "C" size_t LLVMFuzzerCustomMutator(std::uint8_t* data, size_t size, size_t room,
+extern "C" size_t LLVMFuzzerCustomMutator(std::uint8_t* data, size_t size, size_t scratch,
                                           unsigned seed) {
   if (seed % 100 < target->share_of_fields) {
     const std::string changed =
         mutate({reinterpret_cast<const char*>(data), size}, target->content, seed);
-    if (!changed.empty() && changed.size() <= room) {
+    if (!changed.empty() && changed.size() <= scratch) {
       std::ranges::copy(changed, data);
       return changed.size();
     }
   }
-  return LLVMFuzzerMutate(data, size, room);
+  return LLVMFuzzerMutate(data, size, scratch);
 }
 // NOLINTEND(readability-identifier-naming)

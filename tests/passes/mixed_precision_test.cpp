@@ -101,7 +101,7 @@ TEST(MixedPrecision, CastsOnlyAtTheEndsAndKeepsEpilogues) {
   EXPECT_EQ(checked_steps(network), "Map16 MatMul16 MatMul16 Softmax16 Map32");
 }
 
-TEST(MixedPrecision, RoundsATableThatFeedsAProduct) {
+TEST(MixedPrecision, RoundsATableThatFeedsAMatMul) {
   const auto network = [](Sketch& s) {
     Value* table = s.graph.add_constant(waves({4, width}, 1));
     return s.layer(s("Gather", {table, s.input(Tensor::from<int64_t>({2}, {3, 1}))}));

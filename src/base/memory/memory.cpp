@@ -29,13 +29,13 @@ Memory take_from_heap(int64_t bytes) {
   }
   // aligned_alloc() would pass by the allocator's caches, which a small model's run feels.
   const size_t whole_lines = round_up(std::max<int64_t>(bytes, 1), cache_line);
-  size_t room = whole_lines + cache_line - 1;
-  void* start = std::malloc(room);
+  size_t capacity = whole_lines + cache_line - 1;
+  void* start = std::malloc(capacity);
   if (start == nullptr) {
     fail_to_allocate(bytes);
   }
   void* block = start;
-  std::align(cache_line, whole_lines, block, room);
+  std::align(cache_line, whole_lines, block, capacity);
   return {block, [start](void*) { std::free(start); }};
 }
 
@@ -47,15 +47,15 @@ Memory allocate_host(int64_t bytes) {
   }
   // Its padding, its owner, and a place in a list outweigh a tiny tensor, and a loop may keep many.
   constexpr int64_t overhead = 512;
-  Reservation room(bytes <= largest_block ? bytes + overhead : bytes);
-  return std::move(room).attach_to(take_from_heap(bytes));
+  Reservation capacity(bytes <= largest_block ? bytes + overhead : bytes);
+  return std::move(capacity).attach_to(take_from_heap(bytes));
 }
 
 Memory allocate_long_lived(int64_t bytes) {
-  Reservation room(bytes, Reservation::Kind::lasting);
+  Reservation capacity(bytes, Reservation::Kind::lasting);
   const bool is_large = bytes >= huge_page && bytes <= largest_block;
   const Memory pages = is_large ? os::allocate_pages(bytes) : nullptr;
-  return std::move(room).attach_to(pages ? pages : take_from_heap(bytes));
+  return std::move(capacity).attach_to(pages ? pages : take_from_heap(bytes));
 }
 
 void touch_pages(void* block, int64_t bytes) {

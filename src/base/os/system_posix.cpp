@@ -57,8 +57,8 @@ std::shared_ptr<void> allocate_pages(std::size_t bytes) {
     return nullptr;
   }
   void* block = mapping;
-  std::size_t room = mapped_bytes;
-  std::align(huge_page, bytes, block, room);
+  std::size_t capacity = mapped_bytes;
+  std::align(huge_page, bytes, block, capacity);
 #ifdef __linux__
   madvise(block, bytes / huge_page * huge_page, MADV_HUGEPAGE);
 #endif

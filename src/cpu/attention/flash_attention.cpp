@@ -1,5 +1,5 @@
-// Attention, one key head at a time. A task takes the head's queries in blocks, and each block
-// walks the stretches of keys that it sees with a running softmax. So a block's scores stay in the
+// Flash attention, one KV head at a time. A task takes the head's queries in blocks, and each block
+// walks the stretches of keys that it sees with an online softmax. So a block's scores stay in the
 // cache, and the score matrix never exists. Blocks and stretches depend on the sizes alone, never
 // on the number of threads.
 //
@@ -32,8 +32,8 @@ class AttentionStep {
         key_heads_(operation.inputs[Attention::key].shape[1]),
         group_(operation.output().shape[1] / key_heads_),
         queries_(operation.output().shape[2]),
-        depth_(operation.inputs[Attention::key].shape[3]),
-        value_depth_(operation.output().shape[3]),
+        head_size_(operation.inputs[Attention::key].shape[3]),
+        value_head_size_(operation.output().shape[3]),
         is_sparse_(operation.inputs[Attention::block_rows].is_present()),
         packs_(group_ * queries_ > most_unpacked_rows) {
     const int64_t keys = operation.inputs[Attention::key].shape[2];
@@ -44,8 +44,8 @@ class AttentionStep {
     stretch_ = packs_ ? long_stretch : KeyHead::short_stretch;
     score_stride_ = round_up(std::min(keys, stretch_), max_panel_columns) + 16;
 
-    const double per_score =
-        static_cast<double>(depth_ + value_depth_ + 32) / static_cast<double>(kernels_.lanes);
+    const double per_score = static_cast<double>(head_size_ + value_head_size_ + 32) /
+                             static_cast<double>(kernels_.lanes);
     threads_ = machine.threads_for(static_cast<double>(heads * (group_ * queries_ + 8)) *
                                    static_cast<double>(keys) * per_score);
     // With few heads, several tasks share one, and each packs it for itself.
@@ -53,14 +53,15 @@ class AttentionStep {
         threads_ == 1 ? 1 : std::min(ceil_div(int64_t{3} * threads_, heads), ceil_div(blocks_, 2));
 
     scores_ = scratch_.take_own(block_rows_ * score_stride_, threads_);
-    sums_ = scratch_.take_own(block_rows_ * value_depth_, threads_);
-    wide_queries_ = scratch_.take_own(block_rows_ * depth_, threads_);
-    room_ = scratch_.take_own(
-        std::max(KeyHead::short_stretch * std::max(depth_, value_depth_), stretch_), threads_);
+    sums_ = scratch_.take_own(block_rows_ * value_head_size_, threads_);
+    wide_queries_ = scratch_.take_own(block_rows_ * head_size_, threads_);
+    buffer_ = scratch_.take_own(
+        std::max(KeyHead::short_stretch * std::max(head_size_, value_head_size_), stretch_),
+        threads_);
     const int64_t packed_keys = packs_ ? keys : 0;
-    packed_keys_ = scratch_.take_own(packed_floats(kernels_, depth_, packed_keys), threads_);
+    packed_keys_ = scratch_.take_own(packed_floats(kernels_, head_size_, packed_keys), threads_);
     packed_values_ =
-        scratch_.take_own(packed_floats(kernels_, packed_keys, value_depth_), threads_);
+        scratch_.take_own(packed_floats(kernels_, packed_keys, value_head_size_), threads_);
   }
 
   int64_t scratch_bytes() const { return scratch_.bytes(); }
@@ -109,7 +110,7 @@ class AttentionStep {
   /// The parts take blocks in turn, since later queries may have more keys.
   void run_part(const Task& task, int64_t part) const {
     KeyHead head(kernels_, rows_of(task, Attention::key, task.key_head),
-                 rows_of(task, Attention::value, task.key_head), task.in(room_));
+                 rows_of(task, Attention::value, task.key_head), task.in(buffer_));
     if (const int64_t queries = task.visibility.sequence(task.batch).queries;
         packs_ && queries > 0) {
       head.pack({task.visibility.range(task.batch, 0).begin,
@@ -137,11 +138,11 @@ class AttentionStep {
     for (int64_t row = 0; row < count; ++row) {
       const KeyRange only = {rows[row].query, rows[row].query + 1};
       queries[row] = rows_of(task, Attention::query, rows[row].head)
-                         .as_floats(kernels_, only, task.in(wide_queries_) + row * depth_)
+                         .as_floats(kernels_, only, task.in(wide_queries_) + row * head_size_)
                          .data;
     }
     float* sums = task.in(sums_);
-    std::fill_n(sums, count * value_depth_, 0.0F);
+    std::fill_n(sums, count * value_head_size_, 0.0F);
     std::array<RowWeight, max_block_rows> weights;
 
     for (size_t index = 0; index < stretches.size(); ++index) {
@@ -157,17 +158,17 @@ class AttentionStep {
         const float rescale =
             weigh(task, rows[row], is_listed, keys, scores + row * score_stride_, weights[row]);
         if (rescale != 1 && index > 0) {
-          float* sum = sums + row * value_depth_;
-          kernels_.scale_row(sum, rescale, sum, value_depth_);
+          float* sum = sums + row * value_head_size_;
+          kernels_.scale_row(sum, rescale, sum, value_head_size_);
         }
       }
       const int64_t next_key = stretches[(index + 1) % stretches.size()].keys.begin;
       head.add_values({scores, score_stride_}, count, keys, sums, next_key);
     }
-    const bool are_finite = is_finite(sums, count * value_depth_);
+    const bool are_finite = is_finite(sums, count * value_head_size_);
     for (int64_t row = 0; row < count; ++row) {
-      float* own = sums + row * value_depth_;
-      if (are_finite || is_finite(own, value_depth_) || has_nan_score(weights[row])) {
+      float* own = sums + row * value_head_size_;
+      if (are_finite || is_finite(own, value_head_size_) || has_nan_score(weights[row])) {
         write_result(task, rows[row], weights[row], own);
       } else {
         const int64_t head_number = task.batch * key_heads_ * group_ + rows[row].head;
@@ -202,9 +203,9 @@ class AttentionStep {
       StoredRows part = rows_of(task, Attention::mask, row.head);
       part.data += begin * width_of(part.type);
       part.columns = end - begin;
-      mask = part.as_floats(kernels_, {row.query, row.query + 1}, task.in(room_)).data;
+      mask = part.as_floats(kernels_, {row.query, row.query + 1}, task.in(buffer_)).data;
       if (part.type == ElementType::float16) {
-        std::replace(task.in(room_), task.in(room_) + part.columns,
+        std::replace(task.in(buffer_), task.in(buffer_) + part.columns,
                      static_cast<float>(-largest_half(part.type)),
                      std::numeric_limits<float>::lowest());
       }
@@ -234,13 +235,13 @@ class AttentionStep {
     float* result = is_wide ? task.launch.addresses.output<float>() + offset : sums;
     if (gives_zeros(attention_, operation_, total) ||
         row.query >= task.visibility.sequence(task.batch).queries) {
-      std::fill_n(result, value_depth_, 0.0F);
+      std::fill_n(result, value_head_size_, 0.0F);
     } else {
-      kernels_.scale_row(sums, static_cast<float>(kept / total), result, value_depth_);
+      kernels_.scale_row(sums, static_cast<float>(kept / total), result, value_head_size_);
     }
     if (!is_wide) {
       kernels_.narrow_row(output.type, result,
-                          task.launch.addresses.output<std::uint16_t>() + offset, value_depth_);
+                          task.launch.addresses.output<std::uint16_t>() + offset, value_head_size_);
     }
   }
 
@@ -250,8 +251,8 @@ class AttentionStep {
   int64_t key_heads_;
   int64_t group_;
   int64_t queries_;
-  int64_t depth_;
-  int64_t value_depth_;
+  int64_t head_size_;
+  int64_t value_head_size_;
   bool is_sparse_;
   bool packs_;
   int64_t block_rows_ = 0;
@@ -266,7 +267,7 @@ class AttentionStep {
   ScratchLayout::Piece scores_;
   ScratchLayout::Piece sums_;
   ScratchLayout::Piece wide_queries_;
-  ScratchLayout::Piece room_;
+  ScratchLayout::Piece buffer_;
 };
 
 }  // namespace

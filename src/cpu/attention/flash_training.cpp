@@ -1,4 +1,4 @@
-// Attention with dropout and its gradients, with no matrix of scores in memory.
+// Flash attention for training: with dropout and the log-sum-exp, and its backward pass.
 //
 // A thread takes a whole head, packs it, and works through tiles of 64 queries by 256 keys. The
 // backward pass works the weights of those queries' whole rows out again, from their log sums.
@@ -17,7 +17,7 @@ using Input = DropoutAttention::Input;
 constexpr int64_t tile_queries = max_block_rows;
 constexpr int64_t tile_keys = 256;
 
-/// A product may write up to a panel's end.
+/// A matmul may write up to a panel's end.
 constexpr int64_t pitch_for(int64_t keys) {
   return round_up(keys, max_panel_columns) + 16;
 }
@@ -41,12 +41,12 @@ struct HeadRows {
 class Head {
  public:
   /// How many floats pack() takes for this many positions.
-  static int64_t packed_floats(int64_t positions, int64_t depth) {
-    return 2 * round_up(positions, max_panel_columns) * round_up(depth, 16);
+  static int64_t packed_floats(int64_t positions, int64_t head_size) {
+    return 2 * round_up(positions, max_panel_columns) * round_up(head_size, 16);
   }
 
   Head(const Kernels& kernels, const DropoutAttention& attention, const Operation& operation,
-       Addresses addresses, int64_t head, float* room)
+       Addresses addresses, int64_t head, float* buffer)
       : kernels_(kernels),
         attention_(attention),
         operation_(operation),
@@ -54,17 +54,17 @@ class Head {
         head_(head),
         queries_(operation.inputs[Input::query].shape[2]),
         keys_(operation.inputs[Input::key].shape[2]),
-        depth_(operation.inputs[Input::key].shape[3]),
-        room_(room) {}
+        head_size_(operation.inputs[Input::key].shape[3]),
+        buffer_(buffer) {}
 
   void attend() {
     float* weights = take(tile_queries * tile_pitch);
-    float* sums = take(tile_queries * depth_);
+    float* sums = take(tile_queries * head_size_);
     const KeyHead keys = pack(input(Input::key), input(Input::value), keys_);
     for (int64_t first = 0; first < queries_; first += tile_queries) {
       const KeyRange queries = {first, std::min(first + tile_queries, queries_)};
       std::array<RowWeight, tile_queries> totals{};
-      std::fill_n(sums, tile_queries * depth_, 0.0F);
+      std::fill_n(sums, tile_queries * head_size_, 0.0F);
       for_each_tile(queries, [&](KeyRange range) {
         multiply(keys, input(Input::query), queries, range, {weights, tile_pitch});
         for (int64_t row = 0; row < queries.end - first; ++row) {
@@ -72,7 +72,7 @@ class Head {
           const int64_t seen = hide_later_keys(first + row, range, own);
           const float decay = kernels_.weigh(
               {own, seen, attention_.scale, 0, mask(first + row, range)}, totals[row]);
-          kernels_.scale_row(sums + row * depth_, decay, sums + row * depth_, depth_);
+          kernels_.scale_row(sums + row * head_size_, decay, sums + row * head_size_, head_size_);
           // The weights come down to their own size, so that no sum overflows.
           RowDropout factors = dropout(first + row, range);
           factors.kept_factor /= top_weight;
@@ -83,8 +83,8 @@ class Head {
       for (int64_t row = 0; row < queries.end - first; ++row) {
         const float level = totals[row].level;
         const float total = totals[row].total / top_weight;
-        kernels_.scale_row(sums + row * depth_, total == 0 ? 0 : 1 / total, output(0)[first + row],
-                           depth_);
+        kernels_.scale_row(sums + row * head_size_, total == 0 ? 0 : 1 / total,
+                           output(0)[first + row], head_size_);
         // Any finite number gives a row that sees no key its weights of 0 again.
         at_.output<float>(1)[head_ * queries_ + first + row] =
             total == 0 ? 0 : level + std::log(total);
@@ -98,12 +98,12 @@ class Head {
     float* weights = take(tile_queries * pitch);
     float* gradients = take(tile_queries * pitch);
     float* turned = take(tile_queries * tile_queries);
-    float* of_query = take(tile_queries * depth_);
-    float* of_key = take(keys_ * depth_);
-    float* of_value = take(keys_ * depth_);
-    std::fill_n(of_key, keys_ * depth_, 0.0F);
-    std::fill_n(of_value, keys_ * depth_, 0.0F);
-    // Each pair is what a tile of products needs, and what a sum weighted by a tile needs.
+    float* of_query = take(tile_queries * head_size_);
+    float* of_key = take(keys_ * head_size_);
+    float* of_value = take(keys_ * head_size_);
+    std::fill_n(of_key, keys_ * head_size_, 0.0F);
+    std::fill_n(of_value, keys_ * head_size_, 0.0F);
+    // Each pair is what a tile of scores needs, and what a sum weighted by a tile needs.
     const KeyHead keys = pack(input(Input::key), input(Input::key), keys_);
     const KeyHead values = pack(input(Input::value), input(Input::value), keys_);
     const KeyHead by_query = pack(input(Input::query), input(Input::query), queries_);
@@ -114,7 +114,8 @@ class Head {
         const int64_t count = std::min(tile_queries, range.end - key);
         kernels_.transpose({tile + key, pitch}, {turned, tile_queries}, queries.end - queries.begin,
                            count);
-        rows.add_values({turned, tile_queries}, count, queries, sums + key * depth_, queries.begin);
+        rows.add_values({turned, tile_queries}, count, queries, sums + key * head_size_,
+                        queries.begin);
       }
     };
     for (int64_t first = 0; first < queries_; first += tile_queries) {
@@ -123,7 +124,7 @@ class Head {
       multiply(keys, input(Input::query), queries, all, {weights, pitch});
       multiply(values, gradient, queries, all, {gradients, pitch});
       differentiate_rows(queries, {weights, pitch}, {gradients, pitch});
-      std::fill_n(of_query, tile_queries * depth_, 0.0F);
+      std::fill_n(of_query, tile_queries * head_size_, 0.0F);
       for_each_tile(queries, [&](KeyRange range) {
         keys.add_values({gradients + range.begin, pitch}, queries.end - first, range, of_query,
                         range.begin);
@@ -144,17 +145,17 @@ class Head {
     return {operation_.outputs[index], at_.outputs[index], head_};
   }
 
-  float* take(int64_t floats) { return std::exchange(room_, room_ + round_up(floats, 16)); }
+  float* take(int64_t floats) { return std::exchange(buffer_, buffer_ + round_up(floats, 16)); }
 
-  KeyHead pack(HeadRows for_products, HeadRows for_sums, int64_t positions) {
+  KeyHead pack(HeadRows for_gemms, HeadRows for_sums, int64_t positions) {
     const auto stored = [&](HeadRows rows) {
       return StoredRows{ElementType::float32, reinterpret_cast<std::byte*>(rows.data), rows.stride,
-                        depth_};
+                        head_size_};
     };
-    KeyHead head(kernels_, stored(for_products), stored(for_sums), nullptr);
-    float* packed = take(packed_floats(positions, depth_));
+    KeyHead head(kernels_, stored(for_gemms), stored(for_sums), nullptr);
+    float* packed = take(packed_floats(positions, head_size_));
     head.pack({0, positions},
-              packed + round_up(positions, max_panel_columns) * round_up(depth_, 16), packed);
+              packed + round_up(positions, max_panel_columns) * round_up(head_size_, 16), packed);
     return head;
   }
 
@@ -218,7 +219,7 @@ class Head {
 
   void store(const float* sums, KeyRange positions, HeadRows target) const {
     for (int64_t position = positions.begin; position < positions.end; ++position) {
-      std::copy_n(sums + (position - positions.begin) * depth_, depth_, target[position]);
+      std::copy_n(sums + (position - positions.begin) * head_size_, head_size_, target[position]);
     }
   }
 
@@ -229,8 +230,8 @@ class Head {
   int64_t head_;
   int64_t queries_;
   int64_t keys_;
-  int64_t depth_;
-  float* room_;
+  int64_t head_size_;
+  float* buffer_;
   HeadRows mask_ = input(Input::mask);
 };
 
@@ -238,21 +239,22 @@ Step for_each_head(const Machine& machine, const DropoutAttention& attention,
                    const Operation& operation, bool differentiates) {
   const Shape& query = operation.inputs[Input::query].shape;
   const int64_t keys = operation.inputs[Input::key].shape[2];
-  const int64_t depth = query[3];
-  int64_t floats = tile_queries * (pitch_for(differentiates ? keys : tile_keys) + depth) +
-                   Head::packed_floats(keys, depth);
+  const int64_t head_size = query[3];
+  int64_t floats = tile_queries * (pitch_for(differentiates ? keys : tile_keys) + head_size) +
+                   Head::packed_floats(keys, head_size);
   if (differentiates) {
-    floats = 2 * (floats + round_up(keys * depth, 16) + Head::packed_floats(query[2], depth)) +
-             tile_queries * tile_queries;
+    floats =
+        2 * (floats + round_up(keys * head_size, 16) + Head::packed_floats(query[2], head_size)) +
+        tile_queries * tile_queries;
   }
   ScratchLayout scratch;
-  const auto room = scratch.take_own(floats, machine.threads);
-  const auto cycles = static_cast<double>(query[2]) * static_cast<double>(keys * depth) / 4;
+  const auto buffer = scratch.take_own(floats, machine.threads);
+  const auto cycles = static_cast<double>(query[2]) * static_cast<double>(keys * head_size) / 4;
   const auto run = [=, &machine, &attention, &operation](const Launch& launch) {
     machine.for_ranges(query[0] * query[1], cycles, [&](int64_t begin, int64_t end, int slot) {
       for (int64_t number = begin; number < end; ++number) {
         Head head(machine.kernels, attention, operation, launch.addresses, number,
-                  room.in(launch, slot));
+                  buffer.in(launch, slot));
         if (differentiates) {
           head.differentiate();
         } else {

@@ -4,18 +4,18 @@
 
 namespace tenon::cpu {
 
-Rows StoredRows::as_floats(const Kernels& kernels, KeyRange rows, float* room) const {
+Rows StoredRows::as_floats(const Kernels& kernels, KeyRange rows, float* scratch) const {
   const int64_t count = rows.end - rows.begin;
   if (type == ElementType::float32) {
     return {reinterpret_cast<const float*>(address(rows.begin)), stride, count, columns};
   }
   if (stride == columns) {
-    kernels.widen_row(type, address(rows.begin), room, count * columns);
+    kernels.widen_row(type, address(rows.begin), scratch, count * columns);
   }
   for (int64_t row = 0; stride != columns && row < count; ++row) {
-    kernels.widen_row(type, address(rows.begin + row), room + row * columns, columns);
+    kernels.widen_row(type, address(rows.begin + row), scratch + row * columns, columns);
   }
-  return {room, columns, count, columns};
+  return {scratch, columns, count, columns};
 }
 
 void KeyHead::pack(KeyRange range, float* packed_keys, float* packed_values) {
@@ -27,10 +27,10 @@ void KeyHead::pack(KeyRange range, float* packed_keys, float* packed_values) {
   for (int64_t done = 0; done < count; done += short_stretch) {
     const KeyRange part = {packed_.begin + done,
                            std::min(packed_.begin + done + short_stretch, packed_.end)};
-    const Rows keys = keys_.as_floats(kernels_, part, room_);
+    const Rows keys = keys_.as_floats(kernels_, part, scratch_);
     pack_matrix(kernels_, {keys.data, keys.columns, keys.count, 1, keys.stride},
                 packed_keys + done * keys.columns);
-    const Rows values = values_.as_floats(kernels_, part, room_);
+    const Rows values = values_.as_floats(kernels_, part, scratch_);
     for (int64_t column = 0; column < values.columns; column += kernels_.panel_columns) {
       const int64_t columns = std::min(kernels_.panel_columns, values.columns - column);
       pack_matrix(kernels_, {values.data + column, values.count, columns, values.stride, 1},
@@ -42,7 +42,7 @@ void KeyHead::pack(KeyRange range, float* packed_keys, float* packed_values) {
 int64_t KeyHead::multiply_keys(std::span<const float* const> queries, KeyRange range,
                                Block<float> products) const {
   if (packed_keys_ == nullptr) {
-    const Rows keys = keys_.as_floats(kernels_, range, room_);
+    const Rows keys = keys_.as_floats(kernels_, range, scratch_);
     for (size_t row = 0; row < queries.size(); row += few_queries) {
       kernels_.dot_rows(queries.subspan(row, std::min<size_t>(few_queries, queries.size() - row)),
                         keys, products.data + row * products.stride, products.stride,
@@ -71,12 +71,12 @@ int64_t KeyHead::multiply_keys(std::span<const float* const> queries, KeyRange r
 
 void KeyHead::add_values(Block<const float> weights, int64_t rows, KeyRange range, float* sums,
                          int64_t next_key) const {
-  const int64_t depth = values_.columns;
+  const int64_t head_size = values_.columns;
   if (packed_values_ == nullptr) {
-    const Rows values = values_.as_floats(kernels_, range, room_);
+    const Rows values = values_.as_floats(kernels_, range, scratch_);
     for (int64_t row = 0; row < rows; row += few_queries) {
       kernels_.add_rows(weights.data + row * weights.stride, weights.stride,
-                        std::min(few_queries, rows - row), values, sums + row * depth,
+                        std::min(few_queries, rows - row), values, sums + row * head_size,
                         keys_.address(next_key));
     }
     return;
@@ -87,19 +87,19 @@ void KeyHead::add_values(Block<const float> weights, int64_t rows, KeyRange rang
   }
   const auto panel_at = [&](int64_t column, int64_t key) {
     const int64_t width =
-        round_up(std::min(kernels_.panel_columns, depth - column), kernels_.lanes);
+        round_up(std::min(kernels_.panel_columns, head_size - column), kernels_.lanes);
     return packed_values_ + column * (packed_.end - packed_.begin) + (key - packed_.begin) * width;
   };
   const Segment whole{0, range.end - range.begin};
-  for (int64_t column = 0; column < depth; column += kernels_.panel_columns) {
+  for (int64_t column = 0; column < head_size; column += kernels_.panel_columns) {
     const int64_t next_column = column + kernels_.panel_columns;
     const float* upcoming =
-        next_column < depth ? panel_at(next_column, range.begin) : panel_at(0, next_key);
+        next_column < head_size ? panel_at(next_column, range.begin) : panel_at(0, next_key);
     kernels_.multiply_panel({.rows = std::span(starts).first(rows),
                              .segments = {&whole, 1},
                              .panel = panel_at(column, range.begin),
-                             .columns = std::min(kernels_.panel_columns, depth - column),
-                             .output = {sums + column, depth},
+                             .columns = std::min(kernels_.panel_columns, head_size - column),
+                             .output = {sums + column, head_size},
                              .addend = sums + column,
                              .upcoming = {upcoming, 1}});
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// One key head's keys and values, and the two products with them.
+// One key head's keys and values, and the two matmuls with them.
 
 #include "cpu/attention/query_block.h"
 #include "cpu/device/machine.h"
@@ -15,8 +15,8 @@ struct StoredRows {
   int64_t columns;
 
   const std::byte* address(int64_t row) const { return data + row * stride * width_of(type); }
-  /// The rows as floats: where they lie, or else widened into `room`.
-  Rows as_floats(const Kernels& kernels, KeyRange rows, float* room) const;
+  /// The rows as floats: where they lie, or else widened into `scratch`.
+  Rows as_floats(const Kernels& kernels, KeyRange rows, float* scratch) const;
 };
 
 /// For many queries, the head is first packed into panels. For a few that would cost more than the
@@ -26,9 +26,9 @@ class KeyHead {
   /// The most keys that as_floats() is asked for, and that a product takes if nothing is packed.
   static constexpr int64_t short_stretch = 64;
 
-  /// `room` holds short_stretch rows of keys or values.
-  KeyHead(const Kernels& kernels, StoredRows keys, StoredRows values, float* room)
-      : kernels_(kernels), keys_(keys), values_(values), room_(room) {}
+  /// `scratch` holds short_stretch rows of keys or values.
+  KeyHead(const Kernels& kernels, StoredRows keys, StoredRows values, float* scratch)
+      : kernels_(kernels), keys_(keys), values_(values), scratch_(scratch) {}
 
   void pack(KeyRange range, float* packed_keys, float* packed_values);
 
@@ -45,7 +45,7 @@ class KeyHead {
   const Kernels& kernels_;
   StoredRows keys_;
   StoredRows values_;
-  float* room_;
+  float* scratch_;
   KeyRange packed_;
   const float* packed_keys_ = nullptr;
   const float* packed_values_ = nullptr;

@@ -16,15 +16,15 @@ class LinearAttentionStep {
         scale_(scale),
         tokens_(operation.output().shape[1]),
         heads_(operation.outputs[1].shape[1]),
-        depth_(operation.outputs[1].shape[2]),
+        head_size_(operation.outputs[1].shape[2]),
         columns_(operation.outputs[1].shape[3]),
         strips_(ceil_div(columns_, strip_columns)),
         threads_(machine.threads_for(4.0 * static_cast<double>(operation.outputs[1].size()) *
                                      static_cast<double>(tokens_) /
                                      static_cast<double>(kernels_.lanes))),
-        strip_(scratch_.take(depth_ * strip_columns, threads_)),
-        gates_(scratch_.take(depth_, threads_)),
-        gated_key_(scratch_.take(depth_, threads_)) {}
+        strip_(scratch_.take(head_size_ * strip_columns, threads_)),
+        gates_(scratch_.take(head_size_, threads_)),
+        gated_key_(scratch_.take(head_size_, threads_)) {}
 
   int64_t scratch_bytes() const { return scratch_.bytes(); }
 
@@ -56,18 +56,18 @@ class LinearAttentionStep {
   }
 
   void save(const StateStrip& strip, float* target) const {
-    for (int64_t row = 0; row < depth_; ++row) {
+    for (int64_t row = 0; row < head_size_; ++row) {
       std::copy_n(strip.data + row * strip.stride, strip.columns, target + row * columns_);
     }
   }
 
   void run_strip(const Launch& launch, int slot, int64_t state, int64_t first) const {
     const Addresses addresses = launch.addresses;
-    const StateStrip strip{strip_.in(launch, slot), depth_,
+    const StateStrip strip{strip_.in(launch, slot), head_size_,
                            std::min(strip_columns, columns_ - first), strip_columns};
-    const int64_t state_size = depth_ * columns_;
+    const int64_t state_size = head_size_ * columns_;
     const float* source = addresses.input<float>(LinearAttention::state) + state * state_size;
-    for (int64_t row = 0; row < depth_; ++row) {
+    for (int64_t row = 0; row < head_size_; ++row) {
       std::copy_n(source + row * columns_ + first, strip.columns, strip.data + row * strip.stride);
     }
     const int64_t head = state % heads_;
@@ -76,7 +76,7 @@ class LinearAttentionStep {
     const int64_t first_token = state / heads_ * tokens_;
     InterruptionPoll poll;
     for (int64_t token = first_token; token < first_token + tokens_; ++token) {
-      poll.count(1 + depth_ * (1 + readers));
+      poll.count(1 + head_size_ * (1 + readers));
       absorb(launch, slot, strip, {token, head, heads_}, first);
       for (int64_t reader = head * readers; reader < (head + 1) * readers; ++reader) {
         kernels_.read_state(
@@ -97,14 +97,14 @@ class LinearAttentionStep {
     const float* gate = locate(launch, LinearAttention::gate, place);
     const float* rate = locate(launch, LinearAttention::rate, place);
     if (gate == nullptr || operation_.inputs[LinearAttention::gate].shape[3] == 1) {
-      std::fill_n(gates_.in(launch, slot), depth_, gate == nullptr ? 1 : *gate);
+      std::fill_n(gates_.in(launch, slot), head_size_, gate == nullptr ? 1 : *gate);
       gate = gates_.in(launch, slot);
     }
     std::array<float, strip_columns> update{};
     if (rate != nullptr) {
       // The gate goes on the key, so that the state is written once.
       float* gated_key = gated_key_.in(launch, slot);
-      kernels_.binary(Opcode::multiply, key, gate, gated_key, depth_);
+      kernels_.binary(Opcode::multiply, key, gate, gated_key, head_size_);
       kernels_.read_state(strip, gated_key, 1, update.data());
       for (int64_t column = 0; column < strip.columns; ++column) {
         update[column] = *rate * (value[column] - update[column]);
@@ -119,7 +119,7 @@ class LinearAttentionStep {
   float scale_;
   int64_t tokens_;
   int64_t heads_;
-  int64_t depth_;
+  int64_t head_size_;
   int64_t columns_;
   int64_t strips_;
   int threads_;

@@ -41,8 +41,8 @@ void gather_panel(const WindowRows& windows, const float* image, const PanelPlac
   }
 }
 
-Step prepare_product(const Machine& machine, const FilterGradient& primitive,
-                     const Operation& operation) {
+Step prepare_gemm(const Machine& machine, const FilterGradient& primitive,
+                  const Operation& operation) {
   ScratchLayout scratch;
   const WindowRows windows(primitive.window, primitive.groups, operation.inputs[0],
                            operation.inputs[1], scratch);
@@ -111,7 +111,7 @@ Step prepare_depthwise(const Machine& machine, const FilterGradient& primitive,
   const int64_t part_pixels = round_up(ceil_div(pixels, most_parts), block_pixels);
   const auto parts = static_cast<int>(ceil_div(pixels, part_pixels));
   const auto totals = scratch.take(taps * channels, parts);
-  const auto room = scratch.take_own(2 * channels, machine.threads);
+  const auto buffer = scratch.take_own(2 * channels, machine.threads);
 
   const auto run = [=, &machine](const Launch& launch) {
     const Kernels& kernels = machine.kernels;
@@ -134,7 +134,7 @@ Step prepare_depthwise(const Machine& machine, const FilterGradient& primitive,
         }
         for_each_run(
             windows.starts(), pixel, std::min(pixel + block_pixels, pixels),
-            [&](int64_t first, Run line) { add_line(first, line, room.in(launch, slot), sums); });
+            [&](int64_t first, Run line) { add_line(first, line, buffer.in(launch, slot), sums); });
       }
     };
     machine.for_ranges(parts, static_cast<double>(part_pixels * taps * channels) / 4, sum_parts);
@@ -152,7 +152,7 @@ Step prepare_depthwise(const Machine& machine, const FilterGradient& primitive,
 Step prepare(const Machine& machine, const FilterGradient& primitive, const Operation& operation) {
   return is_depthwise(operation.output().shape, primitive.groups)
              ? prepare_depthwise(machine, primitive, operation)
-             : prepare_product(machine, primitive, operation);
+             : prepare_gemm(machine, primitive, operation);
 }
 
 }  // namespace tenon::cpu

@@ -137,8 +137,8 @@ class WinogradStep {
   void multiply(Addresses addresses, int64_t first, int64_t count, const float* inputs,
                 float* outputs) const {
     const int64_t first_input = tiles_.first_input_of(first);
-    const auto locate_rows = [&](int64_t product, int64_t row, std::span<const float*> rows) {
-      const float* start = inputs + product * (channels_ / groups_);
+    const auto locate_rows = [&](int64_t gemm, int64_t row, std::span<const float*> rows) {
+      const float* start = inputs + gemm * (channels_ / groups_);
       int64_t input = tiles_.first_input_of(first + row) - first_input;
       int64_t left_in_image = tiles_.per_image() - (first + row) % tiles_.per_image();
       for (const float*& address : rows) {

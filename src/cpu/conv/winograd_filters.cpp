@@ -101,10 +101,10 @@ void pack_winograd_filters(const Machine& machine, Packing packing, const Shape&
   const int64_t count = shape[0] / groups;
   const int64_t channels = shape[1];
   const int64_t taps = element_count(std::span(shape).subspan(2));
-  const int64_t depth = form.pieces * channels;
-  const int64_t matrix_floats = packed_floats(machine.kernels, depth, count);
+  const int64_t k_size = form.pieces * channels;
+  const int64_t matrix_floats = packed_floats(machine.kernels, k_size, count);
   for (int64_t group = 0; group < groups; ++group) {
-    for_each_panel(machine, form.positions * depth, count, [&](int64_t first, int64_t columns) {
+    for_each_panel(machine, form.positions * k_size, count, [&](int64_t first, int64_t columns) {
       std::vector<float> by_tap(columns * taps * channels);
       for (int64_t column = 0; column < columns; ++column) {
         machine.kernels.transpose(
@@ -112,7 +112,7 @@ void pack_winograd_filters(const Machine& machine, Packing packing, const Shape&
             {by_tap.data() + column * taps * channels, channels}, channels, taps);
       }
       std::vector<double> sums;
-      std::vector<float> by_column(columns * depth);
+      std::vector<float> by_column(columns * k_size);
       for (int64_t position = 0; position < form.positions; ++position) {
         for (int64_t index = 0; index < columns * form.pieces; ++index) {
           const int64_t piece = index % form.pieces;
@@ -122,8 +122,8 @@ void pack_winograd_filters(const Machine& machine, Packing packing, const Shape&
                        by_tap.data() + (index / form.pieces * taps + first_tap) * channels,
                        channels, sums, by_column.data() + index * channels);
         }
-        pack_matrix(machine.kernels, {by_column.data(), depth, columns, 1, depth},
-                    packed + (position * groups + group) * matrix_floats + first * depth);
+        pack_matrix(machine.kernels, {by_column.data(), k_size, columns, 1, k_size},
+                    packed + (position * groups + group) * matrix_floats + first * k_size);
       }
     });
   }

@@ -15,47 +15,47 @@ template <typename T>
 constexpr bool takes_any_type =
     std::is_same_v<T, Elementwise> || std::is_same_v<T, Copy> || std::is_same_v<T, Gather> ||
     std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan> ||
-    std::is_same_v<T, Sample> || std::is_same_v<T, QuantizedProduct>;
+    std::is_same_v<T, Sample> || std::is_same_v<T, QuantizedGemm>;
 
 template <typename T>
-constexpr bool takes_halves = std::is_same_v<T, Attention> || std::is_same_v<T, Rotate>;
+constexpr bool takes_halves = std::is_same_v<T, Attention> || std::is_same_v<T, Rope>;
 
 /// Only on request: AMX loses more than half its speed while the core's other hardware thread is
 /// busy, and a virtual machine cannot tell whether it has one.
-SplitKernels wished_split_kernels(Isa isa) {
-  const std::string wish = environment_variable("TENON_AMX_FLOAT32");
-  if (!wish.empty() && wish != "0" && wish != "1") {
+SplitKernels requested_split_kernels(Isa isa) {
+  const std::string request = environment_variable("TENON_AMX_FLOAT32");
+  if (!request.empty() && request != "0" && request != "1") {
     fail(ErrorCode::invalid_argument, "TENON_AMX_FLOAT32 is {}; it must be 0 or 1",
-         in_quotes(wish));
+         in_quotes(request));
   }
-  return wish == "1" ? split_kernels(isa) : SplitKernels();
+  return request == "1" ? split_kernels(isa) : SplitKernels();
 }
 
-int64_t fused_attention_depth(ElementType type, int64_t depth) {
-  return type == ElementType::float32 ? depth : 0;
+int64_t fused_attention_head_size(ElementType type, int64_t k_size) {
+  return type == ElementType::float32 ? k_size : 0;
 }
 
 class CpuDevice : public Device {
  public:
   CpuDevice(int threads, Isa isa, bool use_bfloat16)
-      : machine_{{product_kernels(isa), skinny_kernels(isa), wished_split_kernels(isa),
+      : machine_{{gemm_kernels(isa), skinny_kernels(isa), requested_split_kernels(isa),
                   image_kernels(isa), depthwise_kernels(isa), row_kernels(isa), state_kernels(isa),
                   attention_kernels(isa), conversion_kernels(isa), word_kernels(isa),
-                  code_tile_kernels(isa), finish_kernels(isa), block_kernels(isa),
+                  quantized_winograd_kernels(isa), finish_kernels(isa), block_kernels(isa),
                   training_kernels(isa)},
                  threads},
-        integer_machine_{with_integer_products(machine_.kernels, isa), threads} {
+        integer_machine_{with_integer_gemm(machine_.kernels, isa), threads} {
     machine_.uses_bfloat16 = use_bfloat16 && machine_.kernels.bfloat16.multiply != nullptr;
   }
 
   bool shares_host_memory() const override { return true; }
   bool compiles_kernels() const override { return false; }
-  Abilities abilities() const override {
-    return {.multiplies_codes = true,
-            .multiplies_blocks = true,
+  Capabilities capabilities() const override {
+    return {.has_quantized_gemm = true,
+            .has_block_matmul = true,
             .widens_halves = true,
-            .blends = true,
-            .fused_attention_depth = fused_attention_depth};
+            .has_interpolate = true,
+            .fused_attention_head_size = fused_attention_head_size};
   }
 
   Memory allocate(int64_t bytes) override { return allocate_long_lived(bytes); }

@@ -31,12 +31,13 @@ class ScratchLayout {
   struct Piece {
     int64_t offset = 0;
     int64_t stride = 0;
-    bool is_in_room = false;
+    bool is_thread_local = false;
 
     /// `slot` tells apart the copies of a piece that each thread has for itself.
     template <typename T = float>
     T* in(const Launch& launch, int slot = 0) const {
-      float* start = is_in_room ? thread_room(Room::step) : static_cast<float*>(launch.scratch);
+      float* start =
+          is_thread_local ? thread_scratch(ScratchKind::step) : static_cast<float*>(launch.scratch);
       return reinterpret_cast<T*>(start + offset + slot * stride);
     }
   };
@@ -50,17 +51,17 @@ class ScratchLayout {
   /// A copy for each thread, which only that thread may ask for. If it fits, it lies in their
   /// rooms.
   Piece take_own(int64_t floats, int threads) {
-    if (threads == 1 || floats > room_floats - room_taken_) {
+    if (threads == 1 || floats > thread_scratch_floats - thread_floats_) {
       return take(floats, threads);
     }
-    return {std::exchange(room_taken_, room_taken_ + round_up(floats, 16)), 0, true};
+    return {std::exchange(thread_floats_, thread_floats_ + round_up(floats, 16)), 0, true};
   }
 
   int64_t bytes() const { return checked_multiply(floats_, sizeof(float)); }
 
  private:
   int64_t floats_ = 0;
-  int64_t room_taken_ = 0;
+  int64_t thread_floats_ = 0;
 };
 
 }  // namespace tenon::cpu

@@ -1,8 +1,8 @@
 #pragma once
 
-// The CPU's steps. Those up to QuantizedProduct take any element type; the rest are for float32.
+// The CPU's steps. Those up to QuantizedGemm take any element type; the rest are for float32.
 // MatMul and Convolution also take int32, on a machine with the kernels of integer_kernels.h, and
-// Attention and Rotate take the half types.
+// Attention and Rope take the half types.
 
 #include "cpu/device/machine.h"
 
@@ -15,7 +15,7 @@ Step prepare(const Machine& machine, const Scatter& scatter, const Operation& op
 Step prepare(const Machine& machine, const Sort& sort, const Operation& operation);
 Step prepare(const Machine& machine, const Scan& scan, const Operation& operation);
 Step prepare(const Machine& machine, const Sample& sample, const Operation& operation);
-Step prepare(const Machine& machine, const QuantizedProduct& product, const Operation& operation);
+Step prepare(const Machine& machine, const QuantizedGemm& gemm, const Operation& operation);
 
 Step prepare(const Machine& machine, const Reduce& reduce, const Operation& operation);
 Step prepare(const Machine& machine, const Normalize& normalize, const Operation& operation);
@@ -23,11 +23,11 @@ Step prepare(const Machine& machine, const Softmax& softmax, const Operation& op
 Step prepare(const Machine& machine, const MatMul& matmul, const Operation& operation);
 Step prepare(const Machine& machine, const BlockMatMul& matmul, const Operation& operation);
 Step prepare(const Machine& machine, const Attention& attention, const Operation& operation);
-Step prepare(const Machine& machine, const Rotate& rotate, const Operation& operation);
+Step prepare(const Machine& machine, const Rope& rope, const Operation& operation);
 Step prepare(const Machine& machine, const LinearAttention& attention, const Operation& operation);
 Step prepare(const Machine& machine, const GroupedMatMul& primitive, const Operation& operation);
 Step prepare(const Machine& machine, const Convolution& convolution, const Operation& operation);
-Step prepare(const Machine& machine, const Blend& blend, const Operation& operation);
+Step prepare(const Machine& machine, const Interpolate& interpolate, const Operation& operation);
 Step prepare(const Machine& machine, const Pool& pool, const Operation& operation);
 Step prepare(const Machine& machine, const Recurrence& recurrence, const Operation& operation);
 Step prepare(const Machine& machine, const NormalizeGradient& primitive,

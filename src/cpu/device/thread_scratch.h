@@ -11,12 +11,12 @@
 namespace tenon::cpu {
 
 /// A thread has one room of each kind, since a step may run a Gemm.
-enum class Room : std::uint8_t { step, gemm };
+enum class ScratchKind : std::uint8_t { step, gemm };
 
 /// The size of each: 1 MB.
-inline constexpr int64_t room_floats = 256 * 1024;
+inline constexpr int64_t thread_scratch_floats = 256 * 1024;
 
 /// The calling thread's. It is aligned to a cache line.
-float* thread_room(Room kind);
+float* thread_scratch(ScratchKind kind);
 
 }  // namespace tenon::cpu

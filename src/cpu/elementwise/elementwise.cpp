@@ -115,15 +115,15 @@ void gather_tile(const Layout& layout, const Stored* memory, int64_t begin, int6
 /// The same, unless the tile lies in one piece in memory.
 template <typename Stored>
 const Stored* find_tile(const Layout& layout, const Stored* memory, int64_t begin, int64_t count,
-                        Stored* room) {
+                        Stored* buffer) {
   if (layout.stride(-1) == 1 && layout.rank() == 1) {
     return memory + begin;
   }
   if (layout.stride(-1) == 1 && begin % layout.extent(-1) + count <= layout.extent(-1)) {
     return memory + layout.offset_at(begin, layout.rank());
   }
-  gather_tile(layout, memory, begin, count, room);
-  return room;
+  gather_tile(layout, memory, begin, count, buffer);
+  return buffer;
 }
 
 class TileInterpreter {
@@ -195,11 +195,11 @@ class TileInterpreter {
     }
     const int64_t input = program_.instructions[move.source].integer;
     const Layout& layout = operation_.inputs[input];
-    std::array<std::uint8_t, tile_size> room;
+    std::array<std::uint8_t, tile_size> buffer;
     kernels_.dequantize_row(
         quantization_of(move, layout.type),
-        find_tile(layout, addresses_.input<std::uint8_t>(input), begin, count, room.data()), target,
-        count);
+        find_tile(layout, addresses_.input<std::uint8_t>(input), begin, count, buffer.data()),
+        target, count);
     return target;
   }
 
@@ -250,13 +250,14 @@ class TileInterpreter {
     if (is_held_as_stored(layout.type)) {
       return find_tile(layout, addresses_.input<float>(input), begin, count, target);
     }
-    SmallTile room;
+    SmallTile buffer;
     const void* stored = nullptr;
     if (width_of(layout.type) == 2) {
-      stored = find_tile(layout, addresses_.input<std::uint16_t>(input), begin, count, room.data());
+      stored =
+          find_tile(layout, addresses_.input<std::uint16_t>(input), begin, count, buffer.data());
     } else {
       stored = find_tile(layout, addresses_.input<std::uint8_t>(input), begin, count,
-                         reinterpret_cast<std::uint8_t*>(room.data()));
+                         reinterpret_cast<std::uint8_t*>(buffer.data()));
     }
     load_floats(kernels_, layout.type, stored, target, count);
     return target;

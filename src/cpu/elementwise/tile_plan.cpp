@@ -89,20 +89,20 @@ class Matcher {
     return true;
   }
 
-  bool is_code_or_none(int index, ElementType type) const {
+  bool is_quantized_or_none(int index, ElementType type) const {
     return index < 0 ||
            (all_[index].opcode == Opcode::cast && all_[all_[index].operands[0]].type == type);
   }
 
   bool match_quantize(Move& move) const {
-    const Quantization codes{all_[move.result].type};
-    if (move.result + 1 != std::ssize(all_) || !is_byte(codes.type) ||
+    const Quantization quants{all_[move.result].type};
+    if (move.result + 1 != std::ssize(all_) || !is_byte(quants.type) ||
         !take_unary(move, Opcode::cast) || !take_clamp(move) ||
-        all_[move.low].real != codes.lowest() || all_[move.high].real != codes.highest()) {
+        all_[move.low].real != quants.lowest() || all_[move.high].real != quants.highest()) {
       return false;
     }
     take_binary(move, Opcode::add, move.addend);
-    if (!is_code_or_none(move.addend, codes.type) || !take_unary(move, Opcode::round)) {
+    if (!is_quantized_or_none(move.addend, quants.type) || !take_unary(move, Opcode::round)) {
       return false;
     }
     take_binary(move, Opcode::divide, move.factor);
@@ -116,7 +116,7 @@ class Matcher {
     move.kind = Move::Kind::dequantize;
     return all_[move.result].type == float32 && take_unary(move, Opcode::cast) &&
            all_[move.source].opcode == Opcode::input && is_byte(all_[move.source].type) &&
-           is_code_or_none(move.addend, all_[move.source].type);
+           is_quantized_or_none(move.addend, all_[move.source].type);
   }
 
   bool match_ramp(Move& move) const {

@@ -1,4 +1,4 @@
-// Products of words on AMX. 32 columns of a panel stay in the L1 cache while the rows stream past.
+// GEMMs of words on AMX. 32 columns of a panel stay in the L1 cache while the rows stream past.
 
 #include "cpu/gemm/amx_tiles.h"
 #include "cpu/simd/word_kernels.h"
@@ -14,40 +14,37 @@ using std::int32_t;
 constexpr int64_t block_words = 200 * 1024;
 
 template <typename Square>
-void multiply_square(const WordProduct& product, int64_t row, int64_t column,
+void multiply_square(const WordGemmTile& gemm, int64_t row, int64_t column,
                      amx::Lookahead& shared_lookahead) {
   // Copies need not be read again after each instruction.
   amx::Lookahead lookahead = shared_lookahead;
-  const int64_t stride = product.rows.stride;
-  const int64_t width = product.columns;
-  const int32_t* rows = product.rows.data + row * stride;
-  const int32_t* panel = product.panel + column;
+  const int64_t stride = gemm.rows.stride;
+  const int64_t width = gemm.columns;
+  const int32_t* rows = gemm.rows.data + row * stride;
+  const int32_t* panel = gemm.panel + column;
   Square::clear_sums();
-  for (const int32_t* end = rows + product.words; rows < end; rows += side, panel += side * width) {
+  for (const int32_t* end = rows + gemm.words; rows < end; rows += side, panel += side * width) {
     Square::load_rows(rows, rows + side * stride, stride);
     Square::load_columns(panel, panel + side, width);
     Square::add_by_rows();
     lookahead.advance();
   }
-  Square::store_sums(product.sums.data + row * product.sums.stride + column, product.sums.stride);
+  Square::store_sums(gemm.sums.data + row * gemm.sums.stride + column, gemm.sums.stride);
   shared_lookahead = lookahead;
 }
 
 template <bool IsBfloat16>
-void multiply(const WordProduct& product) {
+void multiply(const WordGemmTile& gemm) {
   const amx::TilesInUse tiles;
   // The next panel follows this one in memory.
-  const int64_t panel_words = product.words * product.columns;
-  const int64_t squares =
-      ceil_div(product.row_count, 2 * side) * ceil_div(product.columns, 2 * side);
-  amx::Lookahead lookahead(product.panel + panel_words, panel_words,
-                           squares * product.words / side);
-  for (int64_t column = 0; column < product.columns; column += 2 * side) {
-    for (int64_t row = 0; row < product.row_count; row += 2 * side) {
-      amx::with_square<IsBfloat16>(product.row_count - row, product.columns - column,
-                                   [&]<typename Square>(Square) {
-                                     multiply_square<Square>(product, row, column, lookahead);
-                                   });
+  const int64_t panel_words = gemm.words * gemm.columns;
+  const int64_t squares = ceil_div(gemm.row_count, 2 * side) * ceil_div(gemm.columns, 2 * side);
+  amx::Lookahead lookahead(gemm.panel + panel_words, panel_words, squares * gemm.words / side);
+  for (int64_t column = 0; column < gemm.columns; column += 2 * side) {
+    for (int64_t row = 0; row < gemm.row_count; row += 2 * side) {
+      amx::with_square<IsBfloat16>(
+          gemm.row_count - row, gemm.columns - column,
+          [&]<typename Square>(Square) { multiply_square<Square>(gemm, row, column, lookahead); });
     }
   }
 }

@@ -9,15 +9,15 @@ namespace tenon::cpu {
 
 Weight load_bfloat16_matrix(const Machine& machine, const Matrix& matrix) {
   const Kernels& kernels = machine.kernels;
-  const int64_t words = kernels.bfloat16.words_for(matrix.depth);
+  const int64_t words = kernels.bfloat16.words_for(matrix.k_size);
   Weight weight = allocate_weight(packed_floats(kernels, words, matrix.columns), bfloat16_words);
   const auto fill = [&](int64_t column, std::int32_t* target) {
-    std::vector<float> values(matrix.depth);
-    for (int64_t k = 0; k < matrix.depth; ++k) {
-      const float* source = matrix.data + k * matrix.depth_stride + column * matrix.column_stride;
+    std::vector<float> values(matrix.k_size);
+    for (int64_t k = 0; k < matrix.k_size; ++k) {
+      const float* source = matrix.data + k * matrix.k_stride + column * matrix.column_stride;
       std::memcpy(&values[k], reinterpret_cast<const std::byte*>(source), sizeof(float));
     }
-    kernels.pack_bfloat16(values.data(), matrix.depth, target, words);
+    kernels.pack_bfloat16(values.data(), matrix.k_size, target, words);
   };
   pack_word_matrix(machine, words, matrix.columns, static_cast<std::int32_t*>(weight.memory.get()),
                    fill);
@@ -27,9 +27,9 @@ Weight load_bfloat16_matrix(const Machine& machine, const Matrix& matrix) {
 Step prepare_bfloat16(const Machine& machine, const MatMul& matmul, const Operation& operation) {
   const Kernels& kernels = machine.kernels;
   const Layout& left = operation.inputs[0];
-  const int64_t depth = left.shape[1];
+  const int64_t k_size = left.shape[1];
   ScratchLayout scratch;
-  const WordGemm gemm(machine, kernels.bfloat16, 1, left.shape[0], depth,
+  const WordGemm gemm(machine, kernels.bfloat16, 1, left.shape[0], k_size,
                       operation.output().shape[1], scratch);
   const SumFinisher finisher(kernels, {.epilogue = matmul.epilogue}, operation,
                              SumsToFinish::Kind::floats);
@@ -37,7 +37,7 @@ Step prepare_bfloat16(const Machine& machine, const MatMul& matmul, const Operat
     const auto pack = [&](const WordGemm::Rows& rows, Block<std::int32_t> packed) {
       for (int64_t row = 0; row < rows.count; ++row) {
         kernels.pack_bfloat16(
-            launch.addresses.input<float>(0) + (rows.first + row) * left.strides[0], depth,
+            launch.addresses.input<float>(0) + (rows.first + row) * left.strides[0], k_size,
             packed.data + row * packed.stride, gemm.words());
       }
       return Block<const std::int32_t>{packed.data, packed.stride};

@@ -9,49 +9,48 @@ constexpr int64_t left_block_floats = 51200;
 /// Columns are dealt out in units of this many, whatever the panel's width.
 constexpr int64_t column_unit = max_panel_columns;
 constexpr int64_t max_group_columns = 8 * column_unit;
-/// A task may have any depth, and one block of it takes up to some milliseconds.
+/// A task may have any K, and one block of it takes up to some milliseconds.
 constexpr size_t blocks_between_checks = 8;
 constexpr int64_t max_split_rows = 256;
 constexpr int64_t max_split_columns = 1024;
 constexpr double least_split_products = 1e7;
-/// Splitting a float takes as long as about this many of its products.
+/// Splitting a float takes as long as about this many of its multiplications.
 constexpr double split_cost = 22;
 
 /// A thread's room holds a panel, the parts of a block of rows, and what `multiply_split` needs.
-constexpr int64_t panel_floats = max_block_depth * max_panel_columns;
-constexpr int64_t part_words = SplitKernels::split_words(max_split_rows, max_block_depth);
-static_assert(panel_floats + part_words +
-                  SplitKernels::split_room(max_split_rows, max_block_depth) <=
-              room_floats);
+constexpr int64_t panel_floats = max_kc * max_panel_columns;
+constexpr int64_t part_words = SplitKernels::split_words(max_split_rows, max_kc);
+static_assert(panel_floats + part_words + SplitKernels::split_scratch(max_split_rows, max_kc) <=
+              thread_scratch_floats);
 
-int64_t depth_of(const GemmShape& shape) {
-  int64_t depth = 0;
+int64_t k_of(const GemmShape& shape) {
+  int64_t k_size = 0;
   for (const Segment& segment : shape.segments) {
-    depth += segment.length;
+    k_size += segment.length;
   }
-  return depth;
+  return k_size;
 }
 
 /// Splitting an operand must be repaid by the size of the other, even in one thread's share. The
 /// choice cannot ask how many threads there are, since it changes the last bits.
 bool suits_splitting(const Kernels& kernels, const GemmShape& shape) {
   const auto rows = static_cast<double>(shape.rows);
-  const auto depth = static_cast<double>(depth_of(shape));
+  const auto k_size = static_cast<double>(k_of(shape));
   const auto columns = static_cast<double>(shape.columns);
-  return shape.may_split && kernels.multiply_split != nullptr && rows >= 32 && depth >= 80 &&
-         depth * columns >= 50 * (depth + columns) &&
-         rows * depth * columns >= least_split_products;
+  return shape.may_split && kernels.multiply_split != nullptr && rows >= 32 && k_size >= 80 &&
+         k_size * columns >= 50 * (k_size + columns) &&
+         rows * k_size * columns >= least_split_products;
 }
 
-int64_t block_length(int64_t depth, int64_t multiple) {
-  const int64_t blocks = std::max<int64_t>(ceil_div(depth, max_block_depth), 1);
-  return round_up(ceil_div(depth, blocks), multiple);
+int64_t block_length(int64_t k_size, int64_t multiple) {
+  const int64_t blocks = std::max<int64_t>(ceil_div(k_size, max_kc), 1);
+  return round_up(ceil_div(k_size, blocks), multiple);
 }
 
 /// With few rows, the time goes into reading the weights.
 double cycles_of(const Kernels& kernels, const GemmShape& shape) {
   const int64_t weights =
-      shape.batches * round_up(shape.columns, kernels.lanes) * (depth_of(shape) + 1);
+      shape.batches * round_up(shape.columns, kernels.lanes) * (k_of(shape) + 1);
   return static_cast<double>(weights) * static_cast<double>(std::max<int64_t>(shape.rows, 4)) /
          static_cast<double>(kernels.lanes);
 }
@@ -63,15 +62,15 @@ Gemm::Gemm(const Machine& machine, const GemmShape& shape)
       rows_(shape.rows),
       columns_(shape.columns),
       padded_columns_(round_up(columns_, kernels_.lanes)),
-      depth_(depth_of(shape)),
+      k_size_(k_of(shape)),
       splits_(suits_splitting(kernels_, shape)),
-      longest_block_(block_length(depth_, splits_ ? SplitKernels::split_step : 16)),
+      longest_block_(block_length(k_size_, splits_ ? SplitKernels::split_step : 16)),
       threads_(std::min(machine.threads_for(cycles_of(kernels_, shape)), shape.threads)),
       grid_(cut_tasks(shape.batches)) {
-  cut_depth(shape.segments);
+  cut_k(shape.segments);
 }
 
-void Gemm::cut_depth(const std::vector<Segment>& segments) {
+void Gemm::cut_k(const std::vector<Segment>& segments) {
   blocks_.emplace_back();
   for (Segment rest : segments) {
     while (rest.length > 0) {
@@ -104,14 +103,14 @@ TaskGrid Gemm::cut_tasks(int64_t batches) const {
   return {threads_, batches, rows, columns};
 }
 
-std::span<const Segment> Gemm::segments_of(const DepthBlock& block) const {
+std::span<const Segment> Gemm::segments_of(const KBlock& block) const {
   return std::span(segments_).subspan(block.first_segment, block.segment_count);
 }
 
-std::span<const float> Gemm::packed_panel(const float* packed, int64_t batch,
-                                          const DepthBlock& block, int64_t column) const {
+std::span<const float> Gemm::packed_panel(const float* packed, int64_t batch, const KBlock& block,
+                                          int64_t column) const {
   const int64_t width = std::min(kernels_.panel_columns, padded_columns_ - column);
-  return {packed + (batch * padded_columns_ + column) * depth_ + block.start * width,
+  return {packed + (batch * padded_columns_ + column) * k_size_ + block.start * width,
           static_cast<size_t>(block.length * width)};
 }
 
@@ -130,29 +129,29 @@ std::span<const float> Gemm::upcoming_panel(const float* packed, int64_t index, 
   return packed_panel(packed, next.batch, blocks_[0], next.first_column);
 }
 
-PanelProduct Gemm::describe(const GemmOperands& operands, const Task& task,
-                            std::span<const float* const> rows, size_t number, int64_t column,
-                            int64_t columns) const {
+PanelGemm Gemm::describe(const GemmOperands& operands, const Task& task,
+                         std::span<const float* const> rows, size_t number, int64_t column,
+                         int64_t columns) const {
   const int64_t corner =
       task.batch * operands.output_batch_stride + task.first_row * operands.output.stride + column;
-  PanelProduct product{.rows = rows,
-                       .segments = segments_of(blocks_[number]),
-                       .columns = columns,
-                       .output = {operands.output.data + corner, operands.output.stride}};
+  PanelGemm matmul{.rows = rows,
+                   .segments = segments_of(blocks_[number]),
+                   .columns = columns,
+                   .output = {operands.output.data + corner, operands.output.stride}};
   // The first block brings in the bias and the residual; later ones add to what is there.
   if (number > 0) {
-    product.addend = product.output.data;
+    matmul.addend = matmul.output.data;
   } else {
-    product.bias = operands.bias == nullptr
-                       ? nullptr
-                       : operands.bias + task.batch * operands.bias_batch_stride + column;
-    product.addend = operands.residual == nullptr ? nullptr : operands.residual + corner;
+    matmul.bias = operands.bias == nullptr
+                      ? nullptr
+                      : operands.bias + task.batch * operands.bias_batch_stride + column;
+    matmul.addend = operands.residual == nullptr ? nullptr : operands.residual + corner;
   }
   if (number + 1 == blocks_.size()) {
-    product.low = operands.epilogue.low;
-    product.high = operands.epilogue.high;
+    matmul.low = operands.epilogue.low;
+    matmul.high = operands.epilogue.high;
   }
-  return product;
+  return matmul;
 }
 
 void Gemm::apply_function(const GemmOperands& operands, const Task& task, int64_t first_column,
@@ -175,10 +174,10 @@ int64_t Gemm::run_single_row(const GemmOperands& operands, const Task& task,
     const int64_t column =
         task.first_column + (operands.backwards ? stretches - 1 - index : index) * stretch;
     for (size_t number = 0; number < blocks_.size(); ++number) {
-      PanelProduct product = describe(operands, task, {&row, 1}, number, column,
-                                      std::min(stretch, whole_end - column));
-      product.panel = packed_panel(operands.packed, task.batch, blocks_[number], column).data();
-      kernels_.multiply_row(product, depth_ * kernels_.panel_columns);
+      PanelGemm matmul = describe(operands, task, {&row, 1}, number, column,
+                                  std::min(stretch, whole_end - column));
+      matmul.panel = packed_panel(operands.packed, task.batch, blocks_[number], column).data();
+      kernels_.multiply_row(matmul, k_size_ * kernels_.panel_columns);
     }
   }
   apply_function(operands, task, task.first_column, whole_end);
@@ -194,15 +193,15 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
     task.first_column = run_single_row(operands, task, rows[0]);
   }
   const bool is_one_column =
-      columns_ == 1 && kernels_.multiply_column != nullptr && depth_ >= 16 * std::ssize(segments_);
-  float* panel = operands.fill_panel || splits_ ? thread_room(Room::gemm) : nullptr;
+      columns_ == 1 && kernels_.multiply_column != nullptr && k_size_ >= 16 * std::ssize(segments_);
+  float* panel = operands.fill_panel || splits_ ? thread_scratch(ScratchKind::gemm) : nullptr;
   auto* parts = splits_ ? reinterpret_cast<std::int32_t*>(panel + panel_floats) : nullptr;
 
   for (size_t number = 0; number < blocks_.size(); ++number) {
     if (number % blocks_between_checks == blocks_between_checks - 1) {
       Interruption::check();
     }
-    const DepthBlock& block = blocks_[number];
+    const KBlock& block = blocks_[number];
     if (splits_) {
       kernels_.split_rows(rows, segments_of(block), parts);
     }
@@ -210,19 +209,19 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
     for (int64_t column = task.first_column; column < task.end_column;
          column += kernels_.panel_columns) {
       const int64_t end = std::min(column + kernels_.panel_columns, task.end_column);
-      PanelProduct product = describe(operands, task, rows, number, column, end - column);
+      PanelGemm matmul = describe(operands, task, rows, number, column, end - column);
       if (operands.fill_panel) {
-        (*operands.fill_panel)({task.batch, block.start, block.length, column, product.columns},
+        (*operands.fill_panel)({task.batch, block.start, block.length, column, matmul.columns},
                                panel);
-        product.panel = panel;
+        matmul.panel = panel;
       } else {
-        product.panel = packed_panel(operands.packed, task.batch, block, column).data();
-        product.upcoming = upcoming_panel(operands.packed, index, task, number, column);
+        matmul.panel = packed_panel(operands.packed, task.batch, block, column).data();
+        matmul.upcoming = upcoming_panel(operands.packed, index, task, number, column);
       }
       if (splits_) {
-        kernels_.multiply_split(product, parts, parts + part_words);
+        kernels_.multiply_split(matmul, parts, parts + part_words);
       } else {
-        (is_one_column ? kernels_.multiply_column : kernels_.multiply_panel)(product);
+        (is_one_column ? kernels_.multiply_column : kernels_.multiply_panel)(matmul);
       }
       // The function takes a whole unit of columns at once, while that is still in the cache.
       if (number + 1 == blocks_.size() && (end % column_unit == 0 || end == task.end_column)) {

@@ -2,21 +2,21 @@
 
 // The blocking and threading that matmuls and convolutions share.
 //
-// A task is a block of rows by a group of columns. It walks the depth in blocks, and within a block
-// the panels, so its rows stay in the L2 cache while the weights stream past once. Where the depth
-// is cut depends on the depth alone, so results do not change with the number of threads.
+// A task is a block of rows by a group of columns. It walks K in blocks, and within a block
+// the panels, so its rows stay in the L2 cache while the weights stream past once. Where K
+// is cut depends on K alone, so results do not change with the number of threads.
 
 #include "cpu/gemm/packing.h"
 #include "cpu/gemm/task_grid.h"
 
 namespace tenon::cpu {
 
-/// What is known of a batch of products when a step is prepared.
+/// What is known of a batch of GEMMs when a step is prepared.
 struct GemmShape {
   int64_t batches = 1;
   int64_t rows = 0;
   int64_t columns = 0;
-  /// The pieces of a left row, which together are the depth.
+  /// The pieces of a left row, which together are K.
   std::vector<Segment> segments;
   /// It runs on SplitKernels if its sizes suit them.
   bool may_split = true;
@@ -33,8 +33,8 @@ struct PanelPlace {
   int64_t columns;
 
   Matrix part_of(const Matrix& whole) const {
-    return {whole.data + first_row * whole.depth_stride + first_column * whole.column_stride, rows,
-            columns, whole.depth_stride, whole.column_stride};
+    return {whole.data + first_row * whole.k_stride + first_column * whole.column_stride, rows,
+            columns, whole.k_stride, whole.column_stride};
   }
 };
 
@@ -67,7 +67,7 @@ class Gemm {
   void run(const GemmOperands& operands) const;
 
  private:
-  struct DepthBlock {
+  struct KBlock {
     int64_t start = 0;
     int64_t length = 0;
     size_t first_segment = 0;
@@ -75,17 +75,17 @@ class Gemm {
   };
   using Task = TaskGrid::Task;
 
-  void cut_depth(const std::vector<Segment>& segments);
+  void cut_k(const std::vector<Segment>& segments);
   TaskGrid cut_tasks(int64_t batches) const;
-  std::span<const Segment> segments_of(const DepthBlock& block) const;
-  std::span<const float> packed_panel(const float* packed, int64_t batch, const DepthBlock& block,
+  std::span<const Segment> segments_of(const KBlock& block) const;
+  std::span<const float> packed_panel(const float* packed, int64_t batch, const KBlock& block,
                                       int64_t column) const;
   std::span<const float> upcoming_panel(const float* packed, int64_t index, const Task& task,
                                         size_t block, int64_t column) const;
-  /// All of a product but its panel.
-  PanelProduct describe(const GemmOperands& operands, const Task& task,
-                        std::span<const float* const> rows, size_t number, int64_t column,
-                        int64_t columns) const;
+  /// All of a GEMM but its panel.
+  PanelGemm describe(const GemmOperands& operands, const Task& task,
+                     std::span<const float* const> rows, size_t number, int64_t column,
+                     int64_t columns) const;
   void apply_function(const GemmOperands& operands, const Task& task, int64_t first_column,
                       int64_t end_column) const;
   /// Does the whole panels, and returns the column at which they end.
@@ -96,13 +96,13 @@ class Gemm {
   int64_t rows_;
   int64_t columns_;
   int64_t padded_columns_;
-  int64_t depth_;
+  int64_t k_size_;
   bool splits_;
   int64_t longest_block_;
   int threads_;
   TaskGrid grid_;
   std::vector<Segment> segments_;
-  std::vector<DepthBlock> blocks_;
+  std::vector<KBlock> blocks_;
 };
 
 }  // namespace tenon::cpu

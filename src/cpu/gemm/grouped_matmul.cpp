@@ -1,5 +1,5 @@
 // A run sorts the rows by the matrix that they chose. Each chosen matrix then takes its rows in one
-// product, which reads them where they are, and the results are dealt back to their places.
+// GEMM, which reads them where they are, and the results are dealt back to their places.
 
 #include "cpu/device/steps.h"
 #include "cpu/gemm/gemm.h"
@@ -25,7 +25,7 @@ CountedVector<CountedVector<int64_t>> members_by_group(std::span<const int64_t> 
 Step prepare(const Machine& machine, const GroupedMatMul& /*primitive*/,
              const Operation& operation) {
   const Layout& stack = operation.inputs[GroupedMatMul::matrices];
-  const int64_t depth = stack.shape[1];
+  const int64_t k_size = stack.shape[1];
   const int64_t columns = stack.shape[2];
   const int64_t places = operation.output().shape[0];
   const int64_t share = operation.inputs[GroupedMatMul::choices].shape[1];
@@ -37,12 +37,12 @@ Step prepare(const Machine& machine, const GroupedMatMul& /*primitive*/,
     const Addresses addresses = launch.addresses;
     const auto locate_rows = [&](int64_t, int64_t first_row, std::span<const float*> starts) {
       for (const float*& start : starts) {
-        start = addresses.input<float>(GroupedMatMul::rows) + members[first_row++] / share * depth;
+        start = addresses.input<float>(GroupedMatMul::rows) + members[first_row++] / share * k_size;
       }
     };
     const auto* matrices = addresses.input<float>(GroupedMatMul::matrices);
     const auto pack = [&](const PanelPlace& place, float* panel) {
-      const Matrix chosen{matrices + group * stack.strides[0], depth, columns, stack.strides[1],
+      const Matrix chosen{matrices + group * stack.strides[0], k_size, columns, stack.strides[1],
                           stack.strides[2]};
       pack_matrix(machine.kernels, place.part_of(chosen), panel);
     };
@@ -53,9 +53,9 @@ Step prepare(const Machine& machine, const GroupedMatMul& /*primitive*/,
     if (stack.packing == unpacked) {
       operands.fill_panel.emplace(pack);
     } else {
-      operands.packed = matrices + group * packed_floats(machine.kernels, depth, columns);
+      operands.packed = matrices + group * packed_floats(machine.kernels, k_size, columns);
     }
-    Gemm(machine, {1, std::ssize(members), columns, {{0, depth}}}).run(operands);
+    Gemm(machine, {1, std::ssize(members), columns, {{0, k_size}}}).run(operands);
     for (int64_t row = 0; row < std::ssize(members); ++row) {
       std::copy_n(products.in(launch) + row * columns, columns,
                   addresses.output<float>() + members[row] * columns);

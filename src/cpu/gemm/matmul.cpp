@@ -11,19 +11,19 @@ constexpr int64_t least_rows_to_pack_first = 512;
 /// It is read in the order in which it lies, in strips that every panel takes a piece of.
 void pack_whole(const Machine& machine, const Matrix& whole, float* packed) {
   const Kernels& kernels = machine.kernels;
-  const int64_t strip_rows = whole.column_stride == 1 ? 16 : whole.depth;
+  const int64_t strip_rows = whole.column_stride == 1 ? 16 : whole.k_size;
   const int64_t panels = ceil_div(whole.columns, kernels.panel_columns);
   const auto pack_pieces = [&](int64_t begin, int64_t end, int) {
     for (int64_t piece = begin; piece < end; ++piece) {
       const int64_t row = piece / panels * strip_rows;
       const int64_t column = piece % panels * kernels.panel_columns;
-      const PanelPlace place{0, row, std::min(strip_rows, whole.depth - row), column,
+      const PanelPlace place{0, row, std::min(strip_rows, whole.k_size - row), column,
                              std::min(kernels.panel_columns, whole.columns - column)};
       pack_matrix(kernels, place.part_of(whole),
-                  packed + column * whole.depth + row * round_up(place.columns, kernels.lanes));
+                  packed + column * whole.k_size + row * round_up(place.columns, kernels.lanes));
     }
   };
-  machine.for_ranges(ceil_div(whole.depth, strip_rows) * panels,
+  machine.for_ranges(ceil_div(whole.k_size, strip_rows) * panels,
                      static_cast<double>(strip_rows * kernels.panel_columns), pack_pieces);
 }
 
@@ -37,12 +37,12 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
   }
   const int64_t batch_axes = left.rank() - 2;
   const int64_t rows = left.extent(-2);
-  const int64_t depth = left.extent(-1);
+  const int64_t k_size = left.extent(-1);
   const int64_t columns = right.extent(-1);
   const Gemm gemm(machine,
-                  {operation.output().size() / (rows * columns), rows, columns, {{0, depth}}});
-  const bool packs_first =
-      right.packing == unpacked && batch_axes == 0 && rows >= least_rows_to_pack_first && depth > 0;
+                  {operation.output().size() / (rows * columns), rows, columns, {{0, k_size}}});
+  const bool packs_first = right.packing == unpacked && batch_axes == 0 &&
+                           rows >= least_rows_to_pack_first && k_size > 0;
 
   const auto run = [=, &machine, &matmul, &left, &right](const Launch& launch) {
     const Addresses addresses = launch.addresses;
@@ -53,7 +53,7 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
       }
     };
     const auto matrix_of = [&](int64_t batch) {
-      return Matrix{addresses.input<float>(1) + right.offset_at(batch, batch_axes), depth, columns,
+      return Matrix{addresses.input<float>(1) + right.offset_at(batch, batch_axes), k_size, columns,
                     right.stride(-2), right.stride(-1)};
     };
     const auto pack = [&](const PanelPlace& place, float* panel) {
@@ -75,8 +75,9 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
     }
     gemm.run(operands);
   };
-  return {run, packs_first ? packed_floats(machine.kernels, depth, columns) * int64_t{sizeof(float)}
-                           : 0};
+  return {run, packs_first
+                   ? packed_floats(machine.kernels, k_size, columns) * int64_t{sizeof(float)}
+                   : 0};
 }
 
 }  // namespace tenon::cpu

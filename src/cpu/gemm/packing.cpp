@@ -19,16 +19,16 @@ int64_t taps_of(const Shape& filter_shape) {
 void pack_panel(const Kernels& kernels, const Matrix& panel, float* packed) {
   const int64_t width = round_up(panel.columns, kernels.lanes);
   if (width > panel.columns) {
-    std::fill_n(packed, panel.depth * width, 0.0F);
+    std::fill_n(packed, panel.k_size * width, 0.0F);
   }
   if (panel.column_stride != 1) {
     kernels.transpose({panel.data, panel.column_stride}, {packed, width}, panel.columns,
-                      panel.depth);
+                      panel.k_size);
     return;
   }
-  for (int64_t row = 0; row < panel.depth; ++row) {
+  for (int64_t row = 0; row < panel.k_size; ++row) {
     // From a pointer to floats, the compiler would assume their alignment.
-    const auto* source = reinterpret_cast<const std::byte*>(panel.data + row * panel.depth_stride);
+    const auto* source = reinterpret_cast<const std::byte*>(panel.data + row * panel.k_stride);
     // A copy of a fixed size needs no call.
     int64_t column = 0;
     for (; column + 16 <= panel.columns; column += 16) {
@@ -44,16 +44,16 @@ void pack_panel(const Kernels& kernels, const Matrix& panel, float* packed) {
 /// The file has [filters, channels, taps], and the image is read in the order [taps, channels].
 void pack_group(const Machine& machine, const float* filters, int64_t count, int64_t channels,
                 int64_t taps, float* packed) {
-  const int64_t depth = channels * taps;
-  for_each_panel(machine, depth, count, [&](int64_t first, int64_t columns) {
-    const float* source = filters + first * depth;
-    std::vector<float> reordered(taps == 1 ? 0 : columns * depth);
+  const int64_t k_size = channels * taps;
+  for_each_panel(machine, k_size, count, [&](int64_t first, int64_t columns) {
+    const float* source = filters + first * k_size;
+    std::vector<float> reordered(taps == 1 ? 0 : columns * k_size);
     for (int64_t filter = 0; taps > 1 && filter < columns; ++filter) {
-      machine.kernels.transpose({source + filter * depth, taps},
-                                {reordered.data() + filter * depth, channels}, channels, taps);
+      machine.kernels.transpose({source + filter * k_size, taps},
+                                {reordered.data() + filter * k_size, channels}, channels, taps);
     }
-    pack_panel(machine.kernels, {taps == 1 ? source : reordered.data(), depth, columns, 1, depth},
-               packed + first * depth);
+    pack_panel(machine.kernels, {taps == 1 ? source : reordered.data(), k_size, columns, 1, k_size},
+               packed + first * k_size);
   });
 }
 
@@ -76,15 +76,15 @@ void pack_in_bands(const Machine& machine, const Matrix& matrix, float* packed) 
   constexpr int64_t band = 16;
   const Kernels& kernels = machine.kernels;
   machine.for_ranges(
-      ceil_div(matrix.depth, band), static_cast<double>(band * matrix.columns),
+      ceil_div(matrix.k_size, band), static_cast<double>(band * matrix.columns),
       [&](int64_t begin, int64_t end, int) {
         for (int64_t row = begin * band; row < end * band; row += band) {
           for (int64_t first = 0; first < matrix.columns; first += kernels.panel_columns) {
             const int64_t columns = std::min(kernels.panel_columns, matrix.columns - first);
             pack_panel(kernels,
-                       {matrix.data + row * matrix.depth_stride + first,
-                        std::min(band, matrix.depth - row), columns, matrix.depth_stride, 1},
-                       packed + first * matrix.depth + row * round_up(columns, kernels.lanes));
+                       {matrix.data + row * matrix.k_stride + first,
+                        std::min(band, matrix.k_size - row), columns, matrix.k_stride, 1},
+                       packed + first * matrix.k_size + row * round_up(columns, kernels.lanes));
           }
         }
       });
@@ -102,7 +102,7 @@ Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightU
     return load_bfloat16_matrix(machine, whole);
   }
   const int64_t count = tensor.size() / (height * width);
-  const int64_t floats = packed_floats(machine.kernels, whole.depth, whole.columns);
+  const int64_t floats = packed_floats(machine.kernels, whole.k_size, whole.columns);
   Weight weight = allocate_weight(checked_multiply(count, floats), panels);
   for (int64_t index = 0; index < count; ++index) {
     float* packed = static_cast<float*>(weight.memory.get()) + index * floats;
@@ -112,9 +112,9 @@ Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightU
       pack_in_bands(machine, matrix, packed);
       continue;
     }
-    for_each_panel(machine, whole.depth, whole.columns, [&](int64_t first, int64_t columns) {
-      pack_panel(machine.kernels, {matrix.data + first * width, whole.depth, columns, 1, width},
-                 packed + first * whole.depth);
+    for_each_panel(machine, whole.k_size, whole.columns, [&](int64_t first, int64_t columns) {
+      pack_panel(machine.kernels, {matrix.data + first * width, whole.k_size, columns, 1, width},
+                 packed + first * whole.k_size);
     });
   }
   return weight;
@@ -149,8 +149,8 @@ Tensor widened(const Tensor& tensor) {
 
 }  // namespace
 
-int64_t packed_floats(const Kernels& kernels, int64_t depth, int64_t columns) {
-  return checked_multiply(depth, round_up(columns, kernels.lanes));
+int64_t packed_floats(const Kernels& kernels, int64_t k_size, int64_t columns) {
+  return checked_multiply(k_size, round_up(columns, kernels.lanes));
 }
 
 void pack_matrix(const Kernels& kernels, const Matrix& matrix, float* packed) {
@@ -158,14 +158,14 @@ void pack_matrix(const Kernels& kernels, const Matrix& matrix, float* packed) {
     Matrix panel = matrix;
     panel.data += first * matrix.column_stride;
     panel.columns = std::min(kernels.panel_columns, matrix.columns - first);
-    pack_panel(kernels, panel, packed + first * matrix.depth);
+    pack_panel(kernels, panel, packed + first * matrix.k_size);
   }
 }
 
-void for_each_panel(const Machine& machine, int64_t depth, int64_t columns,
+void for_each_panel(const Machine& machine, int64_t k_size, int64_t columns,
                     FunctionRef<void(int64_t, int64_t)> work) {
   const int64_t width = machine.kernels.panel_columns;
-  machine.for_ranges(ceil_div(columns, width), static_cast<double>(depth * width),
+  machine.for_ranges(ceil_div(columns, width), static_cast<double>(k_size * width),
                      [&](int64_t begin, int64_t end, int) {
                        for (int64_t first = begin * width; first < end * width; first += width) {
                          work(first, std::min(width, columns - first));
@@ -203,10 +203,10 @@ void pack_filters(const Machine& machine, Packing packing, const Shape& shape, i
     return;
   }
   const int64_t count = shape[0] / groups;
-  const int64_t depth = shape[1] * taps;
+  const int64_t k_size = shape[1] * taps;
   for (int64_t group = 0; group < groups; ++group) {
-    pack_group(machine, filters + group * count * depth, count, shape[1], taps,
-               packed + group * packed_floats(machine.kernels, depth, count));
+    pack_group(machine, filters + group * count * k_size, count, shape[1], taps,
+               packed + group * packed_floats(machine.kernels, k_size, count));
   }
 }
 
@@ -230,8 +230,8 @@ Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse
   switch (use.kind) {
     case WeightUse::Kind::plain:
       return load_unpacked(tensor);
-    case WeightUse::Kind::code_filter:
-      return load_code_filters(machine, tensor, use);
+    case WeightUse::Kind::quantized_filter:
+      return load_quant_filters(machine, tensor, use);
     case WeightUse::Kind::filter:
       return has_kernels ? load_filters(machine, widened(tensor), use) : load_unpacked(tensor);
     default:

@@ -2,7 +2,7 @@
 
 // The forms in which the CPU keeps weights.
 //
-// A matrix [depth, columns] is cut into panels of Kernels::panel_columns columns. Each panel is
+// A matrix [K, columns] is cut into panels of Kernels::panel_columns columns. Each panel is
 // row-major and follows the one before; the last may be narrower, padded to whole vectors.
 
 #include "cpu/device/machine.h"
@@ -21,26 +21,26 @@ enum Packing : std::uint8_t {
   winograd_4,
   /// The same for a convolution along one axis.
   winograd_line,
-  /// Words in panels; see word_kernels.h. Codes are followed by a term for each filter.
-  code_words,
-  winograd_code_words,
+  /// Words in panels; see word_kernels.h. Quantised values are followed by a term for each filter.
+  quant_words,
+  winograd_quant_words,
   bfloat16_words,
 };
 
 /// A matrix whose rows or whose columns are contiguous. It need not be aligned.
 struct Matrix {
   const float* data;
-  int64_t depth;
+  int64_t k_size;
   int64_t columns;
-  int64_t depth_stride;
+  int64_t k_stride;
   int64_t column_stride;
 };
 
-int64_t packed_floats(const Kernels& kernels, int64_t depth, int64_t columns);
+int64_t packed_floats(const Kernels& kernels, int64_t k_size, int64_t columns);
 void pack_matrix(const Kernels& kernels, const Matrix& matrix, float* packed);
 
 /// Calls work(first column, columns) for each panel, on several threads.
-void for_each_panel(const Machine& machine, int64_t depth, int64_t columns,
+void for_each_panel(const Machine& machine, int64_t k_size, int64_t columns,
                     FunctionRef<void(int64_t, int64_t)> work);
 
 bool is_depthwise(const Shape& filter_shape, int64_t groups);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Cuts a batch of products into tasks, each a block of rows by a group of columns.
+// Cuts a batch of GEMMs into tasks, each a block of rows by a group of columns.
 
 #include <algorithm>
 

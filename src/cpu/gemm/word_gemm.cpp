@@ -14,17 +14,17 @@ constexpr int64_t least_row_words = 512;
 }  // namespace
 
 WordGemm::WordGemm(const Machine& machine, const WordFormat& format, int64_t groups, int64_t rows,
-                   int64_t depth, int64_t columns, ScratchLayout& scratch)
+                   int64_t k_size, int64_t columns, ScratchLayout& scratch)
     : kernels_(machine.kernels),
       format_(format),
       rows_(rows),
-      words_(format.words_for(depth)),
+      words_(format.words_for(k_size)),
       columns_(columns),
       // An odd number of cache lines keeps the rows out of each other's cache sets.
       row_stride_(round_up(words_, 16) | 16),
       threads_(
           machine.threads_for(static_cast<double>(groups * std::max<int64_t>(rows, 8) * columns) *
-                              (1 + static_cast<double>(depth) / format.products_per_cycle))),
+                              (1 + static_cast<double>(k_size) / format.products_per_cycle))),
       grid_(cut_tasks(groups)),
       packed_rows_(scratch.take_own(checked_multiply(most_rows(), row_stride_), threads_)),
       sums_(scratch.take_own(most_rows() * strip_columns, threads_)) {}

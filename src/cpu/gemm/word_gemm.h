@@ -1,8 +1,8 @@
 #pragma once
 
-// The blocking and threading of products of words.
+// The blocking and threading of GEMMs of words.
 //
-// A task packs a block of rows once, over the whole depth, and the weights stream past it. The sums
+// A task packs a block of rows once, over the whole K, and the weights stream past it. The sums
 // of a strip of columns then wait in the L1 cache until they are finished.
 
 #include "cpu/gemm/packing.h"
@@ -12,21 +12,21 @@ namespace tenon::cpu {
 
 class WordGemm {
  public:
-  /// Some rows of one group's product, on the thread that has `slot`.
+  /// Some rows of one group's GEMM, on the thread that has `slot`.
   struct Rows {
     int64_t group;
     int64_t first;
     int64_t count;
     int slot;
   };
-  /// Returns where the packed rows are: in `room`, or where they lay already.
-  using Pack = FunctionRef<Block<const std::int32_t>(const Rows&, Block<std::int32_t> room)>;
+  /// Returns where the packed rows are: in `buffer`, or where they lay already.
+  using Pack = FunctionRef<Block<const std::int32_t>(const Rows&, Block<std::int32_t> buffer)>;
   /// It may overwrite the sums.
   using Finish = FunctionRef<void(const Rows&, int64_t first_column, int64_t columns,
                                   Block<std::int32_t> sums)>;
 
   WordGemm(const Machine& machine, const WordFormat& format, int64_t groups, int64_t rows,
-           int64_t depth, int64_t columns, ScratchLayout& scratch);
+           int64_t k_size, int64_t columns, ScratchLayout& scratch);
 
   int threads() const { return threads_; }
   int64_t most_rows() const { return grid_.most_rows(); }

@@ -2,7 +2,8 @@
 
 namespace tenon::cpu {
 
-Step prepare(const Machine& machine, const Blend& /*blend*/, const Operation& operation) {
+Step prepare(const Machine& machine, const Interpolate& /*interpolate*/,
+             const Operation& operation) {
   const int64_t length = operation.inputs[0].shape[1];
   const int64_t taps = operation.inputs[1].shape[0];
   const int64_t size = operation.output().shape[1];
@@ -14,7 +15,7 @@ Step prepare(const Machine& machine, const Blend& /*blend*/, const Operation& op
                        [&](int64_t begin, int64_t end, int) {
                          for (int64_t outer = begin / size; outer * size < end; ++outer) {
                            const int64_t first = std::max<int64_t>(begin - outer * size, 0);
-                           machine.kernels.blend_rows(
+                           machine.kernels.interpolate_rows(
                                {addresses.input<float>(0) + outer * length * inner,
                                 inner,
                                 {addresses.input<int64_t>(1) + first, size},

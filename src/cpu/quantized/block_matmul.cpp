@@ -1,6 +1,6 @@
 // BlockMatMul, in one of three ways. Where it may, it rounds the rows to 8 bits and multiplies
-// integers. Otherwise a row or two meet the codes in registers, and more rows share panels that are
-// unpacked to floats.
+// integers. Otherwise a row or two meet the quantised values in registers, and more rows share
+// panels that are unpacked to floats.
 
 #include <numeric>
 
@@ -22,7 +22,7 @@ struct Operands {
         rows(operation.output().shape[0]),
         columns(operation.output().shape[1]),
         words(operation.inputs[1].shape[1]),
-        blocks(ceil_div(matmul.depth, matmul.block_size)),
+        blocks(ceil_div(matmul.k_size, matmul.block_size)),
         panels(ceil_div(columns, machine.kernels.panel_columns)),
         padded_columns(round_up(columns, machine.kernels.lanes)) {}
 
@@ -56,16 +56,16 @@ struct Operands {
     }
   }
 
-  int64_t padded_depth() const { return blocks * format.block_size; }
+  int64_t padded_k() const { return blocks * format.block_size; }
 
-  /// A left row in whole blocks: where it lies, or padded with zeros in `room`.
-  const float* padded_row(const Launch& launch, int64_t row, float* room) const {
-    const float* given = launch.addresses.input<float>(0) + row * format.depth;
-    if (format.depth == padded_depth()) {
+  /// A left row in whole blocks: where it lies, or padded with zeros in `buffer`.
+  const float* padded_row(const Launch& launch, int64_t row, float* buffer) const {
+    const float* given = launch.addresses.input<float>(0) + row * format.k_size;
+    if (format.k_size == padded_k()) {
       return given;
     }
-    std::fill(std::copy_n(given, format.depth, room), room + padded_depth(), 0.0F);
-    return room;
+    std::fill(std::copy_n(given, format.k_size, buffer), buffer + padded_k(), 0.0F);
+    return buffer;
   }
 
   double cycles_per_panel(int64_t count) const {
@@ -117,20 +117,20 @@ void multiply_rows(const Operands& all, const Launch& launch, Block<const Chunk>
 }
 
 Step prepare_quantized(const Operands& all) {
-  const int64_t row_chunks = all.padded_depth() / std::min(all.format.block_size, Chunk::longest);
+  const int64_t row_chunks = all.padded_k() / std::min(all.format.block_size, Chunk::longest);
   ScratchLayout scratch;
   const auto chunks =
       scratch.take(checked_multiply(all.rows * row_chunks, sizeof(Chunk) / sizeof(float)));
-  const auto room = scratch.take(all.padded_depth(), all.machine.threads);
+  const auto buffer = scratch.take(all.padded_k(), all.machine.threads);
   const auto run = [=](const Launch& launch) {
     const auto quantize = [&](int64_t begin, int64_t end, int slot) {
       for (int64_t row = begin; row < end; ++row) {
         all.machine.kernels.quantize_chunks(all.format,
-                                            all.padded_row(launch, row, room.in(launch, slot)),
+                                            all.padded_row(launch, row, buffer.in(launch, slot)),
                                             chunks.in<Chunk>(launch) + row * row_chunks);
       }
     };
-    all.machine.for_ranges(all.rows, static_cast<double>(all.format.depth), quantize);
+    all.machine.for_ranges(all.rows, static_cast<double>(all.format.k_size), quantize);
     (all.rows == 1 ? multiply_one_row : multiply_rows)(all, launch,
                                                        {chunks.in<Chunk>(launch), row_chunks});
   };
@@ -138,12 +138,12 @@ Step prepare_quantized(const Operands& all) {
 }
 
 Step prepare_unpacking(const Operands& all) {
-  const int64_t depth = all.format.depth;
-  const Gemm gemm(all.machine, {1, all.rows, all.columns, {{0, depth}}});
+  const int64_t k_size = all.format.k_size;
+  const Gemm gemm(all.machine, {1, all.rows, all.columns, {{0, k_size}}});
   const auto run = [=](const Launch& launch) {
     const auto locate_rows = [&](int64_t, int64_t first_row, std::span<const float*> starts) {
       for (const float*& start : starts) {
-        start = launch.addresses.input<float>(0) + first_row++ * depth;
+        start = launch.addresses.input<float>(0) + first_row++ * k_size;
       }
     };
     const auto unpack = [&](const PanelPlace& place, float* floats) {
@@ -160,13 +160,14 @@ Step prepare_unpacking(const Operands& all) {
   return {run};
 }
 
-/// A single row meets the codes before their zero is taken away, so each element leaves a rounding
-/// error even where its weight is 0. That is harmless unless a few elements outweigh all others.
+/// A single row meets the quantised values before their zero is taken away, so each element leaves
+/// a rounding error even where its weight is 0. That is harmless unless a few elements outweigh all
+/// others.
 bool is_spread(const Kernels& kernels, std::span<const float> row) {
   const double peak =
       std::max(kernels.reduce_row(Reduce::Kind::maximum, row.data(), std::ssize(row)),
                -kernels.reduce_row(Reduce::Kind::minimum, row.data(), std::ssize(row)));
-  // The sums of codes, which are not yet scaled, must not overflow.
+  // The sums of quantised values, which are not yet scaled, must not overflow.
   if (!(peak < 0x1p100)) {
     return false;
   }
@@ -179,15 +180,15 @@ bool is_spread(const Kernels& kernels, std::span<const float> row) {
 
 Step prepare_single_rows(const Operands& all) {
   ScratchLayout scratch;
-  const auto room = scratch.take(all.padded_depth(), most_single_rows);
+  const auto buffer = scratch.take(all.padded_k(), most_single_rows);
   const auto sums = scratch.take(all.blocks, most_single_rows);
   const auto run = [=, unpacking = prepare_unpacking(all)](const Launch& launch) {
     const Kernels& kernels = all.machine.kernels;
     const int64_t block_size = all.format.block_size;
     std::array<const float*, most_single_rows> rows{};
     for (int row = 0; row < all.rows; ++row) {
-      rows[row] = all.padded_row(launch, row, room.in(launch, row));
-      if (!is_spread(kernels, {rows[row], static_cast<size_t>(all.format.depth)})) {
+      rows[row] = all.padded_row(launch, row, buffer.in(launch, row));
+      if (!is_spread(kernels, {rows[row], static_cast<size_t>(all.format.k_size)})) {
         return unpacking.run(launch);
       }
       for (int64_t block = 0; block < all.blocks; ++block) {

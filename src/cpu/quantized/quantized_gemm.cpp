@@ -1,5 +1,5 @@
-// QuantizedProduct. The kernels multiply the codes as they are packed, and the zero points come off
-// afterwards, through a term for each row and one for each column.
+// QuantizedGemm. The kernels multiply the quantised values as they are packed, and the zero points
+// come off afterwards, through a term for each row and one for each column.
 
 #include "cpu/quantized/quantized_gemm.h"
 
@@ -23,38 +23,38 @@ using std::uint8_t;
 constexpr int64_t max_float_taps = 256;
 
 bool packs_int16(const Kernels& kernels) {
-  return kernels.codes.per_word == 2;
+  return kernels.quants.per_word == 2;
 }
 
 class WordStep {
  public:
-  WordStep(const Machine& machine, const QuantizedProduct& product, const Operation& operation)
+  WordStep(const Machine& machine, const QuantizedGemm& gemm, const Operation& operation)
       : machine_(machine),
         operation_(operation),
-        channels_(operation.inputs[0].extent(-1) / product.groups),
-        filters_(operation.output().extent(-1) / product.groups),
-        depth_(operation.inputs[1].size() / operation.output().extent(-1)),
-        rows_(product.window, product.groups, operation.inputs[0], operation.output(), scratch_),
-        gemm_(machine, machine.kernels.codes, product.groups, rows_.starts().size(), depth_,
+        channels_(operation.inputs[0].extent(-1) / gemm.groups),
+        filters_(operation.output().extent(-1) / gemm.groups),
+        k_size_(operation.inputs[1].size() / operation.output().extent(-1)),
+        rows_(gemm.window, gemm.groups, operation.inputs[0], operation.output(), scratch_),
+        gemm_(machine, machine.kernels.quants, gemm.groups, rows_.starts().size(), k_size_,
               filters_, scratch_),
-        finisher_(machine.kernels, product, operation, SumsToFinish::Kind::integers),
-        panel_words_(product.groups * packed_floats(machine.kernels, gemm_.words(), filters_)),
+        finisher_(machine.kernels, gemm, operation, SumsToFinish::Kind::integers),
+        panel_words_(gemm.groups * packed_floats(machine.kernels, gemm_.words(), filters_)),
         row_terms_(scratch_.take_own(2 * gemm_.most_rows(), gemm_.threads())) {}
 
   int64_t scratch_bytes() const { return scratch_.bytes(); }
 
   void operator()(const Launch& launch) const {
-    const Quantization codes = input_codes(operation_, launch);
-    const int shift = machine_.kernels.codes.has_signed_rows ? 128 : 0;
+    const Quantization quants = input_quants(operation_, launch);
+    const int shift = machine_.kernels.quants.has_signed_rows ? 128 : 0;
     const auto* start =
-        static_cast<const uint8_t*>(rows_.padded_image(machine_, launch, codes.zero));
-    const CodeRows image{{start, rows_.starts().stride(-1)},
-                         0,
-                         rows_.segments(),
-                         depth_,
-                         static_cast<uint8_t>(flip_of(codes) ^ shift),
-                         codes.zero + flip_of(codes) - shift,
-                         operation_.inputs[QuantizedProduct::weight_zeros].is_present()};
+        static_cast<const uint8_t*>(rows_.padded_image(machine_, launch, quants.zero));
+    const QuantizedRows image{{start, rows_.starts().stride(-1)},
+                              0,
+                              rows_.segments(),
+                              k_size_,
+                              static_cast<uint8_t>(flip_of(quants) ^ shift),
+                              quants.zero + flip_of(quants) - shift,
+                              operation_.inputs[QuantizedGemm::weight_zeros].is_present()};
     const auto* weights = launch.addresses.input<int32_t>(1);
     const bool is_int16 = packs_int16(machine_.kernels);
     gemm_.run(
@@ -73,33 +73,33 @@ class WordStep {
 
  private:
   /// True if the rows are whole words as they lie, and the kernel reads nothing outside the image.
-  bool is_ready(const CodeRows& image, const WordGemm::Rows& rows) const {
+  bool is_ready(const QuantizedRows& image, const WordGemm::Rows& rows) const {
     const Layout& starts = rows_.starts();
-    const WordFormat& format = machine_.kernels.codes;
+    const WordFormat& format = machine_.kernels.quants;
     const bool is_as_packed = format.per_word == 4 && image.flip == 0 && !image.wants_sum &&
-                              image.segments.size() == 1 && 4 * gemm_.words() == depth_;
+                              image.segments.size() == 1 && 4 * gemm_.words() == k_size_;
     const bool is_aligned =
-        channels_ % 4 == 0 && reinterpret_cast<std::uintptr_t>(image.codes.data) % 4 == 0;
+        channels_ % 4 == 0 && reinterpret_cast<std::uintptr_t>(image.quants.data) % 4 == 0;
     return is_as_packed && is_aligned && starts.rank() == 1 &&
            rows.first + round_up(rows.count, format.row_multiple) <= starts.size();
   }
 
-  Block<const int32_t> in_place(const CodeRows& image, const WordGemm::Rows& rows) const {
-    const auto [start, stride] = image.codes;
+  Block<const int32_t> in_place(const QuantizedRows& image, const WordGemm::Rows& rows) const {
+    const auto [start, stride] = image.quants;
     return {reinterpret_cast<const int32_t*>(start + rows.group * channels_ + rows.first * stride),
             stride / 4};
   }
 
-  Block<const int32_t> pack(const Launch& launch, const CodeRows& image, const WordGemm::Rows& rows,
-                            Block<int32_t> packed) const {
+  Block<const int32_t> pack(const Launch& launch, const QuantizedRows& image,
+                            const WordGemm::Rows& rows, Block<int32_t> packed) const {
     auto* terms = row_terms_.in<RowTerms>(launch, rows.slot);
     for_each_run(rows_.starts(), rows.first, rows.first + rows.count, [&](int64_t row, Run line) {
-      CodeRows part = image;
-      part.codes.data += rows.group * channels_ + line.offset;
+      QuantizedRows part = image;
+      part.quants.data += rows.group * channels_ + line.offset;
       part.rows = line.count;
       const int64_t done = row - rows.first;
-      machine_.kernels.pack_codes(part, {packed.data + done * packed.stride, packed.stride},
-                                  gemm_.words(), terms + done);
+      machine_.kernels.pack_quants(part, {packed.data + done * packed.stride, packed.stride},
+                                   gemm_.words(), terms + done);
     });
     return {packed.data, packed.stride};
   }
@@ -109,7 +109,7 @@ class WordStep {
   /// Of one group.
   int64_t channels_;
   int64_t filters_;
-  int64_t depth_;
+  int64_t k_size_;
   ScratchLayout scratch_;
   WindowRows rows_;
   WordGemm gemm_;
@@ -119,25 +119,25 @@ class WordStep {
 };
 
 /// Runs the float32 kernel on whole numbers.
-Step prepare_depthwise(const Machine& machine, const QuantizedProduct& product,
+Step prepare_depthwise(const Machine& machine, const QuantizedGemm& gemm,
                        const Operation& operation) {
   const Layout& input = operation.inputs[0];
-  const int64_t channels = product.groups;
+  const int64_t channels = gemm.groups;
   const int64_t filter_size = operation.inputs[1].size();
   ScratchLayout scratch;
-  const SumFinisher finisher(machine.kernels, product, operation, SumsToFinish::Kind::whole_floats);
+  const SumFinisher finisher(machine.kernels, gemm, operation, SumsToFinish::Kind::whole_floats);
   const auto image = scratch.take(input.size());
   const auto centered_filters = scratch.take(filter_size);
   const auto sums = scratch.take_own(longest_depthwise_stretch * channels + machine.kernels.lanes,
                                      machine.threads);
-  const auto run = [=, &machine, &product, &operation, &input](const Launch& launch) {
-    const Quantization codes = input_codes(operation, launch);
+  const auto run = [=, &machine, &gemm, &operation, &input](const Launch& launch) {
+    const Quantization quants = input_quants(operation, launch);
     machine.for_ranges(input.size(), 0.25, [&](int64_t begin, int64_t end, int) {
-      machine.kernels.dequantize_row(codes, launch.addresses.input<uint8_t>(0) + begin,
+      machine.kernels.dequantize_row(quants, launch.addresses.input<uint8_t>(0) + begin,
                                      image.in(launch) + begin, end - begin);
     });
     const auto* filters = launch.addresses.input<float>(1);
-    if (const auto* zeros = launch.addresses.input<int32_t>(QuantizedProduct::weight_zeros);
+    if (const auto* zeros = launch.addresses.input<int32_t>(QuantizedGemm::weight_zeros);
         zeros != nullptr) {
       for (int64_t start = 0; start < filter_size; start += channels) {
         std::transform(filters + start, filters + start + channels, zeros,
@@ -151,7 +151,7 @@ Step prepare_depthwise(const Machine& machine, const QuantizedProduct& product,
       finisher.finish(launch, {pixel, stretch.pixels, 0, channels},
                       {sums.in<int32_t>(launch, slot), channels});
     };
-    for_each_depthwise_stretch(machine, product.window, channels, input, image.in(launch), filters,
+    for_each_depthwise_stretch(machine, gemm.window, channels, input, image.in(launch), filters,
                                operation.output(), convolve);
   };
   return {run, scratch.bytes()};
@@ -159,15 +159,15 @@ Step prepare_depthwise(const Machine& machine, const QuantizedProduct& product,
 
 }  // namespace
 
-Weight load_code_filters(const Machine& machine, const Tensor& filters, const WeightUse& use) {
-  if (packs_int16(machine.kernels) && suits_code_winograd(filters.shape(), use)) {
-    return load_winograd_codes(machine, filters);
+Weight load_quant_filters(const Machine& machine, const Tensor& filters, const WeightUse& use) {
+  if (packs_int16(machine.kernels) && suits_quantized_winograd(filters.shape(), use)) {
+    return load_winograd_quants(machine, filters);
   }
   const int64_t groups = use.groups;
   const Kernels& kernels = machine.kernels;
   const Shape& shape = filters.shape();
-  const int64_t depth = filters.size() / shape[0];
-  const int64_t taps = depth / shape[1];
+  const int64_t k_size = filters.size() / shape[0];
+  const int64_t taps = k_size / shape[1];
   const std::span<const std::int8_t> weights = filters.values<std::int8_t>();
   if (is_depthwise(shape, groups) && taps <= max_float_taps) {
     Weight weight = allocate_weight(filters.size(), depthwise);
@@ -177,10 +177,10 @@ Weight load_code_filters(const Machine& machine, const Tensor& filters, const We
     return weight;
   }
 
-  const int64_t words = kernels.codes.words_for(depth);
+  const int64_t words = kernels.quants.words_for(k_size);
   const int64_t columns = shape[0] / groups;
   const int64_t group_words = packed_floats(kernels, words, columns);
-  Weight weight = allocate_weight(groups * group_words + shape[0], code_words);
+  Weight weight = allocate_weight(groups * group_words + shape[0], quant_words);
   auto* packed = static_cast<int32_t*>(weight.memory.get());
   int32_t* column_terms = packed + groups * group_words;
   for (int64_t group = 0; group < groups; ++group) {
@@ -189,41 +189,41 @@ Weight load_code_filters(const Machine& machine, const Tensor& filters, const We
                        // The file has [channels, taps], and the image is read in the order [taps,
                        // channels].
                        const int64_t filter = group * columns + column;
-                       const std::int8_t* given = weights.data() + filter * depth;
-                       std::vector<uint8_t> codes(depth);
+                       const std::int8_t* given = weights.data() + filter * k_size;
+                       std::vector<uint8_t> quants(k_size);
                        for (int64_t tap = 0; tap < taps; ++tap) {
                          for (int64_t channel = 0; channel < shape[1]; ++channel) {
-                           codes[tap * shape[1] + channel] = given[channel * taps + tap];
+                           quants[tap * shape[1] + channel] = given[channel * taps + tap];
                          }
                        }
-                       const std::array whole = {Segment{0, depth}};
+                       const std::array whole = {Segment{0, k_size}};
                        RowTerms terms{};
                        if (packs_int16(kernels)) {
-                         kernels.pack_codes({{codes.data()}, 1, whole, depth, 0x80, 128, false},
-                                            {target}, words, &terms);
+                         kernels.pack_quants({{quants.data()}, 1, whole, k_size, 0x80, 128, false},
+                                             {target}, words, &terms);
                          column_terms[filter] = terms.excess;
                        } else {
-                         kernels.pack_codes({{codes.data()}, 1, whole, depth, 0, 0, false},
-                                            {target}, words, &terms);
+                         kernels.pack_quants({{quants.data()}, 1, whole, k_size, 0, 0, false},
+                                             {target}, words, &terms);
                          column_terms[filter] = static_cast<int32_t>(
-                             std::accumulate(given, given + depth, int64_t{0}));
+                             std::accumulate(given, given + k_size, int64_t{0}));
                        }
                      });
   }
   return weight;
 }
 
-Step prepare(const Machine& machine, const QuantizedProduct& product, const Operation& operation) {
+Step prepare(const Machine& machine, const QuantizedGemm& gemm, const Operation& operation) {
   if (operation.inputs[1].packing == unpacked) {
     return reference_step(operation);
   }
   if (operation.inputs[1].packing == depthwise) {
-    return prepare_depthwise(machine, product, operation);
+    return prepare_depthwise(machine, gemm, operation);
   }
-  if (operation.inputs[1].packing == winograd_code_words) {
-    return prepare_code_winograd(machine, product, operation);
+  if (operation.inputs[1].packing == winograd_quant_words) {
+    return prepare_quantized_winograd(machine, gemm, operation);
   }
-  const WordStep step(machine, product, operation);
+  const WordStep step(machine, gemm, operation);
   return {step, step.scratch_bytes()};
 }
 

@@ -4,19 +4,20 @@ namespace tenon::cpu {
 
 using std::int32_t;
 
-Quantization input_codes(const Operation& operation, const Launch& launch) {
+Quantization input_quants(const Operation& operation, const Launch& launch) {
   const ElementType type = operation.inputs[0].type;
   int64_t zero = 0;
-  if (const void* given = launch.addresses.input(QuantizedProduct::code_zero); given != nullptr) {
+  if (const void* given = launch.addresses.input(QuantizedGemm::input_zero_point);
+      given != nullptr) {
     load_elements(type, given, {.count = 1}, &zero);
   }
   return {type, 1, static_cast<int>(zero)};
 }
 
-SumFinisher::SumFinisher(const Kernels& kernels, QuantizedProduct product,
-                         const Operation& operation, SumsToFinish::Kind kind)
+SumFinisher::SumFinisher(const Kernels& kernels, QuantizedGemm gemm, const Operation& operation,
+                         SumsToFinish::Kind kind)
     : kernels_(kernels),
-      product_(std::move(product)),
+      gemm_(std::move(gemm)),
       operation_(operation),
       kind_(kind),
       columns_(operation.output().extent(-1)) {}
@@ -25,7 +26,7 @@ void SumFinisher::finish(const Launch& launch, const Part& part, Block<int32_t> 
                          const SumTerms& terms) const {
   const ElementType type = operation_.output().type;
   const int64_t corner = part.first_row * columns_ + part.first_column;
-  std::byte* output = launch.addresses.output<std::byte>() + corner * (product_.output ? 1 : 4);
+  std::byte* output = launch.addresses.output<std::byte>() + corner * (gemm_.output ? 1 : 4);
   const auto* residual = launch.addresses.input<std::byte>(Epilogue::residual);
   SumsToFinish block{
       kind_,
@@ -33,28 +34,28 @@ void SumFinisher::finish(const Launch& launch, const Part& part, Block<int32_t> 
       part.rows,
       part.columns,
       terms,
-      from_column<int32_t>(launch, QuantizedProduct::sum_bias, part.first_column),
-      from_column<int32_t>(launch, QuantizedProduct::weight_zeros, part.first_column),
-      from_column<float>(launch, QuantizedProduct::scales, part.first_column),
+      from_column<int32_t>(launch, QuantizedGemm::sum_bias, part.first_column),
+      from_column<int32_t>(launch, QuantizedGemm::weight_zeros, part.first_column),
+      from_column<float>(launch, QuantizedGemm::scales, part.first_column),
       from_column<float>(launch, Epilogue::bias, part.first_column),
-      {residual == nullptr ? nullptr : residual + corner * (product_.residual ? 1 : 4), columns_},
+      {residual == nullptr ? nullptr : residual + corner * (gemm_.residual ? 1 : 4), columns_},
       {output, columns_},
       type};
-  const std::optional<Opcode> function = product_.epilogue.function;
+  const std::optional<Opcode> function = gemm_.epilogue.function;
   // A function needs floats. If the output has none, they take the place of the sums.
-  const bool goes_through_floats = function && product_.output;
+  const bool goes_through_floats = function && gemm_.output;
   if (goes_through_floats) {
     block.output = {sums.data, sums.stride};
     block.output_type = ElementType::float32;
   }
-  kernels_.finish_sums(product_, block);
+  kernels_.finish_sums(gemm_, block);
   const Block<float> floats = {static_cast<float*>(block.output.data), block.output.stride};
   if (function) {
     kernels_.unary(*function, {floats.data, floats.stride}, floats, part.rows, part.columns);
   }
   for (int64_t row = 0; goes_through_floats && row < part.rows; ++row) {
-    kernels_.quantize_row(*product_.output, floats.data + row * floats.stride,
-                          output + row * columns_, part.columns);
+    kernels_.quantize_row(*gemm_.output, floats.data + row * floats.stride, output + row * columns_,
+                          part.columns);
   }
 }
 

@@ -1,13 +1,13 @@
 #pragma once
 
-// What turns the sums of a QuantizedProduct into its output.
+// What turns the sums of a QuantizedGemm into its output.
 
 #include "cpu/device/machine.h"
 
 namespace tenon::cpu {
 
 /// The type and the zero point of the first input.
-Quantization input_codes(const Operation& operation, const Launch& launch);
+Quantization input_quants(const Operation& operation, const Launch& launch);
 
 class SumFinisher {
  public:
@@ -19,8 +19,8 @@ class SumFinisher {
     int64_t columns;
   };
 
-  /// `product` may have fewer inputs than a QuantizedProduct: those of a MatMul will do.
-  SumFinisher(const Kernels& kernels, QuantizedProduct product, const Operation& operation,
+  /// `gemm` may have fewer inputs than a QuantizedGemm: those of a MatMul will do.
+  SumFinisher(const Kernels& kernels, QuantizedGemm gemm, const Operation& operation,
               SumsToFinish::Kind kind);
 
   /// The terms start at the part's first row and column. The sums may be overwritten.
@@ -36,7 +36,7 @@ class SumFinisher {
   }
 
   const Kernels& kernels_;
-  QuantizedProduct product_;
+  QuantizedGemm gemm_;
   const Operation& operation_;
   SumsToFinish::Kind kind_;
   int64_t columns_;

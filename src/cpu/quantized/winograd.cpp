@@ -21,12 +21,12 @@ constexpr int64_t max_block_tiles = 52;
 constexpr double transform_cost = 16;
 constexpr double fetch_cost = 8;
 
-class CodeWinogradStep {
+class QuantizedWinogradStep {
  public:
-  CodeWinogradStep(const Machine& machine, const QuantizedProduct& product,
-                   const Operation& operation)
+  QuantizedWinogradStep(const Machine& machine, const QuantizedGemm& gemm,
+                        const Operation& operation)
       : kernels_(machine.kernels),
-        window_(product.window),
+        window_(gemm.window),
         operation_(operation),
         image_(operation.inputs[0]),
         output_(operation.output()),
@@ -43,7 +43,7 @@ class CodeWinogradStep {
         // The extra cache line keeps a tile's positions out of each other's cache sets.
         packed_stride_(block_tiles_ * row_stride_ + 16),
         sum_stride_(block_tiles_ * strip_columns + 16),
-        finisher_(kernels_, product, operation, SumsToFinish::Kind::integers),
+        finisher_(kernels_, gemm, operation, SumsToFinish::Kind::integers),
         padding_(scratch_.take(words_)),
         packed_(scratch_.take_own(positions * packed_stride_, threads_)),
         excesses_(scratch_.take_own(positions * block_tiles_, threads_)),
@@ -53,13 +53,13 @@ class CodeWinogradStep {
   int64_t scratch_bytes() const { return scratch_.bytes(); }
 
   void operator()(const Launch& launch) const {
-    const Quantization codes = input_codes(operation_, launch);
-    std::fill_n(padding_.in<std::uint8_t>(launch), 2 * words_, codes.zero);
+    const Quantization quants = input_quants(operation_, launch);
+    std::fill_n(padding_.in<std::uint8_t>(launch), 2 * words_, quants.zero);
     parallel_for(threads_, grid_.count(), [&](int64_t index, int slot) {
       const TaskGrid::Task part = grid_.at(index);
       const Task task{launch, slot, part.first_row, part.rows};
       for (int64_t tile = 0; tile < task.tiles; ++tile) {
-        transform_input(task, codes, tile);
+        transform_input(task, quants, tile);
       }
       for (int64_t column = part.first_column; column < part.end_column; column += strip_columns) {
         multiply(task, column, std::min(column + strip_columns, filters_));
@@ -78,7 +78,7 @@ class CodeWinogradStep {
     int32_t* in(const ScratchLayout::Piece& piece) const { return piece.in<int32_t>(launch, slot); }
   };
 
-  void transform_input(const Task& task, const Quantization& codes, int64_t tile) const {
+  void transform_input(const Task& task, const Quantization& quants, int64_t tile) const {
     const int64_t row = (task.first_tile + tile) / across_;
     const int64_t top = row % down_ * 2 - window_[0].pad_begin;
     const int64_t left = (task.first_tile + tile - row * across_) * 2 - window_[1].pad_begin;
@@ -92,12 +92,12 @@ class CodeWinogradStep {
       pixels[position] = is_inside ? image + (y * image_.shape[2] + x) * 2 * words_
                                    : padding_.in<std::uint8_t>(task.launch);
     }
-    kernels_.transform_codes({pixels.data(),
-                              2 * words_,
-                              flip_of(codes),
-                              codes.zero + flip_of(codes),
-                              {task.in(packed_) + tile * row_stride_, packed_stride_},
-                              task.in(excesses_) + tile * positions});
+    kernels_.transform_quants({pixels.data(),
+                               2 * words_,
+                               flip_of(quants),
+                               quants.zero + flip_of(quants),
+                               {task.in(packed_) + tile * row_stride_, packed_stride_},
+                               task.in(excesses_) + tile * positions});
   }
 
   /// A strip's 16 matrices follow each other, so the weights are read in the order that they lie.
@@ -107,7 +107,7 @@ class CodeWinogradStep {
     for (int64_t position = 0; position < positions; ++position) {
       for (int64_t column = first_column; column < end_column; column += kernels_.panel_columns) {
         const int64_t width = std::min(kernels_.panel_columns, end_column - column);
-        kernels_.codes.multiply(
+        kernels_.quants.multiply(
             {{task.in(packed_) + position * packed_stride_, row_stride_},
              task.tiles,
              words_,
@@ -190,7 +190,7 @@ std::vector<std::int16_t> transform_filter(const std::int8_t* filter, int64_t ch
 
 }  // namespace
 
-bool suits_code_winograd(const Shape& filter_shape, const WeightUse& use) {
+bool suits_quantized_winograd(const Shape& filter_shape, const WeightUse& use) {
   const int64_t filters = filter_shape[0];
   const int64_t channels = filter_shape[1];
   // Four times a sum must fit int32, and the kernels take whole vectors.
@@ -199,11 +199,11 @@ bool suits_code_winograd(const Shape& filter_shape, const WeightUse& use) {
          (use.output_pixels == 0 || use.output_pixels >= 36);
 }
 
-Weight load_winograd_codes(const Machine& machine, const Tensor& filters) {
+Weight load_winograd_quants(const Machine& machine, const Tensor& filters) {
   const int64_t count = filters.shape()[0];
   const int64_t channels = filters.shape()[1];
   const int64_t words = channels / 2;
-  Weight weight = allocate_weight(positions * (words + 1) * count, winograd_code_words);
+  Weight weight = allocate_weight(positions * (words + 1) * count, winograd_quant_words);
   auto* packed = static_cast<int32_t*>(weight.memory.get());
   int32_t* excesses = packed + positions * words * count;
   for (int64_t first = 0; first < count; first += strip_columns) {
@@ -222,9 +222,9 @@ Weight load_winograd_codes(const Machine& machine, const Tensor& filters) {
   return weight;
 }
 
-Step prepare_code_winograd(const Machine& machine, const QuantizedProduct& product,
-                           const Operation& operation) {
-  const CodeWinogradStep step(machine, product, operation);
+Step prepare_quantized_winograd(const Machine& machine, const QuantizedGemm& gemm,
+                                const Operation& operation) {
+  const QuantizedWinogradStep step(machine, gemm, operation);
   return {step, step.scratch_bytes()};
 }
 

@@ -1,17 +1,18 @@
 #pragma once
 
-// Winograd's algorithm for 3x3 convolutions of codes, in tiles of 2x2. It needs only sums and
-// differences, so in int16 it is exact. Without VNNI, it is what keeps int8 ahead of float32.
+// Winograd's algorithm for 3x3 convolutions of quantised values, in tiles of 2x2. It needs only
+// sums and differences, so in int16 it is exact. Without VNNI, it is what keeps int8 ahead of
+// float32.
 
 #include "cpu/device/machine.h"
 
 namespace tenon::cpu {
 
-bool suits_code_winograd(const Shape& filter_shape, const WeightUse& use);
+bool suits_quantized_winograd(const Shape& filter_shape, const WeightUse& use);
 
-Weight load_winograd_codes(const Machine& machine, const Tensor& filters);
+Weight load_winograd_quants(const Machine& machine, const Tensor& filters);
 
-Step prepare_code_winograd(const Machine& machine, const QuantizedProduct& product,
-                           const Operation& operation);
+Step prepare_quantized_winograd(const Machine& machine, const QuantizedGemm& gemm,
+                                const Operation& operation);
 
 }  // namespace tenon::cpu

@@ -12,7 +12,7 @@ using Cell = Recurrence::Cell;
 /// One direction's scratch memory. All but the weights have a row for each sequence.
 struct Pieces {
   ScratchLayout::Piece gates;
-  /// For a GRU: the state after the reset gate, and the product with the candidate's weights.
+  /// For a GRU: the state after the reset gate, and the matmul with the candidate's weights.
   ScratchLayout::Piece reset_state;
   ScratchLayout::Piece candidate;
   ScratchLayout::Piece spare;
@@ -27,7 +27,7 @@ struct Prepared {
   const Operation& operation;
   int64_t batch;
   int64_t size;
-  /// How many columns the first product has.
+  /// How many columns the first matmul has.
   int64_t columns;
   Gemm gate_product;
   Gemm candidate_product;
@@ -187,7 +187,7 @@ class Walk {
     const float* update = gates(row);
     float* candidate = scratch(prepared_.pieces.candidate) + row * size_;
     float* hidden = hidden_ + row * size_;
-    if (recurrence_.resets_product) {
+    if (recurrence_.linear_before_reset) {
       combine(Opcode::multiply, update + size_, candidate, candidate);
     }
     combine(Opcode::add, candidate, projected(time, row) + 2 * size_, candidate);
@@ -220,12 +220,12 @@ class Walk {
     for_each_row(lengths, step, [&](int64_t time, int64_t row) {
       kernels_.binary(Opcode::add, gates(row), projected(time, row), gates(row), 2 * size_);
       activate(0, gates(row), 2 * size_);
-      if (!recurrence_.resets_product) {
+      if (!recurrence_.linear_before_reset) {
         combine(Opcode::multiply, gates(row) + size_, hidden_ + row * size_,
                 reset_state + row * size_);
       }
     });
-    multiply(prepared_.candidate_product, recurrence_.resets_product ? hidden_ : reset_state,
+    multiply(prepared_.candidate_product, recurrence_.linear_before_reset ? hidden_ : reset_state,
              candidate_weights_, parameter(Recurrence::candidate_bias, size_),
              {scratch(prepared_.pieces.candidate), size_});
   }

@@ -26,10 +26,10 @@ Step sum_in_parts(const Machine& machine, const Layout& input, AddBlock add_bloc
   const int64_t parts = ceil_div(rows, part_rows);
   ScratchLayout scratch;
   const auto totals = scratch.take(4 * columns, static_cast<int>(parts));
-  const auto room = scratch.take_own(2 * columns, machine.threads);
+  const auto buffer = scratch.take_own(2 * columns, machine.threads);
   const auto run = [=, &machine](const Launch& launch) {
     const auto sum_parts = [&](int64_t begin, int64_t end, int slot) {
-      const Sums<float> block{room.in(launch, slot), room.in(launch, slot) + columns};
+      const Sums<float> block{buffer.in(launch, slot), buffer.in(launch, slot) + columns};
       for (int64_t part = begin; part < end; ++part) {
         auto* own = totals.in<double>(launch, static_cast<int>(part));
         std::fill_n(own, 2 * columns, 0.0);

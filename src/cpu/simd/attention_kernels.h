@@ -1,6 +1,6 @@
 #pragma once
 
-// The SIMD kernels of attention. Its products of many rows use ProductKernels::multiply_panel.
+// The SIMD kernels of attention. Its matmuls of many rows use GemmKernels::multiply_panel.
 
 #include <limits>
 #include <span>

@@ -1,4 +1,4 @@
-// Products of floats on AMX, at float32's precision.
+// GEMMs of floats on AMX, at float32's precision.
 //
 // The 24 bits of a float are exactly the sum of three bfloat16: high + middle + low. Of the nine
 // products of two floats' parts, the three of a low part with a middle or a low one are lost in the
@@ -6,7 +6,7 @@
 // six still cost less than one FMA.
 //
 // The weights stay floats in memory. A piece of 32 columns is split into the L1 cache, and the
-// rows, which were split before, stream past it. Word j of a tile pairs the depths j and j + 16.
+// rows, which were split before, stream past it. Word j of a tile pairs the places j and j + 16.
 
 #include "cpu/gemm/amx_tiles.h"
 #include "cpu/simd/kernels.h"
@@ -28,15 +28,15 @@ using amx::side;
 using std::int32_t;
 
 constexpr int64_t step = SplitKernels::split_step;
-/// A step has 32 rows or columns by 32 of depth: [part, half of the 32, tile].
+/// A step has 32 rows or columns by 32 along K: [part, half of the 32, tile].
 constexpr int64_t tile_words = side * side;
 constexpr int64_t part_words = 2 * tile_words;
 constexpr int64_t step_words = 3 * part_words;
 constexpr int64_t high = 0;
 constexpr int64_t middle = part_words;
 constexpr int64_t low = 2 * part_words;
-/// The depth of a piece of the weights: 24 KB.
-constexpr int64_t piece_depth = 128;
+/// The K of a piece of the weights: 24 KB.
+constexpr int64_t piece_k = 128;
 
 HWY_INLINE Vector without_top_part(Vector x) {
   return x - hn::And(x, hn::BitCast(Tag(), splat_word(~0xffff)));
@@ -65,36 +65,36 @@ HWY_INLINE void split_pair(Vector first, Vector second, int32_t* parts) {
   }
 }
 
-int64_t depth_of(std::span<const Segment> segments) {
-  int64_t depth = 0;
+int64_t k_of(std::span<const Segment> segments) {
+  int64_t k_size = 0;
   for (const Segment segment : segments) {
-    depth += segment.length;
+    k_size += segment.length;
   }
-  return depth;
+  return k_size;
 }
 
-HWY_INLINE void split_row(const float* row, int64_t depth, int32_t* parts) {
+HWY_INLINE void split_row(const float* row, int64_t k_size, int32_t* parts) {
   int64_t k = 0;
-  for (; k + step <= depth; k += step, parts += step_words) {
+  for (; k + step <= k_size; k += step, parts += step_words) {
     split_pair(load(row + k), load(row + k + side), parts);
   }
-  if (k < depth) {
-    split_pair(load(row + k, depth - k),
-               load(row + k + side, std::max<int64_t>(depth - k - side, 0)), parts);
+  if (k < k_size) {
+    split_pair(load(row + k, k_size - k),
+               load(row + k + side, std::max<int64_t>(k_size - k - side, 0)), parts);
   }
 }
 
 HWY_FLATTEN void split_rows(std::span<const float* const> rows, std::span<const Segment> segments,
                             int32_t* parts) {
-  const int64_t depth = depth_of(segments);
-  const int64_t band_words = ceil_div(depth, step) * step_words;
+  const int64_t k_size = k_of(segments);
+  const int64_t band_words = ceil_div(k_size, step) * step_words;
   for (int64_t row = 0; row < std::ssize(rows); ++row) {
     int32_t* target = parts + row / step * band_words + row % step * side;
     if (segments.size() == 1) {
-      split_row(rows[row] + segments[0].offset, depth, target);
+      split_row(rows[row] + segments[0].offset, k_size, target);
       continue;
     }
-    HWY_ALIGN float joined[max_block_depth];
+    HWY_ALIGN float joined[max_kc];
     float* next = joined;
     for (const Segment segment : segments) {
       for_each_vector(segment.length, [&](int64_t start, int64_t count) HWY_ATTR {
@@ -102,19 +102,19 @@ HWY_FLATTEN void split_rows(std::span<const float* const> rows, std::span<const 
       });
       next += segment.length;
     }
-    split_row(joined, depth, target);
+    split_row(joined, k_size, target);
   }
 }
 
 /// For one or two vectors of columns.
 template <int Vectors>
-HWY_NOINLINE void split_columns(Block<const float> weights, int64_t depth, int32_t* parts) {
-  for (int64_t first = 0; first < depth; first += step, parts += step_words) {
+HWY_NOINLINE void split_columns(Block<const float> weights, int64_t k_size, int32_t* parts) {
+  for (int64_t first = 0; first < k_size; first += step, parts += step_words) {
     for (int64_t k = first; k < first + side; ++k) {
 #pragma GCC unroll 2
       for (int v = 0; v < Vectors; ++v) {
         const auto at = [&](int64_t row) HWY_ATTR {
-          return row < depth ? load(weights.data + row * weights.stride + v * lanes) : splat(0);
+          return row < k_size ? load(weights.data + row * weights.stride + v * lanes) : splat(0);
         };
         split_pair(at(k), at(k + side), parts + v * tile_words + (k - first) * side);
       }
@@ -160,12 +160,12 @@ HWY_NOINLINE void add_piece(const int32_t* rows, const int32_t* columns, int64_t
 }
 
 /// One vector of one row's sums, by FMAs.
-HWY_NOINLINE Vector multiply_plainly(const PanelProduct& product, int64_t row, int64_t column) {
-  const int64_t width = round_up(product.columns, lanes);
-  const float* weights = product.panel + column;
+HWY_NOINLINE Vector multiply_plainly(const PanelGemm& gemm, int64_t row, int64_t column) {
+  const int64_t width = round_up(gemm.columns, lanes);
+  const float* weights = gemm.panel + column;
   Vector sum = splat(0);
-  for (const Segment segment : product.segments) {
-    for (const float factor : std::span(product.rows[row] + segment.offset, segment.length)) {
+  for (const Segment segment : gemm.segments) {
+    for (const float factor : std::span(gemm.rows[row] + segment.offset, segment.length)) {
       sum = hn::MulAdd(splat(factor), load(weights), sum);
       weights += width;
     }
@@ -173,59 +173,58 @@ HWY_NOINLINE Vector multiply_plainly(const PanelProduct& product, int64_t row, i
   return sum;
 }
 
-HWY_NOINLINE void store_sums(const PanelProduct& given, int64_t first_column, const float* sums) {
+HWY_NOINLINE void store_sums(const PanelGemm& given, int64_t first_column, const float* sums) {
   // A copy need not be read again after each store.
-  const PanelProduct product = given;
-  const int64_t columns = std::min(step, product.columns - first_column);
-  for (int64_t row = 0; row < std::ssize(product.rows); ++row, sums += step) {
+  const PanelGemm gemm = given;
+  const int64_t columns = std::min(step, gemm.columns - first_column);
+  for (int64_t row = 0; row < std::ssize(gemm.rows); ++row, sums += step) {
     for_each_vector(columns, [&](int64_t start, int64_t count) HWY_ATTR {
       const int64_t column = first_column + start;
-      const int64_t offset = row * product.output.stride + column;
+      const int64_t offset = row * gemm.output.stride + column;
       Vector sum = load(sums + start);
       // The lower parts of an infinity are NaN, and so is a tiny number.
       if (HWY_UNLIKELY(!hn::AllFalse(Tag(), hn::IsNaN(sum)))) {
         sum = multiply_plainly(given, row, column);
       }
-      if (product.bias != nullptr) {
-        sum += load(product.bias + column, count);
+      if (gemm.bias != nullptr) {
+        sum += load(gemm.bias + column, count);
       }
-      if (product.addend != nullptr) {
-        sum += load(product.addend + offset, count);
+      if (gemm.addend != nullptr) {
+        sum += load(gemm.addend + offset, count);
       }
-      store(clamp(sum, splat(product.low), splat(product.high)), product.output.data + offset,
-            count);
+      store(clamp(sum, splat(gemm.low), splat(gemm.high)), gemm.output.data + offset, count);
     });
   }
 }
 
 /// Asks for the lines that store_sums() will write, so that they arrive while the tiles work.
-void prefetch_output(const PanelProduct& product, int64_t first_row, int64_t column) {
-  for (int64_t row = first_row; row < std::min(first_row + step, std::ssize(product.rows)); ++row) {
-    const float* output = product.output.data + row * product.output.stride + column;
+void prefetch_output(const PanelGemm& gemm, int64_t first_row, int64_t column) {
+  for (int64_t row = first_row; row < std::min(first_row + step, std::ssize(gemm.rows)); ++row) {
+    const float* output = gemm.output.data + row * gemm.output.stride + column;
     __builtin_prefetch(output, 0, 2);
     __builtin_prefetch(output + line_floats, 0, 2);
   }
 }
 
-void multiply_split(const PanelProduct& product, const int32_t* parts, int32_t* room) {
-  const int64_t rows = std::ssize(product.rows);
-  const int64_t depth = depth_of(product.segments);
-  const int64_t width = round_up(product.columns, lanes);
-  const int64_t all_steps = ceil_div(depth, step);
-  int32_t* sums = room;
-  int32_t* piece = room + round_up(rows, step) * step;
+void multiply_split(const PanelGemm& gemm, const int32_t* parts, int32_t* scratch) {
+  const int64_t rows = std::ssize(gemm.rows);
+  const int64_t k_size = k_of(gemm.segments);
+  const int64_t width = round_up(gemm.columns, lanes);
+  const int64_t all_steps = ceil_div(k_size, step);
+  int32_t* sums = scratch;
+  int32_t* piece = scratch + round_up(rows, step) * step;
   const amx::TilesInUse tiles;
-  amx::Lookahead lookahead(product.upcoming.data(), std::ssize(product.upcoming),
+  amx::Lookahead lookahead(gemm.upcoming.data(), std::ssize(gemm.upcoming),
                            2 * all_steps * ceil_div(rows, step) * ceil_div(width, step));
   for (int64_t column = 0; column < width; column += step) {
-    for (int64_t first = 0; first < depth; first += piece_depth) {
-      const int64_t length = std::min(piece_depth, depth - first);
+    for (int64_t first = 0; first < k_size; first += piece_k) {
+      const int64_t length = std::min(piece_k, k_size - first);
       (width - column > lanes
            ? split_columns<2>
-           : split_columns<1>)({product.panel + first * width + column, width}, length, piece);
+           : split_columns<1>)({gemm.panel + first * width + column, width}, length, piece);
       for (int64_t row = 0; row < rows; row += step) {
-        if (first + length == depth) {
-          prefetch_output(product, row, column);
+        if (first + length == k_size) {
+          prefetch_output(gemm, row, column);
         }
         const int32_t* band = parts + (row / step * all_steps + first / step) * step_words;
         amx::with_square<true>(rows - row, width - column, [&]<typename Square>(Square) HWY_ATTR {
@@ -234,7 +233,7 @@ void multiply_split(const PanelProduct& product, const int32_t* parts, int32_t* 
         });
       }
     }
-    store_sums(product, column, reinterpret_cast<const float*>(sums));
+    store_sums(gemm, column, reinterpret_cast<const float*>(sums));
   }
 }
 

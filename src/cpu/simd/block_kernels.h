@@ -26,14 +26,15 @@ struct BlockPanel {
 struct Chunk {
   static constexpr int64_t longest = 32;
 
-  /// For 4-bit weights, a word of the even ones of eight codes is followed by one of the odd ones.
-  std::array<std::int32_t, longest / 4> codes;
+  /// For 4-bit weights, a word of the even ones of eight quantised values is followed by one of the
+  /// odd ones.
+  std::array<std::int32_t, longest / 4> quants;
   float scale;
-  /// Of the codes.
+  /// Of the quantised values.
   float sum;
 };
 
-/// Where a product with one panel goes. The function of the epilogue is left to the caller.
+/// Where a GEMM with one panel goes. The function of the epilogue is left to the caller.
 struct BlockOutput {
   Block<float> output;
   int64_t rows;

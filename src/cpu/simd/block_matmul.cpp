@@ -1,5 +1,6 @@
-// Products with weights of a few bits. Within a block the codes are multiplied as they are; the
-// zero and the scale come in once, at its end: (sum - zero * the sum of the row's block) * scale.
+// GEMMs with weights of a few bits. Within a block the quantised values are multiplied as they
+// are; the zero and the scale come in once, at its end: (sum - zero * the sum of the row's block) *
+// scale.
 
 #include <bit>
 
@@ -30,7 +31,7 @@ HWY_INLINE void look_ahead(const void* address, int64_t words) {
 }
 
 HWY_INLINE Vector zero_at(const BlockPanel& panel, int64_t offset) {
-  return panel.zeros == nullptr ? splat(panel.format.middle_code()) : load(panel.zeros + offset);
+  return panel.zeros == nullptr ? splat(panel.format.middle_quant()) : load(panel.zeros + offset);
 }
 
 HWY_NOINLINE void store_sums(const BlockPanel& panel, const BlockOutput& to, int64_t row,
@@ -52,8 +53,8 @@ HWY_INLINE void unpack(const BlockPanel& panel, int64_t first, int64_t count, fl
   constexpr int per_word = 32 / Bits;
   const int64_t width = panel.width;
   const int block_shift = std::countr_zero(static_cast<std::uint64_t>(panel.format.block_size));
-  const int64_t panel_words = panel.format.depth / per_word * width;
-  const int64_t panel_blocks = (panel.format.depth >> block_shift) * width;
+  const int64_t panel_words = panel.format.k_size / per_word * width;
+  const int64_t panel_blocks = (panel.format.k_size >> block_shift) * width;
   for (int64_t k = first; k < first + count; k += per_word, floats += per_word * width) {
     for (int64_t column = 0; column < width; column += lanes) {
       const int64_t block_offset = (k >> block_shift) * width + column;
@@ -63,12 +64,12 @@ HWY_INLINE void unpack(const BlockPanel& panel, int64_t first, int64_t count, fl
       // The same rows of the next panel, which follows in memory.
       __builtin_prefetch(words + panel_words);
       __builtin_prefetch(panel.scales + block_offset + panel_blocks);
-      Words codes = load_words(words);
+      Words quants = load_words(words);
 #pragma GCC unroll 8
       for (int i = 0; i < per_word; ++i) {
-        const Vector code = to_floats(hn::And(codes, splat_word((1 << Bits) - 1)));
-        store((code - zero) * scale, floats + i * width + column);
-        codes = hn::ShiftRight<Bits>(codes);
+        const Vector quant = to_floats(hn::And(quants, splat_word((1 << Bits) - 1)));
+        store((quant - zero) * scale, floats + i * width + column);
+        quants = hn::ShiftRight<Bits>(quants);
       }
     }
   }
@@ -79,15 +80,15 @@ void unpack_blocks(const BlockPanel& panel, int64_t first, int64_t count, float*
                                 : unpack<8>(panel, first, count, floats);
 }
 
-/// A code is masked where it lies in its half of the word, with no shift. Each place has a sum of
-/// its own, which is scaled down at the end of the block.
+/// A quantised value is masked where it lies in its half of the word, with no shift. Each place has
+/// a sum of its own, which is scaled down at the end of the block.
 template <int Bits, int Vectors>
 HWY_NOINLINE void multiply_row(const BlockPanel& panel, const float* row, const float* block_sums,
                                int64_t column, const BlockOutput& to) {
   constexpr int places = 16 / Bits;
   const int64_t width = panel.width;
   const int64_t block_words = panel.format.block_size / (2 * places);
-  const int64_t blocks = ceil_div(panel.format.depth, panel.format.block_size);
+  const int64_t blocks = ceil_div(panel.format.k_size, panel.format.block_size);
   const int32_t* words = panel.words + column;
   Vector totals[Vectors] = {};
   clear(totals);
@@ -98,12 +99,12 @@ HWY_NOINLINE void multiply_row(const BlockPanel& panel, const float* row, const 
       look_ahead<Vectors>(words, lookahead_words);
 #pragma GCC unroll 32
       for (int i = 0; i < 2 * places * Vectors; ++i) {
-        const int code = i / Vectors;
+        const int quant = i / Vectors;
         const Words whole = load_words(words + i % Vectors * lanes);
-        const Words half = code < places ? whole : hn::ShiftRight<16>(whole);
-        const Words mask = splat_word(((1 << Bits) - 1) << (code % places * Bits));
-        Vector& sum = sums[i % Vectors][code % places];
-        sum = hn::MulAdd(to_floats(hn::And(half, mask)), splat(row[code]), sum);
+        const Words half = quant < places ? whole : hn::ShiftRight<16>(whole);
+        const Words mask = splat_word(((1 << Bits) - 1) << (quant % places * Bits));
+        Vector& sum = sums[i % Vectors][quant % places];
+        sum = hn::MulAdd(to_floats(hn::And(half, mask)), splat(row[quant]), sum);
       }
     }
     const int64_t offset = block * width + column;
@@ -142,7 +143,7 @@ void multiply_row_by_blocks(const BlockPanel& panel, const float* row, const flo
 HWY_FLATTEN void quantize_chunks(const BlockMatMul& format, const float* row, Chunk* chunks) {
   const int64_t length = std::min(format.block_size, Chunk::longest);
   const bool parts_even_and_odd = format.bits == 4;
-  for (const float* end = row + round_up(format.depth, format.block_size); row < end;
+  for (const float* end = row + round_up(format.k_size, format.block_size); row < end;
        row += length, ++chunks) {
     // As integers, magnitudes keep their order and NaN is the largest, so it reaches the scale.
     Words largest = splat_word(0);
@@ -152,20 +153,20 @@ HWY_FLATTEN void quantize_chunks(const BlockMatMul& format, const float* row, Ch
     const Vector scale = hn::BitCast(Tag(), hn::MaxOfLanes(WordTag(), largest)) / splat(127);
     // The reciprocal of a subnormal scale would be infinite.
     const Vector factor = hn::IfThenZeroElse(hn::Lt(scale, splat(0x1p-126F)), splat(1) / scale);
-    auto* codes = reinterpret_cast<std::int8_t*>(chunks->codes.data());
+    auto* quants = reinterpret_cast<std::int8_t*>(chunks->quants.data());
     Words sum = splat_word(0);
     for (int64_t k = 0; k < length; k += lanes) {
       const hn::Rebind<std::int8_t, Tag> bytes;
       const Words rounded = round_small_to_words(load(row + k) * factor);
-      hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, codes + k);
+      hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, quants + k);
       sum += rounded;
     }
     for (int64_t k = 0; parts_even_and_odd && k < length; k += 16) {
       const hn::FixedTag<std::int8_t, 16> bytes;
       alignas(16) static constexpr std::int8_t order[] = {0, 2,  4,  6,  1, 3,  5,  7,
                                                           8, 10, 12, 14, 9, 11, 13, 15};
-      hn::StoreU(hn::TableLookupBytes(hn::LoadU(bytes, codes + k), hn::Load(bytes, order)), bytes,
-                 codes + k);
+      hn::StoreU(hn::TableLookupBytes(hn::LoadU(bytes, quants + k), hn::Load(bytes, order)), bytes,
+                 quants + k);
     }
     chunks->scale = hn::GetLane(scale);
     chunks->sum = hn::GetLane(to_floats(hn::SumOfLanes(WordTag(), sum)));
@@ -175,13 +176,13 @@ HWY_FLATTEN void quantize_chunks(const BlockMatMul& format, const float* row, Ch
 /// Without byte products, a chunk's sums fit int16: 16 products of at most 15 * 127 in each half of
 /// a word.
 template <bool HasByteProducts>
-HWY_INLINE Words add_products(Words sums, Words weights, Words codes) {
+HWY_INLINE Words add_products(Words sums, Words weights, Words quants) {
 #ifdef TENON_X86
   if constexpr (!HasByteProducts) {
-    return in_register(add_halves(sums, multiply_bytes(weights, codes)));
+    return in_register(add_halves(sums, multiply_bytes(weights, quants)));
   }
 #endif
-  return add_byte_products(sums, weights, codes);
+  return add_byte_products(sums, weights, quants);
 }
 
 /// What is taken from weights of this many bits, and from their zeros, to make them signed bytes.
@@ -212,11 +213,11 @@ HWY_INLINE void add_word(const int32_t* words, int64_t twin_words, Block<const C
     }
 #pragma GCC unroll 6
     for (int r = 0; r < Rows; ++r) {
-      const Words codes = splat_word(rows.data[r * rows.stride].codes[word * planes + plane]);
+      const Words quants = splat_word(rows.data[r * rows.stride].quants[word * planes + plane]);
 #pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) {
         sums[r * Vectors + v] =
-            add_products<HasByteProducts>(sums[r * Vectors + v], weights[v], codes);
+            add_products<HasByteProducts>(sums[r * Vectors + v], weights[v], quants);
       }
     }
   }

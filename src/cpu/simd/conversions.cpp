@@ -36,21 +36,21 @@ HWY_FLATTEN void narrow_row(ElementType type, const float* input, void* output, 
 
 HWY_FLATTEN void dequantize_row(const Quantization& quantization, const void* input, float* output,
                                 int64_t length) {
-  const Codes codes(quantization);
+  const Quants quants(quantization);
   const Vector scale = splat(quantization.scale);
   for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
-    const Vector distance = codes.load(static_cast<const std::uint8_t*>(input) + start, count);
+    const Vector distance = quants.load(static_cast<const std::uint8_t*>(input) + start, count);
     store(distance * scale, output + start, count);
   });
 }
 
 HWY_FLATTEN void quantize_row(const Quantization& quantization, const float* input, void* output,
                               int64_t length) {
-  const Codes codes(quantization);
+  const Quants quants(quantization);
   const Vector scale = splat(quantization.scale);
   for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
-    codes.store(load(input + start, count) / scale, static_cast<std::uint8_t*>(output) + start,
-                count);
+    quants.store(load(input + start, count) / scale, static_cast<std::uint8_t*>(output) + start,
+                 count);
   });
 }
 

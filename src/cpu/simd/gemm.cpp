@@ -1,7 +1,7 @@
 // The inner loop of every matmul and convolution.
 //
 // A tile of sums stays in registers: six rows by four vectors with 32 registers, by two with 16.
-// For each step in depth it loads one row of the packed panel and broadcasts one float from each
+// For each step in K it loads one row of the packed panel and broadcasts one float from each
 // left row, so the left operand is read where it lies and is never packed.
 
 #include "cpu/simd/kernels.h"
@@ -31,7 +31,7 @@ template <int Rows, int Vectors>
 using Sums = Vector[Rows][Vectors];
 
 template <int Rows, int Vectors>
-HWY_INLINE void add_step(const float* const (&left)[Rows], int64_t depth, const float* panel,
+HWY_INLINE void add_step(const float* const (&left)[Rows], int64_t k_size, const float* panel,
                          Sums<Rows, Vectors>& sums) {
   Vector right[Vectors];
 #pragma GCC unroll 4
@@ -40,7 +40,7 @@ HWY_INLINE void add_step(const float* const (&left)[Rows], int64_t depth, const 
   }
 #pragma GCC unroll 10
   for (int r = 0; r < Rows; ++r) {
-    const Vector factor = splat(left[r][depth]);
+    const Vector factor = splat(left[r][k_size]);
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
       accumulate(factor, right[v], sums[r][v]);
@@ -63,66 +63,66 @@ template <int Rows, int Vectors>
 HWY_INLINE void add_segment(const float* const (&left)[Rows], Segment segment, const float*& panel,
                             Prefetcher& prefetcher, Sums<Rows, Vectors>& sums) {
   const int64_t end = segment.offset + segment.length;
-  int64_t depth = segment.offset;
-  for (; depth + unrolled_steps <= end; depth += unrolled_steps) {
+  int64_t k_size = segment.offset;
+  for (; k_size + unrolled_steps <= end; k_size += unrolled_steps) {
 #pragma GCC unroll 4
     for (int step = 0; step < unrolled_steps; ++step) {
       if (step < lines_per_round(Vectors)) {
         prefetcher.advance();
       }
       prefetch_panel<Vectors>(panel);
-      add_step(left, depth + step, panel, sums);
+      add_step(left, k_size + step, panel, sums);
       panel += Vectors * lanes;
     }
   }
-  for (; depth < end; ++depth) {
-    add_step(left, depth, panel, sums);
+  for (; k_size < end; ++k_size) {
+    add_step(left, k_size, panel, sums);
     panel += Vectors * lanes;
   }
 }
 
 /// Stores a tile whose last vector is only partly inside the matrix.
-HWY_NOINLINE void store_ragged_tile(const PanelProduct product, int64_t first_row, int64_t rows,
+HWY_NOINLINE void store_ragged_tile(const PanelGemm gemm, int64_t first_row, int64_t rows,
                                     const float* sums) {
   for (int64_t r = 0; r < rows; ++r) {
-    const int64_t offset = (first_row + r) * product.output.stride;
-    for (int64_t column = 0; column < product.columns; column += lanes) {
-      const int64_t count = product.columns - column;
+    const int64_t offset = (first_row + r) * gemm.output.stride;
+    for (int64_t column = 0; column < gemm.columns; column += lanes) {
+      const int64_t count = gemm.columns - column;
       Vector sum = load(sums + r * panel_vectors * lanes + column);
-      if (product.bias != nullptr) {
-        sum += load(product.bias + column, count);
+      if (gemm.bias != nullptr) {
+        sum += load(gemm.bias + column, count);
       }
-      if (product.addend != nullptr) {
-        sum += load(product.addend + offset + column, count);
+      if (gemm.addend != nullptr) {
+        sum += load(gemm.addend + offset + column, count);
       }
-      store(clamp(sum, splat(product.low), splat(product.high)),
-            product.output.data + offset + column, count);
+      store(clamp(sum, splat(gemm.low), splat(gemm.high)), gemm.output.data + offset + column,
+            count);
     }
   }
 }
 
 template <int Rows, int Vectors>
-HWY_INLINE void store_tile(const PanelProduct& product, int64_t first_row, bool clamps,
+HWY_INLINE void store_tile(const PanelGemm& gemm, int64_t first_row, bool clamps,
                            Sums<Rows, Vectors>& sums) {
-  if (product.columns != Vectors * lanes) {
+  if (gemm.columns != Vectors * lanes) {
     HWY_ALIGN float spilled[Rows * panel_vectors * lanes];
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) {
       store(sums[i / Vectors][i % Vectors],
             spilled + (i / Vectors * panel_vectors + i % Vectors) * lanes);
     }
-    store_ragged_tile(product, first_row, Rows, spilled);
+    store_ragged_tile(gemm, first_row, Rows, spilled);
     return;
   }
-  const int64_t stride = product.output.stride;
-  if (const float* bias = product.bias; bias != nullptr) {
+  const int64_t stride = gemm.output.stride;
+  if (const float* bias = gemm.bias; bias != nullptr) {
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) {
       sums[i / Vectors][i % Vectors] += load(bias + i % Vectors * lanes);
     }
   }
-  if (product.addend != nullptr) {
-    const float* addend = product.addend + first_row * stride;
+  if (gemm.addend != nullptr) {
+    const float* addend = gemm.addend + first_row * stride;
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) {
       sums[i / Vectors][i % Vectors] += load(addend + i / Vectors * stride + i % Vectors * lanes);
@@ -132,10 +132,10 @@ HWY_INLINE void store_tile(const PanelProduct& product, int64_t first_row, bool 
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) {
       Vector& sum = sums[i / Vectors][i % Vectors];
-      sum = clamp(sum, splat(product.low), splat(product.high));
+      sum = clamp(sum, splat(gemm.low), splat(gemm.high));
     }
   }
-  float* output = product.output.data + first_row * stride;
+  float* output = gemm.output.data + first_row * stride;
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) {
     store(sums[i / Vectors][i % Vectors], output + i / Vectors * stride + i % Vectors * lanes);
@@ -155,74 +155,73 @@ HWY_INLINE void prefetch_tile(const float* tile, int64_t stride) {
 }
 
 template <int Rows, int Vectors>
-HWY_NOINLINE void multiply_tiles(const PanelProduct& given, int64_t first_row, int64_t tiles,
+HWY_NOINLINE void multiply_tiles(const PanelGemm& given, int64_t first_row, int64_t tiles,
                                  Prefetcher& shared_prefetcher) {
   // A copy need not be read again after each store.
-  const PanelProduct product = given;
-  const bool clamps = Epilogue{product.low, product.high}.clamps();
+  const PanelGemm gemm = given;
+  const bool clamps = Epilogue{gemm.low, gemm.high}.clamps();
   Prefetcher prefetcher = shared_prefetcher;
   for (int64_t row = first_row; row < first_row + tiles * Rows; row += Rows) {
-    const int64_t stride = product.output.stride;
-    prefetch_tile<Rows, Vectors>(product.output.data + row * stride, stride);
-    if (product.addend != nullptr && product.addend != product.output.data) {
-      prefetch_tile<Rows, Vectors>(product.addend + row * stride, stride);
+    const int64_t stride = gemm.output.stride;
+    prefetch_tile<Rows, Vectors>(gemm.output.data + row * stride, stride);
+    if (gemm.addend != nullptr && gemm.addend != gemm.output.data) {
+      prefetch_tile<Rows, Vectors>(gemm.addend + row * stride, stride);
     }
     const float* left[Rows];
     Sums<Rows, Vectors> sums;
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) {
-      left[i / Vectors] = product.rows[row + i / Vectors];
+      left[i / Vectors] = gemm.rows[row + i / Vectors];
       sums[i / Vectors][i % Vectors] = hn::Zero(Tag());
     }
-    const float* panel = product.panel;
-    for (const Segment segment : product.segments) {
+    const float* panel = gemm.panel;
+    for (const Segment segment : gemm.segments) {
       add_segment(left, segment, panel, prefetcher, sums);
     }
-    store_tile(product, row, clamps, sums);
+    store_tile(gemm, row, clamps, sums);
   }
   shared_prefetcher = prefetcher;
 }
 
 template <int Vectors = panel_vectors, int Rows = Vectors == 1 ? narrow_tile_rows : tile_rows>
-HWY_INLINE void dispatch_tiles(int64_t rows, int64_t vectors, const PanelProduct& product,
+HWY_INLINE void dispatch_tiles(int64_t rows, int64_t vectors, const PanelGemm& gemm,
                                int64_t first_row, int64_t tiles, Prefetcher& prefetcher) {
   if constexpr (Vectors > 1 && Rows == tile_rows) {
     if (vectors < Vectors) {
-      return dispatch_tiles<Vectors - 1>(rows, vectors, product, first_row, tiles, prefetcher);
+      return dispatch_tiles<Vectors - 1>(rows, vectors, gemm, first_row, tiles, prefetcher);
     }
   }
   if constexpr (Rows > 1) {
     if (rows < Rows) {
-      return dispatch_tiles<Vectors, Rows - 1>(rows, vectors, product, first_row, tiles,
-                                               prefetcher);
+      return dispatch_tiles<Vectors, Rows - 1>(rows, vectors, gemm, first_row, tiles, prefetcher);
     }
   }
-  multiply_tiles<Rows, Vectors>(product, first_row, tiles, prefetcher);
+  multiply_tiles<Rows, Vectors>(gemm, first_row, tiles, prefetcher);
 }
 
-void multiply_panel(const PanelProduct& product) {
+void multiply_panel(const PanelGemm& gemm) {
   // The rows are spread evenly: a last tile of one or two would leave the FMA units waiting.
   // They are counted in 32 bits, which divide faster.
-  const auto rows = static_cast<int>(product.rows.size());
-  const int64_t vectors = ceil_div(product.columns, lanes);
+  const auto rows = static_cast<int>(gemm.rows.size());
+  const int64_t vectors = ceil_div(gemm.columns, lanes);
   const auto tiles =
       static_cast<int>(vectors == 1 ? ceil_div(rows, narrow_tile_rows) : ceil_div(rows, tile_rows));
   const int short_rows = rows / tiles;
   const int tall_tiles = rows % tiles;
 
-  Prefetcher prefetcher{reinterpret_cast<const char*>(product.panel), 0};
-  if (!product.upcoming.empty()) {
+  Prefetcher prefetcher{reinterpret_cast<const char*>(gemm.panel), 0};
+  if (!gemm.upcoming.empty()) {
     constexpr int64_t line_bytes = line_floats * sizeof(float);
     const auto bytes_per_prefetch =
         static_cast<int>(unrolled_steps * vectors * lanes * sizeof(float)) /
         static_cast<int>(lines_per_round(vectors));
-    prefetcher = {reinterpret_cast<const char*>(product.upcoming.data()),
+    prefetcher = {reinterpret_cast<const char*>(gemm.upcoming.data()),
                   std::min<int64_t>(line_bytes, (bytes_per_prefetch + tiles - 1) / tiles)};
   }
   if (tall_tiles > 0) {
-    dispatch_tiles(short_rows + 1, vectors, product, 0, tall_tiles, prefetcher);
+    dispatch_tiles(short_rows + 1, vectors, gemm, 0, tall_tiles, prefetcher);
   }
-  dispatch_tiles(short_rows, vectors, product, tall_tiles * (short_rows + 1), tiles - tall_tiles,
+  dispatch_tiles(short_rows, vectors, gemm, tall_tiles * (short_rows + 1), tiles - tall_tiles,
                  prefetcher);
 }
 
@@ -282,7 +281,7 @@ void transpose(Block<const float> source, Block<float> target, int64_t rows, int
   }
 }
 
-ProductKernels table() {
+GemmKernels table() {
   static_assert(panel_vectors * lanes <= max_panel_columns);
   return {lanes, tile_rows, panel_vectors * lanes, multiply_panel, transpose};
 }
@@ -292,7 +291,7 @@ ProductKernels table() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-tenon::cpu::ProductKernels tenon::cpu::product_kernels(Isa isa) {
+tenon::cpu::GemmKernels tenon::cpu::gemm_kernels(Isa isa) {
   return TENON_FOR_ISA(isa, table)();
 }
 #endif

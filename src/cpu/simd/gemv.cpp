@@ -1,4 +1,4 @@
-// Products with one row or one column, for which the tile of gemm.cpp has too few sums to keep
+// GEMMs with one row or one column, for which the tile of gemm.cpp has too few sums to keep
 // the FMA units busy.
 
 #include "cpu/simd/kernels.h"
@@ -18,14 +18,14 @@ constexpr int64_t lookahead_floats = 256;
 
 /// Several panels at once are also several streams from memory, which is faster than one.
 template <int Panels>
-HWY_INLINE void multiply_row_by(const PanelProduct& product, int64_t panel_stride, int64_t column) {
+HWY_INLINE void multiply_row_by(const PanelGemm& gemm, int64_t panel_stride, int64_t column) {
   constexpr int vectors = Panels * panel_vectors;
   constexpr int64_t width = panel_vectors * lanes;
-  const float* panel = product.panel + column / width * panel_stride;
+  const float* panel = gemm.panel + column / width * panel_stride;
   Vector sums[vectors] = {};
   clear(sums);
-  for (const Segment segment : product.segments) {
-    for (const float factor : std::span(product.rows[0] + segment.offset, segment.length)) {
+  for (const Segment segment : gemm.segments) {
+    for (const float factor : std::span(gemm.rows[0] + segment.offset, segment.length)) {
 #pragma GCC unroll 8
       for (int v = 0; v < vectors; ++v) {
         const float* weights = panel + v / panel_vectors * panel_stride + v % panel_vectors * lanes;
@@ -39,44 +39,44 @@ HWY_INLINE void multiply_row_by(const PanelProduct& product, int64_t panel_strid
   }
 #pragma GCC unroll 8
   for (int v = 0; v < vectors; ++v, column += lanes) {
-    const Vector biased = product.bias == nullptr ? sums[v] : sums[v] + load(product.bias + column);
-    const Vector sum = product.addend == nullptr ? biased : biased + load(product.addend + column);
-    store(clamp(sum, splat(product.low), splat(product.high)), product.output.data + column);
+    const Vector biased = gemm.bias == nullptr ? sums[v] : sums[v] + load(gemm.bias + column);
+    const Vector sum = gemm.addend == nullptr ? biased : biased + load(gemm.addend + column);
+    store(clamp(sum, splat(gemm.low), splat(gemm.high)), gemm.output.data + column);
   }
 }
 
-void multiply_row(const PanelProduct& product, int64_t panel_stride) {
+void multiply_row(const PanelGemm& gemm, int64_t panel_stride) {
   constexpr int together = 8 / panel_vectors;
   constexpr int64_t width = panel_vectors * lanes;
   int64_t column = 0;
-  for (; column + together * width <= product.columns; column += together * width) {
-    multiply_row_by<together>(product, panel_stride, column);
+  for (; column + together * width <= gemm.columns; column += together * width) {
+    multiply_row_by<together>(gemm, panel_stride, column);
   }
-  for (; column < product.columns; column += width) {
-    multiply_row_by<1>(product, panel_stride, column);
+  for (; column < gemm.columns; column += width) {
+    multiply_row_by<1>(gemm, panel_stride, column);
   }
 }
 
-/// Vectors run along the depth.
-HWY_FLATTEN void multiply_column(const PanelProduct& product) {
+/// Vectors run along K.
+HWY_FLATTEN void multiply_column(const PanelGemm& gemm) {
   constexpr int together = 4;
-  float column[max_block_depth];
-  int64_t depth = 0;
-  for (const Segment segment : product.segments) {
-    for (const int64_t end = depth + segment.length; depth < end; ++depth) {
-      column[depth] = product.panel[depth * lanes];
+  float column[max_kc];
+  int64_t k_size = 0;
+  for (const Segment segment : gemm.segments) {
+    for (const int64_t end = k_size + segment.length; k_size < end; ++k_size) {
+      column[k_size] = gemm.panel[k_size * lanes];
     }
   }
-  const int64_t rows = std::ssize(product.rows);
+  const int64_t rows = std::ssize(gemm.rows);
   for (int64_t first = 0; first < rows; first += together) {
     Vector sums[together] = {};
     clear(sums);
     const float* weights = column;
-    for (const Segment segment : product.segments) {
+    for (const Segment segment : gemm.segments) {
       for_each_vector(segment.length, [&](int64_t start, int64_t count) HWY_ATTR {
 #pragma GCC unroll 4
         for (int r = 0; r < together; ++r) {
-          const float* row = product.rows[std::min(first + r, rows - 1)] + segment.offset;
+          const float* row = gemm.rows[std::min(first + r, rows - 1)] + segment.offset;
           sums[r] = hn::MulAdd(load(row + start, count), load(weights + start, count), sums[r]);
         }
       });
@@ -84,11 +84,11 @@ HWY_FLATTEN void multiply_column(const PanelProduct& product) {
     }
 #pragma GCC unroll 4
     for (int r = 0; r < together; ++r) {
-      if (const int64_t offset = (first + r) * product.output.stride; first + r < rows) {
-        const float sum = sum_of_lanes(sums[r]) + (product.bias == nullptr ? 0 : *product.bias) +
-                          (product.addend == nullptr ? 0 : product.addend[offset]);
-        product.output.data[offset] =
-            hn::GetLane(clamp(splat(sum), splat(product.low), splat(product.high)));
+      if (const int64_t offset = (first + r) * gemm.output.stride; first + r < rows) {
+        const float sum = sum_of_lanes(sums[r]) + (gemm.bias == nullptr ? 0 : *gemm.bias) +
+                          (gemm.addend == nullptr ? 0 : gemm.addend[offset]);
+        gemm.output.data[offset] =
+            hn::GetLane(clamp(splat(sum), splat(gemm.low), splat(gemm.high)));
       }
     }
   }

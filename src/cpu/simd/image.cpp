@@ -298,42 +298,47 @@ HWY_FLATTEN bool tile_qualifies(const TileWindows& tile) {
 }
 
 /// Rows of a few elements are too short for vectors.
-HWY_INLINE void blend_elements(const BlendRows blend) {
-  for (int64_t row = 0; row < blend.rows; ++row) {
-    for (int64_t i = 0; i < blend.inner; ++i) {
+HWY_INLINE void interpolate_elements(const InterpolateRows interpolate) {
+  for (int64_t row = 0; row < interpolate.rows; ++row) {
+    for (int64_t i = 0; i < interpolate.inner; ++i) {
       float sum = 0;
-      for (int64_t tap = row; tap < blend.taps * blend.indices.stride;
-           tap += blend.indices.stride) {
-        const float weight = blend.weights[tap];
-        sum += weight == 0 ? 0 : weight * blend.data[blend.indices.data[tap] * blend.inner + i];
+      for (int64_t tap = row; tap < interpolate.taps * interpolate.indices.stride;
+           tap += interpolate.indices.stride) {
+        const float weight = interpolate.weights[tap];
+        sum +=
+            weight == 0
+                ? 0
+                : weight * interpolate.data[interpolate.indices.data[tap] * interpolate.inner + i];
       }
-      blend.output[row * blend.inner + i] = sum;
+      interpolate.output[row * interpolate.inner + i] = sum;
     }
   }
 }
 
-HWY_FLATTEN void blend_rows(const BlendRows& given) {
-  const BlendRows blend = given;
-  if (blend.inner < 3) {
-    return blend_elements(blend);
+HWY_FLATTEN void interpolate_rows(const InterpolateRows& given) {
+  const InterpolateRows interpolate = given;
+  if (interpolate.inner < 3) {
+    return interpolate_elements(interpolate);
   }
-  for (int64_t row = 0; row < blend.rows; ++row) {
-    for_each_vector(blend.inner, [&](int64_t start, int64_t count) HWY_ATTR {
+  for (int64_t row = 0; row < interpolate.rows; ++row) {
+    for_each_vector(interpolate.inner, [&](int64_t start, int64_t count) HWY_ATTR {
       Vector sum = splat(0);
-      for (int64_t tap = row; tap < blend.taps * blend.indices.stride;
-           tap += blend.indices.stride) {
-        if (const float weight = blend.weights[tap]; weight != 0) {
-          sum = plus_times(sum, weight,
-                           load(blend.data + blend.indices.data[tap] * blend.inner + start, count));
+      for (int64_t tap = row; tap < interpolate.taps * interpolate.indices.stride;
+           tap += interpolate.indices.stride) {
+        if (const float weight = interpolate.weights[tap]; weight != 0) {
+          sum = plus_times(
+              sum, weight,
+              load(interpolate.data + interpolate.indices.data[tap] * interpolate.inner + start,
+                   count));
         }
       }
-      store(sum, blend.output + row * blend.inner + start, count);
+      store(sum, interpolate.output + row * interpolate.inner + start, count);
     });
   }
 }
 
 ImageKernels table() {
-  return {winograd_input, winograd_output, tile_qualifies, blend_rows};
+  return {winograd_input, winograd_output, tile_qualifies, interpolate_rows};
 }
 
 }  // namespace

@@ -9,6 +9,6 @@ namespace tenon::cpu {
 
 /// `kernels` with a `multiply_panel` that reads its floats' bits as int32.
 /// Sums wrap. They take no bias and no bounds.
-Kernels with_integer_products(Kernels kernels, Isa isa);
+Kernels with_integer_gemm(Kernels kernels, Isa isa);
 
 }  // namespace tenon::cpu

@@ -17,12 +17,12 @@
 namespace tenon::cpu {
 
 /// output = clamp(left x panel + bias + addend), for many rows and one panel of columns.
-struct PanelProduct {
+struct PanelGemm {
   /// Each row is the concatenation of the segments, which lets a convolution read an image in
   /// place.
   std::span<const float* const> rows;
   std::span<const Segment> segments;
-  /// [depth, columns rounded up to whole vectors], aligned.
+  /// [K, columns rounded up to whole vectors], aligned.
   const float* panel = nullptr;
   int64_t columns = 0;
   Block<float> output;
@@ -110,8 +110,8 @@ struct DepthwiseStretch {
   float high = std::numeric_limits<float>::infinity();
 };
 
-/// Some output rows of a Blend, for one outer position.
-struct BlendRows {
+/// Some output rows of a Interpolate, for one outer position.
+struct InterpolateRows {
   const float* data;
   int64_t inner;
   /// A row for each tap. The weights have the same stride.
@@ -138,41 +138,41 @@ struct Ramp {
   float high;
 };
 
-struct ProductKernels {
+struct GemmKernels {
   int64_t lanes;
   int64_t tile_rows;
   int64_t panel_columns;
-  void (*multiply_panel)(const PanelProduct&);
+  void (*multiply_panel)(const PanelGemm&);
   /// target[column][row] = source[row][column]. The source need not be aligned even to a float.
   void (*transpose)(Block<const float> source, Block<float> target, int64_t rows, int64_t columns);
 };
 
-/// Each is null if the products are not of floats.
+/// Each is null if the GEMMs are not of floats.
 struct SkinnyKernels {
   /// For one row and any number of whole panels. It gives the same bits as `multiply_panel`.
-  void (*multiply_row)(const PanelProduct&, int64_t panel_stride);
-  /// For one column of at most max_block_depth.
-  void (*multiply_column)(const PanelProduct&);
+  void (*multiply_row)(const PanelGemm&, int64_t panel_stride);
+  /// For one column of at most max_kc.
+  void (*multiply_column)(const PanelGemm&);
 };
 
-/// Products of floats on AMX, which takes each float as three bfloat16 parts. Both are null
-/// unless they are asked for. A depth is at most max_block_depth.
+/// GEMMs of floats on AMX, which takes each float as three bfloat16 parts. Both are null
+/// unless they are asked for. K is at most max_kc.
 struct SplitKernels {
-  /// The depth that a tile holds, and the rows that are multiplied together.
+  /// The K that a tile holds, and the rows that are multiplied together.
   static constexpr int64_t split_step = 32;
 
-  /// Fills split_words(rows, depth) words.
+  /// Fills split_words(rows, k_size) words.
   void (*split_rows)(std::span<const float* const> rows, std::span<const Segment>,
                      std::int32_t* parts);
-  /// Does what `multiply_panel` does, given the parts of the product's rows. `room` has
-  /// split_room(rows, depth) words.
-  void (*multiply_split)(const PanelProduct&, const std::int32_t* parts, std::int32_t* room);
+  /// Does what `multiply_panel` does, given the parts of the GEMM's rows. `scratch` has
+  /// split_scratch(rows, k_size) words.
+  void (*multiply_split)(const PanelGemm&, const std::int32_t* parts, std::int32_t* scratch);
 
-  static constexpr int64_t split_words(int64_t rows, int64_t depth) {
-    return round_up(rows, split_step) * round_up(depth, split_step) * 3 / 2;
+  static constexpr int64_t split_words(int64_t rows, int64_t k_size) {
+    return round_up(rows, split_step) * round_up(k_size, split_step) * 3 / 2;
   }
-  static constexpr int64_t split_room(int64_t rows, int64_t depth) {
-    return round_up(rows, split_step) * split_step + split_words(split_step, depth);
+  static constexpr int64_t split_scratch(int64_t rows, int64_t k_size) {
+    return round_up(rows, split_step) * split_step + split_words(split_step, k_size);
   }
 };
 
@@ -182,7 +182,7 @@ struct ImageKernels {
   void (*winograd_input)(int64_t positions, const WinogradInput&);
   void (*winograd_output)(int64_t positions, const WinogradOutput&);
   bool (*tile_qualifies)(const TileWindows&);
-  void (*blend_rows)(const BlendRows&);
+  void (*interpolate_rows)(const InterpolateRows&);
 };
 
 struct DepthwiseKernels {
@@ -219,7 +219,7 @@ struct StateKernels {
   void (*write_state)(const StateStrip&, const float* gates, const float* key, const float* update);
 };
 
-struct Kernels : ProductKernels,
+struct Kernels : GemmKernels,
                  SkinnyKernels,
                  SplitKernels,
                  ImageKernels,
@@ -229,12 +229,12 @@ struct Kernels : ProductKernels,
                  AttentionKernels,
                  ConversionKernels,
                  WordKernels,
-                 CodeTileKernels,
+                 QuantizedWinogradKernels,
                  FinishKernels,
                  BlockKernels,
                  TrainingKernels {};
 
-ProductKernels product_kernels(Isa isa);
+GemmKernels gemm_kernels(Isa isa);
 SkinnyKernels skinny_kernels(Isa isa);
 SplitKernels split_kernels(Isa isa);
 ImageKernels image_kernels(Isa isa);
@@ -244,7 +244,7 @@ StateKernels state_kernels(Isa isa);
 
 /// The widest panel of any instruction set.
 inline constexpr int64_t max_panel_columns = 64;
-/// The most depth that a matmul sums in one go.
-inline constexpr int64_t max_block_depth = 384;
+/// kc: the largest K that a GEMM sums in one go.
+inline constexpr int64_t max_kc = 384;
 
 }  // namespace tenon::cpu

@@ -1,4 +1,4 @@
-// The running softmax, and the two products for a few queries. Those read keys and values straight
+// The online softmax, and the two matmuls for a few queries. Those read keys and values straight
 // from the cache, once, so they are bound by memory and fetch ahead of themselves.
 
 #include <cmath>
@@ -104,13 +104,13 @@ struct Lookahead {
 
 template <int Queries>
 HWY_INLINE void dot_group(const float* const (&queries)[Queries], const float* const (&keys)[group],
-                          int64_t depth, Lookahead& lookahead, float (&dots)[Queries][group]) {
+                          int64_t head_size, Lookahead& lookahead, float (&dots)[Queries][group]) {
   Vector sums[Queries][group];
 #pragma GCC unroll 16
   for (int i = 0; i < Queries * group; ++i) {
     sums[i / group][i % group] = splat(0);
   }
-  for_each_vector(depth, [&](int64_t start, int64_t count) HWY_ATTR {
+  for_each_vector(head_size, [&](int64_t start, int64_t count) HWY_ATTR {
 #pragma GCC unroll 4
     for (int k = 0; k < group; ++k) {
       lookahead.advance();

@@ -24,17 +24,17 @@ HWY_INLINE void transform_line(Halves& first, Halves& second, Halves& third, Hal
   third = difference;
 }
 
-HWY_FLATTEN void transform_codes(const CodeTile& given) {
-  const CodeTile tile = given;
+HWY_FLATTEN void transform_quants(const QuantizedTile& given) {
+  const QuantizedTile tile = given;
   const hn::Rebind<std::uint8_t, HalfTag> bytes;
   const auto zero = hn::Set(HalfTag(), static_cast<std::int16_t>(tile.zero));
   for (int64_t channel = 0; channel < tile.channels; channel += hn::MaxLanes(HalfTag())) {
     Halves square[16];
 #pragma GCC unroll 16
     for (int i = 0; i < 16; ++i) {
-      const auto codes =
+      const auto quants =
           hn::Xor(hn::LoadU(bytes, tile.pixels[i] + channel), hn::Set(bytes, tile.flip));
-      square[i] = hn::PromoteTo(HalfTag(), codes) - zero;
+      square[i] = hn::PromoteTo(HalfTag(), quants) - zero;
       if (i % 4 == 3) {
         transform_line(square[i - 3], square[i - 2], square[i - 1], square[i]);
       }
@@ -82,8 +82,8 @@ HWY_FLATTEN void transform_sums(const SumTile& given) {
   }
 }
 
-CodeTileKernels table() {
-  return {transform_codes, transform_sums};
+QuantizedWinogradKernels table() {
+  return {transform_quants, transform_sums};
 }
 
 }  // namespace
@@ -91,7 +91,7 @@ CodeTileKernels table() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-tenon::cpu::CodeTileKernels tenon::cpu::code_tile_kernels(Isa isa) {
+tenon::cpu::QuantizedWinogradKernels tenon::cpu::quantized_winograd_kernels(Isa isa) {
   return TENON_FOR_ISA(isa, table)();
 }
 #endif

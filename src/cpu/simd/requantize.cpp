@@ -1,6 +1,7 @@
-// From the sums of a QuantizedProduct to its output. Several vectors go through the stages
+// From the sums of a QuantizedGemm to its output. Several vectors go through the stages
 // together, so that testing for each stage costs little, and what their columns need stays in
-// registers from row to row. An output of codes has its scale folded into all the others.
+// registers from row to row. An output of quantised values has its scale folded into all the
+// others.
 
 #include "cpu/simd/targets.h"
 #include "cpu/simd/word_kernels.h"
@@ -43,9 +44,9 @@ struct Strip {
   Vector bias[Vectors] = {};
 };
 
-/// To codes and back, for values that are already divided by `divisor`.
+/// To quantised values and back, for values that are already divided by `divisor`.
 struct Rounder {
-  Rounder(const QuantizedProduct::Rounding& rounding, float unit)
+  Rounder(const QuantizedGemm::Rounding& rounding, float unit)
       : divisor(rounding.to.scale),
         low(static_cast<float>(rounding.to.lowest() - rounding.to.zero)),
         high(low + 255),
@@ -65,18 +66,18 @@ struct Rounder {
 
 class Finisher {
  public:
-  Finisher(const QuantizedProduct& product, const SumsToFinish& block)
+  Finisher(const QuantizedGemm& gemm, const SumsToFinish& block)
       : block_(block),
-        rounds_(product.rounding.has_value()),
-        residual_(product.residual.value_or(Quantization())),
-        output_(product.output.value_or(Quantization())),
-        has_codes_(block.output_type == output_.type),
-        unit_(has_codes_ ? output_.scale : 1),
-        rounding_(product.rounding.value_or(QuantizedProduct::Rounding()), unit_),
+        rounds_(gemm.rounding.has_value()),
+        residual_(gemm.residual.value_or(Quantization())),
+        output_(gemm.output.value_or(Quantization())),
+        has_quants_(block.output_type == output_.type),
+        unit_(has_quants_ ? output_.scale : 1),
+        rounding_(gemm.rounding.value_or(QuantizedGemm::Rounding()), unit_),
         residual_scale_(residual_.scale / unit_),
-        clamps_(product.epilogue.clamps()),
-        low_(product.epilogue.low / unit_),
-        high_(product.epilogue.high / unit_) {}
+        clamps_(gemm.epilogue.clamps()),
+        low_(gemm.epilogue.low / unit_),
+        high_(gemm.epilogue.high / unit_) {}
 
   template <int Vectors>
   HWY_INLINE void finish_strip(int64_t column, int64_t count) const {
@@ -109,18 +110,18 @@ class Finisher {
       for_vectors<Vectors>(
           column, [&](int v, int64_t) HWY_ATTR { y[v] = clamp(y[v], splat(low_), splat(high_)); });
     }
-    if (!has_codes_) {
+    if (!has_quants_) {
       float* output = static_cast<float*>(block_.output.data) + start;
       for_vectors<Vectors>(
           column, [&](int v, int64_t at) HWY_ATTR { store(y[v], output + at, strip.count); });
       return;
     }
-    const Codes codes(output_);
+    const Quants quants(output_);
     std::uint8_t* output = static_cast<std::uint8_t*>(block_.output.data) + start;
     if constexpr (Vectors == 1) {
-      codes.store(y[0], output + column, strip.count);
+      quants.store(y[0], output + column, strip.count);
     } else {
-      codes.store(y, output + column);
+      quants.store(y, output + column);
     }
   }
 
@@ -170,10 +171,10 @@ class Finisher {
   HWY_INLINE void add_residual(int64_t start, int64_t column, int64_t count,
                                Vector (&y)[Vectors]) const {
     if (residual_.type != ElementType::undefined) {
-      const Codes codes(residual_);
+      const Quants quants(residual_);
       const std::uint8_t* residual = static_cast<const std::uint8_t*>(block_.residual.data) + start;
       for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
-        y[v] = hn::MulAdd(codes.load(residual + at, count), splat(residual_scale_), y[v]);
+        y[v] = hn::MulAdd(quants.load(residual + at, count), splat(residual_scale_), y[v]);
       });
     } else if (block_.residual.data != nullptr) {
       const float* residual = static_cast<const float*>(block_.residual.data) + start;
@@ -187,7 +188,7 @@ class Finisher {
   bool rounds_;
   Quantization residual_;
   Quantization output_;
-  bool has_codes_;
+  bool has_quants_;
   /// What 1 stands for in the output.
   float unit_;
   Rounder rounding_;
@@ -197,9 +198,9 @@ class Finisher {
   float high_;
 };
 
-HWY_FLATTEN void finish_sums(const QuantizedProduct& product, const SumsToFinish& block) {
+HWY_FLATTEN void finish_sums(const QuantizedGemm& gemm, const SumsToFinish& block) {
   constexpr int together = 4;
-  const Finisher finisher(product, block);
+  const Finisher finisher(gemm, block);
   const int64_t columns = block.columns;
   int64_t column = 0;
   for (; column + together * lanes <= columns; column += together * lanes) {

@@ -1,12 +1,13 @@
-// Products of words. As in gemm.cpp, a tile of sums stays in registers, and each step in depth
+// GEMMs of words. As in gemm.cpp, a tile of sums stays in registers, and each step in K
 // broadcasts from the rows and loads from the panel.
 //
-// Without VNNI, x86's byte multiply saturates, so codes are widened to int16. Half of the
-// multiplies are then saved by Winograd's identity for inner products, which is exact in integers:
+// Without VNNI, x86's byte multiply saturates, so quantised values are widened to int16. Half of
+// the multiplies are then saved by Winograd's identity for inner products, which is exact in
+// integers:
 //
 //     (a + y)(b + x) = ax + by + ab + xy
 //
-// Here a and b are a row's elements from the two halves of the depth, and x and y a column's. The
+// Here a and b are a row's elements from the two halves of K, and x and y a column's. The
 // sums of ab and of xy are found while the operands are packed, and are taken off at the end.
 
 #include <algorithm>
@@ -27,7 +28,7 @@ namespace {
 
 using std::int32_t;
 
-/// Each step of a method takes one word from each of its `parts` of the depth.
+/// Each step of a method takes one word from each of its `parts` of K.
 struct CrossedHalves {
   static constexpr int parts = 2;
   static constexpr int tile_rows = 4;
@@ -61,13 +62,12 @@ struct Bfloat16 {
 #endif
 
 template <typename Method, int Rows, int Vectors>
-HWY_INLINE void multiply_tile(const WordProduct& product, int64_t first_row,
-                              Prefetcher& prefetcher) {
+HWY_INLINE void multiply_tile(const WordGemmTile& gemm, int64_t first_row, Prefetcher& prefetcher) {
   constexpr int parts = Method::parts;
-  const int64_t steps = product.words / parts;
-  const int64_t stride = product.rows.stride;
-  const int32_t* rows = product.rows.data + first_row * stride;
-  const int32_t* panel = product.panel;
+  const int64_t steps = gemm.words / parts;
+  const int64_t stride = gemm.rows.stride;
+  const int32_t* rows = gemm.rows.data + first_row * stride;
+  const int32_t* panel = gemm.panel;
   Words sums[Rows * Vectors];
 #pragma GCC unroll 24
   for (Words& sum : sums) {
@@ -94,7 +94,7 @@ HWY_INLINE void multiply_tile(const WordProduct& product, int64_t first_row,
       }
     }
   }
-  const Block<int32_t> results = product.sums;
+  const Block<int32_t> results = gemm.sums;
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) {
     hn::StoreU(sums[i], WordTag(),
@@ -103,53 +103,53 @@ HWY_INLINE void multiply_tile(const WordProduct& product, int64_t first_row,
 }
 
 template <typename Method, int Vectors = panel_vectors>
-HWY_NOINLINE void multiply(const WordProduct& product) {
+HWY_NOINLINE void multiply(const WordGemmTile& gemm) {
   if constexpr (Vectors > 1) {
-    if (product.columns < Vectors * lanes) {
-      return multiply<Method, Vectors - 1>(product);
+    if (gemm.columns < Vectors * lanes) {
+      return multiply<Method, Vectors - 1>(gemm);
     }
   }
   // The next panel follows this one in memory.
   constexpr int64_t step_bytes = Method::parts * Vectors * lanes * sizeof(int32_t);
-  const int64_t tiles = ceil_div(product.row_count, Method::tile_rows);
-  Prefetcher prefetcher{
-      reinterpret_cast<const char*>(product.panel + product.words * product.columns),
-      ceil_div(step_bytes, tiles)};
+  const int64_t tiles = ceil_div(gemm.row_count, Method::tile_rows);
+  Prefetcher prefetcher{reinterpret_cast<const char*>(gemm.panel + gemm.words * gemm.columns),
+                        ceil_div(step_bytes, tiles)};
   int64_t row = 0;
-  for (; row + Method::tile_rows - 1 <= product.row_count; row += Method::tile_rows) {
-    multiply_tile<Method, Method::tile_rows, Vectors>(product, row, prefetcher);
+  for (; row + Method::tile_rows - 1 <= gemm.row_count; row += Method::tile_rows) {
+    multiply_tile<Method, Method::tile_rows, Vectors>(gemm, row, prefetcher);
   }
-  for (; row + 1 < product.row_count; row += 2) {
-    multiply_tile<Method, 2, Vectors>(product, row, prefetcher);
+  for (; row + 1 < gemm.row_count; row += 2) {
+    multiply_tile<Method, 2, Vectors>(gemm, row, prefetcher);
   }
-  if (row < product.row_count) {
-    multiply_tile<Method, 1, Vectors>(product, row, prefetcher);
+  if (row < gemm.row_count) {
+    multiply_tile<Method, 1, Vectors>(gemm, row, prefetcher);
   }
 }
 
-/// Joins a row's segments, with the codes flipped.
-HWY_INLINE void gather_codes(const CodeRows& row, const std::uint8_t* start, std::uint8_t* target) {
+/// Joins a row's segments, with the quantised values flipped.
+HWY_INLINE void gather_quants(const QuantizedRows& row, const std::uint8_t* start,
+                              std::uint8_t* target) {
   const hn::ScalableTag<std::uint8_t> bytes;
   constexpr int64_t width = hn::MaxLanes(bytes);
   const std::uint8_t flip = row.flip;
   const auto flips = hn::Set(bytes, flip);
   for (const Segment segment : row.segments) {
-    const std::uint8_t* codes = start + segment.offset;
+    const std::uint8_t* quants = start + segment.offset;
     int64_t k = 0;
     for (; k + width <= segment.length; k += width) {
-      hn::StoreU(hn::Xor(hn::LoadU(bytes, codes + k), flips), bytes, target + k);
+      hn::StoreU(hn::Xor(hn::LoadU(bytes, quants + k), flips), bytes, target + k);
     }
 #if HWY_MEM_OPS_MIGHT_FAULT
     if (k < segment.length && flip == 0) {
-      std::memcpy(target + k, codes + k, segment.length - k);
+      std::memcpy(target + k, quants + k, segment.length - k);
     }
     for (; k < segment.length && flip != 0; ++k) {
-      target[k] = codes[k] ^ flip;
+      target[k] = quants[k] ^ flip;
     }
 #else
     if (k < segment.length) {
       const auto rest = hn::FirstN(bytes, segment.length - k);
-      hn::BlendedStore(hn::Xor(hn::MaskedLoad(rest, bytes, codes + k), flips), rest, bytes,
+      hn::BlendedStore(hn::Xor(hn::MaskedLoad(rest, bytes, quants + k), flips), rest, bytes,
                        target + k);
     }
 #endif
@@ -159,18 +159,18 @@ HWY_INLINE void gather_codes(const CodeRows& row, const std::uint8_t* start, std
 
 // The compiler vectorises the loops of the packers.
 
-HWY_INLINE RowTerms pack_int16_row(const CodeRows& row, const std::uint8_t* start, int32_t* packed,
-                                   int64_t words) {
+HWY_INLINE RowTerms pack_int16_row(const QuantizedRows& row, const std::uint8_t* start,
+                                   int32_t* packed, int64_t words) {
   using Half [[gnu::may_alias]] = std::int16_t;
   const int64_t count = row.count;
   Half* values = reinterpret_cast<Half*>(packed);
   Half* next = values;
   for (const auto [offset, length] : row.segments) {
-    const std::uint8_t* __restrict codes = start + offset;
+    const std::uint8_t* __restrict quants = start + offset;
     const std::uint8_t flip = row.flip;
     const int zero = row.zero;
     for (int64_t k = 0; k < length; ++k) {
-      next[k] = static_cast<std::int16_t>((codes[k] ^ flip) - zero);
+      next[k] = static_cast<std::int16_t>((quants[k] ^ flip) - zero);
     }
     next += length;
   }
@@ -184,24 +184,24 @@ HWY_INLINE RowTerms pack_int16_row(const CodeRows& row, const std::uint8_t* star
   return {crossed_sum(packed, words), static_cast<int32_t>(sum)};
 }
 
-void pack_int16(const CodeRows& rows, Block<int32_t> packed, int64_t words, RowTerms* terms) {
+void pack_int16(const QuantizedRows& rows, Block<int32_t> packed, int64_t words, RowTerms* terms) {
   for (int64_t row = 0; row < rows.rows; ++row) {
-    terms[row] = pack_int16_row(rows, rows.codes.data + row * rows.codes.stride,
+    terms[row] = pack_int16_row(rows, rows.quants.data + row * rows.quants.stride,
                                 packed.data + row * packed.stride, words);
   }
 }
 
-[[maybe_unused]] void pack_bytes(const CodeRows& given, Block<int32_t> packed, int64_t /*words*/,
-                                 RowTerms* terms) {
+[[maybe_unused]] void pack_bytes(const QuantizedRows& given, Block<int32_t> packed,
+                                 int64_t /*words*/, RowTerms* terms) {
   // A copy need not be read again after each store.
-  const CodeRows rows = given;
+  const QuantizedRows rows = given;
   for (int64_t row = 0; row < rows.rows; ++row) {
     auto* values = reinterpret_cast<std::uint8_t*>(packed.data + row * packed.stride);
-    gather_codes(rows, rows.codes.data + row * rows.codes.stride, values);
+    gather_quants(rows, rows.quants.data + row * rows.quants.stride, values);
     if (rows.wants_sum) {
       using Code = std::conditional_t<takes_signed_bytes, std::int8_t, std::uint8_t>;
-      const Code* codes = reinterpret_cast<const Code*>(values);
-      const std::uint32_t sum = std::accumulate(codes, codes + rows.count, std::uint32_t{0});
+      const Code* quants = reinterpret_cast<const Code*>(values);
+      const std::uint32_t sum = std::accumulate(quants, quants + rows.count, std::uint32_t{0});
       terms[row] = {0, static_cast<int32_t>(sum - rows.zero * rows.count)};
     }
   }
@@ -233,14 +233,14 @@ WordKernels table([[maybe_unused]] Isa isa) {
   WordKernels kernels{format_of<CrossedHalves>(2, 3), pack_int16, {}, nullptr};
 #ifdef TENON_BYTE_PRODUCTS
   if (has_byte_products(isa)) {
-    kernels.codes = format_of<Bytes>(4, 6);
-    kernels.codes.has_signed_rows = takes_signed_bytes;
-    kernels.pack_codes = pack_bytes;
+    kernels.quants = format_of<Bytes>(4, 6);
+    kernels.quants.has_signed_rows = takes_signed_bytes;
+    kernels.pack_quants = pack_bytes;
   }
 #endif
 #if HWY_TARGET == HWY_AVX3
   if (isa == Isa::amx) {
-    kernels.codes = amx_bytes();
+    kernels.quants = amx_bytes();
   }
   if (isa >= Isa::avx512_bf16) {
     kernels.bfloat16 = isa == Isa::amx ? amx_bfloat16() : format_of<Bfloat16>(2, 3);

@@ -1,6 +1,6 @@
 #pragma once
 
-// The kernels for products of narrow numbers: 8-bit codes, and bfloat16. Neighbours in depth share
+// The kernels for GEMMs of narrow numbers: 8-bit values, and bfloat16. Neighbours in K share
 // a 32-bit word, and the weights are a matrix of such words in the panels of packing.h.
 
 #include <span>
@@ -12,7 +12,7 @@
 namespace tenon::cpu {
 
 /// sums = rows x panel. The sums are int32, or the bits of floats.
-struct WordProduct {
+struct WordGemmTile {
   Block<const std::int32_t> rows;
   /// Both blocks have room for a multiple of WordFormat::row_multiple rows.
   int64_t row_count;
@@ -23,7 +23,7 @@ struct WordProduct {
   Block<std::int32_t> sums;
 };
 
-/// One way to pack numbers into words, and its product.
+/// One way to pack numbers into words, and its GEMM.
 struct WordFormat {
   /// 4 for bytes, and 2 for int16 or bfloat16.
   int64_t per_word = 0;
@@ -32,26 +32,28 @@ struct WordFormat {
   /// Roughly, for sharing work out.
   double products_per_cycle = 0;
   /// Null if the CPU has no instructions for this format.
-  void (*multiply)(const WordProduct&) = nullptr;
+  void (*multiply)(const WordGemmTile&) = nullptr;
   /// A block of packed rows. It leaves most of the L2 cache to the rest, on any CPU that has these
   /// instructions.
   int64_t block_words = 0;
-  /// Arm multiplies bytes of one kind, so the rows' codes are made signed like the weights.
+  /// Arm multiplies bytes of one kind, so the rows' quantised values are made signed like the
+  /// weights.
   bool has_signed_rows = false;
 
-  int64_t words_for(int64_t depth) const {
-    return round_up(ceil_div(depth, per_word), word_multiple);
+  int64_t words_for(int64_t k_size) const {
+    return round_up(ceil_div(k_size, per_word), word_multiple);
   }
 };
 
-/// Evenly spaced rows of codes, on their way into words.
-struct CodeRows {
-  Block<const std::uint8_t> codes;
+/// Evenly spaced rows of quantised values, on their way into words.
+struct QuantizedRows {
+  Block<const std::uint8_t> quants;
   int64_t rows;
-  /// A row is the concatenation of the segments, and has `count` codes.
+  /// A row is the concatenation of the segments, and has `count` quantised values.
   std::span<const Segment> segments;
   int64_t count;
-  /// Turns the codes into the kind that the format takes, of which `zero` is the zero point.
+  /// Turns the quantised values into the kind that the format takes, of which `zero` is the zero
+  /// point.
   std::uint8_t flip;
   int zero;
   bool wants_sum;
@@ -59,9 +61,9 @@ struct CodeRows {
 
 /// What must be taken from the sums of one packed row.
 struct RowTerms {
-  /// What the product adds to each sum by its own method.
+  /// What the GEMM adds to each sum by its own method.
   std::int32_t excess;
-  /// Of the codes less their zero point. It goes with the weights' zero points.
+  /// Of the quantised values less their zero point. It goes with the weights' zero points.
   std::int32_t sum;
 };
 
@@ -74,7 +76,7 @@ struct SumTerms {
   int factor = 0;
 };
 
-/// The end of a QuantizedProduct, for a block of sums.
+/// The end of a QuantizedGemm, for a block of sums.
 struct SumsToFinish {
   enum class Kind : std::uint8_t { integers, whole_floats, floats };
 
@@ -94,12 +96,13 @@ struct SumsToFinish {
   ElementType output_type;
 };
 
-/// 4x4 pixels of codes, on their way to a packed row of int16 for each position of a Winograd tile.
-struct CodeTile {
+/// 4x4 pixels of quantised values, on their way to a packed row of int16 for each position of a
+/// Winograd tile.
+struct QuantizedTile {
   const std::uint8_t* const* pixels;
   /// A multiple of 32.
   int64_t channels;
-  /// As in CodeRows.
+  /// As in QuantizedRows.
   std::uint8_t flip;
   int zero;
   Block<std::int32_t> packed;
@@ -119,30 +122,31 @@ struct SumTile {
   int64_t lower_row;
 };
 
-struct CodeTileKernels {
-  void (*transform_codes)(const CodeTile&);
+struct QuantizedWinogradKernels {
+  void (*transform_quants)(const QuantizedTile&);
   void (*transform_sums)(const SumTile&);
 };
 
 struct WordKernels {
-  WordFormat codes;
+  WordFormat quants;
   /// Into rows of `words` words. In int16 it subtracts the zero point and pads with zeros. In bytes
   /// it does neither, since the weights' padding is zero, and gives terms only if sums are wanted.
-  void (*pack_codes)(const CodeRows&, Block<std::int32_t> packed, int64_t words, RowTerms* terms);
+  void (*pack_quants)(const QuantizedRows&, Block<std::int32_t> packed, int64_t words,
+                      RowTerms* terms);
   WordFormat bfloat16;
   void (*pack_bfloat16)(const float* row, int64_t count, std::int32_t* packed, int64_t words);
 };
 
 struct FinishKernels {
   /// It leaves out the epilogue's function.
-  void (*finish_sums)(const QuantizedProduct&, const SumsToFinish&);
+  void (*finish_sums)(const QuantizedGemm&, const SumsToFinish&);
 };
 
 WordKernels word_kernels(Isa isa);
-CodeTileKernels code_tile_kernels(Isa isa);
+QuantizedWinogradKernels quantized_winograd_kernels(Isa isa);
 FinishKernels finish_kernels(Isa isa);
 
-/// The products on AMX tiles, for unsigned times signed bytes and for bfloat16.
+/// The GEMMs on AMX tiles, for unsigned times signed bytes and for bfloat16.
 WordFormat amx_bytes();
 WordFormat amx_bfloat16();
 

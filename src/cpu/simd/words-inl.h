@@ -54,11 +54,12 @@ HWY_INLINE Words round_small_to_words(Vector x) {
          hn::BitCast(WordTag(), splat(whole_shifter));
 }
 
-/// Moves between the codes of a Quantization in memory and their distances from its zero, as
-/// floats.
-class Codes {
+/// Moves between the quantised values of a Quantization in memory and their distances from its
+/// zero, as floats.
+class Quants {
  public:
-  explicit Codes(const Quantization& codes) : flip_(flip_of(codes)), zero_(codes.zero + flip_) {}
+  explicit Quants(const Quantization& quants)
+      : flip_(flip_of(quants)), zero_(quants.zero + flip_) {}
 
   HWY_INLINE Vector load(const std::uint8_t* source, std::int64_t count) const {
     HWY_ALIGN std::uint8_t padded[lanes] = {};
@@ -66,8 +67,8 @@ class Codes {
       std::memcpy(padded, source, count);
       source = padded;
     }
-    const auto codes = hn::Xor(hn::LoadU(Bytes(), source), hn::Set(Bytes(), flip_));
-    return to_floats(hn::PromoteTo(WordTag(), codes) - splat_word(zero_));
+    const auto quants = hn::Xor(hn::LoadU(Bytes(), source), hn::Set(Bytes(), flip_));
+    return to_floats(hn::PromoteTo(WordTag(), quants) - splat_word(zero_));
   }
 
   HWY_INLINE Vector saturate(Vector distance) const {
@@ -75,23 +76,23 @@ class Codes {
                  splat(static_cast<float>(255 - zero_)));
   }
 
-  /// Rounds and saturates. NaN gives the code 0.
+  /// Rounds and saturates. NaN gives the quantised value 0.
   HWY_INLINE void store(Vector distance, std::uint8_t* target, std::int64_t count) const {
     const auto is_nan = hn::RebindMask(WordTag(), hn::IsNaN(distance));
     const Words words = round_small_to_words(saturate(distance)) + splat_word(zero_);
-    const auto codes =
+    const auto quants =
         hn::Xor(hn::DemoteTo(Bytes(), hn::IfThenElse(is_nan, splat_word(flip_), words)),
                 hn::Set(Bytes(), flip_));
     if (count >= lanes) {
-      hn::StoreU(codes, Bytes(), target);
+      hn::StoreU(quants, Bytes(), target);
       return;
     }
     HWY_ALIGN std::uint8_t padded[lanes];
-    hn::StoreU(codes, Bytes(), padded);
+    hn::StoreU(quants, Bytes(), padded);
     std::memcpy(target, padded, count);
   }
 
-  /// Four whole vectors at once. NaN gives the lowest code.
+  /// Four whole vectors at once. NaN gives the lowest value.
   HWY_INLINE void store(const Vector (&distances)[4], std::uint8_t* target) const {
 #ifdef TENON_X86
     // Packing saturates, and so does the conversion at its lower end.
@@ -111,9 +112,10 @@ class Codes {
       }
       return places;
     }();
-    const Words codes = hn::TableLookupLanes(mixed, hn::SetTableIndices(WordTag(), sources.data()));
+    const Words quants =
+        hn::TableLookupLanes(mixed, hn::SetTableIndices(WordTag(), sources.data()));
     const hn::Repartition<std::uint8_t, Tag> all;
-    hn::StoreU(hn::Xor(hn::BitCast(all, codes), hn::Set(all, flip_)), all, target);
+    hn::StoreU(hn::Xor(hn::BitCast(all, quants), hn::Set(all, flip_)), all, target);
 #else
     for (int v = 0; v < 4; ++v) {
       store(distances[v], target + v * lanes, lanes);

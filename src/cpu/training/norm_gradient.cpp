@@ -57,7 +57,7 @@ Step prepare(const Machine& machine, const NormalizeGradient& primitive,
   const auto cycles = static_cast<double>(2 * block_rows * length);
   ScratchLayout scratch;
   const auto sums = scratch.take(2 * blocks * length);
-  const auto room = scratch.take_own(2 * length, machine.threads);
+  const auto buffer = scratch.take_own(2 * length, machine.threads);
   const auto run = [=, &machine, &primitive](const Launch& launch) {
     const Addresses at = launch.addresses;
     machine.for_ranges(blocks, cycles, [&](int64_t begin, int64_t end, int slot) {
@@ -65,8 +65,8 @@ Step prepare(const Machine& machine, const NormalizeGradient& primitive,
                                  primitive,
                                  length,
                                  at.input<float>(1),
-                                 room.in(launch, slot),
-                                 room.in(launch, slot) + length};
+                                 buffer.in(launch, slot),
+                                 buffer.in(launch, slot) + length};
       std::fill(sums.in(launch) + 2 * begin * length, sums.in(launch) + 2 * end * length, 0.0F);
       for (int64_t row = begin * block_rows; row < std::min(end * block_rows, rows); ++row) {
         float* own = sums.in(launch) + 2 * (row / block_rows) * length;

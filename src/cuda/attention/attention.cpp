@@ -14,8 +14,8 @@ namespace tenon::cuda {
 namespace {
 
 /// The tensor cores take 16 columns at a time.
-constexpr int64_t least_tiled_depth = 16;
-constexpr int64_t max_tiled_depth = 256;
+constexpr int64_t least_tiled_head_size = 16;
+constexpr int64_t max_tiled_head_size = 256;
 constexpr int64_t piece_bytes = 16;
 
 /// The stride of an axis of size 1 means nothing, so it becomes one that suits every kernel.
@@ -65,8 +65,8 @@ AttentionArguments arguments_of(const Attention& attention, const Operation& ope
   a.group = narrowed(output.shape[1] / inputs[Attention::key].shape[1]);
   a.queries = narrowed(output.shape[2]);
   a.keys = narrowed(inputs[Attention::key].shape[2]);
-  a.depth = narrowed(inputs[Attention::key].shape[3]);
-  a.value_depth = narrowed(output.shape[3]);
+  a.head_size = narrowed(inputs[Attention::key].shape[3]);
+  a.value_head_size = narrowed(output.shape[3]);
 
   a.keys_before = bound_of(attention.keys_before);
   a.keys_after = bound_of(attention.keys_after);
@@ -96,8 +96,9 @@ AttentionArguments arguments_of(const Attention& attention, const Operation& ope
 
 /// The tiled kernels move 16 bytes at a time.
 bool suits_tiles(const AttentionArguments& a, const Operation& operation) {
-  for (const int depth : {a.depth, a.value_depth}) {
-    if (depth < least_tiled_depth || depth % 8 != 0 || depth > max_tiled_depth) {
+  for (const int head_size : {a.head_size, a.value_head_size}) {
+    if (head_size < least_tiled_head_size || head_size % 8 != 0 ||
+        head_size > max_tiled_head_size) {
       return false;
     }
   }
@@ -115,7 +116,7 @@ bool suits_tiles(const AttentionArguments& a, const Operation& operation) {
 Step after_appending(const Gpu& gpu, const AttentionArguments& fixed, ElementType type,
                      const Step& attend) {
   const int64_t new_rows = int64_t{fixed.batches} * fixed.heads / fixed.group * fixed.queries;
-  const Kernel append(gpu.card, "cuda/attention/attention_plain.cu", type, "append",
+  const Kernel append(gpu.device, "cuda/attention/attention_plain.cu", type, "append",
                       new_rows * warp_threads);
   const auto run = [=](const Launch& launch) {
     if (launch.addresses.input(Attention::new_key) != nullptr) {
@@ -128,8 +129,8 @@ Step after_appending(const Gpu& gpu, const AttentionArguments& fixed, ElementTyp
 
 Step prepare_plain(const Gpu& gpu, const AttentionArguments& fixed, ElementType type) {
   const int64_t rows = int64_t{fixed.batches} * fixed.heads * fixed.queries;
-  const int64_t warps = rows * ceil_div(fixed.value_depth, attention_columns);
-  const Kernel attend(gpu.card, "cuda/attention/attention_plain.cu", type, "attend",
+  const int64_t warps = rows * ceil_div(fixed.value_head_size, attention_columns);
+  const Kernel attend(gpu.device, "cuda/attention/attention_plain.cu", type, "attend",
                       warps * warp_threads);
   const auto run = [=](const Launch& launch) { attend.launch(launch, bind(fixed, launch)); };
   return after_appending(gpu, fixed, type, {run});
@@ -137,7 +138,7 @@ Step prepare_plain(const Gpu& gpu, const AttentionArguments& fixed, ElementType 
 
 Step prepare_float(const Gpu& gpu, const AttentionArguments& fixed, const Operation& operation) {
   constexpr ElementType type = ElementType::float32;
-  bool is_aligned = (fixed.depth | fixed.value_depth) * width_of(type) % piece_bytes == 0 &&
+  bool is_aligned = (fixed.head_size | fixed.value_head_size) * width_of(type) % piece_bytes == 0 &&
                     rows_are_aligned(operation.output(), piece_bytes);
   for (const size_t input : {Attention::query, Attention::key, Attention::value}) {
     is_aligned = is_aligned && rows_are_aligned(operation.inputs[input], piece_bytes);
@@ -150,15 +151,15 @@ Step prepare_float(const Gpu& gpu, const AttentionArguments& fixed, const Operat
 
 std::string definitions_of(const AttentionForm& form) {
   return fmt::format(R"(#define PTX_TYPE "{}"
-#define DEPTH {}
-#define VALUE_DEPTH {}
+#define HEAD_SIZE {}
+#define VALUE_HEAD_SIZE {}
 #define SPARSE {}
 #define MASKED {}
 #define PLAIN_SCORES {}
 #define HIDES_KEYS {}
 )",
-                     form.type == ElementType::float16 ? "f16" : "bf16", form.depth,
-                     form.value_depth, form.is_sparse, form.has_mask, form.has_plain_scores,
+                     form.type == ElementType::float16 ? "f16" : "bf16", form.head_size,
+                     form.value_head_size, form.is_sparse, form.has_mask, form.has_plain_scores,
                      form.hides_keys);
 }
 
@@ -192,8 +193,8 @@ Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operat
   }
   const bool has_mask = operation.inputs[Attention::mask].is_present();
   const AttentionForm form{type,
-                           fixed.depth,
-                           fixed.value_depth,
+                           fixed.head_size,
+                           fixed.value_head_size,
                            is_sparse,
                            has_mask,
                            !has_mask && attention.softcap == 0 && attention.scale > 0,

@@ -10,8 +10,8 @@ namespace tenon::cuda {
 /// What the tiled kernels are compiled for. No size that changes from run to run is part of it.
 struct AttentionForm {
   ElementType type;
-  int depth;
-  int value_depth;
+  int head_size;
+  int value_head_size;
   bool is_sparse = false;
   bool has_mask = false;
   bool has_plain_scores = true;
@@ -35,7 +35,7 @@ std::string float_attention_source(bool uses_tf32);
 AttentionArguments bind(AttentionArguments arguments, const Launch& launch);
 
 /// Each loads its kernels whatever the sizes, so that a new shape compiles nothing. It gives no
-/// step if the card or the operands do not suit it.
+/// step if the GPU or the operands do not suit it.
 std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& form,
                                            const AttentionArguments& fixed);
 std::optional<Step> prepare_hopper_attention(const Gpu& gpu, const AttentionForm& form,

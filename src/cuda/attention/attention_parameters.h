@@ -45,8 +45,8 @@ struct AttentionArguments {
   int group;
   int queries;
   int keys;
-  int depth;
-  int value_depth;
+  int head_size;
+  int value_head_size;
 
   int keys_before;
   int keys_after;
@@ -93,18 +93,20 @@ constexpr int warp_kernel_threads = 128;
 constexpr int helper_threads = 64;
 
 /// A result in the making: its sums, then its largest score and its total weight, then padding.
-constexpr int partial_floats(int value_depth) {
-  return (value_depth + 15) / 16 * 16 + 8;
+constexpr int partial_floats(int value_head_size) {
+  return (value_head_size + 15) / 16 * 16 + 8;
 }
 
 /// Rows in shared memory are 16 bytes longer than their data, to spread them over the banks.
-constexpr int padded_row_bytes(int depth) {
-  return (depth + 15) / 16 * 32 + 16;
+constexpr int padded_row_bytes(int head_size) {
+  return (head_size + 15) / 16 * 32 + 16;
 }
 
-constexpr int warp_kernel_shared_bytes(int depth, int value_depth, int stages, bool sparse) {
+constexpr int warp_kernel_shared_bytes(int head_size, int value_head_size, int stages,
+                                       bool sparse) {
   const int tables = sparse ? warp_kernel_threads / warp_threads * page_chunks * 8 : 0;
-  return stages * chunk_keys * (padded_row_bytes(depth) + padded_row_bytes(value_depth)) + tables;
+  return stages * chunk_keys * (padded_row_bytes(head_size) + padded_row_bytes(value_head_size)) +
+         tables;
 }
 
 /// What flash_hopper.cu needs besides.
@@ -123,7 +125,7 @@ struct HopperTiling {
 constexpr int hopper_threads = 384;
 constexpr int hopper_tile_queries = 128;
 constexpr int hopper_shared_bytes = 227 * 1024;
-/// The copy engine moves boxes of this many columns, which are 128 bytes.
+/// TMA moves boxes of this many columns, which are 128 bytes.
 constexpr int slab_columns = 64;
 /// The rows of a box of the output: those of one warp.
 constexpr int warp_rows = 16;
@@ -131,7 +133,7 @@ constexpr int warp_rows = 16;
 /// How many heads one warp of rope.cu turns.
 constexpr int rotated_heads = 4;
 
-struct RotateArguments {
+struct RopeArguments {
   Heads input;
   Heads output;
   const void* cosines;
@@ -141,7 +143,7 @@ struct RotateArguments {
   /// Over [batch, row, share of the heads].
   Extents tasks;
   int heads;
-  int depth;
+  int head_size;
   int pairs;
   Index table_rows;
   bool interleaved;

@@ -1,4 +1,4 @@
-// Attention for any float type, head size and card, with a warp for each query.
+// Attention for any float type, head size and GPU, with a warp for each query.
 
 #include "cuda/attention/one_query.cuh"
 
@@ -6,7 +6,7 @@ namespace tenon::cuda {
 
 /// Runs before `attend`: a warp for each new row.
 extern "C" __global__ void append(const __grid_constant__ AttentionArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   const int key_heads = a.heads / a.group;
   for (Index row = warp_index(); row < Index{a.batches} * key_heads * a.queries;
        row += warp_count()) {
@@ -15,24 +15,24 @@ extern "C" __global__ void append(const __grid_constant__ AttentionArguments a) 
     const int batch = row / a.queries / key_heads;
     const Sequence sequence = sequence_of(a, batch);
     const int position = sequence.first_position + query;
-    for (int i = lane(); query < sequence.queries && i < a.depth; i += warp_threads) {
+    for (int i = lane(); query < sequence.queries && i < a.head_size; i += warp_threads) {
       row_of(a.key, batch, head, position)[i] = row_of(a.new_key, batch, head, query)[i];
     }
-    for (int i = lane(); query < sequence.queries && i < a.value_depth; i += warp_threads) {
+    for (int i = lane(); query < sequence.queries && i < a.value_head_size; i += warp_threads) {
       row_of(a.value, batch, head, position)[i] = row_of(a.new_value, batch, head, query)[i];
     }
   }
 }
 
 extern "C" __global__ void attend(const __grid_constant__ AttentionArguments a) {
-  await_earlier_kernels();
-  const int parts = (a.value_depth + attention_columns - 1) / attention_columns;
+  pdl_wait_then_launch();
+  const int parts = (a.value_head_size + attention_columns - 1) / attention_columns;
   const Index tasks = Index{a.batches} * a.heads * a.queries * parts;
   for (Index task = warp_index(); task < tasks; task += warp_count()) {
     const Index row = task / parts;
     const int column = task % parts * attention_columns;
     attend_row(a, row / a.queries / a.heads, row / a.queries % a.heads, row % a.queries, column,
-               min(column + attention_columns, a.value_depth));
+               min(column + attention_columns, a.value_head_size));
   }
 }
 

@@ -41,8 +41,8 @@ int tile_count(const AttentionArguments& a, const WarpTiling& tiling) {
 /// One block on each multiprocessor reads memory best, if that leaves few of them idle.
 int splits_for(int tiles, int multiprocessors) {
   const int single = multiprocessors / tiles;
-  const bool fills_card = 8 * single * tiles >= 7 * multiprocessors;
-  const int splits = fills_card ? single : 2 * multiprocessors / tiles;
+  const bool fills_gpu = 8 * single * tiles >= 7 * multiprocessors;
+  const int splits = fills_gpu ? single : 2 * multiprocessors / tiles;
   return tiles > Stream::counter_count ? 1 : std::clamp(splits, 1, max_splits);
 }
 
@@ -57,24 +57,24 @@ std::string warp_attention_source(const AttentionForm& form, const WarpVariant& 
 std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& form,
                                            const AttentionArguments& fixed) {
   const auto shared_bytes = [&](int stages) {
-    return warp_kernel_shared_bytes(form.depth, form.value_depth, stages, form.is_sparse);
+    return warp_kernel_shared_bytes(form.head_size, form.value_head_size, stages, form.is_sparse);
   };
-  if (gpu.capability < oldest_capability || shared_bytes(2) > gpu.card.shared_bytes()) {
+  if (gpu.capability < oldest_capability || shared_bytes(2) > gpu.device.shared_bytes()) {
     return std::nullopt;
   }
-  const int stages = shared_bytes(3) <= gpu.card.shared_bytes() ? 3 : 2;
+  const int stages = shared_bytes(3) <= gpu.device.shared_bytes() ? 3 : 2;
   const auto load = [&](int row_warps, bool is_hurried) {
-    return Kernel(gpu.card, warp_attention_source(form, {row_warps, stages, is_hurried}), "attend",
-                  Grid{1, warp_kernel_threads + helper_threads, shared_bytes(stages)});
+    return Kernel(gpu.device, warp_attention_source(form, {row_warps, stages, is_hurried}),
+                  "attend", Grid{1, warp_kernel_threads + helper_threads, shared_bytes(stages)});
   };
   const Kernel short_tiles = load(1, false);
   const Kernel hurried_tiles = load(1, form.is_sparse);
   const Kernel tall_tiles = load(block_warps, false);
 
-  // Short tiles read the keys more often, but spread a small step over more of the card.
-  const int room = 2 * gpu.card.multiprocessors();
+  // Short tiles read the keys more often, but spread a small step over more of the GPU.
+  const int capacity = 2 * gpu.device.multiprocessors();
   const bool is_small = fixed.keys <= few_keys &&
-                        tile_count(fixed, tiling_of(fixed, form.is_sparse, warp_rows)) <= room;
+                        tile_count(fixed, tiling_of(fixed, form.is_sparse, warp_rows)) <= capacity;
   const bool is_short =
       is_small || fixed.queries == 1 || int64_t{fixed.group} * fixed.queries <= warp_rows;
   const int rows = is_short ? warp_rows : block_warps * warp_rows;
@@ -82,7 +82,7 @@ std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& 
   const int tiles = tile_count(fixed, tiling);
   const int chunks = static_cast<int>(ceil_div(fixed.keys, chunk_keys));
   const int splits =
-      chunks < stages ? 1 : std::min(chunks / 2, splits_for(tiles, gpu.card.multiprocessors()));
+      chunks < stages ? 1 : std::min(chunks / 2, splits_for(tiles, gpu.device.multiprocessors()));
   tiling.splits = splits;
   const bool is_hurried = chunks <= std::min(most_hurried_chunks * splits, page_chunks);
   const Kernel& short_kernel = is_hurried ? hurried_tiles : short_tiles;
@@ -95,7 +95,7 @@ std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& 
     kernel.launch(launch, bind(fixed, launch), bound);
   };
   const int64_t partials = splits == 1 ? 0 : tiles * splits * rows;
-  return Step{run, partials * partial_floats(form.value_depth) * int64_t{sizeof(float)}};
+  return Step{run, partials * partial_floats(form.value_head_size) * int64_t{sizeof(float)}};
 }
 
 }  // namespace tenon::cuda

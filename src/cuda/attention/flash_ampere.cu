@@ -1,13 +1,13 @@
-// Attention with mma.sync, for single tokens and short steps on any card from sm_80 on, and for
-// prompts on those that lack wgmma.
+// Flash attention with mma.sync: for decoding and short steps on any GPU from sm_80 on, and for
+// prefill on those that lack wgmma.
 //
 // A tile's rows are some queries of all the heads that share a key head, so each chunk of keys is
 // read once for them all. With ROW_WARPS 4, each of a block's four warps has 16 rows. With 1, they
 // have the same 16 rows and a quarter of each chunk. Chunks pass through STAGES buffers. When tiles
-// are few, several blocks split one tile's keys, and the last to finish merges their results.
+// are few, several blocks split one tile's keys (split-KV), and the last to finish merges them.
 //
-// Two more warps help. One prefetches and appends to the cache. The other is for a sparse walk that
-// is HURRIED: so short that it loads every chunk, while that warp reads the lists.
+// Two more warps help. One prefetches and appends to the KV cache. The other is for a sparse walk
+// that is HURRIED: so short that it loads every chunk, while that warp reads the lists.
 
 #include "cuda/attention/online_softmax.cuh"
 #include "cuda/tiles/ampere.cuh"
@@ -19,13 +19,13 @@ constexpr bool is_hurried = HURRIED;
 constexpr int key_warps = warp_kernel_threads / warp_threads / ROW_WARPS;
 constexpr int tile_rows = ROW_WARPS * warp_rows;
 constexpr int warp_keys = chunk_keys / key_warps;
-constexpr int padded_depth = (depth + 15) / 16 * 16;
-constexpr int padded_value_depth = (value_depth + 15) / 16 * 16;
-constexpr int key_pitch = padded_row_bytes(depth);
-constexpr int value_pitch = padded_row_bytes(value_depth);
+constexpr int padded_head_size = (head_size + 15) / 16 * 16;
+constexpr int padded_value_head_size = (value_head_size + 15) / 16 * 16;
+constexpr int key_pitch = padded_row_bytes(head_size);
+constexpr int value_pitch = padded_row_bytes(value_head_size);
 constexpr int stage_bytes = chunk_keys * (key_pitch + value_pitch);
-constexpr int partial_pitch = partial_floats(value_depth);
-constexpr int resident_blocks = depth + value_depth <= 256 ? 2 : 1;
+constexpr int partial_pitch = partial_floats(value_head_size);
+constexpr int resident_blocks = head_size + value_head_size <= 256 ? 2 : 1;
 
 // Named barriers.
 constexpr int compute_barrier = 1;
@@ -55,14 +55,14 @@ __device__ inline Tile tile_at(const WarpTiling& tiling, int index) {
           query_tile * tiling.tile_queries, tiling.tile_queries};
 }
 
-__device__ inline Operand<padded_depth> load_queries(const AttentionArguments& a, int batch,
-                                                     const Row (&rows)[2]) {
-  Operand<padded_depth> queries;
+__device__ inline Operand<padded_head_size> load_queries(const AttentionArguments& a, int batch,
+                                                         const Row (&rows)[2]) {
+  Operand<padded_head_size> queries;
 #pragma unroll
-  for (int i = 0; i < padded_depth / 4; ++i) {
+  for (int i = 0; i < padded_head_size / 4; ++i) {
     const Row& row = rows[i % 2];
     const Element* pair = row_of(a.query, batch, row.head, row.query) + i / 2 * 8 + first_column();
-    const bool is_real = row.exists && i / 2 * 8 < depth;
+    const bool is_real = row.exists && i / 2 * 8 < head_size;
     queries.words[i / 4][i % 4] = is_real ? __ldg(reinterpret_cast<const unsigned*>(pair)) : 0;
   }
   return queries;
@@ -145,10 +145,10 @@ __device__ inline void prefetch_first_chunks(const AttentionArguments& a, const 
   for (int stage = 0; stage < stages; ++stage) {
     const int start = walk.next<false>().start;
     if (start >= 0) {
-      prefetch_rows<depth>(a.key, tile.batch, tile.first_head / tiling.group, start,
-                           guess.first_position);
-      prefetch_rows<value_depth>(a.value, tile.batch, tile.first_head / tiling.group, start,
-                                 guess.first_position);
+      prefetch_rows<head_size>(a.key, tile.batch, tile.first_head / tiling.group, start,
+                               guess.first_position);
+      prefetch_rows<value_head_size>(a.value, tile.batch, tile.first_head / tiling.group, start,
+                                     guess.first_position);
     }
   }
 }
@@ -174,9 +174,9 @@ template <typename Visitor>
 __device__ void for_own_columns(const AttentionArguments& a, const Tile& tile, Visitor visit) {
   const int rows = tile.heads.value * min(tile.queries, a.queries - tile.first_query);
 #pragma unroll 1
-  for (int item = threadIdx.x; item < rows * (value_depth / 4); item += warp_kernel_threads) {
-    const int number = item / (value_depth / 4);
-    visit(number, row_in(a, tile, number), item % (value_depth / 4) * 4);
+  for (int item = threadIdx.x; item < rows * (value_head_size / 4); item += warp_kernel_threads) {
+    const int number = item / (value_head_size / 4);
+    visit(number, row_in(a, tile, number), item % (value_head_size / 4) * 4);
   }
 }
 
@@ -195,7 +195,7 @@ __device__ inline bool write_result(const AttentionArguments& a, const Sequence&
 /// The whole block calls it, once the tile's results are written.
 __device__ inline void repeat_if_spoiled(const AttentionArguments& a, const Tile& tile,
                                          bool is_spoiled) {
-  if (!may_repeat_rows || !meet_and_ask(compute_barrier, warp_kernel_threads, is_spoiled)) {
+  if (!may_repeat_rows || !barrier_any(compute_barrier, warp_kernel_threads, is_spoiled)) {
     return;
   }
 #pragma unroll 1
@@ -223,7 +223,7 @@ __device__ inline bool merge_results(const AttentionArguments& a, const WarpTili
     for (int warp = 0; warp < key_warps; ++warp) {
       const float* part = from_warps + (warp * tile_rows + number) * partial_pitch;
       partial.add(*reinterpret_cast<const float4*>(part + column),
-                  *reinterpret_cast<const float2*>(part + padded_value_depth));
+                  *reinterpret_cast<const float2*>(part + padded_value_head_size));
     }
     if (splits == 1) {
       is_spoiled |= write_result(a, sequence, tile.batch, row, column, partial);
@@ -232,17 +232,17 @@ __device__ inline bool merge_results(const AttentionArguments& a, const WarpTili
     float* own = from_blocks + (block() % tiling.splits * tile_rows + number) * partial_pitch;
     *reinterpret_cast<float4*>(own + column) = partial.sums;
     if (column == 0) {
-      *reinterpret_cast<float2*>(own + padded_value_depth) = {partial.weight.level,
-                                                              partial.weight.total};
+      *reinterpret_cast<float2*>(own + padded_value_head_size) = {partial.weight.level,
+                                                                  partial.weight.total};
     }
   });
   if (splits == 1) {
     return is_spoiled;
   }
 
-  meet(compute_barrier, warp_kernel_threads);
+  barrier_sync(compute_barrier, warp_kernel_threads);
   const bool is_last = threadIdx.x == 0 && count_arrival(tiling.counters + tile_index, splits);
-  if (!meet_and_ask(compute_barrier, warp_kernel_threads, is_last)) {
+  if (!barrier_any(compute_barrier, warp_kernel_threads, is_last)) {
     return false;
   }
   for_own_columns(a, tile, [&](int number, const Row& row, int column) {
@@ -256,7 +256,7 @@ __device__ inline bool merge_results(const AttentionArguments& a, const WarpTili
         const float* part =
             from_blocks + (min(first + i, splits - 1) * tile_rows + number) * partial_pitch;
         sums[i] = __ldcg(reinterpret_cast<const float4*>(part + column));
-        weights[i] = __ldcg(reinterpret_cast<const float2*>(part + padded_value_depth));
+        weights[i] = __ldcg(reinterpret_cast<const float2*>(part + padded_value_head_size));
       }
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
@@ -273,7 +273,7 @@ __device__ inline bool merge_results(const AttentionArguments& a, const WarpTili
 extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_threads, resident_blocks)
     attend(const __grid_constant__ AttentionArguments a,
            const __grid_constant__ WarpTiling tiling) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   extern __shared__ __align__(128) unsigned char shared[];
   const int warp = threadIdx.x / warp_threads;
   const int first_row = warp / key_warps * warp_rows;
@@ -289,7 +289,7 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
   const bool reads_lists = threadIdx.x >= warp_kernel_threads;
   const Row rows[2] = {row_in(a, tile, first_row + fragment_row(0)),
                        row_in(a, tile, first_row + fragment_row(1))};
-  Operand<padded_depth> queries;
+  Operand<padded_head_size> queries;
   if (reads_lists) {
     prefetch_lists(a, tile);
   } else {
@@ -305,7 +305,7 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
   if (reads_lists) {
     if (is_hurried && split < splits) {
       walk.read_page(0);
-      signal(table_barrier, warp_kernel_threads + warp_threads);
+      barrier_arrive(table_barrier, warp_kernel_threads + warp_threads);
     }
     return;
   }
@@ -315,8 +315,8 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
 
   const int key_head = tile.first_head / tiling.group;
   const int past = a.new_key.data == nullptr ? sequence.keys : sequence.first_position;
-  const Source<depth> keys(a.key, a.new_key, tile.batch, key_head, past);
-  const Source<value_depth> values(a.value, a.new_value, tile.batch, key_head, past);
+  const Source<head_size> keys(a.key, a.new_key, tile.batch, key_head, past);
+  const Source<value_head_size> values(a.value, a.new_value, tile.batch, key_head, past);
   const auto stage_address = [&](int stage) {
     return shared_address(shared) + stage * stage_bytes;
   };
@@ -336,12 +336,12 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
     coming[stage] = fetch_next(stage);
   }
 
-  Sums<padded_value_depth> sums{};
+  Sums<padded_value_head_size> sums{};
   RunningSoftmax softmax;
   bool awaits_table = is_hurried;
   for (int stage = 0; coming[0].start >= 0; stage = (stage + 1) % stages) {
     await_copies<stages - 2>();
-    meet(compute_barrier, warp_kernel_threads);
+    barrier_sync(compute_barrier, warp_kernel_threads);
     const int start = coming[0].start + first_key;
     Sightings sightings = coming[0].sightings;
 #pragma unroll
@@ -354,7 +354,7 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
     multiply_by_transpose<key_pitch>(scores, queries, stage_address(stage) + first_key * key_pitch);
     scale_and_cap(a, scores);
     if (awaits_table) {
-      meet(table_barrier, warp_kernel_threads + warp_threads);
+      barrier_sync(table_barrier, warp_kernel_threads + warp_threads);
       awaits_table = false;
     }
     if (is_hurried) {
@@ -380,23 +380,23 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
   }
 
   // The stages are free now, and take each warp's result.
-  meet(compute_barrier, warp_kernel_threads);
+  barrier_sync(compute_barrier, warp_kernel_threads);
   float* results = reinterpret_cast<float*>(shared);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     float* result =
         results + (warp % key_warps * tile_rows + first_row + fragment_row(half)) * partial_pitch;
 #pragma unroll
-    for (int i = 0; i < padded_value_depth / 8; ++i) {
+    for (int i = 0; i < padded_value_head_size / 8; ++i) {
       *reinterpret_cast<float2*>(result + 8 * i + first_column()) = {
           sums.values[4 * i + 2 * half], sums.values[4 * i + 2 * half + 1]};
     }
     const RowWeight weight = softmax.whole_row(half);
     if (first_column() == 0) {
-      *reinterpret_cast<float2*>(result + padded_value_depth) = {weight.level, weight.total};
+      *reinterpret_cast<float2*>(result + padded_value_head_size) = {weight.level, weight.total};
     }
   }
-  meet(compute_barrier, warp_kernel_threads);
+  barrier_sync(compute_barrier, warp_kernel_threads);
   repeat_if_spoiled(a, tile, merge_results(a, tiling, sequence, tile, splits, results));
 }
 

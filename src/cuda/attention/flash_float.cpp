@@ -16,10 +16,10 @@ constexpr int64_t blocks_per_multiprocessor = 2;
 
 int splits_for(const Gpu& gpu, int64_t tiles, int64_t keys) {
   const int64_t chunks = ceil_div(keys, float_chunk_keys);
-  const int64_t room = blocks_per_multiprocessor * gpu.card.multiprocessors() / tiles;
-  return chunks <= few_chunks
-             ? 1
-             : static_cast<int>(std::clamp<int64_t>(std::min(room, chunks), 1, warp_threads));
+  const int64_t most_splits = blocks_per_multiprocessor * gpu.device.multiprocessors() / tiles;
+  return chunks <= few_chunks ? 1
+                              : static_cast<int>(std::clamp<int64_t>(std::min(most_splits, chunks),
+                                                                     1, warp_threads));
 }
 
 }  // namespace
@@ -36,21 +36,23 @@ std::optional<Step> prepare_float_attention(const Gpu& gpu, const AttentionArgum
   std::optional<Kernel> chosen;
   for (const int capacity : capacities) {
     const int shared_bytes = float_shared_bytes(capacity, uses_tf32);
-    if (shared_bytes > gpu.card.shared_bytes()) {
+    if (shared_bytes > gpu.device.shared_bytes()) {
       continue;
     }
-    const Kernel kernel(gpu.card, source, fmt::format("attend_{}", capacity).c_str(),
+    const Kernel kernel(gpu.device, source, fmt::format("attend_{}", capacity).c_str(),
                         Grid{1, float_tile_threads, shared_bytes});
-    if (std::max(fixed.depth, std::min(fixed.value_depth, float_most_columns)) <= capacity) {
+    if (std::max(fixed.head_size, std::min(fixed.value_head_size, float_most_columns)) <=
+        capacity) {
       chosen = kernel;
     }
   }
   const int64_t rows = int64_t{fixed.batches} * fixed.heads * fixed.queries;
-  const Kernel merge(gpu.card, source, "merge", rows * round_up(fixed.value_depth, warp_threads));
+  const Kernel merge(gpu.device, source, "merge",
+                     rows * round_up(fixed.value_head_size, warp_threads));
 
   const int64_t group_rows = int64_t{fixed.group} * fixed.queries;
   const int64_t row_tiles = ceil_div(group_rows, float_tile_rows);
-  const int64_t parts = ceil_div(fixed.value_depth, float_most_columns);
+  const int64_t parts = ceil_div(fixed.value_head_size, float_most_columns);
   const int64_t tiles = rows / group_rows * row_tiles * parts;
   if (!chosen || std::max(tiles, group_rows) >= far_away) {
     return std::nullopt;
@@ -70,7 +72,7 @@ std::optional<Step> prepare_float_attention(const Gpu& gpu, const AttentionArgum
     }
   };
   const int64_t partials = splits == 1 ? 0 : rows * splits;
-  return Step{run, partials * (fixed.value_depth + partial_extras) * int64_t{sizeof(float)}};
+  return Step{run, partials * (fixed.value_head_size + partial_extras) * int64_t{sizeof(float)}};
 }
 
 }  // namespace tenon::cuda

@@ -1,8 +1,8 @@
-// Dense and windowed attention in float32. A block keeps 64 rows of queries in shared memory, and
-// walks their keys 32 at a time with a running softmax. A chunk's values arrive while its keys are
-// scored, and the next keys while its values are summed.
+// Flash attention in float32, dense or windowed. A block keeps 64 rows of queries in shared memory,
+// and walks their keys 32 at a time with an online softmax. A chunk's values arrive while its keys
+// are scored, and the next keys while its values are summed.
 //
-// Where tiles are too few to fill the card, blocks split the keys, and `merge` joins their results.
+// Where tiles are too few to fill the GPU, blocks split the keys, and `merge` joins their results.
 
 #include "cuda/attention/flash_float_matmuls.cuh"
 #include "cuda/attention/one_query.cuh"
@@ -109,7 +109,7 @@ __device__ float base_of(float largest) {
   return largest == -infinity() ? 0 : largest;
 }
 
-/// One of a thread's two rows, with its running softmax.
+/// One of a thread's two rows, with its online softmax.
 struct Row {
   int head;
   int query;
@@ -189,7 +189,7 @@ __device__ __forceinline__ void weigh(const AttentionArguments& a, Row& row, int
 
 __device__ float* partial_of(const AttentionArguments& a, const FloatTiling& tiling, Index row,
                              int split) {
-  return tiling.partials + (row * tiling.splits + split) * (a.value_depth + partial_extras);
+  return tiling.partials + (row * tiling.splits + split) * (a.value_head_size + partial_extras);
 }
 
 /// Writes the output, or with splits this block's share of it.
@@ -211,20 +211,20 @@ __device__ __forceinline__ void finish_row(const AttentionArguments& a, const Fl
   for (int first = 0; first < LaneColumns; first += 4) {
     const int column = task.first_column + first / 8 * 32 + 8 * key_lane() + first % 8;
     const auto result = [&](int i) { return is_zero ? 0 : sums[first + i] * factor; };
-    if (tiling.is_aligned && column < a.value_depth) {
+    if (tiling.is_aligned && column < a.value_head_size) {
       *reinterpret_cast<float4*>(target + column) = {result(0), result(1), result(2), result(3)};
       continue;
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (column + i < a.value_depth) {
+      if (column + i < a.value_head_size) {
         target[column + i] = result(i);
       }
     }
   }
   if (!is_whole && task.first_column == 0 && key_lane() == 0) {
-    target[a.value_depth] = row.largest;
-    target[a.value_depth + 1] = total;
+    target[a.value_head_size] = row.largest;
+    target[a.value_head_size + 1] = total;
   }
 }
 
@@ -249,7 +249,7 @@ __device__ __noinline__ void repeat_rows(const AttentionArguments& a, const Floa
   for (int number = first; number < min(first + warp_rows, a.queries * a.group); ++number) {
     attend_row(a, task.batch, task.key_head * a.group + number % tiling.group,
                number / tiling.group, task.first_column,
-               min(task.first_column + float_most_columns, a.value_depth));
+               min(task.first_column + float_most_columns, a.value_head_size));
   }
 }
 
@@ -269,14 +269,14 @@ __device__ __forceinline__ void attend(const AttentionArguments& a, const FloatT
   const auto start_keys = [&](int first) {
     const float* start = row_of(a.key, task.batch, task.key_head, first);
     start_tile<float_chunk_keys, Capacity, key_pitch>(
-        keys, [&](int row) { return start + row * a.key.row_stride; }, walk.end - first, a.depth,
-        tiling.is_aligned);
+        keys, [&](int row) { return start + row * a.key.row_stride; }, walk.end - first,
+        a.head_size, tiling.is_aligned);
   };
   const auto start_values = [&](int first) {
     const float* start = row_of(a.value, task.batch, task.key_head, first) + task.first_column;
     start_tile<float_chunk_keys, columns, value_pitch>(
         values, [&](int row) { return start + row * a.value.row_stride; }, walk.end - first,
-        a.value_depth - task.first_column, tiling.is_aligned);
+        a.value_head_size - task.first_column, tiling.is_aligned);
   };
   const auto query_at = [&](int row) {
     const int number = task.first_row + row;
@@ -285,7 +285,7 @@ __device__ __forceinline__ void attend(const AttentionArguments& a, const FloatT
   };
   if (walk.begin < walk.end) {
     start_tile<float_tile_rows, Capacity, key_pitch>(
-        queries, query_at, a.queries * a.group - task.first_row, a.depth, tiling.is_aligned);
+        queries, query_at, a.queries * a.group - task.first_row, a.head_size, tiling.is_aligned);
     start_keys(walk.begin);
   }
 
@@ -303,7 +303,7 @@ __device__ __forceinline__ void attend(const AttentionArguments& a, const FloatT
     const bool is_seen = __any_sync(whole_warp, upper.sees_chunk(first) || lower.sees_chunk(first));
     float scores[2][lane_keys] = {};
     if (is_seen) {
-      add_scores<key_pitch>(scores, queries + warp_row * key_pitch, keys, a.depth);
+      add_scores<key_pitch>(scores, queries + warp_row * key_pitch, keys, a.head_size);
       weigh(a, upper, first, biases[0], scores[0], sums[0]);
       weigh(a, lower, first, biases[1], scores[1], sums[1]);
     }
@@ -327,39 +327,39 @@ __device__ __forceinline__ void attend(const AttentionArguments& a, const FloatT
 // Left to itself, the compiler would spill registers to fit one more block.
 extern "C" __global__ __launch_bounds__(float_tile_threads, 4) void attend_32(
     const __grid_constant__ AttentionArguments a, const __grid_constant__ FloatTiling tiling) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   attend<32>(a, tiling);
 }
 
 extern "C" __global__ __launch_bounds__(float_tile_threads, uses_tf32 ? 4 : 3) void attend_64(
     const __grid_constant__ AttentionArguments a, const __grid_constant__ FloatTiling tiling) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   attend<64>(a, tiling);
 }
 
 extern "C" __global__ __launch_bounds__(float_tile_threads, uses_tf32 ? 3 : 2) void attend_128(
     const __grid_constant__ AttentionArguments a, const __grid_constant__ FloatTiling tiling) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   attend<128>(a, tiling);
 }
 
 extern "C" __global__ __launch_bounds__(float_tile_threads, uses_tf32 ? 3 : 2) void attend_256(
     const __grid_constant__ AttentionArguments a, const __grid_constant__ FloatTiling tiling) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   attend<256>(a, tiling);
 }
 
 /// A warp for every 32 columns of a row. Lane i weighs split i, so there are at most 32.
 extern "C" __global__ void merge(const __grid_constant__ AttentionArguments a,
                                  const __grid_constant__ FloatTiling tiling) {
-  await_earlier_kernels();
-  const int strips = (a.value_depth + warp_threads - 1) / warp_threads;
+  pdl_wait_then_launch();
+  const int strips = (a.value_head_size + warp_threads - 1) / warp_threads;
   for (Index task = warp_index(); task < Index{a.batches} * a.heads * a.queries * strips;
        task += warp_count()) {
     const Index row = task / strips;
     const int column = task % strips * warp_threads + lane();
     const bool has_split = lane() < tiling.splits;
-    const float* own = partial_of(a, tiling, row, lane()) + a.value_depth;
+    const float* own = partial_of(a, tiling, row, lane()) + a.value_head_size;
     const float largest = has_split ? own[0] : -infinity();
     const float base = base_of(across_warp(largest, [](float x, float y) { return fmax(x, y); }));
     const float weight = __expf(largest - base);
@@ -367,7 +367,7 @@ extern "C" __global__ void merge(const __grid_constant__ AttentionArguments a,
     float sum = 0;
 #pragma unroll 8
     for (int split = 0; split < tiling.splits; ++split) {
-      const float partial = partial_of(a, tiling, row, split)[min(column, a.value_depth - 1)];
+      const float partial = partial_of(a, tiling, row, split)[min(column, a.value_head_size - 1)];
       sum += partial * __shfl_sync(whole_warp, weight, split);
     }
     const int query = row % a.queries;
@@ -376,8 +376,8 @@ extern "C" __global__ void merge(const __grid_constant__ AttentionArguments a,
     const int head = row / a.queries % a.heads;
     if (__any_sync(whole_warp, may_be_spoiled(a, total, sum))) {
       const int first = column - lane();
-      attend_row(a, batch, head, query, first, min(first + warp_threads, a.value_depth));
-    } else if (column < a.value_depth) {
+      attend_row(a, batch, head, query, first, min(first + warp_threads, a.value_head_size));
+    } else if (column < a.value_head_size) {
       row_of(a.output, batch, head, query)[column] = is_zero ? 0 : sum / total;
     }
   }

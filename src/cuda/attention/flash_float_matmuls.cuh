@@ -1,6 +1,6 @@
 #pragma once
 
-// The two products of flash_float.cu, by FMA or, if USES_TF32 is set, on the tensor cores.
+// The two matmuls of flash_float.cu, by FMA or, if USES_TF32 is set, on the tensor cores.
 //
 // A warp has 16 rows. A thread has rows row_lane() and row_lane() + 8, and shares them with three
 // other lanes. Of every 8 keys it scores the two from 2 * key_lane() on, and of every 32 columns
@@ -54,8 +54,8 @@ __device__ inline unsigned rounded(float value) {
   return __float_as_uint(value * (1 + 0.7071F / 2048));
 }
 
-/// 16x8 by 8x8. The order along the depth is free, so a lane gives any two neighbours. `upper` and
-/// `lower` are its two rows, and their sums lie `step` apart.
+/// 16x8 by 8x8. The order along the head size is free, so a lane gives any two neighbours. `upper`
+/// and `lower` are its two rows, and their sums lie `step` apart.
 __device__ __forceinline__ void multiply_fragment(float* upper_sums, float* lower_sums, int step,
                                                   const float* upper, const float* lower,
                                                   float first, float second) {
@@ -66,13 +66,13 @@ __device__ __forceinline__ void multiply_fragment(float* upper_sums, float* lowe
         "r"(rounded(lower[1])), "r"(rounded(first)), "r"(rounded(second)));
 }
 
-/// Both operands have zeros from `depth` up to the next multiple of 16.
+/// Both operands have zeros from `head_size` up to the next multiple of 16.
 template <int Pitch>
 __device__ __forceinline__ void add_scores(float (&scores)[2][lane_keys], const float* queries,
-                                           const float* keys, int depth) {
+                                           const float* keys, int head_size) {
   const int own = row_lane() * Pitch + 4 * key_lane();
 #pragma unroll 2
-  for (int d = 0; d < depth; d += 16) {
+  for (int d = 0; d < head_size; d += 16) {
     const Four upper = four_at(queries + own + d);
     const Four lower = four_at(queries + own + 8 * Pitch + d);
 #pragma unroll
@@ -110,12 +110,12 @@ __device__ __forceinline__ void add_values(float (&sums)[2][LaneColumns],
 
 #else
 
-/// Both operands have zeros from `depth` up to the next multiple of 16.
+/// Both operands have zeros from `head_size` up to the next multiple of 16.
 template <int Pitch>
 __device__ __forceinline__ void add_scores(float (&scores)[2][lane_keys], const float* queries,
-                                           const float* keys, int depth) {
+                                           const float* keys, int head_size) {
 #pragma unroll 2
-  for (int d = 0; d < depth; d += 4) {
+  for (int d = 0; d < head_size; d += 4) {
     const Four upper = four_at(queries + row_lane() * Pitch + d);
     const Four lower = four_at(queries + (row_lane() + 8) * Pitch + d);
 #pragma unroll

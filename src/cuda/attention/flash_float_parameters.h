@@ -13,7 +13,8 @@ constexpr int float_chunk_keys = 32;
 /// Deeper values are cut into parts of this many columns, each with a block of its own.
 constexpr int float_most_columns = 128;
 
-/// There is a kernel for each of the capacities 32, 64, 128 and 256. It takes any depth up to that.
+/// There is a kernel for each of the capacities 32, 64, 128 and 256. It takes any head size up to
+/// that.
 constexpr int float_columns(int capacity) {
   return capacity < float_most_columns ? capacity : float_most_columns;
 }
@@ -41,7 +42,7 @@ struct FloatTiling {
   int parts;
   /// How many blocks share a tile's keys.
   int splits;
-  /// With splits: [batch, heads, queries, splits, value depth + partial_extras].
+  /// With splits: [batch, heads, queries, splits, value head size + partial_extras].
   float* partials;
   /// Every row of the query, key, value and output starts and ends on a multiple of 16 bytes.
   bool is_aligned;

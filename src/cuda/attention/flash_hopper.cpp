@@ -1,4 +1,4 @@
-// Describes the operands to the copy engine, for flash_hopper.cu.
+// Describes the operands to TMA, for flash_hopper.cu.
 
 #include "cuda/attention/attention.h"
 #include "cuda/driver/tensor_map.h"
@@ -21,7 +21,7 @@ struct Extent {
   int columns;
 };
 
-/// The copy engine cannot broadcast, or walk backwards.
+/// TMA cannot broadcast, or walk backwards.
 bool goes_forwards(const Heads& heads) {
   return heads.batch_stride > 0 && heads.head_stride > 0 && heads.row_stride > 0;
 }
@@ -43,12 +43,12 @@ void describe_operands(const AttentionArguments& a, HopperTiling& tiling) {
   const auto map = [&](const Heads& heads, Extent extent, unsigned box_rows) {
     return map_of(heads, a.batches, extent, box_rows);
   };
-  tiling.query = map(a.query, {a.heads, a.queries, a.depth}, hopper_tile_queries);
-  tiling.key = map(a.key, {key_heads, a.keys, a.depth}, chunk_keys);
-  tiling.value = map(a.value, {key_heads, a.keys, a.value_depth}, chunk_keys);
-  tiling.new_key = map(a.new_key, {key_heads, a.queries, a.depth}, chunk_keys);
-  tiling.new_value = map(a.new_value, {key_heads, a.queries, a.value_depth}, chunk_keys);
-  tiling.output = map(a.output, {a.heads, a.queries, a.value_depth}, warp_rows);
+  tiling.query = map(a.query, {a.heads, a.queries, a.head_size}, hopper_tile_queries);
+  tiling.key = map(a.key, {key_heads, a.keys, a.head_size}, chunk_keys);
+  tiling.value = map(a.value, {key_heads, a.keys, a.value_head_size}, chunk_keys);
+  tiling.new_key = map(a.new_key, {key_heads, a.queries, a.head_size}, chunk_keys);
+  tiling.new_value = map(a.new_value, {key_heads, a.queries, a.value_head_size}, chunk_keys);
+  tiling.output = map(a.output, {a.heads, a.queries, a.value_head_size}, warp_rows);
 }
 
 }  // namespace
@@ -64,15 +64,15 @@ std::optional<Step> prepare_hopper_attention(const Gpu& gpu, const AttentionForm
   }
   const int query_tiles = static_cast<int>(ceil_div(fixed.queries, hopper_tile_queries));
   const int all_heads = fixed.batches * fixed.heads;
-  const Kernel kernel(gpu.card, hopper_attention_source(form), "attend",
-                      Grid{std::min(all_heads * query_tiles, gpu.card.multiprocessors()),
+  const Kernel kernel(gpu.device, hopper_attention_source(form), "attend",
+                      Grid{std::min(all_heads * query_tiles, gpu.device.multiprocessors()),
                            hopper_threads, hopper_shared_bytes});
   const bool appends = fixed.new_key.row_stride != 0 || fixed.new_value.row_stride != 0;
   const bool suits = goes_forwards(fixed.query) && goes_forwards(fixed.key) &&
                      goes_forwards(fixed.value) &&
                      (!appends || (goes_forwards(fixed.new_key) && goes_forwards(fixed.new_value)));
-  // On so little work the smaller tiles of flash_ampere.cu fill more of the card.
-  const bool is_slight = 4 * all_heads * query_tiles <= gpu.card.multiprocessors() &&
+  // On so little work the smaller tiles of flash_ampere.cu fill more of the GPU.
+  const bool is_slight = 4 * all_heads * query_tiles <= gpu.device.multiprocessors() &&
                          fixed.keys <= 2 * hopper_tile_queries;
   if (!suits || is_slight || fixed.queries < least_queries ||
       (fixed.queries <= chunk_keys && fixed.keys > hopper_tile_queries)) {
@@ -80,7 +80,7 @@ std::optional<Step> prepare_hopper_attention(const Gpu& gpu, const AttentionForm
   }
 
   const int64_t head_bytes =
-      int64_t{fixed.keys} * (fixed.depth + fixed.value_depth) * element_bytes;
+      int64_t{fixed.keys} * (fixed.head_size + fixed.value_head_size) * element_bytes;
   const int64_t section_heads = std::max<int64_t>(section_bytes / head_bytes, 1) * fixed.group;
   return Step{[=](const Launch& launch) {
     const AttentionArguments arguments = bind(fixed, launch);

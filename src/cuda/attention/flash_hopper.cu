@@ -1,10 +1,10 @@
-// Attention for prompts on Hopper. One block stays on each multiprocessor, and takes tiles of 128
-// queries of one head.
+// Flash attention for prefill on Hopper. One block stays on each multiprocessor, and takes tiles of
+// 128 queries of one head.
 //
 // A planner warp walks the tiles' keys well ahead, and describes each step in shared memory. A
-// loader warp brings the steps in with the copy engine, and two more append to the cache meanwhile.
+// loader warp brings the steps in with TMA, and two more append to the KV cache meanwhile.
 // Two consumer warpgroups have 64 rows each, and take turns at the tensor cores, so that one's
-// softmax hides behind the other's products. To them all the tiles are one stream of steps: the
+// softmax hides behind the other's matmuls. To them all the tiles are one stream of steps: the
 // last values of a tile are multiplied together with the first keys of the next.
 
 #include "cuda/attention/flash_hopper_producers.cuh"
@@ -12,7 +12,7 @@
 
 namespace tenon::cuda {
 
-constexpr int sum_columns = wgmma_columns(value_depth);
+constexpr int sum_columns = wgmma_columns(value_head_size);
 
 // Named barriers, one of each for each consumer.
 constexpr int turn_barrier = 1;
@@ -33,7 +33,7 @@ class Consumer {
     take_turn();
     start_scores(0, earlier_flags);
     pass_turn();
-    await_product<0>(scores_);
+    wgmma_wait<0>(scores_);
     weigh(0, earlier_flags);
     narrow(scores_, weights_);
 
@@ -45,7 +45,7 @@ class Consumer {
       start_sums(number - 1, earlier_flags);
       pass_turn();
 
-      await_product<1>(scores_);
+      wgmma_wait<1>(scores_);
       const RunningSoftmax earlier = softmax_;
       weigh(number, flags);
       // This wait has a loop, which also keeps the assembler from hoisting the next one over the
@@ -53,7 +53,7 @@ class Consumer {
       pin(scores_);
       earlier_flags = flags;
       flags = await_step(number + 1);
-      await_product<0>(sums_);
+      wgmma_wait<0>(sums_);
       shared_.value_ring.release(number - 1);
       if ((earlier_flags & Step::starts_tile) != 0) {
         write_results(number - 1, earlier);
@@ -67,7 +67,7 @@ class Consumer {
     take_turn();
     start_sums(number - 1, earlier_flags);
     pass_turn();
-    await_product<0>(sums_);
+    wgmma_wait<0>(sums_);
     write_results(number - 1, softmax_);
     await_stores();
     if constexpr (may_repeat_rows) {
@@ -78,12 +78,12 @@ class Consumer {
  private:
   __device__ void take_turn() const {
     {
-      meet(turn_barrier + index_, 2 * warpgroup_threads);
+      barrier_sync(turn_barrier + index_, 2 * warpgroup_threads);
     }
   }
   __device__ void pass_turn() const {
     {
-      signal(turn_barrier + 1 - index_, 2 * warpgroup_threads);
+      barrier_arrive(turn_barrier + 1 - index_, 2 * warpgroup_threads);
     }
   }
 
@@ -94,7 +94,7 @@ class Consumer {
 
   __device__ unsigned& spoiled() const { return shared_.spoiled[first_row() / warp_rows]; }
 
-  /// It comes after all the tiles, where it takes no registers from the products.
+  /// It comes after all the tiles, where it takes no registers from the matmuls.
   __device__ __forceinline__ void repeat_spoiled_tiles() const {
     __syncwarp();
     if (spoiled() == 0) {
@@ -123,14 +123,14 @@ class Consumer {
   }
 
   __device__ __forceinline__ void start_scores(unsigned number, unsigned flags) {
-    start_product(scores_, shared_.queries[(flags >> Step::tile_shift) % query_stages],
-                  index_ * consumer_rows, shared_.keys[number % key_stages]);
+    start_gemm(scores_, shared_.queries[(flags >> Step::tile_shift) % query_stages],
+               index_ * consumer_rows, shared_.keys[number % key_stages]);
   }
 
   __device__ __forceinline__ void start_sums(unsigned number, unsigned flags) {
     shared_.value_ring.await(number);
-    start_product(sums_, weights_, shared_.values[number % key_stages],
-                  (flags & Step::starts_tile) == 0);
+    start_gemm(sums_, weights_, shared_.values[number % key_stages],
+               (flags & Step::starts_tile) == 0);
   }
 
   /// Each consumer writes the same zeros, so neither waits for the other.
@@ -152,7 +152,7 @@ class Consumer {
       }
     }
     publish_shared_writes();
-    meet(clearing_barrier + index_, warpgroup_threads);
+    barrier_sync(clearing_barrier + index_, warpgroup_threads);
   }
 
   /// If all of a step lies inside the mask, no branch parts its loads, so they are in flight at
@@ -242,7 +242,7 @@ class Consumer {
       if constexpr (may_repeat_rows) {
         float all = 0;
 #pragma unroll
-        for (int i = 0; i < value_depth / 4; ++i) {
+        for (int i = 0; i < value_head_size / 4; ++i) {
           all += sums_.values[i / 2 * 4 + 2 * half + i % 2];
         }
         if (may_be_spoiled(a_, weight.total, all)) {
@@ -253,11 +253,12 @@ class Consumer {
     const auto& staging = shared_.results[first_row() / warp_rows];
     constexpr int staged_columns = 2 * slab_columns;
 #pragma unroll
-    for (int first = 0; first < value_depth; first += staged_columns) {
+    for (int first = 0; first < value_head_size; first += staged_columns) {
       await_stores();
       __syncwarp();
 #pragma unroll
-      for (int column = 0; column < staged_columns && first + column < value_depth; column += 16) {
+      for (int column = 0; column < staged_columns && first + column < value_head_size;
+           column += 16) {
         const float* sums = sums_.values + (first + column) / 2;
         unsigned words[4];
 #pragma unroll
@@ -271,7 +272,7 @@ class Consumer {
       __syncwarp();
       if (lane() == 0) {
 #pragma unroll
-        for (int slab = 0; slab < 2 && first + slab * slab_columns < value_depth; ++slab) {
+        for (int slab = 0; slab < 2 && first + slab * slab_columns < value_head_size; ++slab) {
           start_store(staging.address(slab), tiling_.output, corner, first + slab * slab_columns);
         }
       }
@@ -309,7 +310,7 @@ extern "C" __global__ void __launch_bounds__(hopper_threads, 1)
     prefetch(tiling.output);
   }
   __syncthreads();
-  await_earlier_kernels();
+  pdl_wait_then_launch();
 
   constexpr int group_warps = warpgroup_threads / warp_threads;
   if (warp < group_warps) {

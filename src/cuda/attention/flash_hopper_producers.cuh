@@ -116,7 +116,7 @@ class Planner {
   }
 
   __device__ Step& open_step() {
-    shared_.step_ring.await_room(count_);
+    shared_.step_ring.await_empty(count_);
     return shared_.steps[count_ % step_slots];
   }
 

@@ -8,7 +8,7 @@
 namespace tenon::cuda {
 
 /// Wide heads leave less room, in registers and in shared memory.
-constexpr bool is_wide = depth > 128 || value_depth > 128;
+constexpr bool is_wide = head_size > 128 || value_head_size > 128;
 constexpr int step_chunks = is_wide ? 1 : 2;
 constexpr int step_keys = step_chunks * chunk_keys;
 constexpr unsigned query_stages = is_wide ? 1 : 2;
@@ -48,9 +48,9 @@ struct Step {
 };
 
 struct Shared {
-  SharedTile<hopper_tile_queries, depth> queries[query_stages];
-  SharedTile<step_keys, depth> keys[key_stages];
-  SharedTile<step_keys, value_depth> values[key_stages];
+  SharedTile<hopper_tile_queries, head_size> queries[query_stages];
+  SharedTile<step_keys, head_size> keys[key_stages];
+  SharedTile<step_keys, value_head_size> values[key_stages];
   SharedTile<warp_rows, 2 * slab_columns> results[consumer_warps];
   Sightings table[page_chunks];
   Step steps[step_slots];

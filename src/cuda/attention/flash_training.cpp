@@ -17,8 +17,8 @@ bool has_kernels(const Gpu& gpu, const Operation& operation) {
   const Layout& query = operation.inputs[Input::query];
   const int64_t keys = operation.inputs[Input::key].shape[2];
   return gpu.capability >= dropout_attention_capability &&
-         dropout_attention_depth(query.type, query.shape[3]) == query.shape[3] &&
-         query.size() > 0 && keys > 0 &&
+         training_head_size(query.type, query.shape[3]) == query.shape[3] && query.size() > 0 &&
+         keys > 0 &&
          std::max(query.size(), operation.inputs[Input::key].size()) / query.shape[3] <
              max_small_count;
 }
@@ -66,34 +66,34 @@ Arguments arguments_of(const DropoutAttention& attention, const Operation& opera
 /// It has a block for each tile of the positions of input `owned`.
 Kernel load(const Gpu& gpu, const Operation& operation, const char* name, size_t owned) {
   const Layout& rows = operation.inputs[owned];
-  const auto depth = static_cast<int>(rows.shape[3]);
+  const auto head_size = static_cast<int>(rows.shape[3]);
   const bool is_masked = operation.inputs[Input::mask].is_present();
   const int64_t blocks = rows.shape[0] * rows.shape[1] * ceil_div(rows.shape[2], own_positions);
-  return {gpu.card,
-          dropout_attention_source(rows.type, depth, is_masked,
+  return {gpu.device,
+          dropout_attention_source(rows.type, head_size, is_masked,
                                    operation.inputs[Input::row_keys].is_present(), gpu.use_tf32),
           name,
           Grid{static_cast<int>(blocks), dropout_attention_threads,
-               2 * dropout_attention_stage_bytes(depth, static_cast<int>(width_of(rows.type)),
+               2 * dropout_attention_stage_bytes(head_size, static_cast<int>(width_of(rows.type)),
                                                  is_masked)}};
 }
 
 }  // namespace
 
-int64_t dropout_attention_depth(ElementType type, int64_t depth) {
-  for (const int64_t kernel_depth : {32, 64, 128}) {
-    if ((is_half(type) || type == ElementType::float32) && depth <= kernel_depth) {
-      return kernel_depth;
+int64_t training_head_size(ElementType type, int64_t head_size) {
+  for (const int64_t kernel_head_size : {32, 64, 128}) {
+    if ((is_half(type) || type == ElementType::float32) && head_size <= kernel_head_size) {
+      return kernel_head_size;
     }
   }
   return 0;
 }
 
-std::string dropout_attention_source(ElementType type, int depth, bool is_masked, bool drops,
+std::string dropout_attention_source(ElementType type, int head_size, bool is_masked, bool drops,
                                      bool uses_tf32) {
   return fmt::format(
-      "#define DEPTH {}\n#define MASKED {}\n#define DROPS {}\n{}{}{}", depth, int{is_masked},
-      int{drops}, uses_tf32 && !is_half(type) ? "#define ROUNDS\n" : "",
+      "#define HEAD_SIZE {}\n#define MASKED {}\n#define DROPS {}\n{}{}{}", head_size,
+      int{is_masked}, int{drops}, uses_tf32 && !is_half(type) ? "#define ROUNDS\n" : "",
       tensor_core_definitions(type), module_source("cuda/attention/flash_training.cu", type));
 }
 

@@ -1,5 +1,5 @@
-// Attention with dropout and its gradients, from sm_80 on, with no matrix of scores in memory. The
-// module defines DEPTH, MASKED and DROPS, besides what fragments.cuh asks for.
+// Flash attention for training, from sm_80 on: with dropout, and its backward pass. The
+// module defines HEAD_SIZE, MASKED and DROPS, besides what fragments.cuh asks for.
 //
 // The backward pass works the weights out again from the rows' log sums. It does so twice, in a
 // kernel whose blocks own queries and in one whose blocks own keys, so that no sum needs atomics
@@ -10,7 +10,7 @@
 namespace tenon::cuda {
 
 /// How many blocks of a gradient's kernel the registers of one multiprocessor must serve.
-constexpr int gradient_blocks = depth > 64 || sizeof(Element) > 2 ? 2 : 3;
+constexpr int gradient_blocks = head_size > 64 || sizeof(Element) > 2 ? 2 : 3;
 
 /// Which head and which positions a block has. `first_own` is the first of the warp's 16.
 struct Place {
@@ -82,8 +82,8 @@ __device__ __forceinline__ void walk_keys(const Arguments& a, const Place& place
   const Rows keys(a, a.key, place.head, a.keys);
   const Rows values(a, a.value, place.head, a.keys);
   const auto start = [&](Stage& stage, int first) {
-    keys.start_tile<walked, depth>(stage.first, first, 0, depth);
-    values.start_tile<walked, depth>(stage.second, first, 0, depth);
+    keys.start_tile<walked, head_size>(stage.first, first, 0, head_size);
+    values.start_tile<walked, head_size>(stage.second, first, 0, head_size);
     MaskTile<true>::start(a, place.head, stage, place.block_first, first);
     if (drops) {
       start_words(stage.dropout_keys, a.column_keys, first, a.keys);
@@ -123,14 +123,14 @@ __device__ inline float sum_across_row(float value) {
 
 extern "C" __global__ void __launch_bounds__(dropout_attention_threads)
     attend(const __grid_constant__ Arguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   const Place place = place_of(a.queries, true);
   const OwnRows query = Rows(a, a.query, place.head, a.queries).load(place.first_own);
   const Pair<unsigned> row_keys = row_keys_of(a, place);
   // It starts finite, so that a row which has seen no key gives weights of 0 and not NaN.
   float largest[2] = {-3.4028234e38F, -3.4028234e38F};
   float totals[2] = {};
-  Sums<depth> results{};
+  Sums<head_size> results{};
   walk_keys(a, place, [&](const Stage& stage, int first) {
     Sums<walked> weights = scores_of<true>(a, query, place.first_own, stage, first);
     float raised[2] = {largest[0], largest[1]};
@@ -170,7 +170,7 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads)
 __device__ __forceinline__ Pair<float> dot_rows(const OwnRows& left, const OwnRows& right) {
   Pair<float> sums;
 #pragma unroll
-  for (int i = 0; i < depth / 2; ++i) {
+  for (int i = 0; i < head_size / 2; ++i) {
     sums.of[i / 2 % 2] += left[i] * right[i];
   }
   return {{sum_across_row(sums.of[0]), sum_across_row(sums.of[1])}};
@@ -179,7 +179,7 @@ __device__ __forceinline__ Pair<float> dot_rows(const OwnRows& left, const OwnRo
 /// It also leaves the shifts for the kernel below.
 extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient_blocks)
     query_gradient(const __grid_constant__ Arguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   const Place place = place_of(a.queries, true);
   const auto load = [&](const HeadRows& rows) {
     return Rows(a, rows, place.head, a.queries).load(place.first_own);
@@ -193,7 +193,7 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient
   // A row's gradients add up to 0. In float32, what rounding leaves of that goes into its shift,
   // since the keys' gradients would otherwise all lean one way.
   float left_over[2] = {};
-  Sums<depth> sums{};
+  Sums<head_size> sums{};
   walk_keys(a, place, [&](const Stage& stage, int first) {
     Sums<walked> scores = scores_of<true>(a, query, place.first_own, stage, first);
     const Sums<walked> of_weights = products_with(gradient, stage.second);
@@ -214,7 +214,7 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient
 /// Its tiles are the transposes of the others': a row for each key.
 extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient_blocks)
     key_gradients(const __grid_constant__ Arguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   const Place place = place_of(a.keys, false);
   const OwnRows key = Rows(a, a.key, place.head, a.keys).load(place.first_own);
   const OwnRows value = Rows(a, a.value, place.head, a.keys).load(place.first_own);
@@ -226,8 +226,8 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient
   const Rows gradients(a, a.result_gradient, place.head, a.queries);
   const Index first_row = Index{place.head} * a.queries;
   const auto start = [&](Stage& stage, int first) {
-    queries.start_tile<walked, depth>(stage.first, first, 0, depth);
-    gradients.start_tile<walked, depth>(stage.second, first, 0, depth);
+    queries.start_tile<walked, head_size>(stage.first, first, 0, head_size);
+    gradients.start_tile<walked, head_size>(stage.second, first, 0, head_size);
     MaskTile<false>::start(a, place.head, stage, first, place.block_first);
     start_words(stage.log_sums, a.log_sums + first_row, first, a.queries);
     start_words(stage.shifts, a.shifts + first_row, first, a.queries);
@@ -235,8 +235,8 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient
       start_words(stage.dropout_keys, a.row_keys + first_row, first, a.queries);
     }
   };
-  Sums<depth> of_key{};
-  Sums<depth> of_value{};
+  Sums<head_size> of_key{};
+  Sums<head_size> of_value{};
   // A query past the last is all zeros, and so adds nothing.
   walk(a.is_causal ? place.block_first : 0, a.queries, start, [&](const Stage& stage, int first) {
     if (MaskTile<false>::hides_all(a, stage)) {

@@ -1,24 +1,24 @@
 #pragma once
 
-// The two products of flash_training.cu. Each has a warp's 16 rows in registers on the left, and
+// The two matmuls of flash_training.cu. Each has a warp's 16 rows in registers on the left, and
 // a tile in shared memory on the right.
 //
 // Float32 goes through the tensor cores as TF32. Unless the module defines ROUNDS, each float is
-// the sum of two such parts, and three products give float32's accuracy.
+// the sum of two such parts, and three matmuls give float32's accuracy.
 
 #include "cuda/tiles/ampere.cuh"
 #include "cuda/training/training_parameters.h"
 
 namespace tenon::cuda {
 
-constexpr int depth = DEPTH;
-constexpr int walked = walked_positions(depth, sizeof(Element));
-constexpr int pitch = depth + tile_padding;
+constexpr int head_size = HEAD_SIZE;
+constexpr int walked = walked_positions(head_size, sizeof(Element));
+constexpr int pitch = head_size + tile_padding;
 
 #ifndef PTX_TF32
 
 /// A warp's own rows. A thread has pairs of neighbours, numbered as in Sums.
-struct OwnRows : Operand<depth> {
+struct OwnRows : Operand<head_size> {
   /// Null stands for zeros.
   __device__ __forceinline__ void load_pair(int pair, const Element* source) {
     words[pair / 4][pair % 4] = source == nullptr ? 0 : *reinterpret_cast<const unsigned*>(source);
@@ -35,12 +35,13 @@ __device__ inline void store_pair(Element* target, float first, float second) {
 /// left x tile^T.
 __device__ __forceinline__ Sums<walked> products_with(const OwnRows& left, const Element* tile) {
   Sums<walked> sums{};
-  multiply_by_transpose<pitch * sizeof(Element), walked, depth>(sums, left, shared_address(tile));
+  multiply_by_transpose<pitch * sizeof(Element), walked, head_size>(sums, left,
+                                                                    shared_address(tile));
   return sums;
 }
 
 /// sums += left x tile.
-__device__ __forceinline__ void add_product(Sums<depth>& sums, const Sums<walked>& left,
+__device__ __forceinline__ void add_product(Sums<head_size>& sums, const Sums<walked>& left,
                                             const Element* tile) {
   Operand<walked> narrowed;
   narrow(left, narrowed);
@@ -49,7 +50,7 @@ __device__ __forceinline__ void add_product(Sums<depth>& sums, const Sums<walked
 
 #else
 
-struct OwnRows : Sums<depth> {
+struct OwnRows : Sums<head_size> {
   __device__ __forceinline__ void load_pair(int pair, const float* source) {
     const float2 both = source == nullptr ? float2{} : *reinterpret_cast<const float2*>(source);
     values[2 * pair] = both.x;
@@ -78,11 +79,11 @@ struct Parts {
 
 /// sums += left x right. A thread's two neighbours in `left` take the places of the columns that
 /// mma gives it, so right(step, column) is the pair that meets them, of 8 rows from `step` on.
-template <int Columns, int Depth, typename Right>
-__device__ __forceinline__ void multiply_floats(Sums<Columns>& sums, const Sums<Depth>& left,
+template <int Columns, int HeadSize, typename Right>
+__device__ __forceinline__ void multiply_floats(Sums<Columns>& sums, const Sums<HeadSize>& left,
                                                 Right right) {
 #pragma unroll
-  for (int step = 0; step < Depth; step += 8) {
+  for (int step = 0; step < HeadSize; step += 8) {
     const float* own = left.values + step / 2;
     const Parts<4> first({own[0], own[2], own[1], own[3]});
 #pragma unroll
@@ -108,13 +109,13 @@ __device__ __forceinline__ void multiply_floats(Sums<Columns>& sums, const Sums<
 
 __device__ __forceinline__ Sums<walked> products_with(const OwnRows& left, const float* tile) {
   Sums<walked> sums{};
-  multiply_floats<walked, depth>(sums, left, [&](int step, int column) {
+  multiply_floats<walked, head_size>(sums, left, [&](int step, int column) {
     return *reinterpret_cast<const float2*>(tile + column * pitch + step);
   });
   return sums;
 }
 
-__device__ __forceinline__ void add_product(Sums<depth>& sums, const Sums<walked>& left,
+__device__ __forceinline__ void add_product(Sums<head_size>& sums, const Sums<walked>& left,
                                             const float* tile) {
   multiply_floats(sums, left, [&](int step, int column) {
     return float2{tile[step * pitch + column], tile[(step + 1) * pitch + column]};

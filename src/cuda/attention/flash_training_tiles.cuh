@@ -40,7 +40,7 @@ struct Rows {
       const int row = first + fragment_row(half);
       const Element* source = data + row * stride + first_column();
 #pragma unroll
-      for (int piece = 0; piece < depth / 8; ++piece) {
+      for (int piece = 0; piece < head_size / 8; ++piece) {
         own.load_pair(2 * piece + half, row < count ? source + 8 * piece : nullptr);
       }
     }
@@ -48,14 +48,14 @@ struct Rows {
   }
 
   /// `factors` has one for each of the thread's two rows.
-  __device__ __forceinline__ void store(int first, const Sums<depth>& sums,
+  __device__ __forceinline__ void store(int first, const Sums<head_size>& sums,
                                         const float (&factors)[2]) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first + fragment_row(half);
       Element* target = data + row * stride + first_column();
 #pragma unroll
-      for (int piece = 0; piece < depth / 8; ++piece) {
+      for (int piece = 0; piece < head_size / 8; ++piece) {
         const float* pair = sums.values + 4 * piece + 2 * half;
         if (row < count) {
           store_pair(target + 8 * piece, pair[0] * factors[half], pair[1] * factors[half]);
@@ -95,7 +95,8 @@ struct Stage {
 #endif
 };
 
-static_assert(sizeof(Stage) == dropout_attention_stage_bytes(depth, sizeof(Element), is_masked));
+static_assert(sizeof(Stage) ==
+              dropout_attention_stage_bytes(head_size, sizeof(Element), is_masked));
 
 /// Starts copying a word for each walked position, with zeros from `count` on.
 __device__ inline void start_words(void* tile, const void* words, int first, int count) {

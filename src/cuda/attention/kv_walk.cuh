@@ -4,14 +4,15 @@
 // of keys. A dense or windowed list is a range. A sparse one is the union of what the tile's rows
 // see, and each chunk comes with bits that say who sees which part of it.
 //
-// The module defines DEPTH, VALUE_DEPTH and SPARSE. Everything here is done by one whole warp.
+// The module defines HEAD_SIZE, VALUE_HEAD_SIZE and SPARSE. Everything here is done by one whole
+// warp.
 
 #include "cuda/attention/row_lengths.cuh"
 
 namespace tenon::cuda {
 
-constexpr int depth = DEPTH;
-constexpr int value_depth = VALUE_DEPTH;
+constexpr int head_size = HEAD_SIZE;
+constexpr int value_head_size = VALUE_HEAD_SIZE;
 constexpr bool is_sparse = SPARSE;
 /// The elements in 16 bytes, which is what one thread copies at a time.
 constexpr int piece_elements = 8;
@@ -221,11 +222,11 @@ __device__ inline void append_to_cache(const AttentionArguments& a, int worker, 
     const int rows = min(unit_rows, sequence.queries - first);
     const int position = sequence.first_position + first;
     if (unit % 2 == 0) {
-      copy_rows<depth>(row_of(a.new_key, batch, head, first), a.new_key.row_stride,
-                       row_of(a.key, batch, head, position), a.key.row_stride, rows);
+      copy_rows<head_size>(row_of(a.new_key, batch, head, first), a.new_key.row_stride,
+                           row_of(a.key, batch, head, position), a.key.row_stride, rows);
     } else {
-      copy_rows<value_depth>(row_of(a.new_value, batch, head, first), a.new_value.row_stride,
-                             row_of(a.value, batch, head, position), a.value.row_stride, rows);
+      copy_rows<value_head_size>(row_of(a.new_value, batch, head, first), a.new_value.row_stride,
+                                 row_of(a.value, batch, head, position), a.value.row_stride, rows);
     }
   }
 }

@@ -15,7 +15,7 @@ LinearAttentionArguments arguments_of(const LinearAttention& attention,
   LinearAttentionArguments a{};
   a.batch = state[0];
   a.heads = state[1];
-  a.depth = state[2];
+  a.head_size = state[2];
   a.columns = state[3];
   a.tokens = operation.output().shape[1];
   a.output_heads = operation.output().shape[2];
@@ -26,19 +26,19 @@ LinearAttentionArguments arguments_of(const LinearAttention& attention,
   return a;
 }
 
-/// The first kernel that can hold the depth. All are loaded, since another shape may need them.
+/// The first kernel that can hold the head size. All are loaded, since another shape may need them.
 Kernel kernel_for(const Gpu& gpu, const LinearAttentionArguments& a) {
   const std::string source =
       module_source("cuda/attention/linear_attention.cu", ElementType::float32);
   const int64_t threads = a.batch * a.heads * a.columns * column_lanes;
   const Grid grid{looping_blocks(gpu, ceil_div(threads, linear_attention_threads)),
                   linear_attention_threads, 0};
-  Kernel chosen(gpu.card, source, "attend_any", grid);
-  for (const auto& [name, depth] :
-       {std::pair("attend_deep", deep_depth), std::pair("attend_middle", middle_depth),
-        std::pair("attend_shallow", shallow_depth)}) {
-    const Kernel kernel(gpu.card, source, name, grid);
-    if (a.depth <= depth) {
+  Kernel chosen(gpu.device, source, "attend_any", grid);
+  for (const auto& [name, head_size] :
+       {std::pair("attend_deep", deep_head_size), std::pair("attend_middle", middle_head_size),
+        std::pair("attend_shallow", shallow_head_size)}) {
+    const Kernel kernel(gpu.device, source, name, grid);
+    if (a.head_size <= head_size) {
       chosen = kernel;
     }
   }

@@ -15,10 +15,10 @@ __device__ Slot row_of(Slot slot) {
   return slot * column_lanes + team_member();
 }
 
-/// A lane's share of a column whose depth is at most `Depth`.
-template <int Depth>
+/// A lane's share of a column whose head size is at most `HeadSize`.
+template <int HeadSize>
 struct ColumnInRegisters {
-  static constexpr int slots = Depth / column_lanes;
+  static constexpr int slots = HeadSize / column_lanes;
   /// The lane's share of a key, a query or a gate, by slot.
   struct Vector {
     float numbers[slots];
@@ -27,17 +27,17 @@ struct ColumnInRegisters {
   };
 
   float cells[slots];
-  int depth;
+  int head_size;
 
   __device__ ColumnInRegisters(const LinearAttentionArguments& a, float* /*home*/)
-      : depth(static_cast<int>(a.depth)) {}
+      : head_size(static_cast<int>(a.head_size)) {}
 
   /// Calls visit(cell, slot).
   template <typename Visitor>
   __device__ void for_each(Visitor visit) {
 #pragma unroll
     for (int slot = 0; slot < slots; ++slot) {
-      if (row_of(slot) < depth) {
+      if (row_of(slot) < head_size) {
         visit(cells[slot], slot);
       }
     }
@@ -50,7 +50,7 @@ struct ColumnInRegisters {
   }
 };
 
-/// For any depth: the column stays where the last state will be.
+/// For any head size: the column stays where the last state will be.
 struct ColumnInMemory {
   struct Vector {
     const float* start;
@@ -60,15 +60,15 @@ struct ColumnInMemory {
   };
 
   float* home;
-  Index depth;
+  Index head_size;
   Index stride;
 
   __device__ ColumnInMemory(const LinearAttentionArguments& a, float* home)
-      : home(home), depth(a.depth), stride(a.columns) {}
+      : home(home), head_size(a.head_size), stride(a.columns) {}
 
   template <typename Visitor>
   __device__ void for_each(Visitor visit) {
-    for (Index slot = 0; row_of(slot) < depth; ++slot) {
+    for (Index slot = 0; row_of(slot) < head_size; ++slot) {
       visit(home[row_of(slot) * stride], slot);
     }
   }
@@ -99,20 +99,20 @@ __device__ float column_sum(float value) {
 template <typename Column>
 __device__ void attend_column(const LinearAttentionArguments& a, Index batch, Index head,
                               Index column) {
-  const Index state_size = a.depth * a.columns;
+  const Index state_size = a.head_size * a.columns;
   const Index start = (batch * a.heads + head) * state_size + column;
   const Index key_head = head * a.key_heads / a.heads;
   const Index readers = a.output_heads / a.heads;
   const Index first_query_head = head * a.query_heads / a.heads;
   Column state(a, a.last_state + start);
   const auto query_at = [&](Index token, Index reader) {
-    return state.vector_at(a.query + (token * a.query_heads + first_query_head + reader) * a.depth,
-                           1);
+    return state.vector_at(
+        a.query + (token * a.query_heads + first_query_head + reader) * a.head_size, 1);
   };
   const auto fetch = [&](Index token) {
     const Index own = token * a.heads + head;
     Token<typename Column::Vector> fetched{};
-    fetched.key = state.vector_at(a.key + (token * a.key_heads + key_head) * a.depth, 1);
+    fetched.key = state.vector_at(a.key + (token * a.key_heads + key_head) * a.head_size, 1);
     fetched.query = query_at(token, 0);
     if (a.gate != nullptr) {
       fetched.gate = state.vector_at(a.gate + own * a.gate_width, a.gate_width == 1 ? 0 : 1);
@@ -169,22 +169,22 @@ __device__ void attend(const LinearAttentionArguments& a) {
 }
 
 extern "C" __global__ void attend_shallow(const __grid_constant__ LinearAttentionArguments a) {
-  await_earlier_kernels();
-  attend<ColumnInRegisters<shallow_depth>>(a);
+  pdl_wait_then_launch();
+  attend<ColumnInRegisters<shallow_head_size>>(a);
 }
 
 extern "C" __global__ void attend_middle(const __grid_constant__ LinearAttentionArguments a) {
-  await_earlier_kernels();
-  attend<ColumnInRegisters<middle_depth>>(a);
+  pdl_wait_then_launch();
+  attend<ColumnInRegisters<middle_head_size>>(a);
 }
 
 extern "C" __global__ void attend_deep(const __grid_constant__ LinearAttentionArguments a) {
-  await_earlier_kernels();
-  attend<ColumnInRegisters<deep_depth>>(a);
+  pdl_wait_then_launch();
+  attend<ColumnInRegisters<deep_head_size>>(a);
 }
 
 extern "C" __global__ void attend_any(const __grid_constant__ LinearAttentionArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   attend<ColumnInMemory>(a);
 }
 

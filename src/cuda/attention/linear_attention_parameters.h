@@ -11,9 +11,9 @@ namespace tenon::cuda {
 constexpr int column_lanes = 16;
 constexpr int linear_attention_threads = 128;
 /// The greatest depths of the kernels that hold their states in registers.
-constexpr int shallow_depth = 64;
-constexpr int middle_depth = 128;
-constexpr int deep_depth = 256;
+constexpr int shallow_head_size = 64;
+constexpr int middle_head_size = 128;
+constexpr int deep_head_size = 256;
 
 struct LinearAttentionArguments {
   const float* query;
@@ -31,7 +31,7 @@ struct LinearAttentionArguments {
   Index query_heads;
   Index key_heads;
   Index output_heads;
-  Index depth;
+  Index head_size;
   Index columns;
   Index gate_width;
   float scale;

@@ -38,7 +38,7 @@ __device__ inline const Element* cached_or_new(const Heads& cache, const Heads& 
 __device__ inline Number score_of(const AttentionArguments& a, const Element* query_row,
                                   const Element* key_row, Number bias) {
   Number score = 0;
-  for (int d = 0; d < a.depth; ++d) {
+  for (int d = 0; d < a.head_size; ++d) {
     score += widen(query_row[d]) * widen(key_row[d]);
   }
   score *= a.scale;
@@ -118,8 +118,8 @@ __device__ inline bool may_be_spoiled(const AttentionArguments& a, float total, 
 /// All the columns of one row.
 __device__ inline void repeat_row(const AttentionArguments& a, int batch, int head, int query) {
 #pragma unroll 1
-  for (int column = 0; column < a.value_depth; column += attention_columns) {
-    attend_row(a, batch, head, query, column, min(column + attention_columns, a.value_depth));
+  for (int column = 0; column < a.value_head_size; column += attention_columns) {
+    attend_row(a, batch, head, query, column, min(column + attention_columns, a.value_head_size));
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// From a tile of products to a tile of weights: scaling, masking and the running softmax.
+// From a tile of products to a tile of weights: scaling, masking and the online softmax.
 //
 // The module defines PLAIN_SCORES as true if there is no mask and no softcap, and the scale is
 // positive. Scaling then costs nothing, as part of the exponent. It defines MASKED if there is a

@@ -1,4 +1,4 @@
-// Rotate: a warp for each token, which turns some of its heads. The program that works out the
+// RoPE: a warp for each token, which turns some of its heads. The program that works out the
 // positions may be joined with it; see joined.cuh.
 
 #include "cuda/attention/attention_parameters.h"
@@ -12,7 +12,7 @@ namespace tenon::cuda {
 struct Before {};
 #endif
 
-__device__ inline Index position_of(const RotateArguments& a, const Before& before, Index batch,
+__device__ inline Index position_of(const RopeArguments& a, const Before& before, Index batch,
                                     Index row) {
   const Index place = batch * a.position_strides[0] + row * a.position_strides[1];
 #ifdef BEFORE
@@ -22,9 +22,9 @@ __device__ inline Index position_of(const RotateArguments& a, const Before& befo
 #endif
 }
 
-extern "C" __global__ void rotate(const __grid_constant__ RotateArguments a,
-                                  const __grid_constant__ Before before) {
-  pass_on_and_await();
+extern "C" __global__ void rope(const __grid_constant__ RopeArguments a,
+                                const __grid_constant__ Before before) {
+  pdl_launch_then_wait();
   for (Index task = warp_index(); task < a.tasks.count; task += warp_count()) {
     const Index token = divided(a.tasks, task, 2);
     const Index batch = divided(a.tasks, token, 1);
@@ -63,7 +63,7 @@ extern "C" __global__ void rotate(const __grid_constant__ RotateArguments a,
       }
     }
 #pragma unroll 1
-    for (int column = 2 * a.pairs + lane(); column < a.depth; column += warp_threads) {
+    for (int column = 2 * a.pairs + lane(); column < a.head_size; column += warp_threads) {
 #pragma unroll 1
       for (int head = 0; head < heads; ++head) {
         output[head * a.output.head_stride + column] = input[head * a.input.head_stride + column];

@@ -18,14 +18,13 @@ int narrowed(int64_t size) {
   return narrowed_under(int64_t{1} << 30, size);
 }
 
-TiledProduct product_of(const Convolution& convolution, const Operation& operation) {
+TiledGemm product_of(const Convolution& convolution, const Operation& operation) {
   const Layout& input = operation.inputs[0];
   const int64_t channels = padded_channels(input.type, input.extent(-1) / convolution.groups);
-  return {
-      input.type,
-      product_shape(convolution.window, convolution.groups, input, operation.output(), channels),
-      convolution.epilogue, is_pointwise(convolution.window) ? channels : 0,
-      alignment_of_results(operation)};
+  return {input.type,
+          gemm_shape(convolution.window, convolution.groups, input, operation.output(), channels),
+          convolution.epilogue, is_pointwise(convolution.window) ? channels : 0,
+          alignment_of_results(operation)};
 }
 
 bool needs_padding(const Convolution& convolution, const Layout& input) {
@@ -38,11 +37,11 @@ bool needs_padding(const Convolution& convolution, const Layout& input) {
 Step prepare_tiled(const Gpu& gpu, const Convolution& convolution, const Operation& operation,
                    const Operation* copy, bool has_fresh_weights = false) {
   const Layout& input = operation.inputs[0];
-  TiledProduct product = product_of(convolution, operation);
-  product.has_fresh_weights = has_fresh_weights;
-  ProductRun run = input.size() > 0 ? prepare_hopper_product(gpu, product) : ProductRun();
+  TiledGemm gemm = product_of(convolution, operation);
+  gemm.has_fresh_weights = has_fresh_weights;
+  GemmRun run = input.size() > 0 ? prepare_hopper_gemm(gpu, gemm) : GemmRun();
   if (!run) {
-    run = prepare_warp_product(gpu, product);
+    run = prepare_ampere_gemm(gpu, gemm);
   }
   if (!needs_padding(convolution, input)) {
     return {
@@ -53,7 +52,7 @@ Step prepare_tiled(const Gpu& gpu, const Convolution& convolution, const Operati
                         copy != nullptr
                             ? copy->inputs[0]
                             : Layout::row_major(input.type, {input.size() / channels, channels}),
-                        product.shape.channels.value);
+                        gemm.shape.channels.value);
   const auto pad_and_run = [run, padding, copy, &operation](const Launch& launch) {
     padding.run(launch, launch.addresses.input(0), launch.scratch);
     run(launch,
@@ -97,25 +96,25 @@ bool is_pointwise(const Window& window) {
   });
 }
 
-ProductShape product_shape(const Window& window, int64_t groups, const Layout& image,
-                           const Layout& result, int64_t channels) {
-  ProductShape shape{narrowed(result.size() / result.extent(-1)),
-                     narrowed(result.extent(-1) / groups),
-                     narrowed(channels),
-                     narrowed(tap_count(window)),
-                     narrowed(groups),
-                     {}};
+GemmShape gemm_shape(const Window& window, int64_t groups, const Layout& image,
+                     const Layout& result, int64_t channels) {
+  GemmShape shape{narrowed(result.size() / result.extent(-1)),
+                  narrowed(result.extent(-1) / groups),
+                  narrowed(channels),
+                  narrowed(tap_count(window)),
+                  narrowed(groups),
+                  {}};
   narrowed(channels * std::max(shape.taps, shape.groups));
   for (size_t axis = 0; axis < window.size(); ++axis) {
     const WindowAxis& along = window[axis];
     narrowed(along.span());
     narrowed(image.shape[axis + 1] + along.pad_end);
-    shape.axes[max_product_axes - window.size() + axis] = {narrowed(image.shape[axis + 1]),
-                                                           narrowed(result.shape[axis + 1]),
-                                                           narrowed(along.size),
-                                                           narrowed(along.stride),
-                                                           narrowed(along.dilation),
-                                                           narrowed(along.pad_begin)};
+    shape.axes[max_gemm_axes - window.size() + axis] = {narrowed(image.shape[axis + 1]),
+                                                        narrowed(result.shape[axis + 1]),
+                                                        narrowed(along.size),
+                                                        narrowed(along.stride),
+                                                        narrowed(along.dilation),
+                                                        narrowed(along.pad_begin)};
   }
   return shape;
 }

@@ -9,8 +9,8 @@ namespace tenon::cuda {
 bool is_pointwise(const Window& window);
 
 /// `channels` are those of a group, as the kernel reads them. Throws if a size is too large.
-ProductShape product_shape(const Window& window, int64_t groups, const Layout& image,
-                           const Layout& result, int64_t channels);
+GemmShape gemm_shape(const Window& window, int64_t groups, const Layout& image,
+                     const Layout& result, int64_t channels);
 
 /// A convolution that pads its input's channels can read it in any order. So this joins it with a
 /// copy that only makes that input channels-last.

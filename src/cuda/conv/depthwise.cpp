@@ -24,7 +24,7 @@ std::optional<DepthwiseArguments> in_strips(const Window& window, const Layout& 
       !std::ranges::all_of(window, is_short)) {
     return std::nullopt;
   }
-  const ProductShape shape = product_shape(window, channels, image, result, 1);
+  const GemmShape shape = gemm_shape(window, channels, image, result, 1);
   DepthwiseArguments a{};
   a.down = shape.axes[1];
   a.across = shape.axes[2];
@@ -55,7 +55,7 @@ std::optional<Step> prepare_depthwise(const Gpu& gpu, const Convolution& convolu
   fixed->epilogue.high = convolution.epilogue.high;
   const int64_t blocks =
       ceil_div(int64_t{fixed->strips} * fixed->channel_groups.value, block_threads);
-  const Kernel kernel(gpu.card,
+  const Kernel kernel(gpu.device,
                       depthwise_source(output.type, fixed->across.size.value, fixed->across.stride,
                                        activation_of(convolution.epilogue)),
                       "depthwise_strips", Grid{static_cast<int>(blocks), block_threads, 0});

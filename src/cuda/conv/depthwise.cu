@@ -86,7 +86,7 @@ class Strip {
 
 extern "C" __global__ void __launch_bounds__(block_threads, 2)
     depthwise_strips(const __grid_constant__ DepthwiseArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   const int number = static_cast<int>(thread_index()) / a.channel_groups;
   const int group = static_cast<int>(thread_index()) % a.channel_groups;
   if (number >= a.strips) {
@@ -128,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(block_threads, 2)
 /// A thread has one row of the filters of its channels, over one split of the strips.
 extern "C" __global__ void __launch_bounds__(block_threads, 2)
     depthwise_strips(const __grid_constant__ DepthwiseArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   const int rows = static_cast<int>(thread_index()) / a.channel_groups;
   const int group = static_cast<int>(thread_index()) % a.channel_groups;
   const int split = rows / a.down.size;

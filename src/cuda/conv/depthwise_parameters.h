@@ -10,8 +10,8 @@ namespace tenon::cuda {
 constexpr int strip_pixels = 4;
 
 struct DepthwiseArguments {
-  ProductAxis down;
-  ProductAxis across;
+  GemmAxis down;
+  GemmAxis across;
   /// Over the lanes that a thread takes at a time.
   Divisor channel_groups;
   Divisor line_strips;

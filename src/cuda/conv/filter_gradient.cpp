@@ -61,7 +61,7 @@ class PartAdder {
                    length,
                    block_threads /
                        static_cast<int>(std::bit_floor(std::clamp(splits / 8U, 1U, 32U)))},
-        kernel_(gpu.card, plain_file, part.type, "add_filter_parts",
+        kernel_(gpu.device, plain_file, part.type, "add_filter_parts",
                 ceil_div(part.size(), arguments_.column_threads) * block_threads),
         bytes_(part.size() * splits * std::max<int64_t>(width_of(part.type), sizeof(float))) {}
 
@@ -87,7 +87,7 @@ void split_pixels(FilterGradientArguments& a, int64_t wanted, int64_t unit) {
   a.splits = static_cast<int>(ceil_div(a.shape.rows, a.split_pixels));
 }
 
-Step prepare_tiles(const Gpu& gpu, ProductShape shape, const Operation& operation) {
+Step prepare_tiles(const Gpu& gpu, GemmShape shape, const Operation& operation) {
   constexpr int least_steps = 8;
   const ElementType type = operation.output().type;
   const int width = static_cast<int>(width_of(type));
@@ -104,14 +104,14 @@ Step prepare_tiles(const Gpu& gpu, ProductShape shape, const Operation& operatio
   fixed.group_stride = gradient.length();
   fixed.split_workers = static_cast<int>(tiles);
   split_pixels(fixed,
-               gpu.card.multiprocessors() * resident_gradient_threads / (2 * filters) / tiles,
+               gpu.device.multiprocessors() * resident_gradient_threads / (2 * filters) / tiles,
                int64_t{least_steps} * gradient_step_pixels(width));
 
   const auto piece_bytes = [&](const PaddedInput& input) {
     return input.length() * width % 16 == 0 ? 16 : 8;
   };
   const Kernel kernel(
-      gpu.card, filter_gradient_source(type, filters, piece_bytes(gradient), piece_bytes(image)),
+      gpu.device, filter_gradient_source(type, filters, piece_bytes(gradient), piece_bytes(image)),
       "filter_gradient_tiles",
       Grid{static_cast<int>(tiles * fixed.splits), 2 * filters,
            warp_stages * gradient_stage_bytes(filters)});
@@ -130,7 +130,7 @@ Step prepare_tiles(const Gpu& gpu, ProductShape shape, const Operation& operatio
   return {run, parts_offset + adder.bytes()};
 }
 
-Step prepare_thin(const Gpu& gpu, const ProductShape& shape, const Operation& operation) {
+Step prepare_thin(const Gpu& gpu, const GemmShape& shape, const Operation& operation) {
   constexpr int resident_threads = 1024;
   constexpr int least_pixels = 16;
   const Layout& output = operation.output();
@@ -140,8 +140,8 @@ Step prepare_thin(const Gpu& gpu, const ProductShape& shape, const Operation& op
   FilterGradientArguments fixed{};
   fixed.shape = shape;
   fixed.split_workers = static_cast<int>(workers);
-  split_pixels(fixed, gpu.card.multiprocessors() * resident_threads / workers, least_pixels);
-  const Kernel kernel(gpu.card, plain_file, output.type, "thin_filter_gradient",
+  split_pixels(fixed, gpu.device.multiprocessors() * resident_threads / workers, least_pixels);
+  const Kernel kernel(gpu.device, plain_file, output.type, "thin_filter_gradient",
                       workers * fixed.splits);
   const Layout part{
       output.type, {shape.taps, channels, filters}, {1, shape.taps, channels * shape.taps}};
@@ -162,12 +162,12 @@ Step prepare_in_strips(const Gpu& gpu, DepthwiseArguments fixed, const Layout& o
   constexpr int least_strips = 4;
   const int64_t workers = int64_t{fixed.channel_groups.value} * fixed.down.size.value;
   const int64_t wanted =
-      std::max<int64_t>(gpu.card.multiprocessors() * resident_threads / workers, 1);
+      std::max<int64_t>(gpu.device.multiprocessors() * resident_threads / workers, 1);
   fixed.split_strips =
       static_cast<int>(std::max<int64_t>(ceil_div(fixed.strips, wanted), least_strips));
   fixed.splits = static_cast<int>(ceil_div(fixed.strips, fixed.split_strips));
   const Kernel kernel(
-      gpu.card,
+      gpu.device,
       depthwise_source(output.type, fixed.across.size.value, fixed.across.stride, std::nullopt),
       "depthwise_strips",
       Grid{static_cast<int>(ceil_div(workers * fixed.splits, block_threads)), block_threads, 0});
@@ -200,8 +200,7 @@ Step prepare(const Gpu& gpu, const FilterGradient& primitive, const Operation& o
   if (primitive.groups == 1 && (!suits_tiles || is_pointwise(primitive.window))) {
     return prepare_unfolded_gradient(gpu, primitive.window, operation);
   }
-  if (primitive.window.size() > max_product_axes ||
-      operation.output().size() > max_small_count / 2) {
+  if (primitive.window.size() > max_gemm_axes || operation.output().size() > max_small_count / 2) {
     return host_step(gpu, operation);
   }
   const Layout& image = operation.inputs[0];
@@ -211,9 +210,8 @@ Step prepare(const Gpu& gpu, const FilterGradient& primitive, const Operation& o
       return prepare_in_strips(gpu, *strips, operation.output());
     }
   }
-  const ProductShape shape =
-      product_shape(primitive.window, primitive.groups, image, operation.inputs[1],
-                    image.extent(-1) / primitive.groups);
+  const GemmShape shape = gemm_shape(primitive.window, primitive.groups, image, operation.inputs[1],
+                                     image.extent(-1) / primitive.groups);
   return suits_tiles ? prepare_tiles(gpu, shape, operation) : prepare_thin(gpu, shape, operation);
 }
 

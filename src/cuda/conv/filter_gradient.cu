@@ -10,8 +10,8 @@ namespace tenon::cuda {
 /// A thread has one element of the filters, over one split. A part is [taps, channels, filters].
 extern "C" __global__ void __launch_bounds__(block_threads)
     thin_filter_gradient(const __grid_constant__ FilterGradientArguments a) {
-  await_earlier_kernels();
-  const ProductShape& shape = a.shape;
+  pdl_wait_then_launch();
+  const GemmShape& shape = a.shape;
   const int filters = shape.groups * shape.columns;
   for (Index worker = thread_index(); worker < Index{a.splits} * a.split_workers.value;
        worker += thread_count()) {
@@ -36,7 +36,7 @@ extern "C" __global__ void __launch_bounds__(block_threads)
 
 extern "C" __global__ void __launch_bounds__(block_threads)
     add_filter_parts(const __grid_constant__ AddPartsArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   __shared__ Number by_thread[block_threads];
   const int slices = block_threads / a.column_threads;
   const int slice = threadIdx.x / a.column_threads;

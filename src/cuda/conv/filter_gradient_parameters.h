@@ -9,7 +9,7 @@ namespace tenon::cuda {
 
 /// The pixels are cut into splits. Each has a part of the sums, in the working type.
 struct FilterGradientArguments {
-  ProductShape shape;
+  GemmShape shape;
   const void* image;
   const void* gradient;
   void* parts;

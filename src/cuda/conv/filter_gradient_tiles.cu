@@ -45,7 +45,7 @@ struct Share {
 using GradientShare = Share<tile_filters, GRADIENT_PIECE>;
 using ImageShare = Share<gradient_tile_columns, IMAGE_PIECE>;
 
-/// 16 columns of a tile from `corner` on, over the depth of one mma. They serve as a left operand,
+/// 16 columns of a tile from `corner` on, over the K of one mma. They serve as a left operand,
 /// or as two right ones.
 template <bool IsLeft, int Pitch>
 __device__ __forceinline__ void load_turned(unsigned (&words)[4], const Element* corner) {
@@ -91,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(threads, resident_gradient_threads 
     filter_gradient_tiles(const __grid_constant__ FilterGradientArguments a) {
   extern __shared__ __align__(128) unsigned char shared[];
   Stage* stages = reinterpret_cast<Stage*>(shared);
-  const ProductShape& shape = a.shape;
+  const GemmShape& shape = a.shape;
   const int columns = shape.taps * shape.channels.value;
   const int column_tiles = (columns + gradient_tile_columns - 1) / gradient_tile_columns;
   const int split = static_cast<int>(blockIdx.x) / a.split_workers;
@@ -124,7 +124,7 @@ extern "C" __global__ void __launch_bounds__(threads, resident_gradient_threads 
   const int warp_filter = warp / 2 * 32;
   const int warp_column = warp % 2 * warp_columns;
   const int steps = (end_pixel - first_pixel + step_pixels - 1) / step_pixels;
-  await_earlier_kernels();
+  pdl_wait_then_launch();
 
   Sums<warp_columns> sums[2] = {};
   run_through_stages<warp_stages>(

@@ -12,7 +12,7 @@ constexpr unsigned no_choice(Index image_offset) {
 
 extern "C" __global__ void __launch_bounds__(block_threads)
     choose_maxima(const __grid_constant__ WindowArguments a, unsigned* choices) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for_own_windows(a, [&](Index position, auto lanes, const auto& window) {
     constexpr int count = lanes.value;
     Index image_offset = window.image * a.channels;
@@ -46,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(block_threads)
 /// Its input is the result's gradient, and `results` has the image's shape.
 extern "C" __global__ void __launch_bounds__(block_threads)
     collect_gradients(const __grid_constant__ WindowArguments a, const unsigned* choices) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for_own_windows<true>(a, [&](Index position, auto lanes, const auto& windows) {
     constexpr int count = lanes.value;
     const auto own = static_cast<unsigned>(position - windows.channel);

@@ -22,9 +22,10 @@ struct Taps {
 __device__ __forceinline__ Taps taps_of(const WindowExtent& along, Index output) {
   const Index position = output * along.stride - along.pad_begin;
   const auto before = [&](Index limit) {
-    const Index room = max(limit - position, Index{0});
+    const Index capacity = max(limit - position, Index{0});
     return static_cast<int>(
-        min(along.size, along.dilation == 1 ? room : (room + along.dilation - 1) / along.dilation));
+        min(along.size,
+            along.dilation == 1 ? capacity : (capacity + along.dilation - 1) / along.dilation));
   };
   return {before(0), before(along.input), position, before(along.input + along.pad_end)};
 }

@@ -52,7 +52,7 @@ int64_t wide_threads(const Layout& output) {
 
 Step one_kernel(const Gpu& gpu, const char* name, int64_t threads, const WindowArguments& fixed,
                 const Operation& operation) {
-  const Kernel kernel(gpu.card, "cuda/conv/windows.cu", operation.output().type, name, threads);
+  const Kernel kernel(gpu.device, "cuda/conv/windows.cu", operation.output().type, name, threads);
   const bool has_filters = operation.inputs.size() > 1;
   return {[=](const Launch& launch) {
     WindowArguments arguments = fixed;
@@ -72,16 +72,16 @@ Gemm gemm_by_filters(const Gpu& gpu, const Operation& operation, int64_t rows,
   const Layout& filters = operation.inputs[1];
   const Layout& output = operation.output();
   const int64_t columns = filters.shape[0];
-  const int64_t depth = filters.size() / columns;
+  const int64_t k_size = filters.size() / columns;
   return {gpu,
           {output.type,
            1,
            rows,
-           depth,
+           k_size,
            columns,
            true,
-           {depth, 0, row_alignment},
-           {depth, 0, filters.alignment},
+           {k_size, 0, row_alignment},
+           {k_size, 0, filters.alignment},
            {columns, 0, output.alignment}}};
 }
 
@@ -107,12 +107,12 @@ class Unfolding {
     shape.back() = arguments_.channels;
     std::ranges::transform(window, std::back_inserter(shape), &WindowAxis::size);
     arguments_.results = extents_of(shape);
-    kernel_.emplace(gpu.card, "cuda/conv/windows.cu", image.type, "unfold",
+    kernel_.emplace(gpu.device, "cuda/conv/windows.cu", image.type, "unfold",
                     piece_ * arguments_.channels * arguments_.taps);
   }
 
   /// A step that runs multiply(launch, gemm, first row, piece, workspace) for each piece.
-  /// gemm_for(rows, alignment) gives the products.
+  /// gemm_for(rows, alignment) gives the GEMMs.
   template <typename GemmFor, typename Multiply>
   Step for_each_piece(GemmFor gemm_for, Multiply multiply) const {
     const int64_t spare_rows = arguments_.pixels % piece_;
@@ -202,7 +202,7 @@ Step prepare_unfolded_gradient(const Gpu& gpu, const Window& window, const Opera
     return Gemm(gpu, {.type = output.type,
                       .batches = 1,
                       .rows = filters,
-                      .depth = rows,
+                      .k_size = rows,
                       .columns = columns,
                       .right_is_transposed = false,
                       .left = {filters, 0, gradient.alignment},
@@ -231,9 +231,9 @@ Step prepare(const Gpu& gpu, const MaxPoolGradient& primitive, const Operation& 
   }
   const WindowArguments fixed = window_arguments(primitive.window, image, gradient);
   const Extents elements = with_all_axes(image.shape);
-  const Kernel choose(gpu.card, "cuda/conv/pool_gradient.cu", image.type, "choose_maxima",
+  const Kernel choose(gpu.device, "cuda/conv/pool_gradient.cu", image.type, "choose_maxima",
                       wide_threads(gradient));
-  const Kernel collect(gpu.card, "cuda/conv/pool_gradient.cu", image.type, "collect_gradients",
+  const Kernel collect(gpu.device, "cuda/conv/pool_gradient.cu", image.type, "collect_gradients",
                        wide_threads(image));
   const auto run = [=](const Launch& launch) {
     WindowArguments a = fixed;

@@ -56,20 +56,20 @@ __device__ __forceinline__ void pool(const WindowArguments& a) {
 
 extern "C" __global__ void __launch_bounds__(block_threads, 4)
     pool_maximum(const __grid_constant__ WindowArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   pool<true>(a);
 }
 
 extern "C" __global__ void __launch_bounds__(block_threads)
     pool_average(const __grid_constant__ WindowArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   pool<false>(a);
 }
 
 /// One filter for each channel, packed as [taps, channels].
 extern "C" __global__ void __launch_bounds__(block_threads)
     depthwise(const __grid_constant__ WindowArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for_own_windows(a, [&](Index position, auto lanes, const auto& window) {
     constexpr int count = lanes.value;
     const auto load = load_optional<Element, count>;
@@ -96,10 +96,10 @@ extern "C" __global__ void __launch_bounds__(block_threads)
 /// Writes each window as a row of [channel, tap], the order of the filters, for a matmul to follow.
 /// `results` is [batch, windows..., channels, taps...], with only the axes that there are.
 extern "C" __global__ void unfold(const __grid_constant__ WindowArguments a) {
-  await_earlier_kernels();
-  const Index depth = a.channels * a.taps;
-  for (Index i = thread_index(); i < a.pixels * depth; i += thread_count()) {
-    Index rest = a.first_pixel * depth + i;
+  pdl_wait_then_launch();
+  const Index k_size = a.channels * a.taps;
+  for (Index i = thread_index(); i < a.pixels * k_size; i += thread_count()) {
+    Index rest = a.first_pixel * k_size + i;
     Index taps[max_window_axes];
 #pragma unroll
     for (int axis = max_window_axes - 1; axis >= 0; --axis) {
@@ -124,7 +124,7 @@ extern "C" __global__ void unfold(const __grid_constant__ WindowArguments a) {
 
 /// For grouped convolutions off the tensor cores, whose matrices are too small for cuBLASLt.
 extern "C" __global__ void convolve(const __grid_constant__ WindowArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   const Index group_channels = a.channels / a.groups;
   for (Index i = thread_index(); i < a.pixels * a.output_channels; i += thread_count()) {
     const Index filter = i % a.output_channels;

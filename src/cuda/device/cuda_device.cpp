@@ -25,27 +25,27 @@ class CudaDevice : public Device {
         convolving_gpu_(gpu),
         host_(std::move(host)),
         options_(options),
-        pool_(std::make_shared<MemoryPool>(gpu.card, options.memory_limit)) {
+        pool_(std::make_shared<MemoryPool>(gpu.device, options.memory_limit)) {
     convolving_gpu_.use_tf32 = options.use_tf32_in_convolutions;
   }
 
   bool shares_host_memory() const override { return false; }
   bool compiles_kernels() const override { return true; }
-  void load_kernels() override { gpu_.card.load_requested(); }
-  Abilities abilities() const override {
-    Abilities abilities = cuda::abilities();
+  void load_kernels() override { gpu_.device.load_requested(); }
+  Capabilities capabilities() const override {
+    Capabilities capabilities = cuda::capabilities();
     if (gpu_.capability >= dropout_attention_capability) {
-      abilities.fused_attention_depth = dropout_attention_depth;
+      capabilities.fused_attention_head_size = training_head_size;
     }
-    return abilities;
+    return capabilities;
   }
 
   Memory allocate(int64_t bytes) override { return pool_->allocate(bytes); }
   void free_kept_memory() override { pool_->free_kept(); }
 
   Weight load_weight(const Tensor& tensor, const WeightUse& use) override {
-    if (const std::optional<Tensor> codes = pack_on_host(tensor, use)) {
-      return upload(*codes, as_codes);
+    if (const std::optional<Tensor> quants = pack_on_host(tensor, use)) {
+      return upload(*quants, as_quantized);
     }
     const std::optional<PackedForm> form =
         packed_form(use.kind == WeightUse::Kind::filter ? convolving_gpu_ : gpu_, tensor, use);
@@ -79,7 +79,7 @@ class CudaDevice : public Device {
 
   std::optional<Step> join(std::span<const Link> chain) override {
     for (const auto join_kind :
-         {join_rows, join_rotate, join_widened_product, join_norm_gradient, join_column_sums}) {
+         {join_rows, join_rope, join_widened_matmul, join_norm_gradient, join_column_sums}) {
       if (std::optional<Step> step = join_kind(gpu_, chain)) {
         return step;
       }
@@ -88,7 +88,7 @@ class CudaDevice : public Device {
   }
 
   std::unique_ptr<Queue> make_queue() override {
-    return std::make_unique<Stream>(gpu_.card, options_.stream, options_.use_graphs);
+    return std::make_unique<Stream>(gpu_.device, options_.stream, options_.use_graphs);
   }
 
  private:
@@ -96,7 +96,8 @@ class CudaDevice : public Device {
     const auto bytes = static_cast<int64_t>(tensor.byte_size());
     Weight weight{pool_->allocate_exactly(bytes), packing, bytes};
     // The memory may have served a run that is still going on the caller's stream.
-    gpu_.card.upload(tensor.data(), weight.memory.get(), bytes, options_.stream.value_or(nullptr));
+    gpu_.device.upload(tensor.data(), weight.memory.get(), bytes,
+                       options_.stream.value_or(nullptr));
     return weight;
   }
 
@@ -124,10 +125,10 @@ int allowed_capability() {
 
 std::unique_ptr<Device> open_device(const DeviceOptions& options, std::unique_ptr<Device> host) {
   const int allowed = allowed_capability();
-  const std::optional<Tiling> tiling = wished_tiling();
+  const std::optional<Tiling> tiling = requested_tiling();
   try {
-    Card& card = Card::open(options.ordinal);
-    const Gpu gpu{card, *host, options.use_tf32, std::min(card.capability(), allowed), tiling};
+    PhysicalDevice& device = PhysicalDevice::open(options.ordinal);
+    const Gpu gpu{device, *host, options.use_tf32, std::min(device.capability(), allowed), tiling};
     return std::make_unique<CudaDevice>(gpu, std::move(host), options);
   } catch (const Error& error) {
     fail(ErrorCode::device_unavailable, "cannot use the GPU: {}", error.what());
@@ -135,7 +136,7 @@ std::unique_ptr<Device> open_device(const DeviceOptions& options, std::unique_pt
 }
 
 std::string describe_device(int ordinal) {
-  return Card::describe(ordinal);
+  return PhysicalDevice::describe(ordinal);
 }
 
 }  // namespace tenon::cuda

@@ -15,7 +15,7 @@ struct DeviceOptions {
   bool use_graphs;
 };
 
-/// Both throw if the card cannot be used, and say why. `host` runs what the card has no kernel for.
+/// Both throw if the GPU cannot be used, and say why. `host` runs what the GPU has no kernel for.
 std::unique_ptr<Device> open_device(const DeviceOptions& options, std::unique_ptr<Device> host);
 std::string describe_device(int ordinal);
 

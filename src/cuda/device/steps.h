@@ -10,7 +10,7 @@ Step prepare(const Gpu& gpu, const Gather& gather, const Operation& operation);
 Step prepare(const Gpu& gpu, const Scatter& scatter, const Operation& operation);
 Step prepare(const Gpu& gpu, const Sort& sort, const Operation& operation);
 Step prepare(const Gpu& gpu, const Scan& scan, const Operation& operation);
-Step prepare(const Gpu& gpu, const Blend& blend, const Operation& operation);
+Step prepare(const Gpu& gpu, const Interpolate& interpolate, const Operation& operation);
 Step prepare(const Gpu& gpu, const Sample& sample, const Operation& operation);
 Step prepare(const Gpu& gpu, const Recurrence& recurrence, const Operation& operation);
 Step prepare(const Gpu& gpu, const LinearAttention& attention, const Operation& operation);
@@ -19,12 +19,12 @@ Step prepare(const Gpu& gpu, const Reduce& reduce, const Operation& operation);
 Step prepare(const Gpu& gpu, const Normalize& normalize, const Operation& operation);
 Step prepare(const Gpu& gpu, const Softmax& softmax, const Operation& operation);
 Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operation);
-Step prepare(const Gpu& gpu, const Rotate& rotate, const Operation& operation);
+Step prepare(const Gpu& gpu, const Rope& rope, const Operation& operation);
 Step prepare(const Gpu& gpu, const MatMul& matmul, const Operation& operation);
 Step prepare(const Gpu& gpu, const Convolution& convolution, const Operation& operation);
 Step prepare(const Gpu& gpu, const Pool& pool, const Operation& operation);
 Step prepare(const Gpu& gpu, const BlockMatMul& matmul, const Operation& operation);
-Step prepare(const Gpu& gpu, const QuantizedProduct& product, const Operation& operation);
+Step prepare(const Gpu& gpu, const QuantizedGemm& gemm, const Operation& operation);
 Step prepare(const Gpu& gpu, const NormalizeGradient& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const LogSumExp& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const CrossEntropyGradient& primitive, const Operation& operation);
@@ -40,9 +40,8 @@ Step host_step(const Gpu& gpu, const Operation& operation);
 
 Activation activation_of(const Epilogue& epilogue);
 
-/// A step that runs `product`, which leaves plain sums in the output, and then the epilogue.
-Step with_epilogue(const Gpu& gpu, Step product, const Epilogue& epilogue,
-                   const Operation& operation);
+/// A step that runs `gemm`, which leaves plain sums in the output, and then the epilogue.
+Step with_epilogue(const Gpu& gpu, Step gemm, const Epilogue& epilogue, const Operation& operation);
 
 /// The source of a module whose kernel "elementwise" runs the program. It takes Extents, the
 /// output, and a Strided for each `input` instruction.

@@ -9,7 +9,7 @@ constexpr const char* action = "build a CUDA graph";
 
 }  // namespace
 
-GraphBuilder::GraphBuilder(Card& card) : card_(card) {
+GraphBuilder::GraphBuilder(PhysicalDevice& device) : device_(device) {
   void* graph = nullptr;
   driver().check(driver().create_graph(&graph, 0), action);
   graph_.reset(graph, driver().destroy_graph);
@@ -24,7 +24,7 @@ void GraphBuilder::add_kernel(void* function, const Grid& grid, void** arguments
                                   arguments,
                                   nullptr};
   const bool starts_early =
-      last_is_kernel_ && card_.starts_kernels_early() && api.add_edges != nullptr;
+      last_is_kernel_ && device_.starts_kernels_early() && api.add_edges != nullptr;
   const size_t plain_edges = last_node_ == nullptr || starts_early ? 0 : 1;
   void* node = nullptr;
   api.check(api.add_kernel_node(&node, graph_.get(), &last_node_, plain_edges, &kernel), action);
@@ -54,7 +54,7 @@ void GraphBuilder::add_call(FunctionRef<void(void*)> call) {
     api.check(api.end_capture(stream, &captured), action);
     return std::shared_ptr<void>(captured, api.destroy_graph);
   };
-  const std::lock_guard lock(card_.capture_mutex());
+  const std::lock_guard lock(device_.capture_mutex());
   api.check(api.begin_capture(stream, Driver::capture_relaxed), action);
   try {
     call(stream);
@@ -74,8 +74,9 @@ void GraphBuilder::add_call(FunctionRef<void(void*)> call) {
 std::shared_ptr<void> GraphBuilder::finish() const {
   void* executable = nullptr;
   driver().check(driver().instantiate_graph(&executable, graph_.get(), 0), action);
-  return {executable,
-          [&card = card_](void* handle) { card.release(driver().destroy_executable, handle); }};
+  return {executable, [&device = device_](void* handle) {
+            device.release(driver().destroy_executable, handle);
+          }};
 }
 
 }  // namespace tenon::cuda

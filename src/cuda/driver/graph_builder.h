@@ -14,10 +14,10 @@ struct Grid {
 };
 
 /// Builds a CUDA graph of one piece of work after another. Kernels are added as nodes and not
-/// captured, since a capture makes it an error for any other thread to wait for the card.
+/// captured, since a capture makes it an error for any other thread to wait for the GPU.
 class GraphBuilder {
  public:
-  explicit GraphBuilder(Card& card);
+  explicit GraphBuilder(PhysicalDevice& device);
 
   void add_kernel(void* function, const Grid& grid, void** arguments);
   /// Captures what `call` starts on the stream that it is given.
@@ -27,7 +27,7 @@ class GraphBuilder {
   std::shared_ptr<void> finish() const;
 
  private:
-  Card& card_;
+  PhysicalDevice& device_;
   std::shared_ptr<void> graph_;
   std::shared_ptr<void> capturing_stream_;
   void* last_node_ = nullptr;

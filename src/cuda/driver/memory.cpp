@@ -7,18 +7,18 @@
 namespace tenon::cuda {
 
 Memory allocate(int ordinal, int64_t bytes) {
-  return Card::open(ordinal).allocate(bytes);
+  return PhysicalDevice::open(ordinal).allocate(bytes);
 }
 
 void require_memory(int ordinal, const void* address, int64_t bytes) {
-  const Card::Scope scope(Card::open(ordinal));
+  const PhysicalDevice::Scope scope(PhysicalDevice::open(ordinal));
   const auto is_reachable = [&](int64_t offset) {
     const void* place = static_cast<const std::byte*>(address) + offset;
-    // Registered host memory may have another address on the card.
-    void* on_card = nullptr;
-    return driver().pointer_attribute(static_cast<void*>(&on_card), Driver::pointer_on_device,
+    // Registered host memory may have another address on the GPU.
+    void* on_device = nullptr;
+    return driver().pointer_attribute(static_cast<void*>(&on_device), Driver::pointer_on_device,
                                       place) == 0 &&
-           on_card == place;
+           on_device == place;
   };
   if (bytes > 0 && (address == nullptr || !is_reachable(0) || !is_reachable(bytes - 1))) {
     fail(ErrorCode::invalid_argument, "the {} bytes at {} are not memory of GPU {}", bytes, address,
@@ -27,13 +27,13 @@ void require_memory(int ordinal, const void* address, int64_t bytes) {
 }
 
 void copy(int ordinal, const void* source, void* target, int64_t bytes) {
-  const Card::Scope scope(Card::open(ordinal));
+  const PhysicalDevice::Scope scope(PhysicalDevice::open(ordinal));
   driver().check(driver().copy(target, source, bytes, nullptr), "copy GPU memory");
   driver().check(driver().synchronize_stream(nullptr), "copy GPU memory");
 }
 
 void synchronize(int ordinal) {
-  Card::open(ordinal).synchronize();
+  PhysicalDevice::open(ordinal).synchronize();
 }
 
 }  // namespace tenon::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-// GPU memory outside any session. Each of these throws if the card cannot be used.
+// GPU memory outside any session. Each of these throws if the GPU cannot be used.
 
 #include "base/memory/memory.h"
 
@@ -8,10 +8,10 @@ namespace tenon::cuda {
 
 Memory allocate(int ordinal, int64_t bytes);
 
-/// Throws unless all the bytes lie in memory that the card can reach.
+/// Throws unless all the bytes lie in memory that the GPU can reach.
 void require_memory(int ordinal, const void* address, int64_t bytes);
 
-/// Between the host and any cards, after the work on the default stream. It waits for the copy.
+/// Between the host and any GPUs, after the work on the default stream. It waits for the copy.
 void copy(int ordinal, const void* source, void* target, int64_t bytes);
 
 void synchronize(int ordinal);

@@ -82,10 +82,10 @@ MemoryPool::Block MemoryPool::make_block(int64_t bytes) {
   const int64_t allowed = checked_add(peak, std::max(least_slack_bytes, peak / slack_share));
   keep_at_most(std::min(allowed, limit_.value_or(allowed)) - needed);
   try {
-    return {card_.allocate(bytes), bytes};
+    return {device_.allocate(bytes), bytes};
   } catch (const Error&) {
     keep_at_most(0);
-    return {card_.allocate(bytes), bytes};
+    return {device_.allocate(bytes), bytes};
   }
 }
 

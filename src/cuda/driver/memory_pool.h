@@ -8,13 +8,14 @@
 namespace tenon::cuda {
 
 /// One session's GPU memory. It holds the session to its limit, and keeps freed blocks for the next
-/// run, since the driver takes long to allocate and waits for the whole card to free. What it keeps
+/// run, since the driver takes long to allocate and waits for the whole GPU to free. What it keeps
 /// never brings it far above the most that was in use at once. It is safe from many threads.
 class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
  public:
-  MemoryPool(const Card& card, std::optional<int64_t> limit) : card_(card), limit_(limit) {}
+  MemoryPool(const PhysicalDevice& device, std::optional<int64_t> limit)
+      : device_(device), limit_(limit) {}
 
-  /// Throws if the card or the limit has no room. The memory may outlive the session.
+  /// Throws if the GPU or the limit has no room. The memory may outlive the session.
   Memory allocate(int64_t bytes);
   /// For what stays: a large block is not rounded up to a size that others could use again.
   Memory allocate_exactly(int64_t bytes);
@@ -30,7 +31,7 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
   Block make_block(int64_t bytes);
   void keep_at_most(int64_t bytes);
 
-  const Card& card_;
+  const PhysicalDevice& device_;
   std::optional<int64_t> limit_;
   std::mutex mutex_;
   /// The oldest first.

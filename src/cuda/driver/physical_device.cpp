@@ -17,19 +17,19 @@ constexpr int oldest_capability = 75;
 /// Each takes some 100 MB.
 constexpr int most_compilers = 8;
 
-int attribute_of(int device, int attribute) {
+int attribute_of(int cu_device, int attribute) {
   int value = 0;
-  driver().check(driver().device_attribute(&value, attribute, device), "query the card");
+  driver().check(driver().device_attribute(&value, attribute, cu_device), "query the card");
   return value;
 }
 
 /// As 90 for compute capability 9.0.
-int capability_of(int device) {
-  return 10 * attribute_of(device, Driver::attribute_major) +
-         attribute_of(device, Driver::attribute_minor);
+int capability_of(int cu_device) {
+  return 10 * attribute_of(cu_device, Driver::attribute_major) +
+         attribute_of(cu_device, Driver::attribute_minor);
 }
 
-/// The driver's handle for a card, once it is known that everything needed to use it is there.
+/// The driver's handle for a GPU, once it is known that everything needed to use it is there.
 int find_device(int ordinal) {
   const Driver& api = driver();
   api.require_own();
@@ -39,75 +39,75 @@ int find_device(int ordinal) {
     fail(ErrorCode::device_unavailable,
          "there is no card {}; the driver lists {}, numbered from 0.", ordinal, count);
   }
-  int device = 0;
-  api.check(api.device_get(&device, ordinal), "open the card");
-  if (const int capability = capability_of(device); capability < oldest_capability) {
+  int cu_device = 0;
+  api.check(api.device_get(&cu_device, ordinal), "open the card");
+  if (const int capability = capability_of(cu_device); capability < oldest_capability) {
     fail(ErrorCode::device_unavailable,
          "card {} has compute capability {}.{}, and Tenon needs 7.5 or newer.", ordinal,
          capability / 10, capability % 10);
   }
-  architecture_for(capability_of(device));
+  architecture_for(capability_of(cu_device));
   blas_lt();
-  return device;
+  return cu_device;
 }
 
 }  // namespace
 
-Card::Scope::Scope(const Card& card) {
+PhysicalDevice::Scope::Scope(const PhysicalDevice& device) {
   driver().require_own();
-  driver().check(driver().push_context(card.context_), "make the card current");
+  driver().check(driver().push_context(device.context_), "make the card current");
 }
 
-Card::Scope::~Scope() {
+PhysicalDevice::Scope::~Scope() {
   void* context = nullptr;
   driver().pop_context(&context);
 }
 
-Card::Card(int ordinal) {
-  const int device = find_device(ordinal);
-  capability_ = capability_of(device);
-  shared_bytes_ = attribute_of(device, Driver::attribute_shared_bytes);
+PhysicalDevice::PhysicalDevice(int ordinal) {
+  const int cu_device = find_device(ordinal);
+  capability_ = capability_of(cu_device);
+  shared_bytes_ = attribute_of(cu_device, Driver::attribute_shared_bytes);
   architecture_ = architecture_for(capability_);
-  multiprocessors_ = attribute_of(device, Driver::attribute_multiprocessors);
-  driver().check(driver().retain_primary_context(&context_, device), "create a context");
+  multiprocessors_ = attribute_of(cu_device, Driver::attribute_multiprocessors);
+  driver().check(driver().retain_primary_context(&context_, cu_device), "create a context");
   const Scope scope(*this);
   blas_lt().check(blas_lt().create(&blas_handle_), "start cuBLASLt");
 }
 
-Card& Card::open(int ordinal) {
+PhysicalDevice& PhysicalDevice::open(int ordinal) {
   driver().require_own();
   static std::mutex mutex;
-  static auto& cards = *new std::map<int, Card*>;
+  static auto& devices = *new std::map<int, PhysicalDevice*>;
   const std::lock_guard lock(mutex);
-  Card*& card = cards[ordinal];
-  if (card == nullptr) {
-    card = new Card(ordinal);
+  PhysicalDevice*& device = devices[ordinal];
+  if (device == nullptr) {
+    device = new PhysicalDevice(ordinal);
   }
-  return *card;
+  return *device;
 }
 
-std::string Card::describe(int ordinal) {
+std::string PhysicalDevice::describe(int ordinal) {
   const Driver& api = driver();
-  const int device = find_device(ordinal);
+  const int cu_device = find_device(ordinal);
   std::array<char, 256> name{};
   size_t bytes = 0;
-  api.check(api.device_name(name.data(), name.size() - 1, device), "query the card");
-  api.check(api.device_memory(&bytes, device), "query the card");
+  api.check(api.device_name(name.data(), name.size() - 1, cu_device), "query the card");
+  api.check(api.device_memory(&bytes, cu_device), "query the card");
   const size_t blas = blas_lt().version;
   return fmt::format("{}, sm_{}, {} GiB; driver for CUDA {}.{}; NVRTC {} ({}); cuBLASLt {}.{} ({})",
-                     name.data(), capability_of(device), bytes >> 30, api.version / 1000,
+                     name.data(), capability_of(cu_device), bytes >> 30, api.version / 1000,
                      api.version % 1000 / 10, nvrtc().version, nvrtc().path, blas / 10000,
                      blas / 100 % 100, blas_lt().path);
 }
 
-void Card::release(int (*destroy)(void*), void* resource) const noexcept {
+void PhysicalDevice::release(int (*destroy)(void*), void* resource) const noexcept {
   if (void* context = context_; !driver().is_inherited() && driver().push_context(context) == 0) {
     destroy(resource);
     driver().pop_context(&context);
   }
 }
 
-Memory Card::allocate(int64_t bytes) const {
+Memory PhysicalDevice::allocate(int64_t bytes) const {
   const Scope scope(*this);
   void* address = nullptr;
   const int status = driver().allocate(&address, std::max<int64_t>(bytes, 1));
@@ -118,16 +118,16 @@ Memory Card::allocate(int64_t bytes) const {
   return {address, [this](void* memory) { release(driver().free, memory); }};
 }
 
-void Card::upload(const void* host, void* device, int64_t bytes, void* stream) const {
+void PhysicalDevice::upload(const void* host, void* target, int64_t bytes, void* stream) const {
   if (bytes == 0) {
     return;
   }
   const Scope scope(*this);
-  driver().check(driver().copy(device, host, bytes, stream), "copy to the GPU");
+  driver().check(driver().copy(target, host, bytes, stream), "copy to the GPU");
   driver().check(driver().synchronize_stream(stream), "copy to the GPU");
 }
 
-Memory Card::take_pinned_block() {
+Memory PhysicalDevice::take_pinned_block() {
   void* block = nullptr;
   if (const std::lock_guard lock(pinned_mutex_); !pinned_blocks_.empty()) {
     block = pinned_blocks_.back();
@@ -144,13 +144,14 @@ Memory Card::take_pinned_block() {
           }};
 }
 
-void Card::synchronize() {
+void PhysicalDevice::synchronize() {
   const Scope scope(*this);
   const std::lock_guard lock(capture_mutex_);
   driver().check(driver().synchronize_context(), "run on the GPU");
 }
 
-Card::Function& Card::request(const std::string& source, const char* name, int shared_bytes) {
+PhysicalDevice::Function& PhysicalDevice::request(const std::string& source, const char* name,
+                                                  int shared_bytes) {
   const std::lock_guard lock(mutex_);
   auto& [key, module] = *modules_.try_emplace(source).first;
   Function& function = module.functions[name];
@@ -164,7 +165,7 @@ Card::Function& Card::request(const std::string& source, const char* name, int s
   return function;
 }
 
-void Card::load(std::vector<Module*> modules) {
+void PhysicalDevice::load(std::vector<Module*> modules) {
   std::ranges::sort(modules);
   modules.erase(std::ranges::unique(modules).begin(), modules.end());
   // A heartbeat could ask for the mutex again.
@@ -199,12 +200,12 @@ void Card::load(std::vector<Module*> modules) {
   }
 }
 
-void Card::load_requested() {
+void PhysicalDevice::load_requested() {
   const std::lock_guard lock(mutex_);
   load(std::exchange(requested_, {}));
 }
 
-void* Card::handle_of(Function& function) {
+void* PhysicalDevice::handle_of(Function& function) {
   if (void* handle = function.handle) {
     return handle;
   }

@@ -10,16 +10,16 @@
 namespace tenon::cuda {
 
 /// One GPU, with what all sessions on it share: its primary context, which PyTorch uses too, and
-/// the kernels loaded so far. A card lives as long as the process, and is safe from many threads.
-class Card {
+/// the kernels loaded so far. A GPU lives as long as the process, and is safe from many threads.
+class PhysicalDevice {
  public:
-  /// Throws if the card or any of the libraries is missing.
-  static Card& open(int ordinal);
+  /// Throws if the GPU or any of the libraries is missing.
+  static PhysicalDevice& open(int ordinal);
 
-  /// Makes the card current on this thread for as long as it lives.
+  /// Makes the GPU current on this thread for as long as it lives.
   class Scope {
    public:
-    explicit Scope(const Card& card);
+    explicit Scope(const PhysicalDevice& device);
     ~Scope();
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
@@ -30,33 +30,33 @@ class Card {
 
   /// As 90 for compute capability 9.0.
   int capability() const { return capability_; }
-  /// See await_earlier_kernels() in grid.cuh.
+  /// See pdl_wait_then_launch() in grid.cuh.
   bool starts_kernels_early() const { return capability_ >= 90; }
   /// The most shared memory that a block may have.
   int shared_bytes() const { return shared_bytes_; }
   int multiprocessors() const { return multiprocessors_; }
   void* blas_handle() const { return blas_handle_; }
 
-  /// Frees something of the card's, whichever thread does it. An error is dropped: at exit the
+  /// Frees something of the GPU's, whichever thread does it. An error is dropped: at exit the
   /// driver may be gone already.
   void release(int (*destroy)(void*), void* resource) const noexcept;
 
   Memory allocate(int64_t bytes) const;
   /// After the work on `stream`. It waits until the bytes are there.
-  void upload(const void* host, void* device, int64_t bytes, void* stream = nullptr) const;
+  void upload(const void* host, void* target, int64_t bytes, void* stream = nullptr) const;
 
-  /// `pinned_bytes` of host memory that the card reads and writes in place. Pinning is slow, so
+  /// `pinned_bytes` of host memory that the GPU reads and writes in place. Pinning is slow, so
   /// such blocks are kept for the next taker.
   static constexpr int64_t pinned_bytes = 4 << 20;
   Memory take_pinned_block();
 
-  /// Waits for all the work on the card.
+  /// Waits for all the work on the GPU.
   void synchronize();
-  /// Held while a stream captures, since waiting for the whole card is an error then.
+  /// Held while a stream captures, since waiting for the whole GPU is an error then.
   std::mutex& capture_mutex() { return capture_mutex_; }
 
   struct Module;
-  /// A kernel, which may not be loaded yet. It lives as long as the card.
+  /// A kernel, which may not be loaded yet. It lives as long as the GPU.
   struct Function {
     Module* module = nullptr;
     /// Null until it is loaded, and allowed all the shared memory that was asked for.
@@ -78,7 +78,7 @@ class Card {
   void* handle_of(Function& function);
 
  private:
-  explicit Card(int ordinal);
+  explicit PhysicalDevice(int ordinal);
   /// With the mutex held.
   void load(std::vector<Module*> modules);
 

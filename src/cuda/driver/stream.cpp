@@ -10,45 +10,46 @@ namespace {
 
 using Words = std::array<unsigned, Stream::counter_count + 1>;
 
-/// The card fetches one piece of an upload while the host stages the next.
+/// The GPU fetches one piece of an upload while the host stages the next.
 constexpr int64_t upload_piece_bytes = 512 << 10;
 
 }  // namespace
 
-Stream::Stream(Card& card, std::optional<void*> callers_stream, bool uses_graphs)
-    : card_(card),
+Stream::Stream(PhysicalDevice& device, std::optional<void*> callers_stream, bool uses_graphs)
+    : device_(device),
       is_callers_(callers_stream),
       uses_graphs_(uses_graphs),
-      pinned_(card.take_pinned_block()),
-      words_(card.allocate(sizeof(Words))) {
+      pinned_(device.take_pinned_block()),
+      words_(device.allocate(sizeof(Words))) {
   const Driver& api = driver();
-  const Card::Scope scope(card);
+  const PhysicalDevice::Scope scope(device);
   if (callers_stream) {
     handle_.reset(*callers_stream, [](void*) {});
   } else {
     // It keeps its order with the default stream, where a caller's own work is as a rule.
     void* stream = nullptr;
     api.check(api.create_stream(&stream, 0), "create a stream");
-    handle_.reset(stream, [&card](void* handle) { card.release(driver().destroy_stream, handle); });
+    handle_.reset(stream,
+                  [&device](void* handle) { device.release(driver().destroy_stream, handle); });
   }
   clear();
 }
 
 Stream::~Stream() {
   // A kernel could still report to the pinned block, and freeing memory is not promised to wait for
-  // it. The whole card is waited for, since the caller may have destroyed its stream.
+  // it. The whole GPU is waited for, since the caller may have destroyed its stream.
   try {
     if (is_left_running_) {
-      card_.synchronize();
+      device_.synchronize();
     }
   } catch (const std::exception&) {
-    return;  // The card runs nothing more.
+    return;  // The GPU runs nothing more.
   }
 }
 
 void Stream::clear() {
   const Words zeros{};
-  card_.upload(zeros.data(), words_.get(), sizeof zeros);
+  device_.upload(zeros.data(), words_.get(), sizeof zeros);
   *fault() = {};
 }
 
@@ -70,7 +71,7 @@ void Stream::launch(void* function, const Grid& grid, void** arguments) {
                                     static_cast<unsigned>(grid.shared_bytes),
                                     handle(),
                                     attributes.data(),
-                                    card_.starts_kernels_early() ? attribute_count : 0};
+                                    device_.starts_kernels_early() ? attribute_count : 0};
   driver().check(driver().launch(&config, function, arguments, nullptr), "launch a kernel");
 }
 
@@ -87,7 +88,7 @@ void Stream::wait() const {
 }
 
 void Stream::enter() {
-  scope_.emplace(card_);
+  scope_.emplace(device_);
   needs_wait_ = true;
   staged_bytes_ = 0;
   downloads_.clear();
@@ -114,7 +115,7 @@ void Stream::copy(const void* source, void* target, int64_t bytes) {
 std::byte* Stream::stage(int64_t bytes) {
   static_assert(sizeof(Fault) <= buffer_alignment);
   const int64_t start = buffer_alignment + staged_bytes_;
-  if (bytes > Card::pinned_bytes - start) {
+  if (bytes > PhysicalDevice::pinned_bytes - start) {
     return nullptr;
   }
   staged_bytes_ += round_up(bytes, buffer_alignment);
@@ -153,7 +154,7 @@ bool Stream::can_replay() const {
 Recording Stream::record(FunctionRef<void()> work) {
   std::shared_ptr<void> graph;
   try {
-    builder_.emplace(card_);
+    builder_.emplace(device_);
     work();
     graph = builder_->finish();
   } catch (const Error&) {

@@ -12,7 +12,7 @@ class Stream : public Queue {
   static constexpr int counter_count = 1024;
 
   /// It works on the caller's stream if there is one, and otherwise on one of its own.
-  Stream(Card& card, std::optional<void*> callers_stream, bool uses_graphs);
+  Stream(PhysicalDevice& device, std::optional<void*> callers_stream, bool uses_graphs);
   ~Stream() override;
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
@@ -56,7 +56,7 @@ class Stream : public Queue {
   std::byte* stage(int64_t bytes);
   void clear();
 
-  Card& card_;
+  PhysicalDevice& device_;
   bool is_callers_;
   bool uses_graphs_;
   std::shared_ptr<void> handle_;
@@ -66,7 +66,7 @@ class Stream : public Queue {
   std::vector<Download> downloads_;
   /// The counters, then the flag that claims the fault.
   Memory words_;
-  std::optional<Card::Scope> scope_;
+  std::optional<PhysicalDevice::Scope> scope_;
   /// Work goes there and not to the stream, while it records.
   std::optional<GraphBuilder> builder_;
   bool needs_wait_ = false;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t max_rank = 5;
 
-constexpr const char* action = "describe a tensor to the copy engine";
+constexpr const char* action = "describe a tensor to TMA";
 
 /// A tensor in the driver's terms.
 struct Description {
@@ -32,7 +32,7 @@ struct Description {
 };
 
 /// How far the last window starts past the input's last pixel.
-int upper_corner(const ProductAxis& axis) {
+int upper_corner(const GemmAxis& axis) {
   return (axis.output.value - 1) * axis.stride - axis.pad - (axis.input - 1);
 }
 
@@ -53,7 +53,7 @@ TensorMap map_boxes(const MappedTensor& tensor, std::span<const int64_t> box) {
   return map;
 }
 
-bool can_map_windows(const ProductAxis& axis) {
+bool can_map_windows(const GemmAxis& axis) {
   constexpr int most_stride = 8;
   constexpr int most_shift = 127;
   return axis.stride <= most_stride && axis.pad <= most_shift &&
@@ -61,8 +61,8 @@ bool can_map_windows(const ProductAxis& axis) {
          (axis.size.value - 1) * axis.dilation <= most_shift;
 }
 
-TensorMap map_windows(const MappedTensor& images, const ProductAxis& down,
-                      const ProductAxis& across, int pixels) {
+TensorMap map_windows(const MappedTensor& images, const GemmAxis& down, const GemmAxis& across,
+                      int pixels) {
   const Description described(images);
   const std::array<int, 2> lower = {-across.pad, -down.pad};
   const std::array<int, 2> upper = {upper_corner(across), upper_corner(down)};

@@ -1,6 +1,6 @@
 #pragma once
 
-// Descriptions of tensors for Hopper's copy engine. A box's rows are 128 bytes in shared memory,
+// Descriptions of tensors for Hopper's TMA. A box's rows are 128 bytes in shared memory,
 // swizzled as wgmma wants them. The first axis is the contiguous one.
 
 #include <span>
@@ -23,9 +23,9 @@ struct MappedTensor {
 TensorMap map_boxes(const MappedTensor& tensor, std::span<const int64_t> box);
 
 /// For images of [channels, width, height, batch]. A box is one tap of `pixels` windows in a row.
-TensorMap map_windows(const MappedTensor& images, const ProductAxis& down,
-                      const ProductAxis& across, int pixels);
+TensorMap map_windows(const MappedTensor& images, const GemmAxis& down, const GemmAxis& across,
+                      int pixels);
 /// Whether that can describe the axis.
-bool can_map_windows(const ProductAxis& axis);
+bool can_map_windows(const GemmAxis& axis);
 
 }  // namespace tenon::cuda

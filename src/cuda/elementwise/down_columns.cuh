@@ -10,7 +10,7 @@ namespace tenon::cuda {
 
 extern "C" __global__ void __launch_bounds__(block_threads)
     down_columns(const __grid_constant__ Program program) {
-  pass_on_and_await();
+  pdl_launch_then_wait();
   const Index columns = program.extents.sizes[1];
   const Index step =
       divided(program.extents, min(thread_count() * LANES, program.extents.count), 1) * columns;

@@ -32,13 +32,13 @@ Kernel column_kernel(const Gpu& gpu, const Operation& operation, int lanes) {
   constexpr int64_t threads_per_multiprocessor = 2048;
   const Shape& shape = operation.output().shape;
   const int64_t threads = std::min(threads_for_lanes(shape, lanes),
-                                   threads_per_multiprocessor * gpu.card.multiprocessors());
+                                   threads_per_multiprocessor * gpu.device.multiprocessors());
   const auto blocks =
       static_cast<int>(ceil_div(std::max(threads, shape[1] / lanes), block_threads));
   const std::string source =
       fmt::format("{}#define LANES {}\n#include \"cuda/elementwise/down_columns.cuh\"\n",
                   column_program_struct(operation, "Program"), lanes);
-  return {gpu.card, source, "down_columns", Grid{blocks, block_threads, 0}};
+  return {gpu.device, source, "down_columns", Grid{blocks, block_threads, 0}};
 }
 
 }  // namespace
@@ -47,7 +47,7 @@ std::string elementwise_source(const Program& program) {
   return fmt::format(R"({}using namespace tenon::cuda;
 extern "C" __global__ void __launch_bounds__(block_threads)
     elementwise(const __grid_constant__ Program program) {{
-  pass_on_and_await();
+  pdl_launch_then_wait();
   for_own_lanes<{}>(program.extents, [&](Index position, auto count) {{
     store_lanes(program.output + position, program.at<count.value>(position));
   }});
@@ -65,7 +65,7 @@ Step prepare(const Gpu& gpu, const Elementwise& elementwise, const Operation& op
   const int lanes = lane_count(program);
   const Kernel kernel = holds_many_columns(operation, lanes)
                             ? column_kernel(gpu, operation, lanes)
-                            : Kernel(gpu.card, elementwise_source(program), "elementwise",
+                            : Kernel(gpu.device, elementwise_source(program), "elementwise",
                                      threads_for_lanes(operation.output().shape, lanes));
   return {[=](const Launch& launch) {
     ProgramOperands operands;

@@ -108,18 +108,18 @@ std::shared_ptr<void> make_matmul(const Gemm::Problem& problem, bool use_tf32) {
 
 struct Gemm::Chosen {
   Chosen(const Gpu& gpu, const Problem& problem)
-      : blas(gpu.card.blas_handle()),
+      : blas(gpu.device.blas_handle()),
         is_double(problem.type == ElementType::float64),
         matmul(make_matmul(problem, gpu.use_tf32)),
         left(problem.left_is_transposed
-                 ? make_layout(problem, problem.left, problem.depth, problem.rows)
-                 : make_layout(problem, problem.left, problem.rows, problem.depth)),
+                 ? make_layout(problem, problem.left, problem.k_size, problem.rows)
+                 : make_layout(problem, problem.left, problem.rows, problem.k_size)),
         right(problem.right_is_transposed
-                  ? make_layout(problem, problem.right, problem.columns, problem.depth)
-                  : make_layout(problem, problem.right, problem.depth, problem.columns)),
+                  ? make_layout(problem, problem.right, problem.columns, problem.k_size)
+                  : make_layout(problem, problem.right, problem.k_size, problem.columns)),
         output(
             make_layout(problem, problem.output, problem.rows, problem.columns, problem.widens)) {
-    const Card::Scope scope(gpu.card);
+    const PhysicalDevice::Scope scope(gpu.device);
     int count = 0;
     status = blas_lt().choose(blas, matmul.get(), right.get(), left.get(), output.get(),
                               output.get(), make_preference(problem).get(), 1, &choice, &count);
@@ -144,11 +144,11 @@ int64_t alignment_after(int64_t alignment, int64_t step_bytes) {
 }
 
 std::shared_ptr<Gemm::Chosen> Gemm::choose(const Gpu& gpu, const Problem& problem) {
-  using Key = std::tuple<const Card*, bool, Problem>;
+  using Key = std::tuple<const PhysicalDevice*, bool, Problem>;
   static std::mutex mutex;
   static auto& kept = *new std::map<Key, std::shared_ptr<Chosen>>;
   const std::lock_guard lock(mutex);
-  const Key key = {&gpu.card, gpu.use_tf32, problem};
+  const Key key = {&gpu.device, gpu.use_tf32, problem};
   if (const auto found = kept.find(key); found != kept.end()) {
     return found->second;
   }
@@ -171,7 +171,7 @@ Gemm::Gemm(const Gpu& gpu, const Problem& problem) : problem_(problem) {
   if (!suits_blas(gpu, problem.type)) {
     const int64_t tiles = problem.batches * ceil_div(problem.rows, simple_gemm_side) *
                           ceil_div(problem.columns, simple_gemm_side);
-    simple_.emplace(gpu.card, "cuda/gemm/simple_gemm.cu", problem.type, "multiply",
+    simple_.emplace(gpu.device, "cuda/gemm/simple_gemm.cu", problem.type, "multiply",
                     tiles * block_threads);
     return;
   }
@@ -179,7 +179,7 @@ Gemm::Gemm(const Gpu& gpu, const Problem& problem) : problem_(problem) {
   blas_lt().check(chosen_->status, "choose a matmul kernel");
   if (!chosen_->is_found) {
     fail(ErrorCode::not_implemented, "cuBLASLt has no kernel for {} [{},{}] by [{},{}]",
-         name_of(problem.type), problem.rows, problem.depth, problem.depth, problem.columns);
+         name_of(problem.type), problem.rows, problem.k_size, problem.k_size, problem.columns);
   }
 }
 
@@ -198,7 +198,7 @@ void Gemm::run_simple(const Launch& launch, const void* left, const void* right,
       launch, SimpleGemmArguments{matrix(left, problem_.left, !problem_.left_is_transposed),
                                   matrix(right, problem_.right, problem_.right_is_transposed),
                                   matrix(output, problem_.output, true), problem_.batches,
-                                  problem_.rows, problem_.depth, problem_.columns});
+                                  problem_.rows, problem_.k_size, problem_.columns});
 }
 
 void Gemm::run(const Launch& launch, const void* left, const void* right, void* output,

@@ -4,8 +4,8 @@
 
 namespace tenon::cuda {
 
-/// A batch of evenly spaced row-major matrix products, run by cuBLASLt. Sums are kept in float32 or
-/// wider, also where cuBLASLt splits them. A simple kernel takes bfloat16 on a card before sm_80.
+/// A batch of evenly spaced row-major GEMMs, run by cuBLASLt. Sums are kept in float32 or
+/// wider, also where cuBLASLt splits them. A simple kernel takes bfloat16 on a GPU before sm_80.
 class Gemm {
  public:
   struct Operand {
@@ -22,14 +22,14 @@ class Gemm {
     ElementType type;
     int64_t batches;
     int64_t rows;
-    int64_t depth;
+    int64_t k_size;
     int64_t columns;
     bool right_is_transposed;
     Operand left;
     Operand right;
     /// A residual is laid out like it.
     Operand output;
-    /// The result is function(product + bias + residual). A bias is aligned as the output is.
+    /// The result is function(GEMM + bias + residual). A bias is aligned as the output is.
     bool has_bias = false;
     Function function = Function::none;
     bool left_is_transposed = false;
@@ -55,7 +55,7 @@ class Gemm {
  private:
   struct Chosen;
 
-  /// Choosing takes long, and a model repeats its products, so recent choices are kept.
+  /// Choosing takes long, and a model repeats its GEMMs, so recent choices are kept.
   static std::shared_ptr<Chosen> choose(const Gpu& gpu, const Problem& problem);
 
   void run_simple(const Launch& launch, const void* left, const void* right, void* output) const;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The epilogue of a product on tensor cores. Its operands have at most 11 bits, so the functions
+// The epilogue of a GEMM on tensor cores. Its operands have at most 11 bits, so the functions
 // may use the hardware's approximations, which are good to 20. The module defines ACTIVATION.
 
 #include "cuda/gemm/gemm_parameters.h"
@@ -34,9 +34,9 @@ __device__ inline float quick_gelu(float x) {
 }
 
 /// For a sum that has its bias and its residual.
-__device__ __forceinline__ float finish_sum(const ProductEpilogue& epilogue, float sum) {
+__device__ __forceinline__ float finish_sum(const GemmEpilogue& epilogue, float sum) {
   constexpr auto activation = static_cast<Activation>(ACTIVATION);
-  // The rewrites give a product bounds or a function, and never both.
+  // The rewrites give a GEMM bounds or a function, and never both.
   const float x = activation == Activation::none
                       ? op_minimum(op_maximum(sum, epilogue.low), epilogue.high)
                       : sum;

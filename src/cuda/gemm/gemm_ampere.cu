@@ -1,7 +1,7 @@
-// Convolution as an implicit matmul with mma.sync, for any card from sm_80 on. On Hopper it takes
-// what the copy engine cannot: few channels, groups and three axes.
+// Convolution as an implicit matmul with mma.sync, for any GPU from sm_80 on. On Hopper it takes
+// what TMA cannot: few channels, groups and three axes.
 //
-// A block has 128 pixels and COLUMNS filters, and each warp 32 by 64 of them. The depth runs over
+// A block has 128 pixels and COLUMNS filters, and each warp 32 by 64 of them. K runs over
 // taps, then channels, 64 bytes a step. Threads gather it in pieces of PIECE_BYTES, none of which
 // crosses a tap, straight into shared memory. No window is ever written out.
 
@@ -24,26 +24,26 @@ constexpr int warp_columns = 64;
 /// One thread's share of the loads: one piece of every few rows.
 class Loader {
  public:
-  __device__ Loader(const WarpProductArguments& a, int first_row, int first_filter, int group)
+  __device__ Loader(const AmpereGemmArguments& a, int first_row, int first_filter, int group)
       : shape_(a.shape),
-        depth_(a.shape.taps * a.shape.channels.value),
+        k_size_(a.shape.taps * a.shape.channels.value),
         pixel_stride_(a.shape.groups * a.shape.channels.value),
         filters_left_(a.shape.columns - first_filter - own_row()) {
     filters_ = static_cast<const Element*>(a.filters) +
-               (Index{group} * shape_.columns + first_filter + own_row()) * depth_;
+               (Index{group} * shape_.columns + first_filter + own_row()) * k_size_;
 #pragma unroll
     for (int i = 0; i < own_rows; ++i) {
       // A row past the end repeats the last, and is not stored.
       int pixel = min(first_row + own_row() + i * rows_at_once, shape_.rows - 1);
 #pragma unroll
-      for (int axis = max_product_axes - 1; axis >= 0; --axis) {
-        const ProductAxis& along = shape_.axes[axis];
+      for (int axis = max_gemm_axes - 1; axis >= 0; --axis) {
+        const GemmAxis& along = shape_.axes[axis];
         corners_[i][axis] = pixel % along.output * along.stride - along.pad;
         pixel = pixel / along.output;
       }
       Index offset = pixel;
 #pragma unroll
-      for (int axis = 0; axis < max_product_axes; ++axis) {
+      for (int axis = 0; axis < max_gemm_axes; ++axis) {
         offset = offset * shape_.axes[axis].input + corners_[i][axis];
       }
       windows_[i] = static_cast<const Element*>(a.input) + offset * pixel_stride_ +
@@ -51,16 +51,16 @@ class Loader {
     }
   }
 
-  __device__ int steps() const { return (depth_ + step_elements - 1) / step_elements; }
+  __device__ int steps() const { return (k_size_ + step_elements - 1) / step_elements; }
 
   __device__ __forceinline__ void start(unsigned stage, int step) const {
     const int place = step * step_elements + threadIdx.x % row_pieces * piece_elements;
     const unsigned target =
         stage + own_row() * warp_row_pitch + threadIdx.x % row_pieces * PIECE_BYTES;
     int tap = place / shape_.channels;
-    int shifts[max_product_axes];
+    int shifts[max_gemm_axes];
 #pragma unroll
-    for (int axis = max_product_axes - 1; axis >= 0; --axis) {
+    for (int axis = max_gemm_axes - 1; axis >= 0; --axis) {
       shifts[axis] = tap % shape_.axes[axis].size * shape_.axes[axis].dilation;
       tap = tap / shape_.axes[axis].size;
     }
@@ -69,9 +69,9 @@ class Loader {
     const Index offset = pixels * pixel_stride_ + place % shape_.channels;
 #pragma unroll
     for (int i = 0; i < own_rows; ++i) {
-      bool is_real = place < depth_;
+      bool is_real = place < k_size_;
 #pragma unroll
-      for (int axis = 0; axis < max_product_axes; ++axis) {
+      for (int axis = 0; axis < max_gemm_axes; ++axis) {
         is_real &= static_cast<unsigned>(corners_[i][axis] + shifts[axis]) <
                    static_cast<unsigned>(shape_.axes[axis].input);
       }
@@ -81,22 +81,22 @@ class Loader {
 #pragma unroll
     for (int row = 0; row < tile_columns; row += rows_at_once) {
       start_cached_copy<PIECE_BYTES>(target + (warp_tile_rows + row) * warp_row_pitch,
-                                     filters_ + Index{row} * depth_ + place,
-                                     place < depth_ && row < filters_left_);
+                                     filters_ + Index{row} * k_size_ + place,
+                                     place < k_size_ && row < filters_left_);
     }
   }
 
  private:
   __device__ static int own_row() { return threadIdx.x / row_pieces; }
 
-  const ProductShape& shape_;
-  int depth_;
+  const GemmShape& shape_;
+  int k_size_;
   int pixel_stride_;
   int filters_left_;
   const Element* filters_;
   /// Where each row's window starts, which may be in the padding.
   const Element* windows_[own_rows];
-  int corners_[own_rows][max_product_axes];
+  int corners_[own_rows][max_gemm_axes];
 };
 
 /// Four matrices of 8 rows by 16 bytes. That is the operands' layout for TF32 too.
@@ -140,7 +140,7 @@ constexpr int staged_pitch = warp_columns + 8;
 
 /// Finishes and stores 16 rows of a warp's sums, which lie row-major in shared memory.
 template <int Count>
-__device__ __forceinline__ void store_rows(const WarpProductArguments& a, const float* staged,
+__device__ __forceinline__ void store_rows(const AmpereGemmArguments& a, const float* staged,
                                            int first_row, int first_filter, int group) {
   constexpr int row_lanes = warp_columns / Count;
 #pragma unroll 2
@@ -167,7 +167,7 @@ __device__ __forceinline__ void store_rows(const WarpProductArguments& a, const 
 }
 
 extern "C" __global__ void __launch_bounds__(threads)
-    convolve_tiles(const __grid_constant__ WarpProductArguments a) {
+    convolve_tiles(const __grid_constant__ AmpereGemmArguments a) {
   extern __shared__ __align__(128) unsigned char shared[];
   const int block = blockIdx.x;
   const int first_filter = block % a.column_tiles * tile_columns;
@@ -177,7 +177,7 @@ extern "C" __global__ void __launch_bounds__(threads)
   const int warp_row = warp % 4 * 32;
   const int warp_column = warp / 4 * warp_columns;
   const Loader loader(a, first_row, first_filter, group);
-  await_earlier_kernels();
+  pdl_wait_then_launch();
 
   const auto stage_of = [&](int step) {
     return shared_address(shared) + step % warp_stages * stage_bytes;

@@ -1,11 +1,11 @@
 // Matmuls and convolutions by constant weights on Hopper, with their epilogue.
 //
 // A block takes tiles of ROWS by COLUMNS, one after another. One thread keeps a ring of stages full
-// with the copy engine, 128 bytes of depth a step, and a warpgroup multiplies each 64 rows. Each
+// with TMA, 128 bytes of K a step, and a warpgroup multiplies each 64 rows. Each
 // warp then finishes its own 16 rows: it loads their residual, works on it in place and stores it.
 //
-// When tiles are few, a cluster of blocks splits one tile's depth. Each 16 rows then belong to one
-// of the blocks, to which the others send their sums. It adds them in a fixed order.
+// When tiles are few, a cluster of blocks splits one tile's K (split-K). Each 16 rows then belong
+// to one of the blocks, to which the others send their sums. It adds them in a fixed order.
 
 #include "cuda/gemm/epilogue.cuh"
 #include "cuda/gemm/gemm_hopper_loads.cuh"
@@ -26,7 +26,7 @@ __device__ inline unsigned in_block(unsigned address, int block) {
 
 class Consumer {
  public:
-  __device__ Consumer(const HopperProductArguments& a, Shared& shared, int warp)
+  __device__ Consumer(const HopperGemmArguments& a, Shared& shared, int warp)
       : a_(a), shared_(shared), share_(a), warp_(warp) {}
 
   __device__ __forceinline__ void run() {
@@ -39,7 +39,7 @@ class Consumer {
       // Past this, every block's barriers are ready to be sent to.
       asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
     }
-    await_earlier_kernels();
+    pdl_wait_then_launch();
     for (int tile = share_.first_tile; tile < share_.tiles; tile += share_.tile_stride) {
       TileCorner corner = corner_of(a_, tile);
       corner.row += warp_ * warp_rows;
@@ -98,7 +98,7 @@ class Consumer {
       last_stage = turn_.stage;
       turn_.advance(a_.stages);
     }
-    await_product<0>(sums_);
+    wgmma_wait<0>(sums_);
     if (steps_in_flight > 0) {
       release(last_stage);
     }
@@ -224,7 +224,7 @@ class Consumer {
     }
   }
 
-  const HopperProductArguments& a_;
+  const HopperGemmArguments& a_;
   Shared& shared_;
   Share share_;
   int warp_;
@@ -235,7 +235,7 @@ class Consumer {
 };
 
 extern "C" __global__ void __launch_bounds__(consumer_threads + warp_threads, RESIDENT)
-    multiply_tiles(const __grid_constant__ HopperProductArguments a) {
+    multiply_tiles(const __grid_constant__ HopperGemmArguments a) {
   extern __shared__ __align__(1024) unsigned char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   // By way of a shuffle, so that the compiler knows that the whole warp agrees.

@@ -16,11 +16,11 @@ constexpr int result_slab_bytes = warp_rows * slab_row_bytes;
 
 /// A stage has the left tile and then the right one. Where the left is cut short, wgmma reads on
 /// into the right, for rows that are never stored.
-__device__ inline int left_bytes(const HopperProductArguments& a) {
+__device__ inline int left_bytes(const HopperGemmArguments& a) {
   return a.loaded_rows * hopper_step_bytes;
 }
 
-__device__ inline int stage_bytes(const HopperProductArguments& a) {
+__device__ inline int stage_bytes(const HopperGemmArguments& a) {
   return left_bytes(a) + tile_columns * hopper_step_bytes;
 }
 
@@ -34,7 +34,7 @@ struct alignas(1024) Shared {
   Barrier has_addends[consumer_warps];
   Barrier has_sums[consumer_warps];
 
-  __device__ unsigned stage(const HopperProductArguments& a, int index) const {
+  __device__ unsigned stage(const HopperGemmArguments& a, int index) const {
     return shared_address(this + 1) + index * stage_bytes(a);
   }
 };
@@ -67,7 +67,7 @@ struct Share {
   int first_step;
   int steps;
 
-  __device__ explicit Share(const HopperProductArguments& a)
+  __device__ explicit Share(const HopperGemmArguments& a)
       : first_tile(static_cast<int>(blockIdx.x) / a.splits),
         tile_stride(static_cast<int>(gridDim.x) / a.splits),
         tiles(a.row_tiles * a.column_tiles),
@@ -79,7 +79,7 @@ struct Share {
 };
 
 /// Tiles go in bands of a few rows, so that those in flight share both operands in the L2 cache.
-__device__ inline TileCorner corner_of(const HopperProductArguments& a, unsigned tile) {
+__device__ inline TileCorner corner_of(const HopperGemmArguments& a, unsigned tile) {
   constexpr unsigned band_rows = 8;
   const unsigned band = tile / (band_rows * a.column_tiles);
   const unsigned within = tile - band * band_rows * a.column_tiles;
@@ -100,7 +100,7 @@ __device__ inline void start_box(unsigned target, const TensorMap& map, int colu
 
 class Loader {
  public:
-  __device__ Loader(const HopperProductArguments& a, Shared& shared)
+  __device__ Loader(const HopperGemmArguments& a, Shared& shared)
       : a_(a), shared_(shared), share_(a) {
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(streaming_));
   }
@@ -113,7 +113,7 @@ class Loader {
       shared_.filled[step].arrive_expecting(stage_bytes(a_));
       start_right(step, first, share_.first_step + step);
     }
-    await_earlier_kernels();
+    pdl_wait_then_launch();
 
     Turn turn;
     for (int tile = share_.first_tile; tile < share_.tiles; tile += share_.tile_stride) {
@@ -133,7 +133,7 @@ class Loader {
  private:
   __device__ int channel_of(int step) const { return step % a_.tap_steps * step_elements; }
 
-  /// Any hint slows a large product, even one that asks for the usual policy.
+  /// Any hint slows a large GEMM, even one that asks for the usual policy.
   __device__ void start_right(int stage, TileCorner corner, int step) const {
     asm volatile(
         "{ .reg .pred streams; setp.ne.b32 streams, %7, 0;\n"
@@ -146,15 +146,15 @@ class Loader {
         : "memory");
   }
 
-  /// For a convolution, the copy engine walks from the first row's window through those after it.
+  /// For a convolution, TMA walks from the first row's window through those after it.
   __device__ void start_left(int stage, TileCorner corner, int step) const {
     if (!a_.is_windowed) {
       start_box(shared_.stage(a_, stage), a_.left, channel_of(step), corner.row,
                 shared_.filled[stage]);
       return;
     }
-    const ProductAxis& down = a_.shape.axes[1];
-    const ProductAxis& across = a_.shape.axes[2];
+    const GemmAxis& down = a_.shape.axes[1];
+    const GemmAxis& across = a_.shape.axes[2];
     const int line = corner.row / across.output;
     const int tap = step / a_.tap_steps;
     asm volatile(
@@ -169,7 +169,7 @@ class Loader {
         : "memory");
   }
 
-  const HopperProductArguments& a_;
+  const HopperGemmArguments& a_;
   Shared& shared_;
   Share share_;
   uint64 streaming_;

@@ -7,10 +7,10 @@
 
 namespace tenon::cuda {
 
-constexpr int max_product_axes = 3;
+constexpr int max_gemm_axes = 3;
 
 /// One spatial axis of a convolution whose sizes fit 32 bits.
-struct ProductAxis {
+struct GemmAxis {
   int input = 1;
   Divisor output;
   Divisor size;
@@ -21,17 +21,17 @@ struct ProductAxis {
 
 /// [rows, taps, channels] x [columns, taps, channels]. A convolution has a row for each pixel of
 /// its output; the axes that it lacks come first, and have size 1.
-struct ProductShape {
+struct GemmShape {
   int rows;
   /// These two are of one group.
   int columns;
   Divisor channels;
   int taps = 1;
   int groups = 1;
-  ProductAxis axes[max_product_axes];
+  GemmAxis axes[max_gemm_axes];
 };
 
-struct ProductEpilogue {
+struct GemmEpilogue {
   const void* bias;
   const void* residual;
   float low;
@@ -45,9 +45,9 @@ constexpr int warp_stages = 4;
 /// Rows in shared memory are longer than their data, to spread them over the banks.
 constexpr int warp_row_pitch = warp_step_bytes + 16;
 
-struct WarpProductArguments {
-  ProductShape shape;
-  ProductEpilogue epilogue;
+struct AmpereGemmArguments {
+  GemmShape shape;
+  GemmEpilogue epilogue;
   const void* input;
   const void* filters;
   void* output;
@@ -60,26 +60,26 @@ constexpr int hopper_step_bytes = 128;
 constexpr int max_hopper_stages = 12;
 constexpr int max_hopper_splits = 8;
 
-struct HopperProductArguments {
+struct HopperGemmArguments {
   TensorMap left;
   TensorMap right;
   TensorMap output;
   TensorMap residual;
-  ProductShape shape;
-  ProductEpilogue epilogue;
+  GemmShape shape;
+  GemmEpilogue epilogue;
   /// `left` is a map of windows.
   bool is_windowed;
   int row_tiles;
   int column_tiles;
-  /// The steps in depth of one tap.
+  /// The steps in K of one tap.
   Divisor tap_steps;
   int stages;
   /// The blocks of a cluster, which share one tile's steps.
   Divisor splits;
-  /// Those of a tile, or fewer if the product has fewer. A stage has room only for these.
+  /// Those of a tile, or fewer if the GEMM has fewer. A stage has room only for these.
   int loaded_rows;
   /// The weights are hardly read again, so they are the first to leave the L2 cache. Otherwise they
-  /// would push out the code and the operands of the small kernels between the products.
+  /// would push out the code and the operands of the small kernels between the GEMMs.
   bool streams_weights;
   /// An earlier kernel of the run may have written them.
   bool has_fresh_weights;

@@ -20,14 +20,14 @@ GroupedMatMulArguments arguments_of(const Operation& operation) {
   a.places = operation.output().shape[0];
   a.share = operation.inputs[GroupedMatMul::choices].shape[1];
   a.groups = matrices.shape[0];
-  a.depth = matrices.shape[1];
+  a.k_size = matrices.shape[1];
   a.columns = matrices.shape[2];
   a.tile_count = a.groups + ceil_div(a.places, group_tile_size);
   a.is_transposed = matrices.strides[2] != 1;
   a.group_stride = matrices.strides[0];
   a.leading_stride = matrices.strides[a.is_transposed ? 2 : 1];
   const int64_t steps =
-      a.depth | a.group_stride | a.leading_stride | (a.is_transposed ? 0 : a.columns);
+      a.k_size | a.group_stride | a.leading_stride | (a.is_transposed ? 0 : a.columns);
   const int64_t starts = matrices.alignment | operation.inputs[GroupedMatMul::rows].alignment;
   a.is_aligned = (steps * width_of(matrices.type) | starts) % widest_load_bytes == 0;
   return a;
@@ -54,12 +54,12 @@ Step prepare(const Gpu& gpu, const GroupedMatMul& /*primitive*/, const Operation
       matrix_row_lanes * (fixed.is_aligned ? widest_load_bytes / width_of(type) : 1);
   const int64_t tasks = fixed.tile_count * ceil_div(fixed.columns, group_tile_size);
   // All are loaded, since another shape may need them.
-  const Kernel by_columns(gpu.card, source, "multiply_by_columns",
+  const Kernel by_columns(gpu.device, source, "multiply_by_columns",
                           fixed.places * fixed.columns * warp_threads);
-  const Kernel by_rows(gpu.card, source, "multiply_by_rows",
+  const Kernel by_rows(gpu.device, source, "multiply_by_rows",
                        fixed.places * ceil_div(fixed.columns, strip) * block_threads);
-  const Kernel list_tiles(gpu.card, source, "list_tiles", fixed.tile_count);
-  const Kernel by_tiles(gpu.card, source, "multiply_tiles",
+  const Kernel list_tiles(gpu.device, source, "list_tiles", fixed.tile_count);
+  const Kernel by_tiles(gpu.device, source, "multiply_tiles",
                         Grid{looping_blocks(gpu, tasks), group_tile_threads, 0});
   const Sorter sorter(gpu, {}, ElementType::int64, 1, fixed.places, fixed.places);
 

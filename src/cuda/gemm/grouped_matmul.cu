@@ -15,7 +15,7 @@ __device__ bool is_group(const GroupedMatMulArguments& a, Index choice) {
 }
 
 __device__ const Element* row_at(const GroupedMatMulArguments& a, Index place) {
-  return static_cast<const Element*>(a.rows) + place / a.share * a.depth;
+  return static_cast<const Element*>(a.rows) + place / a.share * a.k_size;
 }
 
 __device__ const Element* matrix_of(const GroupedMatMulArguments& a, Index group) {
@@ -29,10 +29,10 @@ __device__ void finish(const GroupedMatMulArguments& a, Index group, Index place
 }
 
 template <int Width>
-__device__ Number dot(const Element* left, const Element* right, Index depth) {
+__device__ Number dot(const Element* left, const Element* right, Index k_size) {
   Number sum = 0;
 #pragma unroll 4
-  for (Index k = lane() * Width; k < depth; k += warp_threads * Width) {
+  for (Index k = lane() * Width; k < k_size; k += warp_threads * Width) {
     const Neighbours<Width> x = neighbours_at<Width>(left + k);
     const Neighbours<Width> y = neighbours_at<Width>(right + k);
 #pragma unroll
@@ -45,7 +45,7 @@ __device__ Number dot(const Element* left, const Element* right, Index depth) {
 
 /// For transposed matrices: a warp for each element of the output.
 extern "C" __global__ void multiply_by_columns(const __grid_constant__ GroupedMatMulArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for (Index task = warp_index(); task < a.places * a.columns; task += warp_count()) {
     const Index place = task / a.columns;
     const Index column = task % a.columns;
@@ -56,14 +56,14 @@ extern "C" __global__ void multiply_by_columns(const __grid_constant__ GroupedMa
     const Element* row = row_at(a, place);
     const Element* line = matrix_of(a, group) + column * a.leading_stride;
     const Number sum =
-        a.is_aligned ? dot<widest_load>(row, line, a.depth) : dot<1>(row, line, a.depth);
+        a.is_aligned ? dot<widest_load>(row, line, a.k_size) : dot<1>(row, line, a.k_size);
     if (lane() == 0) {
       finish(a, group, place, column, sum);
     }
   }
 }
 
-/// A block takes a strip of columns for one place, and its threads share the depth.
+/// A block takes a strip of columns for one place, and its threads share K.
 template <int Width>
 __device__ void multiply_strips(const GroupedMatMulArguments& a, Number* partial_sums) {
   constexpr int strip = matrix_row_lanes * Width;
@@ -78,10 +78,10 @@ __device__ void multiply_strips(const GroupedMatMulArguments& a, Number* partial
     }
     const Element* row = row_at(a, place);
     const Index column = first_column + threadIdx.x % matrix_row_lanes * Width;
-    const Index depth = column < a.columns ? a.depth : 0;
+    const Index k_size = column < a.columns ? a.k_size : 0;
     Number sums[Width] = {};
 #pragma unroll 8
-    for (Index k = threadIdx.x / matrix_row_lanes; k < depth; k += sharers) {
+    for (Index k = threadIdx.x / matrix_row_lanes; k < k_size; k += sharers) {
       const Number factor = widen(row[k]);
       const auto weights =
           neighbours_at<Width>(matrix_of(a, group) + k * a.leading_stride + column);
@@ -107,7 +107,7 @@ __device__ void multiply_strips(const GroupedMatMulArguments& a, Number* partial
 }
 
 extern "C" __global__ void multiply_by_rows(const __grid_constant__ GroupedMatMulArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   __shared__ Number partial_sums[block_threads * widest_load];
   if (a.is_aligned) {
     multiply_strips<widest_load>(a, partial_sums);
@@ -149,7 +149,7 @@ __device__ GroupTile tile_at(const GroupedMatMulArguments& a, Index entry) {
 }
 
 extern "C" __global__ void list_tiles(const __grid_constant__ GroupedMatMulArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   if (thread_index() == 0) {
     // If any choice is out of range, the first or the last is.
     is_group(a, a.choices[a.order[0]]);
@@ -162,7 +162,7 @@ extern "C" __global__ void list_tiles(const __grid_constant__ GroupedMatMulArgum
 
 /// The bits of `widest_load` elements. Taking them apart would wait for their load.
 using Piece = uint4;
-constexpr int line_pieces = slab_depth / widest_load;
+constexpr int line_pieces = slab_k / widest_load;
 /// How many pieces of each slab a thread moves.
 constexpr int own_pieces = group_tile_size * line_pieces / group_tile_threads;
 
@@ -189,7 +189,7 @@ struct Spot {
   int k;
 };
 
-/// For a piece that runs along the depth.
+/// For a piece that runs along K.
 __device__ Spot spot_along(int number) {
   const int index = number * group_tile_threads + threadIdx.x;
   return {index / line_pieces, index % line_pieces * widest_load};
@@ -198,7 +198,7 @@ __device__ Spot spot_along(int number) {
 /// For a piece that runs across lines. Two neighbouring lanes read one sector of memory.
 __device__ Spot spot_across(int number) {
   const int index = number * group_tile_threads + threadIdx.x;
-  return {(index / (2 * slab_depth) * 2 + index % 2) * widest_load, index / 2 % slab_depth};
+  return {(index / (2 * slab_k) * 2 + index % 2) * widest_load, index / 2 % slab_k};
 }
 
 __device__ void put_along(Slab& slab, Spot spot, const Piece& piece) {
@@ -222,9 +222,9 @@ __device__ Piece fetch_weights(const GroupedMatMulArguments& a, const Element* m
   const Index k = first_k + spot.k;
   const Index line = a.is_transposed ? column : k;
   const Index within = a.is_transposed ? k : column;
-  const Index available = (a.is_transposed ? a.depth : a.columns) - within;
+  const Index available = (a.is_transposed ? a.k_size : a.columns) - within;
   return fetch<IsAligned>(matrix + line * a.leading_stride + within,
-                          column < a.columns && k < a.depth ? available : 0);
+                          column < a.columns && k < a.k_size ? available : 0);
 }
 
 /// Each slab is fetched into registers while the one before it is multiplied.
@@ -239,12 +239,12 @@ __device__ void multiply_tile(const GroupedMatMulArguments& a, const GroupTile& 
     rows[number] = row_at(a, a.order[min(tile.begin + spot.line, tile.end - 1)]) + spot.k;
   }
   TileSums<uses_tensor_cores> sums;
-  for (Index k = 0; k < a.depth + slab_depth; k += slab_depth) {
+  for (Index k = 0; k < a.k_size + slab_k; k += slab_k) {
     Piece left_pieces[own_pieces];
     Piece right_pieces[own_pieces];
 #pragma unroll
     for (int number = 0; number < own_pieces; ++number) {
-      left_pieces[number] = fetch<IsAligned>(rows[number] + k, a.depth - k - spot_along(number).k);
+      left_pieces[number] = fetch<IsAligned>(rows[number] + k, a.k_size - k - spot_along(number).k);
       right_pieces[number] = fetch_weights<IsAligned>(a, matrix, first_column, k, number);
     }
     if (k > 0) {
@@ -271,7 +271,7 @@ __device__ void multiply_tile(const GroupedMatMulArguments& a, const GroupTile& 
 
 extern "C" __global__ __launch_bounds__(group_tile_threads) void multiply_tiles(
     const __grid_constant__ GroupedMatMulArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   __shared__ Slab left;
   __shared__ Slab right;
   const Index column_tiles = (a.columns + group_tile_size - 1) / group_tile_size;

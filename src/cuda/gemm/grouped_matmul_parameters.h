@@ -33,7 +33,7 @@ struct GroupedMatMulArguments {
   Index places;
   Index share;
   Index groups;
-  Index depth;
+  Index k_size;
   Index columns;
   Index group_stride;
   /// Between the rows of a matrix, or between its columns if it is transposed.

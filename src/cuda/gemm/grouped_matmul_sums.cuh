@@ -1,7 +1,7 @@
 #pragma once
 
 // The sums of one tile of grouped_matmul.cu, spread over a block. Both operands lie in shared
-// memory as lines along the depth.
+// memory as lines along K.
 
 #include "cuda/gemm/grouped_matmul_parameters.h"
 #include "cuda/tiles/grid.cuh"
@@ -9,22 +9,22 @@
 
 namespace tenon::cuda {
 
-/// How much of the depth is in shared memory at once: 128 bytes.
-constexpr int slab_depth = 8 * widest_load;
+/// How much of K is in shared memory at once: 128 bytes.
+constexpr int slab_k = 8 * widest_load;
 
 /// A line is 16 bytes longer than its data, to spread the lines over the banks.
 struct alignas(16) Slab {
-  Element lines[group_tile_size][slab_depth + widest_load];
+  Element lines[group_tile_size][slab_k + widest_load];
 };
 
-/// For any type and card. A thread has every 8th row and every 16th column.
+/// For any type and GPU. A thread has every 8th row and every 16th column.
 template <bool OnTensorCores>
 struct TileSums {
   Number sums[8][4] = {};
 
   __device__ void add(const Slab& left, const Slab& right) {
 #pragma unroll 1
-    for (int k = 0; k < slab_depth; k += widest_load) {
+    for (int k = 0; k < slab_k; k += widest_load) {
       Neighbours<widest_load> columns[4];
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
@@ -82,7 +82,7 @@ struct TileSums<true> {
 
   __device__ void add(const Slab& left, const Slab& right) {
 #pragma unroll
-    for (int k = 0; k < slab_depth; k += 16) {
+    for (int k = 0; k < slab_k; k += 16) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const int row = first_row() + i / 4 * 16;

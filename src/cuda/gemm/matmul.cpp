@@ -19,11 +19,11 @@ Step prepare_plain(const Gpu& gpu, const Operation& operation) {
   Shape left = operation.inputs[0].strides;
   Shape right = operation.inputs[1].strides;
   left.back() = 0;
-  const int64_t right_depth_stride = std::exchange(right[right.size() - 2], 0);
+  const int64_t right_k_stride = std::exchange(right[right.size() - 2], 0);
   const MatMulArguments fixed{
-      extents_of(output.shape),       strided(left),     strided(right), nullptr,
-      operation.inputs[0].extent(-1), right_depth_stride};
-  const Kernel kernel(gpu.card, "cuda/gemm/matmul.cu", output.type, "multiply", output.size());
+      extents_of(output.shape),       strided(left), strided(right), nullptr,
+      operation.inputs[0].extent(-1), right_k_stride};
+  const Kernel kernel(gpu.device, "cuda/gemm/matmul.cu", output.type, "multiply", output.size());
   return {[=](const Launch& launch) {
     MatMulArguments arguments = fixed;
     arguments.left.data = launch.addresses.inputs[0];
@@ -49,14 +49,14 @@ std::optional<Gemm::Function> blas_function(const Epilogue& epilogue) {
   return is_gelu ? std::optional(Gemm::Function::gelu_tanh) : std::nullopt;
 }
 
-/// Runs `product`, and then what it has left of the epilogue.
-Step finish_apart(const Gpu& gpu, Step product, const Epilogue& epilogue,
-                  const Operation& operation, bool has_added) {
+/// Runs `plain`, and then what it has left of the epilogue.
+Step finish_apart(const Gpu& gpu, Step plain, const Epilogue& epilogue, const Operation& operation,
+                  bool has_added) {
   const Layout& output = operation.output();
   const int64_t count = output.size();
-  const Kernel kernel(gpu.card, "cuda/gemm/matmul.cu", output.type, "epilogue",
+  const Kernel kernel(gpu.device, "cuda/gemm/matmul.cu", output.type, "epilogue",
                       threads_for_lanes(output.shape, wide_lanes_for(output.type)));
-  const auto run = [multiply = std::move(product.run), kernel, count, has_added, &epilogue,
+  const auto run = [multiply = std::move(plain.run), kernel, count, has_added, &epilogue,
                     &output](const Launch& launch) {
     multiply(launch);
     const Addresses at = launch.addresses;
@@ -66,7 +66,7 @@ Step finish_apart(const Gpu& gpu, Step product, const Epilogue& epilogue,
                           has_added ? nullptr : at.input(Epilogue::residual), count,
                           output.extent(-1), epilogue.low, epilogue.high, activation_of(epilogue)});
   };
-  return {run, product.scratch_bytes};
+  return {run, plain.scratch_bytes};
 }
 
 /// For one matrix; nothing if cuBLASLt cannot add the bias and the residual itself.
@@ -174,15 +174,15 @@ std::optional<Step> prepare_tiled(const Gpu& gpu, const Epilogue& epilogue,
       std::max({output.extent(-2), output.extent(-1), left.extent(-1)}) >= most_size) {
     return std::nullopt;
   }
-  const ProductShape shape{static_cast<int>(output.extent(-2)),
-                           static_cast<int>(output.extent(-1)),
-                           static_cast<int>(left.extent(-1)),
-                           1,
-                           1,
-                           {}};
-  const ProductRun run =
-      prepare_hopper_product(gpu, {output.type, shape, epilogue, left.stride(-2),
-                                   std::min(left.alignment, alignment_of_results(operation))});
+  const GemmShape shape{static_cast<int>(output.extent(-2)),
+                        static_cast<int>(output.extent(-1)),
+                        static_cast<int>(left.extent(-1)),
+                        1,
+                        1,
+                        {}};
+  const GemmRun run =
+      prepare_hopper_gemm(gpu, {output.type, shape, epilogue, left.stride(-2),
+                                std::min(left.alignment, alignment_of_results(operation))});
   if (!run) {
     return std::nullopt;
   }
@@ -200,41 +200,41 @@ Activation activation_of(const Epilogue& epilogue) {
                            : Activation::none;
 }
 
-Step with_epilogue(const Gpu& gpu, Step product, const Epilogue& epilogue,
+Step with_epilogue(const Gpu& gpu, Step plain, const Epilogue& epilogue,
                    const Operation& operation) {
   if (!epilogue.has_activation() && !operation.inputs[Epilogue::bias].is_present() &&
       !operation.inputs[Epilogue::residual].is_present()) {
-    return product;
+    return plain;
   }
-  return finish_apart(gpu, std::move(product), epilogue, operation, false);
+  return finish_apart(gpu, std::move(plain), epilogue, operation, false);
 }
 
-std::optional<Step> join_widened_product(const Gpu& gpu, std::span<const Link> chain) {
-  const Operation& product = *chain[0].operation;
+std::optional<Step> join_widened_matmul(const Gpu& gpu, std::span<const Link> chain) {
+  const Operation& first = *chain[0].operation;
   const Operation& next = *chain[1].operation;
-  const auto* matmul = std::get_if<MatMul>(&product.primitive);
+  const auto* matmul = std::get_if<MatMul>(&first.primitive);
   const auto* cast = std::get_if<Elementwise>(&next.primitive);
   const auto is_plain = [&] {
-    return !matmul->epilogue.has_activation() && !product.inputs[Epilogue::bias].is_present() &&
-           !product.inputs[Epilogue::residual].is_present() && product.inputs[1].packing == 0 &&
-           product.output().rank() == 2 && product.inputs[0].extent(-1) > 0;
+    return !matmul->epilogue.has_activation() && !first.inputs[Epilogue::bias].is_present() &&
+           !first.inputs[Epilogue::residual].is_present() && first.inputs[1].packing == 0 &&
+           first.output().rank() == 2 && first.inputs[0].extent(-1) > 0;
   };
   if (matmul == nullptr || cast == nullptr || chain[0].has_other_readers || !is_plain() ||
-      !is_half(product.output().type) || next.output().type != ElementType::float32 ||
+      !is_half(first.output().type) || next.output().type != ElementType::float32 ||
       cast->program->instructions.size() != 2 ||
       cast->program->instructions[1].opcode != Opcode::cast) {
     return std::nullopt;
   }
-  Gemm::Problem problem = problem_of(product, batches_of(product), 1);
+  Gemm::Problem problem = problem_of(first, batches_of(first), 1);
   problem.widens = true;
   // That of a gradient has its left operand transposed. Any other is rounded, as the file says.
   if (!problem.left_is_transposed || !Gemm::is_possible(gpu, problem)) {
     return std::nullopt;
   }
   const Gemm gemm(gpu, problem);
-  const auto run = [gemm, &product, &next](const Launch& launch) {
+  const auto run = [gemm, &first, &next](const Launch& launch) {
     const Addresses at = launch.addresses;
-    gemm.run(launch, at.input(0), at.input(1), addresses_after(product, next, at).output(),
+    gemm.run(launch, at.input(0), at.input(1), addresses_after(first, next, at).output(),
              launch.scratch);
   };
   return Step{.run = run, .scratch_bytes = gemm.workspace_bytes(), .operation_count = 2};

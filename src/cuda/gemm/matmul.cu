@@ -1,20 +1,20 @@
-// What a matmul needs beside cuBLASLt: the products that it does not take, and the epilogue.
+// What a matmul needs beside cuBLASLt: the GEMMs that it does not take, and the epilogue.
 
 #include "cuda/tiles/lanes.cuh"
 #include "cuda/tiles/numbers.cuh"
 
 namespace tenon::cuda {
 
-/// For integers, and for a depth of 0. A thread for each result.
+/// For integers, and for a K of 0. A thread for each result.
 extern "C" __global__ void multiply(const __grid_constant__ MatMulArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
     const Index left = offset_at(a.extents, a.left, i);
     const Index right = offset_at(a.extents, a.right, i);
     Number sum = 0;
-    for (Index k = 0; k < a.depth; ++k) {
+    for (Index k = 0; k < a.k_size; ++k) {
       sum = op_add(sum, op_multiply(read(a.left.data, left + k),
-                                    read(a.right.data, right + k * a.right_depth_stride)));
+                                    read(a.right.data, right + k * a.right_k_stride)));
     }
     write(a.output, i, sum);
   }
@@ -35,9 +35,9 @@ __device__ void finish_sums(const EpilogueArguments& a) {
   }
 }
 
-/// In place. Only products of floats have one.
+/// In place. Only GEMMs of floats have one.
 extern "C" __global__ void epilogue(const __grid_constant__ EpilogueArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   constexpr int wide_lanes = sizeof(Element) <= 2 ? 8 : 4;
   if (a.columns % wide_lanes == 0) {
     finish_sums<wide_lanes>(a);

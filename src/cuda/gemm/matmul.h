@@ -4,8 +4,8 @@
 
 namespace tenon::cuda {
 
-/// A plain product in a half type that is only cast to float32, as a weight's gradient is. Its sums
+/// A plain GEMM in a half type that is only cast to float32, as a weight's gradient is. Its sums
 /// are then stored as they are.
-std::optional<Step> join_widened_product(const Gpu& gpu, std::span<const Link> chain);
+std::optional<Step> join_widened_matmul(const Gpu& gpu, std::span<const Link> chain);
 
 }  // namespace tenon::cuda

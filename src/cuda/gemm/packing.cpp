@@ -13,7 +13,7 @@ bool has_tensor_cores_for(const Gpu& gpu, ElementType type) {
   return gpu.capability >= 80 && (is_half(type) || (type == ElementType::float32 && gpu.use_tf32));
 }
 
-/// Only Hopper has a matmul of Tenon's own, and its copy engine needs rows of whole pieces.
+/// Only Hopper has a matmul of Tenon's own, and TMA needs rows of whole pieces.
 std::optional<PackedForm> matrix_form(const Gpu& gpu, const Tensor& tensor, bool is_transposed) {
   Layout source = Layout::row_major(tensor.type(), tensor.shape());
   if (!is_transposed) {
@@ -40,7 +40,7 @@ std::optional<PackedForm> filter_form(const Gpu& gpu, const Layout& layout, int6
   }
   // Such thin groups would leave the tensor cores almost empty.
   const bool is_thin = groups > 1 && channels * (filters / groups) < 16;
-  if (!has_tensor_cores_for(gpu, type) || is_thin || layout.rank() > 2 + max_product_axes) {
+  if (!has_tensor_cores_for(gpu, type) || is_thin || layout.rank() > 2 + max_gemm_axes) {
     return std::nullopt;
   }
   return PackedForm{by_column,
@@ -55,10 +55,10 @@ int64_t padded_channels(ElementType type, int64_t channels) {
 
 std::optional<Tensor> pack_on_host(const Tensor& tensor, const WeightUse& use) {
   switch (use.kind) {
-    case WeightUse::Kind::block_codes:
+    case WeightUse::Kind::block_quants:
       return pack_block_weights(tensor);
-    case WeightUse::Kind::code_filter:
-      return pack_code_filters(tensor, use.groups);
+    case WeightUse::Kind::quantized_filter:
+      return pack_quant_filters(tensor, use.groups);
     default:
       return std::nullopt;
   }
@@ -88,7 +88,7 @@ Step prepare_packing(const Gpu& gpu, const PackedForm& form) {
 }
 
 void pack(const Gpu& gpu, const PackedForm& form, Queue& queue, void* source, void* target) {
-  const Card::Scope scope(gpu.card);
+  const PhysicalDevice::Scope scope(gpu.device);
   prepare_packing(gpu, form).run({{&source, &target}, nullptr, queue, nullptr});
   queue.finish();
 }

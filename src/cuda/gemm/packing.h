@@ -14,7 +14,7 @@ enum Packing : std::uint8_t {
   /// A depthwise convolution's filters, as [taps, channels].
   by_tap,
   /// Quantised weights, as pack_on_host() leaves them.
-  as_codes,
+  as_quantized,
 };
 
 /// The channels of a group, as the tensor cores' kernels read them.
@@ -43,7 +43,7 @@ std::optional<PackedForm> filter_form(const Gpu& gpu, const Layout& layout, int6
 
 /// A step that rearranges its input into its output.
 Step prepare_packing(const Gpu& gpu, const PackedForm& form);
-/// Does that to a copy of a tensor on the card, and waits.
+/// Does that to a copy of a tensor on the GPU, and waits.
 void pack(const Gpu& gpu, const PackedForm& form, Queue& queue, void* source, void* target);
 
 }  // namespace tenon::cuda

@@ -22,7 +22,7 @@ struct SimpleGemmArguments {
   Matrix output;
   Index batches;
   Index rows;
-  Index depth;
+  Index k_size;
   Index columns;
 };
 

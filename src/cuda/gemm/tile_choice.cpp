@@ -20,7 +20,7 @@ bool can_split(const Tiling& tiling) {
 }
 
 /// In cycles of the busiest multiprocessor.
-double cost_of(const Tiling& tiling, const ProductSize& size, int multiprocessors) {
+double cost_of(const Tiling& tiling, const GemmSize& size, int multiprocessors) {
   constexpr double products_a_cycle = 32;
   constexpr double loaded_rows_a_cycle = 0.34;
   constexpr double results_a_cycle = 24;
@@ -49,13 +49,13 @@ int resident_blocks(const Tiling& tiling, ElementType type) {
   return int64_t{tiling.rows} * tiling.columns * width_of(type) <= 16384 ? 2 : 1;
 }
 
-Tiling choose_tiling(const ProductSize& size, int multiprocessors, std::optional<Tiling> wished) {
+Tiling choose_tiling(const GemmSize& size, int multiprocessors, std::optional<Tiling> requested) {
   Tiling best = all_sizes[0];
   for (Tiling tiling : tile_sizes(size.type)) {
     const int64_t most_splits =
         can_split(tiling) ? std::min<int64_t>(max_hopper_splits, size.steps) : 1;
-    if (wished && wished->rows == tiling.rows && wished->columns == tiling.columns) {
-      tiling.splits = static_cast<int>(std::min<int64_t>(wished->splits, most_splits));
+    if (requested && requested->rows == tiling.rows && requested->columns == tiling.columns) {
+      tiling.splits = static_cast<int>(std::min<int64_t>(requested->splits, most_splits));
       return tiling;
     }
     for (; tiling.splits <= most_splits; tiling.splits *= 2) {
@@ -67,15 +67,15 @@ Tiling choose_tiling(const ProductSize& size, int multiprocessors, std::optional
   return best;
 }
 
-std::optional<Tiling> wished_tiling() {
-  const std::string wish = environment_variable("TENON_GPU_TILE");
-  if (wish.empty()) {
+std::optional<Tiling> requested_tiling() {
+  const std::string request = environment_variable("TENON_GPU_TILE");
+  if (request.empty()) {
     return std::nullopt;
   }
   for (Tiling tiling : all_sizes) {
     const std::string size = fmt::format("{}x{}", tiling.rows, tiling.columns);
     for (; tiling.splits <= max_hopper_splits; ++tiling.splits) {
-      if (wish == size || wish == fmt::format("{}/{}", size, tiling.splits)) {
+      if (request == size || request == fmt::format("{}/{}", size, tiling.splits)) {
         return tiling;
       }
     }
@@ -83,7 +83,7 @@ std::optional<Tiling> wished_tiling() {
   fail(ErrorCode::invalid_argument,
        "TENON_GPU_TILE is {}; it must be 64x64, 64x128, 128x64, 128x128 or 128x256, with up to 8 "
        "splits after a slash",
-       in_quotes(wish));
+       in_quotes(request));
 }
 
 }  // namespace tenon::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-// How gemm_hopper.cu cuts a product up. The choice is worked out, and never timed.
+// How gemm_hopper.cu cuts a GEMM up. The choice is worked out, and never timed.
 
 #include <optional>
 #include <span>
@@ -12,7 +12,7 @@ namespace tenon::cuda {
 struct Tiling {
   int rows;
   int columns;
-  /// How many blocks share a tile's depth.
+  /// Split-K: how many blocks share a tile's K.
   int splits = 1;
 };
 
@@ -22,18 +22,18 @@ std::span<const Tiling> tile_sizes(ElementType type);
 /// How many blocks of this tiling fit on one multiprocessor.
 int resident_blocks(const Tiling& tiling, ElementType type);
 
-struct ProductSize {
+struct GemmSize {
   ElementType type;
   int64_t rows;
   int64_t columns;
-  /// In depth.
+  /// Along K.
   int64_t steps;
 };
 
-/// `wished` is taken as far as the product allows.
-Tiling choose_tiling(const ProductSize& size, int multiprocessors, std::optional<Tiling> wished);
+/// `requested` is taken as far as the GEMM allows.
+Tiling choose_tiling(const GemmSize& size, int multiprocessors, std::optional<Tiling> requested);
 
 /// What TENON_GPU_TILE asks for, as in "128x64" or "64x64/4". It is for tests and for tuning.
-std::optional<Tiling> wished_tiling();
+std::optional<Tiling> requested_tiling();
 
 }  // namespace tenon::cuda

@@ -7,9 +7,9 @@
 
 namespace tenon::cuda {
 
-struct TiledProduct {
+struct TiledGemm {
   ElementType type;
-  ProductShape shape;
+  GemmShape shape;
   Epilogue epilogue;
   /// Without a window: the elements from one row of the left operand to the next. Otherwise 0.
   int64_t row_stride = 0;
@@ -19,19 +19,19 @@ struct TiledProduct {
   bool has_fresh_weights = false;
 };
 
-/// Starts the product. It has the left operand's address apart, since that may be a padded copy.
-using ProductRun = std::function<void(const Launch&, Addresses, const void* left)>;
+/// Starts the GEMM. It has the left operand's address apart, since that may be a padded copy.
+using GemmRun = std::function<void(const Launch&, Addresses, const void* left)>;
 
-/// Empty if the card or the operands do not suit it. It loads the kernels for all sizes.
-ProductRun prepare_hopper_product(const Gpu& gpu, const TiledProduct& product);
+/// Empty if the GPU or the operands do not suit it. It loads the kernels for all sizes.
+GemmRun prepare_hopper_gemm(const Gpu& gpu, const TiledGemm& gemm);
 /// For any convolution whose input is aligned to 16 bytes.
-ProductRun prepare_warp_product(const Gpu& gpu, const TiledProduct& product);
+GemmRun prepare_ampere_gemm(const Gpu& gpu, const TiledGemm& gemm);
 
 /// What fragments.cuh asks for.
 std::string tensor_core_definitions(ElementType type);
-std::string hopper_product_source(ElementType type, Activation activation, const Tiling& tiling);
-std::string warp_product_source(ElementType type, Activation activation, int columns,
-                                int piece_bytes);
+std::string hopper_gemm_source(ElementType type, Activation activation, const Tiling& tiling);
+std::string ampere_gemm_source(ElementType type, Activation activation, int columns,
+                               int piece_bytes);
 
 /// The least alignment of the bias, the residual and the output.
 int64_t alignment_of_results(const Operation& operation);

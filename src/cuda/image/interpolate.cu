@@ -1,4 +1,4 @@
-// Blend: a thread for each element of the output.
+// Interpolate: a thread for each element of the output.
 
 #include "cuda/image/interpolate_parameters.h"
 #include "cuda/tiles/grid.cuh"
@@ -6,8 +6,8 @@
 
 namespace tenon::cuda {
 
-extern "C" __global__ void blend(const __grid_constant__ BlendArguments a) {
-  await_earlier_kernels();
+extern "C" __global__ void interpolate(const __grid_constant__ InterpolateArguments a) {
+  pdl_wait_then_launch();
   for (Index i = thread_index(); i < a.outer * a.size * a.inner; i += thread_count()) {
     const Index row = i / a.inner;
     const Index outer = row / a.size;

@@ -6,7 +6,7 @@
 
 namespace tenon::cuda {
 
-struct BlendArguments {
+struct InterpolateArguments {
   const void* data;
   const Index* indices;
   const void* weights;

@@ -36,7 +36,7 @@ Step prepare(const Gpu& gpu, const Sample& sample, const Operation& operation) {
   fixed.interpolation = static_cast<SampleInterpolation>(sample.interpolation);
   fixed.outside = static_cast<SampleOutside>(sample.outside);
   fixed.units = static_cast<SampleUnits>(sample.units);
-  const Kernel kernel(gpu.card, sample_source(output.type, axes), "sample",
+  const Kernel kernel(gpu.device, sample_source(output.type, axes), "sample",
                       output.size() / fixed.parts);
   return {[=](const Launch& launch) {
     SampleArguments arguments = fixed;

@@ -80,7 +80,7 @@ __device__ __forceinline__ void add_pixels(const SampleArguments& a, const Taps 
 }
 
 extern "C" __global__ void sample(const __grid_constant__ SampleArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
     const Index point = offset_at(a.extents, a.points, i);
     Taps taps[axes];

@@ -11,7 +11,7 @@ constexpr int64_t least_transposed_side = 12;
 constexpr int64_t least_ragged_row = 256;
 
 Kernel moving_kernel(const Gpu& gpu, ElementType type, const char* name, int64_t threads) {
-  return {gpu.card, "cuda/indexing/copy_gather.cu", moved_as(type), name, threads};
+  return {gpu.device, "cuda/indexing/copy_gather.cu", moved_as(type), name, threads};
 }
 
 int64_t wide_lanes(ElementType type) {

@@ -17,7 +17,7 @@ using Element = ELEMENT;
 constexpr int wide_lanes = 16 / sizeof(Element);
 
 extern "C" __global__ void copy(const __grid_constant__ CopyArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for_own_lanes<wide_lanes>(a.extents, [&](Index i, auto count) {
     store_lanes(&element_at<Element>(a.extents, a.output, i),
                 lanes_at<Element, count.value>(a.extents, a.input, i),
@@ -28,7 +28,7 @@ extern "C" __global__ void copy(const __grid_constant__ CopyArguments a) {
 /// For long rows that are no multiple of the lanes, and an output without gaps. Its stores are
 /// whole and aligned, wherever the rows begin.
 extern "C" __global__ void close_gaps(const __grid_constant__ CopyArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   const Index length = a.extents.sizes[1];
   for (Index i = thread_index() * wide_lanes; i < a.extents.count;
        i += thread_count() * wide_lanes) {
@@ -49,7 +49,7 @@ extern "C" __global__ void close_gaps(const __grid_constant__ CopyArguments a) {
 
 /// A tile turns in shared memory, so that both sides are contiguous.
 extern "C" __global__ void transpose(const __grid_constant__ TransposeArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   constexpr int side = transposed_tile;
   __shared__ Element tile[side][side + 1];
   const Index row_tiles = (a.rows + side - 1) / side;
@@ -81,7 +81,7 @@ extern "C" __global__ void transpose(const __grid_constant__ TransposeArguments 
 }
 
 extern "C" __global__ void pad(const __grid_constant__ PadArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   constexpr int count = (padded_piece_bytes + sizeof(Element) - 1) / sizeof(Element);
   const int last = a.extents.rank - 1;
   for (Index i = thread_index() * count; i < a.extents.count; i += thread_count() * count) {
@@ -123,7 +123,7 @@ __device__ void gather_lanes(const GatherArguments& a, Index position) {
 }
 
 extern "C" __global__ void gather(const __grid_constant__ GatherArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   const auto visit = [&](Index i, auto count) { gather_lanes<count.value>(a, i); };
   if (a.extents.rank > 0 && a.indices.strides[a.extents.rank - 1] == 0) {
     for_own_lanes<wide_lanes>(a.extents, visit);

@@ -120,7 +120,8 @@ Step prepare(const Gpu& gpu, const Scatter& scatter, const Operation& operation)
   const Problem problem = problem_of(scatter, operation);
   const auto [fixed, claims] = arguments_of(problem);
   const auto load = [&](const char* name, const Extents& extents) {
-    return Kernel(gpu.card, "cuda/indexing/scatter.cu", problem.updates.type, name, extents.count);
+    return Kernel(gpu.device, "cuda/indexing/scatter.cu", problem.updates.type, name,
+                  extents.count);
   };
   const int64_t rivals = fixed.rivals.count;
   const int64_t lines = claims.count / rivals;

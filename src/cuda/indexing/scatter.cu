@@ -144,7 +144,7 @@ __device__ void apply(const ScatterArguments& a, Index target, ForEach for_each)
 
 /// For a few rivals: each thread looks at all of them.
 extern "C" __global__ void apply_directly(const __grid_constant__ ScatterArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
     const ScatterPlace place = place_at(a, i);
     const Aim aim = aim_of(a, place, place.rival);
@@ -178,19 +178,19 @@ __device__ void for_each_claim(const ScatterArguments& a, Visitor visit) {
 /// To replace, the rivals claim their slots, and the last one wins. Only the slots in use are
 /// cleared first.
 extern "C" __global__ void clear_claims(const __grid_constant__ ScatterArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for_each_claim(a, [](const ScatterPlace& /*place*/, Aim /*aim*/, uint64& winner) { winner = 0; });
 }
 
 extern "C" __global__ void make_claims(const __grid_constant__ ScatterArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for_each_claim(a, [](const ScatterPlace& place, Aim /*aim*/, uint64& winner) {
     atomicMax(&winner, static_cast<uint64>(place.rival));
   });
 }
 
 extern "C" __global__ void apply_winners(const __grid_constant__ ScatterArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for_each_claim(a, [&](const ScatterPlace& place, Aim aim, uint64 winner) {
     if (winner == static_cast<uint64>(place.rival)) {
       replace(a, aim.target, update_offset(a, place, place.rival));
@@ -200,7 +200,7 @@ extern "C" __global__ void apply_winners(const __grid_constant__ ScatterArgument
 
 /// Otherwise each line's rivals are sorted by their slots, which this lists.
 extern "C" __global__ void list_slots(const __grid_constant__ ScatterArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
     const ScatterPlace place = place_at(a, i);
     a.slots[place.line * a.rivals.count + place.rival] = aim_of(a, place, place.rival).slot;
@@ -250,7 +250,7 @@ __device__ void add_rivals(const ScatterArguments& a, const ScatterPlace& place,
 
 /// Here a thread's `rival` counts along the sorted order. The first of each slot does the work.
 extern "C" __global__ void apply_sorted(const __grid_constant__ ScatterArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
     const ScatterPlace place = place_at(a, i);
     const Index* slots = a.slots + place.line * a.rivals.count;

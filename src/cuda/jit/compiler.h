@@ -17,7 +17,7 @@ std::vector<std::string> module_files();
 /// The source of a module: a file, such as "cuda/reduce/norm_softmax.cu", for one element type.
 std::string module_source(std::string_view file, ElementType type);
 
-/// What to compile for a card of this capability: its own architecture, such as "sm_90a". If NVRTC
+/// What to compile for a GPU of this capability: its own architecture, such as "sm_90a". If NVRTC
 /// is too old to know that, it is the newest one below, such as "compute_90", whose PTX the driver
 /// translates. Throws if there is none.
 std::string architecture_for(int capability);

@@ -14,7 +14,7 @@ namespace tenon::cuda {
 inline int looping_blocks(const Gpu& gpu, int64_t tasks) {
   constexpr int64_t most_per_multiprocessor = 64;
   return static_cast<int>(
-      std::clamp<int64_t>(tasks, 1, most_per_multiprocessor * gpu.card.multiprocessors()));
+      std::clamp<int64_t>(tasks, 1, most_per_multiprocessor * gpu.device.multiprocessors()));
 }
 
 /// How many threads share `count` elements: a power of two, up to `most`.

@@ -15,23 +15,23 @@ void require_few_axes(const Shape& shape) {
   }
 }
 
-Grid looping_grid(const Card& card, int64_t threads) {
+Grid looping_grid(const PhysicalDevice& device, int64_t threads) {
   const int64_t blocks = std::clamp<int64_t>(ceil_div(threads, block_threads), 1,
-                                             blocks_per_multiprocessor * card.multiprocessors());
+                                             blocks_per_multiprocessor * device.multiprocessors());
   return {static_cast<int>(blocks), block_threads, 0};
 }
 
 }  // namespace
 
-Kernel::Kernel(Card& card, const std::string& source, const char* name, Grid grid)
-    : card_(&card), function_(&card.request(source, name, grid.shared_bytes)), grid_(grid) {}
+Kernel::Kernel(PhysicalDevice& device, const std::string& source, const char* name, Grid grid)
+    : device_(&device), function_(&device.request(source, name, grid.shared_bytes)), grid_(grid) {}
 
-Kernel::Kernel(Card& card, const std::string& source, const char* name, int64_t threads)
-    : Kernel(card, source, name, looping_grid(card, threads)) {}
+Kernel::Kernel(PhysicalDevice& device, const std::string& source, const char* name, int64_t threads)
+    : Kernel(device, source, name, looping_grid(device, threads)) {}
 
-Kernel::Kernel(Card& card, std::string_view file, ElementType type, const char* name,
+Kernel::Kernel(PhysicalDevice& device, std::string_view file, ElementType type, const char* name,
                int64_t threads)
-    : Kernel(card, module_source(file, type), name, threads) {}
+    : Kernel(device, module_source(file, type), name, threads) {}
 
 Kernel Kernel::with_blocks(int blocks) const {
   Kernel kernel = *this;

@@ -7,27 +7,28 @@ namespace tenon::cuda {
 
 /// What a step has to work with.
 struct Gpu {
-  Card& card;
-  /// For what the card has no kernel for.
+  PhysicalDevice& device;
+  /// For what the GPU has no kernel for.
   Device& host;
   bool use_tf32;
-  /// The card's, or the lower one that TENON_GPU_ISA names. It decides among kernels.
+  /// The GPU's, or the lower one that TENON_GPU_ISA names. It decides among kernels.
   int capability;
-  std::optional<Tiling> wished_tiling{};
+  std::optional<Tiling> requested_tiling{};
 };
 
 /// A kernel, and the size of grid that suits its work.
 class Kernel {
  public:
   /// `threads` is how many the work could keep busy. Kernels loop, so the grid may be smaller.
-  Kernel(Card& card, const std::string& source, const char* name, int64_t threads);
-  Kernel(Card& card, std::string_view file, ElementType type, const char* name, int64_t threads);
-  Kernel(Card& card, const std::string& source, const char* name, Grid grid);
+  Kernel(PhysicalDevice& device, const std::string& source, const char* name, int64_t threads);
+  Kernel(PhysicalDevice& device, std::string_view file, ElementType type, const char* name,
+         int64_t threads);
+  Kernel(PhysicalDevice& device, const std::string& source, const char* name, Grid grid);
 
   Kernel with_blocks(int blocks) const;
 
   void launch_with(const Launch& launch, void** arguments) const {
-    Stream::of(launch).launch(card_->handle_of(*function_), grid_, arguments);
+    Stream::of(launch).launch(device_->handle_of(*function_), grid_, arguments);
   }
 
   template <typename... Arguments>
@@ -37,8 +38,8 @@ class Kernel {
   }
 
  private:
-  Card* card_;
-  Card::Function* function_;
+  PhysicalDevice* device_;
+  PhysicalDevice::Function* function_;
   Grid grid_;
 };
 

@@ -1,8 +1,8 @@
 #pragma once
 
-// Multiplying one chunk of a tile of codes, on tensor cores or without them. A lane holds one
-// vector of each of two columns. The module defines TENSOR_CORES, and VECTOR_BLOCKS as the number
-// of blocks that a vector touches.
+// Multiplying one chunk of a tile of quantised values, on tensor cores or without them. A lane
+// holds one vector of each of two columns. The module defines TENSOR_CORES, and VECTOR_BLOCKS as
+// the number of blocks that a vector touches.
 //
 // The left operand lies in shared memory, in pieces of 16 bytes, as [chunk, piece, vector].
 
@@ -13,27 +13,28 @@ namespace tenon::cuda {
 constexpr bool uses_tensor_cores = TENSOR_CORES;
 constexpr int vector_blocks = VECTOR_BLOCKS;
 constexpr int piece_elements = 16 / sizeof(Element);
-constexpr int vector_pieces = vector_codes / piece_elements;
+constexpr int vector_pieces = vector_quants / piece_elements;
 constexpr int chunk_pieces = 4 * vector_pieces;
-/// One mask takes codes i and i + 4 out of a word, so the elements of a piece are paired likewise.
-constexpr bool is_interleaved = uses_tensor_cores && code_bits == 4;
+/// One mask takes quantised values i and i + 4 out of a word, so the elements of a piece are paired
+/// likewise.
+constexpr bool is_interleaved = uses_tensor_cores && quant_bits == 4;
 
 using Piece = Words<4>;
 
 /// A lane's part of a chunk.
 struct Chunk {
-  Words<4> codes[2];
+  Words<4> quants[2];
   Scaling scalings[vector_blocks];
 
   /// Number `first + index`. The second part is a constant, which folds into the instructions.
   __device__ __forceinline__ void load(const Tile& tile, unsigned first, int index) {
-    const Words<4>* own = tile.codes + (first * chunk_vectors + lane());
-    codes[0] = load_weights(own + index * chunk_vectors);
-    codes[1] = load_weights(own + index * chunk_vectors + warp_threads);
-    const unsigned position = (4 * first + lane() % 4) * vector_codes + index * chunk_codes;
+    const Words<4>* own = tile.quants + (first * chunk_vectors + lane());
+    quants[0] = load_weights(own + index * chunk_vectors);
+    quants[1] = load_weights(own + index * chunk_vectors + warp_threads);
+    const unsigned position = (4 * first + lane() % 4) * vector_quants + index * chunk_quants;
 #pragma unroll
     for (int part = 0; part < vector_blocks; ++part) {
-      scalings[part].load(tile, lane() / 4, position + part * vector_codes / vector_blocks);
+      scalings[part].load(tile, lane() / 4, position + part * vector_quants / vector_blocks);
     }
   }
 };
@@ -59,9 +60,9 @@ __device__ __forceinline__ unsigned spread(unsigned pair, int half) {
   return both;
 }
 
-/// Codes `index` and `index + 4`, less 8. They are spliced into 1024 for float16, which has room
-/// for two codes in its mantissa, and into 128 for bfloat16.
-__device__ __forceinline__ unsigned centered_codes(unsigned word, int index) {
+/// Quantised values `index` and `index + 4`, less 8. They are spliced into 1024 for float16, which
+/// has room for two quantised values in its mantissa, and into 128 for bfloat16.
+__device__ __forceinline__ unsigned centered_quants(unsigned word, int index) {
   constexpr unsigned base = twice(0x6400, 0x4300);
   if (same<Element, float16> && index % 2 == 1) {
     constexpr unsigned sixteenth = 0x2c002c00;
@@ -77,7 +78,7 @@ __device__ __forceinline__ unsigned centered_codes(unsigned word, int index) {
 __device__ __forceinline__ unsigned weight_pair(const Chunk& chunk, int half, int piece,
                                                 int index) {
   const Scaling& scaling = chunk.scalings[piece * vector_blocks / vector_pieces];
-  if constexpr (code_bits == 4) {
+  if constexpr (quant_bits == 4) {
     constexpr unsigned minus_zero = 0x80008000;
     const unsigned scales = scaling.scales.words[0];
     unsigned offset = minus_zero;
@@ -87,17 +88,17 @@ __device__ __forceinline__ unsigned weight_pair(const Chunk& chunk, int half, in
       const unsigned lifts = multiply_add(scaling.zeros.words[0], minus_one, eight);
       offset = spread(multiply_add(lifts, scales, minus_zero), half);
     }
-    const unsigned codes = centered_codes(chunk.codes[half].words[piece], index);
-    return multiply_add(codes, spread(scales, half), offset);
+    const unsigned quants = centered_quants(chunk.quants[half].words[piece], index);
+    return multiply_add(quants, spread(scales, half), offset);
   } else {
-    const unsigned word = chunk.codes[half].words[2 * piece + index / 2];
+    const unsigned word = chunk.quants[half].words[2 * piece + index / 2];
     return pack(weight_at(word, index % 2 * 2, scaling, half),
                 weight_at(word, index % 2 * 2 + 1, scaling, half));
   }
 }
 
 /// The weights are the fragment's 16 rows, and the rows of the left operand its 8 columns. The
-/// order along the depth is of no account, as long as both have the same.
+/// order along K is of no account, as long as both have the same.
 __device__ __forceinline__ void multiply_chunk(float (&sums)[4], const Chunk& chunk,
                                                const Piece* pieces) {
 #pragma unroll
@@ -128,12 +129,12 @@ __device__ __forceinline__ void multiply_chunk(float (&sums)[4], const Chunk& ch
       const Piece left = pieces[4 * piece];
 #pragma unroll
       for (int index = 0; index < piece_elements; ++index) {
-        const int code = piece * piece_elements + index;
+        const int quant = piece * piece_elements + index;
         total += left.element(index);
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          const unsigned word = chunk.codes[half].words[code / word_codes];
-          products[half] += centered_code(word, code % word_codes) * left.element(index);
+          const unsigned word = chunk.quants[half].words[quant / word_quants];
+          products[half] += centered_quant(word, quant % word_quants) * left.element(index);
         }
       }
     }

@@ -1,7 +1,7 @@
-// Products with weights of 4 or 8 bits.
+// GEMMs with weights of 4 or 8 bits.
 //
 // With few rows, the time goes into waiting for memory. So a block takes just one tile of columns,
-// its warps share the depth, and each loads its codes while the kernel before still
+// its warps share K, and each loads its quantised values while the kernel before still
 // runs. What is left for afterwards is one read of the left operand, and arithmetic.
 
 #include "cuda/quantized/block_chunks.cuh"
@@ -15,9 +15,9 @@ constexpr int group_rows = uses_tensor_cores ? 8 : 1;
 
 extern __shared__ __align__(16) char block_memory[];
 
-/// Where along the depth a piece starts, counted from the first chunk that the warp holds.
+/// Where along K a piece starts, counted from the first chunk that the warp holds.
 __device__ inline unsigned piece_position(unsigned piece) {
-  return (piece / chunk_pieces * 4 + piece % 4) * vector_codes +
+  return (piece / chunk_pieces * 4 + piece % 4) * vector_quants +
          piece / 4 % vector_pieces * piece_elements;
 }
 
@@ -144,12 +144,12 @@ __device__ __forceinline__ void multiply_tile(const BlockMatMulArguments& a) {
         chunks[index].load(weights, first, index);
       }
     }
-    const unsigned start = static_cast<unsigned>(first) * chunk_codes;
-    const unsigned length = start < a.depth ? min(a.depth - start, count * chunk_codes) : 0;
-    const Element* left = static_cast<const Element*>(a.left) + Index{first_row} * a.depth + start;
-    await_earlier_kernels();
+    const unsigned start = static_cast<unsigned>(first) * chunk_quants;
+    const unsigned length = start < a.k_size ? min(a.k_size - start, count * chunk_quants) : 0;
+    const Element* left = static_cast<const Element*>(a.left) + Index{first_row} * a.k_size + start;
+    pdl_wait_then_launch();
 #pragma unroll 1
-    for (int row = 0; row < rows; ++row, left += a.depth) {
+    for (int row = 0; row < rows; ++row, left += a.k_size) {
       auto* pieces = reinterpret_cast<Piece*>(own + row * a.row_pitch);
       if (a.is_aligned) {
         stage_aligned(pieces, left, count * chunk_pieces, length);
@@ -199,10 +199,10 @@ extern "C" __global__ void __launch_bounds__(most_threads, has_zeros ? 1 : 2)
   char* own = block_memory + warp * a.warp_pitch;
   const int first = warp * a.warp_chunks;
   const int count = min(static_cast<int>(a.weights.chunks) - first, a.warp_chunks);
-  RowProduct product(own, Tile(a.weights, blockIdx.x), first, count);
-  const unsigned start = first * chunk_codes;
-  const unsigned length = start < a.depth ? min(a.depth - start, count * chunk_codes) : 0;
-  await_earlier_kernels();
+  Gemv product(own, Tile(a.weights, blockIdx.x), first, count);
+  const unsigned start = first * chunk_quants;
+  const unsigned length = start < a.k_size ? min(a.k_size - start, count * chunk_quants) : 0;
+  pdl_wait_then_launch();
   product.stage(static_cast<const Element*>(a.left) + start, length);
   Result result;
   result.begin(a, blockIdx.x, 0, 1);
@@ -225,10 +225,10 @@ extern "C" __global__ void __launch_bounds__(most_threads, has_zeros ? 1 : 2)
 extern "C" __global__ void dequantize_blocks(const __grid_constant__ DequantizeArguments a) {
   constexpr int column_words = block_chunk_bytes / 4;
   constexpr int lane_words = block_tile_columns * column_words / warp_threads;
-  struct alignas(word_codes * sizeof(Element)) Weights {
-    Element elements[word_codes];
+  struct alignas(word_quants * sizeof(Element)) Weights {
+    Element elements[word_quants];
   };
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   const BlockWeights& weights = a.weights;
   for (Index item = warp_index(); item < a.tiles * weights.chunks; item += warp_count()) {
     const Index tile = item / weights.chunks;
@@ -236,23 +236,23 @@ extern "C" __global__ void dequantize_blocks(const __grid_constant__ DequantizeA
     const unsigned word = chunk * column_words + lane() % column_words;
     const Tile source(weights, a.first_tile + tile);
     const auto* own =
-        reinterpret_cast<const Words<1>*>(source.codes + chunk * chunk_vectors) + lane();
-    unsigned codes[lane_words];
+        reinterpret_cast<const Words<1>*>(source.quants + chunk * chunk_vectors) + lane();
+    unsigned quants[lane_words];
     Scaling scalings[lane_words / 2];
 #pragma unroll
     for (int index = 0; index < lane_words; ++index) {
-      codes[index] = load_weights(own + index * warp_threads).words[0];
+      quants[index] = load_weights(own + index * warp_threads).words[0];
       if (index < lane_words / 2) {
-        scalings[index].load(source, 2 * index + lane() / column_words, word * word_codes);
+        scalings[index].load(source, 2 * index + lane() / column_words, word * word_quants);
       }
     }
 #pragma unroll
     for (int index = 0; index < lane_words; ++index) {
       Weights decoded;
 #pragma unroll
-      for (int code = 0; code < word_codes; ++code) {
-        decoded.elements[code] =
-            convert<Element>(weight_at(codes[index], code, scalings[index % 4], index / 4));
+      for (int quant = 0; quant < word_quants; ++quant) {
+        decoded.elements[quant] =
+            convert<Element>(weight_at(quants[index], quant, scalings[index % 4], index / 4));
       }
       const Index column = tile * block_tile_columns + 2 * index + lane() / column_words;
       static_cast<Weights*>(a.output)[column * weights.chunks * column_words + word] = decoded;

@@ -19,7 +19,7 @@ struct BlockForm {
 
 std::string block_matmul_source(const BlockForm& form);
 
-/// The codes, scales or zeros of a BlockMatMul, rearranged as block_parameters.h says.
+/// The quantised values, scales or zeros of a BlockMatMul, rearranged as block_parameters.h says.
 Tensor pack_block_weights(const Tensor& weights);
 
 }  // namespace tenon::cuda

@@ -2,10 +2,11 @@
 
 // The arguments of block_matmul.cu, and how its weights are packed.
 //
-// Columns come in tiles of 16, and a column's codes in chunks of four 16-byte vectors. Both are
-// padded with zeros. Column 8 * half + group of a tile belongs to the lanes from 4 * group on:
+// Columns come in tiles of 16, and a column's quantised values in chunks of four 16-byte vectors.
+// Both are padded with zeros. Column 8 * half + group of a tile belongs to the lanes from 4 * group
+// on:
 //
-//     codes:            [tile, chunk, half, group, vector]
+//     quants:           [tile, chunk, half, group, vector]
 //     scales and zeros: [tile, block, group, half]
 
 #include "cuda/tiles/parameters.h"
@@ -19,13 +20,13 @@ constexpr int most_held_chunks = 4;
 constexpr int most_block_warps = 16;
 /// Between the rows that a warp keeps in shared memory, so that neighbours take different banks.
 constexpr int block_row_gap = 64;
-/// What a warp that multiplies a single row has in shared memory, in front of its codes.
+/// What a warp that multiplies a single row has in shared memory, in front of its quantised values.
 constexpr int row_header_bytes = most_held_chunks * 4 * block_chunk_bytes + 128;
 
 struct BlockWeights {
-  const void* codes;
+  const void* quants;
   const void* scales;
-  /// Null if the middle code is zero.
+  /// Null if the middle value is zero.
   const void* zeros;
   unsigned chunks;
   unsigned blocks;
@@ -41,7 +42,7 @@ struct BlockMatMulArguments {
   void* output;
   Index columns;
   int rows;
-  unsigned depth;
+  unsigned k_size;
   /// Each of these has blocks of its own.
   Divisor row_groups;
   /// How many chunks a warp takes in all, and how many of them at a time.

@@ -1,29 +1,31 @@
 #pragma once
 
-// A tile of 4-bit codes times a single row, with half the instructions of block_chunks.cuh.
+// A tile of 4-bit values times a single row, with half the instructions of block_chunks.cuh.
 //
-// The tensor cores multiply the raw codes. One row would leave seven of a fragment's eight columns
-// idle, so each column takes the row's elements of one vector of codes, and zeros elsewhere. The
-// sums of the eight vectors of two chunks then come out apart, and are scaled afterwards:
+// The tensor cores multiply the raw values. One row would leave seven of a fragment's eight columns
+// idle, so each column takes the row's elements of one vector of quantised values, and zeros
+// elsewhere. The sums of the eight vectors of two chunks then come out apart, and are scaled
+// afterwards:
 //
-//     sum (code - zero) scale x = scale (sum code x - zero sum x)
+//     sum (q - zero) scale x = scale (sum q x - zero sum x)
 //
-// The codes go through shared memory. If the module defines COPY_ENGINE as 1, that engine brings
+// The quantised values go through shared memory. If the module defines USES_TMA as 1, TMA brings
 // them, so that the loads of the row do not queue behind them.
 
 #include "cuda/quantized/block_chunks.cuh"
-#if COPY_ENGINE
+#if USES_TMA
 #include "cuda/tiles/hopper.cuh"
 #endif
 
 namespace tenon::cuda {
 
-/// In float16, a code in the low bits is a subnormal number, so a mask is all that it needs. Codes
-/// 1 and 3 stay where they are, and count 16 times as much. In bfloat16 each is spliced into 128.
+/// In float16, a quantised value in the low bits is a subnormal number, so a mask is all that it
+/// needs. Quantised values 1 and 3 stay where they are, and count 16 times as much. In bfloat16
+/// each is spliced into 128.
 constexpr bool uses_subnormals = same<Element, float16>;
 
-/// Codes `index` and `index + 4`.
-__device__ __forceinline__ unsigned raw_codes(unsigned word, int index) {
+/// Quantised values `index` and `index + 4`.
+__device__ __forceinline__ unsigned raw_quants(unsigned word, int index) {
   if constexpr (uses_subnormals) {
     return (word >> index / 2 * 8) & (0x000f000f << index % 2 * 4);
   } else {
@@ -31,21 +33,21 @@ __device__ __forceinline__ unsigned raw_codes(unsigned word, int index) {
   }
 }
 
-/// The sums of two chunks: for the even codes of each word, and for the odd ones.
+/// The sums of two chunks: for the even quantised values of each word, and for the odd ones.
 struct RawSums {
   float parities[2][4] = {};
 
   /// `pieces` are the four that meet this lane's vector, if it is its turn, and otherwise zeros.
-  __device__ __forceinline__ void multiply(const Words<4> (&codes)[2], const Piece* pieces) {
+  __device__ __forceinline__ void multiply(const Words<4> (&quants)[2], const Piece* pieces) {
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
       const Piece left = pieces[word];
 #pragma unroll
       for (int parity = 0; parity < 2; ++parity) {
-        const unsigned weights[4] = {raw_codes(codes[0].words[word], parity),
-                                     raw_codes(codes[1].words[word], parity),
-                                     raw_codes(codes[0].words[word], parity + 2),
-                                     raw_codes(codes[1].words[word], parity + 2)};
+        const unsigned weights[4] = {raw_quants(quants[0].words[word], parity),
+                                     raw_quants(quants[1].words[word], parity),
+                                     raw_quants(quants[0].words[word], parity + 2),
+                                     raw_quants(quants[1].words[word], parity + 2)};
         multiply_fragment(parities[parity], weights, left.words + 2 * parity);
       }
     }
@@ -56,7 +58,7 @@ struct RawSums {
                                           const Scaling& scaling) const {
     const float even = parities[0][2 * half + vector];
     const float odd = parities[1][2 * half + vector];
-    const float zero = has_zeros ? scaling.zeros.element(half) : middle_code;
+    const float zero = has_zeros ? scaling.zeros.element(half) : middle_quant;
     const float sum = uses_subnormals ? (16 * even + odd) * 0x1p20F - zero * total
                                       : even + odd - (zero + 128) * total;
     return sum * scaling.scales.element(half);
@@ -70,22 +72,23 @@ __device__ inline Piece by_parity(const Piece& piece) {
            __byte_perm(from[0], from[2], 0x7632), __byte_perm(from[1], from[3], 0x7632)}};
 }
 
-/// A warp's chunks. Its shared memory has the row, a vector of zeros, a barrier and then the codes.
-class RowProduct {
+/// A warp's chunks. Its shared memory has the row, a vector of zeros, a barrier and then the
+/// quantised values.
+class Gemv {
  public:
   /// Starts loading the weights.
-  __device__ __forceinline__ RowProduct(char* shared, const Tile& tile, int first, int count)
+  __device__ __forceinline__ Gemv(char* shared, const Tile& tile, int first, int count)
       : pieces_(reinterpret_cast<Piece*>(shared)),
-        codes_(reinterpret_cast<Words<4>*>(shared + row_header_bytes)),
+        quants_(reinterpret_cast<Words<4>*>(shared + row_header_bytes)),
         count_(count) {
-    fetch_codes(tile.codes + first * chunk_vectors);
+    fetch_quants(tile.quants + first * chunk_vectors);
 #pragma unroll
     for (int pair = 0; pair < pairs; ++pair) {
 #pragma unroll
       for (int vector = 0; vector < 2; ++vector) {
         if (2 * pair < count) {
           const unsigned number = 4 * first + 8 * pair + first_column() + vector;
-          scalings_[pair][vector].load(tile, lane() / 4, number * vector_codes);
+          scalings_[pair][vector].load(tile, lane() / 4, number * vector_quants);
         }
       }
     }
@@ -123,7 +126,7 @@ class RowProduct {
 
   /// Adds the lane's share of the sums of its two columns.
   __device__ __forceinline__ void multiply(float (&sums)[2]) const {
-    await_codes();
+    await_quants();
 #pragma unroll
     for (int pair = 0; pair < pairs; ++pair) {
       if (2 * pair >= count_) {
@@ -135,7 +138,7 @@ class RowProduct {
         const int vector = 4 * side + lane() % 4;
         const int place = lane() / 4 == vector ? 8 * pair + vector : 8 * pairs;
         if (side == 0 || 2 * pair + 1 < count_) {
-          const Words<4>* own = codes_ + (2 * pair + side) * chunk_vectors + lane();
+          const Words<4>* own = quants_ + (2 * pair + side) * chunk_vectors + lane();
           raw.multiply({own[0], own[warp_threads]}, pieces_ + place * vector_pieces);
         }
       }
@@ -151,12 +154,12 @@ class RowProduct {
  private:
   static constexpr int pairs = most_held_chunks / 2;
 
-#if COPY_ENGINE
+#if USES_TMA
   __device__ __forceinline__ Barrier& arrival() const {
     return *reinterpret_cast<Barrier*>(pieces_ + pairs * warp_threads + vector_pieces);
   }
 
-  __device__ __forceinline__ void fetch_codes(const Words<4>* source) {
+  __device__ __forceinline__ void fetch_quants(const Words<4>* source) {
     if (lane() == 0 && count_ > 0) {
       const unsigned bytes = count_ * chunk_vectors * sizeof(Words<4>);
       arrival().initialize(1);
@@ -166,31 +169,31 @@ class RowProduct {
       asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
       asm volatile(
           "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-          " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(codes_)),
+          " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(quants_)),
           "l"(source), "r"(bytes), "r"(shared_address(&arrival())), "l"(policy)
           : "memory");
     }
   }
 
-  __device__ __forceinline__ void await_codes() const {
+  __device__ __forceinline__ void await_quants() const {
     if (count_ > 0) {
       arrival().await(0);
     }
   }
 #else
   /// Each lane copies what it will read itself.
-  __device__ __forceinline__ void fetch_codes(const Words<4>* source) {
+  __device__ __forceinline__ void fetch_quants(const Words<4>* source) {
     for (int vector = lane(); vector < count_ * chunk_vectors; vector += warp_threads) {
-      start_copy<true>(shared_address(codes_ + vector), source + vector, true);
+      start_copy<true>(shared_address(quants_ + vector), source + vector, true);
     }
     commit_copies();
   }
 
-  __device__ __forceinline__ void await_codes() const { await_copies<0>(); }
+  __device__ __forceinline__ void await_quants() const { await_copies<0>(); }
 #endif
 
   Piece* pieces_;
-  Words<4>* codes_;
+  Words<4>* quants_;
   int count_;
   Scaling scalings_[pairs][2];
   float totals_[pairs][2];

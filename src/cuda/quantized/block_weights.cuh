@@ -8,13 +8,13 @@
 
 namespace tenon::cuda {
 
-constexpr int code_bits = BITS;
+constexpr int quant_bits = BITS;
 constexpr bool has_zeros = HAS_ZEROS;
-constexpr int word_codes = 32 / code_bits;
-constexpr int vector_codes = 4 * word_codes;
-constexpr int chunk_codes = 4 * vector_codes;
+constexpr int word_quants = 32 / quant_bits;
+constexpr int vector_quants = 4 * word_quants;
+constexpr int chunk_quants = 4 * vector_quants;
 constexpr int chunk_vectors = 4 * block_tile_columns;
-constexpr float middle_code = 1 << (code_bits - 1);
+constexpr float middle_quant = 1 << (quant_bits - 1);
 
 template <int Count>
 struct alignas(4 * Count) Words {
@@ -33,7 +33,7 @@ struct alignas(4 * Count) Words {
 using Pair = Words<sizeof(Element) / 2>;
 
 /// A weight is read once, so it is the first to leave the caches. The load is volatile to keep it
-/// in front of await_earlier_kernels().
+/// in front of pdl_wait_then_launch().
 template <int Count>
 __device__ __forceinline__ Words<Count> load_weights(const Words<Count>* source) {
   Words<Count> loaded;
@@ -52,22 +52,22 @@ __device__ __forceinline__ Words<Count> load_weights(const Words<Count>* source)
 
 /// Where the weights of one tile start.
 struct Tile {
-  const Words<4>* codes;
+  const Words<4>* quants;
   const Pair* scales;
   const Pair* zeros;
   unsigned last_block;
   int block_shift;
 
   __device__ __forceinline__ Tile(const BlockWeights& weights, unsigned tile)
-      : codes(static_cast<const Words<4>*>(weights.codes) +
-              uint64{tile} * weights.chunks * chunk_vectors),
+      : quants(static_cast<const Words<4>*>(weights.quants) +
+               uint64{tile} * weights.chunks * chunk_vectors),
         scales(static_cast<const Pair*>(weights.scales) + uint64{tile} * weights.blocks * 8),
         zeros(static_cast<const Pair*>(weights.zeros) + uint64{tile} * weights.blocks * 8),
         last_block(weights.blocks - 1),
         block_shift(weights.block_shift) {}
 };
 
-/// What turns the codes of one block into weights, for a group's two columns.
+/// What turns the quantised values of one block into weights, for a group's two columns.
 struct Scaling {
   Pair scales;
   Pair zeros;
@@ -81,9 +81,9 @@ struct Scaling {
     }
   }
 
-  /// A weight is (code - middle_code + lift) * scale.
+  /// A weight is (q - middle_quant + lift) * scale.
   __device__ __forceinline__ float lift(int half) const {
-    return has_zeros ? middle_code - zeros.element(half) : 0;
+    return has_zeros ? middle_quant - zeros.element(half) : 0;
   }
 };
 
@@ -94,20 +94,20 @@ __device__ __forceinline__ unsigned splice(unsigned word, unsigned mask, unsigne
   return result;
 }
 
-/// A code less the middle one. Its bits become the mantissa of a float whose exponent makes the
-/// lowest of them count 1, which is much cheaper than a conversion.
-__device__ __forceinline__ float centered_code(unsigned word, int index) {
-  const int shift = index * code_bits % 16;
-  const unsigned part = index < word_codes / 2 ? word : word >> 16;
-  const unsigned mask = ((1 << code_bits) - 1) << shift;
+/// A quantised value less the middle one. Its bits become the mantissa of a float whose exponent
+/// makes the lowest of them count 1, which is much cheaper than a conversion.
+__device__ __forceinline__ float centered_quant(unsigned word, int index) {
+  const int shift = index * quant_bits % 16;
+  const unsigned part = index < word_quants / 2 ? word : word >> 16;
+  const unsigned mask = ((1 << quant_bits) - 1) << shift;
   const float spliced = __uint_as_float(splice(part, mask, (150 - shift) << 23));
-  return spliced - (static_cast<float>(1 << (23 - shift)) + middle_code);
+  return spliced - (static_cast<float>(1 << (23 - shift)) + middle_quant);
 }
 
 __device__ __forceinline__ float weight_at(unsigned word, int index, const Scaling& scaling,
                                            int half) {
-  const float code = centered_code(word, index);
-  return (has_zeros ? code + scaling.lift(half) : code) * scaling.scales.element(half);
+  const float quant = centered_quant(word, index);
+  return (has_zeros ? quant + scaling.lift(half) : quant) * scaling.scales.element(half);
 }
 
 }  // namespace tenon::cuda

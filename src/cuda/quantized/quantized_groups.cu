@@ -1,4 +1,4 @@
-// The products of 8-bit codes whose matrices are too small for tensor cores: grouped and depthwise
+// The GEMMs of 8-bit values whose matrices are too small for tensor cores: grouped and depthwise
 // convolutions. A thread takes a few neighbouring filters of one pixel.
 
 #include "cuda/quantized/requantize.cuh"
@@ -13,7 +13,7 @@ __device__ __forceinline__ void for_each_tap(const QuantizedArguments& a,
   if constexpr (Axis == max_window_axes) {
     visit(corner.offset + pixels * a.channels, tap);
   } else {
-    const CodeAxis& along = a.axes[Axis];
+    const QuantizedAxis& along = a.axes[Axis];
 #pragma unroll 1
     for (int step = 0; step < along.size.value; ++step) {
       const int distance = step * along.dilation;
@@ -26,8 +26,8 @@ __device__ __forceinline__ void for_each_tap(const QuantizedArguments& a,
 }
 
 extern "C" __global__ void convolve_groups(const __grid_constant__ QuantizedArguments a) {
-  await_earlier_kernels();
-  const int zero = code_zero_at(a.code_zero);
+  pdl_wait_then_launch();
+  const int zero = input_zero_point_at(a.input_zero_point);
   const int quads = (a.filters + finished_filters - 1) / finished_filters;
   for (Index item = thread_index(); item < a.pixels * quads; item += thread_count()) {
     const Index pixel = item / quads;
@@ -56,29 +56,29 @@ extern "C" __global__ void convolve_groups(const __grid_constant__ QuantizedArgu
 }
 
 /// Adds the products of the four pairs of bytes.
-__device__ __forceinline__ void add_dot(unsigned& sum, unsigned codes, unsigned weights) {
+__device__ __forceinline__ void add_dot(unsigned& sum, unsigned quants, unsigned weights) {
   if constexpr (same<Element, int8>) {
-    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(weights));
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(quants), "r"(weights));
   } else {
-    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(weights));
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(quants), "r"(weights));
   }
 }
 
 /// For windows of up to two axes, over channels that fill aligned words. A thread keeps one word of
-/// channels through a few pixels. As in the tiles, the raw codes are multiplied, with the zero for
+/// channels through a few pixels. As in the tiles, the raw values are multiplied, with the zero for
 /// padding.
 extern "C" __global__ void __launch_bounds__(block_threads, 4)
     convolve_depthwise(const __grid_constant__ QuantizedArguments a) {
   constexpr int together = 3;
-  const CodeAxis& down = a.axes[max_window_axes - 2];
-  const CodeAxis& across = a.axes[max_window_axes - 1];
+  const QuantizedAxis& down = a.axes[max_window_axes - 2];
+  const QuantizedAxis& across = a.axes[max_window_axes - 1];
   const int quads = a.quads.value;
   const int item = thread_index();
   const int quad = item % a.quads;
   const int first = item / a.quads * a.thread_pixels;
   const int end = min(first + a.thread_pixels, static_cast<int>(a.pixels));
-  await_earlier_kernels();
-  const int zero = code_zero_at(a.code_zero);
+  pdl_wait_then_launch();
+  const int zero = input_zero_point_at(a.input_zero_point);
   const unsigned zeros = __byte_perm(zero, 0, 0);
   Finisher finisher(a, quad * finished_filters);
   finisher.expect_raw_sums(a.weights + Index{a.taps} * a.filters, a.taps, zero);
@@ -100,11 +100,11 @@ extern "C" __global__ void __launch_bounds__(block_threads, 4)
 #pragma unroll together
       for (int tap = 0; tap < across.size.value; ++tap, weights += quads) {
         const unsigned x = left + tap * across.dilation;
-        const unsigned codes = x < width ? row[uint64{x} * quads] : zeros;
+        const unsigned quants = x < width ? row[uint64{x} * quads] : zeros;
         const unsigned word = *weights;
         Finisher::for_each([&](int index) {
-          add_dot(sums.values[index], codes, word & 0xffU << 8 * index);
-          add_dot(totals.values[index], codes, 1 << 8 * index);
+          add_dot(sums.values[index], quants, word & 0xffU << 8 * index);
+          add_dot(totals.values[index], quants, 1 << 8 * index);
         });
       }
     }

@@ -11,15 +11,15 @@
 
 namespace tenon::cuda {
 
-constexpr int code_vector_bytes = 16;
-/// How much of the depth one stage of the pipeline holds.
-constexpr int code_step_bytes = 64;
+constexpr int quant_vector_bytes = 16;
+/// How much of K one stage of the pipeline holds.
+constexpr int quant_step_bytes = 64;
 /// A thread finishes this many neighbouring filters together.
 constexpr int finished_filters = 4;
 /// The most axes of a window that the tiles take.
-constexpr int tiled_code_axes = 3;
+constexpr int tiled_quant_axes = 3;
 
-struct CodeTile {
+struct QuantizedTile {
   int rows;
   int columns;
   int warp_rows;
@@ -28,7 +28,7 @@ struct CodeTile {
   static constexpr int stages = 4;
 
   constexpr int threads() const { return rows / warp_rows * columns / warp_columns * warp_threads; }
-  constexpr int stage_bytes() const { return (rows + columns) * code_step_bytes; }
+  constexpr int stage_bytes() const { return (rows + columns) * quant_step_bytes; }
   /// The sums leave through shared memory. The gap spreads the rows over the banks.
   constexpr int sum_pitch() const { return columns + 8; }
   constexpr int shared_bytes() const {
@@ -37,23 +37,23 @@ struct CodeTile {
   }
 };
 
-constexpr CodeTile large_code_tile = {128, 128, 64, 32};
-constexpr CodeTile narrow_code_tile = {128, 64, 32, 32};
-constexpr CodeTile small_code_tile = {64, 64, 32, 32};
+constexpr QuantizedTile large_quant_tile = {128, 128, 64, 32};
+constexpr QuantizedTile narrow_quant_tile = {128, 64, 32, 32};
+constexpr QuantizedTile small_quant_tile = {64, 64, 32, 32};
 
 /// A Quantization.
-struct CodeFormat {
+struct QuantizedFormat {
   bool is_present;
   bool is_signed;
   int zero;
   float scale;
   float reciprocal;
-  /// The values that are held to before they become codes.
+  /// The values that are held to before they are quantised.
   float lowest;
   float highest;
 };
 
-struct CodeAxis {
+struct QuantizedAxis {
   int input = 1;
   int output = 1;
   Divisor size;
@@ -69,7 +69,7 @@ struct CodeAxis {
 struct QuantizedArguments {
   const void* input;
   const signed char* weights;
-  const void* code_zero;
+  const void* input_zero_point;
   const int* weight_zeros;
   const int* sum_bias;
   const float* scales;
@@ -78,7 +78,7 @@ struct QuantizedArguments {
   void* output;
 
   /// A window with fewer axes takes the last ones.
-  CodeAxis axes[max_window_axes];
+  QuantizedAxis axes[max_window_axes];
   Index pixels;
   /// Of the input as the kernel reads it.
   int channels;
@@ -102,12 +102,12 @@ struct QuantizedArguments {
   /// The output and the residual may be accessed `finished_filters` at a time.
   bool is_aligned;
   bool gives_sums;
-  CodeFormat rounded_to;
-  CodeFormat rounded_from;
-  CodeFormat residual_codes;
-  CodeFormat output_codes;
+  QuantizedFormat rounded_to;
+  QuantizedFormat rounded_from;
+  QuantizedFormat residual_quants;
+  QuantizedFormat output_quants;
   Activation activation;
-  /// False if the bounds are infinite, or are part of `output_codes`.
+  /// False if the bounds are infinite, or are part of `output_quants`.
   bool clamps;
   float low;
   float high;
@@ -115,7 +115,7 @@ struct QuantizedArguments {
 
 struct PadChannelsArguments {
   const void* input;
-  const void* code_zero;
+  const void* input_zero_point;
   void* output;
   Index pixels;
   int channels;

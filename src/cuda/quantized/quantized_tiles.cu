@@ -1,23 +1,23 @@
-// Matmuls and convolutions of 8-bit codes on tensor cores, as an implicit product of [pixels, taps
-// x channels] by the filters. Steps of the depth go through a ring of stages in shared memory.
+// Matmuls and convolutions of 8-bit values on tensor cores, as an implicit GEMM of [pixels, taps
+// x channels] by the filters. Steps of K go through a ring of stages in shared memory.
 //
-// The raw codes are multiplied, and the zeros are taken out afterwards:
+// The raw values are multiplied, and the zeros are taken out afterwards:
 //
 //     sum (x - u)(w - v) = sum x w - u sum w - v sum (x - u)
 //
-// Whatever is padding, of the image or of the depth, holds u and so adds nothing.
+// Whatever is padding, of the image or of K, holds u and so adds nothing.
 //
-// The module defines CODE_TYPE as "s8" or "u8", and TURING as 1 to do with what sm_75 has.
+// The module defines QUANTIZED_TYPE as "s8" or "u8", and TURING as 1 to do with what sm_75 has.
 
 #include "cuda/quantized/requantize.cuh"
 
 namespace tenon::cuda {
 
-constexpr int step_vectors = code_step_bytes / code_vector_bytes;
+constexpr int step_vectors = quant_step_bytes / quant_vector_bytes;
 
 /// Vectors trade places so that any eight rows that ldmatrix reads lie in different banks.
 __device__ __forceinline__ int place_of(int row, int vector) {
-  return row * code_step_bytes + (vector ^ row / 2 % step_vectors) * code_vector_bytes;
+  return row * quant_step_bytes + (vector ^ row / 2 % step_vectors) * quant_vector_bytes;
 }
 
 /// `target` is an address in shared memory.
@@ -65,28 +65,29 @@ __device__ __forceinline__ void load_matrices(unsigned (&words)[4], unsigned row
                : "memory");
 }
 
-/// sums += 16x32 codes by 32x8 weights.
-__device__ __forceinline__ void multiply_codes(int (&sums)[4], const unsigned (&codes)[4],
-                                               const unsigned* weights) {
+/// sums += 16x32 quantised values by 32x8 weights.
+__device__ __forceinline__ void multiply_quants(int (&sums)[4], const unsigned (&quants)[4],
+                                                const unsigned* weights) {
 #if TURING
 #pragma unroll
   for (int part = 0; part < 4; ++part) {
-    asm("mma.sync.aligned.m8n8k16.row.col.s32." CODE_TYPE ".s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};"
+    asm("mma.sync.aligned.m8n8k16.row.col.s32." QUANTIZED_TYPE
+        ".s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};"
         : "+r"(sums[part % 2 * 2]), "+r"(sums[part % 2 * 2 + 1])
-        : "r"(codes[part]), "r"(weights[part / 2]));
+        : "r"(quants[part]), "r"(weights[part / 2]));
   }
 #else
-  asm("mma.sync.aligned.m16n8k32.row.col.s32." CODE_TYPE
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." QUANTIZED_TYPE
       ".s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-      : "r"(codes[0]), "r"(codes[1]), "r"(codes[2]), "r"(codes[3]), "r"(weights[0]),
+      : "r"(quants[0]), "r"(quants[1]), "r"(quants[2]), "r"(quants[3]), "r"(weights[0]),
         "r"(weights[1]));
 #endif
 }
 
 /// A thread's part in filling the stages: one vector of a few rows of each operand. Rows beyond the
 /// last repeat it. It walks through the taps like an odometer, so a step divides nothing.
-template <const CodeTile& Tile>
+template <const QuantizedTile& Tile>
 class Loader {
  public:
   __device__ __forceinline__ Loader(const QuantizedArguments& a, unsigned shared, Index first_pixel,
@@ -103,10 +104,11 @@ class Loader {
 #pragma unroll
     for (int pass = 0; pass < filter_passes; ++pass) {
       const Index filter = min(first_filter + row + pass * pass_rows, a.filters - 1);
-      filters_[pass] = a.weights + filter * a.steps * code_step_bytes + vector * code_vector_bytes;
+      filters_[pass] =
+          a.weights + filter * a.steps * quant_step_bytes + vector * quant_vector_bytes;
     }
     find_inside();
-    advance(vector * code_vector_bytes);
+    advance(vector * quant_vector_bytes);
   }
 
   /// `stage` is its offset in shared memory, and `zeros` has the zero in each byte.
@@ -114,18 +116,18 @@ class Loader {
     const unsigned target = target_ + stage;
 #pragma unroll
     for (int pass = 0; pass < filter_passes; ++pass) {
-      fetch_vector(target + (Tile.rows + pass * pass_rows) * code_step_bytes, filters_[pass]);
-      filters_[pass] += code_step_bytes;
+      fetch_vector(target + (Tile.rows + pass * pass_rows) * quant_step_bytes, filters_[pass]);
+      filters_[pass] += quant_step_bytes;
     }
 #pragma unroll
     for (int pass = 0; pass < pixel_passes; ++pass) {
       if (is_inside_[pass]) {
-        fetch_vector(target + pass * pass_rows * code_step_bytes, pixels_[pass]);
+        fetch_vector(target + pass * pass_rows * quant_step_bytes, pixels_[pass]);
       } else {
-        store_vector(target + pass * pass_rows * code_step_bytes, {{zeros, zeros, zeros, zeros}});
+        store_vector(target + pass * pass_rows * quant_step_bytes, {{zeros, zeros, zeros, zeros}});
       }
     }
-    advance(code_step_bytes);
+    advance(quant_step_bytes);
   }
 
  private:
@@ -133,8 +135,8 @@ class Loader {
   static constexpr int pixel_passes = Tile.rows / pass_rows;
   static constexpr int filter_passes = Tile.columns / pass_rows;
 
-  __device__ __forceinline__ const CodeAxis& along(int axis) const {
-    return a_.axes[max_window_axes - tiled_code_axes + axis];
+  __device__ __forceinline__ const QuantizedAxis& along(int axis) const {
+    return a_.axes[max_window_axes - tiled_quant_axes + axis];
   }
 
   __device__ __forceinline__ void advance(int bytes) {
@@ -143,7 +145,7 @@ class Loader {
     if (channel_ >= a_.channels) {
 #pragma unroll 1
       for (; channel_ >= a_.channels; channel_ -= a_.channels) {
-        next_tap<tiled_code_axes - 1>(distance);
+        next_tap<tiled_quant_axes - 1>(distance);
       }
       find_inside();
     }
@@ -170,7 +172,7 @@ class Loader {
     for (int pass = 0; pass < pixel_passes; ++pass) {
       is_inside_[pass] = reaches_[0] < along(0).end;
 #pragma unroll
-      for (int axis = 0; axis < tiled_code_axes; ++axis) {
+      for (int axis = 0; axis < tiled_quant_axes; ++axis) {
         is_inside_[pass] &= corners_[pass].coordinates[axis] + reaches_[axis] < along(axis).input;
       }
     }
@@ -178,21 +180,21 @@ class Loader {
 
   const QuantizedArguments& a_;
   unsigned target_;
-  Corner<tiled_code_axes> corners_[pixel_passes];
+  Corner<tiled_quant_axes> corners_[pixel_passes];
   const char* pixels_[pixel_passes];
   bool is_inside_[pixel_passes];
   const signed char* filters_[filter_passes];
   int channel_ = 0;
   /// From the window's corner to the tap.
-  unsigned reaches_[tiled_code_axes] = {};
+  unsigned reaches_[tiled_quant_axes] = {};
 };
 
 /// A warp's part of the tile.
-template <const CodeTile& Tile>
+template <const QuantizedTile& Tile>
 class WarpSums {
  public:
   __device__ __forceinline__ explicit WarpSums(unsigned shared)
-      : codes_(kept(shared + place_of(first_row() + lane() % 16, lane() / 16))),
+      : quants_(kept(shared + place_of(first_row() + lane() % 16, lane() / 16))),
         weights_(kept(shared + place_of(Tile.rows + first_column() + lane() % 8 + lane() / 16 * 8,
                                         lane() / 8 % 2))) {}
 
@@ -200,37 +202,39 @@ class WarpSums {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       unsigned weights[across / 2][4];
-      unsigned codes[down][4];
+      unsigned quants[down][4];
 #pragma unroll
       for (int pair = 0; pair < across / 2; ++pair) {
         load_matrices(weights[pair], in_half(weights_ + stage, half) + pair * block_bytes);
       }
 #pragma unroll
       for (int block = 0; block < down; ++block) {
-        load_matrices(codes[block], in_half(codes_ + stage, half) + block * block_bytes);
+        load_matrices(quants[block], in_half(quants_ + stage, half) + block * block_bytes);
       }
 #pragma unroll
       for (int block = 0; block < down; ++block) {
 #pragma unroll
         for (int column = 0; column < across; ++column) {
-          multiply_codes(sums_[block][column], codes[block], weights[column / 2] + column % 2 * 2);
+          multiply_quants(sums_[block][column], quants[block],
+                          weights[column / 2] + column % 2 * 2);
         }
       }
     }
   }
 
-  /// The sum of a row's codes is its product with ones. Each warp across the tile takes 16 rows.
+  /// The sum of a row's quantised values is its product with ones. Each warp across the tile takes
+  /// 16 rows.
   __device__ __forceinline__ void sum_rows(unsigned stage) {
     const unsigned ones[2] = {0x01010101, 0x01010101};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      unsigned codes[4];
-      load_matrices(codes, in_half(codes_ + stage, half) + warp() % warps_across * block_bytes);
-      multiply_codes(row_sums_, codes, ones);
+      unsigned quants[4];
+      load_matrices(quants, in_half(quants_ + stage, half) + warp() % warps_across * block_bytes);
+      multiply_quants(row_sums_, quants, ones);
     }
   }
 
-  /// Each row is followed by the sum of its codes.
+  /// Each row is followed by the sum of its quantised values.
   __device__ __forceinline__ void share(int* shared) const {
     struct alignas(8) Two {
       int first;
@@ -259,11 +263,11 @@ class WarpSums {
   static constexpr int across = Tile.warp_columns / 8;
   static constexpr int warps_across = Tile.columns / Tile.warp_columns;
   static_assert(down == warps_across);
-  static constexpr int block_bytes = 16 * code_step_bytes;
+  static constexpr int block_bytes = 16 * quant_step_bytes;
 
   /// The place of the vector two further along its row, for the second half of a step.
   __device__ __forceinline__ static unsigned in_half(unsigned address, int half) {
-    return address ^ half * 2 * code_vector_bytes;
+    return address ^ half * 2 * quant_vector_bytes;
   }
   __device__ __forceinline__ static int warp() { return threadIdx.x / warp_threads; }
   __device__ __forceinline__ static int first_row() {
@@ -273,14 +277,14 @@ class WarpSums {
     return warp() % warps_across * Tile.warp_columns;
   }
 
-  unsigned codes_;
+  unsigned quants_;
   unsigned weights_;
   int sums_[down][across][4] = {};
   int row_sums_[4] = {};
 };
 
 /// A thread keeps its filters, and goes down the rows a few at a time.
-template <const CodeTile& Tile>
+template <const QuantizedTile& Tile>
 __device__ __forceinline__ void finish_tile(const QuantizedArguments& a, const int* shared,
                                             Index first_pixel, int first_filter, unsigned zero) {
   constexpr int row_threads = Tile.columns / finished_filters;
@@ -291,8 +295,8 @@ __device__ __forceinline__ void finish_tile(const QuantizedArguments& a, const i
     return;
   }
   Finisher finisher(a, first_filter + column);
-  const int depth = a.steps * code_step_bytes;
-  finisher.expect_raw_sums(a.weights + Index{a.filters} * depth, depth, zero);
+  const int k_size = a.steps * quant_step_bytes;
+  finisher.expect_raw_sums(a.weights + Index{a.filters} * k_size, k_size, zero);
   const int rows = min(a.pixels - first_pixel, Index{Tile.rows});
 #pragma unroll 1
   for (int first = threadIdx.x / row_threads; first < rows; first += together * pass_rows) {
@@ -319,18 +323,20 @@ __device__ __forceinline__ void finish_tile(const QuantizedArguments& a, const i
   }
 }
 
-template <const CodeTile& Tile>
+template <const QuantizedTile& Tile>
 __device__ __forceinline__ void multiply_tile(const QuantizedArguments& a) {
   extern __shared__ __align__(128) char shared[];
-  constexpr int ahead = CodeTile::stages - 1;
+  constexpr int ahead = QuantizedTile::stages - 1;
   const Index first_pixel = Index{static_cast<int>(blockIdx.x) / a.column_tiles} * Tile.rows;
   const int first_filter = static_cast<int>(blockIdx.x) % a.column_tiles * Tile.columns;
   const auto start = static_cast<unsigned>(__cvta_generic_to_shared(shared));
   Loader<Tile> loader(a, start, first_pixel, first_filter);
   WarpSums<Tile> sums(start);
-  const auto stage_of = [&](unsigned step) { return step % CodeTile::stages * Tile.stage_bytes(); };
-  await_earlier_kernels();
-  const int zero = code_zero_at(a.code_zero);
+  const auto stage_of = [&](unsigned step) {
+    return step % QuantizedTile::stages * Tile.stage_bytes();
+  };
+  pdl_wait_then_launch();
+  const int zero = input_zero_point_at(a.input_zero_point);
   const unsigned zeros = __byte_perm(zero, 0, 0);
   const auto load = [&](int step) {
     if (step < a.steps) {
@@ -357,36 +363,36 @@ __device__ __forceinline__ void multiply_tile(const QuantizedArguments& a) {
   finish_tile<Tile>(a, reinterpret_cast<const int*>(shared), first_pixel, first_filter, zero);
 }
 
-extern "C" __global__ void __launch_bounds__(large_code_tile.threads(), 2)
+extern "C" __global__ void __launch_bounds__(large_quant_tile.threads(), 2)
     multiply_large(const __grid_constant__ QuantizedArguments a) {
-  multiply_tile<large_code_tile>(a);
+  multiply_tile<large_quant_tile>(a);
 }
 
-extern "C" __global__ void __launch_bounds__(narrow_code_tile.threads(), 3)
+extern "C" __global__ void __launch_bounds__(narrow_quant_tile.threads(), 3)
     multiply_narrow(const __grid_constant__ QuantizedArguments a) {
-  multiply_tile<narrow_code_tile>(a);
+  multiply_tile<narrow_quant_tile>(a);
 }
 
-extern "C" __global__ void __launch_bounds__(small_code_tile.threads())
+extern "C" __global__ void __launch_bounds__(small_quant_tile.threads())
     multiply_small(const __grid_constant__ QuantizedArguments a) {
-  multiply_tile<small_code_tile>(a);
+  multiply_tile<small_quant_tile>(a);
 }
 
 /// Makes each pixel whole, aligned vectors. A thread writes one.
 extern "C" __global__ void pad_channels(const __grid_constant__ PadChannelsArguments a) {
-  struct alignas(code_vector_bytes) Vector {
-    Element codes[code_vector_bytes];
+  struct alignas(quant_vector_bytes) Vector {
+    Element quants[quant_vector_bytes];
   };
-  await_earlier_kernels();
-  const Element zero = code_zero_at(a.code_zero);
+  pdl_wait_then_launch();
+  const Element zero = input_zero_point_at(a.input_zero_point);
   for (Index item = thread_index(); item < a.pixels * a.vectors; item += thread_count()) {
     const Index pixel = item / a.vectors;
-    const int first = (item - pixel * a.vectors) * code_vector_bytes;
+    const int first = (item - pixel * a.vectors) * quant_vector_bytes;
     const Element* source = static_cast<const Element*>(a.input) + pixel * a.channels + first;
     Vector vector;
 #pragma unroll
-    for (int index = 0; index < code_vector_bytes; ++index) {
-      vector.codes[index] = first + index < a.channels ? source[index] : zero;
+    for (int index = 0; index < quant_vector_bytes; ++index) {
+      vector.quants[index] = first + index < a.channels ? source[index] : zero;
     }
     static_cast<Vector*>(a.output)[item] = vector;
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// From the sums of a QuantizedProduct to its output. Integer arithmetic is unsigned, so it wraps.
+// From the sums of a QuantizedGemm to its output. Integer arithmetic is unsigned, so it wraps.
 
 #include "cuda/quantized/quantized_parameters.h"
 #include "cuda/tiles/grid.cuh"
@@ -14,19 +14,19 @@ struct alignas(finished_filters * sizeof(T)) Quad {
   T values[finished_filters];
 };
 
-__device__ inline int code_zero_at(const void* address) {
+__device__ inline int input_zero_point_at(const void* address) {
   return address == nullptr ? 0 : *static_cast<const Element*>(address);
 }
 
 /// Adding this to a small float rounds it, and leaves the integer in the low bits.
 constexpr float rounder = 0x1.8p23F;
 
-/// The code for `value`, less the zero, plus `rounder`.
-__device__ __forceinline__ float quantize(const CodeFormat& codes, float value) {
-  const float held = fminf(fmaxf(value, codes.lowest), codes.highest);
+/// The quantised value for `value`, less the zero, plus `rounder`.
+__device__ __forceinline__ float quantize(const QuantizedFormat& quants, float value) {
+  const float held = fminf(fmaxf(value, quants.lowest), quants.highest);
   // One step of Newton's turns the product with the reciprocal into the quotient, and keeps ties.
-  const float guess = held * codes.reciprocal;
-  return __fadd_rn(fmaf(fmaf(-guess, codes.scale, held), codes.reciprocal, guess), rounder);
+  const float guess = held * quants.reciprocal;
+  return __fadd_rn(fmaf(fmaf(-guess, quants.scale, held), quants.reciprocal, guess), rounder);
 }
 
 /// Not inlined, since it is long and rare.
@@ -47,12 +47,12 @@ class Finisher {
     }
   }
 
-  /// For sums of `depth` products of raw codes. What is left to the caller is to take off each
-  /// weight zero times the sum of the codes.
-  __device__ __forceinline__ void expect_raw_sums(const void* weight_sums, int depth, int zero) {
+  /// For sums of `k_size` products of raw values. What is left to the caller is to take off each
+  /// weight zero times the sum of the quantised values.
+  __device__ __forceinline__ void expect_raw_sums(const void* weight_sums, int k_size, int zero) {
     for_each([&](int index) {
       const unsigned total = static_cast<const unsigned*>(weight_sums)[filter(index)];
-      sum_bias_[index] += zero * (weight_zeros[index] * depth - total);
+      sum_bias_[index] += zero * (weight_zeros[index] * k_size - total);
     });
   }
 
@@ -61,7 +61,8 @@ class Finisher {
     return min(first_filter_ + index, a_.filters - 1);
   }
 
-  /// Apart from finish(), so that several loads can be under way. Codes come in the first value.
+  /// Apart from finish(), so that several loads can be under way. Quantised values come in the
+  /// first value.
   __device__ __forceinline__ Quad<unsigned> load_residual(Index pixel) const {
     Quad<unsigned> bits = {};
     const Index offset = pixel * a_.filters + first_filter_;
@@ -70,14 +71,14 @@ class Finisher {
     if (a_.residual == nullptr) {
       return bits;
     }
-    if (a_.is_aligned && a_.residual_codes.is_present) {
+    if (a_.is_aligned && a_.residual_quants.is_present) {
       bits.values[0] = *reinterpret_cast<const unsigned*>(bytes);
     } else if (a_.is_aligned) {
       bits = *reinterpret_cast<const Quad<unsigned>*>(words);
     } else {
 #pragma unroll
       for (int index = 0; index < finished_filters; ++index) {
-        if (index < count_ && a_.residual_codes.is_present) {
+        if (index < count_ && a_.residual_quants.is_present) {
           bits.values[0] |= static_cast<unsigned>(bytes[index]) << 8 * index;
         } else if (index < count_) {
           bits.values[index] = words[index];
@@ -112,16 +113,16 @@ class Finisher {
     if (a_.activation != Activation::none) {
       for_each([&](int index) { y[index] = apply_function(a_.activation, y[index]); });
     }
-    if (!a_.output_codes.is_present) {
+    if (!a_.output_quants.is_present) {
       store(pixel, reals);
       return;
     }
-    Quad<uint8> codes;
+    Quad<uint8> quants;
     for_each([&](int index) {
-      codes.values[index] =
-          __float_as_int(quantize(a_.output_codes, y[index])) + a_.output_codes.zero;
+      quants.values[index] =
+          __float_as_int(quantize(a_.output_quants, y[index])) + a_.output_quants.zero;
     });
-    store(pixel, codes);
+    store(pixel, quants);
   }
 
   template <typename Work>
@@ -136,14 +137,14 @@ class Finisher {
 
  private:
   __device__ __forceinline__ void add_residual(float* y, const Quad<unsigned>& residual) const {
-    const CodeFormat& codes = a_.residual_codes;
-    if (codes.is_present) {
-      // Signed codes move up by 128, and so does their zero.
-      const unsigned word = residual.values[0] ^ (codes.is_signed ? 0x80808080 : 0);
-      const float shift = rounder + (codes.zero + (codes.is_signed ? 128 : 0));
+    const QuantizedFormat& quants = a_.residual_quants;
+    if (quants.is_present) {
+      // Signed values move up by 128, and so does their zero.
+      const unsigned word = residual.values[0] ^ (quants.is_signed ? 0x80808080 : 0);
+      const float shift = rounder + (quants.zero + (quants.is_signed ? 128 : 0));
       for_each([&](int index) {
         const unsigned spliced = __byte_perm(word, __float_as_uint(rounder), 0x7650 + index);
-        y[index] += __fmul_rn(__uint_as_float(spliced) - shift, codes.scale);
+        y[index] += __fmul_rn(__uint_as_float(spliced) - shift, quants.scale);
       });
     } else if (a_.residual != nullptr) {
       for_each([&](int index) { y[index] += __uint_as_float(residual.values[index]); });
@@ -185,7 +186,7 @@ struct Corner {
     Index stride = a.channels;
 #pragma unroll
     for (int axis = Axes - 1; axis >= 0; --axis) {
-      const CodeAxis& along = a.axes[max_window_axes - Axes + axis];
+      const QuantizedAxis& along = a.axes[max_window_axes - Axes + axis];
       const Index outer = along.output == 1 ? pixel : pixel / along.output;
       coordinates[axis] = static_cast<int>(pixel - outer * along.output) * along.stride - along.pad;
       offset += coordinates[axis] * stride;

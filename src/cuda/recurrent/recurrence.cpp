@@ -17,7 +17,7 @@ constexpr int64_t widest_load_bytes = 16;
 
 Phase first_phase_of(const Recurrence& recurrence) {
   if (recurrence.cell == Recurrence::Cell::gru) {
-    return recurrence.resets_product ? Phase::gru : Phase::gru_gates;
+    return recurrence.linear_before_reset ? Phase::gru : Phase::gru_gates;
   }
   return recurrence.cell == Recurrence::Cell::lstm ? Phase::lstm : Phase::plain;
 }
@@ -93,10 +93,10 @@ Step prepare(const Gpu& gpu, const Recurrence& recurrence, const Operation& oper
   const auto load = [&](const char* name, RecurrenceTiling tiling, int64_t units) {
     const int64_t tasks = fixed.direction_count * ceil_div(fixed.batch, tiling.sequences) *
                           ceil_div(units, tiling.threads / tiling.lanes);
-    return Kernel(gpu.card, source, name, Grid{looping_blocks(gpu, tasks), tiling.threads, 0});
+    return Kernel(gpu.device, source, name, Grid{looping_blocks(gpu, tasks), tiling.threads, 0});
   };
   const int64_t sequences = fixed.direction_count * fixed.batch;
-  const Kernel start(gpu.card, source, "start", sequences * fixed.units);
+  const Kernel start(gpu.device, source, "start", sequences * fixed.units);
   const Kernel whole = load("run_whole", whole_tiling, 1);
   const Kernel narrow = load("run_narrow", narrow_tiling, fixed.units);
   const Kernel wide = load("run_wide", wide_tiling, fixed.units);

@@ -2,7 +2,7 @@
 // gates of one unit, and one of its lanes then finishes that unit.
 //
 // A step needs all of the step before. With small weights one block takes a sequence from start to
-// end. Otherwise each step is a launch over the whole card.
+// end. Otherwise each step is a launch over the whole GPU.
 
 #include "cuda/recurrent/recurrence_parameters.h"
 #include "cuda/tiles/fault.cuh"
@@ -221,7 +221,7 @@ __device__ void compute_units(const RecurrenceArguments& a, Index step, Phase ph
 
 /// Sets the states, and checks the lengths.
 extern "C" __global__ void start(const __grid_constant__ RecurrenceArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for (Index i = thread_index(); i < a.direction_count * a.batch * a.units; i += thread_count()) {
     write(a.hidden[a.steps % 2], i, read_optional(a.initial_hidden, i));
     if (a.cell != nullptr) {
@@ -235,7 +235,7 @@ extern "C" __global__ void start(const __grid_constant__ RecurrenceArguments a) 
 
 extern "C" __global__ __launch_bounds__(whole_tiling.threads) void run_whole(
     const __grid_constant__ RecurrenceArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   constexpr int teams = whole_tiling.threads / whole_tiling.lanes;
   const int phases = a.first_phase == Phase::gru_gates ? 2 : 1;
   for (Index task = blockIdx.x; task < a.direction_count * a.batch; task += gridDim.x) {
@@ -268,13 +268,13 @@ __device__ void run_phase(const RecurrenceArguments& a, Index step, Phase phase)
 
 extern "C" __global__ __launch_bounds__(narrow_tiling.threads) void run_narrow(
     const __grid_constant__ RecurrenceArguments a, Index step, Phase phase) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   run_phase<narrow_tiling.threads, narrow_tiling.lanes, narrow_tiling.sequences>(a, step, phase);
 }
 
 extern "C" __global__ __launch_bounds__(wide_tiling.threads) void run_wide(
     const __grid_constant__ RecurrenceArguments a, Index step, Phase phase) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   run_phase<wide_tiling.threads, wide_tiling.lanes, wide_tiling.sequences>(a, step, phase);
 }
 

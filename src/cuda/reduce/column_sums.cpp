@@ -29,18 +29,18 @@ Step prepare_sums(const Gpu& gpu, const Operation* before, const Operation& oper
   fixed.column_threads = power_of_two_for(loads, fixed.is_wide ? 16 : warp_threads);
   fixed.column_blocks = static_cast<int>(ceil_div(loads, fixed.column_threads));
   const int64_t slice_rows = ceil_div(fixed.rows, block_threads / fixed.column_threads);
-  const int64_t to_fill_card =
-      column_blocks_at_once(call.has_value()) * gpu.card.multiprocessors() / fixed.column_blocks;
-  fixed.splits = static_cast<int>(std::max(std::min(to_fill_card, slice_rows / least_own_rows),
+  const int64_t to_fill_gpu =
+      column_blocks_at_once(call.has_value()) * gpu.device.multiprocessors() / fixed.column_blocks;
+  fixed.splits = static_cast<int>(std::max(std::min(to_fill_gpu, slice_rows / least_own_rows),
                                            ceil_div(slice_rows, most_own_rows)));
 
   const std::string source =
       "#define ELEMENT " + kernel_type_name(input.type) + "\n" +
       (call ? "#define BEFORE\n" + column_program_struct(*before, "Before") : "") +
       "#include \"cuda/reduce/column_sums.cu\"\n";
-  const Kernel sum(gpu.card, source, takes_moments ? "column_moments" : "column_sums",
+  const Kernel sum(gpu.device, source, takes_moments ? "column_moments" : "column_sums",
                    Grid{fixed.splits * fixed.column_blocks, block_threads, 0});
-  const Kernel add(gpu.card, "cuda/reduce/column_sums.cu", input.type, "add_column_parts",
+  const Kernel add(gpu.device, "cuda/reduce/column_sums.cu", input.type, "add_column_parts",
                    fixed.columns * warp_threads);
   const auto run = [=, &operation](const Launch& launch) {
     ProgramOperands operands;

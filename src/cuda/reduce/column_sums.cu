@@ -137,7 +137,7 @@ __device__ __forceinline__ void sum_block(const ColumnArguments& a, const Before
 
 template <typename Kind>
 __device__ __forceinline__ void sum_columns(const ColumnArguments& a, const Before& before) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   __shared__ TwoSums by_thread[wide_lanes * block_threads];
   if (a.is_wide) {
     sum_block<Kind, wide_lanes>(a, before, by_thread);
@@ -161,7 +161,7 @@ extern "C" __global__ void __launch_bounds__(block_threads, column_blocks_at_onc
 
 /// A warp for each column.
 extern "C" __global__ void add_column_parts(const __grid_constant__ ColumnArguments a) {
-  pass_on_and_await();
+  pdl_launch_then_wait();
   for (Index column = warp_index(); column < a.columns; column += warp_count()) {
     TwoSums total{};
 #pragma unroll 4

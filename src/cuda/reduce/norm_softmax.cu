@@ -219,7 +219,7 @@ extern "C" __global__ void __launch_bounds__(block_threads, same<Number, float> 
       prefetch_line(static_cast<const Element*>(a.bias) + column);
     }
   }
-  pass_on_and_await();
+  pdl_launch_then_wait();
   if (a.is_wide) {
     run_rows<wide_lanes>(a, before, after);
   } else {

@@ -97,7 +97,7 @@ __device__ __forceinline__ void reduce_task(const ReduceArguments& a, const Befo
 extern "C" __global__ void __launch_bounds__(block_threads)
     reduce(const __grid_constant__ ReduceArguments a, const __grid_constant__ Before before,
            const __grid_constant__ After after) {
-  pass_on_and_await();
+  pdl_launch_then_wait();
   __shared__ Total by_thread[wide_lanes * block_threads];
   for (Index task = blockIdx.x; task < a.tasks; task += gridDim.x) {
     if (!a.is_wide) {
@@ -114,7 +114,7 @@ extern "C" __global__ void __launch_bounds__(block_threads)
 extern "C" __global__ void combine_parts(const __grid_constant__ ReduceArguments a,
                                          const __grid_constant__ Before before,
                                          const __grid_constant__ After after) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for (Index result = warp_index(); result < a.outer * a.inner; result += warp_count()) {
     Total total = identity();
     for (int split = lane(); split < a.splits; split += warp_threads) {

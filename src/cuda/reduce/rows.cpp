@@ -113,8 +113,8 @@ Step prepare_reduce(const Gpu& gpu, const Joined& joined, const std::string& sou
   a.splits = static_cast<int>(std::clamp<int64_t>(
       std::min(loads / a.slices / (is_tall ? 4 : 16), most_blocks / blocks), 1, most_splits));
   a.tasks = blocks * a.splits;
-  const Kernel reduce(gpu.card, source, "reduce", a.tasks * block_threads);
-  const Kernel combine(gpu.card, source, "combine_parts", results * warp_threads);
+  const Kernel reduce(gpu.device, source, "reduce", a.tasks * block_threads);
+  const Kernel combine(gpu.device, source, "combine_parts", results * warp_threads);
   const auto run = [=](const Launch& launch) {
     ReduceArguments arguments = a;
     arguments.parts = launch.scratch;
@@ -143,7 +143,7 @@ Step prepare_by_rows(const Gpu& gpu, const Joined& joined, const std::string& so
   const int64_t loads = a.length / lanes;
   const int64_t thread_loads = std::clamp<int64_t>(a.rows * loads / busy_threads, 1, held_loads);
   a.row_threads = power_of_two_for(ceil_div(loads, thread_loads), block_threads);
-  const Kernel kernel(gpu.card, source, "by_rows", a.rows * a.row_threads.value);
+  const Kernel kernel(gpu.device, source, "by_rows", a.rows * a.row_threads.value);
   return {[=](const Launch& launch) {
     RowArguments arguments = a;
     if (normalize != nullptr) {

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t least_part_length = 256;
 /// Each warp adds up the totals of the parts before its own, so there should not be too many.
 constexpr int64_t most_parts = 1024;
-/// This many warps keep any card busy.
+/// This many warps keep any GPU busy.
 constexpr int64_t enough_warps = 8192;
 
 }  // namespace
@@ -32,9 +32,9 @@ Step prepare(const Gpu& gpu, const Scan& scan, const Operation& operation) {
   fixed.reverse = scan.reverse;
 
   const int64_t tasks = fixed.rows * fixed.parts;
-  const Kernel total_parts(gpu.card, "cuda/reduce/scan.cu", output.type, "total_parts",
+  const Kernel total_parts(gpu.device, "cuda/reduce/scan.cu", output.type, "total_parts",
                            tasks * warp_threads);
-  const Kernel scan_parts(gpu.card, "cuda/reduce/scan.cu", output.type, "scan_parts",
+  const Kernel scan_parts(gpu.device, "cuda/reduce/scan.cu", output.type, "scan_parts",
                           tasks * fixed.lanes);
   const auto run = [=](const Launch& launch) {
     ScanArguments arguments = fixed;

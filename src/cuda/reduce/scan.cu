@@ -149,7 +149,7 @@ __device__ void scan_parts_as(const ScanArguments& a) {
 }
 
 extern "C" __global__ void total_parts(const __grid_constant__ ScanArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   if (is_real<Total> && a.kind == ScanKind::product) {
     total_parts_as<Scaled>(a);
   } else {
@@ -158,7 +158,7 @@ extern "C" __global__ void total_parts(const __grid_constant__ ScanArguments a) 
 }
 
 extern "C" __global__ void scan_parts(const __grid_constant__ ScanArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   if (is_real<Total> && a.kind == ScanKind::product) {
     scan_parts_as<Scaled>(a);
   } else {

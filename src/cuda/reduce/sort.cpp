@@ -39,7 +39,7 @@ Sorter::Sorter(const Gpu& gpu, const Sort& sort, ElementType type, int64_t rows,
   };
   const auto is_one_run = [&] { return a.target_length <= a.kept; };
 
-  const Kernel sort_runs(gpu.card, source, "sort_runs", Grid{1, sort_threads, 0});
+  const Kernel sort_runs(gpu.device, source, "sort_runs", Grid{1, sort_threads, 0});
   do {
     const auto slots = static_cast<std::uint64_t>(std::min<int64_t>(a.target_length, sort_slots));
     const auto run = static_cast<int64_t>(std::bit_ceil(slots));
@@ -48,7 +48,7 @@ Sorter::Sorter(const Gpu& gpu, const Sort& sort, ElementType type, int64_t rows,
     passes_.push_back({sort_runs.with_blocks(looping_blocks(gpu, blocks)), a});
   } while (!is_one_run() && count <= small_count);
 
-  const Kernel merge_runs(gpu.card, source, "merge_runs", rows * a.target_length);
+  const Kernel merge_runs(gpu.device, source, "merge_runs", rows * a.target_length);
   while (!is_one_run()) {
     start_pass(a.kept, 2 * a.kept);
     passes_.push_back({merge_runs, a});

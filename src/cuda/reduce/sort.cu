@@ -94,7 +94,7 @@ __device__ void order_runs(Entry* entries, int run, bool only_first) {
 /// Sorts runs whose length is a power of two, as many at once as fill a block's slots.
 extern "C" __global__ __launch_bounds__(sort_threads) void sort_runs(
     const __grid_constant__ SortArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   __shared__ Entry entries[sort_slots];
   const int run = static_cast<int>(a.run);
   const Index row_runs = (a.source_length + run - 1) / run;
@@ -126,7 +126,7 @@ extern "C" __global__ __launch_bounds__(sort_threads) void sort_runs(
 /// Merges neighbouring runs. A thread finds by bisection how many of the other run come before its
 /// own element.
 extern "C" __global__ void merge_runs(const __grid_constant__ SortArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for (Index i = thread_index(); i < a.rows * a.source_length; i += thread_count()) {
     const Index row = i / a.source_length;
     const Index place = i % a.source_length;

@@ -92,19 +92,19 @@ __device__ __forceinline__ void load_transposed(unsigned (&words)[4], unsigned a
 /// sums[0..3] += 16x16 by 16x8.
 __device__ __forceinline__ void multiply_fragment(float* sums, const unsigned (&left)[4],
                                                   const unsigned* right) {
-  asm("mma.sync.aligned.m16n8" PTX_DEPTH ".row.col.f32." PTX_TYPE "." PTX_TYPE
+  asm("mma.sync.aligned.m16n8" PTX_K ".row.col.f32." PTX_TYPE "." PTX_TYPE
       ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));
 }
 
 /// sums += left x tile^T, for a tile of [Columns, Depth].
-template <int Pitch, int Columns, int Depth>
-__device__ __forceinline__ void multiply_by_transpose(Sums<Columns>& sums,
-                                                      const Operand<Depth>& left, unsigned tile) {
+template <int Pitch, int Columns, int K>
+__device__ __forceinline__ void multiply_by_transpose(Sums<Columns>& sums, const Operand<K>& left,
+                                                      unsigned tile) {
   const unsigned own = tile + (lane() % 8 + lane() / 16 * 8) * Pitch + lane() / 8 % 2 * 16;
 #pragma unroll
-  for (int step = 0; step < Depth / 16; ++step) {
+  for (int step = 0; step < K / 16; ++step) {
 #pragma unroll
     for (int column = 0; column < Columns; column += 16) {
       unsigned right[4];
@@ -119,12 +119,12 @@ __device__ __forceinline__ void multiply_by_transpose(Sums<Columns>& sums,
 }
 
 /// sums += left x tile, for a tile of [Depth, Columns].
-template <int Pitch, int Columns, int Depth>
-__device__ __forceinline__ void multiply(Sums<Columns>& sums, const Operand<Depth>& left,
+template <int Pitch, int Columns, int K>
+__device__ __forceinline__ void multiply(Sums<Columns>& sums, const Operand<K>& left,
                                          unsigned tile) {
   const unsigned own = tile + lane() % 16 * Pitch + lane() / 16 * 16;
 #pragma unroll
-  for (int step = 0; step < Depth / 16; ++step) {
+  for (int step = 0; step < K / 16; ++step) {
 #pragma unroll
     for (int column = 0; column < Columns; column += 16) {
       unsigned right[4];

@@ -10,9 +10,9 @@
 #include "cuda/tiles/numbers.cuh"
 
 #ifdef PTX_TF32
-#define PTX_DEPTH "k8"
+#define PTX_K "k8"
 #else
-#define PTX_DEPTH "k16"
+#define PTX_K "k16"
 #endif
 
 namespace tenon::cuda {
@@ -41,7 +41,7 @@ __device__ inline int first_column() {
   return 2 * (lane() % 4);
 }
 
-/// 16 rows of half-precision elements, as the left operand of a product: four words for each 16
+/// 16 rows of half-precision elements, as the left operand of a GEMM: four words for each 16
 /// columns.
 template <int Columns>
 struct Operand {

@@ -6,18 +6,19 @@
 
 namespace tenon::cuda {
 
-/// From sm_90 on, a kernel starts while the one before it still runs. So every kernel calls this
-/// before it touches any memory but weights. It then lets the next one start.
-__device__ inline void await_earlier_kernels() {
+/// Programmatic dependent launch: from sm_90 on, a kernel starts while the one before it still
+/// runs. So every kernel calls this before it touches any memory but weights. It then lets the next
+/// one start.
+__device__ inline void pdl_wait_then_launch() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-/// The same for a light kernel. It lets the next one start at once, so that a product after it
-/// loads its first weights while the product before it still runs.
-__device__ inline void pass_on_and_await() {
+/// The same for a light kernel. It lets the next one start at once, so that a GEMM after it
+/// loads its first weights while the GEMM before it still runs.
+__device__ inline void pdl_launch_then_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -61,12 +62,12 @@ __device__ T warp_sum(T value) {
 }
 
 /// Named barriers, for a part of the block.
-__device__ inline void meet(int barrier, int threads) {
+__device__ inline void barrier_sync(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 /// Returns whether any of the threads said yes.
-__device__ inline bool meet_and_ask(int barrier, int threads, bool says_yes) {
+__device__ inline bool barrier_any(int barrier, int threads, bool says_yes) {
   int answer;
   asm volatile(
       "{ .reg .pred own, any; setp.ne.b32 own, %3, 0; bar.red.or.pred any, %1, %2, own;\n"
@@ -77,7 +78,7 @@ __device__ inline bool meet_and_ask(int barrier, int threads, bool says_yes) {
   return answer != 0;
 }
 
-__device__ inline void signal(int barrier, int threads) {
+__device__ inline void barrier_arrive(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 

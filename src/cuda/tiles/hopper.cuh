@@ -1,6 +1,6 @@
 #pragma once
 
-// Tile primitives for sm_90a: barriers in shared memory, the copy engine (TMA) and wgmma.
+// Tile primitives for sm_90a: barriers in shared memory, TMA and wgmma.
 //
 // A tile in shared memory is cut into slabs of 64 columns. A slab's rows are 128 bytes each, and
 // the 16-byte pieces of a row are swizzled by the row's number modulo 8.
@@ -73,12 +73,12 @@ struct Ring {
   }
 
   // For the producer.
-  __device__ void await_room(unsigned item) { emptied[item % Stages].await(item / Stages - 1); }
+  __device__ void await_empty(unsigned item) { emptied[item % Stages].await(item / Stages - 1); }
   __device__ void fill(unsigned item) { filled[item % Stages].arrive(); }
 
   /// Waits for room, and returns the barrier that the item's loads complete.
   __device__ Barrier& reserve(unsigned item, unsigned bytes) {
-    await_room(item);
+    await_empty(item);
     filled[item % Stages].arrive_expecting(bytes);
     return filled[item % Stages];
   }
@@ -93,7 +93,7 @@ struct Ring {
   }
 };
 
-/// Shows this thread's plain writes to shared memory to the copy engine and to wgmma.
+/// Shows this thread's plain writes to shared memory to TMA and to wgmma.
 __device__ inline void publish_shared_writes() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -188,13 +188,13 @@ __device__ inline uint64 describe(unsigned address, unsigned slab_bytes) {
 #else
 #define UNTRANSPOSED ", 0, 0"
 #endif
-#define WGMMA(columns, names, adds, operands)                                                     \
-  "{ .reg .pred adds; setp.ne.b32 adds, " adds                                                    \
-  ", 0;\n"                                                                                        \
-  "wgmma.mma_async.sync.aligned.m64n" #columns PTX_DEPTH ".f32." PTX_TYPE "." PTX_TYPE " {" names \
+#define WGMMA(columns, names, adds, operands)                                                 \
+  "{ .reg .pred adds; setp.ne.b32 adds, " adds                                                \
+  ", 0;\n"                                                                                    \
+  "wgmma.mma_async.sync.aligned.m64n" #columns PTX_K ".f32." PTX_TYPE "." PTX_TYPE " {" names \
   "}, " operands "; }"
 
-/// One step of 32 bytes in depth: sums = left x right^T, plus the old sums if `adds`.
+/// One step of 32 bytes in K: sums = left x right^T, plus the old sums if `adds`.
 template <int Columns>
 __device__ __forceinline__ void wgmma_shared(float* sums, uint64 left, uint64 right, int adds) {
   if constexpr (Columns == 256) {
@@ -257,16 +257,15 @@ __device__ __forceinline__ void pin(Sums<Columns>& sums) {
 }
 
 /// A warpgroup starts sums = (64 rows of `left`, from `row` on) x right^T.
-template <int LeftRows, int Columns, int Depth>
-__device__ __forceinline__ void start_product(Sums<Columns>& sums,
-                                              const SharedTile<LeftRows, Depth>& left, int row,
-                                              const SharedTile<Columns, Depth>& right) {
+template <int LeftRows, int Columns, int K>
+__device__ __forceinline__ void start_gemm(Sums<Columns>& sums, const SharedTile<LeftRows, K>& left,
+                                           int row, const SharedTile<Columns, K>& right) {
   const uint64 left_start = describe(left.address(0, row), 16);
   const uint64 right_start = describe(right.address(), 16);
   pin(sums);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-  for (int column = 0; column < Depth; column += 16) {
+  for (int column = 0; column < K; column += 16) {
     const int slab = column / slab_columns;
     const int within = column % slab_columns * 2;
     wgmma_shared<Columns>(sums.values, left_start + (slab * left.slab_bytes + within) / 16,
@@ -276,25 +275,24 @@ __device__ __forceinline__ void start_product(Sums<Columns>& sums,
 }
 
 /// A warpgroup starts sums = left x right, plus the old sums if `adds`.
-template <int Columns, int Depth, int RightColumns>
-__device__ __forceinline__ void start_product(Sums<Columns>& sums, const Operand<Depth>& left,
-                                              const SharedTile<Depth, RightColumns>& right,
-                                              bool adds) {
-  constexpr int slab_bytes = SharedTile<Depth, RightColumns>::slab_bytes;
+template <int Columns, int K, int RightColumns>
+__device__ __forceinline__ void start_gemm(Sums<Columns>& sums, const Operand<K>& left,
+                                           const SharedTile<K, RightColumns>& right, bool adds) {
+  constexpr int slab_bytes = SharedTile<K, RightColumns>::slab_bytes;
   const uint64 right_start = describe(right.address(), slab_bytes);
   pin(sums);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-  for (int step = 0; step < Depth / 16; ++step) {
+  for (int step = 0; step < K / 16; ++step) {
     wgmma_registers<Columns, slab_bytes>(sums.values, left.words[step],
                                          right_start + step * slab_row_bytes, adds || step > 0);
   }
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/// Waits until at most `Pending` products are unfinished, which must finish that of `sums`.
+/// Waits until at most `Pending` GEMMs are unfinished, which must finish that of `sums`.
 template <int Pending, int Columns>
-__device__ __forceinline__ void await_product(Sums<Columns>& sums) {
+__device__ __forceinline__ void wgmma_wait(Sums<Columns>& sums) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
   pin(sums);
 }

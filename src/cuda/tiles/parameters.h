@@ -38,7 +38,7 @@ constexpr int operator%(int number, Divisor divisor) {
   return number - number / divisor * divisor.value;
 }
 
-/// CUtensorMap: what the copy engine knows of a tensor.
+/// CUtensorMap: what TMA knows of a tensor.
 struct alignas(64) TensorMap {
   unsigned long long words[16];
 };
@@ -166,13 +166,13 @@ struct RowArguments {
 };
 
 struct MatMulArguments {
-  /// The output's. The operands are laid over it, and step along the depth by their own stride.
+  /// The output's. The operands are laid over it, and step along K by their own stride.
   Extents extents;
   Strided left;
   Strided right;
   void* output;
-  Index depth;
-  Index right_depth_stride;
+  Index k_size;
+  Index right_k_stride;
 };
 
 /// `none`, then the opcodes from tanh to gelu_tanh in their order.

@@ -35,8 +35,8 @@ Step prepare_norm(const Gpu& gpu, const Operation* before, const Operation& oper
                          kernel_type_name(output.type), program_struct(program, "Before"), file);
     call.emplace(*before);
   }
-  const Kernel differentiate(gpu.card, source, "norm_gradient", groups * block_threads);
-  const Kernel sum(gpu.card, source, "sum_norm_parts",
+  const Kernel differentiate(gpu.device, source, "norm_gradient", groups * block_threads);
+  const Kernel sum(gpu.device, source, "sum_norm_parts",
                    ceil_div(2 * length, summed_columns) * block_threads);
   const auto run = [=, &operation](const Launch& launch) {
     ProgramOperands operands;
@@ -77,7 +77,7 @@ Step prepare(const Gpu& gpu, const NormalizeGradient& /*primitive*/, const Opera
 
 Step prepare(const Gpu& gpu, const LogSumExp& /*primitive*/, const Operation& operation) {
   const CrossEntropyArguments fixed = arguments_for(operation.inputs[0]);
-  const Kernel kernel(gpu.card, file, operation.inputs[0].type, "log_sum_exp",
+  const Kernel kernel(gpu.device, file, operation.inputs[0].type, "log_sum_exp",
                       fixed.rows * block_threads);
   return {[=](const Launch& launch) {
     CrossEntropyArguments a = fixed;
@@ -91,7 +91,7 @@ Step prepare(const Gpu& gpu, const CrossEntropyGradient& /*primitive*/,
              const Operation& operation) {
   CrossEntropyArguments fixed = arguments_for(operation.inputs[0]);
   fixed.gradient_stride = operation.output().strides[0];
-  const Kernel kernel(gpu.card, file, operation.output().type, "cross_entropy_gradient",
+  const Kernel kernel(gpu.device, file, operation.output().type, "cross_entropy_gradient",
                       fixed.rows * block_threads);
   return {[=](const Launch& launch) {
     CrossEntropyArguments a = fixed;

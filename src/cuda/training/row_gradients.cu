@@ -118,7 +118,7 @@ __device__ __forceinline__ void differentiate_columns(const NormGradientArgument
 extern "C" __global__ void __launch_bounds__(block_threads)
     norm_gradient(const __grid_constant__ NormGradientArguments a,
                   const __grid_constant__ Before before) {
-  pass_on_and_await();
+  pdl_launch_then_wait();
   __shared__ RowMoments moments[norm_block_rows];
   for (Index group = blockIdx.x; group * norm_block_rows < a.rows; group += gridDim.x) {
     const int warp = threadIdx.x / warp_threads;
@@ -135,7 +135,7 @@ extern "C" __global__ void __launch_bounds__(block_threads)
 
 extern "C" __global__ void __launch_bounds__(block_threads)
     sum_norm_parts(const __grid_constant__ NormGradientArguments a) {
-  pass_on_and_await();
+  pdl_launch_then_wait();
   constexpr int slices = block_threads / summed_columns;
   __shared__ Number by_slice[slices][summed_columns];
   const Index groups = (a.rows + norm_block_rows - 1) / norm_block_rows;
@@ -192,7 +192,7 @@ struct ScaledSum {
 /// A block reads a row once.
 extern "C" __global__ void __launch_bounds__(block_threads)
     log_sum_exp(const __grid_constant__ CrossEntropyArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   constexpr int warps = block_threads / warp_threads;
   __shared__ Number by_warp[2][warps];
   for (Index row = blockIdx.x; row < a.rows; row += gridDim.x) {
@@ -226,7 +226,7 @@ extern "C" __global__ void __launch_bounds__(block_threads)
 /// A row that is ignored, as most of a masked language model's are, is not read.
 extern "C" __global__ void __launch_bounds__(block_threads)
     cross_entropy_gradient(const __grid_constant__ CrossEntropyArguments a) {
-  await_earlier_kernels();
+  pdl_wait_then_launch();
   for (Index row = blockIdx.x; row < a.rows; row += gridDim.x) {
     const Number factor = static_cast<const Number*>(a.factors)[row];
     const Number log_sum = static_cast<const Number*>(a.log_sums)[row];

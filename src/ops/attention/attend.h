@@ -23,8 +23,8 @@ struct AttentionOperands {
   View new_value{};
 };
 
-/// Returns [batch, heads, queries, value depth]. The heads lie innermost in memory, so joining them
-/// afterwards is free.
+/// Returns [batch, heads, queries, value head size]. The heads lie innermost in memory, so joining
+/// them afterwards is free.
 View attend(Recorder& recorder, Attention attention, const AttentionOperands& operands);
 
 }  // namespace tenon

@@ -134,11 +134,11 @@ void attention_shape(Inference& inference) {
   inference.set_shape(scores, scores_output);
 }
 
-Attention primitive_of(const Lowering& lowering, int64_t depth) {
+Attention primitive_of(const Lowering& lowering, int64_t head_size) {
   const Attributes& attributes = lowering.attributes();
   const Inference& facts = lowering.facts;
   return {
-      .scale = attributes.real("scale", default_scale(depth)),
+      .scale = attributes.real("scale", default_scale(head_size)),
       .mask_hides_keys = true,
       .softcap = std::max(attributes.real("softcap", 0), 0.0F),
       .keys_before = attributes.integer("left_window_size", Attention::unbounded),
@@ -235,8 +235,8 @@ class Expansion {
     Value* queries = heads_of(query);
     Value* keys = with_past(past_key, heads_of(key));
     Value* values = with_past(past_value, heads_of(value));
-    const Dim depth = queries->fact.shape.value()[3];
-    if (!attributes_.has("scale") && !depth.is_constant()) {
+    const Dim head_size = queries->fact.shape.value()[3];
+    if (!attributes_.has("scale") && !head_size.is_constant()) {
       lack_gradient("with heads of a free size, and no scale");
     }
     const bool is_plain = inputs_[past_key] == nullptr && inputs_[key_lengths] == nullptr;
@@ -244,7 +244,7 @@ class Expansion {
     const float softcap = std::max(attributes_.real("softcap", 0), 0.0F);
     const Attributes attributes = {
         {"scale", attributes_.has("scale") ? attributes_.required<float>("scale")
-                                           : default_scale(depth.value())},
+                                           : default_scale(head_size.value())},
         {"is_causal", int64_t{is_causal && is_plain ? 1 : 0}}};
     const std::vector<Value*> operands = {
         queries,
@@ -254,7 +254,7 @@ class Expansion {
         nullptr,
         nullptr};
     Value* heads =
-        may_fuse && softcap == 0 && values->fact.shape.value()[3] == depth
+        may_fuse && softcap == 0 && values->fact.shape.value()[3] == head_size
             ? builder_.add_node(*find_operator(dropout_attention_operator), operands, attributes, 2)
                   .outputs[0]
             : expand_attention(builder_, operands, attributes, softcap);

@@ -1,7 +1,7 @@
 // FusedAttention: softmax(scale * query x key + mask) x value, as the rewrites recognise it.
 //
 // The inputs are those of the two MatMuls that it stands for, so the key comes transposed, as
-// [..., depth, keys]. They have two to four axes, and broadcast just as they did in the plain
+// [..., head size, keys]. They have two to four axes, and broadcast just as they did in the plain
 // graph.
 
 #include "ops/attention/attend.h"
@@ -34,12 +34,12 @@ void lower_attention(Lowering& lowering) {
   const auto as_heads = [&](const View& view) {
     return broadcast_to(view, {shape[0], shape[1], view.extent(-2), view.extent(-1)});
   };
-  // The mask may have more queries, or more keys, than the product that it is added to.
-  const int64_t depth = lowering.input(0).extent(-1);
+  // The mask may have more queries, or more keys, than the matmul that it is added to.
+  const int64_t head_size = lowering.input(0).extent(-1);
   const View value = as_heads(lowering.input(2));
-  const View query = broadcast_to(lowering.input(0), {shape[0], shape[1], shape[2], depth});
+  const View query = broadcast_to(lowering.input(0), {shape[0], shape[1], shape[2], head_size});
   const View key = broadcast_to(transpose_matrices(lowering.input(1)),
-                                {shape[0], shape[1], value.shape[2], depth});
+                                {shape[0], shape[1], value.shape[2], head_size});
   const Attention attention{lowering.attributes().required<float>("scale"),
                             lowering.attributes().flag("nan_weights_to_zero")};
   const View result = attend(recorder, attention, {query, key, value, lowering.input(3)});

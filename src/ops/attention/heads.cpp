@@ -8,15 +8,15 @@
 
 namespace tenon {
 
-Dim head_depth(const Dim& width, int64_t heads) {
+Dim head_size_of(const Dim& width, int64_t heads) {
   if (heads < 1 || (width.is_constant() && width.value() % heads != 0)) {
     reject("cannot cut a width of {} into {} heads", width.to_string(), heads);
   }
   return floor_div(width, heads);
 }
 
-float default_scale(int64_t depth) {
-  return static_cast<float>(1 / std::sqrt(static_cast<double>(std::max<int64_t>(depth, 1))));
+float default_scale(int64_t head_size) {
+  return static_cast<float>(1 / std::sqrt(static_cast<double>(std::max<int64_t>(head_size, 1))));
 }
 
 Dims split_heads(const Dims& shape, int64_t heads) {
@@ -26,7 +26,7 @@ Dims split_heads(const Dims& shape, int64_t heads) {
   if (shape.size() != 3) {
     reject("a tensor of heads must have 3 or 4 axes, and one has the shape {}", to_string(shape));
   }
-  return {shape[0], heads, shape[1], head_depth(shape[2], heads)};
+  return {shape[0], heads, shape[1], head_size_of(shape[2], heads)};
 }
 
 View split_heads(Recorder& recorder, const View& view, int64_t heads) {
@@ -86,8 +86,8 @@ void check_heads(const Dims& query, const Dims& key, const Dims& value) {
   }
 }
 
-View rotate_heads(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
-                  const View& positions, bool interleaved) {
+View apply_rope(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
+                const View& positions, bool interleaved) {
   if (cosines.shape[1] == 0 || heads.size() == 0) {
     return heads;
   }
@@ -97,20 +97,19 @@ View rotate_heads(Recorder& recorder, const View& heads, const View& cosines, co
   const bool is_by_token = heads.strides[2] > heads.strides[1];
   View result = recorder.allocate(heads.type, heads.shape,
                                   is_by_token ? AxisOrder{0, 2, 1, 3} : row_major_order(4));
-  recorder.emit(Rotate{interleaved},
+  recorder.emit(Rope{interleaved},
                 {heads.stride(-1) == 1 ? heads : recorder.dense(heads), as_table(cosines),
                  as_table(sines), broadcast_to(positions, {heads.shape[0], heads.shape[2]})},
                 result);
   return result;
 }
 
-View rotate_heads(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
-                  bool interleaved) {
+View apply_rope(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
+                bool interleaved) {
   const Shape& shape = cosines.shape;
   const Shape rows = {shape[0] * shape[1], shape[2]};
-  return rotate_heads(recorder, heads, recorder.reshape(cosines, rows),
-                      recorder.reshape(sines, rows),
-                      reinterpret(recorder.iota(rows[0]), {shape[0], shape[1]}), interleaved);
+  return apply_rope(recorder, heads, recorder.reshape(cosines, rows), recorder.reshape(sines, rows),
+                    reinterpret(recorder.iota(rows[0]), {shape[0], shape[1]}), interleaved);
 }
 
 void drop_unread_outputs(Import& node) {

@@ -1,18 +1,18 @@
 #pragma once
 
-// Tensors of attention heads, which are [batch, heads, tokens, depth]. Files also hold them side by
-// side, as [batch, tokens, heads * depth].
+// Tensors of attention heads, which are [batch, heads, tokens, head size]. Files also hold them
+// side by side, as [batch, tokens, heads * head size].
 
 #include "ops/framework/inference.h"
 #include "ops/framework/recorder.h"
 
 namespace tenon {
 
-/// The depth of each of `heads` heads that are `width` wide together. Throws if there is none.
-Dim head_depth(const Dim& width, int64_t heads);
+/// The size of each of `heads` heads that are `width` wide together. Throws if there is none.
+Dim head_size_of(const Dim& width, int64_t heads);
 
-/// 1 / sqrt(depth).
-float default_scale(int64_t depth);
+/// 1 / sqrt(head size).
+float default_scale(int64_t head_size);
 
 /// From side by side to heads. What has four axes already stays as it is.
 Dims split_heads(const Dims& shape, int64_t heads);
@@ -39,12 +39,12 @@ void check_heads(const Dims& query, const Dims& key, const Dims& value);
 /// Turns pairs of each head's first elements, each by its own angle. The cosines and sines are
 /// [batch or 1, tokens, pairs]. A pair is two neighbours if it is interleaved, and otherwise lies
 /// `pairs` apart.
-View rotate_heads(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
-                  bool interleaved);
+View apply_rope(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
+                bool interleaved);
 
 /// The same with tables of [positions, pairs], and each token's position as int64.
-View rotate_heads(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
-                  const View& positions, bool interleaved);
+View apply_rope(Recorder& recorder, const View& heads, const View& cosines, const View& sines,
+                const View& positions, bool interleaved);
 
 /// An `import` hook for an operator whose last outputs cost something to make.
 void drop_unread_outputs(Import& node);

@@ -80,20 +80,20 @@ void linear_shape(Inference& inference) {
   expect_rank(inference, query, "the query", 3);
   const Dim& batch = inference.shape(query)[0];
   const Dim& tokens = inference.shape(query)[1];
-  const Dim depth = head_depth(inference.shape(query)[2], heads.query);
-  expect_shape(inference, key, "the key", {batch, tokens, depth * heads.key});
+  const Dim head_size = head_size_of(inference.shape(query)[2], heads.query);
+  expect_shape(inference, key, "the key", {batch, tokens, head_size * heads.key});
   expect_shape(inference, value, "the value", {batch, tokens, any_size()});
-  const Dim value_depth = head_depth(inference.shape(value)[2], heads.state);
-  if (depth == 0 || value_depth == 0) {
+  const Dim value_head_size = head_size_of(inference.shape(value)[2], heads.state);
+  if (head_size == 0 || value_head_size == 0) {
     reject("its heads must not be empty");
   }
-  const Dims state = {batch, heads.state, depth, value_depth};
+  const Dims state = {batch, heads.state, head_size, value_head_size};
   expect_shape(inference, past_state, "past_state", state);
-  expect_width(inference, decay, "decay", heads.state, depth * heads.state);
+  expect_width(inference, decay, "decay", heads.state, head_size * heads.state);
   expect_width(inference, beta, "beta", heads.state, 1);
-  inference.set_shape({batch, tokens, value_depth * heads.output()});
+  inference.set_shape({batch, tokens, value_head_size * heads.output()});
   inference.set_shape(state, 1);
-  inference.set_shape({batch, tokens, heads.state, depth, value_depth}, 2);
+  inference.set_shape({batch, tokens, heads.state, head_size, value_head_size}, 2);
 }
 
 /// The primitive's inputs.
@@ -138,8 +138,9 @@ void lower_linear(Lowering& lowering) {
     outputs[1] = inputs[LinearAttention::state];
   } else {
     const float scale = lowering.attributes().real("scale", 0);
-    const int64_t depth = inputs[LinearAttention::key].shape[3];
-    recorder.emit_many(LinearAttention{scale == 0 ? default_scale(depth) : scale}, inputs, outputs);
+    const int64_t head_size = inputs[LinearAttention::key].shape[3];
+    recorder.emit_many(LinearAttention{scale == 0 ? default_scale(head_size) : scale}, inputs,
+                       outputs);
   }
   outputs[0] = reinterpret(outputs[0], lowering.output_shape());
   for (size_t index = 0; index < lowering.facts.outputs.size(); ++index) {

@@ -1,4 +1,4 @@
-// RotaryEmbedding, as the standard has it and as com.microsoft had it first.
+// RoPE: RotaryEmbedding, as the standard has it and as com.microsoft had it first.
 
 #include "ops/attention/heads.h"
 #include "ops/autodiff/backward.h"
@@ -11,7 +11,7 @@ namespace {
 enum Input : std::uint8_t { data, cos_cache, sin_cache, position_ids };
 
 /// The com.microsoft operator lets one position stand for the first of a run, lets the caches be
-/// wider than is needed, and can take the heads' depth from them.
+/// wider than is needed, and can take the head size from them.
 constexpr std::string_view microsoft_rules = "microsoft_rules";
 
 /// Its scale changes nothing, and packed batches only lift a limit on the number of tokens.
@@ -38,21 +38,22 @@ Dims heads_of(const Inference& inference) {
       inference.attributes.flag("rotary_embedding_dim")) {
     reject("an input of 3 axes needs num_heads");
   }
-  const Dim depth = inference.shape(cos_cache).back() * 2;
-  const Dim count = depth == 0 ? Dim(0) : floor_div(shape[2], depth);
-  if (known_to_differ(count * depth, shape[2])) {
-    reject("cannot cut a width of {} into heads of {}", shape[2].to_string(), depth.to_string());
+  const Dim head_size = inference.shape(cos_cache).back() * 2;
+  const Dim count = head_size == 0 ? Dim(0) : floor_div(shape[2], head_size);
+  if (known_to_differ(count * head_size, shape[2])) {
+    reject("cannot cut a width of {} into heads of {}", shape[2].to_string(),
+           head_size.to_string());
   }
-  return {shape[0], count, shape[1], depth};
+  return {shape[0], count, shape[1], head_size};
 }
 
-Dim pair_count(const Inference& inference, const Dim& depth) {
+Dim pair_count(const Inference& inference, const Dim& head_size) {
   const int64_t asked = inference.attributes.integer("rotary_embedding_dim", 0);
-  const Dim turned = asked == 0 ? depth : Dim(asked);
-  const bool fits = asked >= 0 && (!depth.is_constant() || asked <= depth.value());
+  const Dim turned = asked == 0 ? head_size : Dim(asked);
+  const bool fits = asked >= 0 && (!head_size.is_constant() || asked <= head_size.value());
   if (!fits || (turned.is_constant() && turned.value() % 2 != 0)) {
     reject("cannot turn {} elements of a head of {} in pairs", turned.to_string(),
-           depth.to_string());
+           head_size.to_string());
   }
   return floor_div(turned, 2);
 }
@@ -104,8 +105,8 @@ void lower_rotary(Lowering& lowering) {
   };
   const View input = lowering.input(data);
   const View cosines = table(cos_cache);
-  const View turned = rotate_heads(recorder, split_heads(recorder, input, shape[1]), cosines,
-                                   table(sin_cache), lowering.attributes().flag("interleaved"));
+  const View turned = apply_rope(recorder, split_heads(recorder, input, shape[1]), cosines,
+                                 table(sin_cache), lowering.attributes().flag("interleaved"));
   lowering.results = {input.rank() == 3 ? merge_heads(recorder, turned) : turned};
 }
 

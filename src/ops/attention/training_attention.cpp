@@ -78,7 +78,7 @@ View as_whole_rows(Recorder& recorder, const View& view) {
   return copy;
 }
 
-/// The heads lie side by side, as the product after them wants.
+/// The heads lie side by side, as the matmul after them wants.
 View allocate_heads(Recorder& recorder, const View& like) {
   return recorder.allocate(like.type, like.shape, {0, 2, 1, 3});
 }
@@ -182,7 +182,7 @@ Value* expand_attention(Builder& builder, const std::vector<Value*>& inputs,
   Value* hidden = builder.scalar(wide, -std::numeric_limits<double>::infinity());
   Attributes transposed;
   transposed.set(transpose_right_attribute, int64_t{1});
-  // A float16 product may overflow before it is scaled.
+  // A float16 matmul may overflow before it is scaled.
   const ElementType product_type = type == ElementType::float16 ? wide : type;
   Value* products = builder.add("MatMul",
                                 {builder.cast(inputs[Input::query], product_type),

@@ -56,7 +56,7 @@ Value* number_elements(Builder& builder, Value* like);
 /// Throws the error for a form of an operator that has no gradient, as in "with reduction mul".
 [[noreturn]] void lack_gradient(std::string_view form);
 
-/// Sets the gradient of a product's bias. `channel_axis` counts the result's axes from the end.
+/// Sets the gradient of a matmul's bias. `channel_axis` counts the result's axes from the end.
 void differentiate_bias(Backward& backward, int64_t channel_axis);
 
 /// A `shape` hook for an operator that is given its output's shape, as those of gradients often

@@ -52,7 +52,7 @@ std::optional<Dims> convolved_shape(const Inference& inference) {
 
 void lower_conv(Lowering& lowering) {
   const ArrangedConv conv = arrange_conv(lowering);
-  lower_product(lowering, conv.product, [&](const Epilogue& epilogue) -> Primitive {
+  lower_gemm(lowering, conv.gemm, [&](const Epilogue& epilogue) -> Primitive {
     return Convolution{conv.window, conv.groups, epilogue};
   });
 }
@@ -160,7 +160,7 @@ void conv_shape(Inference& inference) {
   require_image(inference);
   check_filters(inference);
   if (std::optional<Dims> shape = convolved_shape(inference)) {
-    set_product_shape(inference, std::move(*shape));
+    set_gemm_shape(inference, std::move(*shape));
   }
 }
 

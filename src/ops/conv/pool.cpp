@@ -56,7 +56,7 @@ Window covering_window(const Lowering& lowering) {
 View pool(const Lowering& lowering, const View& image, Pool::Kind kind, Window window) {
   Recorder& recorder = lowering.recorder;
   if (image.type == ElementType::int8 || image.type == ElementType::uint8) {
-    // The quick kernels are for floats. A window that is all padding gives the lowest code.
+    // The quick kernels are for floats. A window that is all padding gives the lowest value.
     const View floats =
         pool(lowering, cast_view(recorder, image, ElementType::float32), kind, std::move(window));
     return recorder.map({floats}, [&](std::span<const Term> x) {

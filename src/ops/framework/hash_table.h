@@ -13,7 +13,7 @@ inline constexpr int64_t absent = -1;
 
 /// A hash table from 64-bit codes to positions. It lies in one block, so that a search touches one
 /// cache line as a rule, and it never grows.
-class CodeTable {
+class HashTable {
  public:
   struct Slot {
     int64_t code = 0;
@@ -21,7 +21,7 @@ class CodeTable {
   };
 
   /// At most a quarter of the slots get filled, which keeps the searches short and predictable.
-  explicit CodeTable(size_t capacity)
+  explicit HashTable(size_t capacity)
       : slots_(std::bit_ceil(4 * std::max<size_t>(capacity, 1))),
         shift_(64 - std::countr_zero(slots_.size())) {}
 

@@ -54,7 +54,7 @@ KeyIndex::KeyIndex(Tensor keys) : keys_(std::move(keys)), table_(keys_.size()) {
   } else if (is_float(type()) || is_integer(type())) {
     const CountedVector<int64_t> codes = codes_of(keys_, {.count = size()});
     for (int64_t position = 0; position < size(); ++position) {
-      table_.enter(codes[position], CodeTable::any) = position;
+      table_.enter(codes[position], HashTable::any) = position;
     }
   } else {
     reject("its keys must be numbers or strings, not {}", name_of(type()));
@@ -80,7 +80,7 @@ CountedVector<int64_t> KeyIndex::find(const Tensor& elements, int64_t first, int
     InterruptionPoll poll;
     for (int64_t& code : codes) {
       poll.count();
-      code = table_.find(code, CodeTable::any);
+      code = table_.find(code, HashTable::any);
     }
     return codes;
   }

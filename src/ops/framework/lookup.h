@@ -27,7 +27,7 @@ class KeyIndex {
 
  private:
   Tensor keys_;
-  CodeTable table_;
+  HashTable table_;
 };
 
 /// A tensor of `shape` with the elements of `table` at `positions`. Where a position is `absent` it

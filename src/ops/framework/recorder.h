@@ -27,10 +27,10 @@ struct RecordedOperation {
 /// whoever runs the recording decides where each buffer lives.
 class Recorder {
  public:
-  explicit Recorder(const Abilities& abilities = {}) : abilities_(abilities) {}
+  explicit Recorder(const Capabilities& capabilities = {}) : capabilities_(capabilities) {}
 
   /// Of the back end that will run the recording.
-  const Abilities& abilities() const { return abilities_; }
+  const Capabilities& capabilities() const { return capabilities_; }
 
   /// The node that the next operations belong to.
   void set_node(const Node* node) { node_ = node; }
@@ -79,7 +79,7 @@ class Recorder {
     View copy;
   };
 
-  Abilities abilities_;
+  Capabilities capabilities_;
   const Node* node_ = nullptr;
   std::vector<int64_t> buffer_bytes_;
   std::vector<RecordedOperation> operations_;

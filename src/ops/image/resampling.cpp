@@ -21,8 +21,8 @@ View row_of(Recorder& recorder, const View& table, int64_t row) {
   return recorder.reshape(slice(table, 0, row, 1), {table.shape[1]});
 }
 
-View blend_at_once(const Lowering& lowering, const View& data, int64_t axis, const View& indices,
-                   const View& weights) {
+View interpolate_at_once(const Lowering& lowering, const View& data, int64_t axis,
+                         const View& indices, const View& weights) {
   Recorder& recorder = lowering.recorder;
   const View taken = take(recorder, data, axis, recorder.reshape(indices, {indices.size()}));
   const View factors = along_axis(recorder.reshape(weights, {weights.size()}), axis, data.rank());
@@ -99,12 +99,12 @@ View take(Recorder& recorder, const View& data, int64_t axis, const View& indice
   return result;
 }
 
-View blend(const Lowering& lowering, const View& data, int64_t axis, const View& indices,
-           const View& weights, bool has_zeros) {
+View interpolate(const Lowering& lowering, const View& data, int64_t axis, const View& indices,
+                 const View& weights, bool has_zeros) {
   Recorder& recorder = lowering.recorder;
   const int64_t taps = indices.shape[0];
   if (taps > max_stepped_taps) {
-    return blend_at_once(lowering, data, axis, indices, weights);
+    return interpolate_at_once(lowering, data, axis, indices, weights);
   }
   View sum;
   for (int64_t first = 0; first < taps; first += taps_per_step) {

@@ -16,8 +16,8 @@ View along_axis(const View& vector, int64_t axis, int64_t rank);
 /// Slice i of the result is the sum over the taps t of weights[t, i] times slice indices[t, i] of
 /// `data`. A tap of weight 0 adds nothing, even if it meets an infinity; that costs time, which
 /// `has_zeros` can save.
-View blend(const Lowering& lowering, const View& data, int64_t axis, const View& indices,
-           const View& weights, bool has_zeros = true);
+View interpolate(const Lowering& lowering, const View& data, int64_t axis, const View& indices,
+                 const View& weights, bool has_zeros = true);
 
 /// The Sample primitive, for operands of any float types and an image that may be empty. The result
 /// has the wider of their working types. With `nearest`, the image and the result may have any

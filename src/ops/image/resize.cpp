@@ -237,8 +237,8 @@ View with_long_runs(Recorder& recorder, const View& data, int64_t axis) {
 }
 
 /// The result keeps the memory order of the data.
-View blend_in_one_step(Recorder& recorder, const View& data, int64_t axis, const View& indices,
-                       const View& weights) {
+View interpolate_in_one_step(Recorder& recorder, const View& data, int64_t axis,
+                             const View& indices, const View& weights) {
   const AxisOrder order = memory_order(data);
   const View source = permute(recorder.dense(data, order), order);
   const int64_t place = std::ranges::find(order, axis) - order.begin();
@@ -247,7 +247,8 @@ View blend_in_one_step(Recorder& recorder, const View& data, int64_t axis, const
   Shape shape = data.shape;
   shape[axis] = indices.shape[1];
   View result = recorder.allocate(data.type, shape, order);
-  recorder.emit(Blend{}, {reinterpret(source, {outer, data.shape[axis], inner}), indices, weights},
+  recorder.emit(Interpolate{},
+                {reinterpret(source, {outer, data.shape[axis], inner}), indices, weights},
                 reinterpret(result, {outer, shape[axis], inner}));
   return result;
 }
@@ -263,11 +264,11 @@ View resize_axis(const Lowering& lowering, const View& data, int64_t axis,
                        reinterpret(indices, {size}));
   }
   const View weights = recorder.constant(make_tensor(data.type, indices.shape, taps.weights));
-  if (recorder.abilities().blends && data.type == ElementType::float32) {
-    return blend_in_one_step(recorder, data, axis, indices, weights);
+  if (recorder.capabilities().has_interpolate && data.type == ElementType::float32) {
+    return interpolate_in_one_step(recorder, data, axis, indices, weights);
   }
-  return image::blend(lowering, with_long_runs(recorder, data, axis), axis, indices, weights,
-                      std::ranges::count(taps.weights, 0) > 0);
+  return image::interpolate(lowering, with_long_runs(recorder, data, axis), axis, indices, weights,
+                            std::ranges::count(taps.weights, 0) > 0);
 }
 
 void lower_resize(Lowering& lowering) {

@@ -71,8 +71,8 @@ void gather_elements_shape(Inference& inference) {
   const int64_t indexed_axis = axis_of(inference, 0);
   bool fits = data.size() == indices.size();
   for (int64_t axis = 0; fits && axis < std::ssize(data); ++axis) {
-    const Dim room = data[axis] - indices[axis];
-    fits = axis == indexed_axis || !room.is_constant() || room.value() >= 0;
+    const Dim capacity = data[axis] - indices[axis];
+    fits = axis == indexed_axis || !capacity.is_constant() || capacity.value() >= 0;
   }
   if (!fits) {
     reject("indices of shape {} do not fit in {}", to_string(indices),
@@ -139,7 +139,7 @@ Value* bring_forward(const Backward& backward, Value* value, int64_t rank, int64
 }
 
 /// A scatter adds the updates of one row in turn. That is slow for a table such as that of BERT's
-/// two kinds of token or T5's distances, where a product by the indices' one-hot form is quick.
+/// two kinds of token or T5's distances, where a matmul by the indices' one-hot form is quick.
 constexpr int64_t few_rows = 64;
 
 Value* sum_into_few_rows(Builder& builder, int64_t rows, Value* indices, Value* updates) {

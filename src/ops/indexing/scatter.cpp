@@ -68,8 +68,8 @@ void scatter_elements_shape(Inference& inference) {
   const int64_t indexed_axis = axis_of(inference, 0);
   bool fits = data.size() == indices.size() && may_be_equal(indices, inference.shape(2));
   for (int64_t axis = 0; fits && axis < std::ssize(data); ++axis) {
-    const Dim room = data[axis] - indices[axis];
-    fits = axis == indexed_axis || !room.is_constant() || room.value() >= 0;
+    const Dim capacity = data[axis] - indices[axis];
+    fits = axis == indexed_axis || !capacity.is_constant() || capacity.value() >= 0;
   }
   if (!fits) {
     reject_shapes(inference);

@@ -38,10 +38,10 @@ int64_t token_axis(const Inference& inference) {
 void cache_shape(Inference& inference) {
   const int64_t axis = token_axis(inference);
   Dims shape = inference.shape(cache);
-  const Dim room = std::exchange(shape[axis], any_size());
+  const Dim capacity = std::exchange(shape[axis], any_size());
   expect_shape(inference, update, "the update", shape);
   expect_shape(inference, write_indices, "write_indices", {shape[0]});
-  const Dim spare = room - inference.shape(update)[axis];
+  const Dim spare = capacity - inference.shape(update)[axis];
   if (spare.is_constant() && spare.value() < 0) {
     reject("the update {} is longer than the cache {}", inference.input(update).description(),
            inference.input(cache).description());

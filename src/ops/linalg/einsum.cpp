@@ -120,16 +120,16 @@ Factor multiply(const Lowering& lowering, const Factor& left, const Factor& righ
   Recorder& recorder = lowering.recorder;
   const Labels both = shared(left.labels, right.labels);
   const Labels batch = shared(both, needed);
-  const Labels depth = without(both, needed);
+  const Labels k_size = without(both, needed);
   const Labels rows = without(left.labels, both);
   const Labels columns = without(right.labels, both);
   const Labels labels = batch + rows + columns;
-  if (depth.empty()) {
+  if (k_size.empty()) {
     return {lowering.call("Mul", {left.arranged(labels), right.arranged(labels)}), labels};
   }
-  const View first = as_matrices(recorder, left, batch, rows, depth);
+  const View first = as_matrices(recorder, left, batch, rows, k_size);
   const View product =
-      lowering.call("MatMul", {first, as_matrices(recorder, right, batch, depth, columns)});
+      lowering.call("MatMul", {first, as_matrices(recorder, right, batch, k_size, columns)});
   Shape shape = left.arranged(batch + rows).shape;
   std::ranges::copy(right.arranged(columns).shape, std::back_inserter(shape));
   return {recorder.reshape(product, shape), labels};

@@ -11,11 +11,11 @@ inline constexpr std::string_view epilogue_attribute = "epilogue";
 
 Epilogue epilogue_of(const Node& node);
 
-/// Sets the output's shape from the product's, which the residual may enlarge.
-void set_product_shape(Inference& inference, Dims product_shape);
+/// Sets the output's shape from the matmul's, which the residual may enlarge.
+void set_gemm_shape(Inference& inference, Dims gemm_shape);
 
 /// A matmul or convolution, ready to emit.
-struct Product {
+struct GemmOperands {
   View left;
   View right;
   /// The result, as the graph sees it, and the order of its axes in memory.
@@ -26,7 +26,7 @@ struct Product {
 };
 
 /// The node's inputs after the residual go to the primitive as they are.
-void lower_product(Lowering& lowering, const Product& product,
-                   FunctionRef<Primitive(const Epilogue&)> make_primitive);
+void lower_gemm(Lowering& lowering, const GemmOperands& gemm,
+                FunctionRef<Primitive(const Epilogue&)> make_primitive);
 
 }  // namespace tenon

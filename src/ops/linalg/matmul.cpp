@@ -9,7 +9,7 @@
 namespace tenon {
 namespace {
 
-Dims product_shape(const Inference& inference) {
+Dims gemm_shape(const Inference& inference) {
   const Dims& left = inference.shape(0);
   Dims right = inference.shape(1);
   const bool transposed = inference.attributes.flag(transpose_right_attribute) && right.size() > 1;
@@ -22,11 +22,11 @@ Dims product_shape(const Inference& inference) {
   const std::string message =
       fmt::format("cannot multiply {} by {}{}", inference.input(0).description(),
                   name_of(inference.input(1).type), to_string(right));
-  const size_t depth_axis = right.size() - (right.size() > 1 ? 2 : 1);
-  if (left.empty() || right.empty() || !known_to_differ(left.back(), right[depth_axis])) {
+  const size_t k_axis = right.size() - (right.size() > 1 ? 2 : 1);
+  if (left.empty() || right.empty() || !known_to_differ(left.back(), right[k_axis])) {
     reject("{}", message);
   }
-  throw SizeMismatch(message, {{{0, left.size() - 1}, {1, depth_axis + (transposed ? 1 : 0)}}});
+  throw SizeMismatch(message, {{{0, left.size() - 1}, {1, k_axis + (transposed ? 1 : 0)}}});
 }
 
 /// True if the matrices are row-major, perhaps with gaps between rows. Tidies the strides of axes
@@ -63,20 +63,20 @@ void lower_matmul(Lowering& lowering) {
   Recorder& recorder = lowering.recorder;
   View left = lowering.input(0);
   View right = lowering.input(1);
-  const Shape shape = as_constants(product_shape(lowering.facts)).value();
-  const int64_t depth = left.extent(-1);
+  const Shape shape = as_constants(gemm_shape(lowering.facts)).value();
+  const int64_t k_size = left.extent(-1);
   if (right.rank() == 1) {
-    right = recorder.reshape(right, {depth, 1});
+    right = recorder.reshape(right, {k_size, 1});
   } else if (lowering.attributes().flag(transpose_right_attribute)) {
     right = transpose_matrices(right);
   }
   // Against one matrix, the left batch is just more rows.
   if (right.rank() == 2 || left.rank() == 1) {
     const int64_t rows = element_count(std::span(left.shape).first(left.rank() - 1));
-    left = recorder.reshape(left, {rows, depth});
+    left = recorder.reshape(left, {rows, k_size});
   }
   const bool takes_columns =
-      recorder.abilities().multiplies_in_place && right.packing == 0 && is_float(left.type);
+      recorder.capabilities().multiplies_in_place && right.packing == 0 && is_float(left.type);
   left = takes_columns ? as_rows_or_columns(recorder, left) : as_rows(recorder, left);
   right = as_rows_or_columns(recorder, right);
 
@@ -85,12 +85,12 @@ void lower_matmul(Lowering& lowering) {
   const int64_t batch_axes = std::max(left.rank(), right.rank()) - 2;
   const Shape batch(shape.begin(), shape.begin() + batch_axes);
   if (batch_axes > 0) {
-    left = broadcast_to(left, with_matrix(batch, rows, depth));
-    right = broadcast_to(right, with_matrix(batch, depth, columns));
+    left = broadcast_to(left, with_matrix(batch, rows, k_size));
+    right = broadcast_to(right, with_matrix(batch, k_size, columns));
   }
   const AxisOrder order = row_major_order(std::ssize(shape));
-  lower_product(lowering, {left, right, shape, order, with_matrix(batch, rows, columns)},
-                [](const Epilogue& epilogue) -> Primitive { return MatMul{epilogue}; });
+  lower_gemm(lowering, {left, right, shape, order, with_matrix(batch, rows, columns)},
+             [](const Epilogue& epilogue) -> Primitive { return MatMul{epilogue}; });
 }
 
 WeightUse matmul_weight_use(const Node& node, size_t input) {
@@ -141,7 +141,7 @@ void matmul_gradient(Backward& backward) {
     backward.results[0] = reshape_like(builder, backward.sum_like(whole, left), backward.input(0));
   }
   if (backward.wants(1)) {
-    // Against one matrix the batch is just more rows, and the product sums over those.
+    // Against one matrix the batch is just more rows, and the matmul sums over those.
     if (right->fact.rank() == 2 && left->fact.rank() > 2) {
       left = backward.add("Flatten", {left}, {{"axis", int64_t{-1}}});
       gradient = backward.add("Flatten", {gradient}, {{"axis", int64_t{-1}}});
@@ -152,7 +152,7 @@ void matmul_gradient(Backward& backward) {
   }
 }
 
-/// alpha * A x B + beta * C. Rewrites fold the factor and the sum back into the product.
+/// alpha * A x B + beta * C. Rewrites fold the factor and the sum back into the matmul.
 void import_gemm(Import& node) {
   Builder& builder = node.builder;
   Value* left = node.inputs[0];
@@ -229,10 +229,10 @@ std::optional<Dims> matmul_result_shape(const Dims& left, const Dims& right) {
 }
 
 void matmul_shape(Inference& inference) {
-  set_product_shape(inference, product_shape(inference));
+  set_gemm_shape(inference, gemm_shape(inference));
 }
 
-Product arrange_rows(const Lowering& lowering) {
+GemmOperands arrange_rows(const Lowering& lowering) {
   Recorder& recorder = lowering.recorder;
   const View left = lowering.input(0);
   const View right = recorder.dense(lowering.input(1));

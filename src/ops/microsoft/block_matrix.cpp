@@ -4,13 +4,13 @@ namespace tenon {
 
 BlockMatrix::BlockMatrix(const Attributes& attributes)
     : rows(attributes.required<int64_t>("N")),
-      depth(attributes.required<int64_t>("K")),
+      k_size(attributes.required<int64_t>("K")),
       block_size(attributes.required<int64_t>("block_size")),
       bits(attributes.integer("bits", 4)) {
   constexpr int64_t limit = int64_t{1} << 31;
-  if (std::min(rows, depth) < 0 || std::max({rows, depth, block_size}) >= limit || bits < 2 ||
+  if (std::min(rows, k_size) < 0 || std::max({rows, k_size, block_size}) >= limit || bits < 2 ||
       bits > 8 || block_size <= 0 || block_size % 8 != 0) {
-    reject("N {}, K {}, block_size {} and bits {} describe no matrix", rows, depth, block_size,
+    reject("N {}, K {}, block_size {} and bits {} describe no matrix", rows, k_size, block_size,
            bits);
   }
 }
@@ -26,7 +26,7 @@ std::vector<double> BlockMatrix::zero_points_of_row(const Tensor* given, int64_t
   }
   const std::uint8_t* bytes = given->values<std::uint8_t>().data() + row * zero_point_bytes();
   for (int64_t block = 0; block < blocks(); ++block) {
-    zeros[block] = code_at(bytes, block);
+    zeros[block] = quant_at(bytes, block);
   }
   return zeros;
 }

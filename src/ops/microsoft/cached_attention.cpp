@@ -37,7 +37,7 @@ Sizes sizes_of(const Inference& inference) {
   const Dims& query = inference.shape(query_input);
   const Dim packed_heads = inference.has(key_input) ? Dim(heads) : Dim(key_heads) * 2 + heads;
   const Sizes sizes{query[0], query[1], heads, key_heads, floor_div(query[2], packed_heads)};
-  if (known_to_differ(sizes.depth * packed_heads, query[2]) || sizes.depth == 0) {
+  if (known_to_differ(sizes.head_size * packed_heads, query[2]) || sizes.head_size == 0) {
     reject("the query is {}, which does not split into {} heads",
            inference.input(query_input).description(), packed_heads.to_string());
   }
@@ -45,13 +45,13 @@ Sizes sizes_of(const Inference& inference) {
     // A layer that shares another's cache has no keys of its own.
     const Dims& key = inference.shape(key_input);
     const bool is_empty = key.size() == 3 && key[1] == 0;
-    const Dims expected = {sizes.batch, is_empty ? 0 : sizes.tokens, sizes.depth * key_heads};
+    const Dims expected = {sizes.batch, is_empty ? 0 : sizes.tokens, sizes.head_size * key_heads};
     expect_shape(inference, key_input, "the key", expected);
     expect_shape(inference, value_input, "the value", expected);
   }
   if (inference.has(past_key_input)) {
     expect_shape(inference, past_key_input, "past_key",
-                 {sizes.batch, key_heads, any_size(), sizes.depth});
+                 {sizes.batch, key_heads, any_size(), sizes.head_size});
     expect_shape(inference, past_value_input, "past_value", inference.shape(past_key_input));
   }
   return sizes;
@@ -66,9 +66,9 @@ void check_rotary(const Inference& inference, size_t cosines, const Sizes& sizes
   }
   expect_shape(inference, cosines, "cos_cache", {any_size(), any_size()});
   expect_shape(inference, cosines + 1, "sin_cache", inference.shape(cosines));
-  if ((inference.shape(cosines)[1] * 2 - sizes.depth - 1).is_nonnegative()) {
+  if ((inference.shape(cosines)[1] * 2 - sizes.head_size - 1).is_nonnegative()) {
     reject("cos_cache is {}, which is too wide for heads of size {}",
-           inference.input(cosines).description(), sizes.depth.to_string());
+           inference.input(cosines).description(), sizes.head_size.to_string());
   }
 }
 
@@ -82,19 +82,19 @@ Dim total_length_of(const Inference& inference, size_t index) {
 }
 
 void set_shapes(Inference& inference, const Sizes& sizes, const Dim& capacity) {
-  inference.set_shape({sizes.batch, sizes.tokens, sizes.depth * sizes.heads});
+  inference.set_shape({sizes.batch, sizes.tokens, sizes.head_size * sizes.heads});
   for (const size_t output : {1, 2}) {
-    inference.set_shape({sizes.batch, sizes.key_heads, capacity, sizes.depth}, output);
+    inference.set_shape({sizes.batch, sizes.key_heads, capacity, sizes.head_size}, output);
   }
 }
 
 CachedAttention::CachedAttention(Lowering& lowering, int64_t capacity)
     : lowering_(lowering), recorder_(lowering.recorder) {
   const Sizes sizes = sizes_of(lowering.facts);
-  const int64_t depth = sizes.depth.value();
+  const int64_t head_size = sizes.head_size.value();
   const auto as_heads = [&](size_t input) {
     const View rows = lowering.input(input);
-    const Shape shape = {rows.shape[0], rows.shape[1], rows.shape[2] / depth, depth};
+    const Shape shape = {rows.shape[0], rows.shape[1], rows.shape[2] / head_size, head_size};
     return permute(recorder_.reshape(rows, shape), {0, 2, 1, 3});
   };
   const View packed = as_heads(query_input);
@@ -106,12 +106,12 @@ CachedAttention::CachedAttention(Lowering& lowering, int64_t capacity)
     operands.new_key = as_heads(key_input);
     operands.new_value = as_heads(value_input);
   }
-  const Shape cache_shape = {packed.shape[0], sizes.key_heads, capacity, depth};
+  const Shape cache_shape = {packed.shape[0], sizes.key_heads, capacity, head_size};
   operands.key = start_present(past_key_input, cache_shape);
   operands.value = start_present(past_value_input, cache_shape);
 
   const float scale = lowering.attributes().real("scale", 0);
-  attention.scale = scale != 0 ? scale : default_scale(depth);
+  attention.scale = scale != 0 ? scale : default_scale(head_size);
   attention.mask_hides_keys = true;
   attention.keys_after = 0;
   attention.alignment = Attention::Alignment::padded_end;
@@ -141,8 +141,8 @@ View CachedAttention::positions_from_lengths() const {
 
 void CachedAttention::rotate(size_t cosines, const View& positions) {
   const auto turn = [&](const View& heads) {
-    return rotate_heads(recorder_, heads, lowering_.input(cosines), lowering_.input(cosines + 1),
-                        positions, lowering_.attributes().flag("rotary_interleaved"));
+    return apply_rope(recorder_, heads, lowering_.input(cosines), lowering_.input(cosines + 1),
+                      positions, lowering_.attributes().flag("rotary_interleaved"));
   };
   View& query = operands.query;
   View& key = operands.new_key;
@@ -150,7 +150,7 @@ void CachedAttention::rotate(size_t cosines, const View& positions) {
     query = turn(query);
     return;
   }
-  // Out of one product, the keys are just more heads after the queries, and one step turns both.
+  // Out of one matmul, the keys are just more heads after the queries, and one step turns both.
   const int64_t heads = query.shape[1];
   View both = query;
   both.shape[1] += key.shape[1];

@@ -22,7 +22,7 @@ struct Sizes {
   Dim tokens;
   int64_t heads;
   int64_t key_heads;
-  Dim depth;
+  Dim head_size;
 };
 
 /// Both do nothing for an input that is left out.

@@ -1,5 +1,5 @@
 // com.microsoft's forms of GELU. They expand into standard operators, which rewrites then move into
-// the product in front.
+// the matmul in front.
 
 #include "ops/framework/addend.h"
 #include "ops/microsoft/delegate.h"

@@ -53,8 +53,8 @@ void import_fused_matmul(Import& node) {
     return builder.add("MatrixOperand", {node.inputs[index]},
                        {{"batch", batch}, {"matrices", matrices}});
   };
-  Value* product = builder.add("MatMul", {operand(0, "A"), operand(1, "B")});
-  node.results = {scaled(builder, product, node.attributes.real("alpha", 1))};
+  Value* matmul = builder.add("MatMul", {operand(0, "A"), operand(1, "B")});
+  node.results = {scaled(builder, matmul, node.attributes.real("alpha", 1))};
 }
 
 /// `parameters` are the activation's own attributes, which for Clip are min and max.
@@ -85,8 +85,8 @@ void import_fused_gemm(Import& node) {
       parameters.set(name, node.attributes.required<float>("activation_" + name));
     }
   }
-  Value* product = delegate(node, "Gemm", node.inputs, node.attributes)[0];
-  node.results = {activate(node, product, parameters)};
+  Value* matmul = delegate(node, "Gemm", node.inputs, node.attributes)[0];
+  node.results = {activate(node, matmul, parameters)};
 }
 
 Attributes conv_activation_parameters(const Attributes& attributes) {

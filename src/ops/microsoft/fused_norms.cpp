@@ -1,5 +1,5 @@
 // The norms that ONNX Runtime's optimisers write. They expand into standard operators, so that a
-// bias and a skip connection can move into the product in front.
+// bias and a skip connection can move into the matmul in front.
 
 #include "ops/framework/addend.h"
 #include "ops/framework/expectations.h"

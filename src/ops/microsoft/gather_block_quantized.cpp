@@ -1,4 +1,4 @@
-// GatherBlockQuantized. It gathers codes and scales first, so the table stays quantised.
+// GatherBlockQuantized. It gathers quantised values and scales first, so the table stays quantised.
 
 #include "ops/framework/lowering.h"
 
@@ -8,16 +8,16 @@ namespace {
 using enum ElementType;
 
 struct BlockTable {
-  enum Input : std::uint8_t { codes, indices, scales, zero_points };
+  enum Input : std::uint8_t { quants, indices, scales, zero_points };
 
   explicit BlockTable(const Inference& inference)
-      : shape(inference.shape(codes)),
+      : shape(inference.shape(quants)),
         gather_axis(
             resolve_axis(inference.attributes.integer("gather_axis", 0), std::ssize(shape))),
         block_axis(
             resolve_axis(inference.attributes.integer("quantize_axis", 1), std::ssize(shape))),
         block_size(inference.attributes.integer("block_size", 128)),
-        bits(inference.input(codes).type == uint8 ? inference.attributes.integer("bits", 4) : 8) {
+        bits(inference.input(quants).type == uint8 ? inference.attributes.integer("bits", 4) : 8) {
     if (block_size < 0 || (bits != 2 && bits != 4 && bits != 8)) {
       reject("block_size {} and bits {} describe no table", block_size, bits);
     }
@@ -29,7 +29,7 @@ struct BlockTable {
 
   int64_t per_byte() const { return 8 / bits; }
 
-  /// Of the codes, once they are unpacked.
+  /// Of the quantised values, once they are unpacked.
   Dims shape;
   int64_t gather_axis;
   int64_t block_axis;
@@ -39,13 +39,13 @@ struct BlockTable {
 };
 
 ElementType gathered_type(const Inference& inference) {
-  const ElementType codes = inference.input(BlockTable::codes).type;
+  const ElementType quants = inference.input(BlockTable::quants).type;
   const ElementType type = inference.input(BlockTable::scales).type;
-  if ((codes != uint8 && !is_narrow(codes)) || !is_float(type) || is_narrow(type)) {
-    reject("it cannot dequantise {} with scales of {}", name_of(codes), name_of(type));
+  if ((quants != uint8 && !is_narrow(quants)) || !is_float(type) || is_narrow(type)) {
+    reject("it cannot dequantise {} with scales of {}", name_of(quants), name_of(type));
   }
   if (inference.has(BlockTable::zero_points)) {
-    require_one_type(codes, inference.input(BlockTable::zero_points).type);
+    require_one_type(quants, inference.input(BlockTable::zero_points).type);
   }
   return type;
 }
@@ -81,8 +81,8 @@ void gathered_shape(Inference& inference) {
   inference.set_shape(std::move(shape));
 }
 
-/// The first `count` codes along the last axis, one to an element.
-View unpack_codes(Recorder& recorder, View bytes, const BlockTable& table, int64_t count) {
+/// The first `count` quantised values along the last axis, one to an element.
+View unpack_quants(Recorder& recorder, View bytes, const BlockTable& table, int64_t count) {
   if (table.bits == 8) {
     return bytes;
   }
@@ -96,11 +96,11 @@ View unpack_codes(Recorder& recorder, View bytes, const BlockTable& table, int64
   bytes.strides.push_back(0);
   const View factors = recorder.constant(Tensor::from({table.per_byte()}, shifts));
   const double radix = 1 << table.bits;
-  const View codes = recorder.map({bytes, factors}, [&](std::span<const Term> terms) {
+  const View quants = recorder.map({bytes, factors}, [&](std::span<const Term> terms) {
     const Term shifted = apply(Opcode::floor, cast(terms[0], float32) * terms[1]);
     return cast(shifted - apply(Opcode::floor, shifted * (1 / radix)) * radix, uint8);
   });
-  return slice(recorder.reshape(codes, shape), std::ssize(shape) - 1, 0, count);
+  return slice(recorder.reshape(quants, shape), std::ssize(shape) - 1, 0, count);
 }
 
 void lower_gather(Lowering& lowering) {
@@ -113,8 +113,8 @@ void lower_gather(Lowering& lowering) {
   const auto gather = [&](const View& data, const View& where) {
     return lowering.call("Gather", {data, where}, {{"axis", table.gather_axis}});
   };
-  const View codes = unpack_codes(recorder, gather(lowering.input(BlockTable::codes), indices),
-                                  table, shape.back());
+  const View quants = unpack_quants(recorder, gather(lowering.input(BlockTable::quants), indices),
+                                    table, shape.back());
 
   // Where the two axes are one, each gathered element finds the scale of its own block.
   const bool is_one_axis = table.gather_axis == table.block_axis;
@@ -131,13 +131,13 @@ void lower_gather(Lowering& lowering) {
     Shape packed = counts;
     packed.back() = ceil_div(counts.back(), table.per_byte());
     const View rows = gather(broadcast_to(lowering.input(BlockTable::zero_points), packed), blocks);
-    zero_points = unpack_codes(recorder, rows, table, counts.back());
-  } else if (codes.type == uint8) {
+    zero_points = unpack_quants(recorder, rows, table, counts.back());
+  } else if (quants.type == uint8) {
     zero_points = make_tensor<int64_t>(uint8, {}, {1 << (table.bits - 1)});
   }
   const int64_t moved = table.block_axis > table.gather_axis ? indices.rank() - 1 : 0;
   lowering.results = {lowering.call(is_one_axis ? "DequantizeElements" : "DequantizeLinear",
-                                    {codes, scales, zero_points},
+                                    {quants, scales, zero_points},
                                     {{"axis", table.block_axis + moved},
                                      {"block_size", block_size},
                                      {"output_dtype", static_cast<int64_t>(scales.type)}})};

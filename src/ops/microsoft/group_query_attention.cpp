@@ -77,8 +77,8 @@ void grouped_shape(Inference& inference) {
   require_count(inference, lengths, "seqlens_k", sizes.batch);
   require_count(inference, query_lengths, "query_seqlens", sizes.batch);
   require_count(inference, sinks, "head_sink", sizes.heads);
-  expect_shape(inference, query_norm, "q_norm_weight", {sizes.depth});
-  expect_shape(inference, key_norm, "k_norm_weight", {sizes.depth});
+  expect_shape(inference, query_norm, "q_norm_weight", {sizes.head_size});
+  expect_shape(inference, key_norm, "k_norm_weight", {sizes.head_size});
   check_rotary(inference, cosines, sizes);
   if (inference.has(position_ids) &&
       (!counts_positions(inference) || product(inference.shape(position_ids)) == 0)) {
@@ -156,11 +156,11 @@ void lower_grouped(Lowering& lowering) {
 void compute_settled_length(Computation& computation) {
   constexpr int64_t tokens_a_plan = 128;
   Tensor total = computation.tensor(0).clone();
-  const int64_t room = std::ranges::min(computation.tensor(1).values<int64_t>());
+  const int64_t capacity = std::ranges::min(computation.tensor(1).values<int64_t>());
   for (std::int32_t& length : total.values<std::int32_t>()) {
-    if (length > 0 && length < room) {
+    if (length > 0 && length < capacity) {
       length = static_cast<std::int32_t>(std::min<int64_t>(
-          {round_up(length, tokens_a_plan), room, std::numeric_limits<std::int32_t>::max()}));
+          {round_up(length, tokens_a_plan), capacity, std::numeric_limits<std::int32_t>::max()}));
     }
   }
   computation.results = {total};

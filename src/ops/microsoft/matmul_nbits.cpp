@@ -14,7 +14,7 @@ using enum ElementType;
 
 ElementType matrix_type(const Inference& inference) {
   const ElementType type = inference.input(BlockMatrix::scales).type;
-  if (inference.input(BlockMatrix::codes).type != uint8 || !is_float(type)) {
+  if (inference.input(BlockMatrix::quants).type != uint8 || !is_float(type)) {
     reject("its weights must be uint8 and its scales floats");
   }
   return type;
@@ -22,9 +22,9 @@ ElementType matrix_type(const Inference& inference) {
 
 void matrix_shape(Inference& inference) {
   const BlockMatrix matrix(inference.attributes);
-  inference.set_shape({matrix.rows, matrix.depth});
+  inference.set_shape({matrix.rows, matrix.k_size});
   // Weights with no elements stand for zeros.
-  if (!known_to_differ(product(inference.shape(BlockMatrix::codes)), 0)) {
+  if (!known_to_differ(product(inference.shape(BlockMatrix::quants)), 0)) {
     return;
   }
   const auto require_count = [&](size_t index, std::string_view name, int64_t count) {
@@ -33,7 +33,7 @@ void matrix_shape(Inference& inference) {
              count);
     }
   };
-  require_count(BlockMatrix::codes, "weights", checked_multiply(matrix.rows, matrix.row_bytes()));
+  require_count(BlockMatrix::quants, "weights", checked_multiply(matrix.rows, matrix.row_bytes()));
   require_count(BlockMatrix::scales, "scales", matrix.rows * matrix.blocks());
   if (inference.has(BlockMatrix::zero_points)) {
     const bool is_packed = inference.input(BlockMatrix::zero_points).type == uint8;
@@ -42,19 +42,19 @@ void matrix_shape(Inference& inference) {
   }
   if (inference.has(BlockMatrix::groups) &&
       product(inference.shape(BlockMatrix::groups)) != matrix.blocks() * matrix.block_size) {
-    require_count(BlockMatrix::groups, "group indices", matrix.depth);
+    require_count(BlockMatrix::groups, "group indices", matrix.k_size);
   }
 }
 
 /// For each position in a row, the block whose scale and zero point it takes.
 Integers blocks_by_position(const Computation& computation, const BlockMatrix& matrix) {
-  Integers blocks(matrix.depth);
-  for (int64_t position = 0; position < matrix.depth; ++position) {
+  Integers blocks(matrix.k_size);
+  for (int64_t position = 0; position < matrix.k_size; ++position) {
     blocks[position] = position / matrix.block_size;
   }
   if (computation.has(BlockMatrix::groups)) {
     const Tensor& groups = computation.tensor(BlockMatrix::groups);
-    load_elements(groups.type(), groups.data(), {.count = matrix.depth}, blocks.data());
+    load_elements(groups.type(), groups.data(), {.count = matrix.k_size}, blocks.data());
   }
   for (const int64_t block : blocks) {
     if (block < 0 || block >= matrix.blocks()) {
@@ -66,11 +66,11 @@ Integers blocks_by_position(const Computation& computation, const BlockMatrix& m
 
 void dequantize_matrix(Computation& computation) {
   const BlockMatrix matrix(computation.attributes());
-  const auto codes = computation.tensor(BlockMatrix::codes).values<std::uint8_t>();
+  const auto quants = computation.tensor(BlockMatrix::quants).values<std::uint8_t>();
   const Tensor& all_scales = computation.tensor(BlockMatrix::scales);
   Tensor result(computation.output_type(), computation.output_shape());
   computation.results = {result};
-  if (codes.empty()) {
+  if (quants.empty()) {
     std::fill_n(static_cast<std::byte*>(result.data()), result.byte_size(), std::byte{0});
     return;
   }
@@ -79,16 +79,17 @@ void dequantize_matrix(Computation& computation) {
                                   ? &computation.tensor(BlockMatrix::zero_points)
                                   : nullptr;
   std::vector<double> scales(matrix.blocks());
-  std::vector<double> values(matrix.depth);
+  std::vector<double> values(matrix.k_size);
   for (int64_t row = 0; row < matrix.rows; ++row) {
     load_elements(all_scales.type(), all_scales.data(), {row * matrix.blocks(), matrix.blocks()},
                   scales.data());
     const std::vector<double> zero_points = matrix.zero_points_of_row(given_zeros, row);
-    const std::uint8_t* bytes = codes.data() + row * matrix.row_bytes();
-    for (int64_t k = 0; k < matrix.depth; ++k) {
-      values[k] = (matrix.code_at(bytes, k) - zero_points[blocks[k]]) * scales[blocks[k]];
+    const std::uint8_t* bytes = quants.data() + row * matrix.row_bytes();
+    for (int64_t k = 0; k < matrix.k_size; ++k) {
+      values[k] = (matrix.quant_at(bytes, k) - zero_points[blocks[k]]) * scales[blocks[k]];
     }
-    store_elements(result.type(), result.data(), {row * matrix.depth, matrix.depth}, values.data());
+    store_elements(result.type(), result.data(), {row * matrix.k_size, matrix.k_size},
+                   values.data());
   }
 }
 
@@ -103,9 +104,8 @@ void import_matmul(Import& node) {
                   {node.inputs[1], node.inputs[2], node.input(3), node.input(4)}, node.attributes);
   Attributes attributes;
   attributes.set(transpose_right_attribute, int64_t{1});
-  Value* product = builder.add("MatMul", {node.inputs[0], weights}, attributes);
-  node.results = {node.input(5) == nullptr ? product
-                                           : builder.add("Add", {product, node.inputs[5]})};
+  Value* gemm = builder.add("MatMul", {node.inputs[0], weights}, attributes);
+  node.results = {node.input(5) == nullptr ? gemm : builder.add("Add", {gemm, node.inputs[5]})};
 }
 
 const BlockMatMul& format_of(const Attributes& attributes) {
@@ -113,17 +113,17 @@ const BlockMatMul& format_of(const Attributes& attributes) {
 }
 
 void block_matmul_shape(Inference& inference) {
-  const Dims weights = {format_of(inference.attributes).depth, inference.shape(1)[0]};
+  const Dims weights = {format_of(inference.attributes).k_size, inference.shape(1)[0]};
   std::optional<Dims> shape = matmul_result_shape(inference.shape(0), weights);
   if (!shape) {
     reject("cannot multiply {} by weights of shape {}", inference.input(0).description(),
            to_string(weights));
   }
-  set_product_shape(inference, std::move(*shape));
+  set_gemm_shape(inference, std::move(*shape));
 }
 
 void lower_block_matmul(Lowering& lowering) {
-  lower_product(lowering, arrange_rows(lowering), [&](const Epilogue& epilogue) -> Primitive {
+  lower_gemm(lowering, arrange_rows(lowering), [&](const Epilogue& epilogue) -> Primitive {
     BlockMatMul matmul = format_of(lowering.attributes());
     matmul.epilogue = epilogue;
     return matmul;
@@ -132,7 +132,7 @@ void lower_block_matmul(Lowering& lowering) {
 
 WeightUse block_matmul_weight_use(const Node& /*node*/, size_t input) {
   const bool is_by_column = input == 1 || input >= BlockMatMul::scales;
-  return {is_by_column ? WeightUse::Kind::block_codes : WeightUse::Kind::plain};
+  return {is_by_column ? WeightUse::Kind::block_quants : WeightUse::Kind::plain};
 }
 
 constexpr auto operators = std::to_array<Operator>({

@@ -1,5 +1,5 @@
 // com.microsoft.MoE. Each token goes through the k small networks that its router scores highest,
-// and their results are weighed. The products are GroupedMatMuls, so no other expert does any work.
+// and their results are weighed. The matmuls are GroupedMatMuls, so no other expert does any work.
 
 #include "base/text/text.h"
 #include "ops/framework/builder.h"

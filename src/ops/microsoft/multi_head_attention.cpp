@@ -2,7 +2,7 @@
 //
 // The queries, keys and values come apart, each with its heads side by side. Or the keys and values
 // come as heads, from a cache, and have had their bias. Or they come packed in one input of five
-// axes, [batch, tokens, heads, part, depth], with or without the queries.
+// axes, [batch, tokens, heads, part, head size], with or without the queries.
 
 #include "ops/attention/heads.h"
 #include "ops/framework/builder.h"
@@ -108,13 +108,13 @@ void multi_head_shape(Inference& inference) {
   const Dim& heads = queries[1];
   expect_shape(inference, bias, "the bias", {heads * (keys[3] * 2 + values[3])});
   expect_shape(inference, past_key, "past_key", {batch, heads, any_size(), keys[3]});
-  const Dim room = inference.has(past_key) ? inference.shape(past_key)[2] : 0;
-  expect_shape(inference, past_value, "past_value", {batch, heads, room, values[3]});
+  const Dim capacity = inference.has(past_key) ? inference.shape(past_key)[2] : 0;
+  expect_shape(inference, past_value, "past_value", {batch, heads, capacity, values[3]});
   check_beams(inference);
   const Dims scores = {batch, heads, queries[2], past_tokens(inference) + keys[2]};
   check_padding_and_bias(inference, padding_mask, attention_bias, scores);
 
-  keys[2] = inference.has(past_sequence_length) ? room : scores[3];
+  keys[2] = inference.has(past_sequence_length) ? capacity : scores[3];
   values[2] = keys[2];
   inference.set_shape({batch, queries[2], heads * values[3]});
   inference.set_shape(keys, present_key);

@@ -117,19 +117,19 @@ void check_padding_and_bias(const Inference& inference, size_t mask, size_t bias
   expect_broadcast_to(inference, bias, "attention_bias", scores);
 }
 
-Dim past_length(const Inference& inference, size_t length, const Dim& room, const Dim& fresh) {
+Dim past_length(const Inference& inference, size_t length, const Dim& capacity, const Dim& fresh) {
   if (!inference.has(length)) {
-    return room;
+    return capacity;
   }
   expect_broadcast_to(inference, length, "past_sequence_length", {1});
   const std::optional<Integers> used = inference.integers(length);
   if (!used) {
     return Dim::unknown_size();
   }
-  const Dim most = room - fresh;
+  const Dim most = capacity - fresh;
   if (used->front() < 0 || (most.is_constant() && used->front() > most.value())) {
     reject("past_sequence_length is {}, but {} more tokens must fit in a cache of {}",
-           used->front(), fresh.to_string(), room.to_string());
+           used->front(), fresh.to_string(), capacity.to_string());
   }
   return used->front();
 }

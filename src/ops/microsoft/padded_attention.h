@@ -16,9 +16,9 @@ namespace tenon {
 void check_padding_and_bias(const Inference& inference, size_t mask, size_t bias,
                             const Dims& scores);
 
-/// How many tokens of a past with room for `room` are in use: all, unless the input `length` says.
-/// The `fresh` tokens must then fit behind them.
-Dim past_length(const Inference& inference, size_t length, const Dim& room, const Dim& fresh);
+/// How many tokens of a past with room for `capacity` are in use: all, unless the input `length`
+/// says. The `fresh` tokens must then fit behind them.
+Dim past_length(const Inference& inference, size_t length, const Dim& capacity, const Dim& fresh);
 
 struct PaddedAttention {
   /// As heads, with the past in front of the keys and values.

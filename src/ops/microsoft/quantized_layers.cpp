@@ -18,7 +18,7 @@ Value* required(const Import& node, size_t index) {
   return node.inputs[index];
 }
 
-/// The codes at `first`, with the scale and the zero point that follow them.
+/// The quantised values at `first`, with the scale and the zero point that follow them.
 Value* real_input(Import& node, size_t first) {
   require_bytes(required(node, first));
   return dequantize(node.builder, node.inputs[first], required(node, first + 1),

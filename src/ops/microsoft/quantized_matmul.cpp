@@ -1,4 +1,4 @@
-// Matmuls of 8-bit codes, and the layers that are built on them.
+// Matmuls of 8-bit values, and the layers that are built on them.
 
 #include "ops/framework/import_as.h"
 #include "ops/framework/inference.h"
@@ -13,11 +13,12 @@ Value* scaled(Builder& builder, Value* sums, Value* scale) {
   return builder.add("Mul", {builder.cast(sums, float32), scale});
 }
 
-/// The product in real numbers, of the right scale's type. The bias may be null.
-Value* real_product(Builder& builder, const Quantized& left, const Quantized& right, Value* bias) {
-  require_bytes(left.codes);
-  require_bytes(right.codes);
-  Value* sums = multiply_codes(builder, left, right);
+/// The matmul in real numbers, of the right scale's type. The bias may be null.
+Value* dequantized_matmul(Builder& builder, const Quantized& left, const Quantized& right,
+                          Value* bias) {
+  require_bytes(left.quants);
+  require_bytes(right.quants);
+  Value* sums = multiply_quants(builder, left, right);
   Value* result = scaled(builder, sums, product_scale(builder, left, right));
   if (bias != nullptr) {
     result = builder.add("Add", {result, builder.cast(bias, float32)});
@@ -26,31 +27,33 @@ Value* real_product(Builder& builder, const Quantized& left, const Quantized& ri
 }
 
 void import_integer_to_float(Import& node) {
-  node.results = {real_product(node.builder, {node.inputs[0], node.inputs[2], node.input(4)},
-                               {node.inputs[1], node.inputs[3], node.input(5)}, node.input(6))};
+  node.results = {dequantized_matmul(node.builder, {node.inputs[0], node.inputs[2], node.input(4)},
+                                     {node.inputs[1], node.inputs[3], node.input(5)},
+                                     node.input(6))};
 }
 
 void import_dynamic_matmul(Import& node) {
-  node.results = {real_product(node.builder, quantize_dynamically(node.builder, node.inputs[0]),
-                               {node.inputs[1], node.inputs[2], node.input(3)}, node.input(4))};
+  node.results = {
+      dequantized_matmul(node.builder, quantize_dynamically(node.builder, node.inputs[0]),
+                         {node.inputs[1], node.inputs[2], node.input(3)}, node.input(4))};
 }
 
 void import_gemm(Import& node) {
   Builder& builder = node.builder;
   const auto operand = [&](size_t first, std::string_view flag) {
-    Value* codes = node.inputs[first];
-    require_bytes(codes);
-    if (codes->fact.shape && codes->fact.rank() != 2) {
-      reject("input {} must be a matrix, and is {}", first, codes->fact.description());
+    Value* quants = node.inputs[first];
+    require_bytes(quants);
+    if (quants->fact.shape && quants->fact.rank() != 2) {
+      reject("input {} must be a matrix, and is {}", first, quants->fact.description());
     }
     if (node.attributes.flag(flag)) {
-      codes = builder.add("Transpose", {codes}, {{"perm", Integers{1, 0}}});
+      quants = builder.add("Transpose", {quants}, {{"perm", Integers{1, 0}}});
     }
-    return Quantized{codes, node.inputs[first + 1], node.input(first + 2)};
+    return Quantized{quants, node.inputs[first + 1], node.input(first + 2)};
   };
   const Quantized left = operand(0, "transA");
   const Quantized right = operand(3, "transB");
-  Value* sums = multiply_codes(builder, left, right);
+  Value* sums = multiply_quants(builder, left, right);
   if (node.input(6) != nullptr) {
     sums = builder.add("Add", {sums, node.inputs[6]});
   }
@@ -69,10 +72,10 @@ void import_gemm(Import& node) {
 
 void import_attention(Import& node) {
   Builder& builder = node.builder;
-  const auto real = [&](size_t codes, size_t scale, size_t zero_point) {
-    require_bytes(node.inputs[codes]);
+  const auto real = [&](size_t quants, size_t scale, size_t zero_point) {
+    require_bytes(node.inputs[quants]);
     Value* value =
-        dequantize(builder, node.inputs[codes], node.inputs[scale], node.input(zero_point));
+        dequantize(builder, node.inputs[quants], node.inputs[scale], node.input(zero_point));
     return builder.cast(value, node.inputs[2]->fact.type);
   };
   node.results =
@@ -89,10 +92,10 @@ void import_lstm(Import& node) {
       reject("input {} needs its scale and its zero point", index);
     }
     // The parameters are [directions] or [directions, 4 * hidden size].
-    Value* codes = builder.add("Transpose", {node.inputs[index]}, {{"perm", Integers{0, 2, 1}}});
-    Value* scales = builder.align_to_axis(node.inputs[scale], codes, 0);
-    return dequantize(builder, codes, scales,
-                      builder.align_to_axis(node.inputs[scale + 1], codes, 0));
+    Value* quants = builder.add("Transpose", {node.inputs[index]}, {{"perm", Integers{0, 2, 1}}});
+    Value* scales = builder.align_to_axis(node.inputs[scale], quants, 0);
+    return dequantize(builder, quants, scales,
+                      builder.align_to_axis(node.inputs[scale + 1], quants, 0));
   };
   std::vector<Value*> inputs = node.inputs;
   inputs.resize(8);

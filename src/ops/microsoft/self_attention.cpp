@@ -20,8 +20,8 @@ void import_attention(Import& node) {
   if (shares && length == nullptr) {
     reject("past_present_share_buffer needs past_sequence_length");
   }
-  Value* product = node.builder.add("MatMul", {node.inputs[0], node.inputs[1]});
-  Value* sums = add_if_present(node.builder, product, node.input(2));
+  Value* matmul = node.builder.add("MatMul", {node.inputs[0], node.inputs[1]});
+  Value* sums = add_if_present(node.builder, matmul, node.input(2));
   drop_unread_outputs(node);
   node.results =
       delegate(node, "SelfAttention", {sums, node.input(3), cache, node.input(5), length},
@@ -62,27 +62,27 @@ void self_attention_shape(Inference& inference) {
   const Dims widths = widths_of(inference);
   const Dim& batch = inference.shape(projected)[0];
   const Dim& tokens = inference.shape(projected)[1];
-  const Dim depth = head_depth(widths[0], heads);
+  const Dim head_size = head_size_of(widths[0], heads);
   const bool has_cache = inference.has(past) || inference.outputs.size() > 1;
-  if (known_to_differ(depth, head_depth(widths[2], heads)) && has_cache) {
+  if (known_to_differ(head_size, head_size_of(widths[2], heads)) && has_cache) {
     reject("with a past or a present, its keys and values must be equally wide");
   }
-  expect_shape(inference, past, "the past", {2, batch, heads, any_size(), depth});
+  expect_shape(inference, past, "the past", {2, batch, heads, any_size(), head_size});
   const Dim keys = past_tokens(inference) + tokens;
   check_padding_and_bias(inference, mask_index, attention_bias, {batch, heads, tokens, keys});
   inference.set_shape({batch, tokens, widths[2]});
   inference.set_shape(inference.has(past_sequence_length) ? inference.shape(past)
-                                                          : Dims{2, batch, heads, keys, depth},
+                                                          : Dims{2, batch, heads, keys, head_size},
                       1);
 }
 
 /// Pair i of n turns by position / 10000^(i / n).
-void rotate_by_position(const Lowering& lowering, PaddedAttention& inputs) {
-  const int64_t depth = inputs.query.shape[3];
+void apply_rope_by_position(const Lowering& lowering, PaddedAttention& inputs) {
+  const int64_t head_size = inputs.query.shape[3];
   const int64_t asked = lowering.attributes().integer("rotary_embedding_dim", 0);
-  const int64_t turned = asked == 0 ? depth : asked;
-  if (turned < 0 || turned > depth || turned % 2 != 0) {
-    reject("cannot turn {} elements of a head of {} in pairs", turned, depth);
+  const int64_t turned = asked == 0 ? head_size : asked;
+  if (turned < 0 || turned > head_size || turned % 2 != 0) {
+    reject("cannot turn {} elements of a head of {} in pairs", turned, head_size);
   }
   const int64_t tokens = inputs.query.shape[2];
   const int64_t used = past_tokens(lowering.facts).value();
@@ -103,8 +103,8 @@ void rotate_by_position(const Lowering& lowering, PaddedAttention& inputs) {
   const ElementType type = inputs.query.type;
   const View cosine_table = recorder.constant(make_tensor(type, {1, tokens, pairs}, cosines));
   const View sine_table = recorder.constant(make_tensor(type, {1, tokens, pairs}, sines));
-  inputs.query = rotate_heads(recorder, inputs.query, cosine_table, sine_table, false);
-  inputs.key = rotate_heads(recorder, inputs.key, cosine_table, sine_table, false);
+  inputs.query = apply_rope(recorder, inputs.query, cosine_table, sine_table, false);
+  inputs.key = apply_rope(recorder, inputs.key, cosine_table, sine_table, false);
 }
 
 /// Returns the present, and points the keys and values into it.
@@ -134,7 +134,7 @@ void lower_self_attention(Lowering& lowering) {
   PaddedAttention inputs{part(0), part(1), part(2), lowering.input(mask_index),
                          lowering.input(attention_bias)};
   if (lowering.attributes().flag("do_rotary")) {
-    rotate_by_position(lowering, inputs);
+    apply_rope_by_position(lowering, inputs);
   }
   const bool has_cache = lowering.facts.has(past) || lowering.facts.outputs.size() > 1;
   const View present = has_cache ? join_past(lowering, inputs) : View();

@@ -62,7 +62,7 @@ void compute_normalizer(Computation& computation) {
   const int64_t length = std::max<int64_t>(input.shape().back(), 1);
   const auto normalize = [&](const Block& block) {
     const Run run{block.first * length, block.count * length};
-    const Reservation room = reserve_wide_numbers(run.count);
+    const Reservation scratch = reserve_wide_numbers(run.count);
     const auto values = std::make_unique_for_overwrite<double[]>(run.count);
     load_elements(input.type(), input.data(), run, values.get());
     for (int64_t start = 0; start < run.count; start += length) {

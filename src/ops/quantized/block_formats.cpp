@@ -15,13 +15,13 @@ namespace {
 
 using Block = PackedBlock;
 
-float times(float scale, int code) {
-  return scale * static_cast<float>(code);
+float times(float scale, int quant) {
+  return scale * static_cast<float>(quant);
 }
 
-/// A float16 times two small codes is exact in float32, so only the sum rounds.
-float affine(float scale, int code, float offset) {
-  return times(scale, code) + offset;
+/// A float16 times two small values is exact in float32, so only the sum rounds.
+float affine(float scale, int quant, float offset) {
+  return times(scale, quant) + offset;
 }
 
 int five_bits(Block block, int offset, int i) {
@@ -42,18 +42,18 @@ float q2_k(Block block, int i) {
 
 float q3_k(Block block, int i) {
   const int step = block.plane(96, 4, 8, i / 16) | block.plane(104, 2, 4, i / 16) << 4;
-  const int code = block.plane(32, 2, 32, i) | block.plane(0, 1, 32, i) << 2;
-  return times(times(block.half(108), step - 32), code - 4);
+  const int quant = block.plane(32, 2, 32, i) | block.plane(0, 1, 32, i) << 2;
+  return times(times(block.half(108), step - 32), quant - 4);
 }
 
 /// Q4_K and Q5_K have a 6-bit scale and a 6-bit minimum for each 32 elements.
-float with_six_bit_scales(Block block, int i, int code) {
+float with_six_bit_scales(Block block, int i, int quant) {
   const int group = i / 32;
   const auto six_bits = [&](int which) {
     const int byte = block.bytes[4 + 4 * which + group % 4];
     return group < 4 ? byte & 63 : block.field(8 + group, 4, which) | (byte >> 6) << 4;
   };
-  return affine(times(block.half(0), six_bits(0)), code, -times(block.half(2), six_bits(1)));
+  return affine(times(block.half(0), six_bits(0)), quant, -times(block.half(2), six_bits(1)));
 }
 
 float q5_k(Block block, int i) {
@@ -61,8 +61,8 @@ float q5_k(Block block, int i) {
 }
 
 float q6_k(Block block, int i) {
-  const int code = block.plane(0, 4, 64, i) | block.plane(128, 2, 32, i) << 4;
-  return times(times(block.half(208), block.signed_byte(192 + i / 16)), code - 32);
+  const int quant = block.plane(0, 4, 64, i) | block.plane(128, 2, 32, i) << 4;
+  return times(times(block.half(208), block.signed_byte(192 + i / 16)), quant - 32);
 }
 
 float negate_if(int bit, float value) {
@@ -159,8 +159,8 @@ float tq1_0(Block block, int i) {
 }
 
 /// Twice a float4e2m1, with no negative zero.
-float doubled_float4(int code) {
-  return code == 8 ? 0 : 2 * narrow_float_values(ElementType::float4e2m1)[code];
+float doubled_float4(int quant) {
+  return quant == 8 ? 0 : 2 * narrow_float_values(ElementType::float4e2m1)[quant];
 }
 
 float mxfp4(Block block, int i) {

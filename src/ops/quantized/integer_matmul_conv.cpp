@@ -1,5 +1,5 @@
-// Matmuls and convolutions of quantised codes. The codes less their zero points are multiplied and
-// summed in int32, so no partial sum saturates.
+// Matmuls and convolutions of quantised values. Those less their zero points are
+// multiplied and summed in int32, so no partial sum saturates.
 
 #include "ops/conv/conv.h"
 #include "ops/quantized/quantized_import.h"
@@ -10,8 +10,8 @@ namespace {
 void import_matmul_integer(Import& node) {
   require_bytes(node.inputs[0]);
   require_bytes(node.inputs[1]);
-  node.results = {multiply_codes(node.builder, {node.inputs[0], nullptr, node.input(2)},
-                                 {node.inputs[1], nullptr, node.input(3)})};
+  node.results = {multiply_quants(node.builder, {node.inputs[0], nullptr, node.input(2)},
+                                  {node.inputs[1], nullptr, node.input(3)})};
 }
 
 void import_quantized_matmul(Import& node) {
@@ -23,14 +23,14 @@ void import_quantized_matmul(Import& node) {
   Builder& builder = node.builder;
   const Quantized left{node.inputs[0], node.inputs[1], node.inputs[2]};
   const Quantized right{node.inputs[3], node.inputs[4], node.inputs[5]};
-  Value* sums = multiply_codes(builder, left, right);
+  Value* sums = multiply_quants(builder, left, right);
   node.results = {requantize(builder, sums, product_scale(builder, left, right), node.inputs[6],
                              node.inputs[7])};
 }
 
 void import_conv_integer(Import& node) {
-  node.results = {convolve_codes(node.builder, {node.inputs[0], nullptr, node.input(2)},
-                                 {node.inputs[1], nullptr, node.input(3)}, node.attributes)};
+  node.results = {convolve_quants(node.builder, {node.inputs[0], nullptr, node.input(2)},
+                                  {node.inputs[1], nullptr, node.input(3)}, node.attributes)};
 }
 
 void import_quantized_conv(Import& node) {

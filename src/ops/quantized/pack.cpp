@@ -52,8 +52,8 @@ void require_words(ElementType type) {
   }
 }
 
-Dim word_count(const Dim& codes, const Grouping& grouping, ElementType word) {
-  const Dim groups = floor_div(codes + (grouping.size - 1), grouping.size);
+Dim word_count(const Dim& quants, const Grouping& grouping, ElementType word) {
+  const Dim groups = floor_div(quants + (grouping.size - 1), grouping.size);
   return floor_div(groups * grouping.bits + (bits_of(word) - 1), bits_of(word));
 }
 
@@ -127,14 +127,14 @@ void change_rows(Computation& computation, Change change) {
 void pack(Computation& computation) {
   const Grouping grouping = grouping_of(computation.attributes());
   const int word_bits = bits_of(computation.output_type());
-  change_rows(computation, [&](const Row& codes, Row& words, InterruptionPoll& poll) {
+  change_rows(computation, [&](const Row& quants, Row& words, InterruptionPoll& poll) {
     int64_t position = 0;
-    for (int64_t first = 0; first < std::ssize(codes); first += grouping.size) {
+    for (int64_t first = 0; first < std::ssize(quants); first += grouping.size) {
       poll.count(grouping.size);
       uint64_t group = 0;
-      for (int64_t i = std::min<int64_t>(first + grouping.size, std::ssize(codes)) - 1; i >= first;
+      for (int64_t i = std::min<int64_t>(first + grouping.size, std::ssize(quants)) - 1; i >= first;
            --i) {
-        group = group * grouping.radix + codes[i];
+        group = group * grouping.radix + quants[i];
       }
       for (int bit = 0; bit < grouping.bits; ++bit, ++position) {
         words[position / word_bits] |= static_cast<int64_t>(group >> bit & 1)
@@ -147,18 +147,18 @@ void pack(Computation& computation) {
 void unpack(Computation& computation) {
   const Grouping grouping = grouping_of(computation.attributes());
   const int word_bits = bits_of(computation.tensor(0).type());
-  change_rows(computation, [&](const Row& words, Row& codes, InterruptionPoll& poll) {
+  change_rows(computation, [&](const Row& words, Row& quants, InterruptionPoll& poll) {
     int64_t position = 0;
-    for (int64_t first = 0; first < std::ssize(codes); first += grouping.size) {
+    for (int64_t first = 0; first < std::ssize(quants); first += grouping.size) {
       poll.count(grouping.size);
       uint64_t group = 0;
       for (int bit = 0; bit < grouping.bits; ++bit, ++position) {
         group |= static_cast<uint64_t>(words[position / word_bits] >> position % word_bits & 1)
                  << bit;
       }
-      for (int64_t i = first; i < std::min<int64_t>(first + grouping.size, std::ssize(codes));
+      for (int64_t i = first; i < std::min<int64_t>(first + grouping.size, std::ssize(quants));
            ++i) {
-        codes[i] = static_cast<int64_t>(group % grouping.radix);
+        quants[i] = static_cast<int64_t>(group % grouping.radix);
         group /= grouping.radix;
       }
     }

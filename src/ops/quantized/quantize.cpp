@@ -1,4 +1,4 @@
-// To and from linearly quantised codes. With one scale for a whole tensor, both directions are
+// To and from linearly quantised values. With one scale for a whole tensor, both directions are
 // plain element-wise operators, and fuse with their neighbours.
 
 #include "ops/elementwise/conversion.h"
@@ -61,19 +61,19 @@ Term quantize_formula(Formula& formula) {
 /// The scale may be left out.
 Term dequantize_formula(Formula& formula) {
   const ElementType type = output_type(formula.node.attributes);
-  const Term codes = formula.stored(0);
-  const ElementType exact = codes.type() == int32 ? int32 : float32;
-  Term x = cast(codes, exact);
+  const Term quants = formula.stored(0);
+  const ElementType exact = quants.type() == int32 ? int32 : float32;
+  Term x = cast(quants, exact);
   if (formula.has(zero_input)) {
     const Term zero_point = formula.stored(zero_input);
-    require_one_type(codes.type(), zero_point.type());
+    require_one_type(quants.type(), zero_point.type());
     x = x - cast(zero_point, exact);
   }
   x = cast(x, float32);
   return cast(formula.has(scale_input) ? x * cast(formula.stored(scale_input), float32) : x, type);
 }
 
-bool is_code(ElementType type) {
+bool is_quantized(ElementType type) {
   return is_narrow(type) ? type != float8e8m0 : is_integer(type) && bits_of(type) <= 16;
 }
 
@@ -101,7 +101,7 @@ void import_quantize(Import& node) {
   const Value* zero_point = node.input(zero_input);
   const ElementType type = type_attribute(node.attributes, "output_dtype",
                                           zero_point != nullptr ? zero_point->fact.type : uint8);
-  if (!is_code(type)) {
+  if (!is_quantized(type)) {
     reject("it cannot quantise to {}", name_of(type));
   }
   node.attributes.set("output_dtype", static_cast<int64_t>(type));
@@ -109,8 +109,9 @@ void import_quantize(Import& node) {
 }
 
 void import_dequantize(Import& node) {
-  if (const ElementType codes = node.inputs[0]->fact.type; !is_code(codes) && codes != int32) {
-    reject("it cannot dequantise {}", name_of(codes));
+  if (const ElementType quants = node.inputs[0]->fact.type;
+      !is_quantized(quants) && quants != int32) {
+    reject("it cannot dequantise {}", name_of(quants));
   }
   require_real(node.inputs[scale_input]);
   const ElementType scale = node.inputs[scale_input]->fact.type;
@@ -210,8 +211,8 @@ ElementType stated_type(const Inference& inference) {
 }
 
 void import_dynamic_quantize(Import& node) {
-  const auto [codes, scale, zero_point] = quantize_dynamically(node.builder, node.inputs[0]);
-  node.results = {codes, scale, zero_point};
+  const auto [quants, scale, zero_point] = quantize_dynamically(node.builder, node.inputs[0]);
+  node.results = {quants, scale, zero_point};
   node.results.resize(node.output_count);
 }
 

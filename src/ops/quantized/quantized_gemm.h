@@ -1,7 +1,7 @@
 #pragma once
 
 // QuantizedMatMul and QuantizedConv, which rewrites make. Their inputs are those of the primitive
-// QuantizedProduct, except that the scales may be any tensor of one element.
+// QuantizedGemm, except that the scales may be any tensor of one element.
 
 #include "graph/graph.h"
 #include "primitives/primitive.h"
@@ -14,7 +14,7 @@ struct QuantizedForm {
 
   /// True as long as the result is the int32 sums themselves.
   bool gives_sums = false;
-  std::optional<QuantizedProduct::Rounding> rounding{};
+  std::optional<QuantizedGemm::Rounding> rounding{};
   std::optional<Quantization> residual{};
   std::optional<Quantization> output{};
 };

@@ -11,8 +11,8 @@ Attributes to_type(ElementType type) {
   return {{"output_dtype", static_cast<int64_t>(type)}};
 }
 
-Value* centered(Builder& builder, Value* codes, Value* zero_point, ElementType type) {
-  return builder.add("DequantizeElements", {codes, nullptr, zero_point}, to_type(type));
+Value* centered(Builder& builder, Value* quants, Value* zero_point, ElementType type) {
+  return builder.add("DequantizeElements", {quants, nullptr, zero_point}, to_type(type));
 }
 
 /// Makes a parameter that has one value for each filter run along `axis` of `tensor`.
@@ -27,9 +27,9 @@ Value* per_filter(Builder& builder, Value* parameter, Value* tensor, int64_t axi
 
 }  // namespace
 
-void require_bytes(const Value* codes) {
-  if (codes->fact.type != int8 && codes->fact.type != uint8) {
-    reject("it takes int8 or uint8, not {}", name_of(codes->fact.type));
+void require_bytes(const Value* quants) {
+  if (quants->fact.type != int8 && quants->fact.type != uint8) {
+    reject("it takes int8 or uint8, not {}", name_of(quants->fact.type));
   }
 }
 
@@ -48,9 +48,9 @@ Value* per_row(Builder& builder, Value* parameter) {
              : builder.add("VectorAsColumn", {parameter});
 }
 
-Value* dequantize(Builder& builder, Value* codes, Value* scale, Value* zero_point) {
+Value* dequantize(Builder& builder, Value* quants, Value* scale, Value* zero_point) {
   Value* factor = scalar_if_single(builder, scale);
-  return builder.add("DequantizeElements", {codes, factor, scalar_if_single(builder, zero_point)},
+  return builder.add("DequantizeElements", {quants, factor, scalar_if_single(builder, zero_point)},
                      to_type(float32));
 }
 
@@ -78,13 +78,13 @@ Quantized quantize_dynamically(Builder& builder, Value* x) {
   return {quantize(builder, x, scale, zero_point, uint8), scale, zero_point};
 }
 
-Value* multiply_codes(Builder& builder, const Quantized& left, const Quantized& right,
-                      const Attributes& attributes) {
-  const bool has_floats = is_float(left.codes->fact.type) || is_float(right.codes->fact.type);
+Value* multiply_quants(Builder& builder, const Quantized& left, const Quantized& right,
+                       const Attributes& attributes) {
+  const bool has_floats = is_float(left.quants->fact.type) || is_float(right.quants->fact.type);
   const ElementType type = has_floats ? float32 : int32;
-  Value* rows = centered(builder, left.codes, per_row(builder, left.zero_point), type);
+  Value* rows = centered(builder, left.quants, per_row(builder, left.zero_point), type);
   Value* columns =
-      centered(builder, right.codes, scalar_if_single(builder, right.zero_point), type);
+      centered(builder, right.quants, scalar_if_single(builder, right.zero_point), type);
   return builder.add("MatMul", {rows, columns}, attributes);
 }
 
@@ -101,27 +101,28 @@ Value* requantize(Builder& builder, Value* sums, Value* scale, Value* output_sca
   return quantize(builder, scaled, nullptr, zero_point, zero_point->fact.type);
 }
 
-Value* convolve_codes(Builder& builder, const Quantized& image, const Quantized& filters,
-                      const Attributes& attributes) {
-  require_bytes(image.codes);
-  require_bytes(filters.codes);
+Value* convolve_quants(Builder& builder, const Quantized& image, const Quantized& filters,
+                       const Attributes& attributes) {
+  require_bytes(image.quants);
+  require_bytes(filters.quants);
   Value* image_zero = image.zero_point == nullptr
                           ? nullptr
                           : builder.add("Reshape", {image.zero_point, builder.integers({})});
   // Padding is then 0, which stands for the zero point.
-  Value* pixels = centered(builder, image.codes, image_zero, int32);
-  Value* filter_zeros = per_filter(builder, filters.zero_point, filters.codes, 0);
-  return builder.add("IntegerConv", {pixels, centered(builder, filters.codes, filter_zeros, int32)},
-                     attributes);
+  Value* pixels = centered(builder, image.quants, image_zero, int32);
+  Value* filter_zeros = per_filter(builder, filters.zero_point, filters.quants, 0);
+  return builder.add("IntegerConv",
+                     {pixels, centered(builder, filters.quants, filter_zeros, int32)}, attributes);
 }
 
 Value* convolve_quantized(Import& node, Value* image) {
   Builder& builder = node.builder;
   const Quantized filters{node.inputs[3], node.inputs[4], node.inputs[5]};
-  Value* sums = convolve_codes(builder, {image, nullptr, node.inputs[2]}, filters, node.attributes);
+  Value* sums =
+      convolve_quants(builder, {image, nullptr, node.inputs[2]}, filters, node.attributes);
   // The filters have the result's rank, and it is more often known.
   const auto per_channel = [&](Value* parameter) {
-    return per_filter(builder, parameter, filters.codes, 1);
+    return per_filter(builder, parameter, filters.quants, 1);
   };
   if (node.input(8) != nullptr) {
     sums = builder.add("Add", {sums, per_channel(node.inputs[8])});

@@ -1,8 +1,8 @@
 // The backward pass through a recurrent layer.
 //
-// With all the hidden states known, the gates of all steps follow from one product. What is left to
+// With all the hidden states known, the gates of all steps follow from one matmul. What is left to
 // go step by step is linear, and has one form for every cell. With q as the gradient of a step's
-// product with the weights, and s as that of what the cell carries past the product:
+// matmul with the weights, and s as that of what the cell carries past the matmul:
 //
 //   u[t] = of_hidden[t] + q[t + 1] x weights
 //   s[t] = s[t + 1] * kept[t + 1] + u[t] * carried[t]
@@ -25,7 +25,7 @@ struct Factors {
   View carried;
   View by_state;
   View by_hidden;
-  /// For a GRU, whose candidate is reset only in the product: by_state for the projected inputs.
+  /// For a GRU, whose candidate is reset only in the matmul: by_state for the projected inputs.
   View projected_by_state{};
 };
 
@@ -229,7 +229,7 @@ bool has_usual_cell(const Recurrence& recurrence) {
       recurrence.cell == Cell::plain ? first == tanh || first == relu : first == sigmoid;
   return has_usual_gates && std::ranges::all_of(recurrence.directions, is_usual) &&
          recurrence.clip == Recurrence().clip && !recurrence.couples_gates &&
-         (recurrence.cell != Cell::gru || recurrence.resets_product);
+         (recurrence.cell != Cell::gru || recurrence.linear_before_reset);
 }
 
 RecurrentGradients differentiate_steps(const Lowering& lowering, const Recurrence& recurrence,

@@ -79,7 +79,7 @@ Recurrence recurrence_of(const Attributes& attributes) {
   Recurrence recurrence{.cell = static_cast<Cell>(attributes.required<int64_t>(cell_attribute)),
                         .clip = attributes.real("clip", Recurrence().clip),
                         .couples_gates = attributes.flag("input_forget"),
-                        .resets_product = attributes.flag("linear_before_reset")};
+                        .linear_before_reset = attributes.flag("linear_before_reset")};
   if (std::isnan(recurrence.clip) || recurrence.clip < 0) {
     reject("clip is {}; it must not be negative", recurrence.clip);
   }

@@ -25,7 +25,7 @@ class GramTrie {
   void add(std::span<const int64_t> tokens, int64_t gram) {
     int64_t node = root;
     for (const int64_t token : tokens) {
-      int64_t& child = children_.enter(node * token_count_ + token, CodeTable::any);
+      int64_t& child = children_.enter(node * token_count_ + token, HashTable::any);
       if (child == absent) {
         child = std::ssize(grams_);
         grams_.push_back(absent);
@@ -41,12 +41,12 @@ class GramTrie {
   /// Both give `absent` if there is none.
   int64_t gram_at(int64_t node) const { return grams_[node]; }
   int64_t child(int64_t node, int64_t token) const {
-    return token == absent ? absent : children_.find(node * token_count_ + token, CodeTable::any);
+    return token == absent ? absent : children_.find(node * token_count_ + token, HashTable::any);
   }
 
  private:
   int64_t token_count_;
-  CodeTable children_;
+  HashTable children_;
   Integers grams_ = {absent};
 };
 

@@ -12,8 +12,8 @@
 namespace tenon {
 namespace {
 
-const Node* open_float_product(const Value* value) {
-  return is_float(value->fact.type) ? open_product(value) : nullptr;
+const Node* open_float_gemm(const Value* value) {
+  return is_float(value->fact.type) ? open_gemm(value) : nullptr;
 }
 
 /// Small enough that multiplying weights by it cannot overflow where the plain graph would not.
@@ -64,17 +64,17 @@ std::optional<Epilogue> as_epilogue(const Node& node) {
 
 }  // namespace
 
-/// product * constant, by channel. The weights must be a constant that only this product reads, and
+/// GEMM * constant, by channel. The weights must be a constant that only this GEMM reads, and
 /// not of a half type, where scaling could overflow or lose them; there must be no residual.
-bool fuse_scale_into_product(Rewrite& rewrite) {
+bool fuse_scale_into_gemm(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   for (size_t side = 0; is_operator(node, "Mul") && side < 2; ++side) {
-    const Node* product = open_float_product(node.inputs[side]);
+    const Node* gemm = open_float_gemm(node.inputs[side]);
     Value* operand = node.inputs[1 - side];
-    if (product == nullptr || !operand->is_constant() || !is_per_channel(operand, *product)) {
+    if (gemm == nullptr || !operand->is_constant() || !is_per_channel(operand, *gemm)) {
       continue;
     }
-    std::vector<Value*> inputs = all_inputs(*product);
+    std::vector<Value*> inputs = all_inputs(*gemm);
     Value* weights = inputs[1];
     if (!weights->is_constant() || weights->uses != 1 || !is_float(weights->fact.type) ||
         is_half(weights->fact.type) || inputs[Epilogue::residual] != nullptr ||
@@ -82,36 +82,36 @@ bool fuse_scale_into_product(Rewrite& rewrite) {
       continue;
     }
     Builder& builder = rewrite.builder;
-    Value* factors = as_channel_vector(builder, operand, *product);
-    Value* aligned = builder.align_to_axis(factors, weights, channel_axis_of_weights(*product));
+    Value* factors = as_channel_vector(builder, operand, *gemm);
+    Value* aligned = builder.align_to_axis(factors, weights, channel_axis_of_weights(*gemm));
     inputs[1] = builder.add("Mul", {weights, aligned});
     if (inputs[Epilogue::bias] != nullptr) {
       inputs[Epilogue::bias] = builder.add("Mul", {inputs[Epilogue::bias], factors});
     }
-    return replace_with_product(rewrite, *product, inputs, product->attributes);
+    return replace_with_gemm(rewrite, *gemm, inputs, gemm->attributes);
   }
   return false;
 }
 
-/// product + x. A constant by channel joins the bias; anything else that is not known to broadcast
+/// GEMM + x. A constant by channel joins the bias; anything else that is not known to broadcast
 /// becomes the residual, if there is none yet.
-bool fuse_sum_into_product(Rewrite& rewrite) {
+bool fuse_sum_into_gemm(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   for (size_t side = 0; is_operator(node, "Add") && side < 2; ++side) {
-    const Node* product = open_float_product(node.inputs[side]);
-    if (product == nullptr) {
+    const Node* gemm = open_float_gemm(node.inputs[side]);
+    if (gemm == nullptr) {
       continue;
     }
     Value* operand = node.inputs[1 - side];
-    std::vector<Value*> inputs = all_inputs(*product);
+    std::vector<Value*> inputs = all_inputs(*gemm);
     Value*& bias = inputs[Epilogue::bias];
-    const Fact& own = product->output()->fact;
+    const Fact& own = gemm->output()->fact;
     const Fact& sum = node.output()->fact;
-    // A quantised product may round between its bias and its residual.
-    const QuantizedForm* form = quantized_form_of(*product);
-    if (operand->is_constant() && is_per_channel(operand, *product) &&
+    // A quantised GEMM may round between its bias and its residual.
+    const QuantizedForm* form = quantized_form_of(*gemm);
+    if (operand->is_constant() && is_per_channel(operand, *gemm) &&
         (form == nullptr || !form->rounding)) {
-      Value* addend = as_channel_vector(rewrite.builder, operand, *product);
+      Value* addend = as_channel_vector(rewrite.builder, operand, *gemm);
       bias = bias == nullptr ? addend : rewrite.builder.add("Add", {bias, addend});
     } else if (inputs[Epilogue::residual] == nullptr && operand->fact.rank() == own.rank() &&
                !known_to_broadcast(operand->fact, sum) && !known_to_broadcast(own, sum)) {
@@ -119,22 +119,22 @@ bool fuse_sum_into_product(Rewrite& rewrite) {
     } else {
       continue;
     }
-    return replace_with_product(rewrite, *product, inputs, product->attributes);
+    return replace_with_gemm(rewrite, *gemm, inputs, gemm->attributes);
   }
   return false;
 }
 
-/// activation(product), for Relu, Clip with constant bounds, and the functions that have an opcode.
-bool fuse_activation_into_product(Rewrite& rewrite) {
+/// activation(GEMM), for Relu, Clip with constant bounds, and the functions that have an opcode.
+bool fuse_activation_into_gemm(Rewrite& rewrite) {
   const Node& node = rewrite.node;
-  const Node* product = node.op->formula == nullptr ? nullptr : open_float_product(node.inputs[0]);
-  const std::optional<Epilogue> epilogue = product == nullptr ? std::nullopt : as_epilogue(node);
+  const Node* gemm = node.op->formula == nullptr ? nullptr : open_float_gemm(node.inputs[0]);
+  const std::optional<Epilogue> epilogue = gemm == nullptr ? std::nullopt : as_epilogue(node);
   if (!epilogue) {
     return false;
   }
-  Attributes attributes = product->attributes;
+  Attributes attributes = gemm->attributes;
   attributes.set(epilogue_attribute, std::any(*epilogue));
-  return replace_with_product(rewrite, *product, all_inputs(*product), attributes);
+  return replace_with_gemm(rewrite, *gemm, all_inputs(*gemm), attributes);
 }
 
 }  // namespace tenon

@@ -15,39 +15,38 @@ bool is_matmul(const Node& node) {
          is_operator(node, "BlockMatMul");
 }
 
-Dim channel_count(const Node& product) {
-  return product.inputs[1]->fact.shape.value()[channel_axis_of_weights(product)];
+Dim channel_count(const Node& gemm) {
+  return gemm.inputs[1]->fact.shape.value()[channel_axis_of_weights(gemm)];
 }
 
 }  // namespace
 
-const Node* open_product(const Value* value) {
-  const Node* product = value != nullptr && value->uses == 1 ? value->producer : nullptr;
-  if (product == nullptr || !(is_convolution(*product) || is_matmul(*product)) ||
-      !value->fact.shape) {
+const Node* open_gemm(const Value* value) {
+  const Node* gemm = value != nullptr && value->uses == 1 ? value->producer : nullptr;
+  if (gemm == nullptr || !(is_convolution(*gemm) || is_matmul(*gemm)) || !value->fact.shape) {
     return nullptr;
   }
-  // A product with a vector on the right has no axis of columns.
-  const bool has_columns = product->inputs[1]->fact.rank() >= 2;
-  return has_columns && !epilogue_of(*product).has_activation() ? product : nullptr;
+  // A GEMM with a vector on the right has no axis of columns.
+  const bool has_columns = gemm->inputs[1]->fact.rank() >= 2;
+  return has_columns && !epilogue_of(*gemm).has_activation() ? gemm : nullptr;
 }
 
-int64_t channel_axis_of_weights(const Node& product) {
-  const int64_t rank = product.inputs[1]->fact.rank();
-  if (is_convolution(product)) {
+int64_t channel_axis_of_weights(const Node& gemm) {
+  const int64_t rank = gemm.inputs[1]->fact.rank();
+  if (is_convolution(gemm)) {
     return 0;
   }
-  return product.attributes.flag(transpose_right_attribute) ? rank - 2 : rank - 1;
+  return gemm.attributes.flag(transpose_right_attribute) ? rank - 2 : rank - 1;
 }
 
-bool is_per_channel(const Value* operand, const Node& product) {
-  const Dim channels = channel_count(product);
-  const int64_t rank = product.output()->fact.rank();
+bool is_per_channel(const Value* operand, const Node& gemm) {
+  const Dim channels = channel_count(gemm);
+  const int64_t rank = gemm.output()->fact.rank();
   if (!operand->fact.shape || !channels.is_constant() || operand->fact.rank() > rank) {
     return false;
   }
   // Counted from the end, since a residual may have added axes in front.
-  const int64_t channel_axis = is_convolution(product) ? 1 - product.inputs[1]->fact.rank() : -1;
+  const int64_t channel_axis = is_convolution(gemm) ? 1 - gemm.inputs[1]->fact.rank() : -1;
   int64_t axis = -operand->fact.rank();
   for (const Dim& size : operand->fact.shape.value()) {
     if (size != 1 && (axis != channel_axis || size != channels)) {
@@ -58,21 +57,21 @@ bool is_per_channel(const Value* operand, const Node& product) {
   return true;
 }
 
-Value* as_channel_vector(Builder& builder, Value* operand, const Node& product) {
+Value* as_channel_vector(Builder& builder, Value* operand, const Node& gemm) {
   Value* flat = builder.add("Reshape", {operand, builder.integers({-1})});
-  return builder.add("Expand", {flat, builder.integers({channel_count(product).value()})});
+  return builder.add("Expand", {flat, builder.integers({channel_count(gemm).value()})});
 }
 
-std::vector<Value*> all_inputs(const Node& product) {
-  std::vector<Value*> inputs = product.inputs;
+std::vector<Value*> all_inputs(const Node& gemm) {
+  std::vector<Value*> inputs = gemm.inputs;
   inputs.resize(std::max(inputs.size(), Epilogue::residual + 1));
   return inputs;
 }
 
-bool replace_with_product(Rewrite& rewrite, const Node& product, const std::vector<Value*>& inputs,
-                          const Attributes& attributes) {
-  rewrite.builder.set_origin(product.origin);
-  return rewrite.replace(rewrite.builder.add(product.op->name, inputs, attributes));
+bool replace_with_gemm(Rewrite& rewrite, const Node& gemm, const std::vector<Value*>& inputs,
+                       const Attributes& attributes) {
+  rewrite.builder.set_origin(gemm.origin);
+  return rewrite.replace(rewrite.builder.add(gemm.op->name, inputs, attributes));
 }
 
 }  // namespace tenon

@@ -6,23 +6,23 @@
 
 namespace tenon {
 
-/// The product of any kind that makes `value` for one reader, if it has an axis of channels or
+/// The GEMM of any kind that makes `value` for one reader, if it has an axis of channels or
 /// columns and no activation yet.
-const Node* open_product(const Value* value);
+const Node* open_gemm(const Value* value);
 
 /// The axis of the weights that runs over the result's channels or columns.
-int64_t channel_axis_of_weights(const Node& product);
+int64_t channel_axis_of_weights(const Node& gemm);
 
-/// True if `operand` has one value, or one for each of the product's channels.
-bool is_per_channel(const Value* operand, const Node& product);
+/// True if `operand` has one value, or one for each of the GEMM's channels.
+bool is_per_channel(const Value* operand, const Node& gemm);
 
 /// Such an operand as a vector, with one value for each channel.
-Value* as_channel_vector(Builder& builder, Value* operand, const Node& product);
+Value* as_channel_vector(Builder& builder, Value* operand, const Node& gemm);
 
-/// The product's inputs, with a null for each that an epilogue may add.
-std::vector<Value*> all_inputs(const Node& product);
+/// The GEMM's inputs, with a null for each that an epilogue may add.
+std::vector<Value*> all_inputs(const Node& gemm);
 
-bool replace_with_product(Rewrite& rewrite, const Node& product, const std::vector<Value*>& inputs,
-                          const Attributes& attributes);
+bool replace_with_gemm(Rewrite& rewrite, const Node& gemm, const std::vector<Value*>& inputs,
+                       const Attributes& attributes);
 
 }  // namespace tenon

@@ -1,5 +1,5 @@
-// Products that share their left operand, such as those for queries, keys and values, become one
-// wider product. Its parts are then views.
+// Matmuls that share their left operand, such as those for queries, keys and values, become one
+// wider matmul. Its parts are then views.
 
 #include <map>
 
@@ -15,11 +15,11 @@ namespace {
 /// Each part then starts on a multiple of 16 bytes, as the fast kernels want.
 constexpr int64_t column_multiple = 8;
 
-int64_t column_count(const Node& product) {
-  return product.inputs[1]->fact.fixed_shape().value()[channel_axis_of_weights(product)];
+int64_t column_count(const Node& gemm) {
+  return gemm.inputs[1]->fact.fixed_shape().value()[channel_axis_of_weights(gemm)];
 }
 
-/// What must agree for two products to merge; nothing if this one cannot. All but its left operand
+/// What must agree for two matmuls to merge; nothing if this one cannot. All but its left operand
 /// are constants, and the weights are its own, so that merging stores nothing twice.
 std::optional<Integers> signature_of(const Node& node) {
   const auto* blocks = node.attributes.attached<BlockMatMul>(block_format_attribute);
@@ -40,14 +40,14 @@ std::optional<Integers> signature_of(const Node& node) {
   Integers signature = {static_cast<int64_t>(node.inputs[0]->id), axis,
                         weights->fact.fixed_shape().value()[1 - axis]};
   if (blocks != nullptr) {
-    signature.insert(signature.end(), {blocks->depth, blocks->bits, blocks->block_size,
+    signature.insert(signature.end(), {blocks->k_size, blocks->bits, blocks->block_size,
                                        int64_t{blocks->may_quantize},
                                        int64_t{node.input(BlockMatMul::zeros) != nullptr}});
   }
   return signature;
 }
 
-/// One input of all the products, joined along their columns. A bias that some lack is zeros there.
+/// One input of all the matmuls, joined along their columns. A bias that some lack is zeros there.
 Value* join_input(Builder& builder, const std::vector<Graph::Position>& group, size_t index) {
   if (std::ranges::all_of(group,
                           [&](Graph::Position node) { return node->input(index) == nullptr; })) {
@@ -87,7 +87,7 @@ void merge(Graph& graph, const std::vector<Graph::Position>& group) {
 
 }  // namespace
 
-void merge_products(Graph& graph) {
+void merge_matmuls(Graph& graph) {
   std::map<Integers, std::vector<Graph::Position>> groups;
   for (auto node = graph.nodes().begin(); node != graph.nodes().end(); ++node) {
     if (const std::optional<Integers> signature = signature_of(*node)) {

@@ -1,4 +1,4 @@
-// Moves what follows a quantised product into it, one stage of QuantizedProduct after another.
+// Moves what follows a quantised GEMM into it, one stage of QuantizedGemm after another.
 // Biases, residuals and activations are left to epilogues.cpp.
 
 #include "ops/quantized/quantized_gemm.h"
@@ -10,15 +10,15 @@ namespace {
 
 using enum ElementType;
 
-/// A quantised product on its way to a later stage.
+/// A quantised GEMM on its way to a later stage.
 struct Draft {
-  explicit Draft(const Node& product)
-      : node(product), inputs(product.inputs), form(*quantized_form_of(product)) {}
+  explicit Draft(const Node& gemm)
+      : node(gemm), inputs(gemm.inputs), form(*quantized_form_of(gemm)) {}
 
   bool replace(Rewrite& rewrite) const {
     Attributes attributes = node.attributes;
     attributes.set(QuantizedForm::attribute, std::any(form));
-    return replace_with_product(rewrite, node, inputs, attributes);
+    return replace_with_gemm(rewrite, node, inputs, attributes);
   }
 
   const Node& node;
@@ -26,13 +26,13 @@ struct Draft {
   QuantizedForm form;
 };
 
-/// Of the quantised product that makes `value` for one reader, if it has no activation.
+/// Of the quantised GEMM that makes `value` for one reader, if it has no activation.
 std::optional<Draft> open_draft(const Value* value) {
-  const Node* product = open_product(value);
-  if (product == nullptr || quantized_form_of(*product) == nullptr) {
+  const Node* gemm = open_gemm(value);
+  if (gemm == nullptr || quantized_form_of(*gemm) == nullptr) {
     return std::nullopt;
   }
-  return Draft(*product);
+  return Draft(*gemm);
 }
 
 /// Of a QuantizeElements or DequantizeElements between float32 and bytes, whose parameters are
@@ -42,7 +42,7 @@ std::optional<Quantization> fixed_quantization(const Node* node) {
     return std::nullopt;
   }
   const bool quantizes = is_operator(*node, "QuantizeElements");
-  const ElementType codes = (quantizes ? node->output() : node->inputs[0])->fact.type;
+  const ElementType quants = (quantizes ? node->output() : node->inputs[0])->fact.type;
   const ElementType reals = (quantizes ? node->inputs[0] : node->output())->fact.type;
   const auto number = [&](size_t index, double fallback) {
     const Value* parameter = node->input(index);
@@ -55,15 +55,15 @@ std::optional<Quantization> fixed_quantization(const Node* node) {
                           (node->input(1) == nullptr || node->inputs[1]->fact.type == float32) &&
                           (precision == 0 || precision == static_cast<int64_t>(float32));
   const bool is_tame = scale && *scale > 1e-30 && *scale < 1e30;
-  if ((codes != int8 && codes != uint8) || !is_float32 || !is_tame || !zero) {
+  if ((quants != int8 && quants != uint8) || !is_float32 || !is_tame || !zero) {
     return std::nullopt;
   }
-  return Quantization{codes, static_cast<float>(*scale), static_cast<int>(*zero)};
+  return Quantization{quants, static_cast<float>(*scale), static_cast<int>(*zero)};
 }
 
 /// sums + constant, by channel.
 bool fuse_sum_bias(Rewrite& rewrite, Draft draft, Value* operand) {
-  Value*& sum_bias = draft.inputs[QuantizedProduct::sum_bias];
+  Value*& sum_bias = draft.inputs[QuantizedGemm::sum_bias];
   if (!draft.form.gives_sums || sum_bias != nullptr || !operand->is_constant() ||
       !is_per_channel(operand, draft.node)) {
     return false;
@@ -72,20 +72,20 @@ bool fuse_sum_bias(Rewrite& rewrite, Draft draft, Value* operand) {
   return draft.replace(rewrite);
 }
 
-/// product * factors, by channel, before anything has been added. They need not be constant.
+/// GEMM * factors, by channel, before anything has been added. They need not be constant.
 bool fuse_scales(Rewrite& rewrite, Draft draft, Value* operand) {
   if (operand->fact.type != float32 || draft.inputs[Epilogue::bias] != nullptr ||
       draft.inputs[Epilogue::residual] != nullptr || !is_per_channel(operand, draft.node)) {
     return false;
   }
   Builder& builder = rewrite.builder;
-  Value*& scales = draft.inputs[QuantizedProduct::scales];
+  Value*& scales = draft.inputs[QuantizedGemm::scales];
   Value* flat = builder.add("Reshape", {operand, builder.integers({-1})});
   scales = scales == nullptr ? flat : builder.add("Mul", {scales, flat});
   return draft.replace(rewrite);
 }
 
-/// dequantize(product's codes) + operand, where the operand is not known to broadcast.
+/// dequantize(GEMM's quantised values) + operand, where the operand is not known to broadcast.
 bool fuse_rounding(Rewrite& rewrite, const Value* dequantized, Value* operand) {
   const Node* dequantize = made_only_for_reader(dequantized, "DequantizeElements");
   const std::optional<Quantization> from = fixed_quantization(dequantize);
@@ -101,8 +101,8 @@ bool fuse_rounding(Rewrite& rewrite, const Value* dequantized, Value* operand) {
   return draft->replace(rewrite);
 }
 
-/// A product whose residual is dequantised reads the codes instead.
-bool fuse_residual_codes(Rewrite& rewrite) {
+/// A GEMM whose residual is dequantised reads the quantised values instead.
+bool fuse_residual_quants(Rewrite& rewrite) {
   const Node* dequantize = made_by(rewrite.node.inputs[Epilogue::residual], "DequantizeElements");
   Draft draft(rewrite.node);
   if (draft.form.residual) {
@@ -125,7 +125,7 @@ bool fuse_cast(Rewrite& rewrite) {
   return draft->replace(rewrite);
 }
 
-bool fuse_output_codes(Rewrite& rewrite) {
+bool fuse_output_quants(Rewrite& rewrite) {
   const Value* result = rewrite.node.inputs[0];
   const std::optional<Quantization> output = fixed_quantization(&rewrite.node);
   if (!output || result->uses != 1 || result->producer == nullptr ||
@@ -139,16 +139,16 @@ bool fuse_output_codes(Rewrite& rewrite) {
 
 }  // namespace
 
-bool fuse_into_quantized_product(Rewrite& rewrite) {
+bool fuse_into_quantized_gemm(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   if (quantized_form_of(node) != nullptr) {
-    return fuse_residual_codes(rewrite);
+    return fuse_residual_quants(rewrite);
   }
   if (is_operator(node, "Cast")) {
     return fuse_cast(rewrite);
   }
   if (is_operator(node, "QuantizeElements")) {
-    return fuse_output_codes(rewrite);
+    return fuse_output_quants(rewrite);
   }
   const bool adds = is_operator(node, "Add");
   for (size_t side = 0; (adds || is_operator(node, "Mul")) && side < 2; ++side) {

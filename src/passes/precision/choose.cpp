@@ -1,4 +1,4 @@
-// Which nodes run in the half type. It spreads forwards from the products and the tables of
+// Which nodes run in the half type. It spreads forwards from the GEMMs and the tables of
 // weights, so what comes before them, like the scaling of raw inputs, stays float32.
 
 #include "ops/framework/subgraph.h"
@@ -9,7 +9,7 @@
 namespace tenon::precision {
 namespace {
 
-/// What a value's readers ask of the steps that make it, as far back as the last product or norm.
+/// What a value's readers ask of the steps that make it, as far back as the last GEMM or norm.
 enum class Care : std::uint8_t {
   none,
   /// No float32 value is rounded on the way. One may be a mask, a divisor or a running sum.
@@ -21,8 +21,8 @@ enum class Care : std::uint8_t {
 struct Notes {
   Care care = Care::none;
   bool is_output = false;
-  bool leads_to_product = false;
-  bool follows_product = false;
+  bool leads_to_gemm = false;
+  bool follows_gemm = false;
   bool is_half = false;
 };
 
@@ -54,12 +54,12 @@ class Chooser {
     std::unordered_set<const Node*> chosen;
     for (const Node& node : graph_.nodes()) {
       const Role role = role_of(node);
-      const bool follows_product = std::ranges::any_of(node.inputs, [&](const Value* input) {
-        return input != nullptr && notes_[input->id].follows_product;
+      const bool follows_gemm = std::ranges::any_of(node.inputs, [&](const Value* input) {
+        return input != nullptr && notes_[input->id].follows_gemm;
       });
-      const bool is_half = gains(node, role, follows_product) && !hazards_.bar(node);
+      const bool is_half = gains(node, role, follows_gemm) && !hazards_.bar(node);
       for (const Value* output : node.outputs) {
-        notes_[output->id].follows_product = follows_product || role == Role::product;
+        notes_[output->id].follows_gemm = follows_gemm || role == Role::gemm;
         notes_[output->id].is_half = is_half;
       }
       if (is_half) {
@@ -77,7 +77,7 @@ class Chooser {
       const Notes& own = notes_[output->id];
       all.care = std::max(all.care, own.care);
       all.is_output = all.is_output || own.is_output;
-      all.leads_to_product = all.leads_to_product || own.leads_to_product;
+      all.leads_to_gemm = all.leads_to_gemm || own.leads_to_gemm;
     }
     return all;
   }
@@ -86,7 +86,7 @@ class Chooser {
     const Role role = role_of(node);
     const Notes asked = asked_of(node);
     const bool passes_care =
-        role != Role::product && role != Role::norm && subgraphs_of(node.attributes).empty();
+        role != Role::gemm && role != Role::norm && subgraphs_of(node.attributes).empty();
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       const Value* input = node.inputs[index];
       if (input == nullptr || input->fact.type != ElementType::float32) {
@@ -95,23 +95,23 @@ class Chooser {
       Notes& own = notes_[input->id];
       own.care =
           std::max({own.care, care_asked_by(node, index), passes_care ? asked.care : Care::none});
-      own.leads_to_product = own.leads_to_product || role == Role::product ||
-                             (role != Role::none && asked.leads_to_product);
+      own.leads_to_gemm =
+          own.leads_to_gemm || role == Role::gemm || (role != Role::none && asked.leads_to_gemm);
     }
   }
 
   /// Whether the half type suits the node, if no hazard bars it.
-  bool gains(const Node& node, Role role, bool follows_product) const {
+  bool gains(const Node& node, Role role, bool follows_gemm) const {
     const Notes asked = asked_of(node);
     if (role == Role::none || (asked.care == Care::exact && bounds_result(node))) {
       return false;
     }
-    if (role == Role::product) {
-      // A first product that needs to be exact is no layer of a network: it makes angles, say.
-      return asked.care != Care::exact || follows_product;
+    if (role == Role::gemm) {
+      // A first GEMM that needs to be exact is no layer of a network: it makes angles, say.
+      return asked.care != Care::exact || follows_gemm;
     }
     if (role == Role::lookup) {
-      return asked.leads_to_product && asked.care != Care::exact;
+      return asked.leads_to_gemm && asked.care != Care::exact;
     }
     // A cache that the caller holds in float32 is not rounded only to be handed back.
     const bool is_cache = role == Role::movement && asked.is_output;

@@ -61,7 +61,7 @@ Role role_of(const Node& node) {
   if (mask_of(node) || (is_operator(node, "Einsum") && node.inputs.size() > 1) ||
       is_among(node, {"MatMul", "Conv", "ConvTranspose", "BlockMatMul", "GroupedMatMul",
                       "com.microsoft.MoE", "com.microsoft.SparseAttention"})) {
-    return Role::product;
+    return Role::gemm;
   }
   if (is_among(node, {"Gather", "com.microsoft.GatherBlockQuantized"}) &&
       node.inputs[0]->is_constant() && node.inputs[0]->fact.rank() >= 2) {
@@ -100,7 +100,7 @@ Use use_of(const Node& node, size_t input) {
   }
   const Role role = role_of(node);
   const bool is_scale = is_operator(node, "BlockMatMul") && input == BlockMatMul::scales;
-  const bool is_bias = (role == Role::product || role == Role::norm) && input >= Epilogue::bias;
+  const bool is_bias = (role == Role::gemm || role == Role::norm) && input >= Epilogue::bias;
   return is_bias && !is_scale ? Use::addend : Use::operand;
 }
 

@@ -12,7 +12,7 @@ enum class Role : std::uint8_t {
   /// It stays float32.
   none,
   /// It is the reason for mixed precision, and runs in the half type whatever its inputs are in.
-  product,
+  gemm,
   /// The rest run in the half type once an input is. This one is a row of a table of weights.
   lookup,
   norm,

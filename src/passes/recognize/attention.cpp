@@ -29,15 +29,15 @@ const Node* softmax_under_nan_guard(const Value* weights) {
 }
 
 struct Scores {
-  const Node* product = nullptr;
+  const Node* matmul = nullptr;
   double scale = 1;
   Value* mask = nullptr;
 };
 
 Scores match_unmasked(Value* value) {
   const WithScalar scaled = strip_factors(value);
-  const Node* product = made_only_for_reader(scaled.value, "MatMul");
-  return {is_plain_matmul(product) ? product : nullptr, scaled.scalar};
+  const Node* matmul = made_only_for_reader(scaled.value, "MatMul");
+  return {is_plain_matmul(matmul) ? matmul : nullptr, scaled.scalar};
 }
 
 /// scale * (query x key) + mask, where the scale and the mask are optional.
@@ -48,7 +48,7 @@ Scores match_scores(Value* value) {
   }
   for (size_t side = 0; side < 2; ++side) {
     Scores scores = match_unmasked(sum->inputs[side]);
-    if (scores.product != nullptr) {
+    if (scores.matmul != nullptr) {
       scores.mask = sum->inputs[1 - side];
       return scores;
     }
@@ -77,18 +77,18 @@ bool recognize_attention(Rewrite& rewrite) {
   }
   const int64_t axis = softmax->attributes.integer("axis", -1);
   const Scores scores = match_scores(softmax->inputs[0]);
-  if (scores.product == nullptr || (axis != -1 && axis != softmax->output()->fact.rank() - 1)) {
+  if (scores.matmul == nullptr || (axis != -1 && axis != softmax->output()->fact.rank() - 1)) {
     return false;
   }
-  const WithScalar query = strip_factors(scores.product->inputs[0]);
-  const WithScalar key = strip_factors(scores.product->inputs[1]);
+  const WithScalar query = strip_factors(scores.matmul->inputs[0]);
+  const WithScalar key = strip_factors(scores.matmul->inputs[1]);
   Value* value = node.inputs[1];
   const auto scale = static_cast<float>(scores.scale * query.scalar * key.scalar);
   if (!has_rank(query.value, 2, 4) || !has_rank(key.value, 2, 4) || !has_rank(value, 2, 4) ||
       (scores.mask != nullptr && !has_rank(scores.mask, 0, 4)) || !std::isnormal(scale)) {
     return false;
   }
-  rewrite.builder.set_origin(scores.product->origin);
+  rewrite.builder.set_origin(scores.matmul->origin);
   const Attributes attributes = {{"scale", scale},
                                  {"nan_weights_to_zero", int64_t{guarded != nullptr}}};
   return rewrite.replace(rewrite.builder.add(

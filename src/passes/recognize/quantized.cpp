@@ -1,6 +1,6 @@
-// Finds the matmuls and convolutions of 8-bit codes. However a file spells one (QuantizeLinear and
+// Finds the matmuls and convolutions of 8-bit values. However a file spells one (QuantizeLinear and
 // DequantizeLinear around a float operator, a QLinear operator, or an integer one), it is by now a
-// product of two dequantised operands.
+// matmul of two dequantised operands.
 
 #include "ops/linalg/matmul.h"
 #include "ops/quantized/quantized_gemm.h"
@@ -47,14 +47,14 @@ bool is_per_filter(const Node& weights, size_t input, int64_t filter_axis) {
 }
 
 /// uint8 weights move down by 128, and so do their zero points.
-Value* signed_weights(Builder& builder, Value* codes) {
-  if (codes->fact.type == int8) {
-    return codes;
+Value* signed_weights(Builder& builder, Value* quants) {
+  if (quants->fact.type == int8) {
+    return quants;
   }
-  const Tensor& given = codes->fact.constant.value();
+  const Tensor& given = quants->fact.constant.value();
   Tensor shifted(int8, given.shape());
   std::ranges::transform(given.values<std::uint8_t>(), shifted.values<std::int8_t>().begin(),
-                         [](int code) { return static_cast<std::int8_t>(code - 128); });
+                         [](int quant) { return static_cast<std::int8_t>(quant - 128); });
   return builder.constant(shifted);
 }
 
@@ -70,12 +70,12 @@ Value* signed_zeros(Builder& builder, const Node& weights, int64_t filters) {
   return are_all_zero ? nullptr : builder.constant(make_tensor(int32, {filters}, zeros));
 }
 
-Value* joint_scales(Builder& builder, Value* code_scale, Value* weight_scales) {
+Value* joint_scales(Builder& builder, Value* input_scale, Value* weight_scales) {
   if (weight_scales == nullptr) {
-    return code_scale;
+    return input_scale;
   }
   Value* flat = builder.add("Reshape", {weight_scales, builder.integers({-1})});
-  return code_scale == nullptr ? flat : builder.add("Mul", {code_scale, flat});
+  return input_scale == nullptr ? flat : builder.add("Mul", {input_scale, flat});
 }
 
 }  // namespace
@@ -87,7 +87,7 @@ bool dequantizes_weights(const Node& node) {
 
 /// The activations have one scale and one zero point. The weights are constant, not empty, and have
 /// one of each or one for each filter. The result is float32, or int32 if nothing is scaled.
-bool recognize_quantized_product(Rewrite& rewrite) {
+bool recognize_quantized_gemm(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   const bool is_matmul = is_operator(node, "MatMul");
   if (!is_matmul && !is_operator(node, "Conv") && !is_operator(node, "IntegerConv")) {
@@ -116,7 +116,7 @@ bool recognize_quantized_product(Rewrite& rewrite) {
   Builder& builder = rewrite.builder;
   Attributes attributes = node.attributes;
   attributes.set(QuantizedForm::attribute, std::any(QuantizedForm{.gives_sums = type == int32}));
-  std::vector<Value*> inputs(QuantizedProduct::input_count);
+  std::vector<Value*> inputs(QuantizedGemm::input_count);
   inputs[0] = left->inputs[0];
   inputs[1] = signed_weights(builder, right->inputs[0]);
   if (filter_axis == 1) {
@@ -124,10 +124,9 @@ bool recognize_quantized_product(Rewrite& rewrite) {
     attributes.set(transpose_right_attribute, int64_t{1});
   }
   inputs[Epilogue::bias] = node.input(Epilogue::bias);
-  inputs[QuantizedProduct::code_zero] = left->input(zero_input);
-  inputs[QuantizedProduct::weight_zeros] =
-      signed_zeros(builder, *right, weights.shape()[filter_axis]);
-  inputs[QuantizedProduct::scales] =
+  inputs[QuantizedGemm::input_zero_point] = left->input(zero_input);
+  inputs[QuantizedGemm::weight_zeros] = signed_zeros(builder, *right, weights.shape()[filter_axis]);
+  inputs[QuantizedGemm::scales] =
       joint_scales(builder, left->input(scale_input), right->input(scale_input));
   return rewrite.replace(
       builder.add(is_matmul ? "QuantizedMatMul" : "QuantizedConv", inputs, attributes));

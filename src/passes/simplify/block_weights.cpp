@@ -1,5 +1,5 @@
-// The constant weights of MatMulNBits. They stay codes where a back end has kernels for that, and
-// become floats elsewhere.
+// The constant weights of MatMulNBits. They stay quantised where a back end has kernels for
+// that, and become floats elsewhere.
 
 #include <bit>
 
@@ -19,21 +19,22 @@ bool has_constant_inputs(const Node& node) {
       node.inputs, [](const Value* input) { return input == nullptr || input->is_constant(); });
 }
 
-/// The codes as BlockMatMul takes them. Those of other widths grow to the next that it has.
-Tensor words_of(const BlockMatrix& matrix, const Tensor& codes, const BlockMatMul& matmul) {
-  const int64_t depth = matrix.blocks() * matrix.block_size;
-  const Shape shape = {matrix.rows, depth / matmul.codes_per_word()};
+/// The quantised values as BlockMatMul takes them. Those of other widths grow to the next that it
+/// has.
+Tensor words_of(const BlockMatrix& matrix, const Tensor& quants, const BlockMatMul& matmul) {
+  const int64_t k_size = matrix.blocks() * matrix.block_size;
+  const Shape shape = {matrix.rows, k_size / matmul.quants_per_word()};
   if (matrix.bits == matmul.bits) {
-    const auto owner = std::make_shared<Tensor>(codes);
+    const auto owner = std::make_shared<Tensor>(quants);
     return Tensor::borrow(int32, shape, owner->data(), owner);
   }
   Tensor words(int32, shape);
-  const std::uint8_t* bytes = codes.values<std::uint8_t>().data();
+  const std::uint8_t* bytes = quants.values<std::uint8_t>().data();
   int64_t next = 0;
   for (std::int32_t& word : words.values<std::int32_t>()) {
     word = 0;
     for (int64_t shift = 0; shift < 32; shift += matmul.bits) {
-      word |= matrix.code_at(bytes, next++) << shift;
+      word |= matrix.quant_at(bytes, next++) << shift;
     }
   }
   return words;
@@ -62,19 +63,19 @@ bool recognize_block_matmul(Rewrite& rewrite) {
     return false;
   }
   const BlockMatrix matrix(weights->attributes);
-  const Tensor& codes = weights->inputs[BlockMatrix::codes]->fact.constant.value();
-  if (codes.size() == 0 || matrix.block_size < 16 ||
+  const Tensor& quants = weights->inputs[BlockMatrix::quants]->fact.constant.value();
+  if (quants.size() == 0 || matrix.block_size < 16 ||
       !std::has_single_bit(static_cast<std::uint64_t>(matrix.block_size))) {
     return false;
   }
   constexpr int64_t int8_level = 4;
-  const BlockMatMul matmul{matrix.depth, matrix.bits <= 4 ? 4 : 8, matrix.block_size,
+  const BlockMatMul matmul{matrix.k_size, matrix.bits <= 4 ? 4 : 8, matrix.block_size,
                            weights->attributes.integer("accuracy_level", 0) == int8_level};
   Builder& builder = rewrite.builder;
   std::vector<Value*> inputs(BlockMatMul::zeros + 1);
-  const ElementType working = rewrite.abilities.widens_halves ? float32 : type;
+  const ElementType working = rewrite.capabilities.widens_halves ? float32 : type;
   inputs[0] = builder.cast(node.inputs[0], working);
-  inputs[1] = builder.constant(words_of(matrix, codes, matmul));
+  inputs[1] = builder.constant(words_of(matrix, quants, matmul));
   inputs[BlockMatMul::scales] =
       builder.add("Reshape", {builder.cast(weights->inputs[BlockMatrix::scales], working),
                               builder.integers({matrix.rows, matrix.blocks()})});
@@ -86,8 +87,8 @@ bool recognize_block_matmul(Rewrite& rewrite) {
   }
   Attributes attributes = node.attributes;
   attributes.set(block_format_attribute, std::any(matmul));
-  Value* product = builder.add("BlockMatMul", inputs, attributes);
-  return rewrite.replace(working == type ? product : narrow_lazily(builder, product, type));
+  Value* gemm = builder.add("BlockMatMul", inputs, attributes);
+  return rewrite.replace(working == type ? gemm : narrow_lazily(builder, gemm, type));
 }
 
 bool dequantize_block_weights(Rewrite& rewrite) {

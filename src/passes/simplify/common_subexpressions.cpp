@@ -8,7 +8,7 @@
 
 namespace tenon {
 
-void merge_twins(Graph& graph) {
+void eliminate_common_subexpressions(Graph& graph) {
   std::unordered_map<std::string, const Node*> seen;
   for (Node& node : graph.nodes()) {
     Graph::follow_replacements(node.inputs);

@@ -96,7 +96,7 @@ bool collapse_size_arithmetic(Rewrite& rewrite) {
   for (const size_t source : sources) {
     inputs.push_back(rewrite.builder.graph().inputs()[source]);
   }
-  // The key is what merge_twins() compares.
+  // The key is what eliminate_common_subexpressions() compares.
   Attributes attributes = {{"key", key}};
   attributes.set(SizesFormula::attribute,
                  std::any(SizesFormula{shape, *fact.elements, {sources.begin(), sources.end()}}));

@@ -24,7 +24,7 @@ bool append_attachment(std::string& signature, const std::any* attachment) {
   if (const auto* epilogue = std::any_cast<Epilogue>(attachment)) {
     append_epilogue(signature, *epilogue);
   } else if (const auto* blocks = std::any_cast<BlockMatMul>(attachment)) {
-    append_numbers(signature, blocks->depth, blocks->bits, blocks->block_size,
+    append_numbers(signature, blocks->k_size, blocks->bits, blocks->block_size,
                    blocks->may_quantize);
     append_epilogue(signature, blocks->epilogue);
   } else if (const auto* program = std::any_cast<SharedProgram>(attachment)) {

@@ -129,7 +129,7 @@ bool optimize_subgraphs(Rewrite& rewrite) {
       }
       bring_constants_in(node, *subgraph);
       revise(node, *subgraph,
-             [&](Graph& graph) { optimize(graph, rewrite.abilities, rewrite.mixing); });
+             [&](Graph& graph) { optimize(graph, rewrite.capabilities, rewrite.mixing); });
       drop_unread_inputs(node, *subgraph);
     }
   }

@@ -1,4 +1,4 @@
-// A short-time Fourier transform as a product with a table, so that it needs no trip to the host.
+// A short-time Fourier transform as a matmul with a table, so that it needs no trip to the host.
 
 #include <cmath>
 #include <numbers>

@@ -33,18 +33,18 @@ bool absorb_transpose(Rewrite& rewrite) {
   return rewrite.replace(rewrite.builder.add("MatMul", inputs, attributes));
 }
 
-/// product + bias, where the product's weights and the bias are both inputs of a run.
+/// matmul + bias, where the matmul's weights and the bias are both inputs of a run.
 bool fuse_trained_bias(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   for (size_t side = 0; is_operator(node, "Add") && side < 2; ++side) {
-    const Node* product = open_product(node.inputs[side]);
+    const Node* matmul = open_gemm(node.inputs[side]);
     Value* bias = node.inputs[1 - side];
-    if (product != nullptr && is_operator(*product, "MatMul") && is_float(bias->fact.type) &&
-        !product->inputs[1]->is_constant() && product->input(Epilogue::bias) == nullptr &&
-        is_per_channel(bias, *product)) {
-      std::vector<Value*> inputs = all_inputs(*product);
-      inputs[Epilogue::bias] = as_channel_vector(rewrite.builder, bias, *product);
-      return replace_with_product(rewrite, *product, inputs, product->attributes);
+    if (matmul != nullptr && is_operator(*matmul, "MatMul") && is_float(bias->fact.type) &&
+        !matmul->inputs[1]->is_constant() && matmul->input(Epilogue::bias) == nullptr &&
+        is_per_channel(bias, *matmul)) {
+      std::vector<Value*> inputs = all_inputs(*matmul);
+      inputs[Epilogue::bias] = as_channel_vector(rewrite.builder, bias, *matmul);
+      return replace_with_gemm(rewrite, *matmul, inputs, matmul->attributes);
     }
   }
   return false;
@@ -64,13 +64,13 @@ Value* first_columns(Builder& builder, Value* value, int64_t count) {
       "Slice", {value, builder.integers({0}), builder.integers({count}), builder.integers({-1})});
 }
 
-/// A wide product, such as that by a vocabulary, gets spare columns of zeros until its rows are
+/// A wide matmul, such as that by a vocabulary, gets spare columns of zeros until its rows are
 /// multiples of 16 bytes. The GPU's fast kernels need that, here and in the two gradients.
 bool pad_columns(Rewrite& rewrite) {
   constexpr int64_t multiple = 8;
   constexpr int64_t least_columns = 256;
   const Node& node = rewrite.node;
-  if (!rewrite.abilities.multiplies_in_place || !is_operator(node, "MatMul") ||
+  if (!rewrite.capabilities.multiplies_in_place || !is_operator(node, "MatMul") ||
       node.inputs[1]->fact.rank() != 2 || node.input(Epilogue::residual) != nullptr) {
     return false;
   }
@@ -136,7 +136,7 @@ bool recognize_cross_entropy(Rewrite& rewrite) {
   Builder& builder = rewrite.builder;
   Value* scores =
       builder.add("Flatten", {source_of_rows(softmax->inputs[0])}, {{"axis", int64_t{-1}}});
-  if (rewrite.abilities.widens_halves) {
+  if (rewrite.capabilities.widens_halves) {
     scores = builder.cast(scores, node.output()->fact.type);
   }
   const Dim spare = scores->fact.shape.value()[1] - softmax->output()->fact.shape.value()[1];
@@ -161,39 +161,40 @@ bool restate_standard_attention(Rewrite& rewrite) {
   return !results.empty();
 }
 
-/// Gives an attention a type and a depth that the back end has fast kernels for, the depth by way
-/// of spare columns of zeros. If there is none, it becomes ordinary operators.
+/// Gives an attention a type and a head size that the back end has fast kernels for, the head size
+/// by way of spare columns of zeros. If there is none, it becomes ordinary operators.
 bool fit_attention_to_kernels(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   if (!is_operator(node, dropout_attention_operator)) {
     return false;
   }
   const Fact& result = node.output()->fact;
-  const Dim depth = result.shape ? result.shape->back() : Dim(0);
-  const auto fused_depth = rewrite.abilities.fused_attention_depth;
+  const Dim head_size = result.shape ? result.shape->back() : Dim(0);
+  const auto fused_head_size = rewrite.capabilities.fused_attention_head_size;
   const ElementType type =
-      rewrite.abilities.widens_halves ? working_type(result.type) : result.type;
-  const int64_t wide =
-      fused_depth != nullptr && depth.is_constant() ? fused_depth(type, depth.value()) : 0;
+      rewrite.capabilities.widens_halves ? working_type(result.type) : result.type;
+  const int64_t wide = fused_head_size != nullptr && head_size.is_constant()
+                           ? fused_head_size(type, head_size.value())
+                           : 0;
   Builder& builder = rewrite.builder;
   if (wide == 0) {
     return rewrite.replace(expand_attention(builder, node.inputs, node.attributes));
   }
-  if (wide == depth.value() && type == result.type) {
+  if (wide == head_size.value() && type == result.type) {
     return false;
   }
   std::vector<Value*> inputs = node.inputs;
   for (const size_t input :
        {DropoutAttention::query, DropoutAttention::key, DropoutAttention::value}) {
     inputs[input] =
-        with_spares(builder, builder.cast(inputs[input], type), -1, wide - depth.value());
+        with_spares(builder, builder.cast(inputs[input], type), -1, wide - head_size.value());
   }
   if (Value*& mask = inputs[DropoutAttention::mask]; mask != nullptr) {
     mask = builder.cast(mask, type);
   }
   Value* attended = builder.add_node(*node.op, inputs, node.attributes, 2).outputs[0];
   return rewrite.replace(builder.cast(
-      wide == depth.value() ? attended : first_columns(builder, attended, depth.value()),
+      wide == head_size.value() ? attended : first_columns(builder, attended, head_size.value()),
       result.type));
 }
 
@@ -250,25 +251,26 @@ void follow_producers(Graph& graph) {
 
 }  // namespace
 
-void prepare_for_differentiation(Graph& graph, const Abilities& abilities) {
+void prepare_for_differentiation(Graph& graph, const Capabilities& capabilities) {
   const FoldBudget budget(graph);
   apply_rules(graph, {recognize_softmax, restate_standard_attention});
   apply_rules(graph,
               {inline_known_branch, refresh_facts, fold_constants, fold_known_choice,
                collapse_size_arithmetic, fold_certain_comparison, drop_idle_reshapes},
-              abilities);
-  merge_twins(graph);
+              capabilities);
+  eliminate_common_subexpressions(graph);
   apply_rules(graph, {recognize_gelu, recognize_swish, recognize_norm, absorb_transpose,
                       fuse_trained_bias});
-  apply_rules(graph, {pad_columns, recognize_cross_entropy, fit_attention_to_kernels}, abilities);
+  apply_rules(graph, {pad_columns, recognize_cross_entropy, fit_attention_to_kernels},
+              capabilities);
   apply_rules(graph, {fold_constants, collapse_size_arithmetic, cast_before_reshaping});
   apply_rules(graph, {fuse_elementwise});
 }
 
-void optimize_differentiated(Graph& graph, const Abilities& abilities) {
+void optimize_differentiated(Graph& graph, const Capabilities& capabilities) {
   graph.erase_dead_nodes();
   apply_rules(graph, {drop_markers, drop_idle_reshapes});
-  optimize(graph, abilities);
+  optimize(graph, capabilities);
   apply_rules(graph, {inline_batch_norm});
   follow_producers(graph);
 }

@@ -10,7 +10,7 @@ void run(const GroupedMatMul& /*primitive*/, const Operation& operation, Address
   const CountedVector<double> biases = read(GroupedMatMul::biases);
   const Layout& stack = operation.inputs[GroupedMatMul::matrices];
   const int64_t groups = stack.shape[0];
-  const int64_t depth = stack.shape[1];
+  const int64_t k_size = stack.shape[1];
   const int64_t columns = stack.shape[2];
   const int64_t share = operation.inputs[GroupedMatMul::choices].shape[1];
 
@@ -30,7 +30,7 @@ void run(const GroupedMatMul& /*primitive*/, const Operation& operation, Address
       continue;
     }
     const CountedVector<double> matrix =
-        read_all<double>({stack.type, {depth, columns}, {stack.strides[1], stack.strides[2]}},
+        read_all<double>({stack.type, {k_size, columns}, {stack.strides[1], stack.strides[2]}},
                          addresses.input<std::byte>(GroupedMatMul::matrices) +
                              group * stack.strides[0] * width_of(stack.type));
     for (const int64_t place : members[group]) {
@@ -38,9 +38,9 @@ void run(const GroupedMatMul& /*primitive*/, const Operation& operation, Address
       if (!biases.empty()) {
         std::copy_n(biases.data() + group * columns, columns, row_sums);
       }
-      for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t k = 0; k < k_size; ++k) {
         poll.count(columns);
-        const double factor = rows[place / share * depth + k];
+        const double factor = rows[place / share * k_size + k];
         for (int64_t column = 0; column < columns; ++column) {
           row_sums[column] += factor * matrix[k * columns + column];
         }

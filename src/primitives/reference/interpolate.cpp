@@ -2,7 +2,7 @@
 
 namespace tenon::reference {
 
-void run(const Blend& /*blend*/, const Operation& operation, Addresses addresses) {
+void run(const Interpolate& /*interpolate*/, const Operation& operation, Addresses addresses) {
   const CountedVector<double> data = read_all<double>(operation.inputs[0], addresses.input(0));
   const CountedVector<int64_t> indices = read_all<int64_t>(operation.inputs[1], addresses.input(1));
   const CountedVector<double> weights = read_all<double>(operation.inputs[2], addresses.input(2));

@@ -18,7 +18,7 @@ template <typename Wide, typename Number>
 CountedVector<Wide> multiply(const Operation& operation, Addresses addresses) {
   const int64_t rows = operation.output().extent(-2);
   const int64_t columns = operation.output().extent(-1);
-  const int64_t depth = operation.inputs[0].extent(-1);
+  const int64_t k_size = operation.inputs[0].extent(-1);
   CountedVector<Wide> sums(operation.output().size());
   InterruptionPoll poll;
   for (int64_t batch = 0; batch < std::ssize(sums) / (rows * columns); ++batch) {
@@ -26,9 +26,9 @@ CountedVector<Wide> multiply(const Operation& operation, Addresses addresses) {
     const auto right = read_matrix<Wide>(operation.inputs[1], addresses.input<std::byte>(1), batch);
     for (int64_t row = 0; row < rows; ++row) {
       Wide* row_sums = sums.data() + (batch * rows + row) * columns;
-      for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t k = 0; k < k_size; ++k) {
         poll.count(columns);
-        const auto factor = static_cast<Number>(left[row * depth + k]);
+        const auto factor = static_cast<Number>(left[row * k_size + k]);
         for (int64_t column = 0; column < columns; ++column) {
           const Number term = factor * static_cast<Number>(right[k * columns + column]);
           row_sums[column] = static_cast<Wide>(static_cast<Number>(row_sums[column]) + term);
@@ -69,7 +69,7 @@ void run(const MatMul& matmul, const Operation& operation, Addresses addresses) 
     finish_sums(matmul.epilogue, operation, addresses,
                 multiply<double, double>(operation, addresses));
   } else {
-    // Only products of floats have an epilogue.
+    // Only GEMMs of floats have an epilogue.
     write_all(operation.output(), addresses.output(),
               multiply<int64_t, std::uint64_t>(operation, addresses));
   }

@@ -1,4 +1,4 @@
-// The products of quantised operands: QuantizedProduct and BlockMatMul.
+// The GEMMs of quantised operands: QuantizedGemm and BlockMatMul.
 
 #include <cmath>
 
@@ -23,29 +23,30 @@ struct Parameter {
   CountedVector<Wide> values;
 };
 
-CountedVector<int64_t> exact_sums(const QuantizedProduct& product, const Operation& operation,
+CountedVector<int64_t> exact_sums(const QuantizedGemm& gemm, const Operation& operation,
                                   Addresses addresses) {
   const Layout& input = operation.inputs[0];
   const Layout& output = operation.output();
-  const CountedVector<int64_t> codes = read_all<int64_t>(input, addresses.input(0));
+  const CountedVector<int64_t> quants = read_all<int64_t>(input, addresses.input(0));
   const CountedVector<int64_t> weights = read_all<int64_t>(operation.inputs[1], addresses.input(1));
-  const Parameter<int64_t> code_zero(operation, addresses, QuantizedProduct::code_zero, 0);
-  const Parameter<int64_t> weight_zeros(operation, addresses, QuantizedProduct::weight_zeros, 0);
-  const Parameter<int64_t> sum_bias(operation, addresses, QuantizedProduct::sum_bias, 0);
+  const Parameter<int64_t> input_zero_point(operation, addresses, QuantizedGemm::input_zero_point,
+                                            0);
+  const Parameter<int64_t> weight_zeros(operation, addresses, QuantizedGemm::weight_zeros, 0);
+  const Parameter<int64_t> sum_bias(operation, addresses, QuantizedGemm::sum_bias, 0);
   const int64_t filters = output.extent(-1);
-  const int64_t channels = input.extent(-1) / product.groups;
-  const int64_t taps = tap_count(product.window);
+  const int64_t channels = input.extent(-1) / gemm.groups;
+  const int64_t taps = tap_count(gemm.window);
   CountedVector<int64_t> sums(output.size());
   InterruptionPoll poll;
   for (int64_t index = 0; index < output.size(); ++index) {
     poll.count(1 + taps * channels);
     const int64_t filter = index % filters;
-    const int64_t first_channel = filter / (filters / product.groups) * channels;
+    const int64_t first_channel = filter / (filters / gemm.groups) * channels;
     int64_t sum = sum_bias[filter];
     for (int64_t tap = 0; tap < taps; ++tap) {
-      const Tap at = locate_tap(product.window, input, output, index / filters, tap);
+      const Tap at = locate_tap(gemm.window, input, output, index / filters, tap);
       for (int64_t channel = 0; at.place == Tap::Place::inside && channel < channels; ++channel) {
-        sum += (codes[at.offset + first_channel + channel] - code_zero[0]) *
+        sum += (quants[at.offset + first_channel + channel] - input_zero_point[0]) *
                (weights[(filter * channels + channel) * taps + tap] - weight_zeros[filter]);
       }
     }
@@ -54,24 +55,24 @@ CountedVector<int64_t> exact_sums(const QuantizedProduct& product, const Operati
   return sums;
 }
 
-double to_code(const Quantization& codes, double value) {
-  return std::clamp<double>(std::nearbyint(value / codes.scale) + codes.zero, codes.lowest(),
-                            codes.highest());
+double to_quant(const Quantization& quants, double value) {
+  return std::clamp<double>(std::nearbyint(value / quants.scale) + quants.zero, quants.lowest(),
+                            quants.highest());
 }
 
-double from_code(const Quantization& codes, double code) {
-  return (code - codes.zero) * codes.scale;
+double from_quant(const Quantization& quants, double quant) {
+  return (quant - quants.zero) * quants.scale;
 }
 
 }  // namespace
 
-void run(const QuantizedProduct& product, const Operation& operation, Addresses addresses) {
-  const CountedVector<int64_t> sums = exact_sums(product, operation, addresses);
+void run(const QuantizedGemm& gemm, const Operation& operation, Addresses addresses) {
+  const CountedVector<int64_t> sums = exact_sums(gemm, operation, addresses);
   if (operation.output().type == ElementType::int32) {
     write_all(operation.output(), addresses.output(), sums);
     return;
   }
-  const Parameter<double> scales(operation, addresses, QuantizedProduct::scales, 1);
+  const Parameter<double> scales(operation, addresses, QuantizedGemm::scales, 1);
   const Parameter<double> bias(operation, addresses, Epilogue::bias, 0);
   const Parameter<double> residual(operation, addresses, Epilogue::residual, 0);
   CountedVector<double> results(sums.size());
@@ -79,12 +80,12 @@ void run(const QuantizedProduct& product, const Operation& operation, Addresses 
   for (int64_t index = 0; index < std::ssize(sums); ++index) {
     poll.count();
     double y = static_cast<double>(sums[index]) * scales[index] + bias[index];
-    if (product.rounding) {
-      y = from_code(product.rounding->from, to_code(product.rounding->to, y));
+    if (gemm.rounding) {
+      y = from_quant(gemm.rounding->from, to_quant(gemm.rounding->to, y));
     }
-    y += product.residual ? from_code(*product.residual, residual[index]) : residual[index];
-    y = activate(product.epilogue, y);
-    results[index] = product.output ? to_code(*product.output, y) : y;
+    y += gemm.residual ? from_quant(*gemm.residual, residual[index]) : residual[index];
+    y = activate(gemm.epilogue, y);
+    results[index] = gemm.output ? to_quant(*gemm.output, y) : y;
   }
   write_all(operation.output(), addresses.output(), results);
 }
@@ -93,20 +94,20 @@ void run(const BlockMatMul& matmul, const Operation& operation, Addresses addres
   const CountedVector<double> left = read_all<double>(operation.inputs[0], addresses.input(0));
   const CountedVector<int64_t> words = read_all<int64_t>(operation.inputs[1], addresses.input(1));
   const Parameter<double> scales(operation, addresses, BlockMatMul::scales, 1);
-  const Parameter<double> zeros(operation, addresses, BlockMatMul::zeros, matmul.middle_code());
-  const int64_t depth = operation.inputs[0].shape[1];
+  const Parameter<double> zeros(operation, addresses, BlockMatMul::zeros, matmul.middle_quant());
+  const int64_t k_size = operation.inputs[0].shape[1];
   const int64_t columns = operation.output().shape[1];
-  const int64_t per_word = matmul.codes_per_word();
+  const int64_t per_word = matmul.quants_per_word();
   CountedVector<double> sums(operation.output().size());
   InterruptionPoll poll;
   for (int64_t index = 0; index < std::ssize(sums); ++index) {
-    poll.count(depth);
-    for (int64_t k = 0; k < depth; ++k) {
-      const int64_t place = index % columns * round_up(depth, matmul.block_size) + k;
+    poll.count(k_size);
+    for (int64_t k = 0; k < k_size; ++k) {
+      const int64_t place = index % columns * round_up(k_size, matmul.block_size) + k;
       const int64_t block = place / matmul.block_size;
       const int64_t shifted = words[place / per_word] >> (place % per_word * matmul.bits);
-      const auto code = static_cast<double>(shifted & ((1 << matmul.bits) - 1));
-      sums[index] += left[index / columns * depth + k] * (code - zeros[block]) * scales[block];
+      const auto quant = static_cast<double>(shifted & ((1 << matmul.bits) - 1));
+      sums[index] += left[index / columns * k_size + k] * (quant - zeros[block]) * scales[block];
     }
   }
   finish_sums(matmul.epilogue, operation, addresses, std::move(sums));

@@ -31,12 +31,12 @@ struct Cell {
 
   void finish_gru(const Values& gates) {
     Values state = hidden;
-    for (int64_t i = 0; !recurrence.resets_product && i < size; ++i) {
+    for (int64_t i = 0; !recurrence.linear_before_reset && i < size; ++i) {
       state[i] *= activate(0, gates[size + i]);
     }
     for (int64_t i = 0; i < size; ++i) {
       const double update = activate(0, gates[i]);
-      const double reset = recurrence.resets_product ? activate(0, gates[size + i]) : 1;
+      const double reset = recurrence.linear_before_reset ? activate(0, gates[size + i]) : 1;
       const double product = row_times(candidate_weights, i, state) + candidate_bias[i];
       const double candidate = activate(1, gates[2 * size + i] + reset * product);
       hidden[i] = (1 - update) * candidate + update * hidden[i];

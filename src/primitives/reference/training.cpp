@@ -52,19 +52,19 @@ struct AttentionRows {
         column_keys(read(operation, addresses, DropoutAttention::column_keys)),
         queries(operation.inputs[DropoutAttention::query].extent(2)),
         keys(operation.inputs[DropoutAttention::key].extent(2)),
-        depth(operation.inputs[DropoutAttention::key].extent(3)) {}
+        head_size(operation.inputs[DropoutAttention::key].extent(3)) {}
 
-  int64_t count() const { return std::ssize(query) / depth; }
+  int64_t count() const { return std::ssize(query) / head_size; }
   /// Where a row's key and value in this column start.
   int64_t start_of(int64_t row, int64_t column) const {
-    return (row / queries * keys + column) * depth;
+    return (row / queries * keys + column) * head_size;
   }
 
   Numbers scores(int64_t row) const {
     Numbers result(keys, -infinity);
     const int64_t seen = attention.is_causal ? std::min(keys, row % queries + 1) : keys;
     for (int64_t column = 0; column < seen; ++column) {
-      const double product = dot(&query[row * depth], &key[start_of(row, column)], depth);
+      const double product = dot(&query[row * head_size], &key[start_of(row, column)], head_size);
       result[column] = product * attention.scale + (mask.empty() ? 0 : mask[row * keys + column]);
     }
     return result;
@@ -89,7 +89,7 @@ struct AttentionRows {
   Numbers column_keys;
   int64_t queries;
   int64_t keys;
-  int64_t depth;
+  int64_t head_size;
 };
 
 double weight_of(double score, double log_sum) {
@@ -212,8 +212,8 @@ void run(const DropoutAttention& attention, const Operation& operation, Addresse
     const Numbers scores = rows.scores(row);
     log_sums[row] = log_sum_exp(scores);
     for (int64_t column = 0; column < rows.keys; ++column) {
-      add_scaled(&result[row * rows.depth], &rows.value[rows.start_of(row, column)],
-                 weight_of(scores[column], log_sums[row]) * rows.kept(row, column), rows.depth);
+      add_scaled(&result[row * rows.head_size], &rows.value[rows.start_of(row, column)],
+                 weight_of(scores[column], log_sums[row]) * rows.kept(row, column), rows.head_size);
     }
   }
   write(operation, addresses, 0, result);
@@ -225,23 +225,24 @@ void run(const AttentionGradient& attention, const Operation& operation, Address
   const Numbers result = read(operation, addresses, AttentionGradient::result);
   const Numbers log_sums = read(operation, addresses, AttentionGradient::log_sums);
   const Numbers gradients = read(operation, addresses, AttentionGradient::result_gradient);
-  const int64_t depth = rows.depth;
+  const int64_t head_size = rows.head_size;
   Numbers of_query(rows.query.size());
   Numbers of_key(rows.key.size());
   Numbers of_value(rows.value.size());
   for (int64_t row = 0; row < rows.count(); ++row) {
     Interruption::check();
     const Numbers scores = rows.scores(row);
-    const double* gradient = &gradients[row * depth];
-    const double shift = dot(gradient, &result[row * depth], depth);
+    const double* gradient = &gradients[row * head_size];
+    const double shift = dot(gradient, &result[row * head_size], head_size);
     for (int64_t column = 0; column < rows.keys; ++column) {
       const int64_t start = rows.start_of(row, column);
       const double weight = weight_of(scores[column], log_sums[row]);
-      const double of_weight = dot(gradient, &rows.value[start], depth) * rows.kept(row, column);
+      const double of_weight =
+          dot(gradient, &rows.value[start], head_size) * rows.kept(row, column);
       const double of_product = weight * (of_weight - shift) * attention.forward.scale;
-      add_scaled(&of_query[row * depth], &rows.key[start], of_product, depth);
-      add_scaled(&of_key[start], &rows.query[row * depth], of_product, depth);
-      add_scaled(&of_value[start], gradient, weight * rows.kept(row, column), depth);
+      add_scaled(&of_query[row * head_size], &rows.key[start], of_product, head_size);
+      add_scaled(&of_key[start], &rows.query[row * head_size], of_product, head_size);
+      add_scaled(&of_value[start], gradient, weight * rows.kept(row, column), head_size);
     }
   }
   write(operation, addresses, 0, of_query);

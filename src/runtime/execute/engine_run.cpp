@@ -146,21 +146,22 @@ class Engine::Run {
   }
 
   /// Null unless the value is handed over to a caller who has said where it goes.
-  Placement::Output* wish_for(const StageOutput& role) const {
+  Placement::Output* request_for(const StageOutput& role) const {
     return placement_ != nullptr && role.graph_output ? &placement_->outputs[*role.graph_output]
                                                       : nullptr;
   }
 
   /// True if it is on the device for the sake of later stages alone.
   bool is_kept_for_device(const StageOutput& role) const {
-    const Placement::Output* wish = wish_for(role);
-    return role.stays_on_device && (!role.graph_output || (wish != nullptr && !wish->is_wanted));
+    const Placement::Output* request = request_for(role);
+    return role.stays_on_device &&
+           (!role.graph_output || (request != nullptr && !request->is_wanted));
   }
 
   /// Finds memory for one of a plan's outputs.
   Endpoint place(const Plan::Output& output, const StageState& state, size_t index) {
     const StageOutput& role = state.outputs[index];
-    Placement::Output* wish = wish_for(role);
+    Placement::Output* request = request_for(role);
     const auto add_on_device = [&] {
       const Memory memory = engine_.device_->allocate(
           checked_multiply(element_count(output.shape), width_of(output.type)));
@@ -168,13 +169,14 @@ class Engine::Run {
     };
     if (output.constant) {
       add_result(output.constant->clone());
-    } else if (wish != nullptr && !wish->is_wanted && !role.has_other_readers) {
+    } else if (request != nullptr && !request->is_wanted && !role.has_other_readers) {
       add_result(Tensor::borrow(output.type, output.shape, nullptr));
-    } else if (wish != nullptr && wish->memory && can_write(*wish->memory, output, state)) {
-      wish->is_in_place = true;
-      add_result(*wish->memory, wish->is_on_device);
-    } else if (wish != nullptr && !wish->memory && wish->is_on_device) {
-      wish->is_in_place = true;
+    } else if (request != nullptr && request->memory &&
+               can_write(*request->memory, output, state)) {
+      request->is_in_place = true;
+      add_result(*request->memory, request->is_on_device);
+    } else if (request != nullptr && !request->memory && request->is_on_device) {
+      request->is_in_place = true;
       add_on_device();
     } else if (is_kept_for_device(role)) {
       add_on_device();
@@ -249,9 +251,9 @@ class Engine::Run {
     for (size_t index = 0; index < host.outputs.size(); ++index) {
       const size_t position = position_of(*host.outputs[index]);
       const bool is_on_device = inner && inner->outputs[position].is_in_place;
-      Placement::Output* wish = wish_for(engine_.states_[stage].outputs[index]);
-      if (is_on_device && wish != nullptr) {
-        wish->is_in_place = !wish->memory;
+      Placement::Output* request = request_for(engine_.states_[stage].outputs[index]);
+      if (is_on_device && request != nullptr) {
+        request->is_in_place = !request->memory;
       }
       add_result(std::move(outputs[position]), is_on_device);
     }
@@ -282,10 +284,10 @@ class Engine::Run {
       placement.input_is_on_device.push_back(std::ranges::binary_search(on_device, input));
     }
     for (size_t index = 0; index < host.outputs.size(); ++index) {
-      const Placement::Output* wish = wish_for(state.outputs[index]);
+      const Placement::Output* request = request_for(state.outputs[index]);
       placement.outputs[position_of(*host.outputs[index])] = {
-          true,
-          (wish != nullptr && wish->is_on_device) || is_kept_for_device(state.outputs[index])};
+          true, (request != nullptr && request->is_on_device) ||
+                    is_kept_for_device(state.outputs[index])};
     }
     return placement;
   }

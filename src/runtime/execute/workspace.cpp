@@ -91,7 +91,7 @@ void Workspace::execute(const std::shared_ptr<const Plan>& shared_plan,
     queue_->leave_running();
     running_ = ending == Ending::continues ? shared_plan : nullptr;
   }
-  arena_.put_down();
+  arena_.release();
 }
 
 void Workspace::abandon() noexcept {
@@ -129,27 +129,27 @@ void Workspace::finish() {
 }
 
 void Workspace::resolve_addresses(const Plan& plan, std::span<const Endpoint> endpoints) {
-  const auto room_for = [&](size_t index) {
+  const auto staged_bytes = [&](size_t index) {
     return is_staged(plan, endpoints, index) ? round_up(endpoints[index].bytes, buffer_alignment)
                                              : 0;
   };
   int64_t bytes = plan.arena_bytes;
   for (size_t index = 0; index < endpoints.size(); ++index) {
-    bytes = checked_add(bytes, room_for(index));
+    bytes = checked_add(bytes, staged_bytes(index));
   }
-  if (running_ && !arena_.has_room_for(bytes)) {
+  if (running_ && !arena_.can_hold(bytes)) {
     synchronize();
   }
-  arena_.pick_up(bytes);
+  arena_.acquire(bytes);
 
   bases_.assign(1, arena_.start());
   std::byte* staging = arena_.start() + plan.arena_bytes;
   for (size_t index = 0; index < endpoints.size(); ++index) {
-    const int64_t room = room_for(index);
+    const int64_t capacity = staged_bytes(index);
     auto* own =
         static_cast<std::byte*>(plan.uses_endpoint[index] ? endpoints[index].data : nullptr);
-    bases_.push_back(room > 0 ? staging : own);
-    staging += room;
+    bases_.push_back(capacity > 0 ? staging : own);
+    staging += capacity;
   }
   addresses_.clear();
   for (const Plan::Operand& operand : plan.operands) {

@@ -16,14 +16,14 @@ Arena::~Arena() {
   free();
 }
 
-void Arena::pick_up(int64_t bytes) {
+void Arena::acquire(int64_t bytes) {
   most_needed_ = std::max(most_needed_, bytes);
   if (budget_ && !block_) {
     block_ = budget_->take_spare(this);
   }
   // A small request must not fail for the sake of a large one that is over.
-  const bool wastes_room = budget_ && bytes < bytes_ / 2 && budget_->is_half_used();
-  if (block_ && has_room_for(bytes) && !wastes_room) {
+  const bool is_oversized = budget_ && bytes < bytes_ / 2 && budget_->is_half_used();
+  if (block_ && can_hold(bytes) && !is_oversized) {
     return;
   }
   // The old block goes first, so that the two never add up.
@@ -32,7 +32,7 @@ void Arena::pick_up(int64_t bytes) {
   bytes_ = bytes;
 }
 
-void Arena::put_down() {
+void Arena::release() {
   if (budget_) {
     budget_->keep_spare(this, std::move(block_));
   }

@@ -14,10 +14,10 @@ class Arena {
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
 
-  bool has_room_for(int64_t bytes) const { return bytes <= bytes_; }
-  /// Until put_down(). What it held before may be lost.
-  void pick_up(int64_t bytes);
-  void put_down();
+  bool can_hold(int64_t bytes) const { return bytes <= bytes_; }
+  /// Until release(). What it held before may be lost.
+  void acquire(int64_t bytes);
+  void release();
   std::byte* start() const { return static_cast<std::byte*>(block_.get()); }
 
   /// Frees the block if no run since the last call has needed half of it.

@@ -21,10 +21,10 @@ class Offsets {
     if (best == gaps_by_length_.end()) {
       return grow(bytes);
     }
-    const auto [room, offset] = *best;
+    const auto [capacity, offset] = *best;
     close_gap(offset);
-    if (room > bytes) {
-      open_gap(offset + bytes, room - bytes);
+    if (capacity > bytes) {
+      open_gap(offset + bytes, capacity - bytes);
     }
     return offset;
   }

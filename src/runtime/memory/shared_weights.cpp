@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t least_shared_bytes = 4096;
 constexpr int64_t largest_piece_bytes = 4 << 20;
 
-/// The device, the card, the size, and how many weights of that size the model had before. So a
+/// The device, the GPU, the size, and how many weights of that size the model had before. So a
 /// weight is compared with at most one of each other model.
 using Key = std::tuple<DeviceKind, int, int64_t, int64_t>;
 

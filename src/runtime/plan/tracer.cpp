@@ -47,7 +47,7 @@ class Tracer {
         device_(device),
         input_names_(input_names),
         plan_(plan),
-        recorder_(device.abilities()) {}
+        recorder_(device.capabilities()) {}
 
   Buffers trace(const std::vector<Fact>& inputs) && {
     values_.reserve(inputs.size() + 2 * stage_.members.size());

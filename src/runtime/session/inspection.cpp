@@ -67,7 +67,7 @@ GpuInspection inspect(FunctionRef<onnx::Model()> read, SessionOptions options) t
   const auto scope = Conditions(options).for_load();
   onnx::Model model = read();
   options.device = DeviceKind::cuda;
-  rewrite_model(model, options, cuda::abilities());
+  rewrite_model(model, options, cuda::capabilities());
   GpuInspection inspection;
   for (std::deque<const Graph*> graphs = {&model.graph}; !graphs.empty(); graphs.pop_front()) {
     for (const Node& node : graphs.front()->nodes()) {

@@ -26,10 +26,10 @@ std::optional<precision::Mixing> mixing_for(const SessionOptions& options,
 }  // namespace
 
 std::optional<precision::Mixing> rewrite_model(onnx::Model& model, const SessionOptions& options,
-                                               const Abilities& abilities) {
+                                               const Capabilities& capabilities) {
   std::optional<precision::Mixing> mixing = mixing_for(options, model.info.warnings);
   if (options.optimize) {
-    optimize(model.graph, abilities, mixing ? &*mixing : nullptr);
+    optimize(model.graph, capabilities, mixing ? &*mixing : nullptr);
   } else {
     settle_shapes(model.graph);
   }

@@ -113,7 +113,7 @@ std::shared_ptr<const Session::State> Session::State::load(FunctionRef<onnx::Mod
     const auto state = std::make_shared<State>(
         State{read(), nullptr, {options.device, options.device_id}, conditions});
     onnx::Model& model = state->model;
-    rewrite_model(model, options, device->abilities());
+    rewrite_model(model, options, device->capabilities());
     for (size_t index = 0; index < model.outputs.size(); ++index) {
       complete_shape(model.outputs[index], model.graph.outputs()[index]->fact);
     }
@@ -139,8 +139,8 @@ std::vector<Datum> Session::State::run(const Named& inputs, const RunOptions& op
   const auto scope = conditions.for_run(options);
   const std::vector<Datum> data = arrange_inputs(model, inputs);
   // Most models have few inputs, and a small one's run would feel the heap.
-  std::array<std::byte, 256> room;
-  std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
+  std::array<std::byte, 256> capacity;
+  std::pmr::monotonic_buffer_resource memory(capacity.data(), capacity.size());
   std::pmr::vector<const Datum*> arguments(&memory);
   arguments.reserve(data.size());
   for (const Datum& datum : data) {

@@ -10,7 +10,7 @@
 namespace tenon::conversion {
 namespace {
 
-/// No constant of floats or codes that decides a shape or makes a pattern is larger.
+/// No constant of floats or quantised values that decides a shape or makes a pattern is larger.
 constexpr int64_t most_real_elements = 1024;
 
 /// Imports a graph one node at a time.

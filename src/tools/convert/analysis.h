@@ -13,8 +13,8 @@ struct Analysis {
   const Fact* fact(Name value) const;
   bool is_float32(Name value) const;
 
-  /// Its nodes have the draft's as their origins. Large constants of floats or codes are zeros in
-  /// it.
+  /// Its nodes have the draft's as their origins. Large constants of floats or quantised values are
+  /// zeros in it.
   Graph graph;
   std::unordered_map<Name, Fact> facts;
   /// The nodes whose first result is their first input.

@@ -1,8 +1,9 @@
 // Static int8, as QuantizeLinear and DequantizeLinear around the float operators of the main graph.
 //
-// Every layer reads codes. What a convolution gives is stored as codes too, after its activation,
-// and so are the sums and the max pools of such values: a CNN then stays in 8 bits from end to end.
-// Any other value keeps its floats for the readers that are not layers. So do the model's outputs.
+// Every layer reads quantised values. What a convolution gives is quantised too,
+// after its activation, and so are the sums and the max pools of such values: a CNN then stays in 8
+// bits from end to end. Any other value keeps its floats for the readers that are not layers. So do
+// the model's outputs.
 
 #include <cmath>
 
@@ -18,9 +19,9 @@ namespace {
 using enum ElementType;
 
 constexpr int64_t least_opset = 13;
-constexpr float largest_code = 255;
+constexpr float largest_quant = 255;
 /// Leaves the sums their room in an int32.
-constexpr float largest_bias_code = 0x1p30F;
+constexpr float largest_bias_quant = 0x1p30F;
 
 class StaticQuantizer {
  public:
@@ -104,7 +105,7 @@ class StaticQuantizer {
       fail(ErrorCode::invalid_argument, "{} is not finite on the calibration inputs",
            in_quotes(value));
     }
-    const float scale = high - low > 1e-20F ? (high - low) / largest_code : 1;
+    const float scale = high - low > 1e-20F ? (high - low) / largest_quant : 1;
     const std::string stem(value);
     const auto add_scalar = [&](const std::string& name, ElementType type, double number) {
       return draft_.add_weight(name, Weight::of(make_tensor<double>(type, {}, {number})));
@@ -116,17 +117,18 @@ class StaticQuantizer {
 
   void round_trip(Name exact, Name source, Name rounded) {
     const auto& [scale, scale_name, zero_name] = parameters_of(source);
-    const Name codes = draft_.append(graph_.nodes, "QuantizeLinear", {exact, scale_name, zero_name},
-                                     std::string(exact) + "_uint8");
+    const Name quants =
+        draft_.append(graph_.nodes, "QuantizeLinear", {exact, scale_name, zero_name},
+                      std::string(exact) + "_uint8");
     graph_.nodes.push_back(
-        draft_.make_node("DequantizeLinear", {codes, scale_name, zero_name}, {rounded}));
+        draft_.make_node("DequantizeLinear", {quants, scale_name, zero_name}, {rounded}));
   }
 
-  Name dequantize(const std::string& stem, const Codes& codes, int64_t axis) {
-    const Shape& channels = codes.scales.shape;
-    const Tensor zeros = make_tensor(codes.codes.type, channels, Integers(channels[0]));
-    const Names inputs = {draft_.add_weight(stem, codes.codes),
-                          draft_.add_weight(stem + "_scale", codes.scales),
+  Name dequantize(const std::string& stem, const Quants& quants, int64_t axis) {
+    const Shape& channels = quants.scales.shape;
+    const Tensor zeros = make_tensor(quants.quants.type, channels, Integers(channels[0]));
+    const Names inputs = {draft_.add_weight(stem, quants.quants),
+                          draft_.add_weight(stem + "_scale", quants.scales),
                           draft_.add_weight(stem + "_zero_point", Weight::of(zeros))};
     return draft_.append(graph_.nodes, "DequantizeLinear", inputs, stem + "_dequantized",
                          {{"axis", axis}});
@@ -155,11 +157,13 @@ class StaticQuantizer {
     std::vector<float> least_scales;
     least_scales.reserve(biases.size());
     for (const double value : biases) {
-      least_scales.push_back(static_cast<float>(std::abs(value) / input_scale / largest_bias_code));
+      least_scales.push_back(
+          static_cast<float>(std::abs(value) / input_scale / largest_bias_quant));
     }
-    Codes codes = to_int8(layer.weights, weights, layer.channel_axis, least_scales);
+    Quants quants = to_int8(layer.weights, weights, layer.channel_axis, least_scales);
     if (has_bias) {
-      // The bias needs the scales now. The codes are computed again when they are written.
+      // The bias needs the scales now. The quantised values are computed again when they are
+      // written.
       const Tensor scales =
           to_int8(layer.weights, weights, layer.channel_axis, least_scales).scales.load();
       std::vector<double> sum_scales = elements_of<double>(scales);
@@ -172,7 +176,7 @@ class StaticQuantizer {
                                    Weight::of(make_tensor(float32, channels, sum_scales))},
                                   0);
     }
-    node.inputs[1] = dequantize(std::string(layer.weights) + "_int8", codes, layer.channel_axis);
+    node.inputs[1] = dequantize(std::string(layer.weights) + "_int8", quants, layer.channel_axis);
   }
 
   const Job& job_;
@@ -184,7 +188,8 @@ class StaticQuantizer {
   std::unordered_map<Name, Layer> layers_;
   /// For a value that only an activation reads, the result of that.
   std::unordered_map<Name, Name> activated_;
-  /// The values that all their readers get as codes, each with the value whose range it takes.
+  /// The values that all their readers get as quantised values, each with the value whose range it
+  /// takes.
   std::unordered_map<Name, Name> stored_;
   /// For the other inputs of layers, their rounded forms.
   std::unordered_map<Name, Name> rounded_;

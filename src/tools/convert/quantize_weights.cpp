@@ -37,14 +37,14 @@ class Quantizer {
 
  private:
   struct CodeNames {
-    Name codes;
+    Name quants;
     Name scales;
   };
 
   /// Returns the result of the last node that it appends, or "" if the node is to stay.
   Name append_quantized(const NodeMessage& node, Nodes& nodes) {
     if (is_table_lookup(node)) {
-      return look_up_codes(node, nodes);
+      return look_up_quants(node, nodes);
     }
     const std::optional<Layer> layer = finder_.layer_of(node);
     if (!layer) {
@@ -59,7 +59,7 @@ class Quantizer {
       return "";
     }
     const Name product =
-        is_int4 ? multiply_blocks(node, *layer, nodes) : multiply_codes(node, *layer, nodes);
+        is_int4 ? multiply_blocks(node, *layer, nodes) : multiply_quants(node, *layer, nodes);
     return layer->bias.empty() ? product
                                : add(nodes, node, "Add", {product, layer->bias}, "biased");
   }
@@ -70,23 +70,23 @@ class Quantizer {
                          fmt::format("{}_{}", source.outputs[0], role), attributes);
   }
 
-  /// Nodes that share weights share their codes.
-  CodeNames codes_of(Name name, int64_t channel_axis, CodeType type) {
-    CodeNames& names = codes_[{name, channel_axis, type}];
-    if (names.codes.empty()) {
+  /// Nodes that share weights share their quantised values.
+  CodeNames quants_of(Name name, int64_t channel_axis, CodeType type) {
+    CodeNames& names = quants_[{name, channel_axis, type}];
+    if (names.quants.empty()) {
       const Weight& weights = *draft_.constant(name);
       const bool is_int8 = type == CodeType::int8;
-      const Codes codes =
+      const Quants quants =
           is_int8 ? to_int8(name, weights, channel_axis)
                   : to_int4(name, weights, 1 - channel_axis, job_.options.block_size, job_.threads);
       const std::string stem = fmt::format("{}_{}", name, is_int8 ? "int8" : "int4");
-      names = {draft_.add_weight(stem, codes.codes),
-               draft_.add_weight(stem + "_scale", codes.scales)};
+      names = {draft_.add_weight(stem, quants.quants),
+               draft_.add_weight(stem + "_scale", quants.scales)};
     }
     return names;
   }
 
-  Name multiply_codes(const NodeMessage& node, const Layer& layer, Nodes& nodes) {
+  Name multiply_quants(const NodeMessage& node, const Layer& layer, Nodes& nodes) {
     Names& input = activations_[node.inputs[0]];
     if (input.empty()) {
       for (const Name role : {"uint8", "scale", "zero_point"}) {
@@ -94,11 +94,11 @@ class Quantizer {
       }
       nodes.push_back(draft_.make_node("DynamicQuantizeLinear", {node.inputs[0]}, input));
     }
-    auto [codes, scales] = codes_of(layer.weights, layer.channel_axis, CodeType::int8);
+    auto [quants, scales] = quants_of(layer.weights, layer.channel_axis, CodeType::int8);
     if (layer.channel_axis == 0) {
-      codes = add(nodes, node, "Transpose", {codes}, "weights");
+      quants = add(nodes, node, "Transpose", {quants}, "weights");
     }
-    const Name sums = add(nodes, node, "MatMulInteger", {input[0], codes, input[2]}, "sums");
+    const Name sums = add(nodes, node, "MatMulInteger", {input[0], quants, input[2]}, "sums");
     nodes.back().name = node.name;
     const Name reals =
         add(nodes, node, "Cast", {sums}, "reals", {{"to", static_cast<int64_t>(float32)}});
@@ -110,13 +110,14 @@ class Quantizer {
     // It lets a CPU round the activations to 8 bits, which costs little beside 4-bit weights.
     constexpr int64_t accuracy_level = 4;
     const Shape& shape = draft_.constant(layer.weights)->shape;
-    const auto [codes, scales] = codes_of(layer.weights, layer.channel_axis, CodeType::int4);
-    const Name product = add(nodes, node, "MatMulNBits", {node.inputs[0], codes, scales}, "product",
-                             {{"K", shape[1 - layer.channel_axis]},
-                              {"N", shape[layer.channel_axis]},
-                              {"bits", int64_t{4}},
-                              {"block_size", job_.options.block_size},
-                              {"accuracy_level", accuracy_level}});
+    const auto [quants, scales] = quants_of(layer.weights, layer.channel_axis, CodeType::int4);
+    const Name product =
+        add(nodes, node, "MatMulNBits", {node.inputs[0], quants, scales}, "product",
+            {{"K", shape[1 - layer.channel_axis]},
+             {"N", shape[layer.channel_axis]},
+             {"bits", int64_t{4}},
+             {"block_size", job_.options.block_size},
+             {"accuracy_level", accuracy_level}});
     nodes.back().name = node.name;
     nodes.back().domain = "com.microsoft";
     draft_.document.model.opsets.emplace("com.microsoft", 1);
@@ -130,10 +131,10 @@ class Quantizer {
            draft_.document.attributes_of(node).integer("axis", 0) == 0 && !job_.excludes(node);
   }
 
-  Name look_up_codes(const NodeMessage& node, Nodes& nodes) {
+  Name look_up_quants(const NodeMessage& node, Nodes& nodes) {
     const ElementType type = draft_.constant(node.inputs[0])->type;
-    const auto [codes, scales] = codes_of(node.inputs[0], 0, CodeType::int8);
-    const Name rows = add(nodes, node, "Gather", {codes, node.inputs[1]}, "codes");
+    const auto [quants, scales] = quants_of(node.inputs[0], 0, CodeType::int8);
+    const Name rows = add(nodes, node, "Gather", {quants, node.inputs[1]}, "codes");
     nodes.back().name = node.name;
     const Name shape =
         draft_.add_weight("column_shape", Weight::of(Tensor::from<int64_t>({2}, {-1, 1})));
@@ -150,8 +151,9 @@ class Quantizer {
   const Job& job_;
   Draft& draft_;
   LayerFinder finder_;
-  std::map<std::tuple<Name, int64_t, CodeType>, CodeNames> codes_;
-  /// The codes, the scale and the zero point of each value that this graph has quantised.
+  std::map<std::tuple<Name, int64_t, CodeType>, CodeNames> quants_;
+  /// The quantised values, the scale and the zero point of each value that this graph has
+  /// quantised.
   std::unordered_map<Name, Names> activations_;
 };
 

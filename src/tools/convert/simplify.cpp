@@ -31,7 +31,7 @@ class Simplifier {
   }
 
  private:
-  using Twins = std::unordered_map<std::string, Names>;
+  using Subexpressions = std::unordered_map<std::string, Names>;
 
   Name resolve(Name name) const {
     for (auto found = aliases_.find(name); found != aliases_.end(); found = aliases_.find(name)) {
@@ -57,7 +57,7 @@ class Simplifier {
   }
 
   void simplify_graph(GraphMessage& graph) {
-    Twins twins;
+    Subexpressions twins;
     const NameSet outputs = outputs_of(graph);
     for (NodeMessage& node : std::exchange(graph.nodes, {})) {
       for (Name& input : node.inputs) {
@@ -71,7 +71,7 @@ class Simplifier {
       const auto is_output = [&](Name name) { return outputs.contains(name); };
       const bool is_removed = inline_known_branch(node, graph.nodes) ||
                               (std::ranges::none_of(node.outputs, is_output) && is_pure(node) &&
-                               (bypass(node) || fold(node) || merge_twin(node, twins)));
+                               (bypass(node) || fold(node) || merge_subexpression(node, twins)));
       has_changed_ = has_changed_ || is_removed;
       if (!is_removed) {
         graph.nodes.push_back(std::move(node));
@@ -217,7 +217,7 @@ class Simplifier {
     return true;
   }
 
-  bool merge_twin(const NodeMessage& node, Twins& twins) {
+  bool merge_subexpression(const NodeMessage& node, Subexpressions& twins) {
     if (draft_.is(node, "Dropout") || std::ranges::count(node.outputs, "") > 0) {
       return false;
     }

@@ -63,15 +63,15 @@ std::vector<Tensor> compute_int8(const Tensor& floats, int64_t axis, std::vector
   for_each_element([&](int64_t index, float& scale) {
     scale = std::max(scale, std::abs(values[index]) * (1 / largest_int8));
   });
-  Tensor codes(int8, shape);
-  const std::span<std::int8_t> bytes = codes.values<std::int8_t>();
+  Tensor quants(int8, shape);
+  const std::span<std::int8_t> bytes = quants.values<std::int8_t>();
   for_each_element([&](int64_t index, float scale) {
     bytes[index] = static_cast<std::int8_t>(round_small(values[index] / scale));
   });
-  return {codes, Tensor::from({channels}, scales)};
+  return {quants, Tensor::from({channels}, scales)};
 }
 
-float int4_code(float scaled) {
+float int4_quant(float scaled) {
   const float held = scaled < -8 ? -8 : scaled;
   return round_small(held > 7 ? 7 : held);
 }
@@ -80,7 +80,8 @@ float int4_code(float scaled) {
 /// around that, fits a scale to each by least squares, and keeps the one with the least error.
 /// Each weight counts by its square, since a model suffers most from errors in its large ones.
 float best_scale(std::span<const float> block) {
-  static constexpr std::array<float, 8> peak_codes = {-8, -7.7F, -7.4F, -7, -8.3F, -8.6F, -8.9F, 7};
+  static constexpr std::array<float, 8> peak_quants = {-8,    -7.7F, -7.4F, -7,
+                                                       -8.3F, -8.6F, -8.9F, 7};
   float peak = 0;
   for (const float value : block) {
     peak = std::abs(value) > std::abs(peak) ? value : peak;
@@ -88,80 +89,80 @@ float best_scale(std::span<const float> block) {
   if (std::abs(peak) < least_scale) {
     return 0;
   }
-  std::array<float, peak_codes.size()> products{};
-  std::array<float, peak_codes.size()> squares{};
+  std::array<float, peak_quants.size()> products{};
+  std::array<float, peak_quants.size()> squares{};
   for (const float value : block) {
     const float share = value / peak;
     const float importance = share * share;
 #pragma GCC unroll 1
-    for (size_t trial = 0; trial < peak_codes.size(); ++trial) {
-      const float code = int4_code(share * peak_codes[trial]);
-      products[trial] += importance * code * share;
-      squares[trial] += importance * code * code;
+    for (size_t trial = 0; trial < peak_quants.size(); ++trial) {
+      const float quant = int4_quant(share * peak_quants[trial]);
+      products[trial] += importance * quant * share;
+      squares[trial] += importance * quant * quant;
     }
   }
   const auto gain = [&](size_t trial) {
     return products[trial] * products[trial] / squares[trial];
   };
   size_t best = 0;
-  for (size_t trial = 1; trial < peak_codes.size(); ++trial) {
+  for (size_t trial = 1; trial < peak_quants.size(); ++trial) {
     best = gain(trial) > gain(best) ? trial : best;
   }
   return peak * (products[best] / squares[best]);
 }
 
-std::vector<Tensor> compute_int4(const Tensor& floats, int64_t depth_axis, int64_t block_size,
+std::vector<Tensor> compute_int4(const Tensor& floats, int64_t k_axis, int64_t block_size,
                                  int threads) {
-  const int64_t depth = floats.shape()[depth_axis];
-  const int64_t columns = floats.shape()[1 - depth_axis];
-  const int64_t depth_stride = depth_axis == 0 ? columns : 1;
-  const int64_t column_stride = depth_axis == 0 ? 1 : depth;
-  const int64_t blocks = ceil_div(depth, block_size);
-  Tensor codes(uint8, {columns, blocks, block_size / 2});
+  const int64_t k_size = floats.shape()[k_axis];
+  const int64_t columns = floats.shape()[1 - k_axis];
+  const int64_t k_stride = k_axis == 0 ? columns : 1;
+  const int64_t column_stride = k_axis == 0 ? 1 : k_size;
+  const int64_t blocks = ceil_div(k_size, block_size);
+  Tensor quants(uint8, {columns, blocks, block_size / 2});
   Tensor scales(float32, {columns, blocks});
   const float* values = floats.values<float>().data();
-  std::uint8_t* all_bytes = codes.values<std::uint8_t>().data();
+  std::uint8_t* all_bytes = quants.values<std::uint8_t>().data();
   float* all_scales = scales.values<float>().data();
   parallel_for(threads, blocks, [&](int64_t block, int /*slot*/) {
     const int64_t first = block * block_size;
-    const int64_t count = std::min(block_size, depth - first);
+    const int64_t count = std::min(block_size, k_size - first);
     std::array<float, longest_block> own{};
     for (int64_t column = 0; column < columns; ++column) {
       for (int64_t index = 0; index < count; ++index) {
-        own[index] = values[column * column_stride + (first + index) * depth_stride];
+        own[index] = values[column * column_stride + (first + index) * k_stride];
       }
       const float scale = best_scale(std::span(own).first(count));
       const float inverse = scale == 0 ? 0 : 1 / scale;
-      const auto code = [&](int64_t index) {
-        return static_cast<int>(int4_code(own[index] * inverse)) + middle_int4;
+      const auto quant = [&](int64_t index) {
+        return static_cast<int>(int4_quant(own[index] * inverse)) + middle_int4;
       };
       all_scales[column * blocks + block] = scale;
       std::uint8_t* bytes = all_bytes + (column * blocks + block) * block_size / 2;
       for (int64_t pair = 0; pair < block_size / 2; ++pair) {
-        bytes[pair] = static_cast<std::uint8_t>(code(2 * pair) | code(2 * pair + 1) << 4);
+        bytes[pair] = static_cast<std::uint8_t>(quant(2 * pair) | quant(2 * pair + 1) << 4);
       }
     }
   });
-  return {codes, scales};
+  return {quants, scales};
 }
 
 }  // namespace
 
-Codes to_int8(std::string_view name, const Weight& weights, int64_t axis,
-              const std::vector<float>& least_scales) {
+Quants to_int8(std::string_view name, const Weight& weights, int64_t axis,
+               const std::vector<float>& least_scales) {
   const std::vector<Weight> parts = onnx::computed_together(
       {{int8, weights.shape, {}}, {float32, {weights.shape[axis]}, {}}},
       [=] { return compute_int8(load_floats(name, weights), axis, least_scales); });
   return {parts[0], parts[1]};
 }
 
-Codes to_int4(std::string_view name, const Weight& matrix, int64_t depth_axis, int64_t block_size,
-              int threads) {
-  const int64_t columns = matrix.shape[1 - depth_axis];
-  const int64_t blocks = ceil_div(matrix.shape[depth_axis], block_size);
+Quants to_int4(std::string_view name, const Weight& matrix, int64_t k_axis, int64_t block_size,
+               int threads) {
+  const int64_t columns = matrix.shape[1 - k_axis];
+  const int64_t blocks = ceil_div(matrix.shape[k_axis], block_size);
   const auto compute = [=] {
     std::vector<Tensor> parts =
-        compute_int4(load_floats(name, matrix), depth_axis, block_size, threads);
+        compute_int4(load_floats(name, matrix), k_axis, block_size, threads);
     if (matrix.type != float32) {
       parts[1] = round_to_half(parts[1], matrix.type, 1);
     }

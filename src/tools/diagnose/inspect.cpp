@@ -16,9 +16,9 @@ namespace {
 
 /// Rewrites the model, and tells which of its nodes became one.
 std::vector<Fusion> fuse(onnx::Model& model, const SessionOptions& options,
-                         const Abilities& abilities) {
+                         const Capabilities& capabilities) {
   Lineage lineage(model.graph);
-  const std::optional<precision::Mixing> mixing = rewrite_model(model, options, abilities);
+  const std::optional<precision::Mixing> mixing = rewrite_model(model, options, capabilities);
   lineage.trace(mixing);
   std::vector<Fusion> fusions;
   for (const Node& node : model.graph.nodes()) {
@@ -108,7 +108,7 @@ Inspection summarize(const Session& session) {
 }  // namespace
 
 Inspection inspect(const std::filesystem::path& path, const Trial& trial) try {
-  // The CPU tells all that does not depend on the device, and needs no card.
+  // The CPU tells all that does not depend on the device, and needs no GPU.
   const bool is_for_gpu = trial.options.device == DeviceKind::cuda;
   SessionOptions on_cpu = trial.options;
   on_cpu.device = DeviceKind::cpu;
@@ -118,7 +118,7 @@ Inspection inspect(const std::filesystem::path& path, const Trial& trial) try {
   const auto scope = Conditions(on_cpu).for_load();
   const std::unique_ptr<Device> device = open_device(on_cpu);
   onnx::Model model = onnx::read_model(path, on_cpu);
-  inspection.fusions = fuse(model, on_cpu, device->abilities());
+  inspection.fusions = fuse(model, on_cpu, device->capabilities());
   try {
     inspection.cost = Estimator(model, inputs_for(trial, model.inputs)).estimate(*device);
   } catch (const Error&) {
@@ -129,7 +129,7 @@ Inspection inspect(const std::filesystem::path& path, const Trial& trial) try {
   }
   if (is_for_gpu) {
     model = onnx::read_model(path, trial.options);
-    inspection.fusions = fuse(model, trial.options, cuda::abilities());
+    inspection.fusions = fuse(model, trial.options, cuda::capabilities());
     GpuInspection on_gpu = inspect_for_gpu(path, trial.options);
     inspection.info.run_operators = std::move(on_gpu.run_operators);
     inspection.host_nodes = std::move(on_gpu.host_nodes);

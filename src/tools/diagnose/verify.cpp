@@ -48,11 +48,11 @@ std::string describe_candidate(const SessionOptions& options, const std::filesys
 }
 
 double default_tolerance(const WatchedRun& run, const SessionOptions& options) {
-  const bool has_codes = std::ranges::any_of(run.model.info.file_operators, [](const auto& entry) {
+  const bool has_quants = std::ranges::any_of(run.model.info.file_operators, [](const auto& entry) {
     const std::string& name = entry.first;
     return name.find("Quantize") != std::string::npos || name.ends_with("NBits");
   });
-  if (has_codes) {
+  if (has_quants) {
     return 0.25;
   }
   if (run.uses(bfloat16) || options.use_bfloat16) {

@@ -21,16 +21,16 @@ WatchedRun::WatchedRun(const std::filesystem::path& path, const SessionOptions& 
       threads_(thread_count(options)),
       device_(std::move(device)) {
   const auto scope = conditions_.for_load();
-  Abilities abilities = device_->abilities();
+  Capabilities capabilities = device_->capabilities();
   SessionOptions rewriting = options;
   if (options.device == DeviceKind::cpu && options.precision != Precision::as_stored) {
     rewriting.device = DeviceKind::cuda;
-    abilities.widens_halves = false;
-    abilities.multiplies_blocks = false;
+    capabilities.widens_halves = false;
+    capabilities.has_block_matmul = false;
   }
   note_types();
   note_infinities();
-  lineage.trace(rewrite_model(model, rewriting, abilities));
+  lineage.trace(rewrite_model(model, rewriting, capabilities));
   note_types();
 
   Graph& graph = model.graph;

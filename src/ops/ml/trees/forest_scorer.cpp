@@ -40,9 +40,9 @@ class ForestScorer {
   }
 
   void operator()(const RowBlock& block) const {
-    const auto room = std::make_unique_for_overwrite<Key[]>(block.rows * columns_.count());
-    columns_.make_keys(block, room.get());
-    const StridedRows<const Key> keys{room.get(), block.rows, columns_.count()};
+    const auto scratch = std::make_unique_for_overwrite<Key[]>(block.rows * columns_.count());
+    columns_.make_keys(block, scratch.get());
+    const StridedRows<const Key> keys{scratch.get(), block.rows, columns_.count()};
     if (takes_extreme_) {
       std::ranges::fill(block.all_scores(), std::nan(""));
     }
