@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "graph/graph.h"
+#include "ops/traits.h"
 #include "primitives/primitive.h"
 
 namespace tenon {
@@ -38,6 +39,7 @@ struct Operator {
   bool reads_only_shapes = false;
   /// Made by rewrites, and never found in a file.
   bool internal = false;
+  Traits traits{};
 
   /// Brings a node of an older opset up to date, or expands it into other operators.
   void (*import)(Import&) = nullptr;
@@ -59,12 +61,30 @@ struct Operator {
   /// Builds the gradients of the inputs from those of the outputs, in ordinary operators. One with
   /// a `formula` needs none: that is differentiated.
   void (*gradient)(Backward&) = nullptr;
+  /// Changes the traits that depend on a node's attributes or inputs.
+  void (*refine_traits)(const Node&, Traits&) = nullptr;
 
+  /// For an entry of a table that a function makes.
+  constexpr Operator with(Traits own, void (*refine)(const Node&, Traits&) = nullptr) const {
+    Operator op = *this;
+    op.traits = own;
+    op.refine_traits = refine;
+    return op;
+  }
   bool is_shape_input(size_t input) const { return input < 32 && (shape_inputs >> input & 1) != 0; }
 };
 
 /// A file of src/ops that defines an `extern constexpr OperatorTable` is found by the build.
 using OperatorTable = std::span<const Operator>;
+
+Traits traits_of(const Node& node);
+
+/// The `refine_traits` hook of an operator that gathers from its first input.
+inline void note_table_lookup(const Node& node, Traits& traits) {
+  if (node.inputs[0]->is_constant() && node.inputs[0]->fact.rank() >= 2) {
+    traits.role = Role::lookup;
+  }
+}
 
 bool is_operator(const Node& node, std::string_view name);
 

@@ -36,10 +36,6 @@ void apply_rules(Graph& graph, std::initializer_list<Rule> rules, const Capabili
   graph.erase_dead_nodes();
 }
 
-bool is_among(const Node& node, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, node.op->name) != names.end();
-}
-
 Node* made_only_for_reader(const Value* value, std::string_view name) {
   return value != nullptr && value->uses == 1 ? made_by(value, name) : nullptr;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <initializer_list>
 
 #include "ops/framework/builder.h"
@@ -37,7 +38,10 @@ void apply_rules(Graph& graph, std::initializer_list<Rule> rules,
 
 // Helpers for matching. Each passes a null on, so that they chain.
 
-bool is_among(const Node& node, std::initializer_list<std::string_view> names);
+/// Small enough that weights which are multiplied by it overflow only where the plain graph would.
+inline bool is_safe_to_fold(double factor) {
+  return std::abs(factor) < 1e12;
+}
 
 /// made_by(), if nothing but one node reads `value`, so that fusing it leaves nothing behind.
 Node* made_only_for_reader(const Value* value, std::string_view name);

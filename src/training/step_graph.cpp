@@ -23,14 +23,11 @@ bool can_train(ElementType type) {
 
 /// The initialisers that are floats without being weights.
 std::set<std::string_view> settings_of(const onnx::Document& document) {
-  constexpr size_t first_statistic = 3;
   std::set<std::string_view> names;
   for (const onnx::NodeMessage& node : document.model.graph.nodes) {
     const Operator* op = find_operator(node.operator_name);
     for (size_t index = 0; op != nullptr && index < node.inputs.size(); ++index) {
-      if (op->is_shape_input(index) ||
-          (op->name == "BatchNormalization" && index >= first_statistic) ||
-          (op->name == "RotaryEmbedding" && index > 0)) {
+      if (op->is_shape_input(index) || op->traits.untrained_inputs.contains(index)) {
         names.insert(node.inputs[index]);
       }
     }

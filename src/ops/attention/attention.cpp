@@ -390,6 +390,7 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap "
                    "softmax_precision left_window_size right_window_size",
      .accepts = Accepts::floats,
+     .traits = {.role = Role::gemm, .mask_inputs = InputSet::only(3)},
      .import = import_attention,
      .types = attention_types,
      .shape = attention_shape,

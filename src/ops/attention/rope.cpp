@@ -127,6 +127,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 4,
      .attributes = "interleaved num_heads rotary_embedding_dim",
      .accepts = Accepts::floats,
+     .traits = {.role = Role::arithmetic, .untrained_inputs = InputSet::from(1)},
      .type = rotary_type,
      .shape = rotary_shape,
      .lower = lower_rotary,

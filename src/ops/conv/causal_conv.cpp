@@ -76,6 +76,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_outputs = 2,
      .attributes = "activation dilation",
      .accepts = Accepts::floats,
+     .traits = {.role = Role::arithmetic},
      .type = common_type,
      .shape = causal_shape,
      .lower = lower_causal},

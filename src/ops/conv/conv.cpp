@@ -119,6 +119,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 3,
      .attributes = "auto_pad dilations group kernel_shape pads strides",
      .accepts = Accepts::floats,
+     .traits = {.role = Role::gemm, .widening = Widening::always},
      .type = common_type,
      .shape = conv_shape,
      .lower = lower_conv,

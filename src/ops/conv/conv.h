@@ -10,7 +10,7 @@ void conv_shape(Inference& inference);
 WeightUse conv_weight_use(const Node& node, size_t input);
 
 struct ArrangedConv {
-  GemmOperands gemm;
+  GemmViews gemm;
   Window window;
   int64_t groups;
 };

@@ -393,6 +393,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 3,
      .attributes = "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
      .accepts = Accepts::floats,
+     .traits = {.role = Role::gemm, .widening = Widening::always},
      .import = import_conv_transpose,
      .type = common_type,
      .shape = conv_transpose_shape,

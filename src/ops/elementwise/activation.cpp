@@ -167,6 +167,23 @@ Term clip(Formula& formula) {
   return result;
 }
 
+/// A bound that no value of either half type could pass by much is like a mask.
+void refine_clip(const Node& node, Traits& traits) {
+  constexpr double largest_float16 = 65504;
+  traits.growth = Growth::bounded;
+  for (const auto& [input, sign] : {std::pair(1, -1), std::pair(2, 1)}) {
+    const Value* bound = node.input(input);
+    const bool is_loose =
+        bound != nullptr && sign * bound->fact.scalar().value_or(0) > largest_float16;
+    if (is_loose) {
+      traits.mask_inputs.bits |= InputSet::only(input).bits;
+    }
+    if (is_loose || bound == nullptr || !bound->is_constant()) {
+      traits.growth = Growth::steady;
+    }
+  }
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Relu", .attributes = "consumed_inputs", .accepts = Accepts::numbers, .formula = relu},
     float_function("LeakyRelu", leaky_relu, "alpha consumed_inputs"),
@@ -188,10 +205,11 @@ constexpr auto operators = std::to_array<Operator>({
      .formula = selu},
     float_function("Softplus", softplus),
     float_function("Mish", mish),
-    float_function("Softsign", softsign),
-    float_function("Sigmoid", unary_formula<Opcode::sigmoid>),
-    float_function("Tanh", unary_formula<Opcode::tanh>),
-    float_function("HardSigmoid", hard_sigmoid, "alpha beta consumed_inputs"),
+    float_function("Softsign", softsign).with({.growth = Growth::bounded}),
+    float_function("Sigmoid", unary_formula<Opcode::sigmoid>).with({.growth = Growth::bounded}),
+    float_function("Tanh", unary_formula<Opcode::tanh>).with({.growth = Growth::bounded}),
+    float_function("HardSigmoid", hard_sigmoid, "alpha beta consumed_inputs")
+        .with({.growth = Growth::bounded}),
     float_function("HardSwish", hard_swish),
     float_function("Gelu", gelu, "approximate"),
     float_function("Swish", swish, "alpha"),
@@ -200,7 +218,8 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "min max consumed_inputs",
      .accepts = Accepts::numbers,
      .import = import_clip,
-     .formula = clip},
+     .formula = clip,
+     .refine_traits = refine_clip},
 });
 
 }  // namespace

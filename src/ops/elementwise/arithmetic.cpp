@@ -84,37 +84,53 @@ constexpr Operator variadic_operator(std::string_view name, Term (*formula)(Form
   return op;
 }
 
+void refine_multiplication(const Node& node, Traits& traits) {
+  traits.growth = node.inputs[0] == node.inputs[1] ? Growth::grows : Growth::steady;
+}
+
+void refine_power(const Node& node, Traits& traits) {
+  traits.inverts = node.inputs[1]->fact.scalar().value_or(0) < 0;
+}
+
 constexpr auto operators = std::to_array<Operator>({
-    binary_operator("Add", Accepts::numbers, fold_formula<Opcode::add>),
-    binary_operator("Sub", Accepts::numbers, fold_formula<Opcode::subtract>),
-    binary_operator("Mul", Accepts::numbers, fold_formula<Opcode::multiply>),
+    binary_operator("Add", Accepts::numbers, fold_formula<Opcode::add>)
+        .with({.folds_cheaply = true}),
+    binary_operator("Sub", Accepts::numbers, fold_formula<Opcode::subtract>)
+        .with({.folds_cheaply = true}),
+    binary_operator("Mul", Accepts::numbers, fold_formula<Opcode::multiply>)
+        .with({.folds_cheaply = true}, refine_multiplication),
     binary_operator("Div", Accepts::numbers, fold_formula<Opcode::divide>),
-    binary_operator("Pow", Accepts::numbers, power),
+    binary_operator("Pow", Accepts::numbers, power).with({.growth = Growth::grows}, refine_power),
     {.name = "Mod",
      .min_inputs = 2,
      .max_inputs = 2,
      .attributes = "fmod",
      .accepts = Accepts::numbers,
+     .traits = {.exact_inputs = InputSet::from(0)},
      .formula = modulo},
     variadic_operator("Sum", fold_formula<Opcode::add>),
     variadic_operator("Mean", mean),
     variadic_operator("Min", fold_formula<Opcode::minimum>),
     variadic_operator("Max", fold_formula<Opcode::maximum>),
-    any_number_function("Neg", unary_formula<Opcode::negate>),
+    any_number_function("Neg", unary_formula<Opcode::negate>).with({.folds_cheaply = true}),
     any_number_function("Abs", unary_formula<Opcode::abs>),
-    any_number_function("Sign", sign),
-    float_function("Floor", unary_formula<Opcode::floor>),
-    float_function("Ceil", unary_formula<Opcode::ceil>),
-    float_function("Round", unary_formula<Opcode::round>),
-    float_function("Reciprocal", reciprocal),
+    any_number_function("Sign", sign).with({.growth = Growth::bounded}),
+    float_function("Floor", unary_formula<Opcode::floor>).with({.exact_inputs = InputSet::from(0)}),
+    float_function("Ceil", unary_formula<Opcode::ceil>).with({.exact_inputs = InputSet::from(0)}),
+    float_function("Round", unary_formula<Opcode::round>).with({.exact_inputs = InputSet::from(0)}),
+    float_function("Reciprocal", reciprocal).with({.inverts = true}),
     float_function("Sqrt", unary_formula<Opcode::sqrt>),
-    float_function("Exp", unary_formula<Opcode::exp>),
-    float_function("Log", unary_formula<Opcode::log>),
-    float_function("Expm1", unary_formula<Opcode::expm1>),
-    float_function("Log1p", unary_formula<Opcode::log1p>),
-    any_number_function("Erf", error_function),
+    float_function("Exp", unary_formula<Opcode::exp>).with({.growth = Growth::grows}),
+    float_function("Log", unary_formula<Opcode::log>)
+        .with({.growth = Growth::bounded, .exact_inputs = InputSet::from(0)}),
+    float_function("Expm1", unary_formula<Opcode::expm1>).with({.growth = Growth::grows}),
+    float_function("Log1p", unary_formula<Opcode::log1p>).with({.growth = Growth::bounded}),
+    any_number_function("Erf", error_function).with({.growth = Growth::bounded}),
     // A chain of element-wise operators. The node carries its program, so this formula never runs.
-    {.name = "FusedElementwise", .internal = true, .formula = fold_formula<Opcode::add>},
+    {.name = "FusedElementwise",
+     .internal = true,
+     .traits = {.converts = true},
+     .formula = fold_formula<Opcode::add>},
 });
 
 }  // namespace

@@ -125,11 +125,19 @@ void lower_bit_cast(Lowering& lowering) {
   lowering.results = {view};
 }
 
+void refine_cast(const Node& node, Traits& traits) {
+  const ElementType from = node.inputs[0]->fact.type;
+  const bool may_count = is_integer(from) && width_of(from) > 1 && from != ElementType::int16;
+  traits.growth = may_count ? Growth::grows : Growth::steady;
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Cast",
      .attributes = "to saturate round_mode",
+     .traits = {.converts = true, .folds_cheaply = true},
      .import = import_cast,
-     .formula = cast_formula},
+     .formula = cast_formula,
+     .refine_traits = refine_cast},
     {.name = "CastLike",
      .min_inputs = 2,
      .max_inputs = 2,

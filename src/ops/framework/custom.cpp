@@ -117,7 +117,11 @@ CustomOperator specialize(const CustomCall& call, const Import& node, const Node
 }
 
 constexpr auto operators = std::to_array<Operator>({
-    {.name = "Custom", .internal = true, .types = custom_types, .compute = compute_custom},
+    {.name = "Custom",
+     .internal = true,
+     .traits = {.host_reason = "a custom operator is the caller's own code"},
+     .types = custom_types,
+     .compute = compute_custom},
 });
 
 }  // namespace

@@ -22,6 +22,14 @@ std::span<const Operator* const> all_operators() {
   return all;
 }
 
+Traits traits_of(const Node& node) {
+  Traits traits = node.op->traits;
+  if (node.op->refine_traits != nullptr) {
+    node.op->refine_traits(node, traits);
+  }
+  return traits;
+}
+
 bool is_operator(const Node& node, std::string_view name) {
   return node.op->name == name;
 }

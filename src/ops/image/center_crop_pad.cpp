@@ -44,6 +44,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 2,
      .attributes = "axes",
      .shape_inputs = 0b10,
+     .traits = {.role = Role::movement},
      .shape = center_crop_pad_shape,
      .lower = lower_center_crop_pad,
      .gradient = gradient_of_movement},

@@ -72,11 +72,13 @@ void lower_blocks(Lowering& lowering, bool to_space) {
 constexpr auto operators = std::to_array<Operator>({
     {.name = "DepthToSpace",
      .attributes = "blocksize mode",
+     .traits = {.role = Role::movement},
      .shape = depth_to_space_shape,
      .lower = [](Lowering& lowering) { lower_blocks(lowering, true); },
      .gradient = gradient_of_movement},
     {.name = "SpaceToDepth",
      .attributes = "blocksize mode",
+     .traits = {.role = Role::movement},
      .shape = space_to_depth_shape,
      .lower = [](Lowering& lowering) { lower_blocks(lowering, false); },
      .gradient = gradient_of_movement},

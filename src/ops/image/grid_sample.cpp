@@ -149,6 +149,7 @@ constexpr auto operators = std::to_array<Operator>({
      .min_inputs = 2,
      .max_inputs = 2,
      .attributes = "align_corners mode padding_mode",
+     .traits = {.exact_inputs = InputSet::from(1)},
      .import = import_grid_sample,
      .type = grid_sample_type,
      .shape = grid_sample_shape,
@@ -159,6 +160,7 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "align_corners",
      .accepts = Accepts::floats,
      .shape_inputs = 0b10,
+     .traits = {.exact_inputs = InputSet::from(0)},
      .shape = affine_grid_shape,
      .lower = lower_affine_grid},
 });

@@ -57,6 +57,7 @@ void compute_decoded(Computation& computation) {
 constexpr auto operators = std::to_array<Operator>({
     {.name = "ImageDecoder",
      .attributes = "pixel_format",
+     .traits = {.host_reason = shape_from_data},
      .type = decoded_type,
      .shape = decoded_shape,
      .compute = compute_decoded},

@@ -146,6 +146,7 @@ constexpr auto operators = std::to_array<Operator>({
      .min_inputs = 2,
      .max_inputs = 5,
      .attributes = "center_point_box",
+     .traits = {.ranks = true, .host_reason = shape_from_data},
      .type = suppression_type,
      .shape = suppression_shape,
      .compute = compute_suppression},

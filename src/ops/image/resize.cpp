@@ -373,6 +373,10 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
                    "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
      .shape_inputs = 0b1110,
+     .traits = {.role = Role::arithmetic,
+                .widening = Widening::in_chain,
+                .exact_inputs = InputSet::from(1),
+                .float32_inputs = InputSet::from(1)},
      .import = import_resize,
      .type = resize_type,
      .shape = resize_shape,
@@ -386,6 +390,7 @@ constexpr auto operators = std::to_array<Operator>({
     {.name = "Upsample",
      .max_inputs = 2,
      .attributes = "height_scale mode scales width_scale",
+     .traits = {.float32_inputs = InputSet::from(1)},
      .import = import_scaling},
 });
 

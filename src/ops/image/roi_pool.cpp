@@ -308,6 +308,7 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "coordinate_transformation_mode mode output_height output_width sampling_ratio "
                    "spatial_scale",
      .accepts = Accepts::floats,
+     .traits = {.exact_inputs = InputSet::from(1)},
      .import = import_roi_align,
      .type = regions_type,
      .shape = roi_align_shape,
@@ -317,6 +318,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 2,
      .attributes = "pooled_shape spatial_scale",
      .accepts = Accepts::floats,
+     .traits = {.exact_inputs = InputSet::from(1)},
      .type = regions_type,
      .shape = max_roi_pool_shape,
      .compute = compute_max_roi_pool},

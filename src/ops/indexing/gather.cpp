@@ -205,10 +205,13 @@ constexpr Operator gather_operator(std::string_view name, std::string_view attri
 }
 
 constexpr auto operators = std::to_array<Operator>({
-    gather_operator("Gather", "axis", gather_shape, lower_gather, gather_gradient),
+    gather_operator("Gather", "axis", gather_shape, lower_gather, gather_gradient)
+        .with({.role = Role::movement, .widening = Widening::in_chain}, note_table_lookup),
     gather_operator("GatherElements", "axis", gather_elements_shape, lower_gather_elements,
-                    gather_elements_gradient),
-    gather_operator("GatherND", "batch_dims", gather_nd_shape, lower_gather_nd, gather_nd_gradient),
+                    gather_elements_gradient)
+        .with({.role = Role::movement}),
+    gather_operator("GatherND", "batch_dims", gather_nd_shape, lower_gather_nd, gather_nd_gradient)
+        .with({.role = Role::movement}),
 });
 
 }  // namespace

@@ -222,6 +222,7 @@ void find_unique(Computation& computation) {
 
 constexpr auto operators = std::to_array<Operator>({
     {.name = "NonZero",
+     .traits = {.host_reason = shape_from_data},
      .type = index_type,
      .shape =
          [](Inference& inference) {
@@ -236,6 +237,7 @@ constexpr auto operators = std::to_array<Operator>({
     {.name = "Unique", .max_outputs = 4, .attributes = "axis sorted", .import = import_unique},
     {.name = "UniqueIndices",
      .internal = true,
+     .traits = {.host_reason = shape_from_data},
      .type = index_type,
      .shape = unique_shape,
      .compute = find_unique},

@@ -58,6 +58,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 3,
      .attributes = "axis",
      .shape_inputs = 0b10,
+     .traits = {.exact_inputs = InputSet::from(0)},
      .import = import_one_hot,
      .type = [](const Inference& inference) { return inference.input(2).type; },
      .shape = one_hot_shape,

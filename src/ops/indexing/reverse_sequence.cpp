@@ -53,6 +53,7 @@ constexpr auto operators = std::to_array<Operator>({
      .min_inputs = 2,
      .max_inputs = 2,
      .attributes = "batch_axis time_axis",
+     .traits = {.role = Role::movement},
      .shape = reverse_sequence_shape,
      .lower = lower_reverse_sequence,
      .gradient = gradient_of_movement},

@@ -157,11 +157,18 @@ constexpr Operator scatter_operator(std::string_view name, std::string_view attr
           .gradient = scatter_gradient};
 }
 
+void refine_scatter(const Node& node, Traits& traits) {
+  const bool only_moves = node.attributes.text("reduction", "none") == "none";
+  traits.role = only_moves ? Role::movement : Role::none;
+}
+
 constexpr auto operators = std::to_array<Operator>({
     scatter_operator("Scatter", "axis", scatter_elements_shape, lower_scatter_elements),
     scatter_operator("ScatterElements", "axis reduction", scatter_elements_shape,
-                     lower_scatter_elements),
-    scatter_operator("ScatterND", "reduction", scatter_nd_shape, lower_scatter_nd),
+                     lower_scatter_elements)
+        .with({}, refine_scatter),
+    scatter_operator("ScatterND", "reduction", scatter_nd_shape, lower_scatter_nd)
+        .with({}, refine_scatter),
 });
 
 }  // namespace

@@ -77,6 +77,7 @@ constexpr auto operators = std::to_array<Operator>({
      .min_inputs = 2,
      .max_inputs = 3,
      .attributes = "axis mode",
+     .traits = {.role = Role::movement},
      .type = cache_type,
      .shape = cache_shape,
      .lower = lower_tensor_scatter},

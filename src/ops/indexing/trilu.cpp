@@ -83,6 +83,7 @@ constexpr auto operators = std::to_array<Operator>({
     {.name = "Trilu",
      .max_inputs = 2,
      .attributes = "upper",
+     .traits = {.role = Role::movement},
      .shape = trilu_shape,
      .lower = lower_trilu,
      .gradient = trilu_gradient},

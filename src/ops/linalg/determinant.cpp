@@ -65,6 +65,7 @@ void compute_determinant(Computation& computation) {
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Det",
      .accepts = Accepts::floats,
+     .traits = {.growth = Growth::grows},
      .shape = determinant_shape,
      .compute = compute_determinant},
 });

@@ -246,7 +246,11 @@ constexpr auto operators = std::to_array<Operator>({
      .type = common_type,
      .shape = einsum_shape,
      .lower = lower_einsum,
-     .gradient = einsum_gradient},
+     .gradient = einsum_gradient,
+     .refine_traits =
+         [](const Node& node, Traits& traits) {
+           traits.role = node.inputs.size() > 1 ? Role::gemm : Role::none;
+         }},
 });
 
 }  // namespace

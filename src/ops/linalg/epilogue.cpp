@@ -25,7 +25,7 @@ void set_gemm_shape(Inference& inference, Dims gemm_shape) {
   inference.set_shape(std::move(gemm_shape));
 }
 
-void lower_gemm(Lowering& lowering, const GemmOperands& gemm,
+void lower_gemm(Lowering& lowering, const GemmViews& gemm,
                 FunctionRef<Primitive(const Epilogue&)> make_primitive) {
   Recorder& recorder = lowering.recorder;
   const Epilogue epilogue = epilogue_of(lowering.node);

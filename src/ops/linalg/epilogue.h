@@ -15,7 +15,7 @@ Epilogue epilogue_of(const Node& node);
 void set_gemm_shape(Inference& inference, Dims gemm_shape);
 
 /// A matmul or convolution, ready to emit.
-struct GemmOperands {
+struct GemmViews {
   View left;
   View right;
   /// The result, as the graph sees it, and the order of its axes in memory.
@@ -26,7 +26,7 @@ struct GemmOperands {
 };
 
 /// The node's inputs after the residual go to the primitive as they are.
-void lower_gemm(Lowering& lowering, const GemmOperands& gemm,
+void lower_gemm(Lowering& lowering, const GemmViews& gemm,
                 FunctionRef<Primitive(const Epilogue&)> make_primitive);
 
 }  // namespace tenon

@@ -58,6 +58,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 4,
      .attributes = "transB",
      .accepts = Accepts::floats,
+     .traits = {.role = Role::gemm},
      .type = grouped_type,
      .shape = grouped_shape,
      .lower = lower_grouped,

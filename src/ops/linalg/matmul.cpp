@@ -194,6 +194,7 @@ constexpr auto operators = std::to_array<Operator>({
      .min_inputs = 2,
      .max_inputs = 2,
      .accepts = Accepts::numbers,
+     .traits = {.role = Role::gemm, .widening = Widening::always},
      .type = common_type,
      .shape = matmul_shape,
      .lower = lower_matmul,
@@ -232,7 +233,7 @@ void matmul_shape(Inference& inference) {
   set_gemm_shape(inference, gemm_shape(inference));
 }
 
-GemmOperands arrange_rows(const Lowering& lowering) {
+GemmViews arrange_rows(const Lowering& lowering) {
   Recorder& recorder = lowering.recorder;
   const View left = lowering.input(0);
   const View right = recorder.dense(lowering.input(1));

@@ -13,6 +13,6 @@ std::optional<Dims> matmul_result_shape(const Dims& left, const Dims& right);
 void matmul_shape(Inference& inference);
 
 /// For weights that have a row for each column of the result: the left operand as one dense matrix.
-GemmOperands arrange_rows(const Lowering& lowering);
+GemmViews arrange_rows(const Lowering& lowering);
 
 }  // namespace tenon

@@ -125,6 +125,7 @@ constexpr auto operators = std::to_array<Operator>({
     {.name = "MatrixOperand",
      .accepts = Accepts::floats,
      .internal = true,
+     .traits = {.role = Role::movement},
      .shape = operand_shape,
      .lower = lower_operand},
     {.name = "com.microsoft.FusedGemm",

@@ -150,7 +150,8 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "bits block_size gather_axis quantize_axis",
      .type = gathered_type,
      .shape = gathered_shape,
-     .lower = lower_gather},
+     .lower = lower_gather,
+     .refine_traits = note_table_lookup},
 });
 
 }  // namespace

@@ -175,12 +175,15 @@ constexpr auto operators = std::to_array<Operator>({
                    "qk_output sliding_window_cache k_quant_type v_quant_type kv_cache_bit_width",
      .accepts = Accepts::floats,
      .shape_inputs = 1U << Input::total_length,
+     .traits = {.role = Role::gemm, .mask_inputs = InputSet::only(10)},
      .import = import_grouped,
      .type = grouped_type,
      .shape = grouped_shape,
      .lower = lower_grouped},
+    // It is shape arithmetic, and its attention runs on the device.
     {.name = "SettleLength",
      .internal = true,
+     .traits = {.host_reason = ""},
      .shape = same_shape,
      .compute = compute_settled_length},
 });

@@ -148,6 +148,7 @@ constexpr auto operators = std::to_array<Operator>({
      .compute = dequantize_matrix},
     {.name = "BlockMatMul",
      .internal = true,
+     .traits = {.role = Role::gemm, .scale_inputs = InputSet::only(BlockMatMul::scales)},
      .shape = block_matmul_shape,
      .lower = lower_block_matmul,
      .weight_use = block_matmul_weight_use},

@@ -220,6 +220,7 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "k activation_type activation_alpha activation_beta normalize_routing_weights "
                    "swiglu_fusion swiglu_limit swiglu_limit_after_activation use_sparse_mixer",
      .accepts = Accepts::floats,
+     .traits = {.role = Role::gemm},
      .import = import_experts,
      .type = common_type,
      .shape = experts_shape,

@@ -195,6 +195,7 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "num_heads scale unidirectional mask_filter_value",
      .accepts = Accepts::floats,
      .shape_inputs = 1 << past_sequence_length,
+     .traits = {.role = Role::gemm, .mask_inputs = InputSet::only(5)},
      .import = import_multi_head,
      .type = multi_head_type,
      .shape = multi_head_shape,

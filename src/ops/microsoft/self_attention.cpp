@@ -153,6 +153,7 @@ constexpr auto operators = std::to_array<Operator>({
      .accepts = Accepts::floats,
      .shape_inputs = 1 << past_sequence_length,
      .internal = true,
+     .traits = {.role = Role::gemm, .mask_inputs = InputSet::only(3)},
      .type = self_attention_type,
      .shape = self_attention_shape,
      .lower = lower_self_attention},

@@ -66,6 +66,7 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "num_heads kv_num_heads scale sparse_block_size do_rotary rotary_interleaved",
      .accepts = Accepts::floats,
      .shape_inputs = 1U << Input::total_length,
+     .traits = {.role = Role::gemm},
      .type = sparse_type,
      .shape = sparse_shape,
      .lower = lower_sparse},

@@ -139,6 +139,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 5,
      .max_outputs = 5,
      .attributes = "epsilon momentum training_mode spatial is_test consumed_inputs",
+     .traits = {.untrained_inputs = InputSet::from(3)},
      .import = import_batch_normalization},
     {.name = "BatchNormInput",
      .internal = true,

@@ -75,6 +75,7 @@ constexpr auto operators = std::to_array<Operator>({
     {.name = "LRN",
      .attributes = "alpha beta bias size",
      .accepts = Accepts::floats,
+     .traits = {.role = Role::arithmetic},
      .shape = lrn_shape,
      .lower = lower_lrn,
      .gradient = lrn_gradient},

@@ -221,6 +221,7 @@ constexpr auto operators = std::to_array<Operator>({
      .min_inputs = 2,
      .max_inputs = 3,
      .attributes = "axis block_size output_dtype precision saturate",
+     .traits = {.is_marker = true},
      .import = import_quantize,
      .type = stated_type,
      .shape = check_parameters,
@@ -229,14 +230,21 @@ constexpr auto operators = std::to_array<Operator>({
      .min_inputs = 2,
      .max_inputs = 3,
      .attributes = "axis block_size output_dtype",
+     .traits = {.is_marker = true},
      .import = import_dequantize,
      .type = stated_type,
      .shape = check_parameters,
      .lower = [](Lowering& lowering) { lower_along_axis(lowering, "DequantizeElements"); }},
     {.name = "DynamicQuantizeLinear", .max_outputs = 3, .import = import_dynamic_quantize},
     // The first two, with parameters that broadcast.
-    {.name = "QuantizeElements", .internal = true, .formula = quantize_formula},
-    {.name = "DequantizeElements", .internal = true, .formula = dequantize_formula},
+    {.name = "QuantizeElements",
+     .internal = true,
+     .traits = {.converts = true},
+     .formula = quantize_formula},
+    {.name = "DequantizeElements",
+     .internal = true,
+     .traits = {.converts = true},
+     .formula = dequantize_formula},
 });
 
 }  // namespace

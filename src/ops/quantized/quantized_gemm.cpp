@@ -42,7 +42,7 @@ View finish_apart(const Lowering& lowering, const QuantizedGemm& whole, const Vi
                       : y;
 }
 
-void lower_quantized(Lowering& lowering, const GemmOperands& gemm, Window window, int64_t groups) {
+void lower_quantized(Lowering& lowering, const GemmViews& gemm, Window window, int64_t groups) {
   Recorder& recorder = lowering.recorder;
   const QuantizedForm& form = *quantized_form_of(lowering.node);
   const QuantizedGemm whole{std::move(window), groups,        epilogue_of(lowering.node),

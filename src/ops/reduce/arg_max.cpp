@@ -77,6 +77,7 @@ constexpr auto operators = std::to_array<Operator>({
     {.name = "Hardmax",
      .attributes = "axis",
      .accepts = Accepts::floats,
+     .traits = {.exact_inputs = InputSet::from(0)},
      .import = import_hardmax,
      .shape = hardmax_shape,
      .lower = lower_hardmax,

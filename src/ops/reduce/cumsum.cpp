@@ -54,8 +54,8 @@ constexpr Operator cumulative(std::string_view name) {
 }
 
 constexpr auto operators = std::to_array<Operator>({
-    cumulative<Scan::Kind::sum>("CumSum"),
-    cumulative<Scan::Kind::product>("CumProd"),
+    cumulative<Scan::Kind::sum>("CumSum").with({.growth = Growth::grows}),
+    cumulative<Scan::Kind::product>("CumProd").with({.growth = Growth::grows}),
     {.name = "LogCumSumExp",
      .attributes = "axis",
      .accepts = Accepts::floats,

@@ -148,12 +148,35 @@ constexpr Operator reduction(std::string_view name, Accepts accepts) {
           .gradient = [](Backward& backward) { reduce_gradient(backward, Kind); }};
 }
 
+bool is_short_sum(const Node& node) {
+  // A sum of this many terms is no more likely to overflow than a chain of residuals is.
+  constexpr int64_t most_modest_terms = 16;
+  const std::optional<Dims>& terms = node.inputs[0]->fact.shape;
+  const Value* axes = node.input(1);
+  const std::optional<Integers> listed = axes == nullptr ? std::nullopt : axes->fact.integers();
+  if (!terms || terms->empty() || !listed || listed->empty()) {
+    return false;
+  }
+  Dim count = 1;
+  for (const int64_t axis : *listed) {
+    count = count * (*terms)[axis < 0 ? axis + std::ssize(*terms) : axis];
+  }
+  return count.is_constant() && count.value() <= most_modest_terms;
+}
+
+void refine_sum(const Node& node, Traits& traits) {
+  traits.growth = is_short_sum(node) ? Growth::steady : Growth::grows;
+}
+
 constexpr auto operators = std::to_array<Operator>({
-    reduction<Reduce::Kind::sum>("ReduceSum", Accepts::numbers),
-    reduction<Reduce::Kind::mean>("ReduceMean", Accepts::numbers),
-    reduction<Reduce::Kind::product>("ReduceProd", Accepts::numbers),
-    reduction<Reduce::Kind::minimum>("ReduceMin", Accepts::anything),
-    reduction<Reduce::Kind::maximum>("ReduceMax", Accepts::anything),
+    reduction<Reduce::Kind::sum>("ReduceSum", Accepts::numbers)
+        .with({.role = Role::arithmetic}, refine_sum),
+    reduction<Reduce::Kind::mean>("ReduceMean", Accepts::numbers)
+        .with({.role = Role::arithmetic, .widening = Widening::always}),
+    reduction<Reduce::Kind::product>("ReduceProd", Accepts::numbers)
+        .with({.growth = Growth::grows}),
+    reduction<Reduce::Kind::minimum>("ReduceMin", Accepts::anything).with({.role = Role::movement}),
+    reduction<Reduce::Kind::maximum>("ReduceMax", Accepts::anything).with({.role = Role::movement}),
 });
 
 }  // namespace

@@ -62,6 +62,7 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "axis k largest sorted",
      .accepts = Accepts::numbers,
      .shape_inputs = 0b10,
+     .traits = {.exact_inputs = InputSet::from(0), .ranks = true},
      .import = import_top_k,
      .types = top_k_types,
      .shape = top_k_shape,

@@ -123,6 +123,7 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "stash_type",
      .accepts = Accepts::numbers,
      .shape_inputs = 0b111,
+     .traits = {.growth = Growth::grows, .exact_inputs = InputSet::from(0)},
      .type = common_type,
      .shape = range_shape,
      .lower = lower_range},

@@ -186,6 +186,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 4,
      .attributes = "mode pads paddings value",
      .shape_inputs = 0b1010,
+     .traits = {.role = Role::movement, .widening = Widening::in_chain},
      .import = import_pad,
      .type = padded_type,
      .shape = pad_shape,

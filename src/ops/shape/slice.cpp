@@ -142,6 +142,7 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 5,
      .attributes = "starts ends axes",
      .shape_inputs = 0b11110,
+     .traits = slicing_traits,
      .import = import_slice,
      .shape = slice_shape,
      .lower = lower_slice,

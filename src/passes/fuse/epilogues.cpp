@@ -16,12 +16,6 @@ const Node* open_float_gemm(const Value* value) {
   return is_float(value->fact.type) ? open_gemm(value) : nullptr;
 }
 
-/// Small enough that multiplying weights by it cannot overflow where the plain graph would not.
-bool is_tame(const Tensor& factors) {
-  return std::ranges::all_of(elements_of<double>(factors),
-                             [](double factor) { return std::abs(factor) < 1e12; });
-}
-
 /// Clip's bounds, if they are constants that a float32 holds exactly.
 std::optional<Epilogue> bounds_of_clip(const Node& clip) {
   Epilogue epilogue;
@@ -78,7 +72,8 @@ bool fuse_scale_into_gemm(Rewrite& rewrite) {
     Value* weights = inputs[1];
     if (!weights->is_constant() || weights->uses != 1 || !is_float(weights->fact.type) ||
         is_half(weights->fact.type) || inputs[Epilogue::residual] != nullptr ||
-        !is_tame(operand->fact.constant.value())) {
+        !std::ranges::all_of(elements_of<double>(operand->fact.constant.value()),
+                             is_safe_to_fold)) {
       continue;
     }
     Builder& builder = rewrite.builder;

@@ -31,8 +31,7 @@ Care care_asked_by(const Node& node, size_t input) {
     return Care::exact;
   }
   const bool is_divisor = is_operator(node, "Div") && input == 1;
-  const bool is_score = is_operator(node, "Softmax") || is_operator(node, "LogSoftmax") ||
-                        use_of(node, input) == Use::saturating;
+  const bool is_score = traits_of(node).reads_scores || use_of(node, input) == Use::saturating;
   return is_divisor || is_score ? Care::values : Care::none;
 }
 
@@ -103,7 +102,8 @@ class Chooser {
   /// Whether the half type suits the node, if no hazard bars it.
   bool gains(const Node& node, Role role, bool follows_gemm) const {
     const Notes asked = asked_of(node);
-    if (role == Role::none || (asked.care == Care::exact && bounds_result(node))) {
+    if (role == Role::none ||
+        (asked.care == Care::exact && traits_of(node).growth == Growth::bounded)) {
       return false;
     }
     if (role == Role::gemm) {

@@ -17,11 +17,6 @@ bool is_computed_float(const Value* value) {
   return value != nullptr && value->producer != nullptr && value->fact.type == ElementType::float32;
 }
 
-bool inverts(const Node& node) {
-  return is_operator(node, "Reciprocal") ||
-         (is_operator(node, "Pow") && node.inputs[1]->fact.scalar().value_or(0) < 0);
-}
-
 }  // namespace
 
 Hazard Hazards::of(const Value* value) {
@@ -98,7 +93,7 @@ Hazard Hazards::of_result(const Node& node) {
   const auto is_computed = [&](size_t input, Hazard hazard) {
     return !node.inputs[input]->is_constant() && of(node.inputs[input]) == hazard;
   };
-  if (bounds_result(node)) {
+  if (traits_of(node).growth == Growth::bounded) {
     // Its own constants still count: a norm's scale, or a Clip's bounds.
     for (size_t input = 1; input < node.inputs.size(); ++input) {
       if (of_input(node, input) != Hazard::none) {
@@ -107,13 +102,13 @@ Hazard Hazards::of_result(const Node& node) {
     }
     return Hazard::none;
   }
-  if (inverts(node)) {
+  if (traits_of(node).inverts) {
     return Hazard::factor;
   }
   if (is_operator(node, "Div") && is_computed(1, Hazard::range)) {
     return node.inputs[0]->is_constant() ? Hazard::factor : Hazard::none;
   }
-  if (grows(node)) {
+  if (traits_of(node).growth == Growth::grows) {
     return Hazard::range;
   }
   for (size_t side = 0; is_operator(node, "Mul") && side < 2; ++side) {

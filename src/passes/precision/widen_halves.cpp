@@ -20,25 +20,20 @@ const Node* lazy_cast(const Value* value) {
 
 /// Those whose result has the type of their inputs, and means the same in a wider one.
 bool gains_by_widening(const Node& node) {
-  if (is_among(node, {"MatMul", "Conv", "ConvTranspose", "LayerNormalization", "RMSNormalization",
-                      "InstanceNormalization", "GroupNormalization", "Softmax", "LogSoftmax",
-                      "MaxPool", "AveragePool", "ReduceMean"})) {
+  const Traits traits = traits_of(node);
+  if (traits.widening == Widening::always) {
     return true;
   }
-  // The rest only keep a chain of wide values going. Widening a cache or a table would cost time.
   const auto is_half_input = [](const Value* input) {
     return input != nullptr && is_half(input->fact.type);
   };
   const auto is_wide = [&](const Value* input) {
     return !is_half_input(input) || lazy_cast(input) != nullptr;
   };
-  if (is_among(node, {"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Split",
-                      "Concat", "Gather", "Pad", "Resize", "FusedAttention"})) {
+  if (traits.widening == Widening::in_chain) {
     return std::ranges::all_of(node.inputs, is_wide) && lazy_cast(node.inputs[0]) != nullptr;
   }
-  return node.op->formula != nullptr &&
-         !is_among(node, {"Cast", "CastLike", "QuantizeElements", "DequantizeElements",
-                          "FusedElementwise"}) &&
+  return node.op->formula != nullptr && !traits.converts &&
          std::ranges::any_of(node.inputs, lazy_cast);
 }
 

@@ -34,7 +34,6 @@ bool works_on_containers(const Node& node) {
 
 /// Why a node runs on the host. It is empty for one that does not, or that is not worth listing.
 std::string_view reason_for(const Node& node) {
-  const std::string_view name = node.op->name;
   if (node.op->compute == nullptr) {
     const bool is_too_wide =
         node.op->formula != nullptr && node.inputs.size() > cuda::max_program_loads;
@@ -43,24 +42,14 @@ std::string_view reason_for(const Node& node) {
   if (!subgraphs_of(node.attributes).empty()) {
     return "the host steers control flow; the nodes inside run on the GPU unless they are listed";
   }
-  if (name == "Custom") {
-    return "a custom operator is the caller's own code";
+  if (const std::string_view own = node.op->traits.host_reason; own != Traits().host_reason) {
+    return own;
   }
-  // SettleLength is shape arithmetic, and its attention runs on the GPU.
-  if (works_on_strings(node) || name == "SettleLength") {
+  if (works_on_strings(node)) {
     return "";
   }
-  if (works_on_containers(node)) {
-    return "sequences, maps and optionals are kept on the host";
-  }
-  if (name.starts_with("Random") || name == "Multinomial" || name == "DropoutMask") {
-    return "random numbers are drawn on the host";
-  }
-  if (name == "NonZero" || name == "UniqueIndices" || name == "NonMaxSuppression" ||
-      name == "ImageDecoder") {
-    return "its data decides the shape of its output";
-  }
-  return "it has no GPU kernel";
+  return works_on_containers(node) ? "sequences, maps and optionals are kept on the host"
+                                   : Traits().host_reason;
 }
 
 GpuInspection inspect(FunctionRef<onnx::Model()> read, SessionOptions options) try {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/numeric/elements.h"
+#include "passes/rewrite.h"
 #include "tools/convert/steps.h"
 
 namespace tenon::conversion {
@@ -53,7 +54,7 @@ bool fold(Draft& draft, NodeMessage& convolution, const NodeMessage& norm) {
     factors[filter] /= std::sqrt(variance[filter] + attributes.real("epsilon", 1e-5F));
     bias[filter] = (bias[filter] - mean[filter]) * factors[filter] + shift[filter];
   }
-  if (!std::ranges::all_of(factors, [](double factor) { return std::abs(factor) < 1e12; })) {
+  if (!std::ranges::all_of(factors, is_safe_to_fold)) {
     return false;
   }
   const std::string stem(convolution.inputs[1]);

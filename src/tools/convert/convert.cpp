@@ -100,9 +100,8 @@ std::optional<double> breaking_error(const Job& job) {
   bool is_steady = true;
   for_each_graph(job.draft.graph(), [&](const GraphMessage& graph) {
     for (const NodeMessage& node : graph.nodes) {
-      is_steady =
-          is_steady && !node.operator_name.starts_with("Random") &&
-          !job.draft.is_among(node, {"TopK", "NonMaxSuppression", "Multinomial", "Bernoulli"});
+      const Traits traits = job.draft.traits_of(node);
+      is_steady = is_steady && traits.randomness != Randomness::always && !traits.ranks;
     }
   });
   const double error = job.options.quantize == CodeType::none ? 0.25 : 0.75;

@@ -102,6 +102,16 @@ bool Draft::is(const NodeMessage& node, Name operator_name) const {
          std::ranges::none_of(document.model.functions, is_function);
 }
 
+const Operator* Draft::standard_operator(const NodeMessage& node) const {
+  const Operator* op = is(node, node.operator_name) ? find_operator(node.operator_name) : nullptr;
+  return op != nullptr && !op->internal ? op : nullptr;
+}
+
+Traits Draft::traits_of(const NodeMessage& node) const {
+  const Operator* op = standard_operator(node);
+  return op == nullptr ? Traits() : op->traits;
+}
+
 bool Draft::is_among(const NodeMessage& node, std::initializer_list<Name> operator_names) const {
   return std::ranges::any_of(operator_names, [&](Name name) { return is(node, name); });
 }

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "onnx/document.h"
+#include "ops/operator.h"
 
 namespace tenon::conversion {
 
@@ -44,6 +45,10 @@ class Draft {
 
   /// True for this operator of the default domain, unless something else has taken its name.
   bool is(const NodeMessage& node, Name operator_name) const;
+  /// Null unless the node is one of the standard's operators, with the standard's meaning.
+  const Operator* standard_operator(const NodeMessage& node) const;
+  /// Those of that operator, or the defaults.
+  Traits traits_of(const NodeMessage& node) const;
   bool is_among(const NodeMessage& node, std::initializer_list<Name> operator_names) const;
 
   /// In every node and among the weights, but not among the inputs and outputs of the main graph.

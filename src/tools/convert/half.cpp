@@ -138,7 +138,7 @@ class Narrower {
     ++job_.result.nodes_converted;
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       Name& input = node.inputs[index];
-      if (!HalfChoice::narrows(node, index)) {
+      if (draft_.traits_of(node).float32_inputs.contains(index)) {
         input = as_float32(place, input);
       } else if (analysis_.is_float32(input)) {
         input = choice_.masks.contains({node.name, index}) ? as_mask(place, input)

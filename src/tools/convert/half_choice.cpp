@@ -90,7 +90,7 @@ class Chooser {
     std::vector<bool> grows;
     for (const Node& node : graph.nodes()) {
       matters.push_back(touches_float32(node));
-      grows.push_back(matters.back() && precision::grows(node));
+      grows.push_back(matters.back() && traits_of(node).growth == Growth::grows);
     }
     apply_rules(graph, {collapse_size_arithmetic, recognize_softmax});
     apply_rules(graph, {recognize_gelu, recognize_swish, recognize_norm, recognize_attention});
@@ -179,10 +179,6 @@ void spare_overflows(const Job& job, const Analysis& analysis, HalfChoice& choic
 }
 
 }  // namespace
-
-bool HalfChoice::narrows(const NodeMessage& node, size_t input) {
-  return input == 0 || (node.operator_name != "Resize" && node.operator_name != "Upsample");
-}
 
 HalfChoice choose_half(const Job& job, Analysis& analysis, ElementType type) {
   HalfChoice choice = Chooser(job, analysis, type).choose();

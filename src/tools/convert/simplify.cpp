@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "base/numeric/elements.h"
-#include "onnx/catalog.h"
 #include "onnx/node_order.h"
 #include "tools/convert/analysis.h"
 #include "tools/convert/steps.h"
@@ -18,10 +17,7 @@ constexpr int longest_fold_chain = 32;
 class Simplifier {
  public:
   explicit Simplifier(Draft& draft)
-      : draft_(draft),
-        analysis_(analyze(draft)),
-        catalog_(draft.document.model, draft.custom_operators),
-        readers_(draft.count_readers()) {}
+      : draft_(draft), analysis_(analyze(draft)), readers_(draft.count_readers()) {}
 
   /// Returns whether anything changed.
   bool simplify() {
@@ -57,7 +53,7 @@ class Simplifier {
   }
 
   void simplify_graph(GraphMessage& graph) {
-    Subexpressions twins;
+    Subexpressions known;
     const NameSet outputs = outputs_of(graph);
     for (NodeMessage& node : std::exchange(graph.nodes, {})) {
       for (Name& input : node.inputs) {
@@ -69,9 +65,10 @@ class Simplifier {
         }
       }
       const auto is_output = [&](Name name) { return outputs.contains(name); };
-      const bool is_removed = inline_known_branch(node, graph.nodes) ||
-                              (std::ranges::none_of(node.outputs, is_output) && is_pure(node) &&
-                               (bypass(node) || fold(node) || merge_subexpression(node, twins)));
+      const bool is_removed =
+          inline_known_branch(node, graph.nodes) ||
+          (std::ranges::none_of(node.outputs, is_output) && is_replaceable(node) &&
+           (bypass(node) || fold(node) || merge_subexpression(node, known)));
       has_changed_ = has_changed_ || is_removed;
       if (!is_removed) {
         graph.nodes.push_back(std::move(node));
@@ -79,12 +76,10 @@ class Simplifier {
     }
   }
 
-  /// Its results follow from its inputs. Quantisation is pure too, but runtimes look for it.
-  bool is_pure(const NodeMessage& node) const {
-    return node.domain == onnx::default_domain && catalog_.find(node).op != nullptr &&
-           !has_subgraphs(node) && !node.operator_name.starts_with("Random") &&
-           !draft_.is_among(node,
-                            {"Bernoulli", "Multinomial", "QuantizeLinear", "DequantizeLinear"});
+  bool is_replaceable(const NodeMessage& node) const {
+    const Operator* op = draft_.standard_operator(node);
+    return op != nullptr && !has_subgraphs(node) && op->traits.randomness != Randomness::always &&
+           !op->traits.is_marker;
   }
 
   bool has_one_result(const NodeMessage& node) const {
@@ -182,13 +177,10 @@ class Simplifier {
     return results.has_value();
   }
 
-  /// Only for operators that cannot fail, and are quick.
   bool fold_later(const NodeMessage& node, std::vector<Weight> inputs,
                   std::vector<Weight> results) {
     const auto holds_numbers = [](const Weight& weight) { return !is_opaque(weight.type); };
-    if (!draft_.is_among(node, {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice",
-                                "Split", "Concat", "Cast", "Add", "Sub", "Mul", "Neg"}) ||
-        !std::ranges::all_of(inputs, holds_numbers) ||
+    if (!draft_.traits_of(node).folds_cheaply || !std::ranges::all_of(inputs, holds_numbers) ||
         !std::ranges::all_of(results, holds_numbers)) {
       return false;
     }
@@ -217,8 +209,9 @@ class Simplifier {
     return true;
   }
 
-  bool merge_subexpression(const NodeMessage& node, Subexpressions& twins) {
-    if (draft_.is(node, "Dropout") || std::ranges::count(node.outputs, "") > 0) {
+  bool merge_subexpression(const NodeMessage& node, Subexpressions& known) {
+    if (draft_.traits_of(node).randomness != Randomness::never ||
+        std::ranges::count(node.outputs, "") > 0) {
       return false;
     }
     std::string key = fmt::format("{}/{}", node.operator_name, node.outputs.size());
@@ -228,7 +221,7 @@ class Simplifier {
     for (const AttributeMessage& attribute : node.attributes) {
       key += fmt::format("[{}={}:{}", attribute.name, attribute.bytes.size(), attribute.bytes);
     }
-    const auto [first, is_new] = twins.emplace(std::move(key), node.outputs);
+    const auto [first, is_new] = known.emplace(std::move(key), node.outputs);
     for (size_t index = 0; !is_new && index < node.outputs.size(); ++index) {
       aliases_[node.outputs[index]] = first->second[index];
     }
@@ -237,7 +230,6 @@ class Simplifier {
 
   Draft& draft_;
   Analysis analysis_;
-  onnx::Catalog catalog_;
   std::unordered_map<Name, int64_t> readers_;
   std::unordered_map<Name, Name> aliases_;
   bool has_changed_ = false;
