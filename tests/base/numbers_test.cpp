@@ -10,24 +10,28 @@ namespace tenon {
 namespace {
 
 TEST(Half, KnownValues) {
-  EXPECT_EQ(decode_half(0x3c00, float16_format), 1);
-  EXPECT_EQ(decode_half(0x7bff, float16_format), 65504);
-  EXPECT_EQ(decode_half(0x8001, float16_format), -std::ldexp(1, -24));
-  EXPECT_EQ(decode_half(0x4049, bfloat16_format), 3.140625);
-  EXPECT_EQ(encode_half(65519.9, float16_format), 0x7bff);
-  EXPECT_EQ(encode_half(65520, float16_format), 0x7c00);
-  EXPECT_EQ(encode_half(-1e300, bfloat16_format), 0xff80);
-  EXPECT_TRUE(std::isnan(decode_half(encode_half(std::nan(""), float16_format), float16_format)));
+  EXPECT_EQ(from_float16(0x3c00), 1);
+  EXPECT_EQ(from_float16(0x7bff), 65504);
+  EXPECT_EQ(from_float16(0x8001), -std::ldexp(1, -24));
+  EXPECT_EQ(from_bfloat16(0x4049), 3.140625);
+  EXPECT_EQ(to_float16(round_to_odd(65519.9999999)), 0x7bff);
+  EXPECT_EQ(to_float16(65520), 0x7c00);
+  EXPECT_EQ(to_bfloat16(round_to_odd(-1e300)), 0xff80);
+  EXPECT_EQ(to_bfloat16(round_to_odd(-1e-300)), 0x8000);
+  EXPECT_TRUE(std::isnan(from_float16(to_float16(round_to_odd(std::nan(""))))));
 }
 
 TEST(Half, EveryValueRoundTripsAndEveryTieGoesToEven) {
-  for (const HalfFormat format : {float16_format, bfloat16_format}) {
-    for (std::uint16_t bits = 0; std::isfinite(decode_half(bits + 1, format)); ++bits) {
-      const double value = decode_half(bits, format);
-      const double tie = (value + decode_half(bits + 1, format)) / 2;
-      ASSERT_EQ(encode_half(value, format), bits);
-      ASSERT_EQ(encode_half(tie, format), bits + bits % 2);
-      ASSERT_EQ(encode_half(std::nextafter(tie, 0), format), bits);
+  for (const auto& [encode, decode] :
+       {std::pair(&to_float16, &from_float16), std::pair(&to_bfloat16, &from_bfloat16)}) {
+    for (std::uint16_t bits = 0; std::isfinite(decode(bits + 1)); ++bits) {
+      const double value = decode(bits);
+      const double tie = (value + decode(bits + 1)) / 2;
+      ASSERT_EQ(encode(round_to_odd(value)), bits);
+      ASSERT_EQ(encode(round_to_odd(tie)), bits + bits % 2);
+      // A float64 that went to the nearest float32 first would land on the tie.
+      ASSERT_EQ(encode(round_to_odd(std::nextafter(tie, 0))), bits);
+      ASSERT_EQ(encode(round_to_odd(std::nextafter(tie, 2 * tie))), bits + 1);
     }
   }
 }

@@ -161,13 +161,13 @@ TEST(RoundToHalf, AgreesWithThePlainEncoderButSaturates) {
   const Tensor floats = Tensor::from({std::ssize(values)}, values);
   EXPECT_EQ(largest_finite(floats, 2), std::numeric_limits<float>::max());
   for (const ElementType type : {float16, bfloat16}) {
-    const HalfFormat format = type == float16 ? float16_format : bfloat16_format;
+    const auto encode = type == float16 ? to_float16 : to_bfloat16;
     const Tensor rounded = round_to_half(floats, type, 2);
     const auto* found = static_cast<const std::uint16_t*>(rounded.data());
     const float limit = largest_half(type);
     for (const float value : values) {
       const float held = std::isfinite(value) ? std::clamp(value, -limit, limit) : value;
-      ASSERT_EQ(*found++, encode_half(held, format)) << value;
+      ASSERT_EQ(*found++, encode(held)) << value;
     }
   }
 }

@@ -13,12 +13,14 @@ namespace tenon {
 namespace {
 
 struct Float16 {
-  static constexpr HalfFormat format = float16_format;
+  static constexpr auto encode = to_float16;
+  static constexpr auto decode = from_float16;
   std::uint16_t bits;
 };
 
 struct BFloat16 {
-  static constexpr HalfFormat format = bfloat16_format;
+  static constexpr auto encode = to_bfloat16;
+  static constexpr auto decode = from_bfloat16;
   std::uint16_t bits;
 };
 
@@ -28,7 +30,7 @@ struct Boolean {
 };
 
 template <typename T>
-concept Half = requires { T::format; };
+concept Half = requires { T::encode; };
 
 /// Calls `otherwise` for a type that is narrow or opaque.
 template <typename Visitor, typename Otherwise>
@@ -82,9 +84,9 @@ Integer saturate(double value) {
 template <typename To, typename From>
 To convert(From value) {
   if constexpr (Half<From>) {
-    return convert<To>(decode_half(value.bits, From::format));
+    return convert<To>(From::decode(value.bits));
   } else if constexpr (Half<To>) {
-    return {encode_half(static_cast<double>(value), To::format)};
+    return {To::encode(round_to_odd(static_cast<double>(value)))};
   } else if constexpr (std::is_same_v<From, Boolean>) {
     return static_cast<To>(value.byte != 0);
   } else if constexpr (std::is_same_v<To, Boolean>) {

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/numeric/half.h"
 #include "base/shape.h"
 #include "base/threads/thread_pool.h"
 
@@ -27,35 +28,13 @@ int32_t bits_at(const void* floats, int64_t index) {
   return bits;
 }
 
-int32_t choose(bool condition, int32_t if_true, int32_t if_false) {
-  const int32_t mask = -static_cast<int32_t>(condition);
-  return (if_true & mask) | (if_false & ~mask);
-}
-
-int32_t float16_bits(int32_t magnitude) {
-  constexpr int32_t smallest_normal = 0x38800000;
-  constexpr int32_t rebias = (127 - 15) << 23;
-  const int32_t held = std::min(magnitude, largest_float16);
-  const int32_t normal = (held - rebias + 0xfff + (held >> 13 & 1)) >> 13;
-  // The last bit of 0.5 counts 2^-24, like that of a subnormal, so the addition does the rounding.
-  const int32_t subnormal =
-      std::bit_cast<int32_t>(std::bit_cast<float>(held) + 0.5F) - std::bit_cast<int32_t>(0.5F);
-  return choose(magnitude < infinity, choose(held < smallest_normal, subnormal, normal),
-                choose(magnitude == infinity, 0x7c00, 0x7e00));
-}
-
-int32_t bfloat16_bits(int32_t magnitude) {
-  const int32_t held = std::min(magnitude, largest_bfloat16);
-  return choose(magnitude < infinity, (held + 0x7fff + (held >> 16 & 1)) >> 16,
-                choose(magnitude == infinity, 0x7f80, 0x7fc0));
-}
-
-template <int32_t (*Encode)(int32_t)>
+template <std::uint16_t (*Encode)(float), int32_t Largest>
 void round_stretch(const void* floats, std::uint16_t* halves, int64_t begin, int64_t end) {
   for (int64_t index = begin; index < end; ++index) {
     const int32_t bits = bits_at(floats, index);
-    halves[index] =
-        static_cast<std::uint16_t>((bits >> 16 & 0x8000) | Encode(bits & magnitude_mask));
+    const int32_t magnitude = bits & magnitude_mask;
+    const int32_t excess = magnitude < infinity ? std::max(magnitude - Largest, 0) : 0;
+    halves[index] = Encode(std::bit_cast<float>(bits - excess));
   }
 }
 
@@ -63,7 +42,7 @@ int32_t largest_in_stretch(const void* floats, int64_t begin, int64_t end) {
   int32_t largest = 0;
   for (int64_t index = begin; index < end; ++index) {
     const int32_t magnitude = bits_at(floats, index) & magnitude_mask;
-    largest = std::max(largest, choose(magnitude < infinity, magnitude, 0));
+    largest = std::max(largest, magnitude < infinity ? magnitude : 0);
   }
   return largest;
 }
@@ -88,8 +67,8 @@ float largest_finite(const Tensor& floats, int threads) {
 Tensor round_to_half(const Tensor& floats, ElementType type, int threads) {
   const int64_t count = floats.size();
   Tensor halves(type, floats.shape());
-  const auto round =
-      type == ElementType::float16 ? round_stretch<float16_bits> : round_stretch<bfloat16_bits>;
+  const auto round = type == ElementType::float16 ? round_stretch<to_float16, largest_float16>
+                                                  : round_stretch<to_bfloat16, largest_bfloat16>;
   parallel_for(threads, ceil_div(count, task_elements), [&](int64_t task, int /*slot*/) {
     const int64_t begin = task * task_elements;
     round(floats.data(), static_cast<std::uint16_t*>(halves.data()), begin,

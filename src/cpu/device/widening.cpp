@@ -1,64 +1,11 @@
-// The conversions work on bits and have no branches, so that the compiler vectorises them.
-
 #include "cpu/device/widening.h"
 
-#include <bit>
+#include "base/numeric/half.h"
 
 namespace tenon::cpu {
 namespace {
 
 using std::uint16_t;
-using std::uint32_t;
-
-constexpr uint32_t float_sign = 0x8000'0000;
-constexpr uint32_t float_infinity = 0x7f80'0000;
-/// How many more mantissa bits float32 has than float16, and how much larger a bias.
-constexpr int extra_bits = 13;
-constexpr uint32_t extra_bias = (127 - 15) << 23;
-
-uint32_t bits_of(float value) {
-  return std::bit_cast<uint32_t>(value);
-}
-
-uint32_t choose(bool condition, uint32_t if_true, uint32_t if_false) {
-  const uint32_t mask = 0U - static_cast<uint32_t>(condition);
-  return (if_true & mask) | (if_false & ~mask);
-}
-
-/// Drops the lowest `count` bits. A carry runs on into the exponent, just as it should.
-uint32_t round_off(uint32_t bits, int count) {
-  return (bits + (1U << (count - 1)) - 1 + ((bits >> count) & 1U)) >> count;
-}
-
-float from_float16(uint16_t half) {
-  const int magnitude = half & 0x7fff;
-  const uint32_t normal = (static_cast<uint32_t>(magnitude) << extra_bits) + extra_bias;
-  const uint32_t subnormal = bits_of(static_cast<float>(magnitude) * 0x1p-24F);
-  const uint32_t finite = choose(magnitude < 0x400, subnormal, normal);
-  const uint32_t sign = (uint32_t{half} << 16) & float_sign;
-  return std::bit_cast<float>(sign | choose(magnitude < 0x7c00, finite, normal | float_infinity));
-}
-
-uint16_t to_float16(float value) {
-  const uint32_t magnitude = bits_of(value) & ~float_sign;
-  const uint32_t normal = round_off(magnitude - extra_bias, extra_bits);
-  // Next to 0.5, floats are as far apart as float16's subnormals, so the sum does the rounding.
-  const uint32_t subnormal = bits_of(std::bit_cast<float>(magnitude) + 0.5F) - bits_of(0.5F);
-  const uint32_t finite = choose(magnitude < bits_of(0x1p-14F), subnormal, normal);
-  const uint32_t beyond = choose(magnitude > float_infinity, 0x7e00, 0x7c00);
-  const uint32_t sign = (bits_of(value) & float_sign) >> 16;
-  return static_cast<uint16_t>(sign | choose(magnitude < bits_of(0x1p16F), finite, beyond));
-}
-
-float from_bfloat16(uint16_t half) {
-  return std::bit_cast<float>(uint32_t{half} << 16);
-}
-
-uint16_t to_bfloat16(float value) {
-  const uint32_t bits = bits_of(value);
-  const bool is_nan = (bits & ~float_sign) > float_infinity;
-  return static_cast<uint16_t>(choose(is_nan, (bits >> 16) | 0x40, round_off(bits, 16)));
-}
 
 /// An operand's float32 copy. It covers all the memory from the operand's lowest element to its
 /// highest, so that the strides stay as they are.

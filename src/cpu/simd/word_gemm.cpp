@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/numeric/half.h"
 #include "cpu/simd/targets.h"
 #include "cpu/simd/word_kernels.h"
 
@@ -212,10 +213,7 @@ void pack_int16(const QuantizedRows& rows, Block<int32_t> packed, int64_t words,
   using Half [[gnu::may_alias]] = std::uint16_t;
   Half* __restrict values = reinterpret_cast<Half*>(packed);
   for (int64_t k = 0; k < count; ++k) {
-    std::uint32_t bits = 0;
-    std::memcpy(&bits, row + k, sizeof bits);
-    const bool is_nan = (bits & 0x7fff'ffff) > 0x7f80'0000;
-    values[k] = (is_nan ? bits | 0x40'0000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    values[k] = to_bfloat16(row[k]);
   }
   for (int64_t k = count; k < 2 * words; ++k) {
     values[k] = 0;

@@ -129,7 +129,7 @@ float iq1_m(Block block, int i) {
   for (int word = 0; word < 4; ++word) {
     scale_bits |= block.field(48 + 2 * word, 4, 3) << 4 * word;
   }
-  const auto scale = static_cast<float>(decode_half(scale_bits, float16_format));
+  const float scale = from_float16(scale_bits);
   const int high = block.field(32, 4, i / 8);
   const int step = block.field(48 + 2 * (i / 64), 3, i / 16 % 4);
   return shifted_trit(scale, step, block.bytes[i / 8] | (high & 7) << 8, i, high >> 3);
@@ -229,7 +229,7 @@ int PackedBlock::plane(int offset, int bits, int width, int index) const {
 }
 
 float PackedBlock::half(int offset) const {
-  return static_cast<float>(decode_half(field(offset, 16), float16_format));
+  return from_float16(field(offset, 16));
 }
 
 const BlockFormat* find_block_format(std::string_view name) {
