@@ -150,17 +150,15 @@ Step prepare_float(const Gpu& gpu, const AttentionArguments& fixed, const Operat
 }  // namespace
 
 std::string definitions_of(const AttentionForm& form) {
-  return fmt::format(R"(#define PTX_TYPE "{}"
-#define HEAD_SIZE {}
+  return fmt::format(R"(#define HEAD_SIZE {}
 #define VALUE_HEAD_SIZE {}
 #define SPARSE {}
 #define MASKED {}
 #define PLAIN_SCORES {}
 #define HIDES_KEYS {}
 )",
-                     form.type == ElementType::float16 ? "f16" : "bf16", form.head_size,
-                     form.value_head_size, form.is_sparse, form.has_mask, form.has_plain_scores,
-                     form.hides_keys);
+                     form.head_size, form.value_head_size, form.is_sparse, form.has_mask,
+                     form.has_plain_scores, form.hides_keys);
 }
 
 AttentionArguments bind(AttentionArguments arguments, const Launch& launch) {

@@ -125,10 +125,6 @@ struct HopperTiling {
 constexpr int hopper_threads = 384;
 constexpr int hopper_tile_queries = 128;
 constexpr int hopper_shared_bytes = 227 * 1024;
-/// TMA moves boxes of this many columns, which are 128 bytes.
-constexpr int slab_columns = 64;
-/// The rows of a box of the output: those of one warp.
-constexpr int warp_rows = 16;
 
 /// How many heads one warp of rope.cu turns.
 constexpr int rotated_heads = 4;

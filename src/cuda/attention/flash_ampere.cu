@@ -10,7 +10,8 @@
 // that is HURRIED: so short that it loads every chunk, while that warp reads the lists.
 
 #include "cuda/attention/online_softmax.cuh"
-#include "cuda/tiles/ampere.cuh"
+#include "cuda/tiles/copies.cuh"
+#include "cuda/tiles/mma.cuh"
 
 namespace tenon::cuda {
 
@@ -55,9 +56,9 @@ __device__ inline Tile tile_at(const WarpTiling& tiling, int index) {
           query_tile * tiling.tile_queries, tiling.tile_queries};
 }
 
-__device__ inline Operand<padded_head_size> load_queries(const AttentionArguments& a, int batch,
-                                                         const Row (&rows)[2]) {
-  Operand<padded_head_size> queries;
+__device__ inline Operand<Element, padded_head_size> load_queries(const AttentionArguments& a,
+                                                                  int batch, const Row (&rows)[2]) {
+  Operand<Element, padded_head_size> queries;
 #pragma unroll
   for (int i = 0; i < padded_head_size / 4; ++i) {
     const Row& row = rows[i % 2];
@@ -92,7 +93,7 @@ class Source {
       const Element* source = cached_ + first_key * cached_stride_;
 #pragma unroll
       for (int row = 0; row < chunk_keys; row += rows_at_once) {
-        start_copy<ROW_WARPS == 1>(target + row * pitch, source, is_inside);
+        cp_async_stream<ROW_WARPS == 1>(target + row * pitch, source, is_inside);
         source += rows_at_once * cached_stride_;
       }
       return;
@@ -101,8 +102,8 @@ class Source {
     const Element* fresh = fresh_ + first_key * fresh_stride_;
 #pragma unroll
     for (int row = 0; row < chunk_keys; row += rows_at_once) {
-      start_copy<ROW_WARPS == 1>(target + row * pitch, first_key + row < past ? cached : fresh,
-                                 is_inside && first_key + row < end);
+      cp_async_stream<ROW_WARPS == 1>(target + row * pitch, first_key + row < past ? cached : fresh,
+                                      is_inside && first_key + row < end);
       cached += rows_at_once * cached_stride_;
       fresh += rows_at_once * fresh_stride_;
     }
@@ -130,7 +131,7 @@ __device__ void prefetch_rows(const Heads& cache, int batch, int head, int start
   for (int key = start + lane(); key < min(start + chunk_keys, end); key += warp_threads) {
 #pragma unroll
     for (int column = 0; column < Columns; column += line_elements) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(row_of(cache, batch, head, key) + column));
+      prefetch_to_l2(row_of(cache, batch, head, key) + column);
     }
   }
 }
@@ -184,8 +185,8 @@ __device__ void for_own_columns(const AttentionArguments& a, const Tile& tile, V
 __device__ inline bool write_result(const AttentionArguments& a, const Sequence& sequence,
                                     int batch, const Row& row, int column, const Partial& whole) {
   const float factor = row.query < sequence.queries ? final_factor(a, row.head, whole.weight) : 0;
-  const uint2 words = {pack(whole.sums.x * factor, whole.sums.y * factor),
-                       pack(whole.sums.z * factor, whole.sums.w * factor)};
+  const uint2 words = {pack<Element>(whole.sums.x * factor, whole.sums.y * factor),
+                       pack<Element>(whole.sums.z * factor, whole.sums.w * factor)};
   *reinterpret_cast<uint2*>(row_of(a.output, batch, row.head, row.query) + column) =
       factor == 0 ? uint2{} : words;
   return may_be_spoiled(a, whole.weight.total,
@@ -289,7 +290,7 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
   const bool reads_lists = threadIdx.x >= warp_kernel_threads;
   const Row rows[2] = {row_in(a, tile, first_row + fragment_row(0)),
                        row_in(a, tile, first_row + fragment_row(1))};
-  Operand<padded_head_size> queries;
+  Operand<Element, padded_head_size> queries;
   if (reads_lists) {
     prefetch_lists(a, tile);
   } else {
@@ -327,7 +328,7 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
       values.start_loading(stage_address(stage) + chunk_keys * key_pitch, chunk.start, past,
                            sequence.keys);
     }
-    commit_copies();
+    cp_async_commit();
     return chunk;
   };
   Chunk coming[stages - 1];
@@ -340,7 +341,7 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
   RunningSoftmax softmax;
   bool awaits_table = is_hurried;
   for (int stage = 0; coming[0].start >= 0; stage = (stage + 1) % stages) {
-    await_copies<stages - 2>();
+    cp_async_wait<stages - 2>();
     barrier_sync(compute_barrier, warp_kernel_threads);
     const int start = coming[0].start + first_key;
     Sightings sightings = coming[0].sightings;
@@ -373,7 +374,7 @@ extern "C" __global__ void __launch_bounds__(warp_kernel_threads + helper_thread
     }
     softmax.weigh<false>(a, scores);
     softmax.rescale_sums(sums);
-    Operand<warp_keys> weights;
+    Operand<Element, warp_keys> weights;
     narrow(scores, weights);
     multiply<value_pitch>(sums, weights,
                           stage_address(stage) + chunk_keys * key_pitch + first_key * value_pitch);

@@ -13,15 +13,10 @@ namespace tenon::cuda {
 template <int Count>
 __device__ void start_copy(float* target, const float* source, bool is_real) {
 #if __CUDA_ARCH__ >= 800
-  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(target));
   if constexpr (Count == 4) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
-                 "r"(is_real ? 16 : 0)
-                 : "memory");
+    cp_async(shared_address(target), source, is_real);
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(source),
-                 "r"(is_real ? 4 : 0)
-                 : "memory");
+    cp_async_cached<4>(shared_address(target), source, is_real);
   }
 #else
   if constexpr (Count == 4) {
@@ -36,7 +31,7 @@ __device__ void start_copy(float* target, const float* source, bool is_real) {
 /// Waits for the whole block's copies.
 __device__ void await_tiles() {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  cp_async_wait_all();
 #endif
   __syncthreads();
 }
@@ -172,7 +167,7 @@ __device__ __forceinline__ void weigh(const AttentionArguments& a, Row& row, int
     scores[i] = row.sees(first_key + key_of(i, key_lane())) ? scores[i] + biases[i] : -infinity();
     row.largest = fmax(row.largest, scores[i]);
   }
-  row.largest = across_row(row.largest, [](float x, float y) { return fmax(x, y); });
+  row.largest = across_row<key_lane_step>(row.largest, [](float x, float y) { return fmax(x, y); });
   const float base = base_of(row.largest);
   const float rescale = __expf(previous - base);
   row.total *= rescale;
@@ -197,7 +192,7 @@ template <int LaneColumns>
 __device__ __forceinline__ void finish_row(const AttentionArguments& a, const FloatTiling& tiling,
                                            const Task& task, const Row& row, bool is_padding,
                                            const float (&sums)[LaneColumns]) {
-  const float total = across_row(row.total, [](float x, float y) { return x + y; });
+  const float total = across_row<key_lane_step>(row.total, [](float x, float y) { return x + y; });
   if (row.query >= a.queries) {
     return;
   }
@@ -236,7 +231,8 @@ __device__ __forceinline__ bool may_be_spoiled(const AttentionArguments& a, cons
   for (const float sum : sums) {
     all += sum;
   }
-  return may_be_spoiled(a, across_row(row.total, [](float x, float y) { return x + y; }), all);
+  return may_be_spoiled(
+      a, across_row<key_lane_step>(row.total, [](float x, float y) { return x + y; }), all);
 }
 
 /// This block's columns of a warp's rows. It finds them anew, so that no register is kept for it.

@@ -7,7 +7,8 @@
 // of the output it sums the eight from 8 * key_lane() on.
 
 #include "cuda/attention/flash_float_parameters.h"
-#include "cuda/tiles/grid.cuh"
+#include "cuda/tiles/copies.cuh"
+#include "cuda/tiles/mma.cuh"
 
 namespace tenon::cuda {
 
@@ -29,12 +30,6 @@ __device__ inline int key_lane() {
 /// Which key of the chunk a lane's score is for.
 __device__ inline int key_of(int score, int key_lane) {
   return score / 2 * 8 + 2 * key_lane + score % 2;
-}
-
-template <typename Combine>
-__device__ float across_row(float value, Combine combine) {
-  value = combine(value, __shfl_xor_sync(whole_warp, value, key_lane_step));
-  return combine(value, __shfl_xor_sync(whole_warp, value, 2 * key_lane_step));
 }
 
 struct Four {
@@ -59,11 +54,15 @@ __device__ inline unsigned rounded(float value) {
 __device__ __forceinline__ void multiply_fragment(float* upper_sums, float* lower_sums, int step,
                                                   const float* upper, const float* lower,
                                                   float first, float second) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
-      "{%0,%1,%2,%3};"
-      : "+f"(upper_sums[0]), "+f"(upper_sums[step]), "+f"(lower_sums[0]), "+f"(lower_sums[step])
-      : "r"(rounded(upper[0])), "r"(rounded(lower[0])), "r"(rounded(upper[1])),
-        "r"(rounded(lower[1])), "r"(rounded(first)), "r"(rounded(second)));
+  float sums[] = {upper_sums[0], upper_sums[step], lower_sums[0], lower_sums[step]};
+  const unsigned left[] = {rounded(upper[0]), rounded(lower[0]), rounded(upper[1]),
+                           rounded(lower[1])};
+  const unsigned right[] = {rounded(first), rounded(second)};
+  mma<float>(sums, left, right);
+  upper_sums[0] = sums[0];
+  upper_sums[step] = sums[1];
+  lower_sums[0] = sums[2];
+  lower_sums[step] = sums[3];
 }
 
 /// Both operands have zeros from `head_size` up to the next multiple of 16.

@@ -69,7 +69,7 @@ class Consumer {
     pass_turn();
     wgmma_wait<0>(sums_);
     write_results(number - 1, softmax_);
-    await_stores();
+    tma::store_read_wait();
     if constexpr (may_repeat_rows) {
       repeat_spoiled_tiles();
     }
@@ -100,7 +100,7 @@ class Consumer {
     if (spoiled() == 0) {
       return;
     }
-    await_stores_in_memory();
+    tma::store_wait();
     __syncwarp();
     for_own_tiles(a_, tiling_, [&](unsigned round, Corner corner) {
       const int first = corner.row + first_row();
@@ -123,8 +123,8 @@ class Consumer {
   }
 
   __device__ __forceinline__ void start_scores(unsigned number, unsigned flags) {
-    start_gemm(scores_, shared_.queries[(flags >> Step::tile_shift) % query_stages],
-               index_ * consumer_rows, shared_.keys[number % key_stages]);
+    start_gemm<Element>(scores_, shared_.queries[(flags >> Step::tile_shift) % query_stages],
+                        index_ * consumer_rows, shared_.keys[number % key_stages]);
   }
 
   __device__ __forceinline__ void start_sums(unsigned number, unsigned flags) {
@@ -151,7 +151,7 @@ class Consumer {
         }
       }
     }
-    publish_shared_writes();
+    tma::fence();
     barrier_sync(clearing_barrier + index_, warpgroup_threads);
   }
 
@@ -254,7 +254,7 @@ class Consumer {
     constexpr int staged_columns = 2 * slab_columns;
 #pragma unroll
     for (int first = 0; first < value_head_size; first += staged_columns) {
-      await_stores();
+      tma::store_read_wait();
       __syncwarp();
 #pragma unroll
       for (int column = 0; column < staged_columns && first + column < value_head_size;
@@ -264,16 +264,18 @@ class Consumer {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const float factor = factors[i % 2];
-          words[i] = factor == 0 ? 0 : pack(sums[2 * i] * factor, sums[2 * i + 1] * factor);
+          words[i] =
+              factor == 0 ? 0 : pack<Element>(sums[2 * i] * factor, sums[2 * i + 1] * factor);
         }
         write_fragment(staging.address(column / slab_columns), column % slab_columns, words);
       }
-      publish_shared_writes();
+      tma::fence();
       __syncwarp();
       if (lane() == 0) {
 #pragma unroll
         for (int slab = 0; slab < 2 && first + slab * slab_columns < value_head_size; ++slab) {
-          start_store(staging.address(slab), tiling_.output, corner, first + slab * slab_columns);
+          tma::store_async(staging.address(slab), tiling_.output,
+                           {first + slab * slab_columns, corner.row, corner.head, corner.batch});
         }
       }
     }
@@ -284,7 +286,7 @@ class Consumer {
   Shared& shared_;
   int index_;
   Sums<step_keys> scores_;
-  Operand<step_keys> weights_;
+  Operand<Element, step_keys> weights_;
   /// If it starts unset, NVRTC 12.1 to 12.8 waits for each wgmma in turn.
   Sums<sum_columns> sums_ = {};
   RunningSoftmax softmax_;
@@ -302,19 +304,19 @@ extern "C" __global__ void __launch_bounds__(hopper_threads, 1)
     shared.query_ring.initialize(consumer_warps);
     shared.key_ring.initialize(consumer_warps);
     shared.value_ring.initialize(consumer_warps);
-    publish_shared_writes();
+    tma::fence();
   } else if (threadIdx.x == warp_threads) {
-    prefetch(tiling.query);
-    prefetch(a.new_key.data == nullptr ? tiling.key : tiling.new_key);
-    prefetch(a.new_key.data == nullptr ? tiling.value : tiling.new_value);
-    prefetch(tiling.output);
+    tma::prefetch(tiling.query);
+    tma::prefetch(a.new_key.data == nullptr ? tiling.key : tiling.new_key);
+    tma::prefetch(a.new_key.data == nullptr ? tiling.value : tiling.new_value);
+    tma::prefetch(tiling.output);
   }
   __syncthreads();
   pdl_wait_then_launch();
 
   constexpr int group_warps = warpgroup_threads / warp_threads;
   if (warp < group_warps) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+    set_register_count<72, false>();
     if (warp == 0) {
       Planner(a, tiling, shared).run();
     } else if (warp > 1) {
@@ -323,7 +325,7 @@ extern "C" __global__ void __launch_bounds__(hopper_threads, 1)
       Loader(a, tiling, shared).run();
     }
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+    set_register_count<216, true>();
     Consumer(a, tiling, shared, warp / group_warps - 1).run();
   }
 }

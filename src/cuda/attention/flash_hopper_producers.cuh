@@ -6,6 +6,17 @@
 
 namespace tenon::cuda {
 
+/// Starts loading a box into each slab, from `row` on.
+template <int Rows, int Columns>
+__device__ void start_load(SharedTile<Rows, Columns>& tile, int row, const TensorMap& map,
+                           Corner corner, Barrier& done) {
+#pragma unroll
+  for (int slab = 0; slab < tile.slabs; ++slab) {
+    tma::load_async(tile.address(slab, row), map,
+                    {slab * slab_columns, corner.row, corner.head, corner.batch}, done);
+  }
+}
+
 /// Later queries have more keys. The sections go through them downwards and upwards in turn, and
 /// end with the lightest, so tiles that are dealt out at one time cost about the same.
 __device__ inline Corner tile_at(const AttentionArguments& a, const HopperTiling& tiling,

@@ -3,9 +3,17 @@
 // What the warps of flash_hopper.cu pass to each other, in shared memory.
 
 #include "cuda/attention/kv_walk.cuh"
-#include "cuda/tiles/hopper.cuh"
+#include "cuda/tiles/tma.cuh"
+#include "cuda/tiles/wgmma.cuh"
 
 namespace tenon::cuda {
+
+/// Where a box starts in a tensor of [batch, head, row, column].
+struct Corner {
+  int batch;
+  int head;
+  int row;
+};
 
 /// Wide heads leave less room, in registers and in shared memory.
 constexpr bool is_wide = head_size > 128 || value_head_size > 128;

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "cuda/device/steps.h"
-#include "cuda/gemm/tiled_gemm.h"
 #include "cuda/jit/compiler.h"
 #include "cuda/training/training_parameters.h"
 #include "primitives/dropout.h"
@@ -91,10 +90,10 @@ int64_t training_head_size(ElementType type, int64_t head_size) {
 
 std::string dropout_attention_source(ElementType type, int head_size, bool is_masked, bool drops,
                                      bool uses_tf32) {
-  return fmt::format(
-      "#define HEAD_SIZE {}\n#define MASKED {}\n#define DROPS {}\n{}{}{}", head_size,
-      int{is_masked}, int{drops}, uses_tf32 && !is_half(type) ? "#define ROUNDS\n" : "",
-      tensor_core_definitions(type), module_source("cuda/attention/flash_training.cu", type));
+  return fmt::format("#define HEAD_SIZE {}\n#define MASKED {}\n#define DROPS {}\n{}{}", head_size,
+                     int{is_masked}, int{drops},
+                     uses_tf32 && !is_half(type) ? "#define ROUNDS\n" : "",
+                     module_source("cuda/attention/flash_training.cu", type));
 }
 
 Step prepare(const Gpu& gpu, const DropoutAttention& attention, const Operation& operation) {

@@ -1,5 +1,5 @@
 // Flash attention for training, from sm_80 on: with dropout, and its backward pass. The
-// module defines HEAD_SIZE, MASKED and DROPS, besides what fragments.cuh asks for.
+// module defines HEAD_SIZE, MASKED and DROPS.
 //
 // The backward pass works the weights out again from the rows' log sums. It does so twice, in a
 // kernel whose blocks own queries and in one whose blocks own keys, so that no sum needs atomics

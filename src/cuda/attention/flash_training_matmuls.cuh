@@ -6,7 +6,8 @@
 // Float32 goes through the tensor cores as TF32. Unless the module defines ROUNDS, each float is
 // the sum of two such parts, and three matmuls give float32's accuracy.
 
-#include "cuda/tiles/ampere.cuh"
+#include "cuda/tiles/copies.cuh"
+#include "cuda/tiles/mma.cuh"
 #include "cuda/training/training_parameters.h"
 
 namespace tenon::cuda {
@@ -15,42 +16,44 @@ constexpr int head_size = HEAD_SIZE;
 constexpr int walked = walked_positions(head_size, sizeof(Element));
 constexpr int pitch = head_size + tile_padding;
 
-#ifndef PTX_TF32
-
 /// A warp's own rows. A thread has pairs of neighbours, numbered as in Sums.
-struct OwnRows : Operand<head_size> {
+template <typename T>
+struct WarpRows : Operand<T, head_size> {
+  using Operand<T, head_size>::words;
+
   /// Null stands for zeros.
-  __device__ __forceinline__ void load_pair(int pair, const Element* source) {
+  __device__ __forceinline__ void load_pair(int pair, const T* source) {
     words[pair / 4][pair % 4] = source == nullptr ? 0 : *reinterpret_cast<const unsigned*>(source);
   }
   __device__ __forceinline__ float operator[](int i) const {
-    return widen(Element{static_cast<unsigned short>(words[i / 8][i / 2 % 4] >> i % 2 * 16)});
+    return widen(T{static_cast<unsigned short>(words[i / 8][i / 2 % 4] >> i % 2 * 16)});
   }
 };
 
-__device__ inline void store_pair(Element* target, float first, float second) {
-  *reinterpret_cast<unsigned*>(target) = pack(first, second);
+template <typename T>
+__device__ inline void store_pair(T* target, float first, float second) {
+  *reinterpret_cast<unsigned*>(target) = pack<T>(first, second);
 }
 
 /// left x tile^T.
-__device__ __forceinline__ Sums<walked> products_with(const OwnRows& left, const Element* tile) {
+template <typename T>
+__device__ __forceinline__ Sums<walked> products_with(const WarpRows<T>& left, const T* tile) {
   Sums<walked> sums{};
-  multiply_by_transpose<pitch * sizeof(Element), walked, head_size>(sums, left,
-                                                                    shared_address(tile));
+  multiply_by_transpose<pitch * sizeof(T), walked, head_size>(sums, left, shared_address(tile));
   return sums;
 }
 
 /// sums += left x tile.
+template <typename T>
 __device__ __forceinline__ void add_product(Sums<head_size>& sums, const Sums<walked>& left,
-                                            const Element* tile) {
-  Operand<walked> narrowed;
+                                            const T* tile) {
+  Operand<T, walked> narrowed;
   narrow(left, narrowed);
-  multiply<pitch * sizeof(Element)>(sums, narrowed, shared_address(tile));
+  multiply<pitch * sizeof(T)>(sums, narrowed, shared_address(tile));
 }
 
-#else
-
-struct OwnRows : Sums<head_size> {
+template <>
+struct WarpRows<float> : Sums<head_size> {
   __device__ __forceinline__ void load_pair(int pair, const float* source) {
     const float2 both = source == nullptr ? float2{} : *reinterpret_cast<const float2*>(source);
     values[2 * pair] = both.x;
@@ -91,13 +94,13 @@ __device__ __forceinline__ void multiply_floats(Sums<Columns>& sums, const Sums<
       const float2 pair = right(step + first_column(), column + lane() / 4);
       const Parts<2> second({pair.x, pair.y});
 #ifdef ROUNDS
-      multiply_fragment(sums.values + column / 2, first.high, second.high);
+      mma<float>(sums.values + column / 2, first.high, second.high);
 #else
       // The tensor cores cut their sums off, so a long one is kept outside them.
       float few[4] = {};
-      multiply_fragment(few, first.low, second.high);
-      multiply_fragment(few, first.high, second.low);
-      multiply_fragment(few, first.high, second.high);
+      mma<float>(few, first.low, second.high);
+      mma<float>(few, first.high, second.low);
+      mma<float>(few, first.high, second.high);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         sums.values[column / 2 + i] += few[i];
@@ -107,7 +110,8 @@ __device__ __forceinline__ void multiply_floats(Sums<Columns>& sums, const Sums<
   }
 }
 
-__device__ __forceinline__ Sums<walked> products_with(const OwnRows& left, const float* tile) {
+__device__ __forceinline__ Sums<walked> products_with(const WarpRows<float>& left,
+                                                      const float* tile) {
   Sums<walked> sums{};
   multiply_floats<walked, head_size>(sums, left, [&](int step, int column) {
     return *reinterpret_cast<const float2*>(tile + column * pitch + step);
@@ -122,6 +126,6 @@ __device__ __forceinline__ void add_product(Sums<head_size>& sums, const Sums<wa
   });
 }
 
-#endif
+using OwnRows = WarpRows<Element>;
 
 }  // namespace tenon::cuda

@@ -13,13 +13,6 @@ constexpr bool is_masked = MASKED;
 constexpr bool drops = DROPS;
 constexpr int piece_elements = 16 / sizeof(Element);
 
-/// Like start_copy(), with no policy for the L2 cache.
-__device__ inline void start_piece(unsigned target, const void* source, bool is_real) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
-               "r"(is_real ? 16 : 0)
-               : "memory");
-}
-
 /// One head's rows. Those from `count` on read as zeros, and are never written.
 struct Rows {
   Element* data;
@@ -74,9 +67,8 @@ struct Rows {
       const int row = (pass + threadIdx.x) / pieces;
       const int column = threadIdx.x % pieces * piece_elements;
       const bool is_real = first_row + row < count && first_column + column < length;
-      start_piece(shared_address(tile + row * (Width + tile_padding) + column),
-                  is_real ? data + (first_row + row) * stride + first_column + column : data,
-                  is_real);
+      cp_async(shared_address(tile + row * (Width + tile_padding) + column),
+               is_real ? data + (first_row + row) * stride + first_column + column : data, is_real);
     }
   }
 };
@@ -101,9 +93,9 @@ static_assert(sizeof(Stage) ==
 /// Starts copying a word for each walked position, with zeros from `count` on.
 __device__ inline void start_words(void* tile, const void* words, int first, int count) {
   if (const int position = first + threadIdx.x; threadIdx.x < walked) {
-    start_cached_copy<4>(shared_address(tile) + 4 * threadIdx.x,
-                         static_cast<const unsigned*>(words) + min(position, count - 1),
-                         position < count);
+    cp_async_cached<4>(shared_address(tile) + 4 * threadIdx.x,
+                       static_cast<const unsigned*>(words) + min(position, count - 1),
+                       position < count);
   }
 }
 
@@ -123,8 +115,8 @@ struct MaskTile {
     if (a.mask_is_aligned && has_one_row(a)) {
       if (const int column = threadIdx.x * piece_elements; column < width) {
         const bool is_real = first_key + column < a.keys;
-        start_piece(shared_address(stage.mask + column),
-                    mask.data + (is_real ? first_key + column : 0), is_real);
+        cp_async(shared_address(stage.mask + column),
+                 mask.data + (is_real ? first_key + column : 0), is_real);
       }
       return;
     }
@@ -199,8 +191,8 @@ __device__ __forceinline__ void walk(int first, int end, Start start, Work work)
     start(stages[0], first);
   }
   for (int turn = 0; first < end; first += walked, turn ^= 1) {
-    commit_copies();
-    await_copies<0>();
+    cp_async_commit();
+    cp_async_wait<0>();
     __syncthreads();
     if (first + walked < end) {
       start(stages[turn ^ 1], first + walked);

@@ -8,6 +8,7 @@
 // warp.
 
 #include "cuda/attention/row_lengths.cuh"
+#include "cuda/tiles/copies.cuh"
 
 namespace tenon::cuda {
 
@@ -42,8 +43,8 @@ __device__ inline int kind_of_row(const AttentionArguments& a, const Sequence& s
 __device__ inline void prefetch_lists(const AttentionArguments& a, const Tile& tile) {
   if (is_sparse && lane() < tile.heads.value && a.entries > 0) {
     const int layout = (tile.first_head + lane()) % a.layouts;
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(a.block_rows + layout * (a.blocks + 1)));
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(a.block_columns + layout * a.entries));
+    prefetch_to_l1(a.block_rows + layout * (a.blocks + 1));
+    prefetch_to_l1(a.block_columns + layout * a.entries);
   }
 }
 

@@ -18,12 +18,6 @@ constexpr bool has_mask = MASKED;
 constexpr bool may_repeat_rows = HIDES_KEYS;
 constexpr float log2_e = 1.4426950408889634F;
 
-__device__ inline float fast_exp2(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-}
-
 /// A level is a score in the units that the softmax keeps its maximum in: powers of 2 for plain
 /// scores, and otherwise powers of e, since a mask's lowest float would overflow if it were scaled.
 constexpr float bits_per_level = has_plain_scores ? 1 : log2_e;

@@ -11,7 +11,6 @@
 #include "cuda/conv/filter_gradient_parameters.h"
 #include "cuda/device/steps.h"
 #include "cuda/gemm/packing.h"
-#include "cuda/gemm/tiled_gemm.h"
 #include "cuda/indexing/copy_gather.h"
 #include "cuda/jit/compiler.h"
 
@@ -189,9 +188,9 @@ Step prepare_in_strips(const Gpu& gpu, DepthwiseArguments fixed, const Layout& o
 
 std::string filter_gradient_source(ElementType type, int filters, int gradient_piece_bytes,
                                    int image_piece_bytes) {
-  return fmt::format("{}#define FILTERS {}\n#define GRADIENT_PIECE {}\n#define IMAGE_PIECE {}\n{}",
-                     tensor_core_definitions(type), filters, gradient_piece_bytes,
-                     image_piece_bytes, module_source("cuda/conv/filter_gradient_tiles.cu", type));
+  return fmt::format("#define FILTERS {}\n#define GRADIENT_PIECE {}\n#define IMAGE_PIECE {}\n{}",
+                     filters, gradient_piece_bytes, image_piece_bytes,
+                     module_source("cuda/conv/filter_gradient_tiles.cu", type));
 }
 
 Step prepare(const Gpu& gpu, const FilterGradient& primitive, const Operation& operation) {

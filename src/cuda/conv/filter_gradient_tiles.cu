@@ -6,7 +6,8 @@
 // gather them in pieces of GRADIENT_PIECE and IMAGE_PIECE bytes, so no window is written out.
 
 #include "cuda/conv/filter_taps.cuh"
-#include "cuda/tiles/ampere.cuh"
+#include "cuda/tiles/copies.cuh"
+#include "cuda/tiles/mma.cuh"
 
 namespace tenon::cuda {
 
@@ -36,8 +37,8 @@ struct Share {
     for (int first = 0; first < step_pixels; first += threads / pieces) {
       const int row = first + threadIdx.x / pieces;
       const void* piece = source(row);
-      start_cached_copy<PieceBytes>(shared_address(&tile[row][column()]),
-                                    piece == nullptr ? any_address : piece, piece != nullptr);
+      cp_async_cached<PieceBytes>(shared_address(&tile[row][column()]),
+                                  piece == nullptr ? any_address : piece, piece != nullptr);
     }
   }
 };
@@ -49,17 +50,17 @@ using ImageShare = Share<gradient_tile_columns, IMAGE_PIECE>;
 /// or as two right ones.
 template <bool IsLeft, int Pitch>
 __device__ __forceinline__ void load_turned(unsigned (&words)[4], const Element* corner) {
-#ifdef PTX_TF32
+  if constexpr (same<Element, float32>) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int row = lane() % 4 + (IsLeft ? i / 2 : i % 2) * 4;
-    words[i] = as_tf32(corner[row * Pitch + lane() / 4 + (IsLeft ? i % 2 : i / 2) * 8]);
+    for (int i = 0; i < 4; ++i) {
+      const int row = lane() % 4 + (IsLeft ? i / 2 : i % 2) * 4;
+      words[i] = as_tf32(widen(corner[row * Pitch + lane() / 4 + (IsLeft ? i % 2 : i / 2) * 8]));
+    }
+  } else {
+    const int row = IsLeft ? lane() % 8 + lane() / 16 * 8 : lane() % 16;
+    const int column = IsLeft ? lane() / 8 % 2 * 8 : lane() / 16 * 8;
+    ldmatrix_transposed(words, shared_address(corner + row * Pitch + column));
   }
-#else
-  const int row = IsLeft ? lane() % 8 + lane() / 16 * 8 : lane() % 16;
-  const int column = IsLeft ? lane() / 8 % 2 * 8 : lane() / 16 * 8;
-  load_transposed(words, shared_address(corner + row * Pitch + column));
-#endif
 }
 
 __device__ __forceinline__ void multiply_step(Sums<warp_columns> (&sums)[2], const Stage& stage,
@@ -79,8 +80,8 @@ __device__ __forceinline__ void multiply_step(Sums<warp_columns> (&sums)[2], con
           right, &stage.windows[pixel][first_column + column]);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        multiply_fragment(sums[half].values + column / 2, left[half], right);
-        multiply_fragment(sums[half].values + column / 2 + 4, left[half], right + 2);
+        mma<Element>(sums[half].values + column / 2, left[half], right);
+        mma<Element>(sums[half].values + column / 2 + 4, left[half], right + 2);
       }
     }
   }

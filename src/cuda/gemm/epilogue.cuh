@@ -4,19 +4,14 @@
 // may use the hardware's approximations, which are good to 20. The module defines ACTIVATION.
 
 #include "cuda/gemm/gemm_parameters.h"
-#include "cuda/tiles/numbers.cuh"
+#include "cuda/tiles/arithmetic.cuh"
 
 namespace tenon::cuda {
-
-__device__ inline float quick_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
 
 __device__ inline float quick_sigmoid(float x) {
   // Both sides are scaled down, so that the power overflows only where the result is 0.
   constexpr float one = 0x1p-24F;
-  return __fdividef(one, one + quick_exp2(x * -1.44269504F - 24));
+  return __fdividef(one, one + fast_exp2(x * -1.44269504F - 24));
 }
 
 /// max(x, 0) - |x| * Phi(-|x|), with a polynomial for the logarithm of Phi. It is within 4e-7.
@@ -30,7 +25,7 @@ __device__ inline float quick_gelu(float x) {
   power = power * size - 0.45872741F;
   power = power * size - 1.1511816F;
   power = power * size - 0.99999809F;
-  return op_maximum(x, 0.0F) - size * quick_exp2(power);
+  return op_maximum(x, 0.0F) - size * fast_exp2(power);
 }
 
 /// For a sum that has its bias and its residual.
@@ -64,12 +59,7 @@ __device__ __forceinline__ Pair make_pair(float first, float second) {
   if constexpr (sizeof(Element) == 4) {
     pair = {convert<Element>(first), convert<Element>(second)};
   } else {
-    unsigned word;
-    if constexpr (same<Element, float16>) {
-      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
-    } else {
-      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
-    }
+    const unsigned word = pack<Element>(first, second);
     memcpy(&pair, &word, sizeof word);
   }
   return pair;

@@ -6,8 +6,9 @@
 // crosses a tap, straight into shared memory. No window is ever written out.
 
 #include "cuda/gemm/epilogue.cuh"
-#include "cuda/tiles/ampere.cuh"
+#include "cuda/tiles/copies.cuh"
 #include "cuda/tiles/lanes.cuh"
+#include "cuda/tiles/mma.cuh"
 
 namespace tenon::cuda {
 
@@ -75,14 +76,14 @@ class Loader {
         is_real &= static_cast<unsigned>(corners_[i][axis] + shifts[axis]) <
                    static_cast<unsigned>(shape_.axes[axis].input);
       }
-      start_cached_copy<PIECE_BYTES>(target + i * rows_at_once * warp_row_pitch,
-                                     windows_[i] + offset, is_real);
+      cp_async_cached<PIECE_BYTES>(target + i * rows_at_once * warp_row_pitch, windows_[i] + offset,
+                                   is_real);
     }
 #pragma unroll
     for (int row = 0; row < tile_columns; row += rows_at_once) {
-      start_cached_copy<PIECE_BYTES>(target + (warp_tile_rows + row) * warp_row_pitch,
-                                     filters_ + Index{row} * k_size_ + place,
-                                     place < k_size_ && row < filters_left_);
+      cp_async_cached<PIECE_BYTES>(target + (warp_tile_rows + row) * warp_row_pitch,
+                                   filters_ + Index{row} * k_size_ + place,
+                                   place < k_size_ && row < filters_left_);
     }
   }
 
@@ -101,10 +102,7 @@ class Loader {
 
 /// Four matrices of 8 rows by 16 bytes. That is the operands' layout for TF32 too.
 __device__ __forceinline__ void load_fragments(unsigned (&words)[4], unsigned address) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "r"(address)
-               : "memory");
+  ldmatrix(words, address);
   if constexpr (same<Element, float32>) {
 #pragma unroll
     for (unsigned& word : words) {
@@ -129,8 +127,8 @@ __device__ __forceinline__ void multiply_step(Sums<warp_columns> (&sums)[2], uns
       load_fragments(right, own_right + column * warp_row_pitch + byte);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        multiply_fragment(sums[half].values + column / 2, left[half], right);
-        multiply_fragment(sums[half].values + column / 2 + 4, left[half], right + 2);
+        mma<Element>(sums[half].values + column / 2, left[half], right);
+        mma<Element>(sums[half].values + column / 2 + 4, left[half], right + 2);
       }
     }
   }

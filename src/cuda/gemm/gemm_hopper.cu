@@ -18,12 +18,6 @@ constexpr bool can_split = tile_rows == split_tile_side && tile_columns == split
 /// has too few stages to hold two, and its warpgroups hide each other's gaps.
 constexpr int steps_in_flight = tile_columns < 256 ? 1 : 0;
 
-/// The same place in the shared memory of another block of the cluster.
-__device__ inline unsigned in_block(unsigned address, int block) {
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
-  return address;
-}
-
 class Consumer {
  public:
   __device__ Consumer(const HopperGemmArguments& a, Shared& shared, int warp)
@@ -37,7 +31,8 @@ class Consumer {
     const bool is_split = can_split && a_.splits.value > 1;
     if (is_split) {
       // Past this, every block's barriers are ready to be sent to.
-      asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
+      cluster_arrive();
+      cluster_wait();
     }
     pdl_wait_then_launch();
     for (int tile = share_.first_tile; tile < share_.tiles; tile += share_.tile_stride) {
@@ -60,7 +55,7 @@ class Consumer {
         }
       }
     }
-    await_stores();
+    tma::store_read_wait();
   }
 
  private:
@@ -84,14 +79,14 @@ class Consumer {
       const uint64 left = describe(stage + warp_ / 4 * 64 * hopper_step_bytes, 16);
       const uint64 right = describe(stage + left_bytes(a_), 16);
       shared_.filled[turn_.stage].await(turn_.phase);
-      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+      wgmma_fence();
 #pragma unroll
       for (int byte = 0; byte < hopper_step_bytes; byte += 32) {
-        wgmma_shared<tile_columns>(sums_.values, left + byte / 16, right + byte / 16,
-                                   step > 0 || byte > 0);
+        wgmma_shared<Element, tile_columns>(sums_.values, left + byte / 16, right + byte / 16,
+                                            step > 0 || byte > 0);
       }
-      asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-      asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(steps_in_flight) : "memory");
+      wgmma_commit();
+      wgmma_wait<steps_in_flight>();
       if (step >= steps_in_flight) {
         release(steps_in_flight == 0 ? turn_.stage : last_stage);
       }
@@ -111,24 +106,21 @@ class Consumer {
 
   __device__ void start_addends(TileCorner corner) const {
     if (lane() == 0) {
-      await_stores();
+      tma::store_read_wait();
       Barrier& done = shared_.has_addends[warp_];
       const int columns = min(tile_columns, a_.shape.columns - corner.column);
       const int bias_bytes = a_.epilogue.bias == nullptr ? 0 : columns * sizeof(Element);
       const int slabs = a_.epilogue.residual == nullptr ? 0 : slabs_inside(corner);
       done.arrive_expecting(bias_bytes + slabs * result_slab_bytes);
       if (bias_bytes > 0) {
-        asm volatile(
-            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, "
-            "[%3];" ::"r"(shared_address(shared_.bias[warp_])),
-            "l"(static_cast<const Element*>(a_.epilogue.bias) + corner.column), "r"(bias_bytes),
-            "r"(shared_address(&done))
-            : "memory");
+        tma::load_async(shared_address(shared_.bias[warp_]),
+                        static_cast<const Element*>(a_.epilogue.bias) + corner.column, bias_bytes,
+                        done);
       }
 #pragma unroll 1
       for (int slab = 0; slab < slabs; ++slab) {
-        start_box(shared_address(shared_.results[warp_][slab]), a_.residual,
-                  corner.column + slab * step_elements, corner.row, done);
+        tma::load_async(shared_address(shared_.results[warp_][slab]), a_.residual,
+                        {corner.column + slab * step_elements, corner.row}, done);
       }
     }
     __syncwarp();
@@ -146,12 +138,7 @@ class Consumer {
     const unsigned done = in_block(shared_address(&shared_.has_sums[warp_]), owner);
 #pragma unroll
     for (int i = 0; i < tile_columns / 2; i += 4) {
-      const float* sums = sums_.values + i;
-      asm volatile(
-          "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1,%2,%3,%4}, "
-          "[%5];" ::"r"(target + i * warp_threads * 4),
-          "f"(sums[0]), "f"(sums[1]), "f"(sums[2]), "f"(sums[3]), "r"(done)
-          : "memory");
+      store_in_cluster(target + i * warp_threads * 4, sums_.values + i, done);
     }
   }
 
@@ -211,15 +198,11 @@ class Consumer {
           pair_at(item) = pairs[item - first];
         }
       }
-      publish_shared_writes();
+      tma::fence();
       __syncwarp();
       if (lane() == 0 && slab < slabs) {
-        asm volatile(
-            "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1,%2}], [%3];" ::"l"(
-                &a_.output),
-            "r"(corner.column + slab * step_elements), "r"(corner.row), "r"(shared_address(results))
-            : "memory");
-        asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+        tma::store_async(shared_address(results), a_.output,
+                         {corner.column + slab * step_elements, corner.row});
       }
     }
   }
@@ -249,13 +232,13 @@ extern "C" __global__ void __launch_bounds__(consumer_threads + warp_threads, RE
       shared.has_addends[lane()].initialize(1);
       shared.has_sums[lane()].initialize(1);
     }
-    publish_shared_writes();
+    tma::fence();
   } else if (threadIdx.x == 0) {
-    prefetch(a.right);
-    prefetch(a.left);
-    prefetch(a.output);
+    tma::prefetch(a.right);
+    tma::prefetch(a.left);
+    tma::prefetch(a.output);
     if (a.epilogue.residual != nullptr) {
-      prefetch(a.residual);
+      tma::prefetch(a.residual);
     }
   }
   __syncthreads();
@@ -264,7 +247,7 @@ extern "C" __global__ void __launch_bounds__(consumer_threads + warp_threads, RE
     return;
   }
   if (can_split && a.splits.value > 1) {
-    asm volatile("barrier.cluster.arrive.release;" ::: "memory");
+    cluster_arrive();
   }
   if (lane() == 0) {
     Loader(a, shared).run();

@@ -3,7 +3,8 @@
 // The tiles of gemm_hopper.cu, and the thread that loads them.
 
 #include "cuda/gemm/gemm_parameters.h"
-#include "cuda/tiles/hopper.cuh"
+#include "cuda/tiles/tma.cuh"
+#include "cuda/tiles/wgmma.cuh"
 
 namespace tenon::cuda {
 
@@ -88,22 +89,10 @@ __device__ inline TileCorner corner_of(const HopperGemmArguments& a, unsigned ti
           static_cast<int>(within / rows * tile_columns)};
 }
 
-/// Starts loading a box of a matrix. What lies outside it becomes zeros.
-__device__ inline void start_box(unsigned target, const TensorMap& map, int column, int row,
-                                 Barrier& done) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2,%3}], [%4];" ::"r"(target),
-      "l"(&map), "r"(column), "r"(row), "r"(shared_address(&done))
-      : "memory");
-}
-
 class Loader {
  public:
   __device__ Loader(const HopperGemmArguments& a, Shared& shared)
-      : a_(a), shared_(shared), share_(a) {
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(streaming_));
-  }
+      : a_(a), shared_(shared), share_(a), streaming_(l2_policy<true>()) {}
 
   /// If the weights never change, the first ones come while the kernel before this one still runs.
   __device__ void run() {
@@ -133,40 +122,29 @@ class Loader {
  private:
   __device__ int channel_of(int step) const { return step % a_.tap_steps * step_elements; }
 
-  /// Any hint slows a large GEMM, even one that asks for the usual policy.
   __device__ void start_right(int stage, TileCorner corner, int step) const {
-    asm volatile(
-        "{ .reg .pred streams; setp.ne.b32 streams, %7, 0;\n"
-        "@streams cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], %6;\n"
-        "@!streams cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2,%3,%4}], [%5]; }" ::"r"(shared_.stage(a_, stage) + left_bytes(a_)),
-        "l"(&a_.right), "r"(channel_of(step)), "r"(step / a_.tap_steps), "r"(corner.column),
-        "r"(shared_address(&shared_.filled[stage])), "l"(streaming_), "r"(int{a_.streams_weights})
-        : "memory");
+    tma::load_async(shared_.stage(a_, stage) + left_bytes(a_), a_.right,
+                    {channel_of(step), step / a_.tap_steps, corner.column}, shared_.filled[stage],
+                    streaming_, a_.streams_weights);
   }
 
   /// For a convolution, TMA walks from the first row's window through those after it.
   __device__ void start_left(int stage, TileCorner corner, int step) const {
     if (!a_.is_windowed) {
-      start_box(shared_.stage(a_, stage), a_.left, channel_of(step), corner.row,
-                shared_.filled[stage]);
+      tma::load_async(shared_.stage(a_, stage), a_.left, {channel_of(step), corner.row},
+                      shared_.filled[stage]);
       return;
     }
     const GemmAxis& down = a_.shape.axes[1];
     const GemmAxis& across = a_.shape.axes[2];
     const int line = corner.row / across.output;
     const int tap = step / a_.tap_steps;
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2,%3,%4,%5}], [%6], {%7,%8};" ::"r"(shared_.stage(a_, stage)),
-        "l"(&a_.left), "r"(channel_of(step)),
-        "r"(corner.row % across.output * across.stride - across.pad),
-        "r"(line % down.output * down.stride - down.pad), "r"(line / down.output),
-        "r"(shared_address(&shared_.filled[stage])),
-        "h"(static_cast<unsigned short>(tap % across.size * across.dilation)),
-        "h"(static_cast<unsigned short>(tap / across.size * down.dilation))
-        : "memory");
+    tma::load_im2col_async(
+        shared_.stage(a_, stage), a_.left,
+        {channel_of(step), corner.row % across.output * across.stride - across.pad,
+         line % down.output * down.stride - down.pad, line / down.output},
+        shared_.filled[stage], tap % across.size * across.dilation,
+        tap / across.size * down.dilation);
   }
 
   const HopperGemmArguments& a_;

@@ -4,7 +4,7 @@
 // memory as lines along K.
 
 #include "cuda/gemm/grouped_matmul_parameters.h"
-#include "cuda/tiles/grid.cuh"
+#include "cuda/tiles/mma.cuh"
 #include "cuda/tiles/neighbours.cuh"
 
 namespace tenon::cuda {
@@ -66,20 +66,6 @@ struct TileSums<true> {
     return *reinterpret_cast<const unsigned*>(&slab.lines[line][k + 2 * (lane() % 4)]);
   }
 
-  __device__ static void multiply(float (&to)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
-    if constexpr (same<Element, float16>) {
-      asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, "
-          "{%8,%9}, {%0,%1,%2,%3};"
-          : "+f"(to[0]), "+f"(to[1]), "+f"(to[2]), "+f"(to[3])
-          : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-    } else {
-      asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, "
-          "{%8,%9}, {%0,%1,%2,%3};"
-          : "+f"(to[0]), "+f"(to[1]), "+f"(to[2]), "+f"(to[3])
-          : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-    }
-  }
-
   __device__ void add(const Slab& left, const Slab& right) {
 #pragma unroll
     for (int k = 0; k < slab_k; k += 16) {
@@ -87,10 +73,10 @@ struct TileSums<true> {
       for (int i = 0; i < 8; ++i) {
         const int row = first_row() + i / 4 * 16;
         const int column = first_column() + i % 4 * 8 + lane() / 4;
-        multiply(sums[i / 4][i % 4],
-                 {pair_at(left, row, k), pair_at(left, row + 8, k), pair_at(left, row, k + 8),
-                  pair_at(left, row + 8, k + 8)},
-                 {pair_at(right, column, k), pair_at(right, column, k + 8)});
+        const unsigned rows[] = {pair_at(left, row, k), pair_at(left, row + 8, k),
+                                 pair_at(left, row, k + 8), pair_at(left, row + 8, k + 8)};
+        const unsigned columns[] = {pair_at(right, column, k), pair_at(right, column, k + 8)};
+        mma<Element>(sums[i / 4][i % 4], rows, columns);
       }
     }
   }

@@ -15,11 +15,6 @@ constexpr int least_long_steps = 24;
 /// With fewer bytes to a pixel, most of each step would be zeros.
 constexpr int64_t least_window_bytes = 48;
 
-std::string definitions_of(ElementType type, Activation activation) {
-  return fmt::format("{}#define ACTIVATION {}\n", tensor_core_definitions(type),
-                     static_cast<int>(activation));
-}
-
 GemmEpilogue bind(const Epilogue& epilogue, Addresses addresses) {
   return {addresses.input(Epilogue::bias), addresses.input(Epilogue::residual), epilogue.low,
           epilogue.high};
@@ -86,24 +81,17 @@ void request_all_tiles(const Gpu& gpu, ElementType type, Activation activation) 
 
 }  // namespace
 
-std::string tensor_core_definitions(ElementType type) {
-  if (type == ElementType::float32) {
-    return "#define PTX_TYPE \"tf32\"\n#define PTX_TF32\n";
-  }
-  return fmt::format("#define PTX_TYPE \"{}\"\n", type == ElementType::float16 ? "f16" : "bf16");
-}
-
 std::string hopper_gemm_source(ElementType type, Activation activation, const Tiling& tiling) {
-  return fmt::format("{}#define ROWS {}\n#define COLUMNS {}\n#define RESIDENT {}\n{}",
-                     definitions_of(type, activation), tiling.rows, tiling.columns,
-                     resident_blocks(tiling, type),
-                     module_source("cuda/gemm/gemm_hopper.cu", type));
+  return fmt::format(
+      "#define ACTIVATION {}\n#define ROWS {}\n#define COLUMNS {}\n#define RESIDENT {}\n{}",
+      static_cast<int>(activation), tiling.rows, tiling.columns, resident_blocks(tiling, type),
+      module_source("cuda/gemm/gemm_hopper.cu", type));
 }
 
 std::string ampere_gemm_source(ElementType type, Activation activation, int columns,
                                int piece_bytes) {
-  return fmt::format("{}#define COLUMNS {}\n#define PIECE_BYTES {}\n{}",
-                     definitions_of(type, activation), columns, piece_bytes,
+  return fmt::format("#define ACTIVATION {}\n#define COLUMNS {}\n#define PIECE_BYTES {}\n{}",
+                     static_cast<int>(activation), columns, piece_bytes,
                      module_source("cuda/gemm/gemm_ampere.cu", type));
 }
 

@@ -27,8 +27,6 @@ GemmRun prepare_hopper_gemm(const Gpu& gpu, const TiledGemm& gemm);
 /// For any convolution whose input is aligned to 16 bytes.
 GemmRun prepare_ampere_gemm(const Gpu& gpu, const TiledGemm& gemm);
 
-/// What fragments.cuh asks for.
-std::string tensor_core_definitions(ElementType type);
 std::string hopper_gemm_source(ElementType type, Activation activation, const Tiling& tiling);
 std::string ampere_gemm_source(ElementType type, Activation activation, int columns,
                                int piece_bytes);

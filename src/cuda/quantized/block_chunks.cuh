@@ -41,23 +41,8 @@ struct Chunk {
 
 #if TENSOR_CORES
 
-/// On two half-precision numbers at once.
-__device__ __forceinline__ unsigned multiply_add(unsigned left, unsigned right, unsigned addend) {
-  unsigned result;
-  asm("fma.rn." PTX_TYPE "x2 %0, %1, %2, %3;" : "=r"(result) : "r"(left), "r"(right), "r"(addend));
-  return result;
-}
-
 constexpr unsigned twice(unsigned float16_bits, unsigned bfloat16_bits) {
   return (same<Element, float16> ? float16_bits : bfloat16_bits) * 0x10001;
-}
-
-__device__ __forceinline__ unsigned spread(unsigned pair, int half) {
-  // In this form it costs nothing, since an operand of the next instruction can select a half.
-  const auto chosen = static_cast<unsigned short>(pair >> 16 * half);
-  unsigned both;
-  asm("mov.b32 %0, {%1, %1};" : "=r"(both) : "h"(chosen));
-  return both;
 }
 
 /// Quantised values `index` and `index + 4`, less 8. They are spliced into 1024 for float16, which
@@ -67,11 +52,12 @@ __device__ __forceinline__ unsigned centered_quants(unsigned word, int index) {
   if (same<Element, float16> && index % 2 == 1) {
     constexpr unsigned sixteenth = 0x2c002c00;
     constexpr unsigned minus_72 = 0xd480d480;
-    return multiply_add(splice(word >> 4 * (index - 1), 0x00f000f0, base), sixteenth, minus_72);
+    return fma_pair<Element>(splice(word >> 4 * (index - 1), 0x00f000f0, base), sixteenth,
+                             minus_72);
   }
   constexpr unsigned one = twice(0x3c00, 0x3f80);
   constexpr unsigned minus_base_and_8 = twice(0xe408, 0xc308);
-  return multiply_add(splice(word >> 4 * index, 0x000f000f, base), one, minus_base_and_8);
+  return fma_pair<Element>(splice(word >> 4 * index, 0x000f000f, base), one, minus_base_and_8);
 }
 
 /// The two weights that meet word `index` of piece `piece`.
@@ -85,15 +71,15 @@ __device__ __forceinline__ unsigned weight_pair(const Chunk& chunk, int half, in
     if constexpr (has_zeros) {
       constexpr unsigned minus_one = twice(0xbc00, 0xbf80);
       constexpr unsigned eight = twice(0x4800, 0x4100);
-      const unsigned lifts = multiply_add(scaling.zeros.words[0], minus_one, eight);
-      offset = spread(multiply_add(lifts, scales, minus_zero), half);
+      const unsigned lifts = fma_pair<Element>(scaling.zeros.words[0], minus_one, eight);
+      offset = spread(fma_pair<Element>(lifts, scales, minus_zero), half);
     }
     const unsigned quants = centered_quants(chunk.quants[half].words[piece], index);
-    return multiply_add(quants, spread(scales, half), offset);
+    return fma_pair<Element>(quants, spread(scales, half), offset);
   } else {
     const unsigned word = chunk.quants[half].words[2 * piece + index / 2];
-    return pack(weight_at(word, index % 2 * 2, scaling, half),
-                weight_at(word, index % 2 * 2 + 1, scaling, half));
+    return pack<Element>(weight_at(word, index % 2 * 2, scaling, half),
+                         weight_at(word, index % 2 * 2 + 1, scaling, half));
   }
 }
 
@@ -109,7 +95,7 @@ __device__ __forceinline__ void multiply_chunk(float (&sums)[4], const Chunk& ch
       const unsigned weights[4] = {
           weight_pair(chunk, 0, piece, index), weight_pair(chunk, 1, piece, index),
           weight_pair(chunk, 0, piece, index + 1), weight_pair(chunk, 1, piece, index + 1)};
-      multiply_fragment(sums, weights, left.words + index);
+      mma<Element>(sums, weights, left.words + index);
     }
   }
 }

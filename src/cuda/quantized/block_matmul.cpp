@@ -184,9 +184,9 @@ std::string block_matmul_source(const BlockForm& form) {
   const int64_t vector_quants = 128 / form.bits;
   return fmt::format(
       "#define BITS {}\n#define HAS_ZEROS {}\n#define VECTOR_BLOCKS {}\n#define TENSOR_CORES {:d}\n"
-      "#define TAKES_ROW {:d}\n#define USES_TMA {:d}\n#define PTX_TYPE \"{}\"\n{}",
+      "#define TAKES_ROW {:d}\n#define USES_TMA {:d}\n{}",
       form.bits, form.has_zeros, ceil_div(vector_quants, form.block_size), form.uses_tensor_cores(),
-      form.takes_row(), form.capability == 90, form.type == ElementType::bfloat16 ? "bf16" : "f16",
+      form.takes_row(), form.capability == 90,
       module_source("cuda/quantized/block_matmul.cu", form.type));
 }
 

@@ -14,7 +14,7 @@
 
 #include "cuda/quantized/block_chunks.cuh"
 #if USES_TMA
-#include "cuda/tiles/hopper.cuh"
+#include "cuda/tiles/tma.cuh"
 #endif
 
 namespace tenon::cuda {
@@ -48,7 +48,7 @@ struct RawSums {
                                      raw_quants(quants[1].words[word], parity),
                                      raw_quants(quants[0].words[word], parity + 2),
                                      raw_quants(quants[1].words[word], parity + 2)};
-        multiply_fragment(parities[parity], weights, left.words + 2 * parity);
+        mma<Element>(parities[parity], weights, left.words + 2 * parity);
       }
     }
   }
@@ -116,8 +116,8 @@ class Gemv {
       // As loaded, each vector's pieces make up one column of a fragment.
       constexpr unsigned one = twice(0x3c00, 0x3f80);
       float totals[4] = {};
-      multiply_fragment(totals, {one, one, one, one}, loaded[pair].words);
-      multiply_fragment(totals, {one, one, one, one}, loaded[pair].words + 2);
+      mma<Element>(totals, {one, one, one, one}, loaded[pair].words);
+      mma<Element>(totals, {one, one, one, one}, loaded[pair].words + 2);
       totals_[pair][0] = totals[0];
       totals_[pair][1] = totals[1];
     }
@@ -163,15 +163,9 @@ class Gemv {
     if (lane() == 0 && count_ > 0) {
       const unsigned bytes = count_ * chunk_vectors * sizeof(Words<4>);
       arrival().initialize(1);
-      publish_shared_writes();
+      tma::fence();
       arrival().arrive_expecting(bytes);
-      uint64 policy;
-      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-      asm volatile(
-          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-          " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(quants_)),
-          "l"(source), "r"(bytes), "r"(shared_address(&arrival())), "l"(policy)
-          : "memory");
+      tma::load_async(shared_address(quants_), source, bytes, arrival(), l2_policy<true>());
     }
   }
 
@@ -184,12 +178,12 @@ class Gemv {
   /// Each lane copies what it will read itself.
   __device__ __forceinline__ void fetch_quants(const Words<4>* source) {
     for (int vector = lane(); vector < count_ * chunk_vectors; vector += warp_threads) {
-      start_copy<true>(shared_address(quants_ + vector), source + vector, true);
+      cp_async_stream<true>(shared_address(quants_ + vector), source + vector, true);
     }
-    commit_copies();
+    cp_async_commit();
   }
 
-  __device__ __forceinline__ void await_quants() const { await_copies<0>(); }
+  __device__ __forceinline__ void await_quants() const { cp_async_wait<0>(); }
 #endif
 
   Piece* pieces_;

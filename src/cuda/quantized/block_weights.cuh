@@ -4,7 +4,8 @@
 // HAS_ZEROS.
 
 #include "cuda/quantized/block_parameters.h"
-#include "cuda/tiles/ampere.cuh"
+#include "cuda/tiles/copies.cuh"
+#include "cuda/tiles/mma.cuh"
 
 namespace tenon::cuda {
 
@@ -32,21 +33,10 @@ struct alignas(4 * Count) Words {
 /// The scales, or the zeros, of a group's two columns.
 using Pair = Words<sizeof(Element) / 2>;
 
-/// A weight is read once, so it is the first to leave the caches. The load is volatile to keep it
-/// in front of pdl_wait_then_launch().
 template <int Count>
 __device__ __forceinline__ Words<Count> load_weights(const Words<Count>* source) {
   Words<Count> loaded;
-  unsigned* to = loaded.words;
-  if constexpr (Count == 1) {
-    asm volatile("ld.global.cs.b32 %0, [%1];" : "=r"(to[0]) : "l"(source));
-  } else if constexpr (Count == 2) {
-    asm volatile("ld.global.cs.v2.b32 {%0,%1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(source));
-  } else {
-    asm volatile("ld.global.cs.v4.b32 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "l"(source));
-  }
+  load_streaming(loaded.words, source);
   return loaded;
 }
 
@@ -86,13 +76,6 @@ struct Scaling {
     return has_zeros ? middle_quant - zeros.element(half) : 0;
   }
 };
-
-/// (word & mask) | fill, in one instruction.
-__device__ __forceinline__ unsigned splice(unsigned word, unsigned mask, unsigned fill) {
-  unsigned result;
-  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(fill));
-  return result;
-}
 
 /// A quantised value less the middle one. Its bits become the mantissa of a float whose exponent
 /// makes the lowest of them count 1, which is much cheaper than a conversion.

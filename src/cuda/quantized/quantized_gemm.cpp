@@ -229,8 +229,7 @@ Step prepare_groups(const Gpu& gpu, const QuantizedGemm& gemm, const Operation& 
 }  // namespace
 
 std::string quantized_tiles_source(ElementType type, int capability) {
-  return fmt::format("#define QUANTIZED_TYPE \"{}\"\n#define TURING {:d}\n{}",
-                     type == ElementType::int8 ? "s8" : "u8", capability < 80,
+  return fmt::format("#define TURING {:d}\n{}", capability < 80,
                      module_source("cuda/quantized/quantized_tiles.cu", type));
 }
 

@@ -2,6 +2,7 @@
 // convolutions. A thread takes a few neighbouring filters of one pixel.
 
 #include "cuda/quantized/requantize.cuh"
+#include "cuda/tiles/arithmetic.cuh"
 
 namespace tenon::cuda {
 
@@ -55,15 +56,6 @@ extern "C" __global__ void convolve_groups(const __grid_constant__ QuantizedArgu
   }
 }
 
-/// Adds the products of the four pairs of bytes.
-__device__ __forceinline__ void add_dot(unsigned& sum, unsigned quants, unsigned weights) {
-  if constexpr (same<Element, int8>) {
-    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(quants), "r"(weights));
-  } else {
-    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(quants), "r"(weights));
-  }
-}
-
 /// For windows of up to two axes, over channels that fill aligned words. A thread keeps one word of
 /// channels through a few pixels. As in the tiles, the raw values are multiplied, with the zero for
 /// padding.
@@ -103,8 +95,8 @@ extern "C" __global__ void __launch_bounds__(block_threads, 4)
         const unsigned quants = x < width ? row[uint64{x} * quads] : zeros;
         const unsigned word = *weights;
         Finisher::for_each([&](int index) {
-          add_dot(sums.values[index], quants, word & 0xffU << 8 * index);
-          add_dot(totals.values[index], quants, 1 << 8 * index);
+          dp4a<Element>(sums.values[index], quants, word & 0xffU << 8 * index);
+          dp4a<Element>(totals.values[index], quants, 1 << 8 * index);
         });
       }
     }

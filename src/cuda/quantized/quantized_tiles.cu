@@ -7,12 +7,15 @@
 //
 // Whatever is padding, of the image or of K, holds u and so adds nothing.
 //
-// The module defines QUANTIZED_TYPE as "s8" or "u8", and TURING as 1 to do with what sm_75 has.
+// The module defines TURING as 1 to do with what sm_75 has.
 
 #include "cuda/quantized/requantize.cuh"
+#include "cuda/tiles/copies.cuh"
+#include "cuda/tiles/mma.cuh"
 
 namespace tenon::cuda {
 
+constexpr bool is_turing = TURING;
 constexpr int step_vectors = quant_step_bytes / quant_vector_bytes;
 
 /// Vectors trade places so that any eight rows that ldmatrix reads lie in different banks.
@@ -20,21 +23,12 @@ __device__ __forceinline__ int place_of(int row, int vector) {
   return row * quant_step_bytes + (vector ^ row / 2 % step_vectors) * quant_vector_bytes;
 }
 
-/// `target` is an address in shared memory.
-__device__ __forceinline__ void store_vector(unsigned target, const Quad<unsigned>& vector) {
-  const unsigned* words = vector.values;
-  asm volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(target), "r"(words[0]), "r"(words[1]),
-               "r"(words[2]), "r"(words[3])
-               : "memory");
-}
-
 __device__ __forceinline__ void fetch_vector(unsigned target, const void* source) {
-#if TURING
-  store_vector(target, *static_cast<const Quad<unsigned>*>(source));
-#else
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(target), "l"(source)
-               : "memory");
-#endif
+  if constexpr (is_turing) {
+    store_shared(target, static_cast<const Quad<unsigned>*>(source)->values);
+  } else {
+    cp_async_line(target, source);
+  }
 }
 
 /// The same value, but the compiler keeps it in a register instead of working it out anew in every
@@ -44,45 +38,18 @@ __device__ __forceinline__ unsigned kept(unsigned value) {
 }
 
 __device__ __forceinline__ void end_stage() {
-#if !TURING
-  asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
+  if constexpr (!is_turing) {
+    cp_async_commit();
+  }
 }
 
 /// Waits until the whole block has all but the newest `Pending` stages.
 template <int Pending>
 __device__ __forceinline__ void await_stages() {
-#if !TURING
-  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-#endif
-  __syncthreads();
-}
-
-__device__ __forceinline__ void load_matrices(unsigned (&words)[4], unsigned row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "r"(row)
-               : "memory");
-}
-
-/// sums += 16x32 quantised values by 32x8 weights.
-__device__ __forceinline__ void multiply_quants(int (&sums)[4], const unsigned (&quants)[4],
-                                                const unsigned* weights) {
-#if TURING
-#pragma unroll
-  for (int part = 0; part < 4; ++part) {
-    asm("mma.sync.aligned.m8n8k16.row.col.s32." QUANTIZED_TYPE
-        ".s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};"
-        : "+r"(sums[part % 2 * 2]), "+r"(sums[part % 2 * 2 + 1])
-        : "r"(quants[part]), "r"(weights[part / 2]));
+  if constexpr (!is_turing) {
+    cp_async_wait<Pending>();
   }
-#else
-  asm("mma.sync.aligned.m16n8k32.row.col.s32." QUANTIZED_TYPE
-      ".s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-      : "r"(quants[0]), "r"(quants[1]), "r"(quants[2]), "r"(quants[3]), "r"(weights[0]),
-        "r"(weights[1]));
-#endif
+  __syncthreads();
 }
 
 /// A thread's part in filling the stages: one vector of a few rows of each operand. Rows beyond the
@@ -124,7 +91,7 @@ class Loader {
       if (is_inside_[pass]) {
         fetch_vector(target + pass * pass_rows * quant_step_bytes, pixels_[pass]);
       } else {
-        store_vector(target + pass * pass_rows * quant_step_bytes, {{zeros, zeros, zeros, zeros}});
+        store_shared(target + pass * pass_rows * quant_step_bytes, {zeros, zeros, zeros, zeros});
       }
     }
     advance(quant_step_bytes);
@@ -205,18 +172,18 @@ class WarpSums {
       unsigned quants[down][4];
 #pragma unroll
       for (int pair = 0; pair < across / 2; ++pair) {
-        load_matrices(weights[pair], in_half(weights_ + stage, half) + pair * block_bytes);
+        ldmatrix(weights[pair], in_half(weights_ + stage, half) + pair * block_bytes);
       }
 #pragma unroll
       for (int block = 0; block < down; ++block) {
-        load_matrices(quants[block], in_half(quants_ + stage, half) + block * block_bytes);
+        ldmatrix(quants[block], in_half(quants_ + stage, half) + block * block_bytes);
       }
 #pragma unroll
       for (int block = 0; block < down; ++block) {
 #pragma unroll
         for (int column = 0; column < across; ++column) {
-          multiply_quants(sums_[block][column], quants[block],
-                          weights[column / 2] + column % 2 * 2);
+          mma_bytes<Element, is_turing>(sums_[block][column], quants[block],
+                                        weights[column / 2] + column % 2 * 2);
         }
       }
     }
@@ -229,8 +196,8 @@ class WarpSums {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       unsigned quants[4];
-      load_matrices(quants, in_half(quants_ + stage, half) + warp() % warps_across * block_bytes);
-      multiply_quants(row_sums_, quants, ones);
+      ldmatrix(quants, in_half(quants_ + stage, half) + warp() % warps_across * block_bytes);
+      mma_bytes<Element, is_turing>(row_sums_, quants, ones);
     }
   }
 

@@ -2,6 +2,7 @@
 // start in registers, so a row of up to `held` loads a thread is read only once.
 
 #include "cuda/elementwise/joined.cuh"
+#include "cuda/tiles/copies.cuh"
 
 namespace tenon::cuda {
 
@@ -213,10 +214,10 @@ extern "C" __global__ void __launch_bounds__(block_threads, same<Number, float> 
   constexpr int line_elements = 128 / sizeof(Element);
   if (const Index column = thread_index() * line_elements; column < a.length) {
     if (a.scale != nullptr) {
-      prefetch_line(static_cast<const Element*>(a.scale) + column);
+      prefetch_to_l2(static_cast<const Element*>(a.scale) + column);
     }
     if (a.bias != nullptr) {
-      prefetch_line(static_cast<const Element*>(a.bias) + column);
+      prefetch_to_l2(static_cast<const Element*>(a.bias) + column);
     }
   }
   pdl_launch_then_wait();

@@ -2,18 +2,20 @@
 
 // Tiles in registers, as both mma.sync and wgmma lay them out. A warp holds 16 rows. A thread has
 // rows lane / 4 and lane / 4 + 8, and of every 8 columns the two from 2 * (lane % 4) on.
-//
-// The module defines ELEMENT as float16 or bfloat16, and PTX_TYPE as "f16" or "bf16". One that only
-// multiplies may instead have float32 and "tf32", and then defines PTX_TF32.
 
+#include "cuda/tiles/arithmetic.cuh"
 #include "cuda/tiles/grid.cuh"
-#include "cuda/tiles/numbers.cuh"
 
-#ifdef PTX_TF32
-#define PTX_K "k8"
-#else
-#define PTX_K "k16"
-#endif
+// An instruction names its type, and the K that goes with that, in a literal. Only the half types
+// have flags that transpose an operand. Float32 goes through the tensor cores as TF32.
+#define WITH_PTX_TYPE(T, INSTRUCTION)       \
+  if constexpr (same<T, float16>) {         \
+    INSTRUCTION("f16", "k16", ", 0, 0");    \
+  } else if constexpr (same<T, bfloat16>) { \
+    INSTRUCTION("bf16", "k16", ", 0, 0");   \
+  } else {                                  \
+    INSTRUCTION("tf32", "k8", "");          \
+  }
 
 namespace tenon::cuda {
 
@@ -43,35 +45,24 @@ __device__ inline int first_column() {
 
 /// 16 rows of half-precision elements, as the left operand of a GEMM: four words for each 16
 /// columns.
-template <int Columns>
+template <typename T, int Columns>
 struct Operand {
   unsigned words[Columns / 16][4];
 };
 
-__device__ inline unsigned pack(float low, float high) {
-  unsigned word;
-  asm("cvt.rn." PTX_TYPE "x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  return word;
-}
-
-template <int Columns>
-__device__ __forceinline__ void narrow(const Sums<Columns>& sums, Operand<Columns>& operand) {
+template <typename T, int Columns>
+__device__ __forceinline__ void narrow(const Sums<Columns>& sums, Operand<T, Columns>& operand) {
 #pragma unroll
   for (int i = 0; i < Columns / 4; ++i) {
-    operand.words[i / 4][i % 4] = pack(sums.values[2 * i], sums.values[2 * i + 1]);
+    operand.words[i / 4][i % 4] = pack<T>(sums.values[2 * i], sums.values[2 * i + 1]);
   }
 }
 
-/// Combines a value over the four lanes that share a row.
-template <typename Combine>
+/// Combines a value over the four lanes that share a row, which lie `Step` apart.
+template <int Step = 1, typename Combine>
 __device__ float across_row(float value, Combine combine) {
-  value = combine(value, __shfl_xor_sync(whole_warp, value, 1));
-  return combine(value, __shfl_xor_sync(whole_warp, value, 2));
-}
-
-/// An address in shared memory, as PTX wants it.
-__device__ inline unsigned shared_address(const void* pointer) {
-  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+  value = combine(value, __shfl_xor_sync(whole_warp, value, Step));
+  return combine(value, __shfl_xor_sync(whole_warp, value, 2 * Step));
 }
 
 }  // namespace tenon::cuda

@@ -61,6 +61,17 @@ __device__ T warp_sum(T value) {
   return across_warp(value, [](T left, T right) { return left + right; });
 }
 
+/// Counts one of `expected` arrivals, and returns true for the last, which then sees all that the
+/// others wrote before theirs. The counter goes back to 0.
+__device__ inline bool count_arrival(unsigned* counter, unsigned expected) {
+  unsigned earlier;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(earlier)
+               : "l"(counter), "r"(expected - 1)
+               : "memory");
+  return earlier == expected - 1;
+}
+
 /// Named barriers, for a part of the block.
 __device__ inline void barrier_sync(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
@@ -80,6 +91,11 @@ __device__ inline bool barrier_any(int barrier, int threads, bool says_yes) {
 
 __device__ inline void barrier_arrive(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+/// An address in shared memory, as PTX wants it.
+__device__ inline unsigned shared_address(const void* pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
 /// A number below extents.count, over the size of an axis.

@@ -115,9 +115,4 @@ __device__ __forceinline__ void for_own_lanes(const Extents& extents, Visitor vi
   }
 }
 
-/// The L2 cache is always up to date, so this may come before pdl_wait_then_launch().
-__device__ inline void prefetch_line(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 }  // namespace tenon::cuda

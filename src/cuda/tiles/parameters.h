@@ -38,6 +38,11 @@ constexpr int operator%(int number, Divisor divisor) {
   return number - number / divisor * divisor.value;
 }
 
+/// Of a tile on the tensor cores.
+constexpr int warp_rows = 16;
+/// TMA moves boxes of this many columns, which are 128 bytes.
+constexpr int slab_columns = 64;
+
 /// CUtensorMap: what TMA knows of a tensor.
 struct alignas(64) TensorMap {
   unsigned long long words[16];
