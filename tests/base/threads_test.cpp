@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <barrier>
 #include <thread>
 
 #include "../temporary_folder.h"
@@ -39,11 +40,44 @@ TEST(ThreadPool, ServesManyCallers) {
   for (std::jthread& caller : callers) {
     caller = std::jthread([&] {
       for (int round = 0; round < 300; ++round) {
-        failures += shares_out_properly(3, 500) ? 0 : 1;
+        failures += shares_out_properly(2 + round % 23, 500) ? 0 : 1;
       }
     });
   }
   callers.clear();
+  EXPECT_EQ(failures, 0);
+}
+
+TEST(ThreadPool, DealsTheWorkersOutAmongItsCallers) {
+  constexpr int callers = 3;
+  constexpr int share = 4;
+  const int threads = std::max(callers * share, available_cores());
+  std::barrier all_callers(callers);
+  std::atomic<int> arrived = 0;
+  const auto call = [&] {
+    const TeamScope scope;
+    parallel_for(threads, 2, [](int64_t, int) {});
+    all_callers.arrive_and_wait();
+    // Each task waits for all the others, so this ends only if each caller has its share at once.
+    parallel_for(threads, share, [&](int64_t, int) {
+      ++arrived;
+      while (arrived < callers * share) {
+        std::this_thread::yield();
+      }
+    });
+    all_callers.arrive_and_wait();
+    parallel_for(threads, 1000, [&](int64_t, int slot) { EXPECT_LE(slot, threads / callers); });
+    all_callers.arrive_and_wait();
+  };
+  std::vector<std::jthread> running(callers);
+  std::ranges::generate(running, [&] { return std::jthread(call); });
+  running.clear();
+  EXPECT_EQ(arrived, callers * share);
+}
+
+TEST(ThreadPool, ATaskMayHaveTasksOfItsOwn) {
+  std::atomic<int> failures = 0;
+  parallel_for(4, 50, [&](int64_t, int) { failures += shares_out_properly(4, 20) ? 0 : 1; });
   EXPECT_EQ(failures, 0);
 }
 

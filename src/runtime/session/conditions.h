@@ -3,6 +3,7 @@
 #include "base/memory/memory_budget.h"
 #include "base/numeric/float_mode.h"
 #include "base/threads/interruption.h"
+#include "base/threads/thread_pool.h"
 #include "tenon/session.h"
 
 namespace tenon {
@@ -30,6 +31,7 @@ class Conditions {
     AccountScope account_scope_;
     FloatModeScope float_mode_;
     Interruption interruption_;
+    TeamScope team_;
   };
 
   /// The tensors that are made count for as long as they live.
