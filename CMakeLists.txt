@@ -23,6 +23,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 include(GNUInstallDirs)
+include(cmake/Codecs.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Platforms.cmake)
 include(cmake/StringLibraries.cmake)

@@ -26,6 +26,7 @@ endfunction()
 
 tenon_use_headers(highway hwy/highway.h libhwy-dev google/highway 1.2.0 .)
 tenon_use_headers(protozero protozero/pbf_reader.hpp libprotozero-dev mapbox/protozero v1.7.1 include)
+tenon_use_headers(fast_float fast_float/fast_float.h libfast-float-dev fastfloat/fast_float v3.9.0 include)
 tenon_use_headers(fmt fmt/format-inl.h libfmt-dev fmtlib/fmt 9.1.0 include)
 tenon_use_headers(json nlohmann/json.hpp nlohmann-json3-dev nlohmann/json v3.11.3 include)
 tenon_use_headers(utf8cpp utf8/checked.h libutfcpp-dev nemtrif/utfcpp v3.2.3 source)

@@ -16,6 +16,7 @@ DIST = ROOT / "dist"
 #: Debian's packages of the libraries whose code is in the wheel.
 DEBIAN_PACKAGES = {
     "CLI11": "libcli11-dev",
+    "fast_float": "libfast-float-dev",
     "fmt": "libfmt-dev",
     "highway": "libhwy-dev",
     "nlohmann-json": "nlohmann-json3-dev",

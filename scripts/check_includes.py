@@ -15,8 +15,9 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])(.+?)[>"]', re.MULTILINE)
 RAW_STRING = re.compile(r'R"(\w*)\(.*?\)\1"', re.DOTALL)
 #: The headers of C++ itself, of the compiler's intrinsics, and of the libraries that Tenon uses.
 PORTABLE = re.compile(
-    r"\w+|\w*intrin\.h|arm_neon\.h|altivec\.h|wasm_simd128\.h|utf8proc\.h"
-    r"|(CLI|emscripten|fmt|hwy|nanobind|nlohmann|numpy|protozero|re2|tao|utf8)/.+"
+    r"\w+|\w*intrin\.h|arm_neon\.h|altivec\.h|wasm_simd128\.h"
+    r"|(openjpeg|png|tiffio|turbojpeg|utf8proc|zlib)\.h"
+    r"|(CLI|emscripten|fast_float|fmt|hwy|nanobind|nlohmann|numpy|protozero|re2|tao|utf8|webp)/.+"
 )
 #: The command cannot reach src/base, so it has one such file of its own.
 MAY_CALL_THE_SYSTEM = ("src/base/", "cli/system.cpp")

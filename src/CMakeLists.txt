@@ -33,7 +33,7 @@ list(FILTER cold_sources EXCLUDE REGEX "/src/tools/convert/weight_quantizer\\.cp
 # Every cell of a table goes through these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/formats/csv/(columns|rows)\\.cpp$")
 # Every run, or every new shape, goes through these.
-list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/[a-z]+/(arena|arguments|conditions|engine_run|workspace|tracer|planner|lowering_cache)\\.cpp$")
+list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/[a-z]+/(arena|arguments|conditions|engine_run|engine_segments|workspace|tracer|planner|lowering_cache)\\.cpp$")
 list(REMOVE_ITEM sources ${cold_sources})
 
 # The tests link tenon_objects directly, to reach what the library hides. It brings the others along.
@@ -48,11 +48,17 @@ foreach(objects tenon_objects tenon_cold_objects)
   target_compile_definitions(${objects} PRIVATE $<$<PLATFORM_ID:Windows>:TENON_BUILDING_LIBRARY>)
   target_include_directories(${objects} PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${objects} PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
-                        PRIVATE tenon_highway tenon_json tenon_pegtl tenon_protozero tenon_utf8cpp)
+                        PRIVATE tenon_fast_float tenon_highway tenon_json tenon_pegtl tenon_protozero tenon_utf8cpp)
 endforeach()
 set_property(SOURCE cuda/jit/compiler.cpp ops/framework/registry.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 tenon_use_string_library(tenon_objects ops/text/pattern.cpp RE2 re2 libre2-dev)
 tenon_use_string_library(tenon_objects ops/text/string_normalizer.cpp UTF8PROC libutf8proc libutf8proc-dev)
+tenon_use_codec(formats/npz.cpp ZLIB zlib1g-dev zlib.h zconf.h)
+tenon_use_codec(formats/image/jpeg.cpp TURBOJPEG libturbojpeg0-dev turbojpeg.h)
+tenon_use_codec(formats/image/jpeg2000.cpp OPENJPEG libopenjp2-7-dev openjpeg.h opj_config.h opj_stdint.h)
+tenon_use_codec(formats/image/png.cpp PNG libpng-dev png.h pngconf.h pnglibconf.h)
+tenon_use_codec(formats/image/tiff.cpp TIFF libtiff-dev tiffio.h tiff.h tiffconf.h tiffvers.h)
+tenon_use_codec(formats/image/webp.cpp WEBP libwebp-dev webp/decode.h webp/types.h)
 set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 # A square root that may set errno is not vectorised.
 set_property(SOURCE ops/microsoft/cdist.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-math-errno)

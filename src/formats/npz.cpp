@@ -6,9 +6,14 @@
 
 #include "base/error.h"
 #include "base/text/text.h"
-#include "formats/image/readers.h"
+#include "formats/codec_library.h"
 #include "formats/input_files.h"
 #include "formats/npy.h"
+
+#ifdef TENON_HAS_ZLIB
+#define ZLIB_CONST
+#include <zlib.h>
+#endif
 
 namespace tenon {
 namespace {
@@ -35,39 +40,17 @@ uint64_t number_at(std::string_view bytes, uint64_t offset, size_t width) {
   return number;
 }
 
-/// zlib's z_stream.
-struct Stream {
-  const char* next_in = nullptr;
-  unsigned avail_in = 0;
-  unsigned long total_in = 0;
-  char* next_out = nullptr;
-  unsigned avail_out = 0;
-  unsigned long total_out = 0;
-  std::array<void*, 5> state_and_hooks{};
-  int data_type = 0;
-  std::array<unsigned long, 2> checksum_and_reserved{};
-};
-
+#ifdef TENON_HAS_ZLIB
 struct Zlib {
-  Zlib() {
-    const SharedLibrary library = codecs::load_codec("a compressed .npz", "libz.so.1", "zlib1g");
-    library.bind(begin, "inflateInit2_");
-    library.bind(inflate, "inflate");
-    library.bind(end, "inflateEnd");
-    library.bind(checksum, "crc32_z");
-  }
-
-  int (*begin)(Stream*, int window_bits, const char* version, int stream_size) = nullptr;
-  int (*inflate)(Stream*, int flush) = nullptr;
-  int (*end)(Stream*) = nullptr;
-  unsigned long (*checksum)(unsigned long start, const char*, size_t) = nullptr;
+  SharedLibrary library = codecs::load_codec("a compressed .npz", "libz.so.1", "zlib1g");
+  TENON_CODEC_FUNCTION(inflateInit2_);
+  TENON_CODEC_FUNCTION(inflate);
+  TENON_CODEC_FUNCTION(inflateEnd);
+  TENON_CODEC_FUNCTION(crc32_z);
 };
 
-std::string inflate(std::string_view packed, uint64_t size, uint64_t checksum) {
+std::string decompress(std::string_view packed, uint64_t size, uint64_t checksum) {
   constexpr uint64_t best_ratio = 1032;
-  constexpr int without_header = -15;
-  constexpr int finish = 4;
-  constexpr int stream_end = 1;
   if (size / best_ratio > packed.size()) {
     reject();
   }
@@ -76,16 +59,27 @@ std::string inflate(std::string_view packed, uint64_t size, uint64_t checksum) {
   }
   static const Zlib zlib;
   std::string bytes(size, '\0');
-  Stream stream{packed.data(), static_cast<unsigned>(packed.size()), 0, bytes.data(),
-                static_cast<unsigned>(size)};
-  const bool is_whole = zlib.begin(&stream, without_header, "1", sizeof stream) == 0 &&
-                        zlib.inflate(&stream, finish) == stream_end;
-  zlib.end(&stream);
-  if (!is_whole || zlib.checksum(0, bytes.data(), size) != checksum) {
+  auto* output = reinterpret_cast<Bytef*>(bytes.data());
+  z_stream stream{};
+  stream.next_in = reinterpret_cast<const Bytef*>(packed.data());
+  stream.avail_in = static_cast<unsigned>(packed.size());
+  stream.next_out = output;
+  stream.avail_out = static_cast<unsigned>(size);
+  // Negative bits say that there is no header.
+  const bool is_whole =
+      zlib.inflateInit2_(&stream, -MAX_WBITS, ZLIB_VERSION, sizeof stream) == Z_OK &&
+      zlib.inflate(&stream, Z_FINISH) == Z_STREAM_END;
+  zlib.inflateEnd(&stream);
+  if (!is_whole || zlib.crc32_z(0, output, size) != checksum) {
     reject();
   }
   return bytes;
 }
+#else
+std::string decompress(std::string_view /*packed*/, uint64_t /*size*/, uint64_t /*checksum*/) {
+  codecs::fail_unbuilt("a compressed .npz", "zlib1g-dev");
+}
+#endif
 
 /// From the first entry of the archive's directory on.
 std::string_view find_directory(std::string_view bytes) {
@@ -150,8 +144,9 @@ NamedTensors parse_npz(std::string_view bytes) {
       fail(ErrorCode::damaged_file, "it has two arrays named {}", in_quotes(name));
     }
     const bool is_stored = number_at(entry, 10, 2) == 0;
-    tensors[std::string(name)] =
-        is_stored ? parse_npy(packed) : parse_npy(inflate(packed, size, number_at(entry, 16, 4)));
+    tensors[std::string(name)] = is_stored
+                                     ? parse_npy(packed)
+                                     : parse_npy(decompress(packed, size, number_at(entry, 16, 4)));
     entry = part_of(entry, length, entry.size() - length);
   }
   if (tensors.empty()) {

@@ -25,10 +25,14 @@ class SharedLibrary {
   /// Null if the library lacks it.
   void* symbol(const char* name) const;
 
-  /// Points `function` at the named symbol. Throws if the library lacks it.
+  /// Both throw if the library lacks it.
   template <typename Function>
-  void bind(Function*& function, const char* name) const {
-    function = reinterpret_cast<Function*>(find(name));
+  Function* function(const char* name) const {
+    return reinterpret_cast<Function*>(find(name));
+  }
+  template <typename Function>
+  void bind(Function*& target, const char* name) const {
+    target = function<Function>(name);
   }
 
  private:

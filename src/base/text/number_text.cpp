@@ -1,13 +1,10 @@
 #include "base/text/number_text.h"
 
+#include <fast_float/fast_float.h>
+
 #include <array>
-#include <cctype>
-#include <cerrno>
 #include <cmath>
 #include <limits>
-#ifdef _LIBCPP_VERSION
-#include <locale>
-#endif
 
 #include "base/error.h"
 #include "base/numeric/elements.h"
@@ -19,29 +16,9 @@ namespace {
 
 template <typename Real>
 std::from_chars_result read_real(std::string_view text, Real& value) {
-#if defined(_LIBCPP_VERSION) && _LIBCPP_VERSION < 200000
-  // strtod() would also take space, a plus, and hexadecimal digits.
-  const std::string number(text.substr(0, text.find_first_of("xX")));
-  if (number[0] == '+' || std::isspace(static_cast<unsigned char>(number[0])) != 0) {
-    return {text.data(), std::errc::invalid_argument};
-  }
-  static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
-  char* end = nullptr;
-  errno = 0;
-  const Real found = std::is_same_v<Real, float> ? strtof_l(number.c_str(), &end, plain)
-                                                 : strtod_l(number.c_str(), &end, plain);
-  const char* rest = text.data() + (end - number.c_str());
-  if (rest == text.data()) {
-    return {rest, std::errc::invalid_argument};
-  }
-  if (errno == ERANGE && (found == 0 || std::isinf(found))) {
-    return {rest, std::errc::result_out_of_range};
-  }
-  value = found;
-  return {rest, std::errc()};
-#else
-  return std::from_chars(text.data(), text.data() + text.size(), value);
-#endif
+  const auto [end, error] = fast_float::from_chars(text.data(), text.data() + text.size(), value);
+  // From version 4 on it reports a number out of range, which it has rounded all the same.
+  return {end, error == std::errc::result_out_of_range ? std::errc() : error};
 }
 
 template <typename Real>
@@ -66,19 +43,6 @@ std::string_view trimmed(std::string_view text) {
   return text.starts_with('+') && !text.starts_with("+-") ? text.substr(1) : text;
 }
 
-/// For a number that no float can hold: whether it is too small rather than too large.
-bool is_tiny(std::string_view number) {
-  const size_t mark = std::min(number.find_first_of("eE"), number.size());
-  const std::string_view exponent_text = trimmed(number.substr(std::min(mark + 1, number.size())));
-  int exponent = 0;
-  if (std::from_chars(exponent_text.data(), exponent_text.data() + exponent_text.size(), exponent)
-          .ec == std::errc::result_out_of_range) {
-    return exponent_text.starts_with('-');
-  }
-  const auto point = static_cast<int64_t>(std::min(number.find('.'), mark));
-  return point - static_cast<int64_t>(number.find_first_of("123456789")) + exponent < 0;
-}
-
 template <typename Real>
 Real parse_real(std::string_view text) {
   const std::string_view number = trimmed(text);
@@ -87,10 +51,6 @@ Real parse_real(std::string_view text) {
   if (error == std::errc::invalid_argument || end != number.data() + number.size()) {
     fail(ErrorCode::invalid_argument, "the string {} is not a number",
          in_quotes(text.substr(0, 100)));
-  }
-  if (error == std::errc::result_out_of_range) {
-    value = is_tiny(number) ? 0 : std::numeric_limits<Real>::infinity();
-    return number.starts_with('-') ? -value : value;
   }
   return value;
 }

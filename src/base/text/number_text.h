@@ -8,7 +8,7 @@
 
 namespace tenon {
 
-/// std::from_chars(), which libc++ before version 20 has for integers alone.
+/// As std::from_chars(), except that a float which is out of range becomes 0 or an infinity.
 template <typename Number>
 std::from_chars_result read_number(std::string_view text, Number& value) {
   return std::from_chars(text.data(), text.data() + text.size(), value);

@@ -6,16 +6,6 @@
 
 namespace tenon::codecs {
 
-SharedLibrary load_codec(std::string_view format, const char* file, std::string_view package) {
-  SharedLibrary library({file});
-  if (!library.is_loaded()) {
-    fail(ErrorCode::not_implemented,
-         "decoding {} needs {}; on Debian or Ubuntu, install the package {} ({})", format, file,
-         package, library.failures()[0]);
-  }
-  return library;
-}
-
 Reservation reserve_for_library(const Tensor& pixels, int64_t bytes_each) {
   return Reservation(checked_multiply(pixels.shape()[0] * pixels.shape()[1], bytes_each));
 }

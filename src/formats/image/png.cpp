@@ -1,42 +1,22 @@
 // PNG, through libpng's simplified interface.
 
-#include <array>
-
 #include "formats/image/readers.h"
 
+#ifdef TENON_HAS_PNG
+#include <png.h>
+#endif
+
 namespace tenon::codecs {
+
+#ifdef TENON_HAS_PNG
 namespace {
 
-/// libpng's png_image.
-struct PngImage {
-  void* opaque = nullptr;
-  std::uint32_t version = 1;
-  std::uint32_t width = 0;
-  std::uint32_t height = 0;
-  std::uint32_t format = 0;
-  std::uint32_t flags = 0;
-  std::uint32_t colormap_entries = 0;
-  std::uint32_t warning_or_error = 0;
-  std::array<char, 64> message{};
-};
-
 struct LibPng {
-  LibPng() {
-    const SharedLibrary library = load_codec("PNG", "libpng16.so.16", "libpng16-16");
-    library.bind(begin, "png_image_begin_read_from_memory");
-    library.bind(finish, "png_image_finish_read");
-    library.bind(release, "png_image_free");
-  }
-
-  int (*begin)(PngImage*, const void*, size_t) = nullptr;
-  int (*finish)(PngImage*, const void* background, void* pixels, std::int32_t stride,
-                void* colormap) = nullptr;
-  void (*release)(PngImage*) = nullptr;
+  SharedLibrary library = load_codec("PNG", "libpng16.so.16", "libpng16-16");
+  TENON_CODEC_FUNCTION(png_image_begin_read_from_memory);
+  TENON_CODEC_FUNCTION(png_image_finish_read);
+  TENON_CODEC_FUNCTION(png_image_free);
 };
-
-constexpr std::uint32_t rgba_format = 3;
-/// Otherwise samples of 16 bits count as linear light, and get a gamma curve.
-constexpr std::uint32_t wide_samples_are_srgb = 4;
 
 /// This interface always corrects for a stated gamma, and models expect the samples as stored.
 CountedVector<std::uint8_t> without_gamma(Bytes file) {
@@ -63,18 +43,25 @@ CountedVector<std::uint8_t> without_gamma(Bytes file) {
 Tensor decode_png(Bytes file) {
   static const LibPng png;
   const CountedVector<std::uint8_t> bytes = without_gamma(file);
-  PngImage image;
-  const std::unique_ptr<PngImage, void (*)(PngImage*)> owner(&image, png.release);
-  if (png.begin(&image, bytes.data(), bytes.size()) == 0) {
-    fail_damaged("PNG", image.message.data());
+  png_image image{};
+  image.version = PNG_IMAGE_VERSION;
+  const std::unique_ptr<png_image, void (*)(png_image*)> owner(&image, png.png_image_free);
+  if (png.png_image_begin_read_from_memory(&image, bytes.data(), bytes.size()) == 0) {
+    fail_damaged("PNG", image.message);
   }
-  image.format = rgba_format;
-  image.flags |= wide_samples_are_srgb;
+  image.format = PNG_FORMAT_RGBA;
+  // Otherwise samples of 16 bits count as linear light, and get a gamma curve.
+  image.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;
   Tensor pixels = allocate_pixels(image.height, image.width, 4);
-  if (png.finish(&image, nullptr, pixels.data(), 0, nullptr) == 0) {
-    fail_damaged("PNG", image.message.data());
+  if (png.png_image_finish_read(&image, nullptr, pixels.data(), 0, nullptr) == 0) {
+    fail_damaged("PNG", image.message);
   }
   return without_alpha(pixels);
 }
+#else
+Tensor decode_png(Bytes /*file*/) {
+  fail_unbuilt("PNG", "libpng-dev");
+}
+#endif
 
 }  // namespace tenon::codecs

@@ -1,14 +1,13 @@
 #pragma once
 
 // The readers of each format, and what they share. Compressed formats go to the system's libraries,
-// which are loaded on first use. Each reader declares the little that it needs of its library's
-// interface, so the build needs no header of theirs.
+// which are loaded on first use. A build that lacks the headers of one refuses its format.
 
 #include <string_view>
 
 #include "base/memory/memory_budget.h"
-#include "base/os/shared_library.h"
 #include "base/types.h"
+#include "formats/codec_library.h"
 #include "formats/image/decode.h"
 
 namespace tenon::codecs {
@@ -20,9 +19,6 @@ Tensor decode_png(Bytes file);
 Tensor decode_pnm(Bytes file);
 Tensor decode_tiff(Bytes file);
 Tensor decode_webp(Bytes file);
-
-/// Throws an error that names the file and its `package` if it cannot be loaded.
-SharedLibrary load_codec(std::string_view format, const char* file, std::string_view package);
 
 /// Counts what a library allocates for itself: at most this many bytes for each pixel of an image.
 Reservation reserve_for_library(const Tensor& pixels, int64_t bytes_each);

@@ -6,49 +6,33 @@
 
 #include "formats/image/readers.h"
 
+#ifdef TENON_HAS_TIFF
+#include <tiffio.h>
+#endif
+
 namespace tenon::codecs {
+
+#if defined(TENON_HAS_TIFF) && TIFFLIB_VERSION >= 20221213
 namespace {
 
 using Message = std::array<char, 200>;
-using Handler = int (*)(void* tiff, void* user, const char* module, const char* format, va_list);
-using Transfer = std::ptrdiff_t (*)(void* user, void* bytes, std::ptrdiff_t count);
 
 struct LibTiff {
-  LibTiff() {
-    const SharedLibrary library =
-        load_codec("TIFF", "libtiff.so.6", "libtiff6, which Ubuntu has from 24.04 on");
-    library.bind(create_options, "TIFFOpenOptionsAlloc");
-    library.bind(free_options, "TIFFOpenOptionsFree");
-    library.bind(on_error, "TIFFOpenOptionsSetErrorHandlerExtR");
-    library.bind(on_warning, "TIFFOpenOptionsSetWarningHandlerExtR");
-    library.bind(open, "TIFFClientOpenExt");
-    library.bind(close, "TIFFClose");
-    library.bind(get_field, "TIFFGetField");
-    library.bind(set_field, "TIFFSetField");
-    library.bind(read, "TIFFReadRGBAImageOriented");
-  }
-
-  void* (*create_options)() = nullptr;
-  void (*free_options)(void*) = nullptr;
-  void (*on_error)(void* options, Handler, void* user) = nullptr;
-  void (*on_warning)(void* options, Handler, void* user) = nullptr;
-  void* (*open)(const char* name, const char* mode, void* user, Transfer read, Transfer write,
-                std::uint64_t (*seek)(void*, std::uint64_t, int), int (*close)(void*),
-                std::uint64_t (*size)(void*), void* map, void* unmap, void* options) = nullptr;
-  void (*close)(void*) = nullptr;
-  int (*get_field)(void*, std::uint32_t tag, ...) = nullptr;
-  int (*set_field)(void*, std::uint32_t tag, ...) = nullptr;
-  int (*read)(void*, std::uint32_t width, std::uint32_t height, std::uint32_t* pixels,
-              int orientation, int stop_on_error) = nullptr;
+  SharedLibrary library =
+      load_codec("TIFF", "libtiff.so.6", "libtiff6, which Ubuntu has from 24.04 on");
+  TENON_CODEC_FUNCTION(TIFFOpenOptionsAlloc);
+  TENON_CODEC_FUNCTION(TIFFOpenOptionsFree);
+  TENON_CODEC_FUNCTION(TIFFOpenOptionsSetErrorHandlerExtR);
+  TENON_CODEC_FUNCTION(TIFFOpenOptionsSetWarningHandlerExtR);
+  TENON_CODEC_FUNCTION(TIFFClientOpenExt);
+  TENON_CODEC_FUNCTION(TIFFClose);
+  TENON_CODEC_FUNCTION(TIFFGetField);
+  TENON_CODEC_FUNCTION(TIFFSetField);
+  TENON_CODEC_FUNCTION(TIFFReadRGBAImageOriented);
 };
 
-constexpr std::uint32_t width_tag = 256;
-constexpr std::uint32_t height_tag = 257;
-constexpr std::uint32_t extra_samples_tag = 338;
-constexpr int from_top_left = 1;
-
 /// Returning 1 keeps libtiff from printing the message.
-int keep_message(void* /*tiff*/, void* user, const char* /*module*/, const char* format,
+int keep_message(TIFF* /*tiff*/, void* user, const char* /*module*/, const char* format,
                  va_list arguments) {
   if (auto* message = static_cast<Message*>(user); message != nullptr) {
     std::vsnprintf(message->data(), message->size(), format, arguments);
@@ -56,8 +40,8 @@ int keep_message(void* /*tiff*/, void* user, const char* /*module*/, const char*
   return 1;
 }
 
-std::ptrdiff_t read_bytes(void* user, void* bytes, std::ptrdiff_t count) {
-  return static_cast<std::ptrdiff_t>(static_cast<Cursor*>(user)->read(bytes, count));
+tmsize_t read_bytes(void* user, void* bytes, tmsize_t count) {
+  return static_cast<tmsize_t>(static_cast<Cursor*>(user)->read(bytes, count));
 }
 
 std::uint64_t file_size(void* user) {
@@ -73,12 +57,12 @@ std::uint64_t seek(void* user, std::uint64_t offset, int whence) {
 }
 
 /// libtiff multiplies the colours by an alpha channel, unless it believes that they already are.
-void ignore_alpha(const LibTiff& tiff, void* image) {
-  constexpr std::uint16_t premultiplied = 1;
+void ignore_alpha(const LibTiff& tiff, TIFF* image) {
+  constexpr std::uint16_t premultiplied = EXTRASAMPLE_ASSOCALPHA;
   std::uint16_t count = 0;
   const std::uint16_t* kinds = nullptr;
-  if (tiff.get_field(image, extra_samples_tag, &count, &kinds) != 0 && count == 1) {
-    tiff.set_field(image, extra_samples_tag, 1, &premultiplied);
+  if (tiff.TIFFGetField(image, TIFFTAG_EXTRASAMPLES, &count, &kinds) != 0 && count == 1) {
+    tiff.TIFFSetField(image, TIFFTAG_EXTRASAMPLES, 1, &premultiplied);
   }
 }
 
@@ -88,22 +72,23 @@ Tensor decode_tiff(Bytes file) {
   static const LibTiff tiff;
   Message message{"it is damaged"};
   Cursor cursor{file};
-  const std::unique_ptr<void, void (*)(void*)> options(tiff.create_options(), tiff.free_options);
+  const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(
+      tiff.TIFFOpenOptionsAlloc(), tiff.TIFFOpenOptionsFree);
   if (options == nullptr) {
     throw std::bad_alloc();
   }
-  tiff.on_error(options.get(), keep_message, &message);
-  tiff.on_warning(options.get(), keep_message, nullptr);
-  const Transfer refuse_writing = [](void*, void*, std::ptrdiff_t) { return std::ptrdiff_t{-1}; };
+  tiff.TIFFOpenOptionsSetErrorHandlerExtR(options.get(), keep_message, &message);
+  tiff.TIFFOpenOptionsSetWarningHandlerExtR(options.get(), keep_message, nullptr);
+  const auto refuse_writing = [](void*, void*, tmsize_t) { return tmsize_t{-1}; };
   const auto close_nothing = [](void*) { return 0; };
-  const std::unique_ptr<void, void (*)(void*)> image(
-      tiff.open("input", "rm", &cursor, read_bytes, refuse_writing, seek, close_nothing, file_size,
-                nullptr, nullptr, options.get()),
-      tiff.close);
+  const std::unique_ptr<TIFF, void (*)(TIFF*)> image(
+      tiff.TIFFClientOpenExt("input", "rm", &cursor, read_bytes, refuse_writing, seek,
+                             close_nothing, file_size, nullptr, nullptr, options.get()),
+      tiff.TIFFClose);
   std::uint32_t width = 0;
   std::uint32_t height = 0;
-  if (image == nullptr || tiff.get_field(image.get(), width_tag, &width) == 0 ||
-      tiff.get_field(image.get(), height_tag, &height) == 0) {
+  if (image == nullptr || tiff.TIFFGetField(image.get(), TIFFTAG_IMAGEWIDTH, &width) == 0 ||
+      tiff.TIFFGetField(image.get(), TIFFTAG_IMAGELENGTH, &height) == 0) {
     fail_damaged("TIFF", message.data());
   }
   ignore_alpha(tiff, image.get());
@@ -111,7 +96,8 @@ Tensor decode_tiff(Bytes file) {
   CountedVector<std::uint32_t> packed(pixels.size() / 3);
   // One strip may be the whole image, with four samples of 16 bits.
   const Reservation strip = reserve_for_library(pixels, 8);
-  if (tiff.read(image.get(), width, height, packed.data(), from_top_left, 1) == 0) {
+  if (tiff.TIFFReadRGBAImageOriented(image.get(), width, height, packed.data(), ORIENTATION_TOPLEFT,
+                                     1) == 0) {
     fail_damaged("TIFF", message.data());
   }
   std::uint8_t* target = pixels.values<std::uint8_t>().data();
@@ -122,5 +108,10 @@ Tensor decode_tiff(Bytes file) {
   }
   return pixels;
 }
+#else
+Tensor decode_tiff(Bytes /*file*/) {
+  fail_unbuilt("TIFF", "libtiff-dev, 4.5 or later");
+}
+#endif
 
 }  // namespace tenon::codecs
