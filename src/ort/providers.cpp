@@ -128,7 +128,7 @@ void append_cpu(Options& options, int /*uses_arena*/) {
   append_provider(options, DeviceKind::cpu, {});
 }
 
-void append_card(Options& options, int device_id) {
+void append_gpu(Options& options, int device_id) {
   append_provider(options, DeviceKind::cuda, {{"device_id", std::to_string(device_id)}});
 }
 
@@ -175,7 +175,7 @@ extern "C" TENON_API Status* OrtSessionOptionsAppendExecutionProvider_CPU(Option
 
 extern "C" TENON_API Status* OrtSessionOptionsAppendExecutionProvider_CUDA(Options* options,
                                                                            int device_id) {
-  return Guard<Named<append_card>>::call(options, device_id);
+  return Guard<Named<append_gpu>>::call(options, device_id);
 }
 // NOLINTEND(readability-identifier-naming)
 

@@ -46,7 +46,7 @@ std::unique_ptr<LoadedModel> load_model(const Environment& environment, const Mo
     logger.log(Severity::warning, warning);
   }
   logger.log(Severity::info, fmt::format("Tenon runs the model on {}",
-                                         own.device == DeviceKind::cuda ? "the GPU" : "the CPU"));
+                                         own.device != DeviceKind::cpu ? "the GPU" : "the CPU"));
   return model;
 }
 

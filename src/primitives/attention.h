@@ -5,7 +5,8 @@
 
 namespace tenon {
 
-/// softmax(cap(scale * query x key^T) + mask) x value, over the keys that each query sees.
+/// softmax(cap(scale * query x key^T) + mask) x value, over the keys that each query sees,
+/// perhaps with dropout after the softmax.
 ///
 /// The query is [batch, heads, queries, head size], the key [batch, key heads, keys, head size],
 /// the value [batch, key heads, keys, value head size], and the output is shaped like the query
@@ -13,14 +14,18 @@ namespace tenon {
 /// reads key head h / (heads / key heads). All the inputs are listed, and those after the value may
 /// be left out.
 ///
+/// An optional second output, row-major [batch, heads, queries] in float32 or float64, is each
+/// softmax's log-sum-exp, which AttentionGradient needs.
+///
 /// A NaN or an infinity in a key or a value reaches only the queries that see it.
 struct Attention {
   enum Input : std::uint8_t {
     query,
     key,
     value,
-    /// [batch, heads, queries, keys], with a last stride of 1. In float16, the lowest finite number
-    /// swallows the score that it is added to, as that of any wider type does.
+    /// [batch, heads, queries, keys], with a last stride of 1. In float16 and with no second
+    /// output, the lowest finite number swallows the score that it is added to, as that of any
+    /// wider type does.
     mask,
     /// Row-major [heads]: one more score for each head's softmax, with no value behind it.
     sinks,
@@ -40,6 +45,9 @@ struct Attention {
     /// queries' positions.
     new_key,
     new_value,
+    /// Row-major uint32 [batch, heads, queries] and [keys], for dropout; see dropout.h.
+    row_keys,
+    column_keys,
     input_count,
   };
 
@@ -71,6 +79,28 @@ struct Attention {
   std::int64_t length_offset = 0;
   /// 16, 32, 64 or 128, with `block_rows`.
   std::int64_t block_size = 0;
+  /// The share of the weights that is dropped, with `row_keys`.
+  float dropout_ratio = 0;
+
+  bool is_causal() const { return keys_after == 0; }
 };
+
+/// Its inputs are those of Attention, with no new keys, and then the three below. Its outputs are
+/// the gradients of the query, the key and the value.
+struct AttentionGradient {
+  enum Input : std::uint8_t { result = Attention::input_count, log_sums, result_gradient };
+
+  Attention forward;
+};
+
+struct Operation;
+
+/// Whether an Attention has dropout or a second output.
+bool is_for_training(const Operation& operation);
+
+/// What the back ends' training kernels take, of either primitive. It is dense or causal, has only
+/// a mask and dropout besides, and one count and size of heads. Its rows start on multiples of 16
+/// bytes.
+bool is_plain_training(const Attention& attention, const Operation& operation);
 
 }  // namespace tenon

@@ -4,8 +4,16 @@
 
 namespace tenon {
 
-/// What a back end does well, as far as that decides which rewrites and lowerings pay.
+/// What a back end can do, and what it does well, which decides the rewrites and lowerings that
+/// pay.
 struct Capabilities {
+  /// Steps can read the caller's tensors where they are.
+  bool shares_host_memory = false;
+  /// A kind of step is slow the first time that it runs, unless Device::load_kernels() came first.
+  bool compiles_kernels = false;
+  /// An element-wise program with more inputs runs on the host.
+  size_t max_program_inputs = SIZE_MAX;
+
   /// It has fast kernels for QuantizedGemm.
   bool has_quantized_gemm = false;
   /// It has fast kernels for BlockMatMul.
@@ -20,8 +28,8 @@ struct Capabilities {
   bool replays_plans = false;
   /// Its MatMul takes the further layouts that primitive.h lists.
   bool multiplies_in_place = false;
-  /// The least head size from this one on for which it has fast kernels of DropoutAttention and
-  /// AttentionGradient, or 0. Null if it has none at all.
+  /// The least head size from this one on for which it has kernels for is_plain_training(), or 0.
+  /// Null if it has none at all.
   int64_t (*fused_attention_head_size)(ElementType type, int64_t head_size) = nullptr;
 };
 

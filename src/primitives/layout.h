@@ -11,7 +11,7 @@
 namespace tenon {
 
 /// What the start of every buffer in a GPU's memory, and every offset in an arena, is a multiple
-/// of. cuBLASLt wants this much for its fastest kernels.
+/// of. A GPU's fastest GEMMs want this much.
 inline constexpr int64_t buffer_alignment = 256;
 
 /// How an operand's elements lie in memory. Strides count elements, and may be zero (a broadcast)

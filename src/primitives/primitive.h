@@ -97,7 +97,7 @@ using Primitive =
                  Normalize, Softmax, Attention, Rope, LinearAttention, GroupedMatMul, Recurrence,
                  QuantizedGemm, BlockMatMul, Interpolate, Sample, NormalizeGradient, LogSumExp,
                  CrossEntropyGradient, ColumnMoments, ColumnSums, FilterGradient, MaxPoolGradient,
-                 DropoutAttention, AttentionGradient>;
+                 AttentionGradient>;
 
 /// A primitive with the layouts of its operands: one step of a plan, on no device yet.
 struct Operation {
@@ -108,18 +108,39 @@ struct Operation {
   const Layout& output() const { return outputs[0]; }
 };
 
-/// Where an Operation's operands are in one run. An input that is left out is null.
+/// A place in one of a recording's buffers. `buffer` is -1 for an operand that is left out.
+struct Place {
+  int buffer = -1;
+  int64_t byte_offset = 0;
+};
+
+/// The same in one run: a buffer of a device's, and an offset into it. Only its back end knows what
+/// `buffer` is, so nothing else adds to it. It is null for an operand that is left out.
+struct Address {
+  void* buffer = nullptr;
+  int64_t offset = 0;
+
+  /// For the host, and for a back end whose buffers are pointers.
+  template <typename T = void>
+  T* pointer() const {
+    return static_cast<T*>(static_cast<void*>(static_cast<std::byte*>(buffer) + offset));
+  }
+  Address operator+(int64_t bytes) const { return {buffer, offset + bytes}; }
+  bool operator==(const Address&) const = default;
+};
+
+/// Where an Operation's operands are.
 struct Addresses {
-  void* const* inputs = nullptr;
-  void* const* outputs = nullptr;
+  const Address* inputs = nullptr;
+  const Address* outputs = nullptr;
 
   template <typename T = void>
   const T* input(size_t index) const {
-    return static_cast<const T*>(inputs[index]);
+    return inputs[index].pointer<T>();
   }
   template <typename T = void>
   T* output(size_t index = 0) const {
-    return static_cast<T*>(outputs[index]);
+    return outputs[index].pointer<T>();
   }
 };
 

@@ -55,7 +55,6 @@ void run(const ColumnMoments& primitive, const Operation& operation, Addresses a
 void run(const ColumnSums& primitive, const Operation& operation, Addresses addresses);
 void run(const FilterGradient& primitive, const Operation& operation, Addresses addresses);
 void run(const MaxPoolGradient& primitive, const Operation& operation, Addresses addresses);
-void run(const DropoutAttention& attention, const Operation& operation, Addresses addresses);
 void run(const AttentionGradient& attention, const Operation& operation, Addresses addresses);
 
 double dot(const double* left, const double* right, int64_t count);

@@ -48,38 +48,4 @@ struct MaxPoolGradient {
   Window window;
 };
 
-/// dropout(softmax(scale * query x key^T + mask)) x value. Query, key, value and the result are
-/// [batch, heads, positions, head size], with one head size and one count of heads. Their rows are
-/// contiguous, and start on multiples of 16 bytes. A row that sees no key gives zeros.
-///
-/// Outputs: the result, and the softmax's log sums, row-major [batch, heads, queries] in the
-/// working type.
-struct DropoutAttention {
-  enum Input : std::uint8_t {
-    query,
-    key,
-    value,
-    /// [batch, heads, queries, keys] with a last stride of 1, or left out.
-    mask,
-    /// Row-major uint32 [batch, heads, queries] and [keys], or both left out. See dropout.h.
-    row_keys,
-    column_keys,
-    input_count,
-  };
-
-  float scale = 1;
-  /// Query i sees the keys up to i.
-  bool is_causal = false;
-  /// The share of the weights that is dropped.
-  float ratio = 0;
-};
-
-/// Its inputs are those of DropoutAttention, and then the three below. Its outputs are the
-/// gradients of the query, the key and the value, whose rows lie as theirs must.
-struct AttentionGradient {
-  enum Input : std::uint8_t { result = DropoutAttention::input_count, log_sums, result_gradient };
-
-  DropoutAttention forward;
-};
-
 }  // namespace tenon

@@ -83,7 +83,7 @@ void Visibility::append(int64_t batch, int64_t key_head) const {
       const Layout& layout = operation_.inputs[input];
       const int64_t offset =
           batch * layout.strides[0] + key_head * layout.strides[1] + position * layout.strides[2];
-      return static_cast<std::byte*>(addresses_.inputs[input]) + offset * width_of(layout.type);
+      return addresses_.inputs[input].pointer<std::byte>() + offset * width_of(layout.type);
     };
     const Layout& fresh = operation_.inputs[from];
     for (int64_t query = 0; fresh.is_present() && query < row.queries; ++query) {
@@ -91,6 +91,29 @@ void Visibility::append(int64_t batch, int64_t key_head) const {
                   fresh.shape[3] * width_of(fresh.type));
     }
   }
+}
+
+bool is_for_training(const Operation& operation) {
+  return operation.outputs.size() > 1 || operation.inputs[Attention::row_keys].is_present();
+}
+
+bool is_plain_training(const Attention& attention, const Operation& operation) {
+  const auto inputs = std::span(operation.inputs);
+  const Shape& query = inputs[Attention::query].shape;
+  const Shape& value = inputs[Attention::value].shape;
+  const auto has_aligned_rows = [](const Layout& rows) {
+    const auto is_aligned = [&](int64_t stride) { return stride * width_of(rows.type) % 16 == 0; };
+    return rows.alignment >= 16 &&
+           std::ranges::all_of(std::span(rows.strides).first(3), is_aligned);
+  };
+  return operation.outputs.size() > 1 && attention.mask_hides_keys &&
+         !attention.nan_weights_to_zero && attention.softcap == 0 &&
+         attention.keys_before == Attention::unbounded && attention.keys_after <= 0 &&
+         attention.alignment == Attention::Alignment::fixed && attention.first_position == 0 &&
+         std::ranges::none_of(inputs.first(Attention::row_keys).subspan(Attention::sinks),
+                              &Layout::is_present) &&
+         query[1] == value[1] && query[3] == value[3] &&
+         std::ranges::all_of(inputs.first(Attention::mask), has_aligned_rows);
 }
 
 bool gives_zeros(const Attention& attention, const Operation& operation, double total) {

@@ -5,7 +5,7 @@
 #include "onnx/import.h"
 #include "ops/autodiff/differentiate.h"
 #include "passes/training/training.h"
-#include "runtime/execute/paused_engine.h"
+#include "runtime/execute/engine.h"
 #include "runtime/session/conditions.h"
 #include "runtime/session/devices.h"
 
@@ -27,7 +27,7 @@ std::vector<Value*> pick(const std::vector<Value*>& values, std::span<const size
 }  // namespace
 
 struct Backprop::State {
-  std::unique_ptr<PausedEngine> engine;
+  std::unique_ptr<Engine> engine;
   std::vector<bool> has_gradient;
   size_t output_count = 0;
   /// Positions among the outputs.
@@ -37,7 +37,7 @@ struct Backprop::State {
 
 struct Backprop::Passes::State {
   std::shared_ptr<const Backprop::State> backprop;
-  PausedEngine::Schedule schedule;
+  std::shared_ptr<const Plan> plan;
 };
 
 Backprop::Backprop(std::span<const std::byte> model, std::span<const size_t> trained,
@@ -69,8 +69,8 @@ Backprop::Backprop(std::span<const std::byte> model, std::span<const size_t> tra
     }
   }
   optimize_differentiated(graph, device->capabilities());
-  state->engine = std::make_unique<PausedEngine>(std::move(graph), state->output_count,
-                                                 std::move(device), std::move(names));
+  state->engine = std::make_unique<Engine>(std::move(graph), std::move(device),
+                                           std::array{state->output_count}, std::move(names));
   state_ = state;
 } catch (...) {
   rethrow_lack_of_memory_as_error();
@@ -104,27 +104,27 @@ void Backprop::synchronize() const {
 std::vector<Shape> Backprop::Passes::output_shapes() const {
   std::vector<Shape> shapes(state_->backprop->output_count);
   for (size_t index = 0; index < shapes.size(); ++index) {
-    shapes[index] = state_->schedule.whole->outputs[index].shape;
+    shapes[index] = state_->plan->outputs[index].shape;
   }
   return shapes;
 }
 
 int64_t Backprop::Passes::tape_bytes() const {
-  return state_->schedule.bytes.back();
+  return state_->plan->endpoint_bytes.back();
 }
 
 std::vector<bool> Backprop::Passes::used_by_backward() const {
-  return state_->schedule.halves[1]->uses_endpoint;
+  return state_->plan->segments[1].uses_endpoint;
 }
 
 void Backprop::Passes::forward(std::span<void* const> addresses) const {
   const auto scope = state_->backprop->conditions.for_run();
-  state_->backprop->engine->run(state_->schedule, 0, addresses);
+  state_->backprop->engine->run_segment(state_->plan, 0, addresses);
 }
 
 void Backprop::Passes::backward(std::span<void* const> addresses) const {
   const auto scope = state_->backprop->conditions.for_run();
-  state_->backprop->engine->run(state_->schedule, 1, addresses);
+  state_->backprop->engine->run_segment(state_->plan, 1, addresses);
 }
 
 }  // namespace tenon

@@ -6,14 +6,14 @@
 
 namespace tenon {
 
-/// One step of training, for a PausedEngine. Its first half gives the loss and the gradients, and
-/// its second half updates the weights and the optimiser's states.
+/// One step of training, for an Engine. Its first segment gives the loss and the gradients, and
+/// its second segment updates the weights and the optimiser's states.
 ///
 /// Inputs: the model's, with the weights among the optional ones; the target, if the loss has one;
 /// the seed; the step's factors; and for each weight its gradient and then its states.
 /// Outputs: the loss; each weight's gradient; and for each weight its new value and new states.
 ///
-/// A gradient comes back in as an input, so that the second half reads no view of an old weight.
+/// A gradient comes back in as an input, so that the second segment reads no view of an old weight.
 struct StepGraph {
   onnx::Model model;
   std::optional<ValueInfo> target;

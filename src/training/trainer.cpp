@@ -6,7 +6,7 @@
 #include "base/text/text.h"
 #include "formats/safetensors.h"
 #include "onnx/writer.h"
-#include "runtime/execute/paused_engine.h"
+#include "runtime/execute/engine.h"
 #include "runtime/session/arguments.h"
 #include "runtime/session/conditions.h"
 #include "runtime/session/devices.h"
@@ -19,7 +19,7 @@ namespace {
 
 constexpr const char* checkpoint_format = "tenon-trainer";
 constexpr int64_t checkpoint_version = 1;
-constexpr size_t most_schedules = 32;
+constexpr size_t most_plans = 32;
 
 /// Enough to tell that a file has been written to.
 using FileStamp = std::pair<std::uintmax_t, std::filesystem::file_time_type>;
@@ -64,7 +64,7 @@ struct Trainer::State {
   }
   /// Sets `tensors[position]`. On the GPU its memory stays while its shape does, for the replays.
   void feed(size_t position, const Tensor& tensor);
-  const PausedEngine::Schedule& schedule();
+  const std::shared_ptr<const Plan>& plan();
   void require_fit(const Safetensors& checkpoint) const;
 
   std::filesystem::path path;
@@ -89,8 +89,8 @@ struct Trainer::State {
   /// The weights and the optimiser's states, by their names in a checkpoint.
   std::map<std::string, DeviceTensor> kept;
 
-  std::unique_ptr<PausedEngine> engine;
-  std::map<std::vector<Shape>, PausedEngine::Schedule> schedules;
+  std::unique_ptr<Engine> engine;
+  std::map<std::vector<Shape>, std::shared_ptr<const Plan>> plans;
 };
 
 Trainer::State::State(const std::filesystem::path& file, const TrainerOptions& options)
@@ -143,8 +143,8 @@ Trainer::State::State(const std::filesystem::path& file, const TrainerOptions& o
     std::ranges::transform(*inputs, std::back_inserter(names), &ValueInfo::name);
   }
   names.resize(input_count, options.target);
-  engine = std::make_unique<PausedEngine>(std::move(model.graph), early.size(), std::move(device),
-                                          std::move(names));
+  engine = std::make_unique<Engine>(std::move(model.graph), std::move(device),
+                                    std::array{early.size()}, std::move(names));
 }
 
 void Trainer::State::feed(size_t position, const Tensor& tensor) {
@@ -157,17 +157,17 @@ void Trainer::State::feed(size_t position, const Tensor& tensor) {
   }
 }
 
-const PausedEngine::Schedule& Trainer::State::schedule() {
+const std::shared_ptr<const Plan>& Trainer::State::plan() {
   std::vector<Shape> shapes(input_count);
   std::ranges::transform(std::span(tensors).first(input_count), shapes.begin(),
                          &DeviceTensor::shape);
-  if (!schedules.contains(shapes)) {
-    if (schedules.size() == most_schedules) {
-      schedules.clear();
+  if (!plans.contains(shapes)) {
+    if (plans.size() == most_plans) {
+      plans.clear();
     }
-    schedules.emplace(shapes, engine->plan(shapes));
+    plans.emplace(shapes, engine->plan(shapes));
   }
-  return schedules.at(shapes);
+  return plans.at(shapes);
 }
 
 void Trainer::State::require_fit(const Safetensors& checkpoint) const {
@@ -225,18 +225,18 @@ double Trainer::step(const NamedTensors& inputs) try {
   state.feed(state.seed_position, Tensor::from<int64_t>({}, {static_cast<int64_t>(seed)}));
   state.feed(state.seed_position + 1, step_factors(state.optimizer, state.steps + 1));
 
-  const PausedEngine::Schedule& schedule = state.schedule();
-  if (schedule.bytes.back() > state.tape.shape()[0]) {
+  const std::shared_ptr<const Plan>& plan = state.plan();
+  if (plan->endpoint_bytes.back() > state.tape.shape()[0]) {
     // The old one goes first, so that the two never add up.
     state.tape = {ElementType::uint8, {0}, {}};
-    state.tape = {ElementType::uint8, {schedule.bytes.back()}, state.location};
+    state.tape = {ElementType::uint8, {plan->endpoint_bytes.back()}, state.location};
   }
   std::vector<void*> addresses(state.tensors.size() + 1, state.tape.data());
   std::ranges::transform(state.tensors, addresses.begin(), &DeviceTensor::data);
-  // What the first half finds wrong is thrown before the second changes a weight.
-  for (const size_t half : {0, 1}) {
+  // What the first segment finds wrong is thrown before the second changes a weight.
+  for (const size_t segment : {0, 1}) {
     const auto running = state.conditions.for_run();
-    state.engine->run(schedule, half, addresses);
+    state.engine->run_segment(plan, segment, addresses);
     state.engine->synchronize();
   }
   ++state.steps;

@@ -44,9 +44,9 @@ std::vector<std::string> sources_of(std::string_view file) {
     return {float_attention_source(false), float_attention_source(true)};
   }
   if (file == "cuda/attention/flash_training.cu") {
-    return {dropout_attention_source(ElementType::float16, 32, false, false, false),
-            dropout_attention_source(ElementType::float32, 32, false, false, false),
-            dropout_attention_source(ElementType::bfloat16, 128, true, true, false)};
+    return {flash_training_source(ElementType::float16, 32, false, false, false),
+            flash_training_source(ElementType::float32, 32, false, false, false),
+            flash_training_source(ElementType::bfloat16, 128, true, true, false)};
   }
   if (file == "cuda/image/sample.cu") {
     return {sample_source(ElementType::float32, 2), sample_source(ElementType::float64, 3)};

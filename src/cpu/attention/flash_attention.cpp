@@ -273,6 +273,9 @@ class AttentionStep {
 }  // namespace
 
 Step prepare(const Machine& machine, const Attention& attention, const Operation& operation) {
+  if (is_for_training(operation)) {
+    return prepare_for_training(machine, attention, operation);
+  }
   const AttentionStep step(machine, attention, operation);
   return {step, step.scratch_bytes()};
 }

@@ -12,7 +12,7 @@
 namespace tenon::cpu {
 namespace {
 
-using Input = DropoutAttention::Input;
+using Input = Attention::Input;
 
 constexpr int64_t tile_queries = max_block_rows;
 constexpr int64_t tile_keys = 256;
@@ -45,7 +45,7 @@ class Head {
     return 2 * round_up(positions, max_panel_columns) * round_up(head_size, 16);
   }
 
-  Head(const Kernels& kernels, const DropoutAttention& attention, const Operation& operation,
+  Head(const Kernels& kernels, const Attention& attention, const Operation& operation,
        Addresses addresses, int64_t head, float* buffer)
       : kernels_(kernels),
         attention_(attention),
@@ -139,10 +139,10 @@ class Head {
 
  private:
   HeadRows input(size_t index) const {
-    return {operation_.inputs[index], at_.inputs[index], head_};
+    return {operation_.inputs[index], at_.inputs[index].pointer(), head_};
   }
   HeadRows output(size_t index) const {
-    return {operation_.outputs[index], at_.outputs[index], head_};
+    return {operation_.outputs[index], at_.outputs[index].pointer(), head_};
   }
 
   float* take(int64_t floats) { return std::exchange(buffer_, buffer_ + round_up(floats, 16)); }
@@ -161,7 +161,7 @@ class Head {
 
   /// How many keys the last of the queries sees.
   int64_t seen_by(KeyRange queries) const {
-    return attention_.is_causal ? std::min(keys_, queries.end) : keys_;
+    return attention_.is_causal() ? std::min(keys_, queries.end) : keys_;
   }
 
   /// Calls work(range) for the tiles of keys that any of the queries sees.
@@ -185,7 +185,7 @@ class Head {
   /// Puts zeros where a causal query sees no key, and returns how many it does see.
   int64_t hide_later_keys(int64_t query, KeyRange range, float* row) const {
     const int64_t count = range.end - range.begin;
-    const int64_t seen = attention_.is_causal ? std::min(count, query + 1 - range.begin) : count;
+    const int64_t seen = attention_.is_causal() ? std::min(count, query + 1 - range.begin) : count;
     std::fill(row + seen, row + count, 0.0F);
     return seen;
   }
@@ -200,8 +200,8 @@ class Head {
     }
     return {at_.input<std::uint32_t>(Input::row_keys)[head_ * queries_ + query],
             at_.input<std::uint32_t>(Input::column_keys) + range.begin,
-            dropout_threshold(attention_.ratio),
-            attention_.ratio < 1 ? 1 / (1 - attention_.ratio) : 0};
+            dropout_threshold(attention_.dropout_ratio),
+            attention_.dropout_ratio < 1 ? 1 / (1 - attention_.dropout_ratio) : 0};
   }
 
   void differentiate_rows(KeyRange queries, Block<float> weights, Block<float> gradients) const {
@@ -224,7 +224,7 @@ class Head {
   }
 
   const Kernels& kernels_;
-  const DropoutAttention& attention_;
+  const Attention& attention_;
   const Operation& operation_;
   Addresses at_;
   int64_t head_;
@@ -235,8 +235,11 @@ class Head {
   HeadRows mask_ = input(Input::mask);
 };
 
-Step for_each_head(const Machine& machine, const DropoutAttention& attention,
-                   const Operation& operation, bool differentiates) {
+Step for_each_head(const Machine& machine, const Attention& attention, const Operation& operation,
+                   bool differentiates) {
+  if (operation.output().type != ElementType::float32 || !is_plain_training(attention, operation)) {
+    return reference_step(operation);
+  }
   const Shape& query = operation.inputs[Input::query].shape;
   const int64_t keys = operation.inputs[Input::key].shape[2];
   const int64_t head_size = query[3];
@@ -268,8 +271,8 @@ Step for_each_head(const Machine& machine, const DropoutAttention& attention,
 
 }  // namespace
 
-Step prepare(const Machine& machine, const DropoutAttention& attention,
-             const Operation& operation) {
+Step prepare_for_training(const Machine& machine, const Attention& attention,
+                          const Operation& operation) {
   return for_each_head(machine, attention, operation, false);
 }
 

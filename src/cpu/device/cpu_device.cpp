@@ -31,14 +31,22 @@ SplitKernels requested_split_kernels(Isa isa) {
   return request == "1" ? split_kernels(isa) : SplitKernels();
 }
 
-int64_t fused_attention_head_size(ElementType type, int64_t k_size) {
-  return type == ElementType::float32 ? k_size : 0;
+int64_t fused_attention_head_size(ElementType type, int64_t head_size) {
+  return type == ElementType::float32 ? head_size : 0;
 }
+
+constexpr Capabilities cpu_capabilities{.shares_host_memory = true,
+                                        .has_quantized_gemm = true,
+                                        .has_block_matmul = true,
+                                        .widens_halves = true,
+                                        .has_interpolate = true,
+                                        .fused_attention_head_size = fused_attention_head_size};
 
 class CpuDevice : public Device {
  public:
   CpuDevice(int threads, Isa isa, bool use_bfloat16)
-      : machine_{{gemm_kernels(isa), skinny_kernels(isa), requested_split_kernels(isa),
+      : Device(DeviceKind::cpu, cpu_capabilities),
+        machine_{{gemm_kernels(isa), skinny_kernels(isa), requested_split_kernels(isa),
                   image_kernels(isa), depthwise_kernels(isa), row_kernels(isa), state_kernels(isa),
                   attention_kernels(isa), conversion_kernels(isa), word_kernels(isa),
                   quantized_winograd_kernels(isa), finish_kernels(isa), block_kernels(isa),
@@ -46,16 +54,6 @@ class CpuDevice : public Device {
                  threads},
         integer_machine_{with_integer_gemm(machine_.kernels, isa), threads} {
     machine_.uses_bfloat16 = use_bfloat16 && machine_.kernels.bfloat16.multiply != nullptr;
-  }
-
-  bool shares_host_memory() const override { return true; }
-  bool compiles_kernels() const override { return false; }
-  Capabilities capabilities() const override {
-    return {.has_quantized_gemm = true,
-            .has_block_matmul = true,
-            .widens_halves = true,
-            .has_interpolate = true,
-            .fused_attention_head_size = fused_attention_head_size};
   }
 
   Memory allocate(int64_t bytes) override { return allocate_long_lived(bytes); }

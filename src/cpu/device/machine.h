@@ -37,7 +37,7 @@ class ScratchLayout {
     template <typename T = float>
     T* in(const Launch& launch, int slot = 0) const {
       float* start =
-          is_thread_local ? thread_scratch(ScratchKind::step) : static_cast<float*>(launch.scratch);
+          is_thread_local ? thread_scratch(ScratchKind::step) : launch.scratch.pointer<float>();
       return reinterpret_cast<T*>(start + offset + slot * stride);
     }
   };

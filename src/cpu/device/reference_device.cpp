@@ -8,8 +8,8 @@ namespace {
 
 class ReferenceDevice : public Device {
  public:
-  bool shares_host_memory() const override { return true; }
-  bool compiles_kernels() const override { return false; }
+  ReferenceDevice() : Device(DeviceKind::cpu, {.shares_host_memory = true}) {}
+
   Memory allocate(int64_t bytes) override { return allocate_long_lived(bytes); }
   Weight load_weight(const Tensor& tensor, const WeightUse& /*use*/) override {
     return load_unpacked(tensor);

@@ -39,7 +39,9 @@ Step prepare(const Machine& machine, const ColumnMoments& primitive, const Opera
 Step prepare(const Machine& machine, const ColumnSums& primitive, const Operation& operation);
 Step prepare(const Machine& machine, const FilterGradient& primitive, const Operation& operation);
 Step prepare(const Machine& machine, const MaxPoolGradient& primitive, const Operation& operation);
-Step prepare(const Machine& machine, const DropoutAttention& attention, const Operation& operation);
+/// For an Attention that is_for_training().
+Step prepare_for_training(const Machine& machine, const Attention& attention,
+                          const Operation& operation);
 Step prepare(const Machine& machine, const AttentionGradient& gradient, const Operation& operation);
 
 /// Runs the reference kernel on one thread.

@@ -56,14 +56,16 @@ struct WidenedStep {
   ScratchLayout::Piece wide_scratch{};
 
   void operator()(const Launch& launch) const {
-    std::array<void*, max_inputs> wide_inputs{};
+    std::array<Address, max_inputs> wide_inputs{};
     for (size_t index = 0; index < inputs.size(); ++index) {
-      wide_inputs[index] = widen_input(launch, index);
+      wide_inputs[index] = {widen_input(launch, index)};
     }
     float* floats = output.piece.in(launch);
-    void* const wide_output = floats - output.start;
-    wide_step.run(
-        {{wide_inputs.data(), &wide_output}, wide_scratch.in(launch), launch.queue, launch.origin});
+    const Address wide_output{floats - output.start};
+    wide_step.run({{wide_inputs.data(), &wide_output},
+                   {wide_scratch.in(launch)},
+                   launch.queue,
+                   launch.origin});
     narrow_copy(launch, output, launch.addresses.output());
   }
 
@@ -79,7 +81,7 @@ struct WidenedStep {
   void* widen_input(const Launch& launch, size_t index) const {
     const WideCopy& copy = inputs[index];
     if (copy.count == 0) {
-      return launch.addresses.inputs[index];
+      return launch.addresses.inputs[index].pointer();
     }
     const uint16_t* halves = launch.addresses.input<uint16_t>(index) + copy.start;
     float* floats = copy.piece.in(launch);

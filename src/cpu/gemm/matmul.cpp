@@ -66,8 +66,8 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
                           .residual = addresses.input<float>(Epilogue::residual),
                           .epilogue = matmul.epilogue};
     if (packs_first) {
-      pack_whole(machine, matrix_of(0), static_cast<float*>(launch.scratch));
-      operands.packed = static_cast<float*>(launch.scratch);
+      pack_whole(machine, matrix_of(0), launch.scratch.pointer<float>());
+      operands.packed = launch.scratch.pointer<float>();
     } else if (right.packing == unpacked) {
       operands.fill_panel.emplace(pack);
     } else {

@@ -163,12 +163,12 @@ std::string definitions_of(const AttentionForm& form) {
 
 AttentionArguments bind(AttentionArguments arguments, const Launch& launch) {
   const Addresses at = launch.addresses;
-  arguments.query.data = at.inputs[Attention::query];
-  arguments.key.data = at.inputs[Attention::key];
-  arguments.value.data = at.inputs[Attention::value];
-  arguments.mask.data = at.inputs[Attention::mask];
-  arguments.new_key.data = at.inputs[Attention::new_key];
-  arguments.new_value.data = at.inputs[Attention::new_value];
+  arguments.query.data = at.inputs[Attention::query].pointer();
+  arguments.key.data = at.inputs[Attention::key].pointer();
+  arguments.value.data = at.inputs[Attention::value].pointer();
+  arguments.mask.data = at.inputs[Attention::mask].pointer();
+  arguments.new_key.data = at.inputs[Attention::new_key].pointer();
+  arguments.new_value.data = at.inputs[Attention::new_value].pointer();
   arguments.output.data = at.output();
   arguments.sinks = at.input(Attention::sinks);
   arguments.key_lengths = at.input<int>(Attention::key_lengths);
@@ -180,6 +180,9 @@ AttentionArguments bind(AttentionArguments arguments, const Launch& launch) {
 }
 
 Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operation) {
+  if (is_for_training(operation)) {
+    return prepare_for_training(gpu, attention, operation);
+  }
   const AttentionArguments fixed = arguments_of(attention, operation);
   const ElementType type = operation.output().type;
   const bool is_sparse = operation.inputs[Attention::block_rows].is_present();

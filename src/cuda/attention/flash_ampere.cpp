@@ -90,7 +90,7 @@ std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& 
 
   const auto run = [=](const Launch& launch) {
     WarpTiling bound = tiling;
-    bound.partials = static_cast<float*>(launch.scratch);
+    bound.partials = launch.scratch.pointer<float>();
     bound.counters = Stream::of(launch).counters();
     kernel.launch(launch, bind(fixed, launch), bound);
   };

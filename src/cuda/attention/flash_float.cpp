@@ -65,7 +65,7 @@ std::optional<Step> prepare_float_attention(const Gpu& gpu, const AttentionArgum
   const auto run = [=](const Launch& launch) {
     const AttentionArguments arguments = bind(fixed, launch);
     FloatTiling bound = tiling;
-    bound.partials = static_cast<float*>(launch.scratch);
+    bound.partials = launch.scratch.pointer<float>();
     attend.launch(launch, arguments, bound);
     if (splits > 1) {
       merge.launch(launch, arguments, bound);

@@ -9,13 +9,13 @@
 namespace tenon::cuda {
 namespace {
 
-using Arguments = DropoutAttentionArguments;
-using Input = DropoutAttention::Input;
+using Arguments = FlashTrainingArguments;
+using Input = Attention::Input;
 
-bool has_kernels(const Gpu& gpu, const Operation& operation) {
+bool has_training_kernels(const Gpu& gpu, const Attention& attention, const Operation& operation) {
   const Layout& query = operation.inputs[Input::query];
   const int64_t keys = operation.inputs[Input::key].shape[2];
-  return gpu.capability >= dropout_attention_capability &&
+  return is_plain_training(attention, operation) && gpu.capability >= flash_training_capability &&
          training_head_size(query.type, query.shape[3]) == query.shape[3] && query.size() > 0 &&
          keys > 0 &&
          std::max(query.size(), operation.inputs[Input::key].size()) / query.shape[3] <
@@ -35,10 +35,9 @@ bool has_whole_pieces(const Layout& mask) {
 }
 
 /// All that both passes have.
-Arguments arguments_of(const DropoutAttention& attention, const Operation& operation,
-                       Addresses at) {
+Arguments arguments_of(const Attention& attention, const Operation& operation, Addresses at) {
   const auto input = [&](size_t index) {
-    return rows_at(operation.inputs[index], at.inputs[index]);
+    return rows_at(operation.inputs[index], at.inputs[index].pointer());
   };
   const Layout& query = operation.inputs[Input::query];
   Arguments a{};
@@ -52,13 +51,13 @@ Arguments arguments_of(const DropoutAttention& attention, const Operation& opera
   a.queries = static_cast<int>(query.shape[2]);
   a.keys = static_cast<int>(operation.inputs[Input::key].shape[2]);
   a.scale = attention.scale;
-  a.is_causal = attention.is_causal;
+  a.is_causal = attention.is_causal();
   a.mask_is_aligned = has_whole_pieces(operation.inputs[Input::mask]);
   a.first_multiplier = first_dropout_multiplier;
   a.second_multiplier = second_dropout_multiplier;
   a.shift = dropout_shift;
-  a.threshold = dropout_threshold(attention.ratio);
-  a.kept_factor = attention.ratio < 1 ? 1 / (1 - attention.ratio) : 0;
+  a.threshold = dropout_threshold(attention.dropout_ratio);
+  a.kept_factor = attention.dropout_ratio < 1 ? 1 / (1 - attention.dropout_ratio) : 0;
   return a;
 }
 
@@ -69,12 +68,12 @@ Kernel load(const Gpu& gpu, const Operation& operation, const char* name, size_t
   const bool is_masked = operation.inputs[Input::mask].is_present();
   const int64_t blocks = rows.shape[0] * rows.shape[1] * ceil_div(rows.shape[2], own_positions);
   return {gpu.device,
-          dropout_attention_source(rows.type, head_size, is_masked,
-                                   operation.inputs[Input::row_keys].is_present(), gpu.use_tf32),
+          flash_training_source(rows.type, head_size, is_masked,
+                                operation.inputs[Input::row_keys].is_present(), gpu.use_tf32),
           name,
-          Grid{static_cast<int>(blocks), dropout_attention_threads,
-               2 * dropout_attention_stage_bytes(head_size, static_cast<int>(width_of(rows.type)),
-                                                 is_masked)}};
+          Grid{static_cast<int>(blocks), flash_training_threads,
+               2 * flash_training_stage_bytes(head_size, static_cast<int>(width_of(rows.type)),
+                                              is_masked)}};
 }
 
 }  // namespace
@@ -88,18 +87,23 @@ int64_t training_head_size(ElementType type, int64_t head_size) {
   return 0;
 }
 
-std::string dropout_attention_source(ElementType type, int head_size, bool is_masked, bool drops,
-                                     bool uses_tf32) {
+std::string flash_training_source(ElementType type, int head_size, bool is_masked, bool drops,
+                                  bool uses_tf32) {
   return fmt::format("#define HEAD_SIZE {}\n#define MASKED {}\n#define DROPS {}\n{}{}", head_size,
                      int{is_masked}, int{drops},
                      uses_tf32 && !is_half(type) ? "#define ROUNDS\n" : "",
                      module_source("cuda/attention/flash_training.cu", type));
 }
 
-Step prepare(const Gpu& gpu, const DropoutAttention& attention, const Operation& operation) {
-  if (!has_kernels(gpu, operation)) {
-    return host_step(gpu, operation);
-  }
+bool has_kernel(const Gpu& gpu, const Attention& attention, const Operation& operation) {
+  return !is_for_training(operation) || has_training_kernels(gpu, attention, operation);
+}
+
+bool has_kernel(const Gpu& gpu, const AttentionGradient& gradient, const Operation& operation) {
+  return has_training_kernels(gpu, gradient.forward, operation);
+}
+
+Step prepare_for_training(const Gpu& gpu, const Attention& attention, const Operation& operation) {
   const Kernel kernel = load(gpu, operation, "attend", Input::query);
   return {[=, &operation](const Launch& launch) {
     Arguments a = arguments_of(attention, operation, launch.addresses);
@@ -110,24 +114,21 @@ Step prepare(const Gpu& gpu, const DropoutAttention& attention, const Operation&
 }
 
 Step prepare(const Gpu& gpu, const AttentionGradient& gradient, const Operation& operation) {
-  if (!has_kernels(gpu, operation)) {
-    return host_step(gpu, operation);
-  }
   const Kernel of_queries = load(gpu, operation, "query_gradient", Input::query);
   const Kernel of_keys = load(gpu, operation, "key_gradients", Input::key);
   const auto run = [=, &operation](const Launch& launch) {
     const Addresses at = launch.addresses;
     const auto input = [&](size_t index) {
-      return rows_at(operation.inputs[index], at.inputs[index]);
+      return rows_at(operation.inputs[index], at.inputs[index].pointer());
     };
     const auto output = [&](size_t index) {
-      return rows_at(operation.outputs[index], at.outputs[index]);
+      return rows_at(operation.outputs[index], at.outputs[index].pointer());
     };
     Arguments a = arguments_of(gradient.forward, operation, at);
     a.result = input(AttentionGradient::result);
     a.result_gradient = input(AttentionGradient::result_gradient);
-    a.log_sums = static_cast<float*>(at.inputs[AttentionGradient::log_sums]);
-    a.shifts = static_cast<float*>(launch.scratch);
+    a.log_sums = static_cast<float*>(at.inputs[AttentionGradient::log_sums].pointer());
+    a.shifts = launch.scratch.pointer<float>();
     a.of_query = output(Input::query);
     a.of_key = output(Input::key);
     a.of_value = output(Input::value);

@@ -121,7 +121,7 @@ __device__ inline float sum_across_row(float value) {
   return across_row(value, [](float left, float right) { return left + right; });
 }
 
-extern "C" __global__ void __launch_bounds__(dropout_attention_threads)
+extern "C" __global__ void __launch_bounds__(flash_training_threads)
     attend(const __grid_constant__ Arguments a) {
   pdl_wait_then_launch();
   const Place place = place_of(a.queries, true);
@@ -177,7 +177,7 @@ __device__ __forceinline__ Pair<float> dot_rows(const OwnRows& left, const OwnRo
 }
 
 /// It also leaves the shifts for the kernel below.
-extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient_blocks)
+extern "C" __global__ void __launch_bounds__(flash_training_threads, gradient_blocks)
     query_gradient(const __grid_constant__ Arguments a) {
   pdl_wait_then_launch();
   const Place place = place_of(a.queries, true);
@@ -212,7 +212,7 @@ extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient
 }
 
 /// Its tiles are the transposes of the others': a row for each key.
-extern "C" __global__ void __launch_bounds__(dropout_attention_threads, gradient_blocks)
+extern "C" __global__ void __launch_bounds__(flash_training_threads, gradient_blocks)
     key_gradients(const __grid_constant__ Arguments a) {
   pdl_wait_then_launch();
   const Place place = place_of(a.keys, false);

@@ -7,7 +7,7 @@
 
 namespace tenon::cuda {
 
-using Arguments = DropoutAttentionArguments;
+using Arguments = FlashTrainingArguments;
 
 constexpr bool is_masked = MASKED;
 constexpr bool drops = DROPS;
@@ -63,7 +63,7 @@ struct Rows {
                                              int length) const {
     constexpr int pieces = Width / piece_elements;
 #pragma unroll
-    for (int pass = 0; pass < Height * pieces; pass += dropout_attention_threads) {
+    for (int pass = 0; pass < Height * pieces; pass += flash_training_threads) {
       const int row = (pass + threadIdx.x) / pieces;
       const int column = threadIdx.x % pieces * piece_elements;
       const bool is_real = first_row + row < count && first_column + column < length;
@@ -87,8 +87,7 @@ struct Stage {
 #endif
 };
 
-static_assert(sizeof(Stage) ==
-              dropout_attention_stage_bytes(head_size, sizeof(Element), is_masked));
+static_assert(sizeof(Stage) == flash_training_stage_bytes(head_size, sizeof(Element), is_masked));
 
 /// Starts copying a word for each walked position, with zeros from `count` on.
 __device__ inline void start_words(void* tile, const void* words, int first, int count) {
@@ -125,7 +124,7 @@ struct MaskTile {
       return;
     }
     const int count = has_one_row(a) ? width : height * width;
-    for (int place = threadIdx.x; place < count; place += dropout_attention_threads) {
+    for (int place = threadIdx.x; place < count; place += flash_training_threads) {
       const int query = first_query + place / width;
       const int key = first_key + place % width;
       stage.mask[place / width * (width + tile_padding) + place % width] =

@@ -51,7 +51,7 @@ Step prepare_rope(const Gpu& gpu, const Operation& operation, const Operation* p
       at = addresses_after(*positions, operation, at);
     }
     RopeArguments arguments = fixed;
-    arguments.input.data = at.inputs[0];
+    arguments.input.data = at.inputs[0].pointer();
     arguments.output.data = at.output();
     arguments.cosines = at.input(Rope::cosines);
     arguments.sines = at.input(Rope::sines);

@@ -54,10 +54,10 @@ Step prepare_tiled(const Gpu& gpu, const Convolution& convolution, const Operati
                             : Layout::row_major(input.type, {input.size() / channels, channels}),
                         gemm.shape.channels.value);
   const auto pad_and_run = [run, padding, copy, &operation](const Launch& launch) {
-    padding.run(launch, launch.addresses.input(0), launch.scratch);
+    padding.run(launch, launch.addresses.input(0), launch.scratch.pointer());
     run(launch,
         copy == nullptr ? launch.addresses : addresses_after(*copy, operation, launch.addresses),
-        launch.scratch);
+        launch.scratch.pointer());
   };
   return {.run = pad_and_run,
           .scratch_bytes = padding.output_bytes(),
@@ -76,11 +76,11 @@ Step prepare_with_fresh_filters(const Gpu& gpu, const Convolution& convolution,
   const Step pack = is_ready ? Step() : prepare_packing(gpu, form);
   const int64_t offset = round_up(convolve.scratch_bytes, buffer_alignment);
   const auto run = [packed, pack, offset, convolve](const Launch& launch) {
-    std::array<void*, Epilogue::residual + 1> inputs{};
+    std::array<Address, Epilogue::residual + 1> inputs{};
     std::copy_n(launch.addresses.inputs, inputs.size(), inputs.begin());
     if (pack.run) {
-      inputs[1] = static_cast<std::byte*>(launch.scratch) + offset;
-      pack.run({{launch.addresses.inputs + 1, &inputs[1]}, nullptr, launch.queue, launch.origin});
+      inputs[1] = launch.scratch + offset;
+      pack.run({{launch.addresses.inputs + 1, &inputs[1]}, {}, launch.queue, launch.origin});
     }
     convolve.run(
         {{inputs.data(), launch.addresses.outputs}, launch.scratch, launch.queue, launch.origin});

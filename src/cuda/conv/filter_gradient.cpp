@@ -38,7 +38,7 @@ class PaddedInput {
     if (!padding_) {
       return launch.addresses.input(input);
     }
-    void* copy = static_cast<std::byte*>(launch.scratch) + offset_;
+    void* copy = launch.scratch.pointer<std::byte>() + offset_;
     padding_->run(launch, launch.addresses.input(input), copy);
     return copy;
   }
@@ -122,7 +122,7 @@ Step prepare_tiles(const Gpu& gpu, GemmShape shape, const Operation& operation) 
     FilterGradientArguments a = fixed;
     a.image = image.get(launch, 0);
     a.gradient = gradient.get(launch, 1);
-    a.parts = static_cast<std::byte*>(launch.scratch) + parts_offset;
+    a.parts = launch.scratch.pointer<std::byte>() + parts_offset;
     kernel.launch(launch, a);
     adder.run(launch, a.parts);
   };
@@ -149,7 +149,7 @@ Step prepare_thin(const Gpu& gpu, const GemmShape& shape, const Operation& opera
     FilterGradientArguments a = fixed;
     a.image = launch.addresses.input(0);
     a.gradient = launch.addresses.input(1);
-    a.parts = launch.scratch;
+    a.parts = launch.scratch.pointer();
     kernel.launch(launch, a);
     adder.run(launch, a.parts);
   };
@@ -177,11 +177,17 @@ Step prepare_in_strips(const Gpu& gpu, DepthwiseArguments fixed, const Layout& o
     DepthwiseArguments a = fixed;
     a.image = launch.addresses.input(0);
     a.second = launch.addresses.input(1);
-    a.output = launch.scratch;
+    a.output = launch.scratch.pointer();
     kernel.launch(launch, a);
     adder.run(launch, a.output);
   };
   return {run, adder.bytes()};
+}
+
+bool is_unfolded(const Gpu& gpu, const FilterGradient& primitive, const Operation& operation) {
+  const std::optional<PackedForm> form = filter_form(gpu, operation.output(), primitive.groups);
+  const bool suits_tiles = form && form->packing == by_column;
+  return primitive.groups == 1 && (!suits_tiles || is_pointwise(primitive.window));
 }
 
 }  // namespace
@@ -193,14 +199,16 @@ std::string filter_gradient_source(ElementType type, int filters, int gradient_p
                      module_source("cuda/conv/filter_gradient_tiles.cu", type));
 }
 
+bool has_kernel(const Gpu& gpu, const FilterGradient& primitive, const Operation& operation) {
+  return is_unfolded(gpu, primitive, operation) ||
+         (primitive.window.size() <= max_gemm_axes &&
+          operation.output().size() <= max_small_count / 2);
+}
+
 Step prepare(const Gpu& gpu, const FilterGradient& primitive, const Operation& operation) {
   const std::optional<PackedForm> form = filter_form(gpu, operation.output(), primitive.groups);
-  const bool suits_tiles = form && form->packing == by_column;
-  if (primitive.groups == 1 && (!suits_tiles || is_pointwise(primitive.window))) {
+  if (is_unfolded(gpu, primitive, operation)) {
     return prepare_unfolded_gradient(gpu, primitive.window, operation);
-  }
-  if (primitive.window.size() > max_gemm_axes || operation.output().size() > max_small_count / 2) {
-    return host_step(gpu, operation);
   }
   const Layout& image = operation.inputs[0];
   if (form && form->packing == by_tap) {
@@ -211,7 +219,8 @@ Step prepare(const Gpu& gpu, const FilterGradient& primitive, const Operation& o
   }
   const GemmShape shape = gemm_shape(primitive.window, primitive.groups, image, operation.inputs[1],
                                      image.extent(-1) / primitive.groups);
-  return suits_tiles ? prepare_tiles(gpu, shape, operation) : prepare_thin(gpu, shape, operation);
+  return form && form->packing == by_column ? prepare_tiles(gpu, shape, operation)
+                                            : prepare_thin(gpu, shape, operation);
 }
 
 }  // namespace tenon::cuda

@@ -121,14 +121,14 @@ class Unfolding {
     const auto run = [=, *this](const Launch& launch) {
       WindowArguments a = arguments_;
       a.input = launch.addresses.input(0);
-      a.output = launch.scratch;
+      a.output = launch.scratch.pointer();
       for (; a.first_pixel < arguments_.pixels; a.first_pixel += piece_) {
         a.pixels = std::min<int64_t>(piece_, arguments_.pixels - a.first_pixel);
         if (kernel_) {
           kernel_->launch(launch, a);
         }
         multiply(launch, a.pixels == piece_ ? whole : rest, a.first_pixel,
-                 kernel_ ? a.output : a.input, static_cast<std::byte*>(launch.scratch) + bytes_);
+                 kernel_ ? a.output : a.input, launch.scratch.pointer<std::byte>() + bytes_);
       }
     };
     return {run, bytes_ + std::max(whole.workspace_bytes(), rest.workspace_bytes())};
@@ -219,16 +219,18 @@ Step prepare_unfolded_gradient(const Gpu& gpu, const Window& window, const Opera
   return Unfolding(gpu, window, operation.inputs[0], gradient).for_each_piece(gemm_for, multiply);
 }
 
-Step prepare(const Gpu& gpu, const MaxPoolGradient& primitive, const Operation& operation) {
+bool has_kernel(const Gpu& /*gpu*/, const MaxPoolGradient& primitive, const Operation& operation) {
   const Layout& image = operation.inputs[0];
-  const Layout& gradient = operation.inputs[1];
   const auto is_long = [](const WindowAxis& along) {
     return along.pad_begin + along.stride + along.span() > max_small_count;
   };
-  if (image.size() / image.shape[0] > max_small_count ||
-      std::ranges::any_of(primitive.window, is_long)) {
-    return host_step(gpu, operation);
-  }
+  return image.size() / image.shape[0] <= max_small_count &&
+         std::ranges::none_of(primitive.window, is_long);
+}
+
+Step prepare(const Gpu& gpu, const MaxPoolGradient& primitive, const Operation& operation) {
+  const Layout& image = operation.inputs[0];
+  const Layout& gradient = operation.inputs[1];
   const WindowArguments fixed = window_arguments(primitive.window, image, gradient);
   const Extents elements = with_all_axes(image.shape);
   const Kernel choose(gpu.device, "cuda/conv/pool_gradient.cu", image.type, "choose_maxima",
@@ -238,7 +240,7 @@ Step prepare(const Gpu& gpu, const MaxPoolGradient& primitive, const Operation& 
   const auto run = [=](const Launch& launch) {
     WindowArguments a = fixed;
     a.input = launch.addresses.input(0);
-    const auto choices = reinterpret_cast<std::uintptr_t>(launch.scratch);
+    const auto choices = reinterpret_cast<std::uintptr_t>(launch.scratch.pointer());
     choose.launch(launch, a, choices);
     a.input = launch.addresses.input(1);
     a.output = launch.addresses.output();

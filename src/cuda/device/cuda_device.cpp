@@ -6,11 +6,11 @@
 #include "cuda/attention/flash_training.h"
 #include "cuda/attention/rope.h"
 #include "cuda/conv/convolution.h"
-#include "cuda/device/capabilities.h"
 #include "cuda/device/steps.h"
 #include "cuda/driver/memory_pool.h"
 #include "cuda/gemm/matmul.h"
 #include "cuda/gemm/packing.h"
+#include "cuda/jit/program_source.h"
 #include "cuda/reduce/column_sums.h"
 #include "cuda/reduce/rows.h"
 #include "cuda/training/row_gradients.h"
@@ -18,26 +18,44 @@
 namespace tenon::cuda {
 namespace {
 
+constexpr Capabilities common_capabilities{.compiles_kernels = true,
+                                           .max_program_inputs = max_program_loads,
+                                           .has_quantized_gemm = true,
+                                           .has_block_matmul = true,
+                                           .has_interpolate = true,
+                                           .merges_matmuls = true,
+                                           .replays_plans = true,
+                                           .multiplies_in_place = true};
+
+Capabilities capabilities_of(const Gpu& gpu) {
+  Capabilities capabilities = common_capabilities;
+  if (gpu.capability >= flash_training_capability) {
+    capabilities.fused_attention_head_size = training_head_size;
+  }
+  return capabilities;
+}
+
 class CudaDevice : public Device {
  public:
-  CudaDevice(const Gpu& gpu, std::unique_ptr<Device> host, const DeviceOptions& options)
-      : gpu_(gpu),
+  CudaDevice(const Gpu& gpu, std::unique_ptr<Device> host, const SessionOptions& options)
+      : Device(DeviceKind::cuda, capabilities_of(gpu), std::move(host)),
+        gpu_(gpu),
         convolving_gpu_(gpu),
-        host_(std::move(host)),
-        options_(options),
-        pool_(std::make_shared<MemoryPool>(gpu.device, options.memory_limit)) {
-    convolving_gpu_.use_tf32 = options.use_tf32_in_convolutions;
+        stream_(options.cuda_stream),
+        uses_graphs_(options.use_cuda_graphs),
+        pool_(std::make_shared<MemoryPool>(gpu.device, options.gpu_mem_limit)) {
+    convolving_gpu_.use_tf32 = options.use_tf32_in_convolutions.value_or(options.use_tf32);
   }
 
-  bool shares_host_memory() const override { return false; }
-  bool compiles_kernels() const override { return true; }
-  void load_kernels() override { gpu_.device.load_requested(); }
-  Capabilities capabilities() const override {
-    Capabilities capabilities = cuda::capabilities();
-    if (gpu_.capability >= dropout_attention_capability) {
-      capabilities.fused_attention_head_size = training_head_size;
-    }
-    return capabilities;
+  bool supports(const Operation& operation) const override {
+    const auto supports_one = [&](const auto& primitive) {
+      return has_kernel(gpu_for(operation), primitive, operation);
+    };
+    return std::visit(supports_one, operation.primitive);
+  }
+
+  bool can_use_in_place(const void* buffer) const override {
+    return reinterpret_cast<std::uintptr_t>(buffer) % buffer_alignment == 0;
   }
 
   Memory allocate(int64_t bytes) override { return pool_->allocate(bytes); }
@@ -62,22 +80,44 @@ class CudaDevice : public Device {
     return weight;
   }
 
-  Step prepare(const Operation& operation) override {
-    const bool convolves = std::holds_alternative<Convolution>(operation.primitive) ||
-                           std::holds_alternative<FilterGradient>(operation.primitive);
-    const auto prepare_one = [&](const auto& primitive) {
-      if constexpr (requires { cuda::prepare(gpu_, primitive, operation); }) {
-        return cuda::prepare(convolves ? convolving_gpu_ : gpu_, primitive, operation);
-      } else {
-        return host_step(gpu_, operation);
+  void prepare_region(const Region& region, Schedule& schedule) override {
+    const size_t start = schedule.operation_count();
+    std::vector<Link> chain;
+    while (schedule.operation_count() < start + region.operations.size()) {
+      find_chain(region, schedule.operation_count() - start, chain);
+      Schedule::Key key;
+      for (const auto& [operation, input, has_other_readers] : chain) {
+        key.insert(key.end(), {reinterpret_cast<std::uintptr_t>(operation), input,
+                               has_other_readers ? 1U : 0U});
       }
+      if (chain.size() == 1 || !schedule.add(std::move(key), [&] { return join(chain); })) {
+        add_own_step(*chain[0].operation, schedule);
+      }
+    }
+  }
+
+  Step prepare(const Operation& operation) override {
+    const auto prepare_one = [&](const auto& primitive) {
+      return cuda::prepare(gpu_for(operation), primitive, operation);
     };
     return std::visit(prepare_one, operation.primitive);
   }
 
-  bool joins_steps() const override { return true; }
+  void load_kernels() override { gpu_.device.load_requested(); }
 
-  std::optional<Step> join(std::span<const Link> chain) override {
+  std::unique_ptr<Queue> make_queue() override {
+    return std::make_unique<Stream>(gpu_.device, stream_, uses_graphs_);
+  }
+
+ private:
+  const Gpu& gpu_for(const Operation& operation) const {
+    const bool convolves = std::holds_alternative<Convolution>(operation.primitive) ||
+                           std::holds_alternative<FilterGradient>(operation.primitive);
+    return convolves ? convolving_gpu_ : gpu_;
+  }
+
+  /// One step for two or more of a chain's first operations, if there is one.
+  std::optional<Step> join(std::span<const Link> chain) const {
     for (const auto join_kind :
          {join_rows, join_rope, join_widened_matmul, join_norm_gradient, join_column_sums}) {
       if (std::optional<Step> step = join_kind(gpu_, chain)) {
@@ -87,25 +127,19 @@ class CudaDevice : public Device {
     return join_convolution(convolving_gpu_, chain);
   }
 
-  std::unique_ptr<Queue> make_queue() override {
-    return std::make_unique<Stream>(gpu_.device, options_.stream, options_.use_graphs);
-  }
-
- private:
   Weight upload(const Tensor& tensor, Packing packing) {
     const auto bytes = static_cast<int64_t>(tensor.byte_size());
     Weight weight{pool_->allocate_exactly(bytes), packing, bytes};
     // The memory may have served a run that is still going on the caller's stream.
-    gpu_.device.upload(tensor.data(), weight.memory.get(), bytes,
-                       options_.stream.value_or(nullptr));
+    gpu_.device.upload(tensor.data(), weight.memory.get(), bytes, stream_.value_or(nullptr));
     return weight;
   }
 
   Gpu gpu_;
   /// The same, but for whether it may use TF32.
   Gpu convolving_gpu_;
-  std::unique_ptr<Device> host_;
-  DeviceOptions options_;
+  std::optional<void*> stream_;
+  bool uses_graphs_;
   std::shared_ptr<MemoryPool> pool_;
   std::mutex packing_mutex_;
   std::unique_ptr<Queue> packing_queue_;
@@ -121,22 +155,72 @@ int allowed_capability() {
   return name.empty() ? std::numeric_limits<int>::max() : std::stoi(name.substr(3));
 }
 
-}  // namespace
-
-std::unique_ptr<Device> open_device(const DeviceOptions& options, std::unique_ptr<Device> host) {
+std::unique_ptr<Device> open_device(const SessionOptions& options, std::unique_ptr<Device> host) {
   const int allowed = allowed_capability();
   const std::optional<Tiling> tiling = requested_tiling();
   try {
-    PhysicalDevice& device = PhysicalDevice::open(options.ordinal);
-    const Gpu gpu{device, *host, options.use_tf32, std::min(device.capability(), allowed), tiling};
+    PhysicalDevice& device = PhysicalDevice::open(options.device_id);
+    const Gpu gpu{device, options.use_tf32, std::min(device.capability(), allowed), tiling};
     return std::make_unique<CudaDevice>(gpu, std::move(host), options);
   } catch (const Error& error) {
     fail(ErrorCode::device_unavailable, "cannot use the GPU: {}", error.what());
   }
 }
 
-std::string describe_device(int ordinal) {
-  return PhysicalDevice::describe(ordinal);
+Memory allocate(int ordinal, int64_t bytes) {
+  return PhysicalDevice::open(ordinal).allocate(bytes);
 }
+
+void require_memory(int ordinal, const void* address, int64_t bytes) {
+  const PhysicalDevice::Scope scope(PhysicalDevice::open(ordinal));
+  const auto is_reachable = [&](int64_t offset) {
+    const void* place = static_cast<const std::byte*>(address) + offset;
+    // Registered host memory may have another address on the GPU.
+    void* on_device = nullptr;
+    return driver().pointer_attribute(static_cast<void*>(&on_device), Driver::pointer_on_device,
+                                      place) == 0 &&
+           on_device == place;
+  };
+  if (bytes > 0 && (address == nullptr || !is_reachable(0) || !is_reachable(bytes - 1))) {
+    fail(ErrorCode::invalid_argument, "the {} bytes at {} are not memory of GPU {}", bytes, address,
+         ordinal);
+  }
+}
+
+/// After the work on the default stream.
+void copy(int ordinal, Address source, Address target, int64_t bytes) {
+  const PhysicalDevice::Scope scope(PhysicalDevice::open(ordinal));
+  driver().check(driver().copy(target.pointer(), source.pointer(), bytes, nullptr),
+                 "copy GPU memory");
+  driver().check(driver().synchronize_stream(nullptr), "copy GPU memory");
+}
+
+void synchronize(int ordinal) {
+  PhysicalDevice::open(ordinal).synchronize();
+}
+
+#ifdef __linux__
+constexpr bool is_linux = true;
+#else
+constexpr bool is_linux = false;
+#endif
+
+template <typename Result, typename... Arguments>
+Result refuse(Arguments... /*arguments*/) {
+  fail(ErrorCode::device_unavailable, "Tenon can use a GPU on Linux only");
+}
+
+}  // namespace
+
+// On another system the linker then leaves the rest of this back end out.
+constinit const Backend backend =
+    is_linux ? Backend{common_capabilities,
+                       open_device,
+                       PhysicalDevice::describe,
+                       allocate,
+                       require_memory,
+                       copy,
+                       synchronize}
+             : Backend{common_capabilities, refuse, refuse, refuse, refuse, refuse, refuse};
 
 }  // namespace tenon::cuda

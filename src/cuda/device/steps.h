@@ -32,11 +32,20 @@ Step prepare(const Gpu& gpu, const ColumnMoments& primitive, const Operation& op
 Step prepare(const Gpu& gpu, const ColumnSums& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const FilterGradient& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const MaxPoolGradient& primitive, const Operation& operation);
-Step prepare(const Gpu& gpu, const DropoutAttention& attention, const Operation& operation);
+/// For an Attention that is_for_training().
+Step prepare_for_training(const Gpu& gpu, const Attention& attention, const Operation& operation);
 Step prepare(const Gpu& gpu, const AttentionGradient& gradient, const Operation& operation);
 
-/// Runs on the host, for what the GPU has no kernel for.
-Step host_step(const Gpu& gpu, const Operation& operation);
+/// Whether prepare() has a kernel for the operation.
+bool has_kernel(const Gpu& gpu, const Elementwise& elementwise, const Operation& operation);
+bool has_kernel(const Gpu& gpu, const Sample& sample, const Operation& operation);
+bool has_kernel(const Gpu& gpu, const FilterGradient& primitive, const Operation& operation);
+bool has_kernel(const Gpu& gpu, const MaxPoolGradient& primitive, const Operation& operation);
+bool has_kernel(const Gpu& gpu, const Attention& attention, const Operation& operation);
+bool has_kernel(const Gpu& gpu, const AttentionGradient& gradient, const Operation& operation);
+bool has_kernel(const Gpu& /*gpu*/, const auto& /*primitive*/, const Operation& /*operation*/) {
+  return true;
+}
 
 Activation activation_of(const Epilogue& epilogue);
 

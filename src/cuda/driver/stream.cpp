@@ -83,8 +83,12 @@ void Stream::call(FunctionRef<void(void*)> work) {
   }
 }
 
-void Stream::wait() const {
+void Stream::wait() {
   driver().check(driver().synchronize_stream(handle()), "run on the GPU");
+  for (const auto& [staged, target, bytes] : downloads_) {
+    std::memcpy(target, staged, bytes);
+  }
+  downloads_.clear();
 }
 
 void Stream::enter() {
@@ -106,7 +110,7 @@ void Stream::leave_running() {
   is_left_running_ = true;
 }
 
-void Stream::copy(const void* source, void* target, int64_t bytes) {
+void Stream::transfer(const void* source, void* target, int64_t bytes) {
   call([&](void* stream) {
     driver().check(driver().copy(target, source, bytes, stream), "copy GPU memory");
   });
@@ -123,25 +127,29 @@ std::byte* Stream::stage(int64_t bytes) {
 }
 
 /// The driver stages what is too large for the block, and its fixed cost no longer matters there.
-void Stream::upload(const void* host, void* device, int64_t bytes) {
+void Stream::upload(const void* host, Address target, int64_t bytes) {
   std::byte* staged = stage(bytes);
   if (staged == nullptr) {
-    copy(host, device, bytes);
+    transfer(host, target.pointer(), bytes);
     return;
   }
   for (int64_t first = 0; first < bytes; first += upload_piece_bytes) {
     const int64_t piece = std::min(upload_piece_bytes, bytes - first);
     std::memcpy(staged + first, static_cast<const std::byte*>(host) + first, piece);
-    copy(staged + first, static_cast<std::byte*>(device) + first, piece);
+    transfer(staged + first, (target + first).pointer(), piece);
   }
 }
 
-void Stream::download(const void* device, void* host, int64_t bytes) {
+void Stream::download(Address source, void* host, int64_t bytes) {
   std::byte* staged = stage(bytes);
-  copy(device, staged == nullptr ? host : staged, bytes);
+  transfer(source.pointer(), staged == nullptr ? host : staged, bytes);
   if (staged != nullptr) {
     downloads_.push_back({staged, host, bytes});
   }
+}
+
+void Stream::copy(Address source, Address target, int64_t bytes) {
+  transfer(source.pointer(), target.pointer(), bytes);
 }
 
 /// A graph cannot be launched into a capture of the caller's.
@@ -174,10 +182,6 @@ std::optional<StepFault> Stream::finish() {
   needs_wait_ = false;
   is_left_running_ = false;
   wait();
-  for (const auto& [staged, target, bytes] : downloads_) {
-    std::memcpy(target, staged, bytes);
-  }
-  downloads_.clear();
   // Mapped host memory has one address on both sides, so a run without a fault copies nothing.
   const Fault report = *fault();
   if (report.raised == 0) {

@@ -28,16 +28,15 @@ class Stream : public Queue {
   void launch(void* function, const Grid& grid, void** arguments);
   /// For a library. `work` is given the stream to start its work on.
   void call(FunctionRef<void(void*)> work);
-  /// Waits for the work so far, in the middle of a run.
-  void wait() const;
 
   void enter() override;
   void leave() noexcept override;
   void leave_running() override;
   bool is_callers() const override { return is_callers_; }
-  void copy(const void* source, void* target, int64_t bytes) override;
-  void upload(const void* host, void* device, int64_t bytes) override;
-  void download(const void* device, void* host, int64_t bytes) override;
+  void upload(const void* host, Address target, int64_t bytes) override;
+  void download(Address source, void* host, int64_t bytes) override;
+  void copy(Address source, Address target, int64_t bytes) override;
+  void wait() override;
   bool can_replay() const override;
   Recording record(FunctionRef<void()> work) override;
   bool has_fault() const override { return fault()->raised != 0; }
@@ -54,6 +53,7 @@ class Stream : public Queue {
   Fault* fault() const { return static_cast<Fault*>(pinned_.get()); }
   /// Room in the pinned block until the next finish(); null if there is too little.
   std::byte* stage(int64_t bytes);
+  void transfer(const void* source, void* target, int64_t bytes);
   void clear();
 
   PhysicalDevice& device_;

@@ -56,11 +56,15 @@ extern "C" __global__ void __launch_bounds__(block_threads)
                      program_struct(program, "Program"), lane_count(program));
 }
 
+bool has_kernel(const Gpu& /*gpu*/, const Elementwise& elementwise,
+                const Operation& /*operation*/) {
+  return std::cmp_less_equal(
+      std::ranges::count(elementwise.program->instructions, Opcode::input, &Instruction::opcode),
+      max_program_loads);
+}
+
 Step prepare(const Gpu& gpu, const Elementwise& elementwise, const Operation& operation) {
   const ProgramCall call(operation);
-  if (call.load_count() > max_program_loads) {
-    return host_step(gpu, operation);
-  }
   const Program& program = *elementwise.program;
   const int lanes = lane_count(program);
   const Kernel kernel = holds_many_columns(operation, lanes)

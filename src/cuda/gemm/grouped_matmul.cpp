@@ -70,7 +70,7 @@ Step prepare(const Gpu& gpu, const GroupedMatMul& /*primitive*/, const Operation
   }
   const auto run = [=](const Launch& launch) {
     GroupedMatMulArguments arguments = bind(fixed, launch);
-    arguments.tiles = static_cast<GroupTile*>(launch.scratch);
+    arguments.tiles = launch.scratch.pointer<GroupTile>();
     arguments.order = reinterpret_cast<Index*>(arguments.tiles + fixed.tile_count);
     sorter.run(launch, arguments.choices, arguments.order, arguments.order + fixed.places);
     list_tiles.launch(launch, arguments);

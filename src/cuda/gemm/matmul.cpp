@@ -26,8 +26,8 @@ Step prepare_plain(const Gpu& gpu, const Operation& operation) {
   const Kernel kernel(gpu.device, "cuda/gemm/matmul.cu", output.type, "multiply", output.size());
   return {[=](const Launch& launch) {
     MatMulArguments arguments = fixed;
-    arguments.left.data = launch.addresses.inputs[0];
-    arguments.right.data = launch.addresses.inputs[1];
+    arguments.left.data = launch.addresses.inputs[0].pointer();
+    arguments.right.data = launch.addresses.inputs[1].pointer();
     arguments.output = launch.addresses.output();
     kernel.launch(launch, arguments);
   }};
@@ -84,7 +84,7 @@ std::optional<Step> prepare_with_addends(const Gpu& gpu, Gemm::Problem problem,
   const Gemm gemm(gpu, problem);
   const auto run = [gemm](const Launch& launch) {
     const Addresses at = launch.addresses;
-    gemm.run(launch, at.input(0), at.input(1), at.output(), launch.scratch,
+    gemm.run(launch, at.input(0), at.input(1), at.output(), launch.scratch.pointer(),
              {at.input(Epilogue::bias), at.input(Epilogue::residual)});
   };
   const Step step{run, gemm.workspace_bytes()};
@@ -157,7 +157,8 @@ Step prepare_blas(const Gpu& gpu, const Epilogue& epilogue, const Operation& ope
         const Gemm& gemm = first + at_once <= length ? whole : rest;
         gemm.run(launch, launch.addresses.input<std::byte>(0) + offset(batches[0]),
                  launch.addresses.input<std::byte>(1) + offset(batches[1]),
-                 launch.addresses.output<std::byte>() + offset(batches[2]), launch.scratch);
+                 launch.addresses.output<std::byte>() + offset(batches[2]),
+                 launch.scratch.pointer());
       }
     }
   };
@@ -235,7 +236,7 @@ std::optional<Step> join_widened_matmul(const Gpu& gpu, std::span<const Link> ch
   const auto run = [gemm, &first, &next](const Launch& launch) {
     const Addresses at = launch.addresses;
     gemm.run(launch, at.input(0), at.input(1), addresses_after(first, next, at).output(),
-             launch.scratch);
+             launch.scratch.pointer());
   };
   return Step{.run = run, .scratch_bytes = gemm.workspace_bytes(), .operation_count = 2};
 }

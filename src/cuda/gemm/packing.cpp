@@ -89,7 +89,8 @@ Step prepare_packing(const Gpu& gpu, const PackedForm& form) {
 
 void pack(const Gpu& gpu, const PackedForm& form, Queue& queue, void* source, void* target) {
   const PhysicalDevice::Scope scope(gpu.device);
-  prepare_packing(gpu, form).run({{&source, &target}, nullptr, queue, nullptr});
+  const std::array<Address, 2> addresses = {{{source}, {target}}};
+  prepare_packing(gpu, form).run({{addresses.data(), &addresses[1]}, {}, queue, nullptr});
   queue.finish();
 }
 

@@ -9,14 +9,15 @@ std::string sample_source(ElementType type, int64_t axes) {
   return fmt::format("#define AXES {}\n{}", axes, module_source("cuda/image/sample.cu", type));
 }
 
+bool has_kernel(const Gpu& /*gpu*/, const Sample& /*sample*/, const Operation& operation) {
+  return operation.inputs[1].shape[2] <= max_window_axes;
+}
+
 Step prepare(const Gpu& gpu, const Sample& sample, const Operation& operation) {
   const Layout& image = operation.inputs[0];
   const Layout& points = operation.inputs[1];
   const Layout& output = operation.output();
   const int64_t axes = points.shape[2];
-  if (axes > max_window_axes) {
-    return host_step(gpu, operation);
-  }
   // Neighbouring threads write neighbouring elements.
   const auto in_memory_order = [&](int64_t batch, int64_t point, int64_t channel) {
     return output.strides[2] == 1 ? Shape{batch, point, channel} : Shape{batch, channel, point};
@@ -40,8 +41,8 @@ Step prepare(const Gpu& gpu, const Sample& sample, const Operation& operation) {
                       output.size() / fixed.parts);
   return {[=](const Launch& launch) {
     SampleArguments arguments = fixed;
-    arguments.image.data = launch.addresses.inputs[0];
-    arguments.points.data = launch.addresses.inputs[1];
+    arguments.image.data = launch.addresses.inputs[0].pointer();
+    arguments.points.data = launch.addresses.inputs[1].pointer();
     arguments.output.data = launch.addresses.output();
     kernel.launch(launch, arguments);
   }};

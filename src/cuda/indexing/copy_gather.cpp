@@ -39,7 +39,7 @@ std::optional<Step> prepare_transpose(const Gpu& gpu, Layout input, Layout outpu
   const Kernel kernel = moving_kernel(gpu, output.type, "transpose", tiles * block_threads);
   return Step{[=](const Launch& launch) {
     TransposeArguments arguments = fixed;
-    arguments.batch.input.data = launch.addresses.inputs[0];
+    arguments.batch.input.data = launch.addresses.inputs[0].pointer();
     arguments.batch.output.data = launch.addresses.output();
     kernel.launch(launch, arguments);
   }};
@@ -95,7 +95,7 @@ Step prepare(const Gpu& gpu, const Copy& /*copy*/, const Operation& operation) {
                             strided(output.strides)};
   return {[=](const Launch& launch) {
     CopyArguments arguments = fixed;
-    arguments.input.data = launch.addresses.inputs[0];
+    arguments.input.data = launch.addresses.inputs[0].pointer();
     arguments.output.data = launch.addresses.output();
     kernel.launch(launch, arguments);
   }};
@@ -121,8 +121,8 @@ Step prepare(const Gpu& gpu, const Gather& gather, const Operation& operation) {
                     threads_for_lanes(output.shape, shares_indices ? wide_lanes(output.type) : 1));
   return {[=](const Launch& launch) {
     GatherArguments arguments = fixed;
-    arguments.data.data = launch.addresses.inputs[0];
-    arguments.indices.data = launch.addresses.inputs[1];
+    arguments.data.data = launch.addresses.inputs[0].pointer();
+    arguments.indices.data = launch.addresses.inputs[1].pointer();
     arguments.output = launch.addresses.output();
     arguments.fault = Stream::of(launch).fault_channel(launch);
     kernel.launch(launch, arguments);

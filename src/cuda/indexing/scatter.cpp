@@ -102,8 +102,8 @@ std::pair<ScatterArguments, Extents> arguments_of(const Problem& problem) {
 }
 
 ScatterArguments bind(ScatterArguments arguments, const Launch& launch) {
-  arguments.updates.data = launch.addresses.inputs[0];
-  arguments.indices.data = launch.addresses.inputs[1];
+  arguments.updates.data = launch.addresses.inputs[0].pointer();
+  arguments.indices.data = launch.addresses.inputs[1].pointer();
   arguments.output = launch.addresses.output();
   arguments.fault = Stream::of(launch).fault_channel(launch);
   return arguments;
@@ -142,7 +142,7 @@ Step prepare(const Gpu& gpu, const Scatter& scatter, const Operation& operation)
       table <= std::max<int64_t>(small_table, most_slots_per_claim * claims.count)) {
     const auto run = [=](const Launch& launch) {
       ScatterArguments arguments = bind(fixed, launch);
-      arguments.winners = static_cast<unsigned long long*>(launch.scratch);
+      arguments.winners = static_cast<unsigned long long*>(launch.scratch.pointer());
       clear_claims.launch(launch, visiting(claims, arguments));
       make_claims.launch(launch, visiting(claims, arguments));
       apply_winners.launch(launch, arguments);
@@ -151,7 +151,7 @@ Step prepare(const Gpu& gpu, const Scatter& scatter, const Operation& operation)
   }
   const auto run = [=](const Launch& launch) {
     ScatterArguments arguments = bind(fixed, launch);
-    arguments.slots = static_cast<Index*>(launch.scratch);
+    arguments.slots = launch.scratch.pointer<Index>();
     arguments.order = arguments.slots + claims.count;
     list_slots.launch(launch, visiting(claims, arguments));
     sorter.run(launch, arguments.slots, arguments.order, arguments.order + claims.count);

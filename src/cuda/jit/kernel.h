@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/device/links.h"
 #include "cuda/driver/stream.h"
 #include "cuda/gemm/tile_choice.h"
 
@@ -8,8 +9,6 @@ namespace tenon::cuda {
 /// What a step has to work with.
 struct Gpu {
   PhysicalDevice& device;
-  /// For what the GPU has no kernel for.
-  Device& host;
   bool use_tf32;
   /// The GPU's, or the lower one that TENON_GPU_ISA names. It decides among kernels.
   int capability;

@@ -200,7 +200,7 @@ void ProgramCall::bind(Addresses addresses, ProgramOperands& operands) const {
   operands.output = addresses.output();
   for (size_t index = 0; index < loads_.size(); ++index) {
     operands.inputs[index] = loads_[index].second;
-    operands.inputs[index].data = addresses.inputs[loads_[index].first];
+    operands.inputs[index].data = addresses.inputs[loads_[index].first].pointer();
   }
 }
 

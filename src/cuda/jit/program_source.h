@@ -42,7 +42,6 @@ class ProgramCall {
  public:
   explicit ProgramCall(const Operation& operation, std::optional<size_t> linked = std::nullopt);
 
-  size_t load_count() const { return loads_.size(); }
   /// Whether `lanes` elements, from any multiple of that on, lie along the last axis.
   bool has_whole_lanes(int64_t lanes) const;
   void bind(Addresses addresses, ProgramOperands& operands) const;

@@ -160,17 +160,18 @@ Step prepare_many_rows(const Gpu& gpu, const Epilogue& epilogue, const Operation
   const auto run = [=, weights = problem.weights](const Launch& launch) {
     for (int64_t first = 0; first < columns; first += piece) {
       const int64_t count = std::min(piece, columns - first);
-      dequantize.launch(launch, DequantizeArguments{located(weights, launch), launch.scratch,
-                                                    first / block_tile_columns,
-                                                    ceil_div(count, block_tile_columns)});
+      dequantize.launch(
+          launch,
+          DequantizeArguments{located(weights, launch), launch.scratch.pointer(),
+                              first / block_tile_columns, ceil_div(count, block_tile_columns)});
       const auto addend = [&](size_t input) -> const void* {
         const auto* start = launch.addresses.input<std::byte>(input);
         return adds && start != nullptr ? start + first * width : nullptr;
       };
       const Gemm& gemm = count == piece ? whole : rest;
-      gemm.run(launch, launch.addresses.input(0), launch.scratch,
+      gemm.run(launch, launch.addresses.input(0), launch.scratch.pointer(),
                launch.addresses.output<std::byte>() + first * width,
-               static_cast<std::byte*>(launch.scratch) + weight_bytes,
+               launch.scratch.pointer<std::byte>() + weight_bytes,
                {addend(Epilogue::bias), addend(Epilogue::residual)});
     }
   };

@@ -188,9 +188,9 @@ Step prepare_tiles(const Gpu& gpu, const Operation& operation, QuantizedArgument
   const Kernel pad(gpu.device, source, "pad_channels", pixels * vectors);
   const auto run = [=](const Launch& launch) {
     QuantizedArguments a = located(fixed, launch.addresses);
-    pad.launch(launch, PadChannelsArguments{a.input, a.input_zero_point, launch.scratch, pixels,
-                                            channels, vectors});
-    a.input = launch.scratch;
+    pad.launch(launch, PadChannelsArguments{a.input, a.input_zero_point, launch.scratch.pointer(),
+                                            pixels, channels, vectors});
+    a.input = launch.scratch.pointer();
     multiply.launch(launch, a);
   };
   return {run, pixels * fixed.channels};

@@ -63,7 +63,7 @@ RecurrenceArguments arguments_of(const Recurrence& recurrence, const Operation& 
 /// The scratch holds three arrays of `state_bytes`.
 RecurrenceArguments bind(RecurrenceArguments a, const Launch& launch, int64_t state_bytes) {
   const Addresses at = launch.addresses;
-  auto* scratch = static_cast<std::byte*>(launch.scratch);
+  auto* scratch = launch.scratch.pointer<std::byte>();
   a.projected = at.input(Recurrence::projected);
   a.lengths = at.input<int>(Recurrence::lengths);
   a.initial_hidden = at.input(Recurrence::initial_hidden);

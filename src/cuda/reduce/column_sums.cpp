@@ -53,7 +53,7 @@ Step prepare_sums(const Gpu& gpu, const Operation* before, const Operation& oper
     a.gradient = at.input(0);
     a.values = at.input(takes_moments ? 0 : 1);
     a.means = takes_moments ? nullptr : at.input(2);
-    a.parts = launch.scratch;
+    a.parts = launch.scratch.pointer();
     a.outputs[0] = at.output(0);
     a.outputs[1] = at.output(1);
     sum.launch(launch, a, operands);

@@ -117,7 +117,7 @@ Step prepare_reduce(const Gpu& gpu, const Joined& joined, const std::string& sou
   const Kernel combine(gpu.device, source, "combine_parts", results * warp_threads);
   const auto run = [=](const Launch& launch) {
     ReduceArguments arguments = a;
-    arguments.parts = launch.scratch;
+    arguments.parts = launch.scratch.pointer();
     joined.launch(reduce, launch, arguments);
     if (arguments.splits > 1) {
       joined.launch(combine, launch, arguments);

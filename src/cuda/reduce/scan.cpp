@@ -40,7 +40,7 @@ Step prepare(const Gpu& gpu, const Scan& scan, const Operation& operation) {
     ScanArguments arguments = fixed;
     arguments.input = launch.addresses.input(0);
     arguments.output = launch.addresses.output();
-    arguments.part_totals = launch.scratch;
+    arguments.part_totals = launch.scratch.pointer();
     if (arguments.parts > 1) {
       total_parts.launch(launch, arguments);
     }

@@ -75,7 +75,8 @@ Step prepare(const Gpu& gpu, const Sort& sort, const Operation& operation) {
   const Sorter sorter(gpu, sort, input.type, input.shape[0], input.shape[1],
                       operation.output().shape[1]);
   const auto run = [sorter](const Launch& launch) {
-    sorter.run(launch, launch.addresses.input(0), launch.addresses.output<Index>(), launch.scratch);
+    sorter.run(launch, launch.addresses.input(0), launch.addresses.output<Index>(),
+               launch.scratch.pointer());
   };
   return {run, sorter.scratch_bytes()};
 }

@@ -45,9 +45,17 @@ Step prepare_norm(const Gpu& gpu, const Operation* before, const Operation& oper
       call->bind(at, operands);
       at = addresses_after(*before, operation, at);
     }
-    const NormGradientArguments a{at.input(0),  at.input(1),       at.input(2),       at.output(0),
-                                  at.output(1), at.output(2),      launch.scratch,    rows,
-                                  length,       primitive.epsilon, primitive.centered};
+    const NormGradientArguments a{at.input(0),
+                                  at.input(1),
+                                  at.input(2),
+                                  at.output(0),
+                                  at.output(1),
+                                  at.output(2),
+                                  launch.scratch.pointer(),
+                                  rows,
+                                  length,
+                                  primitive.epsilon,
+                                  primitive.centered};
     differentiate.launch(launch, a, operands);
     sum.launch(launch, a);
   };
@@ -96,7 +104,7 @@ Step prepare(const Gpu& gpu, const CrossEntropyGradient& /*primitive*/,
   return {[=](const Launch& launch) {
     CrossEntropyArguments a = fixed;
     a.scores = launch.addresses.input(0);
-    a.log_sums = launch.addresses.inputs[1];
+    a.log_sums = launch.addresses.inputs[1].pointer();
     a.labels = launch.addresses.input<Index>(2);
     a.factors = launch.addresses.input(3);
     a.gradient = launch.addresses.output();

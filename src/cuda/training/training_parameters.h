@@ -73,7 +73,7 @@ struct HeadRows {
 
 /// A block has this many queries or keys of its own, 16 for each warp.
 constexpr int own_positions = 64;
-constexpr int dropout_attention_threads = own_positions / 16 * warp_threads;
+constexpr int flash_training_threads = own_positions / 16 * warp_threads;
 
 /// How many of the other kind it takes at a time.
 constexpr int walked_positions(int head_size, int element_bytes) {
@@ -83,13 +83,13 @@ constexpr int walked_positions(int head_size, int element_bytes) {
 /// Rows in shared memory have this many elements to spare, to spread them over the banks.
 constexpr int tile_padding = 8;
 
-constexpr int dropout_attention_stage_bytes(int head_size, int element_bytes, bool is_masked) {
+constexpr int flash_training_stage_bytes(int head_size, int element_bytes, bool is_masked) {
   const int walked = walked_positions(head_size, element_bytes);
   const int mask = is_masked ? own_positions * (walked + tile_padding) : 0;
   return element_bytes * (2 * walked * (head_size + tile_padding) + mask) + 3 * 4 * walked;
 }
 
-struct DropoutAttentionArguments {
+struct FlashTrainingArguments {
   HeadRows query;
   HeadRows key;
   HeadRows value;

@@ -33,6 +33,24 @@ View as_int32(Recorder& recorder, const View& lengths) {
 
 }  // namespace
 
+std::vector<View> arrange(Recorder& recorder, const AttentionOperands& operands) {
+  Shape shape = operands.query.shape;
+  shape[3] = operands.key.shape[2];
+  return {with_dense_rows(recorder, operands.query),
+          with_dense_rows(recorder, operands.key),
+          with_dense_rows(recorder, operands.value),
+          with_dense_rows(recorder, broadcast_to(operands.mask, shape)),
+          recorder.dense(operands.sinks),
+          as_int32(recorder, operands.key_lengths),
+          as_int32(recorder, operands.query_lengths),
+          recorder.dense(operands.block_rows),
+          recorder.dense(operands.block_columns),
+          with_dense_rows(recorder, operands.new_key),
+          with_dense_rows(recorder, operands.new_value),
+          recorder.dense(operands.row_keys),
+          recorder.dense(operands.column_keys)};
+}
+
 View attend(Recorder& recorder, Attention attention, const AttentionOperands& operands) {
   Shape shape = operands.query.shape;
   const int64_t keys = operands.key.shape[2];
@@ -42,18 +60,7 @@ View attend(Recorder& recorder, Attention attention, const AttentionOperands& op
       *bound = Attention::unbounded;
     }
   }
-  shape[3] = keys;
-  const std::vector<View> inputs = {with_dense_rows(recorder, operands.query),
-                                    with_dense_rows(recorder, operands.key),
-                                    with_dense_rows(recorder, operands.value),
-                                    with_dense_rows(recorder, broadcast_to(operands.mask, shape)),
-                                    recorder.dense(operands.sinks),
-                                    as_int32(recorder, operands.key_lengths),
-                                    as_int32(recorder, operands.query_lengths),
-                                    recorder.dense(operands.block_rows),
-                                    recorder.dense(operands.block_columns),
-                                    with_dense_rows(recorder, operands.new_key),
-                                    with_dense_rows(recorder, operands.new_value)};
+  const std::vector<View> inputs = arrange(recorder, operands);
   shape[3] = operands.value.shape[3];
   View result = recorder.allocate(operands.query.type, shape, {0, 2, 1, 3});
   recorder.emit(attention, inputs, result);

@@ -21,7 +21,12 @@ struct AttentionOperands {
   /// With these, `key` and `value` are written to, so they must be the operator's own buffers.
   View new_key{};
   View new_value{};
+  View row_keys{};
+  View column_keys{};
 };
+
+/// The primitive's inputs, copied only where they do not lie as it asks.
+std::vector<View> arrange(Recorder& recorder, const AttentionOperands& operands);
 
 /// Returns [batch, heads, queries, value head size]. The heads lie innermost in memory, so joining
 /// them afterwards is free.

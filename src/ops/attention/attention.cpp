@@ -255,7 +255,8 @@ class Expansion {
         nullptr};
     Value* heads =
         may_fuse && softcap == 0 && values->fact.shape.value()[3] == head_size
-            ? builder_.add_node(*find_operator(dropout_attention_operator), operands, attributes, 2)
+            ? builder_
+                  .add_node(*find_operator(training_attention_operator), operands, attributes, 2)
                   .outputs[0]
             : expand_attention(builder_, operands, attributes, softcap);
     if (inputs_[query]->fact.rank() == 3) {

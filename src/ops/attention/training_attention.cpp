@@ -1,8 +1,8 @@
-// Attention for training, and its gradient. Their inputs are those of the primitives
-// DropoutAttention and AttentionGradient. A model gives a seed in place of the dropout's keys.
+// Attention with dropout and a gradient. A model gives a seed in place of the dropout's keys.
 
 #include "ops/attention/training_attention.h"
 
+#include "ops/attention/attend.h"
 #include "ops/autodiff/backward.h"
 #include "ops/framework/expectations.h"
 #include "ops/framework/lowering.h"
@@ -13,11 +13,13 @@
 namespace tenon {
 namespace {
 
-using Input = DropoutAttention::Input;
+using Input = TrainingAttention;
 
-DropoutAttention primitive_of(const Attributes& attributes) {
-  return {attributes.required<float>("scale"), attributes.flag("is_causal"),
-          attributes.real("ratio", 0)};
+Attention primitive_of(const Attributes& attributes) {
+  return {.scale = attributes.required<float>("scale"),
+          .mask_hides_keys = true,
+          .keys_after = attributes.flag("is_causal") ? 0 : Attention::unbounded,
+          .dropout_ratio = attributes.real("ratio", 0)};
 }
 
 Value* size_of_axes(Builder& builder, Value* value, int64_t first, int64_t end) {
@@ -25,7 +27,7 @@ Value* size_of_axes(Builder& builder, Value* value, int64_t first, int64_t end) 
 }
 
 void import_attention(Import& node) {
-  check_dropout_ratio(primitive_of(node.attributes).ratio);
+  check_dropout_ratio(primitive_of(node.attributes).dropout_ratio);
   Builder& builder = node.builder;
   Value* seed = node.input(Input::row_keys);
   node.inputs.resize(Input::input_count);
@@ -55,7 +57,7 @@ void attention_shape(Inference& inference) {
   const Dims& query = inference.shape(Input::query);
   const Dims& key = inference.shape(Input::key);
   if (query.size() != 4 || key.size() != 4 || query[3] == 0) {
-    reject("its inputs must be [batch, heads, positions, depth], with a depth above 0");
+    reject("its inputs must be [batch, heads, positions, head size], with a head size above 0");
   }
   const Dims expected = {query[0], query[1], key[2], query[3]};
   expect_shape(inference, Input::key, "key", expected);
@@ -85,23 +87,12 @@ View allocate_heads(Recorder& recorder, const View& like) {
 
 std::vector<View> arrange_inputs(const Lowering& lowering) {
   Recorder& recorder = lowering.recorder;
-  std::vector<View> inputs;
-  for (const size_t input : {Input::query, Input::key, Input::value}) {
-    inputs.push_back(as_whole_rows(recorder, lowering.input(input)));
-  }
-  Shape scores = inputs[Input::query].shape;
-  scores[3] = inputs[Input::key].shape[2];
-  View mask = broadcast_to(lowering.input(Input::mask), scores);
-  if (mask.is_present() && mask.stride(-1) != 1) {
-    Shape distinct = lowering.input(Input::mask).shape;
-    distinct.resize(std::max<size_t>(distinct.size(), 1));
-    distinct.back() = scores[3];
-    mask =
-        broadcast_to(recorder.dense(broadcast_to(lowering.input(Input::mask), distinct)), scores);
-  }
-  inputs.insert(inputs.end(), {mask, recorder.dense(lowering.input(Input::row_keys)),
-                               recorder.dense(lowering.input(Input::column_keys))});
-  return inputs;
+  return arrange(recorder, {.query = as_whole_rows(recorder, lowering.input(Input::query)),
+                            .key = as_whole_rows(recorder, lowering.input(Input::key)),
+                            .value = as_whole_rows(recorder, lowering.input(Input::value)),
+                            .mask = lowering.input(Input::mask),
+                            .row_keys = lowering.input(Input::row_keys),
+                            .column_keys = lowering.input(Input::column_keys)});
 }
 
 void lower_attention(Lowering& lowering) {
@@ -136,10 +127,9 @@ void gradient_shape(Inference& inference) {
 void lower_gradient(Lowering& lowering) {
   Recorder& recorder = lowering.recorder;
   std::vector<View> inputs = arrange_inputs(lowering);
-  inputs.insert(inputs.end(),
-                {as_whole_rows(recorder, lowering.input(AttentionGradient::result)),
-                 recorder.dense(lowering.input(AttentionGradient::log_sums)),
-                 as_whole_rows(recorder, lowering.input(AttentionGradient::result_gradient))});
+  inputs.insert(inputs.end(), {as_whole_rows(recorder, lowering.input(Input::result)),
+                               recorder.dense(lowering.input(Input::log_sums)),
+                               as_whole_rows(recorder, lowering.input(Input::result_gradient))});
   for (const size_t input : {Input::query, Input::key, Input::value}) {
     lowering.results.push_back(allocate_heads(recorder, inputs[input]));
   }
@@ -154,7 +144,7 @@ Value* add_causal_mask(Builder& builder, Value* scores, Value* hidden) {
 }
 
 constexpr auto operators = std::to_array<Operator>({
-    {.name = dropout_attention_operator,
+    {.name = training_attention_operator,
      .min_inputs = 3,
      .max_inputs = 5,
      .attributes = "is_causal ratio scale site",
@@ -175,7 +165,7 @@ constexpr auto operators = std::to_array<Operator>({
 
 Value* expand_attention(Builder& builder, const std::vector<Value*>& inputs,
                         const Attributes& attributes, float softcap) {
-  const DropoutAttention attention = primitive_of(attributes);
+  const Attention attention = primitive_of(attributes);
   const ElementType type = inputs[Input::query]->fact.type;
   const ElementType wide = working_type(type);
   Value* zero = builder.scalar(wide, 0);
@@ -195,7 +185,7 @@ Value* expand_attention(Builder& builder, const std::vector<Value*>& inputs,
     scores = builder.add("Mul", {builder.add("Tanh", {builder.add("Div", {scores, cap})}), cap});
   }
 
-  Value* mask = attention.is_causal ? add_causal_mask(builder, products, hidden) : nullptr;
+  Value* mask = attention.is_causal() ? add_causal_mask(builder, products, hidden) : nullptr;
   Value* is_blind = nullptr;
   if (inputs[Input::mask] != nullptr) {
     Value* given =
@@ -210,7 +200,7 @@ Value* expand_attention(Builder& builder, const std::vector<Value*>& inputs,
       builder.add("Softmax", {mask == nullptr ? scores : builder.add("Add", {scores, mask})});
   if (inputs[Input::row_keys] != nullptr) {
     weights = add_dropout(builder, weights, {inputs[Input::row_keys], inputs[Input::column_keys]},
-                          attention.ratio);
+                          attention.dropout_ratio);
   }
   Value* result = builder.add("MatMul", {builder.cast(weights, type), inputs[Input::value]});
   return is_blind == nullptr ? result

@@ -4,7 +4,23 @@
 
 namespace tenon {
 
-inline constexpr std::string_view dropout_attention_operator = "ai.tenon.Attention";
+inline constexpr std::string_view training_attention_operator = "ai.tenon.Attention";
+
+/// That operator's inputs. Its gradient has the last three too.
+struct TrainingAttention {
+  enum : std::uint8_t {
+    query,
+    key,
+    value,
+    mask,
+    row_keys,
+    column_keys,
+    result,
+    log_sums,
+    result_gradient
+  };
+  static constexpr size_t input_count = result;
+};
 
 /// That operator's result from ordinary operators, with a matrix of scores. A softcap is as in
 /// primitives/attention.h.

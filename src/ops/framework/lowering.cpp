@@ -103,13 +103,11 @@ std::vector<Tensor> evaluate(const Node& node, const Inference& facts) {
       buffers[index] = allocate_host(recorder.buffer_bytes()[index]);
     }
   }
-  const auto address_of = [&](Place place) -> void* {
-    return place.buffer < 0
-               ? nullptr
-               : static_cast<std::byte*>(buffers[place.buffer].get()) + place.byte_offset;
+  const auto address_of = [&](Place place) {
+    return place.buffer < 0 ? Address() : Address{buffers[place.buffer].get(), place.byte_offset};
   };
   for (const RecordedOperation& recorded : recorder.operations()) {
-    std::vector<void*> addresses(recorded.places.size());
+    std::vector<Address> addresses(recorded.places.size());
     std::ranges::transform(recorded.places, addresses.begin(), address_of);
     reference::run(recorded.operation,
                    {addresses.data(), addresses.data() + recorded.operation.inputs.size()});
@@ -117,7 +115,7 @@ std::vector<Tensor> evaluate(const Node& node, const Inference& facts) {
 
   std::vector<Tensor> outputs;
   for (const View& result : results) {
-    void* data = address_of({result.buffer, result.offset * width_of(result.type)});
+    void* data = address_of({result.buffer, result.offset * width_of(result.type)}).pointer();
     outputs.push_back(Tensor::borrow(result.type, result.shape, data, buffers[result.buffer]));
     if (result.type == ElementType::string) {
       // Its text still belongs to the inputs.

@@ -10,12 +10,6 @@
 
 namespace tenon {
 
-/// A place in one of a recording's buffers. `buffer` is -1 for an operand that is left out.
-struct Place {
-  int buffer = -1;
-  int64_t byte_offset = 0;
-};
-
 struct RecordedOperation {
   Operation operation;
   /// The inputs' places, then the outputs'.

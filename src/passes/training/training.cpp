@@ -165,7 +165,7 @@ bool restate_standard_attention(Rewrite& rewrite) {
 /// by way of spare columns of zeros. If there is none, it becomes ordinary operators.
 bool fit_attention_to_kernels(Rewrite& rewrite) {
   const Node& node = rewrite.node;
-  if (!is_operator(node, dropout_attention_operator)) {
+  if (!is_operator(node, training_attention_operator)) {
     return false;
   }
   const Fact& result = node.output()->fact;
@@ -185,11 +185,11 @@ bool fit_attention_to_kernels(Rewrite& rewrite) {
   }
   std::vector<Value*> inputs = node.inputs;
   for (const size_t input :
-       {DropoutAttention::query, DropoutAttention::key, DropoutAttention::value}) {
+       {TrainingAttention::query, TrainingAttention::key, TrainingAttention::value}) {
     inputs[input] =
         with_spares(builder, builder.cast(inputs[input], type), -1, wide - head_size.value());
   }
-  if (Value*& mask = inputs[DropoutAttention::mask]; mask != nullptr) {
+  if (Value*& mask = inputs[TrainingAttention::mask]; mask != nullptr) {
     mask = builder.cast(mask, type);
   }
   Value* attended = builder.add_node(*node.op, inputs, node.attributes, 2).outputs[0];

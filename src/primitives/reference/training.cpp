@@ -1,14 +1,12 @@
 #include <cmath>
 #include <numeric>
 
-#include "primitives/dropout.h"
 #include "primitives/reference.h"
 
 namespace tenon::reference {
 namespace {
 
 using Numbers = CountedVector<double>;
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 Numbers read(const Operation& operation, Addresses addresses, size_t input) {
   return read_all<double>(operation.inputs[input], addresses.input(input));
@@ -17,12 +15,6 @@ Numbers read(const Operation& operation, Addresses addresses, size_t input) {
 void write(const Operation& operation, Addresses addresses, size_t output, const Numbers& values) {
   if (operation.outputs[output].is_present()) {
     write_all(operation.outputs[output], addresses.output(output), values);
-  }
-}
-
-void add_scaled(double* target, const double* source, double factor, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    target[i] += source[i] * factor;
   }
 }
 
@@ -38,62 +30,6 @@ double log_sum_exp(std::span<const double> row) {
     sum += std::exp(value - largest);
   }
   return largest + std::log(sum);
-}
-
-/// The rows of all heads are numbered in turn.
-struct AttentionRows {
-  AttentionRows(const DropoutAttention& primitive, const Operation& operation, Addresses addresses)
-      : attention(primitive),
-        query(read(operation, addresses, DropoutAttention::query)),
-        key(read(operation, addresses, DropoutAttention::key)),
-        value(read(operation, addresses, DropoutAttention::value)),
-        mask(read(operation, addresses, DropoutAttention::mask)),
-        row_keys(read(operation, addresses, DropoutAttention::row_keys)),
-        column_keys(read(operation, addresses, DropoutAttention::column_keys)),
-        queries(operation.inputs[DropoutAttention::query].extent(2)),
-        keys(operation.inputs[DropoutAttention::key].extent(2)),
-        head_size(operation.inputs[DropoutAttention::key].extent(3)) {}
-
-  int64_t count() const { return std::ssize(query) / head_size; }
-  /// Where a row's key and value in this column start.
-  int64_t start_of(int64_t row, int64_t column) const {
-    return (row / queries * keys + column) * head_size;
-  }
-
-  Numbers scores(int64_t row) const {
-    Numbers result(keys, -infinity);
-    const int64_t seen = attention.is_causal ? std::min(keys, row % queries + 1) : keys;
-    for (int64_t column = 0; column < seen; ++column) {
-      const double product = dot(&query[row * head_size], &key[start_of(row, column)], head_size);
-      result[column] = product * attention.scale + (mask.empty() ? 0 : mask[row * keys + column]);
-    }
-    return result;
-  }
-
-  /// What dropout multiplies a weight by.
-  double kept(int64_t row, int64_t column) const {
-    if (row_keys.empty()) {
-      return 1;
-    }
-    const std::uint32_t draw = dropout_draw(static_cast<std::uint32_t>(row_keys[row]),
-                                            static_cast<std::uint32_t>(column_keys[column]));
-    return draw < dropout_threshold(attention.ratio) ? 0 : 1 / (1.0 - attention.ratio);
-  }
-
-  DropoutAttention attention;
-  Numbers query;
-  Numbers key;
-  Numbers value;
-  Numbers mask;
-  Numbers row_keys;
-  Numbers column_keys;
-  int64_t queries;
-  int64_t keys;
-  int64_t head_size;
-};
-
-double weight_of(double score, double log_sum) {
-  return score == -infinity ? 0 : std::exp(score - log_sum);
 }
 
 }  // namespace
@@ -201,53 +137,6 @@ void run(const ColumnSums& /*primitive*/, const Operation& operation, Addresses 
   }
   write(operation, addresses, 0, sums);
   write(operation, addresses, 1, products);
-}
-
-void run(const DropoutAttention& attention, const Operation& operation, Addresses addresses) {
-  const AttentionRows rows(attention, operation, addresses);
-  Numbers result(rows.query.size());
-  Numbers log_sums(rows.count());
-  for (int64_t row = 0; row < rows.count(); ++row) {
-    Interruption::check();
-    const Numbers scores = rows.scores(row);
-    log_sums[row] = log_sum_exp(scores);
-    for (int64_t column = 0; column < rows.keys; ++column) {
-      add_scaled(&result[row * rows.head_size], &rows.value[rows.start_of(row, column)],
-                 weight_of(scores[column], log_sums[row]) * rows.kept(row, column), rows.head_size);
-    }
-  }
-  write(operation, addresses, 0, result);
-  write(operation, addresses, 1, log_sums);
-}
-
-void run(const AttentionGradient& attention, const Operation& operation, Addresses addresses) {
-  const AttentionRows rows(attention.forward, operation, addresses);
-  const Numbers result = read(operation, addresses, AttentionGradient::result);
-  const Numbers log_sums = read(operation, addresses, AttentionGradient::log_sums);
-  const Numbers gradients = read(operation, addresses, AttentionGradient::result_gradient);
-  const int64_t head_size = rows.head_size;
-  Numbers of_query(rows.query.size());
-  Numbers of_key(rows.key.size());
-  Numbers of_value(rows.value.size());
-  for (int64_t row = 0; row < rows.count(); ++row) {
-    Interruption::check();
-    const Numbers scores = rows.scores(row);
-    const double* gradient = &gradients[row * head_size];
-    const double shift = dot(gradient, &result[row * head_size], head_size);
-    for (int64_t column = 0; column < rows.keys; ++column) {
-      const int64_t start = rows.start_of(row, column);
-      const double weight = weight_of(scores[column], log_sums[row]);
-      const double of_weight =
-          dot(gradient, &rows.value[start], head_size) * rows.kept(row, column);
-      const double of_product = weight * (of_weight - shift) * attention.forward.scale;
-      add_scaled(&of_query[row * head_size], &rows.key[start], of_product, head_size);
-      add_scaled(&of_key[start], &rows.query[row * head_size], of_product, head_size);
-      add_scaled(&of_value[start], gradient, weight * rows.kept(row, column), head_size);
-    }
-  }
-  write(operation, addresses, 0, of_query);
-  write(operation, addresses, 1, of_key);
-  write(operation, addresses, 2, of_value);
 }
 
 }  // namespace tenon::reference

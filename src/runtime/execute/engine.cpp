@@ -56,9 +56,8 @@ Engine::Engine(Graph graph, std::shared_ptr<Device> device, int threads,
   note_readers();
   if (!device_->shares_host_memory()) {
     note_device_readers();
-    note_overlap();
   }
-  if (device_->compiles_kernels()) {
+  if (device_->capabilities().compiles_kernels) {
     compile_kernels();
   }
 }
@@ -192,15 +191,6 @@ void Engine::note_device_readers() {
       states_[stage].outputs[index].stays_on_device =
           read_on_device.contains(value) && can_stay_on_device(value->fact);
     }
-  }
-}
-
-/// A decoder's first stage measures its mask, and the host need not wait for that: its results are
-/// read on the same queue, and it frees no memory, as its inputs are the caller's.
-void Engine::note_overlap() {
-  if (stages_.size() > 2) {
-    states_[0].is_left_running =
-        stages_[1].runs_on_host && states_[1].children.empty() && !stages_[2].runs_on_host;
   }
 }
 

@@ -17,12 +17,24 @@ class Engine {
   /// `threads` is for the operators that run on the host.
   Engine(Graph graph, std::shared_ptr<Device> device, int threads,
          std::vector<std::string> input_names, LoadedWeights& loaded);
+  /// For plan() and run_segment(), in place of run(). See cut_into_segments().
+  Engine(Graph graph, std::shared_ptr<Device> device, std::span<const size_t> output_counts,
+         std::vector<std::string> input_names, LoadedWeights loaded = {});
 
   /// The inputs must have the types and the fixed sizes that the graph declares. It is safe from
   /// many threads at once. No output shares memory with an input, a constant or another output.
   /// With a placement, it gives only the outputs that are wanted.
   std::vector<Datum> run(std::span<const Datum* const> inputs, Placement* placement = nullptr,
                          const RunOptions& options = {}) const;
+
+  /// All the segments are planned as one, so what passes between them keeps its layout and is not
+  /// copied, and a later one reuses the memory that is no longer needed.
+  std::shared_ptr<const Plan> plan(std::span<const Shape> input_shapes) const;
+  /// There is one of the device's buffers for each endpoint, which may be null if the segment does
+  /// not use it. On a queue of the caller's it does not wait, and a later call throws what its
+  /// steps have found.
+  void run_segment(const std::shared_ptr<const Plan>& plan, size_t segment,
+                   std::span<void* const> buffers) const;
 
   /// Waits for the runs that did not wait themselves, and throws what their steps found.
   void synchronize() const;
@@ -46,8 +58,6 @@ class Engine {
     std::vector<StageOutput> outputs;
     /// The slots that no later stage and no output needs.
     std::vector<size_t> spent_slots;
-    /// The run goes on without waiting for the device to finish it.
-    bool is_left_running = false;
     mutable PlanCache plans;
   };
   struct OutputSource {
@@ -66,7 +76,6 @@ class Engine {
   void note_node_inputs();
   void note_readers();
   void note_device_readers();
-  void note_overlap();
   void compile_kernels() const;
   std::vector<Datum> run(std::span<const Datum* const> inputs, Sharing sharing,
                          Placement* placement, const RunOptions& options) const;
@@ -88,8 +97,8 @@ class Engine {
 
   Graph graph_;
   std::shared_ptr<Device> device_;
-  int threads_;
-  const HostKernels* host_kernels_;
+  int threads_ = 1;
+  const HostKernels* host_kernels_ = nullptr;
   std::vector<std::string> input_names_;
   std::vector<Stage> stages_;
   Weights weights_;

@@ -70,9 +70,13 @@ class Engine::Run {
       }
       fetched_.clear();
       for (const size_t slot : engine_.states_[stage].spent_slots) {
+        if (runner_.slot_is_on_device[slot]) {
+          runner_.workspace.settle();
+        }
         computed_[slot - inputs_.size()] = {};
       }
     }
+    runner_.workspace.settle();
     std::vector<Datum> outputs;
     outputs.reserve(engine_.output_sources_.size());
     while (outputs.size() < engine_.output_sources_.size()) {
@@ -186,12 +190,12 @@ class Engine::Run {
     return endpoint_of(computed_.back().tensor(), runner_.slot_is_on_device.back());
   }
 
+  /// The host waits for the device only where it needs to, and at the end.
   Workspace::Ending ending_of(size_t stage) const {
-    if (engine_.states_[stage].is_left_running) {
+    if (stage + 1 < engine_.stages_.size()) {
       return Workspace::Ending::continues;
     }
-    const bool may_return =
-        placement_ != nullptr && !placement_->waits && stage + 1 == engine_.stages_.size();
+    const bool may_return = placement_ != nullptr && !placement_->waits;
     return may_return ? Workspace::Ending::may_return : Workspace::Ending::waits;
   }
 
@@ -207,7 +211,7 @@ class Engine::Run {
     for (size_t index = 0; index < plan->outputs.size(); ++index) {
       endpoints.push_back(place(plan->outputs[index], state, index));
     }
-    runner_.workspace.execute(plan, endpoints, ending_of(stage), options_);
+    runner_.workspace.execute(plan, plan->segments[0], endpoints, ending_of(stage), options_);
 
     for (Datum& result : std::span(computed_).subspan(first_result)) {
       // Steps move strings as plain bits, so the text still belongs to an input or a constant.
@@ -235,6 +239,8 @@ class Engine::Run {
     computation.kernels = engine_.host_kernels_;
     std::optional<Placement> inner;
     computation.subgraph_runner = [&](size_t index, std::span<const Datum* const> fed) {
+      // A subgraph has a queue of its own.
+      runner_.workspace.settle();
       if (host.is_branch() && !engine_.device_->shares_host_memory()) {
         inner = placement_of_branch(stage, fed);
       }

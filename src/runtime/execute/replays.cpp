@@ -9,31 +9,31 @@ constexpr int probation_runs = 16;
 
 }  // namespace
 
-void Replays::run(const std::shared_ptr<const Plan>& plan, std::span<std::byte* const> bases,
-                  Queue& queue, StepRunner run_steps) {
-  const size_t step_count = plan->steps.size();
-  if (step_count < least_recorded_steps || !queue.can_replay()) {
-    run_steps(0, step_count);
+void Replays::run(const std::shared_ptr<const Plan>& plan, const Plan::Segment& segment,
+                  std::span<const Address> bases, Queue& queue, StepRunner run_steps) {
+  if (segment.end_step - segment.first_step < least_recorded_steps || !queue.can_replay()) {
+    run_steps(segment.first_step, segment.end_step);
     return;
   }
   const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
-    return !entry.plan.owner_before(plan) && !plan.owner_before(entry.plan);
+    return entry.segment == &segment && !entry.plan.owner_before(plan) &&
+           !plan.owner_before(entry.plan);
   });
   if (found == entries_.end()) {
-    run_steps(0, step_count);
-    add_entry(plan, bases);
+    run_steps(segment.first_step, segment.end_step);
+    add_entry(plan, segment, bases);
     return;
   }
   entries_.splice(entries_.begin(), entries_, found);
   Entry& entry = entries_.front();
   note_moves(entry, bases);
-  size_t next = 0;
+  size_t next = segment.first_step;
   for (const auto& [first, end, recording] : entry.stretches) {
     run_steps(next, first);
     recording();
     next = end;
   }
-  run_steps(next, step_count);
+  run_steps(next, segment.end_step);
   // Now, while the device is busy.
   if (!entry.is_recorded) {
     record(entry, *plan, queue, run_steps);
@@ -43,11 +43,12 @@ void Replays::run(const std::shared_ptr<const Plan>& plan, std::span<std::byte* 
 
 /// Freeing a recording takes long, and a first run is slow enough. So it drops no entry that has
 /// one.
-void Replays::add_entry(const std::shared_ptr<const Plan>& plan,
-                        std::span<std::byte* const> bases) {
+void Replays::add_entry(const std::shared_ptr<const Plan>& plan, const Plan::Segment& segment,
+                        std::span<const Address> bases) {
   std::erase_if(entries_,
                 [](const Entry& entry) { return entry.stretches.empty() && entry.plan.expired(); });
-  entries_.push_front({plan, {bases.begin(), bases.end()}, std::vector<int>(bases.size())});
+  entries_.push_front(
+      {plan, &segment, {bases.begin(), bases.end()}, std::vector<int>(bases.size())});
 }
 
 /// The cache of plans is bounded, and so this is.
@@ -55,7 +56,7 @@ void Replays::drop_old_entries() {
   std::erase_if(entries_, [](const Entry& entry) { return entry.plan.expired(); });
 }
 
-void Replays::note_moves(Entry& entry, std::span<std::byte* const> bases) {
+void Replays::note_moves(Entry& entry, std::span<const Address> bases) {
   for (size_t base = 0; base < bases.size(); ++base) {
     int& probation = entry.probation[base];
     if (entry.bases[base] == bases[base]) {
@@ -81,14 +82,15 @@ void Replays::record(Entry& entry, const Plan& plan, Queue& queue, StepRunner ru
     const auto operands =
         std::span(plan.operands).subspan(planned.first_input, planned.operand_count);
     const bool scratch_has_moved =
-        planned.step->scratch_bytes > 0 && entry.probation[plan.scratch_base] > 0;
+        planned.step->scratch_bytes > 0 && entry.probation[plan.temporary_base] > 0;
     return !planned.step->waits && !scratch_has_moved && std::ranges::none_of(operands, has_moved);
   };
   entry.stretches.clear();
   entry.is_recorded = true;
-  for (size_t first = 0, end = 0; first < plan.steps.size(); first = end + 1) {
+  for (size_t first = entry.segment->first_step, end = 0; first < entry.segment->end_step;
+       first = end + 1) {
     end = first;
-    while (end < plan.steps.size() && can_record(plan.steps[end])) {
+    while (end < entry.segment->end_step && can_record(plan.steps[end])) {
       ++end;
     }
     if (end - first < least_recorded_steps) {

@@ -15,9 +15,9 @@ class Replays {
   /// Runs the steps from `first` up to `end`.
   using StepRunner = FunctionRef<void(size_t first, size_t end)>;
 
-  /// Runs all of a plan's steps, on memory at `bases`.
-  void run(const std::shared_ptr<const Plan>& plan, std::span<std::byte* const> bases, Queue& queue,
-           StepRunner run_steps);
+  /// Runs the steps of one of a plan's segments, on memory at `bases`.
+  void run(const std::shared_ptr<const Plan>& plan, const Plan::Segment& segment,
+           std::span<const Address> bases, Queue& queue, StepRunner run_steps);
 
  private:
   struct Stretch {
@@ -27,16 +27,18 @@ class Replays {
   };
   struct Entry {
     std::weak_ptr<const Plan> plan;
-    std::vector<std::byte*> bases;
+    const Plan::Segment* segment;
+    std::vector<Address> bases;
     /// For each base, how many more runs it must stay put for before recordings rely on it.
     std::vector<int> probation;
     std::vector<Stretch> stretches{};
     bool is_recorded = false;
   };
 
-  void add_entry(const std::shared_ptr<const Plan>& plan, std::span<std::byte* const> bases);
+  void add_entry(const std::shared_ptr<const Plan>& plan, const Plan::Segment& segment,
+                 std::span<const Address> bases);
   void drop_old_entries();
-  static void note_moves(Entry& entry, std::span<std::byte* const> bases);
+  static void note_moves(Entry& entry, std::span<const Address> bases);
   static void record(Entry& entry, const Plan& plan, Queue& queue, StepRunner run_steps);
 
   std::list<Entry> entries_;  // The most recent first.

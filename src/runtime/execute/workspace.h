@@ -24,14 +24,16 @@ class Workspace {
     waits,
     /// On a stream of the caller's.
     may_return,
-    /// Always. Another plan, or abandon(), must follow before its memory is freed.
+    /// Always. What it uses must be kept until settle() or abandon().
     continues,
   };
 
-  /// Runs a plan. `endpoints` has the stage's inputs, then its outputs.
-  void execute(const std::shared_ptr<const Plan>& shared_plan, std::span<const Endpoint> endpoints,
-               Ending ending, const RunOptions& options);
-  /// Waits for a plan that continues, and drops its errors.
+  /// Runs one of a plan's segments. `endpoints` has the stage's inputs, then the plan's outputs.
+  void execute(const std::shared_ptr<const Plan>& plan, const Plan::Segment& segment,
+               std::span<const Endpoint> endpoints, Ending ending, const RunOptions& options);
+  /// Waits for the segments that continue, if any do, and throws what their steps have found.
+  void settle();
+  /// The same, but it drops their errors.
   void abandon() noexcept;
 
   /// A copy on the host of a tensor that points to the device's memory.
@@ -46,20 +48,22 @@ class Workspace {
   void trim() { arena_.free_if_oversized(); }
 
  private:
-  bool is_staged(const Plan& plan, std::span<const Endpoint> endpoints, size_t index) const;
-  void resolve_addresses(const Plan& plan, std::span<const Endpoint> endpoints);
+  bool is_staged(const Plan::Segment& segment, std::span<const Endpoint> endpoints,
+                 size_t index) const;
+  void resolve_addresses(const Plan& plan, const Plan::Segment& segment,
+                         std::span<const Endpoint> endpoints);
   void run_steps(const Plan& plan, size_t first, size_t end);
-  void run_profiled(const Plan& plan, Profile& profile);
+  void run_profiled(const Plan& plan, const Plan::Segment& segment, Profile& profile);
   void finish();
 
   Device& device_;
   std::unique_ptr<Queue> queue_;
   Arena arena_;
-  std::vector<std::byte*> bases_;
-  std::vector<void*> addresses_;
+  std::vector<Address> bases_;
+  std::vector<Address> addresses_;
   Replays replays_;
-  /// The plan that continues, if one does.
-  std::shared_ptr<const Plan> running_;
+  /// The plans whose segments continue.
+  std::vector<std::shared_ptr<const Plan>> running_;
 };
 
 }  // namespace tenon

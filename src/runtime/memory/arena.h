@@ -18,7 +18,7 @@ class Arena {
   /// Until release(). What it held before may be lost.
   void acquire(int64_t bytes);
   void release();
-  std::byte* start() const { return static_cast<std::byte*>(block_.get()); }
+  Address start() const { return {block_.get()}; }
 
   /// Frees the block if no run since the last call has needed half of it.
   void free_if_oversized();

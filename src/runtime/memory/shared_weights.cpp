@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/memory/memory_budget.h"
-#include "cuda/driver/memory.h"
+#include "runtime/session/devices.h"
 
 namespace tenon {
 namespace {
@@ -54,7 +54,8 @@ Registry& the_registry() {
 }
 
 /// Weights that differ do so early as a rule, so the pieces start small.
-bool are_equal_on_gpu(int card, const std::byte* left, const std::byte* right, int64_t bytes) {
+bool are_equal_on_gpu(Location location, Address left, Address right, int64_t bytes) {
+  const Backend& backend = backend_of(location.device);
   std::vector<std::byte> left_piece;
   std::vector<std::byte> right_piece;
   for (int64_t done = 0; done < bytes && left_piece == right_piece;) {
@@ -62,8 +63,8 @@ bool are_equal_on_gpu(int card, const std::byte* left, const std::byte* right, i
         std::min(bytes - done, std::clamp(4 * done, least_shared_bytes, largest_piece_bytes));
     left_piece.resize(length);
     right_piece.resize(length);
-    cuda::copy(card, left + done, left_piece.data(), length);
-    cuda::copy(card, right + done, right_piece.data(), length);
+    backend.copy(location.device_id, left + done, {left_piece.data()}, length);
+    backend.copy(location.device_id, right + done, {right_piece.data()}, length);
     done += length;
   }
   return left_piece == right_piece;
@@ -73,8 +74,7 @@ bool are_equal(Location location, const Memory& left, const Memory& right, int64
   if (location.device == DeviceKind::cpu) {
     return std::memcmp(left.get(), right.get(), bytes) == 0;
   }
-  return are_equal_on_gpu(location.device_id, static_cast<const std::byte*>(left.get()),
-                          static_cast<const std::byte*>(right.get()), bytes);
+  return are_equal_on_gpu(location, {left.get()}, {right.get()}, bytes);
 }
 
 }  // namespace

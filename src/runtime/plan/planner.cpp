@@ -2,94 +2,84 @@
 
 #include "runtime/plan/planner.h"
 
-#include <map>
-
 #include "base/error.h"
 #include "runtime/memory/memory_plan.h"
-#include "runtime/plan/chains.h"
 #include "runtime/plan/tracer.h"
 
 namespace tenon {
 namespace {
 
+int64_t bytes_of(ElementType type, const Shape& shape) {
+  return checked_multiply(element_count(shape), width_of(type));
+}
+
 class Planner {
  public:
-  Planner(const Stage& stage, Device& device, std::shared_ptr<Plan> plan, Buffers buffers)
-      : stage_(stage),
-        device_(device),
-        plan_(std::move(plan)),
-        buffer_bytes_(std::move(buffers.bytes)),
-        homes_(std::move(buffers.homes)) {}
+  Planner(const Stage& stage, Device& device, Plan& plan, Buffers buffers)
+      : stage_(stage), device_(device), plan_(plan), homes_(std::move(buffers.homes)) {
+    for (size_t buffer = 0; buffer < homes_.size(); ++buffer) {
+      buffers_.push_back({buffers.bytes[buffer], 0, homes_[buffer].kind == Home::Kind::arena});
+    }
+  }
 
-  std::shared_ptr<const Plan> finish() && {
-    prepare_steps();
+  void finish() {
+    prepare_regions();
+    list_steps();
     place_buffers();
     note_endpoint_uses();
-    return std::move(plan_);
+    note_outputs_that_start_as_inputs();
   }
 
  private:
-  std::optional<Chains> find_chains() const {
-    if (!device_.joins_steps()) {
-      return std::nullopt;
-    }
-    std::vector<bool> is_in_arena(homes_.size());
-    for (size_t buffer = 0; buffer < homes_.size(); ++buffer) {
-      is_in_arena[buffer] = homes_[buffer].kind == Home::Kind::arena;
-    }
-    return Chains(plan_->operations, buffer_bytes_, std::move(is_in_arena));
-  }
+  size_t endpoint_count() const { return stage_.inputs.size() + plan_.outputs.size(); }
 
-  /// The same chain has the same step.
-  const Step* step_for(std::span<const Link> chain) {
-    std::vector<std::uintptr_t> key;
-    key.reserve(3 * chain.size());
-    for (const auto& [operation, input, has_other_readers] : chain) {
-      key.insert(key.end(),
-                 {reinterpret_cast<std::uintptr_t>(operation), input, has_other_readers ? 1U : 0U});
-    }
-    const Step*& step = steps_by_chain_[std::move(key)];
-    if (step != nullptr) {
-      return step;
-    }
-    std::optional<Step> joined = chain.size() > 1 ? device_.join(chain) : std::nullopt;
-    if (joined) {
-      return step = &plan_->distinct_steps.emplace_back(std::move(*joined));
-    }
-    const Link alone{chain[0].operation};
-    return step = chain.size() > 1
-                      ? step_for({&alone, 1})
-                      : &plan_->distinct_steps.emplace_back(device_.prepare(*alone.operation));
-  }
-
-  void prepare_steps() {
-    const std::vector<PlannedOperation>& operations = plan_->operations;
-    std::optional<Chains> chains = find_chains();
-    size_t first_input = 0;
-    for (size_t index = 0; index < operations.size();) {
-      const Link alone{operations[index].operation.get()};
-      Plan::PlannedStep planned{nullptr, index, first_input,
-                                first_input + alone.operation->inputs.size(), 0};
-      try {
-        std::span<const Link> chain = chains ? chains->starting_at(index) : std::span(&alone, 1);
-        if (index < plan_->operations_before_pause) {
-          chain = chain.first(std::min(chain.size(), plan_->operations_before_pause - index));
+  /// Each segment is a region.
+  void prepare_regions() {
+    for (const PlannedOperation& planned : plan_.operations) {
+      for (const Place& place : planned.places) {
+        if (place.buffer >= 0) {
+          ++buffers_[place.buffer].uses;
         }
-        planned.step = step_for(chain);
-      } catch (const Error& error) {
-        fail(error.code(), "{}: {}.", operations[index].node->origin.description(), error.what());
       }
-      for (const size_t end = index + planned.step->operation_count; index < end; ++index) {
-        planned.operand_count += operations[index].places.size();
+    }
+    Schedule& schedule = plan_.schedule;
+    try {
+      for (Plan::Segment& segment : plan_.segments) {
+        const auto operations = std::span(plan_.operations).first(segment.end_operation);
+        segment.first_step = schedule.steps().size();
+        device_.prepare_region({operations.subspan(schedule.operation_count()), buffers_},
+                               schedule);
+        segment.end_step = schedule.steps().size();
       }
-      first_input += planned.operand_count;
-      plan_->add_step(planned);
+    } catch (const Error& error) {
+      const Node& node = *plan_.operations[schedule.operation_count()].node;
+      fail(error.code(), "{}: {}.", node.origin.description(), error.what());
+    }
+  }
+
+  void list_steps() {
+    size_t operation = 0;
+    size_t operand = 0;
+    for (Plan::Segment& segment : plan_.segments) {
+      segment.first_operand = operand;
+      for (size_t index = segment.first_step; index < segment.end_step; ++index) {
+        const Step* step = plan_.schedule.steps()[index];
+        const size_t inputs = plan_.operations[operation].operation->inputs.size();
+        Plan::PlannedStep planned{step, operation, operand, operand + inputs, 0};
+        for (; operation < planned.operation + step->operation_count; ++operation) {
+          planned.operand_count += plan_.operations[operation].places.size();
+        }
+        operand += planned.operand_count;
+        segment.host_steps += step->waits ? 1 : 0;
+        plan_.steps.push_back(planned);
+      }
+      segment.end_operand = operand;
     }
   }
 
   /// One for each buffer, then one for each step's scratch.
   std::vector<Lifetime> lifetimes() const {
-    const int64_t step_count = std::ssize(plan_->steps);
+    const int64_t step_count = std::ssize(plan_.steps);
     std::vector<Lifetime> result(homes_.size());
     const auto note_use = [&](Place place, int64_t step) {
       if (place.buffer < 0 || homes_[place.buffer].kind != Home::Kind::arena) {
@@ -97,14 +87,14 @@ class Planner {
       }
       Lifetime& lifetime = result[place.buffer];
       if (lifetime.bytes == 0) {
-        lifetime = {buffer_bytes_[place.buffer], step};
+        lifetime = {buffers_[place.buffer].bytes, step};
       }
       lifetime.last_step = step;
     };
     for (int64_t step = 0; step < step_count; ++step) {
-      const Plan::PlannedStep& planned = plan_->steps[step];
+      const Plan::PlannedStep& planned = plan_.steps[step];
       for (size_t part = 0; part < planned.step->operation_count; ++part) {
-        for (const Place& place : plan_->operations[planned.operation + part].places) {
+        for (const Place& place : plan_.operations[planned.operation + part].places) {
           note_use(place, step);
         }
       }
@@ -119,10 +109,11 @@ class Planner {
     }
     const Home& home = homes_[place.buffer];
     if (home.kind == Home::Kind::arena) {
-      return {.base = 0, .offset = memory.offsets[place.buffer] + place.byte_offset};
+      return {.base = plan_.temporary_base,
+              .offset = memory.offsets[place.buffer] + place.byte_offset};
     }
     if (home.kind == Home::Kind::fixed) {
-      return {.fixed = static_cast<std::byte*>(home.address) + place.byte_offset};
+      return {.fixed = home.address, .offset = place.byte_offset};
     }
     const size_t bases_before = home.kind == Home::Kind::input ? 1 : 1 + stage_.inputs.size();
     return {.base = static_cast<int>(bases_before + home.index), .offset = place.byte_offset};
@@ -130,38 +121,53 @@ class Planner {
 
   void place_buffers() {
     const MemoryPlan memory = plan_memory(lifetimes());
-    plan_->arena_bytes = memory.total_bytes;
-    for (size_t step = 0; step < plan_->steps.size(); ++step) {
-      plan_->steps[step].scratch_offset = memory.offsets[homes_.size() + step];
+    if (stage_.cuts.empty()) {
+      plan_.arena_bytes = memory.total_bytes;
+    } else {
+      plan_.outputs.push_back({ElementType::uint8, {memory.total_bytes}, {}});
+      plan_.temporary_base = static_cast<int>(endpoint_count());
     }
-    for (const PlannedOperation& recorded : plan_->operations) {
+    for (size_t step = 0; step < plan_.steps.size(); ++step) {
+      plan_.steps[step].scratch_offset = memory.offsets[homes_.size() + step];
+    }
+    for (const PlannedOperation& recorded : plan_.operations) {
       for (const Place& place : recorded.places) {
-        plan_->operands.push_back(operand_at(place, memory));
+        plan_.operands.push_back(operand_at(place, memory));
       }
     }
   }
 
   void note_endpoint_uses() {
-    std::vector<int> uses(1 + stage_.inputs.size() + stage_.outputs.size());
-    for (const Plan::Operand& operand : plan_->operands) {
-      ++uses[std::max(operand.base, 0)];
+    for (Plan::Segment& segment : plan_.segments) {
+      std::vector<bool> is_used(1 + endpoint_count());
+      for (size_t index = segment.first_operand; index < segment.end_operand; ++index) {
+        is_used[std::max(plan_.operands[index].base, 0)] = true;
+      }
+      for (size_t index = segment.first_step; index < segment.end_step; ++index) {
+        if (plan_.steps[index].step->scratch_bytes > 0) {
+          is_used[plan_.temporary_base] = true;
+        }
+      }
+      segment.uses_endpoint.assign(is_used.begin() + 1, is_used.end());
     }
-    plan_->uses_endpoint.assign(uses.begin() + 1, uses.end());
+  }
 
-    for (Plan::PlannedStep& planned : plan_->steps) {
-      const auto& [operation, places, node] = plan_->operations[planned.operation];
+  void note_outputs_that_start_as_inputs() {
+    for (Plan::PlannedStep& planned : plan_.steps) {
+      const auto& [operation, places, node] = plan_.operations[planned.operation];
       if (!std::holds_alternative<Copy>(operation->primitive) ||
           planned.step->operation_count > 1) {
         continue;
       }
       const auto is_whole = [&](const Layout& layout, Place place, Home::Kind kind) {
         return homes_[place.buffer].kind == kind && layout.is_row_major() &&
-               layout.size() * width_of(layout.type) == buffer_bytes_[place.buffer];
+               layout.size() * width_of(layout.type) == buffers_[place.buffer].bytes;
       };
       const size_t input = homes_[places[0].buffer].index;
       if (is_whole(operation->inputs[0], places[0], Home::Kind::input) &&
-          is_whole(operation->output(), places[1], Home::Kind::output) && uses[1 + input] == 1) {
-        plan_->outputs[homes_[places[1].buffer].index].starts_as = input;
+          is_whole(operation->output(), places[1], Home::Kind::output) &&
+          buffers_[places[0].buffer].uses == 1) {
+        plan_.outputs[homes_[places[1].buffer].index].starts_as = input;
         planned.starts_output = true;
       }
     }
@@ -169,10 +175,9 @@ class Planner {
 
   const Stage& stage_;
   Device& device_;
-  std::shared_ptr<Plan> plan_;
-  std::vector<int64_t> buffer_bytes_;
+  Plan& plan_;
   std::vector<Home> homes_;
-  std::map<std::vector<std::uintptr_t>, const Step*> steps_by_chain_;
+  std::vector<Region::Buffer> buffers_;
 };
 
 }  // namespace
@@ -181,8 +186,16 @@ std::shared_ptr<const Plan> make_plan(const Stage& stage, const std::vector<Fact
                                       const Weights& weights, Device& device,
                                       const std::vector<std::string>& input_names) {
   const auto plan = std::make_shared<Plan>();
-  return Planner(stage, device, plan, trace(stage, inputs, weights, device, input_names, *plan))
-      .finish();
+  Planner(stage, device, *plan, trace(stage, inputs, weights, device, input_names, *plan)).finish();
+  if (!stage.cuts.empty()) {
+    for (const Fact& input : inputs) {
+      plan->endpoint_bytes.push_back(bytes_of(input.type, input.fixed_shape().value()));
+    }
+    for (const Plan::Output& output : plan->outputs) {
+      plan->endpoint_bytes.push_back(bytes_of(output.type, output.shape));
+    }
+  }
+  return plan;
 }
 
 }  // namespace tenon

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "graph/graph.h"
@@ -24,8 +25,8 @@ struct Stage {
     bool decides_shapes = false;
   };
 
-  /// Where a PausedEngine stops: after this many members, with this many outputs written.
-  struct Pause {
+  /// Where a segment ends: after this many members, with this many outputs written.
+  struct Cut {
     size_t members;
     size_t outputs;
   };
@@ -37,7 +38,8 @@ struct Stage {
   std::vector<Input> inputs;
   /// What the caller and later stages read from it.
   std::vector<const Value*> outputs;
-  std::optional<Pause> pause;
+  /// One for each segment of its plans but the last.
+  std::vector<Cut> cuts;
 
   /// An If only hands its inputs to a branch, and the branch's outputs on.
   bool is_branch() const;
@@ -56,5 +58,11 @@ inline bool can_stay_on_device(const Fact& fact) {
 }
 
 std::vector<Stage> split_into_stages(const Graph& graph);
+
+/// One stage with the graph's own inputs and outputs. Segment i does only what the first
+/// `output_counts[i]` outputs need, and one more does the rest. It reorders the graph's nodes.
+/// Throws if a node runs on the host, or if a shape depends on data.
+std::vector<Stage> cut_into_segments(Graph& graph, std::span<const size_t> output_counts,
+                                     const std::vector<std::string>& input_names);
 
 }  // namespace tenon

@@ -56,23 +56,26 @@ class Tracer {
       values_[stage_.inputs[index].value] = value_of(inputs[index], view);
     }
     plan_.operations.reserve(stage_.members.size());
-    const Stage::Pause pause = stage_.pause.value_or(Stage::Pause{});
-    add_part(std::span(stage_.members).first(pause.members), pause.outputs);
-    plan_.operations_before_pause = plan_.operations.size();
-    add_part(std::span(stage_.members).subspan(pause.members), stage_.outputs.size());
+    size_t first = 0;
+    for (const auto& [end, end_output] : stage_.cuts) {
+      add_segment(std::span(stage_.members).subspan(first, end - first), end_output);
+      first = end;
+    }
+    add_segment(std::span(stage_.members).subspan(first), stage_.outputs.size());
     load_constants();
     homes_.resize(recorder_.buffer_bytes().size());
     return {recorder_.buffer_bytes(), std::move(homes_)};
   }
 
  private:
-  void add_part(std::span<const Stage::Member> members, size_t end_output) {
+  void add_segment(std::span<const Stage::Member> members, size_t end_output) {
     for (const Stage::Member& member : members) {
       add_node(member);
     }
     while (plan_.outputs.size() < end_output) {
       add_output(plan_.outputs.size());
     }
+    plan_.segments.push_back({plan_.operations.size()});
   }
 
   Home& home_of(int buffer) {
@@ -251,8 +254,8 @@ class Tracer {
     const Fact& fact = value.form->fact;
     Plan::Output& output =
         plan_.outputs.emplace_back(Plan::Output{fact.type, fact.fixed_shape().value(), {}});
-    // The caller of a paused plan has memory for every output.
-    if (fact.constant && !stage_.pause) {
+    // The caller of a plan in segments has memory for every output.
+    if (fact.constant && stage_.cuts.empty()) {
       output.constant = fact.constant->clone();
       return;
     }

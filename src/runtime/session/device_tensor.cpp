@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/shape.h"
-#include "cuda/driver/memory.h"
+#include "runtime/session/devices.h"
 #include "tenon/binding.h"
 
 namespace tenon {
@@ -17,7 +17,8 @@ Tensor allocate(ElementType type, Shape shape, Location location) {
     return {type, std::move(shape)};
   }
   const Memory memory =
-      cuda::allocate(location.device_id, bytes_of(Tensor::borrow(type, shape, nullptr)));
+      backend_of(location.device)
+          .allocate(location.device_id, bytes_of(Tensor::borrow(type, shape, nullptr)));
   return Tensor::borrow(type, std::move(shape), memory.get(), memory);
 }
 
@@ -39,8 +40,8 @@ DeviceTensor::DeviceTensor(ElementType type, Shape shape, Location location)
 DeviceTensor DeviceTensor::borrow(ElementType type, Shape shape, void* data, Location location,
                                   std::shared_ptr<void> owner) {
   const Tensor elements = Tensor::borrow(type, std::move(shape), data, std::move(owner));
-  if (location.device == DeviceKind::cuda) {
-    cuda::require_memory(location.device_id, data, bytes_of(elements));
+  if (location.device != DeviceKind::cpu) {
+    backend_of(location.device).require_memory(location.device_id, data, bytes_of(elements));
   } else if (data == nullptr && elements.size() > 0) {
     fail(ErrorCode::invalid_argument, "a {} tensor cannot be at address 0", elements.description());
   }
@@ -52,12 +53,12 @@ void DeviceTensor::copy_from(const DeviceTensor& source) const {
     fail(ErrorCode::invalid_argument, "cannot copy {} into {}", source.elements_.description(),
          elements_.description());
   }
-  const Location gpu = location_.device == DeviceKind::cuda ? location_ : source.location_;
+  const Location gpu = location_.device != DeviceKind::cpu ? location_ : source.location_;
   if (byte_size() == 0 || source.data() == data()) {
     return;
   }
-  if (gpu.device == DeviceKind::cuda) {
-    cuda::copy(gpu.device_id, source.data(), data(), bytes_of(elements_));
+  if (gpu.device != DeviceKind::cpu) {
+    backend_of(gpu.device).copy(gpu.device_id, {source.data()}, {data()}, bytes_of(elements_));
   } else {
     std::memmove(data(), source.data(), byte_size());
   }
@@ -70,8 +71,8 @@ Tensor DeviceTensor::to_host() const {
 }
 
 void synchronize_device(Location location) {
-  if (location.device == DeviceKind::cuda) {
-    cuda::synchronize(location.device_id);
+  if (location.device != DeviceKind::cpu) {
+    backend_of(location.device).synchronize(location.device_id);
   }
 }
 

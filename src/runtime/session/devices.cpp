@@ -4,24 +4,19 @@
 #include "base/threads/thread_pool.h"
 #include "cpu/device/cpu_device.h"
 #include "cuda/device/cuda_device.h"
+#include "tenon/onnxruntime.h"
 
 namespace tenon {
-namespace {
 
-#ifdef __linux__
-constexpr bool has_gpu_back_end = true;
-#else
-constexpr bool has_gpu_back_end = false;
-#endif
+const DeviceKind default_gpu = DeviceKind::cuda;
 
-/// What follows a call of this is dead code on other systems, and the linker leaves it out.
-[[gnu::always_inline]] inline void require_gpu_back_end() {
-  if (!has_gpu_back_end) {
-    fail(ErrorCode::device_unavailable, "Tenon can use a GPU on Linux only");
-  }
+const Backend& backend_of(DeviceKind /*kind*/) {
+  return cuda::backend;
 }
 
-}  // namespace
+const char* provider_of(DeviceKind kind) {
+  return kind == DeviceKind::cuda ? ort::cuda_provider : ort::cpu_provider;
+}
 
 int thread_count(const SessionOptions& options) {
   return std::min(options.threads == 0 ? available_cores() : options.threads, max_threads);
@@ -38,21 +33,16 @@ std::unique_ptr<Device> open_device(const SessionOptions& options) {
   }
   std::unique_ptr<Device> host =
       cpu::open_device(thread_count(options), chosen_isa(), options.use_bfloat16);
-  if (options.device == DeviceKind::cuda) {
-    require_gpu_back_end();
-    return cuda::open_device({options.device_id, options.use_tf32,
-                              options.use_tf32_in_convolutions.value_or(options.use_tf32),
-                              options.cuda_stream, options.gpu_mem_limit, options.use_cuda_graphs},
-                             std::move(host));
+  if (options.device != DeviceKind::cpu) {
+    return backend_of(options.device).open(options, std::move(host));
   }
   return host;
 }
 
 DeviceStatus device_status(DeviceKind kind, int device_id) {
   try {
-    if (kind == DeviceKind::cuda) {
-      require_gpu_back_end();
-      return {true, cuda::describe_device(device_id)};
+    if (kind != DeviceKind::cpu) {
+      return {true, backend_of(kind).describe(device_id)};
     }
     return {true, fmt::format("{}, {} thread(s), {}", processor_name(), available_cores(),
                               name_of(chosen_isa()))};

@@ -7,11 +7,10 @@
 
 #include "base/memory/lack_of_memory.h"
 #include "base/step_counts.h"
-#include "cuda/device/capabilities.h"
-#include "cuda/jit/program_source.h"
 #include "ops/framework/subgraph.h"
 #include "ops/operator.h"
 #include "runtime/session/conditions.h"
+#include "runtime/session/devices.h"
 #include "runtime/session/rewriting.h"
 
 namespace tenon {
@@ -36,7 +35,8 @@ bool works_on_containers(const Node& node) {
 std::string_view reason_for(const Node& node) {
   if (node.op->compute == nullptr) {
     const bool is_too_wide =
-        node.op->formula != nullptr && node.inputs.size() > cuda::max_program_loads;
+        node.op->formula != nullptr &&
+        node.inputs.size() > backend_of(default_gpu).capabilities.max_program_inputs;
     return is_too_wide ? "it has more inputs than one kernel can take" : "";
   }
   if (!subgraphs_of(node.attributes).empty()) {
@@ -55,8 +55,8 @@ std::string_view reason_for(const Node& node) {
 GpuInspection inspect(FunctionRef<onnx::Model()> read, SessionOptions options) try {
   const auto scope = Conditions(options).for_load();
   onnx::Model model = read();
-  options.device = DeviceKind::cuda;
-  rewrite_model(model, options, cuda::capabilities());
+  options.device = default_gpu;
+  rewrite_model(model, options, backend_of(default_gpu).capabilities);
   GpuInspection inspection;
   for (std::deque<const Graph*> graphs = {&model.graph}; !graphs.empty(); graphs.pop_front()) {
     for (const Node& node : graphs.front()->nodes()) {

@@ -1,10 +1,11 @@
 #include "tenon/profile.h"
+#include "tenon/onnxruntime.h"
 
 #include <atomic>
 #include <nlohmann/json.hpp>
 
 #include "base/os/files.h"
-#include "tenon/onnxruntime.h"
+#include "runtime/session/devices.h"
 
 namespace tenon {
 namespace {
@@ -50,7 +51,7 @@ json trace_entry(const ProfileEvent& event, ProfileEvent::Clock::time_point orig
   entry["name"] = event.node_name + "_kernel_time";
   details["op_name"] = event.operator_name;
   details["kernel"] = event.kernel;
-  details["provider"] = event.device == DeviceKind::cuda ? ort::cuda_provider : ort::cpu_provider;
+  details["provider"] = provider_of(event.device);
   details["input_type_shape"] = types_and_shapes(event.inputs);
   details["output_type_shape"] = types_and_shapes(event.outputs);
   return entry;

@@ -13,7 +13,7 @@ std::optional<precision::Mixing> mixing_for(const SessionOptions& options,
   if (options.precision == Precision::as_stored) {
     return std::nullopt;
   }
-  if (options.device != DeviceKind::cuda || !options.optimize) {
+  if (options.device == DeviceKind::cpu || !options.optimize) {
     warnings.push_back(
         fmt::format("the precision option {}, so the model runs as it is stored",
                     options.optimize ? "is for the GPU" : "needs the graph to be optimised"));

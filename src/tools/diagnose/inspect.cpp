@@ -1,6 +1,5 @@
 #include "base/error.h"
 #include "base/memory/lack_of_memory.h"
-#include "cuda/device/capabilities.h"
 #include "ops/operator.h"
 #include "passes/lineage.h"
 #include "primitives/cost.h"
@@ -109,7 +108,7 @@ Inspection summarize(const Session& session) {
 
 Inspection inspect(const std::filesystem::path& path, const Trial& trial) try {
   // The CPU tells all that does not depend on the device, and needs no GPU.
-  const bool is_for_gpu = trial.options.device == DeviceKind::cuda;
+  const bool is_for_gpu = trial.options.device != DeviceKind::cpu;
   SessionOptions on_cpu = trial.options;
   on_cpu.device = DeviceKind::cpu;
   on_cpu.precision = is_for_gpu ? Precision::as_stored : on_cpu.precision;
@@ -129,7 +128,7 @@ Inspection inspect(const std::filesystem::path& path, const Trial& trial) try {
   }
   if (is_for_gpu) {
     model = onnx::read_model(path, trial.options);
-    inspection.fusions = fuse(model, trial.options, cuda::capabilities());
+    inspection.fusions = fuse(model, trial.options, backend_of(trial.options.device).capabilities);
     GpuInspection on_gpu = inspect_for_gpu(path, trial.options);
     inspection.info.run_operators = std::move(on_gpu.run_operators);
     inspection.host_nodes = std::move(on_gpu.host_nodes);

@@ -36,7 +36,7 @@ SessionOptions plain_options(SessionOptions options) {
 }
 
 std::string describe_candidate(const SessionOptions& options, const std::filesystem::path& other) {
-  const bool is_gpu = options.device == DeviceKind::cuda;
+  const bool is_gpu = options.device != DeviceKind::cpu;
   std::string text = other.empty()
                          ? fmt::format("the {} graph", options.optimize ? "optimised" : "plain")
                          : in_quotes(other.string());
@@ -58,8 +58,7 @@ double default_tolerance(const WatchedRun& run, const SessionOptions& options) {
   if (run.uses(bfloat16) || options.use_bfloat16) {
     return 5e-2;
   }
-  return run.uses(float16) || (options.device == DeviceKind::cuda && options.use_tf32) ? 1e-2
-                                                                                       : 1e-4;
+  return run.uses(float16) || (options.device != DeviceKind::cpu && options.use_tf32) ? 1e-2 : 1e-4;
 }
 
 /// Where only single elements fail, their error stands in for that of the whole.

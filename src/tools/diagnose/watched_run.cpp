@@ -24,7 +24,7 @@ WatchedRun::WatchedRun(const std::filesystem::path& path, const SessionOptions& 
   Capabilities capabilities = device_->capabilities();
   SessionOptions rewriting = options;
   if (options.device == DeviceKind::cpu && options.precision != Precision::as_stored) {
-    rewriting.device = DeviceKind::cuda;
+    rewriting.device = default_gpu;
     capabilities.widens_halves = false;
     capabilities.has_block_matmul = false;
   }

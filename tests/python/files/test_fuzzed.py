@@ -62,7 +62,7 @@ REFUSED = [
         "y = ai.tenon.Attention<scale = 1.0>(x, x, x)",
         {"x": normal(1, 1, 3, 0)},
         20,
-        "depth above 0",
+        "head size above 0",
     ),
 ]
 
