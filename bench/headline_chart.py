@@ -1,4 +1,4 @@
-"""Draws docs/headline.svg, the README's chart, from the tables of docs/performance.md."""
+"""Draws docs/headline.svg, the README's chart, from the tables of docs/performance."""
 
 from pathlib import Path
 
@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-def table_under(heading: str) -> list[dict[str, str]]:
+def table_under(page: str, heading: str) -> list[dict[str, str]]:
     """The rows of the section's first table of models."""
-    section = (DOCS / "performance.md").read_text().partition(f"# {heading}\n")[2]
+    section = (DOCS / "performance" / f"{page}.md").read_text().partition(f"# {heading}\n")[2]
     table = section[section.index("| Model |") :].partition("\n\n")[0]
     titles, _, *rows = (line.strip("| ").split(" | ") for line in table.splitlines())
     return [dict(zip(titles, row, strict=True)) for row in rows]
@@ -33,9 +33,9 @@ def main() -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tenon", "font.size": 9})
     figure = Figure(figsize=(9, 2.8), layout="constrained")
     left, right = figure.subplots(1, 2)
-    on_cpu = [row for row in table_under("float32") if row["Threads"] == "2"]
+    on_cpu = [row for row in table_under("cpu", "float32") if row["Threads"] == "2"]
     draw(left, "Speed over ONNX Runtime (float32, 2 cores)", on_cpu, "Over ORT")
-    on_gpu = table_under("Whole models on the H100")
+    on_gpu = table_under("gpu", "Whole models")
     in_float16 = [row for row in on_gpu if not row["Model"].startswith("the same")]
     draw(right, "Speed over torch.compile (float16, H100)", in_float16, "Ratio")
     figure.savefig(DOCS / "headline.svg", metadata={"Date": None})

@@ -75,7 +75,7 @@ void add_model_options(CLI::App& command, Request& request) {
 void add_run_options(CLI::App& command, Request& request) {
   SessionOptions& options = request.options;
   add_model_options(command, request);
-  command.add_option("--device-id", options.device_id, "Which card (default: 0)");
+  command.add_option("--device-id", options.device_id, "Which GPU (default: 0)");
   command.add_option("--threads", options.threads, "CPU threads (default: all that are available)");
   command.add_flag_callback(
       "--no-tf32", [&] { options.use_tf32 = false; }, "Multiply in full float32 on the GPU");

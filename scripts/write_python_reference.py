@@ -98,7 +98,7 @@ def class_section(kind: ast.ClassDef) -> list[str]:
             case ast.AnnAssign(ast.Name(name)) if is_public(name):
                 fields[field_of(node)] = " ".join(comment)
             case ast.FunctionDef("__init__"):
-                rows.append(row(call_of(kind.name, node), "Makes one."))
+                rows.append(row(call_of(kind.name, node), summary(node)))
             case ast.FunctionDef(name) if is_public(name):
                 if f"{name}.setter" not in map(ast.unparse, node.decorator_list):
                     rows.append(row(call_of(name, node), summary(node)))

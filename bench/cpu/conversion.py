@@ -9,6 +9,7 @@ import numpy as np
 
 import tenon
 from bench.cpu.overheads import bert_large_file
+from bench.harness.tables import print_heading, print_row
 from zoo import models
 from zoo.large_models import run_measured
 
@@ -26,8 +27,8 @@ def measure(form: str, original: Path, own: Path, rounds: int) -> None:
         "ONNX Runtime": [sys.executable, "-c", PEER, original, peers],
     }
     figures = [[run_measured(command) for command in commands.values()] for _ in range(rounds)]
-    for name, (seconds, peak) in zip(commands, np.median(figures, axis=0), strict=True):
-        print(f"{form:9} {name:13} {seconds:5.1f} s {peak / 1e6:6.0f} MB", flush=True)
+    medians = np.median(figures, axis=0)
+    print_row([form, *(f"{seconds:.1f} s | {peak / 1e6:.0f} MB" for seconds, peak in medians)])
 
 
 def check_batches(original: Path, converted: Path) -> None:
@@ -38,7 +39,7 @@ def check_batches(original: Path, converted: Path) -> None:
     for batch in (first, feed):
         found = session.run(None, batch)[0]
         error = np.linalg.norm(found[0] - exact) / np.linalg.norm(exact)
-        print(f"batch {len(found)}: the first row's relative error is {error:.1e}")
+        print(f"\nAt batch {len(found)}, the first row's relative error is {error:.1e}.")
 
 
 def main() -> None:
@@ -49,6 +50,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=embedded.parents[1]) as folder:
         external, converted = Path(folder, "external.onnx"), Path(folder, "half.onnx")
         tenon.convert(embedded, external, external_data="external.data")
+        print_heading("Weights", "Tenon", "Peak resident", "ONNX Runtime", "Peak resident")
         measure("embedded", embedded, converted, rounds)
         measure("external", external, converted, rounds)
         check_batches(embedded, converted)

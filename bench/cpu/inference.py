@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -22,6 +22,7 @@ from bench.cpu.cases import Case
 from bench.harness.arithmetic import count_flops
 from bench.harness.native import machine_limits
 from bench.harness.paired import ratios_of, relative_error, time_in_turns
+from bench.harness.tables import print_heading, print_row
 from zoo import language_model, seeded
 from zoo.model_cache import cache_folder
 
@@ -108,25 +109,18 @@ TABLES: dict[str, tuple[list[Case], str, Callable[[Case, Result], str]]] = {
 }
 
 
-def print_row(cells: Iterable[object]) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_heading(*names: str) -> None:
-    print()
-    print_row(names)
-    print("|---" * len(names) + "|")
-
-
 def print_means(results: list[Result]) -> None:
-    for threads in sorted({result.threads for result in results}):
-        own = [result for result in results if result.threads == threads]
-        for peer in ("ort", "openvino"):
-            if leads := [result.lead(peer) for result in own if peer in result.times]:
-                mean = statistics.geometric_mean(leads)
-                print(
-                    f"{threads} thread(s), over {peer}: mean {mean:.2f}x, lowest {min(leads):.2f}x"
-                )
+    counts = sorted({result.threads for result in results})
+    print_heading("Geometric mean", *(f"{threads} thread(s)" for threads in counts))
+    for peer, name in (("ort", "ONNX Runtime"), ("openvino", "OpenVINO")):
+        leads = [
+            [each.lead(peer) for each in results if each.threads == threads and peer in each.times]
+            for threads in counts
+        ]
+        if all(leads):
+            print_row(
+                [f"Over {name}", *(f"{statistics.geometric_mean(own):.2f}x" for own in leads)]
+            )
 
 
 def print_classical(table: str, thread_counts: list[int], rounds: int) -> None:
@@ -198,7 +192,6 @@ def main() -> None:
                 results.append(result)
                 theirs = result.lead("ort", "openvino") if "openvino" in result.times else None
                 speed_ups[threads][case.name] = (result.lead("ort"), theirs)
-        print()
         print_means(results)
 
     for table in ("trees", "pipelines"):
@@ -212,7 +205,7 @@ def main() -> None:
         sys.exit(f"no case has {arguments.only!r} in its name")
     if speed_ups:
         chart.draw(speed_ups, processor, arguments.chart)
-        print(f"\nThe chart is in {arguments.chart}")
+        print(f"\nThe chart is in {arguments.chart}", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -94,8 +94,8 @@ def main() -> None:
         for (step, pattern, length), cell in cells.items()
         if pattern == "sparse"
     )
-    print(f"{faster} of {len(cells)} cells beat ORT's table")
-    print(f"Sparse takes at most {slowest:.3f} of dense's time")
+    print(f"{faster} of {len(cells)} cells beat ORT's table.")
+    print(f"Sparse takes at most {slowest:.3f} of dense's time.")
     print(f"The largest relative error is {max(cell['error'] for cell in cells.values()):.1e}")
 
 

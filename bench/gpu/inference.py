@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.harness.paired import ratios_of, time_in_turns
+from bench.harness.tables import print_heading, print_row
 
 TOLERANCE = 1e-2
 CASES = {
@@ -58,20 +59,27 @@ def run_case(case: str, folder: Path, rounds: int, ready: Any, turn: Any) -> Non
         CASES[case],
         f"{1e3 * own_seconds:.3f}",
         f"{1e3 * statistics.median(peer) / contest.steps:.3f}",
-        f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
+        f"**{statistics.median(ratios):.2f}x**",
+        f"{min(ratios):.2f} to {max(ratios):.2f}",
         f"{contest.own_error:.1e}",
         f"{contest.peer_error:.1e}",
         f"{contest.compile_seconds:.0f}",
         f"{contest.weight_bytes / own_seconds / 1e12:.2f}" if contest.weight_bytes else "",
     ]
-    print("| " + " | ".join(cells) + " |", flush=True)
+    print_row(cells)
 
 
 def time_cases(cases: list[str], folder: Path, rounds: int) -> bool:
-    print(
-        "| Model | Tenon, ms | PyTorch, ms | Ratio | Tenon's error | PyTorch's error "
-        "| PyTorch compiles, s | Weights, TB/s |\n|" + "---|" * 8,
-        flush=True,
+    errors = ("Tenon's error", "PyTorch's error")
+    print_heading(
+        "Model",
+        "Tenon, ms",
+        "PyTorch, ms",
+        "Ratio",
+        "Rounds",
+        *errors,
+        "PyTorch compiles, s",
+        "Weights, TB/s",
     )
     context = multiprocessing.get_context("spawn")
     ready: threading.Barrier = context.Barrier(len(cases))
@@ -99,20 +107,23 @@ def measure(name: str, model: Path, kernel_cache: Path) -> dict[str, float]:
 def report_overheads(folder: Path) -> None:
     kernel_cache = folder / "kernels"
     bert = folder / "bert-1.onnx"
+    print_heading("BERT-large, from file to first result", "Seconds")
     for state in ["an empty", "a warm"] if bert.exists() else []:
         seconds = measure("first", bert, kernel_cache)["seconds"]
-        print(f"BERT-large, file to first result, with {state} kernel cache: {seconds:.2f} s")
+        print_row([f"with {state} kernel cache", f"{seconds:.2f}"])
+    costs = (
+        "A first run's extra cost, ms: median",
+        "Worst",
+        "Shapes over 2 ms",
+        "A steady run's worst",
+    )
+    print_heading("200 unseen shapes", *costs, "Peak MiB", "With the largest shape alone")
     for model in filter(Path.exists, [bert, folder / "resnet-1.onnx"]):
         largest = measure("largest", model, kernel_cache)["bytes"]
         mixed = measure("shapes", model, kernel_cache)
-        print(
-            f"{model.stem}, 200 new shapes: a first run costs {1e3 * mixed['median']:.2f} ms more "
-            f"in the median, over 2 ms more for {mixed['slow']} shapes, and at worst "
-            f"{1e3 * mixed['worst']:.2f} (a steady run: {1e3 * mixed['noise']:.2f}); "
-            "device memory peaks at "
-            f"{mixed['bytes'] / 2**20:.0f} MiB, and the largest alone needs {largest / 2**20:.0f}",
-            flush=True,
-        )
+        median, worst, noise = (f"{1e3 * mixed[key]:.2f}" for key in ("median", "worst", "noise"))
+        memory = (f"{count / 2**20:.0f}" for count in (mixed["bytes"], largest))
+        print_row([model.stem, median, worst, mixed["slow"], noise, *memory])
 
 
 def main() -> None:

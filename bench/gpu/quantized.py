@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from onnx import NodeProto, helper, numpy_helper
 
 import tenon
+from bench.harness.tables import print_heading, print_row
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -76,11 +77,12 @@ def time_blocks(shapes: list[tuple[int, int]], rows: Sequence[int] = (1,), block
     name = ", ".join(f"{depth}x{columns}" for depth, columns in shapes)
     for count, seconds in zip(rows, seconds_for_each(nodes, constants, inputs), strict=True):
         each = seconds / rounds
-        figures = f"{each * 1e6:.2f} us, {size / each / 1e12:.2f} TB/s"
-        print(f"4-bit {name}, block {block}, {count} row(s): {figures}", flush=True)
+        print_row([name, block, count, f"{each * 1e6:.1f} µs", f"{size / each / 1e12:.1f} TB/s"])
 
 
-def time_codes(channels: int, side: int, taps: int, batches: Sequence[int] = (1, 64)) -> None:
+def time_convolutions(
+    channels: int, side: int, taps: int, batches: Sequence[int] = (1, 64)
+) -> None:
     """QLinearConv between square images of as many channels."""
     steps = 20
     constants: Arrays = {"s": np.array(0.05, np.float32), "z": np.array(120, np.uint8)}
@@ -95,20 +97,22 @@ def time_codes(channels: int, side: int, taps: int, batches: Sequence[int] = (1,
     for batch, seconds in zip(batches, seconds_for_each(nodes, constants, inputs), strict=True):
         each = seconds / steps
         rate = 2 * batch * (side * channels * taps) ** 2 / each / 1e12
-        name = f"{taps}x{taps}, {channels} channels, {side}x{side}, batch {batch}"
-        print(f"int8 {name}: {each * 1e6:.1f} us, {rate:.0f} TOP/s", flush=True)
+        name = f"{taps}x{taps}, {channels} channels, {side} x {side}"
+        print_row([name, batch, f"{each * 1e6:.1f} µs", f"{rate:.0f}"])
 
 
 def main() -> None:
+    print_heading("4-bit weights by float16", "Block", "Rows", "Time", "Weights read")
     time_blocks([(2048, 2048)], rows=(1, 8, 128))
     time_blocks([(2048, 3072)])
     time_blocks([(2048, 16384)])
     time_blocks([(2048, 16384)], block=128)
     time_blocks([(2048, 128256)])
     time_blocks([(2048, 3072), (2048, 2048), (2048, 16384), (8192, 2048)])
-    time_codes(256, 14, 3)
-    time_codes(64, 56, 3)
-    time_codes(1024, 14, 1)
+    print_heading("int8 convolution", "Batch", "Time", "TOP/s")
+    time_convolutions(256, 14, 3)
+    time_convolutions(64, 56, 3)
+    time_convolutions(1024, 14, 1)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 import transformers
 
+from bench.harness.tables import print_heading, print_row
 from tenon.torch import accelerate
 
 CONTENDERS: dict[str, Callable[[Any], Any]] = {
@@ -130,25 +131,25 @@ def compare(name: str, options: argparse.Namespace) -> None:
             torch.cuda.reset_peak_memory_stats()
             tensors, outside = gpu_bytes()
         contender = Contender(each, model, batch, options.device)
-        notes.append(f"first step {contender.time_steps(1):.1f} s")
+        first_step = f"{contender.time_steps(1):.1f}"
         contender.time_steps(options.steps)
+        memory = ""
         if on_gpu:
             peak = torch.cuda.max_memory_allocated() - tensors
-            notes[-1] += f", peak {peak / 1e9:.2f} + {(gpu_bytes()[1] - outside) / 1e9:.2f} GB"
+            memory = f"{peak / 1e9:.2f} + {(gpu_bytes()[1] - outside) / 1e9:.2f}"
+        notes.append([memory, first_step])
         contenders.append(contender)
     for _ in range(options.rounds):
         for contender in contenders:
             contender.times.append(contender.time_steps(options.steps))
 
-    print(f"{name}, batch {list(next(iter(batch.values())).shape)}")
+    title = f"{name}, {list(next(iter(batch.values())).shape)}"
     baseline = statistics.median(contenders[0].times)
     for contender, note in zip(contenders, notes, strict=True):
         median = statistics.median(contender.times)
         spread = f"{min(contender.times) * 1e3:.1f} to {max(contender.times) * 1e3:.1f}"
-        print(
-            f"  {contender.name:8} {median * 1e3:8.2f} ms ({spread}) {baseline / median:5.2f}x"
-            f"  loss {contender.loss.item():.3f}, {note}"
-        )
+        times = [f"{median * 1e3:.2f}", spread, f"{baseline / median:.2f}x"]
+        print_row([title, contender.name, *times, f"{contender.loss.item():.3f}", *note])
 
 
 def main() -> None:
@@ -167,6 +168,10 @@ def main() -> None:
     options.steps = options.steps or (20 if on_gpu else 1)
     where = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
     print(f"{where}, PyTorch {torch.__version__}, Transformers {transformers.__version__}")
+    costs = ("Peak GB, in PyTorch + outside", "First step, s")
+    print_heading(
+        "Model", "Contender", "ms", "Rounds", f"Over {options.contenders[0]}", "Loss", *costs
+    )
     for name in options.models:
         compare(name, options)
 

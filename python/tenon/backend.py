@@ -16,6 +16,7 @@ class BackendRep(base.BackendRep):
     """A loaded model."""
 
     def __init__(self, session: InferenceSession) -> None:
+        """Wraps a session. `prepare` does that for you."""
         self.session = session
         self._required = [argument.name for argument in session.get_inputs()]
         self._optional = [argument.name for argument in session.get_overridable_initializers()]

@@ -109,7 +109,7 @@ class OrtDevice:
         return self._type
 
     def device_id(self) -> int:
-        """Which card."""
+        """Which GPU."""
         return self._id
 
     def device_mem_type(self) -> int:
@@ -157,6 +157,7 @@ class OrtArenaCfg:
     """Tunes ONNX Runtime's arenas. It is accepted, and changes nothing."""
 
     def __init__(self, *settings: int | Mapping[str, int]) -> None:
+        """Takes ONNX Runtime's arguments, and ignores them."""
         self._settings = settings
 
 

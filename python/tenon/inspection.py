@@ -28,7 +28,7 @@ class StepCounts(NamedTuple):
 def host_nodes(
     path_or_bytes: str | bytes | os.PathLike[str], sess_options: SessionOptions | None = None
 ) -> list[HostNode]:
-    """The nodes that a session on the GPU would run on the host. It needs no card.
+    """The nodes that a session on the GPU would run on the host. It needs no GPU.
 
     Shape arithmetic and work on strings are left out, since they always stay there.
     """

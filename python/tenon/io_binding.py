@@ -20,6 +20,7 @@ class IOBinding:
     """
 
     def __init__(self, session: "InferenceSession") -> None:
+        """Starts with nothing bound. `session.io_binding()` does the same."""
         # It owns the Python operators that the library only borrows.
         self._session = session
         self._loaded = session._session

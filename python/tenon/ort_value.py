@@ -38,6 +38,7 @@ class OrtValue:
     _is_read_only = False
 
     def __init__(self, tensor: _core.DeviceTensor, owner: object = None) -> None:
+        """For the package itself. Use `ortvalue_from_numpy` or another class method."""
         self._tensor = tensor
         self._owner = owner
 

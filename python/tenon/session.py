@@ -57,6 +57,7 @@ class InferenceSession:
         device: str | None = None,
         **kwargs: Any,
     ) -> None:
+        """Loads a model from a path or from bytes, for the `providers` or the `device` given."""
         if not isinstance(path_or_bytes, bytes | str | os.PathLike):
             kind = type(path_or_bytes).__name__
             raise TypeError(f"a model is given as a path or as bytes, not as {kind}")

@@ -54,6 +54,7 @@ class Trainer:
         use_tf32: bool = True,
         memory_limit: int | None = None,
     ) -> None:
+        """Loads a model from a path, and builds its gradients and its update."""
         if loss not in _core.Loss.__members__:
             names = ", ".join(_core.Loss.__members__)
             raise errors.InvalidArgument(f"loss is {loss!r}; it must be one of {names}")

@@ -4,7 +4,7 @@ import re
 
 from programs import ROOT
 
-PAGES = {path.stem: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+PAGES = {path.stem: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
 BLOCK = re.compile(r"```(\w+)\n(.*?)```", re.DOTALL)
 
 

@@ -15,6 +15,7 @@ import pytest
 from example_models import classifier, save_files, with_operator
 
 import tenon
+from bench import record
 from command import tenon_command
 from graphs import assert_close, load, make_model, normal
 from manual import BLOCK, PAGES, blocks, code_words, pages_with, text_of
@@ -197,11 +198,21 @@ def test_the_links_of_a_page(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert [page for page in PAGES if f"{page}.md" not in text_of("README")] == ["README"]
+    links = text_of("README") + text_of("performance")
+    assert [page for page in PAGES if f"{page}.md" not in links] == ["README"]
 
 
 def test_the_readmes_chart_has_the_present_figures():
     """bench/headline_chart.py draws it again."""
     ratios = re.findall(r">(\d\.\d\dx)<", (ROOT / "docs" / "headline.svg").read_text())
     assert len(ratios) > 10
-    assert [ratio for ratio in ratios if f"**{ratio}**" not in text_of("performance")] == []
+    tables = text_of("cpu") + text_of("gpu")
+    assert [ratio for ratio in ratios if f"**{ratio}**" not in tables] == []
+
+
+def test_results_are_written_between_their_marks():
+    page = "Before.\n<!-- results of: {} -->\n{}\n<!-- end -->\nAfter.\n"
+    command = "platform --terse"
+    found = record.recorded(page.format(command, "old"))
+    assert found == page.format(command, output_of(sys.executable, "-m", *command.split()).strip())
+    assert record.recorded(page.format(command, "old"), only="other") == page.format(command, "old")
