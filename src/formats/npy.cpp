@@ -14,7 +14,6 @@
 #include "base/shape.h"
 #include "base/text/text.h"
 #include "formats/npy.h"
-#include "formats/npy_strings.h"
 
 namespace tenon {
 namespace {

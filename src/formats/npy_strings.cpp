@@ -1,4 +1,5 @@
-#include "formats/npy_strings.h"
+// NumPy's strings have one length, and are padded with zeros: bytes for the kind 'S', and UTF-32
+// for the kind 'U'.
 
 #include <utf8/checked.h>
 
@@ -8,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/text/text.h"
+#include "formats/npy.h"
 
 namespace tenon {
 namespace {

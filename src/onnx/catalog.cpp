@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/text/text.h"
-#include "onnx/expansion.h"
 #include "onnx/node_order.h"
 
 namespace tenon::onnx {

@@ -35,4 +35,9 @@ class Catalog {
 /// if any operator is unknown, and lists all such; or if the functions cannot be expanded.
 std::map<std::string, int64_t> survey(const GraphMessage& graph, const Catalog& catalog);
 
+/// Throws if the graph would pass one of onnx/limits.h with its functions expanded, or if a
+/// function calls itself. It expands nothing, so its time follows the file's size: a few functions
+/// that each call the next twice would otherwise fill any memory.
+void check_expansion(const GraphMessage& graph, const Catalog& catalog);
+
 }  // namespace tenon::onnx

@@ -1,6 +1,5 @@
-#include "onnx/expansion.h"
-
 #include "base/text/text.h"
+#include "onnx/catalog.h"
 #include "onnx/limits.h"
 
 namespace tenon::onnx {

@@ -5,7 +5,6 @@
 #include "base/memory/lack_of_memory.h"
 #include "base/text/text.h"
 #include "onnx/graph_importer.h"
-#include "onnx/metadata.h"
 #include "ops/framework/containers.h"
 
 namespace tenon::onnx {

@@ -33,4 +33,7 @@ Model read_model(const std::filesystem::path& path, const SessionOptions& option
 /// The bytes must outlive the model's constants.
 Model read_model_from_bytes(std::string_view bytes, const SessionOptions& options = {});
 
+/// Fills in what an encoded ModelProto says about itself in words.
+void read_metadata(std::string_view model, ModelInfo& info);
+
 }  // namespace tenon::onnx

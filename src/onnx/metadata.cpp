@@ -1,5 +1,4 @@
-#include "onnx/metadata.h"
-
+#include "onnx/import.h"
 #include "onnx/wire.h"
 
 namespace tenon::onnx {

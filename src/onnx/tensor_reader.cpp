@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <optional>
 
 #include "base/numeric/elements.h"
 #include "base/numeric/packed_bits.h"

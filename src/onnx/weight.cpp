@@ -1,7 +1,5 @@
 #include "onnx/weight.h"
 
-#include <cstring>
-
 #include "base/numeric/packed_bits.h"
 #include "base/shape.h"
 #include "onnx/attribute_reader.h"

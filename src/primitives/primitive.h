@@ -12,7 +12,6 @@
 #include "primitives/attention.h"
 #include "primitives/block_matmul.h"
 #include "primitives/grouped_matmul.h"
-#include "primitives/interpolate.h"
 #include "primitives/layout.h"
 #include "primitives/linear_attention.h"
 #include "primitives/program.h"
@@ -20,9 +19,7 @@
 #include "primitives/recurrence.h"
 #include "primitives/rope.h"
 #include "primitives/sample.h"
-#include "primitives/scan.h"
 #include "primitives/scatter.h"
-#include "primitives/sort.h"
 #include "primitives/training.h"
 
 namespace tenon {
@@ -90,6 +87,34 @@ struct Normalize {
 /// Along each row of row-major [rows, length].
 struct Softmax {
   bool logarithm = false;
+};
+
+/// output[o, j, i] = the sum over t of weights[t, j] * data[o, indices[t, j], i], where a weight of
+/// 0 adds nothing, whatever it meets.
+///
+/// The inputs are the data, [outer, length, inner], and the int64 indices and the weights, each
+/// [taps, size]. All are row-major, and so is the output, [outer, size, inner]. The indices are in
+/// range.
+struct Interpolate {};
+
+/// Row-major [rows, length] to row-major int64 [rows, count]: where in its row each of the first
+/// `count` elements in sorted order stands. A Gather fetches the elements themselves.
+struct Sort {
+  bool descending = false;
+  /// Whether NaN comes before every number, or after.
+  bool nan_first = false;
+  /// Equal elements keep their order, unless this reverses it.
+  bool later_first = false;
+};
+
+/// The running total along each row of row-major [rows, length].
+struct Scan {
+  enum class Kind : std::uint8_t { sum, product, log_sum_exp };
+  Kind kind = Kind::sum;
+  /// An element is left out of its own total.
+  bool exclusive = false;
+  /// The totals run from the end of the row.
+  bool reverse = false;
 };
 
 using Primitive =

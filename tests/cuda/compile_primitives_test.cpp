@@ -3,9 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "cuda/attention/attention.h"
-#include "cuda/attention/flash_training.h"
+#include "cuda/conv/convolution.h"
 #include "cuda/conv/depthwise.h"
-#include "cuda/conv/filter_gradient.h"
 #include "cuda/device/steps.h"
 #include "cuda/jit/compiler.h"
 #include "primitive_files.h"

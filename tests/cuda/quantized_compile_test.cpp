@@ -3,8 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "cuda/jit/compiler.h"
-#include "cuda/quantized/block_matmul.h"
-#include "cuda/quantized/quantized_gemm.h"
+#include "cuda/quantized/quantized.h"
 #include "with_nvrtc.h"
 
 namespace tenon::cuda {

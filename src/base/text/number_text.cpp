@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cmath>
-#include <limits>
 
 #include "base/error.h"
 #include "base/numeric/elements.h"

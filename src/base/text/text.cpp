@@ -1,6 +1,7 @@
 #include "base/text/text.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <utf8/core.h>
 
 #include <algorithm>
@@ -8,14 +9,7 @@
 namespace tenon {
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    if (i > 0) {
-      text += separator;
-    }
-    text += parts[i];
-  }
-  return text;
+  return fmt::to_string(fmt::join(parts, separator));
 }
 
 std::vector<std::string> split(std::string_view text, char separator) {

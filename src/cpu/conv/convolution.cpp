@@ -90,10 +90,7 @@ Step prepare_depthwise(const Machine& machine, const Convolution& convolution,
       stretch.low = epilogue.low;
       stretch.high = epilogue.high;
       machine.kernels.convolve_depthwise(stretch);
-      if (epilogue.function) {
-        machine.kernels.unary(*epilogue.function, {stretch.output}, {stretch.output}, 1,
-                              stretch.pixels * channels);
-      }
+      machine.kernels.activate(epilogue, {stretch.output}, 1, stretch.pixels * channels);
     };
     for_each_depthwise_stretch(machine, convolution.window, convolution.groups, operation.inputs[0],
                                addresses.input<float>(0), filters.packed(launch),

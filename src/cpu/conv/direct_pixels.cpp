@@ -29,9 +29,7 @@ void finish_pixel(const Kernels& kernels, const Epilogue& epilogue, Addresses ad
   }
   float* output = addresses.output<float>() + pixel * filters;
   kernels.ramp({1, 0, epilogue.low, epilogue.high}, sums, output, filters);
-  if (epilogue.function) {
-    kernels.unary(*epilogue.function, {output}, {output}, 1, filters);
-  }
+  kernels.activate(epilogue, {output}, 1, filters);
 }
 
 }  // namespace

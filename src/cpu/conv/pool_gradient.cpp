@@ -1,8 +1,6 @@
 #include <cmath>
 
-#include "cpu/conv/window_rows.h"
 #include "cpu/device/steps.h"
-#include "cpu/gemm/gemm.h"
 #include "primitives/window.h"
 
 namespace tenon::cpu {

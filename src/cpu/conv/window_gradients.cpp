@@ -2,8 +2,6 @@
 // channels]. Each panel of the right operand is gathered from the image when it is due (implicit
 // im2col).
 
-#include <cmath>
-
 #include "cpu/conv/window_rows.h"
 #include "cpu/device/steps.h"
 #include "cpu/gemm/gemm.h"

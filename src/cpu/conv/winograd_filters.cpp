@@ -1,7 +1,6 @@
 // Which filters Winograd's algorithm takes, and their transforms.
 
 #include <cmath>
-#include <cstring>
 
 #include "cpu/conv/winograd.h"
 #include "cpu/conv/winograd_guard.h"

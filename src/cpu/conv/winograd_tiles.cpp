@@ -142,8 +142,7 @@ void WinogradTiles::transform_output(Addresses addresses, Corner corner,
        addresses.input<float>(Epilogue::residual), epilogue_.low, epilogue_.high});
   for (size_t index = 0; epilogue_.function && index < pixels.size(); ++index) {
     if (pixels[index] >= 0) {
-      float* pixel = output + pixels[index] * filters;
-      kernels_.unary(*epilogue_.function, {pixel}, {pixel}, 1, filters);
+      kernels_.activate(epilogue_, {output + pixels[index] * filters}, 1, filters);
     }
   }
 }

@@ -6,7 +6,7 @@
 #include "cpu/device/steps.h"
 #include "cpu/device/widening.h"
 #include "cpu/gemm/packing.h"
-#include "cpu/simd/integer_kernels.h"
+#include "cpu/simd/kernels.h"
 
 namespace tenon::cpu {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "base/os/processor.h"
 #include "device/device.h"
+#include "primitives/host_kernels.h"
 
 namespace tenon::cpu {
 
@@ -10,5 +11,7 @@ std::unique_ptr<Device> open_device(int threads, Isa isa, bool use_bfloat16 = fa
 
 /// It has the reference kernels alone, and so shares no fault with a fast one.
 std::unique_ptr<Device> open_reference_device();
+
+const HostKernels& host_kernels(Isa isa);
 
 }  // namespace tenon::cpu

@@ -1,7 +1,8 @@
-#include "cpu/gemm/bfloat16_matmul.h"
+// A float32 MatMul whose operands are rounded to bfloat16. Its sums are still float32.
 
 #include <cstring>
 
+#include "cpu/gemm/packing.h"
 #include "cpu/gemm/word_gemm.h"
 #include "cpu/quantized/requantizer.h"
 
@@ -31,7 +32,7 @@ Step prepare_bfloat16(const Machine& machine, const MatMul& matmul, const Operat
   ScratchLayout scratch;
   const WordGemm gemm(machine, kernels.bfloat16, 1, left.shape[0], k_size,
                       operation.output().shape[1], scratch);
-  const SumFinisher finisher(kernels, {.epilogue = matmul.epilogue}, operation,
+  const Requantizer finisher(kernels, {.epilogue = matmul.epilogue}, operation,
                              SumsToFinish::Kind::floats);
   const auto run = [=, &kernels, &left](const Launch& launch) {
     const auto pack = [&](const WordGemm::Rows& rows, Block<std::int32_t> packed) {

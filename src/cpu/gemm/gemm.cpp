@@ -156,13 +156,10 @@ PanelGemm Gemm::describe(const GemmOperands& operands, const Task& task,
 
 void Gemm::apply_function(const GemmOperands& operands, const Task& task, int64_t first_column,
                           int64_t end_column) const {
-  if (operands.epilogue.function) {
-    const int64_t stride = operands.output.stride;
-    float* corner = operands.output.data + task.batch * operands.output_batch_stride +
-                    task.first_row * stride + first_column;
-    kernels_.unary(*operands.epilogue.function, {corner, stride}, {corner, stride}, task.rows,
-                   end_column - first_column);
-  }
+  const int64_t stride = operands.output.stride;
+  float* corner = operands.output.data + task.batch * operands.output_batch_stride +
+                  task.first_row * stride + first_column;
+  kernels_.activate(operands.epilogue, {corner, stride}, task.rows, end_column - first_column);
 }
 
 int64_t Gemm::run_single_row(const GemmOperands& operands, const Task& task,

@@ -1,6 +1,6 @@
 #include "cpu/device/steps.h"
-#include "cpu/gemm/bfloat16_matmul.h"
 #include "cpu/gemm/gemm.h"
+#include "cpu/gemm/packing.h"
 
 namespace tenon::cpu {
 namespace {

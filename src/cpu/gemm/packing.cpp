@@ -4,8 +4,6 @@
 
 #include "cpu/conv/winograd.h"
 #include "cpu/device/widening.h"
-#include "cpu/gemm/bfloat16_matmul.h"
-#include "cpu/quantized/quantized_gemm.h"
 
 namespace tenon::cpu {
 namespace {

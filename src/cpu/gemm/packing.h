@@ -59,4 +59,12 @@ Weight allocate_weight(int64_t words, Packing packing);
 
 Weight load_weight(const Machine& machine, const Tensor& tensor, const WeightUse& use);
 
+/// The int8 weights of a QuantizedGemm, in the form that its step reads.
+Weight load_quant_filters(const Machine& machine, const Tensor& filters, const WeightUse& use);
+
+Weight load_bfloat16_matrix(const Machine& machine, const Matrix& matrix);
+
+/// For weights that the function above has loaded.
+Step prepare_bfloat16(const Machine& machine, const MatMul& matmul, const Operation& operation);
+
 }  // namespace tenon::cpu

@@ -2,8 +2,6 @@
 // integers. Otherwise a row or two meet the quantised values in registers, and more rows share
 // panels that are unpacked to floats.
 
-#include <numeric>
-
 #include "cpu/device/steps.h"
 #include "cpu/gemm/gemm.h"
 
@@ -13,6 +11,8 @@ namespace {
 constexpr int64_t most_single_rows = 3;
 /// A block of quantised rows, which stays in the L2 cache.
 constexpr int64_t block_bytes = 160 * 1024;
+constexpr int64_t row_unit = 8;
+constexpr int64_t most_task_panels = 8;
 
 /// What the three ways share.
 struct Operands {
@@ -49,10 +49,9 @@ struct Operands {
                          residual == nullptr ? nullptr : residual + corner,
                          twin};
     multiply(panel(launch, column), to);
-    for (int part = 0; format.epilogue.function && part < (twin == 0 ? 1 : 2); ++part) {
-      float* results = to.output.data + part * twin;
-      machine.kernels.unary(*format.epilogue.function, {results, columns}, {results, columns},
-                            count, to.columns);
+    for (int part = 0; part < (twin == 0 ? 1 : 2); ++part) {
+      machine.kernels.activate(format.epilogue, {to.output.data + part * twin, columns}, count,
+                               to.columns);
     }
   }
 
@@ -100,20 +99,26 @@ void multiply_one_row(const Operands& all, const Launch& launch, Block<const Chu
 }
 
 void multiply_rows(const Operands& all, const Launch& launch, Block<const Chunk> rows) {
+  const Kernels& kernels = all.machine.kernels;
+  const int threads =
+      all.machine.threads_for(static_cast<double>(all.panels) * all.cycles_per_panel(all.rows));
   const int64_t row_bytes = rows.stride * static_cast<int64_t>(sizeof(Chunk));
-  const int64_t block_rows = std::min(round_up(ceil_div(block_bytes, row_bytes), 16), all.rows);
-  const auto multiply_range = [&](int64_t begin, int64_t end, int) {
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t first = task / all.panels * block_rows;
-      const auto multiply = [&](const BlockPanel& panel, const BlockOutput& to) {
-        all.machine.kernels.multiply_chunks[all.format.bits / 8](
-            panel, {rows.data + first * rows.stride, rows.stride}, to);
-      };
-      all.fill(launch, first, std::min(block_rows, all.rows - first), task % all.panels, multiply);
+  const int64_t block_rows = round_up(ceil_div(block_bytes, row_bytes), 16);
+  const auto fetch_cost = static_cast<double>(kernels.lanes);
+  const TaskGrid grid(threads, 1, {all.rows, row_unit, block_rows, fetch_cost},
+                      {all.columns, kernels.panel_columns, most_task_panels * kernels.panel_columns,
+                       fetch_cost / 2});
+  parallel_for(threads, grid.count(), [&](int64_t index, int) {
+    const TaskGrid::Task task = grid.at(index);
+    const auto multiply = [&](const BlockPanel& panel, const BlockOutput& to) {
+      kernels.multiply_chunks[all.format.bits / 8](
+          panel, {rows.data + task.first_row * rows.stride, rows.stride}, to);
+    };
+    for (int64_t column = task.first_column; column < task.end_column;
+         column += kernels.panel_columns) {
+      all.fill(launch, task.first_row, task.rows, column / kernels.panel_columns, multiply);
     }
-  };
-  all.machine.for_ranges(ceil_div(all.rows, block_rows) * all.panels,
-                         all.cycles_per_panel(block_rows), multiply_range);
+  });
 }
 
 Step prepare_quantized(const Operands& all) {

@@ -1,14 +1,12 @@
 // QuantizedGemm. The kernels multiply the quantised values as they are packed, and the zero points
 // come off afterwards, through a term for each row and one for each column.
 
-#include "cpu/quantized/quantized_gemm.h"
-
-#include <cstring>
 #include <numeric>
 
 #include "cpu/conv/depthwise.h"
 #include "cpu/conv/window_rows.h"
 #include "cpu/device/steps.h"
+#include "cpu/gemm/packing.h"
 #include "cpu/gemm/word_gemm.h"
 #include "cpu/quantized/requantizer.h"
 #include "cpu/quantized/winograd.h"
@@ -113,7 +111,7 @@ class WordStep {
   ScratchLayout scratch_;
   WindowRows rows_;
   WordGemm gemm_;
-  SumFinisher finisher_;
+  Requantizer finisher_;
   int64_t panel_words_;
   ScratchLayout::Piece row_terms_;
 };
@@ -125,7 +123,7 @@ Step prepare_depthwise(const Machine& machine, const QuantizedGemm& gemm,
   const int64_t channels = gemm.groups;
   const int64_t filter_size = operation.inputs[1].size();
   ScratchLayout scratch;
-  const SumFinisher finisher(machine.kernels, gemm, operation, SumsToFinish::Kind::whole_floats);
+  const Requantizer finisher(machine.kernels, gemm, operation, SumsToFinish::Kind::whole_floats);
   const auto image = scratch.take(input.size());
   const auto centered_filters = scratch.take(filter_size);
   const auto sums = scratch.take_own(longest_depthwise_stretch * channels + machine.kernels.lanes,

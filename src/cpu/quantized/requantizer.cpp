@@ -14,7 +14,7 @@ Quantization input_quants(const Operation& operation, const Launch& launch) {
   return {type, 1, static_cast<int>(zero)};
 }
 
-SumFinisher::SumFinisher(const Kernels& kernels, QuantizedGemm gemm, const Operation& operation,
+Requantizer::Requantizer(const Kernels& kernels, QuantizedGemm gemm, const Operation& operation,
                          SumsToFinish::Kind kind)
     : kernels_(kernels),
       gemm_(std::move(gemm)),
@@ -22,7 +22,7 @@ SumFinisher::SumFinisher(const Kernels& kernels, QuantizedGemm gemm, const Opera
       kind_(kind),
       columns_(operation.output().extent(-1)) {}
 
-void SumFinisher::finish(const Launch& launch, const Part& part, Block<int32_t> sums,
+void Requantizer::finish(const Launch& launch, const Part& part, Block<int32_t> sums,
                          const SumTerms& terms) const {
   const ElementType type = operation_.output().type;
   const int64_t corner = part.first_row * columns_ + part.first_column;
@@ -41,18 +41,15 @@ void SumFinisher::finish(const Launch& launch, const Part& part, Block<int32_t> 
       {residual == nullptr ? nullptr : residual + corner * (gemm_.residual ? 1 : 4), columns_},
       {output, columns_},
       type};
-  const std::optional<Opcode> function = gemm_.epilogue.function;
   // A function needs floats. If the output has none, they take the place of the sums.
-  const bool goes_through_floats = function && gemm_.output;
+  const bool goes_through_floats = gemm_.epilogue.function && gemm_.output;
   if (goes_through_floats) {
     block.output = {sums.data, sums.stride};
     block.output_type = ElementType::float32;
   }
   kernels_.finish_sums(gemm_, block);
   const Block<float> floats = {static_cast<float*>(block.output.data), block.output.stride};
-  if (function) {
-    kernels_.unary(*function, {floats.data, floats.stride}, floats, part.rows, part.columns);
-  }
+  kernels_.activate(gemm_.epilogue, floats, part.rows, part.columns);
   for (int64_t row = 0; goes_through_floats && row < part.rows; ++row) {
     kernels_.quantize_row(*gemm_.output, floats.data + row * floats.stride, output + row * columns_,
                           part.columns);

@@ -9,7 +9,7 @@ namespace tenon::cpu {
 /// The type and the zero point of the first input.
 Quantization input_quants(const Operation& operation, const Launch& launch);
 
-class SumFinisher {
+class Requantizer {
  public:
   /// Some of the output, counted in pixels or rows and in filters.
   struct Part {
@@ -20,7 +20,7 @@ class SumFinisher {
   };
 
   /// `gemm` may have fewer inputs than a QuantizedGemm: those of a MatMul will do.
-  SumFinisher(const Kernels& kernels, QuantizedGemm gemm, const Operation& operation,
+  Requantizer(const Kernels& kernels, QuantizedGemm gemm, const Operation& operation,
               SumsToFinish::Kind kind);
 
   /// The terms start at the part's first row and column. The sums may be overwritten.

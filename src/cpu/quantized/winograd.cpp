@@ -164,7 +164,7 @@ class QuantizedWinogradStep {
   int64_t packed_stride_;
   int64_t sum_stride_;
   ScratchLayout scratch_;
-  SumFinisher finisher_;
+  Requantizer finisher_;
   ScratchLayout::Piece padding_;
   ScratchLayout::Piece packed_;
   ScratchLayout::Piece excesses_;

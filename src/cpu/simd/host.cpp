@@ -11,7 +11,7 @@
 #define HWY_DISABLED_TARGETS HWY_WASM
 #endif
 
-#include "cpu/device/host_kernels.h"
+#include "cpu/device/cpu_device.h"
 #include "cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE

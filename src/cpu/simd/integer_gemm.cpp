@@ -1,7 +1,7 @@
 // The int32 twin of the loop in gemm.cpp. A tile of sums is four rows by the
 // panel's vectors.
 
-#include "cpu/simd/integer_kernels.h"
+#include "cpu/simd/kernels.h"
 #include "cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -232,7 +232,14 @@ struct Kernels : GemmKernels,
                  QuantizedWinogradKernels,
                  FinishKernels,
                  BlockKernels,
-                 TrainingKernels {};
+                 TrainingKernels {
+  /// The last part of every epilogue, in place.
+  void activate(const Epilogue& epilogue, Block<float> block, int64_t rows, int64_t columns) const {
+    if (epilogue.function) {
+      unary(*epilogue.function, {block.data, block.stride}, block, rows, columns);
+    }
+  }
+};
 
 GemmKernels gemm_kernels(Isa isa);
 SkinnyKernels skinny_kernels(Isa isa);
@@ -246,5 +253,9 @@ StateKernels state_kernels(Isa isa);
 inline constexpr int64_t max_panel_columns = 64;
 /// kc: the largest K that a GEMM sums in one go.
 inline constexpr int64_t max_kc = 384;
+
+/// `kernels` with a `multiply_panel` that reads its floats' bits as int32.
+/// Sums wrap. They take no bias and no bounds.
+Kernels with_integer_gemm(Kernels kernels, Isa isa);
 
 }  // namespace tenon::cpu

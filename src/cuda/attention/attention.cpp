@@ -4,10 +4,8 @@
 
 #include <bit>
 
-#include "base/error.h"
 #include "cuda/device/steps.h"
 #include "cuda/driver/stream.h"
-#include "cuda/jit/compiler.h"
 #include "cuda/jit/grids.h"
 
 namespace tenon::cuda {

@@ -47,4 +47,13 @@ std::optional<Step> prepare_float_attention(const Gpu& gpu, const AttentionArgum
 /// The part of a tiled kernel's source that defines its form.
 std::string definitions_of(const AttentionForm& form);
 
+/// The oldest capability that flash_training.cu runs on.
+inline constexpr int flash_training_capability = 80;
+
+/// See Capabilities::fused_attention_head_size.
+int64_t training_head_size(ElementType type, int64_t head_size);
+
+std::string flash_training_source(ElementType type, int head_size, bool is_masked, bool drops,
+                                  bool uses_tf32);
+
 }  // namespace tenon::cuda

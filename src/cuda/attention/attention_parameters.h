@@ -14,14 +14,6 @@ constexpr int far_away = 1 << 29;
 /// A sparse walk looks up this many chunks at a time, in 8 bytes each.
 constexpr int page_chunks = 128;
 
-/// [batch, head, row, column], with a last stride of 1. `data` is null if it is left out.
-struct Heads {
-  void* data;
-  Index batch_stride;
-  Index head_stride;
-  Index row_stride;
-};
-
 /// In the order of Attention::Alignment.
 enum class QueryAlignment : unsigned char { fixed, end, padded_end };
 

@@ -1,6 +1,5 @@
-#include "cuda/attention/flash_training.h"
-
 #include "base/error.h"
+#include "cuda/attention/attention.h"
 #include "cuda/device/steps.h"
 #include "cuda/jit/compiler.h"
 #include "cuda/training/training_parameters.h"
@@ -22,10 +21,9 @@ bool has_training_kernels(const Gpu& gpu, const Attention& attention, const Oper
              max_small_count;
 }
 
-HeadRows rows_at(const Layout& layout, void* data) {
-  return layout.is_present()
-             ? HeadRows{data, layout.strides[0], layout.strides[1], layout.strides[2]}
-             : HeadRows{};
+Heads rows_at(const Layout& layout, void* data) {
+  return layout.is_present() ? Heads{data, layout.strides[0], layout.strides[1], layout.strides[2]}
+                             : Heads{};
 }
 
 bool has_whole_pieces(const Layout& mask) {

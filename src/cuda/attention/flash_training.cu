@@ -181,7 +181,7 @@ extern "C" __global__ void __launch_bounds__(flash_training_threads, gradient_bl
     query_gradient(const __grid_constant__ Arguments a) {
   pdl_wait_then_launch();
   const Place place = place_of(a.queries, true);
-  const auto load = [&](const HeadRows& rows) {
+  const auto load = [&](const Heads& rows) {
     return Rows(a, rows, place.head, a.queries).load(place.first_own);
   };
   const OwnRows query = load(a.query);

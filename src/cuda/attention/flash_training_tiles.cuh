@@ -19,7 +19,7 @@ struct Rows {
   Index stride;
   int count;
 
-  __device__ Rows(const Arguments& a, const HeadRows& rows, int head, int count)
+  __device__ Rows(const Arguments& a, const Heads& rows, int head, int count)
       : data(static_cast<Element*>(rows.data) + head / a.heads * rows.batch_stride +
              head % a.heads * rows.head_stride),
         stride(rows.row_stride),

@@ -1,5 +1,3 @@
-#include "cuda/attention/rope.h"
-
 #include "base/error.h"
 #include "cuda/attention/attention_parameters.h"
 #include "cuda/device/steps.h"

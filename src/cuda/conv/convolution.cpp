@@ -2,7 +2,6 @@
 
 #include "cuda/conv/convolution.h"
 
-#include "base/error.h"
 #include "cuda/device/steps.h"
 #include "cuda/gemm/packing.h"
 #include "cuda/gemm/tiled_gemm.h"

@@ -23,4 +23,8 @@ Step prepare_plain_convolution(const Gpu& gpu, const Convolution& convolution,
 /// An ungrouped FilterGradient, by cuBLASLt.
 Step prepare_unfolded_gradient(const Gpu& gpu, const Window& window, const Operation& operation);
 
+/// Of filter_gradient_tiles.cu.
+std::string filter_gradient_source(ElementType type, int filters, int gradient_piece_bytes,
+                                   int image_piece_bytes);
+
 }  // namespace tenon::cuda

@@ -1,8 +1,6 @@
 // The gradient of a convolution's filters. Its sums are few and long, so the pixels are cut into
 // splits, whose parts a last kernel adds. windows.cpp has the way by cuBLASLt.
 
-#include "cuda/conv/filter_gradient.h"
-
 #include <bit>
 
 #include "base/error.h"

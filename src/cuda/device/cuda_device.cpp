@@ -3,17 +3,12 @@
 #include "base/error.h"
 #include "base/os/files.h"
 #include "base/text/text.h"
-#include "cuda/attention/flash_training.h"
-#include "cuda/attention/rope.h"
+#include "cuda/attention/attention.h"
 #include "cuda/conv/convolution.h"
 #include "cuda/device/steps.h"
 #include "cuda/driver/memory_pool.h"
-#include "cuda/gemm/matmul.h"
 #include "cuda/gemm/packing.h"
 #include "cuda/jit/program_source.h"
-#include "cuda/reduce/column_sums.h"
-#include "cuda/reduce/rows.h"
-#include "cuda/training/row_gradients.h"
 
 namespace tenon::cuda {
 namespace {

@@ -47,6 +47,34 @@ bool has_kernel(const Gpu& /*gpu*/, const auto& /*primitive*/, const Operation& 
   return true;
 }
 
+// Each join gives one step for a chain's first operations, or nothing if they are of other kinds.
+
+/// Joins ColumnSums with the element-wise program that makes its gradient.
+std::optional<Step> join_column_sums(const Gpu& gpu, std::span<const Link> chain);
+
+/// A norm's gradient with the program before it, which as a rule adds a residual's part.
+std::optional<Step> join_norm_gradient(const Gpu& gpu, std::span<const Link> chain);
+
+/// A plain GEMM in a half type that is only cast to float32, as a weight's gradient is. Its sums
+/// are then stored as they are.
+std::optional<Step> join_widened_matmul(const Gpu& gpu, std::span<const Link> chain);
+
+/// A Rope with the program that gives it its positions.
+std::optional<Step> join_rope(const Gpu& gpu, std::span<const Link> chain);
+
+/// `positions` may be null.
+std::string rope_source(ElementType type, const Program* positions);
+
+/// A Reduce, a Normalize or a Softmax, with the programs before and after it.
+std::optional<Step> join_rows(const Gpu& gpu, std::span<const Link> chain);
+
+/// The source of such a kernel. Either program may be null; `after` reads it as input `linked`.
+std::string joined_source(const Primitive& primitive, ElementType type, const Program* before,
+                          const Program* after, size_t linked);
+
+/// Whether it is an element-wise program that is small enough to share a kernel.
+bool can_join(const Link& link);
+
 Activation activation_of(const Epilogue& epilogue);
 
 /// A step that runs `gemm`, which leaves plain sums in the output, and then the epilogue.

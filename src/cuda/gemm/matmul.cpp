@@ -1,8 +1,6 @@
 // MatMul: on Hopper by a kernel of Tenon's own if its weights are packed, and otherwise by
 // cuBLASLt.
 
-#include "cuda/gemm/matmul.h"
-
 #include "cuda/device/steps.h"
 #include "cuda/gemm/cublas.h"
 #include "cuda/gemm/packing.h"

@@ -3,8 +3,7 @@
 #include "cuda/device/steps.h"
 #include "cuda/gemm/gemm_parameters.h"
 #include "cuda/indexing/copy_gather.h"
-#include "cuda/quantized/block_matmul.h"
-#include "cuda/quantized/quantized_gemm.h"
+#include "cuda/quantized/quantized.h"
 
 namespace tenon::cuda {
 namespace {

@@ -43,6 +43,11 @@ std::string constant_from(const Instruction& constant, const std::string& bits) 
          bits + ")";
 }
 
+/// numbers.cuh has the others. C's round() would take a half away from 0.
+bool is_in_math_library(Opcode opcode) {
+  return opcode >= Opcode::floor && opcode <= Opcode::erf && opcode != Opcode::round;
+}
+
 std::string expression_of(const Instruction& instruction, size_t index) {
   std::vector<std::string> operands;
   operands.reserve(3);
@@ -60,7 +65,8 @@ std::string expression_of(const Instruction& instruction, size_t index) {
       // By its bits, which also spells infinity and NaN.
       return constant_from(instruction, fmt::format("{:#x}ULL", bits_of_constant(instruction)));
     default:
-      return fmt::format("op_{}({})", name_of(instruction.opcode), join(operands, ", "));
+      return fmt::format("{}{}({})", is_in_math_library(instruction.opcode) ? "" : "op_",
+                         name_of(instruction.opcode), join(operands, ", "));
   }
 }
 

@@ -1,7 +1,7 @@
 // BlockMatMul. A few rows multiply the quantised values as they are. For more, it pays to write the
 // weights out as floats, some columns at a time, and to leave the GEMM to cuBLASLt.
 
-#include "cuda/quantized/block_matmul.h"
+#include "cuda/quantized/quantized.h"
 
 #include <bit>
 #include <cstring>

@@ -1,7 +1,5 @@
 // QuantizedGemm: tiles on tensor cores, or a plain kernel for grouped convolutions.
 
-#include "cuda/quantized/quantized_gemm.h"
-
 #include <cstring>
 #include <numeric>
 #include <ranges>
@@ -9,6 +7,7 @@
 #include "base/error.h"
 #include "cuda/device/steps.h"
 #include "cuda/jit/compiler.h"
+#include "cuda/quantized/quantized.h"
 #include "cuda/quantized/quantized_parameters.h"
 #include "primitives/window.h"
 

@@ -1,5 +1,3 @@
-#include "cuda/reduce/column_sums.h"
-
 #include "cuda/device/steps.h"
 #include "cuda/jit/compiler.h"
 #include "cuda/jit/grids.h"

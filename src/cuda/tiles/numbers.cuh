@@ -1,7 +1,8 @@
 #pragma once
 
-// Element types, conversions, and a function for each opcode. A module is compiled for one element
-// type, which the macro ELEMENT names as the host does: float32, int64 and so on.
+// Element types, conversions, and a function for each opcode that CUDA's library lacks. A module is
+// compiled for one element type, which the macro ELEMENT names as the host does: float32, int64 and
+// so on.
 
 #include "cuda/tiles/narrow.cuh"
 #include "cuda/tiles/parameters.h"
@@ -123,88 +124,8 @@ __device__ T op_abs(T x) {
   }
 }
 template <typename T>
-__device__ T op_floor(T x) {
-  return floor(x);
-}
-template <typename T>
-__device__ T op_ceil(T x) {
-  return ceil(x);
-}
-template <typename T>
 __device__ T op_round(T x) {
   return rint(x);
-}
-template <typename T>
-__device__ T op_sqrt(T x) {
-  return sqrt(x);
-}
-template <typename T>
-__device__ T op_exp(T x) {
-  return exp(x);
-}
-template <typename T>
-__device__ T op_log(T x) {
-  return log(x);
-}
-template <typename T>
-__device__ T op_sin(T x) {
-  return sin(x);
-}
-template <typename T>
-__device__ T op_cos(T x) {
-  return cos(x);
-}
-template <typename T>
-__device__ T op_tan(T x) {
-  return tan(x);
-}
-template <typename T>
-__device__ T op_asin(T x) {
-  return asin(x);
-}
-template <typename T>
-__device__ T op_acos(T x) {
-  return acos(x);
-}
-template <typename T>
-__device__ T op_atan(T x) {
-  return atan(x);
-}
-template <typename T>
-__device__ T op_sinh(T x) {
-  return sinh(x);
-}
-template <typename T>
-__device__ T op_cosh(T x) {
-  return cosh(x);
-}
-template <typename T>
-__device__ T op_asinh(T x) {
-  return asinh(x);
-}
-template <typename T>
-__device__ T op_acosh(T x) {
-  return acosh(x);
-}
-template <typename T>
-__device__ T op_atanh(T x) {
-  return atanh(x);
-}
-template <typename T>
-__device__ T op_expm1(T x) {
-  return expm1(x);
-}
-template <typename T>
-__device__ T op_log1p(T x) {
-  return log1p(x);
-}
-template <typename T>
-__device__ T op_tanh(T x) {
-  return tanh(x);
-}
-template <typename T>
-__device__ T op_erf(T x) {
-  return erf(x);
 }
 template <typename T>
 __device__ T op_sigmoid(T x) {
@@ -338,9 +259,9 @@ __device__ T activate(Activation activation, T x) {
   if constexpr (is_real<T>) {
     switch (activation) {
       case Activation::tanh:
-        return op_tanh(x);
+        return tanh(x);
       case Activation::erf:
-        return op_erf(x);
+        return erf(x);
       case Activation::sigmoid:
         return op_sigmoid(x);
       case Activation::silu:

@@ -38,6 +38,14 @@ constexpr int operator%(int number, Divisor divisor) {
   return number - number / divisor * divisor.value;
 }
 
+/// [batch, head, row, column], with a last stride of 1. `data` is null if it is left out.
+struct Heads {
+  void* data;
+  Index batch_stride;
+  Index head_stride;
+  Index row_stride;
+};
+
 /// Of a tile on the tensor cores.
 constexpr int warp_rows = 16;
 /// TMA moves boxes of this many columns, which are 128 bytes.

@@ -1,10 +1,7 @@
-#include "cuda/training/row_gradients.h"
-
 #include "base/error.h"
 #include "cuda/device/steps.h"
 #include "cuda/jit/compiler.h"
 #include "cuda/jit/program_source.h"
-#include "cuda/reduce/rows.h"
 #include "cuda/training/training_parameters.h"
 
 namespace tenon::cuda {

@@ -63,14 +63,6 @@ struct ColumnArguments {
   bool is_wide;
 };
 
-/// [batch, heads, positions, columns], with contiguous rows.
-struct HeadRows {
-  void* data;
-  Index batch_stride;
-  Index head_stride;
-  Index row_stride;
-};
-
 /// A block has this many queries or keys of its own, 16 for each warp.
 constexpr int own_positions = 64;
 constexpr int flash_training_threads = own_positions / 16 * warp_threads;
@@ -90,15 +82,15 @@ constexpr int flash_training_stage_bytes(int head_size, int element_bytes, bool 
 }
 
 struct FlashTrainingArguments {
-  HeadRows query;
-  HeadRows key;
-  HeadRows value;
-  HeadRows mask;
-  HeadRows result;
-  HeadRows result_gradient;
-  HeadRows of_query;
-  HeadRows of_key;
-  HeadRows of_value;
+  Heads query;
+  Heads key;
+  Heads value;
+  Heads mask;
+  Heads result;
+  Heads result_gradient;
+  Heads of_query;
+  Heads of_key;
+  Heads of_value;
   const unsigned* row_keys;
   const unsigned* column_keys;
   /// Both are [batch, heads, queries]. A shift is the dot product of a result and its gradient.

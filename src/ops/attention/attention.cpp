@@ -383,6 +383,17 @@ void attention_gradient(Backward& backward) {
   });
 }
 
+}  // namespace
+
+std::vector<Value*> attention_for_training(Builder& builder, const Node& node) {
+  if (!has_known_ranks(node) || node.outputs.size() > scores_output) {
+    return {};
+  }
+  const Dim width = node.inputs[query]->fact.shape.value().back();
+  return width.is_constant() ? Expansion(builder, node.inputs, node.attributes).build(true)
+                             : std::vector<Value*>();
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Attention",
      .min_inputs = 3,
@@ -398,18 +409,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_standard_attention,
      .gradient = attention_gradient},
 });
-
-}  // namespace
-
-std::vector<Value*> attention_for_training(Builder& builder, const Node& node) {
-  if (!has_known_ranks(node) || node.outputs.size() > scores_output) {
-    return {};
-  }
-  const Dim width = node.inputs[query]->fact.shape.value().back();
-  return width.is_constant() ? Expansion(builder, node.inputs, node.attributes).build(true)
-                             : std::vector<Value*>();
-}
-
 extern constexpr OperatorTable attention_operators = operators;
 
 }  // namespace tenon

@@ -74,6 +74,8 @@ void lower_weighed(Lowering& lowering) {
   lowering.results = {cast_view(recorder, sums, lowering.output_type())};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "ai.onnx.preview.FlexAttention",
      .min_inputs = 3,
@@ -88,9 +90,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_scores},
     {.name = "WeighValues", .internal = true, .shape = weighed_shape, .lower = lower_weighed},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable flex_attention_operators = operators;
 
 }  // namespace tenon

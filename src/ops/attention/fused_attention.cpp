@@ -46,6 +46,8 @@ void lower_attention(Lowering& lowering) {
   lowering.results = {recorder.reshape(result, lowering.output_shape())};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "FusedAttention",
      .accepts = Accepts::floats,
@@ -57,9 +59,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = attention_shape,
      .lower = lower_attention},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable fused_attention_operators = operators;
 
 }  // namespace tenon

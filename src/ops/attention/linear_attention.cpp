@@ -148,6 +148,8 @@ void lower_linear(Lowering& lowering) {
   }
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "LinearAttention",
      .min_inputs = 3,
@@ -160,9 +162,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = linear_shape,
      .lower = lower_linear},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable linear_attention_operators = operators;
 
 }  // namespace tenon

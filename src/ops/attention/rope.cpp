@@ -121,6 +121,8 @@ void rotary_gradient(Backward& backward) {
   backward.results[data] = backward.add("RotaryEmbedding", inputs, backward.attributes());
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "RotaryEmbedding",
      .min_inputs = 3,
@@ -138,9 +140,6 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "interleaved num_heads rotary_embedding_dim is_packed_batching scale",
      .import = import_microsoft},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable rope_operators = operators;
 
 }  // namespace tenon

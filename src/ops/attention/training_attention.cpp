@@ -143,24 +143,6 @@ Value* add_causal_mask(Builder& builder, Value* scores, Value* hidden) {
   return builder.add("Trilu", {square, builder.scalar(ElementType::int64, 1)});
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {.name = training_attention_operator,
-     .min_inputs = 3,
-     .max_inputs = 5,
-     .attributes = "is_causal ratio scale site",
-     .accepts = Accepts::floats,
-     .internal = true,
-     .import = import_attention,
-     .types = attention_types,
-     .shape = attention_shape,
-     .lower = lower_attention,
-     .gradient = attention_gradient},
-    {.name = "AttentionGradient",
-     .internal = true,
-     .shape = gradient_shape,
-     .lower = lower_gradient},
-});
-
 }  // namespace
 
 Value* expand_attention(Builder& builder, const std::vector<Value*>& inputs,
@@ -207,6 +189,23 @@ Value* expand_attention(Builder& builder, const std::vector<Value*>& inputs,
                              : builder.add("Where", {is_blind, builder.scalar(type, 0), result});
 }
 
+constexpr auto operators = std::to_array<Operator>({
+    {.name = training_attention_operator,
+     .min_inputs = 3,
+     .max_inputs = 5,
+     .attributes = "is_causal ratio scale site",
+     .accepts = Accepts::floats,
+     .internal = true,
+     .import = import_attention,
+     .types = attention_types,
+     .shape = attention_shape,
+     .lower = lower_attention,
+     .gradient = attention_gradient},
+    {.name = "AttentionGradient",
+     .internal = true,
+     .shape = gradient_shape,
+     .lower = lower_gradient},
+});
 extern constexpr OperatorTable training_attention_operators = operators;
 
 }  // namespace tenon

@@ -112,6 +112,18 @@ void import_gradient(Import& node) {
   }
 }
 
+}  // namespace
+
+std::vector<std::string> gradient_operand_names(const Attributes& attributes) {
+  using Names = std::vector<std::string>;
+  Names names = attributes.required<Names>("xs");
+  if (attributes.has("zs")) {
+    std::ranges::copy(attributes.required<Names>("zs"), std::back_inserter(names));
+  }
+  names.push_back(attributes.required<std::string>("y"));
+  return names;
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = gradient_operator,
      .max_inputs = variadic,
@@ -139,19 +151,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_sum_to_shape,
      .gradient = sum_to_shape_gradient},
 });
-
-}  // namespace
-
-std::vector<std::string> gradient_operand_names(const Attributes& attributes) {
-  using Names = std::vector<std::string>;
-  Names names = attributes.required<Names>("xs");
-  if (attributes.has("zs")) {
-    std::ranges::copy(attributes.required<Names>("zs"), std::back_inserter(names));
-  }
-  names.push_back(attributes.required<std::string>("y"));
-  return names;
-}
-
 extern constexpr OperatorTable gradient_operators = operators;
 
 }  // namespace tenon

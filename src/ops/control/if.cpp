@@ -56,6 +56,8 @@ void compute_if(Computation& computation) {
   computation.results = run_subgraph(computation, branch_taken(computation.tensor(0)), {});
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "If",
      .max_outputs = variadic,
@@ -65,9 +67,6 @@ constexpr auto operators = std::to_array<Operator>({
      .types = if_types,
      .compute = compute_if},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable if_operators = operators;
 
 }  // namespace tenon

@@ -134,6 +134,8 @@ void compute_sequence_map(Computation& computation) {
   }
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Loop",
      .min_inputs = 0,
@@ -153,9 +155,6 @@ constexpr auto operators = std::to_array<Operator>({
      .types = sequence_map_types,
      .compute = compute_sequence_map},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable loop_operators = operators;
 
 }  // namespace tenon

@@ -50,6 +50,8 @@ void compute_get_element(Computation& computation) {
   computation.results = {computation.input(0)};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Optional",
      .min_inputs = 0,
@@ -69,9 +71,6 @@ constexpr auto operators = std::to_array<Operator>({
      .types = get_element_types,
      .compute = compute_get_element},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable optional_operators = operators;
 
 }  // namespace tenon

@@ -252,6 +252,8 @@ void compute_scan(Computation& computation) {
   }
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Scan",
      .min_inputs = 0,
@@ -264,9 +266,6 @@ constexpr auto operators = std::to_array<Operator>({
      .types = scan_types,
      .compute = compute_scan},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable scan_operators = operators;
 
 }  // namespace tenon

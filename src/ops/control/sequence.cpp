@@ -220,6 +220,8 @@ void compute_concat(Computation& computation) {
   computation.results = {stacks ? stack(items, axis) : concatenate(items, axis)};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "SequenceEmpty",
      .min_inputs = 0,
@@ -265,9 +267,6 @@ constexpr auto operators = std::to_array<Operator>({
      .types = concat_types,
      .compute = compute_concat},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable sequence_operators = operators;
 
 }  // namespace tenon

@@ -69,6 +69,8 @@ void lower_causal(Lowering& lowering) {
   lowering.results = {cast_view(recorder, result, input.type), slice(joined, 2, length, history)};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "CausalConvWithState",
      .min_inputs = 2,
@@ -81,9 +83,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = causal_shape,
      .lower = lower_causal},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable causal_conv_operators = operators;
 
 }  // namespace tenon

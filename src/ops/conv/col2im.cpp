@@ -1,7 +1,6 @@
 // Col2Im (fold): scatters the values of windows back into an image.
 
 #include "ops/conv/sliding_window.h"
-#include "ops/framework/expectations.h"
 #include "ops/framework/view_types.h"
 #include "ops/image/image_views.h"
 
@@ -88,6 +87,8 @@ void lower_col2im(Lowering& lowering) {
   lowering.results = {result};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Col2Im",
      .min_inputs = 3,
@@ -97,9 +98,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = col2im_shape,
      .lower = lower_col2im},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable col2im_operators = operators;
 
 }  // namespace tenon

@@ -113,28 +113,6 @@ void lower_filter_gradient(Lowering& lowering) {
       lowering.input(2), row_major_order(lowering.facts.rank(0)))};
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {.name = "Conv",
-     .min_inputs = 2,
-     .max_inputs = 3,
-     .attributes = "auto_pad dilations group kernel_shape pads strides",
-     .accepts = Accepts::floats,
-     .traits = {.role = Role::gemm, .widening = Widening::always},
-     .type = common_type,
-     .shape = conv_shape,
-     .lower = lower_conv,
-     .weight_use = conv_weight_use,
-     .gradient = conv_gradient},
-    {.name = "ConvImageGradient",
-     .internal = true,
-     .shape = same_shape,
-     .lower = lower_image_gradient},
-    {.name = "ConvFilterGradient",
-     .internal = true,
-     .shape = [](Inference& inference) { inference.set_shape(inference.shape(1)); },
-     .lower = lower_filter_gradient},
-});
-
 }  // namespace
 
 WeightUse conv_weight_use(const Node& node, size_t input) {
@@ -220,6 +198,27 @@ View convolve_backwards(const Lowering& lowering, const View& gradient, const Vi
   return result;
 }
 
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "Conv",
+     .min_inputs = 2,
+     .max_inputs = 3,
+     .attributes = "auto_pad dilations group kernel_shape pads strides",
+     .accepts = Accepts::floats,
+     .traits = {.role = Role::gemm, .widening = Widening::always},
+     .type = common_type,
+     .shape = conv_shape,
+     .lower = lower_conv,
+     .weight_use = conv_weight_use,
+     .gradient = conv_gradient},
+    {.name = "ConvImageGradient",
+     .internal = true,
+     .shape = same_shape,
+     .lower = lower_image_gradient},
+    {.name = "ConvFilterGradient",
+     .internal = true,
+     .shape = [](Inference& inference) { inference.set_shape(inference.shape(1)); },
+     .lower = lower_filter_gradient},
+});
 extern constexpr OperatorTable conv_operators = operators;
 
 }  // namespace tenon

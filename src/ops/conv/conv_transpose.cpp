@@ -387,6 +387,19 @@ void import_conv_transpose(Import& node) {
   }
 }
 
+}  // namespace
+
+Value* with_arranged_filters(Builder& builder, const Node& node) {
+  const Shape shape = node.inputs[1]->fact.fixed_shape().value();
+  std::vector<Value*> inputs = {node.inputs[0], nullptr, node.input(Epilogue::bias)};
+  const Node& arranged = builder.add_node(*find_operator("PhaseFilters"), {node.inputs[1]},
+                                          node.attributes, parts_of(node.attributes, shape).size());
+  inputs.insert(inputs.end(), arranged.outputs.begin(), arranged.outputs.end());
+  Attributes attributes = node.attributes;
+  attributes.set(filter_shape_attribute, shape);
+  return builder.add("ConvTranspose", inputs, attributes);
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "ConvTranspose",
      .min_inputs = 2,
@@ -406,20 +419,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = phase_filters_shape,
      .lower = lower_phase_filters},
 });
-
-}  // namespace
-
-Value* with_arranged_filters(Builder& builder, const Node& node) {
-  const Shape shape = node.inputs[1]->fact.fixed_shape().value();
-  std::vector<Value*> inputs = {node.inputs[0], nullptr, node.input(Epilogue::bias)};
-  const Node& arranged = builder.add_node(*find_operator("PhaseFilters"), {node.inputs[1]},
-                                          node.attributes, parts_of(node.attributes, shape).size());
-  inputs.insert(inputs.end(), arranged.outputs.begin(), arranged.outputs.end());
-  Attributes attributes = node.attributes;
-  attributes.set(filter_shape_attribute, shape);
-  return builder.add("ConvTranspose", inputs, attributes);
-}
-
 extern constexpr OperatorTable conv_transpose_operators = operators;
 
 }  // namespace tenon

@@ -1,7 +1,6 @@
 // DeformConv: samples the image at the moved taps, and multiplies the result by the filters.
 
 #include "ops/conv/sliding_window.h"
-#include "ops/framework/builder.h"
 #include "ops/framework/expectations.h"
 #include "ops/framework/view_types.h"
 #include "ops/image/resampling.h"
@@ -113,6 +112,8 @@ void lower_deform_conv(Lowering& lowering) {
   lowering.results = {cast_view(recorder, recorder.reshape(result, shape), lowering.output_type())};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "DeformConv",
      .min_inputs = 3,
@@ -123,9 +124,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = deform_conv_shape,
      .lower = lower_deform_conv},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable deform_conv_operators = operators;
 
 }  // namespace tenon

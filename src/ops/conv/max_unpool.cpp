@@ -1,6 +1,5 @@
 #include "ops/conv/sliding_window.h"
 #include "ops/framework/expectations.h"
-#include "ops/framework/view_types.h"
 #include "ops/image/image_views.h"
 
 namespace tenon {
@@ -40,6 +39,8 @@ void lower_max_unpool(Lowering& lowering) {
       recorder.reshape(lowering.call("ScatterElements", {zeros, indices, flat}), shape)};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "MaxUnpool",
      .min_inputs = 2,
@@ -51,9 +52,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = max_unpool_shape,
      .lower = lower_max_unpool},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable max_unpool_operators = operators;
 
 }  // namespace tenon

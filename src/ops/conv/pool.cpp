@@ -278,6 +278,8 @@ void reduce_over_space(Import& node, std::string_view reduction) {
                                    {{"noop_with_empty_axes", int64_t{1}}})};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "MaxPool",
      .max_outputs = 2,
@@ -323,9 +325,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = global_pool_shape,
      .lower = lower_global_lp_pool},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable pool_operators = operators;
 
 }  // namespace tenon

@@ -184,6 +184,8 @@ void refine_clip(const Node& node, Traits& traits) {
   }
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Relu", .attributes = "consumed_inputs", .accepts = Accepts::numbers, .formula = relu},
     float_function("LeakyRelu", leaky_relu, "alpha consumed_inputs"),
@@ -221,9 +223,6 @@ constexpr auto operators = std::to_array<Operator>({
      .formula = clip,
      .refine_traits = refine_clip},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable activation_operators = operators;
 
 }  // namespace tenon

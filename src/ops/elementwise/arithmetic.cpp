@@ -92,6 +92,8 @@ void refine_power(const Node& node, Traits& traits) {
   traits.inverts = node.inputs[1]->fact.scalar().value_or(0) < 0;
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     binary_operator("Add", Accepts::numbers, fold_formula<Opcode::add>)
         .with({.folds_cheaply = true}),
@@ -132,9 +134,6 @@ constexpr auto operators = std::to_array<Operator>({
      .traits = {.converts = true},
      .formula = fold_formula<Opcode::add>},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable arithmetic_operators = operators;
 
 }  // namespace tenon

@@ -32,6 +32,8 @@ constexpr Operator on_integers(std::string_view name, size_t inputs, Term (*form
           .formula = formula};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     on_integers("BitwiseAnd", 2, fold_formula<Opcode::bit_and>),
     on_integers("BitwiseOr", 2, fold_formula<Opcode::bit_or>),
@@ -39,9 +41,6 @@ constexpr auto operators = std::to_array<Operator>({
     on_integers("BitwiseNot", 1, bitwise_not),
     on_integers("BitShift", 2, shift, "direction"),
 });
-
-}  // namespace
-
 extern constexpr OperatorTable bitwise_operators = operators;
 
 }  // namespace tenon

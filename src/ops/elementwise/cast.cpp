@@ -131,6 +131,8 @@ void refine_cast(const Node& node, Traits& traits) {
   traits.growth = may_count ? Growth::grows : Growth::steady;
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Cast",
      .attributes = "to saturate round_mode",
@@ -154,9 +156,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = same_shape,
      .lower = lower_bit_cast},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable cast_operators = operators;
 
 }  // namespace tenon

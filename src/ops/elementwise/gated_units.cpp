@@ -33,13 +33,12 @@ constexpr Operator gated_unit(std::string_view name, std::string_view attributes
           .formula = formula};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     gated_unit("SwiGLU", "alpha", [](Formula& formula) { return gate_with("Swish", formula); }),
     gated_unit("GeGLU", "approximate", [](Formula& formula) { return gate_with("Gelu", formula); }),
 });
-
-}  // namespace
-
 extern constexpr OperatorTable gated_units_operators = operators;
 
 }  // namespace tenon

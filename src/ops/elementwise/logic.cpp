@@ -105,6 +105,8 @@ constexpr Operator equal_operator() {
   return op;
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     equal_operator(),
     {.name = "EqualStrings",
@@ -128,9 +130,6 @@ constexpr auto operators = std::to_array<Operator>({
      .accepts = Accepts::booleans,
      .formula = where},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable logic_operators = operators;
 
 }  // namespace tenon

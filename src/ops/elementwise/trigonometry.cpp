@@ -3,7 +3,6 @@
 #include "ops/framework/formula.h"
 
 namespace tenon {
-namespace {
 
 constexpr auto operators = std::to_array<Operator>({
     float_function("Sin", unary_formula<Opcode::sin>)
@@ -21,9 +20,6 @@ constexpr auto operators = std::to_array<Operator>({
     float_function("Acosh", unary_formula<Opcode::acosh>),
     float_function("Atanh", unary_formula<Opcode::atanh>),
 });
-
-}  // namespace
-
 extern constexpr OperatorTable trigonometry_operators = operators;
 
 }  // namespace tenon

@@ -1,6 +1,5 @@
-#include "ops/framework/addend.h"
-
 #include "ops/autodiff/backward.h"
+#include "ops/framework/builder.h"
 #include "ops/framework/expectations.h"
 #include "ops/framework/lowering.h"
 
@@ -22,14 +21,6 @@ void check_addend(Inference& inference) {
   same_shape(inference);
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {.name = "AddendTarget",
-     .internal = true,
-     .shape = check_addend,
-     .lower = [](Lowering& lowering) { lowering.results = {lowering.input(0)}; },
-     .gradient = [](Backward& backward) { backward.results[0] = backward.gradient(); }},
-});
-
 }  // namespace
 
 Value* add_within_shape(Builder& builder, Value* data, Value* addend, std::string_view name) {
@@ -42,6 +33,13 @@ Value* add_within_shape(Builder& builder, Value* data, Value* addend, std::strin
   return builder.add("Add", {data, addend});
 }
 
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "AddendTarget",
+     .internal = true,
+     .shape = check_addend,
+     .lower = [](Lowering& lowering) { lowering.results = {lowering.input(0)}; },
+     .gradient = [](Backward& backward) { backward.results[0] = backward.gradient(); }},
+});
 extern constexpr OperatorTable addend_operators = operators;
 
 }  // namespace tenon

@@ -1,5 +1,6 @@
 #include "ops/framework/builder.h"
 
+#include "base/error.h"
 #include "base/numeric/elements.h"
 #include "ops/framework/inference.h"
 
@@ -65,6 +66,38 @@ void Import::move_to_input(std::string_view attribute, size_t index) {
     set_input(index, builder.integers(attributes.required<Integers>(attribute)));
     attributes.erase(attribute);
   }
+}
+
+std::vector<Value*> import_as(const Import& node, std::string_view name, int64_t opset,
+                              std::vector<Value*> inputs) {
+  const Operator* op = find_operator(name);
+  if (op == nullptr) {
+    fail(ErrorCode::not_implemented, "it needs the operator {}", name);
+  }
+  Import inner = node;
+  inner.opset = opset;
+  inner.inputs = std::move(inputs);
+  if (op->import != nullptr) {
+    op->import(inner);
+  }
+  if (!inner.results.empty()) {
+    return inner.results;
+  }
+  return node.builder.add_node(*op, inner.inputs, inner.attributes, inner.output_count).outputs;
+}
+
+std::vector<Value*> delegate(const Import& node, std::string_view name, std::vector<Value*> inputs,
+                             Attributes attributes, size_t output_count) {
+  Import inner = node;
+  inner.attributes = std::move(attributes);
+  inner.output_count = output_count;
+  inner.outputs_read = output_count;
+  inner.results.clear();
+  return import_as(inner, name, std::numeric_limits<int64_t>::max(), std::move(inputs));
+}
+
+Value* add_if_present(Builder& builder, Value* value, Value* addend) {
+  return addend == nullptr ? value : builder.add("Add", {value, addend});
 }
 
 }  // namespace tenon

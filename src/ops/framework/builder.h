@@ -58,4 +58,21 @@ struct Import {
   void move_to_input(std::string_view attribute, size_t index);
 };
 
+/// `data` + `addend`, for an operator whose result has the shape of its data. `name` is the
+/// addend's in the error for one that would widen the data. Without an addend, it gives `data`.
+Value* add_within_shape(Builder& builder, Value* data, Value* addend, std::string_view name);
+
+/// The outputs of an operator of `opset`, imported as if it stood in the place of `node`. Unlike
+/// Builder::add(), it runs that operator's `import` hook.
+std::vector<Value*> import_as(const Import& node, std::string_view name, int64_t opset,
+                              std::vector<Value*> inputs);
+
+/// Imports a node of the standard operator `name`, at the newest opset, on behalf of `node`.
+/// Unlike Builder::add(), it runs that operator's `import` hook.
+std::vector<Value*> delegate(const Import& node, std::string_view name, std::vector<Value*> inputs,
+                             Attributes attributes, size_t output_count = 1);
+
+/// `value` + `addend`, which may be null.
+Value* add_if_present(Builder& builder, Value* value, Value* addend);
+
 }  // namespace tenon

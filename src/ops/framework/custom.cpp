@@ -116,14 +116,6 @@ CustomOperator specialize(const CustomCall& call, const Import& node, const Node
   return special;
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {.name = "Custom",
-     .internal = true,
-     .traits = {.host_reason = "a custom operator is the caller's own code"},
-     .types = custom_types,
-     .compute = compute_custom},
-});
-
 }  // namespace
 
 std::vector<Value*> add_custom_node(const CustomOperator& op, const Import& node,
@@ -140,9 +132,17 @@ std::vector<Value*> add_custom_node(const CustomOperator& op, const Import& node
   }
   Attributes attributes;
   attributes.set(CustomCall::attribute, std::any(std::move(call)));
-  return node.builder.add_node(operators[0], node.inputs, attributes, node.output_count).outputs;
+  return node.builder.add_node(*find_operator("Custom"), node.inputs, attributes, node.output_count)
+      .outputs;
 }
 
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "Custom",
+     .internal = true,
+     .traits = {.host_reason = "a custom operator is the caller's own code"},
+     .types = custom_types,
+     .compute = compute_custom},
+});
 extern constexpr OperatorTable custom_operators = operators;
 
 }  // namespace tenon

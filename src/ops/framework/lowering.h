@@ -56,4 +56,9 @@ std::vector<View> lower(const Node& node, Recorder& recorder, const Inference& f
 /// reads must be a constant.
 std::vector<Tensor> evaluate(const Node& node, const Inference& facts);
 
+/// Runs a primitive that works on rows, such as Sort or Scan, along one axis of `input`. The result
+/// is shaped like the input, with `length` elements along that axis.
+View emit_along_axis(Recorder& recorder, Primitive primitive, const View& input, int64_t axis,
+                     ElementType type, int64_t length);
+
 }  // namespace tenon

@@ -1,4 +1,4 @@
-#include "ops/framework/rows.h"
+#include "ops/framework/lowering.h"
 
 namespace tenon {
 

@@ -38,6 +38,8 @@ void lower_center_crop_pad(Lowering& lowering) {
                                           : image::embed(lowering.recorder, view, shape, corner)};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "CenterCropPad",
      .min_inputs = 2,
@@ -49,9 +51,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_center_crop_pad,
      .gradient = gradient_of_movement},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable center_crop_pad_operators = operators;
 
 }  // namespace tenon

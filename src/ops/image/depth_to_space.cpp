@@ -1,7 +1,6 @@
 // DepthToSpace (pixel shuffle) and SpaceToDepth.
 
 #include "ops/autodiff/backward.h"
-#include "ops/framework/expectations.h"
 #include "ops/image/image_views.h"
 
 namespace tenon {
@@ -69,6 +68,8 @@ void lower_blocks(Lowering& lowering, bool to_space) {
   lowering.results = {result};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "DepthToSpace",
      .attributes = "blocksize mode",
@@ -83,9 +84,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = [](Lowering& lowering) { lower_blocks(lowering, false); },
      .gradient = gradient_of_movement},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable depth_to_space_operators = operators;
 
 }  // namespace tenon

@@ -144,6 +144,8 @@ void lower_affine_grid(Lowering& lowering) {
   lowering.results = {permute(grid, channels_last_order(rank))};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "GridSample",
      .min_inputs = 2,
@@ -164,9 +166,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = affine_grid_shape,
      .lower = lower_affine_grid},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable grid_sample_operators = operators;
 
 }  // namespace tenon

@@ -54,6 +54,8 @@ void compute_decoded(Computation& computation) {
   computation.results = {std::exchange(*pixels, {})};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "ImageDecoder",
      .attributes = "pixel_format",
@@ -62,9 +64,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = decoded_shape,
      .compute = compute_decoded},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable image_decoder_operators = operators;
 
 }  // namespace tenon

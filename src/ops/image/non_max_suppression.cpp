@@ -141,6 +141,8 @@ void compute_suppression(Computation& computation) {
   computation.results = {make_tensor(ElementType::int64, {std::ssize(triples) / 3, 3}, triples)};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "NonMaxSuppression",
      .min_inputs = 2,
@@ -151,9 +153,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = suppression_shape,
      .compute = compute_suppression},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable non_max_suppression_operators = operators;
 
 }  // namespace tenon

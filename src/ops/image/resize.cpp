@@ -367,6 +367,8 @@ void import_resize(Import& node) {
   }
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Resize",
      .max_inputs = 4,
@@ -393,9 +395,6 @@ constexpr auto operators = std::to_array<Operator>({
      .traits = {.float32_inputs = InputSet::from(1)},
      .import = import_scaling},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable resize_operators = operators;
 
 }  // namespace tenon

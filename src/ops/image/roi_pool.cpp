@@ -301,6 +301,8 @@ void compute_max_roi_pool(Computation& computation) {
   });
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "RoiAlign",
      .min_inputs = 3,
@@ -323,9 +325,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = max_roi_pool_shape,
      .compute = compute_max_roi_pool},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable roi_pool_operators = operators;
 
 }  // namespace tenon

@@ -204,6 +204,8 @@ constexpr Operator gather_operator(std::string_view name, std::string_view attri
           .gradient = gradient};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     gather_operator("Gather", "axis", gather_shape, lower_gather, gather_gradient)
         .with({.role = Role::movement, .widening = Widening::in_chain}, note_table_lookup),
@@ -213,9 +215,6 @@ constexpr auto operators = std::to_array<Operator>({
     gather_operator("GatherND", "batch_dims", gather_nd_shape, lower_gather_nd, gather_nd_gradient)
         .with({.role = Role::movement}),
 });
-
-}  // namespace
-
 extern constexpr OperatorTable gather_operators = operators;
 
 }  // namespace tenon

@@ -220,6 +220,8 @@ void find_unique(Computation& computation) {
   }
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "NonZero",
      .traits = {.host_reason = shape_from_data},
@@ -242,9 +244,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = unique_shape,
      .compute = find_unique},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable nonzero_unique_operators = operators;
 
 }  // namespace tenon

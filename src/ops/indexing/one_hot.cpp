@@ -1,6 +1,3 @@
-#include <cmath>
-
-#include "base/numeric/elements.h"
 #include "ops/autodiff/backward.h"
 #include "ops/framework/lowering.h"
 #include "ops/framework/view_types.h"
@@ -52,6 +49,8 @@ void lower_one_hot(Lowering& lowering) {
       lowering.call("Where", {hot, slice(values, 0, 1, 1), slice(values, 0, 0, 1)})};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "OneHot",
      .min_inputs = 3,
@@ -64,9 +63,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = one_hot_shape,
      .lower = lower_one_hot},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable one_hot_operators = operators;
 
 }  // namespace tenon

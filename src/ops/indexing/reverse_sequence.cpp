@@ -1,6 +1,3 @@
-#include <cmath>
-
-#include "base/numeric/elements.h"
 #include "ops/autodiff/backward.h"
 #include "ops/framework/lowering.h"
 
@@ -48,6 +45,8 @@ void lower_reverse_sequence(Lowering& lowering) {
                                     {{"axis", axis}})};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "ReverseSequence",
      .min_inputs = 2,
@@ -58,9 +57,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_reverse_sequence,
      .gradient = gradient_of_movement},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable reverse_sequence_operators = operators;
 
 }  // namespace tenon

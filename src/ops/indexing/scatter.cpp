@@ -162,6 +162,8 @@ void refine_scatter(const Node& node, Traits& traits) {
   traits.role = only_moves ? Role::movement : Role::none;
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     scatter_operator("Scatter", "axis", scatter_elements_shape, lower_scatter_elements),
     scatter_operator("ScatterElements", "axis reduction", scatter_elements_shape,
@@ -170,9 +172,6 @@ constexpr auto operators = std::to_array<Operator>({
     scatter_operator("ScatterND", "reduction", scatter_nd_shape, lower_scatter_nd)
         .with({}, refine_scatter),
 });
-
-}  // namespace
-
 extern constexpr OperatorTable scatter_operators = operators;
 
 }  // namespace tenon

@@ -72,6 +72,8 @@ void lower_tensor_scatter(Lowering& lowering) {
       "ScatterElements", {past, broadcast_to(places, fresh.shape), fresh}, {{"axis", axis}})};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "TensorScatter",
      .min_inputs = 2,
@@ -82,9 +84,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = cache_shape,
      .lower = lower_tensor_scatter},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable tensor_scatter_operators = operators;
 
 }  // namespace tenon

@@ -1,7 +1,5 @@
 // Trilu and EyeLike, whose elements follow from the diagonal that they are on.
 
-#include <cmath>
-
 #include "base/numeric/elements.h"
 #include "ops/autodiff/backward.h"
 #include "ops/framework/lowering.h"
@@ -79,6 +77,8 @@ void trilu_gradient(Backward& backward) {
       backward.add("Trilu", {backward.gradient(), backward.input(1)}, backward.attributes());
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Trilu",
      .max_inputs = 2,
@@ -94,9 +94,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_eye,
      .gradient = no_gradient},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable trilu_operators = operators;
 
 }  // namespace tenon

@@ -62,6 +62,8 @@ void compute_determinant(Computation& computation) {
   computation.results = {make_tensor(input.type(), computation.output_shape(), results)};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Det",
      .accepts = Accepts::floats,
@@ -69,9 +71,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = determinant_shape,
      .compute = compute_determinant},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable determinant_operators = operators;
 
 }  // namespace tenon

@@ -238,6 +238,8 @@ void einsum_gradient(Backward& backward) {
   }
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Einsum",
      .max_inputs = variadic,
@@ -252,9 +254,6 @@ constexpr auto operators = std::to_array<Operator>({
            traits.role = node.inputs.size() > 1 ? Role::gemm : Role::none;
          }},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable einsum_operators = operators;
 
 }  // namespace tenon

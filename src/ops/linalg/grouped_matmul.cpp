@@ -52,6 +52,8 @@ WeightUse grouped_weight_use(const Node& node, size_t input) {
                                          : WeightUse::Kind::right_matrix};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "GroupedMatMul",
      .min_inputs = 3,
@@ -64,9 +66,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_grouped,
      .weight_use = grouped_weight_use},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable grouped_matmul_operators = operators;
 
 }  // namespace tenon

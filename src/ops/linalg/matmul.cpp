@@ -3,8 +3,7 @@
 #include "ops/linalg/matmul.h"
 
 #include "ops/autodiff/backward.h"
-#include "ops/framework/addend.h"
-#include "ops/linalg/epilogue.h"
+#include "ops/framework/builder.h"
 
 namespace tenon {
 namespace {
@@ -189,24 +188,6 @@ void import_gemm(Import& node) {
   node.results = {builder.cast(result, type)};
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {.name = "MatMul",
-     .min_inputs = 2,
-     .max_inputs = 2,
-     .accepts = Accepts::numbers,
-     .traits = {.role = Role::gemm, .widening = Widening::always},
-     .type = common_type,
-     .shape = matmul_shape,
-     .lower = lower_matmul,
-     .weight_use = matmul_weight_use,
-     .gradient = matmul_gradient},
-    {.name = "Gemm",
-     .min_inputs = 2,
-     .max_inputs = 3,
-     .attributes = "alpha beta transA transB broadcast",
-     .import = import_gemm},
-});
-
 }  // namespace
 
 std::optional<Dims> matmul_result_shape(const Dims& left, const Dims& right) {
@@ -248,6 +229,23 @@ GemmViews arrange_rows(const Lowering& lowering) {
           {rows, right.shape[0]}};
 }
 
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "MatMul",
+     .min_inputs = 2,
+     .max_inputs = 2,
+     .accepts = Accepts::numbers,
+     .traits = {.role = Role::gemm, .widening = Widening::always},
+     .type = common_type,
+     .shape = matmul_shape,
+     .lower = lower_matmul,
+     .weight_use = matmul_weight_use,
+     .gradient = matmul_gradient},
+    {.name = "Gemm",
+     .min_inputs = 2,
+     .max_inputs = 3,
+     .attributes = "alpha beta transA transB broadcast",
+     .import = import_gemm},
+});
 extern constexpr OperatorTable matmul_operators = operators;
 
 }  // namespace tenon

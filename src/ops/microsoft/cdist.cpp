@@ -94,6 +94,8 @@ void compute_distances(Computation& computation) {
   computation.results.emplace_back(std::move(output));
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.CDist",
      .min_inputs = 2,
@@ -104,9 +106,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = distances_shape,
      .compute = compute_distances},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable cdist_operators = operators;
 
 }  // namespace tenon

@@ -1,8 +1,7 @@
 // com.microsoft's forms of GELU. They expand into standard operators, which rewrites then move into
 // the matmul in front.
 
-#include "ops/framework/addend.h"
-#include "ops/microsoft/delegate.h"
+#include "ops/framework/builder.h"
 
 namespace tenon {
 namespace {
@@ -17,6 +16,8 @@ void import_quick_gelu(Import& node) {
   node.results = {node.builder.add("Swish", node.inputs, {{"alpha", alpha}})};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.Gelu", .import = [](Import& node) { import_gelu(node, "none"); }},
     {.name = "com.microsoft.BiasGelu",
@@ -28,9 +29,6 @@ constexpr auto operators = std::to_array<Operator>({
      .import = [](Import& node) { import_gelu(node, "tanh"); }},
     {.name = "com.microsoft.QuickGelu", .attributes = "alpha", .import = import_quick_gelu},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable fused_activations_operators = operators;
 
 }  // namespace tenon

@@ -2,8 +2,8 @@
 // fuse those again.
 
 #include "base/text/text.h"
+#include "ops/framework/builder.h"
 #include "ops/framework/lowering.h"
-#include "ops/microsoft/delegate.h"
 
 namespace tenon {
 namespace {
@@ -116,6 +116,8 @@ void import_fused_conv(Import& node) {
   node.results = {activate(node, sum, conv_activation_parameters(node.attributes))};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.FusedMatMul",
      .min_inputs = 2,
@@ -141,9 +143,6 @@ constexpr auto operators = std::to_array<Operator>({
          "auto_pad dilations group kernel_shape pads strides activation activation_params",
      .import = import_fused_conv},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable fused_matmul_conv_operators = operators;
 
 }  // namespace tenon

@@ -1,10 +1,9 @@
 // The norms that ONNX Runtime's optimisers write. They expand into standard operators, so that a
 // bias and a skip connection can move into the matmul in front.
 
-#include "ops/framework/addend.h"
+#include "ops/framework/builder.h"
 #include "ops/framework/expectations.h"
 #include "ops/framework/view_types.h"
-#include "ops/microsoft/delegate.h"
 
 namespace tenon {
 namespace {
@@ -133,6 +132,8 @@ void import_group_norm(Import& node) {
   node.results = {reorder(builder.cast(image, type), {0, 2, 3, 1})};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "SimplifiedLayerNormalization",
      .min_inputs = 2,
@@ -163,9 +164,6 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "activation channels_last epsilon groups",
      .import = import_group_norm},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable fused_norms_operators = operators;
 
 }  // namespace tenon

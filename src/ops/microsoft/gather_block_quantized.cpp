@@ -143,6 +143,8 @@ void lower_gather(Lowering& lowering) {
                                      {"output_dtype", static_cast<int64_t>(scales.type)}})};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.GatherBlockQuantized",
      .min_inputs = 3,
@@ -153,9 +155,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_gather,
      .refine_traits = note_table_lookup},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable gather_block_quantized_operators = operators;
 
 }  // namespace tenon

@@ -166,6 +166,8 @@ void compute_settled_length(Computation& computation) {
   computation.results = {total};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.GroupQueryAttention",
      .max_inputs = Input::input_count,
@@ -187,9 +189,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = same_shape,
      .compute = compute_settled_length},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable group_query_attention_operators = operators;
 
 }  // namespace tenon

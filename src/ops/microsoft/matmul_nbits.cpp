@@ -135,6 +135,8 @@ WeightUse block_matmul_weight_use(const Node& /*node*/, size_t input) {
   return {is_by_column ? WeightUse::Kind::block_quants : WeightUse::Kind::plain};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.MatMulNBits",
      .min_inputs = 3,
@@ -153,9 +155,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_block_matmul,
      .weight_use = block_matmul_weight_use},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable matmul_nbits_operators = operators;
 
 }  // namespace tenon

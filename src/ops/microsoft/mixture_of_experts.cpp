@@ -213,6 +213,8 @@ WeightUse experts_weight_use(const Node& node, size_t input) {
   return {WeightUse::Kind::transposed_right_matrix};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.MoE",
      .min_inputs = 3,
@@ -227,9 +229,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_experts,
      .weight_use = experts_weight_use},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable mixture_of_experts_operators = operators;
 
 }  // namespace tenon

@@ -188,6 +188,8 @@ void lower_multi_head(Lowering& lowering) {
   }
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.MultiHeadAttention",
      .max_inputs = 10,
@@ -201,9 +203,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = multi_head_shape,
      .lower = lower_multi_head},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable multi_head_attention_operators = operators;
 
 }  // namespace tenon

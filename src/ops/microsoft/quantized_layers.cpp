@@ -1,7 +1,7 @@
 // The QLinear family. Each dequantises its inputs, runs the float operator, and quantises the
 // result.
 
-#include "ops/framework/import_as.h"
+#include "ops/framework/builder.h"
 #include "ops/framework/lowering.h"
 #include "ops/quantized/quantized_import.h"
 
@@ -120,6 +120,8 @@ constexpr Operator layer(std::string_view name, size_t max_inputs, std::string_v
           .import = import};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     layer("com.microsoft.QuantizeLinear", 3, "axis",
           [](Import& node) { import_linear(node, "QuantizeLinear"); }),
@@ -153,9 +155,6 @@ constexpr auto operators = std::to_array<Operator>({
     // From the last axis to the second, or back, whatever the rank.
     {.name = "MoveChannels", .internal = true, .shape = moved_shape, .lower = lower_move},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable quantized_layers_operators = operators;
 
 }  // namespace tenon

@@ -1,6 +1,6 @@
 // Matmuls of 8-bit values, and the layers that are built on them.
 
-#include "ops/framework/import_as.h"
+#include "ops/framework/builder.h"
 #include "ops/framework/inference.h"
 #include "ops/quantized/quantized_import.h"
 
@@ -104,6 +104,8 @@ void import_lstm(Import& node) {
   node.results = import_as(node, "LSTM", 14, inputs);
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.MatMulIntegerToFloat",
      .min_inputs = 4,
@@ -133,9 +135,6 @@ constexpr auto operators = std::to_array<Operator>({
          "activation_alpha activation_beta activations clip direction hidden_size input_forget",
      .import = import_lstm},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable quantized_matmul_operators = operators;
 
 }  // namespace tenon

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "ops/attention/heads.h"
+#include "ops/framework/builder.h"
 #include "ops/framework/expectations.h"
-#include "ops/microsoft/delegate.h"
 #include "ops/microsoft/padded_attention.h"
 
 namespace tenon {
@@ -141,6 +141,8 @@ void lower_self_attention(Lowering& lowering) {
   lowering.results = {attend_padded(lowering, inputs), present};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.Attention",
      .min_inputs = 2,
@@ -158,9 +160,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = self_attention_shape,
      .lower = lower_self_attention},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable self_attention_operators = operators;
 
 }  // namespace tenon

@@ -59,6 +59,8 @@ void lower_sparse(Lowering& lowering) {
   step.finish(std::min(covered, total_length_of(lowering.facts, Input::total_length).value()));
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.SparseAttention",
      .max_inputs = Input::input_count,
@@ -71,9 +73,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = sparse_shape,
      .lower = lower_sparse},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable sparse_attention_operators = operators;
 
 }  // namespace tenon

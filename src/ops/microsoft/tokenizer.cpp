@@ -3,7 +3,6 @@
 #include <functional>
 
 #include "base/memory/memory_budget.h"
-#include "base/shape.h"
 #include "base/text/text.h"
 #include "base/threads/interruption.h"
 #include "ops/framework/attribute_lists.h"
@@ -210,6 +209,8 @@ void compute_tokenizer(Computation& computation) {
   computation.results.emplace_back(std::move(output));
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "com.microsoft.Tokenizer",
      .attributes = "mark mincharnum pad_value separators tokenexp",
@@ -218,9 +219,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = tokenizer_shape,
      .compute = compute_tokenizer},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable tokenizer_operators = operators;
 
 }  // namespace tenon

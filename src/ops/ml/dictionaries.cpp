@@ -132,6 +132,8 @@ void compute_zip_map(Computation& computation) {
   computation.results.push_back(Datum::table(keys, reshaped(values, matrix)));
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "ai.onnx.ml.CastMap",
      .attributes = "cast_to map_form max_map",
@@ -153,9 +155,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = zip_map_shape,
      .compute = compute_zip_map},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable dictionaries_operators = operators;
 
 }  // namespace tenon

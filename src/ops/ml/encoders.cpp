@@ -164,6 +164,8 @@ constexpr Operator mapping_operator(std::string_view name, std::string_view attr
           .compute = compute_mapping};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     mapping_operator("ai.onnx.ml.CategoryMapper",
                      "cats_int64s cats_strings default_int64 default_string",
@@ -180,9 +182,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = one_hot_shape,
      .compute = compute_one_hot},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable encoders_operators = operators;
 
 }  // namespace tenon

@@ -194,6 +194,8 @@ void lower_vectorizer(Lowering& lowering) {
   lowering.results = {output};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "ai.onnx.ml.ArrayFeatureExtractor",
      .min_inputs = 2,
@@ -227,9 +229,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = scaler_shape,
      .lower = lower_scaler},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable features_operators = operators;
 
 }  // namespace tenon

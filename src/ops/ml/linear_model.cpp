@@ -56,6 +56,8 @@ void import_classifier(Import& node) {
   node.attributes = prepare(std::move(predictor));
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     // `multi_class` tells how the model was trained, which changes nothing here.
     predictor_operator(
@@ -65,9 +67,6 @@ constexpr auto operators = std::to_array<Operator>({
     predictor_operator("ai.onnx.ml.LinearRegressor", 1,
                        "coefficients intercepts post_transform targets", import_regressor),
 });
-
-}  // namespace
-
 extern constexpr OperatorTable linear_model_operators = operators;
 
 }  // namespace tenon

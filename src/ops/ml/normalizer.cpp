@@ -75,6 +75,8 @@ void compute_normalizer(Computation& computation) {
   computation.results.emplace_back(std::move(output));
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "ai.onnx.ml.Normalizer",
      .attributes = "norm",
@@ -84,9 +86,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = normalizer_shape,
      .compute = compute_normalizer},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable normalizer_operators = operators;
 
 }  // namespace tenon

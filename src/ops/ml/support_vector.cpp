@@ -228,6 +228,8 @@ void import_regressor(Import& node) {
   node.attributes = prepare(std::move(predictor));
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     predictor_operator(
         "ai.onnx.ml.SVMClassifier", 2,
@@ -239,9 +241,6 @@ constexpr auto operators = std::to_array<Operator>({
                        "rho support_vectors",
                        import_regressor),
 });
-
-}  // namespace
-
 extern constexpr OperatorTable support_vector_operators = operators;
 
 }  // namespace tenon

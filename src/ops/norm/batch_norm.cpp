@@ -5,7 +5,7 @@
 #include "ops/autodiff/backward.h"
 #include "ops/framework/expectations.h"
 #include "ops/framework/lowering.h"
-#include "ops/norm/batch_statistics.h"
+#include "ops/norm/norms.h"
 
 namespace tenon {
 namespace {
@@ -133,6 +133,8 @@ void import_batch_normalization(Import& node) {
   Expansion(node).infer();
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "BatchNormalization",
      .min_inputs = 5,
@@ -147,9 +149,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = [](Lowering& lowering) { lowering.results = {lowering.input(0)}; },
      .gradient = [](Backward& backward) { backward.results[0] = backward.gradient(); }},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable batch_norm_operators = operators;
 
 }  // namespace tenon

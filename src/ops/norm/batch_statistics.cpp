@@ -1,7 +1,7 @@
 // The parts of a batch norm that trains. Each pass over the image is one operator, and the
 // element-wise ones join the programs around them. All that is by channel has the working type.
 
-#include "ops/norm/batch_statistics.h"
+#include "ops/norm/norms.h"
 
 #include "ops/autodiff/backward.h"
 #include "ops/framework/formula.h"
@@ -118,6 +118,8 @@ void normalize_gradient(Backward& backward) {
   backward.results[bias] = backward.sum_like(sums[0], inputs[bias]);
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "ChannelMoments",
      .accepts = Accepts::floats,
@@ -141,9 +143,6 @@ constexpr auto operators = std::to_array<Operator>({
      .gradient = normalize_gradient},
     {.name = "BatchNormalizeGradient", .internal = true, .formula = gradient_of_x},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable batch_statistics_operators = operators;
 
 }  // namespace tenon

@@ -1,8 +1,7 @@
 // GroupNorm and InstanceNorm.
 
-#include "ops/norm/group_norm.h"
-
 #include "ops/framework/expectations.h"
+#include "ops/norm/norms.h"
 #include "ops/norm/wide_norms.h"
 
 namespace tenon {
@@ -137,6 +136,8 @@ void group_norm_gradient(Backward& backward) {
   }
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "InstanceNormalization",
      .min_inputs = 3,
@@ -163,9 +164,6 @@ constexpr auto operators = std::to_array<Operator>({
          },
      .gradient = group_norm_gradient},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable group_norm_operators = operators;
 
 }  // namespace tenon

@@ -149,6 +149,8 @@ void norm_gradient(Backward& backward, bool centered) {
   backward.results = node.outputs;
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "LayerNormalization",
      .min_inputs = 2,
@@ -178,9 +180,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = norm_gradient_shape,
      .lower = lower_norm_gradient},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable layer_norm_operators = operators;
 
 }  // namespace tenon

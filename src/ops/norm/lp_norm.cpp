@@ -1,6 +1,5 @@
 // LpNormalization and MeanVarianceNormalization.
 
-#include "ops/framework/expectations.h"
 #include "ops/norm/wide_norms.h"
 
 namespace tenon {
@@ -82,6 +81,8 @@ void lp_norm_gradient(Backward& backward) {
   });
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "MeanVarianceNormalization",
      .attributes = "axes epsilon",
@@ -98,9 +99,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_lp_norm,
      .gradient = lp_norm_gradient},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable lp_norm_operators = operators;
 
 }  // namespace tenon

@@ -1,4 +1,3 @@
-#include "ops/framework/expectations.h"
 #include "ops/norm/wide_norms.h"
 
 namespace tenon {
@@ -71,6 +70,8 @@ void lrn_gradient(Backward& backward) {
   });
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "LRN",
      .attributes = "alpha beta bias size",
@@ -80,9 +81,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_lrn,
      .gradient = lrn_gradient},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable lrn_operators = operators;
 
 }  // namespace tenon

@@ -1,6 +1,5 @@
 #include "ops/autodiff/backward.h"
 #include "ops/framework/lowering.h"
-#include "ops/framework/view_types.h"
 
 namespace tenon {
 namespace {
@@ -59,6 +58,8 @@ void log_softmax_gradient(Backward& backward) {
   backward.results[0] = backward.add("Sub", {backward.gradient(), shares});
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Softmax",
      .attributes = "axis",
@@ -80,9 +81,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = [](Lowering& lowering) { lower_softmax(lowering, true); },
      .gradient = log_softmax_gradient},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable softmax_operators = operators;
 
 }  // namespace tenon

@@ -53,6 +53,8 @@ const Operator& conv() {
 
 constexpr std::string_view window_attributes = "auto_pad dilations group kernel_shape pads strides";
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "MatMulInteger", .min_inputs = 2, .max_inputs = 4, .import = import_matmul_integer},
     {.name = "QLinearMatMul", .min_inputs = 8, .max_inputs = 8, .import = import_quantized_matmul},
@@ -75,9 +77,6 @@ constexpr auto operators = std::to_array<Operator>({
     // A vector becomes a matrix of one column. Any other rank stays.
     {.name = "VectorAsColumn", .internal = true, .shape = column_shape, .lower = lower_column},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable integer_matmul_conv_operators = operators;
 
 }  // namespace tenon

@@ -218,6 +218,8 @@ void import_as_weight(Import& node, std::string_view name) {
   node.results = {add_or_compute(node.builder, name, node.inputs, node.attributes)};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Pack",
      .attributes = "axis bits group_size output_type radix",
@@ -240,9 +242,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = decoded_shape,
      .compute = decode_blocks},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable pack_operators = operators;
 
 }  // namespace tenon

@@ -216,6 +216,8 @@ void import_dynamic_quantize(Import& node) {
   node.results.resize(node.output_count);
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "QuantizeLinear",
      .min_inputs = 2,
@@ -246,9 +248,6 @@ constexpr auto operators = std::to_array<Operator>({
      .traits = {.converts = true},
      .formula = dequantize_formula},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable quantize_operators = operators;
 
 }  // namespace tenon

@@ -91,6 +91,8 @@ WeightUse weight_use(const Node& node, size_t input) {
   return use;
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "QuantizedMatMul",
      .internal = true,
@@ -105,9 +107,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_conv,
      .weight_use = weight_use},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable quantized_gemm_operators = operators;
 
 }  // namespace tenon

@@ -143,6 +143,34 @@ void draw_mask(Computation& computation) {
   });
 }
 
+}  // namespace
+
+DropoutKeys add_dropout_keys(Builder& builder, Value* shape, Value* seed, int64_t site) {
+  require_seed(seed);
+  Value* last = builder.integers({-1});
+  Value* leading = builder.add("Slice", {shape, builder.integers({0}), last});
+  Value* rows = builder.add("Concat", {leading, builder.integers({1})}, {{"axis", int64_t{0}}});
+  // All sites share the columns' keys: the rows' alone make their masks differ.
+  return {builder.add("DropoutKeys", {rows, seed}, {{"site", checked_add(site, 1)}}),
+          builder.add("DropoutKeys", {builder.add("Gather", {shape, last}), seed},
+                      {{"site", int64_t{0}}})};
+}
+
+void check_dropout_ratio(float ratio) {
+  if (std::isnan(ratio) || ratio < 0 || ratio > 1) {
+    reject("its ratio is {}; it must be from 0 to 1", ratio);
+  }
+}
+
+Value* add_dropout_mask(Builder& builder, DropoutKeys keys, float ratio) {
+  check_dropout_ratio(ratio);
+  return builder.add("IsKept", {keys.rows, keys.columns}, {{"ratio", ratio}});
+}
+
+Value* add_dropout(Builder& builder, Value* data, DropoutKeys keys, float ratio) {
+  return builder.add("Keep", {data, add_dropout_mask(builder, keys, ratio)}, {{"ratio", ratio}});
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Dropout",
      .max_inputs = 3,
@@ -177,35 +205,6 @@ constexpr auto operators = std::to_array<Operator>({
     {.name = "IsKept", .internal = true, .formula = is_kept},
     {.name = "Keep", .accepts = Accepts::floats, .internal = true, .formula = keep},
 });
-
-}  // namespace
-
-DropoutKeys add_dropout_keys(Builder& builder, Value* shape, Value* seed, int64_t site) {
-  require_seed(seed);
-  Value* last = builder.integers({-1});
-  Value* leading = builder.add("Slice", {shape, builder.integers({0}), last});
-  Value* rows = builder.add("Concat", {leading, builder.integers({1})}, {{"axis", int64_t{0}}});
-  // All sites share the columns' keys: the rows' alone make their masks differ.
-  return {builder.add("DropoutKeys", {rows, seed}, {{"site", checked_add(site, 1)}}),
-          builder.add("DropoutKeys", {builder.add("Gather", {shape, last}), seed},
-                      {{"site", int64_t{0}}})};
-}
-
-void check_dropout_ratio(float ratio) {
-  if (std::isnan(ratio) || ratio < 0 || ratio > 1) {
-    reject("its ratio is {}; it must be from 0 to 1", ratio);
-  }
-}
-
-Value* add_dropout_mask(Builder& builder, DropoutKeys keys, float ratio) {
-  check_dropout_ratio(ratio);
-  return builder.add("IsKept", {keys.rows, keys.columns}, {{"ratio", ratio}});
-}
-
-Value* add_dropout(Builder& builder, Value* data, DropoutKeys keys, float ratio) {
-  return builder.add("Keep", {data, add_dropout_mask(builder, keys, ratio)}, {{"ratio", ratio}});
-}
-
 extern constexpr OperatorTable dropout_operators = operators;
 
 }  // namespace tenon

@@ -159,6 +159,8 @@ constexpr Operator distribution(std::string_view name, size_t inputs, std::strin
           .compute = draw};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     distribution("RandomUniform", 0, "dtype high low seed shape", draw_uniform),
     distribution("RandomUniformLike", 1, "dtype high low seed", draw_uniform),
@@ -177,9 +179,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = multinomial_shape,
      .compute = draw_classes},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable random_operators = operators;
 
 }  // namespace tenon

@@ -412,6 +412,8 @@ void import_layer(Import& node) {
   }
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "RNN",
      .min_inputs = 3,
@@ -450,9 +452,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = recurrence_gradient_shape,
      .lower = lower_recurrence_gradient},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable recurrent_operators = operators;
 
 }  // namespace tenon

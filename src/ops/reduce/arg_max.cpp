@@ -2,7 +2,6 @@
 
 #include "ops/autodiff/backward.h"
 #include "ops/framework/lowering.h"
-#include "ops/framework/rows.h"
 
 namespace tenon {
 namespace {
@@ -71,6 +70,8 @@ constexpr Operator arg_operator(std::string_view name) {
           .lower = lower_arg<Largest>};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     arg_operator<true>("ArgMax"),
     arg_operator<false>("ArgMin"),
@@ -83,9 +84,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_hardmax,
      .gradient = no_gradient},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable arg_max_operators = operators;
 
 }  // namespace tenon

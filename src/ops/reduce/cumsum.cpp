@@ -2,7 +2,6 @@
 
 #include "ops/autodiff/backward.h"
 #include "ops/framework/lowering.h"
-#include "ops/framework/rows.h"
 
 namespace tenon {
 namespace {
@@ -53,6 +52,8 @@ constexpr Operator cumulative(std::string_view name) {
           .gradient = Kind == Scan::Kind::sum ? cumulative_sum_gradient : nullptr};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     cumulative<Scan::Kind::sum>("CumSum").with({.growth = Growth::grows}),
     cumulative<Scan::Kind::product>("CumProd").with({.growth = Growth::grows}),
@@ -64,9 +65,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = cumulative_shape,
      .lower = lower_cumulative<Scan::Kind::log_sum_exp>},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable cumsum_operators = operators;
 
 }  // namespace tenon

@@ -168,6 +168,8 @@ void refine_sum(const Node& node, Traits& traits) {
   traits.growth = is_short_sum(node) ? Growth::steady : Growth::grows;
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     reduction<Reduce::Kind::sum>("ReduceSum", Accepts::numbers)
         .with({.role = Role::arithmetic}, refine_sum),
@@ -178,9 +180,6 @@ constexpr auto operators = std::to_array<Operator>({
     reduction<Reduce::Kind::minimum>("ReduceMin", Accepts::anything).with({.role = Role::movement}),
     reduction<Reduce::Kind::maximum>("ReduceMax", Accepts::anything).with({.role = Role::movement}),
 });
-
-}  // namespace
-
 extern constexpr OperatorTable reduce_operators = operators;
 
 }  // namespace tenon

@@ -77,6 +77,8 @@ constexpr Operator reduction(std::string_view name, void (*import)(Import&)) {
           .import = import};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     reduction("ReduceL1", import_reduction<l1, true>),
     reduction("ReduceSumSquare", import_reduction<sum_square, true>),
@@ -84,9 +86,6 @@ constexpr auto operators = std::to_array<Operator>({
     reduction("ReduceLogSum", import_reduction<log_sum, false>),
     reduction("ReduceLogSumExp", import_reduction<log_sum_exp, false>),
 });
-
-}  // namespace
-
 extern constexpr OperatorTable reduce_function_operators = operators;
 
 }  // namespace tenon

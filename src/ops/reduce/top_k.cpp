@@ -2,7 +2,6 @@
 
 #include "ops/autodiff/backward.h"
 #include "ops/framework/lowering.h"
-#include "ops/framework/rows.h"
 
 namespace tenon {
 namespace {
@@ -55,6 +54,8 @@ void top_k_gradient(Backward& backward) {
                    {{"axis", backward.attributes().integer("axis", -1)}});
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "TopK",
      .max_inputs = 2,
@@ -69,9 +70,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_top_k,
      .gradient = top_k_gradient},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable top_k_operators = operators;
 
 }  // namespace tenon

@@ -136,6 +136,8 @@ void concat_gradient(Backward& backward) {
   backward.results = split.outputs;
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Split",
      .max_inputs = 2,
@@ -156,9 +158,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_concat,
      .gradient = concat_gradient},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable concat_split_operators = operators;
 
 }  // namespace tenon

@@ -108,6 +108,8 @@ void lower_range(Lowering& lowering) {
                                                 lowering.output_shape())};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Constant",
      .min_inputs = 0,
@@ -128,9 +130,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = range_shape,
      .lower = lower_range},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable constant_operators = operators;
 
 }  // namespace tenon

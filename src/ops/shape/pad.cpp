@@ -181,6 +181,8 @@ void pad_gradient(Backward& backward) {
   }
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Pad",
      .max_inputs = 4,
@@ -193,9 +195,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_pad,
      .gradient = pad_gradient},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable pad_operators = operators;
 
 }  // namespace tenon

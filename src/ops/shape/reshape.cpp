@@ -157,6 +157,8 @@ void expand_gradient(Backward& backward) {
   backward.results[0] = backward.sum_like(backward.gradient(), backward.input(0));
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Reshape",
      .max_inputs = 2,
@@ -207,9 +209,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_expand,
      .gradient = expand_gradient},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable reshape_operators = operators;
 
 }  // namespace tenon

@@ -48,6 +48,8 @@ void sizes_shape(Inference& inference) {
   inference.set_elements(std::move(values));
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Shape",
      .attributes = "start end",
@@ -61,9 +63,6 @@ constexpr auto operators = std::to_array<Operator>({
      .type = int64_type,
      .shape = sizes_shape},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable shape_operators = operators;
 
 }  // namespace tenon

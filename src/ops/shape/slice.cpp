@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "ops/autodiff/backward.h"
 #include "ops/framework/lowering.h"
 
@@ -137,6 +135,8 @@ void lower_replace_slice(Lowering& lowering) {
   lowering.results = {result};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Slice",
      .max_inputs = 5,
@@ -153,9 +153,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = same_shape,
      .lower = lower_replace_slice},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable slice_operators = operators;
 
 }  // namespace tenon

@@ -1,5 +1,3 @@
-#include "base/numeric/elements.h"
-#include "base/text/text.h"
 #include "ops/autodiff/backward.h"
 #include "ops/framework/lowering.h"
 
@@ -53,6 +51,8 @@ void lower_tile(Lowering& lowering) {
   lowering.results = {lowering.recorder.reshape(tiled, lowering.output_shape())};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Tile",
      .min_inputs = 2,
@@ -64,9 +64,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_tile,
      .gradient = gradient_of_movement},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable tile_operators = operators;
 
 }  // namespace tenon

@@ -308,6 +308,8 @@ void lower_tabulated_stft(Lowering& lowering) {
       })};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "DFT",
      .max_inputs = 3,
@@ -332,9 +334,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = stft_shape,
      .lower = lower_tabulated_stft},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable dft_operators = operators;
 
 }  // namespace tenon

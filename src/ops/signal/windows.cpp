@@ -137,6 +137,8 @@ constexpr Operator window_operator(std::string_view name, void (*lower)(Lowering
           .lower = lower};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     window_operator("HannWindow", [](Lowering& lowering) { lower_window(lowering, 0.5, 0.5, 0); }),
     window_operator("BlackmanWindow",
@@ -153,9 +155,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = mel_shape,
      .lower = lower_mel},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable windows_operators = operators;
 
 }  // namespace tenon

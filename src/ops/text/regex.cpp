@@ -31,6 +31,8 @@ void compute_match(Computation& computation) {
   computation.results = {output};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "RegexFullMatch",
      .attributes = "pattern",
@@ -39,9 +41,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = same_shape,
      .compute = compute_match},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable regex_operators = operators;
 
 }  // namespace tenon

@@ -139,6 +139,8 @@ void compute_normalizer(Computation& computation) {
   computation.results = {kept.to_tensor(shape)};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "StringNormalizer",
      .attributes = "case_change_action is_case_sensitive locale stopwords",
@@ -147,9 +149,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = normalizer_shape,
      .compute = compute_normalizer},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable string_normalizer_operators = operators;
 
 }  // namespace tenon

@@ -126,6 +126,8 @@ void compute_split(Computation& computation) {
                          make_tensor(ElementType::int64, input.shape(), counts)};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "StringConcat",
      .min_inputs = 2,
@@ -140,9 +142,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = split_shape,
      .compute = compute_split},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable string_split_concat_operators = operators;
 
 }  // namespace tenon

@@ -212,6 +212,8 @@ void compute_vectorizer(Computation& computation) {
   computation.results = {output};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "TfIdfVectorizer",
      .attributes = "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes "
@@ -221,9 +223,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = vectorizer_shape,
      .compute = compute_vectorizer},
 });
-
-}  // namespace
-
 extern constexpr OperatorTable tfidf_operators = operators;
 
 }  // namespace tenon

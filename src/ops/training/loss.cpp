@@ -182,34 +182,6 @@ void lower_pick_gradient(Lowering& lowering) {
   lowering.results = {result};
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {.name = "NegativeLogLikelihoodLoss",
-     .min_inputs = 2,
-     .max_inputs = 3,
-     .attributes = "ignore_index reduction",
-     .accepts = Accepts::floats,
-     .import = import_likelihood,
-     .shape = likelihood_shape,
-     .lower = lower_likelihood,
-     .gradient = likelihood_gradient},
-    {.name = "SoftmaxCrossEntropyLoss",
-     .min_inputs = 2,
-     .max_inputs = 3,
-     .max_outputs = 2,
-     .attributes = "ignore_index reduction",
-     .import = import_cross_entropy},
-    {.name = pick_log_softmax_operator,
-     .internal = true,
-     .types = pick_types,
-     .shape = pick_shape,
-     .lower = lower_pick,
-     .gradient = pick_gradient},
-    {.name = "PickLogSoftmaxGradient",
-     .internal = true,
-     .shape = same_shape,
-     .lower = lower_pick_gradient},
-});
-
 }  // namespace
 
 Value* expand_likelihood(Builder& builder, const std::vector<Value*>& inputs,
@@ -243,6 +215,33 @@ Value* expand_likelihood(Builder& builder, const std::vector<Value*>& inputs,
   return reduction == "sum" ? total(losses) : losses;
 }
 
+constexpr auto operators = std::to_array<Operator>({
+    {.name = "NegativeLogLikelihoodLoss",
+     .min_inputs = 2,
+     .max_inputs = 3,
+     .attributes = "ignore_index reduction",
+     .accepts = Accepts::floats,
+     .import = import_likelihood,
+     .shape = likelihood_shape,
+     .lower = lower_likelihood,
+     .gradient = likelihood_gradient},
+    {.name = "SoftmaxCrossEntropyLoss",
+     .min_inputs = 2,
+     .max_inputs = 3,
+     .max_outputs = 2,
+     .attributes = "ignore_index reduction",
+     .import = import_cross_entropy},
+    {.name = pick_log_softmax_operator,
+     .internal = true,
+     .types = pick_types,
+     .shape = pick_shape,
+     .lower = lower_pick,
+     .gradient = pick_gradient},
+    {.name = "PickLogSoftmaxGradient",
+     .internal = true,
+     .shape = same_shape,
+     .lower = lower_pick_gradient},
+});
 extern constexpr OperatorTable loss_operators = operators;
 
 }  // namespace tenon

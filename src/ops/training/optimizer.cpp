@@ -104,6 +104,8 @@ constexpr Operator optimizer(std::string_view name, std::string_view attributes,
           .import = import};
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     optimizer("ai.onnx.preview.training.Adagrad", "decay_factor epsilon norm_coefficient",
               import_optimizer<adagrad, 1>),
@@ -113,9 +115,6 @@ constexpr auto operators = std::to_array<Operator>({
     optimizer("ai.onnx.preview.training.Momentum", "alpha beta mode norm_coefficient",
               import_optimizer<momentum, 1>),
 });
-
-}  // namespace
-
 extern constexpr OperatorTable optimizer_operators = operators;
 
 }  // namespace tenon

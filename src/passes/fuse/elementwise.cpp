@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "ops/framework/formula.h"
-#include "ops/norm/batch_statistics.h"
+#include "ops/norm/norms.h"
 #include "passes/rules.h"
 
 namespace tenon {

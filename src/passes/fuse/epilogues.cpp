@@ -1,8 +1,6 @@
 // Moves what follows a MatMul or a Conv into it: a scale into its weights, and a bias, a residual
 // and an activation into its epilogue. BatchNormalization is a scale and a bias by now.
 
-#include <cmath>
-
 #include "ops/framework/formula.h"
 #include "ops/linalg/epilogue.h"
 #include "ops/quantized/quantized_gemm.h"

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "ops/linalg/epilogue.h"
-#include "ops/linalg/matmul.h"
 #include "ops/microsoft/block_matrix.h"
 #include "passes/fuse/gemm_nodes.h"
 #include "passes/rules.h"

@@ -1,6 +1,6 @@
 // LayerNormalization and RMSNormalization, recognised from their parts.
 
-#include "ops/norm/group_norm.h"
+#include "ops/norm/norms.h"
 #include "passes/rules.h"
 
 namespace tenon {

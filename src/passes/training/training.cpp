@@ -6,7 +6,6 @@
 #include "ops/attention/training_attention.h"
 #include "ops/autodiff/gradient.h"
 #include "ops/framework/view_types.h"
-#include "ops/linalg/epilogue.h"
 #include "ops/linalg/matmul.h"
 #include "ops/training/loss.h"
 #include "passes/fuse/gemm_nodes.h"

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "cpu/device/host_kernels.h"
+#include "cpu/device/cpu_device.h"
 #include "ops/framework/subgraph.h"
 #include "ops/operator.h"
 #include "runtime/plan/lowering_cache.h"

@@ -1,7 +1,6 @@
 #include "runtime/memory/memory_plan.h"
 
 #include <algorithm>
-#include <map>
 #include <memory_resource>
 #include <set>
 #include <tuple>

@@ -1,7 +1,6 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/shape.h"
 #include "runtime/session/devices.h"
 #include "tenon/binding.h"
 

@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 
-#include "base/text/text.h"
 #include "onnx/graph_importer.h"
 #include "passes/rules.h"
 #include "passes/simplify/fold_budget.h"

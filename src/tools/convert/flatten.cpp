@@ -1,7 +1,7 @@
 // Brings a document into the form that Draft describes, by copying its graph.
 
 #include "base/text/text.h"
-#include "onnx/expansion.h"
+#include "onnx/catalog.h"
 #include "onnx/node_order.h"
 #include "onnx/wire.h"
 #include "tools/convert/steps.h"

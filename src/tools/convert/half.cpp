@@ -1,7 +1,6 @@
 // Gives the chosen nodes their half type, with a Cast wherever the two types meet. What crosses
 // into or out of a subgraph as its input or output stays float32.
 
-#include "base/error.h"
 #include "base/numeric/elements.h"
 #include "base/numeric/round_to_half.h"
 #include "onnx/encoding.h"

@@ -3,8 +3,6 @@
 
 #include "tools/convert/half_choice.h"
 
-#include <cmath>
-
 #include "base/numeric/round_to_half.h"
 #include "ops/framework/subgraph.h"
 #include "passes/lineage.h"

@@ -1,7 +1,6 @@
 #include "tools/convert/samples.h"
 
 #include "base/error.h"
-#include "base/shape.h"
 #include "base/text/text.h"
 #include "tools/diagnose/comparison.h"
 

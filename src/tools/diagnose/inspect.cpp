@@ -1,4 +1,3 @@
-#include "base/error.h"
 #include "base/memory/lack_of_memory.h"
 #include "ops/operator.h"
 #include "passes/lineage.h"

@@ -72,4 +72,14 @@ inline bool takes_extreme(Forest::Aggregate aggregate) {
   return aggregate == Forest::Aggregate::minimum || aggregate == Forest::Aggregate::maximum;
 }
 
+/// Gives `predictor` a function that sets a block's scores, with its cost and the blocks that suit
+/// it. A target with no vote gets just its base value. Each row's votes are cast in the trees'
+/// order, whichever way their leaves are found, so its scores do not depend on the other rows.
+void predict_with_forest(Predictor& predictor, Forest forest, ElementType input_type);
+
+/// The older operators have no sets, so converters spell a test for a set of categories as a chain
+/// of equalities, each with its own copy of the subtree that follows a match. This turns each such
+/// chain back into one split, and drops the splits that no root then leads to.
+void join_equalities(Forest& forest);
+
 }  // namespace tenon

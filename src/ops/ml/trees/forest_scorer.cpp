@@ -1,10 +1,8 @@
-#include "ops/ml/trees/forest_scorer.h"
-
 #include <cmath>
 
 #include "base/shape.h"
 #include "ops/framework/inference.h"
-#include "ops/ml/trees/forest_sets.h"
+#include "ops/ml/trees/forest.h"
 #include "ops/ml/trees/tree_sweep.h"
 #include "ops/ml/trees/tree_walk.h"
 

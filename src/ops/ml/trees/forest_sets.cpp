@@ -1,6 +1,6 @@
-#include "ops/ml/trees/forest_sets.h"
-
 #include <algorithm>
+
+#include "ops/ml/trees/forest.h"
 
 namespace tenon {
 namespace {

@@ -1,8 +1,8 @@
 // The three tree operators. Each reads its attributes into a Forest.
 
 #include "ops/framework/attribute_lists.h"
+#include "ops/ml/trees/forest.h"
 #include "ops/ml/trees/forest_reader.h"
-#include "ops/ml/trees/forest_scorer.h"
 
 namespace tenon {
 namespace {
@@ -114,6 +114,8 @@ void import_classifier(Import& node) {
   node.attributes = prepare(std::move(predictor));
 }
 
+}  // namespace
+
 constexpr auto operators = std::to_array<Operator>({
     predictor_operator("ai.onnx.ml.TreeEnsemble", 1,
                        "aggregate_function leaf_targetids leaf_weights membership_values n_targets "
@@ -138,9 +140,6 @@ constexpr auto operators = std::to_array<Operator>({
         "target_weights target_weights_as_tensor",
         import_regressor),
 });
-
-}  // namespace
-
 extern constexpr OperatorTable tree_ensemble_operators = operators;
 
 }  // namespace tenon

@@ -22,4 +22,10 @@ std::string block_matmul_source(const BlockForm& form);
 /// The quantised values, scales or zeros of a BlockMatMul, rearranged as block_parameters.h says.
 Tensor pack_block_weights(const Tensor& weights);
 
+/// For activations of this type, on a GPU of this capability.
+std::string quantized_tiles_source(ElementType type, int capability);
+
+/// The weights of a QuantizedGemm, rearranged as quantized_parameters.h says.
+Tensor pack_quant_filters(const Tensor& filters, int64_t groups);
+
 }  // namespace tenon::cuda
