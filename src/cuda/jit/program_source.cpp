@@ -1,6 +1,7 @@
 #include "cuda/jit/program_source.h"
 
 #include <bit>
+#include <map>
 
 #include "base/error.h"
 #include "base/text/text.h"
@@ -43,9 +44,18 @@ std::string constant_from(const Instruction& constant, const std::string& bits) 
          bits + ")";
 }
 
-/// numbers.cuh has the others. C's round() would take a half away from 0.
-bool is_in_math_library(Opcode opcode) {
-  return opcode >= Opcode::floor && opcode <= Opcode::erf && opcode != Opcode::round;
+/// numbers.cuh has a function for each opcode that C++ does not have as it is.
+std::string call_of(Opcode opcode, const std::vector<std::string>& operands) {
+  static const std::map<Opcode, std::string_view> signs = {
+      {Opcode::bit_and, " & "}, {Opcode::bit_or, " | "}, {Opcode::bit_xor, " ^ "},
+      {Opcode::equal, " == "},  {Opcode::less, " < "},   {Opcode::less_equal, " <= "}};
+  if (const auto sign = signs.find(opcode); sign != signs.end()) {
+    return join(operands, sign->second);
+  }
+  // C's round() takes a half away from 0.
+  const bool is_in_cmath =
+      opcode >= Opcode::floor && opcode <= Opcode::erf && opcode != Opcode::round;
+  return fmt::format("{}{}({})", is_in_cmath ? "" : "op_", name_of(opcode), join(operands, ", "));
 }
 
 std::string expression_of(const Instruction& instruction, size_t index) {
@@ -65,8 +75,7 @@ std::string expression_of(const Instruction& instruction, size_t index) {
       // By its bits, which also spells infinity and NaN.
       return constant_from(instruction, fmt::format("{:#x}ULL", bits_of_constant(instruction)));
     default:
-      return fmt::format("{}{}({})", is_in_math_library(instruction.opcode) ? "" : "op_",
-                         name_of(instruction.opcode), join(operands, ", "));
+      return call_of(instruction.opcode, operands);
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Element types, conversions, and a function for each opcode that CUDA's library lacks. A module is
+// Element types, conversions, and a function for each opcode that C++ lacks. A module is
 // compiled for one element type, which the macro ELEMENT names as the host does: float32, int64 and
 // so on.
 
@@ -217,18 +217,6 @@ __device__ T op_remainder(T left, T right) {
   }
 }
 template <typename T>
-__device__ T op_bit_and(T left, T right) {
-  return left & right;
-}
-template <typename T>
-__device__ T op_bit_or(T left, T right) {
-  return left | right;
-}
-template <typename T>
-__device__ T op_bit_xor(T left, T right) {
-  return left ^ right;
-}
-template <typename T>
 __device__ T op_shift_left(T bits, T count) {
   return wrapping(count) < 64 ? wrapping(bits) << count : 0;
 }
@@ -236,18 +224,6 @@ template <typename T>
 __device__ T op_shift_right(T bits, T count) {
   const T fill = bits < T(1) && bits != 0 ? T(-1) : T(0);
   return wrapping(count) < 8 * sizeof(T) ? bits >> count : fill;
-}
-template <typename T>
-__device__ bool op_equal(T left, T right) {
-  return left == right;
-}
-template <typename T>
-__device__ bool op_less(T left, T right) {
-  return left < right;
-}
-template <typename T>
-__device__ bool op_less_equal(T left, T right) {
-  return left <= right;
 }
 template <typename T>
 __device__ T op_select(uint8 condition, T if_true, T if_false) {
