@@ -1,6 +1,5 @@
-#include "training/losses.h"
-
 #include "ops/autodiff/backward.h"
+#include "training/step_graph.h"
 
 namespace tenon {
 namespace {

@@ -11,7 +11,6 @@
 #include "passes/simplify/fold_budget.h"
 #include "passes/training/training.h"
 #include "runtime/session/arguments.h"
-#include "training/losses.h"
 #include "training/optimizers.h"
 
 namespace tenon {

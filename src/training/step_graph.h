@@ -1,6 +1,7 @@
 #pragma once
 
 #include "onnx/import.h"
+#include "ops/framework/builder.h"
 #include "primitives/capabilities.h"
 #include "tenon/trainer.h"
 
@@ -23,5 +24,10 @@ struct StepGraph {
 
 StepGraph make_step_graph(const std::filesystem::path& path, const TrainerOptions& options,
                           const Capabilities& capabilities);
+
+ElementType target_type(Loss loss, ElementType output);
+
+/// A float64 scalar. `target` is null for Loss::given.
+Value* add_mean_loss(Builder& builder, Loss loss, Value* output, Value* target);
 
 }  // namespace tenon

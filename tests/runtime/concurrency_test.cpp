@@ -188,7 +188,7 @@ TEST(Concurrency, TrainersAndConversionsRunSideBySide) {
     Trainer trainer(path, {.loss = Loss::mean_squared_error, .session = {.threads = 2}});
     trainer.step({{"x", rows_of(64)}, {"target", rows_of(64, 1)}});
     const std::filesystem::path output = folder.path() / std::to_string(caller % output_count);
-    convert(path, output, {.quantize = QuantizedType::int8, .threads = 2});
+    convert(path, output, {.quantize = CodeType::int8, .threads = 2});
     return bits_of({trainer.weights().at("w"), Session(output).run({{"x", rows_of(64)}})[0]});
   };
   const std::string expected = work(0);

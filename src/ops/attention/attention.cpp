@@ -1,8 +1,6 @@
 // The standard's Attention. The result always comes from the primitive; the scores are formed only
 // for the output that asks for them.
 
-#include "ops/attention/attention.h"
-
 #include "ops/attention/heads.h"
 #include "ops/attention/scores.h"
 #include "ops/attention/training_attention.h"

@@ -27,4 +27,8 @@ struct TrainingAttention {
 Value* expand_attention(Builder& builder, const std::vector<Value*>& inputs,
                         const Attributes& attributes, float softcap = 0);
 
+/// The outputs of a standard Attention, from the operator whose gradient has fused kernels. It adds
+/// nothing, and gives nothing, for a node that does not suit that.
+std::vector<Value*> attention_for_training(Builder& builder, const Node& node);
+
 }  // namespace tenon

@@ -2,6 +2,7 @@
 
 // The parts of Conv that its quantised forms share.
 
+#include "ops/framework/builder.h"
 #include "ops/linalg/epilogue.h"
 
 namespace tenon {
@@ -27,5 +28,9 @@ View differentiate_window(const Lowering& lowering, Primitive primitive, const V
 /// output of `lowering`.
 View convolve_backwards(const Lowering& lowering, const View& gradient, const View& filters,
                         const Window& window, int64_t groups);
+
+/// The same ConvTranspose, whose filters a node in front arranges for its convolutions. If they are
+/// constant, that node folds, and they are packed at load. The result has no gradient.
+Value* with_arranged_filters(Builder& builder, const Node& node);
 
 }  // namespace tenon

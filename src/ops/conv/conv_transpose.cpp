@@ -3,11 +3,10 @@
 // plain convolution with a short filter. One Conv computes all the phases of equally many taps, as
 // channels. No filter is padded with zeros, which would carry a NaN to outputs that it never meets.
 
-#include "ops/conv/conv_transpose.h"
-
 #include <numeric>
 
 #include "ops/autodiff/backward.h"
+#include "ops/conv/conv.h"
 #include "ops/conv/sliding_window.h"
 #include "ops/framework/expectations.h"
 #include "ops/image/image_views.h"

@@ -1,4 +1,4 @@
-#include "ops/conv/conv_transpose.h"
+#include "ops/conv/conv.h"
 #include "passes/rules.h"
 
 namespace tenon {

@@ -2,7 +2,6 @@
 
 #include <unordered_map>
 
-#include "ops/attention/attention.h"
 #include "ops/attention/training_attention.h"
 #include "ops/autodiff/gradient.h"
 #include "ops/framework/view_types.h"

@@ -7,7 +7,7 @@
 #include "runtime/session/conditions.h"
 #include "runtime/session/devices.h"
 #include "runtime/session/rewriting.h"
-#include "tools/diagnose/trial.h"
+#include "tools/diagnose/watched_run.h"
 
 namespace tenon {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "tenon/profile.h"
-#include "tools/diagnose/trial.h"
+#include "tools/diagnose/watched_run.h"
 
 namespace tenon {
 namespace {

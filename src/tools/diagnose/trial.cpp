@@ -1,6 +1,5 @@
-#include "tools/diagnose/trial.h"
-
 #include "tools/diagnose/comparison.h"
+#include "tools/diagnose/watched_run.h"
 
 namespace tenon {
 

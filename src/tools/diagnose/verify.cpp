@@ -13,7 +13,6 @@
 #include "runtime/session/devices.h"
 #include "tools/diagnose/comparison.h"
 #include "tools/diagnose/near_ties.h"
-#include "tools/diagnose/trial.h"
 #include "tools/diagnose/watched_run.h"
 
 namespace tenon {

@@ -4,6 +4,7 @@
 #include "passes/lineage.h"
 #include "runtime/execute/engine.h"
 #include "runtime/session/conditions.h"
+#include "tenon/reports.h"
 
 namespace tenon {
 
@@ -63,5 +64,11 @@ struct Specials {
 
 /// Nothing for null, or for anything but a tensor of floats.
 Specials specials_in(const Datum* datum);
+
+/// Those that the trial gives, and made-up ones for the rest.
+NamedData inputs_for(const Trial& trial, const std::vector<ValueInfo>& inputs);
+
+/// Each one's type and shape.
+std::map<std::string, std::string> describe_each(const NamedData& data);
 
 }  // namespace tenon
