@@ -43,14 +43,18 @@ test-cpp:
 	cmake --preset test --log-level=NOTICE
 	cmake --build --preset test
 	TENON_REQUIRE_NVRTC=1 TENON_CUDA_LIBRARY_PATH="$$(echo $(CURDIR)/.venv/lib/*/site-packages/nvidia/cu13/lib)" \
-	  ctest --preset test
+	  ctest --preset test --parallel $(CMAKE_BUILD_PARALLEL_LEVEL)
 	scripts/test_old_nvrtc.sh
+
+# These measure time and memory, so nothing runs beside them.
+TIMED_TESTS := tests/python/serving
 
 test-python: install
 	@scripts/setup.sh example test
 	$(BIN)/python scripts/fetch_pytorch_cases.py
 	$(BIN)/python scripts/fetch_onnxruntime.py >/dev/null
-	TENON_REQUIRE_ALL_CASES=1 $(BIN)/pytest --quiet
+	TENON_REQUIRE_ALL_CASES=1 $(BIN)/pytest --quiet --numprocesses auto --ignore $(TIMED_TESTS)
+	$(BIN)/pytest --quiet $(TIMED_TESTS)
 
 test-models: install
 	@scripts/setup.sh example test models classical wheel

@@ -84,5 +84,6 @@ onnxruntime=$(python scripts/fetch_onnxruntime.py)
 [[ -n $onnxruntime ]] || units=$(grep -v '^tests/ort/' <<<"$units" || true)
 echo "clang-tidy: $(wc -w <<<"$units") files"
 xargs --no-run-if-empty -n 1 -P "$(nproc)" clang-tidy-19 -p build/lint --quiet --extra-arg="$llvm_headers" \
-  --extra-arg="-isystem$onnxruntime/include" --load=build/lint/own_code_only.so --checks=tenon-own-code-only <<<"$units" 2>&1 |
+  --extra-arg="-I$PWD/include" --extra-arg="-isystem$onnxruntime/include" \
+  --load=build/lint/own_code_only.so --checks=tenon-own-code-only <<<"$units" 2>&1 |
   { grep -v ' generated\.$' || true; }

@@ -7,8 +7,10 @@
 
 /// A member that points to a function of the struct's `library`, with the type that its header
 /// gives.
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is declared, not evaluated.
 #define TENON_CODEC_FUNCTION(name) \
   decltype(&::name) name = library.function<decltype(::name)>(#name)
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace tenon::codecs {
 

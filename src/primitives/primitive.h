@@ -148,7 +148,7 @@ struct Address {
   /// For the host, and for a back end whose buffers are pointers.
   template <typename T = void>
   T* pointer() const {
-    return static_cast<T*>(static_cast<void*>(static_cast<std::byte*>(buffer) + offset));
+    return reinterpret_cast<T*>(static_cast<std::byte*>(buffer) + offset);
   }
   Address operator+(int64_t bytes) const { return {buffer, offset + bytes}; }
   bool operator==(const Address&) const = default;

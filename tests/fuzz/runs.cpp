@@ -70,7 +70,7 @@ void convert_case(ModelCase& given, const std::filesystem::path& file, bool may_
     options.converts_io = given.choose(2) == 1;
   }
   if (kind >= 3) {
-    options.quantize = kind <= 4 ? QuantizedType::int4 : QuantizedType::int8;
+    options.quantize = kind <= 4 ? CodeType::int4 : CodeType::int8;
     options.block_size = 16;
   }
   if (may_run && (kind == 2 || kind == 6)) {

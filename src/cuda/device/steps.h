@@ -77,8 +77,9 @@ bool can_join(const Link& link);
 
 Activation activation_of(const Epilogue& epilogue);
 
-/// A step that runs `gemm`, which leaves plain sums in the output, and then the epilogue.
-Step with_epilogue(const Gpu& gpu, Step gemm, const Epilogue& epilogue, const Operation& operation);
+/// A step that runs `plain`, a GEMM that leaves its sums in the output, and then the epilogue.
+Step with_epilogue(const Gpu& gpu, Step plain, const Epilogue& epilogue,
+                   const Operation& operation);
 
 /// The source of a module whose kernel "elementwise" runs the program. It takes Extents, the
 /// output, and a Strided for each `input` instruction.
