@@ -7,16 +7,19 @@ export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 # With relative paths, so do the builds of a source distribution or a clone in another folder.
 export CCACHE_BASEDIR ?= /
+# ccache keeps what uses a precompiled header only with these.
+export CCACHE_SLOPPINESS ?= pch_defines,time_macros
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
 .PHONY: help run install test test-cpp test-python test-models bench bench-gpu lint lint-changed format clean
-.PHONY: wheel test-wheel web test-cross test-sanitize test-asan test-tsan build-asan fuzz
+.PHONY: wheel test-wheel test-clients web test-cross test-sanitize test-asan test-tsan build-asan fuzz
 .NOTPARALLEL:
 
 help:
 	@echo "make run          build, and rank some sentences with a real model"
 	@echo "make test         build, and run the C++ and Python tests"
 	@echo "make test-models  check real models, other packages on Tenon, and the pip installs (large downloads)"
+	@echo "make test-clients run ONNX Runtime's Java, Node.js, Rust and Go bindings on Tenon"
 	@echo "make wheel        build a self-contained wheel and the source distribution into dist/"
 	@echo "make test-wheel   build those, and run the wheel in a clean environment"
 	@echo "make test-sanitize run the C++ tests, and replay the fuzzers' seeds, under the sanitizers"
@@ -59,6 +62,10 @@ test-python: install
 test-models: install
 	@scripts/setup.sh example test models classical wheel
 	$(BIN)/pytest --quiet --capture=no -m models
+
+test-clients: install
+	@scripts/setup.sh example test
+	$(BIN)/pytest --quiet -m bindings tests/python/clients
 
 wheel:
 	@scripts/setup.sh build wheel

@@ -46,8 +46,10 @@ void bench_model(const Request& request) {
   const Session session = load_model(request);
   const double load = milliseconds_since(load_start);
   NamedData inputs = read_given_inputs(session.inputs(), request);
+  const auto guessed = guessed_axes(session.inputs(), sizes_of(request), inputs);
   make_up_inputs(session.inputs(), sizes_of(request), inputs);
-  const double first = time_run(session, inputs);
+  double first = 0;
+  with_made_up_sizes(guessed, [&] { first = time_run(session, inputs); });
 
   std::vector<double> times;
   const Clock::time_point start = Clock::now();
@@ -63,7 +65,7 @@ void bench_model(const Request& request) {
   std::ranges::sort(times);
 
   const SessionOptions& options = request.options;
-  Timing timing{device_status(options.device, options.device_id).description,
+  Timing timing{device_status(options.device, options.device_id, options.threads).description,
                 options.threads,
                 {},
                 load,

@@ -2,6 +2,7 @@
 
 #include <tenon/tenon.h>
 
+#include <functional>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -47,18 +48,23 @@ void print_report(const Request& request, const Report& report) {
   std::cout << (request.json ? to_json(report) : to_text(report));
 }
 
-/// The tensors of options like --input. Files that give the same input again start a new set.
+/// The tensors of options like --input. An input's first file goes to the first set, its second to
+/// the second, and so on.
 std::vector<NamedTensors> read_input_sets(const std::vector<ValueInfo>& inputs,
                                           const std::vector<std::string>& options,
                                           std::optional<std::int64_t> memory_limit);
-/// The file of one such option.
-std::filesystem::path input_file(const std::vector<ValueInfo>& inputs, const std::string& option);
+/// The files of one such option, which may name a folder or a pattern.
+std::vector<std::filesystem::path> input_files(const std::vector<ValueInfo>& inputs,
+                                               const std::string& option);
 
 /// The one set of the --input options. Throws if the model needs a sequence or a map.
 NamedData read_given_inputs(const std::vector<ValueInfo>& inputs, const Request& request);
 
 /// From --dim and --shape.
 InputSizes sizes_of(const Request& request);
+/// Runs `work`, and points to those options where the `guessed` axes fail it or may mislead.
+void with_made_up_sizes(const std::map<std::string, size_t>& guessed,
+                        const std::function<void()>& work);
 
 /// A message, whose lines are each made plain text.
 std::string printable(std::string_view message);

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "commands.h"
 
 namespace tenon::cli {
@@ -36,7 +38,8 @@ Conversion convert_with_progress(const Request& request) {
     options.calibration = read_input_sets(inputs, request.calibration, options.memory_limit);
     for (const auto* given : {&request.inputs, &request.calibration}) {
       for (const std::string& option : *given) {
-        options.write.input_files.push_back(input_file(inputs, option));
+        std::ranges::copy(input_files(inputs, option),
+                          std::back_inserter(options.write.input_files));
       }
     }
   }

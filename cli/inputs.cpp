@@ -58,22 +58,27 @@ std::vector<NamedTensors> read_input_sets(const std::vector<ValueInfo>& inputs,
                                           const std::vector<std::string>& options,
                                           std::optional<std::int64_t> memory_limit) {
   std::vector<NamedTensors> sets;
+  std::map<std::string, size_t> counts;
   for (const std::string& option : options) {
-    const auto [name, file] = split_input(inputs, option);
-    NamedTensors tensors = read_inputs(path_of(file), inputs, name, {.memory_limit = memory_limit});
-    if (sets.empty() || sets.back().contains(tensors.begin()->first)) {
-      sets.emplace_back();
-    }
-    sets.back().merge(tensors);
-    if (!tensors.empty()) {
-      reject("input \"" + tensors.begin()->first + "\" is given twice");
+    const auto [name, path] = split_input(inputs, option);
+    for (const std::filesystem::path& file : sample_files(path_of(path))) {
+      NamedTensors tensors = read_inputs(file, inputs, name, {.memory_limit = memory_limit});
+      const size_t place = counts[tensors.begin()->first];
+      sets.resize(std::max(sets.size(), place + 1));
+      for (auto& [input, tensor] : tensors) {
+        counts[input] = place + 1;
+        if (!sets[place].emplace(input, std::move(tensor)).second) {
+          reject("input \"" + input + "\" is given twice");
+        }
+      }
     }
   }
   return sets;
 }
 
-std::filesystem::path input_file(const std::vector<ValueInfo>& inputs, const std::string& option) {
-  return path_of(split_input(inputs, option).second);
+std::vector<std::filesystem::path> input_files(const std::vector<ValueInfo>& inputs,
+                                               const std::string& option) {
+  return sample_files(path_of(split_input(inputs, option).second));
 }
 
 NamedData read_given_inputs(const std::vector<ValueInfo>& inputs, const Request& request) {
@@ -104,6 +109,30 @@ InputSizes sizes_of(const Request& request) {
     sizes.axes[name] = shape[0];
   }
   return sizes;
+}
+
+void with_made_up_sizes(const std::map<std::string, size_t>& guessed,
+                        const std::function<void()>& work) {
+  std::string names;
+  bool may_mislead = false;
+  for (const auto& [name, place] : guessed) {
+    names += (names.empty() ? "\"" : ", \"") + name + "\"";
+    // A batch of one is a real case, and one token or one pixel is not.
+    may_mislead = may_mislead || place > 0;
+  }
+  const std::string note = "size 1 was made up for " + names +
+                           "; give real sizes with --dim AXIS=128 or --shape INPUT=2x128";
+  try {
+    work();
+  } catch (const Error& error) {
+    if (guessed.empty()) {
+      throw;
+    }
+    throw Error(error.code(), error.what() + ("\nThe " + note));
+  }
+  if (may_mislead) {
+    print_warnings({"the " + note});
+  }
 }
 
 }  // namespace tenon::cli

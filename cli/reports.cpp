@@ -15,6 +15,17 @@ Trial trial_of(const Request& request) {
   return trial;
 }
 
+/// For the reports that run the model.
+template <typename Report>
+Report run_trial(const Request& request, const std::function<Report(const Trial&)>& make) {
+  const Trial trial = trial_of(request);
+  Report report;
+  with_made_up_sizes(
+      guessed_axes(inputs_of(request.model, request.options), trial.sizes, trial.inputs),
+      [&] { report = make(trial); });
+  return report;
+}
+
 }  // namespace
 
 std::string printable(std::string_view message) {
@@ -45,13 +56,17 @@ void inspect_model(const Request& request) {
 }
 
 bool verify_model(const Request& request) {
-  const Verification verification = verify(request.model, trial_of(request), request.verification);
+  const auto verification = run_trial<Verification>(request, [&](const Trial& trial) {
+    return verify(request.model, trial, request.verification);
+  });
   print_report(request, verification);
   return !verification.culprit;
 }
 
 void profile_model(const Request& request) {
-  print_report(request, profile(request.model, trial_of(request), {request.runs, request.trace}));
+  print_report(request, run_trial<ProfileReport>(request, [&](const Trial& trial) {
+                 return profile(request.model, trial, {request.runs, request.trace});
+               }));
   if (!request.json && !request.trace.empty()) {
     std::cout << "Wrote " << plain_text(request.trace.string()) << ", which Perfetto opens.\n";
   }

@@ -15,11 +15,13 @@ function(tenon_optimize_for_size target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Os>)
 endfunction()
 
-# Parsing the standard headers is a third of a clean build. A compiler cache could not share such
-# objects between builds, and the tools that read compile commands cannot read GCC's form of them.
+# Parsing the standard headers is a third of a clean build. The tools that read compile commands
+# cannot read GCC's form of them.
 function(tenon_precompile_headers target)
-  if(NOT CMAKE_CXX_COMPILER_LAUNCHER MATCHES "ccache" AND NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+  if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
     target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/common_headers.h)
+    # A compiler cache needs this to see which one was used.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
   endif()
 endfunction()
 

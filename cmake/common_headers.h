@@ -1,4 +1,4 @@
-// What most source files include. It is compiled once, where the build has no cache of its own.
+// What most source files include. It is compiled once.
 
 #include <fmt/format.h>
 

@@ -161,7 +161,7 @@ void bind_devices(nb::module_& module) {
   nb::class_<DeviceStatus>(module, "DeviceStatus")
       .def_ro("usable", &DeviceStatus::usable)
       .def_ro("description", &DeviceStatus::description);
-  module.def("device_status", &device_status, "kind"_a, "device_id"_a = 0,
+  module.def("device_status", &device_status, "kind"_a, "device_id"_a = 0, "threads"_a = 0,
              nb::call_guard<nb::gil_scoped_release>());
   module.def("add_cuda_library_folders", &add_cuda_library_folders, "folders"_a);
 }

@@ -5,6 +5,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <nanobind/stl/vector.h>
 #include "binding.h"
 #include "signals.h"
 #include "values.h"
@@ -36,6 +37,25 @@ nb::tuple metadata_of(const Session& session) {
   return nb::make_tuple(decode(info.producer), decode(info.graph_name), decode(info.domain),
                         decode(info.description), decode(info.graph_description),
                         info.version.value_or(INT64_MAX), entries);
+}
+
+/// Its two versions, and each parameter with its element type.
+nb::tuple read_adapter_file(const std::filesystem::path& path) {
+  const Adapter adapter = read_adapter(path);
+  nb::dict parameters;
+  for (const auto& [name, tensor] : adapter.parameters) {
+    parameters[decode(name)] = nb::make_tuple(to_numpy(tensor), tensor.type());
+  }
+  return nb::make_tuple(adapter.adapter_version, adapter.model_version, parameters);
+}
+
+void write_adapter_file(const std::filesystem::path& path, int adapter_version, int model_version,
+                        const nb::dict& parameters) {
+  Adapter adapter{adapter_version, model_version};
+  for (const auto [name, typed_array] : parameters) {
+    adapter.parameters[nb::cast<std::string>(name)] = from_python(typed_array).tensor();
+  }
+  write_adapter(adapter, path);
 }
 
 /// The memory that these are given must live until the model is loaded.
@@ -94,6 +114,10 @@ void bind_onnxruntime(nb::module_& module) {
       .def("start_nanoseconds", &ort::Trace::start_nanoseconds)
       .def("end", [](ort::Trace& trace) { return decode(trace.end().string()); });
   module.def("load", load, "model"_a, "settings"_a, "trace"_a.none());
+  module.def("read_adapter", read_adapter_file, "path"_a);
+  module.def("write_adapter", write_adapter_file, "path"_a, "adapter_version"_a, "model_version"_a,
+             "parameters"_a);
+  module.def("sample_files", sample_files, "path"_a);
   module.def("metadata_of", metadata_of, "session"_a);
   module.def("use_cuda_provider", ort::use_cuda_provider, "options"_a, "provider_options"_a);
   module.def("cuda_provider_options", ort::cuda_provider_options, "options"_a);

@@ -100,6 +100,7 @@ void bind_tools(nb::module_& module) {
   module.def("convert_options", &convert_options);
   module.def("convert", &convert_model);
   module.def("inputs_of", &inputs_of);
+  module.def("sample_files", &sample_files);
   module.def("read_inputs", &read_file);
 
   // It points into the arrays, which the caller keeps.

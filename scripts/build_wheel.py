@@ -1,4 +1,4 @@
-"""Builds the source distribution and a self-contained wheel into dist/. `make wheel` runs it."""
+"""Builds the source distribution, a self-contained wheel and its companions into dist/."""
 
 import importlib.metadata
 import json
@@ -17,6 +17,7 @@ DIST = ROOT / "dist"
 DEBIAN_PACKAGES = {
     "CLI11": "libcli11-dev",
     "fast_float": "libfast-float-dev",
+    "flatbuffers": "libflatbuffers-dev",
     "fmt": "libfmt-dev",
     "highway": "libhwy-dev",
     "nlohmann-json": "nlohmann-json3-dev",
@@ -93,7 +94,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         pack_with_licences(build(Path(scratch), is_portable), texts)
     tool("auditwheel", "show", *DIST.glob("*.whl"))
-    for path in sorted(DIST.iterdir()):
+    # They lie apart, so that nobody installs or uploads one by accident.
+    for project in sorted((ROOT / "companion").iterdir()):
+        tool("build", "--wheel", "--no-isolation", "--outdir", DIST / "companion", project)
+    for path in sorted(DIST.rglob("*.*")):
         print(f"{path.relative_to(ROOT)}: {path.stat().st_size / 1e6:.1f} MB")
     if not is_portable:
         print(f"The wheel needs a Linux as new as this one, since {obstacle}.")

@@ -17,7 +17,8 @@ RAW_STRING = re.compile(r'R"(\w*)\(.*?\)\1"', re.DOTALL)
 PORTABLE = re.compile(
     r"\w+|\w*intrin\.h|arm_neon\.h|altivec\.h|wasm_simd128\.h"
     r"|(openjpeg|png|tiffio|turbojpeg|utf8proc|zlib)\.h"
-    r"|(CLI|emscripten|fast_float|fmt|hwy|nanobind|nlohmann|numpy|protozero|re2|tao|utf8|webp)/.+"
+    r"|(CLI|emscripten|fast_float|flatbuffers|fmt|hwy|nanobind|nlohmann|numpy|protozero)/.+"
+    r"|(re2|tao|utf8|webp)/.+"
 )
 #: The command cannot reach src/base, so it has one such file of its own.
 MAY_CALL_THE_SYSTEM = ("src/base/", "cli/system.cpp")

@@ -75,7 +75,7 @@ else
 fi
 
 cmake --preset test -B build/lint -DCMAKE_CXX_COMPILER=clang++-19 -DTENON_BUILD_PYTHON=ON \
-  -DTENON_BUILD_FUZZER=ON --log-level=NOTICE >/dev/null
+  -DTENON_BUILD_FUZZER=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON --log-level=NOTICE >/dev/null
 cmake --build build/lint --target tenon_generated_sources >/dev/null
 llvm_headers=-isystem$(llvm-config-19 --includedir)
 clang++-19 -std=c++20 -shared -fPIC "$llvm_headers" scripts/own_code_only.cpp -o build/lint/own_code_only.so

@@ -10,7 +10,7 @@ system_packages() {
   case $1 in
     build) echo g++ cmake ninja-build ccache python3-dev libhwy-dev libprotozero-dev libfmt-dev libcli11-dev \
       nlohmann-json3-dev libutfcpp-dev tao-pegtl-dev pkg-config libre2-dev libutf8proc-dev libfast-float-dev \
-      zlib1g-dev libturbojpeg0-dev libopenjp2-7-dev libpng-dev libtiff-dev libwebp-dev ;;
+      libflatbuffers-dev zlib1g-dev libturbojpeg0-dev libopenjp2-7-dev libpng-dev libtiff-dev libwebp-dev ;;
     test) echo libgtest-dev 'libturbojpeg0|libturbojpeg' 'libpng16-16t64|libpng16-16' libwebp7 'libtiff6|libtiff5' \
       libopenjp2-7 ;;
     models) echo iproute2 ;;

@@ -24,6 +24,34 @@ all such operators listed; [register your own](custom-operators.md) to run it. [
 has the element types, the limits, and what Tenon does where the standard is silent.
 """
 
+#: Of ONNX Runtime's own. A test holds this to its lists.
+LEFT = {
+    "Its input is a sparse tensor": "SparseToDenseMatMul",
+    "They hold what another provider has compiled": "EPContext Snpe",
+    "Only TensorRT's plug-ins run them": "DisentangledAttention_TRT EfficientNMS_TRT MultilevelCropAndResize_TRT PyramidROIAlign_TRT",
+    "ONNX Runtime has no kernel for them": "DequantizeBFP GRUUnit GivenTensorFill IsAllFinite MulInteger QuantizeBFP ReduceSumInteger TorchEmbedding",
+    "Their tensors lie in cuBLASLt's private orders": "DequantizeWithOrder QOrderedAttention QOrderedGelu QOrderedLayerNormalization QOrderedLongformerAttention QOrderedMatMul QuantizeWithOrder",
+    "Only a GPU provider's own rewrites make them, as it loads or trains a model": "BiasDropout BiasSoftmax BitmaskBiasDropout BitmaskDropout FusedMatMulActivation MatMulNBitsMlp MatMulNBitsQkv NhwcFusedConv",
+    "They have only GPU kernels, and are not written yet": "ComplexMul ComplexMulConj ConvStateReplay DecoderAttention DynamicSparseAttention GatedDeltaNetStateReplay GatedRelativePositionBias GemmFloat8 HyperConnectionLowRankMix Irfft LongformerAttention Mamba2Verify MatMulNBitsQLoRA MatMulPacked MoEPacked PackedSparseAttentionIndexer PackedSparseAttentionIndexerMerge RMSNormRotary Rfft RouterGateUpProj SparseAttentionIndexer SparsePagedAttention SpeculativePrefixCommit SwiGLU",
+}
+PARTS_LEFT = """\
+The domain `com.ms.internal.nhwc` is private to its providers. These parts of other operators are refused at load:
+
+| Operator | Part |
+|---|---|
+| `WhisperBeamSearch` | `cross_qk`, `non_speech_probs` and `extra_decoding_ids` |
+| `VarlenCausalConvWithState` | `kernel_delta` |
+| `PagedAttention` | a cache of float4e2m1 |
+| `DecoderMaskedSelfAttention` | `do_rotary` |
+| `AttnLSTM` | other activations than the default |"""
+
+
+def left_section() -> list[str]:
+    lines = ["", "## What is left", "", "| Operators of ONNX Runtime 1.32 | Why |", "|---|---|"]
+    for reason, names in LEFT.items():
+        lines.append(f"| {', '.join(f'`{name}`' for name in names.split())} | {reason}. |")
+    return [*lines, "", PARTS_LEFT]
+
 
 def domain_section(domain: str, operators: list[OperatorInfo]) -> list[str]:
     lines = ["", f"## {domain} ({len(operators)})", "", "| Form | Operators |", "|---|---|"]
@@ -55,6 +83,7 @@ def page_text() -> str:
     lines += [f"| {title} | {meaning} |" for title, meaning in FORMS.values()]
     for domain in sorted({operator.domain for operator in operators}):
         lines += domain_section(domain, [each for each in operators if each.domain == domain])
+    lines += left_section()
     lines += gradient_section(operators)
     return "\n".join(lines) + "\n"
 

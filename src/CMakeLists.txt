@@ -23,11 +23,11 @@ add_custom_target(tenon_generated_sources DEPENDS ${embedded_kernels} ${operator
 
 file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
      cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp ort/*.cpp passes/*.cpp runtime/*.cpp tools/*.cpp training/*.cpp
-     formats/csv/*.cpp formats/npz.cpp formats/safetensors.cpp base/text/fmt_library.cpp)
+     formats/csv/*.cpp formats/adapter.cpp formats/npz.cpp formats/safetensors.cpp base/text/fmt_library.cpp)
 # Classical models and text do their work in these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(kernel_machine|linear|normalizer|predictor|support_vector|transform|vector_set)\\.cpp$")
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/trees/(forest|forest_scorer|keyed_forest|leaf_votes|tree_sweep|tree_walk)\\.cpp$")
-list(FILTER cold_sources EXCLUDE REGEX "/src/ops/(framework/lookup|microsoft/(cdist|tokenizer)|text/(string_[a-z_]+|tfidf))\\.cpp$")
+list(FILTER cold_sources EXCLUDE REGEX "/src/ops/(framework/lookup|microsoft/(cdist|coded_weights|cutlass_layout|tokenizer|search/[a-z_]+)|text/(string_[a-z_]+|tfidf))\\.cpp$")
 # Every weight of a model that is quantised goes through this.
 list(FILTER cold_sources EXCLUDE REGEX "/src/tools/convert/weight_quantizer\\.cpp$")
 # Every cell of a table goes through these.
@@ -48,7 +48,7 @@ foreach(objects tenon_objects tenon_cold_objects)
   target_compile_definitions(${objects} PRIVATE $<$<PLATFORM_ID:Windows>:TENON_BUILDING_LIBRARY>)
   target_include_directories(${objects} PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${objects} PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}
-                        PRIVATE tenon_fast_float tenon_highway tenon_json tenon_pegtl tenon_protozero tenon_utf8cpp)
+                        PRIVATE tenon_fast_float tenon_flatbuffers tenon_highway tenon_json tenon_pegtl tenon_protozero tenon_utf8cpp)
 endforeach()
 set_property(SOURCE cuda/jit/compiler.cpp ops/framework/registry.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 tenon_use_string_library(tenon_objects ops/text/pattern.cpp RE2 re2 libre2-dev)

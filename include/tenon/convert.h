@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -93,6 +94,8 @@ struct Conversion {
   std::int64_t nodes_converted = 0;
   /// The nodes that stay float32 because they would overflow on the calibration inputs.
   std::vector<std::string> overflowing_nodes{};
+  /// After quantising: how many matmuls, convolutions and tables stay floats, by operator.
+  std::map<std::string, std::int64_t> left_in_float{};
   /// One for each output, if there were samples.
   std::vector<Deviation> errors{};
   std::vector<std::string> warnings{};

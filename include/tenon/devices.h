@@ -16,8 +16,9 @@ struct DeviceStatus {
   std::string description;
 };
 
-/// Looks for a device. Only asking about `cuda` loads NVIDIA's libraries.
-TENON_API DeviceStatus device_status(DeviceKind kind, int device_id = 0);
+/// Looks for a device. Only asking about `cuda` loads NVIDIA's libraries. `threads` is as in
+/// SessionOptions.
+TENON_API DeviceStatus device_status(DeviceKind kind, int device_id = 0, int threads = 0);
 
 /// Folders to search for NVRTC and cuBLASLt after the system's own. Call it before the GPU's first
 /// use. The Python package adds the folders of NVIDIA's wheels this way.

@@ -25,8 +25,12 @@ TENON_API NamedTensors read_inputs(const std::filesystem::path& file,
                                    const std::string& name = "",
                                    const SessionOptions& options = {});
 
+/// The files of samples that a path stands for, in order: itself, those in a folder and below it,
+/// or those that match a name with `*` and `?`. Throws if a folder or a pattern gives none.
+TENON_API std::vector<std::filesystem::path> sample_files(const std::filesystem::path& path);
+
 struct InputSizes {
-  /// By the names of free axes. Any other has the size 1.
+  /// By the names of free axes. Any other has the size that the model implies, or else 1.
   std::map<std::string, std::int64_t> axes{};
   /// By the names of inputs.
   std::map<std::string, Shape> shapes{};
@@ -36,5 +40,11 @@ struct InputSizes {
 /// else is 1: a valid token, and a mask that hides nothing.
 TENON_API void make_up_inputs(const std::vector<ValueInfo>& inputs, const InputSizes& sizes,
                               NamedData& data);
+
+/// The axes that make_up_inputs() gives the size 1 for want of a better one, each with its place
+/// among its input's axes.
+TENON_API std::map<std::string, size_t> guessed_axes(const std::vector<ValueInfo>& inputs,
+                                                     const InputSizes& sizes,
+                                                     const NamedData& data);
 
 }  // namespace tenon

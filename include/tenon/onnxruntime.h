@@ -27,7 +27,7 @@ inline std::string_view type_name(ElementType type) {
   return type == ElementType::float64 ? "double" : name_of(type);
 }
 
-/// The release whose interface Tenon has, as in "1.30.0".
+/// The release whose interface Tenon has, as in "1.32.0".
 TENON_API const char* version_text();
 
 using Entries = std::map<std::string, std::string>;

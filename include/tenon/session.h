@@ -93,6 +93,9 @@ struct Axis {
   std::string name;
   /// What the standard calls its meaning, such as "DATA_BATCH". Few files state one.
   std::string denotation{};
+  /// For a free axis of an input: the size, or the least size, that an operator which reads it
+  /// needs.
+  std::optional<std::int64_t> implied_size{};
 };
 
 /// An input or output of a model.

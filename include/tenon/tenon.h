@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "tenon/adapter.h"
 #include "tenon/backprop.h"
 #include "tenon/binding.h"
 #include "tenon/convert.h"

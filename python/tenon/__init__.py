@@ -2,6 +2,7 @@
 
 from tenon import _core, errors
 from tenon._nvidia_wheels import library_folders
+from tenon.adapters import AdapterFormat, LoraAdapter
 from tenon.devices import (
     OrtAllocatorType,
     OrtArenaCfg,
@@ -46,16 +47,19 @@ from tenon.ort_value import OrtValue, copy_tensors
 from tenon.providers import get_all_providers, get_available_providers, get_device
 from tenon.session import InferenceSession
 from tenon.tools import convert, inspect, profile, read_inputs, verify
+from tenon.value_vector import OrtValueVector
 
 __version__: str = _core.version()
 
 __all__ = [
+    "AdapterFormat",
     "ExecutionMode",
     "ExecutionOrder",
     "GraphOptimizationLevel",
     "HostNode",
     "IOBinding",
     "InferenceSession",
+    "LoraAdapter",
     "ModelMetadata",
     "NodeArg",
     "OrtAllocatorType",
@@ -68,6 +72,7 @@ __all__ = [
     "OrtMemType",
     "OrtMemoryInfo",
     "OrtValue",
+    "OrtValueVector",
     "RunOptions",
     "SessionOptions",
     "StepCounts",

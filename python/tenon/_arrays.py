@@ -48,6 +48,8 @@ def as_input(name: str, value: object, declared: ElementType | None) -> tuple[Ar
             array = np.asarray(value, _DTYPES[declared] if declared and takes_declared else None)
         except (TypeError, ValueError, OverflowError) as error:
             raise errors.InvalidArgument(f'input "{name}" is not an array: {error}') from None
+    if array.dtype.kind == "V" and declared is ElementType.string:
+        array = array.view(f"S{array.itemsize}")
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     element = ElementType.string if array.dtype.kind in "SUT" else _ELEMENT_TYPES.get(array.dtype)

@@ -104,6 +104,10 @@ class OrtDevice:
         """The only `device_mem_type`."""
         return 0
 
+    @property
+    def _name(self) -> str:
+        return "cuda" if self._type == self.cuda() else "cpu"
+
     def device_type(self) -> int:
         """Either `cpu()` or `cuda()`."""
         return self._type

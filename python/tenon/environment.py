@@ -20,6 +20,8 @@ class _Defaults:
     callback: LoggerCallback | None = None
     #: For sessions that give up threads of their own.
     threads: int = 0
+    #: Is offered the model, the options and the disabled optimisers, and says if it wrote the file.
+    optimized_model_writer: Callable[..., bool] | None = None
 
 
 defaults = _Defaults()

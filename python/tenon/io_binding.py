@@ -7,7 +7,8 @@ from numpy.typing import DTypeLike
 
 from tenon import _core, errors
 from tenon._arrays import Array
-from tenon.ort_value import OrtValue, element_type_from, location_of
+from tenon.ort_value import OrtValue, location_of, value_at
+from tenon.value_vector import OrtValueVector
 
 if TYPE_CHECKING:
     from tenon.session import InferenceSession
@@ -43,7 +44,9 @@ class IOBinding:
         buffer_ptr: int,
     ) -> None:
         """The row-major memory at `buffer_ptr` must outlive the runs."""
-        self.bind_ortvalue_input(name, _at(device_type, device_id, element_type, shape, buffer_ptr))
+        self.bind_ortvalue_input(
+            name, value_at(device_type, device_id, element_type, shape, buffer_ptr)
+        )
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         """Binds a value, and keeps it alive."""
@@ -66,7 +69,7 @@ class IOBinding:
         elif element_type is None or shape is None:
             raise errors.InvalidArgument("buffer_ptr needs element_type and shape")
         else:
-            value = _at(device_type, device_id, element_type, shape, buffer_ptr)
+            value = value_at(device_type, device_id, element_type, shape, buffer_ptr)
             self.bind_ortvalue_output(name, value)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
@@ -79,6 +82,12 @@ class IOBinding:
         """Unbinds all the inputs."""
         self._binding.clear_inputs()
         self._inputs.clear()
+
+    def _bind_only_own_inputs(self) -> None:
+        """Undoes what a run has bound for its adapters."""
+        self._binding.clear_inputs()
+        for name, value in self._inputs.items():
+            self._binding.bind_input(name, value._tensor)
 
     def clear_binding_outputs(self) -> None:
         """Unbinds all the outputs."""
@@ -95,6 +104,10 @@ class IOBinding:
             values.append(OrtValue(results[index]) if bound is None else bound)
         return values
 
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        """The values of `get_outputs`, in ONNX Runtime's own kind of list."""
+        return OrtValueVector(self.get_outputs())
+
     def copy_outputs_to_cpu(self) -> list[Array]:
         """Copies of `get_outputs`, as arrays."""
         self.synchronize_outputs()
@@ -109,16 +122,3 @@ class IOBinding:
     def synchronize_outputs(self) -> None:
         """Waits for the runs so far, and raises any error that their kernels found."""
         self._binding.synchronize()
-
-
-def _at(
-    device_type: str,
-    device_id: int,
-    element_type: DTypeLike | int,
-    shape: Sequence[int],
-    address: int,
-) -> OrtValue:
-    location = location_of(device_type, device_id)
-    return OrtValue(
-        _core.DeviceTensor.borrow(element_type_from(element_type), shape, address, location)
-    )

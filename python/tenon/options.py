@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from tenon import _core, errors
 from tenon._arrays import Array, element_type_of
 from tenon._custom import Operator
+from tenon.adapters import LoraAdapter
 from tenon.devices import OrtEpDevice, OrtExecutionProviderDevicePolicy
 from tenon.ort_value import OrtValue
 from tenon.providers import ProviderOptions, Providers, get_available_providers
@@ -227,6 +228,7 @@ class RunOptions:
     #: Accepted. A run computes every output, and returns those that are asked for.
     only_execute_path_to_fetches: bool = field(default=False, kw_only=True)
     _config_entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _adapters: list[LoraAdapter] = field(default_factory=list, init=False, repr=False)
     _stop: _core.StopFlag = field(
         default_factory=_core.StopFlag, init=False, repr=False, compare=False
     )
@@ -239,6 +241,19 @@ class RunOptions:
     @terminate.setter
     def terminate(self, value: bool) -> None:
         self._stop.is_set = bool(value)
+
+    def add_active_adapter(self, adapter: LoraAdapter, /) -> None:
+        """Its parameters become further inputs of each run that has these options."""
+        if not isinstance(adapter, LoraAdapter):
+            raise errors.InvalidArgument(f"the adapter must be a LoraAdapter, not {adapter!r}")
+        self._adapters.append(adapter)
+
+    def _adapted(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """`feed` with the parameters of the adapters."""
+        adapted = dict(feed)
+        for adapter in self._adapters:
+            adapted.update(adapter._parameters)
+        return adapted
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         """Any key is accepted."""

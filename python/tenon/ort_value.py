@@ -140,6 +140,18 @@ class OrtValue:
         self._require_writable()
         self._tensor.copy_from(source._tensor)
 
+    def _viewed_as(self, element_type: DTypeLike) -> "OrtValue":
+        """The same memory, for a type of the same width."""
+        where = self._tensor.location()
+        view = value_at(
+            where.device.name, where.device_id, element_type, self.shape(), self.data_ptr()
+        )
+        if view.tensor_size_in_bytes() != self.tensor_size_in_bytes():
+            raise errors.InvalidArgument(f"a {self.data_type()} cannot stand for {element_type}")
+        view._owner = self
+        view._is_read_only = not self._is_writable()
+        return view
+
     def _is_writable(self) -> bool:
         if isinstance(self._owner, np.ndarray):
             return self._owner.flags.writeable
@@ -235,6 +247,19 @@ class _HostValue(OrtValue):
 
     def is_tensor_sequence(self) -> bool:
         return self._type_name.startswith("seq(tensor")
+
+
+def value_at(
+    device_type: str,
+    device_id: int,
+    element_type: DTypeLike | int,
+    shape: Sequence[int],
+    address: int,
+) -> OrtValue:
+    location = location_of(device_type, device_id)
+    return OrtValue(
+        _core.DeviceTensor.borrow(element_type_from(element_type), shape, address, location)
+    )
 
 
 def wrap_output(output: Any, info: _core.ValueInfo) -> OrtValue:

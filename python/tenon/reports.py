@@ -50,6 +50,8 @@ class Conversion(_Report):
     nodes_converted: int
     #: The nodes that stay float32 because they would overflow on the calibration inputs.
     overflowing_nodes: list[str]
+    #: After quantising: how many matmuls, convolutions and tables stay floats, by operator.
+    left_in_float: dict[str, int]
     #: One for each output, if there were samples.
     errors: list[Deviation]
     warnings: list[str]

@@ -11,8 +11,8 @@ from tenon._arrays import as_input, as_output
 from tenon._containers import as_container
 from tenon._custom import raise_with_cause
 from tenon._settings import settings_for
-from tenon.devices import OrtEpDevice, OrtMemoryInfo, device_of, memory_on
-from tenon.environment import is_quiet, warn
+from tenon.devices import OrtDevice, OrtEpDevice, OrtMemoryInfo, device_of, memory_on
+from tenon.environment import defaults, is_quiet, warn
 from tenon.io_binding import IOBinding
 from tenon.metadata import ModelMetadata
 from tenon.node_arg import NodeArg, describe
@@ -26,9 +26,11 @@ from tenon.providers import (
     options_in_effect,
     pair_with_options,
 )
+from tenon.value_vector import OrtValueVector
 
 #: What loading makes, and a pickle leaves out.
 _LOADED = ("_session", "_trace", "_containers", "_placement")
+_SAVE_FORMAT = "session.save_model_format"
 
 
 class InferenceSession:
@@ -73,6 +75,7 @@ class InferenceSession:
         # Later changes to the options are not for this session.
         self._sess_options_initial = self._sess_options._snapshot()
         wishes = pair_with_options(providers or [], provider_options)
+        self._disabled_optimizers = set(kwargs.get("disabled_optimizers") or ())
         self._load(self._model_path, device, wishes or self._sess_options._provider_wishes())
 
     def _load(self, path: str | None, device: str | None, wishes: Providers) -> None:
@@ -82,7 +85,12 @@ class InferenceSession:
         trace = _core.Trace(options.profile_file_prefix) if options.enable_profiling else None
         self._sess_options._stop_if_canceled()
         model = self._model_bytes if path is None else path
-        session = _core.load(model, settings_for(options, placement), trace)
+        settings = settings_for(options, placement)
+        write = defaults.optimized_model_writer if options.optimized_model_filepath else None
+        if write is not None and write(model, options, self._disabled_optimizers):
+            settings.optimized_model = ""
+            settings.entries = {k: v for k, v in settings.entries.items() if k != _SAVE_FORMAT}
+        session = _core.load(model, settings, trace)
         self._sess_options._stop_if_canceled()
         for message in [] if quiet else session.warnings():
             warn(message, stacklevel=3)
@@ -134,6 +142,8 @@ class InferenceSession:
         Contiguous arrays are read in place, and the GIL is released while the model runs.
         """
         stop = None if run_options is None else _stop_flag_of(run_options)
+        if run_options is not None and run_options._adapters:
+            input_feed = run_options._adapted(input_feed)
         try:
             results = self._session.run_arrays(output_names, input_feed, stop, self._trace)
             return (
@@ -242,13 +252,40 @@ class InferenceSession:
                 "the binding belongs to another session, or was made before set_providers"
             )
         stop = None if run_options is None else _stop_flag_of(run_options)
+        adapted = run_options._adapted({}) if run_options and run_options._adapters else {}
         try:
+            for name, value in adapted.items():
+                iobinding._binding.bind_input(name, value._tensor)
             if run_options is None or run_options._waits:
                 iobinding._binding.run(stop, self._trace)
             else:
                 iobinding._binding.start(stop, self._trace)
         except errors.Fail as failure:
             raise_with_cause(failure)
+        finally:
+            if adapted:
+                iobinding._bind_only_own_inputs()
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: Sequence[OrtValue],
+        fetch_names: Sequence[str],
+        fetches: OrtValueVector,
+        fetch_devices: Sequence[OrtDevice],
+    ) -> None:
+        """Fills `fetches`: the values that it holds already, or else new ones on these devices."""
+        binding = self.io_binding()
+        for name, value in zip(feed_names, feeds, strict=True):
+            binding.bind_ortvalue_input(name, value)
+        for index, (name, device) in enumerate(zip(fetch_names, fetch_devices, strict=True)):
+            if index < len(fetches):
+                binding.bind_ortvalue_output(name, fetches[index])
+            else:
+                binding.bind_output(name, device._name, device.device_id())
+        self.run_with_iobinding(binding, run_options)
+        fetches[:] = binding.get_outputs()
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run needs."""

@@ -142,7 +142,11 @@ def profile(
 
 
 def _sets(given: Inputs | Iterable[Inputs]) -> list[Inputs]:
-    return [given] if isinstance(given, Mapping | str | os.PathLike) else list(given)
+    """A folder or a pattern stands for its files."""
+    sets: list[Inputs] = []
+    for each in [given] if isinstance(given, Mapping | str | os.PathLike) else given:
+        sets += _core.sample_files(each) if isinstance(each, str | os.PathLike) else [each]
+    return sets
 
 
 def _feeds(

@@ -90,6 +90,20 @@ Meaning Catalog::find(const NodeMessage& node) const {
   return {.op = op != nullptr && (!op->internal || node.domain == "ai.tenon") ? op : nullptr};
 }
 
+const Opsets& newest_opsets() {
+  static const Opsets newest = {{"ai.onnx", 29},
+                                {"ai.onnx.ml", 5},
+                                {"ai.onnx.preview", 1},
+                                {"ai.onnx.preview.training", 1},
+                                {"com.microsoft", 1}};
+  return newest;
+}
+
+int64_t newest_opset(std::string_view domain) {
+  const auto found = newest_opsets().find(std::string(domain));
+  return found == newest_opsets().end() ? 1 : found->second;
+}
+
 std::map<std::string, int64_t> survey(const GraphMessage& graph, const Catalog& catalog) {
   return Surveyor(catalog).survey(graph);
 }

@@ -31,6 +31,11 @@ class Catalog {
   std::map<Key, const FunctionMessage*> functions_;
 };
 
+/// The newest that Tenon knows, for each domain that it has operators of.
+const Opsets& newest_opsets();
+/// 1 for any other domain.
+int64_t newest_opset(std::string_view domain);
+
 /// Counts by operator the nodes of a graph, its subgraphs and the functions that they call. Throws
 /// if any operator is unknown, and lists all such; or if the functions cannot be expanded.
 std::map<std::string, int64_t> survey(const GraphMessage& graph, const Catalog& catalog);

@@ -23,11 +23,25 @@ void check_signature(const Operator& op, const Import& node) {
   if (node.output_count == 0 || node.output_count > op.max_outputs) {
     fail(ErrorCode::invalid_graph, "it cannot have {} outputs", node.output_count);
   }
-  // Ignoring an attribute from a newer opset could give a wrong answer.
+}
+
+/// Ignoring an attribute from a newer opset could give a wrong answer, so only those go that ONNX
+/// Runtime ignores too.
+void drop_unknown_attributes(const Operator& op, Import& node) {
+  const auto known = split(op.attributes, ' ');
+  const auto is_listed = [&](std::string_view name) { return std::ranges::count(known, name) > 0; };
+  std::vector<std::string> unknown;
   for (const auto& [name, value] : node.attributes.entries()) {
-    if (std::ranges::count(split(op.attributes, ' '), name) == 0) {
+    if (!is_listed(name)) {
+      unknown.push_back(name);
+    }
+  }
+  for (const std::string& name : unknown) {
+    if (!is_listed("*") && !name.starts_with("__")) {
       fail(ErrorCode::invalid_graph, "it has no attribute {}", in_quotes(name));
     }
+    node.remark(fmt::format("its unknown attribute {} is ignored", in_quotes(name)));
+    node.attributes.erase(name);
   }
 }
 
@@ -91,6 +105,15 @@ class GraphImporter::WrittenGraph final : public GraphAttribute {
   const Scope& scope_;
   Frame& frame_;
 };
+
+std::string GraphImporter::warning() const {
+  std::vector<std::string> sentences;
+  sentences.reserve(remarks_.size());
+  for (const auto& [remark, place] : remarks_) {
+    sentences.push_back(fmt::format("{}: {}", place, remark));
+  }
+  return join(sentences, "; ");
+}
 
 std::map<std::string_view, Tensor> GraphImporter::read_initializers(const GraphMessage& graph) {
   std::map<std::string_view, Tensor> tensors;
@@ -197,18 +220,17 @@ std::vector<Value*> GraphImporter::add_node(const NodeMessage& message, size_t o
       builder,     0, std::move(inputs), read_attributes(message, scope), message.outputs.size(),
       outputs_read};
   const auto opset = scope.call.opsets.find(std::string(message.domain));
-  const bool is_imported = opset != scope.call.opsets.end();
-  node.opset = is_imported ? opset->second : 1;
+  // ONNX Runtime takes the newest opset of a domain that the model does not import.
+  node.opset = opset != scope.call.opsets.end() ? opset->second : newest_opset(message.domain);
   if (meaning.custom != nullptr) {
     return add_custom_node(*meaning.custom, node,
                            {origin_of(message).node_name, message.inputs, message.outputs});
   }
-  // That domain has one version, and ONNX Runtime's optimiser imports it only when it saves a file.
-  if (!is_imported && message.domain != "com.microsoft") {
-    fail(ErrorCode::invalid_graph, "the model imports no opset of {}", in_quotes(message.domain));
-  }
   const Operator& op = *meaning.op;
+  std::vector<std::string> remarks;
+  node.remarks = &remarks;
   check_signature(op, node);
+  drop_unknown_attributes(op, node);
   if (op.name == gradient_operator) {
     for (const std::string& name : gradient_operand_names(node.attributes)) {
       node.inputs.push_back(scope.look_up(name));
@@ -217,6 +239,9 @@ std::vector<Value*> GraphImporter::add_node(const NodeMessage& message, size_t o
   const int64_t nodes_before = std::ssize(graph.nodes());
   if (op.import != nullptr) {
     op.import(node);
+  }
+  for (std::string& remark : remarks) {
+    remarks_.try_emplace(std::move(remark), origin_of(message).description());
   }
   gradient_allowance_ += gradient_nodes_per_node;
   gradient_allowance_ -=

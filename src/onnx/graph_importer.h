@@ -32,6 +32,9 @@ class GraphImporter {
   /// Adds a graph whose inputs and initialisers `scope` defines, and returns its outputs.
   std::vector<Value*> add_nodes(const GraphMessage& graph, Scope& scope);
 
+  /// All that the nodes so far have remarked, or "".
+  std::string warning() const;
+
   /// Is told what each node gave, unless it is in the body of a function.
   std::function<void(const NodeMessage&, const Scope&, std::span<Value* const> results)> observer;
 
@@ -48,6 +51,8 @@ class GraphImporter {
   const Catalog& catalog_;
   TensorReader& reader_;
   ModelInfo& info_;
+  /// Each with the first node that made it.
+  std::map<std::string, std::string> remarks_;
   /// How many more nodes the Gradient nodes may add.
   int64_t gradient_allowance_ = spare_gradient_nodes;
 };

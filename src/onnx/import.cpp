@@ -2,10 +2,12 @@
 
 #include <protozero/exception.hpp>
 
+#include <unordered_set>
 #include "base/memory/lack_of_memory.h"
 #include "base/text/text.h"
 #include "onnx/graph_importer.h"
 #include "ops/framework/containers.h"
+#include "ops/framework/inference.h"
 
 namespace tenon::onnx {
 namespace {
@@ -18,13 +20,8 @@ void warn_of_newer_opsets(const ModelMessage& file, ModelInfo& info) {
       used[domain] = std::max(used[domain], version);
     }
   }
-  const Opsets newest = {{"ai.onnx", 29},
-                         {"ai.onnx.ml", 5},
-                         {"ai.onnx.preview", 1},
-                         {"ai.onnx.preview.training", 1},
-                         {"com.microsoft", 1}};
   std::vector<std::string> newer;
-  for (const auto& [domain, known] : newest) {
+  for (const auto& [domain, known] : newest_opsets()) {
     if (used[domain] > known) {
       newer.push_back(
           fmt::format("opset {} of {} (Tenon knows up to {})", used[domain], domain, known));
@@ -85,9 +82,10 @@ void fix_free_axes(ValueInfo& input, const SessionOptions& options) {
 class ModelImporter {
  public:
   ModelImporter(std::string_view bytes, TensorReader reader, const SessionOptions& options,
-                std::span<const std::string> fed)
+                std::span<const std::string> fed, bool opens_scalars = false)
       : options_(options),
         fed_(fed),
+        opens_scalars_(opens_scalars),
         reader_(std::move(reader)),
         file_(parse_model(reader_.checked(bytes, Content::model))),
         catalog_(file_, options.custom_operators),
@@ -117,7 +115,11 @@ class ModelImporter {
       std::ranges::for_each(outputs, [&](Value* output) { model_.graph.add_output(output); });
       model_.graph.erase_dead_nodes();
     }
+    note_implied_sizes();
     model_.named_values = {scope_.values.begin(), scope_.values.end()};
+    if (std::string warning = importer_.warning(); !warning.empty()) {
+      model_.info.warnings.push_back(std::move(warning));
+    }
     for (const std::string& name : reader_.unused_replacements()) {
       model_.info.warnings.push_back("the model has no initialiser " + in_quotes(name) +
                                      ", so the one that was given is not used");
@@ -126,13 +128,34 @@ class ModelImporter {
   }
 
  private:
+  void note_implied_sizes() {
+    const auto is_input = [](const Value* value) {
+      return value != nullptr && value->producer == nullptr && !value->is_constant();
+    };
+    ImpliedSizes implied;
+    for (const Node& node : model_.graph.nodes()) {
+      if (std::ranges::any_of(node.inputs, is_input)) {
+        infer(node, facts_at_load(node), node.outputs.size(), &implied);
+      }
+    }
+    for (const auto& [place, size] : implied) {
+      if (place.input < model_.inputs.size()) {
+        model_.inputs[place.input].shape->at(place.axis).implied_size = size;
+      }
+    }
+  }
+
   ValueInfo add_input(const ValueInfoMessage& message, ElementType type) {
     ValueInfo info;
     at_place("input " + in_quotes(message.name), [&] {
       info = info_of(message, {type});
       fix_free_axes(info, options_);
     });
-    const Fact fact = declared_fact(info, model_.graph.inputs().size());
+    Fact fact = declared_fact(info, model_.graph.inputs().size());
+    if (opens_scalars_ && fact.rank() == 0) {
+      fact.shape.reset();
+      model_.has_open_scalars = true;
+    }
     scope_.define(message.name, model_.graph.add_input(fact));
     return info;
   }
@@ -169,6 +192,7 @@ class ModelImporter {
 
   const SessionOptions& options_;
   std::span<const std::string> fed_;
+  bool opens_scalars_;
   TensorReader reader_;
   ModelMessage file_;
   Catalog catalog_;
@@ -184,21 +208,50 @@ std::string_view diagnose(std::string_view bytes) {
   if (bytes.starts_with("version https://git-lfs")) {
     return "It is a Git LFS pointer; fetch the model with `git lfs pull`.";
   }
-  if (bytes.size() >= 8 && bytes.substr(4, 4) == "ORTM") {
-    return "It is in ONNX Runtime's own format, which Tenon does not read; use the .onnx file.";
-  }
   if (bytes.starts_with("PK")) {
     return "It is a zip archive, as PyTorch and Keras files are; export it to ONNX first.";
   }
   return "It may be cut short, or not an ONNX model.";
 }
 
-Model import_model(std::string_view bytes, TensorReader reader, const SessionOptions& options,
-                   std::span<const std::string> fed = {}) {
-  Model model;
-  blaming_file(bytes,
-               [&] { model = ModelImporter(bytes, std::move(reader), options, fed).import(); });
-  return model;
+/// Some exporters declare no axes where they mean any, and ONNX Runtime lets such an input have any
+/// shape. That is allowed here unless it would cost another input's readers their known ranks.
+bool may_open_scalars(const Model& model) {
+  const auto is_scalar = [](const Value* value) { return value->fact.rank() == 0; };
+  std::unordered_set<const Value*> reached;
+  std::ranges::copy_if(model.graph.inputs(), std::inserter(reached, reached.end()), is_scalar);
+  if (reached.empty() || reached.size() == model.graph.inputs().size()) {
+    return !reached.empty();
+  }
+  for (const Node& node : model.graph.nodes()) {
+    if (std::ranges::any_of(node.inputs, [&](Value* input) { return reached.contains(input); })) {
+      reached.insert(node.outputs.begin(), node.outputs.end());
+    }
+  }
+  return std::ranges::all_of(reached, is_scalar);
+}
+
+Model import_model(std::string_view bytes, const TensorReader& reader,
+                   const SessionOptions& options, std::span<const std::string> fed,
+                   Scalars scalars) {
+  const auto import = [&](bool opens_scalars) {
+    Model model;
+    blaming_file(
+        bytes, [&] { model = ModelImporter(bytes, reader, options, fed, opens_scalars).import(); });
+    return model;
+  };
+  try {
+    Model model = import(false);
+    if (scalars == Scalars::as_declared || !may_open_scalars(model)) {
+      return model;
+    }
+  } catch (const Error& error) {
+    // The fault may be that an input is no scalar. Any other will come again.
+    if (scalars == Scalars::as_declared || error.code() != ErrorCode::invalid_graph) {
+      throw;
+    }
+  }
+  return import(true);
 }
 
 }  // namespace
@@ -220,18 +273,20 @@ void blaming_file(std::string_view bytes, FunctionRef<void()> work) {
   }
 }
 
-Model read_model(const std::filesystem::path& path, const SessionOptions& options,
+Model read_model(const std::filesystem::path& path, const SessionOptions& options, Scalars scalars,
                  std::span<const std::string> fed) {
   const auto file = std::make_shared<const MappedFile>(path);
   Model model;
-  at_place("cannot load " + in_quotes(path.string()),
-           [&] { model = import_model(file->bytes(), {file, path.parent_path()}, options, fed); });
+  at_place("cannot load " + in_quotes(path.string()), [&] {
+    model = import_model(file->bytes(), {file, path.parent_path()}, options, fed, scalars);
+  });
   return model;
 }
 
-Model read_model_from_bytes(std::string_view bytes, const SessionOptions& options) {
+Model read_model_from_bytes(std::string_view bytes, const SessionOptions& options,
+                            Scalars scalars) {
   Model model;
-  at_place("cannot load the model", [&] { model = import_model(bytes, {}, options); });
+  at_place("cannot load the model", [&] { model = import_model(bytes, {}, options, {}, scalars); });
   return model;
 }
 

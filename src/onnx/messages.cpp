@@ -39,19 +39,43 @@ AttributeMessage parse_attribute(std::string_view bytes) {
   return attribute;
 }
 
-/// Sorts out the initialisers or attributes that share a name. Some exporters repeat one as it is.
-template <typename Named>
-void drop_repeats(std::vector<Named>& messages, std::string_view kind) {
-  if (messages.size() < 2) {
+/// Some exporters repeat an attribute as it is.
+void drop_repeats(std::vector<AttributeMessage>& attributes) {
+  if (attributes.size() < 2) {
     return;
   }
   std::unordered_map<std::string_view, std::string_view> seen;
-  std::erase_if(messages, [&](const Named& message) {
-    const auto [first, is_new] = seen.emplace(message.name, message.bytes);
-    if (!is_new && first->second != message.bytes) {
-      fail(ErrorCode::invalid_graph, "the {} {} is defined twice", kind, in_quotes(message.name));
+  std::erase_if(attributes, [&](const AttributeMessage& attribute) {
+    const auto [first, is_new] = seen.emplace(attribute.name, attribute.bytes);
+    if (!is_new && first->second != attribute.bytes) {
+      fail(ErrorCode::invalid_graph, "the attribute {} is defined twice",
+           in_quotes(attribute.name));
     }
     return !is_new;
+  });
+}
+
+/// Of the constants that share a name, ONNX Runtime takes the last for all readers. Constant nodes
+/// count after the initialisers.
+void drop_overruled_constants(GraphMessage& graph) {
+  const auto is_constant = [](const NodeMessage& node) {
+    return node.operator_name == "Constant" && node.domain == default_domain &&
+           node.outputs.size() == 1;
+  };
+  std::unordered_map<std::string_view, const char*> last;
+  for (const InitializerMessage& initializer : graph.initializers) {
+    last[initializer.name] = initializer.bytes.data();
+  }
+  for (const NodeMessage& node : graph.nodes) {
+    if (is_constant(node)) {
+      last[node.outputs[0]] = node.bytes.data();
+    }
+  }
+  std::erase_if(graph.initializers, [&](const InitializerMessage& initializer) {
+    return last[initializer.name] != initializer.bytes.data();
+  });
+  std::erase_if(graph.nodes, [&](const NodeMessage& node) {
+    return is_constant(node) && last[node.outputs[0]] != node.bytes.data();
   });
 }
 
@@ -104,7 +128,7 @@ NodeMessage parse_node(std::string_view bytes) {
   }
   node.domain = domain_or_default(node.domain);
   try {
-    drop_repeats(node.attributes, "attribute");
+    drop_repeats(node.attributes);
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", origin_of(node).description(), error.what());
   }
@@ -141,7 +165,7 @@ GraphMessage parse_graph(std::string_view bytes) {
         message.skip();
     }
   }
-  drop_repeats(graph.initializers, "initialiser");
+  drop_overruled_constants(graph);
   return graph;
 }
 

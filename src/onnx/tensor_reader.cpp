@@ -9,6 +9,7 @@
 #include "base/shape.h"
 #include "base/text/text.h"
 #include "onnx/limits.h"
+#include "onnx/ort_format.h"
 #include "onnx/plain_form.h"
 #include "onnx/wire.h"
 
@@ -167,6 +168,10 @@ size_t parse_size(std::string_view text) {
 }  // namespace
 
 std::string_view TensorReader::checked(std::string_view bytes, Content message) {
+  if (message == Content::model && is_ort_format(bytes)) {
+    plain_copy_ = std::make_shared<std::string>(from_ort_format(bytes));
+    release(std::exchange(bytes, *plain_copy_));
+  }
   std::optional<std::string> plain = plain_form(bytes, message);
   if (!plain) {
     return bytes;

@@ -29,7 +29,8 @@ struct Operator {
   size_t min_inputs = 1;
   size_t max_inputs = 1;
   size_t max_outputs = 1;
-  /// Names, separated by spaces, from all opsets.
+  /// Names, separated by spaces, from all opsets. With "*" among them, any other is ignored with a
+  /// warning.
   std::string_view attributes{};
   Accepts accepts = Accepts::anything;
   /// Bit i is set if the elements of input i decide an output's shape. They are known by the time

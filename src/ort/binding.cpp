@@ -77,7 +77,7 @@ Slots binding_slots() {
       checked<bind_to_value>("BindOutput"),
       checked("BindOutputToDevice",
               [](IoBinding& binding, std::string_view name, const MemoryInfo& memory) {
-                bind_output(binding, {std::string(name), memory.location});
+                bind_output(binding, {std::string(name), memory.usable().location});
               }),
       plain(
           "ClearBoundInputs", +[](IoBinding* binding) { binding->inputs.clear(); }),

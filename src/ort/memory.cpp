@@ -67,33 +67,43 @@ class OwnAllocator : public Allocator {
   std::map<void*, DeviceTensor> blocks_;
 };
 
+[[noreturn]] void reject_memory(std::string_view name) {
+  fail(ErrorCode::invalid_argument,
+       R"(Tenon has no memory {}; it has "Cpu", "Cuda" and "CudaPinned")", in_quotes(name));
+}
+
 /// Pinned memory is ordinary memory of the host here.
 std::unique_ptr<MemoryInfo> memory_named(std::string_view name, int allocator_type, int id,
                                          int memory_type) {
-  if (name != "Cpu" && name != "Cuda" && name != "CudaPinned") {
-    fail(ErrorCode::invalid_argument,
-         R"(Tenon has no memory {}; it has "Cpu", "Cuda" and "CudaPinned")", in_quotes(name));
+  constexpr std::string_view foreign_names =
+      "Cann CannPinned DML Hip HipPinned OpenVINO_GPU OpenVINO_RT_NPU QnnHtpShared WebGPU_Buf "
+      "WebGPU_Buffer WebNN_Ten WebNN_Tensor";
+  const bool is_foreign = std::ranges::count(split(foreign_names, ' '), name) > 0;
+  if (!is_foreign && name != "Cpu" && name != "CpuAligned4K" && name != "Cuda" &&
+      name != "CudaPinned") {
+    reject_memory(name);
   }
   const Location location = name == "Cuda" ? Location{DeviceKind::cuda, id} : Location();
   return owned(MemoryInfo{std::string(name), location, id, allocator_type, memory_type,
-                          name == "CudaPinned"});
+                          name == "CudaPinned", is_foreign});
 }
 
 std::unique_ptr<MemoryInfo> memory_on(std::string_view name, Hardware hardware,
                                       std::uint32_t vendor, std::int32_t id, int device_memory_type,
                                       size_t /*alignment*/, int allocator_type) {
-  if (hardware != Hardware::cpu && (hardware != Hardware::gpu || vendor != nvidia_vendor)) {
-    fail(ErrorCode::invalid_argument, "Tenon has memory only on the host and on NVIDIA's GPUs");
-  }
+  const bool is_foreign =
+      hardware != Hardware::cpu && (hardware != Hardware::gpu || vendor != nvidia_vendor);
   const bool is_pinned = device_memory_type == host_accessible;
-  const Location location =
-      hardware == Hardware::gpu && !is_pinned ? Location{DeviceKind::cuda, id} : Location();
-  return owned(
-      MemoryInfo{std::string(name), location, id, allocator_type, is_pinned ? -1 : 0, is_pinned});
+  const Location location = hardware == Hardware::gpu && !is_pinned && !is_foreign
+                                ? Location{DeviceKind::cuda, id}
+                                : Location();
+  return owned(MemoryInfo{std::string(name), location, id, allocator_type, is_pinned ? -1 : 0,
+                          is_pinned, is_foreign});
 }
 
 void hardware_of(const MemoryInfo* memory, Hardware* out) {
-  *out = memory->location.device == DeviceKind::cuda ? Hardware::gpu : Hardware::cpu;
+  *out = memory->is_foreign || memory->location.device == DeviceKind::cuda ? Hardware::gpu
+                                                                           : Hardware::cpu;
 }
 
 std::uint32_t vendor_of(const MemoryInfo* memory) {
@@ -117,11 +127,18 @@ void* token() {
 
 }  // namespace
 
+const MemoryInfo& MemoryInfo::usable() const {
+  if (is_foreign) {
+    reject_memory(name);
+  }
+  return *this;
+}
+
 Allocator& allocator_for(const MemoryInfo& memory) {
   static std::mutex& mutex = fork_safe_mutex();
   static auto& allocators = *new std::list<OwnAllocator>();
   const std::lock_guard lock(mutex);
-  const auto found = std::ranges::find(allocators, memory, &OwnAllocator::memory);
+  const auto found = std::ranges::find(allocators, memory.usable(), &OwnAllocator::memory);
   return found != allocators.end() ? *found : allocators.emplace_back(memory);
 }
 

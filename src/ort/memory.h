@@ -21,7 +21,12 @@ struct MemoryInfo {
   int allocator_type = 0;
   int memory_type = 0;
   bool is_pinned = false;
+  /// Of another provider. Clients describe such memory in case they need it, and nothing can lie
+  /// there.
+  bool is_foreign = false;
 
+  /// Throws if it is foreign.
+  const MemoryInfo& usable() const;
   bool operator==(const MemoryInfo&) const = default;
 };
 

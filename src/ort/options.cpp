@@ -5,6 +5,7 @@
 #include "base/text/text.h"
 #include "ort/slot.h"
 #include "ort/value.h"
+#include "tenon/adapter.h"
 
 namespace tenon::ort {
 namespace {
@@ -140,6 +141,19 @@ Slots run_option_slots() {
               [](CallOptions& options, const Path& prefix) { options.profile_prefix = prefix; }),
       checked("RunOptionsDisableProfiling",
               [](CallOptions& options) { options.profile_prefix.reset(); }),
+      // The allocator would say where the parameters lie. A run copies them to its device.
+      checked("CreateLoraAdapter",
+              [](const Path& path, Allocator*) { return owned(read_adapter(path)); }),
+      checked("CreateLoraAdapterFromArray",
+              [](const std::byte* bytes, size_t size, Allocator*) {
+                return owned(read_adapter_bytes(listed(bytes, size)));
+              }),
+      releases<Adapter>("ReleaseLoraAdapter"),
+      checked("RunOptionsAddActiveLoraAdapter",
+              [](CallOptions& options, const Adapter& adapter) {
+                options.adapted.insert(options.adapted.end(), adapter.parameters.begin(),
+                                       adapter.parameters.end());
+              }),
       checked("AddRunConfigEntry",
               [](CallOptions& options, std::string_view key, std::string_view value) {
                 add_entry(options.entries, key, value);

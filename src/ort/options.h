@@ -41,6 +41,8 @@ struct CallOptions {
   Flag terminate;
   Entries entries;
   std::optional<std::filesystem::path> profile_prefix;
+  /// The parameters of its LoRA adapters.
+  std::vector<std::pair<std::string, Tensor>> adapted;
   // Only handed back to the caller.
   int severity = -1;
   int verbosity = 0;

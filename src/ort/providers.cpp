@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include <array>
 #include "base/text/text.h"
 #include "ort/memory.h"
 #include "ort/options.h"
@@ -12,13 +13,23 @@ namespace {
 
 constexpr std::string_view stream_key = "user_compute_stream";
 
-/// The second form of the CUDA provider's options.
+/// The second form of the CUDA provider's options. It is meant to be opaque, but Node's binding
+/// writes ONNX Runtime's first member directly.
 struct CudaOptions {
-  Entries given;
+  int device_id = 0;
+  /// For any later member that a client writes.
+  std::array<std::byte, 252> unused{};
+  Entries given{};
+
+  Entries entries() const {
+    Entries all = given;
+    all["device_id"] = std::to_string(device_id);
+    return all;
+  }
 
   SessionOptions parsed() const {
     SessionOptions options;
-    use_cuda_provider(options, given);
+    use_cuda_provider(options, entries());
     return options;
   }
 };
@@ -59,11 +70,13 @@ void append_named(Options& options, std::string_view name, const char* const* ke
 
 void update_options(CudaOptions& options, const char* const* keys, const char* const* values,
                     size_t count) {
-  CudaOptions updated{entries_from(keys, values, count)};
-  updated.given.insert(options.given.begin(), options.given.end());
+  Entries updated = entries_from(keys, values, count);
+  updated.merge(options.entries());
   // A bad value throws here, and changes nothing.
-  updated.parsed();
-  options = std::move(updated);
+  SessionOptions parsed;
+  use_cuda_provider(parsed, updated);
+  options.device_id = parsed.device_id;
+  options.given = std::move(updated);
 }
 
 void require_stream_key(std::string_view key) {
@@ -154,7 +167,7 @@ Slots provider_slots() {
       checked<append_cuda>("SessionOptionsAppendExecutionProvider_CUDA"),
       checked("SessionOptionsAppendExecutionProvider_CUDA_V2",
               [](Options& options, const CudaOptions& cuda) {
-                append_provider(options, DeviceKind::cuda, cuda.given);
+                append_provider(options, DeviceKind::cuda, cuda.entries());
               }),
       checked("CreateCUDAProviderOptions", [] { return owned(CudaOptions()); }),
       checked<update_options>("UpdateCUDAProviderOptions"),

@@ -227,6 +227,14 @@ std::vector<Value> run(const LoadedModel& model, const CallOptions* options,
   RunOptions own{.profile = model.trace ? model.trace->profile() : nullptr};
   std::optional<Trace> trace;
   bool waits = true;
+  std::vector<NamedValue> with_adapters;
+  if (options != nullptr && !options->adapted.empty()) {
+    with_adapters.assign(inputs.begin(), inputs.end());
+    for (const auto& [name, tensor] : options->adapted) {
+      with_adapters.push_back({name, value_of(tensor, tensor.type(), {})});
+    }
+    inputs = with_adapters;
+  }
   if (options != nullptr) {
     own.stop = &options->terminate.is_set;
     if (options->profile_prefix && own.profile == nullptr) {

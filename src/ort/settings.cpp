@@ -60,7 +60,6 @@ struct Refusal {
 };
 
 constexpr auto refusals = std::to_array<Refusal>({
-    {"session.load_model_format", "ORT", "Tenon reads only ONNX files"},
     {"session.save_model_format", "ORT", "Tenon writes only ONNX files"},
     {"ep.context_enable", "1", "Tenon has no compiled form of a model"},
     {"optimization.enable_gelu_approximation", "1", "Tenon computes GELU as the model has it"},

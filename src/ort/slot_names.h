@@ -8,7 +8,7 @@
 namespace tenon::ort {
 
 /// The table is that of this minor version of ONNX Runtime.
-inline constexpr std::uint32_t newest_version = 30;
+inline constexpr std::uint32_t newest_version = 32;
 
 /// Separated by spaces.
 inline constexpr std::string_view slot_names =
@@ -148,6 +148,8 @@ inline constexpr std::string_view slot_names =
     // 1.29
     "SessionOptionsSetWeightlessSourceModelBuffer "
     // 1.30
-    "KernelContext_GetPreallocatedOutput";
+    "KernelContext_GetPreallocatedOutput "
+    // 1.31
+    "SessionOptionsSetEpContextDataReadFunc GetModelPackageApi";
 
 }  // namespace tenon::ort

@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 
+#include <cstdio>
 #include "base/text/text.h"
 #include "ort/slot.h"
 #include "ort/slot_names.h"
@@ -12,8 +13,8 @@
 namespace tenon::ort {
 namespace {
 
-/// Builds from ONNX Runtime's main branch had two more slots than the release of their version.
-constexpr size_t slot_count = 428;
+/// The last, which 1.32 added, has no name here.
+constexpr size_t slot_count = 429;
 using Table = std::array<Function, slot_count>;
 
 Status* refuse(std::string_view function) noexcept {
@@ -44,7 +45,7 @@ Table missing_functions(std::index_sequence<indices...> /*all*/) {
 }
 
 constexpr std::array further_tables = {"OrtCompileApi", "OrtEpApi", "OrtInteropApi",
-                                       "OrtModelEditorApi"};
+                                       "OrtModelEditorApi", "OrtModelPackageApi"};
 
 /// Stands for one of the further tables. C# reads all of one at start, so it cannot be null.
 template <size_t which>
@@ -74,6 +75,7 @@ Slots own_slots() {
       plain("GetEpApi", table_of_refusals<1>),
       plain("GetInteropApi", table_of_refusals<2>),
       plain("GetModelEditorApi", table_of_refusals<3>),
+      plain("GetModelPackageApi", table_of_refusals<4>),
       // These return no status. ONNX Runtime too gives null for the first two.
       plain("GetTrainingApi", nothing),
       plain("GetExperimentalFunction", nothing),
@@ -110,7 +112,16 @@ Table make_table() {
 
 const Function* table_of_version(std::uint32_t version) {
   static const Table table = make_table();
-  return version >= 1 && version <= newest_version ? table.data() : nullptr;
+  if (version >= 1 && version <= newest_version) {
+    return table.data();
+  }
+  // Clients that find no table often just crash, and their users search for this line.
+  const std::string line = fmt::format(
+      "The requested API version [{}] is not available, only API versions [1, {}] are supported "
+      "in this build. Current ORT Version is: {}\n",
+      version, newest_version, version_text());
+  std::fputs(line.c_str(), stderr);
+  return nullptr;
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ std::unique_ptr<Value> wrap_memory(const MemoryInfo& memory, void* data, size_t 
          value.byte_size(), given);
   }
   value.data = data;
-  value.memory = memory;
+  value.memory = memory.usable();
   return owned(std::move(value));
 }
 

@@ -18,7 +18,8 @@ bool fold_before_patterns(Rewrite& rewrite) {
 
 bool recognize_quantized_gemms(Rewrite& rewrite) {
   return (rewrite.capabilities.has_quantized_gemm && recognize_quantized_gemm(rewrite)) ||
-         (rewrite.capabilities.has_block_matmul && recognize_block_matmul(rewrite));
+         (rewrite.capabilities.has_block_matmul && recognize_block_matmul(rewrite)) ||
+         (rewrite.capabilities.has_grouped_block_matmul && recognize_block_experts(rewrite));
 }
 
 /// A residual waits, since it may have to stay float32 where its GEMM need not.

@@ -45,6 +45,7 @@ bool dequantizes_weights(const Node& node);
 
 // block_weights.cpp
 bool recognize_block_matmul(Rewrite& rewrite);
+bool recognize_block_experts(Rewrite& rewrite);
 bool dequantize_block_weights(Rewrite& rewrite);
 
 // tabulate_stft.cpp

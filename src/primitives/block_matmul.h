@@ -25,6 +25,10 @@ struct BlockMatMul {
   Epilogue epilogue{};
 
   int64_t quants_per_word() const { return 32 / bits; }
+  /// The value at `place` among all, given the word that holds it.
+  double quant_in(int64_t word, int64_t place) const {
+    return static_cast<double>(word >> (place % quants_per_word() * bits) & ((1 << bits) - 1));
+  }
   float middle_quant() const { return bits == 4 ? 8 : 128; }
 };
 

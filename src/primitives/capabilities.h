@@ -18,6 +18,8 @@ struct Capabilities {
   bool has_quantized_gemm = false;
   /// It has fast kernels for BlockMatMul.
   bool has_block_matmul = false;
+  /// And for a GroupedMatMul of such weights.
+  bool has_grouped_block_matmul = false;
   /// It has no arithmetic in the half types, so it is quickest to stay in float32 between steps.
   bool widens_halves = false;
   /// It has a fast kernel for Interpolate in float32.

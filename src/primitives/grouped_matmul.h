@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
+
+#include "primitives/block_matmul.h"
 
 namespace tenon {
 
@@ -16,6 +19,10 @@ struct GroupedMatMul {
   static constexpr std::size_t matrices = 1;
   static constexpr std::size_t choices = 2;
   static constexpr std::size_t biases = 3;
+
+  /// Only for a back end with Capabilities::has_grouped_block_matmul. The matrices, and the inputs
+  /// BlockMatMul::scales and BlockMatMul::zeros, are then stacks of what that primitive takes.
+  std::optional<BlockMatMul> blocks{};
 };
 
 }  // namespace tenon

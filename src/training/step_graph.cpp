@@ -112,7 +112,8 @@ void add_loss(StepGraph& step, const TrainerOptions& options) {
 StepGraph make_step_graph(const std::filesystem::path& path, const TrainerOptions& options,
                           const Capabilities& capabilities) {
   const std::vector<std::string> names = weights_to_train(path, options.weights);
-  StepGraph step{onnx::read_model(path, options.session, names), std::nullopt, {}};
+  StepGraph step{
+      onnx::read_model(path, options.session, onnx::Scalars::as_declared, names), std::nullopt, {}};
   const onnx::Model& model = step.model;
   Graph& graph = step.model.graph;
   add_loss(step, options);

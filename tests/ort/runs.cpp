@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <fstream>
 #include <future>
 #include <thread>
 
@@ -15,6 +16,22 @@ const char* const y = "y";
 OrtStatus* run_one(OrtSession* session, const OrtRunOptions* options, OrtValue* input,
                    OrtValue** output) {
   return api->Run(session, options, &x, &input, 1, &y, 1, output);
+}
+
+/// It replaces the default of the input "b".
+void show_adapters(OrtSession* session) {
+  std::ifstream file("shift.onnx_adapter", std::ios::binary);
+  const std::string bytes(std::istreambuf_iterator<char>(file), {});
+  for (OrtLoraAdapter* adapter :
+       {get<OrtLoraAdapter*>(api->CreateLoraAdapter, "shift.onnx_adapter", nullptr),
+        get<OrtLoraAdapter*>(api->CreateLoraAdapterFromArray, bytes.data(), bytes.size(),
+                             nullptr)}) {
+    auto* options = get<OrtRunOptions*>(api->CreateRunOptions);
+    ok(api->RunOptionsAddActiveLoraAdapter(options, adapter));
+    run(session, {x}, {make_floats({1, 3}, {1, 2, 3})}, {y}, options);
+    api->ReleaseRunOptions(options);
+    api->ReleaseLoraAdapter(adapter);
+  }
 }
 
 void show_mistakes(OrtSession* session, OrtValue* input) {
@@ -119,6 +136,7 @@ void show_runs() {
   show(output == given, describe(given));
   show_mistakes(session, input);
   show_run_options(session);
+  show_adapters(session);
   OrtValue* wrong = make_floats({1}, {1});
   show_in_background(session, input);
   show_in_background(session, wrong);

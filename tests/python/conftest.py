@@ -73,7 +73,9 @@ def extensions(request, monkeypatch):
 
 def pytest_ignore_collect(collection_path, config):
     """Those tests import PyTorch, which a plain run may lack, and which takes long to load."""
-    return (collection_path.name == "pytorch" and config.option.markexpr == "not models") or None
+    return (
+        collection_path.name == "pytorch" and config.option.markexpr.startswith("not models")
+    ) or None
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -38,6 +38,7 @@ int64_t fused_attention_head_size(ElementType type, int64_t head_size) {
 constexpr Capabilities cpu_capabilities{.shares_host_memory = true,
                                         .has_quantized_gemm = true,
                                         .has_block_matmul = true,
+                                        .has_grouped_block_matmul = true,
                                         .widens_halves = true,
                                         .has_interpolate = true,
                                         .fused_attention_head_size = fused_attention_head_size};

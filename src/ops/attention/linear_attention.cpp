@@ -2,9 +2,11 @@
 
 #include "base/text/text.h"
 #include "ops/attention/heads.h"
+#include "ops/framework/builder.h"
 #include "ops/framework/expectations.h"
 #include "ops/framework/lowering.h"
 #include "ops/framework/view_types.h"
+#include "ops/microsoft/speculation.h"
 
 namespace tenon {
 namespace {
@@ -19,9 +21,28 @@ struct HeadCounts {
   int64_t output() const { return std::max(query, state); }
 };
 
-HeadCounts head_counts(const Attributes& attributes) {
+/// In com.microsoft's operator, kv_num_heads counts the states, and the keys may have fewer.
+constexpr std::string_view microsoft_rules = "microsoft_rules";
+
+HeadCounts microsoft_head_counts(const Inference& inference, int64_t queries, int64_t states) {
+  const Dim keys = floor_div(inference.shape(key).back(),
+                             max(head_size_of(inference.shape(query).back(), queries), 1));
+  const HeadCounts counts{queries, keys.is_constant() ? keys.value() : states, states};
+  if (counts.key < 1 || states % counts.key != 0 ||
+      counts.output() % std::min(queries, states) != 0) {
+    reject("{} heads of queries and {} of keys do not share {} states evenly", queries, counts.key,
+           states);
+  }
+  return counts;
+}
+
+HeadCounts head_counts(const Inference& inference) {
+  const Attributes& attributes = inference.attributes;
   const int64_t queries = positive_attribute(attributes, "q_num_heads");
   const int64_t keys = positive_attribute(attributes, "kv_num_heads");
+  if (attributes.flag(microsoft_rules)) {
+    return microsoft_head_counts(inference, queries, keys);
+  }
   const int64_t values = attributes.integer("v_num_heads", 0);
   if (values == 0 && queries % keys != 0) {
     reject("q_num_heads is {}, which is no multiple of kv_num_heads, {}", queries, keys);
@@ -50,7 +71,6 @@ void check_rule(const Inference& inference) {
 
 void linear_types(Inference& inference) {
   check_rule(inference);
-  head_counts(inference.attributes);
   expect_one_type(inference, {query, key, value, decay, beta});
   const ElementType state_type =
       inference.input(inference.has(past_state) ? past_state : query).type;
@@ -76,8 +96,9 @@ void expect_width(const Inference& inference, Input input, std::string_view name
 }
 
 void linear_shape(Inference& inference) {
-  const HeadCounts heads = head_counts(inference.attributes);
   expect_rank(inference, query, "the query", 3);
+  expect_rank(inference, key, "the key", 3);
+  const HeadCounts heads = head_counts(inference);
   const Dim& batch = inference.shape(query)[0];
   const Dim& tokens = inference.shape(query)[1];
   const Dim head_size = head_size_of(inference.shape(query)[2], heads.query);
@@ -123,7 +144,7 @@ std::vector<View> operands_of(const Lowering& lowering, const HeadCounts& heads)
 
 void lower_linear(Lowering& lowering) {
   Recorder& recorder = lowering.recorder;
-  const HeadCounts heads = head_counts(lowering.attributes());
+  const HeadCounts heads = head_counts(lowering.facts);
   const std::vector<View> inputs = operands_of(lowering, heads);
   Shape shape = inputs[LinearAttention::value].shape;
   shape[2] = heads.output();
@@ -148,6 +169,41 @@ void lower_linear(Lowering& lowering) {
   }
 }
 
+/// With `state_window`, the state has a slot for each of the last few tokens, and zeros for those
+/// that the call lacks. Only these tokens run with all their states kept.
+void import_microsoft(Import& node) {
+  Builder& builder = node.builder;
+  const std::string rule = node.attributes.text("update_rule", "gated_delta");
+  node.inputs.resize(beta + 1);
+  node.inputs[decay] = rule.starts_with("gated") ? node.inputs[decay] : nullptr;
+  node.inputs[beta] = rule.ends_with("delta") ? node.inputs[beta] : nullptr;
+  node.attributes.set(microsoft_rules, int64_t{1});
+  const int64_t window = speculation_depth(node.attributes, "state_window");
+  if (window == 0) {
+    node.results = delegate(node, "LinearAttention", node.inputs, node.attributes, 2);
+    return;
+  }
+  const auto run = [&](int64_t start, int64_t end, Value* state, size_t outputs) {
+    std::vector<Value*> inputs = node.inputs;
+    for (const Input input : {query, key, value, decay, beta}) {
+      inputs[input] =
+          inputs[input] == nullptr ? nullptr : builder.slice(inputs[input], 1, start, end);
+    }
+    inputs[past_state] = state;
+    return delegate(node, "LinearAttention", inputs, node.attributes, outputs);
+  };
+  Value* past = node.inputs[past_state];
+  past = past == nullptr ? nullptr
+                         : builder.add("Gather", {past, builder.scalar(ElementType::int64, -1)});
+  const std::vector<Value*> early = run(0, -window, past, 2);
+  const std::vector<Value*> late = run(-window, std::numeric_limits<int64_t>::max(), early[1], 3);
+  Value* states = builder.add("Transpose", {late[2]}, {{"perm", Integers{1, 0, 2, 3, 4}}});
+  Value* padded =
+      builder.add("Pad", {states, builder.integers({window, 0, 0, 0, 0, 0, 0, 0, 0, 0})});
+  node.results = {builder.add("Concat", {early[0], late[0]}, {{"axis", int64_t{1}}}),
+                  builder.slice(padded, 0, -window)};
+}
+
 }  // namespace
 
 constexpr auto operators = std::to_array<Operator>({
@@ -161,6 +217,12 @@ constexpr auto operators = std::to_array<Operator>({
      .types = linear_types,
      .shape = linear_shape,
      .lower = lower_linear},
+    {.name = "com.microsoft.LinearAttention",
+     .min_inputs = 3,
+     .max_inputs = 6,
+     .max_outputs = 2,
+     .attributes = "chunk_size kv_num_heads q_num_heads scale update_rule state_window",
+     .import = import_microsoft},
 });
 extern constexpr OperatorTable linear_attention_operators = operators;
 

@@ -1,17 +1,19 @@
-// RoPE: RotaryEmbedding, as the standard has it and as com.microsoft had it first.
+// RoPE: RotaryEmbedding, as the standard has it and as com.microsoft had it first, and
+// the multimodal form.
 
 #include "ops/attention/heads.h"
 #include "ops/autodiff/backward.h"
 #include "ops/framework/expectations.h"
 #include "ops/framework/lowering.h"
+#include "ops/framework/quantity.h"
 
 namespace tenon {
 namespace {
 
 enum Input : std::uint8_t { data, cos_cache, sin_cache, position_ids };
 
-/// The com.microsoft operator lets one position stand for the first of a run, lets the caches be
-/// wider than is needed, and can take the head size from them.
+/// The com.microsoft operator lets one position stand for the first of a run, reads a cache that is
+/// wider than is needed as more rows of the right width, and can take the head size from them.
 constexpr std::string_view microsoft_rules = "microsoft_rules";
 
 /// Its scale changes nothing, and packed batches only lift a limit on the number of tokens.
@@ -20,6 +22,61 @@ void import_microsoft(Import& node) {
   node.attributes.set(microsoft_rules, int64_t{1});
   node.results = {node.builder.add("RotaryEmbedding", {inputs[0], inputs[2], inputs[3], inputs[1]},
                                    node.attributes)};
+}
+
+/// For each pair, which of the three positions turns it: the time's, the height's or the width's.
+Integers streams_of_pairs(const Attributes& attributes) {
+  constexpr int64_t most_pairs = 1 << 16;
+  const auto& sections = attributes.required<Integers>("mrope_section");
+  const auto is_sane = [](int64_t size) { return size >= 0 && size <= most_pairs; };
+  const int64_t layout = attributes.integer("mrope_layout", 0);
+  if (sections.size() != 3 || !std::ranges::all_of(sections, is_sane) || layout < 0 || layout > 1) {
+    reject("mrope_section {} must be three sizes, and mrope_layout {} must be 0 or 1",
+           to_string(sections), layout);
+  }
+  Integers streams;
+  for (int64_t stream = 0; stream < 3; ++stream) {
+    streams.insert(streams.end(), sections[stream], stream);
+  }
+  for (int64_t pair = 0; layout == 1 && pair < std::ssize(streams); ++pair) {
+    streams[pair] = pair < 3 * sections[pair % 3] ? pair % 3 : 0;
+  }
+  return streams;
+}
+
+/// M-RoPE picks each token's angles from the caches, pair by pair.
+void import_multimodal(Import& node) {
+  Builder& builder = node.builder;
+  const Integers streams = streams_of_pairs(node.attributes);
+  Value* by_pair = builder.add("Gather", {node.inputs[1], builder.integers(streams)});
+  Value* positions = builder.add("Transpose", {by_pair}, {{"perm", Integers{1, 2, 0}}});
+  Value* rows = builder.reshape(positions, {-1, std::ssize(streams)});
+  const auto angles = [&](Value* cache) {
+    const Quantity picked{&builder, builder.add("GatherElements", {cache, rows})};
+    return builder.add("Reshape", {(picked * node.attributes.real("scale", 1)).value,
+                                   builder.add("Shape", {positions})});
+  };
+  node.attributes.set(microsoft_rules, int64_t{1});
+  node.results = {builder.add("RotaryEmbedding",
+                              {node.inputs[0], angles(node.inputs[2]), angles(node.inputs[3])},
+                              node.attributes)};
+}
+
+/// The inputs are the angles, and then the queries and the keys, each followed by its halves
+/// swapped.
+void import_gemma(Import& node) {
+  Builder& builder = node.builder;
+  Value* angles = builder.add("Unsqueeze", {node.inputs[0], builder.integers({1})});
+  const auto table = [&](std::string_view name) {
+    return Quantity{&builder, builder.add(name, {angles})}.cast(node.inputs[1]->fact.type);
+  };
+  const Quantity cosines = table("Cos");
+  const Quantity sines = table("Sin");
+  for (const size_t first : {1, 3}) {
+    const Quantity turned = cosines * Quantity{&builder, node.inputs[first]} +
+                            sines * Quantity{&builder, node.inputs[first + 1]};
+    node.results.push_back(turned.value);
+  }
 }
 
 ElementType rotary_type(const Inference& inference) {
@@ -59,7 +116,8 @@ Dim pair_count(const Inference& inference, const Dim& head_size) {
 }
 
 bool has_first_position(const Inference& inference) {
-  return inference.attributes.flag(microsoft_rules) && inference.rank(position_ids) < 2;
+  return inference.attributes.flag(microsoft_rules) && inference.has(position_ids) &&
+         inference.rank(position_ids) < 2;
 }
 
 void rotary_shape(Inference& inference) {
@@ -99,7 +157,9 @@ void lower_rotary(Lowering& lowering) {
   const auto table = [&](Input input) {
     View cache = lowering.input(input);
     if (positions.is_present()) {
-      return lowering.call("Gather", {slice(cache, 1, 0, pairs), positions});
+      const int64_t rows = pairs == 0 ? cache.shape[0] : cache.size() / pairs;
+      return lowering.call("Gather",
+                           {reinterpret(recorder.dense(cache), {rows, pairs}), positions});
     }
     return cache;
   };
@@ -139,6 +199,17 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 4,
      .attributes = "interleaved num_heads rotary_embedding_dim is_packed_batching scale",
      .import = import_microsoft},
+    {.name = "com.microsoft.MRotaryEmbedding",
+     .min_inputs = 4,
+     .max_inputs = 4,
+     .attributes = "interleaved num_heads rotary_embedding_dim is_packed_batching scale "
+                   "mrope_layout mrope_section",
+     .import = import_multimodal},
+    {.name = "com.microsoft.GemmaRotaryEmbedding",
+     .min_inputs = 5,
+     .max_inputs = 5,
+     .max_outputs = 2,
+     .import = import_gemma},
 });
 extern constexpr OperatorTable rope_operators = operators;
 

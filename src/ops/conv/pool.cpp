@@ -12,13 +12,47 @@
 namespace tenon {
 namespace {
 
+/// With `count_include_pad`, the standard divides by the whole window, even where `ceil_mode` lets
+/// it overhang the padding. PyTorch leaves the overhang out, and exports its pools unchanged. So
+/// its rule holds for every pool that it can write, those without dilation, and the standard's
+/// holds for the rest.
+bool counts_overhang(const Attributes& attributes, const Window& window) {
+  const auto is_dilated = [](const WindowAxis& axis) { return axis.span() > axis.size; };
+  return attributes.flag("count_include_pad") &&
+         (attributes.flag(counts_overhang_attribute) || std::ranges::any_of(window, is_dilated));
+}
+
+/// Without the taps that lie beyond the padded image wherever the window stands.
+Window trimmed_window(const Attributes& attributes, const Shape& image) {
+  Window window = window_of(attributes, image, attributes.required<Integers>("kernel_shape"));
+  if (counts_overhang(attributes, window)) {
+    return window;
+  }
+  for (size_t axis = 0; axis < window.size(); ++axis) {
+    WindowAxis& along = window[axis];
+    const int64_t padded = image[axis + 2] + along.pad_begin + along.pad_end;
+    along.size = std::clamp<int64_t>(ceil_div(padded, along.dilation), 1, along.size);
+  }
+  return window;
+}
+
 /// The kernels walk a whole window, padding and all. No weights bound its size, as a filter's do.
-void require_sane_window(const Dims& image, const Integers& kernel) {
+void require_sane_window(const Attributes& attributes, const Dims& image) {
   constexpr int64_t always_allowed = 1 << 16;
   constexpr int64_t max_ratio = 16;
-  const Dim pixels = product(std::span(image).subspan(2));
+  Dims sizes = image;
+  sizes[0] = 1;
+  sizes[1] = 1;
+  const std::optional<Shape> plane = as_constants(sizes);
+  if (!plane) {
+    return;
+  }
+  Shape kernel;
+  for (const WindowAxis& along : trimmed_window(attributes, *plane)) {
+    kernel.push_back(along.size);
+  }
   const int64_t taps = element_count(kernel);
-  if (taps > always_allowed && pixels.is_constant() && taps / max_ratio > pixels.value()) {
+  if (taps > always_allowed && taps / max_ratio > element_count(*plane)) {
     reject("a window of {} is too large for its input {}", to_string(kernel), to_string(image));
   }
 }
@@ -27,15 +61,15 @@ void pool_shape(Inference& inference) {
   require_image(inference);
   const Dims& image = inference.shape(0);
   const auto& kernel = inference.attributes.required<Integers>("kernel_shape");
-  const Dims shape = windowed_shape(inference.attributes, image, kernel, image[1]);
-  require_sane_window(image, kernel);
+  const Dims shape =
+      windowed_shape(inference.attributes, image, kernel, image[1], Overhang::allowed);
+  require_sane_window(inference.attributes, image);
   inference.set_shape(shape);
   inference.set_shape(shape, 1);
 }
 
 Window pool_window(const Lowering& lowering) {
-  return window_of(lowering.attributes(), lowering.facts.input(0).fixed_shape().value(),
-                   lowering.attributes().required<Integers>("kernel_shape"));
+  return trimmed_window(lowering.attributes(), lowering.facts.input(0).fixed_shape().value());
 }
 
 /// The same, with more padding where `ceil_mode` lets the last window overhang it.
@@ -167,18 +201,13 @@ void max_pool_second_gradient(Backward& backward) {
   backward.results[1] = backward.add("Where", {is_padding, backward.number(0, taken), taken});
 }
 
-/// With `count_include_pad`, the standard divides by the whole window, even where `ceil_mode` lets
-/// it overhang the padding. PyTorch leaves the overhang out, and exports its pools unchanged. So
-/// its rule holds for every pool that it can write, those without dilation, and the standard's
-/// holds for the rest.
 void lower_average_pool(Lowering& lowering) {
   const bool counts_padding = lowering.attributes().flag("count_include_pad");
   const Window window = pool_window(lowering);
-  const bool is_dilated =
-      std::ranges::any_of(window, [](const WindowAxis& axis) { return axis.span() > axis.size; });
-  lowering.results = {pool(lowering, lowering.input(0),
-                           counts_padding ? Pool::Kind::average_with_padding : Pool::Kind::average,
-                           is_dilated ? covering_window(lowering) : window)};
+  lowering.results = {
+      pool(lowering, lowering.input(0),
+           counts_padding ? Pool::Kind::average_with_padding : Pool::Kind::average,
+           counts_overhang(lowering.attributes(), window) ? covering_window(lowering) : window)};
 }
 
 void average_pool_gradient(Backward& backward) {

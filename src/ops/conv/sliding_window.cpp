@@ -48,14 +48,19 @@ Window stated_window(const Attributes& attributes, size_t axes, const Integers& 
   return window;
 }
 
-Dim placements(const Attributes& attributes, const WindowAxis& along, const Dim& size) {
+Dim placements(const Attributes& attributes, const WindowAxis& along, const Dim& size,
+               Overhang overhang) {
   const AutoPad auto_pad = auto_pad_of(attributes);
   if (auto_pad >= AutoPad::same_upper) {
     return ceil_div(size, Dim(along.stride));
   }
   const Dim slack = size + along.pad_begin + along.pad_end - along.span();
   if (auto_pad == AutoPad::valid || !attributes.flag("ceil_mode")) {
-    return floor_div(slack + along.stride, along.stride);
+    // ONNX Runtime rounds towards zero, so a window that overhangs by less than a stride counts.
+    const bool may_overhang = overhang == Overhang::allowed && along.stride > 1 &&
+                              along.span() > along.pad_begin + along.pad_end + 1 &&
+                              (!slack.is_constant() || slack.value() > -along.stride);
+    return floor_div((may_overhang ? max(slack, 0) : slack) + along.stride, along.stride);
   }
   // A last, partial window counts only if it starts before the padding at the end.
   const Dim rounded_up = ceil_div(slack + along.stride, Dim(along.stride));
@@ -73,12 +78,13 @@ void require_image(const Inference& inference) {
 }
 
 Dims windowed_shape(const Attributes& attributes, const Dims& image, const Integers& kernel,
-                    const Dim& channels) {
+                    const Dim& channels, Overhang overhang) {
   const Window window = stated_window(attributes, image.size() - 2, kernel);
   Dims shape = {image[0], channels};
   for (size_t axis = 0; axis < window.size(); ++axis) {
-    const Dim count = placements(attributes, window[axis], image[axis + 2]);
-    if (count.is_constant() && count.value() < 1) {
+    const Dim count = placements(attributes, window[axis], image[axis + 2], overhang);
+    const bool may_be_empty = overhang == Overhang::allowed && window[axis].stride == 1;
+    if (count.is_constant() && count.value() < (may_be_empty ? 0 : 1)) {
       reject("its input {} is too small for a window of {}", to_string(image), to_string(kernel));
     }
     shape.push_back(count);

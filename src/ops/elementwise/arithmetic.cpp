@@ -92,11 +92,17 @@ void refine_power(const Node& node, Traits& traits) {
   traits.inverts = node.inputs[1]->fact.scalar().value_or(0) < 0;
 }
 
+void refine_addition(const Node& node, Traits& traits) {
+  if (node.attributes.has(wide_sum_attribute)) {
+    traits.widening = Widening::always;
+  }
+}
+
 }  // namespace
 
 constexpr auto operators = std::to_array<Operator>({
     binary_operator("Add", Accepts::numbers, fold_formula<Opcode::add>)
-        .with({.folds_cheaply = true}),
+        .with({.folds_cheaply = true}, refine_addition),
     binary_operator("Sub", Accepts::numbers, fold_formula<Opcode::subtract>)
         .with({.folds_cheaply = true}),
     binary_operator("Mul", Accepts::numbers, fold_formula<Opcode::multiply>)

@@ -33,6 +33,18 @@ Value* Builder::cast(Value* value, ElementType type) {
   return node.results[0];
 }
 
+Value* Builder::reshape(Value* value, const Integers& shape) {
+  return add("Reshape", {value, integers(shape)});
+}
+
+Value* Builder::slice(Value* value, int64_t axis, int64_t start, int64_t end) {
+  return add("Slice", {value, integers({start}), integers({end}), integers({axis})});
+}
+
+Value* Builder::size_along(Value* tensor, int64_t axis) {
+  return add("Gather", {add("Shape", {tensor}), constant(Tensor::from<int64_t>({}, {axis}))});
+}
+
 // With a known rank, shape inference alone reduces these nodes to constants.
 Value* Builder::rank_of(Value* tensor) {
   return add("Size", {add("Shape", {tensor})});
@@ -54,6 +66,19 @@ Value* Builder::align_to_axis(Value* value, Value* tensor, int64_t axis) {
     rank = add("Add", {rank_of(tensor), rank});
   }
   return add("Unsqueeze", {value, add("Range", {rank_of(value), rank, scalar(int64, 1)})});
+}
+
+void Import::remark(std::string text) const {
+  if (remarks != nullptr) {
+    remarks->push_back(std::move(text));
+  }
+}
+
+Value* Import::required(size_t index) const {
+  if (input(index) == nullptr) {
+    reject("input {} is missing", index);
+  }
+  return inputs[index];
 }
 
 void Import::set_input(size_t index, Value* value) {

@@ -25,6 +25,13 @@ class Builder {
   Value* integers(const Integers& values);
   Value* cast(Value* value, ElementType type);
 
+  Value* reshape(Value* value, const Integers& shape);
+  /// The positions from `start` up to `end` of one axis. Both may count from its end.
+  Value* slice(Value* value, int64_t axis, int64_t start,
+               int64_t end = std::numeric_limits<int64_t>::max());
+  /// As an int64 scalar.
+  Value* size_along(Value* tensor, int64_t axis);
+
   /// The axes from `first` to the last of `tensor`, whose rank need not be known yet.
   Value* axes_from(int64_t first, Value* tensor);
 
@@ -50,7 +57,12 @@ struct Import {
   /// Nothing reads the outputs past this many.
   size_t outputs_read;
   std::vector<Value*> results{};
+  /// What the user should know of a node that loads all the same. Null where nobody listens.
+  std::vector<std::string>* remarks = nullptr;
 
+  void remark(std::string text) const;
+  /// Throws if the input is left out.
+  Value* required(size_t index) const;
   Value* input(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }
   void set_input(size_t index, Value* value);
 

@@ -20,6 +20,9 @@ void expect_shape(const Inference& inference, size_t input, std::string_view nam
     reject("{} must have the shape {}, and is {}", name, to_string(shape),
            inference.input(input).description());
   }
+  for (size_t axis = 0; inference.has(input) && axis < shape.size(); ++axis) {
+    inference.imply(inference.shape(input)[axis], shape[axis]);
+  }
 }
 
 void expect_broadcast_to(const Inference& inference, size_t input, std::string_view name,

@@ -63,6 +63,9 @@ constexpr Operator binary_operator(std::string_view name, Accepts accepts,
           .formula = formula};
 }
 
+/// Marks an Add of halves whose readers should get the sum unrounded, where that costs nothing.
+inline constexpr std::string_view wide_sum_attribute = "wide_sum";
+
 /// The attribute under which a fused node carries its SharedProgram.
 inline constexpr std::string_view program_attribute = "program";
 using SharedProgram = std::shared_ptr<const Program>;

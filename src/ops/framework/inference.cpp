@@ -81,6 +81,12 @@ const Fact& Inference::input(size_t index) const {
   return *inputs[index];
 }
 
+void Inference::imply(const Dim& size, const Dim& needed) const {
+  if (implied != nullptr && needed.is_constant() && size.as_input_axis()) {
+    implied->emplace_back(size.as_input_axis().value(), needed.value());
+  }
+}
+
 const Dims& Inference::shape(size_t index) const {
   return input(index).shape.value();
 }
@@ -141,9 +147,10 @@ InputFacts facts_at_load(const Node& node) {
   return facts;
 }
 
-std::vector<Fact> infer(const Node& node, const InputFacts& inputs, size_t output_count) {
+std::vector<Fact> infer(const Node& node, const InputFacts& inputs, size_t output_count,
+                        ImpliedSizes* implied) {
   const Operator& op = *node.op;
-  Inference inference{node.attributes, inputs, std::vector<Fact>(output_count)};
+  Inference inference{node.attributes, inputs, std::vector<Fact>(output_count), implied};
   for (size_t index = 0; op.accepts != Accepts::containers && index < inputs.size(); ++index) {
     if (inference.has(index) && !inputs[index]->wrapping.is_plain()) {
       reject("input {} must be a tensor, not a sequence, a map or an optional", index);

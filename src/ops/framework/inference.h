@@ -10,11 +10,18 @@ namespace tenon {
 /// One for each input of a node; null where it is left out.
 using InputFacts = std::vector<const Fact*>;
 
+using ImpliedSizes = std::vector<std::pair<InputAxis, int64_t>>;
+
 /// What an operator's `type` and `shape` hooks work on.
 struct Inference {
   const Attributes& attributes;
   const InputFacts& inputs;
   std::vector<Fact> outputs;
+  /// If it is set, it collects what imply() is told.
+  ImpliedSizes* implied = nullptr;
+
+  /// Notes that `size`, if it is a free axis of the graph's inputs, has to be `needed`.
+  void imply(const Dim& size, const Dim& needed) const;
 
   bool has(size_t index) const { return index < inputs.size() && inputs[index] != nullptr; }
   /// Throws if the input is left out.
@@ -55,7 +62,8 @@ class SizeMismatch : public Error {
 InputFacts facts_at_load(const Node& node);
 
 /// The facts about a node's outputs, given those about its inputs.
-std::vector<Fact> infer(const Node& node, const InputFacts& inputs, size_t output_count);
+std::vector<Fact> infer(const Node& node, const InputFacts& inputs, size_t output_count,
+                        ImpliedSizes* implied = nullptr);
 
 /// Throws the error for inputs or attributes that an operator cannot take.
 template <typename... Arguments>

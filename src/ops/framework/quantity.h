@@ -16,7 +16,8 @@ struct Quantity {
     return {builder, builder->add(name, {value, other.value})};
   }
   Quantity cast(ElementType type) const { return {builder, builder->cast(value, type)}; }
-  Quantity root() const { return {builder, builder->add("Sqrt", {value})}; }
+  Quantity through(std::string_view name) const { return {builder, builder->add(name, {value})}; }
+  Quantity root() const { return through("Sqrt"); }
 
   Quantity operator+(Quantity other) const { return with("Add", other); }
   Quantity operator-(Quantity other) const { return with("Sub", other); }

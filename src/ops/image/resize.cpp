@@ -66,14 +66,14 @@ Dim scaled_size(const Dim& size, float scale) {
   if (std::isnan(scale) || scale <= 0 || scale > max_scale) {
     reject("a scale is {}; it must be above 0 and at most {}", scale, max_scale);
   }
-  if (const std::optional<Ratio> ratio = as_fraction(scale)) {
+  if (const std::optional<Ratio> ratio = as_fraction(scale); ratio && ratio->value() == scale) {
     return floor_div(size * static_cast<int64_t>(ratio->numerator),
                      static_cast<int64_t>(ratio->denominator));
   }
   if (!size.is_constant()) {
     return Dim::unknown_size();
   }
-  // In float32, where the product of a size and a rounded quotient of sizes is whole again.
+  // In float32, as exporters work it out for the layers that follow.
   return static_cast<int64_t>(std::min(static_cast<float>(size.value()) * scale, 1e18F));
 }
 

@@ -1,4 +1,4 @@
-// Det, by Gaussian elimination with partial pivoting, in float64.
+// Det and com.microsoft.Inverse, by Gaussian elimination with partial pivoting, in float64.
 
 #include <cmath>
 
@@ -17,6 +17,18 @@ void determinant_shape(Inference& inference) {
   inference.set_shape({shape.begin(), shape.end() - 2});
 }
 
+/// Among the rows from `step` on, the one whose element in that column is largest.
+int64_t pivot_row(const double* matrix, int64_t size, int64_t width, int64_t step) {
+  int64_t pivot = step;
+  for (int64_t other = step + 1; other < size; ++other) {
+    const double candidate = matrix[other * width + step];
+    pivot = std::abs(candidate) > std::abs(matrix[pivot * width + step]) || std::isnan(candidate)
+                ? other
+                : pivot;
+  }
+  return pivot;
+}
+
 /// Overwrites the matrix.
 double determinant(double* matrix, int64_t size, InterruptionPoll& poll) {
   const auto row = [&](int64_t index) { return matrix + index * size; };
@@ -24,12 +36,7 @@ double determinant(double* matrix, int64_t size, InterruptionPoll& poll) {
   double mantissa = 1;
   int exponent = 0;
   for (int64_t step = 0; step < size && mantissa != 0; ++step) {
-    int64_t pivot = step;
-    for (int64_t other = step + 1; other < size; ++other) {
-      const double candidate = row(other)[step];
-      pivot =
-          std::abs(candidate) > std::abs(row(pivot)[step]) || std::isnan(candidate) ? other : pivot;
-    }
+    const int64_t pivot = pivot_row(matrix, size, size, step);
     if (pivot != step) {
       std::swap_ranges(row(step), row(step + 1), row(pivot));
       mantissa = -mantissa;
@@ -62,6 +69,52 @@ void compute_determinant(Computation& computation) {
   computation.results = {make_tensor(input.type(), computation.output_shape(), results)};
 }
 
+void inverse_shape(Inference& inference) {
+  determinant_shape(inference);
+  same_shape(inference);
+}
+
+/// Turns the rows of [matrix, identity] into those of [identity, inverse].
+void invert(double* rows, int64_t size, InterruptionPoll& poll) {
+  const int64_t width = 2 * size;
+  for (int64_t step = 0; step < size; ++step) {
+    double* own = rows + step * width;
+    if (const int64_t pivot = pivot_row(rows, size, width, step); pivot != step) {
+      std::swap_ranges(own, own + width, rows + pivot * width);
+    }
+    std::transform(own, own + width, own,
+                   [divisor = own[step]](double value) { return value / divisor; });
+    for (double* other = rows; other < rows + size * width; other += width) {
+      poll.count(width);
+      const double factor = other[step];
+      for (int64_t column = step; other != own && column < width; ++column) {
+        other[column] -= factor * own[column];
+      }
+    }
+  }
+}
+
+void compute_inverse(Computation& computation) {
+  const Tensor& input = computation.tensor(0);
+  const int64_t size = input.shape().back();
+  Tensor result(input.type(), input.shape());
+  CountedVector<double> rows;
+  InterruptionPoll poll;
+  for (int64_t start = 0; start < input.size(); start += size * size) {
+    rows.assign(2 * size * size, 0);
+    for (int64_t row = 0; row < size; ++row) {
+      load_elements(input.type(), input.data(), {start + row * size, size}, &rows[2 * row * size]);
+      rows[(2 * row + 1) * size + row] = 1;
+    }
+    invert(rows.data(), size, poll);
+    for (int64_t row = 0; row < size; ++row) {
+      store_elements(input.type(), result.data(), {start + row * size, size},
+                     &rows[(2 * row + 1) * size]);
+    }
+  }
+  computation.results = {result};
+}
+
 }  // namespace
 
 constexpr auto operators = std::to_array<Operator>({
@@ -70,6 +123,11 @@ constexpr auto operators = std::to_array<Operator>({
      .traits = {.growth = Growth::grows},
      .shape = determinant_shape,
      .compute = compute_determinant},
+    {.name = "com.microsoft.Inverse",
+     .accepts = Accepts::floats,
+     .traits = {.growth = Growth::grows},
+     .shape = inverse_shape,
+     .compute = compute_inverse},
 });
 extern constexpr OperatorTable determinant_operators = operators;
 

@@ -3,7 +3,8 @@
 namespace tenon {
 
 BlockMatrix::BlockMatrix(const Attributes& attributes)
-    : rows(attributes.required<int64_t>("N")),
+    : matrices(attributes.integer("matrices", 0)),
+      rows(checked_multiply(attributes.required<int64_t>("N"), std::max<int64_t>(matrices, 1))),
       k_size(attributes.required<int64_t>("K")),
       block_size(attributes.required<int64_t>("block_size")),
       bits(attributes.integer("bits", 4)) {

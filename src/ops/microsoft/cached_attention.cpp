@@ -2,6 +2,7 @@
 
 #include "ops/attention/heads.h"
 #include "ops/framework/view_types.h"
+#include "ops/microsoft/quantized_cache.h"
 
 namespace tenon::cached {
 
@@ -22,6 +23,20 @@ void require_types(const Inference& inference, std::initializer_list<size_t> ind
   }
 }
 
+ElementType cache_type_of(const Inference& inference) {
+  if (!is_quantized(inference.attributes)) {
+    return inference.input(query_input).type;
+  }
+  const bool has_nibbles = inference.attributes.integer("kv_cache_bit_width", 8) == 4;
+  const ElementType usual = has_nibbles ? ElementType::uint8 : ElementType::int8;
+  const ElementType type =
+      inference.has(past_key_input) ? inference.input(past_key_input).type : usual;
+  if (has_nibbles != (type == ElementType::uint8)) {
+    reject("a cache of 4 bits must be uint8, and no other may be; this one is {}", name_of(type));
+  }
+  return type;
+}
+
 Sizes sizes_of(const Inference& inference) {
   const auto heads = inference.attributes.required<int64_t>("num_heads");
   const auto key_heads = inference.attributes.required<int64_t>("kv_num_heads");
@@ -36,7 +51,12 @@ Sizes sizes_of(const Inference& inference) {
   expect_shape(inference, query_input, "the query", {any_size(), any_size(), any_size()});
   const Dims& query = inference.shape(query_input);
   const Dim packed_heads = inference.has(key_input) ? Dim(heads) : Dim(key_heads) * 2 + heads;
-  const Sizes sizes{query[0], query[1], heads, key_heads, floor_div(query[2], packed_heads)};
+  const Sizes sizes{query[0],
+                    query[1],
+                    heads,
+                    key_heads,
+                    floor_div(query[2], packed_heads),
+                    cache_type_of(inference)};
   if (known_to_differ(sizes.head_size * packed_heads, query[2]) || sizes.head_size == 0) {
     reject("the query is {}, which does not split into {} heads",
            inference.input(query_input).description(), packed_heads.to_string());
@@ -50,9 +70,11 @@ Sizes sizes_of(const Inference& inference) {
     expect_shape(inference, value_input, "the value", expected);
   }
   if (inference.has(past_key_input)) {
-    expect_shape(inference, past_key_input, "past_key",
-                 {sizes.batch, key_heads, any_size(), sizes.head_size});
-    expect_shape(inference, past_value_input, "past_value", inference.shape(past_key_input));
+    Dims past = {sizes.batch, key_heads, any_size(),
+                 stored_size(sizes.cache_type, sizes.head_size)};
+    expect_shape(inference, past_key_input, "past_key", past);
+    past[2] = inference.shape(past_key_input)[2];
+    expect_shape(inference, past_value_input, "past_value", past);
   }
   return sizes;
 }
@@ -84,7 +106,9 @@ Dim total_length_of(const Inference& inference, size_t index) {
 void set_shapes(Inference& inference, const Sizes& sizes, const Dim& capacity) {
   inference.set_shape({sizes.batch, sizes.tokens, sizes.head_size * sizes.heads});
   for (const size_t output : {1, 2}) {
-    inference.set_shape({sizes.batch, sizes.key_heads, capacity, sizes.head_size}, output);
+    inference.set_shape(
+        {sizes.batch, sizes.key_heads, capacity, stored_size(sizes.cache_type, sizes.head_size)},
+        output);
   }
 }
 
@@ -106,9 +130,10 @@ CachedAttention::CachedAttention(Lowering& lowering, int64_t capacity)
     operands.new_key = as_heads(key_input);
     operands.new_value = as_heads(value_input);
   }
-  const Shape cache_shape = {packed.shape[0], sizes.key_heads, capacity, head_size};
-  operands.key = start_present(past_key_input, cache_shape);
-  operands.value = start_present(past_value_input, cache_shape);
+  const Shape cache_shape = {packed.shape[0], sizes.key_heads, capacity,
+                             stored_size(sizes.cache_type, head_size).value()};
+  operands.key = start_present(past_key_input, sizes.cache_type, cache_shape);
+  operands.value = start_present(past_value_input, sizes.cache_type, cache_shape);
 
   const float scale = lowering.attributes().real("scale", 0);
   attention.scale = scale != 0 ? scale : default_scale(head_size);
@@ -139,6 +164,21 @@ View CachedAttention::positions_from_lengths() const {
   });
 }
 
+std::pair<View, View> CachedAttention::lengths_after_and_before() const {
+  const Shape by_row = {operands.query.shape[0], 1, 1, 1};
+  const View after = recorder_.map(
+      {recorder_.reshape(operands.key_lengths, by_row)}, [&](std::span<const Term> terms) {
+        return cast(terms[0], ElementType::int64) + static_cast<double>(attention.length_offset);
+      });
+  const bool is_counted = operands.query_lengths.is_present();
+  const View fresh = is_counted ? recorder_.reshape(operands.query_lengths, by_row)
+                                : int64_view(recorder_, operands.query.shape[2]);
+  return {after, recorder_.map({after, fresh}, [](std::span<const Term> terms) {
+            return apply(Opcode::maximum, terms[0] - cast(terms[1], ElementType::int64),
+                         terms[0].constant(0));
+          })};
+}
+
 void CachedAttention::rotate(size_t cosines, const View& positions) {
   const auto turn = [&](const View& heads) {
     return apply_rope(recorder_, heads, lowering_.input(cosines), lowering_.input(cosines + 1),
@@ -164,12 +204,19 @@ void CachedAttention::rotate(size_t cosines, const View& positions) {
   }
 }
 
-void CachedAttention::finish(int64_t most_keys) {
+void CachedAttention::finish(int64_t most_keys, size_t first_scale) {
   const View present_key = operands.key;
   const View present_value = operands.value;
   const int64_t keys = std::min(most_keys, present_key.shape[2]);
-  operands.key = slice(present_key, 2, 0, keys);
-  operands.value = slice(present_value, 2, 0, keys);
+  if (present_key.type == operands.query.type) {
+    operands.key = slice(present_key, 2, 0, keys);
+    operands.value = slice(present_value, 2, 0, keys);
+  } else {
+    operands.key =
+        through_quantized(present_key, std::exchange(operands.new_key, {}), first_scale, keys);
+    operands.value = through_quantized(present_value, std::exchange(operands.new_value, {}),
+                                       first_scale + 1, keys);
+  }
   if (operands.mask.is_present()) {
     operands.mask = slice(operands.mask, 3, 0, keys);
   }
@@ -177,9 +224,23 @@ void CachedAttention::finish(int64_t most_keys) {
                        present_value};
 }
 
+View CachedAttention::through_quantized(const View& cache, const View& fresh, size_t scale_input,
+                                        int64_t keys) const {
+  View scale = lowering_.input(scale_input);
+  scale = recorder_.reshape(
+      scale, scale.size() == 1 ? Shape() : Shape{cache.shape[1], 1, operands.query.shape[3]});
+  if (fresh.is_present()) {
+    // Padding lands beyond the row's length.
+    const View places = lowering_.call(
+        "Add", {lengths_after_and_before().second, recorder_.iota(fresh.shape[2], 2, 4)});
+    store_rows(recorder_, quantize_rows(recorder_, fresh, scale, cache.type), places, 2, cache);
+  }
+  return dequantize_rows(recorder_, slice(cache, 2, 0, keys), scale, operands.query.type);
+}
+
 /// The past, and zeros after it.
-View CachedAttention::start_present(size_t past_input, const Shape& shape) const {
-  View present = recorder_.allocate(lowering_.output_type(), shape);
+View CachedAttention::start_present(size_t past_input, ElementType type, const Shape& shape) const {
+  View present = recorder_.allocate(type, shape);
   const View past = lowering_.input(past_input);
   const int64_t kept = past.is_present() ? past.shape[2] : 0;
   if (kept > 0) {

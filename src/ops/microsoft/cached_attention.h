@@ -23,6 +23,7 @@ struct Sizes {
   int64_t heads;
   int64_t key_heads;
   Dim head_size;
+  ElementType cache_type;
 };
 
 /// Both do nothing for an input that is left out.
@@ -30,6 +31,8 @@ void require_count(const Inference& inference, size_t index, const char* name, c
 void require_types(const Inference& inference, std::initializer_list<size_t> indices,
                    ElementType type);
 
+/// That of the past, if it is quantised, and otherwise the query's.
+ElementType cache_type_of(const Inference& inference);
 /// Checks the query, the key, the value and the past.
 Sizes sizes_of(const Inference& inference);
 /// The sines are the input after the cosines.
@@ -45,15 +48,20 @@ class CachedAttention {
 
   /// Each token's position, as int64 [batch, tokens]; 0 for padding.
   View positions_from_lengths() const;
+  /// As int64 [batch, 1, 1, 1]: how many keys each row has after this step, and how many before.
+  std::pair<View, View> lengths_after_and_before() const;
   void rotate(size_t cosines, const View& positions);
-  /// No row may have more than `most_keys`.
-  void finish(int64_t most_keys);
+  /// No row may have more than `most_keys`. A quantised cache has its scales from `first_scale` on.
+  void finish(int64_t most_keys, size_t first_scale = 0);
 
   Attention attention;
   AttentionOperands operands;
 
  private:
-  View start_present(size_t past_input, const Shape& shape) const;
+  View start_present(size_t past_input, ElementType type, const Shape& shape) const;
+  /// Appends `fresh` to `cache`, and returns the first `keys` tokens of that as floats.
+  View through_quantized(const View& cache, const View& fresh, size_t scale_input,
+                         int64_t keys) const;
 
   Lowering& lowering_;
   Recorder& recorder_;

@@ -59,19 +59,13 @@ void import_fused_matmul(Import& node) {
 
 /// `parameters` are the activation's own attributes, which for Clip are min and max.
 Value* activate(const Import& node, Value* x, const Attributes& parameters) {
-  Builder& builder = node.builder;
   const std::string name = node.attributes.text("activation", "");
   if (name.empty()) {
     return x;
   }
-  if (name == "ScaledTanh" || name == "ParametricSoftplus") {
-    Value* inner = scaled(builder, x, parameters.required<float>("beta"));
-    Value* curve = delegate(node, name == "ScaledTanh" ? "Tanh" : "Softplus", {inner}, {})[0];
-    return scaled(builder, curve, parameters.required<float>("alpha"));
-  }
   constexpr std::string_view standard =
       "Relu LeakyRelu ThresholdedRelu Clip Sigmoid HardSigmoid HardSwish Tanh Elu Selu Softplus "
-      "Softsign";
+      "Softsign ScaledTanh ParametricSoftplus";
   if (std::ranges::count(split(standard, ' '), name) == 0) {
     reject("it has no activation {}", in_quotes(name));
   }
@@ -123,6 +117,11 @@ constexpr auto operators = std::to_array<Operator>({
      .min_inputs = 2,
      .max_inputs = 2,
      .attributes = "alpha transA transB transBatchA transBatchB",
+     .import = import_fused_matmul},
+    {.name = "com.microsoft.TransposeMatMul",
+     .min_inputs = 2,
+     .max_inputs = 2,
+     .attributes = "alpha transA transB",
      .import = import_fused_matmul},
     {.name = "MatrixOperand",
      .accepts = Accepts::floats,

@@ -1,8 +1,12 @@
 // GroupQueryAttention: dense or windowed attention with a cache.
 
+#include "ops/attention/scores.h"
 #include "ops/framework/builder.h"
 #include "ops/framework/computation.h"
+#include "ops/framework/view_types.h"
 #include "ops/microsoft/cached_attention.h"
+#include "ops/microsoft/quantized_cache.h"
+#include "ops/microsoft/windowed_cache.h"
 #include "ops/operator.h"
 
 namespace tenon {
@@ -26,40 +30,55 @@ enum Input : std::uint8_t {
   input_count,
 };
 
+constexpr size_t scores_output = 3;
+
 void import_grouped(Import& node) {
   const Attributes& attributes = node.attributes;
-  if (attributes.text("k_quant_type", "NONE") != "NONE" ||
-      attributes.text("v_quant_type", "NONE") != "NONE") {
-    fail(ErrorCode::not_implemented, "a quantised cache is not supported");
+  node.output_count = node.outputs_read > scores_output
+                          ? node.output_count
+                          : std::min(node.output_count, scores_output);
+  const bool has_scores = node.output_count > scores_output;
+  const int64_t stage = attributes.integer("qk_output", 0);
+  if (has_scores && stage != 1 && stage != 2) {
+    reject("its scores are an output, so qk_output must be 1 or 2, not {}", stage);
   }
-  if (attributes.flag("sliding_window_cache")) {
-    fail(ErrorCode::not_implemented, "sliding_window_cache is not supported");
-  }
-  if (node.outputs_read > 3) {
-    fail(ErrorCode::not_implemented, "the output of the scores is not supported");
-  }
-  node.output_count = std::min<size_t>(node.output_count, 3);
   const int64_t window = attributes.integer("local_window_size", -1);
   if (window == 0 || window < -1 || (window > 0 && !attributes.flag("causal", true))) {
     reject("local_window_size is {}; it must be -1, or positive with causal attention", window);
   }
+  if (attributes.flag("sliding_window_cache") &&
+      (window < 0 || node.input(past_key_input) == nullptr || has_scores)) {
+    reject("sliding_window_cache needs a local_window_size and a past, and gives no scores");
+  }
 }
 
-ElementType grouped_type(const Inference& inference) {
+void grouped_types(Inference& inference) {
   const ElementType type = inference.input(query_input).type;
   require_types(inference,
-                {key_input, value_input, past_key_input, past_value_input, cosines, sines, bias,
-                 sinks, query_norm, key_norm},
-                type);
+                {key_input, value_input, cosines, sines, bias, sinks, query_norm, key_norm}, type);
+  const ElementType cache_type = cache_type_of(inference);
+  require_types(inference, {past_key_input, past_value_input}, cache_type);
   require_types(inference, {lengths, total_length, query_lengths}, ElementType::int32);
   require_types(inference, {position_ids}, ElementType::int64);
   if (!inference.has(lengths) || !inference.has(total_length)) {
     reject("it needs seqlens_k and total_sequence_length");
   }
-  return type;
+  for (size_t output = 0; output <= scores_output; ++output) {
+    inference.set_type(output == 1 || output == 2 ? cache_type : type, output);
+  }
 }
 
 Dim grouped_capacity(const Inference& inference) {
+  if (inference.attributes.flag("sliding_window_cache")) {
+    const Dim& capacity = inference.shape(past_key_input)[2];
+    const int64_t window = inference.attributes.integer("local_window_size", -1);
+    if (capacity.is_constant() && capacity.value() < window) {
+      reject("a cache of {} cannot hold its window of {}", capacity.value(), window);
+    }
+    inference.imply(capacity, window);
+    inference.imply(inference.shape(past_value_input).at(2), window);
+    return capacity;
+  }
   return max(inference.has(past_key_input) ? inference.shape(past_key_input)[2] : 0,
              total_length_of(inference, Input::total_length));
 }
@@ -74,6 +93,12 @@ bool counts_positions(const Inference& inference) {
 void grouped_shape(Inference& inference) {
   const Sizes sizes = sizes_of(inference);
   set_shapes(inference, sizes, grouped_capacity(inference));
+  inference.set_shape(
+      {sizes.batch, sizes.heads, sizes.tokens, total_length_of(inference, total_length)},
+      scores_output);
+  if (is_quantized(inference.attributes)) {
+    check_quantized(inference, sizes.cache_type, key_scale, sizes.head_size * sizes.key_heads);
+  }
   require_count(inference, lengths, "seqlens_k", sizes.batch);
   require_count(inference, query_lengths, "query_seqlens", sizes.batch);
   require_count(inference, sinks, "head_sink", sizes.heads);
@@ -112,11 +137,69 @@ View grouped_positions(const Lowering& lowering, const CachedAttention& step) {
   return broadcast_to(counted, {shape[0], shape[2]});
 }
 
+/// The scores with their bias, before the softmax or after it, and 0 for a key that is not seen.
+View scores_of(const Lowering& lowering, const CachedAttention& step) {
+  Recorder& recorder = lowering.recorder;
+  const Attention& attention = step.attention;
+  const AttentionOperands& operands = step.operands;
+  const View products = scaled_scores(lowering, operands.query, operands.key, attention.scale);
+  const int64_t keys = products.shape[3];
+  const bool is_softmax = lowering.attributes().integer("qk_output", 0) == 2;
+  const auto [after, before] = step.lengths_after_and_before();
+  const View addend =
+      operands.mask.is_present() ? operands.mask : uniform_view(recorder, products.type, {}, 0);
+  const std::vector<View> inputs = {products,
+                                    addend,
+                                    after,
+                                    before,
+                                    recorder.iota(products.shape[2], 2, 4),
+                                    recorder.iota(keys, 3, 4)};
+  View scores = recorder.map(inputs, [&](std::span<const Term> terms) {
+    const double cap = attention.softcap;
+    const Term capped = cap == 0 ? terms[0] : apply(Opcode::tanh, terms[0] * (1 / cap)) * cap;
+    const Term score = capped + cast(terms[1], capped.type());
+    const Term hidden = score.constant(is_softmax ? -std::numeric_limits<double>::infinity() : 0);
+    const Term end = attention.is_causal()
+                         ? apply(Opcode::minimum, terms[3] + terms[4] + 1, terms[2])
+                         : terms[2];
+    const int64_t reach = attention.keys_before < 0 ? keys : std::min(attention.keys_before, keys);
+    const Term is_too_old = terms[5] + static_cast<double>(reach + 1) < end;
+    return select(terms[5] < end, select(is_too_old, hidden, score), hidden);
+  });
+  if (is_softmax && operands.sinks.is_present()) {
+    const Shape column = {scores.shape[0], scores.shape[1], scores.shape[2], 1};
+    const View wide = cast_view(recorder, operands.sinks, scores.type);
+    const View sink = broadcast_to(recorder.reshape(wide, {column[1], 1, 1}), column);
+    scores = lowering.call("Concat", {scores, sink}, {{"axis", int64_t{3}}});
+  }
+  scores = slice(is_softmax ? lowering.call("Softmax", {scores}) : scores, 3, 0, keys);
+  const Integers pads = {0, 0, 0, 0, 0, 0, 0, lowering.output_shape(scores_output)[3] - keys};
+  return lowering.call("Pad", {cast_view(recorder, scores, lowering.output_type()), pads});
+}
+
+/// How many tokens every row has lost from its cache, if that is known and this step evicts none.
+/// The cache can then grow in place.
+std::optional<int64_t> settled_eviction(const Lowering& lowering, const WindowedCache& cache,
+                                        int64_t total) {
+  const Dims& query = lowering.facts.shape(query_input);
+  const int64_t before = total - query[1].value();
+  if (total <= cache.capacity) {
+    return 0;
+  }
+  // Only then is the total the row's own length.
+  const bool is_exact = query[0] == 1 && before > 0 && !lowering.facts.has(Input::query_lengths);
+  const int64_t evicted = cache.evicted(total);
+  return is_exact && evicted == cache.evicted(before) ? std::optional(evicted) : std::nullopt;
+}
+
 void lower_grouped(Lowering& lowering) {
   const Attributes& attributes = lowering.attributes();
-  CachedAttention step(lowering, grouped_capacity(lowering.facts).value());
-  AttentionOperands& operands = step.operands;
   const int64_t window = attributes.integer("local_window_size", -1);
+  const int64_t total = total_length_of(lowering.facts, Input::total_length).value();
+  const WindowedCache cache{grouped_capacity(lowering.facts).value(), window};
+  const std::optional<int64_t> evicted = settled_eviction(lowering, cache, total);
+  CachedAttention step(lowering, cache.capacity + (evicted ? 0 : lowering.output_shape()[1]));
+  AttentionOperands& operands = step.operands;
   step.attention.keys_before = window > 0 ? window - 1 : Attention::unbounded;
   step.attention.keys_after = attributes.flag("causal", true) ? 0 : Attention::unbounded;
   step.attention.softcap = attributes.real("softcap", 0);
@@ -147,8 +230,21 @@ void lower_grouped(Lowering& lowering) {
   if (attributes.flag("do_rotary") && operands.query.size() > 0) {
     step.rotate(Input::cosines, grouped_positions(lowering, step));
   }
-  const int64_t total = total_length_of(lowering.facts, Input::total_length).value();
-  step.finish(operands.mask.is_present() ? std::min(total, operands.mask.shape[3]) : total);
+  View& mask = operands.mask;
+  if (mask.is_present() && total > cache.capacity && mask.shape[3] < total) {
+    reject("attention_bias must cover all {} positions of a windowed cache", total);
+  }
+  if (!evicted) {
+    cache.finish_staged(lowering, step, Input::key_scale);
+    return;
+  }
+  step.attention.length_offset -= *evicted;
+  mask = mask.is_present() ? slice(mask, 3, *evicted, mask.shape[3] - *evicted) : mask;
+  const int64_t most_keys = total - *evicted;
+  step.finish(mask.is_present() ? std::min(most_keys, mask.shape[3]) : most_keys, Input::key_scale);
+  if (lowering.facts.outputs.size() > scores_output) {
+    lowering.results.push_back(scores_of(lowering, step));
+  }
 }
 
 /// The total length, rounded up as far as the smallest of the caches allows. It passes on whatever
@@ -177,9 +273,12 @@ constexpr auto operators = std::to_array<Operator>({
                    "qk_output sliding_window_cache k_quant_type v_quant_type kv_cache_bit_width",
      .accepts = Accepts::floats,
      .shape_inputs = 1U << Input::total_length,
-     .traits = {.role = Role::gemm, .mask_inputs = InputSet::only(10)},
+     .traits = {.role = Role::gemm,
+                .mask_inputs = InputSet::only(Input::bias),
+                .float32_inputs = {InputSet::only(Input::key_scale).bits |
+                                   InputSet::only(Input::value_scale).bits}},
      .import = import_grouped,
-     .type = grouped_type,
+     .types = grouped_types,
      .shape = grouped_shape,
      .lower = lower_grouped},
     // It is shape arithmetic, and its attention runs on the device.

@@ -22,7 +22,8 @@ ElementType matrix_type(const Inference& inference) {
 
 void matrix_shape(Inference& inference) {
   const BlockMatrix matrix(inference.attributes);
-  inference.set_shape({matrix.rows, matrix.k_size});
+  const Shape shape = matrix.shape_with(matrix.k_size);
+  inference.set_shape({shape.begin(), shape.end()});
   // Weights with no elements stand for zeros.
   if (!known_to_differ(product(inference.shape(BlockMatrix::quants)), 0)) {
     return;
@@ -94,11 +95,10 @@ void dequantize_matrix(Computation& computation) {
 }
 
 void import_matmul(Import& node) {
-  if (node.attributes.flag("weight_prepacked")) {
-    fail(ErrorCode::not_implemented,
-         "weights that are packed for one kind of GPU are not supported; export them unpacked");
-  }
   Builder& builder = node.builder;
+  if (const int64_t layout = node.attributes.integer("weight_prepacked", 0); layout != 0) {
+    node.inputs[1] = from_cutlass_layout(builder, node.inputs[1], node.attributes, layout == 2);
+  }
   Value* weights =
       builder.add("DequantizeMatrix",
                   {node.inputs[1], node.inputs[2], node.input(3), node.input(4)}, node.attributes);

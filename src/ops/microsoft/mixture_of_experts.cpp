@@ -1,17 +1,20 @@
 // com.microsoft.MoE. Each token goes through the k small networks that its router scores highest,
 // and their results are weighed. The matmuls are GroupedMatMuls, so no other expert does any work.
 
+#include "ops/microsoft/mixture_of_experts.h"
+
 #include "base/text/text.h"
 #include "ops/framework/builder.h"
 #include "ops/framework/expectations.h"
 #include "ops/framework/lowering.h"
 #include "ops/framework/view_types.h"
+#include "ops/microsoft/block_matrix.h"
 
 namespace tenon {
 namespace {
 
-/// Each bias follows its weights, which are [experts, outputs, inputs].
-enum Input : std::uint8_t { tokens, logits, first_layer = 2, last_layer = 4, linear_layer = 6 };
+using namespace experts;
+
 /// The values of swiglu_fusion: how the first layer holds both a gate and what that multiplies.
 enum Fusion : std::uint8_t { apart, interleaved, halves };
 
@@ -39,8 +42,13 @@ Fusion fusion_of(const Inference& inference) {
 
 /// Older files hold the same bytes under a shape whose last two sizes are swapped.
 void import_experts(Import& node) {
+  if (node.attributes.flag("use_sparse_mixer")) {
+    node.remark(
+        "the sparse mixer is used, as on ONNX Runtime's CUDA provider; its CPU provider ignores "
+        "it");
+  }
   const Dims shape = node.inputs[tokens]->fact.shape.value_or(Dims());
-  for (const Input layer : {first_layer, last_layer, linear_layer}) {
+  for (const Input layer : layers) {
     const Value* weights = node.input(layer);
     const Shape stated =
         weights == nullptr ? Shape() : weights->fact.fixed_shape().value_or(Shape());
@@ -53,9 +61,28 @@ void import_experts(Import& node) {
   }
 }
 
+const BlockMatMul* format_of(const Attributes& attributes, Input layer) {
+  return attributes.attached<BlockMatMul>(format_attribute_of(layer));
+}
+
+ElementType experts_type(const Inference& inference) {
+  expect_one_type(inference, {tokens, logits, mixing_weights});
+  for (const Input layer : layers) {
+    const bool is_quantized = format_of(inference.attributes, layer) != nullptr;
+    expect_one_type(inference,
+                    {tokens, is_quantized ? scales_of(layer) : size_t{layer}, layer + size_t{1}});
+  }
+  return inference.input(tokens).type;
+}
+
 void check_layer(const Inference& inference, Input layer, std::string_view name,
                  const Dims& shape) {
-  expect_shape(inference, layer, fmt::format("{}_experts_weights", name), shape);
+  const BlockMatMul* format = format_of(inference.attributes, layer);
+  if (format != nullptr && known_to_differ(shape[2], format->k_size)) {
+    reject("{} takes {} inputs, not {}", name, format->k_size, shape[2].to_string());
+  }
+  expect_shape(inference, layer, fmt::format("{}_experts_weights", name),
+               {shape[0], shape[1], format != nullptr ? any_size() : shape[2]});
   expect_shape(inference, layer + 1, fmt::format("{}_experts_bias", name), {shape[0], shape[1]});
   if (inference.has(layer + 1) && !inference.has(layer)) {
     reject("{0}_experts_bias needs {0}_experts_weights", name);
@@ -70,9 +97,11 @@ void experts_shape(Inference& inference) {
   const Dim& width = shape.back();
   expect_rank(inference, last_layer, "fc2_experts_weights", 3);
   const Dim& experts = inference.shape(last_layer)[0];
-  const Dim& inner = inference.shape(last_layer)[2];
+  const BlockMatMul* format = format_of(inference.attributes, last_layer);
+  const Dim inner = format != nullptr ? format->k_size : inference.shape(last_layer)[2];
   expect_shape(inference, logits, "router_probs",
                {product(std::span(shape).first(shape.size() - 1)), experts});
+  expect_shape(inference, mixing_weights, "router_weights", inference.shape(logits));
   check_layer(inference, first_layer, "fc1",
               {experts, inner * (fusion_of(inference) == apart ? 1 : 2), width});
   check_layer(inference, last_layer, "fc2", {experts, width, inner});
@@ -124,6 +153,18 @@ Routes route(const Lowering& lowering) {
       cast_view(lowering.recorder, lowering.input(logits), working_type(lowering.output_type()));
   const std::vector<View> top =
       lowering.call_many("TopK", {scores, Integers{attributes.integer("k", 1)}}, {}, 2);
+  if (lowering.facts.has(mixing_weights)) {
+    const View all = cast_view(lowering.recorder, lowering.input(mixing_weights), scores.type);
+    const View given = lowering.call("GatherElements", {all, top[1]}, {{"axis", int64_t{1}}});
+    if (!attributes.flag("normalize_routing_weights")) {
+      return {top[1], given};
+    }
+    const View totals = lowering.call("ReduceSum", {given, Integers{1}});
+    return {top[1], lowering.recorder.map({given, totals}, [](std::span<const Term> terms) {
+              const Term zero = terms[1].constant(0);
+              return select(apply(Opcode::equal, terms[1], zero), zero, terms[0] / terms[1]);
+            })};
+  }
   if (attributes.flag("use_sparse_mixer")) {
     return {top[1], sparse_mixer_weights(lowering, scores, top[0], top[1])};
   }
@@ -157,6 +198,17 @@ Term activate(std::string_view name, Term x) {
 }
 
 View run_layer(const Lowering& lowering, Input layer, const View& rows, const View& experts) {
+  if (const BlockMatMul* format = format_of(lowering.attributes(), layer)) {
+    Recorder& recorder = lowering.recorder;
+    const auto dense = [&](size_t input) { return recorder.dense(lowering.input(input)); };
+    const int64_t columns = lowering.facts.shape(layer)[1].value();
+    View result = recorder.allocate(rows.type, {experts.shape[0], experts.shape[1], columns});
+    recorder.emit(GroupedMatMul{*format},
+                  {recorder.dense(rows), dense(layer), recorder.dense(experts), dense(layer + 1),
+                   dense(scales_of(layer)), dense(scales_of(layer) + 1)},
+                  reinterpret(result, {experts.size(), columns}));
+    return result;
+  }
   return lowering.call("GroupedMatMul",
                        {rows, lowering.input(layer), experts, lowering.input(layer + 1)},
                        {{"transB", int64_t{1}}});
@@ -207,6 +259,10 @@ void lower_experts(Lowering& lowering) {
 
 WeightUse experts_weight_use(const Node& node, size_t input) {
   const bool is_layer = input == first_layer || input == last_layer || input == linear_layer;
+  if (input >= first_scales ||
+      (is_layer && format_of(node.attributes, static_cast<Input>(input)) != nullptr)) {
+    return {WeightUse::Kind::block_quants};
+  }
   if (!is_layer || node.inputs[input]->fact.rank() != 3) {
     return {};
   }
@@ -224,7 +280,7 @@ constexpr auto operators = std::to_array<Operator>({
      .accepts = Accepts::floats,
      .traits = {.role = Role::gemm},
      .import = import_experts,
-     .type = common_type,
+     .type = experts_type,
      .shape = experts_shape,
      .lower = lower_experts,
      .weight_use = experts_weight_use},

@@ -35,8 +35,9 @@ void import_multi_head(Import& node) {
   if (has(past_key) != has(past_value)) {
     reject("past_key and past_value must come together");
   }
-  if ((has(past_sequence_length) || has(cache_indirection)) && !has(past_key)) {
-    reject("past_sequence_length and cache_indirection need a past");
+  // Whisper's cross-attention is given both, although they describe only a past.
+  if (!has(past_key)) {
+    node.inputs.resize(std::min<size_t>(node.inputs.size(), past_key));
   }
   drop_unread_outputs(node);
 }
@@ -179,8 +180,12 @@ Cache join_past(const Lowering& lowering, Input part, Input past_input) {
 void lower_multi_head(Lowering& lowering) {
   const Cache keys = join_past(lowering, key, past_key);
   const Cache values = join_past(lowering, value, past_value);
-  const PaddedAttention inputs{fresh_heads(lowering, query), keys.visible, values.visible,
-                               lowering.input(padding_mask), lowering.input(attention_bias)};
+  const PaddedAttention inputs{fresh_heads(lowering, query),
+                               keys.visible,
+                               values.visible,
+                               lowering.input(padding_mask),
+                               lowering.input(attention_bias),
+                               past_tokens(lowering.facts).value()};
   lowering.results = {attend_padded(lowering, inputs), keys.present, values.present};
   if (lowering.facts.outputs.size() > scores_output) {
     lowering.results.push_back(

@@ -27,9 +27,24 @@ bool mask_fits(const Dims& mask, const Dims& scores) {
   return std::ranges::any_of(forms, [&](const Dims& form) { return may_be_equal(mask, form); });
 }
 
-/// The queries stand at the last keys, whether or not the earlier ones came from a past.
-int64_t first_position(const PaddedAttention& inputs) {
-  return std::max<int64_t>(inputs.key.shape[2] - inputs.query.shape[2], 0);
+/// With more new keys than queries, ONNX Runtime lets the last query see them all. No bound on
+/// the keys says that, so a mask does.
+bool has_uneven_causality(const Lowering& lowering, const PaddedAttention& inputs) {
+  return lowering.attributes().flag("unidirectional") &&
+         inputs.key.shape[2] > inputs.past_keys + inputs.query.shape[2];
+}
+
+View with_uneven_causality(Recorder& recorder, const PaddedAttention& inputs, const View& mask) {
+  const int64_t queries = inputs.query.shape[2];
+  const View given = mask.is_present() ? mask : uniform_view(recorder, inputs.query.type, {}, 0);
+  const std::vector<View> operands = {recorder.iota(queries, 2, 4),
+                                      recorder.iota(inputs.key.shape[2], 3, 4), given};
+  return recorder.map(operands, [&](std::span<const Term> terms) {
+    const Term is_ahead = terms[0] + static_cast<double>(inputs.past_keys) < terms[1];
+    const Term is_not_last = terms[0] < static_cast<double>(queries - 1);
+    const Term hidden = terms[2].constant(-std::numeric_limits<double>::infinity());
+    return select(select(is_ahead, is_not_last, is_ahead), hidden, terms[2]);
+  });
 }
 
 bool has_first_keys(const PaddedAttention& inputs) {
@@ -42,7 +57,7 @@ View kept_keys(Recorder& recorder, const PaddedAttention& inputs) {
   const int64_t batch = inputs.query.shape[0];
   const int64_t keys = inputs.key.shape[2];
   if (mask.rank() == 4) {
-    return slice(slice(mask, 2, first_position(inputs), inputs.query.shape[2]), 3, 0, keys);
+    return slice(slice(mask, 2, inputs.past_keys, inputs.query.shape[2]), 3, 0, keys);
   }
   if (mask.rank() > 1) {
     const int64_t rows = mask.rank() == 3 ? mask.shape[1] : 1;
@@ -61,7 +76,7 @@ View kept_keys(Recorder& recorder, const PaddedAttention& inputs) {
                       });
 }
 
-View additive_mask(const Lowering& lowering, const PaddedAttention& inputs) {
+View padding_and_bias(const Lowering& lowering, const PaddedAttention& inputs) {
   if (!inputs.padding_mask.is_present()) {
     return inputs.bias;
   }
@@ -80,10 +95,17 @@ View additive_mask(const Lowering& lowering, const PaddedAttention& inputs) {
   return inputs.bias.is_present() ? lowering.call("Add", {inputs.bias, padding}) : padding;
 }
 
+View additive_mask(const Lowering& lowering, const PaddedAttention& inputs) {
+  const View mask = padding_and_bias(lowering, inputs);
+  return has_uneven_causality(lowering, inputs) && inputs.query.shape[2] > 1
+             ? with_uneven_causality(lowering.recorder, inputs, mask)
+             : mask;
+}
+
 /// True if the mask is no more than each row's length, and leaves padding no weight.
 bool is_just_lengths(const Lowering& lowering, const PaddedAttention& inputs) {
   return inputs.padding_mask.rank() == 1 && !has_first_keys(inputs) && !inputs.bias.is_present() &&
-         filter_of(lowering) <= default_filter;
+         filter_of(lowering) <= default_filter && !has_uneven_causality(lowering, inputs);
 }
 
 /// Filtering every key of a row shifts all its scores alike, which is the same as filtering none.
@@ -98,10 +120,11 @@ View key_lengths(Recorder& recorder, const PaddedAttention& inputs) {
 
 Attention primitive_of(const Lowering& lowering, const PaddedAttention& inputs) {
   const float scale = lowering.attributes().real("scale", 0);
-  const bool is_causal = lowering.attributes().flag("unidirectional");
+  const bool is_causal =
+      lowering.attributes().flag("unidirectional") && !has_uneven_causality(lowering, inputs);
   return {.scale = scale == 0 ? default_scale(inputs.query.shape[3]) : scale,
           .keys_after = is_causal ? 0 : Attention::unbounded,
-          .first_position = first_position(inputs)};
+          .first_position = inputs.past_keys};
 }
 
 }  // namespace

@@ -28,6 +28,8 @@ struct PaddedAttention {
   /// Either may be left out.
   View padding_mask;
   View bias;
+  /// How many of the keys come from a past. The first query stands after them.
+  int64_t past_keys = 0;
 };
 
 /// The result, with its heads side by side.

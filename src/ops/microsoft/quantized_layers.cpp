@@ -1,8 +1,9 @@
 // The QLinear family. Each dequantises its inputs, runs the float operator, and quantises the
 // result.
 
+#include "ops/conv/sliding_window.h"
 #include "ops/framework/builder.h"
-#include "ops/framework/lowering.h"
+#include "ops/microsoft/channels_last.h"
 #include "ops/quantized/quantized_import.h"
 
 namespace tenon {
@@ -11,23 +12,16 @@ namespace {
 /// The last opset in which the reductions have `axes` as an attribute.
 constexpr int64_t float_opset = 17;
 
-Value* required(const Import& node, size_t index) {
-  if (node.input(index) == nullptr) {
-    reject("input {} is missing", index);
-  }
-  return node.inputs[index];
-}
-
 /// The quantised values at `first`, with the scale and the zero point that follow them.
 Value* real_input(Import& node, size_t first) {
-  require_bytes(required(node, first));
-  return dequantize(node.builder, node.inputs[first], required(node, first + 1),
+  require_bytes(node.required(first));
+  return dequantize(node.builder, node.inputs[first], node.required(first + 1),
                     node.input(first + 2));
 }
 
 /// Quantises with the scale at `first` and the zero point after it, to the type of input `like`.
 void set_result(Import& node, Value* real, size_t first, size_t like = 0) {
-  node.results = {quantize(node.builder, real, required(node, first), node.input(first + 1),
+  node.results = {quantize(node.builder, real, node.required(first), node.input(first + 1),
                            node.inputs[like]->fact.type)};
 }
 
@@ -59,19 +53,8 @@ void import_concat(Import& node) {
   set_result(node, import_as(node, "Concat", float_opset, parts)[0], 0, 2);
 }
 
-/// Runs `layer`, which wants the channels first, on the node's image.
-template <typename Layer>
-Value* in_channel_order(Import& node, Value* image, Layer layer) {
-  const bool is_last = node.attributes.flag("channels_last");
-  node.attributes.erase("channels_last");
-  if (!is_last) {
-    return layer(image);
-  }
-  Value* result = layer(node.builder.add("MoveChannels", {image}));
-  return node.builder.add("MoveChannels", {result}, {{"to_last", int64_t{1}}});
-}
-
 void import_pool(Import& node, std::string_view name) {
+  node.attributes.set(counts_overhang_attribute, int64_t{1});
   const auto pool = [&](Value* image) { return import_as(node, name, float_opset, {image})[0]; };
   set_result(node, in_channel_order(node, real_input(node, 0), pool), 3);
 }
@@ -80,29 +63,6 @@ void import_conv(Import& node) {
   require_bytes(node.inputs[7]);
   node.results = {in_channel_order(node, node.inputs[0],
                                    [&](Value* image) { return convolve_quantized(node, image); })};
-}
-
-AxisOrder channel_move(const Attributes& attributes, int64_t rank) {
-  if (rank < 3) {
-    reject("it needs a batch, at least one spatial axis and channels, and has {} axes", rank);
-  }
-  AxisOrder order = row_major_order(rank);
-  std::rotate(order.begin() + 1, attributes.flag("to_last") ? order.begin() + 2 : order.end() - 1,
-              order.end());
-  return order;
-}
-
-void moved_shape(Inference& inference) {
-  Dims shape;
-  for (const int64_t axis : channel_move(inference.attributes, inference.rank(0))) {
-    shape.push_back(inference.shape(0)[axis]);
-  }
-  inference.set_shape(std::move(shape));
-}
-
-void lower_move(Lowering& lowering) {
-  const View image = lowering.input(0);
-  lowering.results = {permute(image, channel_move(lowering.attributes(), image.rank()))};
 }
 
 void import_linear(Import& node, std::string_view name) {
@@ -152,8 +112,6 @@ constexpr auto operators = std::to_array<Operator>({
      .max_inputs = 9,
      .attributes = "auto_pad channels_last dilations group kernel_shape pads strides",
      .import = import_conv},
-    // From the last axis to the second, or back, whatever the rank.
-    {.name = "MoveChannels", .internal = true, .shape = moved_shape, .lower = lower_move},
 });
 extern constexpr OperatorTable quantized_layers_operators = operators;
 

@@ -26,7 +26,14 @@ Value* dequantized_matmul(Builder& builder, const Quantized& left, const Quantiz
   return builder.cast(result, right.scale->fact.type);
 }
 
+/// ONNX Runtime's fusion does not know which factor of the scale is whose, so the columns' may come
+/// first. Both just broadcast against the result.
 void import_integer_to_float(Import& node) {
+  const std::optional<Dims>& first = node.inputs[2]->fact.shape;
+  if (!first || (!first->empty() && first->back() != 1)) {
+    node.inputs[3] = node.builder.add("Mul", {node.inputs[2], node.inputs[3]});
+    node.inputs[2] = node.builder.scalar(node.inputs[2]->fact.type, 1);
+  }
   node.results = {dequantized_matmul(node.builder, {node.inputs[0], node.inputs[2], node.input(4)},
                                      {node.inputs[1], node.inputs[3], node.input(5)},
                                      node.input(6))};
@@ -71,6 +78,10 @@ void import_gemm(Import& node) {
 }
 
 void import_attention(Import& node) {
+  if (node.attributes.flag("do_rotary")) {
+    node.remark("do_rotary is ignored, as it is by ONNX Runtime");
+    node.attributes.erase("do_rotary");
+  }
   Builder& builder = node.builder;
   const auto real = [&](size_t quants, size_t scale, size_t zero_point) {
     require_bytes(node.inputs[quants]);

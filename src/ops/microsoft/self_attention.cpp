@@ -131,8 +131,12 @@ void lower_self_attention(Lowering& lowering) {
     const View columns = slice(lowering.input(projected), 2, index * widths[0], widths[index]);
     return split_heads(lowering.recorder, columns, lowering.attributes().integer("num_heads", 1));
   };
-  PaddedAttention inputs{part(0), part(1), part(2), lowering.input(mask_index),
-                         lowering.input(attention_bias)};
+  PaddedAttention inputs{part(0),
+                         part(1),
+                         part(2),
+                         lowering.input(mask_index),
+                         lowering.input(attention_bias),
+                         past_tokens(lowering.facts).value()};
   if (lowering.attributes().flag("do_rotary")) {
     apply_rope_by_position(lowering, inputs);
   }

@@ -28,6 +28,15 @@ Linear classifier_functions(const Import& node, int64_t classes) {
   if (count != classes && (count != 1 || classes != 2)) {
     reject("it has {} class labels, and coefficients for {}", classes, count);
   }
+  // ONNX Runtime's own sample, logreg_iris.onnx, is such a model.
+  const int64_t features =
+      input.rank() > 0 && input.shape->back().is_constant() ? input.shape->back().value() : 0;
+  if (count > 0 && features > 0 && features < std::ssize(coefficients) / count) {
+    node.remark(fmt::format(
+        "its input has {} features, so only {} of its {} coefficients are used, as by ONNX Runtime",
+        features, features * count, coefficients.size()));
+    coefficients.resize(features * count);
+  }
   return {count, std::move(coefficients), std::move(intercepts)};
 }
 

@@ -12,6 +12,11 @@ constexpr float default_epsilon = 1e-5F;
 /// The optional outputs are for training, and are built from plain operators.
 void import_layer_normalization(Import& node) {
   Builder& builder = node.builder;
+  // Before the standard had it, the scale gave the result its type.
+  if (node.opset < 17 && is_half(node.inputs[0]->fact.type) &&
+      node.inputs[1]->fact.type == ElementType::float32) {
+    node.inputs[0] = builder.cast(node.inputs[0], ElementType::float32);
+  }
   node.results = {builder.add("LayerNormalization", node.inputs, node.attributes)};
   if (node.outputs_read <= 1) {
     return;
@@ -156,7 +161,7 @@ constexpr auto operators = std::to_array<Operator>({
      .min_inputs = 2,
      .max_inputs = 3,
      .max_outputs = 3,
-     .attributes = "axis epsilon stash_type",
+     .attributes = "axis epsilon stash_type *",
      .accepts = Accepts::floats,
      .traits = norm_traits,
      .import = import_layer_normalization,

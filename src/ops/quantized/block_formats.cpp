@@ -177,7 +177,14 @@ float nvfp4(Block block, int i) {
   return scale / 2 * doubled_float4(block.plane(4, 4, 8, i));
 }
 
+float float_of(std::uint32_t high_half, std::uint32_t low_half) {
+  return std::bit_cast<float>(high_half << 16 | low_half);
+}
+
 constexpr auto formats = std::to_array<BlockFormat>({
+    {"f32", 1, 4, [](Block b, int) { return float_of(b.field(0, 16, 1), b.field(0, 16)); }},
+    {"bf16", 1, 2, [](Block b, int) { return float_of(b.field(0, 16), 0); }},
+    {"f16", 1, 2, [](Block b, int) { return b.half(0); }},
     {"q4_0", 32, 18, [](Block b, int i) { return times(b.half(0), b.plane(2, 4, 16, i) - 8); }},
     {"q4_1", 32, 20,
      [](Block b, int i) { return affine(b.half(0), b.plane(4, 4, 16, i), b.half(2)); }},

@@ -197,6 +197,20 @@ void decoded_shape(Inference& inference) {
   inference.set_shape({shape.begin(), shape.end()});
 }
 
+/// The last axis holds the blocks of one row.
+void decoded_rows_shape(Inference& inference) {
+  const BlockFormat& format = format_of(inference.attributes);
+  const auto width = inference.attributes.required<int64_t>("width");
+  Dims shape = inference.shape(0);
+  if (shape.empty() || width % format.elements != 0 ||
+      known_to_differ(shape.back(), checked_multiply(width / format.elements, format.bytes))) {
+    reject("{} does not hold rows of {} values in {}", inference.input(0).description(), width,
+           format.name);
+  }
+  shape.back() = width;
+  inference.set_shape(shape);
+}
+
 void decode_blocks(Computation& computation) {
   const BlockFormat& format = format_of(computation.attributes());
   const std::uint8_t* bytes = computation.tensor(0).values<std::uint8_t>().data();
@@ -240,6 +254,11 @@ constexpr auto operators = std::to_array<Operator>({
      .import = [](Import& node) { import_as_weight(node, "DequantizePacked"); },
      .type = decoded_type,
      .shape = decoded_shape,
+     .compute = decode_blocks},
+    {.name = "DequantizePackedRows",
+     .internal = true,
+     .type = decoded_type,
+     .shape = decoded_rows_shape,
      .compute = decode_blocks},
 });
 extern constexpr OperatorTable pack_operators = operators;

@@ -8,7 +8,11 @@ namespace tenon {
 namespace {
 
 std::vector<bool> reduced_axes(const Attributes& attributes, const Integers& axes, int64_t rank) {
-  std::vector<bool> marks = mark_axes(axes, rank);
+  std::vector<bool> marks(rank);
+  // An axis may be named twice.
+  for (const int64_t axis : axes) {
+    marks[resolve_axis(axis, rank)] = true;
+  }
   if (axes.empty() && !attributes.flag("noop_with_empty_axes")) {
     marks.flip();
   }

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ops/autodiff/backward.h"
+#include "ops/framework/expectations.h"
 #include "ops/framework/lowering.h"
 
 namespace tenon {
@@ -59,15 +60,52 @@ void lower_split(Lowering& lowering) {
   }
 }
 
+/// The size of an axis that is not joined. A free axis of the model may be empty in one run and
+/// not in the next, so it counts only where its operand does.
+Dim shared_size(const Dim& first, const Dims& next, size_t axis) {
+  if (first.is_constant() || first == next[axis] || !first.as_input_axis()) {
+    return next[axis].is_constant() ? next[axis] : first;
+  }
+  return next[axis].as_input_axis() ? unless_zero(next[axis] * min(product(next), 1), first)
+                                    : next[axis];
+}
+
+/// As in ONNX Runtime, an empty operand need not fit the others, and is then left out.
+std::vector<size_t> counted_operands(const Inference& inference) {
+  const int64_t axis = inference.attributes.integer("axis", 1);
+  std::vector<size_t> all(inference.inputs.size());
+  std::iota(all.begin(), all.end(), 0);
+  const auto is_empty = [&](size_t index) { return product(inference.shape(index)) == 0; };
+  const auto full = std::ranges::find_if_not(all, is_empty);
+  if (full == all.end()) {
+    return all;
+  }
+  const Dims& reference = inference.shape(*full);
+  std::erase_if(all, [&](size_t index) {
+    Dims shape = inference.shape(index);
+    if (!is_empty(index) || shape.size() != reference.size()) {
+      return is_empty(index);
+    }
+    const int64_t own = resolve_axis(axis, std::ssize(shape));
+    const bool adds_nothing = shape[own] == 0;
+    shape[own] = reference[own];
+    return adds_nothing || !may_be_equal(shape, reference);
+  });
+  return all;
+}
+
 void concat_shape(Inference& inference) {
-  const int64_t axis = axis_of(inference, 1);
-  Dims shape = inference.shape(0);
-  std::optional<Dims> elements = shape.size() == 1 ? inference.elements(0) : std::nullopt;
-  for (size_t index = 1; index < inference.inputs.size(); ++index) {
+  const std::vector<size_t> operands = counted_operands(inference);
+  const size_t first = operands[0];
+  Dims shape = inference.shape(first);
+  const int64_t axis = resolve_axis(inference.attributes.integer("axis", 1), std::ssize(shape));
+  std::optional<Dims> elements = shape.size() == 1 ? inference.elements(first) : std::nullopt;
+  for (const size_t index : std::span(operands).subspan(1)) {
     const Dims& next = inference.shape(index);
     const auto complaint = [&] {
-      return fmt::format("cannot join {} and {} along axis {}", inference.input(0).description(),
-                         inference.input(index).description(), axis);
+      return fmt::format("cannot join {} and {} along axis {}",
+                         inference.input(first).description(), inference.input(index).description(),
+                         axis);
     };
     if (next.size() != shape.size()) {
       reject("{}", complaint());
@@ -76,9 +114,9 @@ void concat_shape(Inference& inference) {
       if (std::cmp_equal(other, axis)) {
         shape[other] = shape[other] + next[other];
       } else if (known_to_differ(shape[other], next[other])) {
-        throw SizeMismatch(complaint(), {{{0, other}, {index, other}}});
-      } else if (next[other].is_constant()) {
-        shape[other] = next[other];
+        throw SizeMismatch(complaint(), {{{first, other}, {index, other}}});
+      } else {
+        shape[other] = shared_size(shape[other], next, other);
       }
     }
     const std::optional<Dims> more = inference.elements(index);
@@ -93,17 +131,18 @@ void concat_shape(Inference& inference) {
 }
 
 void lower_concat(Lowering& lowering) {
-  const int64_t axis = axis_of(lowering.facts, 1);
+  const std::vector<size_t> operands = counted_operands(lowering.facts);
   const Shape shape = lowering.output_shape();
+  const int64_t axis = resolve_axis(lowering.attributes().integer("axis", 1), std::ssize(shape));
   // Channels-last images stay so; anything else becomes row-major.
-  const View first = lowering.input(0);
+  const View first = lowering.input(operands[0]);
   const bool is_image = first.rank() > 2 && !first.is_row_major() &&
                         permute(first, channels_last_order(first.rank())).is_row_major();
   const AxisOrder order =
       is_image ? channels_last_order(first.rank()) : row_major_order(first.rank());
   const View result = lowering.recorder.allocate(first.type, shape, order);
   int64_t start = 0;
-  for (size_t index = 0; index < lowering.node.inputs.size(); ++index) {
+  for (const size_t index : operands) {
     const View part = lowering.input(index);
     lowering.recorder.copy(part, slice(result, axis, start, part.shape[axis]));
     start += part.shape[axis];

@@ -36,7 +36,11 @@ AxisSlice slice_axis(int64_t axis, const Dim& size, const Dim& start, const Dim&
   step = std::clamp(step, -beyond_any_axis, beyond_any_axis);
   const Dim last = step > 0 ? size : size - 1;
   const Dim first = clamp_index(start, size, 0, last);
-  const Dim stop = clamp_index(end, size, step > 0 ? 0 : -1, last);
+  // Some exporters write the largest integer for "to the end" in a reversal too. The standard's
+  // text makes that slice empty, which nobody means.
+  const bool reverses_to_the_end = step < 0 && (end == std::numeric_limits<int64_t>::max() ||
+                                                end == std::numeric_limits<std::int32_t>::max());
+  const Dim stop = reverses_to_the_end ? -1 : clamp_index(end, size, step > 0 ? 0 : -1, last);
   const Dim distance = max(step > 0 ? stop - first : first - stop, 0);
   return {axis, first, ceil_div(distance, Dim(std::abs(step))), step};
 }

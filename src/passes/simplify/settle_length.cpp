@@ -18,14 +18,15 @@ constexpr size_t total_length = 6;
 constexpr size_t position_ids = 9;
 constexpr size_t bias = 10;
 
-/// With positions or a bias, the exact total decides more than the bound. The cache must be an
-/// input of the graph, so that its size is known from the start.
+/// With positions, a bias or an output of the scores, the exact total decides more than the bound.
+/// The cache must be an input of the graph, so that its size is known from the start.
 bool takes_a_bound(const Node& node) {
   const Value* cache =
       is_operator(node, "com.microsoft.GroupQueryAttention") ? node.input(past_key) : nullptr;
   return cache != nullptr && cache->producer == nullptr && !cache->is_constant() &&
          cache->fact.rank() == 4 && !node.inputs[total_length]->is_constant() &&
-         node.input(position_ids) == nullptr && node.input(bias) == nullptr;
+         node.input(position_ids) == nullptr && node.input(bias) == nullptr &&
+         node.outputs.size() <= 3;
 }
 
 /// Moves the nodes that the values depend on to the front, and returns the place after them.

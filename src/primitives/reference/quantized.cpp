@@ -105,8 +105,7 @@ void run(const BlockMatMul& matmul, const Operation& operation, Addresses addres
     for (int64_t k = 0; k < k_size; ++k) {
       const int64_t place = index % columns * round_up(k_size, matmul.block_size) + k;
       const int64_t block = place / matmul.block_size;
-      const int64_t shifted = words[place / per_word] >> (place % per_word * matmul.bits);
-      const auto quant = static_cast<double>(shifted & ((1 << matmul.bits) - 1));
+      const double quant = matmul.quant_in(words[place / per_word], place);
       sums[index] += left[index / columns * k_size + k] * (quant - zeros[block]) * scales[block];
     }
   }

@@ -94,18 +94,21 @@ std::string fault_of(const ValueInfo& info, const Datum& datum) {
 
 /// Adds what was given for this input, checked. False if there is nothing.
 template <typename Named>
-bool add_input(const Named& given, const ValueInfo& info, std::vector<Datum>& data) {
+bool add_input(const onnx::Model& model, const Named& given, const ValueInfo& info,
+               std::vector<Datum>& data) {
   const auto found = given.find(info.name);
   if (found == given.end()) {
     return false;
   }
   Datum& datum = data.emplace_back(found->second);
-  // ONNX Runtime lets one element of any rank stand for a scalar, and programs rely on that.
   const bool is_scalar = info.shape && info.shape->empty() && datum.kind() == Datum::Kind::tensor;
-  if (is_scalar && datum.tensor().size() == 1 && !datum.tensor().shape().empty()) {
+  const bool is_open = is_scalar && model.has_open_scalars;
+  // ONNX Runtime lets one element of any rank stand for a scalar, and programs rely on that.
+  if (is_scalar && !is_open && datum.tensor().size() == 1 && !datum.tensor().shape().empty()) {
     datum = Tensor::borrow(datum.tensor().type(), {}, const_cast<void*>(datum.tensor().data()));
   }
-  if (const std::string fault = fault_of(info, datum); !fault.empty()) {
+  const std::string fault = is_open ? fault_of({"", info.type, {}}, datum) : fault_of(info, datum);
+  if (!fault.empty()) {
     fail(ErrorCode::invalid_argument, "input {} is {}, but the model takes {}. {}",
          in_quotes(info.name), datum.description(), info.description(), fault);
   }
@@ -137,7 +140,7 @@ std::vector<Datum> arrange(const onnx::Model& model, const Named& given) {
   size_t recognized = 0;
   bool lacks_one = false;
   for (const ValueInfo& info : model.inputs) {
-    if (add_input(given, info, data)) {
+    if (add_input(model, given, info, data)) {
       ++recognized;
     } else {
       data.emplace_back();
@@ -145,7 +148,7 @@ std::vector<Datum> arrange(const onnx::Model& model, const Named& given) {
     }
   }
   for (size_t index = 0; index < model.optional_inputs.size(); ++index) {
-    if (add_input(given, model.optional_inputs[index], data)) {
+    if (add_input(model, given, model.optional_inputs[index], data)) {
       ++recognized;
     } else {
       data.emplace_back(model.defaults[index]);

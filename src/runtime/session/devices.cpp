@@ -39,13 +39,13 @@ std::unique_ptr<Device> open_device(const SessionOptions& options) {
   return host;
 }
 
-DeviceStatus device_status(DeviceKind kind, int device_id) {
+DeviceStatus device_status(DeviceKind kind, int device_id, int threads) {
   try {
     if (kind != DeviceKind::cpu) {
       return {true, backend_of(kind).describe(device_id)};
     }
-    return {true, fmt::format("{}, {} thread(s), {}", processor_name(), available_cores(),
-                              name_of(chosen_isa()))};
+    return {true, fmt::format("{}, {} thread(s), {}", processor_name(),
+                              thread_count({.threads = threads}), name_of(chosen_isa()))};
   } catch (const Error& error) {
     return {false, error.what()};
   }

@@ -19,6 +19,8 @@
 namespace tenon {
 namespace {
 
+constexpr auto loose_scalars = onnx::Scalars::any_shape_where_free;
+
 /// Adds what inference knows to the shape that the file declares for an output.
 void complete_shape(ValueInfo& info, const Fact& fact) {
   if (!fact.shape) {
@@ -159,11 +161,13 @@ template std::vector<Datum> Session::State::run(const NamedTensors&, const RunOp
 Session::Session(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 Session::Session(const std::filesystem::path& model, const SessionOptions& options)
-    : Session(State::load([&] { return onnx::read_model(model, options); }, options)) {}
+    : Session(
+          State::load([&] { return onnx::read_model(model, options, loose_scalars); }, options)) {}
 
 Session Session::from_bytes(std::span<const std::byte> model, const SessionOptions& options) {
   const std::string_view bytes(reinterpret_cast<const char*>(model.data()), model.size());
-  return Session(State::load([&] { return onnx::read_model_from_bytes(bytes, options); }, options));
+  return Session(State::load(
+      [&] { return onnx::read_model_from_bytes(bytes, options, loose_scalars); }, options));
 }
 
 const std::vector<ValueInfo>& Session::inputs() const {

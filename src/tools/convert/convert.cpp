@@ -74,6 +74,28 @@ void freeze_weights(const Job& job) {
   }
 }
 
+/// The nodes of much arithmetic or many weights that quantising has left as they were.
+std::map<std::string, int64_t> count_left_in_float(const Draft& draft) {
+  NameSet dequantized;
+  std::map<std::string, int64_t> counts;
+  for_each_graph(draft.graph(), [&](const GraphMessage& graph) {
+    for (const NodeMessage& node : graph.nodes) {
+      if (draft.is(node, "DequantizeLinear")) {
+        dequantized.insert(node.outputs[0]);
+      }
+      const Weight* table = draft.is(node, "Gather") ? draft.constant(input_of(node, 0)) : nullptr;
+      const bool is_float_table =
+          table != nullptr && table->shape.size() == 2 && is_float(table->type);
+      const bool multiplies = draft.is_among(
+          node, {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "RNN", "GRU", "LSTM"});
+      if (is_float_table || (multiplies && !dequantized.contains(input_of(node, 1)))) {
+        ++counts[std::string(node.operator_name)];
+      }
+    }
+  });
+  return counts;
+}
+
 void change_numbers(const Job& job) {
   const ConvertOptions& options = job.options;
   if (options.precision != Precision::as_stored) {
@@ -85,6 +107,7 @@ void change_numbers(const Job& job) {
   }
   if (options.quantize != CodeType::none) {
     quantize_weights(job);
+    job.result.left_in_float = count_left_in_float(job.draft);
   }
   job.result.nodes_converted = std::max(job.result.nodes_converted, halved);
   if (job.result.nodes_converted == 0) {
@@ -106,6 +129,38 @@ std::optional<double> breaking_error(const Job& job) {
   });
   const double error = job.options.quantize == CodeType::none ? 0.25 : 0.75;
   return is_steady ? std::optional(error) : std::nullopt;
+}
+
+/// The first batches of the calibration inputs, which stand in for samples to judge int8 by.
+std::vector<NamedTensors> calibration_probes(const Session& original,
+                                             const ConvertOptions& options) {
+  constexpr size_t most_batches = 16;
+  std::vector<NamedTensors> batches = in_batches(original.inputs(), options.calibration);
+  batches.resize(std::min(batches.size(), most_batches));
+  return batches;
+}
+
+/// Only samples that the user gave for the purpose can keep the model from being written.
+void judge(const Job& job, const Outcome& outcome) {
+  // Good int8 models stay within a few per cent.
+  constexpr double worrying_error = 0.1;
+  const Deviation& deviation = outcome.deviation;
+  if (!job.options.samples.empty()) {
+    if (!outcome.damage.empty()) {
+      fail(ErrorCode::failure,
+           "nothing was written, since the conversion breaks the model: on the samples, output {} "
+           "{}. Calibrate on them, or exclude the nodes that cause it.",
+           in_quotes(deviation.name), outcome.damage);
+    }
+    job.result.errors.push_back(deviation);
+  }
+  if (job.options.quantize == CodeType::int8 &&
+      (!outcome.damage.empty() || (breaking_error(job) && deviation.relative > worrying_error))) {
+    job.result.warnings.push_back(
+        fmt::format("int8 damages output {}: its relative error is {:.2g}. Find the nodes that "
+                    "cause it with verify --against, and exclude them",
+                    in_quotes(deviation.name), deviation.relative));
+  }
 }
 
 /// `load` makes a session of the original.
@@ -135,8 +190,13 @@ Conversion convert_document(onnx::Document& document, const std::filesystem::pat
   if (!options.write.external_data.empty()) {
     guard.check_data(onnx::data_path_of(output, options.write.external_data));
   }
-  const Results expected =
-      options.samples.empty() ? Results() : run_samples(load(running), options.samples);
+  std::vector<NamedTensors> samples = options.samples;
+  Results expected;
+  if (!samples.empty() || (options.quantize == CodeType::int8 && !options.calibration.empty())) {
+    const Session original = load(running);
+    samples = samples.empty() ? calibration_probes(original, options) : samples;
+    expected = run_samples(original, samples);
+  }
 
   result.nodes_before = count_nodes(draft.graph());
   blaming_model([&] { flatten(draft, changes_numbers); });
@@ -150,11 +210,13 @@ Conversion convert_document(onnx::Document& document, const std::filesystem::pat
   }
   result.nodes_after = count_nodes(draft.graph());
   onnx::StagedModel staged(document, output, options.write);
-  if (!options.samples.empty()) {
+  if (!samples.empty()) {
     // The CPU's rewrites would keep float32 between the steps, and so hide what a GPU would meet.
     running.optimize = options.precision != Precision::float16;
-    result.errors =
-        compare(load_staged(staged, running), options.samples, expected, breaking_error(job));
+    for (const Outcome& outcome :
+         compare(load_staged(staged, running), samples, expected, breaking_error(job))) {
+      judge(job, outcome);
+    }
   }
   result.written = staged.commit(guard);
   return result;

@@ -90,25 +90,19 @@ Session load_staged(onnx::StagedModel& staged, SessionOptions options) {
   return Session(preview.model, options);
 }
 
-std::vector<Deviation> compare(const Session& converted, const std::vector<NamedTensors>& samples,
-                               const Results& expected, std::optional<double> tolerance) {
+std::vector<Outcome> compare(const Session& converted, const std::vector<NamedTensors>& samples,
+                             const Results& expected, std::optional<double> tolerance) {
   const Results found = run_samples(converted, samples);
-  std::vector<Deviation> deviations;
+  std::vector<Outcome> outcomes;
   for (size_t output = 0; output < converted.outputs().size(); ++output) {
     Comparison comparison;
     for (size_t batch = 0; batch < found.size(); ++batch) {
       comparison.add(found[batch][output], expected[batch][output]);
     }
-    const std::string& name = converted.outputs()[output].name;
-    if (const std::string damage = damage_shown(comparison, tolerance); !damage.empty()) {
-      fail(ErrorCode::failure,
-           "nothing was written, since the conversion breaks the model: on the samples, output {} "
-           "{}. Calibrate on them, or exclude the nodes that cause it.",
-           in_quotes(name), damage);
-    }
-    deviations.push_back(comparison.deviation(name));
+    outcomes.push_back({comparison.deviation(converted.outputs()[output].name),
+                        damage_shown(comparison, tolerance)});
   }
-  return deviations;
+  return outcomes;
 }
 
 }  // namespace tenon::conversion

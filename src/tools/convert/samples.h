@@ -19,10 +19,15 @@ Results run_samples(const Session& session, const std::vector<NamedTensors>& sam
 
 Session load_staged(onnx::StagedModel& staged, SessionOptions options);
 
-/// One for each output. It throws if they show that the conversion is broken: for a NaN or an
-/// infinity on one side, for a result of quite another size, and beyond `tolerance` if there is
-/// one.
-std::vector<Deviation> compare(const Session& converted, const std::vector<NamedTensors>& samples,
-                               const Results& expected, std::optional<double> tolerance);
+struct Outcome {
+  Deviation deviation;
+  /// How the output is broken, or "": a NaN or an infinity on one side, a result of quite another
+  /// size, or an error beyond the tolerance.
+  std::string damage;
+};
+
+/// One for each output.
+std::vector<Outcome> compare(const Session& converted, const std::vector<NamedTensors>& samples,
+                             const Results& expected, std::optional<double> tolerance);
 
 }  // namespace tenon::conversion

@@ -76,7 +76,8 @@ ProfileReport profile(const std::filesystem::path& model, const Trial& trial,
   if (events.empty()) {
     fail(ErrorCode::invalid_argument, "one run has too many steps to record; give smaller inputs");
   }
-  ProfileReport report{device_status(trial.options.device, trial.options.device_id).description,
+  const SessionOptions& used = trial.options;
+  ProfileReport report{device_status(used.device, used.device_id, used.threads).description,
                        describe_each(inputs)};
   for (const ProfileEvent& event : events) {
     report.runs += event.kind == Kind::run ? 1 : 0;

@@ -108,6 +108,7 @@ std::string to_json(const Conversion& report) {
                {"nodes_after", report.nodes_after},
                {"nodes_converted", report.nodes_converted},
                {"overflowing_nodes", describe(report.overflowing_nodes)},
+               {"left_in_float", report.left_in_float},
                {"errors", describe(report.errors)},
                {"warnings", describe(report.warnings)}});
 }

@@ -181,6 +181,7 @@ std::string to_text(const Conversion& report) {
     kept.push_back({name});
   }
   text += section("Kept in float32, since they would overflow", kept);
+  text += counts_section("Left in float", report.left_in_float);
   text += errors_section("Error against the original", report.errors);
   const WrittenModel& written = report.written;
   text += fmt::format("Wrote {} ({})", plain_text(written.path.string()),

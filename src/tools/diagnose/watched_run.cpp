@@ -27,6 +27,7 @@ WatchedRun::WatchedRun(const std::filesystem::path& path, const SessionOptions& 
     rewriting.device = default_gpu;
     capabilities.widens_halves = false;
     capabilities.has_block_matmul = false;
+    capabilities.has_grouped_block_matmul = false;
   }
   note_types();
   note_infinities();

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/shape.h"
 #include "base/text/text.h"
 #include "tenon/inputs.h"
 
@@ -41,7 +42,40 @@ Tensor make_up(ElementType type, const Shape& shape) {
   return tensor;
 }
 
+/// A decoder's mask covers its past and its new tokens, and exporters name that axis so.
+std::optional<int64_t> chosen_size(const Axis& axis, const InputSizes& sizes) {
+  const auto named = [&](const std::string& name, int64_t fallback) {
+    return sizes.axes.contains(name) ? sizes.axes.at(name) : fallback;
+  };
+  if (axis.size || sizes.axes.contains(axis.name)) {
+    return axis.size ? axis.size : named(axis.name, 1);
+  }
+  if (axis.name == "total_sequence_length" || axis.name.starts_with("past_sequence_length + ")) {
+    return checked_add(named("past_sequence_length", 1), named("sequence_length", 1));
+  }
+  return axis.implied_size;
+}
+
 }  // namespace
+
+std::map<std::string, size_t> guessed_axes(const std::vector<ValueInfo>& inputs,
+                                           const InputSizes& sizes, const NamedData& data) {
+  std::map<std::string, size_t> guessed;
+  for (const ValueInfo& input : inputs) {
+    if (!input.shape || input.wrapping.is_optional || data.contains(input.name) ||
+        sizes.shapes.contains(input.name)) {
+      continue;
+    }
+    for (size_t place = 0; place < input.shape->size(); ++place) {
+      const Axis& axis = input.shape->at(place);
+      if (!chosen_size(axis, sizes)) {
+        guessed.emplace(axis.name.empty() ? fmt::format("{}[{}]", input.name, place) : axis.name,
+                        place);
+      }
+    }
+  }
+  return guessed;
+}
 
 void make_up_inputs(const std::vector<ValueInfo>& inputs, const InputSizes& sizes,
                     NamedData& data) {
@@ -54,8 +88,7 @@ void make_up_inputs(const std::vector<ValueInfo>& inputs, const InputSizes& size
     Shape shape;
     for (const Axis& axis : input.shape.value_or(std::vector<Axis>())) {
       axis_names.insert(axis.name);
-      shape.push_back(
-          axis.size.value_or(sizes.axes.contains(axis.name) ? sizes.axes.at(axis.name) : 1));
+      shape.push_back(chosen_size(axis, sizes).value_or(1));
     }
     if (const auto given = shapes.extract(input.name)) {
       shape = given.mapped();

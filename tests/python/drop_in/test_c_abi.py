@@ -37,7 +37,7 @@ MISSING = [name for name in NAMES if name not in WRITTEN and not name.startswith
 class Api:
     """A library's table. Every argument and result is a machine word."""
 
-    def __init__(self, path, version=30):
+    def __init__(self, path, version=32):
         self.library = ctypes.CDLL(str(path))
         self.library.OrtGetApiBase.restype = ctypes.POINTER(ctypes.c_void_p)
         base = self.library.OrtGetApiBase()
@@ -118,20 +118,44 @@ class TestTable:
         output = theirs.call("KernelContext_GetPreallocatedOutput", None, 0, None)
         assert "context and output" in theirs.failure(output)[1]
 
-    def test_versions(self, api):
-        assert api.version == "1.30.0"
-        assert [bool(api.table_of(version)) for version in (0, 1, 30, 31, 99)] == [
-            False,
-            True,
-            True,
-            False,
-            False,
-        ]
+    def test_versions(self, api, capfd):
+        assert api.version == "1.32.0"
+        assert all(api.table_of(version) for version in (1, 31, 32))
+        assert capfd.readouterr().err == ""
+        assert not any(api.table_of(version) for version in (0, 33, 99))
+        assert (
+            "API version [33] is not available, only API versions [1, 32]" in capfd.readouterr().err
+        )
 
     def test_no_slot_is_null(self, api):
-        assert len(NAMES) == len(set(NAMES)) == 426
+        assert len(NAMES) == len(set(NAMES)) == 428
         assert set(NAMES) >= WRITTEN
-        assert all(api.table[index] for index in range(428))
+        assert all(api.table[index] for index in range(429))
+
+    def test_memory_of_another_provider_can_only_be_described(self, api):
+        memory = api.get("CreateMemoryInfo", b"WebGPU_Buf", 0, 0, 0)
+        data, shape = ctypes.c_float(), ctypes.c_int64(1)
+        arguments = [
+            ctypes.byref(data),
+            4,
+            ctypes.byref(shape),
+            1,
+            1,
+            ctypes.byref(ctypes.c_void_p()),
+        ]
+        code, message = api.failure(api.call("CreateTensorWithDataAsOrtValue", memory, *arguments))
+        assert code == 2
+        assert "WebGPU_Buf" in message
+        api.call("ReleaseMemoryInfo", memory)
+
+    def test_a_device_id_that_is_written_into_the_options(self, api):
+        """Node's binding does so."""
+        options = api.get("CreateCUDAProviderOptions")
+        ctypes.c_int.from_address(options).value = 3
+        allocator = api.get("GetAllocatorWithDefaultOptions")
+        text = ctypes.string_at(api.get("GetCUDAProviderOptionsAsString", options, allocator))
+        assert b"device_id=3" in text
+        api.call("ReleaseCUDAProviderOptions", options)
 
     def test_a_missing_function_says_its_name(self, api):
         for name in MISSING:
@@ -140,7 +164,9 @@ class TestTable:
                 f"{name} is not implemented by Tenon",
             )
 
-    @pytest.mark.parametrize("name", ["CompileApi", "EpApi", "InteropApi", "ModelEditorApi"])
+    @pytest.mark.parametrize(
+        "name", ["CompileApi", "EpApi", "InteropApi", "ModelEditorApi", "ModelPackageApi"]
+    )
     def test_further_tables_can_be_bound(self, api, name):
         table = ctypes.cast(api.call(f"Get{name}"), ctypes.POINTER(ctypes.c_void_p))
         for index in range(200):
@@ -192,7 +218,7 @@ class TestTable:
             if name.startswith("Release") and name != "ReleaseAvailableProviders":
                 api.call(name, None)
 
-    @pytest.mark.parametrize("version", ["1.16.3", "1.24.4", "1.30.0", "1.45.2"])
+    @pytest.mark.parametrize("version", ["1.16.3", "1.24.4", "1.32.0", "1.45.2"])
     def test_any_symbol_version_is_met(self, tmp_path, version):
         """The program is linked against a stand-in for that release."""
         (tmp_path / "map").write_text(f"VERS_{version} {{ global: OrtGetApiBase; }};")
@@ -232,6 +258,9 @@ def built(tmp_path_factory):
 def transcript(built, part, libraries, folder):
     folder.mkdir(exist_ok=True)
     ort_models.save_all(folder)
+    adapter = onnxruntime.AdapterFormat()
+    adapter.set_parameters({"b": onnxruntime.OrtValue.ortvalue_from_numpy(np.float32([7, 9]))})
+    adapter.export_adapter(str(folder / "shift.onnx_adapter"))
     shutil.copy(built / "liboperators.so", folder)
     result = execute([built / "client", part], libraries, folder)
     assert result.stderr.startswith("Tenon") == (libraries == TENON)

@@ -13,7 +13,9 @@ import pytest
 
 import ort_models
 import tenon
+from command import tenon_command
 from graphs import make_model, normal
+from programs import output_of
 
 RUNS_ON_TENON = """
     import numpy as np
@@ -25,7 +27,7 @@ RUNS_ON_TENON = """
     assert (ort.capi._pybind_state.Fail, NoSuchFile) == (tenon.errors.Fail, tenon.errors.NoSuchFile)
     (y,) = ort.InferenceSession("affine.onnx").run(["y"], {"x": np.float32([[1, 2, 3]])})
     assert y.tolist() == [[22.5, -22]] and tenon.steps_run().on_device > 0
-    assert ort.__version__ == "1.30.0" and tenon.__version__ != ort.__version__
+    assert ort.__version__ == "1.32.0" and tenon.__version__ != ort.__version__
 """
 NOT_LOADED = """
     assert "onnxruntime_pybind11_state" not in open("/proc/self/maps").read()
@@ -63,7 +65,7 @@ assert importlib.util.find_spec("onnxruntime") is None
 tenon.replace_onnxruntime()"""
     found_by_probes = """
         assert importlib.util.find_spec("onnxruntime") is not None
-        assert importlib.metadata.version("onnxruntime") == "1.30.0"
+        assert importlib.metadata.version("onnxruntime") == "1.32.0"
         assert importlib.util.find_spec("onnxruntime.quantization") is None
         assert not hasattr(ort.capi._pybind_state, "quantize_matmul_4bits")
     """
@@ -82,6 +84,92 @@ def test_backend(python):
         y, _ = backend.run(onnx.load("affine.onnx"), np.float32([[1, 2, 3]]))
         assert y.tolist() == [[22.5, -22]] and tenon.steps_run().on_device > 0
     """)
+
+
+def test_names_that_other_packages_import(python):
+    python("""
+        import numpy as np, onnxruntime as ort, onnxruntime.backend.backend as backend
+        from onnxruntime.capi._pybind_state import OrtValueVector
+
+        assert backend.OnnxRuntimeBackend.supports_device("CPU")
+        feeds, fetches = OrtValueVector(), OrtValueVector()
+        feeds.push_back(ort.OrtValue.ortvalue_from_numpy(np.float32([[1, 2, 3]])))
+        host = ort.OrtDevice.make("cpu", 0)
+        session = ort.InferenceSession("affine.onnx")
+        session.run_with_ortvaluevector(ort.RunOptions(), ["x"], feeds, ["y"], fetches, [host])
+        assert fetches[0].numpy().tolist() == [[22.5, -22]]
+    """)
+
+
+WORKER = """
+import multiprocessing, subprocess, sys
+import numpy as np
+
+def work():
+    import onnxruntime as ort
+
+    session = ort.InferenceSession("affine.onnx")
+    (y,) = session.run(["y"], {"x": np.float32([[1, 2, 3]])})
+    return type(session).__module__.partition(".")[0], y.tolist()
+
+if __name__ == "__main__":
+    if sys.argv[1] == "subprocess":
+        subprocess.run([sys.executable, __file__, "here"], check=True)
+    elif sys.argv[1] == "here":
+        print(*work())
+    else:
+        with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+            print(*pool.apply(work))
+"""
+ON_TENON = "tenon [[22.5, -22.0]]\n"
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn", "forkserver", "subprocess"])
+def test_it_holds_in_child_processes(start, python, tmp_path):
+    (tmp_path / "worker.py").write_text(WORKER)
+    script = f"""
+        import runpy, sys
+        sys.argv = ["worker.py", "{start}"]
+        runpy.run_path("worker.py", run_name="__main__")
+    """
+    assert python(script).stdout == ON_TENON
+
+
+@pytest.mark.parametrize("program", [["worker.py"], ["-m", "worker"]])
+@pytest.mark.parametrize("start", ["here", "spawn"])
+def test_a_script_runs_unchanged(program, start, python, tmp_path):
+    (tmp_path / "worker.py").write_text(WORKER)
+    assert tenon_command(*program, start, cwd=tmp_path) == ON_TENON
+    plain = output_of(sys.executable, *program, start, cwd=tmp_path)
+    assert plain == ON_TENON.replace("tenon", "onnxruntime")
+
+
+def test_a_script_keeps_its_status_and_its_arguments(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import sys; print(sys.argv[1:], file=sys.stderr); sys.exit(7)"
+    )
+    assert tenon_command(tmp_path / "script.py", "--help", status=7) == "['--help']\n"
+    assert "no such file" in tenon_command(tmp_path / "absent.py", status=1)
+
+
+def test_a_child_that_needs_no_runtime_loads_none(python):
+    child = "import sys; assert not {'tenon', 'numpy'} & set(sys.modules)"
+    python(f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}], check=True)")
+
+
+def test_its_optimizer_writes_the_same_file(python, tmp_path):
+    body = "h = MatMul(x, w) p = Add(h, b) y = Relu(p)"
+    model = make_model(body, {"x": normal(2, 8)}, {"w": normal(8, 4), "b": normal(4)})
+    onnx.save(onnx.shape_inference.infer_shapes(model), tmp_path / "model.onnx")
+    script = """
+        import onnx, onnxruntime as ort
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = "optimized.onnx"
+        ort.InferenceSession("model.onnx", options)
+        print([node.op_type for node in onnx.load("optimized.onnx").graph.node])
+    """
+    assert python(script).stdout == python(script, first="").stdout == "['FusedGemm']\n"
 
 
 def test_its_quantizer_calibrates_on_tenon(python, tmp_path):

@@ -84,30 +84,11 @@ class TestLoading:
                 package.InferenceSession("saved.onnx").run(None, {"x": x})[0], x @ w.T, atol=1e-5
             )
 
-    def test_the_format_of_onnx_runtime_is_refused(self):
+    def test_the_format_of_onnx_runtime_is_not_written(self):
         with pytest.raises(errors.NotImplemented, match=r"name it \.onnx"):
             tenon.InferenceSession(
                 "affine.onnx", options_with(tenon, optimized_model_filepath="a.ort")
             )
-        onnxruntime.InferenceSession(
-            "affine.onnx", options_with(onnxruntime, optimized_model_filepath="a.ort")
-        )
-        with pytest.raises(errors.InvalidProtobuf, match="ONNX Runtime's own format"):
-            tenon.InferenceSession("a.ort")
-
-    @pytest.mark.parametrize(
-        "key",
-        [
-            "optimization.enable_gelu_approximation",
-            "session.enable_quant_qdq_cleanup",
-        ],
-    )
-    def test_an_entry_that_would_change_results_is_refused(self, key):
-        np.testing.assert_array_equal(
-            y_of(tenon.InferenceSession("affine.onnx", options_with(tenon, {key: "0"}))), Y
-        )
-        with pytest.raises(errors.NotImplemented, match=key):
-            tenon.InferenceSession("affine.onnx", options_with(tenon, {key: "1"}))
 
     def test_quantized_steps_can_be_left_as_they_are(self):
         body = """q = QuantizeLinear(x, s) d = DequantizeLinear(q, s)

@@ -136,6 +136,55 @@ def test_the_wheel_stands_in_for_onnxruntime(from_wheel, setting, tmp_path):
     assert output_of("./main", env={setting: str(value)}) == ""
 
 
+UNAWARE = """
+import multiprocessing, numpy as np, onnxruntime
+
+def work():
+    session = onnxruntime.InferenceSession("model.onnx")
+    return type(session).__module__.split(".")[0], session.run(None, {"x": np.load("x.npy")})[0].argmax()
+
+def main():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(*work(), *pool.apply(work))
+"""
+UNAWARE_PROJECT = """
+[project]
+name = "unaware"
+version = "1"
+dependencies = ["onnxruntime>=1.20"]
+scripts = {unaware = "unaware:main"}
+"""
+
+
+@pytest.fixture
+def unaware(tmp_path):
+    """A package with a console script, which knows nothing of Tenon."""
+    folder = tmp_path / "project"
+    folder.mkdir()
+    (folder / "unaware.py").write_text(UNAWARE)
+    (folder / "pyproject.toml").write_text(UNAWARE_PROJECT)
+    return folder
+
+
+def test_the_wheel_with_its_companion(wheel, dist, unaware, tmp_path):
+    programs = install(tmp_path / "environment", wheel, unaware)
+    assert output_of(programs / "unaware") == "onnxruntime 1 onnxruntime 1\n"
+    pip = [programs / "pip", "--quiet"]
+    output_of(*pip, "install", *dist.glob("companion/tenon_as_onnxruntime-*.whl"))
+    assert output_of(programs / "unaware") == "tenon 1 tenon 1\n"
+    output_of(*pip, "install", "--no-compile", "--force-reinstall", "--no-deps", "onnxruntime")
+    assert output_of(programs / "unaware") == "tenon 1 tenon 1\n"
+    switched_off = os.environ | {"TENON_REPLACE_ONNXRUNTIME": "0"}
+    assert output_of(programs / "unaware", env=switched_off) == "onnxruntime 1 onnxruntime 1\n"
+
+
+def test_the_wheel_in_an_image_without_onnxruntime(wheel, dist, unaware, tmp_path):
+    programs = install(tmp_path / "environment", wheel, *dist.glob("companion/*.whl"), unaware)
+    output_of(programs / "pip", "check")
+    assert not (package_of(programs).parent / "onnxruntime").exists()
+    assert output_of(programs / "unaware") == "tenon 1 tenon 1\n"
+
+
 def test_the_wheel_on_an_old_linux(wheel, from_wheel):
     if obstacle := old_linux.obstacle():
         pytest.skip(f"the wheel is for this Linux only, since {obstacle}")

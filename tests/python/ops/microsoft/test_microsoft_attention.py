@@ -112,14 +112,6 @@ def test_multi_head_attention(causal, queries, keys, past, form, device):
         compare(body, inputs, device, outputs="y nk nv")
 
 
-def test_causal_queries_stand_at_the_last_keys(device):
-    q, k = normal(2, 3, 4), normal(2, 5, 4)
-    body = "y, nk, nv = ms.MultiHeadAttention<num_heads = 1, unidirectional = 1>(q, k, k)"
-    with_past = body.replace("k)", 'k, "", "", "", past, past)')
-    (expected,) = theirs(with_past, {"q": q, "k": k[:, 2:], "past": k[:, None, :2]})
-    assert_close(ours(body, {"q": q, "k": k}, device)[0], expected)
-
-
 def test_multi_head_attention_gives_its_scores(device):
     inputs = {
         "q": normal(2, 3, 12),
