@@ -30,6 +30,8 @@ TYPES = {"float": "float32", "double": "float64", "string": "object"}
 #: Of the largest expected value. Others are compared exactly.
 TOLERANCES = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-3}
 ONLY_FATAL = 4
+NOT_RUN = "not run by ONNX Runtime"
+FAULTS = ("fails", "differs")
 
 
 def made_up(kind: str, declared: list[Any], size: int, generator: np.random.Generator) -> Any:
@@ -74,18 +76,14 @@ def their_session(model: Path, optimizes: bool = True) -> Any:
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def on_onnxruntime(model: Path) -> tuple[Feed, list[Any], bool]:
+def on_onnxruntime(model: Path, optimizes: bool = True) -> tuple[Feed, list[Any], bool]:
     """The inputs that it takes, its outputs, and whether those are random."""
-    session = their_session(model)
+    session = their_session(model, optimizes)
     for feed in feeds_for(model, session):
         outputs, error = outcome_of(session.run, None, feed)
         if not error:
             return feed, outputs, bool(difference(session.run(None, feed), outputs, False))
     raise RuntimeError("it takes none of the inputs")
-
-
-def as_written(model: Path, feed: Feed) -> list[Any]:
-    return list(their_session(model, optimizes=False).run(None, feed))
 
 
 def on_tenon(model: Path, feed: Feed) -> list[Any]:
@@ -152,20 +150,26 @@ def difference(found: Any, expected: Any, is_random: bool) -> str:
     )
 
 
-def judge(model: Path, theirs: Worker, ours: Worker) -> tuple[str, str]:
-    outcome, error = theirs.run(on_onnxruntime, model)
+def compare(model: Path, theirs: Worker, ours: Worker, optimizes: bool) -> tuple[str, str]:
+    outcome, error = theirs.run(on_onnxruntime, model, optimizes)
     if error:
-        return "not run by ONNX Runtime", ""
+        return NOT_RUN, ""
     feed, expected, is_random = outcome
     found, error = ours.run(on_tenon, model, feed)
-    detail = error or difference(found, expected, is_random)
-    if not detail:
-        return "agrees", ""
-    # Its optimiser may drop a Cast, or mend a Reshape that cannot work.
-    plain, plain_error = theirs.run(as_written, model, feed)
-    if bool(error) == bool(plain_error) and (error or not difference(found, plain, is_random)):
-        return "agrees with its optimiser off", detail
-    return "fails" if error else "differs", detail
+    if error:
+        return "fails", error
+    detail = difference(found, expected, is_random)
+    return "differs" if detail else "agrees", detail
+
+
+def judge(model: Path, theirs: Worker, ours: Worker) -> tuple[str, str]:
+    """The verdict, and what went wrong."""
+    first = compare(model, theirs, ours, optimizes=True)
+    if first[0] not in FAULTS:
+        return first
+    # Its optimiser may drop a Dropout that trains, or mend a Reshape that cannot work.
+    second = compare(model, theirs, ours, optimizes=False)
+    return ("agrees with its optimiser off", first[1]) if second[0] not in FAULTS else first
 
 
 def main() -> None:
@@ -184,8 +188,8 @@ def main() -> None:
                 counts[verdict] += 1
                 if detail:
                     print(f"{model} {verdict}: {detail}", flush=True)
-    faults = counts["differs"] + counts["fails"]
-    run = counts.total() - counts["not run by ONNX Runtime"]
+    faults = sum(counts[verdict] for verdict in FAULTS)
+    run = counts.total() - counts[NOT_RUN]
     print(", ".join(f"{verdict}: {count}" for verdict, count in sorted(counts.items())))
     print(f"{1 - faults / max(run, 1):.2%} of the {run} that ONNX Runtime runs agree")
     sys.exit(faults > 0)

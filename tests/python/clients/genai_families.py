@@ -6,7 +6,8 @@ from pathlib import Path
 
 from zoo.model_cache import cached
 
-VOCABULARY = 256
+#: The builder takes any layer of this width for the output layer.
+VOCABULARY = 320
 SIZES = {
     "vocab_size": VOCABULARY,
     "hidden_size": 128,
@@ -155,7 +156,8 @@ def checkpoint(family):
         if vision is not None:
             settings = {"text_config": settings} | ({"vision_config": vision} if vision else {})
         torch.manual_seed(0)
-        kind(kind.config_class(**settings)).save_pretrained(folder)
+        # With these digits, the files for CUDA quantise the same numbers.
+        kind(kind.config_class(**settings)).bfloat16().float().save_pretrained(folder)
         if family.startswith("GptOss"):
             add_fp4_experts(folder / "model.safetensors")
         words = tokenizers.models.WordLevel({f"w{n}": n for n in range(VOCABULARY)}, "w3")

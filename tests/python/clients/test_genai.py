@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from genai_families import FAMILIES, VOCABULARY, built
+from genai_families import FAMILIES, VOCABULARY, built, checkpoint
 
 import tenon
 from graphs import assert_close, load, normal
@@ -19,6 +19,8 @@ pytestmark = pytest.mark.models
 SCRIPT = Path(__file__).with_name("run_genai.py")
 #: With int8 activations, each runtime would round in its own way, and random models amplify that.
 EXACT = "accuracy_level=1"
+#: ONNX Runtime cannot run its experts on the CPU.
+WITH_GEGLU = "Gemma4ForConditionalGeneration"
 
 
 @pytest.fixture
@@ -41,9 +43,39 @@ def assert_same_tokens(generate, *arguments):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int4"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != WITH_GEGLU])
 def test_a_family(family, precision, generate):
     assert_same_tokens(generate, "generator", built(family, precision, "cpu", EXACT))
+
+
+def test_experts_with_geglu(generate):
+    import torch
+    import transformers
+
+    folder = built(WITH_GEGLU, "fp32", "cpu", EXACT)
+    assert len(generate("generator", folder)["tokens"]) == 28
+    # The builder's RoPE for this family is not Transformers', so only a first token can agree. It
+    # also writes the exact GELU for the tanh form.
+    model = getattr(transformers, WITH_GEGLU).from_pretrained(checkpoint(WITH_GEGLU))
+    expected = model(torch.tensor([[5]])).logits.detach().numpy()
+    assert_close(prompt_logits(folder, "cpu")[:, :1], expected, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("LlamaForCausalLM", ["matmulnbits_weights_prepacked=1"]),
+        ("LlamaForCausalLM", ["matmulnbits_weights_prepacked=2", "block_size=64"]),
+        ("Lfm2MoeForCausalLM", ["qmoe_weights_prepacked=1"]),
+        ("Lfm2MoeForCausalLM", ["qmoe_weights_prepacked=-1"]),
+        ("Lfm2MoeForCausalLM", ["qmoe_weights_prepacked=1", "moe_quant_type=int8"]),
+    ],
+)
+def test_weights_in_the_layout_of_cutlass(family, options, device):
+    name = options[0].partition("=")[0]
+    found = prompt_logits(built(family, "int4", "cuda", *options), device)
+    plain = built(family, "int4", "cuda", f"{name}=0", *options[1:])
+    assert_close(found, prompt_logits(plain, device), 2e-3)
 
 
 def prompt_logits(folder, device):
@@ -53,7 +85,7 @@ def prompt_logits(folder, device):
     feed = {}
     for each in session.get_inputs():
         sizes = {"batch_size": 1, "past_sequence_length": 0, "kv_cache_dim": decoder["head_size"]}
-        sizes |= {"sliding_past_sequence_length": 8}
+        sizes |= {axis: 8 for axis in each.shape if "sliding" in str(axis)}
         shape = [sizes.get(axis, length) if isinstance(axis, str) else axis for axis in each.shape]
         value = {
             "input_ids": 5 + 17 * np.arange(length),

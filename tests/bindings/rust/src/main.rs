@@ -8,7 +8,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let tokens: Vec<i64> = arguments.map(|token| token.parse()).collect::<Result<_, _>>()?;
     let count = tokens.len();
     let row = |values: Vec<i64>| Tensor::from_array(([1, count], values));
-    let mut session = Session::builder()?.commit_from_file(model)?;
+    let environment = ort::init().build()?;
+    let mut session = Session::builder(&environment)?.commit_from_file(model)?;
     let outputs = session.run(ort::inputs![
         "input_ids" => row(tokens)?,
         "attention_mask" => row(vec![1; count])?,
