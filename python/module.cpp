@@ -135,6 +135,7 @@ void bind_descriptions(nb::module_& module) {
       .def_ro("type", &ValueInfo::type)
       .def_ro("shape", &ValueInfo::shape)
       .def_ro("wrapping", &ValueInfo::wrapping)
+      .def_ro("is_sparse", &ValueInfo::is_sparse)
       .def("description", &ValueInfo::description);
 }
 

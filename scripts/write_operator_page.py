@@ -26,7 +26,6 @@ has the element types, the limits, and what Tenon does where the standard is sil
 
 #: Of ONNX Runtime's own. A test holds this to its lists.
 LEFT = {
-    "Its input is a sparse tensor": "SparseToDenseMatMul",
     "They hold what another provider has compiled": "EPContext Snpe",
     "Only TensorRT's plug-ins run them": "DisentangledAttention_TRT EfficientNMS_TRT MultilevelCropAndResize_TRT PyramidROIAlign_TRT",
     "ONNX Runtime has no kernel for them": "DequantizeBFP GRUUnit GivenTensorFill IsAllFinite MulInteger QuantizeBFP ReduceSumInteger TorchEmbedding",

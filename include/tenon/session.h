@@ -108,6 +108,8 @@ struct TENON_API ValueInfo {
   Wrapping wrapping{};
   /// Such as "IMAGE". Few files state one.
   std::string denotation{};
+  /// The file declares a sparse tensor. A run takes and gives it dense.
+  bool is_sparse = false;
 
   /// Type and shape, as in "int64[batch,128]" or "sequence of float32[3]".
   std::string description() const;

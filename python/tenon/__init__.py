@@ -7,11 +7,13 @@ from tenon.devices import (
     OrtAllocatorType,
     OrtArenaCfg,
     OrtDevice,
+    OrtDeviceMemoryType,
     OrtEpDevice,
     OrtExecutionProviderDevicePolicy,
     OrtHardwareDevice,
     OrtHardwareDeviceType,
     OrtMemoryInfo,
+    OrtMemoryInfoDeviceType,
     OrtMemType,
     create_and_register_allocator,
     create_and_register_allocator_v2,
@@ -46,6 +48,7 @@ from tenon.options import (
 from tenon.ort_value import OrtValue, copy_tensors
 from tenon.providers import get_all_providers, get_available_providers, get_device
 from tenon.session import InferenceSession
+from tenon.sparse import OrtSparseFormat, SparseTensor
 from tenon.tools import convert, inspect, profile, read_inputs, verify
 from tenon.value_vector import OrtValueVector
 
@@ -65,16 +68,20 @@ __all__ = [
     "OrtAllocatorType",
     "OrtArenaCfg",
     "OrtDevice",
+    "OrtDeviceMemoryType",
     "OrtEpDevice",
     "OrtExecutionProviderDevicePolicy",
     "OrtHardwareDevice",
     "OrtHardwareDeviceType",
     "OrtMemType",
     "OrtMemoryInfo",
+    "OrtMemoryInfoDeviceType",
+    "OrtSparseFormat",
     "OrtValue",
     "OrtValueVector",
     "RunOptions",
     "SessionOptions",
+    "SparseTensor",
     "StepCounts",
     "convert",
     "copy_tensors",

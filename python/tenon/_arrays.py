@@ -49,7 +49,8 @@ def as_input(name: str, value: object, declared: ElementType | None) -> tuple[Ar
         except (TypeError, ValueError, OverflowError) as error:
             raise errors.InvalidArgument(f'input "{name}" is not an array: {error}') from None
     if array.dtype.kind == "V" and declared is ElementType.string:
-        array = array.view(f"S{array.itemsize}")
+        # As bytes objects, which keep any zeros at their end.
+        array = array.astype(object)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     element = ElementType.string if array.dtype.kind in "SUT" else _ELEMENT_TYPES.get(array.dtype)

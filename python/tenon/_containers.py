@@ -31,7 +31,7 @@ def _as_map(info: ValueInfo, value: object) -> object:
     is_text = key_type.name == "string"
     for key in value:
         if not (isinstance(key, str | bytes) if is_text else hasattr(key, "__index__")):
-            raise errors.InvalidArgument(
+            raise errors.Misuse(
                 f'input "{info.name}" has the key {key!r}, but the model takes {info.description()}'
             )
     return {

@@ -28,7 +28,8 @@ class BackendRep(base.BackendRep):
 
         The result can be indexed by position or by name.
         """
-        if not isinstance(inputs, Mapping):
+        takes_map = [each.type[:4] for each in self.session.get_inputs()] == ["map("]
+        if not isinstance(inputs, Mapping) or (takes_map and self._required[0] not in inputs):
             values = inputs if isinstance(inputs, list | tuple) else [inputs]
             names = self._required + self._optional
             if len(values) > len(names):

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from tenon import errors
 from tenon.providers import CUDA, get_available_providers
@@ -36,6 +36,22 @@ class OrtHardwareDeviceType(enum.IntEnum):
     NPU = 2
 
 
+class OrtMemoryInfoDeviceType(enum.IntEnum):
+    """For `OrtMemoryInfo.create_v2`. Tenon has memory only on the first two."""
+
+    CPU = 0
+    GPU = 1
+    FPGA = 2
+    NPU = 3
+
+
+class OrtDeviceMemoryType(enum.IntEnum):
+    """The second is pinned memory, which is ordinary memory of the host here."""
+
+    DEFAULT = 0
+    HOST_ACCESSIBLE = 5
+
+
 class OrtExecutionProviderDevicePolicy(enum.IntEnum):
     """PREFER_GPU and MAX_PERFORMANCE take the GPU if it can be used. The others take the CPU."""
 
@@ -56,16 +72,46 @@ class OrtMemoryInfo:
     allocator_type: OrtAllocatorType
     device_id: int
     mem_type: OrtMemType
+    #: What its name stands for, if that is one of the caller's own.
+    _kind: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
-        if self.name not in ("Cpu", "Cuda", "CudaPinned"):
+        if (self._kind or self.name) not in ("Cpu", "Cuda", "CudaPinned"):
             raise errors.InvalidArgument(
                 f'Tenon has no memory {self.name!r}; it has "Cpu", "Cuda" and "CudaPinned"'
             )
 
+    @classmethod
+    def create_v2(
+        cls,
+        name: str,
+        device_type: OrtMemoryInfoDeviceType,
+        vendor_id: int,
+        device_id: int,
+        device_mem_type: OrtDeviceMemoryType,
+        alignment: int,
+        allocator_type: OrtAllocatorType,
+    ) -> "OrtMemoryInfo":
+        """Memory of the host or of NVIDIA's GPUs, under any name."""
+        kind = "Cpu" if device_type == OrtMemoryInfoDeviceType.CPU else "other"
+        if (device_type, vendor_id) == (OrtMemoryInfoDeviceType.GPU, _NVIDIA):
+            kind = "Cuda" if device_mem_type == OrtDeviceMemoryType.DEFAULT else "CudaPinned"
+        return cls(name, allocator_type, device_id, OrtMemType.DEFAULT, kind)
+
+    @property
+    def device_mem_type(self) -> OrtDeviceMemoryType:
+        """Whether it is pinned."""
+        is_pinned = (self._kind or self.name) == "CudaPinned"
+        return OrtDeviceMemoryType.HOST_ACCESSIBLE if is_pinned else OrtDeviceMemoryType.DEFAULT
+
+    @property
+    def device_vendor_id(self) -> int:
+        """NVIDIA's PCI number, or 0 for the host's ordinary memory."""
+        return 0 if (self._kind or self.name) == "Cpu" else _NVIDIA
+
     @property
     def _device_type(self) -> str:
-        return "cuda" if self.name == "Cuda" else "cpu"
+        return "cuda" if (self._kind or self.name) == "Cuda" else "cpu"
 
 
 def memory_on(device_type: str, device_id: int) -> OrtMemoryInfo:
@@ -98,6 +144,9 @@ class OrtDevice:
     def cuda() -> int:
         """The `device_type` of a GPU."""
         return OrtHardwareDeviceType.GPU.value
+
+    # ONNX Runtime has one number for every maker's GPU.
+    dml = webgpu = cuda
 
     @staticmethod
     def default_memory() -> int:
@@ -161,8 +210,15 @@ class OrtArenaCfg:
     """Tunes ONNX Runtime's arenas. It is accepted, and changes nothing."""
 
     def __init__(self, *settings: int | Mapping[str, int]) -> None:
-        """Takes ONNX Runtime's arguments, and ignores them."""
-        self._settings = settings
+        """Takes four sizes or a dict, as ONNX Runtime does, and keeps them as attributes."""
+        names = (
+            "max_mem",
+            "arena_extend_strategy",
+            "initial_chunk_size_bytes",
+            "max_dead_bytes_per_chunk",
+        )
+        is_dict = len(settings) == 1 and isinstance(settings[0], Mapping)
+        vars(self).update(cast(Any, settings[0]) if is_dict else zip(names, settings, strict=False))
 
 
 def create_and_register_allocator(memory: OrtMemoryInfo, arena: OrtArenaCfg | None, /) -> None:

@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 import tenon
-from tenon import _ort
+from tenon import _native, _ort
 from tenon.environment import defaults
 from tenon.options import SessionOptions
 
@@ -100,7 +100,8 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             names["OnnxRuntimeBackendRep"] = backend["BackendRep"]
             return
         names.update({name: getattr(tenon, name) for name in tenon.__all__})
-        names["SessionIOBinding"] = tenon.IOBinding
+        names["SessionIOBinding"] = _native.SessionIOBinding
+        names["check_and_normalize_provider_args"] = _native.check_and_normalize_provider_args
         names["__version__"] = names["version"] = tenon.get_version_string()
         if module.__name__ == _PACKAGE:
             names.update(package_name=_PACKAGE, cuda_version="")

@@ -9,6 +9,10 @@ class InvalidArgument(Error, ValueError):
     """An input or an option is wrong."""
 
 
+class Misuse(InvalidArgument, RuntimeError):
+    """An `InvalidArgument` for which ONNX Runtime raises Python's `RuntimeError`."""
+
+
 class NoSuchFile(Error):
     """A model or its external data cannot be opened."""
 

@@ -17,7 +17,7 @@ class NodeArg:
 
 def describe(info: _core.ValueInfo) -> NodeArg:
     wrapping = info.wrapping
-    text = tensor_type_name(info.type)
+    text = "sparse_" * info.is_sparse + tensor_type_name(info.type)
     if wrapping.container in (Container.map, Container.sequence_of_maps):
         text = f"map({wrapping.key_type.name},{text})"
     if wrapping.container in (Container.sequence, Container.sequence_of_maps):

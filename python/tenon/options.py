@@ -210,7 +210,7 @@ class SessionOptions:
     def get_session_config_entry(self, key: str) -> str:
         """It is an error if the key was not added."""
         if key not in self._config_entries:
-            raise errors.InvalidArgument(f"the session options have no entry {key!r}")
+            raise errors.Misuse(f"SessionOptions does not have configuration with key: {key}")
         return self._config_entries[key]
 
 

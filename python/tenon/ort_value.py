@@ -9,13 +9,16 @@ from numpy.typing import DTypeLike
 
 from tenon import _core, _dlpack, errors
 from tenon._arrays import Array, dtype_of, element_type_of
-from tenon.devices import OrtMemoryInfo
+from tenon.devices import OrtDevice, OrtMemoryInfo
 from tenon.node_arg import describe, tensor_type_name
+from tenon.sparse import SparseTensor
 
 _HOST = _core.Location(_core.DeviceKind.cpu, 0)
 
 
-def location_of(device_type: str, device_id: int) -> _core.Location:
+def location_of(device_type: str | OrtDevice, device_id: int) -> _core.Location:
+    if isinstance(device_type, OrtDevice):
+        device_type, device_id = device_type._name, device_type.device_id()
     if device_type not in ("cpu", "cuda"):
         raise errors.InvalidArgument(f'device_type is {device_type!r}; it must be "cpu" or "cuda"')
     return _core.Location(_core.DeviceKind[device_type], device_id)
@@ -48,7 +51,12 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_numpy(
-        cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+        cls,
+        numpy_obj: Array,
+        /,
+        device_type: str | OrtDevice = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
     ) -> "OrtValue":
         """On the CPU it shares a contiguous array's memory."""
         array = np.asarray(numpy_obj)
@@ -57,7 +65,7 @@ class OrtValue:
         shared = cls(
             _core.DeviceTensor.borrow(element, array.shape, array.ctypes.data, _HOST), array
         )
-        if device_type == "cpu":
+        if location_of(device_type, device_id).device is _core.DeviceKind.cpu:
             return shared
         value = cls.ortvalue_from_shape_and_type(array.shape, array.dtype, device_type, device_id)
         value.update_inplace(shared)
@@ -78,7 +86,7 @@ class OrtValue:
         cls,
         shape: Sequence[int],
         element_type: DTypeLike | int,
-        device_type: str = "cpu",
+        device_type: str | OrtDevice = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
         memory_info: OrtMemoryInfo | None = None,
@@ -88,6 +96,22 @@ class OrtValue:
             device_type, device_id = memory_info._device_type, memory_info.device_id
         location = location_of(device_type, device_id)
         return cls(_core.DeviceTensor(element_type_from(element_type), shape, location))
+
+    @staticmethod
+    def ort_value_from_sparse_tensor(sparse_tensor: SparseTensor) -> "OrtValue":
+        """For an input that the model declares as sparse."""
+        element = element_type_of(sparse_tensor.values().dtype)
+        return _HostValue(sparse_tensor, sparse_tensor.data_type(), element)
+
+    def as_sparse_tensor(self) -> SparseTensor:
+        """It is an error unless `is_sparse_tensor`."""
+        raise errors.Misuse(f"the value is {self.data_type()}, not a sparse tensor")
+
+    def _get_c_value(self) -> "OrtValue":
+        """ONNX Runtime wraps a native object, and some packages ask for that."""
+        return self
+
+    _ortvalue = property(_get_c_value)
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> "OrtValue":
@@ -107,6 +131,10 @@ class OrtValue:
     ) -> Any:
         request = _dlpack.Request(stream, max_version, dl_device, copy)
         return _dlpack.produce(self._tensor, self, self._is_writable(), request)
+
+    def to_dlpack(self) -> Any:
+        """A DLPack capsule that shares the memory."""
+        return self.__dlpack__()
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _dlpack.device_of(self._tensor.location())
@@ -194,7 +222,7 @@ class OrtValue:
         return True
 
     def is_sparse_tensor(self) -> bool:
-        """Always false."""
+        """Whether it holds a `SparseTensor`."""
         return False
 
     def is_tensor_sequence(self) -> bool:
@@ -203,7 +231,7 @@ class OrtValue:
 
 
 class _HostValue(OrtValue):
-    """Strings, a sequence, a map or an empty optional. Only a run makes one, for another run."""
+    """Strings, a sparse tensor, a sequence, a map or an empty optional."""
 
     _is_bindable = False
 
@@ -245,12 +273,18 @@ class _HostValue(OrtValue):
     def is_tensor(self) -> bool:
         return isinstance(self._content, np.ndarray)
 
+    def is_sparse_tensor(self) -> bool:
+        return isinstance(self._content, SparseTensor)
+
+    def as_sparse_tensor(self) -> SparseTensor:
+        return self._content if self.is_sparse_tensor() else super().as_sparse_tensor()
+
     def is_tensor_sequence(self) -> bool:
         return self._type_name.startswith("seq(tensor")
 
 
 def value_at(
-    device_type: str,
+    device_type: str | OrtDevice,
     device_id: int,
     element_type: DTypeLike | int,
     shape: Sequence[int],

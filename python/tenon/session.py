@@ -1,5 +1,6 @@
 """A loaded model."""
 
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from tenon import _background, _core, errors
 from tenon._arrays import as_input, as_output
 from tenon._containers import as_container
 from tenon._custom import raise_with_cause
+from tenon._native import NativeSession
 from tenon._settings import settings_for
 from tenon.devices import OrtDevice, OrtEpDevice, OrtMemoryInfo, device_of, memory_on
 from tenon.environment import defaults, is_quiet, warn
@@ -26,11 +28,19 @@ from tenon.providers import (
     options_in_effect,
     pair_with_options,
 )
+from tenon.sparse import SparseTensor
 from tenon.value_vector import OrtValueVector
 
 #: What loading makes, and a pickle leaves out.
 _LOADED = ("_session", "_trace", "_containers", "_placement")
 _SAVE_FORMAT = "session.save_model_format"
+_OPTIONS_IN_A_MODEL = {
+    "intra_op_num_threads",
+    "inter_op_num_threads",
+    "execution_mode",
+    "graph_optimization_level",
+    "enable_profiling",
+}
 
 
 class InferenceSession:
@@ -77,6 +87,23 @@ class InferenceSession:
         wishes = pair_with_options(providers or [], provider_options)
         self._disabled_optimizers = set(kwargs.get("disabled_optimizers") or ())
         self._load(self._model_path, device, wishes or self._sess_options._provider_wishes())
+        if os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1":
+            self._take_options_from_model()
+
+    def _take_options_from_model(self) -> None:
+        config = json.loads(self.get_modelmeta().custom_metadata_map.get("ort_config", "{}"))
+        if given := config.get("session_options"):
+            self._sess_options = self._sess_options._snapshot()
+            for name in given.keys() & _OPTIONS_IN_A_MODEL:
+                setattr(
+                    self._sess_options, name, type(getattr(self._sess_options, name))(given[name])
+                )
+            self._sess_options_initial = self._sess_options._snapshot()
+            self._load_again(*self._wishes)
+
+    @property
+    def _sess(self) -> NativeSession:
+        return NativeSession(self)
 
     def _load(self, path: str | None, device: str | None, wishes: Providers) -> None:
         options = self._sess_options_initial
@@ -104,6 +131,7 @@ class InferenceSession:
         inputs = session.inputs() + session.optional_inputs()
         self._input_types = {info.name: info.type for info in inputs}
         self._containers = {info.name: info for info in inputs if not info.wrapping.is_plain()}
+        self._sparse_outputs = {info.name for info in session.outputs() if info.is_sparse}
         self._output_names = [info.name for info in session.outputs()]
         self._output_types = {info.name: info.type for info in session.outputs()}
 
@@ -128,7 +156,11 @@ class InferenceSession:
         provider_options: Sequence[ProviderOptions] | None = None,
     ) -> None:
         """Loads the model again, for other providers. If that fails, the session is as it was."""
-        self._load_again(None, pair_with_options(providers or [], provider_options))
+        wishes = pair_with_options(providers or [], provider_options)
+        for name, _ in wishes:
+            if not name.endswith("ExecutionProvider"):
+                raise errors.Misuse(f"Unknown Provider Type: {name}")
+        self._load_again(None, wishes)
 
     def run(
         self,
@@ -146,13 +178,30 @@ class InferenceSession:
             input_feed = run_options._adapted(input_feed)
         try:
             results = self._session.run_arrays(output_names, input_feed, stop, self._trace)
-            return (
-                self._convert_and_run(output_names, input_feed, stop)
-                if results is None
-                else results
-            )
+            if results is None:
+                results = self._convert_and_run(output_names, input_feed, stop)
         except errors.Fail as failure:
             raise_with_cause(failure)
+        except errors.InvalidArgument as error:
+            self._note_missing_inputs(error, input_feed)
+            raise
+        if self._sparse_outputs:
+            return [
+                SparseTensor._from_dense(result) if name in self._sparse_outputs else result
+                for name, result in zip(self._named(output_names), results, strict=True)
+            ]
+        return results
+
+    def _note_missing_inputs(self, error: errors.InvalidArgument, feed: Mapping[str, Any]) -> None:
+        """In the words that programs for ONNX Runtime look for."""
+        if " is missing" in str(error):
+            required = [
+                each.name for each in self._session.inputs() if not each.wrapping.is_optional
+            ]
+            missing = [name for name in required if name not in feed]
+            error.args = (
+                f"{error}\nRequired inputs ({missing}) are missing from input feed ({list(feed)}).",
+            )
 
     def _convert_and_run(
         self,
@@ -168,6 +217,7 @@ class InferenceSession:
         types: list[_core.ElementType | None] = []
         for name, given in input_feed.items():
             value = given._on_host() if isinstance(given, OrtValue) else given
+            value = value._dense() if isinstance(value, SparseTensor) else value
             if name in self._containers:
                 values.append(as_container(self._containers[name], value))
                 types.append(None)
@@ -378,4 +428,8 @@ def _stop_flag_of(run_options: RunOptions) -> _core.StopFlag:
 
 
 def _is_bindable(info: _core.ValueInfo) -> bool:
-    return info.wrapping.is_plain() and info.type is not _core.ElementType.string
+    return (
+        info.wrapping.is_plain()
+        and not info.is_sparse
+        and info.type is not _core.ElementType.string
+    )

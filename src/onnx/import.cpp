@@ -240,18 +240,26 @@ Model import_model(std::string_view bytes, const TensorReader& reader,
         bytes, [&] { model = ModelImporter(bytes, reader, options, fed, opens_scalars).import(); });
     return model;
   };
+  const auto opened = [&]() -> std::optional<Model> {
+    try {
+      return scalars == Scalars::as_declared ? std::nullopt : std::optional(import(true));
+    } catch (const Error&) {
+      // Some node needs a true scalar, or the fault is another.
+      return std::nullopt;
+    }
+  };
   try {
     Model model = import(false);
-    if (scalars == Scalars::as_declared || !may_open_scalars(model)) {
-      return model;
-    }
+    std::optional<Model> open = may_open_scalars(model) ? opened() : std::nullopt;
+    return open ? std::move(*open) : std::move(model);
   } catch (const Error& error) {
-    // The fault may be that an input is no scalar. Any other will come again.
-    if (scalars == Scalars::as_declared || error.code() != ErrorCode::invalid_graph) {
-      throw;
+    // The fault may be that an input is no scalar.
+    if (std::optional<Model> open =
+            error.code() == ErrorCode::invalid_graph ? opened() : std::nullopt) {
+      return std::move(*open);
     }
+    throw;
   }
-  return import(true);
 }
 
 }  // namespace

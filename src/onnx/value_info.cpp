@@ -64,14 +64,15 @@ ValueInfo read_type(std::string_view bytes) {
   ValueInfo info;
   info.denotation = find_bytes(bytes, value_field::type_denotation);
   info.wrapping = unwrap(bytes);
-  if (has_field(bytes, value_field::sparse_tensor_type) ||
-      has_field(bytes, value_field::opaque_type)) {
-    fail(ErrorCode::not_implemented, "values of sparse and opaque types are not supported");
+  info.is_sparse = has_field(bytes, value_field::sparse_tensor_type);
+  if (has_field(bytes, value_field::opaque_type)) {
+    fail(ErrorCode::not_implemented, "values of opaque types are not supported");
   }
   if (!unwrap(bytes).is_plain()) {
     fail(ErrorCode::not_implemented, "containers that are nested in this way are not supported");
   }
-  const std::string_view tensor = find_bytes(bytes, value_field::tensor_type);
+  const std::string_view tensor = find_bytes(
+      bytes, info.is_sparse ? value_field::sparse_tensor_type : value_field::tensor_type);
   if (const int64_t number = find_number<int64_t>(tensor, value_field::elem_type); number != 0) {
     info.type = element_type_from_onnx(number);
   }

@@ -44,7 +44,7 @@ Fusion fusion_of(const Inference& inference) {
 void import_experts(Import& node) {
   if (node.attributes.flag("use_sparse_mixer")) {
     node.remark(
-        "the sparse mixer is used, as on ONNX Runtime's CUDA provider; its CPU provider ignores "
+        "the sparse mixer is used, as by ONNX Runtime on a GPU; its CPU provider ignores "
         "it");
   }
   const Dims shape = node.inputs[tokens]->fact.shape.value_or(Dims());

@@ -50,7 +50,7 @@ struct Layer {
 };
 
 /// With the attribute left out, each provider of ONNX Runtime assumes its own layout. Its tools
-/// declare the weights transposed for CUDA, which takes only halves, and not for any other.
+/// declare the weights transposed for NVIDIA's GPUs, which take only halves, and for no other.
 bool is_for_cutlass(const Import& node) {
   const int64_t stated = node.attributes.integer("weights_prepacked", -1);
   if (stated >= 0 || !is_half(node.inputs[0]->fact.type)) {

@@ -211,8 +211,12 @@ ElementType stated_type(const Inference& inference) {
 }
 
 void import_dynamic_quantize(Import& node) {
-  const auto [quants, scale, zero_point] = quantize_dynamically(node.builder, node.inputs[0]);
-  node.results = {quants, scale, zero_point};
+  // ONNX Runtime's quantiser leaves a float16 model's activations as they are.
+  Value* x = node.inputs[0];
+  const auto [quants, scale, zero_point] = quantize_dynamically(
+      node.builder,
+      x->fact.type == ElementType::float16 ? node.builder.cast(x, ElementType::float32) : x);
+  node.results = {quants, node.builder.cast(scale, x->fact.type), zero_point};
   node.results.resize(node.output_count);
 }
 

@@ -98,6 +98,12 @@ def test_names_that_other_packages_import(python):
         session = ort.InferenceSession("affine.onnx")
         session.run_with_ortvaluevector(ort.RunOptions(), ["x"], feeds, ["y"], fetches, [host])
         assert fetches[0].numpy().tolist() == [[22.5, -22]]
+
+        binding = ort.capi._pybind_state.SessionIOBinding(session._sess)
+        binding.bind_input("x", host, np.float32, [1, 3], feeds[0]._get_c_value().data_ptr())
+        binding.bind_output("y", host)
+        session._sess.run_with_iobinding(binding, None)
+        assert binding.get_outputs()[0].numpy().tolist() == [[22.5, -22]]
     """)
 
 

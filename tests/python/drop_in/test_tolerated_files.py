@@ -231,9 +231,7 @@ def test_each_operator_of_onnxruntime_runs_or_is_listed_as_left():
     known -= {(each.domain, each.name) for each in _core.supported_operators()}
     missing = {name for domain, name in known if domain != "com.ms.internal.nhwc"}
     assert missing == set(" ".join(LEFT.values()).split())
-    assert missing & {each.op_name for each in native.get_all_opkernel_def()} == {
-        "SparseToDenseMatMul"
-    }
+    assert not missing & {each.op_name for each in native.get_all_opkernel_def()}
 
 
 def test_its_own_sample_has_too_many_coefficients():
@@ -243,6 +241,13 @@ def test_its_own_sample_has_too_many_coefficients():
     expected = onnxruntime.InferenceSession(path).run(None, feed)
     assert labels.tolist() == expected[0].tolist()
     assert chances == [pytest.approx(row, rel=1e-4) for row in expected[1]]
+
+
+def test_dynamic_quantization_of_halves(device):
+    feed = {"x": np.float16([-1, 0, 0.5, 254])}
+    model = make_model("y, s, z = DynamicQuantizeLinear(x)", feed, outputs="y s")
+    quants, scale = load(model, device).run(None, feed)
+    assert (quants.tolist(), scale.dtype, scale) == ([0, 1, 1, 255], np.float16, 1)
 
 
 def test_a_norm_of_halves_by_floats(device):

@@ -212,8 +212,7 @@ def test_names_that_are_defined_twice():
     initializers.append(initializers[0])
     assert load(model).run(None, {})[0] == -1
     initializers[1].raw_data = bytes(4)
-    with pytest.raises(errors.InvalidGraph, match='the initialiser "w" is defined twice'):
-        load(model)
+    assert load(model).run(None, {})[0] == 0
     node.attribute[1].f = 1
     with pytest.raises(errors.InvalidGraph, match='"y": the attribute "alpha" is defined twice'):
         load(model)

@@ -9,6 +9,7 @@ import pytest
 
 import tenon
 from graphs import assert_close, floats, ints, make_model, normal
+from microsoft_graphs import model_of
 
 from .both_packages import errors_of, options_with
 
@@ -139,3 +140,44 @@ def test_strings_as_raw_bytes(ort):
         "oak",
         "elm",
     ]
+
+
+@pytest.mark.parametrize("form", ["coordinates", "rows"])
+def test_a_sparse_input(form, ort):
+    feed = {"a": normal(2, 3), "b": normal(3, 4)}
+    model = model_of("y = ms.SparseToDenseMatMul<alpha = 2.0>(a, b)", feed)
+    model.graph.input[0].CopyFrom(onnx.helper.make_sparse_tensor_value_info("a", 1, [2, 3]))
+    session = ort.InferenceSession(model.SerializeToString())
+    assert session.get_inputs()[0].type == "sparse_tensor(float)"
+    values, host = floats([5, 7]), ort.OrtDevice.make("cpu", 0)
+    if form == "rows":
+        sparse = ort.SparseTensor.sparse_csr_from_numpy(
+            [2, 3], values, ints([2, 0]), ints([0, 1, 2]), host
+        )
+    else:
+        indices = ints([[0, 2], [1, 0]])
+        sparse = ort.SparseTensor.sparse_coo_from_numpy([2, 3], values, indices, host)
+    given = {
+        "a": ort.OrtValue.ort_value_from_sparse_tensor(sparse),
+        "b": ort.OrtValue.ortvalue_from_numpy(feed["b"]),
+    }
+    (y,) = session.run_with_ort_values(["y"], given)
+    assert_close(y.numpy(), 2 * floats([[0, 0, 5], [7, 0, 0]]) @ feed["b"])
+
+
+@pytest.mark.parametrize("indices", [[6, 0], [-1, 0], [0], [[0, 3], [0, 0]]])
+def test_sparse_indices_that_do_not_fit(indices):
+    sparse = tenon.SparseTensor.sparse_coo_from_numpy([2, 3], floats([5, 7]), ints(indices), None)
+    with pytest.raises(tenon.errors.InvalidArgument, match="do not fit"):
+        tenon.InferenceSession("affine.onnx").run(None, {"x": sparse})
+
+
+def test_options_that_a_model_carries(ort, monkeypatch):
+    model = onnx.load("affine.onnx")
+    onnx.helper.set_model_props(
+        model, {"ort_config": '{"session_options": {"intra_op_num_threads": 3}}'}
+    )
+    for switch, threads in [("0", 0), ("1", 3)]:
+        monkeypatch.setenv("ORT_LOAD_CONFIG_FROM_MODEL", switch)
+        session = ort.InferenceSession(model.SerializeToString())
+        assert session.get_session_options().intra_op_num_threads == threads

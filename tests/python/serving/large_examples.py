@@ -17,6 +17,7 @@ import tenon
 from graphs import floats, ints, load, normal
 from microsoft_graphs import int32, model_of
 from retyping import Example, tensor_type_in
+from search_graphs import TOKENS, beam_settings, decoder_only, search_model, whisper
 from type_recipes import (
     example,
     examples_from_node_cases,
@@ -112,6 +113,56 @@ def _microsoft(body, **feed):
     return Example(model_of(body, feed), feed)
 
 
+def _with_constants(body, constants, **feed):
+    return Example(model_of(body, feed, constants), feed)
+
+
+def _language_examples():
+    filters = {"w": normal(5, 1, 4)}
+    yield _with_constants("y, s = ms.CausalConvWithState(x, w)", filters, x=normal(2, 5, 3))
+    body = 'y, s = ms.VarlenCausalConvWithState(x, w, o, "", p)'
+    yield _microsoft(body, x=normal(3, 5), w=normal(5, 1, 4), o=int32([0, 3]), p=normal(1, 5, 3))
+    heads, gate = normal(3, 2, 8) / 4, -abs(normal(3, 2))
+    body = 'y, s = ms.GatedDeltaNet(q, k, v, "", g, b, p)'
+    yield _microsoft(body, q=heads, k=heads, v=heads, g=gate, b=-gate, p=normal(1, 2, 8, 8))
+    yield _microsoft("y = ms.BranchwiseRMSNorm(x)", x=normal(3, 4, 8))
+    yield _microsoft("y = ms.HyperConnectionPreMix(x, m)", x=normal(3, 4, 8), m=normal(3, 4))
+    body = "y = ms.HyperConnectionPostMix(x, b, m)"
+    yield _microsoft(body, x=normal(3, 4, 8), b=normal(3, 8), m=normal(3, 4))
+    tokens, pages = normal(3, 16), normal(5, 4, 1, 16)
+    body = "y, a, b = ms.PagedAttention<num_heads = 1, kv_num_heads = 1>(q, q, q, k, k, o, p, t)"
+    layout = {"o": int32([0, 3]), "p": int32([0]), "t": int32([[1, 0]])}
+    yield _with_constants(body, layout, q=tokens, k=pages)
+    node = "ms.VarlenNGramHashMapping<max_ngram_size = 2, n_head_per_ngram = 1, pad_id = 0>"
+    whole = "n = Shape(x) z = Constant<value_ints = [0]>() ends = Concat<axis = 0>(z, n)"
+    yield _with_constants(
+        f"{whole} o = Cast<to = 6>(ends) y, s = {node}(x, m, v, o)",
+        {"m": ints([3, 5]), "v": ints([11])},
+        x=ints([1, 2, 3]),
+    )
+    body = "y = ms.NGramRepeatBlock<ngram_size = 2>(i, s)"
+    yield _microsoft(body, i=ints([[1, 2, 1], [0, 3, 3]]), s=normal(2, 5))
+    body = "y, n = ms.BifurcationDetector(s, c, p)"
+    yield _microsoft(body, s=ints([1, 5, 3, 4]), c=ints([2, 5, 3]), p=ints([0]))
+    yield Example(*whisper())
+    for operator, count in [("BeamSearch", 7), ("GreedySearch", 3), ("Sampling", 3)]:
+        settings = dict(list(beam_settings(2).items())[:count])
+        yield Example(*search_model(operator, settings, "y", decoder=decoder_only(), **TOKENS))
+
+
+def _other_microsoft_examples():
+    yield _microsoft("y = ms.Inverse(x)", x=normal(2, 3, 3))
+    yield _microsoft("y = ms.MurmurHash3(x)", x=int32([1, 2, 3]))
+    yield _microsoft("y = ms.UnfoldTensor<size = 2>(x)", x=normal(2, 5))
+    yield _microsoft("y = ms.DynamicTimeWarping(x)", x=normal(3, 5))
+    boxes = {"b": floats([[0.1, 0.2, 0.9, 0.7]]), "i": int32([0]), "n": int32([3, 4])}
+    yield _microsoft("y = ms.CropAndResize(x, b, i, n)", x=normal(1, 2, 5, 6), **boxes)
+    shapes = {"w": (16, 9), "r": (16, 4), "q": (4, 5), "k": (6, 5), "v": (5,)}
+    weights = {name: normal(1, *shape) for name, shape in shapes.items()}
+    body = 'y = ms.AttnLSTM<hidden_size = 4>(x, w, r, "", "", "", "", "", q, k, v, m)'
+    yield _with_constants(body, weights, x=normal(3, 2, 3), m=normal(2, 7, 6))
+
+
 def _own_examples():
     """For the operators of com.microsoft that are no compositions, and for other modes."""
     q, kv = normal(1, 3, 32), normal(1, 3, 16)
@@ -166,12 +217,14 @@ def _own_examples():
 
 @cache
 def _examples():
-    found = list(_own_examples()) + examples_to_retype()
+    found = [*_own_examples(), *_language_examples(), *_other_microsoft_examples()]
+    found += examples_to_retype()
     found += [given for given, _ in examples_with_results()]
     found += examples_from_node_cases()
     groups = defaultdict(list)
     for given in found:
-        groups[given.model.graph.node[0].op_type].append(given)
+        nodes = given.model.graph.node
+        groups[nodes[-1 if nodes[-1].domain == "com.microsoft" else 0].op_type].append(given)
     return groups
 
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/numeric/elements.h"
+#include "base/threads/interruption.h"
 #include "ops/microsoft/search/rules.h"
 #include "primitives/host_kernels.h"
 
@@ -174,6 +175,7 @@ class BeamSearch {
 
   /// Of twice as many candidates as beams, at most half can be the end of their sequence.
   void choose(int64_t prompt, std::span<const float> scores) {
+    Interruption::check();
     const Attributes& attributes = computation_.attributes();
     Finished& own = finished_[prompt];
     const size_t end = (prompt + 1) * beams_;

@@ -4,6 +4,7 @@
 
 #include "base/numeric/elements.h"
 #include "base/text/text.h"
+#include "base/threads/interruption.h"
 #include "ops/framework/expectations.h"
 #include "ops/framework/pieces.h"
 
@@ -42,6 +43,7 @@ Tensor take_rows(const Tensor& tensor, int64_t axis, const Integers& rows) {
   const int64_t inner = element_count(std::span(shape).subspan(axis + 1));
   Tensor result(tensor.type(), shape);
   for (int64_t index = 0; index * inner < result.size(); ++index) {
+    Interruption::check();
     const int64_t source = index / std::ssize(rows) * count + rows[index % rows.size()];
     copy_elements(tensor, source * inner, result, index * inner, inner);
   }
@@ -64,6 +66,7 @@ std::vector<Tokens> rows_of(const Tensor& matrix) {
   const std::span<const std::int32_t> values = matrix.values<std::int32_t>();
   std::vector<Tokens> rows;
   for (auto start = values.begin(); start != values.end(); start += matrix.shape()[1]) {
+    Interruption::check();
     rows.emplace_back(start, start + matrix.shape()[1]);
   }
   return rows;
@@ -73,6 +76,7 @@ std::vector<Tokens> rows_of(const Tensor& matrix) {
 Tensor matrix_of(const std::vector<Tokens>& rows, int64_t first = 0) {
   Tokens all;
   for (const Tokens& row : rows) {
+    Interruption::check();
     all.insert(all.end(), row.begin() + first, row.end());
   }
   return Tensor::from({std::ssize(rows), std::ssize(rows[0]) - first}, all);
@@ -82,6 +86,7 @@ template <typename Row>
 void reorder(std::vector<Row>& rows, const Integers& parents) {
   std::vector<Row> chosen;
   for (size_t row = 0; !rows.empty() && row < parents.size(); ++row) {
+    Interruption::check();
     chosen.push_back(rows[parents[row]]);
   }
   rows = std::move(chosen);
@@ -121,6 +126,17 @@ Tensor last_logits(const Tensor& logits, int64_t rows, int64_t limit) {
              : make_tensor(ElementType::float32, last.shape(), counted_elements_of<double>(last));
 }
 
+/// Each row has a few lists, which grow by doubling and are copied when the beams are reordered.
+int64_t bytes_of_lists(const Prompt& prompt) {
+  constexpr int64_t for_each_row = 512;
+  constexpr int64_t for_each_token = 48;
+  const int64_t length = prompt.input.type() == ElementType::int32
+                             ? std::max(prompt.max_length, prompt.input.shape()[1])
+                             : prompt.max_length;
+  return checked_multiply(checked_multiply(prompt.input.shape()[0], prompt.beams),
+                          for_each_row + length * for_each_token);
+}
+
 }  // namespace
 
 void attach_model(Import& node, size_t input_count) {
@@ -150,7 +166,10 @@ void attach_model(Import& node, size_t input_count) {
 }
 
 Decoder::Decoder(const Computation& computation, const Prompt& prompt)
-    : computation_(computation), beams_(prompt.beams), max_length_(prompt.max_length) {
+    : computation_(computation),
+      lists_(bytes_of_lists(prompt)),
+      beams_(prompt.beams),
+      max_length_(prompt.max_length) {
   if (has_encoder(computation.attributes())) {
     start_with_encoder(prompt);
   } else {
@@ -188,6 +207,7 @@ void Decoder::start_decoder_only(const Prompt& prompt) {
   const auto pad = computation_.attributes().required<int64_t>("pad_token_id");
   sequences_ = rows_of(prompt.input);
   for (const Tokens& sequence : sequences_) {
+    Interruption::check();
     Tokens& mask = masks_.emplace_back();
     Tokens& positions = positions_.emplace_back();
     std::int32_t& next = next_positions_.emplace_back();
@@ -337,6 +357,7 @@ void Decoder::append(const Tokens& tokens, const Integers& parents) {
     }
   }
   for (size_t row = 0; row < tokens.size(); ++row) {
+    Interruption::check();
     sequences_[row].push_back(tokens[row]);
     if (!masks_.empty()) {
       masks_[row].push_back(1);

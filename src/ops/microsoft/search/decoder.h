@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "base/memory/memory_budget.h"
 #include "ops/framework/subgraph.h"
 
 namespace tenon::search {
@@ -46,6 +47,8 @@ class Decoder {
   void take_self_pasts(std::span<const Datum> presents);
 
   const Computation& computation_;
+  /// For the lists of tokens, here and in the search.
+  Reservation lists_;
   int64_t beams_;
   int64_t max_length_;
   std::vector<Tokens> sequences_;

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/numeric/elements.h"
+#include "base/threads/interruption.h"
 
 namespace tenon::search {
 namespace {
@@ -137,6 +138,7 @@ Rules::Rules(const Computation& computation, Inputs inputs)
 
 void Rules::apply(std::span<float> scores, const Tokens& sequence, int64_t prompt,
                   bool is_first) const {
+  Interruption::check();
   for (const int64_t token : std::set(sequence.begin(), sequence.end())) {
     if (token >= 0 && token < std::ssize(scores)) {
       float& score = scores[token];

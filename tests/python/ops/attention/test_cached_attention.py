@@ -254,6 +254,6 @@ def test_bad_inputs(device, change, message):
 
 
 @pytest.mark.parametrize("attribute", [{"k_quant_type": "PER_TENSOR"}, {"sliding_window_cache": 1}])
-def test_stated_limits(attribute):
-    with pytest.raises(tenon.errors.NotImplemented, match="not supported"):
+def test_half_of_a_cache_option_is_refused(attribute):
+    with pytest.raises(tenon.errors.InvalidGraph, match=r"both be quantised|needs a local_window"):
         load(Case(1, [5], attributes=attribute).model())

@@ -95,7 +95,9 @@ def test_every_tie_is_exact(nearest_mode, rounded):
             by_size = run(f'{resize}(x, "", "", s)', x, {"s": ints([count])})
             by_scale = run(f'{resize}(x, "", s)', x, {"s": floats([count / size])})
             np.testing.assert_array_equal(by_size, expected)
-            np.testing.assert_array_equal(by_scale, expected)
+            # The size is rounded down from the product in float32, which may fall just short.
+            kept = int(np.float32(size) * np.float32(count / size))
+            np.testing.assert_array_equal(by_scale, expected[:kept])
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32, np.float16, np.float64])

@@ -1,50 +1,21 @@
 """BeamSearch and its kin, around tiny language models, against ONNX Runtime."""
 
 import numpy as np
-import onnx.parser
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
 
-from graphs import assert_close, floats, load, make_model, normal
+from graphs import assert_close, floats, load, normal
 from microsoft_graphs import int32
-
-VOCABULARY = 12
-TOKENS = {"eos_token_id": 3, "pad_token_id": 0}
-PROMPTS = int32([[0, 0, 5, 7], [4, 9, 2, 6], [0, 8, 8, 1]])
-
-
-def with_weights(text, **weights):
-    graph = onnx.parser.parse_graph(text.replace("ms.", "com.microsoft."))
-    graph.initializer.extend(
-        numpy_helper.from_array(value, name) for name, value in weights.items()
-    )
-    return graph
-
-
-def decoder_only():
-    text = f"""gpt (int32[b, s] input_ids, int32[b, s] position_ids, int32[b, t] attention_mask,
-                    float[2, b, 2, p, 4] past_0)
-               => (float[b, s, {VOCABULARY}] logits, float[2, b, 2, t, 4] present_0) {{
-        e = Gather(words, input_ids) p = Gather(places, position_ids) x = Add(e, p)
-        a, present_0 = ms.Attention<num_heads = 2, unidirectional = 1>(x, w, bias, attention_mask, past_0)
-        h = Add(a, e) logits = MatMul(h, head)
-    }}"""
-    weights = {"words": normal(VOCABULARY, 8), "places": normal(16, 8), "w": normal(8, 24) / 3}
-    return with_weights(text, **weights, bias=normal(24), head=normal(8, VOCABULARY) / 3)
-
-
-def search_model(operator, settings, outputs, **attributes):
-    """`settings` has the inputs in their order, with None for those that are left out."""
-    feed = {name: value for name, value in settings.items() if value is not None}
-    model = make_model("", feed, outputs=outputs, shapes="free")
-    names = [name if name in feed else "" for name in settings]
-    node = helper.make_node(operator, names, outputs.split(), domain="com.microsoft", **attributes)
-    model.graph.node.append(node)
-    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    for output in model.graph.output:
-        output.type.tensor_type.elem_type = 6 if output.name == "y" else 1
-    return model, feed
+from search_graphs import (
+    PROMPTS,
+    TOKENS,
+    VOCABULARY,
+    beam_settings,
+    decoder_only,
+    search_model,
+    whisper,
+    with_weights,
+)
 
 
 def compare(model, feed, device):
@@ -52,18 +23,6 @@ def compare(model, feed, device):
     found = load(model, device).run(None, feed)
     for mine, other in zip(found, expected, strict=True):
         assert_close(mine, other)
-
-
-def beam_settings(beams, length_penalty=1, repetition_penalty=1):
-    return {
-        "prompts": PROMPTS,
-        "most": int32([12]),
-        "least": int32([6]),
-        "beams": int32([beams]),
-        "results": int32([min(beams, 2)]),
-        "length_penalty": floats([length_penalty]),
-        "repetition_penalty": floats([repetition_penalty]),
-    }
 
 
 @pytest.mark.parametrize("beams", [1, 2, 4])
@@ -134,3 +93,9 @@ def test_an_encoder_and_a_decoder(device):
         decoder, words=normal(VOCABULARY, 8), head=normal(8, VOCABULARY)
     )
     compare(*search_model("BeamSearch", beam_settings(3), "y totals", **attributes), device)
+
+
+@pytest.mark.parametrize("orders_timestamps", [0, 1])
+@pytest.mark.parametrize("starts", [None, [[1, 2, 5]] * 3])
+def test_whisper(starts, orders_timestamps, device):
+    compare(*whisper(starts=starts and int32(starts), rules=int32([orders_timestamps])), device)
