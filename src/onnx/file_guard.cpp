@@ -173,7 +173,7 @@ bool FileGuard::is_outputs_own(const fs::path& data) const {
   });
 }
 
-void FileGuard::remove_leftovers(const fs::path& data) const {
+void FileGuard::remove_leftovers(const fs::path& data, const fs::path& own_name) const {
   Paths leftovers;
   std::ranges::copy_if(old_data_, std::back_inserter(leftovers), [](const fs::path& old) {
     return old.filename().string().starts_with("tenon-") && old.extension() == ".tmp";
@@ -183,7 +183,9 @@ void FileGuard::remove_leftovers(const fs::path& data) const {
                          [&](const fs::path& file) { return is_temporary_of(file, path); });
   }
   for (const fs::path& file : leftovers) {
-    if (std::error_code ignored; user_of(file).empty()) {
+    // Another conversion to the same output may be about to rename its file.
+    const bool is_left = file.filename() == own_name || is_abandoned(file);
+    if (std::error_code ignored; is_left && user_of(file).empty()) {
       fs::remove(file, ignored);
     }
   }

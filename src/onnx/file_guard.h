@@ -23,7 +23,8 @@ class FileGuard {
   bool is_outputs_own(const std::filesystem::path& data) const;
 
   /// Once the output is in place, deletes what killed writers of it and of `data` have left.
-  void remove_leftovers(const std::filesystem::path& data) const;
+  void remove_leftovers(const std::filesystem::path& data,
+                        const std::filesystem::path& own_name) const;
 
  private:
   /// Says what needs the file, apart from the old output; "" if nothing does.

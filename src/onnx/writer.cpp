@@ -142,8 +142,9 @@ WrittenModel StagedModel::commit(const FileGuard& guard) {
   if (data_) {
     guard.check_data(data_path);
   }
+  fs::path copy;
   if (data_ && guard.is_outputs_own(data_path)) {
-    replace_pair();
+    copy = replace_pair();
   } else if (data_) {
     // A model elsewhere may link to the file. Its very bytes are what a killed writer leaves.
     if (fs::exists(data_path, ignored) && !have_same_bytes(data_path, data_->staged_path())) {
@@ -155,15 +156,15 @@ WrittenModel StagedModel::commit(const FileGuard& guard) {
     data_->commit();
   }
   model_->commit();
-  guard.remove_leftovers(data_ ? data_path : written_.path);
+  guard.remove_leftovers(data_ ? data_path : written_.path, copy.filename());
   return written_;
 }
 
 /// Two files cannot be renamed at once, and the old model must never meet the new data. So while
 /// the data is replaced, the model is one that reads a copy of it. A hard link would cost less, but
 /// onnx.load refuses a file that has one.
-void StagedModel::replace_pair() {
-  const fs::path passing = temporary_path_beside(location_);
+fs::path StagedModel::replace_pair() {
+  fs::path passing = temporary_path_beside(location_);
   std::optional<NewFile> copy;
   open(copy, written_.data_path, true);
   for_each_piece_of(MappedFile(data_->staged_path()),
@@ -174,6 +175,7 @@ void StagedModel::replace_pair() {
   copy->commit_as(written_.path.parent_path() / passing);
   stand_in_->commit();
   data_->commit();
+  return passing;
 }
 
 WrittenModel write_document(Document& document, const fs::path& path, const WriteOptions& options) {

@@ -31,7 +31,8 @@ class StagedModel {
   void put(NewFile& file, std::string_view bytes);
   void fill(NewFile& file, const Encoding& encoding);
   void write_data(const EncodedModel& encoded);
-  void replace_pair();
+  /// Returns the temporary copy of the data.
+  std::filesystem::path replace_pair();
 
   Document& document_;
   WriteOptions options_;

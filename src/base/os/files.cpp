@@ -59,6 +59,12 @@ bool is_temporary_of(const std::filesystem::path& name, const std::filesystem::p
   return name.extension() == ".tmp" && name.filename().string().starts_with(temporary_prefix(path));
 }
 
+bool is_abandoned(const std::filesystem::path& temporary) {
+  const std::string name = temporary.filename().string();
+  const auto parts = split(name, '-');
+  return parts.size() < 3 || !os::is_running(std::strtoll(parts[2].data(), nullptr, 10));
+}
+
 NewFile::NewFile(std::filesystem::path path, const std::filesystem::path& like)
     : path_(std::move(path)), temporary_(temporary_path_beside(path_)) {
   std::error_code ignored;

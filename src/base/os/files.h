@@ -21,6 +21,8 @@ std::optional<std::string> read_trusted_file(const std::filesystem::path& path);
 std::filesystem::path temporary_path_beside(const std::filesystem::path& path);
 /// Whether `name` is one that temporary_path_beside() gives for `path`.
 bool is_temporary_of(const std::filesystem::path& name, const std::filesystem::path& path);
+/// Whether the process that named a temporary file has ended.
+bool is_abandoned(const std::filesystem::path& temporary);
 
 /// A file that appears whole when it is committed, or not at all. Until then an old one is intact.
 class NewFile {

@@ -62,6 +62,7 @@ void* find_symbol(void* library, const char* name);
 // The process
 
 std::int64_t process_id();
+bool is_running(std::int64_t process);
 /// In UTF-8; empty if it is not set.
 std::string environment_variable(const char* name);
 /// Has `function` called in the child of each later fork, on systems that fork.

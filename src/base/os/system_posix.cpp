@@ -19,6 +19,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <ctime>
 #include <limits>
@@ -226,6 +227,11 @@ void* load_library(const std::string& name) {
 
 void* find_symbol(void* library, const char* name) {
   return is_web ? nullptr : dlsym(library, name);
+}
+
+bool is_running(std::int64_t process) {
+  // Signal 0 only asks.
+  return process > 0 && (kill(static_cast<pid_t>(process), 0) == 0 || errno == EPERM);
 }
 
 std::int64_t process_id() {

@@ -222,6 +222,11 @@ void* find_symbol(void* library, const char* name) {
   return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(library), name));
 }
 
+bool is_running(std::int64_t process) {
+  // No version is 0, and there is none for a process that has ended.
+  return process > 0 && GetProcessVersion(static_cast<DWORD>(process)) != 0;
+}
+
 std::int64_t process_id() {
   return GetCurrentProcessId();
 }
