@@ -114,8 +114,8 @@ class Worker:
             self.pool.terminate()
             self.pool = multiprocessing.get_context("spawn").Pool(1)
             return None, "it crashed, or took too long"
-        except multiprocessing.pool.MaybeEncodingError:
-            return None, "its result cannot be passed between processes"
+        except Exception as error:
+            return None, f"its result cannot be passed between processes: {error}"
 
 
 def difference(found: Any, expected: Any, is_random: bool) -> str:

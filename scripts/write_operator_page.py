@@ -27,14 +27,29 @@ has the element types, the limits, and what Tenon does where the standard is sil
 #: Of ONNX Runtime's own. A test holds this to its lists.
 LEFT = {
     "They hold what another provider has compiled": "EPContext Snpe",
-    "Only TensorRT's plug-ins run them": "DisentangledAttention_TRT EfficientNMS_TRT MultilevelCropAndResize_TRT PyramidROIAlign_TRT",
-    "ONNX Runtime has no kernel for them": "DequantizeBFP GRUUnit GivenTensorFill IsAllFinite MulInteger QuantizeBFP ReduceSumInteger TorchEmbedding",
-    "Their tensors lie in cuBLASLt's private orders": "DequantizeWithOrder QOrderedAttention QOrderedGelu QOrderedLayerNormalization QOrderedLongformerAttention QOrderedMatMul QuantizeWithOrder",
-    "Only a GPU provider's own rewrites make them, as it loads or trains a model": "BiasDropout BiasSoftmax BitmaskBiasDropout BitmaskDropout FusedMatMulActivation MatMulNBitsMlp MatMulNBitsQkv NhwcFusedConv",
-    "They have only GPU kernels, and are not written yet": "ComplexMul ComplexMulConj ConvStateReplay DecoderAttention DynamicSparseAttention GatedDeltaNetStateReplay GatedRelativePositionBias GemmFloat8 HyperConnectionLowRankMix Irfft LongformerAttention Mamba2Verify MatMulNBitsQLoRA MatMulPacked MoEPacked PackedSparseAttentionIndexer PackedSparseAttentionIndexerMerge RMSNormRotary Rfft RouterGateUpProj SparseAttentionIndexer SparsePagedAttention SpeculativePrefixCommit SwiGLU",
+    "Only TensorRT's plug-ins run them": """
+        DisentangledAttention_TRT EfficientNMS_TRT MultilevelCropAndResize_TRT
+        PyramidROIAlign_TRT""",
+    "ONNX Runtime has no kernel for them": """
+        DequantizeBFP GRUUnit GivenTensorFill IsAllFinite MulInteger QuantizeBFP
+        ReduceSumInteger TorchEmbedding""",
+    "Their tensors lie in cuBLASLt's private orders": """
+        DequantizeWithOrder QOrderedAttention QOrderedGelu QOrderedLayerNormalization
+        QOrderedLongformerAttention QOrderedMatMul QuantizeWithOrder""",
+    "Only a GPU provider's own rewrites make them, as it loads or trains a model": """
+        BiasDropout BiasSoftmax BitmaskBiasDropout BitmaskDropout FusedMatMulActivation
+        MatMulNBitsMlp MatMulNBitsQkv NhwcFusedConv""",
+    "They have only GPU kernels, and are not written yet": """
+        ComplexMul ComplexMulConj ConvStateReplay DecoderAttention DynamicSparseAttention
+        GatedDeltaNetStateReplay GatedRelativePositionBias GemmFloat8 HyperConnectionLowRankMix
+        Irfft LongformerAttention Mamba2Verify MatMulNBitsQLoRA MatMulPacked MoEPacked
+        PackedSparseAttentionIndexer PackedSparseAttentionIndexerMerge RMSNormRotary Rfft
+        RouterGateUpProj SparseAttentionIndexer SparsePagedAttention SpeculativePrefixCommit
+        SwiGLU""",
 }
 PARTS_LEFT = """\
-The domain `com.ms.internal.nhwc` is private to its providers. These parts of other operators are refused at load:
+The domain `com.ms.internal.nhwc` is private to its providers. These parts of other operators are
+refused at load:
 
 | Operator | Part |
 |---|---|

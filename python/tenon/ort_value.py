@@ -18,7 +18,7 @@ _HOST = _core.Location(_core.DeviceKind.cpu, 0)
 
 def location_of(device_type: str | OrtDevice, device_id: int) -> _core.Location:
     if isinstance(device_type, OrtDevice):
-        device_type, device_id = device_type._name, device_type.device_id()
+        return location_of(device_type._name, device_type.device_id())
     if device_type not in ("cpu", "cuda"):
         raise errors.InvalidArgument(f'device_type is {device_type!r}; it must be "cpu" or "cuda"')
     return _core.Location(_core.DeviceKind[device_type], device_id)

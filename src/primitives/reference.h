@@ -40,7 +40,7 @@ void run(const Normalize& normalize, const Operation& operation, Addresses addre
 void run(const Softmax& softmax, const Operation& operation, Addresses addresses);
 void run(const Attention& attention, const Operation& operation, Addresses addresses);
 void run(const LinearAttention& attention, const Operation& operation, Addresses addresses);
-void run(const GroupedMatMul& primitive, const Operation& operation, Addresses addresses);
+void run(const GroupedMatMul& grouped, const Operation& operation, Addresses addresses);
 void run(const MatMul& matmul, const Operation& operation, Addresses addresses);
 void run(const Convolution& convolution, const Operation& operation, Addresses addresses);
 void run(const Pool& pool, const Operation& operation, Addresses addresses);

@@ -24,7 +24,8 @@ def decoder_only():
                     float[2, b, 2, p, 4] past_0)
                => (float[b, s, {VOCABULARY}] logits, float[2, b, 2, t, 4] present_0) {{
         e = Gather(words, input_ids) p = Gather(places, position_ids) x = Add(e, p)
-        a, present_0 = ms.Attention<num_heads = 2, unidirectional = 1>(x, w, bias, attention_mask, past_0)
+        a, present_0 = ms.Attention<num_heads = 2, unidirectional = 1>(
+            x, w, bias, attention_mask, past_0)
         h = Add(a, e) logits = MatMul(h, head)
     }}"""
     weights = {"words": normal(VOCABULARY, 8), "places": normal(16, 8), "w": normal(8, 24) / 3}

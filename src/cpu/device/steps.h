@@ -25,7 +25,7 @@ Step prepare(const Machine& machine, const BlockMatMul& matmul, const Operation&
 Step prepare(const Machine& machine, const Attention& attention, const Operation& operation);
 Step prepare(const Machine& machine, const Rope& rope, const Operation& operation);
 Step prepare(const Machine& machine, const LinearAttention& attention, const Operation& operation);
-Step prepare(const Machine& machine, const GroupedMatMul& primitive, const Operation& operation);
+Step prepare(const Machine& machine, const GroupedMatMul& grouped, const Operation& operation);
 Step prepare(const Machine& machine, const Convolution& convolution, const Operation& operation);
 Step prepare(const Machine& machine, const Interpolate& interpolate, const Operation& operation);
 Step prepare(const Machine& machine, const Pool& pool, const Operation& operation);

@@ -1,4 +1,4 @@
-"""Tiny seeded models of the families of onnxruntime-genai's builder, and the files that it writes."""
+"""Tiny seeded models of the families of onnxruntime-genai's builder, and its files for them."""
 
 import importlib.metadata
 import sys
@@ -65,7 +65,7 @@ QWEN_VISION = {
     "out_hidden_size": 128,
 }
 
-#: By Transformers' class: what its text's configuration needs, and that of its vision if it has any.
+#: By Transformers' class: what its text's configuration needs, and that of any vision tower.
 FAMILIES = {
     "Ernie4_5ForCausalLM": (HEAD, None),
     "GemmaForCausalLM": (HEAD, None),

@@ -109,6 +109,25 @@ def optimum_tools(folder):
     return {"logits": logits, "classes": classes}
 
 
+def optimum_fusions(folder):
+    """At level O3 its fusions start from the file that ONNX Runtime's own optimiser writes."""
+    import onnx
+    from optimum.onnxruntime import (
+        AutoOptimizationConfig,
+        ORTModelForFeatureExtraction,
+        ORTOptimizer,
+    )
+
+    kind = ORTModelForFeatureExtraction
+    model, tokenizer = exported(kind, "sentence-transformers/all-MiniLM-L6-v2")
+    inputs = tokenizer(SENTENCES, padding=True, return_tensors="pt")
+    with tempfile.TemporaryDirectory() as fused:
+        ORTOptimizer.from_pretrained(model).optimize(AutoOptimizationConfig.O3(), fused)
+        nodes = onnx.load(next(Path(fused).glob("*.onnx"))).graph.node
+        states = kind.from_pretrained(fused)(**inputs).last_hidden_state.numpy()
+    return {"operators": sorted(node.op_type for node in nodes), "states": states}
+
+
 def voice_files():
     from zoo.speech import PIPER, PIPER_VOICE
 

@@ -70,6 +70,10 @@ def test_optimum_optimizes_and_quantizes(on_both):
     assert on_both("optimum_tools")["classes"].tolist() == [0, 1]
 
 
+def test_optimum_fuses_as_much(on_both):
+    assert on_both("optimum_fusions")["operators"].tolist().count("Attention") == 6
+
+
 def test_piper(on_both):
     assert on_both("piper", tolerance=1e-3)["sound"].size > 40_000
 

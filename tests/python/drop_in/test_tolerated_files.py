@@ -149,7 +149,8 @@ def test_dynamic_slice(device):
 
 
 def test_a_cache_of_the_size_of_the_window(device):
-    node = "ms.GroupQueryAttention<num_heads = 1, kv_num_heads = 1, local_window_size = 2, sliding_window_cache = 1>"
+    window = "local_window_size = 2, sliding_window_cache = 1"
+    node = f"ms.GroupQueryAttention<num_heads = 1, kv_num_heads = 1, {window}>"
     zeros = np.zeros((1, 1, 8), np.float32)
     feed = {"q": zeros, "k": zeros, "v": zeros + 3, "pk": np.zeros((1, 1, 2, 8), np.float32)}
     feed |= {"pv": feed["pk"] + 1, "l": int32([1]), "t": int32(2)}

@@ -16,7 +16,8 @@ from .both_packages import errors_of, options_with
 BODY = """
     c = Conv<pads = [1, 1, 1, 1]>(x, filters) r = Relu(c) f = Flatten(r) g = MatMul(f, w)
     y = If(flag) <then_branch = a () => (float[n, 4] t) { t = Softmax(g) },
-                  else_branch = b () => (float[n, 4] e) { k = Constant<value_float = 2.0>() e = Mul(g, k) }>
+                  else_branch = b () => (float[n, 4] e) {
+                      k = Constant<value_float = 2.0>() e = Mul(g, k) }>
     z = Gather(names, places)"""
 
 
@@ -61,7 +62,7 @@ def test_the_tools_take_an_ort_file():
 def test_an_ort_file_that_is_cut_short(share):
     save_as_ort(1)
     whole = Path("model.ort").read_bytes()
-    with pytest.raises(tenon.errors.Error, match="damaged|cut short"):
+    with pytest.raises(tenon.errors.Error, match=r"damaged|cut short"):
         tenon.InferenceSession(whole[: int(share * len(whole))])
 
 
@@ -109,7 +110,7 @@ def test_a_damaged_adapter():
     write_adapter(tenon, w=normal(8, 8))
     path = Path("lora.onnx_adapter")
     path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(tenon.errors.Error, match="lora.onnx_adapter"):
+    with pytest.raises(tenon.errors.Error, match=r"lora\.onnx_adapter"):
         tenon.LoraAdapter().Load(path)
 
 

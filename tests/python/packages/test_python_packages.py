@@ -141,7 +141,8 @@ import multiprocessing, numpy as np, onnxruntime
 
 def work():
     session = onnxruntime.InferenceSession("model.onnx")
-    return type(session).__module__.split(".")[0], session.run(None, {"x": np.load("x.npy")})[0].argmax()
+    (scores,) = session.run(None, {"x": np.load("x.npy")})
+    return type(session).__module__.split(".")[0], scores.argmax()
 
 def main():
     with multiprocessing.get_context("spawn").Pool(1) as pool:

@@ -45,7 +45,8 @@ def test_a_quantized_cache(bits, kind, past, length, device):
     options = (
         f'{HEADS}, k_quant_type = "{kind}", v_quant_type = "{kind}", kv_cache_bit_width = {bits}'
     )
-    body = f'y, a, b = ms.GroupQueryAttention<{options}>(q, k, v, pk, pv, l, t, "", "", "", "", "", ks, vs)'
+    inputs = 'q, k, v, pk, pv, l, t, "", "", "", "", "", ks, vs'
+    body = f"y, a, b = ms.GroupQueryAttention<{options}>({inputs})"
     shape = (1,) if kind == "PER_TENSOR" else (1, 2, 1, 16)
     scales = {name: (1 + abs(normal(*shape))) * 2.0 ** (2 - bits) for name in ("ks", "vs")}
     cache = np.random.default_rng(0).integers(0, 256, (2, 1, 2, 8, 2 * bits), np.uint8)
@@ -68,7 +69,8 @@ def test_a_quantized_cache(bits, kind, past, length, device):
 @pytest.mark.parametrize("stage", [1, 2])
 @pytest.mark.parametrize("more", ["", ", softcap = 2.0", ", local_window_size = 2"])
 def test_the_scores_as_an_output(stage, more, device):
-    body = f"y, a, b, qk = ms.GroupQueryAttention<{HEADS}, qk_output = {stage}{more}>(q, k, v, pk, pv, l, t)"
+    node = f"ms.GroupQueryAttention<{HEADS}, qk_output = {stage}{more}>"
+    body = f"y, a, b, qk = {node}(q, k, v, pk, pv, l, t)"
     feed = tokens(1, 3) | {"pk": normal(1, 2, 2, 16), "pv": normal(1, 2, 2, 16)}
     compare(body, feed | {"l": int32([4]), "t": int32(5)}, device, outputs="y a b qk")
 
@@ -149,5 +151,6 @@ def test_packed_tokens_attend_as_padded_ones(device):
         """all = MatMul(p, w) q, k, v = Split<axis = 1, num_outputs = 3>(all)
            h = ms.PackedMultiHeadAttention<num_heads = 2>(q, k, v, b, places, offsets)""",
     ):
-        body = f"p, places, offsets, most = ms.RemovePadding(x, n) {layer} y = ms.RestorePadding(h, places)"
+        body = f"""p, places, offsets, most = ms.RemovePadding(x, n) {layer}
+                   y = ms.RestorePadding(h, places)"""
         assert_close(ours(body, feed, device, constants)[0], expected)

@@ -37,7 +37,8 @@ def quantized_layer(name, outputs, inputs, bits, block):
 @pytest.mark.parametrize("tokens", [1, 19])
 def test_quantized_experts(bits, block, rest, tokens, device):
     options = f'k = 2, expert_weight_bits = {bits}, activation_type = "swiglu", swiglu_fusion = 1'
-    options += ", activation_alpha = 1.702, activation_beta = 1.0, swiglu_limit = 7.0, normalize_routing_weights = 1"
+    options += ", activation_alpha = 1.702, activation_beta = 1.0, swiglu_limit = 7.0"
+    options += ", normalize_routing_weights = 1"
     options += f", block_size = {block}" if block else ""
     constants = quantized_layer("u", 256, 64, bits, block) | quantized_layer(
         "d", 64, 128, bits, block
@@ -52,7 +53,8 @@ def test_experts_in_blocks_of_bytes(device):
     constants = quantized_layer("u", 128, 64, 8, 16) | quantized_layer("d", 64, 128, 8, 16)
     feed = {"x": normal(19, 64), "r": normal(19, 4)}
     options = "k = 2, normalize_routing_weights = 1"
-    body = f"y = ms.QMoE<{options}, expert_weight_bits = 8, block_size = 16>(x, r, u, us, ub, d, ds, db)"
+    node = f"ms.QMoE<{options}, expert_weight_bits = 8, block_size = 16>"
+    body = f"y = {node}(x, r, u, us, ub, d, ds, db)"
     found = ours(body, feed, device, constants)[0]
     for name in "ud":
         constants[name] = (floats(constants[name]) - 128) * np.repeat(constants[name + "s"], 16, 2)
@@ -72,7 +74,8 @@ def test_experts_stay_quantized_on_the_cpu(tmp_path):
 def test_bitsandbytes(kind, columns, depth, block, device):
     count = columns * depth
     constants = {"w": random_bytes(-(-count // 2)), "s": abs(normal(-(-count // block)))}
-    body = f"y = ms.MatMulBnb4<K = {depth}, N = {columns}, block_size = {block}, quant_type = {kind}>(x, w, s)"
+    options = f"K = {depth}, N = {columns}, block_size = {block}, quant_type = {kind}"
+    body = f"y = ms.MatMulBnb4<{options}>(x, w, s)"
     compare(body, {"x": normal(2, 3, depth)}, device, constants)
 
 

@@ -129,7 +129,8 @@ def test_multimodal_rope(options, shape, more, device):
 
 
 def test_the_group_router(device):
-    body = "y = ms.MoEGroupRouter<top_k = 3, n_group = 4, topk_group = 2, router_sentinel = -9.0>(x, b)"
+    options = "top_k = 3, n_group = 4, topk_group = 2, router_sentinel = -9.0"
+    body = f"y = ms.MoEGroupRouter<{options}>(x, b)"
     compare(body, {"x": normal(2, 5, 16)}, device, {"b": normal(16)})
 
 

@@ -98,7 +98,8 @@ def test_quantized_embeddings(device):
         "kinds": int32([[0, 0, 1], [0, 1, 1]]),
         "m": int32([[1, 1, 1], [1, 0, 0]]),
     }
-    body = "y, n = ms.QEmbedLayerNormalization(x, kinds, w, p, t, g, b, m, s, s, s, s, s, z, z, z, z, z)"
+    inputs = "x, kinds, w, p, t, g, b, m" + ", s" * 5 + ", z" * 5
+    body = f"y, n = ms.QEmbedLayerNormalization({inputs})"
     compare(body, feed, device, tables, "y n")
 
 
@@ -132,7 +133,8 @@ FOR_DIFFUSION = [
     (
         "y = ms.NhwcConv<pads = [1, 0, 1, 2], group = 2>(a, b, c)",
         """x = Transpose<perm = [0, 3, 1, 2]>(a) w = Transpose<perm = [0, 3, 1, 2]>(b)
-           h = Conv<pads = [1, 0, 1, 2], group = 2>(x, w, c) y = Transpose<perm = [0, 2, 3, 1]>(h)""",
+           h = Conv<pads = [1, 0, 1, 2], group = 2>(x, w, c)
+           y = Transpose<perm = [0, 2, 3, 1]>(h)""",
         [(2, 5, 6, 4), (6, 3, 3, 2), (6,)],
     ),
     (
@@ -165,7 +167,8 @@ def test_relative_position_bias(device):
 def test_a_model_that_onnxruntime_saved_in_blocks_of_channels(channels, suffix, tmp_path, device):
     body = f"""
         a = Conv<pads = [1, 1, 1, 1]>(x, first, bias) b = Relu(a)
-        c = Conv<pads = [1, 1, 1, 1], group = {channels}>(b, depthwise) d = MaxPool<kernel_shape = [2, 2]>(c)
+        c = Conv<pads = [1, 1, 1, 1], group = {channels}>(b, depthwise)
+        d = MaxPool<kernel_shape = [2, 2]>(c)
         e = Conv(d, pointwise, bias) f = Add(e, d) g = HardSigmoid(f)
         h = Resize(g, "", scales) i = AveragePool<kernel_shape = [3, 3], strides = [2, 2]>(h)
         j = Conv<strides = [2, 2]>(i, full) k = GlobalAveragePool(j) l = GlobalMaxPool(j)

@@ -84,7 +84,8 @@ def test_an_encoder_and_a_decoder(device):
         x = Gather(words, input_ids) k = Sin(x)
         a, present_key_self_0, present_value_self_0 = ms.MultiHeadAttention<num_heads = 2>(
             x, k, x, "", "", "", past_key_self_0, past_value_self_0)
-        c = ms.MultiHeadAttention<num_heads = 2>(a, past_key_cross_0, past_value_cross_0, "", encoder_attention_mask)
+        c = ms.MultiHeadAttention<num_heads = 2>(
+            a, past_key_cross_0, past_value_cross_0, "", encoder_attention_mask)
         h = Add(a, c) logits = MatMul(h, head)
     }}"""
     attributes = TOKENS | {"model_type": 1, "decoder_start_token_id": 1}
