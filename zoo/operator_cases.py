@@ -68,7 +68,10 @@ def image_layouts(n: int) -> dict[str, tuple[int, ...]]:
 
 def elementwise(name: str, new: Maker, n: int) -> Iterator[Form]:
     schema = onnx.defs.get_schema(name, OPSET)
-    attributes = {"BitShift": {"direction": "RIGHT"}, "Mod": {"fmod": int(new().dtype.kind == "f")}}
+    attributes: dict[str, dict[str, Any]] = {
+        "BitShift": {"direction": "RIGHT"},
+        "Mod": {"fmod": int(new().dtype.kind == "f")},
+    }
     given = attributes.get(name, {})
     if name == "Cast":
         for target, dtype in TYPES.items():
@@ -134,9 +137,14 @@ def on_images(name: str, new: Maker, n: int) -> Iterator[Form]:
             yield label, [x, [new(channels, 4, 2, 2)]], {"strides": [2, 2]}
         elif name == "Resize":
             for mode in ("nearest", "linear"):
-                yield f"{mode}, {label}", [x, None, [np.float32([1, 1, 2, 2])]], {"mode": mode}
+                yield (
+                    f"{mode}, {label}",
+                    [x, None, [np.array([1, 1, 2, 2], np.float32)]],
+                    {"mode": mode},
+                )
         elif name == "GridSample":
-            yield label, [x, new(1, *shape[2:], 2) * 2 - 1], {}
+            grid = np.random.default_rng(1).uniform(-1, 1, (1, *shape[2:], 2))
+            yield label, [x, grid.astype(x.dtype if x.dtype.kind == "f" else np.float32)], {}
         elif name == "Transpose":
             yield f"to last, {label}", [x], {"perm": [0, 2, 3, 1]}
             yield f"from last, {label}", [new(*shape[2:], channels)], {"perm": [2, 0, 1]}
@@ -181,7 +189,8 @@ FAMILIES: dict[Callable[[str, Maker, int], Iterator[Form]], str] = {
         ScatterElements Compress""",
     on_images: """MaxPool AveragePool GlobalAveragePool GlobalMaxPool Conv ConvTranspose Resize
         GridSample Transpose BatchNormalization InstanceNormalization LRN SpaceToDepth""",
-    others: """MatMul LayerNormalization Range Expand Trilu NonZero GatherND ScatterND OneHot Col2Im""",
+    others: """MatMul LayerNormalization Range Expand Trilu NonZero GatherND ScatterND OneHot
+        Col2Im""",
 }
 
 

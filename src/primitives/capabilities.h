@@ -24,6 +24,8 @@ struct Capabilities {
   bool widens_halves = false;
   /// It has a fast kernel for Interpolate in float32.
   bool has_interpolate = false;
+  /// Its Scan takes an inner axis.
+  bool scans_columns = false;
   /// Each step has a fixed cost, so one wide GEMM beats several that share an operand.
   bool merges_matmuls = false;
   /// It replays a plan that it has run before, so it pays to keep one plan while a cache grows.

@@ -51,6 +51,15 @@ struct Reduce {
   Kind kind;
 };
 
+/// What a kind of Reduce or Scatter combines two elements with.
+template <typename Kind>
+Opcode opcode_of(Kind kind) {
+  if (kind == Kind::minimum || kind == Kind::maximum) {
+    return kind == Kind::minimum ? Opcode::minimum : Opcode::maximum;
+  }
+  return kind == Kind::product ? Opcode::multiply : Opcode::add;
+}
+
 /// [batch..., rows, K] x [batch..., K, columns] to row-major [batch..., rows, columns].
 /// Batch axes have any strides. The left matrices are row-major, perhaps with gaps between rows;
 /// the right ones are that, or its transpose. K may be 0. For a back end that has
@@ -107,7 +116,8 @@ struct Sort {
   bool later_first = false;
 };
 
-/// The running total along each row of row-major [rows, length].
+/// The running total along each row of row-major [rows, length]. For a back end that has
+/// Capabilities::scans_columns, it may also be along the middle of [outer, length, inner].
 struct Scan {
   enum class Kind : std::uint8_t { sum, product, log_sum_exp };
   Kind kind = Kind::sum;

@@ -1,5 +1,8 @@
 """Small models, written in ONNX's text syntax, and the ways to check them."""
 
+import os
+from unittest import mock
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -61,6 +64,11 @@ def load(model, device="cpu", optimize=True, threads=0, use_tf32=False):
     return tenon.InferenceSession(source, options, providers, device=device)
 
 
+def load_on_reference_kernels(model):
+    with mock.patch.dict(os.environ, TENON_REFERENCE_KERNELS="1"):
+        return load(model, optimize=False)
+
+
 def run(body, inputs, constants=None, device="cpu", **form):
     """The first output."""
     return load(make_model(body, inputs, constants, **form), device).run(None, inputs)[0]
@@ -90,10 +98,10 @@ def _as_float64(arrays):
 
 
 def reference_outputs(body, inputs, constants=None, **form):
-    """The plain graph in float64, which the CPU runs with its reference kernels alone."""
+    """The plain graph in float64, on the reference kernels."""
     inputs = _as_float64(inputs)
     model = make_model(body, inputs, _as_float64(constants), **form)
-    return load(model, optimize=False).run(None, inputs)
+    return load_on_reference_kernels(model).run(None, inputs)
 
 
 def check(body, inputs, constants=None, device="cpu", **form):

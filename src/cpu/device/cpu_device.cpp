@@ -7,6 +7,7 @@
 #include "cpu/device/widening.h"
 #include "cpu/gemm/packing.h"
 #include "cpu/simd/kernels.h"
+#include "primitives/host_kernels.h"
 
 namespace tenon::cpu {
 namespace {
@@ -15,7 +16,8 @@ template <typename T>
 constexpr bool takes_any_type =
     std::is_same_v<T, Elementwise> || std::is_same_v<T, Copy> || std::is_same_v<T, Gather> ||
     std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan> ||
-    std::is_same_v<T, Sample> || std::is_same_v<T, QuantizedGemm>;
+    std::is_same_v<T, Reduce> || std::is_same_v<T, Pool> || std::is_same_v<T, Sample> ||
+    std::is_same_v<T, QuantizedGemm>;
 
 template <typename T>
 constexpr bool takes_halves = std::is_same_v<T, Attention> || std::is_same_v<T, Rope>;
@@ -41,6 +43,7 @@ constexpr Capabilities cpu_capabilities{.shares_host_memory = true,
                                         .has_grouped_block_matmul = true,
                                         .widens_halves = true,
                                         .has_interpolate = true,
+                                        .scans_columns = true,
                                         .fused_attention_head_size = fused_attention_head_size};
 
 class CpuDevice : public Device {
@@ -51,7 +54,7 @@ class CpuDevice : public Device {
                   image_kernels(isa), depthwise_kernels(isa), row_kernels(isa), state_kernels(isa),
                   attention_kernels(isa), conversion_kernels(isa), word_kernels(isa),
                   quantized_winograd_kernels(isa), finish_kernels(isa), block_kernels(isa),
-                  training_kernels(isa)},
+                  training_kernels(isa), typed_kernels(isa), host_kernels(isa).exponentiate},
                  threads},
         integer_machine_{with_integer_gemm(machine_.kernels, isa), threads} {
     machine_.uses_bfloat16 = use_bfloat16 && machine_.kernels.bfloat16.multiply != nullptr;
@@ -80,6 +83,11 @@ class CpuDevice : public Device {
       if constexpr (std::is_same_v<T, MatMul> || std::is_same_v<T, Convolution>) {
         if (operation.output().type == ElementType::int32) {
           return cpu::prepare(integer_machine_, primitive, operation);
+        }
+      }
+      if constexpr (requires { prepare_float64(machine_, primitive, operation); }) {
+        if (operation.output().type == ElementType::float64) {
+          return prepare_float64(machine_, primitive, operation);
         }
       }
       return reference_step(operation);

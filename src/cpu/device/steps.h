@@ -14,10 +14,11 @@ Step prepare(const Machine& machine, const Gather& gather, const Operation& oper
 Step prepare(const Machine& machine, const Scatter& scatter, const Operation& operation);
 Step prepare(const Machine& machine, const Sort& sort, const Operation& operation);
 Step prepare(const Machine& machine, const Scan& scan, const Operation& operation);
+Step prepare(const Machine& machine, const Reduce& reduce, const Operation& operation);
+Step prepare(const Machine& machine, const Pool& pool, const Operation& operation);
 Step prepare(const Machine& machine, const Sample& sample, const Operation& operation);
 Step prepare(const Machine& machine, const QuantizedGemm& gemm, const Operation& operation);
 
-Step prepare(const Machine& machine, const Reduce& reduce, const Operation& operation);
 Step prepare(const Machine& machine, const Normalize& normalize, const Operation& operation);
 Step prepare(const Machine& machine, const Softmax& softmax, const Operation& operation);
 Step prepare(const Machine& machine, const MatMul& matmul, const Operation& operation);
@@ -28,7 +29,6 @@ Step prepare(const Machine& machine, const LinearAttention& attention, const Ope
 Step prepare(const Machine& machine, const GroupedMatMul& grouped, const Operation& operation);
 Step prepare(const Machine& machine, const Convolution& convolution, const Operation& operation);
 Step prepare(const Machine& machine, const Interpolate& interpolate, const Operation& operation);
-Step prepare(const Machine& machine, const Pool& pool, const Operation& operation);
 Step prepare(const Machine& machine, const Recurrence& recurrence, const Operation& operation);
 Step prepare(const Machine& machine, const NormalizeGradient& primitive,
              const Operation& operation);
@@ -43,6 +43,9 @@ Step prepare(const Machine& machine, const MaxPoolGradient& primitive, const Ope
 Step prepare_for_training(const Machine& machine, const Attention& attention,
                           const Operation& operation);
 Step prepare(const Machine& machine, const AttentionGradient& gradient, const Operation& operation);
+
+Step prepare_float64(const Machine& machine, const MatMul& matmul, const Operation& operation);
+Step prepare_float64(const Machine& machine, const Softmax& softmax, const Operation& operation);
 
 /// Runs the reference kernel on one thread.
 Step reference_step(const Operation& operation);

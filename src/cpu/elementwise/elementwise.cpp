@@ -1,265 +1,174 @@
-// Element-wise programs. Most are interpreted over tiles of float32 that stay in the L1 cache, one
-// SIMD loop for each instruction or short chain of them. Bools and the types of up to 16 bits are
-// held there by their values, and 32-bit integers by their bits. Any other program uses the
-// reference kernel.
+// Element-wise programs, interpreted over tiles that stay in the L1 cache: one SIMD loop for each
+// instruction or short chain of them. A register holds its type as memory does. An instruction that
+// has no loop goes to the reference kernel alone.
 
-#include <bit>
+#include <numeric>
 
+#include "cpu/device/native_types.h"
 #include "cpu/device/steps.h"
 #include "cpu/elementwise/tile_plan.h"
-#include "cpu/elementwise/tile_types.h"
+#include "cpu/indexing/offsets.h"
 #include "primitives/reference.h"
 
 namespace tenon::cpu {
 namespace {
 
 using enum ElementType;
+using Operands = std::array<const void*, 3>;
 
-constexpr int64_t tile_size = TilePlan::longest_tile;
-
-/// Room for a tile of any type that fits float32.
-using SmallTile = std::array<std::uint16_t, tile_size>;
-
-/// True if a register holds the type as memory does.
-bool is_held_as_stored(ElementType type) {
-  return type == float32 || type == int32 || type == uint32;
+void run_by_reference(const Program& program, Instruction instruction, Operands operands,
+                      void* output, int64_t count) {
+  auto alone = std::make_shared<Program>();
+  Operation operation{Elementwise{alone}, {}, {Layout::row_major(instruction.type, {count})}};
+  std::array<Address, 3> inputs{};
+  for (int i = 0; i < operand_count(instruction.opcode); ++i) {
+    const ElementType type = program.instructions[instruction.operands[i]].type;
+    instruction.operands[i] = load_input(*alone, i, type).index;
+    operation.inputs.push_back(Layout::row_major(type, {count}));
+    inputs[i] = {const_cast<void*>(operands[i])};
+  }
+  alone->instructions.push_back(instruction);
+  const Address result{output};
+  reference::run(operation, {inputs.data(), &result});
 }
 
-bool suits_tiles(const Program& program, const Instruction& instruction) {
-  const ElementType type = instruction.type;
-  if (!fits_float32(type) && !is_held_as_stored(type)) {
-    return false;
-  }
-  if (operand_count(instruction.opcode) == 0 || instruction.opcode == Opcode::select) {
-    return true;
-  }
-  const ElementType from = program.operand_type(instruction);
-  if (from == uint32 || type == uint32) {
-    // What a dropout's hash needs.
-    const auto served = {Opcode::bit_xor, Opcode::multiply, Opcode::shift_right,
-                         Opcode::less_equal};
-    const bool has_fixed_count =
-        program.instructions[instruction.operands[1]].opcode == Opcode::constant;
-    return std::ranges::count(served, instruction.opcode) > 0 &&
-           (instruction.opcode != Opcode::shift_right || has_fixed_count);
-  }
-  if (instruction.opcode == Opcode::cast) {
-    // An integer wraps into a narrow one, and a float does not.
-    const bool wraps = is_integer(from) && is_integer(type) && is_narrow(type);
-    return from == int32 ? type == float32 : !wraps;
-  }
-  if (from == int32) {
-    return instruction.opcode == Opcode::add || instruction.opcode == Opcode::subtract;
-  }
-  return type == float32 || type == boolean;
-}
-
-float held_value(const Instruction& constant) {
-  if (constant.type == int32 || constant.type == uint32) {
-    return std::bit_cast<float>(static_cast<std::int32_t>(constant.integer));
-  }
-  return is_float(constant.type) ? static_cast<float>(constant.real)
-                                 : static_cast<float>(constant.integer);
-}
-
-void combine_int32(Opcode opcode, const float* left, const float* right, float* output,
-                   int64_t count) {
-  // Subtracting is adding the complement and 1.
-  const std::uint32_t flip = opcode == Opcode::subtract ? ~0U : 0U;
-  for (int64_t i = 0; i < count; ++i) {
-    const std::uint32_t addend = (std::bit_cast<std::uint32_t>(right[i]) ^ flip) - flip;
-    output[i] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(left[i]) + addend);
-  }
-}
-
-void combine_uint32(Opcode opcode, const float* left, const float* right, float* output,
-                    int64_t count) {
-  using std::uint32_t;
-  const auto combine = [&](auto function) {
-    for (int64_t i = 0; i < count; ++i) {
-      output[i] = std::bit_cast<float>(
-          function(std::bit_cast<uint32_t>(left[i]), std::bit_cast<uint32_t>(right[i])));
-    }
-  };
-  if (opcode == Opcode::bit_xor) {
-    combine(std::bit_xor());
-  } else if (opcode == Opcode::multiply) {
-    combine(std::multiplies());
-  } else if (opcode == Opcode::less_equal) {
-    combine([](uint32_t first, uint32_t second) { return first <= second ? 1.0F : 0.0F; });
+void fill(const Instruction& constant, void* target, int64_t count) {
+  int64_t bits = 0;
+  if (is_float(constant.type)) {
+    store_elements(constant.type, &bits, {.count = 1}, &constant.real);
   } else {
-    const auto shift = std::bit_cast<uint32_t>(right[0]);
-    combine([=](uint32_t value, uint32_t /*same*/) { return shift < 32 ? value >> shift : 0; });
+    store_elements(constant.type, &bits, {.count = 1}, &constant.integer);
   }
-}
-
-/// Copies a tile of an input, which may be strided or broadcast.
-template <typename Stored>
-void gather_tile(const Layout& layout, const Stored* memory, int64_t begin, int64_t count,
-                 Stored* tile) {
-  for_each_run(layout, begin, begin + count, [&](int64_t position, Run run) {
-    const Stored* source = memory + run.offset;
-    Stored* target = tile + (position - begin);
-    if (run.stride == 1) {
-      std::copy_n(source, run.count, target);
-    } else if (run.stride == 0) {
-      std::fill_n(target, run.count, *source);
-    } else {
-      for (int64_t i = 0; i < run.count; ++i) {
-        target[i] = source[i * run.stride];
-      }
-    }
+  with_bits_of_width(width_of(constant.type), [&]<typename T>(T) {
+    return std::fill_n(static_cast<T*>(target), count, read_element<T>(&bits, 0)) != nullptr;
   });
-}
-
-/// The same, unless the tile lies in one piece in memory.
-template <typename Stored>
-const Stored* find_tile(const Layout& layout, const Stored* memory, int64_t begin, int64_t count,
-                        Stored* buffer) {
-  if (layout.stride(-1) == 1 && layout.rank() == 1) {
-    return memory + begin;
-  }
-  if (layout.stride(-1) == 1 && begin % layout.extent(-1) + count <= layout.extent(-1)) {
-    return memory + layout.offset_at(begin, layout.rank());
-  }
-  gather_tile(layout, memory, begin, count, buffer);
-  return buffer;
 }
 
 class TileInterpreter {
  public:
+  static constexpr size_t max_instructions = 512;
+
   /// `registers` has a tile for each instruction.
   TileInterpreter(const Kernels& kernels, const Program& program, const TilePlan& plan,
-                  const Operation& operation, Addresses addresses, float* registers)
+                  const Operation& operation, Addresses addresses, std::byte* registers)
       : kernels_(kernels),
         program_(program),
         plan_(plan),
         operation_(operation),
         addresses_(addresses),
         registers_(registers) {
+    std::fill_n(filled_from_.begin(), program.instructions.size(), nothing);
     const int64_t count = std::min(plan.tile_length, operation.output().size());
     for (const Move& move : plan.once) {
       results_[move.result] = make(move, 0, count, register_of(move));
     }
   }
 
-  static constexpr size_t max_instructions = 128;
-
   void run_tile(int64_t begin, int64_t count) {
     for (const Move& move : std::span(plan_.each).first(plan_.each.size() - 1)) {
       results_[move.result] = make(move, begin, count, register_of(move));
     }
-    const Move& move = plan_.each.back();
-    const Instruction& instruction = program_.instructions.back();
-    if (is_held_as_stored(instruction.type)) {
-      float* output = addresses_.output<float>() + begin;
-      if (const float* result = make(move, begin, count, output); result != output) {
-        std::copy_n(result, count, output);
-      }
-      return;
+    const int64_t width = width_of(program_.result_type());
+    std::byte* output = addresses_.output<std::byte>() + begin * width;
+    filled_from_[plan_.each.back().result] = nothing;
+    if (const void* result = make(plan_.each.back(), begin, count, output); result != output) {
+      std::memcpy(output, result, count * width);
     }
-    std::byte* output = addresses_.output<std::byte>() + begin * width_of(instruction.type);
-    if (move.kind == Move::Kind::quantize) {
-      kernels_.quantize_row(quantization_of(move, instruction.type), results_[move.source], output,
-                            count);
-      return;
-    }
-    // Storing does a last cast by itself.
-    const float* result = instruction.opcode == Opcode::cast
-                              ? results_[instruction.operands[0]]
-                              : make(move, begin, count, register_of(move));
-    store_floats(kernels_, instruction.type, result, output, count);
   }
 
  private:
-  float* register_of(const Move& move) const { return registers_ + move.result * tile_size; }
+  static constexpr int64_t nothing = std::numeric_limits<int64_t>::min();
 
-  float number(int index, float fallback) const { return index < 0 ? fallback : *results_[index]; }
+  void* register_of(const Move& move) const {
+    return registers_ + move.result * plan_.register_bytes;
+  }
+
+  const float* floats(int index) const { return static_cast<const float*>(results_[index]); }
+  float number(int index, float fallback) const {
+    return index < 0 ? fallback : read_element<float>(results_[index], 0);
+  }
 
   Quantization quantization_of(const Move& move, ElementType type) const {
     return {type, number(move.factor, 1), static_cast<int>(number(move.addend, 0))};
   }
 
   /// Returns where the result is: in `target`, or where it already was.
-  const float* make(const Move& move, int64_t begin, int64_t count, float* target) const {
-    if (move.kind == Move::Kind::plain) {
-      return execute(program_.instructions[move.result], begin, count, target);
-    }
+  const void* make(const Move& move, int64_t begin, int64_t count, void* target) {
+    const Instruction& instruction = program_.instructions[move.result];
     if (move.kind == Move::Kind::ramp) {
       // Adding -0 changes nothing, not even the sign of a zero.
       const Epilogue open;
       kernels_.ramp({number(move.factor, 1), number(move.addend, -0.0F), number(move.low, open.low),
                      number(move.high, open.high)},
-                    results_[move.source], target, count);
+                    floats(move.source), static_cast<float*>(target), count);
+    } else if (move.kind == Move::Kind::quantize) {
+      kernels_.quantize_row(quantization_of(move, instruction.type), floats(move.source), target,
+                            count);
+    } else if (move.kind == Move::Kind::dequantize) {
+      const int64_t input = program_.instructions[move.source].integer;
+      const Layout& layout = operation_.inputs[input];
+      std::array<std::uint8_t, TilePlan::longest_tile> buffer;
+      kernels_.dequantize_row(
+          quantization_of(move, layout.type),
+          contiguous(layout, addresses_.input(input), begin, count, buffer.data()),
+          static_cast<float*>(target), count);
+    } else if (instruction.opcode == Opcode::input) {
+      return load(move, begin, count, target);
+    } else if (instruction.opcode == Opcode::constant) {
+      fill(instruction, target, count);
+    } else if (instruction.opcode == Opcode::position) {
+      std::iota(static_cast<int64_t*>(target), static_cast<int64_t*>(target) + count, begin);
+    } else {
+      calculate(move, instruction, count, target);
+    }
+    return target;
+  }
+
+  void calculate(const Move& move, const Instruction& instruction, int64_t count,
+                 void* target) const {
+    const Opcode opcode = instruction.opcode;
+    Operands operands{};
+    for (int i = 0; i < move.operand_count; ++i) {
+      operands[i] = results_[instruction.operands[i]];
+    }
+    if (move.loop != nullptr) {
+      return move.loop(operands, target, count);
+    }
+    const ElementType from = program_.operand_type(instruction);
+    const float* first = floats(instruction.operands[0]);
+    auto* output = static_cast<float*>(target);
+    if (opcode == Opcode::cast && is_half(from) && instruction.type == float32) {
+      kernels_.widen_row(from, operands[0], output, count);
+    } else if (opcode == Opcode::cast && from == float32 && is_half(instruction.type)) {
+      kernels_.narrow_row(instruction.type, first, target, count);
+    } else if (opcode != Opcode::cast && from == float32 && move.operand_count == 1) {
+      kernels_.unary(opcode, {first}, {output}, 1, count);
+    } else if (opcode != Opcode::cast && from == float32) {
+      kernels_.binary(opcode, first, floats(instruction.operands[1]), output, count);
+    } else if (opcode == Opcode::exp && from == float64) {
+      std::memmove(target, operands[0], count * sizeof(double));
+      kernels_.exponentiate({static_cast<double*>(target), static_cast<size_t>(count)});
+    } else {
+      run_by_reference(program_, instruction, operands, target, count);
+    }
+  }
+
+  const void* load(const Move& move, int64_t begin, int64_t count, void* target) {
+    const int64_t input = program_.instructions[move.result].integer;
+    const Layout& layout = operation_.inputs[input];
+    // A value for each channel of an image fills many tiles alike.
+    const bool is_uniform = layout.rank() > 1 && layout.stride(-1) == 0 &&
+                            count == plan_.tile_length &&
+                            begin % layout.extent(-1) + count <= layout.extent(-1);
+    const int64_t source = is_uniform ? layout.offset_at(begin, layout.rank()) : nothing;
+    if (std::exchange(filled_from_[move.result], source) == source && is_uniform) {
       return target;
     }
-    const int64_t input = program_.instructions[move.source].integer;
-    const Layout& layout = operation_.inputs[input];
-    std::array<std::uint8_t, tile_size> buffer;
-    kernels_.dequantize_row(
-        quantization_of(move, layout.type),
-        find_tile(layout, addresses_.input<std::uint8_t>(input), begin, count, buffer.data()),
-        target, count);
-    return target;
-  }
-
-  const float* execute(const Instruction& instruction, int64_t begin, int64_t count,
-                       float* target) const {
-    const auto operand = [&](int index) { return results_[instruction.operands[index]]; };
-    if (instruction.opcode == Opcode::input) {
-      return load(instruction.integer, begin, count, target);
+    const void* elements = contiguous(layout, addresses_.input(input), begin, count, target);
+    if (move.loop == nullptr) {
+      return elements;
     }
-    if (instruction.opcode == Opcode::cast) {
-      return convert(program_.operand_type(instruction), instruction.type, operand(0), target,
-                     count);
-    }
-    if (instruction.opcode == Opcode::constant) {
-      std::fill_n(target, count, held_value(instruction));
-    } else if (instruction.opcode == Opcode::select) {
-      kernels_.select(operand(0), operand(1), operand(2), target, count);
-    } else if (program_.operand_type(instruction) == uint32) {
-      combine_uint32(instruction.opcode, operand(0), operand(1), target, count);
-    } else if (operand_count(instruction.opcode) == 2 && instruction.type == int32) {
-      combine_int32(instruction.opcode, operand(0), operand(1), target, count);
-    } else if (operand_count(instruction.opcode) == 2) {
-      kernels_.binary(instruction.opcode, operand(0), operand(1), target, count);
-    } else if (operand_count(instruction.opcode) == 1) {
-      kernels_.unary(instruction.opcode, {operand(0)}, {target}, 1, count);
-    }
-    return target;
-  }
-
-  const float* convert(ElementType from, ElementType to, const float* source, float* target,
-                       int64_t count) const {
-    if (from == int32) {
-      load_floats(kernels_, int32, source, target, count);
-    } else if (to == int32) {
-      store_floats(kernels_, int32, source, target, count);
-    } else if (to == float32) {
-      return source;
-    } else {
-      SmallTile stored;
-      store_floats(kernels_, to, source, stored.data(), count);
-      load_floats(kernels_, to, stored.data(), target, count);
-    }
-    return target;
-  }
-
-  const float* load(size_t input, int64_t begin, int64_t count, float* target) const {
-    const Layout& layout = operation_.inputs[input];
-    if (is_held_as_stored(layout.type)) {
-      return find_tile(layout, addresses_.input<float>(input), begin, count, target);
-    }
-    SmallTile buffer;
-    const void* stored = nullptr;
-    if (width_of(layout.type) == 2) {
-      stored =
-          find_tile(layout, addresses_.input<std::uint16_t>(input), begin, count, buffer.data());
-    } else {
-      stored = find_tile(layout, addresses_.input<std::uint8_t>(input), begin, count,
-                         reinterpret_cast<std::uint8_t*>(buffer.data()));
-    }
-    load_floats(kernels_, layout.type, stored, target, count);
+    move.loop({elements}, target, count);
     return target;
   }
 
@@ -268,8 +177,10 @@ class TileInterpreter {
   const TilePlan& plan_;
   const Operation& operation_;
   Addresses addresses_;
-  float* registers_;
-  std::array<const float*, max_instructions> results_;
+  std::byte* registers_;
+  std::array<const void*, max_instructions> results_;
+  /// For a register that one element of an input fills: that element's offset.
+  std::array<int64_t, max_instructions> filled_from_;
 };
 
 }  // namespace
@@ -278,10 +189,8 @@ Step prepare(const Machine& machine, const Elementwise& elementwise, const Opera
   const Program& program = *elementwise.program;
   const int64_t size = operation.output().size();
   const int64_t length = std::ssize(program.instructions);
-  const auto suits = [&](const Instruction& instruction) {
-    return suits_tiles(program, instruction);
-  };
-  if (!std::ranges::all_of(program.instructions, suits) ||
+  if (std::ranges::any_of(program.instructions, is_opaque, &Instruction::type) ||
+      program.result_type() != operation.output().type ||
       program.instructions.size() > TileInterpreter::max_instructions) {
     return {[=, &machine, &elementwise, &operation](const Launch& launch) {
       machine.for_ranges(
@@ -290,17 +199,17 @@ Step prepare(const Machine& machine, const Elementwise& elementwise, const Opera
           });
     }};
   }
-  const TilePlan plan(program, operation);
+  const TilePlan plan(machine.kernels, program, operation);
   const int64_t step = plan.tile_length;
   const int64_t tiles = ceil_div(size, step);
-  const auto cycles_per_tile = static_cast<double>(std::ssize(plan.each) * step) / 4;
   ScratchLayout scratch;
-  const auto registers = scratch.take_own(
-      length * tile_size, machine.threads_for(static_cast<double>(tiles) * cycles_per_tile));
+  const auto registers =
+      scratch.take_own(length * plan.register_bytes / int64_t{sizeof(float)},
+                       machine.threads_for(static_cast<double>(tiles) * plan.cycles_per_tile));
   const auto run = [=, &machine, &program, &operation](const Launch& launch) {
-    machine.for_ranges(tiles, cycles_per_tile, [&](int64_t begin, int64_t end, int slot) {
+    machine.for_ranges(tiles, plan.cycles_per_tile, [&](int64_t begin, int64_t end, int slot) {
       TileInterpreter interpreter(machine.kernels, program, plan, operation, launch.addresses,
-                                  registers.in(launch, slot));
+                                  registers.in<std::byte>(launch, slot));
       for (int64_t start = begin * step; start < std::min(end * step, size); start += step) {
         interpreter.run_tile(start, std::min(step, size - start));
       }

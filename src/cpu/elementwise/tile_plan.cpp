@@ -9,8 +9,10 @@ bool is_byte(ElementType type) {
   return type == int8 || type == uint8;
 }
 
+constexpr int64_t usual_tile = 512;
+
 bool repeats_a_row(const Layout& layout) {
-  return layout.rank() == 2 && layout.strides[0] == 0 && layout.shape[1] <= TilePlan::longest_tile;
+  return layout.rank() == 2 && layout.strides[0] == 0 && layout.shape[1] <= usual_tile;
 }
 
 enum class Varies : std::uint8_t { never, within_a_tile, from_tile_to_tile };
@@ -21,7 +23,8 @@ class Matcher {
   Matcher(const Program& program, const Operation& operation)
       : all_(program.instructions), uses_(all_.size()) {
     for (const Instruction& instruction : all_) {
-      Varies varies = Varies::never;
+      Varies varies =
+          instruction.opcode == Opcode::position ? Varies::from_tile_to_tile : Varies::never;
       if (instruction.opcode == Opcode::input) {
         const Layout& layout = operation.inputs[instruction.integer];
         if (std::ranges::count(layout.strides, 0) != layout.rank()) {
@@ -145,14 +148,39 @@ std::vector<int> operands_of(const Move& move, const Instruction& instruction) {
   return operands;
 }
 
+Loop loop_of(const Kernels& kernels, const Program& program, const Instruction& instruction) {
+  const int operands = operand_count(instruction.opcode);
+  if (operands == 0) {
+    return instruction.type == boolean ? kernels.cast_for(boolean, boolean) : nullptr;
+  }
+  const ElementType type = program.instructions[instruction.operands[operands - 1]].type;
+  return instruction.opcode == Opcode::cast ? kernels.cast_for(type, instruction.type)
+                                            : kernels.loop_for(instruction.opcode, type);
+}
+
+/// A rough count for one element.
+double cycles_of(const Move& move, const Program& program) {
+  const Instruction& instruction = program.instructions[move.result];
+  const bool is_quick = move.operand_count == 0 || move.loop != nullptr ||
+                        instruction.type == float32 || is_half(instruction.type);
+  return is_quick ? 0.25 : 20;
+}
+
 }  // namespace
 
-TilePlan::TilePlan(const Program& program, const Operation& operation) {
+TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operation& operation) {
+  int64_t widest = 1;
+  for (const Instruction& instruction : program.instructions) {
+    widest = std::max(widest, width_of(instruction.type));
+  }
+  const int64_t most = widest == 1 ? longest_tile : usual_tile;
+  tile_length = most;
   for (const Layout& input : operation.inputs) {
     if (repeats_a_row(input)) {
-      tile_length = longest_tile / input.shape[1] * input.shape[1];
+      tile_length = most / input.shape[1] * input.shape[1];
     }
   }
+  register_bytes = round_up(std::min(most, operation.output().size()) * widest, 64);
   const Matcher matcher(program, operation);
   const int last = static_cast<int>(program.instructions.size()) - 1;
   std::vector<bool> is_needed(last + 1);
@@ -160,7 +188,11 @@ TilePlan::TilePlan(const Program& program, const Operation& operation) {
     if (index != last && !is_needed[index]) {
       continue;
     }
-    const Move move = matcher.best_move(index);
+    Move move = matcher.best_move(index);
+    if (move.kind == Move::Kind::plain) {
+      move.operand_count = operand_count(program.instructions[index].opcode);
+      move.loop = loop_of(kernels, program, program.instructions[index]);
+    }
     for (const int operand : operands_of(move, program.instructions[index])) {
       is_needed[operand] = true;
     }
@@ -169,6 +201,9 @@ TilePlan::TilePlan(const Program& program, const Operation& operation) {
   }
   std::ranges::reverse(once);
   std::ranges::reverse(each);
+  for (const Move& move : each) {
+    cycles_per_tile += cycles_of(move, program) * static_cast<double>(tile_length);
+  }
 }
 
 }  // namespace tenon::cpu

@@ -3,7 +3,7 @@
 // How an element-wise program is run over tiles: what is the same for all of them, and which
 // instructions one kernel can do together.
 
-#include "primitives/primitive.h"
+#include "cpu/simd/kernels.h"
 
 namespace tenon::cpu {
 
@@ -28,15 +28,21 @@ struct Move {
   int addend = -1;
   int low = -1;
   int high = -1;
+  /// For a plain move. A load of bools has a loop too, which makes each 0 or 1.
+  int operand_count = 0;
+  Loop loop = nullptr;
 };
 
 struct TilePlan {
-  static constexpr int64_t longest_tile = 512;
+  /// For a program of bytes. Others have 512 elements.
+  static constexpr int64_t longest_tile = 2048;
 
-  TilePlan(const Program& program, const Operation& operation);
+  TilePlan(const Kernels& kernels, const Program& program, const Operation& operation);
 
   /// If an input repeats a short row, this is a multiple of that row's length.
-  int64_t tile_length = longest_tile;
+  int64_t tile_length = 0;
+  int64_t register_bytes = 0;
+  double cycles_per_tile = 0;
   /// These give the same for every tile.
   std::vector<Move> once;
   /// The last of these gives the output.

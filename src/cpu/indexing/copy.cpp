@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "cpu/device/steps.h"
+#include "cpu/indexing/offsets.h"
 #include "primitives/reference/moving.h"
 
 namespace tenon::cpu {
@@ -10,8 +11,6 @@ namespace {
 
 /// A plane is cut into pieces of about this many elements, for the threads and the cache.
 constexpr int64_t piece_elements = 16 * 1024;
-/// Rows shorter than this cost more in their loop than in their elements.
-constexpr int64_t short_row = 8;
 
 struct Axis {
   int64_t size = 1;

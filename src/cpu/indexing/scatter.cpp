@@ -1,9 +1,11 @@
-// Scatter. Every thread walks all the updates in order, and applies those that fall in its own part
-// of the output. So no two threads meet, and the result is that of one thread.
+// Scatter. Where long runs share their indices, every thread walks all the updates in order, and
+// applies those that fall in its own part of the output. So no two threads meet, and the result is
+// that of one thread. Otherwise one thread works out a block of offsets at a time.
 
 #include <cmath>
-
+#include "cpu/device/native_types.h"
 #include "cpu/device/steps.h"
+#include "cpu/indexing/offsets.h"
 #include "primitives/reference/moving.h"
 
 namespace tenon::cpu {
@@ -14,55 +16,102 @@ using Kind = Scatter::Kind;
 /// With shorter runs, the walk costs more than the work that threads would share.
 constexpr int64_t shortest_shared_run = 32;
 
-void combine_run(const Kernels& kernels, Kind kind, Addresses addresses, Run from, Run to) {
-  const float* updates = addresses.input<float>(0) + from.offset;
-  float* totals = addresses.output<float>() + to.offset;
-  if (kind == Kind::sum && from.count > 1 && from.stride == 1 && to.stride == 1) {
-    kernels.binary(Opcode::add, totals, updates, totals, from.count);
-    return;
+using Apply = void (*)(Kind, const void* updates, const Offsets&, int64_t count, void* output);
+
+template <typename T>
+void replace(Kind /*kind*/, const void* updates, const Offsets& offsets, int64_t count,
+             void* output) {
+  for (int64_t i = 0; i < count; ++i) {
+    write_element(output, offsets[i], read_element<T>(updates, i));
   }
-  for (int64_t i = 0; i < from.count; ++i) {
-    const float value = updates[i * from.stride];
-    float& total = totals[i * to.stride];
+}
+
+template <typename T>
+void combine(Kind kind, const void* updates, const Offsets& offsets, int64_t count, void* output) {
+  // Unsigned arithmetic wraps where signed overflow would be undefined.
+  using Number = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  for (int64_t i = 0; i < count; ++i) {
+    const T value = read_element<T>(updates, i);
+    T& total = static_cast<T*>(output)[offsets[i]];
     if (kind == Kind::sum) {
-      total += value;
+      total = static_cast<T>(static_cast<Number>(total) + static_cast<Number>(value));
     } else if (kind == Kind::product) {
-      total *= value;
+      total = static_cast<T>(static_cast<Number>(total) * static_cast<Number>(value));
     } else if (std::isnan(value) || (kind == Kind::minimum ? value < total : value > total)) {
       total = value;
     }
   }
 }
 
-}  // namespace
-
-Step prepare(const Machine& machine, const Scatter& scatter, const Operation& operation) {
+Step prepare_by_blocks(const Scatter& scatter, const Operation& operation, Apply apply) {
   const Layout& updates = operation.inputs[0];
-  if (scatter.kind == Kind::mean ||
-      (scatter.kind != Kind::replace && updates.type != ElementType::float32)) {
-    return reference_step(operation);
-  }
+  const Layout targets{updates.type, updates.shape, scatter.strides};
+  return {[=, &scatter, &operation, &updates](const Launch& launch) {
+    const Addresses addresses = launch.addresses;
+    Offsets offsets;
+    Offsets buffer;
+    InterruptionPoll poll;
+    for (int64_t begin = 0, size = updates.size(); begin < size; begin += offset_block) {
+      const int64_t count = std::min(offset_block, size - begin);
+      poll.count(count);
+      find_offsets(targets, begin, count, offsets);
+      add_all_indices(scatter, operation.inputs[1], addresses.input<std::byte>(1), begin, count,
+                      offsets);
+      apply(scatter.kind, contiguous(updates, addresses.input(0), begin, count, buffer.data()),
+            offsets, count, addresses.output());
+    }
+  }};
+}
+
+/// `loop` combines two runs, and is null if the updates replace.
+Step prepare_by_runs(const Machine& machine, const Scatter& scatter, const Operation& operation,
+                     Loop loop) {
+  const Layout& updates = operation.inputs[0];
   const auto cycles = static_cast<double>(updates.size());
-  const bool has_long_runs =
-      operation.inputs[1].stride(-1) == 0 && updates.extent(-1) >= shortest_shared_run;
-  const int64_t parts = has_long_runs ? machine.threads_for(cycles) : 1;
+  const int64_t parts = machine.threads_for(cycles);
   const int64_t width = width_of(updates.type);
   const int64_t part_size = ceil_div(operation.output().size(), parts);
   return {[=, &machine, &scatter, &operation](const Launch& launch) {
+    const auto* source = launch.addresses.input<std::byte>(0);
+    auto* target = launch.addresses.output<std::byte>();
     machine.for_ranges(parts, cycles, [&](int64_t begin, int64_t end, int) {
       reference::for_each_update(scatter, operation, launch.addresses, [&](Run from, Run to) {
         if (to.offset < begin * part_size || to.offset >= end * part_size) {
           return;
         }
-        if (scatter.kind == Kind::replace) {
-          reference::copy_run(width, launch.addresses.input<std::byte>(0), from,
-                              launch.addresses.output<std::byte>(), to);
+        if (loop == nullptr) {
+          reference::copy_run(width, source, from, target, to);
         } else {
-          combine_run(machine.kernels, scatter.kind, launch.addresses, from, to);
+          std::byte* totals = target + to.offset * width;
+          loop({totals, source + from.offset * width}, totals, from.count);
         }
       });
     });
   }};
+}
+
+}  // namespace
+
+Step prepare(const Machine& machine, const Scatter& scatter, const Operation& operation) {
+  const Layout& updates = operation.inputs[0];
+  const bool has_long_runs =
+      operation.inputs[1].stride(-1) == 0 && updates.extent(-1) >= shortest_shared_run;
+  if (scatter.kind == Kind::replace) {
+    const Apply apply = with_bits_of_width(width_of(updates.type),
+                                           []<typename T>(T) -> Apply { return replace<T>; });
+    return has_long_runs || apply == nullptr ? prepare_by_runs(machine, scatter, operation, nullptr)
+                                             : prepare_by_blocks(scatter, operation, apply);
+  }
+  const Apply apply =
+      with_native_type(updates.type, []<typename T>(T) -> Apply { return combine<T>; });
+  if (scatter.kind == Kind::mean || apply == nullptr) {
+    return reference_step(operation);
+  }
+  if (has_long_runs && updates.stride(-1) == 1 && scatter.strides.back() == 1) {
+    return prepare_by_runs(machine, scatter, operation,
+                           machine.kernels.loop_for(opcode_of(scatter.kind), updates.type));
+  }
+  return prepare_by_blocks(scatter, operation, apply);
 }
 
 }  // namespace tenon::cpu

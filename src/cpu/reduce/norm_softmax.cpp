@@ -1,3 +1,6 @@
+#include <cmath>
+
+#include "cpu/device/native_types.h"
 #include "cpu/reduce/rows.h"
 
 namespace tenon::cpu {
@@ -28,7 +31,57 @@ Step prepare_short_softmax(const Machine& machine, int64_t rows, int64_t length)
   }};
 }
 
+/// `weights` has the exponentials of the row's distances from its largest element.
+void finish_softmax(bool logarithm, const void* row, double largest, std::span<double> weights) {
+  // The largest weights are exactly 1, and are counted apart so that log1p sees the others whole.
+  double ties = 0;
+  double rest = 0;
+  for (int64_t i = 0; i < std::ssize(weights); ++i) {
+    const double tie = read_element<double>(row, i) - largest == 0 ? 1 : 0;
+    ties += tie;
+    rest += weights[i] - tie;
+  }
+  const double last = logarithm ? std::log1p(ties - 1 + rest) : ties + rest;
+  for (int64_t i = 0; i < std::ssize(weights); ++i) {
+    weights[i] = logarithm ? read_element<double>(row, i) - largest - last : weights[i] / last;
+  }
+}
+
 }  // namespace
+
+Step prepare_float64(const Machine& machine, const Softmax& softmax, const Operation& operation) {
+  const int64_t length = operation.output().shape[1];
+  if (length > 16 * InterruptionPoll::interval) {
+    // Only that can be stopped within a row.
+    return reference_step(operation);
+  }
+  const Fold find_largest = machine.kernels.fold_for(Opcode::maximum, ElementType::float64);
+  return {[=, &machine, &softmax, &operation](const Launch& launch) {
+    machine.for_ranges(operation.output().shape[0], static_cast<double>(10 * length + 20),
+                       [&](int64_t begin, int64_t end, int) {
+                         std::array<double, softmax_block> largest;
+                         const int64_t together =
+                             std::clamp<int64_t>(1024 / length, 1, softmax_block);
+                         for (; begin < end; begin += together) {
+                           const int64_t rows = std::min(together, end - begin);
+                           const double* input = launch.addresses.input<double>(0) + begin * length;
+                           const std::span weights(
+                               launch.addresses.output<double>() + begin * length, rows * length);
+                           find_largest(input, rows, length, largest.data());
+                           for (int64_t row = 0; row < rows; ++row) {
+                             for (int64_t i = row * length; i < (row + 1) * length; ++i) {
+                               weights[i] = read_element<double>(input, i) - largest[row];
+                             }
+                           }
+                           machine.kernels.exponentiate(weights);
+                           for (int64_t row = 0; row < rows; ++row) {
+                             finish_softmax(softmax.logarithm, input + row * length, largest[row],
+                                            weights.subspan(row * length, length));
+                           }
+                         }
+                       });
+  }};
+}
 
 Step prepare(const Machine& machine, const Normalize& normalize, const Operation& operation) {
   const int64_t length = operation.output().shape[1];

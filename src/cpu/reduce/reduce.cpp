@@ -1,10 +1,12 @@
 // Reduce. Where a sum is cut never depends on the number of threads.
 
 #include "cpu/reduce/rows.h"
+#include "cpu/reduce/typed_reduce.h"
 
 namespace tenon::cpu {
 namespace {
 
+constexpr int64_t longest_short_row = 12;
 constexpr int64_t fan_in = 64;
 constexpr int64_t extreme_parts = 16;
 
@@ -86,8 +88,11 @@ Step prepare_long_extreme(const Machine& machine, Reduce::Kind kind, int64_t len
 }  // namespace
 
 Step prepare(const Machine& machine, const Reduce& reduce, const Operation& operation) {
-  if (reduce.kind == Reduce::Kind::product) {
-    return reference_step(operation);
+  const Layout& input = operation.inputs[0];
+  const bool has_short_rows = input.shape[2] == 1 && input.shape[1] <= longest_short_row;
+  if (input.type != ElementType::float32 || reduce.kind == Reduce::Kind::product ||
+      has_short_rows) {
+    return prepare_typed_reduce(machine, reduce, operation);
   }
   const Kernels& kernels = machine.kernels;
   const Reduce::Kind kind = reduce.kind;

@@ -1,9 +1,87 @@
+// Scan. A strip of columns goes down a slab together. Floats are summed in float64.
+
+#include "cpu/device/native_types.h"
 #include "cpu/reduce/rows.h"
 
 namespace tenon::cpu {
+namespace {
+
+constexpr int64_t strip = 512;
+/// Fewer columns than this each keep their total in a register.
+constexpr int64_t narrow = 8;
+
+/// `columns` neighbours, from the element `first` on. A step to the next row is `step` elements.
+struct Strip {
+  int64_t first;
+  int64_t step;
+  int64_t rows;
+  int64_t columns;
+};
+
+using Walk = void (*)(const Strip&, bool is_exclusive, const void* input, void* output);
+
+template <typename T, bool IsProduct>
+void walk(const Strip& area, bool is_exclusive, const void* input, void* output) {
+  // Unsigned arithmetic wraps where signed overflow would be undefined.
+  using Total =
+      std::conditional_t<std::is_integral_v<T>,
+                         std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>, double>;
+  const auto advance = [=](Total& total, int64_t place) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 is a number.
+    const auto value = static_cast<Total>(read_element<T>(input, place));
+    const Total after = IsProduct ? total * value : total + value;
+    write_element(output, place, static_cast<T>(is_exclusive ? total : after));
+    total = after;
+  };
+  const auto [first, step, rows, columns] = area;
+  if (columns < narrow) {
+    for (int64_t column = first; column < first + columns; ++column) {
+      Total total = IsProduct ? 1 : 0;
+      for_each_piece(rows, [&, step = step](int64_t start, int64_t count) {
+        for (int64_t row = start; row < start + count; ++row) {
+          advance(total, column + row * step);
+        }
+      });
+    }
+    return;
+  }
+  std::array<Total, strip> totals;
+  std::fill_n(totals.begin(), columns, IsProduct ? 1 : 0);
+  InterruptionPoll poll;
+  for (int64_t row = 0; row < rows; ++row) {
+    poll.count(columns);
+    for (int64_t column = 0; column < columns; ++column) {
+      advance(totals[column], first + row * step + column);
+    }
+  }
+}
+
+}  // namespace
 
 Step prepare(const Machine& machine, const Scan& scan, const Operation& operation) {
-  return share_rows(machine, scan, operation);
+  const Layout& layout = operation.output();
+  const Walk chosen = with_native_type(layout.type, [&]<typename T>(T) -> Walk {
+    return scan.kind == Scan::Kind::product ? walk<T, true> : walk<T, false>;
+  });
+  if (chosen == nullptr || scan.kind == Scan::Kind::log_sum_exp) {
+    return share_rows(machine, scan, operation);
+  }
+  const int64_t length = layout.shape[1];
+  const int64_t inner = layout.rank() > 2 ? layout.shape[2] : 1;
+  const int64_t pieces = ceil_div(inner, strip);
+  const int64_t start = scan.reverse ? (length - 1) * inner : 0;
+  return {[=, &machine, &scan, &layout](const Launch& launch) {
+    const auto cycles = static_cast<double>(10 + 2 * length * std::min(inner, strip));
+    machine.for_ranges(layout.shape[0] * pieces, cycles, [&](int64_t begin, int64_t end, int) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t slab = pieces == 1 ? task : task / pieces;
+        const int64_t column = (task - slab * pieces) * strip;
+        chosen({slab * length * inner + start + column, scan.reverse ? -inner : inner, length,
+                std::min(strip, inner - column)},
+               scan.exclusive, launch.addresses.input(0), launch.addresses.output());
+      }
+    });
+  }};
 }
 
 }  // namespace tenon::cpu

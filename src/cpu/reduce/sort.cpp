@@ -1,10 +1,12 @@
-// Sort, with rows shared among threads. A float32 row is sorted by selection: candidates gather in
-// a short list, which is cut back to the best whenever it fills. The worst one kept is a bar that
-// most later blocks miss altogether, and one SIMD pass over a block shows that.
+// Sort, with rows shared among threads. Elements become ranks, which are unsigned and lower for
+// what comes earlier. A long row is sorted by selection: candidates gather in a short list, which
+// is cut back to the best whenever it fills. The worst one kept is a bar that most later blocks
+// miss altogether, and one SIMD pass over a block shows that.
 
 #include <bit>
 #include <cmath>
 
+#include "cpu/device/native_types.h"
 #include "cpu/reduce/rows.h"
 
 namespace tenon::cpu {
@@ -14,108 +16,246 @@ using std::uint32_t;
 using std::uint64_t;
 
 constexpr int64_t block_size = 256;
+/// Up to this length, comparing each element with all the others is quickest.
+constexpr int64_t longest_short_row = 16;
 constexpr uint32_t all_ones = ~uint32_t{0};
 
-Reduce::Kind extreme_of(const Sort& sort) {
-  return sort.descending ? Reduce::Kind::maximum : Reduce::Kind::minimum;
-}
-
-/// A number that is lower the earlier `value` comes.
-uint32_t rank_of(const Sort& sort, float value) {
-  // Adding 0 turns -0 into 0.
-  const auto bits = std::bit_cast<uint32_t>(value + 0.0F);
-  const uint32_t ascending = bits ^ (bits >> 31 != 0 ? all_ones : uint32_t{1} << 31);
-  const uint32_t rank = sort.descending ? ~ascending : ascending;
-  const uint32_t nan_rank = sort.nan_first ? 0 : all_ones;
-  return std::isnan(value) ? nan_rank : rank;
-}
-
-/// Where the first element in sorted order is, if NaN comes first. It reads the row twice.
-int64_t find_best(const Kernels& kernels, const Sort& sort, std::span<const float> row) {
-  const auto best =
-      static_cast<float>(kernels.reduce_row(extreme_of(sort), row.data(), std::ssize(row)));
-  const auto is_best = [&](float value) { return value == best || std::isnan(value); };
-  return sort.later_first ? row.rend() - std::find_if(row.rbegin(), row.rend(), is_best) - 1
-                          : std::ranges::find_if(row, is_best) - row.begin();
+/// A type of up to 32 bits has ranks of 32 bits.
+template <typename T>
+void find_ranks(const Sort& sort, const void* values, int64_t count, uint64_t* ranks) {
+  using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+  constexpr Bits ones = ~Bits{0};
+  constexpr Bits top = ~(ones >> 1);
+  const Bits flip = sort.descending ? ones : 0;
+  const Bits nan_rank = sort.nan_first ? 0 : ones;
+  for (int64_t i = 0; i < count; ++i) {
+    const T value = read_element<T>(values, i);
+    if constexpr (std::is_integral_v<T>) {
+      ranks[i] = static_cast<Bits>(value) ^ top ^ flip;
+    } else {
+      // Adding 0 turns -0 into 0.
+      const auto bits = std::bit_cast<Bits>(value + T{0});
+      const Bits rank = bits ^ (bits >= top ? ones : top) ^ flip;
+      ranks[i] = std::isnan(value) ? nan_rank : rank;
+    }
+  }
 }
 
 /// A candidate holds its rank above its index, so that one comparison also settles ties.
-void select_row(const Kernels& kernels, const Sort& sort, std::span<const float> row,
-                std::span<int64_t> output, CountedVector<uint64_t>& candidates) {
-  const int64_t count = std::ssize(output);
-  if (count == 1 && sort.nan_first && std::ssize(row) <= 8 * block_size) {
-    output[0] = find_best(kernels, sort, row);
-    return;
+struct NarrowCandidate {
+  NarrowCandidate() = default;
+  NarrowCandidate(uint64_t rank, uint32_t index) : both(rank << 32 | index) {}
+  uint64_t rank() const { return both >> 32; }
+  uint32_t index() const { return static_cast<uint32_t>(both); }
+  bool operator<(NarrowCandidate other) const { return both < other.both; }
+
+  uint64_t both = ~uint64_t{0};
+};
+
+struct WideCandidate {
+  uint64_t rank() const { return high; }
+  uint32_t index() const { return low; }
+  bool operator<(WideCandidate other) const {
+    return high < other.high || (high == other.high && low < other.low);
   }
-  const uint32_t flip = sort.later_first ? all_ones : 0;
-  uint64_t bar = ~uint64_t{0};
-  InterruptionPoll poll;
-  const auto is_less = [&](uint64_t left, uint64_t right) {
-    poll.count();
-    return left < right;
-  };
-  // Comparisons are counted only where there are so many that a run could not wait for them.
-  const bool is_long = count > InterruptionPoll::interval;
-  const auto keep_best = [&] {
-    if (is_long) {
-      std::ranges::nth_element(candidates, candidates.begin() + count - 1, is_less);
-    } else {
-      std::ranges::nth_element(candidates, candidates.begin() + count - 1);
-    }
-    candidates.resize(count);
-    bar = candidates.back();
-  };
-  candidates.clear();
-  for (int64_t start = 0; start < std::ssize(row); start += block_size) {
-    const int64_t end = std::min<int64_t>(start + block_size, std::ssize(row));
-    poll.count(block_size);
-    if (start > 0) {
-      const auto best =
-          static_cast<float>(kernels.reduce_row(extreme_of(sort), &row[start], end - start));
-      if (!std::isnan(best) && rank_of(sort, best) > bar >> 32) {
-        continue;
+
+  uint64_t high = ~uint64_t{0};
+  uint32_t low = all_ones;
+};
+
+class RowSorter {
+ public:
+  RowSorter(const Kernels& kernels, const Sort& sort, const Operation& operation)
+      : sort_(sort),
+        type_(operation.inputs[0].type),
+        width_(width_of(type_)),
+        length_(operation.inputs[0].shape[1]),
+        count_(operation.output().shape[1]),
+        ranks_of_(with_native_type(type_, []<typename T>(T) { return find_ranks<T>; })),
+        extreme_of_(kernels.fold_for(sort.descending ? Opcode::maximum : Opcode::minimum, type_)) {}
+
+  bool is_possible() const { return ranks_of_ != nullptr && length_ <= all_ones; }
+  double cycles_per_row() const {
+    return static_cast<double>(length_ + (is_short() ? 5 * length_ : 100 * count_));
+  }
+
+  void run(Addresses addresses, int64_t begin, int64_t end) const {
+    const auto* input = addresses.input<std::byte>(0) + begin * length_ * width_;
+    int64_t* output = addresses.output<int64_t>() + begin * count_;
+    if (is_short()) {
+      sort_short_rows(input, end - begin, output);
+    } else if (count_ == 1 && (sort_.nan_first || !is_float(type_))) {
+      for (int64_t row = 0; row < end - begin; ++row) {
+        output[row] = find_best(input + row * length_ * width_);
       }
+    } else if (width_ == 8) {
+      select_rows<WideCandidate>(input, end - begin, output);
+    } else {
+      select_rows<NarrowCandidate>(input, end - begin, output);
     }
-    for (int64_t index = start; index < end; ++index) {
-      const uint64_t candidate =
-          uint64_t{rank_of(sort, row[index])} << 32 | (static_cast<uint32_t>(index) ^ flip);
-      if (candidate <= bar) {
-        candidates.push_back(candidate);
-        if (std::ssize(candidates) == 2 * count) {
-          keep_best();
+  }
+
+ private:
+  bool is_short() const { return length_ <= (count_ == 1 ? 4 : 1) * longest_short_row; }
+
+  int64_t place_of_lowest(const uint64_t* ranks, int64_t count) const {
+    int64_t best = 0;
+    uint64_t lowest = ranks[0];
+    for (int64_t i = 1; i < count; ++i) {
+      // In arithmetic, since a branch would be a toss of a coin.
+      const int64_t wins = sort_.later_first ? ranks[i] <= lowest : ranks[i] < lowest;
+      best += (i - best) & -wins;
+      lowest = std::min(lowest, ranks[i]);
+    }
+    return best;
+  }
+
+  void sort_short_rows(const std::byte* input, int64_t rows, int64_t* output) const {
+    std::array<uint64_t, block_size> ranks;
+    const int64_t together = block_size / length_;
+    for (int64_t first = 0; first < rows; first += together) {
+      const int64_t count = std::min(together, rows - first) * length_;
+      ranks_of_(sort_, input + first * length_ * width_, count, ranks.data());
+      for (const uint64_t* row = ranks.data(); row < ranks.data() + count;
+           row += length_, output += count_) {
+        if (count_ == 1) {
+          *output = place_of_lowest(row, length_);
+        } else {
+          order_by_counting(row, output);
         }
       }
     }
   }
-  keep_best();
-  if (is_long) {
-    std::ranges::sort(candidates, is_less);
-  } else {
-    std::ranges::sort(candidates);
+
+  void order_by_counting(const uint64_t* ranks, int64_t* output) const {
+    std::array<std::uint8_t, longest_short_row> places{};
+    std::array<int64_t, longest_short_row> order;
+    for (int64_t i = 0; i < length_; ++i) {
+      for (int64_t later = i + 1; later < length_; ++later) {
+        const int wins = sort_.later_first ? ranks[later] <= ranks[i] : ranks[later] < ranks[i];
+        places[i] += wins;
+        places[later] += 1 - wins;
+      }
+      order[places[i]] = i;
+    }
+    for (int64_t i = 0; i < count_; ++i) {
+      output[i] = order[i];
+    }
   }
-  std::ranges::transform(candidates, output.begin(), [&](uint64_t candidate) {
-    return static_cast<uint32_t>(candidate) ^ flip;
-  });
-}
+
+  /// That of a block's extreme. Any NaN is the extreme.
+  uint64_t rank_of_extreme(const std::byte* block, int64_t count) const {
+    uint64_t extreme = 0;
+    uint64_t rank = 0;
+    extreme_of_(block, 1, count, &extreme);
+    ranks_of_(sort_, &extreme, 1, &rank);
+    return rank;
+  }
+
+  /// It halves the stretch that holds the best, after one pass to find its piece.
+  int64_t find_best(const std::byte* row) const {
+    constexpr int64_t piece = 4096;
+    int64_t first = 0;
+    uint64_t best = ~uint64_t{0};
+    InterruptionPoll poll;
+    for (int64_t start = 0; start < length_; start += piece) {
+      poll.count(piece);
+      const uint64_t rank = rank_of_extreme(row + start * width_, std::min(piece, length_ - start));
+      if (rank < best || (rank == best && sort_.later_first)) {
+        best = rank;
+        first = start;
+      }
+    }
+    int64_t count = std::min(piece, length_ - first);
+    while (count > 4 * longest_short_row) {
+      const int64_t half = count / 2;
+      const int64_t tried = sort_.later_first ? first + count - half : first;
+      const bool is_there = rank_of_extreme(row + tried * width_, half) == best;
+      first = is_there ? tried : first + (sort_.later_first ? 0 : half);
+      count = is_there ? half : count - half;
+    }
+    std::array<uint64_t, 4 * longest_short_row> ranks;
+    ranks_of_(sort_, row + first * width_, count, ranks.data());
+    return first + place_of_lowest(ranks.data(), count);
+  }
+
+  template <typename Candidate>
+  void select_rows(const std::byte* input, int64_t rows, int64_t* output) const {
+    CountedVector<Candidate> candidates;
+    for (int64_t row = 0; row < rows; ++row) {
+      select_row(input + row * length_ * width_, output + row * count_, candidates);
+    }
+  }
+
+  template <typename Candidate>
+  void select_row(const std::byte* row, int64_t* output,
+                  CountedVector<Candidate>& candidates) const {
+    const uint32_t flip = sort_.later_first ? all_ones : 0;
+    Candidate bar;
+    InterruptionPoll poll;
+    // Comparisons are counted only where there are so many that a run could not wait for them.
+    const bool is_long = count_ > InterruptionPoll::interval;
+    const auto is_less = [&](Candidate left, Candidate right) {
+      if (is_long) {
+        poll.count();
+      }
+      return left < right;
+    };
+    const auto keep_best = [&] {
+      std::nth_element(candidates.begin(), candidates.begin() + count_ - 1, candidates.end(),
+                       is_less);
+      candidates.resize(count_);
+      bar = candidates.back();
+    };
+    // A NaN that comes last says nothing of the others in its block.
+    const uint64_t last_rank = Candidate().rank();
+    std::array<uint64_t, block_size> ranks;
+    candidates.clear();
+    for (int64_t start = 0; start < length_; start += block_size) {
+      const int64_t count = std::min(block_size, length_ - start);
+      poll.count(block_size);
+      const uint64_t best = start > 0 ? rank_of_extreme(row + start * width_, count) : 0;
+      const Candidate first_possible{best, flip == 0 ? static_cast<uint32_t>(start) : 0};
+      if (bar < first_possible && best != last_rank) {
+        continue;
+      }
+      ranks_of_(sort_, row + start * width_, count, ranks.data());
+      for (int64_t i = 0; i < count; ++i) {
+        const Candidate candidate{ranks[i], static_cast<uint32_t>(start + i) ^ flip};
+        if (!(bar < candidate)) {
+          candidates.push_back(candidate);
+          if (std::ssize(candidates) == 2 * count_) {
+            keep_best();
+          }
+        }
+      }
+    }
+    keep_best();
+    std::sort(candidates.begin(), candidates.end(), is_less);
+    std::ranges::transform(candidates, output,
+                           [&](Candidate candidate) { return candidate.index() ^ flip; });
+  }
+
+  const Sort& sort_;
+  ElementType type_;
+  int64_t width_;
+  int64_t length_;
+  int64_t count_;
+  void (*ranks_of_)(const Sort&, const void* values, int64_t count, uint64_t* ranks);
+  Fold extreme_of_;
+};
 
 }  // namespace
 
 Step prepare(const Machine& machine, const Sort& sort, const Operation& operation) {
-  const Layout& input = operation.inputs[0];
-  const size_t length = input.shape[1];
-  const size_t count = operation.output().shape[1];
-  if (input.type != ElementType::float32 || length > all_ones) {
+  const RowSorter sorter(machine.kernels, sort, operation);
+  if (!sorter.is_possible()) {
     return share_rows(machine, sort, operation);
   }
-  const auto cycles = static_cast<double>(length + 100 * count);
-  return {[=, &machine, &sort, &input](const Launch& launch) {
-    machine.for_ranges(input.shape[0], cycles, [&](int64_t begin, int64_t end, int) {
-      CountedVector<uint64_t> candidates;
-      for (int64_t row = begin; row < end; ++row) {
-        select_row(machine.kernels, sort, {launch.addresses.input<float>(0) + row * length, length},
-                   {launch.addresses.output<int64_t>() + row * count, count}, candidates);
-      }
-    });
+  return {[sorter, &machine, &operation](const Launch& launch) {
+    machine.for_ranges(
+        operation.output().shape[0], sorter.cycles_per_row(),
+        [&](int64_t begin, int64_t end, int) { sorter.run(launch.addresses, begin, end); });
   }};
 }
 

@@ -139,6 +139,36 @@ HWY_INLINE Vector sine(Vector x) {
   return hn::IfThenElse(is_large, load(by_lane), small);
 }
 
+/// The angle of the point (x, y), where neither is negative.
+HWY_INLINE Vector angle(Vector y, Vector x) {
+  const auto is_steep = hn::Gt(y, x);
+  const Vector slope = hn::IfThenElse(is_steep, x, y) / hn::IfThenElse(is_steep, y, x);
+  const Vector square = slope * slope;
+  const Vector series =
+      polynomial(square, 0.00292064253F, -0.0163677299F, 0.0432115406F, -0.0755218738F,
+                 0.106659922F, -0.142110522F, 0.199937725F, -0.333331527F);
+  const Vector flat = hn::MulAdd(series * square, slope, slope);
+  return hn::IfThenElse(is_steep, splat(std::numbers::pi_v<float> / 2) - flat, flat);
+}
+
+HWY_INLINE Vector atan(Vector x) {
+  return hn::CopySign(angle(hn::Abs(x), splat(1)), x);
+}
+
+/// sqrt(1 - x^2), in the form that keeps its digits near 1.
+HWY_INLINE Vector other_leg(Vector x) {
+  return hn::Sqrt((splat(1) - x) * (splat(1) + x));
+}
+
+HWY_INLINE Vector asin(Vector x) {
+  return hn::CopySign(angle(hn::Abs(x), other_leg(x)), x);
+}
+
+HWY_INLINE Vector acos(Vector x) {
+  const Vector acute = angle(other_leg(x), hn::Abs(x));
+  return hn::IfThenElse(hn::Lt(x, splat(0)), splat(std::numbers::pi_v<float>) - acute, acute);
+}
+
 HWY_INLINE Vector sigmoid(Vector x) {
   // Both sides of 1 / (1 + e^-x) are scaled down, so that the power overflows only where the
   // result is 0. The least power is lost beside the 1.

@@ -11,6 +11,7 @@
 #include "cpu/simd/block_kernels.h"
 #include "cpu/simd/conversion_kernels.h"
 #include "cpu/simd/training_kernels.h"
+#include "cpu/simd/typed_kernels.h"
 #include "cpu/simd/word_kernels.h"
 #include "primitives/primitive.h"
 
@@ -193,11 +194,9 @@ struct RowKernels {
   /// Any opcode of one operand but `cast`, over `rows` rows. The output may be the input.
   void (*unary)(Opcode, Block<const float> input, Block<float> output, int64_t rows,
                 int64_t columns);
-  /// Any opcode of two operands. Comparisons give 0 or 1.
+  /// Any opcode of two operands but the comparisons.
   void (*binary)(Opcode, const float* left, const float* right, float* output, int64_t count);
   void (*ramp)(Ramp, const float* input, float* output, int64_t count);
-  void (*select)(const float* condition, const float* if_true, const float* if_false, float* output,
-                 int64_t count);
   /// Combines rows element by element, and divides sums by `divisor`. Not for products.
   void (*combine_rows)(Reduce::Kind, std::span<const float* const> rows, int64_t count,
                        float divisor, float* output);
@@ -232,7 +231,11 @@ struct Kernels : GemmKernels,
                  QuantizedWinogradKernels,
                  FinishKernels,
                  BlockKernels,
-                 TrainingKernels {
+                 TrainingKernels,
+                 TypedKernels {
+  /// See HostKernels.
+  void (*exponentiate)(std::span<double> values);
+
   /// The last part of every epilogue, in place.
   void activate(const Epilogue& epilogue, Block<float> block, int64_t rows, int64_t columns) const {
     if (epilogue.function) {

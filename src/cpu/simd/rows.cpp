@@ -103,6 +103,12 @@ HWY_FLATTEN void unary(Opcode opcode, Block<const float> input, Block<float> out
       return all.map([](Vector x) HWY_ATTR { return sine<0>(x); });
     case Opcode::cos:
       return all.map([](Vector x) HWY_ATTR { return sine<1>(x); });
+    case Opcode::atan:
+      return all.map([](Vector x) HWY_ATTR { return atan(x); });
+    case Opcode::asin:
+      return all.map([](Vector x) HWY_ATTR { return asin(x); });
+    case Opcode::acos:
+      return all.map([](Vector x) HWY_ATTR { return acos(x); });
     case Opcode::log1p:
       return all.map([](Vector x) HWY_ATTR { return log1p(x); });
     case Opcode::expm1:
@@ -136,12 +142,6 @@ HWY_FLATTEN void binary(Opcode opcode, const float* left, const float* right, fl
       return map([](Vector x, Vector y) HWY_ATTR { return minimum(x, y); });
     case Opcode::maximum:
       return map([](Vector x, Vector y) HWY_ATTR { return maximum(x, y); });
-    case Opcode::equal:
-      return map([](Vector x, Vector y) HWY_ATTR { return as_number(hn::Eq(x, y)); });
-    case Opcode::less:
-      return map([](Vector x, Vector y) HWY_ATTR { return as_number(hn::Lt(x, y)); });
-    case Opcode::less_equal:
-      return map([](Vector x, Vector y) HWY_ATTR { return as_number(hn::Le(x, y)); });
     default:
       for (int64_t i = 0; i < length; ++i) {
         output[i] =
@@ -153,15 +153,6 @@ HWY_FLATTEN void binary(Opcode opcode, const float* left, const float* right, fl
 HWY_FLATTEN void ramp(Ramp line, const float* input, float* output, int64_t length) {
   UnaryRows{{input}, {output}, 1, length}.map([&](Vector x) HWY_ATTR {
     return clamp(x * splat(line.factor) + splat(line.addend), splat(line.low), splat(line.high));
-  });
-}
-
-HWY_FLATTEN void select(const float* condition, const float* if_true, const float* if_false,
-                        float* output, int64_t length) {
-  for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
-    const auto is_false = hn::Eq(load(condition + start, count), splat(0));
-    store(hn::IfThenElse(is_false, load(if_false + start, count), load(if_true + start, count)),
-          output + start, count);
   });
 }
 
@@ -349,8 +340,8 @@ HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t leng
 }
 
 RowKernels table() {
-  return {unary,      binary,        ramp,        select,          combine_rows,
-          reduce_row, normalize_row, softmax_row, softmax_columns, log_softmax_row};
+  return {unary,       binary,          ramp,           combine_rows, reduce_row, normalize_row,
+          softmax_row, softmax_columns, log_softmax_row};
 }
 
 }  // namespace

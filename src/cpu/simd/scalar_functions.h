@@ -6,7 +6,7 @@
 
 namespace tenon::cpu {
 
-/// The C library's function, for the opcodes from `tan` to `atanh`, which have no vector form.
+/// The C library's function, for the opcodes from `tan` to `atanh`. Most have no vector form.
 inline auto scalar_function(Opcode opcode) {
   static constexpr auto functions = std::to_array<float (*)(float)>(
       {tanf, asinf, acosf, atanf, sinhf, coshf, asinhf, acoshf, atanhf});

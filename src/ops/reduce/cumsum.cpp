@@ -22,8 +22,23 @@ void lower_cumulative(Lowering& lowering) {
   const int64_t axis = resolve_axis(lowering.integers(1)[0], input.rank());
   const Attributes& attributes = lowering.attributes();
   const Scan scan{Kind, attributes.flag("exclusive"), attributes.flag("reverse")};
-  lowering.results = {
-      emit_along_axis(lowering.recorder, scan, input, axis, input.type, input.shape[axis])};
+  Recorder& recorder = lowering.recorder;
+  if (!recorder.capabilities().scans_columns) {
+    lowering.results = {
+        emit_along_axis(recorder, scan, input, axis, input.type, input.shape[axis])};
+    return;
+  }
+  const AxisOrder order = memory_order(input);
+  Shape slabs = {1, input.shape[axis], 1};
+  size_t side = 0;
+  for (const int64_t each : order) {
+    side = each == axis ? 2 : side;
+    slabs[side] *= each == axis ? 1 : input.shape[each];
+  }
+  const View result = recorder.allocate(input.type, input.shape, order);
+  recorder.emit(scan, {reinterpret(recorder.dense(input, order), slabs)},
+                reinterpret(result, slabs));
+  lowering.results = {result};
 }
 
 void cumulative_sum_gradient(Backward& backward) {

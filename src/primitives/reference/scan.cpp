@@ -28,15 +28,17 @@ void scan_as(const Scan& scan, const Operation& operation, Addresses addresses, 
              int64_t end_row) {
   const ElementType type = operation.output().type;
   const int64_t length = operation.output().shape[1];
+  const int64_t inner = operation.output().rank() > 2 ? operation.output().shape[2] : 1;
   Wide identity = scan.kind == Kind::product ? 1 : 0;
   if (scan.kind == Kind::log_sum_exp) {
     identity = -std::numeric_limits<Wide>::infinity();
   }
   CountedVector<Wide> values(length);
   InterruptionPoll poll;
-  for (int64_t row = first_row; row < end_row; ++row) {
-    const Run run =
-        scan.reverse ? Run{(row + 1) * length - 1, length, -1} : Run{row * length, length};
+  for (int64_t row = first_row * inner; row < end_row * inner; ++row) {
+    const int64_t first = row / inner * length * inner + row % inner;
+    const Run run = scan.reverse ? Run{first + (length - 1) * inner, length, -inner}
+                                 : Run{first, length, inner};
     load_elements(type, addresses.input(0), run, values.data());
     Wide total = identity;
     for (Wide& value : values) {

@@ -111,13 +111,6 @@ void average_integers(const Scatter& scatter, const Operation& operation, Addres
   write_all(operation.output(), addresses.output(), values);
 }
 
-Opcode opcode_of(Kind kind) {
-  if (kind == Kind::minimum || kind == Kind::maximum) {
-    return kind == Kind::minimum ? Opcode::minimum : Opcode::maximum;
-  }
-  return kind == Kind::product ? Opcode::multiply : Opcode::add;
-}
-
 }  // namespace
 
 void run(const Scatter& scatter, const Operation& operation, Addresses addresses) {

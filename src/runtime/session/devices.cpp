@@ -1,6 +1,7 @@
 #include "runtime/session/devices.h"
 
 #include "base/error.h"
+#include "base/os/files.h"
 #include "base/threads/thread_pool.h"
 #include "cpu/device/cpu_device.h"
 #include "cuda/device/cuda_device.h"
@@ -30,6 +31,10 @@ std::unique_ptr<Device> open_device(const SessionOptions& options) {
   if (options.gpu_mem_limit && *options.gpu_mem_limit <= 0) {
     fail(ErrorCode::invalid_argument, "gpu_mem_limit is {}; it must be a positive number of bytes",
          *options.gpu_mem_limit);
+  }
+  // The tests' oracle.
+  if (options.device == DeviceKind::cpu && environment_variable("TENON_REFERENCE_KERNELS") == "1") {
+    return cpu::open_reference_device();
   }
   std::unique_ptr<Device> host =
       cpu::open_device(thread_count(options), chosen_isa(), options.use_bfloat16);

@@ -1,0 +1,417 @@
+// The loops of typed_kernels.h. They are plain C++ over the type, which the compiler vectorises for
+// each instruction set.
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "cpu/device/native_types.h"
+#include "cpu/simd/targets.h"
+#include "cpu/simd/typed_kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/typed.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+namespace {
+
+using Operands = std::array<const void*, 3>;
+using std::uint8_t;
+
+/// Unsigned arithmetic wraps, and has the same bits for either sign, so both share its loops.
+template <typename T>
+using Wrapping = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>,
+                                             std::type_identity<T>>::type;
+
+/// The quotient that truncates. Up to 32 bits, a float's is exact enough, and vectorises.
+template <typename T>
+HWY_INLINE T quotient(T left, T right) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return left / right;
+  } else {
+    // The lowest value over -1 overflows.
+    const bool negates = std::is_signed_v<T> && right == static_cast<T>(-1);
+    const T divisor = right == 0 || negates ? 1 : right;
+    using Exact =
+        std::conditional_t<sizeof(T) == 8, T, std::conditional_t<sizeof(T) == 4, double, float>>;
+    const auto whole = static_cast<T>(static_cast<Exact>(left) / static_cast<Exact>(divisor));
+    const auto result = static_cast<T>(negates ? 0 - static_cast<Wrapping<T>>(left) : whole);
+    return right == 0 ? 0 : result;
+  }
+}
+
+template <Opcode Op, typename T>
+HWY_INLINE T shifted(T value, T count) {
+  constexpr Wrapping<T> width = 8 * sizeof(T);
+  const auto places = static_cast<Wrapping<T>>(count);
+  if constexpr (std::is_signed_v<T>) {
+    return static_cast<T>(value >> (places < width ? places : width - 1));
+  } else {
+    const auto moved = static_cast<T>(Op == Opcode::shift_left ? value << places % width
+                                                               : value >> places % width);
+    return places < width ? moved : 0;
+  }
+}
+
+template <Opcode Op, typename T>
+HWY_INLINE T apply_unary(T x) {
+  using enum Opcode;
+  if constexpr (std::is_integral_v<T>) {
+    return Op == negate || x < 0 ? static_cast<T>(0 - static_cast<Wrapping<T>>(x)) : x;
+  } else if constexpr (Op == negate || Op == abs) {
+    return Op == negate ? -x : __builtin_fabs(x);
+  } else if constexpr (Op == floor || Op == ceil) {
+    return Op == floor ? __builtin_floor(x) : __builtin_ceil(x);
+  } else {
+    return Op == round ? __builtin_nearbyint(x) : __builtin_sqrt(x);
+  }
+}
+
+template <Opcode Op, typename T>
+HWY_INLINE T wrapped(T x, T y) {
+  using enum Opcode;
+  const auto left = static_cast<Wrapping<T>>(x);
+  const auto right = static_cast<Wrapping<T>>(y);
+  return static_cast<T>(Op == add ? left + right : Op == subtract ? left - right : left * right);
+}
+
+template <Opcode Op, typename T>
+HWY_INLINE auto apply_binary(T x, T y) {
+  using enum Opcode;
+  if constexpr (Op == add || Op == subtract || Op == multiply) {
+    return wrapped<Op>(x, y);
+  } else if constexpr (Op == divide) {
+    return quotient(x, y);
+  } else if constexpr (Op == remainder) {
+    const T rest = wrapped<subtract>(x, wrapped<multiply>(quotient(x, y), y));
+    return static_cast<T>(y == 0 ? 0 : rest);
+  } else if constexpr (Op == minimum || Op == maximum) {
+    const T better = (Op == minimum ? x < y : x > y) ? x : y;
+    return x != x ? x : better;  // NOLINT(misc-redundant-expression): it finds NaN in any type.
+  } else if constexpr (Op == shift_left || Op == shift_right) {
+    return shifted<Op>(x, y);
+  } else if constexpr (Op == bit_and || Op == bit_or || Op == bit_xor) {
+    return static_cast<T>(Op == bit_and ? x & y : Op == bit_or ? x | y : x ^ y);
+  } else {
+    return static_cast<uint8_t>(Op == equal ? x == y : Op == less ? x < y : x <= y);
+  }
+}
+
+template <typename Function>
+HWY_INLINE void generate(void* output, int64_t count, Function function) {
+#if defined(__clang__)
+#pragma clang loop vectorize(assume_safety)
+#else
+#pragma GCC ivdep
+#endif
+  for (int64_t i = 0; i < count; ++i) {
+    write_element(output, i, function(i));
+  }
+}
+
+template <Opcode Op, typename T>
+void unary(Operands operands, void* output, int64_t count) {
+  generate(output, count, [x = operands[0]](int64_t i) HWY_ATTR {
+    return apply_unary<Op>(read_element<T>(x, i));
+  });
+}
+
+template <Opcode Op, typename T>
+void binary(Operands operands, void* output, int64_t count) {
+  generate(output, count, [x = operands[0], y = operands[1]](int64_t i) HWY_ATTR {
+    return apply_binary<Op>(read_element<T>(x, i), read_element<T>(y, i));
+  });
+}
+
+/// These treat every bit alike, so one loop over bytes serves all widths.
+template <Opcode Op, int Width>
+void bitwise(Operands operands, void* output, int64_t count) {
+  binary<Op, uint8_t>(operands, output, count * Width);
+}
+
+template <typename T>
+void choose(Operands operands, void* output, int64_t count) {
+  generate(output, count,
+           [flags = operands[0], x = operands[1], y = operands[2]](int64_t i) HWY_ATTR {
+             const T if_true = read_element<T>(x, i);
+             const T if_false = read_element<T>(y, i);
+             return read_element<uint8_t>(flags, i) != 0 ? if_true : if_false;
+           });
+}
+
+template <typename T>
+Loop integer_loop(Opcode opcode) {
+  using enum Opcode;
+  switch (opcode) {
+    case remainder:
+      return binary<remainder, T>;
+    case bit_and:
+      return bitwise<bit_and, sizeof(T)>;
+    case bit_or:
+      return bitwise<bit_or, sizeof(T)>;
+    case bit_xor:
+      return bitwise<bit_xor, sizeof(T)>;
+    case shift_left:
+      return binary<shift_left, Wrapping<T>>;
+    case shift_right:
+      return binary<shift_right, T>;
+    default:
+      return nullptr;
+  }
+}
+
+Loop float64_loop(Opcode opcode) {
+  using enum Opcode;
+  switch (opcode) {
+    case floor:
+      return unary<floor, double>;
+    case ceil:
+      return unary<ceil, double>;
+    case round:
+      return unary<round, double>;
+    case sqrt:
+      return unary<sqrt, double>;
+    default:
+      return nullptr;
+  }
+}
+
+template <typename T>
+Loop loop_of(Opcode opcode) {
+  using enum Opcode;
+  switch (opcode) {
+    case add:
+      return binary<add, Wrapping<T>>;
+    case subtract:
+      return binary<subtract, Wrapping<T>>;
+    case multiply:
+      return binary<multiply, Wrapping<T>>;
+    case divide:
+      return binary<divide, T>;
+    case minimum:
+      return binary<minimum, T>;
+    case maximum:
+      return binary<maximum, T>;
+    case equal:
+      return binary<equal, Wrapping<T>>;
+    case less:
+      return binary<less, T>;
+    case less_equal:
+      return binary<less_equal, T>;
+    default:
+      break;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    // RowKernels::unary has the rest.
+    return nullptr;
+  } else if (opcode == negate || opcode == abs) {
+    return opcode == negate ? unary<negate, Wrapping<T>> : unary<abs, T>;
+  } else if constexpr (std::is_integral_v<T>) {
+    return integer_loop<T>(opcode);
+  } else {
+    return float64_loop(opcode);
+  }
+}
+
+Loop loop_for(Opcode opcode, ElementType type) {
+  if (opcode == Opcode::select) {
+    return with_bits_of_width(width_of(type), []<typename T>(T) -> Loop { return choose<T>; });
+  }
+  if (type == ElementType::boolean) {
+    // The others may leave more than 1.
+    const bool stays_bool = opcode >= Opcode::equal || opcode == Opcode::minimum ||
+                            opcode == Opcode::maximum ||
+                            (opcode >= Opcode::bit_and && opcode <= Opcode::bit_xor);
+    return stays_bool ? loop_of<uint8_t>(opcode) : nullptr;
+  }
+  if (type == ElementType::uint32) {
+    return loop_of<std::uint32_t>(opcode);
+  }
+  return with_native_type(type, [=]<typename T>(T) { return loop_of<T>(opcode); });
+}
+
+/// A float becomes an int64 by truncation, with saturation, and that wraps. NaN gives 0.
+template <typename To, typename From>
+void truncate(Operands operands, void* output, int64_t count) {
+  const void* input = operands[0];
+  int beyond = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const From x = read_element<From>(input, i);
+    beyond |= x > From(-0x1p31) && x < From(0x1p31) ? 0 : 1;
+  }
+  if (beyond != 0) {
+    return truncate_slowly(element_type_of<From>(), input, element_type_of<To>(), output, count);
+  }
+  generate(output, count, [input](int64_t i) HWY_ATTR {
+    return static_cast<To>(static_cast<std::int32_t>(read_element<From>(input, i)));
+  });
+}
+
+template <typename To, typename From>
+void convert(Operands operands, void* output, int64_t count) {
+  generate(output, count, [input = operands[0]](int64_t i) HWY_ATTR {
+    const From x = read_element<From>(input, i);
+    if constexpr (std::is_same_v<To, bool>) {
+      return static_cast<uint8_t>(x != 0);
+    } else {
+      return static_cast<To>(x);
+    }
+  });
+}
+
+template <typename To>
+void from_bool(Operands operands, void* output, int64_t count) {
+  generate(output, count, [input = operands[0]](int64_t i) HWY_ATTR {
+    return static_cast<To>(read_element<uint8_t>(input, i) != 0 ? 1 : 0);
+  });
+}
+
+template <typename From>
+Loop cast_from(ElementType to) {
+  if (to == ElementType::boolean) {
+    return convert<bool, Wrapping<From>>;
+  }
+  return with_native_type(to, []<typename To>(To) -> Loop {
+    if constexpr (std::is_same_v<To, From>) {
+      return nullptr;
+    } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+      return truncate<To, From>;
+    } else {
+      return convert<Wrapping<To>, From>;
+    }
+  });
+}
+
+Loop cast_for(ElementType from, ElementType to) {
+  using enum ElementType;
+  if (from == boolean) {
+    return with_native_type(to == boolean ? uint8 : to,
+                            []<typename T>(T) -> Loop { return from_bool<Wrapping<T>>; });
+  }
+  // Sound and depth images come in 16 bits.
+  if (to == float32 && (from == int16 || from == uint16)) {
+    return from == int16 ? convert<float, std::int16_t> : convert<float, std::uint16_t>;
+  }
+  if (from == float32 && (to == int16 || to == uint16)) {
+    return truncate<std::int16_t, float>;
+  }
+  return with_native_type(from, [=]<typename T>(T) { return cast_from<T>(to); });
+}
+
+template <typename Total, typename T>
+HWY_INLINE Total widened(const void* input, int64_t place) {
+  return read_element<T>(input, place);  // NOLINT(bugprone-signed-char-misuse): int8 is a number.
+}
+
+template <Opcode Op, typename T, typename Total>
+HWY_INLINE Total fold_in_order(const void* input, int64_t first, int64_t end, Total total) {
+  for (int64_t i = first; i < end; ++i) {
+    total = apply_binary<Op>(total, widened<Total, T>(input, i));
+  }
+  return total;
+}
+
+/// A long row has many totals side by side, which become vectors.
+template <Opcode Op, typename T, typename Total>
+void fold(const void* input, int64_t rows, int64_t length, void* output) {
+  constexpr int64_t width = 128 / sizeof(Total);
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t end = (row + 1) * length;
+    int64_t next = row * length;
+    std::array<Total, width> totals;
+    totals[0] = widened<Total, T>(input, next++);
+    if (length >= 2 * width) {
+      for (int64_t i = 1; i < width; ++i) {
+        totals[i] = widened<Total, T>(input, next++);
+      }
+      for (; next + width <= end; next += width) {
+#pragma GCC unroll 1
+        for (int64_t i = 0; i < width; ++i) {
+          totals[i] = apply_binary<Op>(totals[i], widened<Total, T>(input, next + i));
+        }
+      }
+      totals[0] = fold_in_order<Op, Total>(totals.data(), 1, width, totals[0]);
+    }
+    if (length <= 4) {
+      // A vector loop would take longer to start.
+#pragma GCC unroll 3
+      for (int64_t i = 1; i < 4; ++i) {
+        totals[0] =
+            i < length ? fold_in_order<Op, T>(input, next + i - 1, next + i, totals[0]) : totals[0];
+      }
+      next = end;
+    }
+    write_element(output, row, fold_in_order<Op, T>(input, next, end, totals[0]));
+  }
+}
+
+Fold fold_for(Opcode opcode, ElementType type) {
+  return with_native_type(type, [=]<typename T>(T) -> Fold {
+    using enum Opcode;
+    constexpr bool is_whole = std::is_integral_v<T>;
+    if (opcode == minimum || opcode == maximum) {
+      return opcode == minimum ? fold<minimum, T, T> : fold<maximum, T, T>;
+    }
+    return opcode == add ? fold<add, T, std::conditional_t<is_whole, int64_t, T>>
+                         : fold<multiply, T, std::conditional_t<is_whole, int64_t, double>>;
+  });
+}
+
+using Doubles = hn::ScalableTag<double>;
+constexpr auto double_lanes = static_cast<int64_t>(hn::MaxLanes(Doubles()));
+
+template <int Rows>
+HWY_INLINE void multiply_rows(const Float64Gemm& gemm, int64_t first) {
+  constexpr int count = Rows * panel_vectors;
+  const auto output_of = [&](int i) {
+    return gemm.output.data + (first + i / panel_vectors) * gemm.output.stride +
+           i % panel_vectors * double_lanes;
+  };
+  hn::Vec<Doubles> sums[count];
+#pragma GCC unroll 24
+  for (int i = 0; i < count; ++i) {
+    sums[i] = hn::LoadU(Doubles(), output_of(i));
+  }
+  for (int64_t k = 0; k < gemm.k_size; ++k) {
+#pragma GCC unroll 24
+    for (int i = 0; i < count; ++i) {
+      const auto factor =
+          read_element<double>(gemm.left.data, (first + i / panel_vectors) * gemm.left.stride + k);
+      const auto weights = hn::LoadU(
+          Doubles(), gemm.panel.data + k * gemm.panel.stride + i % panel_vectors * double_lanes);
+      sums[i] = hn::MulAdd(hn::Set(Doubles(), factor), weights, sums[i]);
+    }
+  }
+#pragma GCC unroll 24
+  for (int i = 0; i < count; ++i) {
+    hn::StoreU(sums[i], Doubles(), output_of(i));
+  }
+}
+
+HWY_FLATTEN void multiply_float64(const Float64Gemm& gemm) {
+  int64_t row = 0;
+  for (; row + 4 <= gemm.rows; row += 4) {
+    multiply_rows<4>(gemm, row);
+  }
+  for (; row < gemm.rows; ++row) {
+    multiply_rows<1>(gemm, row);
+  }
+}
+
+TypedKernels table() {
+  return {loop_for, cast_for, fold_for, panel_vectors * double_lanes, multiply_float64};
+}
+
+}  // namespace
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+tenon::cpu::TypedKernels tenon::cpu::typed_kernels(Isa isa) {
+  return TENON_FOR_ISA(isa, table)();
+}
+#endif
