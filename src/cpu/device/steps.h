@@ -45,6 +45,8 @@ Step prepare_for_training(const Machine& machine, const Attention& attention,
 Step prepare(const Machine& machine, const AttentionGradient& gradient, const Operation& operation);
 
 Step prepare_float64(const Machine& machine, const MatMul& matmul, const Operation& operation);
+Step prepare_float64(const Machine& machine, const Convolution& convolution,
+                     const Operation& operation);
 Step prepare_float64(const Machine& machine, const Softmax& softmax, const Operation& operation);
 
 /// Runs the reference kernel on one thread.

@@ -55,14 +55,16 @@ Indices nonzero_positions(Tensor input, int64_t first, int64_t count) {
   const Tensor block =
       Tensor::borrow(input.type(), {count},
                      static_cast<std::byte*>(input.data()) + first * width_of(input.type()));
-  const int64_t keys_each = is_complex(input.type()) ? 2 : 1;
+  const bool is_pair = is_complex(input.type());
   Indices positions = with_keys(block, [&]<typename Key>(std::span<const Key> keys) {
-    Indices found;
+    // A branch on the data would be mispredicted half the time.
+    Indices found(keys.size());
+    size_t next = 0;
     for (int64_t index = 0; index < std::ssize(keys); ++index) {
-      if (keys[index] != Key()) {
-        found.push_back(index / keys_each);
-      }
+      found[next] = is_pair ? index / 2 : index;
+      next += keys[index] != Key() ? 1 : 0;
     }
+    found.resize(next);
     return found;
   });
   positions.erase(std::ranges::unique(positions).begin(), positions.end());
@@ -86,14 +88,15 @@ void find_nonzero(Computation& computation) {
   Tensor result(int64, {std::ssize(shape), count});
   const std::span<int64_t> indices = result.values<int64_t>();
   int64_t column = 0;
-  for (int64_t block = 0; block < std::ssize(blocks); ++block) {
+  for (int64_t block = 0; block < std::ssize(blocks) && !shape.empty(); ++block) {
     Interruption::check();
     for (const int64_t within : blocks[block].values<int64_t>()) {
       int64_t position = block * block_elements + within;
-      for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+      for (int64_t axis = std::ssize(shape) - 1; axis > 0; --axis) {
         indices[axis * count + column] = position % shape[axis];
         position /= shape[axis];
       }
+      indices[column] = position;
       ++column;
     }
   }

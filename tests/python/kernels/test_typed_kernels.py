@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphs import load, load_on_reference_kernels
+from graphs import assert_close, load, load_on_reference_kernels, make_model
 from zoo.operator_cases import TYPES, cases_of, families
 
 #: Several tiles and tasks, and a multiple of no vector's length.
@@ -79,3 +79,20 @@ def test_an_operator_matches_the_reference(operator, instruction_set):
                 np.testing.assert_allclose(found, wanted, error, error, err_msg=label, strict=True)
             else:
                 np.testing.assert_array_equal(found, wanted, label, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "attributes"),
+    [
+        ((2, 20, 13, 11), (37, 20, 3, 3), "pads = [1, 2, 0, 1], strides = [2, 1]"),
+        ((3, 12, 50), (6, 4, 5), "group = 3, dilations = [3], pads = [9, 4]"),
+        ((1, 2, 5, 6, 7), (3, 2, 2, 3, 2), "pads = [1, 0, 1, 0, 1, 1], strides = [1, 2, 3]"),
+    ],
+)
+def test_a_float64_convolution(image, filters, attributes, instruction_set):
+    generator = np.random.default_rng(0)
+    inputs = {"x": generator.standard_normal(image)}
+    weights = {"w": generator.standard_normal(filters), "b": generator.standard_normal(filters[0])}
+    model = make_model(f"c = Conv<{attributes}>(x, w, b) y = Relu(c)", inputs, weights)
+    (expected,) = load_on_reference_kernels(model).run(None, inputs)
+    assert_close(load(model, threads=3).run(None, inputs)[0], expected, 1e-14)
