@@ -4,6 +4,7 @@
 
 #include "runtime/execute/placement.h"
 #include "runtime/execute/workspace.h"
+#include "runtime/memory/output_pool.h"
 #include "runtime/memory/weights.h"
 #include "runtime/plan/plan_cache.h"
 
@@ -85,6 +86,7 @@ class Engine {
     explicit Runner(Device& device) : workspace(device) {}
 
     Workspace workspace;
+    OutputPool outputs{};
     PlanCache::Key key{};
     std::vector<const Datum*> stage_inputs{};
     std::vector<Endpoint> endpoints{};

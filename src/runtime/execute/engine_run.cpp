@@ -77,6 +77,7 @@ class Engine::Run {
       }
     }
     runner_.workspace.settle();
+    runner_.outputs.end_run();
     std::vector<Datum> outputs;
     outputs.reserve(engine_.output_sources_.size());
     while (outputs.size() < engine_.output_sources_.size()) {
@@ -185,7 +186,7 @@ class Engine::Run {
     } else if (is_kept_for_device(role)) {
       add_on_device();
     } else {
-      add_result(Tensor(output.type, output.shape));
+      add_result(runner_.outputs.allocate(output.type, output.shape));
     }
     return endpoint_of(computed_.back().tensor(), runner_.slot_is_on_device.back());
   }
