@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from zoo import compressed_models, language_model, models, more_models, speech
+from zoo import compressed_models, language_model, models, more_models, speech, text_classifiers
 from zoo.model_cache import download
 
 
@@ -51,6 +51,12 @@ def gpt2(name: str, length: int, past: int) -> Case:
         partial(more_models.gpt2_feed, length, past),
         ("gpt2", 12, 768),
     )
+
+
+def padded(name: str, model: str, width: int) -> Case:
+    file = partial(text_classifiers.classifier_file, model)
+    feed = partial(text_classifiers.padded_feed, model, 32)
+    return Case(name, file, feed, ("bert", 12, width), can_be_seeded=False)
 
 
 def compressed(case: Case, form: str, file: Callable[[], Path]) -> Case:
@@ -105,6 +111,11 @@ OTHER_SHAPES = [
     bert(1, 128, "torchscript"),
     gpt2("token after 128", 1, 128),
     Case("GRU, 200 steps", partial(more_models.recurrent_file, "GRU"), more_models.frames_feed),
+]
+
+PADDED = [
+    padded("DistilBERT classifier, 32 texts", text_classifiers.CLASSIFIER, 768),
+    padded("MiniLM-L6 reranker, 32 pairs", text_classifiers.RERANKER, 384),
 ]
 
 COMPRESSED = [

@@ -82,9 +82,19 @@ def measure(case: Case, threads: int, rounds: int) -> Result:
     return Result(threads, times, error)
 
 
-def share_of_peak(case: Case, result: Result) -> str:
+def require_agreement(case: Case, result: Result) -> None:
     if not result.error < TOLERANCE:
         sys.exit(f"{case.name}: the outputs differ from ONNX Runtime's by {result.error:.1e}")
+
+
+def share_of_padding(case: Case, result: Result) -> str:
+    require_agreement(case, result)
+    mask = case.feed()["attention_mask"]
+    return f"{1 - mask.mean():.0%} of {mask.shape[1]}"
+
+
+def share_of_peak(case: Case, result: Result) -> str:
+    require_agreement(case, result)
     flops = count_flops(case.file(), case.feed()) / result.seconds
     return f"{flops / machine_limits(result.threads).flops:.0%}"
 
@@ -104,6 +114,7 @@ def token_rate(case: Case, result: Result) -> str:
 TABLES: dict[str, tuple[list[Case], str, Callable[[Case, Result], str]]] = {
     "float32": (cases.FLOAT32, "Of peak", share_of_peak),
     "shapes": (cases.OTHER_SHAPES, "Of peak", share_of_peak),
+    "padded": (cases.PADDED, "Padding", share_of_padding),
     "compressed": (cases.COMPRESSED, "Over float32", lead_over_float32),
     "4-bit": (cases.FOUR_BITS, "Tokens/s", token_rate),
 }

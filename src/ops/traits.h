@@ -68,6 +68,9 @@ struct Traits {
   InputSet float32_inputs{};
   /// Floats that are no weights, so a trainer leaves them alone.
   InputSet untrained_inputs{};
+  /// Inputs that broadcast to the result but for their last axis, if each row along that axis gives
+  /// only its own row of the result. All those of an element-wise operator count without saying so.
+  InputSet row_inputs{};
   /// It is large where its input is tiny.
   bool inverts = false;
   /// It takes the exponentials of its input's differences.

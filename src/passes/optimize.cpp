@@ -13,7 +13,8 @@ bool fold_before_patterns(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   const bool waits = (is_operator(node, "MatMul") && is_half(node.output()->fact.type)) ||
                      (rewrite.capabilities.has_quantized_gemm && dequantizes_weights(node));
-  return !waits && fold_constants(rewrite);
+  return (rewrite.capabilities.has_block_matmul && recognize_block_weights(rewrite)) ||
+         (!waits && fold_constants(rewrite));
 }
 
 bool recognize_quantized_gemms(Rewrite& rewrite) {
@@ -65,6 +66,10 @@ void optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
   apply_rules(graph,
               {fold_constants, fuse_into_norm, fuse_into_quantized_gemm, fuse_scale_into_gemm,
                fuse_sum_into_gemm, fuse_activation_into_gemm, arrange_transposed_filters});
+  if (capabilities.skips_rows) {
+    skip_unread_rows(graph);
+    skip_padded_tokens(graph);
+  }
   apply_rules(graph, {fuse_elementwise});
   if (capabilities.replays_plans) {
     settle_length(graph);

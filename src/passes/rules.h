@@ -44,6 +44,7 @@ bool recognize_quantized_gemm(Rewrite& rewrite);
 bool dequantizes_weights(const Node& node);
 
 // block_weights.cpp
+bool recognize_block_weights(Rewrite& rewrite);
 bool recognize_block_matmul(Rewrite& rewrite);
 bool recognize_block_experts(Rewrite& rewrite);
 bool dequantize_block_weights(Rewrite& rewrite);
@@ -69,6 +70,12 @@ bool arrange_transposed_filters(Rewrite& rewrite);
 
 // merge_matmuls.cpp
 void merge_matmuls(Graph& graph);
+
+// unread_rows.cpp
+void skip_unread_rows(Graph& graph);
+
+// padded_tokens.cpp
+void skip_padded_tokens(Graph& graph);
 
 // settle_length.cpp
 void settle_length(Graph& graph);

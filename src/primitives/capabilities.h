@@ -26,6 +26,8 @@ struct Capabilities {
   bool has_interpolate = false;
   /// Its Scan takes an inner axis.
   bool scans_columns = false;
+  /// Its time follows the number of rows, and a new plan costs little beside a run.
+  bool skips_rows = false;
   /// Each step has a fixed cost, so one wide GEMM beats several that share an operand.
   bool merges_matmuls = false;
   /// It replays a plan that it has run before, so it pays to keep one plan while a cache grows.

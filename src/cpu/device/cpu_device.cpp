@@ -44,6 +44,7 @@ constexpr Capabilities cpu_capabilities{.shares_host_memory = true,
                                         .widens_halves = true,
                                         .has_interpolate = true,
                                         .scans_columns = true,
+                                        .skips_rows = true,
                                         .fused_attention_head_size = fused_attention_head_size};
 
 class CpuDevice : public Device {

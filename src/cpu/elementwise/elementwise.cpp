@@ -183,6 +183,53 @@ class TileInterpreter {
   std::array<int64_t, max_instructions> filled_from_;
 };
 
+/// A function from bytes to bytes, as an activation in a quantised graph is.
+bool suits_a_table(const Program& program, const Operation& operation) {
+  constexpr int64_t least_size = 1024;
+  constexpr size_t least_instructions = 8;
+  const auto is_byte = [](ElementType type) { return type == int8 || type == uint8; };
+  return operation.inputs.size() == 1 && is_byte(operation.inputs[0].type) &&
+         is_byte(program.result_type()) && operation.output().size() >= least_size &&
+         program.instructions.size() >= least_instructions &&
+         std::ranges::count(program.instructions, Opcode::position, &Instruction::opcode) == 0;
+}
+
+struct alignas(16) ByteTable : std::array<std::uint8_t, 256> {};
+
+ByteTable tabulate(const Kernels& kernels, const Elementwise& elementwise, ElementType type) {
+  const Program& program = *elementwise.program;
+  ByteTable table;
+  ByteTable arguments;
+  std::iota(arguments.begin(), arguments.end(), 0);
+  const Shape shape = {std::ssize(table)};
+  const Operation operation{elementwise,
+                            {Layout::row_major(type, shape)},
+                            {Layout::row_major(program.result_type(), shape)}};
+  const TilePlan plan(kernels, program, operation);
+  const Memory registers = allocate_host(std::ssize(program.instructions) * plan.register_bytes);
+  const Address input{arguments.data()};
+  const Address output{table.data()};
+  TileInterpreter(kernels, program, plan, operation, {&input, &output},
+                  static_cast<std::byte*>(registers.get()))
+      .run_tile(0, shape[0]);
+  return table;
+}
+
+Step look_up(const Machine& machine, const ByteTable& table, const Operation& operation) {
+  return {[=, &machine, &operation](const Launch& launch) {
+    machine.for_ranges(operation.output().size(), 0.5, [&](int64_t begin, int64_t end, int) {
+      std::array<std::uint8_t, TilePlan::longest_tile> buffer;
+      for (; begin < end; begin += TilePlan::longest_tile) {
+        const int64_t count = std::min(TilePlan::longest_tile, end - begin);
+        const void* input =
+            contiguous(operation.inputs[0], launch.addresses.input(0), begin, count, buffer.data());
+        machine.kernels.look_up_bytes(table.data(), static_cast<const std::uint8_t*>(input),
+                                      launch.addresses.output<std::uint8_t>() + begin, count);
+      }
+    });
+  }};
+}
+
 }  // namespace
 
 Step prepare(const Machine& machine, const Elementwise& elementwise, const Operation& operation) {
@@ -198,6 +245,10 @@ Step prepare(const Machine& machine, const Elementwise& elementwise, const Opera
             reference::run_part(elementwise, operation, launch.addresses, begin, end);
           });
     }};
+  }
+  if (suits_a_table(program, operation)) {
+    return look_up(machine, tabulate(machine.kernels, elementwise, operation.inputs[0].type),
+                   operation);
   }
   const TilePlan plan(machine.kernels, program, operation);
   const int64_t step = plan.tile_length;

@@ -361,6 +361,30 @@ Fold fold_for(Opcode opcode, ElementType type) {
   });
 }
 
+/// A shuffle reaches 16 entries, and the index's high half chooses among 16 of those.
+void look_up_bytes(const uint8_t* table, const uint8_t* input, uint8_t* output, int64_t count) {
+  int64_t done = 0;
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+  const hn::ScalableTag<uint8_t> bytes;
+  constexpr auto width = static_cast<int64_t>(hn::MaxLanes(bytes));
+  for (; width > 16 && done + width <= count; done += width) {
+    const auto index = hn::LoadU(bytes, input + done);
+    const auto low = hn::And(index, hn::Set(bytes, 15));
+    const auto high = hn::ShiftRight<4>(index);
+    auto found = hn::Zero(bytes);
+    for (uint8_t part = 0; part < 16; ++part) {
+      const auto entries =
+          hn::TableLookupBytes(hn::LoadDup128(bytes, table + 16 * ptrdiff_t{part}), low);
+      found = hn::Or(found, hn::IfThenElseZero(hn::Eq(high, hn::Set(bytes, part)), entries));
+    }
+    hn::StoreU(found, bytes, output + done);
+  }
+#endif
+  for (; done < count; ++done) {
+    output[done] = table[input[done]];
+  }
+}
+
 using Doubles = hn::ScalableTag<double>;
 constexpr auto double_lanes = static_cast<int64_t>(hn::MaxLanes(Doubles()));
 
@@ -403,7 +427,8 @@ HWY_FLATTEN void multiply_float64(const Float64Gemm& gemm) {
 }
 
 TypedKernels table() {
-  return {loop_for, cast_for, fold_for, panel_vectors * double_lanes, multiply_float64};
+  return {loop_for,        cast_for, fold_for, look_up_bytes, panel_vectors * double_lanes,
+          multiply_float64};
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 //
 // The inputs are those of the two MatMuls that it stands for, so the key comes transposed, as
 // [..., head size, keys]. They have two to four axes, and broadcast just as they did in the plain
-// graph.
+// graph. After the mask may come the `lengths` of KeptTokens.
 
 #include "ops/attention/attend.h"
 #include "ops/framework/lowering.h"
@@ -10,6 +10,13 @@
 
 namespace tenon {
 namespace {
+
+constexpr size_t lengths_input = 4;
+
+ElementType attention_type(const Inference& inference) {
+  const InputFacts floats(inference.inputs.begin(), inference.inputs.begin() + lengths_input);
+  return common_type({inference.attributes, floats, {}});
+}
 
 Dims multiply(const Dims& left, const Dims& right) {
   std::optional<Dims> shape = matmul_result_shape(left, right);
@@ -40,9 +47,14 @@ void lower_attention(Lowering& lowering) {
   const View query = broadcast_to(lowering.input(0), {shape[0], shape[1], shape[2], head_size});
   const View key = broadcast_to(transpose_matrices(lowering.input(1)),
                                 {shape[0], shape[1], value.shape[2], head_size});
-  const Attention attention{lowering.attributes().required<float>("scale"),
-                            lowering.attributes().flag("nan_weights_to_zero")};
-  const View result = attend(recorder, attention, {query, key, value, lowering.input(3)});
+  Attention attention{lowering.attributes().required<float>("scale"),
+                      lowering.attributes().flag("nan_weights_to_zero")};
+  AttentionOperands operands{query, key, value, lowering.input(3)};
+  if (lowering.facts.has(lengths_input) && lowering.facts.shape(lengths_input)[0] != 0) {
+    attention.alignment = Attention::Alignment::padded_end;
+    operands.key_lengths = lowering.input(lengths_input);
+  }
+  const View result = attend(recorder, attention, operands);
   lowering.results = {recorder.reshape(result, lowering.output_shape())};
 }
 
@@ -55,7 +67,7 @@ constexpr auto operators = std::to_array<Operator>({
      .traits = {.role = Role::gemm,
                 .widening = Widening::in_chain,
                 .mask_inputs = InputSet::only(3)},
-     .type = common_type,
+     .type = attention_type,
      .shape = attention_shape,
      .lower = lower_attention},
 });

@@ -239,7 +239,11 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = matmul_shape,
      .lower = lower_matmul,
      .weight_use = matmul_weight_use,
-     .gradient = matmul_gradient},
+     .gradient = matmul_gradient,
+     .refine_traits =
+         [](const Node& node, Traits& traits) {
+           traits.row_inputs = node.inputs[1]->fact.rank() == 2 ? matmul_row_inputs : InputSet();
+         }},
     {.name = "Gemm",
      .min_inputs = 2,
      .max_inputs = 3,

@@ -154,6 +154,13 @@ void norm_gradient(Backward& backward, bool centered) {
   backward.results = node.outputs;
 }
 
+void note_rows(const Node& node, Traits& traits) {
+  const int64_t axis = node.attributes.integer("axis", -1);
+  if (axis == -1 || axis == node.inputs[0]->fact.rank() - 1) {
+    traits.row_inputs = InputSet::from(0);
+  }
+}
+
 }  // namespace
 
 constexpr auto operators = std::to_array<Operator>({
@@ -168,7 +175,8 @@ constexpr auto operators = std::to_array<Operator>({
      .type = common_type,
      .shape = norm_shape,
      .lower = [](Lowering& lowering) { lower_norm(lowering, true); },
-     .gradient = [](Backward& backward) { norm_gradient(backward, true); }},
+     .gradient = [](Backward& backward) { norm_gradient(backward, true); },
+     .refine_traits = note_rows},
     {.name = "RMSNormalization",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -179,7 +187,8 @@ constexpr auto operators = std::to_array<Operator>({
      .type = common_type,
      .shape = norm_shape,
      .lower = [](Lowering& lowering) { lower_norm(lowering, false); },
-     .gradient = [](Backward& backward) { norm_gradient(backward, false); }},
+     .gradient = [](Backward& backward) { norm_gradient(backward, false); },
+     .refine_traits = note_rows},
     {.name = "NormGradient",
      .internal = true,
      .shape = norm_gradient_shape,

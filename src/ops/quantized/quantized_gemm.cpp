@@ -96,6 +96,7 @@ WeightUse weight_use(const Node& node, size_t input) {
 constexpr auto operators = std::to_array<Operator>({
     {.name = "QuantizedMatMul",
      .internal = true,
+     .traits = {.row_inputs = matmul_row_inputs},
      .type = result_type,
      .shape = matmul_shape,
      .lower = [](Lowering& lowering) { lower_quantized(lowering, arrange_rows(lowering), {}, 1); },

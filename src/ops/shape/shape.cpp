@@ -50,6 +50,30 @@ void sizes_shape(Inference& inference) {
 
 }  // namespace
 
+Value* add_sizes(Builder& builder, const Shape& shape, const Dims& elements) {
+  std::set<size_t> sources;
+  std::string key = to_string(shape);
+  for (const Dim& element : elements) {
+    if (!element.collect_inputs(sources)) {
+      return nullptr;
+    }
+    key += element.key() + ";";
+  }
+  std::vector<Value*> inputs;
+  inputs.reserve(sources.size());
+  for (const size_t source : sources) {
+    inputs.push_back(builder.graph().inputs()[source]);
+  }
+  if (inputs.empty()) {
+    return builder.constant(Tensor::from(shape, as_constants(elements).value()));
+  }
+  // The key is what eliminate_common_subexpressions() compares.
+  Attributes attributes = {{"key", key}};
+  attributes.set(SizesFormula::attribute,
+                 std::any(SizesFormula{shape, elements, {sources.begin(), sources.end()}}));
+  return builder.add("Sizes", inputs, attributes);
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {.name = "Shape",
      .attributes = "start end",

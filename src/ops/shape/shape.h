@@ -1,7 +1,6 @@
 #pragma once
 
-#include "graph/dim.h"
-#include "tenon/tensor.h"
+#include "ops/framework/builder.h"
 
 namespace tenon {
 
@@ -15,5 +14,8 @@ struct SizesFormula {
   /// For each input of the node, which of the graph's inputs it is.
   std::vector<size_t> graph_inputs;
 };
+
+/// Null if one of the elements depends on data.
+Value* add_sizes(Builder& builder, const Shape& shape, const Dims& elements);
 
 }  // namespace tenon

@@ -1,8 +1,9 @@
-// The constant weights of MatMulNBits and QMoE. They stay quantised where a back end has kernels
-// for that, and become floats elsewhere.
+// The constant weights of MatMulNBits, QMoE and a blocked DequantizeLinear. They stay quantised
+// where a back end has kernels for that, and become floats elsewhere.
 
 #include <bit>
 
+#include "base/numeric/elements.h"
 #include "base/numeric/round_to_half.h"
 #include "ops/linalg/matmul.h"
 #include "ops/microsoft/block_matrix.h"
@@ -105,12 +106,100 @@ BlockOperands operands_of(Builder& builder, const Node& weights, const BlockMatM
   return operands;
 }
 
+/// One of the lines of a matrix that run along `axis`.
+Run line_of(const Tensor& matrix, int64_t axis, int64_t line) {
+  const Shape& shape = matrix.shape();
+  return axis == 1 ? Run{line * shape[1], shape[1]} : Run{line, shape[0], shape[1]};
+}
+
+/// A matrix with a row for each line along `axis`, and `shift` added.
+Tensor lines_as_rows(const Tensor& matrix, int64_t axis, ElementType type, double shift) {
+  Tensor rows(type, {matrix.shape()[1 - axis], matrix.shape()[axis]});
+  std::vector<double> values(rows.shape()[1]);
+  for (int64_t row = 0; row < rows.shape()[0]; ++row) {
+    load_elements(matrix.type(), matrix.data(), line_of(matrix, axis, row), values.data());
+    for (double& value : values) {
+      value += shift;
+    }
+    store_elements(type, rows.data(), line_of(rows, 1, row), values.data());
+  }
+  return rows;
+}
+
+/// The same, as the bytes of a BlockMatrix.
+Tensor packed_rows(const Tensor& quants, int64_t axis, const BlockMatrix& matrix, int64_t shift) {
+  Tensor bytes(uint8, {matrix.rows, matrix.row_bytes()});
+  Integers values(matrix.blocks() * matrix.block_size);
+  const int64_t in_a_byte = 8 / matrix.bits;
+  std::uint8_t* next = bytes.values<std::uint8_t>().data();
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    load_elements(quants.type(), quants.data(), line_of(quants, axis, row), values.data());
+    for (int64_t k = 0; k < std::ssize(values); k += in_a_byte) {
+      const int64_t high = in_a_byte == 2 ? values[k + 1] + shift : 0;
+      *next++ = static_cast<std::uint8_t>(values[k] + shift + 16 * high);
+    }
+  }
+  return bytes;
+}
+
 }  // namespace
+
+/// A DequantizeLinear of a constant matrix in 4 or 8 bits, in blocks that suit the kernels.
+bool recognize_block_weights(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  if (!is_operator(node, "DequantizeLinear") || !has_constant_inputs(node)) {
+    return false;
+  }
+  const Tensor& quants = node.inputs[0]->fact.constant.value();
+  const Tensor& scales = node.inputs[1]->fact.constant.value();
+  const Value* zeros = node.input(2);
+  const ElementType type = quants.type();
+  const int64_t block = node.attributes.integer("block_size", 0);
+  if (block < 16 || !std::has_single_bit(static_cast<std::uint64_t>(block)) ||
+      quants.shape().size() != 2 || quants.size() < block || scales.size() <= 1 ||
+      (type != int4 && type != uint4 && type != int8 && type != uint8) ||
+      scales.type() != node.output()->fact.type ||
+      (zeros != nullptr && zeros->fact.constant->shape() != scales.shape())) {
+    return false;
+  }
+  const int64_t axis = resolve_axis(node.attributes.integer("axis", 1), 2);
+  const int64_t bits = bits_of(type);
+  const Attributes attributes = {{"N", quants.shape()[1 - axis]},
+                                 {"K", quants.shape()[axis]},
+                                 {"block_size", block},
+                                 {"bits", bits}};
+  const BlockMatrix matrix(attributes);
+  // Signed values move up to the middle, which is a BlockMatrix's zero point by default.
+  const int64_t shift = type == int4 || type == int8 ? int64_t{1} << (bits - 1) : 0;
+  Builder& builder = rewrite.builder;
+  std::vector<Value*> inputs = {builder.constant(packed_rows(quants, axis, matrix, shift)),
+                                builder.constant(lines_as_rows(scales, axis, scales.type(), 0))};
+  if (zeros != nullptr) {
+    const auto offset = static_cast<double>(shift);
+    inputs.push_back(builder.constant(lines_as_rows(*zeros->fact.constant, axis, float32, offset)));
+  } else if (shift == 0) {
+    inputs.push_back(
+        builder.constant(make_tensor(float32, {scales.size()}, Integers(scales.size()))));
+  }
+  Value* rows = builder.add("DequantizeMatrix", inputs, attributes);
+  return rewrite.replace(axis == 1 ? rows
+                                   : builder.add("Transpose", {rows}, {{"perm", Integers{1, 0}}}));
+}
 
 bool recognize_block_matmul(Rewrite& rewrite) {
   const Node& node = rewrite.node;
-  const Node* weights =
-      is_operator(node, "MatMul") ? made_by(node.inputs[1], "DequantizeMatrix") : nullptr;
+  if (!is_operator(node, "MatMul")) {
+    return false;
+  }
+  const Value* right = node.inputs[1];
+  bool is_by_column = node.attributes.flag(transpose_right_attribute);
+  for (const Node* turn = made_by(right, "Transpose");
+       turn != nullptr && turn->attributes.integers("perm", {}) == Integers{1, 0};
+       turn = made_by(right, "Transpose")) {
+    right = turn->inputs[0];
+    is_by_column = !is_by_column;
+  }
+  const Node* weights = is_by_column ? made_by(right, "DequantizeMatrix") : nullptr;
   const std::optional<BlockMatMul> matmul = kernel_format_of(weights);
   if (!matmul) {
     return false;
@@ -120,6 +209,7 @@ bool recognize_block_matmul(Rewrite& rewrite) {
   const ElementType working = rewrite.capabilities.widens_halves ? float32 : type;
   const auto [words, scales, zeros] = operands_of(builder, *weights, *matmul, working);
   Attributes attributes = node.attributes;
+  attributes.set(transpose_right_attribute, int64_t{1});
   attributes.set(block_format_attribute, std::any(*matmul));
   Value* gemm = builder.add(
       "BlockMatMul",

@@ -82,25 +82,8 @@ bool collapse_size_arithmetic(Rewrite& rewrite) {
   if (!fact.elements || fact.type != ElementType::int64 || is_operator(rewrite.node, "Sizes")) {
     return false;
   }
-  std::set<size_t> sources;
-  const Shape shape = fact.fixed_shape().value();
-  std::string key = to_string(shape);
-  for (const Dim& element : *fact.elements) {
-    if (!element.collect_inputs(sources)) {
-      return false;
-    }
-    key += element.key() + ";";
-  }
-  std::vector<Value*> inputs;
-  inputs.reserve(sources.size());
-  for (const size_t source : sources) {
-    inputs.push_back(rewrite.builder.graph().inputs()[source]);
-  }
-  // The key is what eliminate_common_subexpressions() compares.
-  Attributes attributes = {{"key", key}};
-  attributes.set(SizesFormula::attribute,
-                 std::any(SizesFormula{shape, *fact.elements, {sources.begin(), sources.end()}}));
-  return rewrite.replace(rewrite.builder.add("Sizes", inputs, attributes));
+  Value* sizes = add_sizes(rewrite.builder, fact.fixed_shape().value(), *fact.elements);
+  return sizes != nullptr && rewrite.replace(sizes);
 }
 
 }  // namespace tenon

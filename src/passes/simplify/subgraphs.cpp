@@ -24,7 +24,19 @@ void update_inputs(const Node& node, Subgraph& subgraph) {
   }
 }
 
-/// For the inputs that have been folded since the subgraph was read.
+/// The graph's outputs still hand the input on, so that it need not be kept twice.
+void read_as_constant(Graph& graph, Value* input, const Tensor& tensor) {
+  Value* constant = graph.add_constant(tensor);
+  for (Node& reader : graph.nodes()) {
+    const int64_t count = std::ranges::count(reader.inputs, input);
+    std::ranges::replace(reader.inputs, input, constant);
+    input->uses -= count;
+    constant->uses += count;
+  }
+}
+
+/// For the inputs that have been folded since the subgraph was read, and for carried ones that
+/// never change, as the weights of a loop from TensorFlow are.
 void bring_constants_in(const Node& node, Subgraph& subgraph) {
   Graph& graph = subgraph.graph;
   for (size_t index = 0; index < subgraph.feeds.size(); ++index) {
@@ -32,6 +44,10 @@ void bring_constants_in(const Node& node, Subgraph& subgraph) {
     if (feed.kind == Feed::Kind::whole && node.inputs[feed.source]->is_constant()) {
       graph.replace(graph.inputs()[index],
                     graph.add_constant(*node.inputs[feed.source]->fact.constant));
+    } else if (feed.kind == Feed::Kind::carried && node.inputs[feed.source]->is_constant() &&
+               graph.outputs()[feed.output] == graph.inputs()[index] &&
+               graph.inputs()[index]->fact.wrapping.is_plain()) {
+      read_as_constant(graph, graph.inputs()[index], *node.inputs[feed.source]->fact.constant);
     }
   }
 }

@@ -14,7 +14,9 @@ namespace {
 
 /// Rewrites the model, and tells which of its nodes became one.
 std::vector<Fusion> fuse(onnx::Model& model, const SessionOptions& options,
-                         const Capabilities& capabilities) {
+                         Capabilities capabilities) {
+  // A node that leaves out rows replaces none, so it would seem to be part of its reader.
+  capabilities.skips_rows = false;
   Lineage lineage(model.graph);
   const std::optional<precision::Mixing> mixing = rewrite_model(model, options, capabilities);
   lineage.trace(mixing);

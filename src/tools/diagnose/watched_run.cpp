@@ -22,6 +22,8 @@ WatchedRun::WatchedRun(const std::filesystem::path& path, const SessionOptions& 
       device_(std::move(device)) {
   const auto scope = conditions_.for_load();
   Capabilities capabilities = device_->capabilities();
+  // Every row is watched.
+  capabilities.skips_rows = false;
   SessionOptions rewriting = options;
   if (options.device == DeviceKind::cpu && options.precision != Precision::as_stored) {
     rewriting.device = default_gpu;

@@ -333,3 +333,40 @@ def test_bfloat16_option(extensions, rows, depth, columns, transposed):
     if extensions in ("avx512_bf16", "amx"):
         x, w = (array.astype(ml_dtypes.bfloat16) for array in (x, w))
     assert_close(found[0], np.maximum(x.astype(np.float64) @ w.astype(np.float64) + b + r, 0))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("view", ["Identity", "Transpose"])
+def test_an_activation_of_bytes_is_the_same_from_a_table(dtype, view, instruction_set):
+    body = f"""v = {view}(x) d = DequantizeLinear(v, s, z) g = Sigmoid(d) q = QuantizeLinear(g, t, z)
+        e = DequantizeLinear(q, t, z) m = Mul(d, e) y = QuantizeLinear(m, s, z)"""
+    constants = {"s": np.float32(0.05), "t": np.float32(0.01), "z": np.array(7, dtype)}
+    every = np.arange(256).astype(dtype)
+    places = np.random.default_rng(0).integers(0, 256, (101, 103))
+    # So few elements are computed one by one.
+    values = run(body, {"x": every}, constants)
+    expected = values[places.T if view == "Transpose" else places]
+    np.testing.assert_array_equal(run(body, {"x": every[places]}, constants), expected)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8, np.uint8])
+@pytest.mark.parametrize("zeros", ["", ", z"])
+@pytest.mark.parametrize(("axis", "depth"), [(0, 96), (1, 96), (0, 70)])
+def test_blocked_weights_stay_quantised(dtype, zeros, axis, depth, device):
+    generator = np.random.default_rng(0)
+    limits = ml_dtypes.iinfo(dtype)
+    quants, zero = (
+        generator.integers(limits.min, limits.max + 1, (rows, 24)) for rows in (depth, 3)
+    )
+    scales = generator.uniform(0.5, 1, (3, 24)).astype(np.float32)
+    weights = (quants - zero.repeat(32, 0)[:depth] * bool(zeros)) * scales.repeat(32, 0)[:depth]
+    constants = {"q": quants.astype(dtype), "s": scales, "z": zero.astype(dtype)}
+    constants = {name: np.moveaxis(array, 0, axis).copy() for name, array in constants.items()}
+    body = f"""d = DequantizeLinear<axis = {axis}, block_size = 32>(q, s{zeros})
+        w = {"Transpose" if axis else "Identity"}(d) y = MatMul(x, w) u = Neg(w)"""
+    inputs = {"x": normal(5, depth)}
+    session = load(make_model(body, inputs, constants, outputs="y u"), device)
+    product, negated = session.run(None, inputs)
+    assert "BlockMatMul" in operators_run(session)
+    assert_close(product, inputs["x"] @ weights)
+    np.testing.assert_array_equal(negated, -weights.astype(np.float32))

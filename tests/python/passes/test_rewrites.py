@@ -355,3 +355,14 @@ def test_work_on_an_expanded_value_stays_a_broadcast(device):
     constants = {"shape": ints([2, 6, 5]), "half": floats(0.5), "w": normal(5, 3)}
     for shape in [(2, 1, 5), (6, 1), (1,)]:
         check(body, {"x": normal(*shape)}, constants, device, outputs="y z")
+
+
+@pytest.mark.parametrize("rounds", [0, 3])
+def test_a_loop_that_carries_its_weights(rounds):
+    body = """y, last_w, last_v = Loop(n, "", x, w, v) <body = round (
+                  int64 i, bool go, h, fixed, moving
+              ) => (bool go_on, next, same, moved) {
+                  go_on = Identity(go) same = Identity(fixed) moved = Neg(moving)
+                  p = MatMul(h, fixed) s = Add(p, moving) next = Tanh(s) }>"""
+    inputs = {"x": normal(2, 8), "n": ints(rounds)}
+    check(body, inputs, {"w": normal(8, 8), "v": normal(8)}, outputs="y last_w last_v")
