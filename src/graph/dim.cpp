@@ -363,6 +363,22 @@ Dim unless_zero(const Dim& preferred, const Dim& fallback) {
   if (preferred.is_constant() || preferred == fallback) {
     return preferred;
   }
+  // The fallback may be 0 whenever it is needed. Without this, a size would grow with each layer
+  // that reshapes by it. A broadcast is 0 just if one of its members is.
+  const auto members_of = [](const Dim& size) {
+    const Dim::Factor* factor = size.as_factor();
+    const bool is_set = factor != nullptr && factor->kind == Dim::Kind::broadcast;
+    return is_set ? std::span(factor->arguments) : std::span(&size, 1);
+  };
+  const auto zeroes_fallback = [&](const Dim& member) {
+    return std::ranges::any_of(members_of(fallback), [&](const Dim& other) {
+      return other.divide_exactly(member).has_value();
+    });
+  };
+  if (fallback.divide_exactly(preferred) ||
+      std::ranges::all_of(members_of(preferred), zeroes_fallback)) {
+    return preferred;
+  }
   return Dim::of_function(Dim::Kind::unless_zero, {preferred, fallback},
                           preferred.is_nonnegative() && fallback.is_nonnegative());
 }

@@ -7,7 +7,7 @@ from graphs import assert_close, load, operators_run
 
 pytestmark = pytest.mark.models
 
-SIZES = {"hidden_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4, "vocab_size": 99}
+SIZES = {"hidden_size": 64, "num_hidden_layers": 12, "num_attention_heads": 4, "vocab_size": 99}
 
 
 @pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
@@ -25,7 +25,7 @@ def test_a_classifier(kind, attention, exporter, tmp_path):
         return {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
 
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, initializer_range=0.2, **SIZES)
+    config = transformers.AutoConfig.for_model(kind, initializer_range=0.1, **SIZES)
     model = transformers.AutoModelForSequenceClassification.from_config(
         config, attn_implementation=attention
     )
