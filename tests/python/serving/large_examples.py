@@ -14,7 +14,7 @@ import onnx
 from stopped_runs import bytes_in
 
 import tenon
-from graphs import floats, ints, load, normal
+from graphs import floats, ints, load, make_model, normal
 from microsoft_graphs import int32, model_of
 from retyping import Example, tensor_type_in
 from search_graphs import TOKENS, beam_settings, decoder_only, search_model, whisper
@@ -163,6 +163,28 @@ def _other_microsoft_examples():
     yield _with_constants(body, weights, x=normal(3, 2, 3), m=normal(2, 7, 6))
 
 
+def _experimental_examples():
+    """For what ONNX dropped at opset 10, and what ONNX Runtime adds to the files that it saves."""
+    feed = {"x": normal(2, 16, 3, 4)}
+    for node in [
+        "Affine<alpha = 2.0>(x)",
+        "Crop<border = [1, 0, 0, 0]>(x)",
+        "DynamicSlice(x, start, end, axis)",
+        f"ImageScaler<bias = {[0.5] * 16}>(x)",
+        "MemcpyFromHost(x)",
+        "MemcpyToHost(x)",
+        "ParametricSoftplus<alpha = 2.0, beta = 0.5>(x)",
+        "Scale<scale = 3.0>(x)",
+        "ScaledTanh<alpha = 2.0, beta = 0.5>(x)",
+        "com.microsoft.nchwc.ReorderInput(x)",
+        "com.microsoft.nchwc.ReorderOutput<channels = 15>(x)",
+    ]:
+        bounds = {"start": ints([1]), "end": ints([3]), "axis": ints([3])}
+        model = make_model(f"y = {node}", feed, bounds, opset=9)
+        model.opset_import.append(onnx.helper.make_opsetid("com.microsoft.nchwc", 1))
+        yield Example(model, feed)
+
+
 def _own_examples():
     """For the operators of com.microsoft that are no compositions, and for other modes."""
     q, kv = normal(1, 3, 32), normal(1, 3, 16)
@@ -218,6 +240,7 @@ def _own_examples():
 @cache
 def _examples():
     found = [*_own_examples(), *_language_examples(), *_other_microsoft_examples()]
+    found += _experimental_examples()
     found += examples_to_retype()
     found += [given for given, _ in examples_with_results()]
     found += examples_from_node_cases()

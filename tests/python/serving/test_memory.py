@@ -169,9 +169,9 @@ def endless(body, declared):
 GREEDY = {
     "output": ("y = Expand(x, n)", ints([1 << 24, 4])),
     "arena": ("e = Expand(x, n) s = Softmax<axis=0>(e) y = ReduceMax(s)", ints([1 << 24, 4])),
-    "reference kernel": (
+    "float64": (
         "d = Cast<to=11>(x) e = Expand(d, n) y = Softmax(e)",
-        ints([200_000, 4]),
+        ints([1 << 20, 4]),
     ),
     "host operator": ("b = Cast<to=9>(x) e = Expand(b, n) y = NonZero(e)", ints([1 << 21, 4])),
     "distinct values": ("b = Cast<to=3>(x) e = Expand(b, n) y = Unique(e)", ints([1 << 21, 4])),
