@@ -1,8 +1,8 @@
 """NumPy arrays on their way to and from the library."""
 
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -11,28 +11,44 @@ from tenon._core import ElementType
 
 Array = NDArray[Any]
 
-# The types that NumPy lacks. They cross as the unsigned integers of their width.
+# The types that NumPy lacks, by their names in ml_dtypes. They cross as the unsigned integers of
+# their width.
 _ML_DTYPES = {
-    ElementType.bfloat16: np.dtype(ml_dtypes.bfloat16),
-    ElementType.float8e4m3fn: np.dtype(ml_dtypes.float8_e4m3fn),
-    ElementType.float8e4m3fnuz: np.dtype(ml_dtypes.float8_e4m3fnuz),
-    ElementType.float8e5m2: np.dtype(ml_dtypes.float8_e5m2),
-    ElementType.float8e5m2fnuz: np.dtype(ml_dtypes.float8_e5m2fnuz),
-    ElementType.float8e8m0: np.dtype(ml_dtypes.float8_e8m0fnu),
-    ElementType.float6e2m3: np.dtype(ml_dtypes.float6_e2m3fn),
-    ElementType.float6e3m2: np.dtype(ml_dtypes.float6_e3m2fn),
-    ElementType.float4e2m1: np.dtype(ml_dtypes.float4_e2m1fn),
-    ElementType.int4: np.dtype(ml_dtypes.int4),
-    ElementType.uint4: np.dtype(ml_dtypes.uint4),
-    ElementType.int2: np.dtype(ml_dtypes.int2),
-    ElementType.uint2: np.dtype(ml_dtypes.uint2),
+    ElementType.bfloat16: "bfloat16",
+    ElementType.float8e4m3fn: "float8_e4m3fn",
+    ElementType.float8e4m3fnuz: "float8_e4m3fnuz",
+    ElementType.float8e5m2: "float8_e5m2",
+    ElementType.float8e5m2fnuz: "float8_e5m2fnuz",
+    ElementType.float8e8m0: "float8_e8m0fnu",
+    ElementType.float6e2m3: "float6_e2m3fn",
+    ElementType.float6e3m2: "float6_e3m2fn",
+    ElementType.float4e2m1: "float4_e2m1fn",
+    ElementType.int4: "int4",
+    ElementType.uint4: "uint4",
+    ElementType.int2: "int2",
+    ElementType.uint2: "uint2",
 }
-_RENAMED = {**_ML_DTYPES, ElementType.string: np.dtype(object)}
-_DTYPES = {
-    element: _RENAMED[element] if element in _RENAMED else np.dtype(element.name)
-    for element in ElementType
-}
-_ELEMENT_TYPES = {dtype: element for element, dtype in _DTYPES.items()}
+_BY_ML_NAME = {name: element for element, name in _ML_DTYPES.items()}
+
+
+@cache
+def dtype_of(element: ElementType) -> np.dtype[Any]:
+    if element not in _ML_DTYPES:
+        return np.dtype(object if element is ElementType.string else element.name)
+    # Only on demand, since it takes several times as long to import as all the rest.
+    import ml_dtypes
+
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _ML_DTYPES[element]))
+    return dtype
+
+
+_ELEMENT_TYPES = {dtype_of(each): each for each in ElementType if each not in _ML_DTYPES}
+
+
+def _find_element_type(dtype: np.dtype[Any]) -> ElementType | None:
+    if dtype.kind in "SUT":
+        return ElementType.string
+    return _ELEMENT_TYPES[dtype] if dtype in _ELEMENT_TYPES else _BY_ML_NAME.get(dtype.name)
 
 
 def as_input(name: str, value: object, declared: ElementType | None) -> tuple[Array, ElementType]:
@@ -45,7 +61,7 @@ def as_input(name: str, value: object, declared: ElementType | None) -> tuple[Ar
     else:
         takes_declared = declared is not None and not hasattr(value, "__array__")
         try:
-            array = np.asarray(value, _DTYPES[declared] if declared and takes_declared else None)
+            array = np.asarray(value, dtype_of(declared) if declared and takes_declared else None)
         except (TypeError, ValueError, OverflowError) as error:
             raise errors.InvalidArgument(f'input "{name}" is not an array: {error}') from None
     if array.dtype.kind == "V" and declared is ElementType.string:
@@ -53,7 +69,7 @@ def as_input(name: str, value: object, declared: ElementType | None) -> tuple[Ar
         array = array.astype(object)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    element = ElementType.string if array.dtype.kind in "SUT" else _ELEMENT_TYPES.get(array.dtype)
+    element = _find_element_type(array.dtype)
     is_stray_object = array.dtype.kind == "O" and declared not in (None, ElementType.string)
     if element is None or value is None or is_stray_object:
         found = "None" if value is None else f"of type {array.dtype}"
@@ -71,16 +87,14 @@ def as_output(value: Any, element: ElementType) -> Any:
         return value
     if isinstance(value, list):
         return [as_output(item, element) for item in value]
-    return value.view(_ML_DTYPES[element]) if isinstance(value, np.ndarray) else value
-
-
-def dtype_of(element: ElementType) -> np.dtype[Any]:
-    return _DTYPES[element]
+    return value.view(dtype_of(element)) if isinstance(value, np.ndarray) else value
 
 
 def element_type_of(dtype: DTypeLike) -> ElementType:
+    if isinstance(dtype, str) and dtype in _BY_ML_NAME:
+        return _BY_ML_NAME[dtype]
     found = np.dtype(dtype)
-    element = ElementType.string if found.kind in "SUT" else _ELEMENT_TYPES.get(found)
+    element = _find_element_type(found)
     if element is None:
         raise errors.InvalidArgument(f"ONNX has no element type {found}")
     return element
