@@ -52,6 +52,9 @@ struct Step {
   bool waits = false;
   /// How many operations of its region it does. Their addresses follow each other in its Launch.
   size_t operation_count = 1;
+  /// A bit for each of those operations whose output it keeps in memory of its own. That buffer
+  /// then takes no place in the arena.
+  std::uint32_t kept_outputs = 0;
 };
 
 /// The steps of a plan. Each does the operations that follow those of the one before.

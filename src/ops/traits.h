@@ -71,6 +71,8 @@ struct Traits {
   /// Inputs that broadcast to the result but for their last axis, if each row along that axis gives
   /// only its own row of the result. All those of an element-wise operator count without saying so.
   InputSet row_inputs{};
+  /// Inputs whose elements its results only select and rearrange, whatever their values.
+  InputSet moved_inputs{};
   /// It is large where its input is tiny.
   bool inverts = false;
   /// It takes the exponentials of its input's differences.
@@ -91,10 +93,14 @@ struct Traits {
 
 inline constexpr Traits norm_traits{
     .role = Role::norm, .growth = Growth::bounded, .widening = Widening::always};
-inline constexpr Traits view_traits{
-    .role = Role::view, .widening = Widening::in_chain, .folds_cheaply = true};
-inline constexpr Traits slicing_traits{
-    .role = Role::movement, .widening = Widening::in_chain, .folds_cheaply = true};
+inline constexpr Traits view_traits{.role = Role::view,
+                                    .widening = Widening::in_chain,
+                                    .moved_inputs = InputSet::only(0),
+                                    .folds_cheaply = true};
+inline constexpr Traits slicing_traits{.role = Role::movement,
+                                       .widening = Widening::in_chain,
+                                       .moved_inputs = InputSet::only(0),
+                                       .folds_cheaply = true};
 inline constexpr Traits random_traits{.randomness = Randomness::always,
                                       .host_reason = "random numbers are drawn on the host"};
 inline constexpr std::string_view shape_from_data = "its data decides the shape of its output";

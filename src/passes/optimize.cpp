@@ -39,7 +39,7 @@ void optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
   apply_rules(graph,
               {inline_known_branch, optimize_subgraphs, refresh_facts, fold_before_patterns,
                fold_known_choice, collapse_size_arithmetic, recognize_matrix_transpose,
-               fold_certain_comparison, recognize_quantized_gemms},
+               fold_certain_comparison, keep_quantized, recognize_quantized_gemms},
               capabilities, mixing);
   eliminate_common_subexpressions(graph);
   if (capabilities.replays_plans) {
@@ -70,7 +70,8 @@ void optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
     skip_unread_rows(graph);
     skip_padded_tokens(graph);
   }
-  apply_rules(graph, {fuse_elementwise});
+  apply_rules(graph, {repeat_dequantize}, capabilities);
+  apply_rules(graph, {fuse_elementwise}, capabilities);
   if (capabilities.replays_plans) {
     settle_length(graph);
   }

@@ -43,6 +43,10 @@ bool recognize_quantized_gemm(Rewrite& rewrite);
 /// True for a node that the rule above may take as a GEMM's weights.
 bool dequantizes_weights(const Node& node);
 
+// keep_quantized.cpp
+bool keep_quantized(Rewrite& rewrite);
+bool repeat_dequantize(Rewrite& rewrite);
+
 // block_weights.cpp
 bool recognize_block_weights(Rewrite& rewrite);
 bool recognize_block_matmul(Rewrite& rewrite);

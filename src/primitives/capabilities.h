@@ -13,9 +13,13 @@ struct Capabilities {
   bool compiles_kernels = false;
   /// An element-wise program with more inputs runs on the host.
   size_t max_program_inputs = SIZE_MAX;
+  /// Element-wise chains are fused up to this many instructions.
+  size_t max_program_length = 64;
 
   /// It has fast kernels for QuantizedGemm.
   bool has_quantized_gemm = false;
+  /// It looks a function of one byte up in a table, so quantised values should stay bytes.
+  bool tabulates_bytes = false;
   /// It has fast kernels for BlockMatMul.
   bool has_block_matmul = false;
   /// And for a GroupedMatMul of such weights.

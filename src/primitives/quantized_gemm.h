@@ -13,6 +13,7 @@ struct Quantization {
 
   int lowest() const { return type == ElementType::int8 ? -128 : 0; }
   int highest() const { return lowest() + 255; }
+  bool operator==(const Quantization&) const = default;
 };
 
 /// A Convolution of 8-bit values. With an empty window it is a matmul, of [rows, K] by the

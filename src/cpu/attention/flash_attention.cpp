@@ -111,8 +111,8 @@ class AttentionStep {
   void run_part(const Task& task, int64_t part) const {
     KeyHead head(kernels_, rows_of(task, Attention::key, task.key_head),
                  rows_of(task, Attention::value, task.key_head), task.in(buffer_));
-    if (const int64_t queries = task.visibility.sequence(task.batch).queries;
-        packs_ && queries > 0) {
+    const int64_t queries = task.visibility.sequence(task.batch).queries;
+    if (packs_ && queries > 0) {
       head.pack({task.visibility.range(task.batch, 0).begin,
                  task.visibility.range(task.batch, queries - 1).end},
                 task.in(packed_keys_), task.in(packed_values_));
@@ -125,7 +125,15 @@ class AttentionStep {
       for (int64_t row = 0; row < count; ++row) {
         rows[row] = row_at(task, block * block_rows_ + row);
       }
-      const std::span<const QueryRow> used(rows.data(), count);
+      // The rows of padding come last, and need no sums.
+      int64_t real = count;
+      while (real > 0 && rows[real - 1].query >= queries) {
+        write_result(task, rows[--real], {}, task.in(sums_));
+      }
+      if (real == 0) {
+        continue;
+      }
+      const std::span<const QueryRow> used(rows.data(), real);
       find_stretches(task.visibility, attention_.block_size, task.batch, used, stretch_, stretches);
       attend(task, head, used, stretches);
     }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/os/files.h"
 #include "base/text/text.h"
+#include "cpu/device/depth_first.h"
 #include "cpu/device/steps.h"
 #include "cpu/device/widening.h"
 #include "cpu/gemm/packing.h"
@@ -38,7 +39,9 @@ int64_t fused_attention_head_size(ElementType type, int64_t head_size) {
 }
 
 constexpr Capabilities cpu_capabilities{.shares_host_memory = true,
+                                        .max_program_length = 192,
                                         .has_quantized_gemm = true,
+                                        .tabulates_bytes = true,
                                         .has_block_matmul = true,
                                         .has_grouped_block_matmul = true,
                                         .widens_halves = true,
@@ -51,13 +54,15 @@ class CpuDevice : public Device {
  public:
   CpuDevice(int threads, Isa isa, bool use_bfloat16)
       : Device(DeviceKind::cpu, cpu_capabilities),
-        machine_{{gemm_kernels(isa), skinny_kernels(isa), requested_split_kernels(isa),
-                  image_kernels(isa), depthwise_kernels(isa), row_kernels(isa), state_kernels(isa),
-                  attention_kernels(isa), conversion_kernels(isa), word_kernels(isa),
-                  quantized_winograd_kernels(isa), finish_kernels(isa), block_kernels(isa),
-                  training_kernels(isa), typed_kernels(isa), host_kernels(isa).exponentiate},
+        machine_{{gemm_kernels(isa), copy_kernels(isa), skinny_kernels(isa),
+                  requested_split_kernels(isa), image_kernels(isa), depthwise_kernels(isa),
+                  row_kernels(isa), state_kernels(isa), attention_kernels(isa),
+                  conversion_kernels(isa), word_kernels(isa), quantized_winograd_kernels(isa),
+                  finish_kernels(isa), block_kernels(isa), training_kernels(isa),
+                  typed_kernels(isa), host_kernels(isa).exponentiate},
                  threads},
-        integer_machine_{with_integer_gemm(machine_.kernels, isa), threads} {
+        integer_machine_{with_integer_gemm(machine_.kernels, isa), threads},
+        alone_(threads > 1 ? std::make_unique<CpuDevice>(1, isa, use_bfloat16) : nullptr) {
     machine_.uses_bfloat16 = use_bfloat16 && machine_.kernels.bfloat16.multiply != nullptr;
   }
 
@@ -68,6 +73,17 @@ class CpuDevice : public Device {
   }
 
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<Queue>(); }
+
+  void prepare_region(const Region& region, Schedule& schedule) override {
+    for (auto rest = region.operations; !rest.empty();) {
+      const size_t done = add_depth_first_step(machine_, alone_ ? *alone_ : *this,
+                                               {rest, region.buffers}, schedule);
+      if (done == 0) {
+        add_own_step(*rest[0].operation, schedule);
+      }
+      rest = rest.subspan(std::max<size_t>(done, 1));
+    }
+  }
 
   Step prepare(const Operation& operation) override {
     if (std::optional<Step> step = prepare_widened(machine_, *this, operation)) {
@@ -99,6 +115,8 @@ class CpuDevice : public Device {
  private:
   Machine machine_;
   Machine integer_machine_;
+  /// The same with one thread, unless this is it.
+  std::unique_ptr<CpuDevice> alone_;
 };
 
 }  // namespace

@@ -39,28 +39,29 @@ void fill(const Instruction& constant, void* target, int64_t count) {
   } else {
     store_elements(constant.type, &bits, {.count = 1}, &constant.integer);
   }
-  with_bits_of_width(width_of(constant.type), [&]<typename T>(T) {
-    return std::fill_n(static_cast<T*>(target), count, read_element<T>(&bits, 0)) != nullptr;
-  });
+  fill_elements(width_of(constant.type), &bits, target, count);
 }
+
+struct alignas(16) ByteTable : std::array<std::uint8_t, 256> {};
 
 class TileInterpreter {
  public:
   static constexpr size_t max_instructions = 512;
 
-  /// `registers` has a tile for each instruction.
   TileInterpreter(const Kernels& kernels, const Program& program, const TilePlan& plan,
-                  const Operation& operation, Addresses addresses, std::byte* registers)
+                  std::span<const ByteTable> tables, const Operation& operation,
+                  Addresses addresses, std::byte* registers)
       : kernels_(kernels),
         program_(program),
         plan_(plan),
+        tables_(tables),
         operation_(operation),
         addresses_(addresses),
         registers_(registers) {
     std::fill_n(filled_from_.begin(), program.instructions.size(), nothing);
     const int64_t count = std::min(plan.tile_length, operation.output().size());
     for (const Move& move : plan.once) {
-      results_[move.result] = make(move, 0, count, register_of(move));
+      results_[move.result] = make(move, 0, move.makes_one ? 1 : count, register_of(move));
     }
   }
 
@@ -80,7 +81,7 @@ class TileInterpreter {
   static constexpr int64_t nothing = std::numeric_limits<int64_t>::min();
 
   void* register_of(const Move& move) const {
-    return registers_ + move.result * plan_.register_bytes;
+    return registers_ + move.slot * plan_.register_bytes;
   }
 
   const float* floats(int index) const { return static_cast<const float*>(results_[index]); }
@@ -92,26 +93,33 @@ class TileInterpreter {
     return {type, number(move.factor, 1), static_cast<int>(number(move.addend, 0))};
   }
 
+  void run_ramp(const Move& move, int64_t count, float* target) const {
+    // Adding -0 changes nothing, not even the sign of a zero.
+    const Epilogue open;
+    Ramp ramp{number(move.factor, 1), number(move.addend, -0.0F), number(move.low, open.low),
+              number(move.high, open.high), number(move.gate, 1)};
+    const auto row_of = [&](int index) {
+      return index < 0 || plan_.is_number[index] ? nullptr : floats(index);
+    };
+    ramp.rows = {row_of(move.factor), row_of(move.addend), row_of(move.gate)};
+    kernels_.ramp(ramp, floats(move.source), target, count);
+  }
+
   /// Returns where the result is: in `target`, or where it already was.
   const void* make(const Move& move, int64_t begin, int64_t count, void* target) {
     const Instruction& instruction = program_.instructions[move.result];
     if (move.kind == Move::Kind::ramp) {
-      // Adding -0 changes nothing, not even the sign of a zero.
-      const Epilogue open;
-      kernels_.ramp({number(move.factor, 1), number(move.addend, -0.0F), number(move.low, open.low),
-                     number(move.high, open.high)},
-                    floats(move.source), static_cast<float*>(target), count);
+      run_ramp(move, count, static_cast<float*>(target));
+    } else if (move.kind == Move::Kind::look_up) {
+      kernels_.look_up_bytes(tables_[move.table].data(),
+                             static_cast<const std::uint8_t*>(results_[move.source]),
+                             static_cast<std::uint8_t*>(target), count);
     } else if (move.kind == Move::Kind::quantize) {
       kernels_.quantize_row(quantization_of(move, instruction.type), floats(move.source), target,
                             count);
     } else if (move.kind == Move::Kind::dequantize) {
-      const int64_t input = program_.instructions[move.source].integer;
-      const Layout& layout = operation_.inputs[input];
-      std::array<std::uint8_t, TilePlan::longest_tile> buffer;
-      kernels_.dequantize_row(
-          quantization_of(move, layout.type),
-          contiguous(layout, addresses_.input(input), begin, count, buffer.data()),
-          static_cast<float*>(target), count);
+      kernels_.dequantize_row(quantization_of(move, program_.instructions[move.source].type),
+                              results_[move.source], static_cast<float*>(target), count);
     } else if (instruction.opcode == Opcode::input) {
       return load(move, begin, count, target);
     } else if (instruction.opcode == Opcode::constant) {
@@ -175,6 +183,7 @@ class TileInterpreter {
   const Kernels& kernels_;
   const Program& program_;
   const TilePlan& plan_;
+  std::span<const ByteTable> tables_;
   const Operation& operation_;
   Addresses addresses_;
   std::byte* registers_;
@@ -183,51 +192,23 @@ class TileInterpreter {
   std::array<int64_t, max_instructions> filled_from_;
 };
 
-/// A function from bytes to bytes, as an activation in a quantised graph is.
-bool suits_a_table(const Program& program, const Operation& operation) {
-  constexpr int64_t least_size = 1024;
-  constexpr size_t least_instructions = 8;
-  const auto is_byte = [](ElementType type) { return type == int8 || type == uint8; };
-  return operation.inputs.size() == 1 && is_byte(operation.inputs[0].type) &&
-         is_byte(program.result_type()) && operation.output().size() >= least_size &&
-         program.instructions.size() >= least_instructions &&
-         std::ranges::count(program.instructions, Opcode::position, &Instruction::opcode) == 0;
-}
-
-struct alignas(16) ByteTable : std::array<std::uint8_t, 256> {};
-
-ByteTable tabulate(const Kernels& kernels, const Elementwise& elementwise, ElementType type) {
-  const Program& program = *elementwise.program;
+ByteTable tabulate(const Kernels& kernels, const Program& function) {
   ByteTable table;
   ByteTable arguments;
   std::iota(arguments.begin(), arguments.end(), 0);
   const Shape shape = {std::ssize(table)};
-  const Operation operation{elementwise,
-                            {Layout::row_major(type, shape)},
-                            {Layout::row_major(program.result_type(), shape)}};
-  const TilePlan plan(kernels, program, operation);
-  const Memory registers = allocate_host(std::ssize(program.instructions) * plan.register_bytes);
+  const auto load = std::ranges::find(function.instructions, Opcode::input, &Instruction::opcode);
+  const Operation operation{Elementwise{},
+                            {Layout::row_major(load->type, shape)},
+                            {Layout::row_major(function.result_type(), shape)}};
+  const TilePlan plan(kernels, function, operation);
+  const Memory registers = allocate_host(plan.registers * plan.register_bytes);
   const Address input{arguments.data()};
   const Address output{table.data()};
-  TileInterpreter(kernels, program, plan, operation, {&input, &output},
+  TileInterpreter(kernels, function, plan, {}, operation, {&input, &output},
                   static_cast<std::byte*>(registers.get()))
       .run_tile(0, shape[0]);
   return table;
-}
-
-Step look_up(const Machine& machine, const ByteTable& table, const Operation& operation) {
-  return {[=, &machine, &operation](const Launch& launch) {
-    machine.for_ranges(operation.output().size(), 0.5, [&](int64_t begin, int64_t end, int) {
-      std::array<std::uint8_t, TilePlan::longest_tile> buffer;
-      for (; begin < end; begin += TilePlan::longest_tile) {
-        const int64_t count = std::min(TilePlan::longest_tile, end - begin);
-        const void* input =
-            contiguous(operation.inputs[0], launch.addresses.input(0), begin, count, buffer.data());
-        machine.kernels.look_up_bytes(table.data(), static_cast<const std::uint8_t*>(input),
-                                      launch.addresses.output<std::uint8_t>() + begin, count);
-      }
-    });
-  }};
 }
 
 }  // namespace
@@ -246,21 +227,22 @@ Step prepare(const Machine& machine, const Elementwise& elementwise, const Opera
           });
     }};
   }
-  if (suits_a_table(program, operation)) {
-    return look_up(machine, tabulate(machine.kernels, elementwise, operation.inputs[0].type),
-                   operation);
-  }
   const TilePlan plan(machine.kernels, program, operation);
+  std::vector<ByteTable> tables;
+  tables.reserve(plan.tables.size());
+  for (const Program& function : plan.tables) {
+    tables.push_back(tabulate(machine.kernels, function));
+  }
   const int64_t step = plan.tile_length;
   const int64_t tiles = ceil_div(size, step);
   ScratchLayout scratch;
   const auto registers =
-      scratch.take_own(length * plan.register_bytes / int64_t{sizeof(float)},
+      scratch.take_own(plan.registers * plan.register_bytes / int64_t{sizeof(float)},
                        machine.threads_for(static_cast<double>(tiles) * plan.cycles_per_tile));
   const auto run = [=, &machine, &program, &operation](const Launch& launch) {
     machine.for_ranges(tiles, plan.cycles_per_tile, [&](int64_t begin, int64_t end, int slot) {
-      TileInterpreter interpreter(machine.kernels, program, plan, operation, launch.addresses,
-                                  registers.in<std::byte>(launch, slot));
+      TileInterpreter interpreter(machine.kernels, program, plan, tables, operation,
+                                  launch.addresses, registers.in<std::byte>(launch, slot));
       for (int64_t start = begin * step; start < std::min(end * step, size); start += step) {
         interpreter.run_tile(start, std::min(step, size - start));
       }

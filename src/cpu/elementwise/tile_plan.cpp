@@ -1,5 +1,7 @@
 #include "cpu/elementwise/tile_plan.h"
 
+#include <cmath>
+
 namespace tenon::cpu {
 namespace {
 
@@ -11,8 +13,30 @@ bool is_byte(ElementType type) {
 
 constexpr int64_t usual_tile = 512;
 
+/// Filling a table takes as long as this many elements.
+constexpr int64_t least_size_for_tables = 1024;
+
 bool repeats_a_row(const Layout& layout) {
-  return layout.rank() == 2 && layout.strides[0] == 0 && layout.shape[1] <= usual_tile;
+  return layout.rank() == 2 && layout.strides[0] == 0 && layout.shape[1] <= TilePlan::longest_tile;
+}
+
+/// Tiles start where rows do, if an input repeats a row, or repeats a value along each row.
+int64_t choose_tile_length(const Operation& operation, int64_t usual) {
+  const int64_t row = operation.output().extent(-1);
+  if (std::ranges::any_of(operation.inputs, repeats_a_row)) {
+    return std::max<int64_t>(usual / row, 1) * row;
+  }
+  const auto fills_rows = [](const Layout& input) {
+    return input.rank() > 1 && input.stride(-1) == 0 && input.stride(-2) != 0;
+  };
+  if (row >= usual / 4 && std::ranges::any_of(operation.inputs, fills_rows)) {
+    for (int64_t length = usual; length >= usual / 4; --length) {
+      if (row % length == 0) {
+        return length;
+      }
+    }
+  }
+  return usual;
 }
 
 enum class Varies : std::uint8_t { never, within_a_tile, from_tile_to_tile };
@@ -21,8 +45,11 @@ enum class Varies : std::uint8_t { never, within_a_tile, from_tile_to_tile };
 class Matcher {
  public:
   Matcher(const Program& program, const Operation& operation)
-      : all_(program.instructions), uses_(all_.size()) {
+      : all_(program.instructions),
+        uses_(all_.size()),
+        makes_tables_(operation.output().size() >= least_size_for_tables) {
     for (const Instruction& instruction : all_) {
+      origins_.push_back(origin_of(instruction));
       Varies varies =
           instruction.opcode == Opcode::position ? Varies::from_tile_to_tile : Varies::never;
       if (instruction.opcode == Opcode::input) {
@@ -43,7 +70,8 @@ class Matcher {
 
   Move best_move(int result) const {
     for (const auto match :
-         {&Matcher::match_quantize, &Matcher::match_dequantize, &Matcher::match_ramp}) {
+         {&Matcher::match_look_up, &Matcher::match_quantize, &Matcher::match_dequantize,
+          &Matcher::match_gated_ramp, &Matcher::match_ramp}) {
       Move move{.result = result, .source = result};
       if ((this->*match)(move)) {
         return move;
@@ -53,6 +81,33 @@ class Matcher {
   }
 
  private:
+  static constexpr int constants_only = -1;
+  static constexpr int no_single_byte = -2;
+
+  /// The earliest byte of which the next instruction is a function.
+  int origin_of(const Instruction& instruction) const {
+    const int operands = operand_count(instruction.opcode);
+    int origin =
+        operands > 0 || instruction.opcode == Opcode::constant ? constants_only : no_single_byte;
+    for (int i = 0; i < operands; ++i) {
+      if (const int own = origins_[instruction.operands[i]]; own != constants_only) {
+        origin = origin == constants_only || origin == own ? own : no_single_byte;
+      }
+    }
+    const bool starts_anew = origin == no_single_byte && is_byte(instruction.type);
+    return starts_anew ? static_cast<int>(origins_.size()) : origin;
+  }
+
+  /// Arithmetic on the bytes themselves is quicker than a table, so it takes only a cast back to
+  /// them.
+  bool match_look_up(Move& move) const {
+    const Instruction& result = all_[move.result];
+    move.kind = Move::Kind::look_up;
+    move.source = origins_[move.result];
+    return makes_tables_ && is_byte(result.type) && result.opcode == Opcode::cast &&
+           move.source >= 0 && move.source < result.operands[0];
+  }
+
   /// True if the move's source is made by `opcode`, and nothing outside the move needs it.
   bool comes_from(const Move& move, Opcode opcode) const {
     return all_[move.source].opcode == opcode &&
@@ -79,13 +134,33 @@ class Matcher {
     return true;
   }
 
-  /// The bounds must be constants, and not NaN.
+  /// The same for a sum or a product, whose other operand may vary.
+  bool take_either(Move& move, Opcode opcode, int& parameter) const {
+    const Instruction& instruction = all_[move.source];
+    if (!comes_from(move, opcode) || instruction.type != float32) {
+      return false;
+    }
+    const auto [first, second, none] = instruction.operands;
+    const bool swaps =
+        varies_[first] < varies_[second] ||
+        (varies_[first] == varies_[second] && all_[second].opcode == Opcode::multiply);
+    move.source = swaps ? second : first;
+    parameter = swaps ? first : second;
+    return true;
+  }
+
+  /// A bound must be a constant, and not NaN.
+  bool take_bound(Move& move, Opcode opcode, int& bound) const {
+    const Instruction& other = all_[all_[move.source].operands[1]];
+    return other.opcode == Opcode::constant && !std::isnan(other.real) &&
+           take_binary(move, opcode, bound);
+  }
+
   bool take_clamp(Move& move) const {
-    const auto is_constant = [&](int index) { return all_[index].opcode == Opcode::constant; };
     Move longer = move;
-    if (!take_binary(longer, Opcode::minimum, longer.high) ||
-        !take_binary(longer, Opcode::maximum, longer.low) || !is_constant(longer.low) ||
-        !is_constant(longer.high) || !(all_[longer.low].real <= all_[longer.high].real)) {
+    if (!take_bound(longer, Opcode::minimum, longer.high) ||
+        !take_bound(longer, Opcode::maximum, longer.low) ||
+        all_[longer.low].real > all_[longer.high].real) {
       return false;
     }
     move = longer;
@@ -99,8 +174,7 @@ class Matcher {
 
   bool match_quantize(Move& move) const {
     const Quantization quants{all_[move.result].type};
-    if (move.result + 1 != std::ssize(all_) || !is_byte(quants.type) ||
-        !take_unary(move, Opcode::cast) || !take_clamp(move) ||
+    if (!is_byte(quants.type) || !take_unary(move, Opcode::cast) || !take_clamp(move) ||
         all_[move.low].real != quants.lowest() || all_[move.high].real != quants.highest()) {
       return false;
     }
@@ -118,21 +192,41 @@ class Matcher {
     take_binary(move, Opcode::subtract, move.addend);
     move.kind = Move::Kind::dequantize;
     return all_[move.result].type == float32 && take_unary(move, Opcode::cast) &&
-           all_[move.source].opcode == Opcode::input && is_byte(all_[move.source].type) &&
+           is_byte(all_[move.source].type) &&
            is_quantized_or_none(move.addend, all_[move.source].type);
   }
 
+  /// One operation on whole registers has a quicker loop of its own.
   bool match_ramp(Move& move) const {
     const bool clamps = take_clamp(move);
-    const bool adds = take_binary(move, Opcode::add, move.addend);
-    const bool multiplies = take_binary(move, Opcode::multiply, move.factor);
+    const bool rectifies = !clamps && take_bound(move, Opcode::maximum, move.low);
+    const bool adds = take_either(move, Opcode::add, move.addend);
+    const bool multiplies = take_either(move, Opcode::multiply, move.factor);
     move.kind = Move::Kind::ramp;
-    return clamps || adds || multiplies;
+    const int parameter = std::max(move.addend, move.factor);
+    return clamps || (adds && multiplies) ||
+           (parameter >= 0 && (rectifies || varies_[parameter] == Varies::never));
+  }
+
+  /// x * clamp(...), as in a hard swish.
+  bool match_gated_ramp(Move& move) const {
+    const Instruction& product = all_[move.result];
+    for (int side = 0; side < 2 && product.opcode == Opcode::multiply; ++side) {
+      move = {.result = move.result,
+              .source = product.operands[side],
+              .gate = product.operands[1 - side]};
+      if (match_ramp(move) && move.low >= 0) {
+        return true;
+      }
+    }
+    return false;
   }
 
   const std::vector<Instruction>& all_;
   std::vector<int> uses_;
   std::vector<Varies> varies_;
+  std::vector<int> origins_;
+  bool makes_tables_;
 };
 
 /// The results that a move reads.
@@ -141,11 +235,48 @@ std::vector<int> operands_of(const Move& move, const Instruction& instruction) {
     return {instruction.operands.begin(),
             instruction.operands.begin() + operand_count(instruction.opcode)};
   }
-  // Dequantising reads its input from memory.
-  std::vector<int> operands = {move.kind == Move::Kind::dequantize ? -1 : move.source, move.factor,
-                               move.addend, move.low, move.high};
+  std::vector<int> operands = {move.source, move.factor, move.addend,
+                               move.gate,   move.low,    move.high};
   std::erase(operands, -1);
   return operands;
+}
+
+/// What lies between a look-up's source and its result.
+Program function_of(const Move& move, Program program) {
+  Instruction& source = program.instructions[move.source];
+  source = {Opcode::input, source.type};
+  return finish({&program, move.result});
+}
+
+/// A register is used again once its last reader has run, so that a long program stays in the L1
+/// cache. That of an input is not, since it may serve the next tile. Returns how many there are.
+int assign_registers(const Program& program, std::vector<Move>& once, std::vector<Move>& each) {
+  int count = 0;
+  for (Move& move : once) {
+    move.slot = count++;
+  }
+  std::vector<int> last_reader(program.instructions.size());
+  for (const Move& move : each) {
+    for (const int operand : operands_of(move, program.instructions[move.result])) {
+      last_reader[operand] = move.result;
+    }
+  }
+  std::vector<const Move*> holders;
+  for (Move& move : each) {
+    const bool is_load = program.instructions[move.result].opcode == Opcode::input;
+    const auto spent = std::ranges::find_if(
+        holders, [&](const Move* holder) { return last_reader[holder->result] < move.result; });
+    if (is_load || spent == holders.end()) {
+      move.slot = count++;
+    } else {
+      move.slot = (*spent)->slot;
+      holders.erase(spent);
+    }
+    if (!is_load) {
+      holders.push_back(&move);
+    }
+  }
+  return count;
 }
 
 Loop loop_of(const Kernels& kernels, const Program& program, const Instruction& instruction) {
@@ -173,17 +304,14 @@ TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operati
   for (const Instruction& instruction : program.instructions) {
     widest = std::max(widest, width_of(instruction.type));
   }
-  const int64_t most = widest == 1 ? longest_tile : usual_tile;
-  tile_length = most;
-  for (const Layout& input : operation.inputs) {
-    if (repeats_a_row(input)) {
-      tile_length = most / input.shape[1] * input.shape[1];
-    }
-  }
-  register_bytes = round_up(std::min(most, operation.output().size()) * widest, 64);
+  tile_length = choose_tile_length(operation, widest == 1 ? longest_tile : usual_tile);
+  register_bytes = round_up(std::min(tile_length, operation.output().size()) * widest, 64);
   const Matcher matcher(program, operation);
   const int last = static_cast<int>(program.instructions.size()) - 1;
+  is_number.resize(last + 1);
   std::vector<bool> is_needed(last + 1);
+  std::vector<bool> is_needed_whole(last + 1);
+  is_needed_whole[last] = true;
   for (int index = last; index >= 0; --index) {
     if (index != last && !is_needed[index]) {
       continue;
@@ -193,14 +321,24 @@ TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operati
       move.operand_count = operand_count(program.instructions[index].opcode);
       move.loop = loop_of(kernels, program, program.instructions[index]);
     }
+    if (move.kind == Move::Kind::look_up) {
+      move.table = static_cast<int>(tables.size());
+      tables.push_back(function_of(move, program));
+    }
+    is_number[index] = matcher.varies(index) == Varies::never;
+    move.makes_one = is_number[index] && !is_needed_whole[index];
     for (const int operand : operands_of(move, program.instructions[index])) {
       is_needed[operand] = true;
+      if (!move.makes_one && (move.kind == Move::Kind::plain || operand == move.source)) {
+        is_needed_whole[operand] = true;
+      }
     }
     (index == last || matcher.varies(index) == Varies::from_tile_to_tile ? each : once)
         .push_back(move);
   }
   std::ranges::reverse(once);
   std::ranges::reverse(each);
+  registers = assign_registers(program, once, each);
   for (const Move& move : each) {
     cycles_per_tile += cycles_of(move, program) * static_cast<double>(tile_length);
   }

@@ -12,29 +12,38 @@ struct Move {
   enum class Kind : std::uint8_t {
     /// The instruction `result` alone.
     plain,
-    /// clamp(source * factor + addend, low, high), with two roundings.
+    /// clamp(source * factor + addend, low, high) * gate, with a rounding after each operation.
     ramp,
-    /// (source - addend) * factor, for an input of bytes.
+    /// (source - addend) * factor, for a source of bytes.
     dequantize,
-    /// round(source / factor) + addend, saturated to the output's bytes.
+    /// round(source / factor) + addend, saturated to bytes.
     quantize,
+    /// table[source], for a result that is a function of one byte.
+    look_up,
   };
 
   Kind kind = Kind::plain;
   int result = -1;
   int source = -1;
-  /// Each has one value for all elements.
+  /// Except in a ramp, each has one value for all elements. The bounds always do.
   int factor = -1;
   int addend = -1;
+  int gate = -1;
   int low = -1;
   int high = -1;
   /// For a plain move. A load of bools has a loop too, which makes each 0 or 1.
   int operand_count = 0;
   Loop loop = nullptr;
+  /// For a look-up: which of the plan's tables.
+  int table = -1;
+  /// The register that it fills.
+  int slot = 0;
+  /// Its readers take only its first element.
+  bool makes_one = false;
 };
 
 struct TilePlan {
-  /// For a program of bytes. Others have 512 elements.
+  /// For a program of bytes, or one that repeats a long row. Others have 512 elements.
   static constexpr int64_t longest_tile = 2048;
 
   TilePlan(const Kernels& kernels, const Program& program, const Operation& operation);
@@ -42,11 +51,16 @@ struct TilePlan {
   /// If an input repeats a short row, this is a multiple of that row's length.
   int64_t tile_length = 0;
   int64_t register_bytes = 0;
+  int registers = 0;
   double cycles_per_tile = 0;
+  /// For each instruction: it has one value for all elements.
+  std::vector<bool> is_number;
   /// These give the same for every tile.
   std::vector<Move> once;
   /// The last of these gives the output.
   std::vector<Move> each;
+  /// What each look-up stands for, as a program of one input.
+  std::vector<Program> tables;
 };
 
 }  // namespace tenon::cpu

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "cpu/device/native_types.h"
 #include "cpu/device/steps.h"
 #include "cpu/indexing/offsets.h"
 #include "primitives/reference/moving.h"
@@ -39,22 +40,20 @@ class PlaneCopy {
         target_(operation.output()) {
     columns_ = take_axis(source_.rank() - 1);
     const int64_t contiguous = std::ranges::find(source_.strides, 1) - source_.strides.begin();
-    transposes_ = width_ == 4 && columns_.to == 1 && columns_.from != 1 && columns_.size >= 4 &&
-                  contiguous < source_.rank() && source_.shape[contiguous] >= 4;
+    transposes_ = width_ <= 8 && columns_.to == 1 && columns_.from != 1 &&
+                  contiguous < source_.rank() && columns_.size * source_.shape[contiguous] >= 16;
     const bool is_run = columns_.from == 1 && columns_.to == 1 && columns_.size * width_ >= 16;
     if (transposes_) {
       rows_ = take_axis(contiguous);
     } else if (columns_.size < short_row && !is_run && source_.rank() > 0) {
       // The inner loop runs along the nearest axis that is long.
-      int64_t axis = source_.rank() - 1;
-      while (axis > 0 && source_.shape[axis] < short_row) {
-        --axis;
-      }
-      rows_ = std::exchange(columns_, take_axis(axis));
+      rows_ = std::exchange(columns_, take_axis(nearest_long_axis()));
     } else {
-      rows_ = take_axis(source_.rank() - 1);
+      rows_ = take_axis(nearest_long_axis());
     }
-    piece_columns_ = std::min(columns_.size, transposes_ || !is_run ? 256 : piece_elements);
+    const int64_t most_columns =
+        is_run || rows_.size <= 4 ? piece_elements / (is_run ? 1 : 4) : 256;
+    piece_columns_ = std::min(columns_.size, most_columns);
     piece_rows_ = std::min(rows_.size, piece_elements / piece_columns_);
   }
 
@@ -82,6 +81,16 @@ class PlaneCopy {
   }
 
  private:
+  /// Or else the last. It is -1 if none is left.
+  int64_t nearest_long_axis() const {
+    for (int64_t axis = source_.rank() - 1; axis >= 0; --axis) {
+      if (source_.shape[axis] >= short_row) {
+        return axis;
+      }
+    }
+    return source_.rank() - 1;
+  }
+
   /// Takes an axis out of the layouts. For -1 it gives one of size 1.
   Axis take_axis(int64_t axis) {
     if (axis < 0) {
@@ -97,15 +106,25 @@ class PlaneCopy {
   void copy_piece(const std::byte* source, std::byte* target, int64_t rows, int64_t columns) const {
     const int64_t bytes = columns * width_;
     if (transposes_) {
-      machine_.kernels.transpose({reinterpret_cast<const float*>(source), columns_.from},
-                                 {reinterpret_cast<float*>(target), rows_.to}, columns, rows);
+      machine_.kernels.transpose_elements(width_, {source, columns_.from}, {target, rows_.to},
+                                          columns, rows);
     } else if (columns_.from == 1 && columns_.to == 1 && bytes >= 16 && bytes <= 256) {
       copy_short_rows(source, target, {rows, rows_.from, rows_.to}, width_, bytes);
     } else {
       for (int64_t row = 0; row < rows; ++row) {
-        reference::copy_run(width_, source, {row * rows_.from, columns, columns_.from}, target,
-                            {row * rows_.to, columns, columns_.to});
+        copy_row(source + row * rows_.from * width_, target + row * rows_.to * width_, columns);
       }
+    }
+  }
+
+  void copy_row(const std::byte* source, std::byte* target, int64_t columns) const {
+    if (columns_.from == 1 && columns_.to == 1) {
+      machine_.kernels.copy_bytes(source, target, columns * width_);
+    } else if (columns_.from == 0 && columns_.to == 1 && width_ <= 8) {
+      fill_elements(width_, source, target, columns);
+    } else {
+      reference::copy_run(width_, source, {0, columns, columns_.from}, target,
+                          {0, columns, columns_.to});
     }
   }
 

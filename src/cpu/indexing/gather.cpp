@@ -1,32 +1,72 @@
-// Gather. Long runs that share their indices move whole, by the reference kernel. Otherwise a block
-// of offsets is worked out first, so that each loop is a tight one.
+// Gather. Long runs that share their indices move whole, by the reference kernel. Long runs of
+// single indices take one loop. Otherwise a block of offsets is worked out first, so that each loop
+// is a tight one.
 
+#include "cpu/device/native_types.h"
 #include "cpu/device/steps.h"
 #include "cpu/indexing/offsets.h"
 #include "primitives/reference.h"
 
 namespace tenon::cpu {
+namespace {
+
+using Part = void (*)(const Gather&, const Operation&, Addresses, int64_t begin, int64_t end);
+
+constexpr int64_t shortest_single_loop = 32;
+
+void gather_by_blocks(const Gather& gather, const Operation& operation, Addresses addresses,
+                      int64_t begin, int64_t end) {
+  const int64_t width = width_of(operation.output().type);
+  Offsets offsets;
+  for (; begin < end; begin += offset_block) {
+    const int64_t count = std::min(offset_block, end - begin);
+    find_offsets(operation.inputs[0], begin, count, offsets);
+    add_all_indices(gather, operation.inputs[1], addresses.input<std::byte>(1), begin, count,
+                    offsets);
+    fetch(width, addresses.input(0), offsets, count, addresses.output<std::byte>() + begin * width);
+  }
+}
+
+/// For one indexed axis, and int64 indices that lie side by side.
+template <typename T>
+void gather_along_rows(const Gather& gather, const Operation& operation, Addresses addresses,
+                       int64_t begin, int64_t end) {
+  const Layout& indices = operation.inputs[1];
+  for_each_run(operation.inputs[0], begin, end, [&](int64_t position, Run run) {
+    const auto [size, stride] = gather.axes[0];
+    const int64_t* own = addresses.input<int64_t>(1) + indices.offset_at(position, indices.rank());
+    const T* data = addresses.input<T>(0) + run.offset;
+    T* output = addresses.output<T>() + position;
+    for (int64_t i = 0; i < run.count; ++i, data += run.stride) {
+      const auto index = read_element<int64_t>(own, i);
+      const int64_t place = index + (size & index >> 63);
+      if (static_cast<std::uint64_t>(place) >= static_cast<std::uint64_t>(size)) {
+        fail_index(index, size);
+      }
+      write_element(output, i, read_element<T>(data, place * stride));
+    }
+  });
+}
+
+}  // namespace
 
 Step prepare(const Machine& machine, const Gather& gather, const Operation& operation) {
   const Layout& indices = operation.inputs[1];
   const int64_t width = width_of(operation.output().type);
-  const bool moves_runs = (indices.stride(-1) == 0 && indices.extent(-1) >= short_row) || width > 8;
-  return {[=, &machine, &gather, &operation, &indices](const Launch& launch) {
-    const Addresses addresses = launch.addresses;
-    machine.for_ranges(
-        operation.output().size(), moves_runs ? 0.5 : 6, [&](int64_t begin, int64_t end, int) {
-          if (moves_runs) {
-            return reference::run_part(gather, operation, addresses, begin, end);
-          }
-          Offsets offsets;
-          for (; begin < end; begin += offset_block) {
-            const int64_t count = std::min(offset_block, end - begin);
-            find_offsets(operation.inputs[0], begin, count, offsets);
-            add_all_indices(gather, indices, addresses.input<std::byte>(1), begin, count, offsets);
-            fetch(width, addresses.input(0), offsets, count,
-                  addresses.output<std::byte>() + begin * width);
-          }
-        });
+  Part part = gather_by_blocks;
+  double cycles = 6;
+  if ((indices.stride(-1) == 0 && indices.extent(-1) >= short_row) || width > 8) {
+    part = reference::run_part;
+    cycles = 0.5;
+  } else if (gather.axes.size() == 1 && indices.type == ElementType::int64 &&
+             indices.stride(-1) == 1 && indices.extent(-1) >= shortest_single_loop) {
+    part = with_bits_of_width(width, []<typename T>(T) -> Part { return gather_along_rows<T>; });
+    cycles = 3;
+  }
+  return {[=, &machine, &gather, &operation](const Launch& launch) {
+    machine.for_ranges(operation.output().size(), cycles, [&](int64_t begin, int64_t end, int) {
+      part(gather, operation, launch.addresses, begin, end);
+    });
   }};
 }
 

@@ -43,6 +43,16 @@ void combine(Kind kind, const void* updates, const Offsets& offsets, int64_t cou
   }
 }
 
+void combine_bools(Kind kind, const void* updates, const Offsets& offsets, int64_t count,
+                   void* output) {
+  const bool needs_both = kind == Kind::product || kind == Kind::minimum;
+  for (int64_t i = 0; i < count; ++i) {
+    std::uint8_t& total = static_cast<std::uint8_t*>(output)[offsets[i]];
+    const int trues = (total != 0 ? 1 : 0) + (read_element<std::uint8_t>(updates, i) != 0 ? 1 : 0);
+    total = trues > (needs_both ? 1 : 0) ? 1 : 0;
+  }
+}
+
 Step prepare_by_blocks(const Scatter& scatter, const Operation& operation, Apply apply) {
   const Layout& updates = operation.inputs[0];
   const Layout targets{updates.type, updates.shape, scatter.strides};
@@ -101,6 +111,9 @@ Step prepare(const Machine& machine, const Scatter& scatter, const Operation& op
                                            []<typename T>(T) -> Apply { return replace<T>; });
     return has_long_runs || apply == nullptr ? prepare_by_runs(machine, scatter, operation, nullptr)
                                              : prepare_by_blocks(scatter, operation, apply);
+  }
+  if (updates.type == ElementType::boolean && scatter.kind != Kind::mean) {
+    return prepare_by_blocks(scatter, operation, combine_bools);
   }
   const Apply apply =
       with_native_type(updates.type, []<typename T>(T) -> Apply { return combine<T>; });

@@ -16,6 +16,8 @@ struct Strip {
   int64_t step;
   int64_t rows;
   int64_t columns;
+  /// Several small slabs that follow each other go together.
+  int64_t slabs;
 };
 
 using Walk = void (*)(const Strip&, bool is_exclusive, const void* input, void* output);
@@ -33,7 +35,18 @@ void walk(const Strip& area, bool is_exclusive, const void* input, void* output)
     write_element(output, place, static_cast<T>(is_exclusive ? total : after));
     total = after;
   };
-  const auto [first, step, rows, columns] = area;
+  const auto [first, step, rows, columns, slabs] = area;
+  if (slabs > 1) {
+    for (int64_t slab = 0; slab < slabs; ++slab) {
+      for (int64_t column = 0; column < columns; ++column) {
+        Total total = IsProduct ? 1 : 0;
+        for (int64_t row = 0; row < rows; ++row) {
+          advance(total, first + slab * rows * columns + column + row * step);
+        }
+      }
+    }
+    return;
+  }
   if (columns < narrow) {
     for (int64_t column = first; column < first + columns; ++column) {
       Total total = IsProduct ? 1 : 0;
@@ -73,11 +86,12 @@ Step prepare(const Machine& machine, const Scan& scan, const Operation& operatio
   return {[=, &machine, &scan, &layout](const Launch& launch) {
     const auto cycles = static_cast<double>(10 + 2 * length * std::min(inner, strip));
     machine.for_ranges(layout.shape[0] * pieces, cycles, [&](int64_t begin, int64_t end, int) {
-      for (int64_t task = begin; task < end; ++task) {
+      const int64_t together = inner < narrow && length <= strip ? end - begin : 1;
+      for (int64_t task = begin; task < end; task += together) {
         const int64_t slab = pieces == 1 ? task : task / pieces;
         const int64_t column = (task - slab * pieces) * strip;
         chosen({slab * length * inner + start + column, scan.reverse ? -inner : inner, length,
-                std::min(strip, inner - column)},
+                std::min(strip, inner - column), together},
                scan.exclusive, launch.addresses.input(0), launch.addresses.output());
       }
     });

@@ -41,6 +41,24 @@ void find_ranks(const Sort& sort, const void* values, int64_t count, uint64_t* r
   }
 }
 
+/// The first or last place of a value that is there. Any NaN stands for any other.
+template <typename T>
+int64_t find_place(const void* values, int64_t count, const void* wanted, bool is_last) {
+  const T value = read_element<T>(wanted, 0);
+  const int64_t step = is_last ? -1 : 1;
+  int64_t place = is_last ? count - 1 : 0;
+  if (std::isnan(value)) {
+    while (!std::isnan(read_element<T>(values, place))) {
+      place += step;
+    }
+    return place;
+  }
+  while (read_element<T>(values, place) != value) {
+    place += step;
+  }
+  return place;
+}
+
 /// A candidate holds its rank above its index, so that one comparison also settles ties.
 struct NarrowCandidate {
   NarrowCandidate() = default;
@@ -72,6 +90,7 @@ class RowSorter {
         length_(operation.inputs[0].shape[1]),
         count_(operation.output().shape[1]),
         ranks_of_(with_native_type(type_, []<typename T>(T) { return find_ranks<T>; })),
+        place_of_(with_native_type(type_, []<typename T>(T) { return find_place<T>; })),
         extreme_of_(kernels.fold_for(sort.descending ? Opcode::maximum : Opcode::minimum, type_)) {}
 
   bool is_possible() const { return ranks_of_ != nullptr && length_ <= all_ones; }
@@ -144,39 +163,33 @@ class RowSorter {
   }
 
   /// That of a block's extreme. Any NaN is the extreme.
-  uint64_t rank_of_extreme(const std::byte* block, int64_t count) const {
-    uint64_t extreme = 0;
+  uint64_t rank_of_extreme(const std::byte* block, int64_t count, uint64_t& extreme) const {
     uint64_t rank = 0;
     extreme_of_(block, 1, count, &extreme);
     ranks_of_(sort_, &extreme, 1, &rank);
     return rank;
   }
 
-  /// It halves the stretch that holds the best, after one pass to find its piece.
+  /// One pass finds the extreme and its piece, and a second its place there.
   int64_t find_best(const std::byte* row) const {
     constexpr int64_t piece = 4096;
     int64_t first = 0;
-    uint64_t best = ~uint64_t{0};
+    uint64_t best = 0;
+    uint64_t extreme = 0;
     InterruptionPoll poll;
     for (int64_t start = 0; start < length_; start += piece) {
       poll.count(piece);
-      const uint64_t rank = rank_of_extreme(row + start * width_, std::min(piece, length_ - start));
-      if (rank < best || (rank == best && sort_.later_first)) {
+      uint64_t own = 0;
+      const uint64_t rank =
+          rank_of_extreme(row + start * width_, std::min(piece, length_ - start), own);
+      if (start == 0 || rank < best || (rank == best && sort_.later_first)) {
         best = rank;
+        extreme = own;
         first = start;
       }
     }
-    int64_t count = std::min(piece, length_ - first);
-    while (count > 4 * longest_short_row) {
-      const int64_t half = count / 2;
-      const int64_t tried = sort_.later_first ? first + count - half : first;
-      const bool is_there = rank_of_extreme(row + tried * width_, half) == best;
-      first = is_there ? tried : first + (sort_.later_first ? 0 : half);
-      count = is_there ? half : count - half;
-    }
-    std::array<uint64_t, 4 * longest_short_row> ranks;
-    ranks_of_(sort_, row + first * width_, count, ranks.data());
-    return first + place_of_lowest(ranks.data(), count);
+    return first + place_of_(row + first * width_, std::min(piece, length_ - first), &extreme,
+                             sort_.later_first);
   }
 
   template <typename Candidate>
@@ -185,6 +198,21 @@ class RowSorter {
     for (int64_t row = 0; row < rows; ++row) {
       select_row(input + row * length_ * width_, output + row * count_, candidates);
     }
+  }
+
+  /// A few candidates are kept in order. Returns the bar.
+  template <typename Candidate>
+  Candidate sink_last(CountedVector<Candidate>& candidates) const {
+    const Candidate last = candidates.back();
+    size_t place = candidates.size() - 1;
+    for (; place > 0 && last < candidates[place - 1]; --place) {
+      candidates[place] = candidates[place - 1];
+    }
+    candidates[place] = last;
+    if (std::ssize(candidates) > count_) {
+      candidates.pop_back();
+    }
+    return std::ssize(candidates) == count_ ? candidates.back() : Candidate();
   }
 
   template <typename Candidate>
@@ -214,7 +242,8 @@ class RowSorter {
     for (int64_t start = 0; start < length_; start += block_size) {
       const int64_t count = std::min(block_size, length_ - start);
       poll.count(block_size);
-      const uint64_t best = start > 0 ? rank_of_extreme(row + start * width_, count) : 0;
+      uint64_t extreme = 0;
+      const uint64_t best = start > 0 ? rank_of_extreme(row + start * width_, count, extreme) : 0;
       const Candidate first_possible{best, flip == 0 ? static_cast<uint32_t>(start) : 0};
       if (bar < first_possible && best != last_rank) {
         continue;
@@ -222,16 +251,21 @@ class RowSorter {
       ranks_of_(sort_, row + start * width_, count, ranks.data());
       for (int64_t i = 0; i < count; ++i) {
         const Candidate candidate{ranks[i], static_cast<uint32_t>(start + i) ^ flip};
-        if (!(bar < candidate)) {
-          candidates.push_back(candidate);
-          if (std::ssize(candidates) == 2 * count_) {
-            keep_best();
-          }
+        if (bar < candidate) {
+          continue;
+        }
+        candidates.push_back(candidate);
+        if (count_ <= longest_short_row) {
+          bar = sink_last(candidates);
+        } else if (std::ssize(candidates) == 2 * count_) {
+          keep_best();
         }
       }
     }
-    keep_best();
-    std::sort(candidates.begin(), candidates.end(), is_less);
+    if (count_ > longest_short_row) {
+      keep_best();
+      std::sort(candidates.begin(), candidates.end(), is_less);
+    }
     std::ranges::transform(candidates, output,
                            [&](Candidate candidate) { return candidate.index() ^ flip; });
   }
@@ -242,6 +276,7 @@ class RowSorter {
   int64_t length_;
   int64_t count_;
   void (*ranks_of_)(const Sort&, const void* values, int64_t count, uint64_t* ranks);
+  int64_t (*place_of_)(const void* values, int64_t count, const void* wanted, bool is_last);
   Fold extreme_of_;
 };
 

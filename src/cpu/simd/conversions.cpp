@@ -48,9 +48,19 @@ HWY_FLATTEN void quantize_row(const Quantization& quantization, const float* inp
                               int64_t length) {
   const Quants quants(quantization);
   const Vector scale = splat(quantization.scale);
+  const Vector for_nan = splat(static_cast<float>(-quantization.zero));
+  auto* target = static_cast<std::uint8_t*>(output);
+  for (; length >= 4 * lanes; length -= 4 * lanes, input += 4 * lanes, target += 4 * lanes) {
+    Vector distances[4];
+#pragma GCC unroll 4
+    for (int v = 0; v < 4; ++v) {
+      const Vector distance = load(input + v * lanes) / scale;
+      distances[v] = hn::IfThenElse(hn::IsNaN(distance), for_nan, distance);
+    }
+    quants.store(distances, target);
+  }
   for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
-    quants.store(load(input + start, count) / scale, static_cast<std::uint8_t*>(output) + start,
-                 count);
+    quants.store(load(input + start, count) / scale, target + start, count);
   });
 }
 

@@ -1,4 +1,4 @@
-// A depthwise convolution along one row. A tile is seven output pixels by one vector of channels.
+// A depthwise convolution along one row. A tile is eight output pixels by one vector of channels.
 // For the usual windows, each input pixel is loaded once and meets all its taps in registers.
 
 #include "cpu/simd/kernels.h"
@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tenon::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int tile_pixels = 7;
+constexpr int tile_pixels = 8;
 
 /// Gives each lane the channel that a line's taps meet.
 template <bool InGroups>
@@ -28,27 +28,32 @@ HWY_INLINE Vector load_pixel(const float* pixel, DepthwiseLine line, int64_t cou
   }
 }
 
-/// A window whose size and stride are known at compile time, and which has no dilation.
+/// A window whose size and stride are known at compile time. If it is dilated, a tile's pixels lie
+/// as far apart as its taps, and so still share their inputs.
 template <int Size, int Stride, bool InGroups = false>
 struct FixedWindow {
+  static HWY_INLINE int64_t pitch(const DepthwiseStretch& stretch) {
+    return stretch.along.dilation;
+  }
+
   static HWY_INLINE void add_line(const DepthwiseStretch& stretch, DepthwiseLine line,
                                   int64_t column, int64_t /*count*/, Vector (&sums)[tile_pixels]) {
     Vector taps[Size];
-#pragma GCC unroll 7
+#pragma GCC unroll 8
     for (int tap = 0; tap < Size; ++tap) {
       taps[tap] = load(line.taps + tap * stretch.channels);
     }
     int64_t offset = column * stretch.channels;
     const auto end = static_cast<std::uint64_t>(stretch.input_width * stretch.channels);
-#pragma GCC unroll 20
+#pragma GCC unroll 21
     for (int step = 0; step < (tile_pixels - 1) * Stride + Size;
-         ++step, offset += stretch.channels) {
+         ++step, offset += pitch(stretch) * stretch.channels) {
       // A negative offset is large as an unsigned one.
       if (HWY_UNLIKELY(static_cast<std::uint64_t>(offset) >= end)) {
         continue;
       }
       const Vector pixel = load_pixel<InGroups>(line.pixels + offset, line);
-#pragma GCC unroll 7
+#pragma GCC unroll 8
       for (int x = 0; x < tile_pixels; ++x) {
         if (const int tap = step - x * Stride; tap >= 0 && tap < Size) {
           sums[x] = hn::MulAdd(pixel, taps[tap], sums[x]);
@@ -60,17 +65,19 @@ struct FixedWindow {
 
 template <bool InGroups = false>
 struct AnyWindow {
+  static HWY_INLINE int64_t pitch(const DepthwiseStretch& /*stretch*/) { return 1; }
+
   static HWY_INLINE void add_line(const DepthwiseStretch& stretch, DepthwiseLine line,
                                   int64_t column, int64_t count, Vector (&sums)[tile_pixels]) {
     for (int64_t tap = 0; tap < stretch.along.size; ++tap) {
       const Vector weight = load(line.taps + tap * stretch.channels, count);
-#pragma GCC unroll 7
-      for (int x = 0; x < tile_pixels; ++x) {
-        const int64_t at = column + x * stretch.along.stride + tap * stretch.along.dilation;
-        if (at >= 0 && at < stretch.input_width) {
+      const auto end = static_cast<std::uint64_t>(stretch.input_width * stretch.channels);
+      int64_t offset = (column + tap * stretch.along.dilation) * stretch.channels;
+#pragma GCC unroll 8
+      for (int x = 0; x < tile_pixels; ++x, offset += stretch.along.stride * stretch.channels) {
+        if (HWY_LIKELY(static_cast<std::uint64_t>(offset) < end)) {
           sums[x] =
-              hn::MulAdd(load_pixel<InGroups>(line.pixels + at * stretch.channels, line, count),
-                         weight, sums[x]);
+              hn::MulAdd(load_pixel<InGroups>(line.pixels + offset, line, count), weight, sums[x]);
         }
       }
     }
@@ -82,7 +89,7 @@ HWY_INLINE void convolve_tile(const DepthwiseStretch& stretch, int64_t pixel, in
                               int64_t count) {
   Vector sums[tile_pixels];
   const Vector bias = stretch.bias == nullptr ? splat(0) : load(stretch.bias + channel, count);
-#pragma GCC unroll 7
+#pragma GCC unroll 8
   for (Vector& sum : sums) {
     sum = bias;
   }
@@ -91,10 +98,10 @@ HWY_INLINE void convolve_tile(const DepthwiseStretch& stretch, int64_t pixel, in
     Shape::add_line(stretch, {line.pixels + channel, line.taps + channel, line.partner}, column,
                     count, sums);
   }
-#pragma GCC unroll 7
+#pragma GCC unroll 8
   for (int x = 0; x < tile_pixels; ++x) {
-    if (pixel + x < stretch.pixels) {
-      const int64_t offset = (pixel + x) * stretch.channels + channel;
+    if (const int64_t own = pixel + x * Shape::pitch(stretch); own < stretch.pixels) {
+      const int64_t offset = own * stretch.channels + channel;
       const Vector sum =
           stretch.residual == nullptr ? sums[x] : sums[x] + load(stretch.residual + offset, count);
       store(clamp(sum, splat(stretch.low), splat(stretch.high)), stretch.output + offset, count);
@@ -105,22 +112,90 @@ HWY_INLINE void convolve_tile(const DepthwiseStretch& stretch, int64_t pixel, in
 /// A last vector that would be partial overlaps the one before instead.
 template <typename Shape>
 HWY_NOINLINE HWY_FLATTEN void convolve_whole_vectors(const DepthwiseStretch stretch) {
-  for (int64_t pixel = 0; pixel < stretch.pixels; pixel += tile_pixels) {
-    for (int64_t channel = 0; channel < stretch.channels; channel += lanes) {
-      convolve_tile<Shape>(stretch, pixel, std::min(channel, stretch.channels - lanes), lanes);
+  const int64_t pitch = Shape::pitch(stretch);
+  for (int64_t first = 0; first < stretch.pixels; first += tile_pixels * pitch) {
+    for (int64_t pixel = first; pixel < std::min(first + pitch, stretch.pixels); ++pixel) {
+      for (int64_t channel = 0; channel < stretch.channels; channel += lanes) {
+        convolve_tile<Shape>(stretch, pixel, std::min(channel, stretch.channels - lanes), lanes);
+      }
+    }
+  }
+}
+
+/// With a few channels and a stride of 1, a vector holds `across` whole pixels. Each load and store
+/// is a whole vector, whose spare lanes belong to the next pixel.
+template <int Vectors>
+HWY_INLINE void convolve_packed_pixels(const DepthwiseStretch& stretch, int64_t pixel,
+                                       int64_t across) {
+  const int64_t channels = stretch.channels;
+  HWY_ALIGN std::int32_t channel_of[lanes];
+  for (int lane = 0, channel = 0; lane < lanes; ++lane) {
+    channel_of[lane] = channel;
+    channel = channel + 1 == channels ? 0 : channel + 1;
+  }
+  const auto places = hn::SetTableIndices(Tag(), channel_of);
+  const auto repeated = [&](const float* values) HWY_ATTR {
+    return hn::TableLookupLanes(load(values, channels), places);
+  };
+  const int64_t step = across * channels;
+  Vector sums[Vectors];
+#pragma GCC unroll 8
+  for (Vector& sum : sums) {
+    sum = stretch.bias == nullptr ? splat(0) : repeated(stretch.bias);
+  }
+  for (const DepthwiseLine line : stretch.lines) {
+    const float* pixels =
+        line.pixels + (stretch.first + pixel - stretch.along.pad_begin) * channels;
+    for (int64_t tap = 0; tap < stretch.along.size;
+         ++tap, pixels += stretch.along.dilation * channels) {
+      const Vector weight = repeated(line.taps + tap * channels);
+#pragma GCC unroll 8
+      for (int v = 0; v < Vectors; ++v) {
+        sums[v] = hn::MulAdd(load(pixels + v * step), weight, sums[v]);
+      }
+    }
+  }
+#pragma GCC unroll 8
+  for (int v = 0; v < Vectors; ++v) {
+    const int64_t offset = pixel * channels + v * step;
+    const Vector sum =
+        stretch.residual == nullptr ? sums[v] : sums[v] + load(stretch.residual + offset, step);
+    store(clamp(sum, splat(stretch.low), splat(stretch.high)), stretch.output + offset,
+          v + 1 < Vectors ? lanes : step);
+  }
+}
+
+HWY_NOINLINE HWY_FLATTEN void convolve_few_channels(const DepthwiseStretch stretch) {
+  const WindowAxis& along = stretch.along;
+  const int64_t across = lanes / stretch.channels;
+  // The pixels whose windows, and the spare lanes after them, lie inside the row.
+  const int64_t begin = along.pad_begin - stretch.first;
+  const int64_t spare = across * stretch.channels < lanes ? 1 : 0;
+  const int64_t end =
+      std::min(stretch.pixels, begin + stretch.input_width - along.span() + 1 - spare);
+  for (int64_t pixel = 0; pixel < stretch.pixels;) {
+    const int64_t inside = along.stride == 1 && across > 1 && pixel >= begin ? end - pixel : 0;
+    if (inside >= 4 * across) {
+      convolve_packed_pixels<4>(stretch, pixel, across);
+      pixel += 4 * across;
+    } else if (inside >= across) {
+      convolve_packed_pixels<1>(stretch, pixel, across);
+      pixel += across;
+    } else {
+      convolve_tile<AnyWindow<>>(stretch, pixel, 0, stretch.channels);
+      pixel += tile_pixels;
     }
   }
 }
 
 void convolve_depthwise(const DepthwiseStretch& stretch) {
   const auto is = [&](int64_t size, int64_t stride) {
+    // With a wider dilation, most of a tile would lie outside the stretch.
     return stretch.along.size == size && stretch.along.stride == stride &&
-           stretch.along.dilation == 1;
+           stretch.along.dilation <= 1 + stretch.pixels / 4;
   };
   if (stretch.channels < lanes) {
-    for (int64_t pixel = 0; pixel < stretch.pixels; pixel += tile_pixels) {
-      convolve_tile<AnyWindow<>>(stretch, pixel, 0, stretch.channels);
-    }
+    convolve_few_channels(stretch);
   } else if (stretch.group_width > 1 && is(3, 1)) {
     convolve_whole_vectors<FixedWindow<3, 1, true>>(stretch);
   } else if (stretch.group_width > 1) {

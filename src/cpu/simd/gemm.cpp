@@ -225,65 +225,9 @@ void multiply_panel(const PanelGemm& gemm) {
                  prefetcher);
 }
 
-/// From a pointer to floats, the compiler would assume their alignment.
-HWY_INLINE const std::uint8_t* bytes_at(Block<const float> block, int64_t row, int64_t column) {
-  return reinterpret_cast<const std::uint8_t*>(block.data + row * block.stride + column);
-}
-
-HWY_INLINE void transpose_one_by_one(Block<const float> source, Block<float> target,
-                                     int64_t first_row, int64_t end_row, int64_t first_column,
-                                     int64_t end_column) {
-  for (int64_t column = first_column; column < end_column; ++column) {
-    for (int64_t row = first_row; row < end_row; ++row) {
-      std::memcpy(target.data + column * target.stride + row, bytes_at(source, row, column),
-                  sizeof(float));
-    }
-  }
-}
-
-HWY_INLINE void transpose_square(Block<const float> source, Block<float> target, int64_t row,
-                                 int64_t column) {
-#if HWY_TARGET == HWY_SCALAR
-  transpose_one_by_one(source, target, row, row + 4, column, column + 4);
-#else
-  const hn::FixedTag<float, 4> four;
-  const hn::Repartition<std::uint8_t, decltype(four)> bytes;
-  const auto row0 = hn::BitCast(four, hn::LoadU(bytes, bytes_at(source, row, column)));
-  const auto row1 = hn::BitCast(four, hn::LoadU(bytes, bytes_at(source, row + 1, column)));
-  const auto row2 = hn::BitCast(four, hn::LoadU(bytes, bytes_at(source, row + 2, column)));
-  const auto row3 = hn::BitCast(four, hn::LoadU(bytes, bytes_at(source, row + 3, column)));
-  const auto even_low = hn::InterleaveLower(four, row0, row2);
-  const auto even_high = hn::InterleaveUpper(four, row0, row2);
-  const auto odd_low = hn::InterleaveLower(four, row1, row3);
-  const auto odd_high = hn::InterleaveUpper(four, row1, row3);
-  float* to = target.data + column * target.stride + row;
-  hn::StoreU(hn::InterleaveLower(four, even_low, odd_low), four, to);
-  hn::StoreU(hn::InterleaveUpper(four, even_low, odd_low), four, to + target.stride);
-  hn::StoreU(hn::InterleaveLower(four, even_high, odd_high), four, to + 2 * target.stride);
-  hn::StoreU(hn::InterleaveUpper(four, even_high, odd_high), four, to + 3 * target.stride);
-#endif
-}
-
-void transpose(Block<const float> source, Block<float> target, int64_t rows, int64_t columns) {
-  const int64_t whole_rows = rows / 4 * 4;
-  const int64_t whole_columns = columns / 4 * 4;
-  // A band of rows fills whole cache lines of the target.
-  for (int64_t band = 0; band < whole_rows; band += line_floats) {
-    for (int64_t column = 0; column < whole_columns; column += 4) {
-      for (int64_t row = band; row < std::min(band + line_floats, whole_rows); row += 4) {
-        transpose_square(source, target, row, column);
-      }
-    }
-  }
-  transpose_one_by_one(source, target, 0, whole_rows, whole_columns, columns);
-  for (int64_t row = whole_rows; row < rows; ++row) {
-    transpose_one_by_one(source, target, row, row + 1, 0, columns);
-  }
-}
-
 GemmKernels table() {
   static_assert(panel_vectors * lanes <= max_panel_columns);
-  return {lanes, tile_rows, panel_vectors * lanes, multiply_panel, transpose};
+  return {lanes, tile_rows, panel_vectors * lanes, multiply_panel};
 }
 
 }  // namespace

@@ -131,12 +131,15 @@ struct StateStrip {
   int64_t stride;
 };
 
-/// clamp(x * factor + addend, low, high), where the product is rounded before the sum.
+/// clamp(x * factor + addend, low, high) * gate, where the product is rounded before the sum.
 struct Ramp {
   float factor;
   float addend;
   float low;
   float high;
+  float gate = 1;
+  /// Where one is not null, it has a factor, an addend or a gate for each element.
+  std::array<const float*, 3> rows{};
 };
 
 struct GemmKernels {
@@ -144,8 +147,23 @@ struct GemmKernels {
   int64_t tile_rows;
   int64_t panel_columns;
   void (*multiply_panel)(const PanelGemm&);
-  /// target[column][row] = source[row][column]. The source need not be aligned even to a float.
-  void (*transpose)(Block<const float> source, Block<float> target, int64_t rows, int64_t columns);
+};
+
+struct CopyKernels {
+  /// target[column][row] = source[row][column], for elements of 1, 2, 4 or 8 bytes, which need not
+  /// be aligned.
+  void (*transpose_elements)(int64_t width, Block<const void> source, Block<void> target,
+                             int64_t rows, int64_t columns);
+  void (*copy_bytes)(const std::byte* source, std::byte* target, int64_t count);
+  /// output[i] = table[input[i]], for a table of 256 bytes that is aligned to 16.
+  void (*look_up_bytes)(const std::uint8_t* table, const std::uint8_t* input, std::uint8_t* output,
+                        int64_t count);
+
+  void transpose(Block<const float> source, Block<float> target, int64_t rows,
+                 int64_t columns) const {
+    transpose_elements(sizeof(float), {source.data, source.stride}, {target.data, target.stride},
+                       rows, columns);
+  }
 };
 
 /// Each is null if the GEMMs are not of floats.
@@ -196,18 +214,18 @@ struct RowKernels {
                 int64_t columns);
   /// Any opcode of two operands but the comparisons.
   void (*binary)(Opcode, const float* left, const float* right, float* output, int64_t count);
-  void (*ramp)(Ramp, const float* input, float* output, int64_t count);
+  void (*ramp)(const Ramp&, const float* input, float* output, int64_t count);
   /// Combines rows element by element, and divides sums by `divisor`. Not for products.
   void (*combine_rows)(Reduce::Kind, std::span<const float* const> rows, int64_t count,
                        float divisor, float* output);
   /// Reduces one row; a mean is left as a sum. Not for products.
   double (*reduce_row)(Reduce::Kind, const float* row, int64_t count);
   /// The scale and the bias may be null.
-  void (*normalize_row)(const Normalize&, const float* row, const float* scale, const float* bias,
-                        float* output, int64_t count);
+  void (*normalize_rows)(const Normalize&, const float* input, const float* scale,
+                         const float* bias, float* output, int64_t rows, int64_t length);
   void (*softmax_row)(const float* row, float* output, int64_t count);
   /// In place.
-  void (*softmax_columns)(Block<float> values, int64_t rows, int64_t columns);
+  void (*softmax_columns)(const Softmax&, Block<float> values, int64_t rows, int64_t columns);
   void (*log_softmax_row)(const float* row, float* output, int64_t count);
 };
 
@@ -219,6 +237,7 @@ struct StateKernels {
 };
 
 struct Kernels : GemmKernels,
+                 CopyKernels,
                  SkinnyKernels,
                  SplitKernels,
                  ImageKernels,
@@ -245,6 +264,7 @@ struct Kernels : GemmKernels,
 };
 
 GemmKernels gemm_kernels(Isa isa);
+CopyKernels copy_kernels(Isa isa);
 SkinnyKernels skinny_kernels(Isa isa);
 SplitKernels split_kernels(Isa isa);
 ImageKernels image_kernels(Isa isa);

@@ -79,7 +79,13 @@ class Finisher {
         low_(gemm.epilogue.low / unit_),
         high_(gemm.epilogue.high / unit_) {}
 
-  template <int Vectors>
+  /// True if it has none of the stages that `IsPlain` leaves out.
+  bool is_plain() const {
+    return has_quants_ && !rounds_ && block_.kind != SumsToFinish::Kind::floats &&
+           block_.residual.data == nullptr && block_.weight_zeros == nullptr;
+  }
+
+  template <int Vectors, bool IsPlain>
   HWY_INLINE void finish_strip(int64_t column, int64_t count) const {
     Strip<Vectors> strip{column, count};
     const Vector divisor = splat(rounds_ ? rounding_.divisor : unit_);
@@ -90,12 +96,55 @@ class Finisher {
       strip.scales[v] = load_or(block_.scales, at, count, 1) / divisor;
       strip.bias[v] = load_or(block_.bias, at, count, 0) / divisor;
     });
-    for (int64_t row = 0; row < block_.rows; ++row) {
-      finish(strip, row);
+    if constexpr (!IsPlain) {
+      for (int64_t row = 0; row < block_.rows; ++row) {
+        finish(strip, row);
+      }
+    } else if (block_.kind == SumsToFinish::Kind::integers) {
+      finish_plain<true>(strip);
+    } else {
+      finish_plain<false>(strip);
     }
   }
 
  private:
+  /// Four vectors fill one of bytes, so a narrow strip takes them from several rows.
+  template <bool AreIntegers, int Vectors>
+  HWY_INLINE void finish_plain(const Strip<Vectors>& strip) const {
+    constexpr int rows = 4 / Vectors;
+    const Quants quants(output_);
+    const Vector low = splat(low_);
+    const Vector high = splat(high_);
+    const RowTerms none{};
+    const Block<const RowTerms> terms{block_.terms.rows == nullptr ? &none : block_.terms.rows,
+                                      block_.terms.rows == nullptr ? 0 : 1};
+    for (int64_t first = 0; first < block_.rows; first += rows) {
+      const auto row_at = [&](int index) { return std::min(first + index, block_.rows - 1); };
+      Vector y[4];
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) {
+        const int64_t row = row_at(i / Vectors);
+        const int v = i % Vectors;
+        const Words given =
+            load_words(block_.sums.data + row * block_.sums.stride + strip.column + v * lanes);
+        const Words sums = AreIntegers ? given - splat_word(terms.data[row * terms.stride].excess)
+                                       : hn::ConvertTo(WordTag(), hn::BitCast(Tag(), given));
+        y[i] = hn::MulAdd(to_floats(sums + strip.offsets[v]), strip.scales[v], strip.bias[v]);
+      }
+      if (clamps_) {
+        for_vectors<4>(0, [&](int v, int64_t) HWY_ATTR { y[v] = clamp(y[v], low, high); });
+      }
+      HWY_ALIGN std::uint8_t bytes[4 * lanes];
+      quants.store(y, bytes);
+#pragma GCC unroll 4
+      for (int row = 0; row < rows; ++row) {
+        std::memcpy(static_cast<std::uint8_t*>(block_.output.data) +
+                        row_at(row) * block_.output.stride + strip.column,
+                    bytes + row * Vectors * lanes, Vectors * lanes);
+      }
+    }
+  }
+
   template <int Vectors>
   HWY_INLINE void finish(const Strip<Vectors>& strip, int64_t row) const {
     const int64_t column = strip.column;
@@ -203,11 +252,19 @@ HWY_FLATTEN void finish_sums(const QuantizedGemm& gemm, const SumsToFinish& bloc
   const Finisher finisher(gemm, block);
   const int64_t columns = block.columns;
   int64_t column = 0;
+  if (finisher.is_plain()) {
+    for (; column + 2 * lanes <= columns; column += 2 * lanes) {
+      finisher.finish_strip<2, true>(column, lanes);
+    }
+    for (; column + lanes <= columns; column += lanes) {
+      finisher.finish_strip<1, true>(column, lanes);
+    }
+  }
   for (; column + together * lanes <= columns; column += together * lanes) {
-    finisher.finish_strip<together>(column, lanes);
+    finisher.finish_strip<together, false>(column, lanes);
   }
   for (; column < columns; column += lanes) {
-    finisher.finish_strip<1>(column, columns - column);
+    finisher.finish_strip<1, false>(column, columns - column);
   }
 }
 

@@ -150,9 +150,30 @@ HWY_FLATTEN void binary(Opcode opcode, const float* left, const float* right, fl
   }
 }
 
-HWY_FLATTEN void ramp(Ramp line, const float* input, float* output, int64_t length) {
-  UnaryRows{{input}, {output}, 1, length}.map([&](Vector x) HWY_ATTR {
-    return clamp(x * splat(line.factor) + splat(line.addend), splat(line.low), splat(line.high));
+HWY_FLATTEN void ramp(const Ramp& given, const float* input, float* output, int64_t length) {
+  const Ramp line = given;
+  const auto bounded = [&](Vector x)
+                           HWY_ATTR { return clamp(x, splat(line.low), splat(line.high)); };
+  if (line.gate == 1 && line.rows == Ramp().rows) {
+    return UnaryRows{{input}, {output}, 1, length}.map(
+        [&](Vector x) HWY_ATTR { return bounded(x * splat(line.factor) + splat(line.addend)); });
+  }
+  // One loop serves rows and numbers: a number is a vector in memory, whose place is masked to 0.
+  HWY_ALIGN float numbers[3][lanes];
+  store(splat(line.factor), numbers[0]);
+  store(splat(line.addend), numbers[1]);
+  store(splat(line.gate), numbers[2]);
+  const float* starts[3];
+  int64_t masks[3];
+  for (int i = 0; i < 3; ++i) {
+    starts[i] = line.rows[i] == nullptr ? numbers[i] : line.rows[i];
+    masks[i] = line.rows[i] == nullptr ? 0 : -1;
+  }
+  for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+    const auto parameter = [&](int i)
+                               HWY_ATTR { return load(starts[i] + (start & masks[i]), count); };
+    store(bounded(load(input + start, count) * parameter(0) + parameter(1)) * parameter(2),
+          output + start, count);
   });
 }
 
@@ -228,54 +249,77 @@ HWY_FLATTEN double reduce_row(Reduce::Kind kind, const float* row, int64_t lengt
   });
 }
 
-/// Returns 1 if it has written the row. Otherwise the squares do not fit a float, and it returns
-/// what to multiply the row by so that they do.
-HWY_INLINE float try_normalize(const Normalize& normalize, const float* row, const float* scale,
-                               const float* bias, float* output, int64_t length, bool may_refuse) {
-  const auto mean_of = [&](auto term) HWY_ATTR {
-    return static_cast<float>(sum_of(length, term) / static_cast<double>(length));
+/// Rows go through each stage together, since a short row's sums are one long chain.
+constexpr int64_t rows_together = 8;
+
+/// The mean is held in two parts. The second is what rounding the first lost, which matters when
+/// the values are large and close together.
+struct Moments {
+  float mean = 0;
+  float lost = 0;
+  float variance = 0;
+
+  HWY_INLINE Vector center(Vector x) const { return x - splat(mean) - splat(lost); }
+};
+
+HWY_NOINLINE HWY_FLATTEN void find_moments(bool is_centered, const float* input, int64_t length,
+                                           std::span<Moments> rows) {
+  const auto find = [&](float Moments::* moment, auto term) HWY_ATTR {
+    const float* row = input;
+    for (Moments& moments : rows) {
+      const Moments known = moments;
+      const double sum = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
+        return term(known, load(row + start, count));
+      });
+      moments.*moment = static_cast<float>(sum / static_cast<double>(length));
+      row += length;
+    }
   };
-  // The mean is held in two parts. The second is what rounding the first lost, which matters when
-  // the values are large and close together.
-  Vector mean = splat(0);
-  Vector lost = splat(0);
-  const auto centered = [&](int64_t start, int64_t count)
-                            HWY_ATTR { return load(row + start, count) - mean - lost; };
-  if (normalize.centered) {
-    mean = splat(mean_of(centered));
-    lost = splat(mean_of(centered));
+  if (is_centered) {
+    find(&Moments::mean, [](Moments, Vector x) HWY_ATTR { return x; });
+    find(&Moments::lost, [](Moments known, Vector x) HWY_ATTR { return x - splat(known.mean); });
   }
-  const float variance = mean_of([&](int64_t start, int64_t count) HWY_ATTR {
-    const Vector x = centered(start, count);
-    return x * x;
-  });
-  if (may_refuse && !std::isfinite(variance)) {
-    return 0x1p-80F;
-  }
-  if (may_refuse && variance + normalize.epsilon < 0x1p-100F && std::abs(hn::GetLane(mean)) < 1) {
-    return 0x1p80F;
-  }
-  const Vector factor = splat(1 / std::sqrt(variance + normalize.epsilon));
-  for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
-    const Vector gain = scale == nullptr ? splat(1) : load(scale + start, count);
-    const Vector shift = bias == nullptr ? splat(0) : load(bias + start, count);
-    store(hn::MulAdd(centered(start, count) * factor, gain, shift), output + start, count);
-  });
-  return 1;
+  find(&Moments::variance,
+       [](Moments known, Vector x) HWY_ATTR { return known.center(x) * known.center(x); });
 }
 
-HWY_FLATTEN void normalize_row(const Normalize& given, const float* row, const float* scale,
-                               const float* bias, float* output, int64_t length) {
-  Normalize normalize = given;
-  for (bool is_first = true;; is_first = false, row = output) {
-    const float unit = try_normalize(normalize, row, scale, bias, output, length, is_first);
-    if (unit == 1) {
-      return;
+/// What to multiply a row by so that its squares fit a float.
+HWY_INLINE float unit_for(Moments moments, float epsilon) {
+  if (!std::isfinite(moments.variance)) {
+    return 0x1p-80F;
+  }
+  return moments.variance + epsilon < 0x1p-100F && std::abs(moments.mean) < 1 ? 0x1p80F : 1;
+}
+
+HWY_FLATTEN void normalize_rows(const Normalize& normalize, const float* input, const float* scale,
+                                const float* bias, float* output, int64_t rows, int64_t length) {
+  // Together they must stay in the L1 cache.
+  const int64_t most_rows = std::clamp<int64_t>(2048 / length, 1, rows_together);
+  for (int64_t first = 0; first < rows; first += most_rows) {
+    std::array<Moments, rows_together> storage{};
+    const std::span group(storage.data(), std::min(most_rows, rows - first));
+    find_moments(normalize.centered, input, length, group);
+    for (Moments moments : group) {
+      const float* row = input;
+      float epsilon = normalize.epsilon;
+      if (const float unit = unit_for(moments, epsilon); HWY_UNLIKELY(unit != 1)) {
+        std::transform(row, row + length, output, [=](float x) { return x * unit; });
+        row = output;
+        epsilon = epsilon * unit * unit;
+        Moments scaled;
+        find_moments(normalize.centered, row, length, {&scaled, 1});
+        moments = scaled;
+      }
+      const Vector factor = splat(1 / std::sqrt(moments.variance + epsilon));
+      for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+        const Vector gain = scale == nullptr ? splat(1) : load(scale + start, count);
+        const Vector shift = bias == nullptr ? splat(0) : load(bias + start, count);
+        store(hn::MulAdd(moments.center(load(row + start, count)) * factor, gain, shift),
+              output + start, count);
+      });
+      input += length;
+      output += length;
     }
-    normalize.epsilon = normalize.epsilon * unit * unit;
-    for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
-      store(load(row + start, count) * splat(unit), output + start, count);
-    });
   }
 }
 
@@ -300,13 +344,34 @@ HWY_FLATTEN void softmax_row(const float* input, float* output, int64_t length) 
   });
 }
 
-HWY_FLATTEN void softmax_columns(Block<float> values, int64_t rows, int64_t columns) {
+/// The weight of a distance from the largest element, but 0 for that one itself.
+HWY_INLINE Vector unless_largest(Vector distance) {
+  return hn::IfThenZeroElse(hn::Eq(distance, splat(0)), softmax_weight(distance));
+}
+
+HWY_FLATTEN void softmax_columns(const Softmax& softmax, Block<float> values, int64_t rows,
+                                 int64_t columns) {
   const int64_t stride = values.stride;
   for_each_vector(columns, [&](int64_t start, int64_t count) HWY_ATTR {
     float* const first = values.data + start;
     Vector largest = splat(-infinity);
     for (int64_t row = 0; row < rows; ++row) {
       largest = hn::Max(largest, load(first + row * stride, count));
+    }
+    if (softmax.logarithm) {
+      // As in log_softmax_row().
+      Vector ties = splat(-1);
+      Vector rest = splat(0);
+      for (int64_t row = 0; row < rows; ++row) {
+        const Vector x = load(first + row * stride, count) - largest;
+        ties += as_number(hn::Eq(x, splat(0)));
+        rest += unless_largest(x);
+      }
+      const Vector log_total = log1p(hn::MulAdd(rest, splat(1 / top_weight), ties));
+      for (int64_t row = 0; row < rows; ++row) {
+        store(load(first + row * stride, count) - largest - log_total, first + row * stride, count);
+      }
+      return;
     }
     Vector total = splat(0);
     for (int64_t row = 0; row < rows; ++row) {
@@ -330,17 +395,16 @@ HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t leng
     return as_number(hn::Eq(shifted(start, count), splat(0)));
   });
   const double rest = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
-    const Vector x = shifted(start, count);
-    return hn::IfThenZeroElse(hn::Eq(x, splat(0)), exp(x));
+    return unless_largest(shifted(start, count));
   });
-  const Vector log_total = splat(static_cast<float>(std::log1p(ties - 1 + rest)));
+  const Vector log_total = splat(static_cast<float>(std::log1p(ties - 1 + rest / top_weight)));
   for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
     store(shifted(start, count) - log_total, output + start, count);
   });
 }
 
 RowKernels table() {
-  return {unary,       binary,          ramp,           combine_rows, reduce_row, normalize_row,
+  return {unary,       binary,          ramp,           combine_rows, reduce_row, normalize_rows,
           softmax_row, softmax_columns, log_softmax_row};
 }
 

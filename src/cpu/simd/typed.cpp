@@ -143,6 +143,31 @@ void choose(Operands operands, void* output, int64_t count) {
            });
 }
 
+/// fmod(). While the quotient is small, one fused multiply-add gives the remainder exactly.
+template <typename T>
+void float_remainder(Operands operands, void* output, int64_t count) {
+  const auto left = [x = operands[0]](int64_t i) HWY_ATTR { return read_element<T>(x, i); };
+  const auto right = [y = operands[1]](int64_t i) HWY_ATTR { return read_element<T>(y, i); };
+  constexpr T most_quotient = 1 / std::numeric_limits<T>::epsilon();
+  int beyond = HWY_NATIVE_FMA ? 0 : 1;
+  for (int64_t i = 0; i < count; ++i) {
+    const T bound = std::abs(right(i)) * most_quotient;
+    beyond |= std::abs(left(i)) < bound ? 0 : 1;
+    beyond |= bound <= std::numeric_limits<T>::max() ? 0 : 1;
+  }
+  if (beyond != 0) {
+    return generate(output, count,
+                    [=](int64_t i) HWY_ATTR { return std::fmod(left(i), right(i)); });
+  }
+  generate(output, count, [=](int64_t i) HWY_ATTR {
+    const T size = std::abs(left(i));
+    const T divisor = std::abs(right(i));
+    // The quotient may have been rounded up to a whole number.
+    const T rest = std::fma(-std::floor(size / divisor), divisor, size);
+    return std::copysign(rest < 0 ? rest + divisor : rest, left(i));
+  });
+}
+
 template <typename T>
 Loop integer_loop(Opcode opcode) {
   using enum Opcode;
@@ -204,6 +229,11 @@ Loop loop_of(Opcode opcode) {
       return binary<less_equal, T>;
     default:
       break;
+  }
+  if constexpr (std::is_floating_point_v<T>) {
+    if (opcode == remainder) {
+      return float_remainder<T>;
+    }
   }
   if constexpr (std::is_same_v<T, float>) {
     // RowKernels::unary has the rest.
@@ -315,6 +345,17 @@ HWY_INLINE Total fold_in_order(const void* input, int64_t first, int64_t end, To
   return total;
 }
 
+template <Opcode Op, int64_t Half, typename Total>
+HWY_INLINE void fold_halves(Total* totals) {
+#pragma GCC unroll 1
+  for (int64_t i = 0; i < Half; ++i) {
+    totals[i] = apply_binary<Op>(totals[i], totals[Half + i]);
+  }
+  if constexpr (Half > 1) {
+    fold_halves<Op, Half / 2>(totals);
+  }
+}
+
 /// A long row has many totals side by side, which become vectors.
 template <Opcode Op, typename T, typename Total>
 void fold(const void* input, int64_t rows, int64_t length, void* output) {
@@ -334,7 +375,10 @@ void fold(const void* input, int64_t rows, int64_t length, void* output) {
           totals[i] = apply_binary<Op>(totals[i], widened<Total, T>(input, next + i));
         }
       }
-      totals[0] = fold_in_order<Op, Total>(totals.data(), 1, width, totals[0]);
+      for (int64_t i = 0; next < end; ++i) {
+        totals[i] = apply_binary<Op>(totals[i], widened<Total, T>(input, next++));
+      }
+      fold_halves<Op, width / 2>(totals.data());
     }
     if (length <= 4) {
       // A vector loop would take longer to start.
@@ -359,30 +403,6 @@ Fold fold_for(Opcode opcode, ElementType type) {
     return opcode == add ? fold<add, T, std::conditional_t<is_whole, int64_t, T>>
                          : fold<multiply, T, std::conditional_t<is_whole, int64_t, double>>;
   });
-}
-
-/// A shuffle reaches 16 entries, and the index's high half chooses among 16 of those.
-void look_up_bytes(const uint8_t* table, const uint8_t* input, uint8_t* output, int64_t count) {
-  int64_t done = 0;
-#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
-  const hn::ScalableTag<uint8_t> bytes;
-  constexpr auto width = static_cast<int64_t>(hn::MaxLanes(bytes));
-  for (; width > 16 && done + width <= count; done += width) {
-    const auto index = hn::LoadU(bytes, input + done);
-    const auto low = hn::And(index, hn::Set(bytes, 15));
-    const auto high = hn::ShiftRight<4>(index);
-    auto found = hn::Zero(bytes);
-    for (uint8_t part = 0; part < 16; ++part) {
-      const auto entries =
-          hn::TableLookupBytes(hn::LoadDup128(bytes, table + 16 * ptrdiff_t{part}), low);
-      found = hn::Or(found, hn::IfThenElseZero(hn::Eq(high, hn::Set(bytes, part)), entries));
-    }
-    hn::StoreU(found, bytes, output + done);
-  }
-#endif
-  for (; done < count; ++done) {
-    output[done] = table[input[done]];
-  }
 }
 
 using Doubles = hn::ScalableTag<double>;
@@ -427,8 +447,7 @@ HWY_FLATTEN void multiply_float64(const Float64Gemm& gemm) {
 }
 
 TypedKernels table() {
-  return {loop_for,        cast_for, fold_for, look_up_bytes, panel_vectors * double_lanes,
-          multiply_float64};
+  return {loop_for, cast_for, fold_for, panel_vectors * double_lanes, multiply_float64};
 }
 
 }  // namespace

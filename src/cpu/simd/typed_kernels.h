@@ -45,10 +45,6 @@ struct TypedKernels {
   /// For add, multiply, minimum and maximum. The results have total_type().
   Fold (*fold_for)(Opcode, ElementType type);
 
-  /// output[i] = table[input[i]], for a table of 256 bytes.
-  void (*look_up_bytes)(const std::uint8_t* table, const std::uint8_t* input, std::uint8_t* output,
-                        int64_t count);
-
   int64_t float64_panel_columns;
   void (*multiply_float64)(const Float64Gemm&);
 };

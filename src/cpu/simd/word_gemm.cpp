@@ -158,37 +158,50 @@ HWY_INLINE void gather_quants(const QuantizedRows& row, const std::uint8_t* star
   }
 }
 
-// The compiler vectorises the loops of the packers.
+using Half [[gnu::may_alias]] = std::int16_t;
 
-HWY_INLINE RowTerms pack_int16_row(const QuantizedRows& row, const std::uint8_t* start,
-                                   int32_t* packed, int64_t words) {
-  using Half [[gnu::may_alias]] = std::int16_t;
-  const int64_t count = row.count;
-  Half* values = reinterpret_cast<Half*>(packed);
-  Half* next = values;
-  for (const auto [offset, length] : row.segments) {
-    const std::uint8_t* __restrict quants = start + offset;
-    const std::uint8_t flip = row.flip;
-    const int zero = row.zero;
-    for (int64_t k = 0; k < length; ++k) {
-      next[k] = static_cast<std::int16_t>((quants[k] ^ flip) - zero);
+/// In pieces of a fixed size, the last of which may overlap the one before.
+template <int64_t Piece>
+HWY_INLINE void widen_quants(const std::uint8_t* quants, int64_t length, std::uint8_t flip,
+                             int zero, Half* values) {
+  if constexpr (Piece > 1) {
+    if (length < Piece) {
+      return widen_quants<Piece / 2>(quants, length, flip, zero, values);
     }
-    next += length;
   }
-  for (int64_t k = count; k < 2 * words; ++k) {
-    values[k] = 0;
+  const hn::CappedTag<std::int16_t, Piece> halves;
+  const hn::Rebind<std::uint8_t, decltype(halves)> bytes;
+  for (int64_t next = 0; next < length; next += Piece) {
+    const int64_t k = std::min(next, length - Piece);
+    const auto given = hn::Xor(hn::LoadU(bytes, quants + k), hn::Set(bytes, flip));
+    const auto wide =
+        hn::PromoteTo(halves, given) - hn::Set(halves, static_cast<std::int16_t>(zero));
+    // Through bytes, which may alias the words that they are read as.
+    std::memcpy(values + k, &wide.raw, Piece * sizeof(Half));
   }
-  std::uint32_t sum = 0;
-  for (int64_t k = 0; k < (row.wants_sum ? count : 0); ++k) {
-    sum += values[k];
-  }
-  return {crossed_sum(packed, words), static_cast<int32_t>(sum)};
 }
 
-void pack_int16(const QuantizedRows& rows, Block<int32_t> packed, int64_t words, RowTerms* terms) {
+/// The sums come in a second pass, since a load must wait for the stores that it straddles.
+HWY_FLATTEN void pack_int16(const QuantizedRows& given, Block<int32_t> packed, int64_t words,
+                            RowTerms* terms) {
+  const QuantizedRows rows = given;
   for (int64_t row = 0; row < rows.rows; ++row) {
-    terms[row] = pack_int16_row(rows, rows.quants.data + row * rows.quants.stride,
-                                packed.data + row * packed.stride, words);
+    // A row has at most two words of padding.
+    std::fill_n(packed.data + row * packed.stride + words - 2, 2, 0);
+    Half* next = reinterpret_cast<Half*>(packed.data + row * packed.stride);
+    for (const auto [offset, length] : rows.segments) {
+      widen_quants<hn::MaxLanes(hn::ScalableTag<std::int16_t>())>(
+          rows.quants.data + row * rows.quants.stride + offset, length, rows.flip, rows.zero, next);
+      next += length;
+    }
+  }
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    const Half* values = reinterpret_cast<const Half*>(packed.data + row * packed.stride);
+    std::uint32_t sum = 0;
+    for (int64_t k = 0; k < (rows.wants_sum ? rows.count : 0); ++k) {
+      sum += values[k];
+    }
+    terms[row] = {crossed_sum(packed.data + row * packed.stride, words), static_cast<int32_t>(sum)};
   }
 }
 
@@ -210,8 +223,8 @@ void pack_int16(const QuantizedRows& rows, Block<int32_t> packed, int64_t words,
 
 [[maybe_unused]] void pack_bfloat16(const float* row, int64_t count, int32_t* packed,
                                     int64_t words) {
-  using Half [[gnu::may_alias]] = std::uint16_t;
-  Half* __restrict values = reinterpret_cast<Half*>(packed);
+  using Bits [[gnu::may_alias]] = std::uint16_t;
+  Bits* __restrict values = reinterpret_cast<Bits*>(packed);
   for (int64_t k = 0; k < count; ++k) {
     values[k] = to_bfloat16(row[k]);
   }

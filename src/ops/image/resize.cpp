@@ -367,6 +367,14 @@ void import_resize(Import& node) {
   }
 }
 
+/// Only a crop has places that lie outside the image, and are filled.
+void note_nearest(const Node& node, Traits& traits) {
+  if (node.attributes.text("mode", "nearest") == "nearest" &&
+      node.attributes.text(mapping_attribute, "") != "tf_crop_and_resize") {
+    traits.moved_inputs = InputSet::only(0);
+  }
+}
+
 }  // namespace
 
 constexpr auto operators = std::to_array<Operator>({
@@ -383,7 +391,8 @@ constexpr auto operators = std::to_array<Operator>({
      .type = resize_type,
      .shape = resize_shape,
      .lower = lower_resize,
-     .gradient = resize_gradient},
+     .gradient = resize_gradient,
+     .refine_traits = note_nearest},
     {.name = "ResizeGradient",
      .shape_inputs = 0b1110,
      .internal = true,

@@ -58,7 +58,7 @@ constexpr auto operators = std::to_array<Operator>({
      .min_inputs = 2,
      .max_inputs = 3,
      .shape_inputs = 0b10,
-     .traits = {.role = Role::movement},
+     .traits = {.role = Role::movement, .moved_inputs = InputSet::only(0)},
      .import = import_tile,
      .shape = tile_shape,
      .lower = lower_tile,

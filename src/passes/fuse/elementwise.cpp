@@ -10,9 +10,9 @@
 namespace tenon {
 namespace {
 
-// These bound a program's registers on the CPU and its parameters on the GPU.
+/// It bounds a kernel's parameters on the GPU.
 constexpr size_t max_inputs = 8;
-constexpr size_t max_instructions = 64;
+constexpr size_t max_node_inputs = 64;
 
 /// Builds one program from several nodes, loading each outside value once.
 class Fusion {
@@ -68,7 +68,7 @@ class Fusion {
 /// with each of its inputs would take long.
 bool can_fuse(const Node& node) {
   return node.op->formula != nullptr && node.op->gradient == nullptr &&
-         node.inputs.size() <= max_instructions;
+         node.inputs.size() <= max_node_inputs;
 }
 
 /// Only `node` may read the value, and it must not broadcast it: that would repeat the work.
@@ -82,7 +82,7 @@ bool replace_with_fusion(Rewrite& rewrite, const Value* inner) {
   Fusion fusion(rewrite.node);
   const auto program = std::make_shared<const Program>(finish(fusion.compute(rewrite.node, inner)));
   if (!fusion.keeps_shape() || fusion.inputs().size() > max_inputs ||
-      program->instructions.size() > max_instructions) {
+      program->instructions.size() > rewrite.capabilities.max_program_length) {
     return false;
   }
   Attributes attributes;

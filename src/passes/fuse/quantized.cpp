@@ -4,6 +4,7 @@
 #include "ops/quantized/quantized_gemm.h"
 #include "passes/fuse/gemm_nodes.h"
 #include "passes/rules.h"
+#include "passes/simplify/keep_quantized.h"
 
 namespace tenon {
 namespace {
@@ -33,32 +34,6 @@ std::optional<Draft> open_draft(const Value* value) {
     return std::nullopt;
   }
   return Draft(*gemm);
-}
-
-/// Of a QuantizeElements or DequantizeElements between float32 and bytes, whose parameters are
-/// constant numbers. The scale must be positive and leave room for its reciprocal.
-std::optional<Quantization> fixed_quantization(const Node* node) {
-  if (node == nullptr) {
-    return std::nullopt;
-  }
-  const bool quantizes = is_operator(*node, "QuantizeElements");
-  const ElementType quants = (quantizes ? node->output() : node->inputs[0])->fact.type;
-  const ElementType reals = (quantizes ? node->inputs[0] : node->output())->fact.type;
-  const auto number = [&](size_t index, double fallback) {
-    const Value* parameter = node->input(index);
-    return parameter == nullptr ? fallback : scalar_beside(parameter, node->inputs[0]);
-  };
-  const std::optional<double> scale = number(1, 1);
-  const std::optional<double> zero = number(2, 0);
-  const int64_t precision = node->attributes.integer("precision", 0);
-  const bool is_float32 = reals == float32 &&
-                          (node->input(1) == nullptr || node->inputs[1]->fact.type == float32) &&
-                          (precision == 0 || precision == static_cast<int64_t>(float32));
-  const bool is_tame = scale && *scale > 1e-30 && *scale < 1e30;
-  if ((quants != int8 && quants != uint8) || !is_float32 || !is_tame || !zero) {
-    return std::nullopt;
-  }
-  return Quantization{quants, static_cast<float>(*scale), static_cast<int>(*zero)};
 }
 
 /// sums + constant, by channel.

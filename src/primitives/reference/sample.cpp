@@ -99,16 +99,16 @@ class Sampler {
     int64_t point = first % output_.shape[1];
     for (int64_t index = first; index < end; ++index) {
       const int64_t place = batch * points_.strides[0] + point * points_.strides[1];
-      for (size_t axis = 0; axis < axes_.size(); ++axis) {
-        const auto x =
-            read_unaligned<Real>(addresses_.input<std::byte>(1),
-                                 place + static_cast<int64_t>(axis) * points_.strides[2]);
-        axes_[axis].count = find_taps<Mode>(sample_, x, image_.shape[axis + 1],
-                                            image_.strides[axis + 1], axes_[axis].taps);
-      }
       Real* results =
           addresses_.output<Real>() + batch * output_.strides[0] + point * output_.strides[1];
-      sum_pixels({batch * image_.strides[0], 1}, results);
+      if (!try_between_four(place, batch * image_.strides[0], results)) {
+        for (size_t axis = 0; axis < axes_.size(); ++axis) {
+          axes_[axis].count =
+              find_taps<Mode>(sample_, coordinate(place, axis), image_.shape[axis + 1],
+                              image_.strides[axis + 1], axes_[axis].taps);
+        }
+        sum_pixels({batch * image_.strides[0], 1}, results);
+      }
       if (++point == output_.shape[1]) {
         point = 0;
         ++batch;
@@ -121,6 +121,40 @@ class Sampler {
     std::array<Tap<Real>, 4> taps;
     int count;
   };
+
+  Real coordinate(int64_t place, int64_t axis) const {
+    return read_unaligned<Real>(addresses_.input<std::byte>(1), place + axis * points_.strides[2]);
+  }
+
+  /// The usual point lies strictly between four pixels of a plane. It gets the same sums with
+  /// hardly a branch.
+  [[gnu::always_inline]] bool try_between_four(int64_t place, int64_t corner, Real* results) {
+    if (Mode != Interpolation::linear || axes_.size() != 2) {
+      return false;
+    }
+    std::array<std::array<Real, 2>, 2> weights;
+    for (int axis = 0; axis < 2; ++axis) {
+      const auto size = static_cast<Real>(image_.shape[axis + 1]);
+      const Real x = in_pixels(sample_.units, coordinate(place, axis), size);
+      if (!(x > 0 && x < size - 1)) {
+        return false;
+      }
+      const auto whole = static_cast<int64_t>(x);
+      const Real distance = x - static_cast<Real>(whole);
+      weights[axis] = {weight_at(Mode, distance), weight_at(Mode, 1 - distance)};
+      if (weights[axis][1] == 0) {
+        return false;
+      }
+      corner += whole * image_.strides[axis + 1];
+    }
+    std::array<Tap<Real>, 4> pixels;
+    for (int tap = 0; tap < 4; ++tap) {
+      pixels[tap] = {corner + tap / 2 * image_.strides[1] + tap % 2 * image_.strides[2],
+                     weights[0][tap / 2] * weights[1][tap % 2]};
+    }
+    add_up(pixels, results);
+    return true;
+  }
 
   /// Lists every pairing of the axes' taps.
   void sum_pixels(Tap<Real> start, Real* results) {

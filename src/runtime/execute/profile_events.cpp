@@ -37,6 +37,11 @@ ProfileEvent start_event(const Plan& plan, const Plan::PlannedStep& step, Device
   const PlannedOperation& first = plan.operations[step.operation];
   const PlannedOperation& last = plan.operations[step.operation + step.step->operation_count - 1];
   ProfileEvent event = event_of(*first.node);
+  if (step.step->kept_outputs != 0) {
+    const auto flops = [](const PlannedOperation& part) { return flops_of(*part.operation); };
+    event = event_of(*std::ranges::max_element(&first, &last + 1, {}, flops)->node);
+    event.kernel = "DepthFirst";
+  }
   event.device = device;
   event.inputs = operands_of(first.operation->inputs);
   event.outputs = operands_of(last.operation->outputs);

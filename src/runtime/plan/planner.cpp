@@ -98,6 +98,11 @@ class Planner {
           note_use(place, step);
         }
       }
+      for (size_t part = 0; planned.step->kept_outputs >> part != 0; ++part) {
+        if ((planned.step->kept_outputs >> part & 1) != 0) {
+          result[plan_.operations[planned.operation + part].places.back().buffer] = {};
+        }
+      }
       result.push_back({planned.step->scratch_bytes, step, step});
     }
     return result;

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphs import assert_close, load, load_on_reference_kernels, make_model
+from graphs import assert_close, check, load, load_on_reference_kernels, make_model, normal, run
 from zoo.operator_cases import TYPES, cases_of, families
 
 #: Several tiles and tasks, and a multiple of no vector's length.
@@ -96,3 +96,51 @@ def test_a_float64_convolution(image, filters, attributes, instruction_set):
     model = make_model(f"c = Conv<{attributes}>(x, w, b) y = Relu(c)", inputs, weights)
     (expected,) = load_on_reference_kernels(model).run(None, inputs)
     assert_close(load(model, threads=3).run(None, inputs)[0], expected, 1e-14)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
+@pytest.mark.parametrize("sides", [(2, 301), (3, 301), (4, 301), (5, 77), (17, 35), (300, 270)])
+def test_transposing_each_width(sides, dtype):
+    for shape in (sides, sides[::-1]):
+        x = (np.arange(2 * np.prod(shape)) % 251).astype(dtype).reshape(2, *shape)
+        np.testing.assert_array_equal(
+            run("y = Transpose<perm = [0, 2, 1]>(x)", {"x": x}), x.swapaxes(1, 2)
+        )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_remainder_is_exact_where_the_quotient_is_nearly_whole(dtype):
+    generator = np.random.default_rng(0)
+    divisors = generator.uniform(-9, 9, 6000).astype(dtype)
+    multiples = divisors * generator.integers(-(10**6), 10**6, 6000).astype(dtype)
+    x = np.nextafter(multiples, multiples * generator.integers(0, 3, 6000).astype(dtype))
+    found = run("y = Mod<fmod = 1>(x, d)", {"x": x, "d": divisors})
+    assert found.tobytes() == np.fmod(x, divisors).tobytes()
+
+
+@pytest.mark.parametrize("channels", [2, 3, 5, 24])
+@pytest.mark.parametrize(
+    ("size", "stride", "dilation"), [(3, 1, 1), (5, 1, 2), (3, 2, 3), (9, 1, 1), (3, 1, 12)]
+)
+def test_depthwise_windows(channels, size, stride, dilation):
+    window = f"strides = [1, {stride}], dilations = [1, {dilation}], pads = [1, {size // 2 * dilation}, 1, 1]"
+    body = f"c = Conv<group = {channels}, {window}>(x, w, b) y = Relu(c)"
+    check(
+        body,
+        {"x": normal(2, channels, 5, 151)},
+        {"w": normal(channels, 1, 3, size), "b": normal(channels)},
+    )
+
+
+@pytest.mark.parametrize("width", [5, 96, 700, 3000])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = Mul(x, row) s = Add(p, row) y = Relu(s)",
+        "p = Mul(column, x) y = Add(row, p)",
+        "p = Mul(x, x) s = Add(x, p) h = HardSigmoid(s) y = Mul(h, row)",
+        "s = Add(x, column) y = HardSwish(s)",
+    ],
+)
+def test_a_scale_and_a_shift_for_each_channel(body, width):
+    check(body, {"x": normal(7, width)}, {"row": normal(width), "column": normal(7, 1)})
