@@ -5,6 +5,7 @@ Models are downloaded or exported on first use, and kept in the cache folder.
 
 import functools
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -67,23 +68,31 @@ def pretrained_resnet() -> Any:
     return timm.create_model(RESNET, pretrained=True).eval()
 
 
-def seeded_model(architecture: str) -> Any:
-    """A timm architecture with seeded weights, not pretrained ones."""
-    torch.manual_seed(0)
-    model = timm.create_model(architecture)
+def with_seeded_vectors(model: Any, run: Callable[[Any], object]) -> Any:
+    """Biases start at 0, and scales at 1 or near 0, which would hide whole blocks."""
     with torch.no_grad():
-        # Biases start at 0, and scales at 1 or near 0, which would hide whole blocks.
         for name, parameter in model.named_parameters():
             if parameter.ndim == 1 and name.endswith("bias"):
                 parameter.normal_(0, 0.1)
             elif parameter.ndim == 1:
                 parameter.uniform_(0.3, 1.0)
+            elif not parameter.any():
+                parameter.normal_(0, 0.02)
+        model.eval()
         # One run in training mode gives the batch norms statistics that suit those weights.
         for module in model.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
+            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
                 module.momentum = 1.0
-        model(torch.from_numpy(image_feed(4)["image"]))
+                module.train()
+        run(model)
     return model.eval()
+
+
+def seeded_model(architecture: str) -> Any:
+    """A timm architecture with seeded weights, not pretrained ones."""
+    torch.manual_seed(0)
+    images = torch.from_numpy(image_feed(4)["image"])
+    return with_seeded_vectors(timm.create_model(architecture), lambda model: model(images))
 
 
 def run_in_pytorch(module: Any, feed: Feed) -> list[NDArray[Any]]:

@@ -5,7 +5,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from zoo import compressed_models, language_model, models, more_models, speech, text_classifiers
+from zoo import (
+    architectures,
+    compressed_models,
+    language_model,
+    models,
+    more_models,
+    speech,
+    text_classifiers,
+)
 from zoo.model_cache import download
 
 
@@ -112,6 +120,9 @@ OTHER_SHAPES = [
     gpt2("token after 128", 1, 128),
     Case("GRU, 200 steps", partial(more_models.recurrent_file, "GRU"), more_models.frames_feed),
 ]
+
+STUDIED = [Case(each.name, each.file, each.feed) for each in architectures.STUDIED]
+HELD_OUT = [Case(each.name, each.file, each.feed) for each in architectures.HELD_OUT]
 
 PADDED = [
     padded("DistilBERT classifier, 32 texts", text_classifiers.CLASSIFIER, 768),

@@ -114,6 +114,8 @@ def token_rate(case: Case, result: Result) -> str:
 TABLES: dict[str, tuple[list[Case], str, Callable[[Case, Result], str]]] = {
     "float32": (cases.FLOAT32, "Of peak", share_of_peak),
     "shapes": (cases.OTHER_SHAPES, "Of peak", share_of_peak),
+    "studied": (cases.STUDIED, "Of peak", share_of_peak),
+    "held-out": (cases.HELD_OUT, "Of peak", share_of_peak),
     "padded": (cases.PADDED, "Padding", share_of_padding),
     "compressed": (cases.COMPRESSED, "Over float32", lead_over_float32),
     "4-bit": (cases.FOUR_BITS, "Tokens/s", token_rate),
