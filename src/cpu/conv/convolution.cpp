@@ -10,14 +10,16 @@ namespace {
 /// Gives a step its filters in packed form. Filters that are no constant are packed in each run.
 class Filters {
  public:
-  Filters(const Machine& machine, const Layout& layout, int64_t groups, ScratchLayout& scratch)
+  Filters(const Machine& machine, const Layout& layout, const Convolution& convolution,
+          ScratchLayout& scratch)
       : machine_(machine),
         layout_(layout),
-        groups_(groups),
+        groups_(convolution.groups),
         packing_(static_cast<Packing>(layout.packing)) {
     if (packing_ == unpacked) {
-      packing_ = choose_filter_packing(machine.kernels, layout.type, layout.shape, groups);
-      piece_ = scratch.take(packed_filter_floats(machine.kernels, packing_, layout.shape, groups));
+      packing_ = choose_filter_packing(machine.kernels, layout.type, layout.shape, groups_,
+                                       convolution.window.back().stride == 1);
+      piece_ = scratch.take(packed_filter_floats(machine.kernels, packing_, layout.shape, groups_));
     }
   }
 
@@ -106,7 +108,7 @@ Step prepare(const Machine& machine, const Convolution& convolution, const Opera
     return reference_step(operation);
   }
   ScratchLayout scratch;
-  const Filters filters(machine, operation.inputs[1], convolution.groups, scratch);
+  const Filters filters(machine, operation.inputs[1], convolution, scratch);
   if (filters.packing() == panels) {
     return prepare_direct(machine, convolution, operation, filters, scratch);
   }

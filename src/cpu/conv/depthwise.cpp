@@ -12,7 +12,8 @@ void for_each_depthwise_stretch(const Machine& machine, const Window& window, in
   const int64_t channels = output.extent(-1);
   const int64_t group_width = channels / groups;
   const int64_t taps = tap_count(window);
-  const int64_t per_row = ceil_div(width, longest_depthwise_stretch);
+  const int64_t longest = longest_depthwise_stretch(channels);
+  const int64_t per_row = ceil_div(width, longest);
   // The window without its last axis finds the input rows.
   const Window across(window.begin(), window.end() - 1);
   const int64_t line_count = tap_count(across);
@@ -35,9 +36,9 @@ void for_each_depthwise_stretch(const Machine& machine, const Window& window, in
                                partner});
             }
           }
-          const int64_t first = task % per_row * longest_depthwise_stretch;
+          const int64_t first = task % per_row * longest;
           work({lines, window.back(), input.extent(-2), channels, group_width, first,
-                std::min(longest_depthwise_stretch, width - first)},
+                std::min(longest, width - first)},
                row * width + first, slot);
         }
       });

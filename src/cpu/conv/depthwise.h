@@ -8,7 +8,9 @@
 namespace tenon::cpu {
 
 /// The most pixels of a stretch.
-inline constexpr int64_t longest_depthwise_stretch = 64;
+inline int64_t longest_depthwise_stretch(int64_t channels) {
+  return channels < 16 ? 1024 : 64;
+}
 
 /// Cuts the output into stretches of pixels, and shares them out. For each it calls work(the
 /// stretch with all but its epilogue filled in, its first pixel in the whole batch, slot).

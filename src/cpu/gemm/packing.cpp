@@ -119,8 +119,8 @@ Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightU
 }
 
 Weight load_filters(const Machine& machine, const Tensor& tensor, const WeightUse& use) {
-  const Packing packing =
-      choose_filter_packing(machine.kernels, tensor.type(), tensor.shape(), use.groups);
+  const Packing packing = choose_filter_packing(machine.kernels, tensor.type(), tensor.shape(),
+                                                use.groups, use.unit_steps);
   if (packing == panels && tensor.type() == ElementType::float32) {
     if (std::optional<Weight> weight = load_winograd_filters(machine, tensor, use)) {
       return std::move(*weight);
@@ -176,14 +176,16 @@ bool is_depthwise(const Shape& filter_shape, int64_t groups) {
 }
 
 Packing choose_filter_packing(const Kernels& kernels, ElementType type, const Shape& shape,
-                              int64_t groups) {
+                              int64_t groups, bool has_unit_steps) {
   if (type == ElementType::int32) {
     return panels;
   }
   const int64_t width = shape[1];
   const bool has_narrow_groups = shape[0] == groups * width && shape[0] >= kernels.lanes &&
                                  width < kernels.lanes && kernels.lanes % width == 0;
-  return is_depthwise(shape, groups) || has_narrow_groups ? depthwise : panels;
+  // A filter of one channel, as for a grey image or a sound, runs on neighbouring pixels.
+  const bool is_single = shape[0] * shape[1] == 1 && has_unit_steps;
+  return is_depthwise(shape, groups) || has_narrow_groups || is_single ? depthwise : panels;
 }
 
 int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shape& shape,

@@ -47,7 +47,7 @@ bool is_depthwise(const Shape& filter_shape, int64_t groups);
 
 /// `panels` or `depthwise`, whichever suits filters of this shape. The next two take only those.
 Packing choose_filter_packing(const Kernels& kernels, ElementType type, const Shape& shape,
-                              int64_t groups);
+                              int64_t groups, bool has_unit_steps);
 int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shape& shape,
                              int64_t groups);
 void pack_filters(const Machine& machine, Packing packing, const Shape& shape, int64_t groups,

@@ -126,8 +126,8 @@ Step prepare_depthwise(const Machine& machine, const QuantizedGemm& gemm,
   const Requantizer finisher(machine.kernels, gemm, operation, SumsToFinish::Kind::whole_floats);
   const auto image = scratch.take(input.size());
   const auto centered_filters = scratch.take(filter_size);
-  const auto sums = scratch.take_own(longest_depthwise_stretch * channels + machine.kernels.lanes,
-                                     machine.threads);
+  const auto sums = scratch.take_own(
+      longest_depthwise_stretch(channels) * channels + machine.kernels.lanes, machine.threads);
   const auto run = [=, &machine, &gemm, &operation, &input](const Launch& launch) {
     const Quantization quants = input_quants(operation, launch);
     machine.for_ranges(input.size(), 0.25, [&](int64_t begin, int64_t end, int) {

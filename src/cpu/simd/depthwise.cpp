@@ -125,14 +125,10 @@ HWY_NOINLINE HWY_FLATTEN void convolve_whole_vectors(const DepthwiseStretch stre
 /// With a few channels and a stride of 1, a vector holds `across` whole pixels. Each load and store
 /// is a whole vector, whose spare lanes belong to the next pixel.
 template <int Vectors>
-HWY_INLINE void convolve_packed_pixels(const DepthwiseStretch& stretch, int64_t pixel,
+HWY_INLINE void convolve_packed_pixels(const DepthwiseStretch& stretch,
+                                       const std::int32_t* channel_of, int64_t pixel,
                                        int64_t across) {
   const int64_t channels = stretch.channels;
-  HWY_ALIGN std::int32_t channel_of[lanes];
-  for (int lane = 0, channel = 0; lane < lanes; ++lane) {
-    channel_of[lane] = channel;
-    channel = channel + 1 == channels ? 0 : channel + 1;
-  }
   const auto places = hn::SetTableIndices(Tag(), channel_of);
   const auto repeated = [&](const float* values) HWY_ATTR {
     return hn::TableLookupLanes(load(values, channels), places);
@@ -168,6 +164,11 @@ HWY_INLINE void convolve_packed_pixels(const DepthwiseStretch& stretch, int64_t 
 HWY_NOINLINE HWY_FLATTEN void convolve_few_channels(const DepthwiseStretch stretch) {
   const WindowAxis& along = stretch.along;
   const int64_t across = lanes / stretch.channels;
+  HWY_ALIGN std::int32_t channel_of[lanes];
+  for (int lane = 0, channel = 0; lane < lanes; ++lane) {
+    channel_of[lane] = channel;
+    channel = channel + 1 == stretch.channels ? 0 : channel + 1;
+  }
   // The pixels whose windows, and the spare lanes after them, lie inside the row.
   const int64_t begin = along.pad_begin - stretch.first;
   const int64_t spare = across * stretch.channels < lanes ? 1 : 0;
@@ -175,11 +176,11 @@ HWY_NOINLINE HWY_FLATTEN void convolve_few_channels(const DepthwiseStretch stret
       std::min(stretch.pixels, begin + stretch.input_width - along.span() + 1 - spare);
   for (int64_t pixel = 0; pixel < stretch.pixels;) {
     const int64_t inside = along.stride == 1 && across > 1 && pixel >= begin ? end - pixel : 0;
-    if (inside >= 4 * across) {
-      convolve_packed_pixels<4>(stretch, pixel, across);
-      pixel += 4 * across;
+    if (inside >= 8 * across) {
+      convolve_packed_pixels<8>(stretch, channel_of, pixel, across);
+      pixel += 8 * across;
     } else if (inside >= across) {
-      convolve_packed_pixels<1>(stretch, pixel, across);
+      convolve_packed_pixels<1>(stretch, channel_of, pixel, across);
       pixel += across;
     } else {
       convolve_tile<AnyWindow<>>(stretch, pixel, 0, stretch.channels);

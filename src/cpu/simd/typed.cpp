@@ -174,12 +174,6 @@ Loop integer_loop(Opcode opcode) {
   switch (opcode) {
     case remainder:
       return binary<remainder, T>;
-    case bit_and:
-      return bitwise<bit_and, sizeof(T)>;
-    case bit_or:
-      return bitwise<bit_or, sizeof(T)>;
-    case bit_xor:
-      return bitwise<bit_xor, sizeof(T)>;
     case shift_left:
       return binary<shift_left, Wrapping<T>>;
     case shift_right:
@@ -251,11 +245,18 @@ Loop loop_for(Opcode opcode, ElementType type) {
   if (opcode == Opcode::select) {
     return with_bits_of_width(width_of(type), []<typename T>(T) -> Loop { return choose<T>; });
   }
+  if (opcode >= Opcode::bit_and && opcode <= Opcode::bit_xor) {
+    return with_bits_of_width(width_of(type), [=]<typename T>(T) -> Loop {
+      using enum Opcode;
+      return opcode == bit_and  ? bitwise<bit_and, sizeof(T)>
+             : opcode == bit_or ? bitwise<bit_or, sizeof(T)>
+                                : bitwise<bit_xor, sizeof(T)>;
+    });
+  }
   if (type == ElementType::boolean) {
     // The others may leave more than 1.
-    const bool stays_bool = opcode >= Opcode::equal || opcode == Opcode::minimum ||
-                            opcode == Opcode::maximum ||
-                            (opcode >= Opcode::bit_and && opcode <= Opcode::bit_xor);
+    const bool stays_bool =
+        opcode >= Opcode::equal || opcode == Opcode::minimum || opcode == Opcode::maximum;
     return stays_bool ? loop_of<uint8_t>(opcode) : nullptr;
   }
   if (type == ElementType::uint32) {

@@ -55,6 +55,21 @@ void loop_types(Inference& inference) {
   }
 }
 
+/// What a Concat or a SequenceInsert in each round would have made of `start`.
+Datum append_all(const Datum& start, std::vector<Datum> pieces, int64_t axis) {
+  if (start.kind() != Datum::Kind::tensor) {
+    pieces.insert(pieces.begin(), start.items().begin(), start.items().end());
+    return Datum::sequence(std::move(pieces));
+  }
+  pieces.insert(pieces.begin(), start);
+  // An empty operand of a Concat need not fit the others.
+  const auto is_empty = [](const Datum& piece) { return piece.tensor().size() == 0; };
+  if (!std::ranges::all_of(pieces, is_empty)) {
+    std::erase_if(pieces, is_empty);
+  }
+  return pieces.size() == 1 ? pieces[0] : concatenate(pieces, axis);
+}
+
 void compute_loop(Computation& computation) {
   const Attributes& attributes = computation.attributes();
   const Subgraph& body = body_of(attributes);
@@ -69,19 +84,30 @@ void compute_loop(Computation& computation) {
   for (size_t index = first_carried; index < body.argument_count; ++index) {
     arguments.push_back(computation.input(index));
   }
-  std::vector<std::vector<Datum>> stacks(computation.node.outputs.size());
+  const auto is_appended = [&](size_t index) {
+    return body.feeds[first_carried + index].kind == Feed::Kind::appended;
+  };
+  std::vector<std::vector<Datum>> stacks(std::max(carried_count, computation.node.outputs.size()));
   for (int64_t round = 0; round < limit && (condition || is_counted); ++round) {
     arguments[0] = Tensor::from<int64_t>(attributes.integers("round_shape"), {round});
     arguments[1] = Tensor::from<bool>(attributes.integers("condition_shape"), {condition});
     std::vector<Datum> results = run_subgraph(computation, 0, arguments);
     condition = only_element(results[0].tensor(), "its body's condition") != 0;
-    std::move(results.begin() + 1, results.begin() + 1 + carried_count,
-              arguments.begin() + first_carried);
-    for (size_t index = carried_count; index < stacks.size(); ++index) {
-      stacks[index].push_back(std::move(results[index + 1]));
+    for (size_t index = 0; index < stacks.size(); ++index) {
+      if (index < carried_count && !is_appended(index)) {
+        arguments[first_carried + index] = std::move(results[index + 1]);
+      } else {
+        stacks[index].push_back(std::move(results[index + 1]));
+      }
     }
   }
-  computation.results.assign(arguments.begin() + first_carried, arguments.end());
+  for (size_t index = 0; index < carried_count; ++index) {
+    const Datum& carried = arguments[first_carried + index];
+    computation.results.push_back(
+        is_appended(index)
+            ? append_all(carried, std::move(stacks[index]), body.feeds[first_carried + index].axis)
+            : carried);
+  }
   for (size_t index = carried_count; index < stacks.size(); ++index) {
     computation.results.emplace_back(stack_rounds(computation, index + 1, stacks[index], 0));
   }

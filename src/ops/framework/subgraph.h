@@ -11,10 +11,12 @@ namespace tenon {
 /// Where an input of a subgraph gets its value.
 struct Feed {
   enum class Kind : std::uint8_t {
-    whole,    ///< The node's input, as it is.
-    slice,    ///< One slice after another of the node's input, without `axis`.
-    carried,  ///< The node's input at first, and then the subgraph's own `output`.
-    other,    ///< Nothing that the node's inputs tell the shape of.
+    whole,     ///< The node's input, as it is.
+    slice,     ///< One slice after another of the node's input, without `axis`.
+    carried,   ///< The node's input at first, and then the subgraph's own `output`.
+    appended,  ///< A carried value that is never read. `output` gives what it grows by, along
+               ///< `axis`.
+    other,     ///< Nothing that the node's inputs tell the shape of.
   };
 
   Kind kind = Kind::other;

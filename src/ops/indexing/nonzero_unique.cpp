@@ -8,6 +8,7 @@
 #include "base/threads/interruption.h"
 #include "ops/framework/builder.h"
 #include "ops/framework/computation.h"
+#include "ops/framework/hash_table.h"
 
 namespace tenon {
 namespace {
@@ -166,12 +167,49 @@ Indices ranks_by(int64_t length, FunctionRef<bool(int64_t, int64_t)> comes_befor
   return ranks;
 }
 
+/// The same, but only one of each kind is sorted. Nothing if there are many kinds.
+std::optional<Indices> ranks_of_few(int64_t length, FunctionRef<int64_t(int64_t)> hash_of,
+                                    FunctionRef<bool(int64_t, int64_t)> comes_before) {
+  const int64_t most_kinds = std::min<int64_t>(length / 4, 16384);
+  HashTable kinds(most_kinds + 1);
+  Indices firsts;
+  Indices ranks(length);
+  for (int64_t index = 0; index < length; ++index) {
+    int64_t& kind = kinds.enter(hash_of(index), [&](int64_t other) {
+      return !comes_before(firsts[other], index) && !comes_before(index, firsts[other]);
+    });
+    if (kind == absent) {
+      if (std::ssize(firsts) == most_kinds) {
+        return std::nullopt;
+      }
+      kind = std::ssize(firsts);
+      firsts.push_back(index);
+    }
+    ranks[index] = kind;
+  }
+  const Indices by_kind = ranks_by(std::ssize(firsts), [&](int64_t left, int64_t right) {
+    return comes_before(firsts[left], firsts[right]);
+  });
+  std::ranges::transform(ranks, ranks.begin(), [&](int64_t kind) { return by_kind[kind]; });
+  return ranks;
+}
+
+template <typename Key>
+int64_t hash_of(const Key& key) {
+  if constexpr (std::is_floating_point_v<Key>) {
+    // Adding zero turns -0 into +0.
+    return std::isnan(key) ? 1 : std::bit_cast<int64_t>(key + 0.0);
+  } else {
+    return static_cast<int64_t>(std::hash<Key>()(key));
+  }
+}
+
 /// The keys are [outer, length, inner], and a slice is one place along the middle axis.
 template <typename Key>
 Indices rank_slices(std::span<const Key> keys, int64_t outer, int64_t length) {
   const int64_t inner = keys.empty() ? 0 : std::ssize(keys) / outer / length;
   InterruptionPoll poll;
-  return ranks_by(length, [&](int64_t left, int64_t right) {
+  const auto comes_before = [&](int64_t left, int64_t right) {
     poll.count();
     for (int64_t start = 0; start < std::ssize(keys); start += length * inner) {
       for (int64_t i = start; i < start + inner; ++i) {
@@ -184,7 +222,17 @@ Indices rank_slices(std::span<const Key> keys, int64_t outer, int64_t length) {
       }
     }
     return false;
-  });
+  };
+  if (std::ssize(keys) == length) {
+    const auto hash = [&](int64_t index) { return hash_of(keys[index]); };
+    const auto is_earlier = [&](int64_t left, int64_t right) {
+      poll.count();
+      return is_less(keys[left], keys[right]);
+    };
+    std::optional<Indices> ranks = ranks_of_few(length, hash, is_earlier);
+    return ranks ? std::move(*ranks) : ranks_by(length, is_earlier);
+  }
+  return ranks_by(length, comes_before);
 }
 
 /// Numbers the groups in the order in which they first appear.

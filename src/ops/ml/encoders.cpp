@@ -142,9 +142,14 @@ void compute_one_hot(Computation& computation) {
   const std::span<float> flags = output.values<float>();
   const CountedVector<int64_t> positions = find_categories(keys, input);
   InterruptionPoll poll;
+  int64_t cleared = 0;
   for (int64_t index = 0; index < input.size(); ++index) {
     poll.count(1 + keys.size());
-    std::ranges::fill(flags.subspan(index * keys.size(), keys.size()), 0.0F);
+    // Many rows at once, since a row may be far shorter than a call is worth.
+    if (const int64_t end = (index + 1) * keys.size(); end > cleared) {
+      const int64_t count = std::min<int64_t>(end - cleared + 4096, std::ssize(flags) - cleared);
+      std::ranges::fill(flags.subspan(std::exchange(cleared, cleared + count), count), 0.0F);
+    }
     if (positions[index] != absent) {
       flags[index * keys.size() + positions[index]] = 1;
     } else if (!allows_unknown) {

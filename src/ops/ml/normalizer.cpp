@@ -14,6 +14,7 @@ namespace tenon {
 namespace {
 
 constexpr double cycles_per_element = 3;
+constexpr size_t shortest_vector_row = 16;
 
 enum class Norm : std::uint8_t { maximum, absolute_sum, euclidean };
 
@@ -30,7 +31,7 @@ void normalizer_shape(Inference& inference) {
 
 double norm_of_row(const HostKernels& kernels, std::span<const double> row, Norm norm) {
   double total = norm == Norm::maximum ? row[0] : 0;
-  if (norm == Norm::euclidean) {
+  if (norm == Norm::euclidean && row.size() >= shortest_vector_row) {
     kernels.for_reals<double>().dot({row.data(), 1, 0}, row, {&total, 1, 0});
     return std::sqrt(total);
   }
@@ -38,10 +39,10 @@ double norm_of_row(const HostKernels& kernels, std::span<const double> row, Norm
     if (norm == Norm::maximum) {
       total = value > total || std::isnan(value) ? value : total;
     } else {
-      total += std::abs(value);
+      total += norm == Norm::euclidean ? value * value : std::abs(value);
     }
   }
-  return total;
+  return norm == Norm::euclidean ? std::sqrt(total) : total;
 }
 
 /// A row whose norm is zero stays as it is.

@@ -97,7 +97,9 @@ void range_shape(Inference& inference) {
 
 void lower_range(Lowering& lowering) {
   const ElementType type = lowering.output_type();
-  const ElementType wide = is_float(type) ? ElementType::float64 : ElementType::int64;
+  // Integers wrap on the way to a result that fits, so int32 needs nothing wider.
+  const ElementType whole = type == ElementType::int32 ? type : ElementType::int64;
+  const ElementType wide = is_float(type) ? ElementType::float64 : whole;
   Program program;
   const Term start = cast(load_input(program, 0, type), wide);
   const Term delta = cast(load_input(program, 1, type), wide);

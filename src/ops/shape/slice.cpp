@@ -1,5 +1,7 @@
 #include "ops/autodiff/backward.h"
+#include "ops/framework/computation.h"
 #include "ops/framework/lowering.h"
+#include "ops/framework/pieces.h"
 
 namespace tenon {
 namespace {
@@ -113,6 +115,34 @@ void lower_slice(Lowering& lowering) {
   lowering.results = {cut_out(lowering, lowering.input(0))};
 }
 
+/// HostSlice is a Slice in steps of 1. A part that lies in one piece shares its source's memory.
+void compute_slice(Computation& computation) {
+  Tensor part = computation.tensor(0);
+  std::vector<Fact> known(computation.inputs.size());
+  InputFacts facts(known.size());
+  for (size_t index = 0; index < known.size(); ++index) {
+    if (computation.has(index)) {
+      known[index] = index == 0 ? Fact::of_shape(part.type(), part.shape())
+                                : Fact::of_constant(computation.tensor(index));
+      facts[index] = &known[index];
+    }
+  }
+  const std::vector<AxisSlice> slices = slices_of({computation.attributes(), facts, {}}).value();
+  for (const auto& [axis, start, count, step] : slices) {
+    Shape shape = part.shape();
+    if (count == 0 || element_count(std::span(shape).first(axis)) != 1) {
+      part = cut(part, axis, start.value(), count.value());
+      continue;
+    }
+    const int64_t offset = start.value() * (static_cast<int64_t>(part.byte_size()) / shape[axis]);
+    shape[axis] = count.value();
+    part =
+        Tensor::borrow(part.type(), std::move(shape), static_cast<std::byte*>(part.data()) + offset,
+                       std::make_shared<Tensor>(part));
+  }
+  computation.results = {part};
+}
+
 /// ReplaceSlice has the inputs of Slice, and then what takes the slice's place.
 constexpr size_t replacement_input = 5;
 
@@ -151,6 +181,7 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = slice_shape,
      .lower = lower_slice,
      .gradient = slice_gradient},
+    {.name = "HostSlice", .internal = true, .compute = compute_slice},
     {.name = "ReplaceSlice",
      .shape_inputs = 0b11110,
      .internal = true,

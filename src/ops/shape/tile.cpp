@@ -40,15 +40,33 @@ void tile_shape(Inference& inference) {
 }
 
 /// A broadcast axis goes before each axis, and the two merge.
-void lower_tile(Lowering& lowering) {
-  const View input = lowering.input(0);
-  const Integers repeats = lowering.integers(1);
+View tile(Recorder& recorder, const View& input, const Integers& repeats) {
+  Shape shape = input.shape;
   View tiled{{input.type}, input.buffer, input.offset};
   for (int64_t axis = 0; axis < input.rank(); ++axis) {
     tiled.shape.insert(tiled.shape.end(), {repeats[axis], input.shape[axis]});
     tiled.strides.insert(tiled.strides.end(), {0, input.strides[axis]});
+    shape[axis] *= repeats[axis];
   }
-  lowering.results = {lowering.recorder.reshape(tiled, lowering.output_shape())};
+  return recorder.reshape(tiled, shape);
+}
+
+void lower_tile(Lowering& lowering) {
+  View input = lowering.input(0);
+  Integers repeats = lowering.integers(1);
+  // A CPU copies long runs much faster than short ones, so short ones grow first, axis by axis.
+  constexpr int64_t long_run = 64;
+  for (int64_t axis = input.rank() - 1;
+       axis > 0 && lowering.recorder.capabilities().shares_host_memory; --axis) {
+    const bool has_more = element_count(std::span(repeats).first(axis)) > 1;
+    if (has_more && repeats[axis] > 1 &&
+        element_count(std::span(input.shape).subspan(axis)) < long_run) {
+      Integers own(repeats.size(), 1);
+      std::swap(own[axis], repeats[axis]);
+      input = tile(lowering.recorder, input, own);
+    }
+  }
+  lowering.results = {tile(lowering.recorder, input, repeats)};
 }
 
 }  // namespace

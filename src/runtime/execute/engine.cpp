@@ -9,6 +9,7 @@
 #include "cpu/device/cpu_device.h"
 #include "ops/framework/subgraph.h"
 #include "ops/operator.h"
+#include "passes/simplify/loop_bodies.h"
 #include "runtime/plan/lowering_cache.h"
 #include "runtime/plan/planner.h"
 #include "tenon/error.h"
@@ -64,7 +65,11 @@ Engine::Engine(Graph graph, std::shared_ptr<Device> device, int threads,
 
 void Engine::load_subgraphs(LoadedWeights& loaded) {
   for (size_t stage = 0; stage < stages_.size(); ++stage) {
-    for (const auto& subgraph : subgraphs_of(stages_[stage].members[0].node->attributes)) {
+    const Node& node = *stages_[stage].members[0].node;
+    for (const auto& subgraph : subgraphs_of(node.attributes)) {
+      if (!subgraph->fault) {
+        steady_rounds(node, *subgraph, device_->capabilities());
+      }
       Graph graph = std::move(subgraph->graph);
       std::unique_ptr<Engine>& child = states_[stage].children.emplace_back();
       if (!subgraph->fault) {

@@ -118,7 +118,7 @@ def test_a_remainder_is_exact_where_the_quotient_is_nearly_whole(dtype):
     assert found.tobytes() == np.fmod(x, divisors).tobytes()
 
 
-@pytest.mark.parametrize("channels", [2, 3, 5, 24])
+@pytest.mark.parametrize("channels", [1, 2, 3, 5, 24])
 @pytest.mark.parametrize(
     ("size", "stride", "dilation"), [(3, 1, 1), (5, 1, 2), (3, 2, 3), (9, 1, 1), (3, 1, 12)]
 )
@@ -144,3 +144,16 @@ def test_depthwise_windows(channels, size, stride, dilation):
 )
 def test_a_scale_and_a_shift_for_each_channel(body, width):
     check(body, {"x": normal(7, width)}, {"row": normal(width), "column": normal(7, 1)})
+
+
+@pytest.mark.parametrize("kinds", [3, 500, 10**6])
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_unique_of_few_kinds_and_of_many(kinds, dtype):
+    x = np.random.default_rng(0).integers(-kinds, kinds, 9000).astype(dtype)
+    if dtype is np.float32:
+        x[::7], x[1::50] = np.nan, -0.0
+    model = make_model("y, i, j, n = Unique(x)", {"x": x}, outputs="y i j n")
+    for found, expected in zip(
+        load(model).run(None, {"x": x}), np.unique(x, True, True, True), strict=True
+    ):
+        np.testing.assert_array_equal(found, expected)

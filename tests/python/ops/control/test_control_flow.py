@@ -1,5 +1,6 @@
 """If, Loop, Scan and SequenceMap: what the onnx package's cases leave out."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -300,3 +301,74 @@ def test_absurd_nesting_is_refused():
     model = _field(7, graph) + _field(8, helper.make_opsetid("", 20).SerializeToString())
     with pytest.raises(errors.InvalidGraph, match="nested more than 100 deep"):
         load(model)
+
+
+def counted_loop(outputs, starts, parameters, results, step):
+    return f"""{outputs} = Loop(n, "", {starts}) <body = b (int64 i, bool c, {parameters}) =>
+        (bool d, {results}) {{ d = Identity(c) {step} }}>"""
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("shift", [0, -7])
+def test_a_slice_at_the_round(run, axis, shift):
+    """Its last rounds reach past the end, and a negative start counts from there."""
+    step = """s = Add(i, shift) e = Add(s, two) r = Slice(x, s, e, axes)
+              m = ReduceSum<keepdims = 0>(r) h = Mul(t, half) u = Add(h, m)"""
+    x = normal(6, 7)
+    constants = {"shift": ints([shift]), "two": ints(2), "axes": ints([axis]), "half": floats(0.5)}
+    feed = {"n": ints(9), "x": x, "z": floats(0)}
+    (y,) = run(counted_loop("y", "z", "float t", "u", step), feed, constants)
+    total = 0
+    for start in range(shift, shift + 9):
+        total = total / 2 + x.swapaxes(0, axis)[start : start + 2].sum()
+    assert_close(y, np.array(total))
+
+
+def test_a_slice_that_leaves_a_loop_is_a_copy(run):
+    step = "s = Add(i, zero) e = Add(s, one) u = Slice(x, s, e)"
+    feed = {"n": ints(3), "x": normal(5, 4), "z": normal(1, 4)}
+    body = counted_loop("y", "z", "float[1, 4] t", "u", step)
+    (y,) = run(body, feed, {"zero": ints([0]), "one": ints(1)})
+    np.testing.assert_array_equal(y, feed["x"][2:3])
+    assert not np.shares_memory(y, feed["x"])
+
+
+@pytest.mark.parametrize("rounds", [0, 1, 5])
+@pytest.mark.parametrize(("axis", "start"), [(0, (2, 3)), (-1, (2, 0)), (1, (0, 0))])
+@pytest.mark.parametrize("order", ["all, g", "g, all"])
+def test_a_value_that_grows_by_concat(run, rounds, axis, start, order):
+    step = f"g = Add(h, h) more = Concat<axis = {axis}>({order})"
+    feed = {"n": ints(rounds), "x": normal(2, 3), "z": normal(*start)}
+    body = counted_loop("k, y", "x, z", "float[2, 3] h, float[?, ?] all", "g, more", step)
+    pieces = [feed["z"]] * (feed["z"].size > 0 or rounds == 0)
+    pieces += [feed["x"] * 2 ** (1 + index) for index in range(rounds)]
+    expected = np.concatenate(pieces if order == "all, g" else pieces[::-1], axis)
+    np.testing.assert_array_equal(run(body, feed, shapes="free")[0], expected, strict=True)
+
+
+def test_pieces_that_do_not_fit_are_refused(run):
+    step = "g = Concat<axis = 1>(h, h) more = Concat<axis = 0>(all, h)"
+    body = counted_loop("k, y", "x, x", "float[?, ?] h, float[?, ?] all", "g, more", step)
+    with pytest.raises(errors.InvalidArgument, match="cannot join"):
+        run(body, {"n": ints(3), "x": normal(2, 3)}, shapes="free")
+
+
+@pytest.mark.parametrize("place", ["", ", front"])
+def test_a_sequence_that_grows(run, place):
+    step = f"g = Concat<axis = 0>(h, x) more = SequenceInsert(all, g{place})"
+    loop = counted_loop("k, y", "x, s", "float[?] h, seq(float[?]) all", "g, more", step)
+    feed = {"n": ints(3), "x": normal(2)}
+    (y,) = run(f"s = SequenceConstruct(x) {loop}", feed, {"front": ints(0)})
+    assert [len(item) for item in y] == ([8, 6, 4, 2] if place else [2, 4, 6, 8])
+
+
+def test_appending_takes_time_in_proportion_to_the_rounds(device):
+    """Copying all that came before in each round would move 80 GB."""
+    step = "more = Concat<axis = 0>(all, x)"
+    feed = {"n": ints(2000), "x": normal(1, 10_000)}
+    session = load(
+        make_model(counted_loop("y", "x", "float[?, ?] all", "more", step), feed), device
+    )
+    start = time.process_time()
+    assert session.run(None, feed)[0].shape == (2001, 10_000)
+    assert time.process_time() - start < 2
