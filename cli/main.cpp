@@ -81,6 +81,8 @@ void add_run_options(CLI::App& command, Request& request) {
       "--no-tf32", [&] { options.use_tf32 = false; }, "Multiply in full float32 on the GPU");
   command.add_flag("--bfloat16", options.use_bfloat16,
                    "Multiply in bfloat16 on a CPU that has instructions for it");
+  command.add_flag("--zero-padding", options.zero_padding,
+                   "Skip an encoder's padded tokens, and give zeros for their rows");
   add_limit(command, "--gpu-mem-limit", options.gpu_mem_limit, "GPU");
   static const std::map<std::string, Denormals> treatments = {{"automatic", Denormals::automatic},
                                                               {"kept", Denormals::kept},

@@ -184,6 +184,7 @@ void bind_session(nb::module_& module) {
       .def_rw("use_tf32", &SessionOptions::use_tf32)
       .def_rw("use_tf32_in_convolutions", &SessionOptions::use_tf32_in_convolutions)
       .def_rw("use_bfloat16", &SessionOptions::use_bfloat16)
+      .def_rw("zero_padding", &SessionOptions::zero_padding)
       .def_rw("precision", &SessionOptions::precision)
       .def_rw("gpu_mem_limit", &SessionOptions::gpu_mem_limit, nb::for_setter(nb::arg().none()))
       .def_rw("memory_limit", &SessionOptions::memory_limit, nb::for_setter(nb::arg().none()))

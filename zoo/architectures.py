@@ -39,6 +39,10 @@ class Architecture:
             samples = map(torch.from_numpy, feed.values())
             inputs = [torch.cat([x, x.flip(1), x.flip(-1).roll(1, 1)]) for x in samples]
             model = with_seeded_vectors(self.make(), lambda model: self.call(model, *inputs))
+            for name, buffer in model.named_buffers():
+                # So few samples can leave a variance near 0, which would amplify rounding.
+                if name.endswith("running_var"):
+                    buffer.clamp_(min=0.01)
             axes = {name: {0: "batch"} for name in feed}
             graph = Graph(model, lambda *given: (self.call(*given),), feed, axes)
             graph.export("torchscript", folder / "model.onnx")

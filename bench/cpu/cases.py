@@ -11,6 +11,7 @@ from zoo import (
     language_model,
     models,
     more_models,
+    quantized_models,
     speech,
     text_classifiers,
 )
@@ -69,6 +70,12 @@ def padded(name: str, model: str, width: int) -> Case:
 
 def compressed(case: Case, form: str, file: Callable[[], Path]) -> Case:
     return replace(case, name=f"{case.name}, {form}", file=file, original=case.file)
+
+
+def quantized(name: str, mode: str) -> Case:
+    (model,) = (each for each in architectures.ALL if each.name == name)
+    file = partial(quantized_models.quantized_file, name, model.file, mode, lambda: [model.feed()])
+    return compressed(Case(name, model.file, model.feed), mode, file)
 
 
 def in_float16(case: Case, name: str) -> Case:
@@ -139,6 +146,12 @@ COMPRESSED = [
     in_float16(minilm(1, 128), "minilm"),
     in_bfloat16(minilm(1, 128)),
     in_bfloat16(bert(1, 128)),
+]
+
+QUANTIZED = [
+    quantized(name, mode)
+    for name in ("distilbert", "resnet18", "mobilenetv2_100", "yolo")
+    for mode in quantized_models.MODES
 ]
 
 FOUR_BITS = [four_bits(level, *step) for level in (4, 1) for step in [(128, 0), (1, 128)]]

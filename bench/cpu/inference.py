@@ -118,6 +118,7 @@ TABLES: dict[str, tuple[list[Case], str, Callable[[Case, Result], str]]] = {
     "held-out": (cases.HELD_OUT, "Of peak", share_of_peak),
     "padded": (cases.PADDED, "Padding", share_of_padding),
     "compressed": (cases.COMPRESSED, "Over float32", lead_over_float32),
+    "quantized": (cases.QUANTIZED, "Over float32", lead_over_float32),
     "4-bit": (cases.FOUR_BITS, "Tokens/s", token_rate),
 }
 
@@ -149,7 +150,9 @@ def print_classical(table: str, thread_counts: list[int], rounds: int) -> None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     names = [*TABLES, "trees", "pipelines", "overheads"]
-    parser.add_argument("--tables", nargs="+", choices=names, default=names)
+    # These export dozens of models.
+    usual = [name for name in names if name not in ("studied", "held-out", "quantized")]
+    parser.add_argument("--tables", nargs="+", choices=names, default=usual)
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
     parser.add_argument("--threads", type=int, nargs="+", help="default: 1, and all")
     parser.add_argument("--rounds", type=int, default=7)

@@ -73,6 +73,9 @@ struct SessionOptions {
   /// its runs. A load or a run that needs more throws `out_of_memory`.
   std::optional<std::int64_t> memory_limit{};
   Denormals denormals = Denormals::automatic;
+  /// Lets an encoder on the CPU skip padded tokens even where their rows are an output. Those rows
+  /// are then zeros.
+  bool zero_padding = false;
 };
 
 /// What these point to must outlive the run.

@@ -106,6 +106,7 @@ class Options:
     use_tf32: bool
     use_tf32_in_convolutions: bool | None
     use_bfloat16: bool
+    zero_padding: bool
     precision: Precision
     gpu_mem_limit: int | None
     memory_limit: int | None

@@ -27,6 +27,7 @@ def settings_for(options: SessionOptions, placement: _core.Options) -> _core.Set
     has_threads = options.use_per_session_threads
     own.threads = options.intra_op_num_threads if has_threads else defaults.threads
     own.use_bfloat16 = options.use_bfloat16
+    own.zero_padding = options.zero_padding
     own.memory_limit = checked_limit(options.memory_limit)
     own.optimize = int(options.graph_optimization_level) != GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.entries = options._config_entries

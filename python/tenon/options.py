@@ -75,6 +75,8 @@ class SessionOptions:
 
     #: Tenon's own. It lets a CPU with AMX or AVX-512 BF16 do float32 matmuls in bfloat16.
     use_bfloat16: bool = field(default=False, kw_only=True)
+    #: Tenon's own. An encoder on the CPU skips padded tokens, and gives zeros for their rows.
+    zero_padding: bool = field(default=False, kw_only=True)
     #: Tenon's own. "float16" or "bfloat16" runs a float32 model in mixed precision on the GPU.
     precision: str = field(default="as_stored", kw_only=True)
     #: Tenon's own. The most bytes of the host's memory for the weights and all runs in flight.

@@ -83,14 +83,16 @@ void apply_entry(const Entries::value_type& entry, SessionOptions& options) {
     options.precision = precision_in(entry);
   } else if (key == "tenon.use_bfloat16") {
     options.use_bfloat16 = switch_in(entry);
+  } else if (key == "tenon.zero_padding") {
+    options.zero_padding = switch_in(entry);
   } else if (key == "tenon.memory_limit") {
     options.memory_limit = number_in<std::int64_t>(entry, 1, "a positive number of bytes");
   } else if (key == "session.set_denormal_as_zero") {
     options.denormals = switch_in(entry) ? Denormals::flushed : Denormals::kept;
   } else if (key.starts_with("tenon.")) {
     fail(ErrorCode::invalid_argument,
-         "there is no config entry {}; Tenon has tenon.memory_limit, tenon.precision and "
-         "tenon.use_bfloat16",
+         "there is no config entry {}; Tenon has tenon.memory_limit, tenon.precision, "
+         "tenon.use_bfloat16 and tenon.zero_padding",
          key);
   }
 }

@@ -32,7 +32,8 @@ bool fuse_constant_into_gemm(Rewrite& rewrite) {
 
 }  // namespace
 
-void optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing* mixing) {
+bool optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing* mixing,
+              bool zeroes_padding) {
   const FoldBudget budget(graph);
   // Before folding, since the parts of a LogSoftmax lose what the whole keeps.
   apply_rules(graph, {recognize_softmax});
@@ -68,13 +69,14 @@ void optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
                fuse_sum_into_gemm, fuse_activation_into_gemm, arrange_transposed_filters});
   if (capabilities.skips_rows) {
     skip_unread_rows(graph);
-    skip_padded_tokens(graph);
   }
+  const bool skips_padding = capabilities.skips_rows && skip_padded_tokens(graph, zeroes_padding);
   apply_rules(graph, {repeat_dequantize}, capabilities);
   apply_rules(graph, {fuse_elementwise}, capabilities);
   if (capabilities.replays_plans) {
     settle_length(graph);
   }
+  return skips_padding;
 }
 
 }  // namespace tenon

@@ -79,7 +79,7 @@ void merge_matmuls(Graph& graph);
 void skip_unread_rows(Graph& graph);
 
 // padded_tokens.cpp
-void skip_padded_tokens(Graph& graph);
+bool skip_padded_tokens(Graph& graph, bool zeroes_outputs);
 
 // settle_length.cpp
 void settle_length(Graph& graph);

@@ -30,10 +30,16 @@ HWY_INLINE Vector load_pixel(const float* pixel, DepthwiseLine line, int64_t cou
 
 /// A window whose size and stride are known at compile time. If it is dilated, a tile's pixels lie
 /// as far apart as its taps, and so still share their inputs.
-template <int Size, int Stride, bool InGroups = false>
+///
+/// With `IsFull` there is no dilation, all of a tile lies in the stretch, and no more than half a
+/// window in the padding. That spares most of the tests, which take as long as the arithmetic.
+template <int Size, int Stride, bool InGroups = false, bool IsFull = false>
 struct FixedWindow {
+  static constexpr bool is_full = IsFull;
+  static constexpr int steps = (tile_pixels - 1) * Stride + Size;
+
   static HWY_INLINE int64_t pitch(const DepthwiseStretch& stretch) {
-    return stretch.along.dilation;
+    return IsFull ? 1 : stretch.along.dilation;
   }
 
   static HWY_INLINE void add_line(const DepthwiseStretch& stretch, DepthwiseLine line,
@@ -46,10 +52,10 @@ struct FixedWindow {
     int64_t offset = column * stretch.channels;
     const auto end = static_cast<std::uint64_t>(stretch.input_width * stretch.channels);
 #pragma GCC unroll 21
-    for (int step = 0; step < (tile_pixels - 1) * Stride + Size;
-         ++step, offset += pitch(stretch) * stretch.channels) {
+    for (int step = 0; step < steps; ++step, offset += pitch(stretch) * stretch.channels) {
       // A negative offset is large as an unsigned one.
-      if (HWY_UNLIKELY(static_cast<std::uint64_t>(offset) >= end)) {
+      const bool is_inside = IsFull && step >= Size / 2 && step < steps - Size / 2;
+      if (!is_inside && HWY_UNLIKELY(static_cast<std::uint64_t>(offset) >= end)) {
         continue;
       }
       const Vector pixel = load_pixel<InGroups>(line.pixels + offset, line);
@@ -65,6 +71,8 @@ struct FixedWindow {
 
 template <bool InGroups = false>
 struct AnyWindow {
+  static constexpr bool is_full = false;
+
   static HWY_INLINE int64_t pitch(const DepthwiseStretch& /*stretch*/) { return 1; }
 
   static HWY_INLINE void add_line(const DepthwiseStretch& stretch, DepthwiseLine line,
@@ -98,27 +106,48 @@ HWY_INLINE void convolve_tile(const DepthwiseStretch& stretch, int64_t pixel, in
     Shape::add_line(stretch, {line.pixels + channel, line.taps + channel, line.partner}, column,
                     count, sums);
   }
+  const auto for_each_sum = [&](auto visit) HWY_ATTR {
+    int64_t offset = pixel * stretch.channels + channel;
 #pragma GCC unroll 8
-  for (int x = 0; x < tile_pixels; ++x) {
-    if (const int64_t own = pixel + x * Shape::pitch(stretch); own < stretch.pixels) {
-      const int64_t offset = own * stretch.channels + channel;
-      const Vector sum =
-          stretch.residual == nullptr ? sums[x] : sums[x] + load(stretch.residual + offset, count);
-      store(clamp(sum, splat(stretch.low), splat(stretch.high)), stretch.output + offset, count);
+    for (int x = 0; x < tile_pixels; ++x, offset += Shape::pitch(stretch) * stretch.channels) {
+      if (Shape::is_full || pixel + x * Shape::pitch(stretch) < stretch.pixels) {
+        visit(sums[x], offset);
+      }
     }
+  };
+  if (stretch.residual != nullptr) {
+    for_each_sum([&](Vector& sum, int64_t offset)
+                     HWY_ATTR { sum += load(stretch.residual + offset, count); });
   }
+  for_each_sum([&](Vector sum, int64_t offset) HWY_ATTR {
+    store(clamp(sum, splat(stretch.low), splat(stretch.high)), stretch.output + offset, count);
+  });
 }
 
-/// A last vector that would be partial overlaps the one before instead.
+/// A last vector, or a last full tile, that would be partial overlaps the one before instead.
 template <typename Shape>
 HWY_NOINLINE HWY_FLATTEN void convolve_whole_vectors(const DepthwiseStretch stretch) {
   const int64_t pitch = Shape::pitch(stretch);
   for (int64_t first = 0; first < stretch.pixels; first += tile_pixels * pitch) {
     for (int64_t pixel = first; pixel < std::min(first + pitch, stretch.pixels); ++pixel) {
       for (int64_t channel = 0; channel < stretch.channels; channel += lanes) {
-        convolve_tile<Shape>(stretch, pixel, std::min(channel, stretch.channels - lanes), lanes);
+        convolve_tile<Shape>(stretch,
+                             Shape::is_full ? std::min(pixel, stretch.pixels - tile_pixels) : pixel,
+                             std::min(channel, stretch.channels - lanes), lanes);
       }
     }
+  }
+}
+
+template <int Size, int Stride>
+void convolve_fixed(const DepthwiseStretch& stretch) {
+  const int64_t first = stretch.first * Stride - stretch.along.pad_begin;
+  const int64_t end = first + (stretch.pixels - 1) * Stride + Size;
+  if (stretch.along.dilation == 1 && stretch.pixels >= tile_pixels &&
+      std::max(-first, end - stretch.input_width) <= Size / 2) {
+    convolve_whole_vectors<FixedWindow<Size, Stride, false, true>>(stretch);
+  } else {
+    convolve_whole_vectors<FixedWindow<Size, Stride>>(stretch);
   }
 }
 
@@ -202,15 +231,15 @@ void convolve_depthwise(const DepthwiseStretch& stretch) {
   } else if (stretch.group_width > 1) {
     convolve_whole_vectors<AnyWindow<true>>(stretch);
   } else if (is(3, 1)) {
-    convolve_whole_vectors<FixedWindow<3, 1>>(stretch);
+    convolve_fixed<3, 1>(stretch);
   } else if (is(3, 2)) {
-    convolve_whole_vectors<FixedWindow<3, 2>>(stretch);
+    convolve_fixed<3, 2>(stretch);
   } else if (is(5, 1)) {
-    convolve_whole_vectors<FixedWindow<5, 1>>(stretch);
+    convolve_fixed<5, 1>(stretch);
   } else if (is(5, 2)) {
-    convolve_whole_vectors<FixedWindow<5, 2>>(stretch);
+    convolve_fixed<5, 2>(stretch);
   } else if (is(7, 1)) {
-    convolve_whole_vectors<FixedWindow<7, 1>>(stretch);
+    convolve_fixed<7, 1>(stretch);
   } else {
     convolve_whole_vectors<AnyWindow<>>(stretch);
   }

@@ -64,20 +64,21 @@ void keep_weighed(const Tensor& weights, int64_t sequence, Flags kept) {
   }
 }
 
-void mark_sequence(const Computation& computation, int64_t sequence, Flags kept) {
+void mark_sequence(const Computation& computation, int64_t sequence, Flags seen, Flags kept) {
   const Attributes& attributes = computation.attributes();
   const size_t masks_end = first_mask + attributes.required<int64_t>("masks");
   const auto at_most = [&](std::string_view name) {
     return std::min<int64_t>(attributes.required<int64_t>(name), std::ssize(kept));
   };
+  std::ranges::fill(seen, 0);
+  for (size_t input = first_mask; input < masks_end; ++input) {
+    keep_seen_keys(rows_of(computation.tensor(input), sequence), seen);
+  }
+  std::ranges::copy(seen, kept.begin());
   std::ranges::fill(kept.first(at_most("first_read")), 1);
   std::ranges::fill(kept.last(at_most("last_read")), 1);
-  for (size_t input = first_mask; input < computation.inputs.size(); ++input) {
-    if (input < masks_end) {
-      keep_seen_keys(rows_of(computation.tensor(input), sequence), kept);
-    } else {
-      keep_weighed(computation.tensor(input), sequence, kept);
-    }
+  for (size_t input = masks_end; input < computation.inputs.size(); ++input) {
+    keep_weighed(computation.tensor(input), sequence, kept);
   }
   bool keeps_all = std::ranges::count(kept, 1) == 0;
   for (size_t input = first_mask; input < masks_end; ++input) {
@@ -96,13 +97,18 @@ void choose_tokens(Computation& computation) {
   const int64_t length = common_size(computation.tensor(1));
   const int64_t batch = length == 0 ? 0 : common_size(computation.tensor(0));
   CountedVector<std::uint8_t> kept(checked_multiply(batch, length));
+  Tensor is_seen = batch == 0 ? Tensor::from<bool>({1, 1, 1}, {true})
+                              : Tensor(ElementType::boolean, {batch, length, 1});
+  const Flags seen(static_cast<std::uint8_t*>(is_seen.data()), kept.size());
   for (int64_t sequence = 0; sequence < batch; ++sequence) {
-    mark_sequence(computation, sequence, Flags(kept).subspan(sequence * length, length));
+    mark_sequence(computation, sequence, seen.subspan(sequence * length, length),
+                  Flags(kept).subspan(sequence * length, length));
   }
   const int64_t count = std::ranges::count(kept, 1);
   // Packing and unpacking cost about as much as a twentieth of the tokens.
   if (count >= std::ssize(kept) - std::ssize(kept) / 12) {
-    computation.results = {Tensor(int64, {0, 0}), Tensor(int64, {0, 0}), Tensor(int64, {0})};
+    computation.results = {Tensor(int64, {0, 0}), Tensor(int64, {0, 0}), Tensor(int64, {0}),
+                           is_seen};
     return;
   }
   Tensor rows(int64, {1, count});
@@ -119,13 +125,15 @@ void choose_tokens(Computation& computation) {
       }
     }
   }
-  computation.results = {rows, places, lengths};
+  computation.results = {rows, places, lengths, is_seen};
 }
 
 void kept_shapes(Inference& inference) {
   inference.set_shape({Dim::unknown_size(), Dim::unknown_size()}, KeptTokens::rows);
   inference.set_shape({Dim::unknown_size(), Dim::unknown_size()}, KeptTokens::places);
   inference.set_shape({Dim::unknown_size()}, KeptTokens::lengths);
+  inference.set_shape({Dim::unknown_size(), Dim::unknown_size(), 1}, KeptTokens::is_seen);
+  inference.outputs[KeptTokens::is_seen].type = ElementType::boolean;
 }
 
 /// TakeTokens gathers rows of [batch, tokens, channels]. With no indices, it gives them all.

@@ -127,8 +127,11 @@ void compute_slice(Computation& computation) {
       facts[index] = &known[index];
     }
   }
-  const std::vector<AxisSlice> slices = slices_of({computation.attributes(), facts, {}}).value();
-  for (const auto& [axis, start, count, step] : slices) {
+  const auto slices = slices_of({computation.attributes(), facts, {}});
+  if (!slices) {
+    reject("it has more starts or ends than a tensor has axes");
+  }
+  for (const auto& [axis, start, count, step] : *slices) {
     Shape shape = part.shape();
     if (count == 0 || element_count(std::span(shape).first(axis)) != 1) {
       part = cut(part, axis, start.value(), count.value());

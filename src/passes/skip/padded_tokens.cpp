@@ -76,6 +76,15 @@ class Packer {
     }
   }
 
+  void zero_padding_of(Value* output) {
+    Builder builder(graph_, graph_.nodes().end(), output->producer->origin);
+    Value* zero = builder.scalar(output->fact.type, 0);
+    Value* zeroed =
+        builder.add("Where", {kept_[KeptTokens::is_seen], padded(builder, output), zero});
+    zeroed->fact = output->fact;
+    graph_.replace(output, zeroed);
+  }
+
  private:
   std::vector<Value*> inputs_for(Builder& builder, const Node& node, bool is_packed) {
     std::vector<Value*> inputs = node.inputs;
@@ -120,18 +129,25 @@ class Packer {
 
 }  // namespace
 
-void skip_padded_tokens(Graph& graph) {
+bool skip_padded_tokens(Graph& graph, bool zeroes_outputs) {
   const auto attends = [](const Node& node) { return is_operator(node, "FusedAttention"); };
-  const std::optional<PaddingProof> proof =
-      std::ranges::any_of(graph.nodes(), attends) ? prove_padding_unread(graph) : std::nullopt;
+  const std::optional<PaddingProof> proof = std::ranges::any_of(graph.nodes(), attends)
+                                                ? prove_padding_unread(graph, zeroes_outputs)
+                                                : std::nullopt;
   if (!proof) {
-    return;
+    return false;
   }
   Packer packer(graph, *proof);
   for (auto node = graph.nodes().begin(); node != graph.nodes().end(); ++node) {
     packer.rebuild(node);
   }
+  for (Value* output : graph.outputs()) {
+    if (proof->spoiled.contains(output) && output->replacement == nullptr) {
+      packer.zero_padding_of(output);
+    }
+  }
   graph.erase_dead_nodes();
+  return true;
 }
 
 }  // namespace tenon

@@ -244,13 +244,18 @@ bool is_shared_by_tokens(const Value* value) {
          std::count(shape.begin(), shape.end() - 1, Dim(1)) == value->fact.rank() - 1;
 }
 
-std::optional<PaddingProof> prove_padding_unread(const Graph& graph) {
+std::optional<PaddingProof> prove_padding_unread(const Graph& graph, bool zeroes_outputs) {
   Prover prover(graph);
   if (!std::ranges::all_of(graph.nodes(), [&](const Node& node) { return prover.follow(node); })) {
     return std::nullopt;
   }
   PaddingProof proof = std::move(prover).result();
-  const auto is_spoiled = [&](const Value* value) { return proof.spoiled.contains(value); };
+  const auto is_spoiled = [&](const Value* value) {
+    const auto found = proof.spoiled.find(value);
+    return found != proof.spoiled.end() &&
+           !(zeroes_outputs && value->fact.rank() == 3 && found->second.lies_as(in_rows) &&
+             is_float(value->fact.type));
+  };
   const auto comes_late = [&](const Value* value) { return proof.followers.contains(value); };
   if (proof.masks.empty() || std::ranges::any_of(graph.outputs(), is_spoiled) ||
       std::ranges::any_of(proof.masks, comes_late) ||

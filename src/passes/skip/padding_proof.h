@@ -39,8 +39,9 @@ struct PaddingProof {
   int64_t last_read = 0;
 };
 
-/// Nothing if a padded token may reach an output, or if nothing is masked.
-std::optional<PaddingProof> prove_padding_unread(const Graph& graph);
+/// Nothing if a padded token may reach an output, or if nothing is masked. With `zeroes_outputs`,
+/// it may reach its own row of [batch, tokens, channels].
+std::optional<PaddingProof> prove_padding_unread(const Graph& graph, bool zeroes_outputs);
 
 /// Whether a row input is the same for all the tokens.
 bool is_shared_by_tokens(const Value* value);

@@ -28,10 +28,17 @@ std::optional<precision::Mixing> mixing_for(const SessionOptions& options,
 std::optional<precision::Mixing> rewrite_model(onnx::Model& model, const SessionOptions& options,
                                                const Capabilities& capabilities) {
   std::optional<precision::Mixing> mixing = mixing_for(options, model.info.warnings);
+  bool skips_padding = false;
   if (options.optimize) {
-    optimize(model.graph, capabilities, mixing ? &*mixing : nullptr);
+    skips_padding =
+        optimize(model.graph, capabilities, mixing ? &*mixing : nullptr, options.zero_padding);
   } else {
     settle_shapes(model.graph);
+  }
+  if (options.zero_padding && !skips_padding) {
+    model.info.warnings.emplace_back(
+        "zero_padding has no effect, so padded rows are computed. It is for an optimised model on "
+        "the CPU whose tokens meet only in masked attention");
   }
   return mixing;
 }

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from graphs import check, floats, ints, load, make_model, normal
+import tenon
+from graphs import assert_close, check, floats, ints, load, make_model, normal
 from tenon.errors import InvalidArgument
 
 WIDTH = 16
@@ -210,3 +211,38 @@ def test_an_index_beyond_the_rows_is_still_an_error():
     body = f"{HEAD} y = Gather<axis = 1>(h, third)"
     with pytest.raises(InvalidArgument, match="index"):
         load(make_model(body, inputs, constants(), shapes="free")).run(None, inputs)
+
+
+def with_zero_padding(body, inputs, outputs="y"):
+    model = make_model(body, inputs, constants(), outputs, shapes="free")
+    session = tenon.InferenceSession(
+        model.SerializeToString(), tenon.SessionOptions(zero_padding=True)
+    )
+    return session.run(None, inputs), load(model, optimize=False).run(None, inputs)
+
+
+@pytest.mark.parametrize(
+    "mask", ["none padded", "one sequence", "infinite", "soft", "by query", "all hidden", "holes"]
+)
+def test_padded_rows_of_an_output_are_zeros_if_asked(mask):
+    inputs = MASKS[mask]()
+    found, expected = with_zero_padding(ENCODER + " " + FIRST, inputs, "h1 h2 y")
+    is_seen = (inputs["mask"] > -1e30).any(2).swapaxes(1, 2)
+    for ours, plain in zip(found[:2], expected, strict=False):
+        assert_close(ours, np.where(is_seen, plain, 0))
+        assert not np.where(is_seen, 0, ours).any()
+    assert_close(found[2], expected[2])
+
+
+def test_too_little_padding_to_pack_is_zeroed_all_the_same():
+    (found,), _ = with_zero_padding(ENCODER, padded([12, 12, 11]), "h2")
+    assert not found[2, 11].any()
+    assert found[2, 10].all()
+
+
+def test_zero_padding_says_so_where_tokens_meet_unmasked():
+    with pytest.warns(RuntimeWarning, match="zero_padding has no effect"):
+        (found,), (expected,) = with_zero_padding(
+            ENCODER + " y = Softmax<axis = 1>(h2)", padded([12, 2])
+        )
+    assert_close(found, expected)
