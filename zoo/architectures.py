@@ -50,7 +50,7 @@ class Architecture:
         return cached(f"architecture-{self.name}-torch{torch.__version__}", fill) / "model.onnx"
 
 
-def _picture(size: int) -> Feed:
+def _picture(size: int = 224) -> Feed:
     image = torch.from_numpy(image_feed(1)["image"])
     return {"image": torch.nn.functional.interpolate(image, size, mode="bilinear").numpy()}
 
@@ -68,7 +68,7 @@ def _timm(name: str, size: int = 224) -> Architecture:
     return Architecture(name, partial(timm.create_model, name), partial(_picture, size))
 
 
-def _torchvision(name: str, feed: Callable[[], Feed] = partial(_picture, 224)) -> Architecture:
+def _torchvision(name: str, feed: Callable[[], Feed] = _picture) -> Architecture:
     return Architecture(name, partial(torchvision.models.get_model, name), feed)
 
 
@@ -105,7 +105,7 @@ def _autoencoder() -> Any:
 
 
 #: For a kind whose default is too large: four layers of the width of a small one.
-_SMALL = {
+_SMALL: dict[str, Any] = {
     "hidden_size": 512,
     "intermediate_size": 1536,
     "num_hidden_layers": 4,
@@ -113,7 +113,7 @@ _SMALL = {
     "vocab_size": 32000,
     "pad_token_id": 0,
 }
-_GROUPED = _SMALL | {"num_key_value_heads": 2, "head_dim": 64}
+_GROUPED: dict[str, Any] = _SMALL | {"num_key_value_heads": 2, "head_dim": 64}
 _SOUND = partial(_noise, "input_values", 1, 16000)
 _CLIP = partial(_noise, "clip", 1, 3, 4, 64, 64)
 

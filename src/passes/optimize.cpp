@@ -48,8 +48,10 @@ bool optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
     apply_rules(graph, {tabulate_stft});
   }
   // Large patterns go first, before the rules below take their parts away.
-  apply_rules(graph, {dequantize_block_weights, recognize_gelu, recognize_swish, recognize_norm,
-                      recognize_group_norm, recognize_attention});
+  apply_rules(graph,
+              {dequantize_block_weights, recognize_gelu, recognize_swish, recognize_norm,
+               recognize_group_norm, recognize_attention},
+              capabilities);
   if (mixing != nullptr) {
     // Scales and biases fold while they are float32. From here on it is as if the file were half.
     apply_rules(graph, {fold_constants, fuse_into_norm, fuse_into_quantized_gemm,
@@ -68,6 +70,8 @@ bool optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
               {fold_constants, fuse_into_norm, fuse_into_quantized_gemm, fuse_scale_into_gemm,
                fuse_sum_into_gemm, fuse_activation_into_gemm, arrange_transposed_filters});
   if (capabilities.skips_rows) {
+    // The layers share the sum of their bias and mask.
+    eliminate_common_subexpressions(graph);
     skip_unread_rows(graph);
   }
   const bool skips_padding = capabilities.skips_rows && skip_padded_tokens(graph, zeroes_padding);

@@ -97,6 +97,11 @@ class CpuDevice : public Device {
           return cpu::prepare(machine_, primitive, operation);
         }
       }
+      if constexpr (std::is_same_v<T, MatMul>) {
+        if (std::optional<Step> step = prepare_by_rows(machine_, primitive, operation)) {
+          return std::move(*step);
+        }
+      }
       if constexpr (std::is_same_v<T, MatMul> || std::is_same_v<T, Convolution>) {
         if (operation.output().type == ElementType::int32) {
           return cpu::prepare(integer_machine_, primitive, operation);

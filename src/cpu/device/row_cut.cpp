@@ -101,8 +101,8 @@ std::optional<RowCut> RowCut::of(const Operation& operation, Frame frame) {
   const size_t inputs = operation.inputs.size();
   for (size_t index = 0; index <= inputs; ++index) {
     const Layout& layout = index < inputs ? operation.inputs[index] : operation.output();
-    if (!layout.is_present() ||
-        !(cuts_all || index == 0 || index == Epilogue::residual || index == inputs)) {
+    const bool has_rows = cuts_all || index == 0 || index == Epilogue::residual || index == inputs;
+    if (!layout.is_present() || !has_rows) {
       cut.operands_.emplace_back();
       continue;
     }

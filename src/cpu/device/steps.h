@@ -47,7 +47,13 @@ Step prepare(const Machine& machine, const AttentionGradient& gradient, const Op
 Step prepare_float64(const Machine& machine, const MatMul& matmul, const Operation& operation);
 Step prepare_float64(const Machine& machine, const Convolution& convolution,
                      const Operation& operation);
+Step prepare_float64(const Machine& machine, const Normalize& normalize,
+                     const Operation& operation);
 Step prepare_float64(const Machine& machine, const Softmax& softmax, const Operation& operation);
+
+/// For 64-bit integers, and for int32 matrices that are too small for a panel. Nothing for others.
+std::optional<Step> prepare_by_rows(const Machine& machine, const MatMul& matmul,
+                                    const Operation& operation);
 
 /// Runs the reference kernel on one thread.
 Step reference_step(const Operation& operation);

@@ -2,6 +2,7 @@
 // instruction or short chain of them. A register holds its type as memory does. An instruction that
 // has no loop goes to the reference kernel alone.
 
+#include <cmath>
 #include <numeric>
 
 #include "cpu/device/native_types.h"
@@ -40,6 +41,29 @@ void fill(const Instruction& constant, void* target, int64_t count) {
     store_elements(constant.type, &bits, {.count = 1}, &constant.integer);
   }
   fill_elements(width_of(constant.type), &bits, target, count);
+}
+
+/// Near 0, where 1 - e^-2x would cancel, it is a convergent of Lambert's continued fraction.
+void tanh_of_doubles(const Kernels& kernels, const void* input, std::span<double> output) {
+  std::array<double, TilePlan::longest_tile> decays;
+  for (int64_t i = 0; i < std::ssize(output); ++i) {
+    decays[i] = -2 * std::abs(read_element<double>(input, i));
+  }
+  kernels.exponentiate(std::span(decays).first(output.size()));
+  for (int64_t i = 0; i < std::ssize(output); ++i) {
+    const auto x = read_element<double>(input, i);
+    const double square = x * x;
+    const bool is_near = square < 0.3;
+    const double above =
+        is_near ? square * (((44 * square + 12870) * square + 810810) * square + 11486475)
+                : 2 * decays[i];
+    const double below =
+        is_near
+            ? (((45 * square + 13860) * square + 945945) * square + 16216200) * square + 34459425
+            : 1 + decays[i];
+    const double whole = is_near ? std::abs(x) : 1;
+    output[i] = std::copysign(whole - whole * (above / below), x);
+  }
 }
 
 struct alignas(16) ByteTable : std::array<std::uint8_t, 256> {};
@@ -156,6 +180,9 @@ class TileInterpreter {
     } else if (opcode == Opcode::exp && from == float64) {
       std::memmove(target, operands[0], count * sizeof(double));
       kernels_.exponentiate({static_cast<double*>(target), static_cast<size_t>(count)});
+    } else if (opcode == Opcode::tanh && from == float64) {
+      tanh_of_doubles(kernels_, operands[0],
+                      {static_cast<double*>(target), static_cast<size_t>(count)});
     } else {
       run_by_reference(program_, instruction, operands, target, count);
     }

@@ -100,10 +100,9 @@ Step prepare_product(const Machine& machine, const Product& product) {
   const int64_t blocks_across = ceil_div(columns, nc);
   const int64_t blocks = ceil_div(product.rows, mc) * blocks_across;
   const int64_t tasks = product.matrices() * blocks;
-  const auto cycles =
-      static_cast<double>((4 + std::min(product.rows, mc)) * product.right.extent(-2) *
-                              (2 + std::min(columns, nc) / 4) +
-                          100);
+  const int64_t vectors = std::min(columns, nc) / 4;
+  const auto cycles = static_cast<double>(
+      (4 + std::min(product.rows, mc)) * product.right.extent(-2) * (2 + vectors) + 100);
   ScratchLayout scratch;
   const auto buffers = scratch.take_own(product.has_groups ? 2 * mc * kc : 0,
                                         machine.threads_for(static_cast<double>(tasks) * cycles));

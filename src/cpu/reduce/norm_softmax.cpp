@@ -83,6 +83,43 @@ Step prepare_float64(const Machine& machine, const Softmax& softmax, const Opera
   }};
 }
 
+Step prepare_float64(const Machine& machine, const Normalize& normalize,
+                     const Operation& operation) {
+  const int64_t length = operation.output().shape[1];
+  if (length > 16 * InterruptionPoll::interval) {
+    return reference_step(operation);
+  }
+  const auto work = [normalize, length](Addresses addresses, int64_t row) {
+    const double* input = addresses.input<double>(0) + row * length;
+    const auto mean_of = [&](auto term) {
+      // Several chains hide each other's latency.
+      std::array<double, 4> sums{};
+      int64_t i = 0;
+      for (; i + 4 <= length; i += 4) {
+        for (int chain = 0; chain < 4; ++chain) {
+          sums[chain] += term(read_element<double>(input, i + chain));
+        }
+      }
+      for (; i < length; ++i) {
+        sums[0] += term(read_element<double>(input, i));
+      }
+      return (sums[0] + sums[1] + (sums[2] + sums[3])) / static_cast<double>(length);
+    };
+    const double mean = normalize.centered ? mean_of([](double x) { return x; }) : 0;
+    const double variance = mean_of([=](double x) { return (x - mean) * (x - mean); });
+    const double factor = 1 / std::sqrt(variance + normalize.epsilon);
+    const void* scale = addresses.input(1);
+    const void* bias = addresses.input(2);
+    double* output = addresses.output<double>() + row * length;
+    for (int64_t i = 0; i < length; ++i) {
+      output[i] = (read_element<double>(input, i) - mean) * factor *
+                      (scale == nullptr ? 1 : read_element<double>(scale, i)) +
+                  (bias == nullptr ? 0 : read_element<double>(bias, i));
+    }
+  };
+  return for_each_row(machine, operation.output().shape[0], length, 2, work);
+}
+
 Step prepare(const Machine& machine, const Normalize& normalize, const Operation& operation) {
   const int64_t length = operation.output().shape[1];
   return {[=, &machine, &normalize, &operation](const Launch& launch) {

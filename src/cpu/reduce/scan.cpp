@@ -28,6 +28,7 @@ void walk(const Strip& area, bool is_exclusive, const void* input, void* output)
   using Total =
       std::conditional_t<std::is_integral_v<T>,
                          std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>, double>;
+  constexpr Total start = IsProduct ? 1 : 0;
   const auto advance = [=](Total& total, int64_t place) {
     // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 is a number.
     const auto value = static_cast<Total>(read_element<T>(input, place));
@@ -37,21 +38,24 @@ void walk(const Strip& area, bool is_exclusive, const void* input, void* output)
   };
   const auto [first, step, rows, columns, slabs] = area;
   if (slabs > 1) {
+    const auto walk_down = [&](int64_t top) {
+      Total total = start;
+      for (int64_t row = 0; row < area.rows; ++row) {
+        advance(total, top + row * area.step);
+      }
+    };
     for (int64_t slab = 0; slab < slabs; ++slab) {
       for (int64_t column = 0; column < columns; ++column) {
-        Total total = IsProduct ? 1 : 0;
-        for (int64_t row = 0; row < rows; ++row) {
-          advance(total, first + slab * rows * columns + column + row * step);
-        }
+        walk_down(first + slab * rows * columns + column);
       }
     }
     return;
   }
   if (columns < narrow) {
     for (int64_t column = first; column < first + columns; ++column) {
-      Total total = IsProduct ? 1 : 0;
-      for_each_piece(rows, [&, step = step](int64_t start, int64_t count) {
-        for (int64_t row = start; row < start + count; ++row) {
+      Total total = start;
+      for_each_piece(rows, [&, step = step](int64_t top, int64_t count) {
+        for (int64_t row = top; row < top + count; ++row) {
           advance(total, column + row * step);
         }
       });
@@ -59,7 +63,7 @@ void walk(const Strip& area, bool is_exclusive, const void* input, void* output)
     return;
   }
   std::array<Total, strip> totals;
-  std::fill_n(totals.begin(), columns, IsProduct ? 1 : 0);
+  std::fill_n(totals.begin(), columns, start);
   InterruptionPoll poll;
   for (int64_t row = 0; row < rows; ++row) {
     poll.count(columns);

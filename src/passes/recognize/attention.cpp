@@ -32,6 +32,8 @@ struct Scores {
   const Node* matmul = nullptr;
   double scale = 1;
   Value* mask = nullptr;
+  /// What is added before the mask, such as a bias for relative positions.
+  Value* bias = nullptr;
 };
 
 Scores match_unmasked(Value* value) {
@@ -40,16 +42,17 @@ Scores match_unmasked(Value* value) {
   return {is_plain_matmul(matmul) ? matmul : nullptr, scaled.scalar};
 }
 
-/// scale * (query x key) + mask, where the scale and the mask are optional.
-Scores match_scores(Value* value) {
+/// scale * (query x key) + bias + mask, where all but the matmul are optional.
+Scores match_scores(Value* value, bool takes_bias) {
   const Node* sum = made_only_for_reader(value, "Add");
   if (sum == nullptr) {
     return match_unmasked(value);
   }
   for (size_t side = 0; side < 2; ++side) {
-    Scores scores = match_unmasked(sum->inputs[side]);
+    Value* inner = sum->inputs[side];
+    Scores scores = takes_bias ? match_scores(inner, false) : match_unmasked(inner);
     if (scores.matmul != nullptr) {
-      scores.mask = sum->inputs[1 - side];
+      scores.bias = std::exchange(scores.mask, sum->inputs[1 - side]);
       return scores;
     }
   }
@@ -76,7 +79,10 @@ bool recognize_attention(Rewrite& rewrite) {
     return false;
   }
   const int64_t axis = softmax->attributes.integer("axis", -1);
-  const Scores scores = match_scores(softmax->inputs[0]);
+  // The sum of a bias and a mask is as large as the scores. It pays where padding is then skipped.
+  const bool takes_bias =
+      rewrite.capabilities.skips_rows && node.output()->fact.type == ElementType::float32;
+  const Scores scores = match_scores(softmax->inputs[0], takes_bias);
   if (scores.matmul == nullptr || (axis != -1 && axis != softmax->output()->fact.rank() - 1)) {
     return false;
   }
@@ -84,15 +90,20 @@ bool recognize_attention(Rewrite& rewrite) {
   const WithScalar key = strip_factors(scores.matmul->inputs[1]);
   Value* value = node.inputs[1];
   const auto scale = static_cast<float>(scores.scale * query.scalar * key.scalar);
+  const auto may_be_added = [](const Value* term) {
+    return term == nullptr || has_rank(term, 0, 4);
+  };
   if (!has_rank(query.value, 2, 4) || !has_rank(key.value, 2, 4) || !has_rank(value, 2, 4) ||
-      (scores.mask != nullptr && !has_rank(scores.mask, 0, 4)) || !std::isnormal(scale)) {
+      !may_be_added(scores.mask) || !may_be_added(scores.bias) || !std::isnormal(scale)) {
     return false;
   }
   rewrite.builder.set_origin(scores.matmul->origin);
   const Attributes attributes = {{"scale", scale},
                                  {"nan_weights_to_zero", int64_t{guarded != nullptr}}};
   return rewrite.replace(rewrite.builder.add(
-      "FusedAttention", {query.value, key.value, value, scores.mask}, attributes));
+      "FusedAttention",
+      {query.value, key.value, value, add_if_present(rewrite.builder, scores.mask, scores.bias)},
+      attributes));
 }
 
 }  // namespace tenon

@@ -16,11 +16,19 @@ constexpr Tokens in_rows{-3, -2};
 constexpr Tokens in_heads{-4, -2};
 constexpr Tokens in_keys{-4, -1};
 
+/// False if it was there.
 template <typename T>
-void add_once(std::vector<T>& list, const T& item) {
-  if (std::ranges::find(list, item) == list.end()) {
+bool add_once(std::vector<T>& list, const T& item) {
+  const bool is_new = std::ranges::find(list, item) == list.end();
+  if (is_new) {
     list.push_back(item);
   }
+  return is_new;
+}
+
+/// How many elements a token has, if the tokens are the second axis.
+Dim token_size(const Value* value) {
+  return product(std::span(value->fact.shape.value()).subspan(2));
 }
 
 /// The axes along which a Slice, a Split or a Concat moves elements.
@@ -77,9 +85,21 @@ class Prover {
     return tokens_of(value) != nullptr && tokens_of(value)->is_packed;
   }
 
+  /// Each run checks that these are the sizes of the batch and of its sequences.
   void note_sizes(const Value* value, const Tokens& tokens) {
-    add_once(proof_.batch_sizes, size_along(value, tokens.batch_axis));
-    add_once(proof_.lengths, size_along(value, tokens.token_axis));
+    if (const Dim size = size_along(value, tokens.batch_axis); add_once(known_batches_, size)) {
+      proof_.batch_sizes.push_back(size);
+    }
+    if (const Dim size = size_along(value, tokens.token_axis); add_once(known_lengths_, size)) {
+      proof_.lengths.push_back(size);
+    }
+  }
+
+  /// For sizes that are right if the node's inputs' are. They need no check, which is as well:
+  /// after many layers they are too involved to write down.
+  void imply_sizes(const Value* value, const Tokens& tokens) {
+    add_once(known_batches_, size_along(value, tokens.batch_axis));
+    add_once(known_lengths_, size_along(value, tokens.token_axis));
   }
 
   /// Returns true, so that a rule can end with it.
@@ -123,6 +143,7 @@ class Prover {
     for (const Value* input : by_token) {
       note_sizes(input, in_rows);
     }
+    imply_sizes(node.output(), in_rows);
     return spoil(node, {.is_packed = true});
   }
 
@@ -170,6 +191,7 @@ class Prover {
     }
     note_sizes(mask, in_keys);
     add_once(proof_.masks, mask);
+    imply_sizes(node.output(), in_heads);
     return spoil(node, in_heads);
   }
 
@@ -217,6 +239,9 @@ class Prover {
     }
     const int64_t rank = node.output()->fact.rank();
     if (tokens->token_axis == tokens->batch_axis + 1) {
+      if (rank >= 2 && token_size(node.output()) == token_size(node.inputs[0])) {
+        add_once(known_lengths_, size_along(node.output(), 1 - rank));
+      }
       return rank >= 2 && spoil(node, {-rank, 1 - rank});
     }
     bool stays = tokens->token_axis > -rank;
@@ -227,6 +252,8 @@ class Prover {
   }
 
   PaddingProof proof_;
+  Dims known_batches_;
+  Dims known_lengths_;
   std::unordered_set<const Value*> summed_;
 };
 

@@ -1,6 +1,7 @@
 // Moves a Gather or a Slice up through the steps that work row by row. A classifier's last layer
 // then computes only its first token, and a language model's head only its last.
 
+#include <ranges>
 #include <unordered_map>
 
 #include "passes/rules.h"
@@ -30,21 +31,21 @@ Margins find_margins(const Graph& graph) {
     demand.readers += demand.margin == margin ? 1 : 0;
   };
   Margins margins;
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    const std::optional<Margin> read = margin_read_by(*node);
-    if (read && saves_work(*read, node->inputs[0])) {
-      ask(node->inputs[0], *read);
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    const std::optional<Margin> read = margin_read_by(node);
+    if (read && saves_work(*read, node.inputs[0])) {
+      ask(node.inputs[0], *read);
     }
-    const auto found = demands.find(node->output());
-    if (found == demands.end() || found->second.readers != node->output()->uses) {
+    const auto found = demands.find(node.output());
+    if (found == demands.end() || found->second.readers != node.output()->uses) {
       continue;
     }
     const Margin margin = found->second.margin;
-    const InputSet rows = row_inputs_of(*node);
-    for (size_t index = 0; index < node->inputs.size(); ++index) {
-      const Value* input = node->inputs[index];
+    const InputSet rows = row_inputs_of(node);
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      const Value* input = node.inputs[index];
       if (rows.contains(index) && input != nullptr && input->fact.rank() >= -margin.axis) {
-        margins[&*node] = margin;
+        margins[&node] = margin;
         ask(input, margin);
       }
     }

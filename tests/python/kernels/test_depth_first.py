@@ -151,7 +151,8 @@ def test_a_row_of_a_batch_does_not_depend_on_the_others():
 def test_rows_of_features():
     feed = {"x": normal(6000, 24)}
     constants = {"a": normal(24, 96), "b": normal(96, 24), "g": normal(24)}
-    body = "n = LayerNormalization(x, g) h = MatMul(n, a) s = Softsign(h) m = MatMul(s, b) y = Add(m, n)"
+    body = """n = LayerNormalization(x, g) h = MatMul(n, a) s = Softsign(h)
+              m = MatMul(s, b) y = Add(m, n)"""
     model = make_model(body, feed, constants)
     found = load(model, threads=2).run(None, feed)[0]
     assert_close(found, reference_outputs(body, feed, constants)[0])

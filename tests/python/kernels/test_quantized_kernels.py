@@ -338,8 +338,9 @@ def test_bfloat16_option(extensions, rows, depth, columns, transposed):
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize("view", ["Identity", "Transpose"])
 def test_an_activation_of_bytes_is_the_same_from_a_table(dtype, view, instruction_set):
-    body = f"""v = {view}(x) d = DequantizeLinear(v, s, z) g = Sigmoid(d) q = QuantizeLinear(g, t, z)
-        e = DequantizeLinear(q, t, z) m = Mul(d, e) y = QuantizeLinear(m, s, z)"""
+    body = f"""v = {view}(x) d = DequantizeLinear(v, s, z) g = Sigmoid(d)
+        q = QuantizeLinear(g, t, z) e = DequantizeLinear(q, t, z)
+        m = Mul(d, e) y = QuantizeLinear(m, s, z)"""
     constants = {"s": np.float32(0.05), "t": np.float32(0.01), "z": np.array(7, dtype)}
     every = np.arange(256).astype(dtype)
     places = np.random.default_rng(0).integers(0, 256, (101, 103))

@@ -123,7 +123,8 @@ def test_a_remainder_is_exact_where_the_quotient_is_nearly_whole(dtype):
     ("size", "stride", "dilation"), [(3, 1, 1), (5, 1, 2), (3, 2, 3), (9, 1, 1), (3, 1, 12)]
 )
 def test_depthwise_windows(channels, size, stride, dilation):
-    window = f"strides = [1, {stride}], dilations = [1, {dilation}], pads = [1, {size // 2 * dilation}, 1, 1]"
+    pads = [1, size // 2 * dilation, 1, 1]
+    window = f"strides = [1, {stride}], dilations = [1, {dilation}], pads = {pads}"
     body = f"c = Conv<group = {channels}, {window}>(x, w, b) y = Relu(c)"
     check(
         body,
@@ -157,3 +158,21 @@ def test_unique_of_few_kinds_and_of_many(kinds, dtype):
         load(model).run(None, {"x": x}), np.unique(x, True, True, True), strict=True
     ):
         np.testing.assert_array_equal(found, expected)
+
+
+def test_tanh_keeps_the_digits_of_float64():
+    sizes = np.concatenate([np.geomspace(1e-300, 400, 4000), np.linspace(0, 2, 4000), [np.inf]])
+    x = np.concatenate([sizes, -sizes])
+    found = run("y = Tanh(x)", {"x": x})
+    np.testing.assert_array_max_ulp(found, np.tanh(x.astype(np.longdouble)).astype(np.float64), 2)
+    np.testing.assert_array_equal(np.signbit(found), np.signbit(x))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.parametrize(
+    "shapes", [[(50, 3, 5), (50, 5, 7)], [(2, 1, 40, 30), (3, 30, 9)], [(4, 0), (0, 3)]]
+)
+def test_integer_matmuls_wrap(shapes, dtype):
+    generator, info = np.random.default_rng(0), np.iinfo(dtype)
+    a, b = (generator.integers(info.min, info.max, shape, dtype) for shape in shapes)
+    np.testing.assert_array_equal(run("y = MatMul(a, b)", {"a": a, "b": b}), a @ b)

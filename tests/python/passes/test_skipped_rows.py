@@ -1,10 +1,12 @@
 """Rows that no output needs are not computed, and all the others are."""
 
+import re
+
 import numpy as np
 import pytest
 
 import tenon
-from graphs import assert_close, check, floats, ints, load, make_model, normal
+from graphs import assert_close, check, floats, ints, load, make_model, normal, operators_run
 from tenon.errors import InvalidArgument
 
 WIDTH = 16
@@ -246,3 +248,37 @@ def test_zero_padding_says_so_where_tokens_meet_unmasked():
             ENCODER + " y = Softmax<axis = 1>(h2)", padded([12, 2])
         )
     assert_close(found, expected)
+
+
+def test_a_bias_for_relative_positions_joins_the_mask():
+    body = re.sub(
+        r"m(h\d) = Add\(sh\d, mask\)", r"b\1 = Add(s\1, bias) m\1 = Add(b\1, mask)", ENCODER
+    )
+    counts = check(
+        f"{body} {FIRST}",
+        padded([12, 2, 5]) | {"bias": normal(1, 2, 12, 12)},
+        constants(),
+        shapes="batch",
+    )
+    assert (counts["FusedAttention"], counts["KeptTokens"]) == (2, 1)
+
+
+def test_many_layers_that_reshape_by_their_batch_and_leave_the_length_open():
+    body = ""
+    for number in range(12):
+        x, y = f"h{number}" if number > 0 else "x", f"h{number + 1}"
+        body += f""" n_{y} = Shape<end = 1>({x}) split_{y} = Concat<axis = 0>(n_{y}, heads)
+                     join_{y} = Concat<axis = 0>(n_{y}, width)"""
+        body += layer(x, y).replace("split", f"split_{y}").replace("join", f"join_{y}")
+    sizes = {"heads": ints([-1, 2, WIDTH // 2]), "width": ints([-1, WIDTH])}
+    inputs = padded([12, 2, 5])
+    model = make_model(
+        f"{body} {FIRST.replace('h2', 'h12')}", inputs, constants() | sizes, shapes="batch"
+    )
+    for value in model.graph.input:
+        value.type.tensor_type.shape.dim[1 if value.name == "x" else 3].dim_param = "length"
+    session = load(model)
+    assert "KeptTokens" in operators_run(session)
+    assert_close(
+        session.run(None, inputs)[0], load(model, optimize=False).run(None, inputs)[0], 1e-3
+    )
