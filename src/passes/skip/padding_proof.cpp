@@ -26,11 +26,6 @@ bool add_once(std::vector<T>& list, const T& item) {
   return is_new;
 }
 
-/// How many elements a token has, if the tokens are the second axis.
-Dim token_size(const Value* value) {
-  return product(std::span(value->fact.shape.value()).subspan(2));
-}
-
 /// The axes along which a Slice, a Split or a Concat moves elements.
 std::optional<Integers> moved_axes(const Node& node) {
   if (is_operator(node, "Slice")) {
@@ -87,10 +82,18 @@ class Prover {
 
   /// Each run checks that these are the sizes of the batch and of its sequences.
   void note_sizes(const Value* value, const Tokens& tokens) {
-    if (const Dim size = size_along(value, tokens.batch_axis); add_once(known_batches_, size)) {
+    note_batch(size_along(value, tokens.batch_axis));
+    note_length(size_along(value, tokens.token_axis));
+  }
+
+  void note_batch(const Dim& size) {
+    if (add_once(known_batches_, size)) {
       proof_.batch_sizes.push_back(size);
     }
-    if (const Dim size = size_along(value, tokens.token_axis); add_once(known_lengths_, size)) {
+  }
+
+  void note_length(const Dim& size) {
+    if (add_once(known_lengths_, size)) {
       proof_.lengths.push_back(size);
     }
   }
@@ -214,7 +217,31 @@ class Prover {
       return from_end == common->batch_axis || from_end == common->token_axis;
     };
     const Integers mixed = moved.value_or(node.op->formula != nullptr ? Integers() : Integers{-1});
-    return std::ranges::none_of(mixed, mixes_tokens) && spoil(node, common.value());
+    if (std::ranges::any_of(mixed, mixes_tokens)) {
+      return false;
+    }
+    const auto is_spoiled = [&](const Value* input) { return tokens_of(input) != nullptr; };
+    if (node.op->formula != nullptr ||
+        (is_operator(node, "Concat") && std::ranges::all_of(node.inputs, is_spoiled))) {
+      note_operands(node, common.value());
+    }
+    return spoil(node, common.value());
+  }
+
+  /// Checks the operands that could widen a node's result, in place of that result.
+  void note_operands(const Node& node, const Tokens& tokens) {
+    for (const Value* input : node.inputs) {
+      const auto may_widen = [&](int64_t axis) {
+        return input != nullptr && input->fact.rank() >= -axis && size_along(input, axis) != 1;
+      };
+      if (may_widen(tokens.batch_axis)) {
+        note_batch(size_along(input, tokens.batch_axis));
+      }
+      if (may_widen(tokens.token_axis)) {
+        note_length(size_along(input, tokens.token_axis));
+      }
+    }
+    imply_sizes(node.output(), tokens);
   }
 
   bool transposes(const Node& node) {
@@ -229,7 +256,7 @@ class Prover {
     return spoil(node, {moved(tokens.batch_axis), moved(tokens.token_axis)});
   }
 
-  /// The batch stays the first axis. The tokens stay the second, or keep the axes after them.
+  /// The batch stays the first axis. The tokens keep the axes before them, or those after.
   bool regroups(const Node& node) {
     const bool keeps_order = is_operator(node, "Reshape") || is_operator(node, "Squeeze") ||
                              is_operator(node, "Unsqueeze");
@@ -238,11 +265,14 @@ class Prover {
       return false;
     }
     const int64_t rank = node.output()->fact.rank();
-    if (tokens->token_axis == tokens->batch_axis + 1) {
-      if (rank >= 2 && token_size(node.output()) == token_size(node.inputs[0])) {
-        add_once(known_lengths_, size_along(node.output(), 1 - rank));
+    const Dims& from = node.inputs[0]->fact.shape.value();
+    const Dims& to = node.output()->fact.shape.value();
+    if (const int64_t axis = tokens->token_axis - tokens->batch_axis;
+        axis < rank && std::equal(from.begin() + 1, from.begin() + axis, to.begin() + 1)) {
+      if (product(std::span(from).subspan(axis + 1)) == product(std::span(to).subspan(axis + 1))) {
+        add_once(known_lengths_, to[axis]);
       }
-      return rank >= 2 && spoil(node, {-rank, 1 - rank});
+      return spoil(node, {-rank, axis - rank});
     }
     bool stays = tokens->token_axis > -rank;
     for (int64_t axis = tokens->token_axis + 1; stays && axis < 0; ++axis) {

@@ -282,3 +282,17 @@ def test_many_layers_that_reshape_by_their_batch_and_leave_the_length_open():
     assert_close(
         session.run(None, inputs)[0], load(model, optimize=False).run(None, inputs)[0], 1e-3
     )
+
+
+@pytest.mark.parametrize(("batch", "tokens"), [(1, 12), (3, 12), (3, 1)])
+def test_rotating_neighbouring_channels(batch, tokens):
+    """The angles may be one for all, or one for each sequence."""
+    rotation = """u = Unsqueeze(plain, back) pairs = Concat<axis = -1>(u, u)
+                  wide = Reshape(pairs, flat) part = Slice(wide, zero, eight, back)
+                  qth1 = Mul(part, angles) ks"""
+    body = ENCODER.replace("qth1 = Transpose", "plain = Transpose").replace(
+        "ksh1 =", rotation + "h1 ="
+    )
+    sizes = {"flat": ints([0, 0, 0, WIDTH]), "eight": ints([WIDTH // 2])}
+    inputs = padded([12, 2, 5]) | {"angles": normal(batch, 1, tokens, WIDTH // 2)}
+    assert "KeptTokens" in check(f"{body} {FIRST}", inputs, constants() | sizes, shapes="batch")
