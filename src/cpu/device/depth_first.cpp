@@ -37,6 +37,17 @@ int64_t bytes_of(const Layout& layout) {
   return layout.size() * width_of(layout.type);
 }
 
+int64_t weight_bytes_of(const Operation& operation) {
+  const bool has_weights = operation.inputs.size() > 1 && operation.inputs[1].packing != 0;
+  return has_weights ? bytes_of(operation.inputs[1]) : 0;
+}
+
+/// Each strip reads all the weights, so no estimate is needed where they far outweigh the data.
+bool may_pay(const Operation& operation) {
+  const int64_t weights = weight_bytes_of(operation);
+  return weights == 0 || weights / 2 < bytes_of(operation.inputs[0]) + bytes_of(operation.output());
+}
+
 void cut_into_strips(Chain& chain, int threads) {
   chain.bands =
       std::min<int64_t>(threads / std::gcd<int64_t>(threads, chain.images), chain.height());
@@ -61,9 +72,7 @@ double saving_of(const Chain& chain, const Machine& machine) {
         static_cast<double>(flops_of(operation)) / static_cast<double>(4 * machine.kernels.lanes) +
         static_cast<double>(bytes_of(operation.output())) / 16;
     row_costs[link] = cycles / static_cast<double>(chain.images * cut.height());
-    if (operation.inputs.size() > 1 && operation.inputs[1].packing != 0) {
-      weight_bytes[link] = static_cast<double>(bytes_of(operation.inputs[1]));
-    }
+    weight_bytes[link] = static_cast<double>(weight_bytes_of(operation));
     apart += (cycles + weight_bytes[link] * weight_cost) / threads + forks + call_cost;
   }
   const auto lines = std::ssize(chain.row_bytes);
@@ -194,7 +203,8 @@ std::optional<Chain> best_chain(const Machine& machine, const Region& region) {
   double most_saved = 0;
   for (size_t count = 1; count <= std::min(region.operations.size(), Chain::max_links); ++count) {
     const PlannedOperation& last = region.operations[count - 1];
-    if (last.places.size() > max_operands || !RowCut::is_possible(*last.operation)) {
+    if (last.places.size() > max_operands || !may_pay(*last.operation) ||
+        !RowCut::is_possible(*last.operation)) {
       break;
     }
     std::optional<Chain> chain =

@@ -54,6 +54,9 @@ std::optional<RowCut::Operand> cut_operand(const Layout& layout, Frame frame, in
 bool RowCut::is_possible(const Operation& operation) {
   const Primitive& primitive = operation.primitive;
   const ElementType type = operation.output().type;
+  if (!operation.inputs.empty() && operation.inputs[0].size() == 0) {
+    return false;
+  }
   if (const auto* elementwise = std::get_if<Elementwise>(&primitive)) {
     return std::ranges::none_of(elementwise->program->instructions, [](const Instruction& step) {
       return step.opcode == Opcode::position || is_opaque(step.type);

@@ -200,3 +200,8 @@ def test_random_networks(seed):
             outputs.append(values[-1])
     # A quantiser turns the last bit into a whole step.
     net.check(*sorted({*outputs, values[-1]}), tolerance=0 if is_quantized else 2e-5)
+
+
+def test_an_image_of_padding_alone():
+    net = Network(1, 4, 0, 3000)
+    net.check(net.conv(net.conv("x", 12, 2, pads=(1, 1)), 12))

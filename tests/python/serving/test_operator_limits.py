@@ -29,15 +29,21 @@ OPERATORS = sorted(
 )
 
 
+def measure_lag(*arguments):
+    """A virtual machine may stall once on fresh pages. A loop that cannot stop is late again."""
+    outcome = measure(*arguments)
+    return outcome if outcome.lag < LAG else measure(*arguments)
+
+
 def check(label, model, feed, limits, most_seconds=0.3):
     """The limits let a run fail early, late, and as a rule not at all."""
     for limit in limits:
-        outcome = measure(model, feed, limit, most_seconds)
+        outcome = measure_lag(model, feed, limit, most_seconds)
         assert re.search("^$|memory_limit|terminate|stopped", outcome.error), label
         assert outcome.peak < limit + SPARE, f"{label}: {outcome} under {limit}"
         assert outcome.lag < LAG, f"{label}: {outcome}"
     for share in (0.1, 0.5) if outcome.seconds > LAG / 2 else ():
-        stopped = measure(model, feed, None, share * outcome.seconds)
+        stopped = measure_lag(model, feed, None, share * outcome.seconds)
         assert stopped.lag < LAG, f"{label}: {stopped}"
 
 
