@@ -1,3 +1,4 @@
+#include "cpu/conv/clipped.h"
 #include "cpu/conv/depthwise.h"
 #include "cpu/conv/window_rows.h"
 #include "cpu/conv/winograd.h"
@@ -106,6 +107,9 @@ Step prepare_depthwise(const Machine& machine, const Convolution& convolution,
 Step prepare(const Machine& machine, const Convolution& convolution, const Operation& operation) {
   if (operation.inputs[1].size() == 0) {
     return reference_step(operation);
+  }
+  if (!machine.takes_strips && pays_to_clip(convolution, operation)) {
+    return prepare_clipped(machine, convolution, operation);
   }
   ScratchLayout scratch;
   const Filters filters(machine, operation.inputs[1], convolution, scratch);

@@ -21,6 +21,7 @@ class WindowRows {
 
   /// The step's first input itself, or a copy of it whose border is filled with the byte `filler`.
   const void* padded_image(const Machine& machine, const Launch& launch, int filler) const;
+  const Layout& padded() const { return padded_; }
 
  private:
   const Window& window_;

@@ -52,7 +52,7 @@ constexpr Capabilities cpu_capabilities{.shares_host_memory = true,
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(int threads, Isa isa, bool use_bfloat16)
+  CpuDevice(int threads, Isa isa, bool use_bfloat16, bool takes_strips = false)
       : Device(DeviceKind::cpu, cpu_capabilities),
         machine_{{gemm_kernels(isa), copy_kernels(isa), skinny_kernels(isa),
                   requested_split_kernels(isa), image_kernels(isa), depthwise_kernels(isa),
@@ -62,7 +62,9 @@ class CpuDevice : public Device {
                   typed_kernels(isa), host_kernels(isa).exponentiate},
                  threads},
         integer_machine_{with_integer_gemm(machine_.kernels, isa), threads},
-        alone_(threads > 1 ? std::make_unique<CpuDevice>(1, isa, use_bfloat16) : nullptr) {
+        for_strips_(takes_strips ? nullptr
+                                 : std::make_unique<CpuDevice>(1, isa, use_bfloat16, true)) {
+    machine_.takes_strips = takes_strips;
     machine_.uses_bfloat16 = use_bfloat16 && machine_.kernels.bfloat16.multiply != nullptr;
   }
 
@@ -76,8 +78,8 @@ class CpuDevice : public Device {
 
   void prepare_region(const Region& region, Schedule& schedule) override {
     for (auto rest = region.operations; !rest.empty();) {
-      const size_t done = add_depth_first_step(machine_, alone_ ? *alone_ : *this,
-                                               {rest, region.buffers}, schedule);
+      const size_t done =
+          add_depth_first_step(machine_, *for_strips_, {rest, region.buffers}, schedule);
       if (done == 0) {
         add_own_step(*rest[0].operation, schedule);
       }
@@ -120,8 +122,8 @@ class CpuDevice : public Device {
  private:
   Machine machine_;
   Machine integer_machine_;
-  /// The same with one thread, unless this is it.
-  std::unique_ptr<CpuDevice> alone_;
+  /// It has one thread.
+  std::unique_ptr<CpuDevice> for_strips_;
 };
 
 }  // namespace

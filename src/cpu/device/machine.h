@@ -15,6 +15,8 @@ struct Machine {
   int threads = 1;
   /// MatMuls with constant weights round their operands to bfloat16.
   bool uses_bfloat16 = false;
+  /// Its operations are strips of larger ones, whose bits they must give whatever their own size.
+  bool takes_strips = false;
 
   /// How many threads are worth waking for work of this cost, counted in rough CPU cycles.
   int threads_for(double cycles) const;

@@ -1,5 +1,6 @@
 #include "cpu/device/row_cut.h"
 
+#include "cpu/conv/clipped.h"
 #include "cpu/gemm/packing.h"
 
 namespace tenon::cpu {
@@ -68,6 +69,10 @@ bool RowCut::is_possible(const Operation& operation) {
   if (const Window* window = window_of(primitive);
       window != nullptr &&
       std::max(window->front().pad_begin, window->front().pad_end) >= window->front().span()) {
+    return false;
+  }
+  if (const auto* convolution = std::get_if<Convolution>(&primitive);
+      convolution != nullptr && pays_to_clip(*convolution, operation)) {
     return false;
   }
   if (std::holds_alternative<MatMul>(primitive) || std::holds_alternative<Convolution>(primitive) ||

@@ -72,18 +72,23 @@ Gemm::Gemm(const Machine& machine, const GemmShape& shape)
 
 void Gemm::cut_k(const std::vector<Segment>& segments) {
   blocks_.emplace_back();
+  int64_t k = 0;
   for (Segment rest : segments) {
-    while (rest.length > 0) {
-      if (blocks_.back().length == longest_block_) {
-        blocks_.push_back(
-            {.start = blocks_.back().start + longest_block_, .first_segment = segments_.size()});
+    const int64_t end = k + rest.length;
+    while (rest.length > 0 && rest.offset != GemmShape::zeros) {
+      if (KBlock& last = blocks_.back(); last.length == 0) {
+        last.start = k;
+      } else if (last.length == longest_block_ || last.start + last.length < k) {
+        blocks_.push_back({.start = k, .first_segment = segments_.size()});
       }
       const int64_t taken = std::min(rest.length, longest_block_ - blocks_.back().length);
       segments_.push_back({rest.offset, taken});
       blocks_.back().length += taken;
       ++blocks_.back().segment_count;
       rest = {rest.offset + taken, rest.length - taken};
+      k += taken;
     }
+    k = end;
   }
 }
 

@@ -13,6 +13,9 @@ namespace tenon::cpu {
 
 /// What is known of a batch of GEMMs when a step is prepared.
 struct GemmShape {
+  /// The offset of a segment that is all zeros, and so is left out. Such a GEMM may not split.
+  static constexpr int64_t zeros = std::numeric_limits<int64_t>::min();
+
   int64_t batches = 1;
   int64_t rows = 0;
   int64_t columns = 0;

@@ -205,3 +205,26 @@ def test_random_networks(seed):
 def test_an_image_of_padding_alone():
     net = Network(1, 4, 0, 3000)
     net.check(net.conv(net.conv("x", 12, 2, pads=(1, 1)), 12))
+
+
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ((16, 16), {"size": 3, "dilation": 12}),
+        ((33, 20), {"size": 3, "dilation": 24}),
+        ((9, 40), {"size": 3, "dilation": 36}),
+        ((30, 31), {"size": 3, "dilation": 12, "stride": 2}),
+        ((20, 20), {"size": 2, "dilation": 15, "pads": (15, 4)}),
+        ((1, 4, 4), {"size": 3}),
+        ((2, 16, 16), {"size": 3}),
+        ((60,), {"size": 3, "dilation": 40}),
+        ((1, 1), {"size": 5}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("batch", "groups"), [(1, 1), (3, 2)])
+def test_windows_that_lie_mostly_in_the_padding(shape, window, batch, groups):
+    net = Network(batch, 8, *shape)
+    wide = net.conv("x", 400)
+    first, second = (net.conv(wide, 22, groups=groups, **window) for _ in range(2))
+    net.check(net.conv(net.map("Relu", net.map("Add", first, net.map("Tanh", second))), 5))
