@@ -2,7 +2,6 @@
 
 // The element types that have loops of their own on the CPU, as C++ types.
 
-#include <algorithm>
 #include <cstring>
 
 #include "base/numeric/elements.h"
@@ -60,13 +59,6 @@ template <typename T>
 [[gnu::always_inline]] inline void write_element(void* memory, int64_t place, T value) {
   std::memcpy(static_cast<std::byte*>(memory) + place * int64_t{sizeof value}, &value,
               sizeof value);
-}
-
-/// Repeats one element of 1, 2, 4 or 8 bytes.
-inline void fill_elements(int64_t width, const void* element, void* target, int64_t count) {
-  with_bits_of_width(width, [&]<typename T>(T) {
-    return std::fill_n(static_cast<T*>(target), count, read_element<T>(element, 0)) != nullptr;
-  });
 }
 
 /// Floats of any size to integers.

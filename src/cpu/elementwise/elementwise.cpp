@@ -2,7 +2,6 @@
 // instruction or short chain of them. A register holds its type as memory does. An instruction that
 // has no loop goes to the reference kernel alone.
 
-#include <cmath>
 #include <numeric>
 
 #include "cpu/device/native_types.h"
@@ -33,37 +32,14 @@ void run_by_reference(const Program& program, Instruction instruction, Operands 
   reference::run(operation, {inputs.data(), &result});
 }
 
-void fill(const Instruction& constant, void* target, int64_t count) {
+void fill(const Kernels& kernels, const Instruction& constant, void* target, int64_t count) {
   int64_t bits = 0;
   if (is_float(constant.type)) {
     store_elements(constant.type, &bits, {.count = 1}, &constant.real);
   } else {
     store_elements(constant.type, &bits, {.count = 1}, &constant.integer);
   }
-  fill_elements(width_of(constant.type), &bits, target, count);
-}
-
-/// Near 0, where 1 - e^-2x would cancel, it is a convergent of Lambert's continued fraction.
-void tanh_of_doubles(const Kernels& kernels, const void* input, std::span<double> output) {
-  std::array<double, TilePlan::longest_tile> decays;
-  for (int64_t i = 0; i < std::ssize(output); ++i) {
-    decays[i] = -2 * std::abs(read_element<double>(input, i));
-  }
-  kernels.exponentiate(std::span(decays).first(output.size()));
-  for (int64_t i = 0; i < std::ssize(output); ++i) {
-    const auto x = read_element<double>(input, i);
-    const double square = x * x;
-    const bool is_near = square < 0.3;
-    const double above =
-        is_near ? square * (((44 * square + 12870) * square + 810810) * square + 11486475)
-                : 2 * decays[i];
-    const double below =
-        is_near
-            ? (((45 * square + 13860) * square + 945945) * square + 16216200) * square + 34459425
-            : 1 + decays[i];
-    const double whole = is_near ? std::abs(x) : 1;
-    output[i] = std::copysign(whole - whole * (above / below), x);
-  }
+  kernels.fill(width_of(constant.type), &bits, target, count);
 }
 
 struct alignas(16) ByteTable : std::array<std::uint8_t, 256> {};
@@ -91,7 +67,7 @@ class TileInterpreter {
 
   void run_tile(int64_t begin, int64_t count) {
     for (const Move& move : std::span(plan_.each).first(plan_.each.size() - 1)) {
-      results_[move.result] = make(move, begin, count, register_of(move));
+      results_[move.result] = make(move, begin, move.makes_one ? 1 : count, register_of(move));
     }
     const int64_t width = width_of(program_.result_type());
     std::byte* output = addresses_.output<std::byte>() + begin * width;
@@ -147,9 +123,9 @@ class TileInterpreter {
     } else if (instruction.opcode == Opcode::input) {
       return load(move, begin, count, target);
     } else if (instruction.opcode == Opcode::constant) {
-      fill(instruction, target, count);
+      fill(kernels_, instruction, target, count);
     } else if (instruction.opcode == Opcode::position) {
-      std::iota(static_cast<int64_t*>(target), static_cast<int64_t*>(target) + count, begin);
+      kernels_.count_up(begin, target, count);
     } else {
       calculate(move, instruction, count, target);
     }
@@ -180,9 +156,6 @@ class TileInterpreter {
     } else if (opcode == Opcode::exp && from == float64) {
       std::memmove(target, operands[0], count * sizeof(double));
       kernels_.exponentiate({static_cast<double*>(target), static_cast<size_t>(count)});
-    } else if (opcode == Opcode::tanh && from == float64) {
-      tanh_of_doubles(kernels_, operands[0],
-                      {static_cast<double*>(target), static_cast<size_t>(count)});
     } else {
       run_by_reference(program_, instruction, operands, target, count);
     }
@@ -191,12 +164,18 @@ class TileInterpreter {
   const void* load(const Move& move, int64_t begin, int64_t count, void* target) {
     const int64_t input = program_.instructions[move.result].integer;
     const Layout& layout = operation_.inputs[input];
-    // A value for each channel of an image fills many tiles alike.
-    const bool is_uniform = layout.rank() > 1 && layout.stride(-1) == 0 &&
-                            count == plan_.tile_length &&
-                            begin % layout.extent(-1) + count <= layout.extent(-1);
-    const int64_t source = is_uniform ? layout.offset_at(begin, layout.rank()) : nothing;
-    if (std::exchange(filled_from_[move.result], source) == source && is_uniform) {
+    if (plan_.is_number[move.result] && move.loop == nullptr) {
+      const int64_t width = width_of(layout.type);
+      const int64_t source = layout.offset_at(begin, layout.rank());
+      const std::byte* element = addresses_.input<std::byte>(input) + source * width;
+      if (count == 1) {
+        return element;
+      }
+      // A value for each channel of an image fills many tiles alike.
+      if (filled_from_[move.result] != source) {
+        kernels_.fill(width, element, target, count);
+        filled_from_[move.result] = count == plan_.tile_length ? source : nothing;
+      }
       return target;
     }
     const void* elements = contiguous(layout, addresses_.input(input), begin, count, target);
@@ -261,7 +240,9 @@ Step prepare(const Machine& machine, const Elementwise& elementwise, const Opera
     tables.push_back(tabulate(machine.kernels, function));
   }
   const int64_t step = plan.tile_length;
-  const int64_t tiles = ceil_div(size, step);
+  const int64_t stretch = plan.stretch;
+  const int64_t per_stretch = ceil_div(stretch, step);
+  const int64_t tiles = size / stretch * per_stretch;
   ScratchLayout scratch;
   const auto registers =
       scratch.take_own(plan.registers * plan.register_bytes / int64_t{sizeof(float)},
@@ -270,8 +251,13 @@ Step prepare(const Machine& machine, const Elementwise& elementwise, const Opera
     machine.for_ranges(tiles, plan.cycles_per_tile, [&](int64_t begin, int64_t end, int slot) {
       TileInterpreter interpreter(machine.kernels, program, plan, tables, operation,
                                   launch.addresses, registers.in<std::byte>(launch, slot));
-      for (int64_t start = begin * step; start < std::min(end * step, size); start += step) {
-        interpreter.run_tile(start, std::min(step, size - start));
+      int64_t start = begin / per_stretch * stretch + begin % per_stretch * step;
+      int64_t stretch_end = (begin / per_stretch + 1) * stretch;
+      for (int64_t tile = begin; tile < end; ++tile) {
+        const int64_t count = std::min(step, stretch_end - start);
+        interpreter.run_tile(start, count);
+        start += count;
+        stretch_end += start == stretch_end ? stretch : 0;
       }
     });
   };

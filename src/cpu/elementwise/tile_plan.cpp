@@ -12,29 +12,35 @@ bool is_byte(ElementType type) {
 }
 
 constexpr int64_t usual_tile = 512;
+/// For a program of bytes, or one that repeats a long row.
+constexpr int64_t longest_tile = 2048;
 
 /// Filling a table takes as long as this many elements.
 constexpr int64_t least_size_for_tables = 1024;
 
 bool repeats_a_row(const Layout& layout) {
-  return layout.rank() == 2 && layout.strides[0] == 0 && layout.shape[1] <= TilePlan::longest_tile;
+  return layout.rank() == 2 && layout.strides[0] == 0 && layout.shape[1] <= longest_tile;
 }
 
-/// Tiles start where rows do, if an input repeats a row, or repeats a value along each row.
-int64_t choose_tile_length(const Operation& operation, int64_t usual) {
+/// A tile within one row reads each input in place, or as one number. The second saves more.
+bool stays_in_rows(const Operation& operation, int64_t usual) {
   const int64_t row = operation.output().extent(-1);
-  if (std::ranges::any_of(operation.inputs, repeats_a_row)) {
-    return std::max<int64_t>(usual / row, 1) * row;
-  }
   const auto fills_rows = [](const Layout& input) {
     return input.rank() > 1 && input.stride(-1) == 0 && input.stride(-2) != 0;
   };
-  if (row >= usual / 4 && std::ranges::any_of(operation.inputs, fills_rows)) {
-    for (int64_t length = usual; length >= usual / 4; --length) {
-      if (row % length == 0) {
-        return length;
-      }
-    }
+  return operation.output().rank() > 1 &&
+         row > (std::ranges::any_of(operation.inputs, fills_rows) ? usual / 4 : usual / 2);
+}
+
+/// Tiles start where rows do, if an input repeats a row.
+int64_t choose_tile_length(const Operation& operation, int64_t usual, bool is_in_rows) {
+  const int64_t row = operation.output().extent(-1);
+  if (std::ranges::any_of(operation.inputs, repeats_a_row)) {
+    return is_in_rows ? row : usual / row * row;
+  }
+  if (is_in_rows) {
+    const int64_t pieces = std::max<int64_t>((row + usual / 2) / usual, 1);
+    return std::min(round_up(ceil_div(row, pieces), 64), row);
   }
   return usual;
 }
@@ -44,7 +50,7 @@ enum class Varies : std::uint8_t { never, within_a_tile, from_tile_to_tile };
 /// Looks back from an instruction for a chain that one kernel can do.
 class Matcher {
  public:
-  Matcher(const Program& program, const Operation& operation)
+  Matcher(const Program& program, const Operation& operation, bool is_in_rows)
       : all_(program.instructions),
         uses_(all_.size()),
         makes_tables_(operation.output().size() >= least_size_for_tables) {
@@ -58,15 +64,23 @@ class Matcher {
           varies = repeats_a_row(layout) ? Varies::within_a_tile : Varies::from_tile_to_tile;
         }
       }
+      bool is_number = instruction.opcode != Opcode::position;
+      if (instruction.opcode == Opcode::input && varies != Varies::never) {
+        is_number =
+            is_in_rows && operation.inputs[instruction.integer].stride(-1) == 0;
+      }
       for (int i = 0; i < operand_count(instruction.opcode); ++i) {
+        is_number = is_number && is_number_[instruction.operands[i]];
         ++uses_[instruction.operands[i]];
         varies = std::max(varies, varies_[instruction.operands[i]]);
       }
       varies_.push_back(varies);
+      is_number_.push_back(is_number);
     }
   }
 
   Varies varies(int index) const { return varies_[index]; }
+  bool is_number(int index) const { return is_number_[index]; }
 
   Move best_move(int result) const {
     for (const auto match :
@@ -141,9 +155,11 @@ class Matcher {
       return false;
     }
     const auto [first, second, none] = instruction.operands;
-    const bool swaps =
-        varies_[first] < varies_[second] ||
-        (varies_[first] == varies_[second] && all_[second].opcode == Opcode::multiply);
+    const auto rank = [&](int index) {
+      return std::tuple(!is_number_[index], varies_[index]);
+    };
+    const bool swaps = rank(first) < rank(second) ||
+                       (rank(first) == rank(second) && all_[second].opcode == Opcode::multiply);
     move.source = swaps ? second : first;
     parameter = swaps ? first : second;
     return true;
@@ -205,7 +221,7 @@ class Matcher {
     move.kind = Move::Kind::ramp;
     const int parameter = std::max(move.addend, move.factor);
     return clamps || (adds && multiplies) ||
-           (parameter >= 0 && (rectifies || varies_[parameter] == Varies::never));
+           (parameter >= 0 && (rectifies || is_number_[parameter]));
   }
 
   /// x * clamp(...), as in a hard swish.
@@ -225,6 +241,7 @@ class Matcher {
   const std::vector<Instruction>& all_;
   std::vector<int> uses_;
   std::vector<Varies> varies_;
+  std::vector<bool> is_number_;
   std::vector<int> origins_;
   bool makes_tables_;
 };
@@ -282,7 +299,8 @@ int assign_registers(const Program& program, std::vector<Move>& once, std::vecto
 Loop loop_of(const Kernels& kernels, const Program& program, const Instruction& instruction) {
   const int operands = operand_count(instruction.opcode);
   if (operands == 0) {
-    return instruction.type == boolean ? kernels.cast_for(boolean, boolean) : nullptr;
+    const bool is_result = &instruction == &program.instructions.back();
+    return instruction.type == boolean && is_result ? kernels.cast_for(boolean, boolean) : nullptr;
   }
   const ElementType type = program.instructions[instruction.operands[operands - 1]].type;
   return instruction.opcode == Opcode::cast ? kernels.cast_for(type, instruction.type)
@@ -304,9 +322,12 @@ TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operati
   for (const Instruction& instruction : program.instructions) {
     widest = std::max(widest, width_of(instruction.type));
   }
-  tile_length = choose_tile_length(operation, widest == 1 ? longest_tile : usual_tile);
+  const int64_t usual = widest == 1 ? longest_tile : usual_tile;
+  const bool is_in_rows = stays_in_rows(operation, usual);
+  tile_length = choose_tile_length(operation, usual, is_in_rows);
+  stretch = is_in_rows ? operation.output().extent(-1) : operation.output().size();
   register_bytes = round_up(std::min(tile_length, operation.output().size()) * widest, 64);
-  const Matcher matcher(program, operation);
+  const Matcher matcher(program, operation, is_in_rows);
   const int last = static_cast<int>(program.instructions.size()) - 1;
   is_number.resize(last + 1);
   std::vector<bool> is_needed(last + 1);
@@ -325,7 +346,7 @@ TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operati
       move.table = static_cast<int>(tables.size());
       tables.push_back(function_of(move, program));
     }
-    is_number[index] = matcher.varies(index) == Varies::never;
+    is_number[index] = matcher.is_number(index);
     move.makes_one = is_number[index] && !is_needed_whole[index];
     for (const int operand : operands_of(move, program.instructions[index])) {
       is_needed[operand] = true;
@@ -340,7 +361,8 @@ TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operati
   std::ranges::reverse(each);
   registers = assign_registers(program, once, each);
   for (const Move& move : each) {
-    cycles_per_tile += cycles_of(move, program) * static_cast<double>(tile_length);
+    cycles_per_tile +=
+        cycles_of(move, program) * static_cast<double>(move.makes_one ? 1 : tile_length);
   }
 }
 

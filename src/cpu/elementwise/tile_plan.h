@@ -31,7 +31,7 @@ struct Move {
   int gate = -1;
   int low = -1;
   int high = -1;
-  /// For a plain move. A load of bools has a loop too, which makes each 0 or 1.
+  /// For a plain move. A load of bools that is the result has a loop too, which makes each 0 or 1.
   int operand_count = 0;
   Loop loop = nullptr;
   /// For a look-up: which of the plan's tables.
@@ -43,17 +43,16 @@ struct Move {
 };
 
 struct TilePlan {
-  /// For a program of bytes, or one that repeats a long row. Others have 512 elements.
-  static constexpr int64_t longest_tile = 2048;
-
   TilePlan(const Kernels& kernels, const Program& program, const Operation& operation);
 
   /// If an input repeats a short row, this is a multiple of that row's length.
   int64_t tile_length = 0;
+  /// Tiles start anew after this many elements: a row, or the whole output.
+  int64_t stretch = 0;
   int64_t register_bytes = 0;
   int registers = 0;
   double cycles_per_tile = 0;
-  /// For each instruction: it has one value for all elements.
+  /// For each instruction: it has one value for all elements of a tile.
   std::vector<bool> is_number;
   /// These give the same for every tile.
   std::vector<Move> once;

@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "cpu/device/native_types.h"
 #include "cpu/device/steps.h"
 #include "cpu/indexing/offsets.h"
 #include "primitives/reference/moving.h"
@@ -121,7 +120,7 @@ class PlaneCopy {
     if (columns_.from == 1 && columns_.to == 1) {
       machine_.kernels.copy_bytes(source, target, columns * width_);
     } else if (columns_.from == 0 && columns_.to == 1 && width_ <= 8) {
-      fill_elements(width_, source, target, columns);
+      machine_.kernels.fill(width_, source, target, columns);
     } else {
       reference::copy_run(width_, source, {0, columns, columns_.from}, target,
                           {0, columns, columns_.to});

@@ -27,6 +27,37 @@ void gather_by_blocks(const Gather& gather, const Operation& operation, Addresse
   }
 }
 
+/// Short rows of the data that share an index have one offset.
+template <typename T>
+Step prepare_short_rows(const Machine& machine, const Gather& gather, const Operation& operation) {
+  const int64_t length = operation.inputs[1].extent(-1);
+  const int64_t stride = operation.inputs[0].stride(-1);
+  Layout rows = operation.inputs[0];
+  Layout indices = operation.inputs[1];
+  rows.shape.back() = 1;
+  indices.shape.back() = 1;
+  merge_axes({&rows, &indices});
+  return {[=, &machine, &gather](const Launch& launch) {
+    const T* data = launch.addresses.input<T>(0);
+    machine.for_ranges(rows.size(), 10, [&](int64_t begin, int64_t end, int) {
+      Offsets offsets;
+      for (; begin < end; begin += offset_block) {
+        const int64_t count = std::min(offset_block, end - begin);
+        find_offsets(rows, begin, count, offsets);
+        add_all_indices(gather, indices, launch.addresses.input<std::byte>(1), begin, count,
+                        offsets);
+        T* output = launch.addresses.output<T>() + begin * length;
+        for (int64_t column = 0; column < length; ++column) {
+          for (int64_t row = 0; row < count; ++row) {
+            write_element(output, row * length + column,
+                          read_element<T>(data, offsets[row] + column * stride));
+          }
+        }
+      }
+    });
+  }};
+}
+
 /// For one indexed axis, and int64 indices that lie side by side.
 template <typename T>
 void gather_along_rows(const Gather& gather, const Operation& operation, Addresses addresses,
@@ -58,6 +89,9 @@ Step prepare(const Machine& machine, const Gather& gather, const Operation& oper
   if ((indices.stride(-1) == 0 && indices.extent(-1) >= short_row) || width > 8) {
     part = reference::run_part;
     cycles = 0.5;
+  } else if (indices.stride(-1) == 0 && indices.rank() > 1) {
+    return with_bits_of_width(width, []<typename T>(T) { return prepare_short_rows<T>; })(
+        machine, gather, operation);
   } else if (gather.axes.size() == 1 && indices.type == ElementType::int64 &&
              indices.stride(-1) == 1 && indices.extent(-1) >= shortest_single_loop) {
     part = with_bits_of_width(width, []<typename T>(T) -> Part { return gather_along_rows<T>; });

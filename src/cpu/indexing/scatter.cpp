@@ -48,8 +48,9 @@ void combine_bools(Kind kind, const void* updates, const Offsets& offsets, int64
   const bool needs_both = kind == Kind::product || kind == Kind::minimum;
   for (int64_t i = 0; i < count; ++i) {
     std::uint8_t& total = static_cast<std::uint8_t*>(output)[offsets[i]];
-    const int trues = (total != 0 ? 1 : 0) + (read_element<std::uint8_t>(updates, i) != 0 ? 1 : 0);
-    total = trues > (needs_both ? 1 : 0) ? 1 : 0;
+    // In arithmetic, since a branch would be a toss of a coin.
+    const auto update = read_element<std::uint8_t>(updates, i);
+    total = static_cast<std::uint8_t>((needs_both ? total * update : total | update) != 0);
   }
 }
 

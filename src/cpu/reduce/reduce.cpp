@@ -15,6 +15,9 @@ int64_t branch_rows(int64_t rows) {
   return rows <= fan_in ? 1 : std::max(fan_in, ceil_div(rows, fan_in));
 }
 
+void reduce_branch(const Kernels& kernels, Reduce::Kind kind, Block<const float> input,
+                   int64_t rows, int64_t columns, float* output);
+
 /// Combines up to `fan_in` rows at a time, as a tree, so that a long sum stays accurate.
 void reduce_columns(const Kernels& kernels, Reduce::Kind kind, Block<const float> input,
                     int64_t rows, int64_t columns, float divisor, float* output) {
@@ -29,12 +32,29 @@ void reduce_columns(const Kernels& kernels, Reduce::Kind kind, Block<const float
     sources[part] = input.data + part * span * input.stride;
     if (span > 1) {
       float* result = partial.data() + part * columns;
-      reduce_columns(kernels, kind, {sources[part], input.stride},
-                     std::min(span, rows - part * span), columns, 1, result);
+      reduce_branch(kernels, kind, {sources[part], input.stride},
+                    std::min(span, rows - part * span), columns, result);
       sources[part] = result;
     }
   }
   kernels.combine_rows(kind, std::span(sources).first(parts), columns, divisor, output);
+}
+
+/// Narrow rows that follow each other are first taken many at a time, as one row that fills its
+/// vectors.
+void reduce_branch(const Kernels& kernels, Reduce::Kind kind, Block<const float> input,
+                   int64_t rows, int64_t columns, float* output) {
+  constexpr int64_t together = 16;
+  constexpr int64_t widest = 15;
+  if (columns > widest || input.stride != columns || rows < 2 * together) {
+    return reduce_columns(kernels, kind, input, rows, columns, 1, output);
+  }
+  std::array<float, 2 * together * widest> partial;
+  const int64_t width = together * columns;
+  const int64_t rest = rows % together;
+  reduce_columns(kernels, kind, {input.data, width}, rows / together, width, 1, partial.data());
+  std::copy_n(input.data + (rows - rest) * columns, rest * columns, partial.data() + width);
+  reduce_columns(kernels, kind, {partial.data(), columns}, together + rest, columns, 1, output);
 }
 
 /// For few, tall slabs: threads share out the branches of the same tree.
@@ -53,8 +73,8 @@ Step prepare_tall_reduce(const Machine& machine, Reduce::Kind kind, const Shape&
         const int64_t first = branch % parts * span;
         const float* input =
             launch.addresses.input<float>(0) + (branch / parts * rows + first) * columns;
-        reduce_columns(machine.kernels, kind, {input, columns}, std::min(span, rows - first),
-                       columns, 1, partial.in(launch) + branch * columns);
+        reduce_branch(machine.kernels, kind, {input, columns}, std::min(span, rows - first),
+                       columns, partial.in(launch) + branch * columns);
       }
     };
     machine.for_ranges(slabs * parts, static_cast<double>(span * columns) / 2, reduce_branches);

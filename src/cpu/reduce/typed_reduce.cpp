@@ -31,6 +31,7 @@ class TypedReduce {
     total_width_ = width_of(total_type_);
     fold_ = kernels.fold_for(opcode, type);
     combine_ = kernels.loop_for(opcode, total_type_);
+    divide_ = kernels.loop_for(Opcode::divide, total_type_);
     widen_ = kernels.cast_for(type, total_type_);
     narrow_ = kernels.cast_for(total_type_, input.type);
   }
@@ -97,13 +98,13 @@ class TypedReduce {
 
   void finish(Strip& totals, int64_t count, void* output) const {
     if (is_mean_) {
+      Strip lengths;
       with_native_type(total_type_, [&]<typename T>(T) {
-        for (int64_t i = 0; i < count; ++i) {
-          write_element<T>(totals.data(), i,
-                           read_element<T>(totals.data(), i) / static_cast<T>(length_));
-        }
+        const auto length = static_cast<T>(length_);
+        machine_.kernels.fill(sizeof length, &length, lengths.data(), count);
         return true;
       });
+      divide_({totals.data(), lengths.data()}, totals.data(), count);
     }
     if (narrow_ != nullptr) {
       narrow_({totals.data()}, output, count);
@@ -122,6 +123,7 @@ class TypedReduce {
   int64_t total_width_;
   Fold fold_;
   Loop combine_;
+  Loop divide_;
   /// Null where the two types are one.
   Loop widen_;
   Loop narrow_;

@@ -192,13 +192,30 @@ HWY_INLINE auto with_combiner(Reduce::Kind kind, Work work) {
 HWY_FLATTEN void combine_rows(Reduce::Kind kind, std::span<const float* const> rows, int64_t length,
                               float divisor, float* output) {
   with_combiner(kind, [&](float identity, auto combine) HWY_ATTR {
-    for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+    const auto finish = [&](Vector total)
+                            HWY_ATTR { return divisor == 1 ? total : total / splat(divisor); };
+    // Four chains hide each other's latency.
+    int64_t start = 0;
+    for (; start + 4 * lanes <= length; start += 4 * lanes) {
+      Vector totals[4] = {splat(identity), splat(identity), splat(identity), splat(identity)};
+      for (const float* row : rows) {
+#pragma GCC unroll 4
+        for (int v = 0; v < 4; ++v) {
+          totals[v] = combine(load(row + start + v * lanes), totals[v]);
+        }
+      }
+#pragma GCC unroll 4
+      for (int v = 0; v < 4; ++v) {
+        store(finish(totals[v]), output + start + v * lanes);
+      }
+    }
+    for (; start < length; start += lanes) {
       Vector total = splat(identity);
       for (const float* row : rows) {
-        total = combine(total, load(row + start, count));
+        total = combine(load(row + start, length - start), total);
       }
-      store(divisor == 1 ? total : total / splat(divisor), output + start, count);
-    });
+      store(finish(total), output + start, length - start);
+    }
   });
 }
 
@@ -210,11 +227,11 @@ HWY_INLINE Vector fold(int64_t begin, int64_t end, float identity, Combine combi
   for (; start + 4 * lanes <= end; start += 4 * lanes) {
 #pragma GCC unroll 4
     for (int chain = 0; chain < 4; ++chain) {
-      chains[chain] = combine(chains[chain], term(start + chain * lanes, lanes));
+      chains[chain] = combine(term(start + chain * lanes, lanes), chains[chain]);
     }
   }
   for (; start < end; start += lanes) {
-    chains[0] = combine(chains[0], fill_past(term(start, end - start), end - start, identity));
+    chains[0] = combine(fill_past(term(start, end - start), end - start, identity), chains[0]);
   }
   return combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]));
 }
@@ -239,13 +256,12 @@ HWY_FLATTEN double reduce_row(Reduce::Kind kind, const float* row, int64_t lengt
     return sum_of(length, element);
   }
   return with_combiner(kind, [&](float identity, auto combine) HWY_ATTR {
-    HWY_ALIGN float by_lane[lanes];
-    store(fold(0, length, identity, combine, element), by_lane);
-    Vector total = splat(identity);
-    for (const float value : by_lane) {
-      total = combine(total, splat(value));
+    const Vector extremes = fold(0, length, identity, combine, element);
+    if (!hn::AllFalse(Tag(), hn::IsNaN(extremes))) {
+      return std::numeric_limits<float>::quiet_NaN();
     }
-    return hn::GetLane(total);
+    return hn::GetLane(kind == Reduce::Kind::minimum ? hn::MinOfLanes(Tag(), extremes)
+                                                     : hn::MaxOfLanes(Tag(), extremes));
   });
 }
 

@@ -12,6 +12,8 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/typed.cpp"
 #include <hwy/foreach_target.h>
+// It must follow that.
+#include <hwy/contrib/math/math-inl.h>
 
 #include "cpu/simd/vectors-inl.h"
 
@@ -21,6 +23,9 @@ namespace {
 
 using Operands = std::array<const void*, 3>;
 using std::uint8_t;
+
+using Doubles = hn::ScalableTag<double>;
+constexpr auto double_lanes = static_cast<int64_t>(hn::MaxLanes(Doubles()));
 
 /// Unsigned arithmetic wraps, and has the same bits for either sign, so both share its loops.
 template <typename T>
@@ -143,6 +148,101 @@ void choose(Operands operands, void* output, int64_t count) {
            });
 }
 
+template <Opcode Op>
+void logical(Operands operands, void* output, int64_t count) {
+  generate(output, count, [x = operands[0], y = operands[1]](int64_t i) HWY_ATTR {
+    return apply_binary<Op, uint8_t>(read_element<uint8_t>(x, i) != 0 ? 1 : 0,
+                                     read_element<uint8_t>(y, i) != 0 ? 1 : 0);
+  });
+}
+
+void choose_bools(Operands operands, void* output, int64_t count) {
+  choose<uint8_t>(operands, output, count);
+  logical<Opcode::bit_or>({output, output}, output, count);
+}
+
+/// int64 has no vector division, but float64's is exact enough while the numbers are small.
+template <Opcode Op>
+void divide_int64(Operands operands, void* output, int64_t count) {
+  const auto left = [x = operands[0]](int64_t i) HWY_ATTR { return read_element<int64_t>(x, i); };
+  const auto right = [y = operands[1]](int64_t i) HWY_ATTR { return read_element<int64_t>(y, i); };
+  constexpr std::uint64_t bound = std::uint64_t{1} << 51;
+  std::uint64_t bits = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    bits |= (left(i) + bound) | (right(i) + bound) | (right(i) == 0 ? 2 * bound : 0);
+  }
+  if (bits >= 2 * bound) {
+    return binary<Op, int64_t>(operands, output, count);
+  }
+  generate(output, count, [=](int64_t i) HWY_ATTR {
+    const auto whole =
+        static_cast<int64_t>(static_cast<double>(left(i)) / static_cast<double>(right(i)));
+    return Op == Opcode::divide ? whole : left(i) - whole * right(i);
+  });
+}
+
+using Reals = hn::Vec<Doubles>;
+
+/// Near 0, where 1 - e^-2x would cancel, it is a convergent of Lambert's continued fraction.
+HWY_INLINE Reals float64_tanh(Reals x) {
+  const auto real = [](double value) HWY_ATTR { return hn::Set(Doubles(), value); };
+  const Reals size = hn::Abs(x);
+  const Reals decay = hn::Exp(Doubles(), real(-2) * hn::Min(size, real(20)));
+  const Reals square = x * x;
+  const auto series = [&](auto... coefficients) HWY_ATTR {
+    Reals sum = real(0);
+    ((sum = hn::MulAdd(sum, square, real(coefficients))), ...);
+    return sum;
+  };
+  const auto is_near = hn::Lt(square, real(0.3));
+  const Reals above =
+      hn::IfThenElse(is_near, square * series(44, 12870, 810810, 11486475), decay + decay);
+  const Reals below =
+      hn::IfThenElse(is_near, series(45, 13860, 945945, 16216200, 34459425), real(1) + decay);
+  const Reals whole = hn::IfThenElse(is_near, size, real(1));
+  return hn::CopySign(whole - whole * (above / below), x);
+}
+
+/// Highway's sine and cosine hold within a range. The C library takes what is outside it, or NaN.
+template <Opcode Op>
+HWY_FLATTEN void float64_function(Operands operands, void* output, int64_t count) {
+  using enum Opcode;
+  constexpr double bound = 30'000;
+  const Doubles tag;
+  for (int64_t start = 0; start < count; start += double_lanes) {
+    const int64_t some = std::min(count - start, double_lanes);
+    const auto copy = [=](void* target, const void* source) {
+      some == double_lanes ? std::memcpy(target, source, sizeof(double) * double_lanes)
+                           : std::memcpy(target, source, sizeof(double) * some);
+    };
+    std::array<double, double_lanes> given{};
+    std::array<double, double_lanes> results;
+    copy(given.data(), static_cast<const std::byte*>(operands[0]) + start * sizeof(double));
+    const Reals x = hn::LoadU(tag, given.data());
+    const auto is_inside = hn::Le(hn::Abs(x), hn::Set(tag, bound));
+    const Reals safe = hn::IfThenElseZero(is_inside, x);
+    hn::StoreU(Op == sin ? hn::Sin(tag, safe) : Op == cos ? hn::Cos(tag, safe) : float64_tanh(safe),
+               tag, results.data());
+    for (int64_t i = 0; !hn::AllTrue(tag, is_inside) && i < some; ++i) {
+      if (const double outside = given[i]; !(std::abs(outside) <= bound)) {
+        results[i] = Op == sin ? std::sin(outside) : Op == cos ? std::cos(outside) : std::tanh(outside);
+      }
+    }
+    copy(static_cast<double*>(output) + start, results.data());
+  }
+}
+
+void float64_log(Operands operands, void* output, int64_t count) {
+  generate(output, count,
+           [x = operands[0]](int64_t i) HWY_ATTR { return std::log(read_element<double>(x, i)); });
+}
+
+void float64_power(Operands operands, void* output, int64_t count) {
+  generate(output, count, [x = operands[0], y = operands[1]](int64_t i) HWY_ATTR {
+    return std::pow(read_element<double>(x, i), read_element<double>(y, i));
+  });
+}
+
 /// fmod(). While the quotient is small, one fused multiply-add gives the remainder exactly.
 template <typename T>
 void float_remainder(Operands operands, void* output, int64_t count) {
@@ -194,6 +294,16 @@ Loop float64_loop(Opcode opcode) {
       return unary<round, double>;
     case sqrt:
       return unary<sqrt, double>;
+    case sin:
+      return float64_function<sin>;
+    case cos:
+      return float64_function<cos>;
+    case log:
+      return float64_log;
+    case tanh:
+      return float64_function<tanh>;
+    case power:
+      return float64_power;
     default:
       return nullptr;
   }
@@ -241,7 +351,38 @@ Loop loop_of(Opcode opcode) {
   }
 }
 
+Loop bool_loop(Opcode opcode) {
+  using enum Opcode;
+  switch (opcode) {
+    case bit_and:
+    case minimum:
+      return logical<bit_and>;
+    case bit_or:
+    case maximum:
+      return logical<bit_or>;
+    case bit_xor:
+      return logical<bit_xor>;
+    case equal:
+      return logical<equal>;
+    case less:
+      return logical<less>;
+    case less_equal:
+      return logical<less_equal>;
+    case select:
+      return choose_bools;
+    default:
+      return nullptr;
+  }
+}
+
 Loop loop_for(Opcode opcode, ElementType type) {
+  if (type == ElementType::boolean) {
+    return bool_loop(opcode);
+  }
+  if (type == ElementType::int64 && (opcode == Opcode::divide || opcode == Opcode::remainder)) {
+    return opcode == Opcode::divide ? divide_int64<Opcode::divide>
+                                    : divide_int64<Opcode::remainder>;
+  }
   if (opcode == Opcode::select) {
     return with_bits_of_width(width_of(type), []<typename T>(T) -> Loop { return choose<T>; });
   }
@@ -252,12 +393,6 @@ Loop loop_for(Opcode opcode, ElementType type) {
              : opcode == bit_or ? bitwise<bit_or, sizeof(T)>
                                 : bitwise<bit_xor, sizeof(T)>;
     });
-  }
-  if (type == ElementType::boolean) {
-    // The others may leave more than 1.
-    const bool stays_bool =
-        opcode >= Opcode::equal || opcode == Opcode::minimum || opcode == Opcode::maximum;
-    return stays_bool ? loop_of<uint8_t>(opcode) : nullptr;
   }
   if (type == ElementType::uint32) {
     return loop_of<std::uint32_t>(opcode);
@@ -406,8 +541,16 @@ Fold fold_for(Opcode opcode, ElementType type) {
   });
 }
 
-using Doubles = hn::ScalableTag<double>;
-constexpr auto double_lanes = static_cast<int64_t>(hn::MaxLanes(Doubles()));
+void fill(int64_t width, const void* element, void* output, int64_t count) {
+  with_bits_of_width(width, [=]<typename T>(T) HWY_ATTR {
+    generate(output, count, [value = read_element<T>(element, 0)](int64_t) { return value; });
+    return true;
+  });
+}
+
+void count_up(int64_t first, void* output, int64_t count) {
+  generate(output, count, [=](int64_t i) { return first + i; });
+}
 
 template <int Rows>
 HWY_INLINE void multiply_rows(const Float64Gemm& gemm, int64_t first) {
@@ -448,7 +591,7 @@ HWY_FLATTEN void multiply_float64(const Float64Gemm& gemm) {
 }
 
 TypedKernels table() {
-  return {loop_for, cast_for, fold_for, panel_vectors * double_lanes, multiply_float64};
+  return {loop_for, cast_for, fold_for, fill, count_up, panel_vectors * double_lanes, multiply_float64};
 }
 
 }  // namespace

@@ -38,12 +38,16 @@ struct Float64Gemm {
 
 /// The first three give null where they have no loop.
 struct TypedKernels {
-  /// `type` is that of the last operand. A bool must be 0 or 1.
+  /// `type` is that of the last operand. Any byte but 0 is read as true, here and in a cast.
   Loop (*loop_for)(Opcode, ElementType type);
-  /// It reads any byte but 0 as true.
   Loop (*cast_for)(ElementType from, ElementType to);
   /// For add, multiply, minimum and maximum. The results have total_type().
   Fold (*fold_for)(Opcode, ElementType type);
+
+  /// Repeats one element of 1, 2, 4 or 8 bytes.
+  void (*fill)(int64_t width, const void* element, void* output, int64_t count);
+  /// The int64 numbers from `first` on.
+  void (*count_up)(int64_t first, void* output, int64_t count);
 
   int64_t float64_panel_columns;
   void (*multiply_float64)(const Float64Gemm&);

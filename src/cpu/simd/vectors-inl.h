@@ -139,12 +139,21 @@ HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
 #endif
 }
 
+/// NaN wins, here and in maximum().
 HWY_INLINE Vector minimum(Vector left, Vector right) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::IfThenElse(hn::IsNaN(left), left, hn::Min(left, right));
+#else
   return hn::IfThenElse(hn::Or(hn::Lt(left, right), hn::IsNaN(left)), left, right);
+#endif
 }
 
 HWY_INLINE Vector maximum(Vector left, Vector right) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::IfThenElse(hn::IsNaN(left), left, hn::Max(left, right));
+#else
   return hn::IfThenElse(hn::Or(hn::Gt(left, right), hn::IsNaN(left)), left, right);
+#endif
 }
 
 }  // namespace tenon::cpu::HWY_NAMESPACE

@@ -1,4 +1,7 @@
-// Col2Im (fold): scatters the values of windows back into an image.
+// Col2Im (fold): adds the values of windows back into an image, one axis at a time. They are copied
+// into as few layers as keep them from meeting, and the layers are summed.
+
+#include <numeric>
 
 #include "ops/conv/sliding_window.h"
 #include "ops/framework/view_types.h"
@@ -33,58 +36,83 @@ void col2im_shape(Inference& inference) {
   inference.set_shape(std::move(shape));
 }
 
-/// For each tap of each window, in that order, its place in a row-major plane of `padded`.
-View places_of_taps(Recorder& recorder, const Window& window, const Shape& padded) {
-  const int64_t axes = std::ssize(window);
-  const Shape strides = Layout::row_major(ElementType::int64, padded).strides;
-  View places = recorder.iota(element_count(padded));
-  places.shape.resize(2 * axes);
-  places.strides.resize(2 * axes);
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    const WindowAxis& along = window[axis];
-    places.shape[axis] = along.size;
-    places.strides[axis] = along.dilation * strides[axis];
-    places.shape[axes + axis] = (padded[axis] - along.span()) / along.stride + 1;
-    places.strides[axes + axis] = along.stride * strides[axis];
+/// Axis 1 of `values` counts the taps, and `axis` the windows. The result lacks the first, and has
+/// `size` places along the second.
+View fold_axis(const Lowering& lowering, const View& values, int64_t axis, const WindowAxis& along,
+               int64_t size) {
+  // Two values meet only if their taps lie a multiple of stride / gcd apart, and their windows a
+  // multiple of dilation / gcd. So a layer may take a group of neighbouring taps, or of windows.
+  const int64_t common = std::gcd(along.stride, along.dilation);
+  const int64_t taps_together = along.stride / common;
+  const int64_t windows_together = along.dilation / common;
+  const bool groups_taps =
+      ceil_div(along.size, taps_together) <= ceil_div(values.shape[axis], windows_together);
+  const int64_t grouped = groups_taps ? 1 : axis;
+  const int64_t together = groups_taps ? taps_together : windows_together;
+  const int64_t count = values.shape[grouped];
+
+  Shape shape = values.shape;
+  shape[1] = std::max<int64_t>(ceil_div(count, together), 1);
+  shape[axis] = size;
+  if (shape[1] > 1 && values.type == ElementType::string) {
+    reject("its blocks overlap, and strings cannot be added");
   }
-  return recorder.reshape(places, {1, places.size()});
+  Recorder& recorder = lowering.recorder;
+  View layers = recorder.allocate(values.type, shape);
+  recorder.copy(broadcast_to(image::scalar(recorder, values.type, 0), shape), layers);
+
+  View places = layers;
+  places.shape = values.shape;
+  places.strides[1] = along.dilation * layers.strides[axis];
+  places.strides[axis] *= along.stride;
+  const auto copy_groups = [&](int64_t first, int64_t groups, int64_t members) {
+    const auto split = [&](View view, int64_t layer_stride) {
+      const int64_t stride = together * view.strides[grouped] + layer_stride;
+      view.offset += first * stride;
+      view.shape[grouped] = members;
+      view.shape.push_back(groups);
+      view.strides.push_back(stride);
+      return view;
+    };
+    recorder.copy(split(values, 0), split(places, layers.strides[1]));
+  };
+  copy_groups(0, count / together, together);
+  copy_groups(count / together, 1, count % together);
+
+  if (shape[1] > 1) {
+    const char* sum = values.type == ElementType::boolean ? "ReduceMax" : "ReduceSum";
+    layers = lowering.call(sum, {layers, Integers{1}});
+  }
+  shape.erase(shape.begin() + 1);
+  return recorder.reshape(layers, shape);
 }
 
 void lower_col2im(Lowering& lowering) {
   Recorder& recorder = lowering.recorder;
   const Shape shape = lowering.output_shape();
   const Window window = window_of(lowering.attributes(), shape, lowering.integers(2));
-  Shape padded(shape.begin() + 2, shape.end());
-  bool overlaps = false;
-  for (size_t axis = 0; axis < window.size(); ++axis) {
+  const int64_t axes = std::ssize(window);
+  // [planes, taps..., windows...]
+  Shape split(1 + 2 * axes, shape[0] * shape[1]);
+  Shape padded;
+  for (int64_t axis = 0; axis < axes; ++axis) {
     const WindowAxis& along = window[axis];
-    padded[axis] += along.pad_begin + along.pad_end;
-    overlaps |= along.stride < along.span() && along.stride + along.span() <= padded[axis];
+    padded.push_back(along.pad_begin + shape[2 + axis] + along.pad_end);
+    split[1 + axis] = along.size;
+    split[1 + axes + axis] = (padded[axis] - along.span()) / along.stride + 1;
   }
-  if (overlaps && lowering.output_type() == ElementType::string) {
-    reject("its blocks overlap, and strings cannot be added");
-  }
-  const int64_t planes = shape[0] * shape[1];
-  const View places = places_of_taps(recorder, window, padded);
-  const Shape rows = {planes, places.size()};
-  const auto scatter = [&](const View& columns) {
-    const View values =
+  const auto fold = [&](const View& columns) {
+    View values =
         is_half(columns.type) ? cast_view(recorder, columns, ElementType::float32) : columns;
-    const View zeros =
-        broadcast_to(image::scalar(recorder, values.type, 0), {planes, element_count(padded)});
-    const char* sum = values.type == ElementType::boolean ? "max" : "add";
-    const View image = lowering.call(
-        "ScatterElements", {zeros, broadcast_to(places, rows), recorder.reshape(values, rows)},
-        {{"axis", int64_t{1}}, {"reduction", std::string(overlaps ? sum : "none")}});
-    return cast_view(recorder, image, columns.type);
+    values = recorder.reshape(values, split);
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      values = fold_axis(lowering, values, 1 + axes, window[axis], padded[axis]);
+      values = slice(values, axes, window[axis].pad_begin, shape[2 + axis]);
+    }
+    return cast_view(recorder, values, columns.type);
   };
-  View result = image::for_each_part(recorder, lowering.input(0), scatter);
-  padded.insert(padded.begin(), {shape[0], shape[1]});
-  result = recorder.reshape(result, padded);
-  for (int64_t axis = 2; axis < result.rank(); ++axis) {
-    result = slice(result, axis, window[axis - 2].pad_begin, shape[axis]);
-  }
-  lowering.results = {result};
+  lowering.results = {
+      recorder.reshape(image::for_each_part(recorder, lowering.input(0), fold), shape)};
 }
 
 }  // namespace

@@ -55,15 +55,14 @@ Term modulo(Formula& formula) {
   return select(divisor < zero, for_negative, for_positive);
 }
 
-/// 0 and NaN stay as they are. They pass through a rounding, which has no slope.
+/// 0 and NaN stay as they are. A float passes through roundings, which have no slope.
 Term sign(Formula& formula) {
   const Term x = formula.operand();
-  const Term zero = x.constant(0);
-  const Term one = x.constant(1);
-  const Term unless_negative =
-      select(zero < x, one, is_float(x.type()) ? apply(Opcode::floor, x) : x);
-  const Term minus_one = x.constant(-1);
-  return select(x < zero, minus_one, unless_negative);
+  const bool is_real = is_float(x.type());
+  const Term whole = is_real ? apply(Opcode::floor, x) + apply(Opcode::ceil, x) : x;
+  const bool has_sign = is_real || is_signed_integer(x.type());
+  return has_sign ? clamp(whole, x.constant(-1), x.constant(1))
+                  : apply(Opcode::minimum, whole, x.constant(1));
 }
 
 /// Opset 9 allowed integers.

@@ -134,10 +134,13 @@ void lower_concat(Lowering& lowering) {
   const std::vector<size_t> operands = counted_operands(lowering.facts);
   const Shape shape = lowering.output_shape();
   const int64_t axis = resolve_axis(lowering.attributes().integer("axis", 1), std::ssize(shape));
-  // Channels-last images stay so; anything else becomes row-major.
+  // Channels-last images stay so, and so do parts of their channels. Anything else is row-major.
   const View first = lowering.input(operands[0]);
-  const bool is_image = first.rank() > 2 && !first.is_row_major() &&
-                        permute(first, channels_last_order(first.rank())).is_row_major();
+  const bool is_image = std::ranges::any_of(operands, [&](size_t index) {
+    const View part = lowering.input(index);
+    return part.rank() > 2 && part.shape[1] > 1 && part.size() > part.shape[0] * part.shape[1] &&
+           part.strides[1] == 1 && (index == operands[0] || 2 * part.size() >= element_count(shape));
+  });
   const AxisOrder order =
       is_image ? channels_last_order(first.rank()) : row_major_order(first.rank());
   const View result = lowering.recorder.allocate(first.type, shape, order);
