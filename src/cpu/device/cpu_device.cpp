@@ -57,9 +57,9 @@ class CpuDevice : public Device {
         machine_{{gemm_kernels(isa), copy_kernels(isa), skinny_kernels(isa),
                   requested_split_kernels(isa), image_kernels(isa), depthwise_kernels(isa),
                   row_kernels(isa), state_kernels(isa), attention_kernels(isa),
-                  conversion_kernels(isa), word_kernels(isa), quantized_winograd_kernels(isa),
-                  finish_kernels(isa), block_kernels(isa), training_kernels(isa),
-                  typed_kernels(isa), host_kernels(isa).exponentiate},
+                  conversion_kernels(isa), word_kernels(isa), quantized_depthwise_kernels(isa),
+                  quantized_winograd_kernels(isa), finish_kernels(isa), block_kernels(isa),
+                  training_kernels(isa), typed_kernels(isa), host_kernels(isa).exponentiate},
                  threads},
         integer_machine_{with_integer_gemm(machine_.kernels, isa), threads},
         for_strips_(takes_strips ? nullptr

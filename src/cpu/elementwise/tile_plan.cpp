@@ -66,8 +66,7 @@ class Matcher {
       }
       bool is_number = instruction.opcode != Opcode::position;
       if (instruction.opcode == Opcode::input && varies != Varies::never) {
-        is_number =
-            is_in_rows && operation.inputs[instruction.integer].stride(-1) == 0;
+        is_number = is_in_rows && operation.inputs[instruction.integer].stride(-1) == 0;
       }
       for (int i = 0; i < operand_count(instruction.opcode); ++i) {
         is_number = is_number && is_number_[instruction.operands[i]];
@@ -155,9 +154,7 @@ class Matcher {
       return false;
     }
     const auto [first, second, none] = instruction.operands;
-    const auto rank = [&](int index) {
-      return std::tuple(!is_number_[index], varies_[index]);
-    };
+    const auto rank = [&](int index) { return std::tuple(!is_number_[index], varies_[index]); };
     const bool swaps = rank(first) < rank(second) ||
                        (rank(first) == rank(second) && all_[second].opcode == Opcode::multiply);
     move.source = swaps ? second : first;

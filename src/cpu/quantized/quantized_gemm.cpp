@@ -3,11 +3,11 @@
 
 #include <numeric>
 
-#include "cpu/conv/depthwise.h"
 #include "cpu/conv/window_rows.h"
 #include "cpu/device/steps.h"
 #include "cpu/gemm/packing.h"
 #include "cpu/gemm/word_gemm.h"
+#include "cpu/quantized/depthwise.h"
 #include "cpu/quantized/requantizer.h"
 #include "cpu/quantized/winograd.h"
 
@@ -16,9 +16,6 @@ namespace {
 
 using std::int32_t;
 using std::uint8_t;
-
-/// Sums of this many products of 9-bit numbers are still exact in float32.
-constexpr int64_t max_float_taps = 256;
 
 bool packs_int16(const Kernels& kernels) {
   return kernels.quants.per_word == 2;
@@ -116,45 +113,6 @@ class WordStep {
   ScratchLayout::Piece row_terms_;
 };
 
-/// Runs the float32 kernel on whole numbers.
-Step prepare_depthwise(const Machine& machine, const QuantizedGemm& gemm,
-                       const Operation& operation) {
-  const Layout& input = operation.inputs[0];
-  const int64_t channels = gemm.groups;
-  const int64_t filter_size = operation.inputs[1].size();
-  ScratchLayout scratch;
-  const Requantizer finisher(machine.kernels, gemm, operation, SumsToFinish::Kind::whole_floats);
-  const auto image = scratch.take(input.size());
-  const auto centered_filters = scratch.take(filter_size);
-  const auto sums = scratch.take_own(
-      longest_depthwise_stretch(channels) * channels + machine.kernels.lanes, machine.threads);
-  const auto run = [=, &machine, &gemm, &operation, &input](const Launch& launch) {
-    const Quantization quants = input_quants(operation, launch);
-    machine.for_ranges(input.size(), 0.25, [&](int64_t begin, int64_t end, int) {
-      machine.kernels.dequantize_row(quants, launch.addresses.input<uint8_t>(0) + begin,
-                                     image.in(launch) + begin, end - begin);
-    });
-    const auto* filters = launch.addresses.input<float>(1);
-    if (const auto* zeros = launch.addresses.input<int32_t>(QuantizedGemm::weight_zeros);
-        zeros != nullptr) {
-      for (int64_t start = 0; start < filter_size; start += channels) {
-        std::transform(filters + start, filters + start + channels, zeros,
-                       centered_filters.in(launch) + start, std::minus());
-      }
-      filters = centered_filters.in(launch);
-    }
-    const auto convolve = [&](DepthwiseStretch stretch, int64_t pixel, int slot) {
-      stretch.output = sums.in(launch, slot);
-      machine.kernels.convolve_depthwise(stretch);
-      finisher.finish(launch, {pixel, stretch.pixels, 0, channels},
-                      {sums.in<int32_t>(launch, slot), channels});
-    };
-    for_each_depthwise_stretch(machine, gemm.window, channels, input, image.in(launch), filters,
-                               operation.output(), convolve);
-  };
-  return {run, scratch.bytes()};
-}
-
 }  // namespace
 
 Weight load_quant_filters(const Machine& machine, const Tensor& filters, const WeightUse& use) {
@@ -167,12 +125,8 @@ Weight load_quant_filters(const Machine& machine, const Tensor& filters, const W
   const int64_t k_size = filters.size() / shape[0];
   const int64_t taps = k_size / shape[1];
   const std::span<const std::int8_t> weights = filters.values<std::int8_t>();
-  if (is_depthwise(shape, groups) && taps <= max_float_taps) {
-    Weight weight = allocate_weight(filters.size(), depthwise);
-    const std::vector<float> floats(weights.begin(), weights.end());
-    pack_filters(machine, depthwise, shape, groups, floats.data(),
-                 static_cast<float*>(weight.memory.get()));
-    return weight;
+  if (is_depthwise(shape, groups)) {
+    return load_depthwise_quants(machine, filters);
   }
 
   const int64_t words = kernels.quants.words_for(k_size);
@@ -216,7 +170,7 @@ Step prepare(const Machine& machine, const QuantizedGemm& gemm, const Operation&
     return reference_step(operation);
   }
   if (operation.inputs[1].packing == depthwise) {
-    return prepare_depthwise(machine, gemm, operation);
+    return prepare_quantized_depthwise(machine, gemm, operation);
   }
   if (operation.inputs[1].packing == winograd_quant_words) {
     return prepare_quantized_winograd(machine, gemm, operation);

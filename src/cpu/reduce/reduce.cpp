@@ -74,7 +74,7 @@ Step prepare_tall_reduce(const Machine& machine, Reduce::Kind kind, const Shape&
         const float* input =
             launch.addresses.input<float>(0) + (branch / parts * rows + first) * columns;
         reduce_branch(machine.kernels, kind, {input, columns}, std::min(span, rows - first),
-                       columns, partial.in(launch) + branch * columns);
+                      columns, partial.in(launch) + branch * columns);
       }
     };
     machine.for_ranges(slabs * parts, static_cast<double>(span * columns) / 2, reduce_branches);

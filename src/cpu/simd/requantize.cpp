@@ -29,10 +29,6 @@ HWY_INLINE Vector load_or(const float* values, int64_t column, int64_t count, fl
   return values == nullptr ? splat(fallback) : load(values + column, count);
 }
 
-HWY_INLINE Words load_or_zero(const std::int32_t* values, int64_t column, int64_t count) {
-  return hn::BitCast(WordTag(), load_or(reinterpret_cast<const float*>(values), column, count, 0));
-}
-
 /// Some vectors of neighbouring columns.
 template <int Vectors>
 struct Strip {
@@ -75,14 +71,15 @@ class Finisher {
         unit_(has_quants_ ? output_.scale : 1),
         rounding_(gemm.rounding.value_or(QuantizedGemm::Rounding()), unit_),
         residual_scale_(residual_.scale / unit_),
-        clamps_(gemm.epilogue.clamps()),
         low_(gemm.epilogue.low / unit_),
-        high_(gemm.epilogue.high / unit_) {}
+        high_(gemm.epilogue.high / unit_),
+        clamps_(gemm.epilogue.clamps() && !saturation_clamps()) {}
 
   /// True if it has none of the stages that `IsPlain` leaves out.
   bool is_plain() const {
     return has_quants_ && !rounds_ && block_.kind != SumsToFinish::Kind::floats &&
-           block_.residual.data == nullptr && block_.weight_zeros == nullptr;
+           block_.residual.data == nullptr &&
+           (block_.weight_zeros == nullptr || block_.terms.rows == nullptr);
   }
 
   template <int Vectors, bool IsPlain>
@@ -100,7 +97,7 @@ class Finisher {
       for (int64_t row = 0; row < block_.rows; ++row) {
         finish(strip, row);
       }
-    } else if (block_.kind == SumsToFinish::Kind::integers) {
+    } else if (block_.terms.rows != nullptr) {
       finish_plain<true>(strip);
     } else {
       finish_plain<false>(strip);
@@ -108,39 +105,47 @@ class Finisher {
   }
 
  private:
+  /// As a rule the range of an output was calibrated after its ReLU.
+  bool saturation_clamps() const {
+    const auto lowest = static_cast<float>(output_.lowest() - output_.zero);
+    return has_quants_ && low_ < lowest + 0.5F && high_ > lowest + 254.5F;
+  }
+
   /// Four vectors fill one of bytes, so a narrow strip takes them from several rows.
-  template <bool AreIntegers, int Vectors>
+  template <bool HasRowTerms, int Vectors>
   HWY_INLINE void finish_plain(const Strip<Vectors>& strip) const {
     constexpr int rows = 4 / Vectors;
     const Quants quants(output_);
     const Vector low = splat(low_);
     const Vector high = splat(high_);
-    const RowTerms none{};
-    const Block<const RowTerms> terms{block_.terms.rows == nullptr ? &none : block_.terms.rows,
-                                      block_.terms.rows == nullptr ? 0 : 1};
-    for (int64_t first = 0; first < block_.rows; first += rows) {
-      const auto row_at = [&](int index) { return std::min(first + index, block_.rows - 1); };
+    const int64_t last = block_.rows - 1;
+    const Block<const std::int32_t> sums{block_.sums.data + strip.column, block_.sums.stride};
+    const Block<std::uint8_t> output{static_cast<std::uint8_t*>(block_.output.data) + strip.column,
+                                     block_.output.stride};
+    for (int64_t first = 0; first <= last; first += rows) {
+      const auto row_at = [&](int index) {
+        return index == 0 ? first : std::min(first + index, last);
+      };
       Vector y[4];
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) {
         const int64_t row = row_at(i / Vectors);
         const int v = i % Vectors;
-        const Words given =
-            load_words(block_.sums.data + row * block_.sums.stride + strip.column + v * lanes);
-        const Words sums = AreIntegers ? given - splat_word(terms.data[row * terms.stride].excess)
-                                       : hn::ConvertTo(WordTag(), hn::BitCast(Tag(), given));
-        y[i] = hn::MulAdd(to_floats(sums + strip.offsets[v]), strip.scales[v], strip.bias[v]);
+        Words sum = load_words(sums.data + row * sums.stride + v * lanes) + strip.offsets[v];
+        if constexpr (HasRowTerms) {
+          sum -= splat_word(block_.terms.rows[row].excess);
+        }
+        y[i] = hn::MulAdd(to_floats(sum), strip.scales[v], strip.bias[v]);
       }
       if (clamps_) {
         for_vectors<4>(0, [&](int v, int64_t) HWY_ATTR { y[v] = clamp(y[v], low, high); });
       }
       HWY_ALIGN std::uint8_t bytes[4 * lanes];
-      quants.store(y, bytes);
+      quants.store(y, rows == 1 ? output.data + first * output.stride : bytes);
 #pragma GCC unroll 4
-      for (int row = 0; row < rows; ++row) {
-        std::memcpy(static_cast<std::uint8_t*>(block_.output.data) +
-                        row_at(row) * block_.output.stride + strip.column,
-                    bytes + row * Vectors * lanes, Vectors * lanes);
+      for (int row = 0; rows > 1 && row < rows; ++row) {
+        std::memcpy(output.data + row_at(row) * output.stride, bytes + row * Vectors * lanes,
+                    Vectors * lanes);
       }
     }
   }
@@ -182,11 +187,6 @@ class Finisher {
     Words sums[Vectors];
     for_vectors<Vectors>(column,
                          [&](int v, int64_t at) HWY_ATTR { sums[v] = load_words(given + at); });
-    if (block_.kind == SumsToFinish::Kind::whole_floats) {
-      for_vectors<Vectors>(column, [&](int v, int64_t) HWY_ATTR {
-        sums[v] = hn::ConvertTo(WordTag(), hn::BitCast(Tag(), sums[v]));
-      });
-    }
     if (block_.terms.rows != nullptr) {
       const RowTerms terms = block_.terms.rows[row];
       for_vectors<Vectors>(column,
@@ -242,9 +242,9 @@ class Finisher {
   float unit_;
   Rounder rounding_;
   float residual_scale_;
-  bool clamps_;
   float low_;
   float high_;
+  bool clamps_;
 };
 
 HWY_FLATTEN void finish_sums(const QuantizedGemm& gemm, const SumsToFinish& block) {
@@ -253,6 +253,9 @@ HWY_FLATTEN void finish_sums(const QuantizedGemm& gemm, const SumsToFinish& bloc
   const int64_t columns = block.columns;
   int64_t column = 0;
   if (finisher.is_plain()) {
+    for (; panel_vectors == 4 && column + 4 * lanes <= columns; column += 4 * lanes) {
+      finisher.finish_strip<panel_vectors, true>(column, lanes);
+    }
     for (; column + 2 * lanes <= columns; column += 2 * lanes) {
       finisher.finish_strip<2, true>(column, lanes);
     }

@@ -150,18 +150,23 @@ HWY_FLATTEN void binary(Opcode opcode, const float* left, const float* right, fl
   }
 }
 
-HWY_FLATTEN void ramp(const Ramp& given, const float* input, float* output, int64_t length) {
-  const Ramp line = given;
-  const auto bounded = [&](Vector x)
-                           HWY_ATTR { return clamp(x, splat(line.low), splat(line.high)); };
-  if (line.gate == 1 && line.rows == Ramp().rows) {
+HWY_FLATTEN void ramp(const Ramp& line, const float* input, float* output, int64_t length) {
+  // Member by member: a wider load would wait for every store before it, those of the last tile
+  // too.
+  const Vector low = splat(line.low);
+  const Vector high = splat(line.high);
+  const Vector factor = splat(line.factor);
+  const Vector addend = splat(line.addend);
+  const auto bounded = [&](Vector x) HWY_ATTR { return clamp(x, low, high); };
+  if (line.gate == 1 && line.rows[0] == nullptr && line.rows[1] == nullptr &&
+      line.rows[2] == nullptr) {
     return UnaryRows{{input}, {output}, 1, length}.map(
-        [&](Vector x) HWY_ATTR { return bounded(x * splat(line.factor) + splat(line.addend)); });
+        [&](Vector x) HWY_ATTR { return bounded(x * factor + addend); });
   }
   // One loop serves rows and numbers: a number is a vector in memory, whose place is masked to 0.
   HWY_ALIGN float numbers[3][lanes];
-  store(splat(line.factor), numbers[0]);
-  store(splat(line.addend), numbers[1]);
+  store(factor, numbers[0]);
+  store(addend, numbers[1]);
   store(splat(line.gate), numbers[2]);
   const float* starts[3];
   int64_t masks[3];

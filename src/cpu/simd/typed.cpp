@@ -221,11 +221,15 @@ HWY_FLATTEN void float64_function(Operands operands, void* output, int64_t count
     const Reals x = hn::LoadU(tag, given.data());
     const auto is_inside = hn::Le(hn::Abs(x), hn::Set(tag, bound));
     const Reals safe = hn::IfThenElseZero(is_inside, x);
-    hn::StoreU(Op == sin ? hn::Sin(tag, safe) : Op == cos ? hn::Cos(tag, safe) : float64_tanh(safe),
+    hn::StoreU(Op == sin   ? hn::Sin(tag, safe)
+               : Op == cos ? hn::Cos(tag, safe)
+                           : float64_tanh(safe),
                tag, results.data());
     for (int64_t i = 0; !hn::AllTrue(tag, is_inside) && i < some; ++i) {
       if (const double outside = given[i]; !(std::abs(outside) <= bound)) {
-        results[i] = Op == sin ? std::sin(outside) : Op == cos ? std::cos(outside) : std::tanh(outside);
+        results[i] = Op == sin   ? std::sin(outside)
+                     : Op == cos ? std::cos(outside)
+                                 : std::tanh(outside);
       }
     }
     copy(static_cast<double*>(output) + start, results.data());
@@ -591,7 +595,8 @@ HWY_FLATTEN void multiply_float64(const Float64Gemm& gemm) {
 }
 
 TypedKernels table() {
-  return {loop_for, cast_for, fold_for, fill, count_up, panel_vectors * double_lanes, multiply_float64};
+  return {loop_for,        cast_for, fold_for, fill, count_up, panel_vectors * double_lanes,
+          multiply_float64};
 }
 
 }  // namespace

@@ -78,7 +78,7 @@ struct SumTerms {
 
 /// The end of a QuantizedGemm, for a block of sums.
 struct SumsToFinish {
-  enum class Kind : std::uint8_t { integers, whole_floats, floats };
+  enum class Kind : std::uint8_t { integers, floats };
 
   Kind kind;
   Block<const std::int32_t> sums;
@@ -122,6 +122,53 @@ struct SumTile {
   int64_t lower_row;
 };
 
+/// Neighbouring output pixels of a depthwise convolution, for some of its channels.
+struct QuantizedStretch {
+  /// The sums, and what is woven for them, have room for a multiple of this many pixels.
+  static constexpr int tile_pixels = 8;
+
+  /// Two input rows under the window. If one is padding, both point to the other.
+  struct Pair {
+    const std::uint8_t* upper;
+    const std::uint8_t* lower;
+    /// The bits of a word that stand for rows inside the image.
+    std::int32_t kept;
+    const std::int32_t* taps;
+  };
+  /// `run_length` input columns, `column_step` apart. Those from `inside` up to `outside` lie in
+  /// the image, and start at its column `first`.
+  struct Columns {
+    int64_t inside;
+    int64_t outside;
+    int64_t first;
+  };
+
+  std::span<const Pair> pairs{};
+  std::span<const Columns> runs;
+  int64_t run_length;
+  int64_t column_step;
+  /// Pixel x meets tap t at place x * pixel_step + t * tap_step of a pair's runs.
+  int64_t taps;
+  int64_t tap_step;
+  int64_t pixel_step;
+  int64_t pixels;
+  int64_t channels;
+  int64_t first_channel;
+  int64_t channel_count;
+  /// As in QuantizedRows.
+  std::uint8_t flip;
+  int zero;
+  /// One for each channel, or null.
+  const std::int32_t* weight_zeros;
+  /// Scratch: a vector for each column of each run of each pair.
+  std::int32_t* woven;
+  Block<std::int32_t> sums;
+};
+
+struct QuantizedDepthwiseKernels {
+  void (*convolve_quants)(const QuantizedStretch&);
+};
+
 struct QuantizedWinogradKernels {
   void (*transform_quants)(const QuantizedTile&);
   void (*transform_sums)(const SumTile&);
@@ -143,6 +190,7 @@ struct FinishKernels {
 };
 
 WordKernels word_kernels(Isa isa);
+QuantizedDepthwiseKernels quantized_depthwise_kernels(Isa isa);
 QuantizedWinogradKernels quantized_winograd_kernels(Isa isa);
 FinishKernels finish_kernels(Isa isa);
 

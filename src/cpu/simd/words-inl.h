@@ -42,6 +42,28 @@ HWY_INLINE Words load_words(const std::int32_t* source) {
   return hn::LoadU(WordTag(), source);
 }
 
+/// `values` may be null.
+HWY_INLINE Words load_or_zero(const std::int32_t* values, std::int64_t place, std::int64_t count) {
+  return values == nullptr
+             ? splat_word(0)
+             : hn::BitCast(WordTag(), load(reinterpret_cast<const float*>(values) + place, count));
+}
+
+/// A word for each of `count` bytes, at most a vector's lanes. It reads nothing past them.
+HWY_INLINE Words load_bytes(const std::uint8_t* source, std::int64_t count) {
+  const hn::Rebind<std::uint8_t, Tag> bytes;
+  if (count >= lanes) {
+    return hn::PromoteTo(WordTag(), hn::LoadU(bytes, source));
+  }
+#if HWY_MEM_OPS_MIGHT_FAULT
+  HWY_ALIGN std::uint8_t padded[lanes] = {};
+  std::memcpy(padded, source, count);
+  return hn::PromoteTo(WordTag(), hn::LoadU(bytes, padded));
+#else
+  return hn::PromoteTo(WordTag(), hn::MaskedLoad(hn::FirstN(bytes, count), bytes, source));
+#endif
+}
+
 HWY_INLINE Vector to_floats(Words words) {
   return hn::ConvertTo(Tag(), words);
 }
@@ -62,13 +84,7 @@ class Quants {
       : flip_(flip_of(quants)), zero_(quants.zero + flip_) {}
 
   HWY_INLINE Vector load(const std::uint8_t* source, std::int64_t count) const {
-    HWY_ALIGN std::uint8_t padded[lanes] = {};
-    if (count < lanes) {
-      std::memcpy(padded, source, count);
-      source = padded;
-    }
-    const auto quants = hn::Xor(hn::LoadU(Bytes(), source), hn::Set(Bytes(), flip_));
-    return to_floats(hn::PromoteTo(WordTag(), quants) - splat_word(zero_));
+    return to_floats(hn::Xor(load_bytes(source, count), splat_word(flip_)) - splat_word(zero_));
   }
 
   HWY_INLINE Vector saturate(Vector distance) const {
@@ -87,9 +103,13 @@ class Quants {
       hn::StoreU(quants, Bytes(), target);
       return;
     }
+#if HWY_MEM_OPS_MIGHT_FAULT
     HWY_ALIGN std::uint8_t padded[lanes];
     hn::StoreU(quants, Bytes(), padded);
     std::memcpy(target, padded, count);
+#else
+    hn::BlendedStore(quants, hn::FirstN(Bytes(), count), Bytes(), target);
+#endif
   }
 
   /// Four whole vectors at once. NaN gives the lowest value.

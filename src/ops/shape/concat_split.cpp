@@ -139,7 +139,8 @@ void lower_concat(Lowering& lowering) {
   const bool is_image = std::ranges::any_of(operands, [&](size_t index) {
     const View part = lowering.input(index);
     return part.rank() > 2 && part.shape[1] > 1 && part.size() > part.shape[0] * part.shape[1] &&
-           part.strides[1] == 1 && (index == operands[0] || 2 * part.size() >= element_count(shape));
+           part.strides[1] == 1 &&
+           (index == operands[0] || 2 * part.size() >= element_count(shape));
   });
   const AxisOrder order =
       is_image ? channels_last_order(first.rank()) : row_major_order(first.rank());
