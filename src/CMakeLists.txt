@@ -28,6 +28,8 @@ file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(kernel_machine|linear|normalizer|predictor|support_vector|transform|vector_set)\\.cpp$")
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/trees/(forest|forest_scorer|keyed_forest|leaf_votes|tree_sweep|tree_walk)\\.cpp$")
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/(framework/lookup|microsoft/(cdist|coded_weights|cutlass_layout|tokenizer|search/[a-z_]+)|text/(string_[a-z_]+|tfidf))\\.cpp$")
+# A detector's candidates go through this.
+list(FILTER cold_sources EXCLUDE REGEX "/src/ops/indexing/nonzero_unique\\.cpp$")
 # Every weight of a model that is quantised goes through this.
 list(FILTER cold_sources EXCLUDE REGEX "/src/tools/convert/weight_quantizer\\.cpp$")
 # Every cell of a table goes through these.

@@ -66,9 +66,9 @@ bool optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
     apply_rules(graph, {fold_constants, fuse_scale_into_gemm, fuse_sum_into_gemm});
     merge_matmuls(graph);
   }
-  apply_rules(graph,
-              {fold_constants, fuse_into_norm, fuse_into_quantized_gemm, fuse_scale_into_gemm,
-               fuse_sum_into_gemm, fuse_activation_into_gemm, arrange_transposed_filters});
+  apply_rules(graph, {fold_constants, fuse_into_norm, fuse_into_quantized_gemm,
+                      fuse_scale_into_gemm, fuse_sum_into_gemm, fuse_activation_into_gemm,
+                      move_before_reshape, arrange_transposed_filters});
   if (capabilities.skips_rows) {
     // The layers share the sum of their bias and mask.
     eliminate_common_subexpressions(graph);

@@ -67,6 +67,7 @@ bool fuse_into_quantized_gemm(Rewrite& rewrite);
 // epilogues.cpp
 bool fuse_scale_into_gemm(Rewrite& rewrite);
 bool fuse_sum_into_gemm(Rewrite& rewrite);
+bool move_before_reshape(Rewrite& rewrite);
 bool fuse_activation_into_gemm(Rewrite& rewrite);
 
 // arrange_filters.cpp

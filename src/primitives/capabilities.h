@@ -30,6 +30,8 @@ struct Capabilities {
   bool has_interpolate = false;
   /// Its Scan takes an inner axis.
   bool scans_columns = false;
+  /// Its ColumnMoments can give float64, and a step for each image of a batch costs little.
+  bool has_wide_moments = false;
   /// Its time follows the number of rows, and a new plan costs little beside a run.
   bool skips_rows = false;
   /// Each step has a fixed cost, so one wide GEMM beats several that share an operand.

@@ -147,6 +147,8 @@ struct Operation {
 struct Place {
   int buffer = -1;
   int64_t byte_offset = 0;
+
+  bool operator==(const Place&) const = default;
 };
 
 /// The same in one run: a buffer of a device's, and an offset into it. Only its back end knows what

@@ -27,7 +27,8 @@ struct LogSumExp {};
 struct CrossEntropyGradient {};
 
 /// The mean and the variance of each column of row-major [rows, columns], as two row-major outputs
-/// in the working type. There is at least one row, here and below.
+/// in the working type, or in float64 if the back end has_wide_moments. There is at least one row,
+/// here and below.
 struct ColumnMoments {};
 
 /// What a batch norm's gradients need. Inputs: the result's gradient and x, both as for

@@ -18,7 +18,7 @@ constexpr bool takes_any_type =
     std::is_same_v<T, Elementwise> || std::is_same_v<T, Copy> || std::is_same_v<T, Gather> ||
     std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan> ||
     std::is_same_v<T, Reduce> || std::is_same_v<T, Pool> || std::is_same_v<T, Sample> ||
-    std::is_same_v<T, QuantizedGemm>;
+    std::is_same_v<T, QuantizedGemm> || std::is_same_v<T, ColumnMoments>;
 
 template <typename T>
 constexpr bool takes_halves = std::is_same_v<T, Attention> || std::is_same_v<T, Rope>;
@@ -47,6 +47,7 @@ constexpr Capabilities cpu_capabilities{.shares_host_memory = true,
                                         .widens_halves = true,
                                         .has_interpolate = true,
                                         .scans_columns = true,
+                                        .has_wide_moments = true,
                                         .skips_rows = true,
                                         .fused_attention_head_size = fused_attention_head_size};
 
@@ -78,8 +79,10 @@ class CpuDevice : public Device {
 
   void prepare_region(const Region& region, Schedule& schedule) override {
     for (auto rest = region.operations; !rest.empty();) {
-      const size_t done =
-          add_depth_first_step(machine_, *for_strips_, {rest, region.buffers}, schedule);
+      size_t done = add_range_step(machine_, {rest, region.buffers}, schedule);
+      if (done == 0) {
+        done = add_depth_first_step(machine_, *for_strips_, {rest, region.buffers}, schedule);
+      }
       if (done == 0) {
         add_own_step(*rest[0].operation, schedule);
       }

@@ -55,6 +55,10 @@ Step prepare_float64(const Machine& machine, const Softmax& softmax, const Opera
 std::optional<Step> prepare_by_rows(const Machine& machine, const MatMul& matmul,
                                     const Operation& operation);
 
+/// If the region starts with the least and the largest of one tensor, it adds a step for both.
+/// Returns how many operations that does.
+size_t add_range_step(const Machine& machine, const Region& region, Schedule& schedule);
+
 /// Runs the reference kernel on one thread.
 Step reference_step(const Operation& operation);
 

@@ -14,9 +14,8 @@ namespace tenon::cpu {
 namespace {
 
 using enum ElementType;
-using Operands = std::array<const void*, 3>;
 
-void run_by_reference(const Program& program, Instruction instruction, Operands operands,
+void run_by_reference(const Program& program, Instruction instruction, const LoopOperands& operands,
                       void* output, int64_t count) {
   auto alone = std::make_shared<Program>();
   Operation operation{Elementwise{alone}, {}, {Layout::row_major(instruction.type, {count})}};
@@ -65,11 +64,15 @@ class TileInterpreter {
     }
   }
 
-  void run_tile(int64_t begin, int64_t count) {
+  /// It starts at a `column` of one of the plan's stretches.
+  void run_tile(int64_t stretch, int64_t column, int64_t count) {
+    stretch_ = stretch;
+    column_ = column;
+    const int64_t begin = stretch * plan_.stretch + column;
     for (const Move& move : std::span(plan_.each).first(plan_.each.size() - 1)) {
       results_[move.result] = make(move, begin, move.makes_one ? 1 : count, register_of(move));
     }
-    const int64_t width = width_of(program_.result_type());
+    const int64_t width = plan_.each.back().width;
     std::byte* output = addresses_.output<std::byte>() + begin * width;
     filled_from_[plan_.each.back().result] = nothing;
     if (const void* result = make(plan_.each.back(), begin, count, output); result != output) {
@@ -135,7 +138,7 @@ class TileInterpreter {
   void calculate(const Move& move, const Instruction& instruction, int64_t count,
                  void* target) const {
     const Opcode opcode = instruction.opcode;
-    Operands operands{};
+    LoopOperands operands{};
     for (int i = 0; i < move.operand_count; ++i) {
       operands[i] = results_[instruction.operands[i]];
     }
@@ -164,11 +167,12 @@ class TileInterpreter {
   const void* load(const Move& move, int64_t begin, int64_t count, void* target) {
     const int64_t input = program_.instructions[move.result].integer;
     const Layout& layout = operation_.inputs[input];
-    if (plan_.is_number[move.result] && move.loop == nullptr) {
-      const int64_t width = width_of(layout.type);
-      const int64_t source = layout.offset_at(begin, layout.rank());
+    if (move.is_direct) {
+      const int64_t width = move.width;
+      const int64_t source =
+          layout.offset_at(stretch_, layout.rank() - 1) + column_ * layout.strides.back();
       const std::byte* element = addresses_.input<std::byte>(input) + source * width;
-      if (count == 1) {
+      if (count == 1 || !plan_.is_number[move.result]) {
         return element;
       }
       // A value for each channel of an image fills many tiles alike.
@@ -193,6 +197,8 @@ class TileInterpreter {
   const Operation& operation_;
   Addresses addresses_;
   std::byte* registers_;
+  int64_t stretch_ = 0;
+  int64_t column_ = 0;
   std::array<const void*, max_instructions> results_;
   /// For a register that one element of an input fills: that element's offset.
   std::array<int64_t, max_instructions> filled_from_;
@@ -213,7 +219,7 @@ ByteTable tabulate(const Kernels& kernels, const Program& function) {
   const Address output{table.data()};
   TileInterpreter(kernels, function, plan, {}, operation, {&input, &output},
                   static_cast<std::byte*>(registers.get()))
-      .run_tile(0, shape[0]);
+      .run_tile(0, 0, shape[0]);
   return table;
 }
 
@@ -251,13 +257,12 @@ Step prepare(const Machine& machine, const Elementwise& elementwise, const Opera
     machine.for_ranges(tiles, plan.cycles_per_tile, [&](int64_t begin, int64_t end, int slot) {
       TileInterpreter interpreter(machine.kernels, program, plan, tables, operation,
                                   launch.addresses, registers.in<std::byte>(launch, slot));
-      int64_t start = begin / per_stretch * stretch + begin % per_stretch * step;
-      int64_t stretch_end = (begin / per_stretch + 1) * stretch;
+      int64_t row = begin / per_stretch;
+      int64_t column = begin % per_stretch * step;
       for (int64_t tile = begin; tile < end; ++tile) {
-        const int64_t count = std::min(step, stretch_end - start);
-        interpreter.run_tile(start, count);
-        start += count;
-        stretch_end += start == stretch_end ? stretch : 0;
+        interpreter.run_tile(row, column, std::min(step, stretch - column));
+        column = column + step < stretch ? column + step : 0;
+        row += column == 0 ? 1 : 0;
       }
     });
   };

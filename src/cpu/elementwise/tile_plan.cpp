@@ -344,6 +344,12 @@ TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operati
       tables.push_back(function_of(move, program));
     }
     is_number[index] = matcher.is_number(index);
+    move.width = width_of(program.instructions[index].type);
+    if (program.instructions[index].opcode == Opcode::input && move.loop == nullptr) {
+      const Layout& layout = operation.inputs[program.instructions[index].integer];
+      move.is_direct =
+          is_number[index] || ((is_in_rows || layout.rank() == 1) && layout.stride(-1) == 1);
+    }
     move.makes_one = is_number[index] && !is_needed_whole[index];
     for (const int operand : operands_of(move, program.instructions[index])) {
       is_needed[operand] = true;

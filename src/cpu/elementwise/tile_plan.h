@@ -36,6 +36,10 @@ struct Move {
   Loop loop = nullptr;
   /// For a look-up: which of the plan's tables.
   int table = -1;
+  /// Of its result's elements.
+  int64_t width = 0;
+  /// For a load: a tile's elements lie side by side, or are all one.
+  bool is_direct = false;
   /// The register that it fills.
   int slot = 0;
   /// Its readers take only its first element.

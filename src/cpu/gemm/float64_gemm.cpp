@@ -57,6 +57,12 @@ void multiply(const Kernels& kernels, const Product& product, Addresses addresse
       const double* corner = matrix + k * down + first * across;
       const bool reads_in_place = task.rows <= 4 && columns == width && across == 1;
       for (int64_t line = 0; !reads_in_place && line < k_size; ++line) {
+        if (columns == width && across == 1) {
+          std::memcpy(&panel[line * width],
+                      reinterpret_cast<const std::byte*>(corner + line * down),
+                      width * sizeof(double));
+          continue;
+        }
         for (int64_t column = 0; column < width; ++column) {
           panel[line * width + column] =
               column < columns ? read_element<double>(corner, line * down + column * across) : 0;

@@ -35,8 +35,12 @@ void find_ranks(const Sort& sort, const void* values, int64_t count, uint64_t* r
     } else {
       // Adding 0 turns -0 into 0.
       const auto bits = std::bit_cast<Bits>(value + T{0});
-      const Bits rank = bits ^ (bits >= top ? ones : top) ^ flip;
-      ranks[i] = std::isnan(value) ? nan_rank : rank;
+      // Shifts and masks, since SSE2 compares no 64-bit integers.
+      constexpr int last = 8 * sizeof(Bits) - 1;
+      constexpr auto infinity = std::bit_cast<Bits>(std::numeric_limits<T>::infinity());
+      const Bits rank = bits ^ ((0 - (bits >> last)) | top) ^ flip;
+      const Bits if_nan = 0 - ((infinity - (bits & ~top)) >> last);
+      ranks[i] = (rank & ~if_nan) | (nan_rank & if_nan);
     }
   }
 }

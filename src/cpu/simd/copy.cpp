@@ -134,12 +134,6 @@ HWY_FLATTEN void transpose(Block<const void> source, Block<void> target, int64_t
   Transposer<T>(source, target).run(rows, columns);
 }
 
-void transpose_elements(int64_t width, Block<const void> source, Block<void> target, int64_t rows,
-                        int64_t columns) {
-  with_bits_of_width(width, []<typename T>(T) { return transpose<T>; })(source, target, rows,
-                                                                        columns);
-}
-
 /// On some of AMD's processors, memcpy() is five times slower if its ends are not aligned alike.
 void copy_bytes(const std::byte* source, std::byte* target, int64_t count) {
   const auto* from = reinterpret_cast<const uint8_t*>(source);
@@ -155,6 +149,51 @@ void copy_bytes(const std::byte* source, std::byte* target, int64_t count) {
   }
   const int64_t last = count - vector_bytes;
   hn::StoreU(hn::LoadU(ByteTag(), from + last), ByteTag(), to + last);
+}
+
+/// Many rows that lie a multiple of 1 KB apart push each other out of the cache, half used.
+bool rows_collide(int64_t count, int64_t stride_bytes) {
+  return count > 8 && stride_bytes % 1024 == 0;
+}
+
+/// Rows that would collide are moved in long pieces, to or from a buffer.
+void transpose_elements(int64_t width, Block<const void> source, Block<void> target, int64_t rows,
+                        int64_t columns) {
+  const auto plain = with_bits_of_width(width, []<typename T>(T) { return transpose<T>; });
+  const int64_t from_stride = source.stride * width;
+  const int64_t to_stride = target.stride * width;
+  const bool stages_target = rows * width >= 128 && rows_collide(columns, to_stride);
+  const bool stages_source = columns * width >= 128 && rows_collide(rows, from_stride);
+  if (!stages_target && !stages_source) {
+    return plain(source, target, rows, columns);
+  }
+  constexpr int64_t lines = 16;
+  constexpr int64_t line_bytes = 1024;
+  constexpr int64_t pitch = line_bytes + 64;
+  alignas(64) std::array<std::byte, lines * pitch> buffer;
+  const int64_t height = std::min(rows, stages_target ? line_bytes / width : lines);
+  const int64_t length = std::min(columns, stages_target ? lines : line_bytes / width);
+  for (int64_t next_row = 0; next_row < rows; next_row += height) {
+    for (int64_t next_column = 0; next_column < columns; next_column += length) {
+      // The last blocks overlap those before.
+      const int64_t row = std::min(next_row, rows - height);
+      const int64_t column = std::min(next_column, columns - length);
+      const auto* from =
+          static_cast<const std::byte*>(source.data) + row * from_stride + column * width;
+      auto* to = static_cast<std::byte*>(target.data) + column * to_stride + row * width;
+      if (stages_target) {
+        plain({from, source.stride}, {buffer.data(), pitch / width}, height, length);
+        for (int64_t line = 0; line < length; ++line) {
+          copy_bytes(&buffer[line * pitch], to + line * to_stride, height * width);
+        }
+      } else {
+        for (int64_t line = 0; line < height; ++line) {
+          copy_bytes(from + line * from_stride, &buffer[line * pitch], length * width);
+        }
+        plain({buffer.data(), pitch / width}, {to, target.stride}, height, length);
+      }
+    }
+  }
 }
 
 /// x86's shuffle reaches 16 entries, and gives 0 for a negative index. So an index that falls by 16

@@ -48,10 +48,14 @@ HWY_INLINE Vector exp(Vector x) {
   x = clamp(x, splat(-105), splat(89));
   const Vector n =
       hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(rounder)) - splat(rounder);
+#if HWY_TARGET == HWY_AVX3
+  return Vector{_mm512_scalef_ps(exp_of_remainder(x, n).raw, n.raw)};
+#else
   // 2^n in two factors, so that overflow and subnormal results come out right.
   const Vector first = hn::MulAdd(n, splat(0.5F), splat(rounder));
   const Vector second = n - (first - splat(rounder)) + splat(rounder);
   return exp_of_remainder(x, n) * power_of_two(first) * power_of_two(second);
+#endif
 }
 
 /// top_weight * e^x, for x <= 0. It is 0 only where float32 would round e^x to 0.

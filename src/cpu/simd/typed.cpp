@@ -21,7 +21,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tenon::cpu::HWY_NAMESPACE {
 namespace {
 
-using Operands = std::array<const void*, 3>;
 using std::uint8_t;
 
 using Doubles = hn::ScalableTag<double>;
@@ -119,14 +118,14 @@ HWY_INLINE void generate(void* output, int64_t count, Function function) {
 }
 
 template <Opcode Op, typename T>
-void unary(Operands operands, void* output, int64_t count) {
+void unary(const LoopOperands& operands, void* output, int64_t count) {
   generate(output, count, [x = operands[0]](int64_t i) HWY_ATTR {
     return apply_unary<Op>(read_element<T>(x, i));
   });
 }
 
 template <Opcode Op, typename T>
-void binary(Operands operands, void* output, int64_t count) {
+void binary(const LoopOperands& operands, void* output, int64_t count) {
   generate(output, count, [x = operands[0], y = operands[1]](int64_t i) HWY_ATTR {
     return apply_binary<Op>(read_element<T>(x, i), read_element<T>(y, i));
   });
@@ -134,12 +133,12 @@ void binary(Operands operands, void* output, int64_t count) {
 
 /// These treat every bit alike, so one loop over bytes serves all widths.
 template <Opcode Op, int Width>
-void bitwise(Operands operands, void* output, int64_t count) {
+void bitwise(const LoopOperands& operands, void* output, int64_t count) {
   binary<Op, uint8_t>(operands, output, count * Width);
 }
 
 template <typename T>
-void choose(Operands operands, void* output, int64_t count) {
+void choose(const LoopOperands& operands, void* output, int64_t count) {
   generate(output, count,
            [flags = operands[0], x = operands[1], y = operands[2]](int64_t i) HWY_ATTR {
              const T if_true = read_element<T>(x, i);
@@ -149,21 +148,21 @@ void choose(Operands operands, void* output, int64_t count) {
 }
 
 template <Opcode Op>
-void logical(Operands operands, void* output, int64_t count) {
+void logical(const LoopOperands& operands, void* output, int64_t count) {
   generate(output, count, [x = operands[0], y = operands[1]](int64_t i) HWY_ATTR {
     return apply_binary<Op, uint8_t>(read_element<uint8_t>(x, i) != 0 ? 1 : 0,
                                      read_element<uint8_t>(y, i) != 0 ? 1 : 0);
   });
 }
 
-void choose_bools(Operands operands, void* output, int64_t count) {
+void choose_bools(const LoopOperands& operands, void* output, int64_t count) {
   choose<uint8_t>(operands, output, count);
   logical<Opcode::bit_or>({output, output}, output, count);
 }
 
 /// int64 has no vector division, but float64's is exact enough while the numbers are small.
 template <Opcode Op>
-void divide_int64(Operands operands, void* output, int64_t count) {
+void divide_int64(const LoopOperands& operands, void* output, int64_t count) {
   const auto left = [x = operands[0]](int64_t i) HWY_ATTR { return read_element<int64_t>(x, i); };
   const auto right = [y = operands[1]](int64_t i) HWY_ATTR { return read_element<int64_t>(y, i); };
   constexpr std::uint64_t bound = std::uint64_t{1} << 51;
@@ -205,7 +204,7 @@ HWY_INLINE Reals float64_tanh(Reals x) {
 
 /// Highway's sine and cosine hold within a range. The C library takes what is outside it, or NaN.
 template <Opcode Op>
-HWY_FLATTEN void float64_function(Operands operands, void* output, int64_t count) {
+HWY_FLATTEN void float64_function(const LoopOperands& operands, void* output, int64_t count) {
   using enum Opcode;
   constexpr double bound = 30'000;
   const Doubles tag;
@@ -221,7 +220,8 @@ HWY_FLATTEN void float64_function(Operands operands, void* output, int64_t count
     const Reals x = hn::LoadU(tag, given.data());
     const auto is_inside = hn::Le(hn::Abs(x), hn::Set(tag, bound));
     const Reals safe = hn::IfThenElseZero(is_inside, x);
-    hn::StoreU(Op == sin   ? hn::Sin(tag, safe)
+    // The sine of -0 is -0.
+    hn::StoreU(Op == sin   ? hn::IfThenElse(hn::Eq(x, hn::Zero(tag)), x, hn::Sin(tag, safe))
                : Op == cos ? hn::Cos(tag, safe)
                            : float64_tanh(safe),
                tag, results.data());
@@ -236,12 +236,12 @@ HWY_FLATTEN void float64_function(Operands operands, void* output, int64_t count
   }
 }
 
-void float64_log(Operands operands, void* output, int64_t count) {
+void float64_log(const LoopOperands& operands, void* output, int64_t count) {
   generate(output, count,
            [x = operands[0]](int64_t i) HWY_ATTR { return std::log(read_element<double>(x, i)); });
 }
 
-void float64_power(Operands operands, void* output, int64_t count) {
+void float64_power(const LoopOperands& operands, void* output, int64_t count) {
   generate(output, count, [x = operands[0], y = operands[1]](int64_t i) HWY_ATTR {
     return std::pow(read_element<double>(x, i), read_element<double>(y, i));
   });
@@ -249,7 +249,7 @@ void float64_power(Operands operands, void* output, int64_t count) {
 
 /// fmod(). While the quotient is small, one fused multiply-add gives the remainder exactly.
 template <typename T>
-void float_remainder(Operands operands, void* output, int64_t count) {
+void float_remainder(const LoopOperands& operands, void* output, int64_t count) {
   const auto left = [x = operands[0]](int64_t i) HWY_ATTR { return read_element<T>(x, i); };
   const auto right = [y = operands[1]](int64_t i) HWY_ATTR { return read_element<T>(y, i); };
   constexpr T most_quotient = 1 / std::numeric_limits<T>::epsilon();
@@ -406,7 +406,7 @@ Loop loop_for(Opcode opcode, ElementType type) {
 
 /// A float becomes an int64 by truncation, with saturation, and that wraps. NaN gives 0.
 template <typename To, typename From>
-void truncate(Operands operands, void* output, int64_t count) {
+void truncate(const LoopOperands& operands, void* output, int64_t count) {
   const void* input = operands[0];
   int beyond = 0;
   for (int64_t i = 0; i < count; ++i) {
@@ -422,7 +422,7 @@ void truncate(Operands operands, void* output, int64_t count) {
 }
 
 template <typename To, typename From>
-void convert(Operands operands, void* output, int64_t count) {
+void convert(const LoopOperands& operands, void* output, int64_t count) {
   generate(output, count, [input = operands[0]](int64_t i) HWY_ATTR {
     const From x = read_element<From>(input, i);
     if constexpr (std::is_same_v<To, bool>) {
@@ -434,7 +434,7 @@ void convert(Operands operands, void* output, int64_t count) {
 }
 
 template <typename To>
-void from_bool(Operands operands, void* output, int64_t count) {
+void from_bool(const LoopOperands& operands, void* output, int64_t count) {
   generate(output, count, [input = operands[0]](int64_t i) HWY_ATTR {
     return static_cast<To>(read_element<uint8_t>(input, i) != 0 ? 1 : 0);
   });

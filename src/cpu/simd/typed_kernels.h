@@ -10,8 +10,10 @@
 
 namespace tenon::cpu {
 
+using LoopOperands = std::array<const void*, 3>;
+
 /// output[i] = f(operands[0][i], ...). The output may be one of the operands.
-using Loop = void (*)(std::array<const void*, 3> operands, void* output, int64_t count);
+using Loop = void (*)(const LoopOperands& operands, void* output, int64_t count);
 
 /// Combines each of `rows` rows, which follow each other, into one element. `length` is not 0.
 using Fold = void (*)(const void* input, int64_t rows, int64_t length, void* output);

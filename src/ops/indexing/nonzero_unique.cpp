@@ -56,19 +56,25 @@ Indices nonzero_positions(Tensor input, int64_t first, int64_t count) {
   const Tensor block =
       Tensor::borrow(input.type(), {count},
                      static_cast<std::byte*>(input.data()) + first * width_of(input.type()));
-  const bool is_pair = is_complex(input.type());
-  Indices positions = with_keys(block, [&]<typename Key>(std::span<const Key> keys) {
+  const auto find = [&]<typename Key>(std::span<const Key> keys) {
     // A branch on the data would be mispredicted half the time.
     Indices found(keys.size());
-    size_t next = 0;
-    for (int64_t index = 0; index < std::ssize(keys); ++index) {
-      found[next] = is_pair ? index / 2 : index;
-      next += keys[index] != Key() ? 1 : 0;
+    int64_t* next = found.data();
+    for (const Key& key : keys) {
+      *next = &key - keys.data();
+      next += key != Key() ? 1 : 0;
     }
-    found.resize(next);
+    found.resize(next - found.data());
     return found;
-  });
-  positions.erase(std::ranges::unique(positions).begin(), positions.end());
+  };
+  if (input.type() == ElementType::boolean) {
+    return find(std::span(static_cast<const std::uint8_t*>(block.data()), count));
+  }
+  Indices positions = with_keys(block, find);
+  if (is_complex(input.type())) {
+    std::ranges::transform(positions, positions.begin(), [](int64_t part) { return part / 2; });
+    positions.erase(std::ranges::unique(positions).begin(), positions.end());
+  }
   return positions;
 }
 
@@ -76,30 +82,36 @@ void find_nonzero(Computation& computation) {
   // The keys of all the elements at once could take eight times the input's memory.
   constexpr int64_t block_elements = 1 << 14;
   const Tensor& input = computation.tensor(0);
-  std::vector<Tensor> blocks;
+  std::vector<Indices> blocks;
   int64_t count = 0;
   for (int64_t first = 0; first < input.size(); first += block_elements) {
     Interruption::check();
-    const Indices found =
-        nonzero_positions(input, first, std::min(block_elements, input.size() - first));
-    blocks.push_back(make_tensor(int64, {std::ssize(found)}, found));
-    count += std::ssize(found);
+    blocks.push_back(
+        nonzero_positions(input, first, std::min(block_elements, input.size() - first)));
+    // A sparse block must not keep the memory of a full one.
+    if (2 * blocks.back().size() < blocks.back().capacity() && input.size() > block_elements) {
+      blocks.back() = Indices(blocks.back());
+    }
+    count += std::ssize(blocks.back());
   }
   const Shape& shape = input.shape();
   Tensor result(int64, {std::ssize(shape), count});
-  const std::span<int64_t> indices = result.values<int64_t>();
-  int64_t column = 0;
+  int64_t* column = result.values<int64_t>().data();
   for (int64_t block = 0; block < std::ssize(blocks) && !shape.empty(); ++block) {
     Interruption::check();
-    for (const int64_t within : blocks[block].values<int64_t>()) {
-      int64_t position = block * block_elements + within;
-      for (int64_t axis = std::ssize(shape) - 1; axis > 0; --axis) {
-        indices[axis * count + column] = position % shape[axis];
-        position /= shape[axis];
+    const int64_t found = std::ssize(blocks[block]);
+    std::ranges::transform(blocks[block], column,
+                           [&](int64_t within) { return block * block_elements + within; });
+    // What is left of each position stays in the first row.
+    for (int64_t axis = std::ssize(shape) - 1; axis > 0; --axis) {
+      const int64_t size = shape[axis];
+      for (int64_t i = 0; i < found; ++i) {
+        const int64_t rest = column[i] / size;
+        column[axis * count + i] = column[i] - rest * size;
+        column[i] = rest;
       }
-      indices[column] = position;
-      ++column;
     }
+    column += found;
   }
   computation.results = {result};
 }

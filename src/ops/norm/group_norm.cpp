@@ -1,6 +1,7 @@
 // GroupNorm and InstanceNorm.
 
 #include "ops/framework/expectations.h"
+#include "ops/framework/view_types.h"
 #include "ops/norm/norms.h"
 #include "ops/norm/wide_norms.h"
 
@@ -8,6 +9,58 @@ namespace tenon {
 namespace {
 
 constexpr float default_epsilon = 1e-5F;
+
+/// A smaller image does not repay a step of its own.
+constexpr int64_t least_image_for_moments = 8192;
+
+struct Moments {
+  View mean;
+  View variance;
+};
+
+/// Those of each channel, in one pass over a channels-last x.
+Moments moments_by_image(Recorder& recorder, const View& x) {
+  const int64_t channels = x.shape[1] * x.shape[2];
+  const Shape shape = {x.shape[0], x.shape[1], x.shape[2], 1};
+  const Moments all{recorder.allocate(ElementType::float64, shape),
+                    recorder.allocate(ElementType::float64, shape)};
+  for (int64_t image = 0; image < x.shape[0]; ++image) {
+    recorder.emit_many(ColumnMoments{},
+                       {reinterpret(slice(x, 0, image, 1), {x.shape[3], channels})},
+                       {reinterpret(slice(all.mean, 0, image, 1), {channels}),
+                        reinterpret(slice(all.variance, 0, image, 1), {channels})});
+  }
+  return all;
+}
+
+/// Pixels first and then channels, so that a channels-last image is read where it lies. Spread
+/// over the channels, the statistics let the steps over the image run along whole pixels. In
+/// float64, no square of a float32 overflows.
+Moments moments_of_groups(const Lowering& lowering, const View& x) {
+  Recorder& recorder = lowering.recorder;
+  const auto over_channels = [&](const View& values) {
+    const View mean = x.shape[2] == 1 ? values : lowering.call("ReduceMean", {values, Integers{2}});
+    return recorder.dense(broadcast_to(mean, {x.shape[0], x.shape[1], x.shape[2], 1}));
+  };
+  const bool is_wide = recorder.capabilities().has_wide_moments;
+  if (is_wide && x.type == ElementType::float32 &&
+      x.size() >= least_image_for_moments * x.shape[0] && permute(x, {0, 3, 1, 2}).is_row_major()) {
+    const Moments own = moments_by_image(recorder, x);
+    if (x.shape[2] == 1) {
+      return own;
+    }
+    const View mean = over_channels(own.mean);
+    const View spread =
+        recorder.map({own.variance, own.mean, mean}, [](std::span<const Term> terms) {
+          return terms[0] + (terms[1] - terms[2]) * (terms[1] - terms[2]);
+        });
+    return {mean, over_channels(spread)};
+  }
+  const View values = is_wide ? cast_view(recorder, x, ElementType::float64) : x;
+  const View mean = over_channels(lowering.call("ReduceMean", {values, Integers{3}}));
+  const View squares = squared_distance(recorder, values, mean);
+  return {mean, over_channels(lowering.call("ReduceMean", {squares, Integers{3}}))};
+}
 
 /// Normalises [batch, groups, channels of a group, pixels] over its last two axes. The scale and
 /// the bias broadcast to it.
@@ -23,23 +76,14 @@ View normalize_groups(const Lowering& lowering, const View& x, const View& scale
     return recorder.map({normalized, scale, bias},
                         [](std::span<const Term> terms) { return terms[0] * terms[1] + terms[2]; });
   }
-  // Pixels first and then channels, so that a channels-last image is read where it lies. Spread
-  // over the channels, the statistics let the steps over the image run along whole pixels.
-  const Shape by_channel = {x.shape[0], x.shape[1], x.shape[2], 1};
-  const auto mean_of = [&](const View& values) {
-    View mean = lowering.call("ReduceMean", {values, Integers{3}});
-    mean = x.shape[2] == 1 ? mean : lowering.call("ReduceMean", {mean, Integers{2}});
-    return recorder.dense(broadcast_to(mean, by_channel));
-  };
-  const View mean = mean_of(x);
-  const View variance = mean_of(squared_distance(recorder, x, mean));
-  const View shift = recorder.dense(broadcast_to(bias, by_channel));
+  const auto [mean, variance] = moments_of_groups(lowering, x);
+  const View shift = recorder.dense(broadcast_to(bias, mean.shape));
   const View factor = recorder.map({variance, scale}, [&](std::span<const Term> terms) {
-    return terms[1] / apply(Opcode::sqrt, terms[0] + epsilon);
+    return terms[1] / cast(apply(Opcode::sqrt, terms[0] + epsilon), x.type);
   });
-  return recorder.map({x, mean, factor, shift}, [](std::span<const Term> terms) {
-    return (terms[0] - terms[1]) * terms[2] + terms[3];
-  });
+  return recorder.map(
+      {x, cast_view(recorder, mean, x.type), factor, shift},
+      [](std::span<const Term> terms) { return (terms[0] - terms[1]) * terms[2] + terms[3]; });
 }
 
 void lower_group_norm(Lowering& lowering, int64_t groups) {

@@ -50,6 +50,22 @@ void lower_lp_norm(Lowering& lowering) {
   const View x = widened(lowering, 0);
   const Integers axes = {lowering.attributes().integer("axis", -1)};
   const bool is_euclidean = lowering.attributes().integer("p", 2) == 2;
+  if (x.type == ElementType::float32) {
+    // No square of a float32 leaves float64's range.
+    const auto wide = [](Term term) { return cast(term, ElementType::float64); };
+    const View powers = recorder.map({x}, [&](std::span<const Term> terms) {
+      return is_euclidean ? wide(terms[0]) * wide(terms[0]) : apply(Opcode::abs, wide(terms[0]));
+    });
+    const View sum = lowering.call("ReduceSum", {powers, axes});
+    const View factor = recorder.map({sum}, [&](std::span<const Term> terms) {
+      const Term one = terms[0].constant(1);
+      const Term norm = is_euclidean ? apply(Opcode::sqrt, terms[0]) : terms[0];
+      return select(apply(Opcode::equal, norm, norm.constant(0)), one, one / norm);
+    });
+    return set_result(lowering, recorder.map({x, factor}, [&](std::span<const Term> terms) {
+      return cast(wide(terms[0]) * terms[1], ElementType::float32);
+    }));
+  }
   // Dividing by the largest magnitude first keeps the squares from overflowing or vanishing.
   const View peak = lowering.call("ReduceMax", {lowering.call("Abs", {x}), axes});
   const View unit = recorder.map({peak}, [](std::span<const Term> terms) {

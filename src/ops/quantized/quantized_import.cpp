@@ -68,8 +68,11 @@ Quantized quantize_dynamically(Builder& builder, Value* x) {
   }
   const Attributes to_scalar = {{"keepdims", int64_t{0}}};
   Value* zero = builder.scalar(float32, 0);
-  Value* low = builder.add("Min", {builder.add("ReduceMin", {x}, to_scalar), zero});
-  Value* high = builder.add("Max", {builder.add("ReduceMax", {x}, to_scalar), zero});
+  // Side by side, the two can share a pass.
+  Value* least = builder.add("ReduceMin", {x}, to_scalar);
+  Value* largest = builder.add("ReduceMax", {x}, to_scalar);
+  Value* low = builder.add("Min", {least, zero});
+  Value* high = builder.add("Max", {largest, zero});
   Value* range = builder.add("Sub", {high, low});
   Value* step = builder.add("Div", {range, builder.scalar(float32, 255)});
   Value* is_flat = builder.add("Equal", {range, zero});

@@ -54,6 +54,10 @@ std::optional<Epilogue> as_epilogue(const Node& node) {
   return Epilogue{.function = opcodes[0]};
 }
 
+bool varies_along_last_axis_only(const Tensor& tensor) {
+  return tensor.shape().empty() || tensor.size() == tensor.shape().back();
+}
+
 }  // namespace
 
 /// GEMM * constant, by channel. The weights must be a constant that only this GEMM reads, and
@@ -115,6 +119,48 @@ bool fuse_sum_into_gemm(Rewrite& rewrite) {
     return replace_with_gemm(rewrite, *gemm, inputs, gemm->attributes);
   }
   return false;
+}
+
+/// Keras and others reshape a matmul's rows before its bias. If the columns stay the last axis, a
+/// constant sum or product along that axis, or an activation, moves in front of the reshape.
+bool move_before_reshape(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  const bool has_constant = is_operator(node, "Add") || is_operator(node, "Mul");
+  if (node.op->formula == nullptr || node.inputs.empty()) {
+    return false;
+  }
+  const size_t side = has_constant && node.inputs[0]->is_constant() ? 1 : 0;
+  const Value* reshaped = node.inputs[side];
+  const Node* reshape = made_only_for_reader(reshaped, "Reshape");
+  reshape = reshape != nullptr ? reshape : made_only_for_reader(reshaped, "Flatten");
+  const Node* gemm = reshape == nullptr ? nullptr : open_float_gemm(reshape->inputs[0]);
+  if (gemm == nullptr || !is_operator(*gemm, "MatMul") || reshaped->fact.rank() < 1 ||
+      gemm->output()->fact.rank() < 1 || reshaped->fact.shape != node.output()->fact.shape) {
+    return false;
+  }
+  const Dim& columns = reshaped->fact.shape.value().back();
+  if (!columns.is_constant() || columns != gemm->output()->fact.shape.value().back()) {
+    return false;
+  }
+  Builder& builder = rewrite.builder;
+  std::vector<Value*> inputs = node.inputs;
+  if (has_constant) {
+    Value*& constant = inputs[1 - side];
+    if (!constant->is_constant() || !varies_along_last_axis_only(constant->fact.constant.value())) {
+      return false;
+    }
+    constant = builder.add("Reshape", {constant, builder.integers({-1})});
+  } else if (!as_epilogue(node) ||
+             std::ranges::any_of(std::span(inputs).subspan(1), [](const Value* bound) {
+               return bound != nullptr && bound->fact.rank() > 1;
+             })) {
+    return false;
+  }
+  inputs[side] = reshape->inputs[0];
+  std::vector<Value*> arguments = reshape->inputs;
+  arguments[0] = builder.add(node.op->name, inputs, node.attributes);
+  builder.set_origin(reshape->origin);
+  return rewrite.replace(builder.add(reshape->op->name, arguments, reshape->attributes));
 }
 
 /// activation(GEMM), for Relu, Clip with constant bounds, and the functions that have an opcode.

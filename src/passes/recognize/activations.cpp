@@ -60,21 +60,50 @@ Factors factors_of(Value* root, const Value* leaf = nullptr) {
   return factors;
 }
 
-/// True if `value` is constant * x^degree.
-bool is_monomial(Value* value, const Value* x, double constant, int64_t degree) {
-  const Factors factors = factors_of(value, x);
-  return is_close(factors.constant, constant, x->fact.type) &&
-         std::ssize(factors.values) == degree && std::ranges::count(factors.values, x) == degree;
+/// The coefficients of x^0 to x^3.
+using Cubic = std::array<double, 4>;
+
+std::optional<Cubic> product_of(const Cubic& left, const Cubic& right) {
+  std::array<double, 7> all{};
+  for (size_t i = 0; i < left.size(); ++i) {
+    for (size_t j = 0; j < right.size(); ++j) {
+      all[i + j] += left[i] * right[j];
+    }
+  }
+  const bool fits = all[4] == 0 && all[5] == 0 && all[6] == 0;
+  return fits ? std::optional(Cubic{all[0], all[1], all[2], all[3]}) : std::nullopt;
 }
 
-/// True if `value` is sqrt(2 / pi) * (x + 0.044715 * x^3).
-bool is_tanh_argument(Value* value, const Value* x) {
-  const Factors outer = factors_of(value, x);
-  const Node* sum = outer.values.size() == 1 ? made_by(outer.values[0], "Add") : nullptr;
-  Value* cubic = other_input(sum, x);
-  return cubic != nullptr &&
-         is_close(outer.constant, std::sqrt(2 / std::numbers::pi), x->fact.type) &&
-         is_monomial(cubic, x, 0.044715, 3);
+/// `value` as a product of x and of sums of such products, at most `depth` sums deep.
+std::optional<Cubic> cubic_of(Value* value, const Value* x, int depth = 2) {
+  if (const std::optional<double> number = scalar_beside(value, x)) {
+    return Cubic{*number};
+  }
+  const Factors factors = factors_of(value, x);
+  std::optional<Cubic> result = Cubic{factors.constant};
+  for (const Value* factor : factors.values) {
+    Cubic terms = {0, factor == x ? 1.0 : 0.0};
+    const Node* sum = factor != x && depth > 0 ? made_by(factor, "Add") : nullptr;
+    if (factor != x && sum == nullptr) {
+      return std::nullopt;
+    }
+    for (size_t side = 0; sum != nullptr && side < 2; ++side) {
+      const std::optional<Cubic> term = cubic_of(sum->inputs[side], x, depth - 1);
+      if (!term) {
+        return std::nullopt;
+      }
+      std::ranges::transform(terms, *term, terms.begin(), std::plus());
+    }
+    result = result ? product_of(*result, terms) : std::nullopt;
+  }
+  return result;
+}
+
+bool is_cubic(Value* value, const Value* x, const Cubic& wanted) {
+  const std::optional<Cubic> found = cubic_of(value, x);
+  return found && std::ranges::equal(*found, wanted, [&](double own, double other) {
+           return is_close(own, other, x->fact.type);
+         });
 }
 
 /// Gelu's `approximate` attribute, if `gate` is 1 + erf(x / sqrt(2)) or its tanh form; else null.
@@ -84,10 +113,12 @@ const char* approximation_of(const Value* gate, const Value* x) {
     return nullptr;
   }
   if (const Node* erf = made_only_for_reader(sum.value, "Erf")) {
-    return is_monomial(erf->inputs[0], x, 1 / std::numbers::sqrt2, 1) ? "none" : nullptr;
+    return is_cubic(erf->inputs[0], x, {0, 1 / std::numbers::sqrt2}) ? "none" : nullptr;
   }
   const Node* tanh = made_only_for_reader(sum.value, "Tanh");
-  return tanh != nullptr && is_tanh_argument(tanh->inputs[0], x) ? "tanh" : nullptr;
+  const double slope = std::sqrt(2 / std::numbers::pi);
+  return tanh != nullptr && is_cubic(tanh->inputs[0], x, {0, slope, 0, 0.044715 * slope}) ? "tanh"
+                                                                                          : nullptr;
 }
 
 }  // namespace

@@ -89,6 +89,18 @@ CONVOLUTIONS = {
         "group = 8, strides = [1, 2], dilations = [2, 1]",
     ),
     "words in a line": ((3, 8, 30), (8, 1, 4), "group = 8, pads = [3, 1]"),
+    "wide depthwise": ((2, 130, 5, 150), (130, 1, 5, 5), "group = 130, pads = [2, 2, 2, 2]"),
+    "small depthwise": ((5, 80, 3, 7), (80, 1, 3, 3), "group = 80, pads = [4, 1, 0, 9]"),
+    "sparse depthwise": (
+        (1, 20, 6, 300),
+        (20, 1, 4, 3),
+        "group = 20, strides = [2, 9], dilations = [1, 40], pads = [1, 50, 1, 7]",
+    ),
+    "depthwise volume": (
+        (2, 17, 4, 5, 6),
+        (17, 1, 3, 3, 2),
+        "group = 17, pads = [1, 1, 1, 1, 1, 0], strides = [1, 2, 2]",
+    ),
     "volume": (
         (2, 5, 4, 5, 6),
         (6, 5, 2, 3, 2),

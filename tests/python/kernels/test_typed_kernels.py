@@ -99,7 +99,10 @@ def test_a_float64_convolution(image, filters, attributes, instruction_set):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
-@pytest.mark.parametrize("sides", [(2, 301), (3, 301), (4, 301), (5, 77), (17, 35), (300, 270)])
+@pytest.mark.parametrize(
+    "sides",
+    [(2, 301), (3, 301), (4, 301), (5, 77), (17, 35), (300, 270), (21, 3072), (1024, 1024)],
+)
 def test_transposing_each_width(sides, dtype):
     for shape in (sides, sides[::-1]):
         x = (np.arange(2 * np.prod(shape)) % 251).astype(dtype).reshape(2, *shape)
@@ -133,7 +136,7 @@ def test_depthwise_windows(channels, size, stride, dilation):
     )
 
 
-@pytest.mark.parametrize("width", [5, 96, 700, 3000])
+@pytest.mark.parametrize("width", [5, 96, 130, 300, 700, 3000])
 @pytest.mark.parametrize(
     "body",
     [
@@ -141,6 +144,7 @@ def test_depthwise_windows(channels, size, stride, dilation):
         "p = Mul(column, x) y = Add(row, p)",
         "p = Mul(x, x) s = Add(x, p) h = HardSigmoid(s) y = Mul(h, row)",
         "s = Add(x, column) y = HardSwish(s)",
+        "e = Exp(column) q = Div(x, e) m = Max(q, column) y = Mul(m, e)",
     ],
 )
 def test_a_scale_and_a_shift_for_each_channel(body, width):
@@ -160,12 +164,69 @@ def test_unique_of_few_kinds_and_of_many(kinds, dtype):
         np.testing.assert_array_equal(found, expected)
 
 
-def test_tanh_keeps_the_digits_of_float64():
+def test_tanh_keeps_the_digits_of_float64(instruction_set):
     sizes = np.concatenate([np.geomspace(1e-300, 400, 4000), np.linspace(0, 2, 4000), [np.inf]])
     x = np.concatenate([sizes, -sizes])
     found = run("y = Tanh(x)", {"x": x})
     np.testing.assert_array_max_ulp(found, np.tanh(x.astype(np.longdouble)).astype(np.float64), 2)
     np.testing.assert_array_equal(np.signbit(found), np.signbit(x))
+
+
+@pytest.mark.parametrize("name", ["Sin", "Cos"])
+def test_waves_keep_the_digits_of_float64(name, instruction_set):
+    near_zeros = np.arange(25_000) * (np.pi / 2)
+    sizes = [np.geomspace(1e-310, 1e300, 4000), np.linspace(0, 40, 40_000), near_zeros]
+    x = np.concatenate([*sizes, *[-each for each in sizes]])
+    found = run(f"y = {name}(x)", {"x": x})
+    expected = getattr(np, name.lower())(x.astype(np.longdouble)).astype(np.float64)
+    np.testing.assert_array_max_ulp(found, expected, 3)
+    np.testing.assert_array_equal(np.signbit(found), np.signbit(expected))
+
+
+@pytest.mark.parametrize("bits", [20, 51, 52, 62])
+def test_int64_quotients_are_exact_beside_whole_numbers(bits, instruction_set):
+    generator = np.random.default_rng(0)
+    divisors = generator.integers(1, 2 ** generator.integers(1, bits, 5000))
+    x = generator.integers(2, 2**bits, 5000) // divisors * divisors - generator.integers(0, 2, 5000)
+    x = np.abs(x)
+    for sign in (1, -1):
+        inputs = {"x": sign * x, "d": divisors}
+        np.testing.assert_array_equal(run("y = Div(x, d)", inputs), sign * (x // divisors))
+        np.testing.assert_array_equal(run("y = Mod(x, d)", inputs), sign * x % divisors)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = And(a, b)",
+        "y = Xor(a, b)",
+        "y = Equal(a, b)",
+        "n = Not(a) y = Or(n, b)",
+        "y = Where(a, b, a)",
+    ],
+)
+def test_any_byte_but_zero_is_true(body, instruction_set):
+    given = np.random.default_rng(0).choice(np.uint8([0, 0, 1, 2, 128]), (2, 3001))
+    found = run(body, dict(zip("ab", given.view(bool), strict=True)))
+    expected = run(body, dict(zip("ab", given != 0, strict=True)))
+    assert found.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("shape", [(5003, 3), (2, 700, 15), (70_001, 2)])
+@pytest.mark.parametrize("name", ["ReduceMean", "ReduceMax"])
+def test_reducing_a_few_long_columns(name, shape):
+    check(f"y = {name}<axes = [-2]>(x)", {"x": normal(*shape)}, opset=17)
+
+
+@pytest.mark.parametrize("special", [0, np.nan, -np.inf])
+@pytest.mark.parametrize("place", [0, 4096, 100_002])
+def test_the_least_and_the_largest_together(place, special, instruction_set):
+    x = normal(100_003)
+    x[place] = special
+    body = "a = ReduceMin(x) b = ReduceMax(x) c = ReduceMax(z) d = ReduceMin(x)"
+    inputs = {"x": x, "z": normal(100_003)}
+    found = load(make_model(body, inputs, outputs="a b c d"), threads=3).run(None, inputs)
+    np.testing.assert_array_equal(np.ravel(found), [x.min(), x.max(), inputs["z"].max(), x.min()])
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])

@@ -75,6 +75,8 @@ def test_scale_that_is_not_by_column_stays_outside_the_norm(scale_shape):
 
 GATE = "a = Div(x, root2) b = Erf(a) g = Add(b, one)"
 TANH_GATE = "a = Mul(p, cubic) b = Add(x, a) c = Mul(b, slope) d = Tanh(c) g = Add(one, d)"
+HORNER_GATE = """a = Mul(x, cubic) q = Mul(a, x) b = Add(one, q) s = Mul(x, slope) c = Mul(s, b)
+                 d = Tanh(c) g = Add(one, d) h = Mul(x, half) y = Mul(h, g)"""
 
 
 def fuses_into_matmul(activation):
@@ -93,6 +95,7 @@ def fuses_into_matmul(activation):
         f"{GATE.replace('Div(x, root2)', 'Mul(inverse_root2, x)')} h = Mul(x, g) y = Mul(h, half)",
         f"p = Pow(x, three) {TANH_GATE} h = Mul(x, half) y = Mul(h, g)",
         f"q = Mul(x, x) p = Mul(x, q) {TANH_GATE} h = Mul(x, g) y = Mul(half, h)",
+        HORNER_GATE,
         "s = Sigmoid(x) y = Mul(s, x)",
     ],
 )
@@ -109,11 +112,41 @@ def test_activation_is_recognized(activation):
         f"{GATE.replace('one', 'two')} h = Mul(x, g) y = Mul(h, half)",
         f"{GATE.replace('Div(x, root2)', 'Div(root2, x)')} h = Mul(x, g) y = Mul(h, half)",
         f"p = Pow(x, two) {TANH_GATE} h = Mul(x, half) y = Mul(h, g)",
+        HORNER_GATE.replace("Add(one, q)", "Add(x, q)"),
+        HORNER_GATE.replace("Mul(a, x)", "Mul(a, s0)").replace("a =", "s0 = Abs(x) a ="),
+        HORNER_GATE.replace("Mul(a, x)", "Mul(a, a)"),
         "t = Mul(x, two) s = Sigmoid(t) y = Mul(s, x)",
     ],
 )
 def test_look_alike_is_no_activation(activation):
     assert not fuses_into_matmul(activation)
+
+
+def check_reshaped_matmul(rest, shape, bias_shape, **form):
+    constants = {"w": normal(5, 4), "s": ints(shape), "b": normal(*bias_shape)}
+    body = f"p = MatMul(x, w) r = Reshape(p, s) {rest}"
+    return check(body, {"x": normal(8, 5)}, constants, **form)
+
+
+@pytest.mark.parametrize("bias_shape", [(4,), (1, 1, 4), ()])
+@pytest.mark.parametrize(
+    "rest", ["a = Add(b, r) y = Relu(a)", "m = Mul(r, b) a = Add(m, b) y = Gelu(a)"]
+)
+def test_an_epilogue_joins_its_matmul_across_a_reshape(rest, bias_shape):
+    assert check_reshaped_matmul(rest, [2, -1, 4], bias_shape) == {"MatMul": 1, "Reshape": 1}
+
+
+@pytest.mark.parametrize(
+    ("shape", "bias_shape"),
+    [([4, 8], (8,)), ([2, 4, 4], (4, 1)), ([2, 4, 4], (4, 4)), ([2, 4, 4], (1, 1, 1, 4))],
+)
+def test_a_sum_that_is_not_by_column_stays_after_the_reshape(shape, bias_shape):
+    assert check_reshaped_matmul("y = Add(r, b)", shape, bias_shape)["FusedElementwise"] == 1
+
+
+def test_a_reshape_with_another_reader_keeps_its_bias():
+    counts = check_reshaped_matmul("y = Add(r, b)", [2, 4, 4], (4,), outputs="y r")
+    assert counts["FusedElementwise"] == 1
 
 
 SOFTMAX = """m = ReduceMax(x, axes) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, axes) y = Div(e, s)

@@ -182,6 +182,19 @@ def test_col2im(device):
     agree(by_evaluator, body, {"x": normal(2, 18, 15)}, constants, device)
 
 
+@pytest.mark.parametrize("dilation", [1, 2, 3, 6])
+@pytest.mark.parametrize("stride", [1, 2, 4, 9])
+@pytest.mark.parametrize(("taps", "windows"), [(5, 7), (7, 2), (1, 4), (3, 1)])
+def test_col2im_adds_every_overlap(taps, windows, stride, dilation, device):
+    x = normal(1, 2, taps, windows)
+    places = np.arange(taps)[:, None] * dilation + np.arange(windows) * stride
+    expected = np.zeros((1, 2, places.max() + 1), np.float32)
+    np.add.at(expected, (..., places), x)
+    body = f"y = Col2Im<strides = [{stride}], dilations = [{dilation}]>(x, s, k)"
+    constants = {"s": ints(expected.shape[2:]), "k": ints([taps])}
+    assert_close(run(body, {"x": x.reshape(1, -1, windows)}, constants, device), expected)
+
+
 def test_blocks_of_other_types():
     constants = {"s": ints([3]), "k": ints([2]), "t": ints([4])}
     for columns, expected in [
