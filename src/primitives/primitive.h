@@ -199,6 +199,8 @@ struct WeightUse {
   bool unit_steps = false;
   /// For a filter: how many pixels one output image has, or 0 if that is not fixed.
   int64_t output_pixels = 0;
+  /// And its shortest side.
+  int64_t least_output_side = 0;
   /// For a right matrix: it is a MatMul's, which the user may let the CPU do in bfloat16.
   bool may_round = false;
 

@@ -5,8 +5,9 @@
 // For 3x3 filters, a tile of 4x4 outputs takes 36 multiplications for each pair of channels instead
 // of 144, and one of 2x2 takes 16 instead of 36. Along one axis, 4 outputs of 5 taps take 8
 // instead of 20. A longer filter is cut into pieces of 4 taps, the last of up to 5, which meet
-// neighbouring tiles. The price is larger filters: 1.6 to 4 times the size, beside the plain ones
-// for the tiles that winograd_guard.h turns down.
+// neighbouring tiles. So do the planes of a filter for volumes, if they are 3x3. The price is
+// larger filters: 1.6 to 4 times the size, beside the plain ones for the tiles that
+// winograd_guard.h turns down.
 
 #include "cpu/gemm/packing.h"
 

@@ -84,6 +84,14 @@ std::optional<Packing> choose_winograd(const Kernels& kernels, const Shape& filt
   if (filter_shape.size() == 3 && filter_shape[2] >= 4 && !is_bound_by_filters) {
     return winograd_line;
   }
+  if (filter_shape.size() == 5 && filter_shape[3] == 3 && filter_shape[4] == 3) {
+    // A thin volume's windows lie mostly in the padding.
+    const bool is_thin = use.output_pixels > 0 && use.least_output_side < 4;
+    const bool has_few_tiles =
+        use.output_pixels > 0 ? use.output_pixels < 256 : filters * channels >= 256 * 256;
+    return is_thin || is_bound_by_filters ? std::nullopt
+                                          : std::optional(has_few_tiles ? winograd_2 : winograd_4);
+  }
   if (filter_shape.size() == 4 && filter_shape[2] == 3 && filter_shape[3] == 3) {
     // AVX-512 multiplies a few large tiles in less time than their filters take to arrive.
     const bool outruns_filters = kernels.lanes >= 16 && filters * channels >= 256 * 256 &&
@@ -100,6 +108,7 @@ void pack_winograd_filters(const Machine& machine, Packing packing, const Shape&
   const int64_t count = shape[0] / groups;
   const int64_t channels = shape[1];
   const int64_t taps = element_count(std::span(shape).subspan(2));
+  const int64_t piece_taps = packing == winograd_line ? form.size : 9;
   const int64_t k_size = form.pieces * channels;
   const int64_t matrix_floats = packed_floats(machine.kernels, k_size, count);
   for (int64_t group = 0; group < groups; ++group) {
@@ -115,8 +124,8 @@ void pack_winograd_filters(const Machine& machine, Packing packing, const Shape&
       for (int64_t position = 0; position < form.positions; ++position) {
         for (int64_t index = 0; index < columns * form.pieces; ++index) {
           const int64_t piece = index % form.pieces;
-          const int64_t first_tap = piece * form.size;
-          const int64_t length = piece + 1 == form.pieces ? taps - first_tap : form.size;
+          const int64_t first_tap = piece * piece_taps;
+          const int64_t length = piece + 1 == form.pieces ? taps - first_tap : piece_taps;
           combine_taps(std::span(transform[position]).first(length),
                        by_tap.data() + (index / form.pieces * taps + first_tap) * channels,
                        channels, sums, by_column.data() + index * channels);
@@ -135,6 +144,8 @@ WinogradForm::WinogradForm(Packing packing, const Shape& filter_shape)
   if (packing == winograd_line) {
     positions = 8;
     pieces = ceil_div(filter_shape[2] - 1, size);
+  } else if (filter_shape.size() == 5) {
+    pieces = filter_shape[2];
   }
 }
 

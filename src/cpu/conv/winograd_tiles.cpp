@@ -16,7 +16,9 @@ WinogradTiles::WinogradTiles(const Kernels& kernels, const Convolution& convolut
       channels_(image_.extent(-1)),
       group_channels_(channels_ / convolution.groups),
       across_(ceil_div(output_.extent(-2), form.size * piece_step()) * piece_step()),
-      per_image_(is_line() ? across_ : across_ * ceil_div(output_.shape[1], form.size)) {}
+      per_plane_(is_line() ? across_ : across_ * ceil_div(output_.extent(-3), form.size)),
+      stacks_(is_volume() ? per_plane_ : 1),
+      per_image_(is_volume() ? output_.shape[1] : per_plane_) {}
 
 WinogradTiles::Corner WinogradTiles::corner_among(int64_t tile, int64_t per_image) const {
   // A division costs as much as a narrow tile's transform, and most batches are one image.
@@ -24,34 +26,49 @@ WinogradTiles::Corner WinogradTiles::corner_among(int64_t tile, int64_t per_imag
   const int64_t within = tile - image * per_image;
   if (is_line()) {
     const int64_t phase = piece_step() == 1 ? 0 : within % piece_step();
-    return {image, 0, (within - phase) * form_.size + phase};
+    return {image, 0, 0, (within - phase) * form_.size + phase};
   }
-  return {image, within / across_ * form_.size, within % across_ * form_.size};
+  if (is_volume()) {
+    const int64_t stack = image % stacks_;
+    return {image / stacks_, within, stack / across_ * form_.size, stack % across_ * form_.size};
+  }
+  return {image, 0, within / across_ * form_.size, within % across_ * form_.size};
 }
 
-TileWindows::Axis WinogradTiles::windows_along(size_t axis, int64_t start, int64_t tiles) const {
+TileWindows::Axis WinogradTiles::windows_along(size_t axis, int64_t start, int64_t windows,
+                                               int64_t reach) const {
   const WindowAxis& window = window_[axis];
   const int64_t step = window.dilation;
   // Most tiles lie wholly inside, and need no division.
   const auto steps_within = [&](int64_t distance, int64_t most) {
     return distance > (most - 1) * step ? most : distance <= 0 ? 0 : ceil_div(distance, step);
   };
-  const int64_t windows = tiles * form_.size;
-  const int64_t pixels = windows + (is_line() ? form_.pieces * form_.size : 2);
+  const int64_t pixels = windows + reach;
   const int64_t origin = start - window.pad_begin;
   return {steps_within(-origin, pixels), steps_within(image_.shape[axis + 1] - origin, pixels),
           step * image_.strides[axis + 1], window.size,
           steps_within(output_.shape[axis + 1] - start, windows)};
 }
 
+bool WinogradTiles::follows(Corner corner, Corner next, int64_t tiles) const {
+  return is_volume() ? next.z == corner.z + tiles
+                     : next.x == corner.x + tiles * piece_step() * form_.size;
+}
+
 bool WinogradTiles::qualify(Addresses addresses, const WinogradGuard& guard, Corner corner,
                             int64_t tiles) const {
+  const size_t last = window_.size() - 1;
+  const TileWindows::Axis flat{0, 1, 0, 1, 1};
   TileWindows tile{addresses.input<float>(0) + corner.image * image_.strides[0],
-                   is_line() ? TileWindows::Axis{0, 1, 0, 1, 1} : windows_along(0, corner.y, 1),
-                   windows_along(window_.size() - 1, corner.x, tiles), group_channels_};
+                   is_volume() ? windows_along(0, corner.z, tiles, form_.pieces - 1) : flat,
+                   is_line() ? flat : windows_along(last - 1, corner.y, form_.size, 2),
+                   windows_along(last, corner.x, (is_volume() ? 1 : tiles) * form_.size,
+                                 is_line() ? form_.pieces * form_.size : 2),
+                   group_channels_};
   tile.first +=
       (corner.x - window_.back().pad_begin) * channels_ + tile.across.begin * tile.across.stride;
-  tile.first += (corner.y - window_[0].pad_begin + tile.down.begin) * tile.down.stride;
+  tile.first += (corner.y - top_padding() + tile.down.begin) * tile.down.stride;
+  tile.first += (corner.z - window_[0].pad_begin + tile.deep.begin) * tile.deep.stride;
   for (int64_t start = 0; start < channels_;
        start += group_channels_, tile.first += group_channels_) {
     guard.set_demands(tile, start, tiles > 1);
@@ -77,7 +94,7 @@ void WinogradTiles::judge(Addresses addresses, const WinogradGuard& guard, int64
       const Corner corner = verdicts[index].corner;
       int64_t tiles = 1;
       while (tiles < most_together && index + tiles * step < count &&
-             verdicts[index + tiles * step].corner.x == corner.x + tiles * step * form_.size) {
+             follows(corner, verdicts[index + tiles * step].corner, tiles)) {
         ++tiles;
       }
       const bool all_do = tiles > 1 && qualify(addresses, guard, corner, tiles);
@@ -101,11 +118,12 @@ void WinogradTiles::transform_input(Addresses addresses, const float* zeros, int
       pixels[index] = x >= 0 && x < width ? image + x * channels_ : zeros;
     }
   }
-  for (int64_t next = 0, y = corner.y - window_[0].pad_begin; !is_line() && next < form_.positions;
-       ++y) {
+  const int64_t z = is_volume() ? corner.z - window_[0].pad_begin : 0;
+  const int64_t height = is_line() || z < 0 || z >= image_.shape[1] ? 0 : image_.extent(-3);
+  for (int64_t next = 0, y = corner.y - top_padding(); !is_line() && next < form_.positions; ++y) {
     for (int64_t x = left; x < left + form_.size + 2; ++x) {
-      const bool is_inside = y >= 0 && y < image_.shape[1] && x >= 0 && x < width;
-      pixels[next++] = is_inside ? image + (y * width + x) * channels_ : zeros;
+      const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;
+      pixels[next++] = is_inside ? image + ((z * height + y) * width + x) * channels_ : zeros;
     }
   }
   kernels_.winograd_input(form_.positions, {pixels.data(), channels_, transformed});
@@ -121,11 +139,12 @@ std::array<int64_t, 16> WinogradTiles::output_pixels(Corner corner) const {
     }
     return pixels;
   }
-  const int64_t height = output_.shape[1];
+  const int64_t height = output_.extent(-3);
+  const int64_t plane = is_volume() ? corner.image * output_.shape[1] + corner.z : corner.image;
   size_t count = 0;
   for (int64_t y = corner.y; y < corner.y + form_.size; ++y) {
     for (int64_t x = corner.x; x < corner.x + form_.size; ++x) {
-      pixels[count++] = y < height && x < width ? (corner.image * height + y) * width + x : -1;
+      pixels[count++] = y < height && x < width ? (plane * height + y) * width + x : -1;
     }
   }
   return pixels;

@@ -9,12 +9,13 @@ namespace tenon::cpu {
 
 /// Tiles are counted through the whole batch. An image has more tiles of input than of output if
 /// the filters come in pieces: piece p of a tile meets the input tile that is p * piece_step() on.
+/// In a volume the pieces are the filter's planes, and each stack of tiles counts as an image.
 class WinogradTiles {
  public:
   WinogradTiles(const Kernels& kernels, const Convolution& convolution, const Operation& operation,
                 WinogradForm form);
 
-  int64_t count() const { return output_.shape[0] * per_image_; }
+  int64_t count() const { return output_.shape[0] * stacks_ * per_image_; }
   int64_t per_image() const { return per_image_; }
   int64_t piece_step() const { return window_[0].dilation; }
   int64_t extra_inputs() const { return (form_.pieces - 1) * piece_step(); }
@@ -25,6 +26,7 @@ class WinogradTiles {
   /// The image, and the output pixel at which a tile starts. An image of one axis is one row.
   struct Corner {
     int64_t image;
+    int64_t z;
     int64_t y;
     int64_t x;
   };
@@ -49,8 +51,13 @@ class WinogradTiles {
 
  private:
   bool is_line() const { return window_.size() == 1; }
-  TileWindows::Axis windows_along(size_t axis, int64_t start, int64_t tiles) const;
-  /// Takes some tiles that follow each other along a line as one.
+  bool is_volume() const { return window_.size() == 3; }
+  int64_t top_padding() const { return window_[is_volume() ? 1 : 0].pad_begin; }
+  /// `reach` is how many more pixels the tiles read than they have `windows`.
+  TileWindows::Axis windows_along(size_t axis, int64_t start, int64_t windows, int64_t reach) const;
+  /// True if `next` is `tiles` on from `corner`, along a row or a stack.
+  bool follows(Corner corner, Corner next, int64_t tiles) const;
+  /// Takes some tiles that follow each other as one.
   bool qualify(Addresses addresses, const WinogradGuard& guard, Corner corner, int64_t tiles) const;
   Corner corner_among(int64_t tile, int64_t per_image) const;
 
@@ -63,6 +70,9 @@ class WinogradTiles {
   int64_t channels_;
   int64_t group_channels_;
   int64_t across_;
+  int64_t per_plane_;
+  /// Of one volume, or else 1.
+  int64_t stacks_;
   int64_t per_image_;
 };
 

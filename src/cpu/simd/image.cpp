@@ -211,25 +211,37 @@ struct Stretch {
   int64_t end;
 };
 
+/// The same along all three.
+struct Box {
+  Stretch deep;
+  Stretch down;
+  Stretch across;
+};
+
 /// For each vector of channels, folds the magnitudes of some pixels with add(total, magnitudes,
 /// scales), and passes the result to finish(total, scales, start, count).
-HWY_INLINE void fold_pixels(const TileWindows& tile, Stretch down, Stretch across, auto add,
-                            auto finish) {
-  const float* corner = tile.first + (down.begin - tile.down.begin) * tile.down.stride +
-                        (across.begin - tile.across.begin) * tile.across.stride;
-  for_each_vector(tile.channels, [&](int64_t start, int64_t count) HWY_ATTR {
-    const Vector scales = load(tile.peak_scales + start, count);
-    Vector total = splat(0);
-    const float* line = corner + start;
-    for (int64_t y = down.begin; y < down.end; ++y, line += tile.down.stride) {
-      const float* pixel = line;
+HWY_INLINE void fold_pixels(const TileWindows& tile, const Box& box, auto add, auto finish) {
+  const Stretch deep = box.deep;
+  const Stretch down = box.down;
+  const Stretch across = box.across;
+  for (int64_t z = deep.begin; z < deep.end; ++z) {
+    const float* corner = tile.first + (z - tile.deep.begin) * tile.deep.stride +
+                          (down.begin - tile.down.begin) * tile.down.stride +
+                          (across.begin - tile.across.begin) * tile.across.stride;
+    for_each_vector(tile.channels, [&](int64_t start, int64_t count) HWY_ATTR {
+      const Vector scales = load(tile.peak_scales + start, count);
+      Vector total = splat(0);
+      const float* line = corner + start;
+      for (int64_t y = down.begin; y < down.end; ++y, line += tile.down.stride) {
+        const float* pixel = line;
 #pragma GCC unroll 4
-      for (int64_t x = across.begin; x < across.end; ++x, pixel += tile.across.stride) {
-        total = add(total, hn::Abs(load(pixel, count)), scales);
+        for (int64_t x = across.begin; x < across.end; ++x, pixel += tile.across.stride) {
+          total = add(total, hn::Abs(load(pixel, count)), scales);
+        }
       }
-    }
-    finish(total, scales, start, count);
-  });
+      finish(total, scales, start, count);
+    });
+  }
 }
 
 /// As integers, magnitudes keep their order and NaN is the largest.
@@ -241,7 +253,10 @@ HWY_INLINE Vector larger_magnitude(Vector first, Vector second) {
 HWY_INLINE float peak_of(const TileWindows& tile) {
   Vector peak = splat(0);
   fold_pixels(
-      tile, {tile.down.begin, tile.down.end}, {tile.across.begin, tile.across.end},
+      tile,
+      {{tile.deep.begin, tile.deep.end},
+       {tile.down.begin, tile.down.end},
+       {tile.across.begin, tile.across.end}},
       [](Vector most, Vector size, Vector) HWY_ATTR { return larger_magnitude(most, size); },
       [&](Vector most, Vector scales, int64_t, int64_t)
           HWY_ATTR { peak = larger_magnitude(peak, most * scales); });
@@ -250,14 +265,15 @@ HWY_INLINE float peak_of(const TileWindows& tile) {
 }
 
 /// Whether the pixels that some windows all hold have enough mass by themselves.
-HWY_INLINE bool share_enough(const TileWindows& tile, Stretch down, Stretch across, float cap) {
+HWY_INLINE bool share_enough(const TileWindows& tile, const Box& box, float cap) {
   const auto shared = [](const TileWindows::Axis& axis, Stretch windows) {
     return Stretch{std::max(windows.end - 1, axis.begin),
                    std::min(windows.begin + axis.taps, axis.end)};
   };
   Vector mass = splat(0);
   fold_pixels(
-      tile, shared(tile.down, down), shared(tile.across, across),
+      tile,
+      {shared(tile.deep, box.deep), shared(tile.down, box.down), shared(tile.across, box.across)},
       [&](Vector sum, Vector size, Vector scales)
           HWY_ATTR { return sum + hn::Min(size * scales, splat(cap)); },
       [&](Vector sum, Vector, int64_t start, int64_t count)
@@ -265,11 +281,11 @@ HWY_INLINE bool share_enough(const TileWindows& tile, Stretch down, Stretch acro
   return sum_of_lanes(mass) >= tile.least_spread * cap;
 }
 
-HWY_NOINLINE bool each_has_enough(const TileWindows& tile, Stretch down, Stretch across,
-                                  float cap) {
-  for (int64_t y = down.begin; y < down.end; ++y) {
-    for (int64_t x = across.begin; x < across.end; ++x) {
-      if (!share_enough(tile, {y, y + 1}, {x, x + 1}, cap)) {
+/// The box is one window deep.
+HWY_NOINLINE bool each_has_enough(const TileWindows& tile, Box box, float cap) {
+  for (int64_t y = box.down.begin; y < box.down.end; ++y) {
+    for (int64_t x = box.across.begin; x < box.across.end; ++x) {
+      if (!share_enough(tile, {box.deep, {y, y + 1}, {x, x + 1}}, cap)) {
         return false;
       }
     }
@@ -285,12 +301,15 @@ HWY_FLATTEN bool tile_qualifies(const TileWindows& tile) {
   }
   const float cap = peak * TileWindows::cap_over_peak;
   const int64_t together = tile.across.taps > 3 ? 4 : 2;
-  for (int64_t y = 0; y < tile.down.windows; y += together) {
-    for (int64_t x = 0; x < tile.across.windows; x += together) {
-      const Stretch down{y, std::min(y + together, tile.down.windows)};
-      const Stretch across{x, std::min(x + together, tile.across.windows)};
-      if (!share_enough(tile, down, across, cap) && !each_has_enough(tile, down, across, cap)) {
-        return false;
+  for (int64_t z = 0; z < tile.deep.windows; ++z) {
+    for (int64_t y = 0; y < tile.down.windows; y += together) {
+      for (int64_t x = 0; x < tile.across.windows; x += together) {
+        const Box box{{z, z + 1},
+                      {y, std::min(y + together, tile.down.windows)},
+                      {x, std::min(x + together, tile.across.windows)}};
+        if (!share_enough(tile, box, cap) && !each_has_enough(tile, box, cap)) {
+          return false;
+        }
       }
     }
   }

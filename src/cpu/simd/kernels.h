@@ -70,6 +70,7 @@ struct TileWindows {
   };
   /// The first pixel that lies in the image.
   const float* first;
+  Axis deep;
   Axis down;
   Axis across;
   int64_t channels;

@@ -127,12 +127,17 @@ WeightUse conv_weight_use(const Node& node, size_t input) {
   };
   const Dim size = product(std::span(*output.shape).subspan(2));
   const int64_t pixels = size.is_constant() ? size.value() : 0;
+  int64_t least_side = pixels;
+  for (const Dim& side : std::span(*output.shape).subspan(2)) {
+    least_side = side.is_constant() ? std::min(least_side, side.value()) : least_side;
+  }
   // A dilated line is that many interleaved ones, and each must be long enough to fill some tiles.
   const int64_t most_dilation = output.rank() != 3 ? 1 : pixels == 0 ? 16 : ceil_div(pixels, 16);
   return {.kind = WeightUse::Kind::filter,
           .groups = node.attributes.integer("group", 1),
           .unit_steps = are_within("strides", 1) && are_within("dilations", most_dilation),
-          .output_pixels = pixels};
+          .output_pixels = pixels,
+          .least_output_side = least_side};
 }
 
 void conv_shape(Inference& inference) {

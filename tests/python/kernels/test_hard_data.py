@@ -88,6 +88,9 @@ SUMS = {
     "Winograd with a bias": conv((2, 32, 17, 19), (32, 32, 3, 3), units=WINOGRAD),
     "Winograd, small image": bare_conv((2, 128, 7, 7), (64, 128, 3, 3), PADS, WINOGRAD),
     "Winograd, groups": bare_conv((1, 64, 16, 16), (64, 32, 3, 3), f"group = 2, {PADS}", WINOGRAD),
+    "Winograd, volume": bare_conv(
+        (1, 32, 7, 10, 9), (16, 32, 3, 3, 3), "pads = [1, 1, 1, 1, 1, 1]", WINOGRAD
+    ),
     "Winograd, 5 taps": bare_conv((1, 64, 300), (64, 64, 5), "pads = [2, 2]", WINOGRAD),
     "Winograd, 11 taps": bare_conv(
         (2, 32, 400), (32, 32, 11), "dilations = [3], pads = [15, 15]", WINOGRAD
