@@ -195,8 +195,10 @@ struct WeightUse {
   Kind kind = Kind::plain;
   /// For a filter: the convolution, without its padding and epilogue.
   int64_t groups = 1;
-  /// Its strides are 1, and so are its dilations unless it has only one axis.
+  /// Its strides are 1, and its dilations are small beside the image. A volume has none.
   bool unit_steps = false;
+  /// The largest.
+  int64_t dilation = 1;
   /// For a filter: how many pixels one output image has, or 0 if that is not fixed.
   int64_t output_pixels = 0;
   /// And its shortest side.

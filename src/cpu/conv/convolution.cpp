@@ -4,6 +4,7 @@
 #include "cpu/conv/winograd.h"
 #include "cpu/device/steps.h"
 #include "cpu/gemm/gemm.h"
+#include "primitives/reference/moving.h"
 
 namespace tenon::cpu {
 namespace {
@@ -78,13 +79,42 @@ Step prepare_direct(const Machine& machine, const Convolution& convolution,
   return {run, scratch.bytes()};
 }
 
+/// Makes the copies that spreads_channels() describes.
+void spread_channels(const Machine& machine, const Layout& input, int64_t groups, int64_t filters,
+                     const float* image, float* copies) {
+  const int64_t channels = input.extent(-1);
+  const int64_t pixels = input.size() / channels;
+  const int64_t width = channels / groups;
+  const int64_t repeats = filters / groups;
+  const auto spread = [&](int64_t begin, int64_t end, int) {
+    constexpr int64_t piece = 1024;
+    for (int64_t first = begin; first < end; first += piece) {
+      const int64_t last = std::min(first + piece, end);
+      for (int64_t copy = 0; copy < width * repeats; ++copy) {
+        reference::copy_run(sizeof(float), reinterpret_cast<const std::byte*>(image),
+                            {first * width + copy / repeats, last - first, width},
+                            reinterpret_cast<std::byte*>(copies),
+                            {copy / repeats * pixels * filters + first * repeats + copy % repeats,
+                             last - first, repeats});
+      }
+    }
+  };
+  machine.for_ranges(pixels * groups, static_cast<double>(width * repeats), spread);
+}
+
 Step prepare_depthwise(const Machine& machine, const Convolution& convolution,
-                       const Operation& operation, const Filters& filters,
-                       const ScratchLayout& scratch) {
-  const auto run = [filters, &machine, &convolution, &operation](const Launch& launch) {
+                       const Operation& operation, const Filters& filters, ScratchLayout scratch) {
+  const int64_t channels = operation.output().extent(-1);
+  const int64_t width = operation.inputs[1].shape[1];
+  const bool spreads =
+      spreads_channels(machine.kernels, operation.inputs[1].shape, convolution.groups);
+  Shape shape = operation.inputs[0].shape;
+  shape.back() = channels;
+  const Layout input = Layout::row_major(ElementType::float32, shape);
+  const auto copies = scratch.take(spreads ? checked_multiply(width, input.size()) : 0);
+  const auto run = [=, &machine, &convolution, &operation](const Launch& launch) {
     const Addresses addresses = launch.addresses;
     const Epilogue& epilogue = convolution.epilogue;
-    const int64_t channels = operation.output().extent(-1);
     const auto* residual = addresses.input<float>(Epilogue::residual);
     const auto convolve = [&](DepthwiseStretch stretch, int64_t pixel, int) {
       stretch.output = addresses.output<float>() + pixel * channels;
@@ -95,8 +125,13 @@ Step prepare_depthwise(const Machine& machine, const Convolution& convolution,
       machine.kernels.convolve_depthwise(stretch);
       machine.kernels.activate(epilogue, {stretch.output}, 1, stretch.pixels * channels);
     };
-    for_each_depthwise_stretch(machine, convolution.window, convolution.groups, operation.inputs[0],
-                               addresses.input<float>(0), filters.packed(launch),
+    DepthwiseImage image{input, addresses.input<float>(0), width, spreads};
+    if (spreads) {
+      spread_channels(machine, operation.inputs[0], convolution.groups, channels, image.data,
+                      copies.in(launch));
+      image.data = copies.in(launch);
+    }
+    for_each_depthwise_stretch(machine, convolution.window, image, filters.packed(launch),
                                operation.output(), convolve);
   };
   return {run, scratch.bytes()};

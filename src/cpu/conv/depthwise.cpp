@@ -4,15 +4,17 @@
 
 namespace tenon::cpu {
 
-void for_each_depthwise_stretch(const Machine& machine, const Window& window, int64_t groups,
-                                const Layout& input, const float* image, const float* filters,
+void for_each_depthwise_stretch(const Machine& machine, const Window& window,
+                                const DepthwiseImage& image, const float* filters,
                                 const Layout& output,
                                 FunctionRef<void(DepthwiseStretch, int64_t, int)> work) {
   const int64_t width = output.extent(-2);
   const int64_t channels = output.extent(-1);
-  const int64_t group_width = channels / groups;
+  const Layout& input = image.layout;
+  const int64_t group_width = image.group_width;
+  const int64_t copy_size = image.is_spread ? input.size() : 0;
   const int64_t taps = tap_count(window);
-  const int64_t longest = longest_depthwise_stretch(channels);
+  const int64_t longest = channels < 16 ? 1024 : 64;
   const int64_t per_row = ceil_div(width, longest);
   // The window without its last axis finds the input rows.
   const Window across(window.begin(), window.end() - 1);
@@ -31,14 +33,14 @@ void for_each_depthwise_stretch(const Machine& machine, const Window& window, in
             const Tap at = locate_tap(across, input, output, row, line);
             for (int partner = 0; at.place == Tap::Place::inside && partner < group_width;
                  ++partner) {
-              lines.push_back({image + at.offset,
+              lines.push_back({image.data + partner * copy_size + at.offset,
                                filters + (partner * taps + line * window.back().size) * channels,
                                partner});
             }
           }
           const int64_t first = task % per_row * longest;
-          work({lines, window.back(), input.extent(-2), channels, group_width, first,
-                std::min(longest, width - first)},
+          work({lines, window.back(), input.extent(-2), channels, image.is_spread ? 1 : group_width,
+                first, std::min(longest, width - first)},
                row * width + first, slot);
         }
       });

@@ -7,16 +7,20 @@
 
 namespace tenon::cpu {
 
-/// The most pixels of a stretch.
-inline int64_t longest_depthwise_stretch(int64_t channels) {
-  return channels < 16 ? 1024 : 64;
-}
+struct DepthwiseImage {
+  const Layout& layout;
+  const float* data;
+  /// How many channels a filter meets.
+  int64_t group_width;
+  /// There is a copy of the image for each of those; see spreads_channels().
+  bool is_spread;
+};
 
 /// Cuts the output into stretches of pixels, and shares them out. For each it calls work(the
 /// stretch with all but its epilogue filled in, its first pixel in the whole batch, slot).
 /// `filters` are in the packing `depthwise`.
-void for_each_depthwise_stretch(const Machine& machine, const Window& window, int64_t groups,
-                                const Layout& input, const float* image, const float* filters,
+void for_each_depthwise_stretch(const Machine& machine, const Window& window,
+                                const DepthwiseImage& image, const float* filters,
                                 const Layout& output,
                                 FunctionRef<void(DepthwiseStretch, int64_t, int)> work);
 

@@ -96,7 +96,13 @@ std::optional<Packing> choose_winograd(const Kernels& kernels, const Shape& filt
     // AVX-512 multiplies a few large tiles in less time than their filters take to arrive.
     const bool outruns_filters = kernels.lanes >= 16 && filters * channels >= 256 * 256 &&
                                  use.output_pixels > 0 && use.output_pixels < 256;
-    return is_small || outruns_filters ? winograd_2 : winograd_4;
+    // A dilated image is many small ones, and their last tiles are partly empty.
+    const auto products = [&](int64_t size) {
+      return ceil_div(use.least_output_side, size * use.dilation) * (size + 2);
+    };
+    const bool wastes_tiles =
+        use.dilation > 1 && use.output_pixels > 0 && products(2) <= products(4);
+    return is_small || outruns_filters || wastes_tiles ? winograd_2 : winograd_4;
   }
   return std::nullopt;
 }

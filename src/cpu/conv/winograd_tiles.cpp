@@ -1,5 +1,5 @@
-// With a dilation of d, a line is d interleaved ones. Neighbouring tiles belong to them in turn, so
-// that they stay close in memory.
+// With a dilation of d, an axis is d interleaved ones. Neighbouring tiles belong to them in turn,
+// so that they stay close in memory.
 
 #include "cpu/conv/winograd_tiles.h"
 
@@ -15,24 +15,33 @@ WinogradTiles::WinogradTiles(const Kernels& kernels, const Convolution& convolut
       form_(form),
       channels_(image_.extent(-1)),
       group_channels_(channels_ / convolution.groups),
-      across_(ceil_div(output_.extent(-2), form.size * piece_step()) * piece_step()),
-      per_plane_(is_line() ? across_ : across_ * ceil_div(output_.extent(-3), form.size)),
+      across_(tiles_along(window_.back(), output_.extent(-2))),
+      per_plane_(is_line() ? across_ : across_ * tiles_along(downwards(), output_.extent(-3))),
       stacks_(is_volume() ? per_plane_ : 1),
       per_image_(is_volume() ? output_.shape[1] : per_plane_) {}
+
+int64_t WinogradTiles::tiles_along(const WindowAxis& axis, int64_t pixels) const {
+  return ceil_div(pixels, form_.size * axis.dilation) * axis.dilation;
+}
+
+int64_t WinogradTiles::start_along(const WindowAxis& axis, int64_t tile) const {
+  const int64_t phase = axis.dilation == 1 ? 0 : tile % axis.dilation;
+  return (tile - phase) * form_.size + phase;
+}
 
 WinogradTiles::Corner WinogradTiles::corner_among(int64_t tile, int64_t per_image) const {
   // A division costs as much as a narrow tile's transform, and most batches are one image.
   const int64_t image = tile < per_image ? 0 : tile / per_image;
   const int64_t within = tile - image * per_image;
   if (is_line()) {
-    const int64_t phase = piece_step() == 1 ? 0 : within % piece_step();
-    return {image, 0, 0, (within - phase) * form_.size + phase};
+    return {image, 0, 0, start_along(window_[0], within)};
   }
   if (is_volume()) {
     const int64_t stack = image % stacks_;
     return {image / stacks_, within, stack / across_ * form_.size, stack % across_ * form_.size};
   }
-  return {image, 0, within / across_ * form_.size, within % across_ * form_.size};
+  return {image, 0, start_along(window_[0], within / across_),
+          start_along(window_[1], within % across_)};
 }
 
 TileWindows::Axis WinogradTiles::windows_along(size_t axis, int64_t start, int64_t windows,
@@ -67,7 +76,10 @@ bool WinogradTiles::qualify(Addresses addresses, const WinogradGuard& guard, Cor
                    group_channels_};
   tile.first +=
       (corner.x - window_.back().pad_begin) * channels_ + tile.across.begin * tile.across.stride;
-  tile.first += (corner.y - top_padding() + tile.down.begin) * tile.down.stride;
+  if (!is_line()) {
+    tile.first +=
+        (corner.y - downwards().pad_begin) * image_.stride(-3) + tile.down.begin * tile.down.stride;
+  }
   tile.first += (corner.z - window_[0].pad_begin + tile.deep.begin) * tile.deep.stride;
   for (int64_t start = 0; start < channels_;
        start += group_channels_, tile.first += group_channels_) {
@@ -120,8 +132,11 @@ void WinogradTiles::transform_input(Addresses addresses, const float* zeros, int
   }
   const int64_t z = is_volume() ? corner.z - window_[0].pad_begin : 0;
   const int64_t height = is_line() || z < 0 || z >= image_.shape[1] ? 0 : image_.extent(-3);
-  for (int64_t next = 0, y = corner.y - top_padding(); !is_line() && next < form_.positions; ++y) {
-    for (int64_t x = left; x < left + form_.size + 2; ++x) {
+  const int64_t down = downwards().dilation;
+  const int64_t across = piece_step();
+  for (int64_t next = 0, y = corner.y - downwards().pad_begin; !is_line() && next < form_.positions;
+       y += down) {
+    for (int64_t x = left; x < left + (form_.size + 2) * across; x += across) {
       const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;
       pixels[next++] = is_inside ? image + ((z * height + y) * width + x) * channels_ : zeros;
     }
@@ -142,8 +157,9 @@ std::array<int64_t, 16> WinogradTiles::output_pixels(Corner corner) const {
   const int64_t height = output_.extent(-3);
   const int64_t plane = is_volume() ? corner.image * output_.shape[1] + corner.z : corner.image;
   size_t count = 0;
-  for (int64_t y = corner.y; y < corner.y + form_.size; ++y) {
-    for (int64_t x = corner.x; x < corner.x + form_.size; ++x) {
+  const int64_t down = downwards().dilation;
+  for (int64_t y = corner.y; y < corner.y + form_.size * down; y += down) {
+    for (int64_t x = corner.x; x < corner.x + form_.size * piece_step(); x += piece_step()) {
       pixels[count++] = y < height && x < width ? (plane * height + y) * width + x : -1;
     }
   }

@@ -17,7 +17,7 @@ class WinogradTiles {
 
   int64_t count() const { return output_.shape[0] * stacks_ * per_image_; }
   int64_t per_image() const { return per_image_; }
-  int64_t piece_step() const { return window_[0].dilation; }
+  int64_t piece_step() const { return window_.back().dilation; }
   int64_t extra_inputs() const { return (form_.pieces - 1) * piece_step(); }
   int64_t first_input_of(int64_t tile) const {
     return tile < per_image_ ? tile : tile + tile / per_image_ * extra_inputs();
@@ -52,7 +52,9 @@ class WinogradTiles {
  private:
   bool is_line() const { return window_.size() == 1; }
   bool is_volume() const { return window_.size() == 3; }
-  int64_t top_padding() const { return window_[is_volume() ? 1 : 0].pad_begin; }
+  const WindowAxis& downwards() const { return window_[is_volume() ? 1 : 0]; }
+  int64_t tiles_along(const WindowAxis& axis, int64_t pixels) const;
+  int64_t start_along(const WindowAxis& axis, int64_t tile) const;
   /// `reach` is how many more pixels the tiles read than they have `windows`.
   TileWindows::Axis windows_along(size_t axis, int64_t start, int64_t windows, int64_t reach) const;
   /// True if `next` is `tiles` on from `corner`, along a row or a stack.

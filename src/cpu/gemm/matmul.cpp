@@ -1,4 +1,5 @@
 #include "cpu/device/steps.h"
+#include "cpu/gemm/few_rows.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/gemm/packing.h"
 
@@ -34,6 +35,9 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
   const Layout& right = operation.inputs[1];
   if (right.packing == bfloat16_words) {
     return prepare_bfloat16(machine, matmul, operation);
+  }
+  if (std::optional<Step> step = prepare_few_rows(machine, matmul, operation)) {
+    return std::move(*step);
   }
   const int64_t batch_axes = left.rank() - 2;
   const int64_t rows = left.extent(-2);

@@ -55,12 +55,19 @@ void pack_group(const Machine& machine, const float* filters, int64_t count, int
   });
 }
 
-void pack_depthwise(const Shape& shape, const float* filters, float* packed) {
+bool has_narrow_groups(const Kernels& kernels, const Shape& shape, int64_t groups) {
+  const int64_t width = shape[1];
+  return shape[0] == groups * width && shape[0] >= kernels.lanes && width < kernels.lanes &&
+         kernels.lanes % width == 0;
+}
+
+void pack_depthwise(const Shape& shape, bool is_spread, const float* filters, float* packed) {
   const int64_t taps = taps_of(shape);
   const int64_t width = shape[1];
   for (int64_t partner = 0; partner < width; ++partner) {
     for (int64_t filter = 0; filter < shape[0]; ++filter) {
-      const float* source = filters + (filter * width + ((filter ^ partner) & (width - 1))) * taps;
+      const int64_t channel = is_spread ? partner : (filter ^ partner) & (width - 1);
+      const float* source = filters + (filter * width + channel) * taps;
       for (int64_t tap = 0; tap < taps; ++tap) {
         std::memcpy(packed + (partner * taps + tap) * shape[0] + filter,
                     reinterpret_cast<const std::byte*>(source + tap), float_bytes);
@@ -175,17 +182,23 @@ bool is_depthwise(const Shape& filter_shape, int64_t groups) {
   return groups > 1 && filter_shape[0] == groups && filter_shape[1] == 1;
 }
 
+bool spreads_channels(const Kernels& kernels, const Shape& shape, int64_t groups) {
+  const int64_t group_filters = shape[0] / groups;
+  return groups > 1 && group_filters <= kernels.lanes / 2 && group_filters * shape[1] <= 16 &&
+         !is_depthwise(shape, groups) && !has_narrow_groups(kernels, shape, groups);
+}
+
 Packing choose_filter_packing(const Kernels& kernels, ElementType type, const Shape& shape,
                               int64_t groups, bool has_unit_steps) {
   if (type == ElementType::int32) {
     return panels;
   }
-  const int64_t width = shape[1];
-  const bool has_narrow_groups = shape[0] == groups * width && shape[0] >= kernels.lanes &&
-                                 width < kernels.lanes && kernels.lanes % width == 0;
   // A filter of one channel, as for a grey image or a sound, runs on neighbouring pixels.
   const bool is_single = shape[0] * shape[1] == 1 && has_unit_steps;
-  return is_depthwise(shape, groups) || has_narrow_groups || is_single ? depthwise : panels;
+  return is_depthwise(shape, groups) || has_narrow_groups(kernels, shape, groups) || is_single ||
+                 spreads_channels(kernels, shape, groups)
+             ? depthwise
+             : panels;
 }
 
 int64_t packed_filter_floats(const Kernels& kernels, Packing packing, const Shape& shape,
@@ -199,7 +212,7 @@ void pack_filters(const Machine& machine, Packing packing, const Shape& shape, i
                   const float* filters, float* packed) {
   const int64_t taps = taps_of(shape);
   if (packing == depthwise) {
-    pack_depthwise(shape, filters, packed);
+    pack_depthwise(shape, spreads_channels(machine.kernels, shape, groups), filters, packed);
     return;
   }
   const int64_t count = shape[0] / groups;

@@ -44,6 +44,9 @@ void for_each_panel(const Machine& machine, int64_t k_size, int64_t columns,
                     FunctionRef<void(int64_t, int64_t)> work);
 
 bool is_depthwise(const Shape& filter_shape, int64_t groups);
+/// True for other tiny groups, such as those of a depth multiplier. The depthwise kernel takes them
+/// on copies of the image: copy p has, for each filter, channel p of its group.
+bool spreads_channels(const Kernels& kernels, const Shape& filter_shape, int64_t groups);
 
 /// `panels` or `depthwise`, whichever suits filters of this shape. The next two take only those.
 Packing choose_filter_packing(const Kernels& kernels, ElementType type, const Shape& shape,

@@ -194,9 +194,9 @@ bool suits_quantized_winograd(const Shape& filter_shape, const WeightUse& use) {
   const int64_t filters = filter_shape[0];
   const int64_t channels = filter_shape[1];
   // Four times a sum must fit int32, and the kernels take whole vectors.
-  return use.unit_steps && use.groups == 1 && filter_shape == Shape{filters, channels, 3, 3} &&
-         channels <= 1024 && channels % 32 == 0 && filters % 16 == 0 && filters >= 32 &&
-         (use.output_pixels == 0 || use.output_pixels >= 36);
+  return use.unit_steps && use.dilation == 1 && use.groups == 1 &&
+         filter_shape == Shape{filters, channels, 3, 3} && channels <= 1024 && channels % 32 == 0 &&
+         filters % 16 == 0 && filters >= 32 && (use.output_pixels == 0 || use.output_pixels >= 36);
 }
 
 Weight load_winograd_quants(const Machine& machine, const Tensor& filters) {

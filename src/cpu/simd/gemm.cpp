@@ -81,9 +81,9 @@ HWY_INLINE void add_segment(const float* const (&left)[Rows], Segment segment, c
   }
 }
 
-/// Stores a tile whose last vector is only partly inside the matrix.
-HWY_NOINLINE void store_ragged_tile(const PanelGemm gemm, int64_t first_row, int64_t rows,
-                                    const float* sums) {
+/// Stores a tile whose last vector is only partly inside the matrix, where masks are slow.
+[[maybe_unused]] HWY_NOINLINE void store_ragged_tile(const PanelGemm gemm, int64_t first_row,
+                                                     int64_t rows, const float* sums) {
   for (int64_t r = 0; r < rows; ++r) {
     const int64_t offset = (first_row + r) * gemm.output.stride;
     for (int64_t column = 0; column < gemm.columns; column += lanes) {
@@ -104,7 +104,13 @@ HWY_NOINLINE void store_ragged_tile(const PanelGemm gemm, int64_t first_row, int
 template <int Rows, int Vectors>
 HWY_INLINE void store_tile(const PanelGemm& gemm, int64_t first_row, bool clamps,
                            Sums<Rows, Vectors>& sums) {
-  if (gemm.columns != Vectors * lanes) {
+  constexpr bool has_masks = HWY_TARGET == HWY_AVX3;
+  const auto inside = hn::FirstN(Tag(), gemm.columns - (Vectors - 1) * lanes);
+  const auto load_part = [&](const float* row, int v) HWY_ATTR {
+    return has_masks && v == Vectors - 1 ? hn::MaskedLoad(inside, Tag(), row + v * lanes)
+                                         : load(row + v * lanes);
+  };
+  if (!has_masks && gemm.columns != Vectors * lanes) {
     HWY_ALIGN float spilled[Rows * panel_vectors * lanes];
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) {
@@ -118,14 +124,14 @@ HWY_INLINE void store_tile(const PanelGemm& gemm, int64_t first_row, bool clamps
   if (const float* bias = gemm.bias; bias != nullptr) {
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) {
-      sums[i / Vectors][i % Vectors] += load(bias + i % Vectors * lanes);
+      sums[i / Vectors][i % Vectors] += load_part(bias, i % Vectors);
     }
   }
   if (gemm.addend != nullptr) {
     const float* addend = gemm.addend + first_row * stride;
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) {
-      sums[i / Vectors][i % Vectors] += load(addend + i / Vectors * stride + i % Vectors * lanes);
+      sums[i / Vectors][i % Vectors] += load_part(addend + i / Vectors * stride, i % Vectors);
     }
   }
   if (clamps) {
@@ -138,7 +144,12 @@ HWY_INLINE void store_tile(const PanelGemm& gemm, int64_t first_row, bool clamps
   float* output = gemm.output.data + first_row * stride;
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) {
-    store(sums[i / Vectors][i % Vectors], output + i / Vectors * stride + i % Vectors * lanes);
+    float* target = output + i / Vectors * stride + i % Vectors * lanes;
+    if (has_masks && i % Vectors == Vectors - 1) {
+      hn::BlendedStore(sums[i / Vectors][i % Vectors], inside, Tag(), target);
+    } else {
+      store(sums[i / Vectors][i % Vectors], target);
+    }
   }
 }
 

@@ -121,9 +121,9 @@ WeightUse conv_weight_use(const Node& node, size_t input) {
   if (input != 1 || !output.shape) {
     return {};
   }
-  const auto are_within = [&](std::string_view name, int64_t most) {
-    return std::ranges::all_of(node.attributes.integers(name),
-                               [&](int64_t step) { return step <= most; });
+  const auto largest = [&](std::string_view name) {
+    const Integers steps = node.attributes.integers(name);
+    return steps.empty() ? 1 : std::ranges::max(steps);
   };
   const Dim size = product(std::span(*output.shape).subspan(2));
   const int64_t pixels = size.is_constant() ? size.value() : 0;
@@ -132,10 +132,16 @@ WeightUse conv_weight_use(const Node& node, size_t input) {
     least_side = side.is_constant() ? std::min(least_side, side.value()) : least_side;
   }
   // A dilated line is that many interleaved ones, and each must be long enough to fill some tiles.
-  const int64_t most_dilation = output.rank() != 3 ? 1 : pixels == 0 ? 16 : ceil_div(pixels, 16);
+  int64_t most_dilation = 1;
+  if (output.rank() == 3) {
+    most_dilation = pixels == 0 ? 16 : ceil_div(pixels, 16);
+  } else if (output.rank() == 4) {
+    most_dilation = pixels == 0 ? 4 : std::max<int64_t>(least_side / 4, 1);
+  }
   return {.kind = WeightUse::Kind::filter,
           .groups = node.attributes.integer("group", 1),
-          .unit_steps = are_within("strides", 1) && are_within("dilations", most_dilation),
+          .unit_steps = largest("strides") <= 1 && largest("dilations") <= most_dilation,
+          .dilation = largest("dilations"),
           .output_pixels = pixels,
           .least_output_side = least_side};
 }

@@ -91,6 +91,10 @@ SUMS = {
     "Winograd, volume": bare_conv(
         (1, 32, 7, 10, 9), (16, 32, 3, 3, 3), "pads = [1, 1, 1, 1, 1, 1]", WINOGRAD
     ),
+    "Winograd, dilated": bare_conv(
+        (1, 32, 24, 26), (32, 32, 3, 3), "dilations = [2, 2], pads = [2, 2, 2, 2]", WINOGRAD
+    ),
+    "a depth multiplier": bare_conv(IMAGE, (64, 1, 3, 3), f"group = 32, {PADS}"),
     "Winograd, 5 taps": bare_conv((1, 64, 300), (64, 64, 5), "pads = [2, 2]", WINOGRAD),
     "Winograd, 11 taps": bare_conv(
         (2, 32, 400), (32, 32, 11), "dilations = [3], pads = [15, 15]", WINOGRAD

@@ -229,6 +229,17 @@ def test_the_least_and_the_largest_together(place, special, instruction_set):
     np.testing.assert_array_equal(np.ravel(found), [x.min(), x.max(), inputs["z"].max(), x.min()])
 
 
+@pytest.mark.parametrize("rows", [1, 3, 16])
+@pytest.mark.parametrize("depth", [40, 1000])
+@pytest.mark.parametrize("order", ["0, 1, 2", "0, 2, 1"])
+def test_a_few_rows_have_the_bits_that_they_have_among_many(rows, depth, order, instruction_set):
+    body = f"t = Transpose<perm = [{order}]>(b) y = MatMul(a, t)"
+    a = normal(2, 40, depth)
+    b = normal(2, depth, 301).transpose([int(axis) for axis in order.split(",")]).copy()
+    found = run(body, {"a": a[:, :rows].copy(), "b": b})
+    np.testing.assert_array_equal(found, run(body, {"a": a, "b": b})[:, :rows])
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
 @pytest.mark.parametrize(
     "shapes", [[(50, 3, 5), (50, 5, 7)], [(2, 1, 40, 30), (3, 30, 9)], [(4, 0), (0, 3)]]
