@@ -1,7 +1,5 @@
 // Copy. Two axes make a plane that tight loops move, and the others count the planes.
 
-#include <cstring>
-
 #include "cpu/device/steps.h"
 #include "cpu/indexing/offsets.h"
 #include "primitives/reference/moving.h"
@@ -17,18 +15,6 @@ struct Axis {
   int64_t from = 0;
   int64_t to = 0;
 };
-
-/// Moves rows of 16 to 256 bytes without a call. The last 16 may overlap those before.
-void copy_short_rows(const std::byte* source, std::byte* target, Axis rows, int64_t width,
-                     int64_t bytes) {
-  for (int64_t row = 0; row < rows.size;
-       ++row, source += rows.from * width, target += rows.to * width) {
-    for (int64_t next = 0; next < bytes; next += 16) {
-      const int64_t at = std::min(next, bytes - 16);
-      std::memcpy(target + at, source + at, 16);
-    }
-  }
-}
 
 class PlaneCopy {
  public:
@@ -107,8 +93,12 @@ class PlaneCopy {
     if (transposes_) {
       machine_.kernels.transpose_elements(width_, {source, columns_.from}, {target, rows_.to},
                                           columns, rows);
-    } else if (columns_.from == 1 && columns_.to == 1 && bytes >= 16 && bytes <= 256) {
-      copy_short_rows(source, target, {rows, rows_.from, rows_.to}, width_, bytes);
+    } else if (columns_.from == 1 && columns_.to == 1 && bytes >= 16 && bytes <= most_short_bytes) {
+      const int64_t from = rows_.from * width_;
+      const int64_t to = rows_.to * width_;
+      for (int64_t row = 0; row < rows; ++row) {
+        copy_short_row(source + row * from, target + row * to, bytes);
+      }
     } else {
       for (int64_t row = 0; row < rows; ++row) {
         copy_row(source + row * rows_.from * width_, target + row * rows_.to * width_, columns);

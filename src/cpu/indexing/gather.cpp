@@ -39,22 +39,31 @@ Step prepare_short_rows(const Machine& machine, const Gather& gather, const Oper
   merge_axes({&rows, &indices});
   return {[=, &machine, &gather](const Launch& launch) {
     const T* data = launch.addresses.input<T>(0);
-    machine.for_ranges(rows.size(), 10, [&](int64_t begin, int64_t end, int) {
-      Offsets offsets;
-      for (; begin < end; begin += offset_block) {
-        const int64_t count = std::min(offset_block, end - begin);
-        find_offsets(rows, begin, count, offsets);
-        add_all_indices(gather, indices, launch.addresses.input<std::byte>(1), begin, count,
-                        offsets);
-        T* output = launch.addresses.output<T>() + begin * length;
-        for (int64_t column = 0; column < length; ++column) {
-          for (int64_t row = 0; row < count; ++row) {
-            write_element(output, row * length + column,
-                          read_element<T>(data, offsets[row] + column * stride));
+    machine.for_ranges(
+        rows.size(), static_cast<double>(10 + length / 2), [&](int64_t begin, int64_t end, int) {
+          Offsets offsets;
+          for (; begin < end; begin += offset_block) {
+            const int64_t count = std::min(offset_block, end - begin);
+            find_offsets(rows, begin, count, offsets);
+            add_all_indices(gather, indices, launch.addresses.input<std::byte>(1), begin, count,
+                            offsets);
+            T* output = launch.addresses.output<T>() + begin * length;
+            const auto bytes = static_cast<int64_t>(length * sizeof(T));
+            if (stride == 1 && bytes >= 16) {
+              for (int64_t row = 0; row < count; ++row) {
+                copy_short_row(reinterpret_cast<const std::byte*>(data + offsets[row]),
+                               reinterpret_cast<std::byte*>(output + row * length), bytes);
+              }
+              continue;
+            }
+            for (int64_t column = 0; column < length; ++column) {
+              for (int64_t row = 0; row < count; ++row) {
+                write_element(output, row * length + column,
+                              read_element<T>(data, offsets[row] + column * stride));
+              }
+            }
           }
-        }
-      }
-    });
+        });
   }};
 }
 
@@ -86,10 +95,14 @@ Step prepare(const Machine& machine, const Gather& gather, const Operation& oper
   const int64_t width = width_of(operation.output().type);
   Part part = gather_by_blocks;
   double cycles = 6;
-  if ((indices.stride(-1) == 0 && indices.extent(-1) >= short_row) || width > 8) {
+  const bool has_short_rows =
+      indices.rank() > 1 &&
+      (indices.extent(-1) < short_row ||
+       (operation.inputs[0].stride(-1) == 1 && indices.extent(-1) * width <= most_short_bytes));
+  if ((indices.stride(-1) == 0 && !has_short_rows) || width > 8) {
     part = reference::run_part;
     cycles = 0.5;
-  } else if (indices.stride(-1) == 0 && indices.rank() > 1) {
+  } else if (indices.stride(-1) == 0) {
     return with_bits_of_width(width, []<typename T>(T) { return prepare_short_rows<T>; })(
         machine, gather, operation);
   } else if (gather.axes.size() == 1 && indices.type == ElementType::int64 &&

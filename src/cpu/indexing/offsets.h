@@ -3,12 +3,24 @@
 // Where the elements of a view lie, a block at a time. Rows may be too short for a loop of their
 // own.
 
+#include <cstring>
+
 #include "primitives/primitive.h"
 
 namespace tenon::cpu {
 
 /// Rows shorter than this cost more in their loop than in their elements.
 inline constexpr int64_t short_row = 8;
+
+inline constexpr int64_t most_short_bytes = 256;
+
+/// Moves from 16 to most_short_bytes without a call. The last 16 may overlap those before.
+inline void copy_short_row(const std::byte* source, std::byte* target, int64_t bytes) {
+  for (int64_t next = 0; next < bytes; next += 16) {
+    const int64_t at = std::min(next, bytes - 16);
+    std::memcpy(target + at, source + at, 16);
+  }
+}
 
 inline constexpr int64_t offset_block = 256;
 using Offsets = std::array<int64_t, offset_block>;

@@ -122,16 +122,12 @@ Step prepare_float64(const Machine& machine, const Normalize& normalize,
 
 Step prepare(const Machine& machine, const Normalize& normalize, const Operation& operation) {
   const int64_t length = operation.output().shape[1];
-  return {[=, &machine, &normalize, &operation](const Launch& launch) {
-    const Addresses addresses = launch.addresses;
-    machine.for_ranges(operation.output().shape[0], 50 + 0.75 * static_cast<double>(length),
-                       [&](int64_t begin, int64_t end, int) {
-                         machine.kernels.normalize_rows(
-                             normalize, addresses.input<float>(0) + begin * length,
-                             addresses.input<float>(1), addresses.input<float>(2),
-                             addresses.output<float>() + begin * length, end - begin, length);
-                       });
-  }};
+  const auto work = [=, &machine](Addresses addresses, int64_t first, int64_t count) {
+    machine.kernels.normalize_rows(normalize, addresses.input<float>(0) + first * length,
+                                   addresses.input<float>(1), addresses.input<float>(2),
+                                   addresses.output<float>() + first * length, count, length);
+  };
+  return for_row_ranges(machine, operation.output().shape[0], length, 0.75, work);
 }
 
 Step prepare(const Machine& machine, const Softmax& softmax, const Operation& operation) {
@@ -139,16 +135,20 @@ Step prepare(const Machine& machine, const Softmax& softmax, const Operation& op
   if (length <= longest_short_row) {
     return prepare_short_softmax(machine, softmax, operation.output().shape[0], length);
   }
-  const auto work = [&machine, &softmax, length](Addresses addresses, int64_t row) {
-    const float* input = addresses.input<float>(0) + row * length;
-    float* output = addresses.output<float>() + row * length;
-    if (softmax.logarithm) {
-      machine.kernels.log_softmax_row(input, output, length);
-    } else {
-      machine.kernels.softmax_row(input, output, length);
-    }
-  };
-  return for_each_row(machine, operation.output().shape[0], length, 1.5, work);
+  const int64_t rows = operation.output().shape[0];
+  if (softmax.logarithm) {
+    return for_each_row(
+        machine, rows, length, 1.5, [&machine, length](Addresses addresses, int64_t row) {
+          machine.kernels.log_softmax_row(addresses.input<float>(0) + row * length,
+                                          addresses.output<float>() + row * length, length);
+        });
+  }
+  return for_row_ranges(machine, rows, length, 1.5,
+                        [&machine, length](Addresses addresses, int64_t first, int64_t count) {
+                          machine.kernels.softmax_rows(addresses.input<float>(0) + first * length,
+                                                       addresses.output<float>() + first * length,
+                                                       count, length);
+                        });
 }
 
 }  // namespace tenon::cpu

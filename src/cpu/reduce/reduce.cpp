@@ -176,12 +176,12 @@ Step prepare(const Machine& machine, const Reduce& reduce, const Operation& oper
     return prepare_long_extremes(machine, {kind}, length);
   }
   if (inner == 1) {
-    return for_each_row(
-        machine, outer, length, 0.25, [=, &kernels](Addresses addresses, int64_t row) {
-          const double total =
-              kernels.reduce_row(kind, addresses.input<float>(0) + row * length, length);
-          addresses.output<float>()[row] = static_cast<float>(total / divisor);
-        });
+    return for_row_ranges(machine, outer, length, 0.25,
+                          [=, &kernels](Addresses addresses, int64_t first, int64_t count) {
+                            kernels.reduce_rows(kind, addresses.input<float>(0) + first * length,
+                                                count, length, divisor,
+                                                addresses.output<float>() + first);
+                          });
   }
   const int64_t width = std::min<int64_t>(inner, 256);
   const int64_t pieces = ceil_div(inner, width);

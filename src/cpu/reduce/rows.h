@@ -7,18 +7,27 @@
 
 namespace tenon::cpu {
 
+/// A step that calls work(addresses, first row, rows) until it has covered them all.
+template <typename Work>
+Step for_row_ranges(const Machine& machine, int64_t rows, int64_t length, double cycles_per_element,
+                    Work work) {
+  return {[=, &machine](const Launch& launch) {
+    machine.for_ranges(
+        rows, 50 + cycles_per_element * static_cast<double>(length),
+        [&](int64_t begin, int64_t end, int) { work(launch.addresses, begin, end - begin); });
+  }};
+}
+
 /// A step that calls work(addresses, row) for each row.
 template <typename Work>
 Step for_each_row(const Machine& machine, int64_t rows, int64_t length, double cycles_per_element,
                   Work work) {
-  return {[=, &machine](const Launch& launch) {
-    machine.for_ranges(rows, 50 + cycles_per_element * static_cast<double>(length),
-                       [&](int64_t begin, int64_t end, int) {
-                         for (int64_t row = begin; row < end; ++row) {
-                           work(launch.addresses, row);
-                         }
-                       });
-  }};
+  return for_row_ranges(machine, rows, length, cycles_per_element,
+                        [=](Addresses addresses, int64_t first, int64_t count) {
+                          for (int64_t row = first; row < first + count; ++row) {
+                            work(addresses, row);
+                          }
+                        });
 }
 
 /// A step that shares the rows of a reference kernel among the threads.

@@ -221,10 +221,13 @@ struct RowKernels {
                        float divisor, float* output);
   /// Reduces one row; a mean is left as a sum. Not for products.
   double (*reduce_row)(Reduce::Kind, const float* row, int64_t count);
+  /// The same for rows that follow each other, with the sums divided.
+  void (*reduce_rows)(Reduce::Kind, const float* input, int64_t rows, int64_t length,
+                      double divisor, float* output);
   /// The scale and the bias may be null.
   void (*normalize_rows)(const Normalize&, const float* input, const float* scale,
                          const float* bias, float* output, int64_t rows, int64_t length);
-  void (*softmax_row)(const float* row, float* output, int64_t count);
+  void (*softmax_rows)(const float* input, float* output, int64_t rows, int64_t length);
   /// In place.
   void (*softmax_columns)(const Softmax&, Block<float> values, int64_t rows, int64_t columns);
   void (*log_softmax_row)(const float* row, float* output, int64_t count);

@@ -270,6 +270,21 @@ HWY_FLATTEN double reduce_row(Reduce::Kind kind, const float* row, int64_t lengt
   });
 }
 
+HWY_FLATTEN void reduce_rows(Reduce::Kind kind, const float* input, int64_t rows, int64_t length,
+                             double divisor, float* output) {
+  const auto for_each_row = [&](Reduce::Kind known) HWY_ATTR {
+    for (int64_t row = 0; row < rows; ++row) {
+      const double total = reduce_row(known, input + row * length, length);
+      output[row] = static_cast<float>(known == Reduce::Kind::sum ? total / divisor : total);
+    }
+  };
+  if (kind == Reduce::Kind::minimum) {
+    return for_each_row(Reduce::Kind::minimum);
+  }
+  return kind == Reduce::Kind::maximum ? for_each_row(Reduce::Kind::maximum)
+                                       : for_each_row(Reduce::Kind::sum);
+}
+
 /// Rows go through each stage together, since a short row's sums are one long chain.
 constexpr int64_t rows_together = 8;
 
@@ -352,17 +367,31 @@ HWY_INLINE Vector largest_of(const float* row, int64_t length) {
   return hn::MaxOfLanes(Tag(), fold(0, length, -infinity, larger, element));
 }
 
-HWY_FLATTEN void softmax_row(const float* input, float* output, int64_t length) {
-  const Vector largest = largest_of(input, length);
-  const double total = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
-    const Vector weight = softmax_weight(load(input + start, count) - largest);
-    store(weight, output + start, count);
-    return weight;
-  });
-  const Vector factor = splat(static_cast<float>(1 / total));
-  for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
-    store(load(output + start, count) * factor, output + start, count);
-  });
+HWY_FLATTEN void softmax_rows(const float* input, float* output, int64_t rows, int64_t length) {
+  const int64_t most_rows = std::clamp<int64_t>(2048 / length, 1, rows_together);
+  for (; rows > 0; rows -= most_rows, input += most_rows * length, output += most_rows * length) {
+    const int64_t group = std::min(rows, most_rows);
+    std::array<float, rows_together> largest;
+    std::array<float, rows_together> factors;
+    for (int64_t row = 0; row < group; ++row) {
+      largest[row] = hn::GetLane(largest_of(input + row * length, length));
+    }
+    for (int64_t row = 0; row < group; ++row) {
+      const double total = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
+        const Vector x = load(input + row * length + start, count);
+        const Vector weight = softmax_weight(x - splat(largest[row]));
+        store(weight, output + row * length + start, count);
+        return weight;
+      });
+      factors[row] = static_cast<float>(1 / total);
+    }
+    for (int64_t row = 0; row < group; ++row) {
+      float* weights = output + row * length;
+      for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+        store(load(weights + start, count) * splat(factors[row]), weights + start, count);
+      });
+    }
+  }
 }
 
 /// The weight of a distance from the largest element, but 0 for that one itself.
@@ -425,8 +454,8 @@ HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t leng
 }
 
 RowKernels table() {
-  return {unary,       binary,          ramp,           combine_rows, reduce_row, normalize_rows,
-          softmax_row, softmax_columns, log_softmax_row};
+  return {unary,       binary,         ramp,         combine_rows,    reduce_row,
+          reduce_rows, normalize_rows, softmax_rows, softmax_columns, log_softmax_row};
 }
 
 }  // namespace
