@@ -1,5 +1,6 @@
 """Loads a model in each runtime, with the peers set up to do their best."""
 
+import contextlib
 import functools
 import importlib.util
 import sys
@@ -49,7 +50,9 @@ def files_for_ort(case: Case) -> list[Path]:
         return [file]
 
     def fill(folder: Path) -> None:
-        model = optimizer.optimize_model(str(file), *description, opt_level=0)
+        # Its remarks would land in the middle of a table.
+        with contextlib.redirect_stdout(sys.stderr):
+            model = optimizer.optimize_model(str(file), *description, opt_level=0)
         model.save_model_to_file(str(folder / "model.onnx"))
 
     name = f"{file.resolve().parent.name}-{file.stat().st_size}-ort{onnxruntime.__version__}"
