@@ -55,13 +55,14 @@ class CpuDevice : public Device {
  public:
   CpuDevice(int threads, Isa isa, bool use_bfloat16, bool takes_strips = false)
       : Device(DeviceKind::cpu, cpu_capabilities),
-        machine_{{gemm_kernels(isa), copy_kernels(isa), skinny_kernels(isa),
-                  requested_split_kernels(isa), image_kernels(isa), depthwise_kernels(isa),
-                  row_kernels(isa), state_kernels(isa), attention_kernels(isa),
-                  conversion_kernels(isa), word_kernels(isa), quantized_depthwise_kernels(isa),
-                  quantized_winograd_kernels(isa), finish_kernels(isa), block_kernels(isa),
-                  training_kernels(isa), typed_kernels(isa), host_kernels(isa).exponentiate},
-                 threads},
+        machine_{
+            {gemm_kernels(isa), copy_kernels(isa), skinny_kernels(isa),
+             requested_split_kernels(isa), image_kernels(isa), depthwise_kernels(isa),
+             row_kernels(isa), state_kernels(isa), attention_kernels(isa), conversion_kernels(isa),
+             word_kernels(isa), quantized_depthwise_kernels(isa), quantized_winograd_kernels(isa),
+             finish_kernels(isa), block_kernels(isa), training_kernels(isa), typed_kernels(isa),
+             float64_kernels(isa), host_kernels(isa).exponentiate},
+            threads},
         integer_machine_{with_integer_gemm(machine_.kernels, isa), threads},
         for_strips_(takes_strips ? nullptr
                                  : std::make_unique<CpuDevice>(1, isa, use_bfloat16, true)) {

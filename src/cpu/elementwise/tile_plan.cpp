@@ -300,8 +300,16 @@ Loop loop_of(const Kernels& kernels, const Program& program, const Instruction& 
     return instruction.type == boolean && is_result ? kernels.cast_for(boolean, boolean) : nullptr;
   }
   const ElementType type = program.instructions[instruction.operands[operands - 1]].type;
-  return instruction.opcode == Opcode::cast ? kernels.cast_for(type, instruction.type)
-                                            : kernels.loop_for(instruction.opcode, type);
+  if (instruction.opcode == Opcode::cast) {
+    return kernels.cast_for(type, instruction.type);
+  }
+  const Loop loop = kernels.loop_for(instruction.opcode, type);
+  return loop == nullptr && type == float64 ? kernels.float64_function_for(instruction.opcode)
+                                            : loop;
+}
+
+bool lies_side_by_side(const Layout& input, bool is_in_rows) {
+  return (is_in_rows || input.rank() == 1) && input.stride(-1) == 1;
 }
 
 /// A rough count for one element.
@@ -347,8 +355,7 @@ TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operati
     move.width = width_of(program.instructions[index].type);
     if (program.instructions[index].opcode == Opcode::input && move.loop == nullptr) {
       const Layout& layout = operation.inputs[program.instructions[index].integer];
-      move.is_direct =
-          is_number[index] || ((is_in_rows || layout.rank() == 1) && layout.stride(-1) == 1);
+      move.is_direct = is_number[index] || lies_side_by_side(layout, is_in_rows);
     }
     move.makes_one = is_number[index] && !is_needed_whole[index];
     for (const int operand : operands_of(move, program.instructions[index])) {

@@ -40,7 +40,7 @@ Step prepare_short_rows(const Machine& machine, const Gather& gather, const Oper
   return {[=, &machine, &gather](const Launch& launch) {
     const T* data = launch.addresses.input<T>(0);
     machine.for_ranges(
-        rows.size(), static_cast<double>(10 + length / 2), [&](int64_t begin, int64_t end, int) {
+        rows.size(), static_cast<double>(10 + length), [&](int64_t begin, int64_t end, int) {
           Offsets offsets;
           for (; begin < end; begin += offset_block) {
             const int64_t count = std::min(offset_block, end - begin);

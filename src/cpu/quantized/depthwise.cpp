@@ -48,7 +48,7 @@ class DepthwiseStep {
     const int64_t strips = ceil_div(channels_, strip_channels);
     const int64_t vectors = ceil_div(std::min(channels_, strip_channels), machine_.kernels.lanes);
     const auto cycles = static_cast<double>(block_rows_ * piece_pixels_ * vectors *
-                                            (8 + tap_count(across_) * along_.size / 2));
+                                            (8 + ceil_div(tap_count(across_), 2) * along_.size));
     machine_.for_ranges(ceil_div(rows_, block_rows_) * pieces_ * strips, cycles,
                         [&](int64_t begin, int64_t end, int slot) {
                           PixelBlock block;

@@ -256,7 +256,8 @@ struct Kernels : GemmKernels,
                  FinishKernels,
                  BlockKernels,
                  TrainingKernels,
-                 TypedKernels {
+                 TypedKernels,
+                 Float64Kernels {
   /// See HostKernels.
   void (*exponentiate)(std::span<double> values);
 

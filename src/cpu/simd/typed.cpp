@@ -12,8 +12,6 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/typed.cpp"
 #include <hwy/foreach_target.h>
-// It must follow that.
-#include <hwy/contrib/math/math-inl.h>
 
 #include "cpu/simd/vectors-inl.h"
 
@@ -22,9 +20,6 @@ namespace tenon::cpu::HWY_NAMESPACE {
 namespace {
 
 using std::uint8_t;
-
-using Doubles = hn::ScalableTag<double>;
-constexpr auto double_lanes = static_cast<int64_t>(hn::MaxLanes(Doubles()));
 
 /// Unsigned arithmetic wraps, and has the same bits for either sign, so both share its loops.
 template <typename T>
@@ -180,73 +175,6 @@ void divide_int64(const LoopOperands& operands, void* output, int64_t count) {
   });
 }
 
-using Reals = hn::Vec<Doubles>;
-
-/// Near 0, where 1 - e^-2x would cancel, it is a convergent of Lambert's continued fraction.
-HWY_INLINE Reals float64_tanh(Reals x) {
-  const auto real = [](double value) HWY_ATTR { return hn::Set(Doubles(), value); };
-  const Reals size = hn::Abs(x);
-  const Reals decay = hn::Exp(Doubles(), real(-2) * hn::Min(size, real(20)));
-  const Reals square = x * x;
-  const auto series = [&](auto... coefficients) HWY_ATTR {
-    Reals sum = real(0);
-    ((sum = hn::MulAdd(sum, square, real(coefficients))), ...);
-    return sum;
-  };
-  const auto is_near = hn::Lt(square, real(0.3));
-  const Reals above =
-      hn::IfThenElse(is_near, square * series(44, 12870, 810810, 11486475), decay + decay);
-  const Reals below =
-      hn::IfThenElse(is_near, series(45, 13860, 945945, 16216200, 34459425), real(1) + decay);
-  const Reals whole = hn::IfThenElse(is_near, size, real(1));
-  return hn::CopySign(whole - whole * (above / below), x);
-}
-
-/// Highway's sine and cosine hold within a range. The C library takes what is outside it, or NaN.
-template <Opcode Op>
-HWY_FLATTEN void float64_function(const LoopOperands& operands, void* output, int64_t count) {
-  using enum Opcode;
-  constexpr double bound = 30'000;
-  const Doubles tag;
-  for (int64_t start = 0; start < count; start += double_lanes) {
-    const int64_t some = std::min(count - start, double_lanes);
-    const auto copy = [=](void* target, const void* source) {
-      some == double_lanes ? std::memcpy(target, source, sizeof(double) * double_lanes)
-                           : std::memcpy(target, source, sizeof(double) * some);
-    };
-    std::array<double, double_lanes> given{};
-    std::array<double, double_lanes> results;
-    copy(given.data(), static_cast<const std::byte*>(operands[0]) + start * sizeof(double));
-    const Reals x = hn::LoadU(tag, given.data());
-    const auto is_inside = hn::Le(hn::Abs(x), hn::Set(tag, bound));
-    const Reals safe = hn::IfThenElseZero(is_inside, x);
-    // The sine of -0 is -0.
-    hn::StoreU(Op == sin   ? hn::IfThenElse(hn::Eq(x, hn::Zero(tag)), x, hn::Sin(tag, safe))
-               : Op == cos ? hn::Cos(tag, safe)
-                           : float64_tanh(safe),
-               tag, results.data());
-    for (int64_t i = 0; !hn::AllTrue(tag, is_inside) && i < some; ++i) {
-      if (const double outside = given[i]; !(std::abs(outside) <= bound)) {
-        results[i] = Op == sin   ? std::sin(outside)
-                     : Op == cos ? std::cos(outside)
-                                 : std::tanh(outside);
-      }
-    }
-    copy(static_cast<double*>(output) + start, results.data());
-  }
-}
-
-void float64_log(const LoopOperands& operands, void* output, int64_t count) {
-  generate(output, count,
-           [x = operands[0]](int64_t i) HWY_ATTR { return std::log(read_element<double>(x, i)); });
-}
-
-void float64_power(const LoopOperands& operands, void* output, int64_t count) {
-  generate(output, count, [x = operands[0], y = operands[1]](int64_t i) HWY_ATTR {
-    return std::pow(read_element<double>(x, i), read_element<double>(y, i));
-  });
-}
-
 /// fmod(). While the quotient is small, one fused multiply-add gives the remainder exactly.
 template <typename T>
 void float_remainder(const LoopOperands& operands, void* output, int64_t count) {
@@ -298,16 +226,6 @@ Loop float64_loop(Opcode opcode) {
       return unary<round, double>;
     case sqrt:
       return unary<sqrt, double>;
-    case sin:
-      return float64_function<sin>;
-    case cos:
-      return float64_function<cos>;
-    case log:
-      return float64_log;
-    case tanh:
-      return float64_function<tanh>;
-    case power:
-      return float64_power;
     default:
       return nullptr;
   }
@@ -556,47 +474,8 @@ void count_up(int64_t first, void* output, int64_t count) {
   generate(output, count, [=](int64_t i) { return first + i; });
 }
 
-template <int Rows>
-HWY_INLINE void multiply_rows(const Float64Gemm& gemm, int64_t first) {
-  constexpr int count = Rows * panel_vectors;
-  const auto output_of = [&](int i) {
-    return gemm.output.data + (first + i / panel_vectors) * gemm.output.stride +
-           i % panel_vectors * double_lanes;
-  };
-  hn::Vec<Doubles> sums[count];
-#pragma GCC unroll 24
-  for (int i = 0; i < count; ++i) {
-    sums[i] = hn::LoadU(Doubles(), output_of(i));
-  }
-  for (int64_t k = 0; k < gemm.k_size; ++k) {
-#pragma GCC unroll 24
-    for (int i = 0; i < count; ++i) {
-      const auto factor =
-          read_element<double>(gemm.left.data, (first + i / panel_vectors) * gemm.left.stride + k);
-      const auto weights = hn::LoadU(
-          Doubles(), gemm.panel.data + k * gemm.panel.stride + i % panel_vectors * double_lanes);
-      sums[i] = hn::MulAdd(hn::Set(Doubles(), factor), weights, sums[i]);
-    }
-  }
-#pragma GCC unroll 24
-  for (int i = 0; i < count; ++i) {
-    hn::StoreU(sums[i], Doubles(), output_of(i));
-  }
-}
-
-HWY_FLATTEN void multiply_float64(const Float64Gemm& gemm) {
-  int64_t row = 0;
-  for (; row + 4 <= gemm.rows; row += 4) {
-    multiply_rows<4>(gemm, row);
-  }
-  for (; row < gemm.rows; ++row) {
-    multiply_rows<1>(gemm, row);
-  }
-}
-
 TypedKernels table() {
-  return {loop_for,        cast_for, fold_for, fill, count_up, panel_vectors * double_lanes,
-          multiply_float64};
+  return {loop_for, cast_for, fold_for, fill, count_up};
 }
 
 }  // namespace

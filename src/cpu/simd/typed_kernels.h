@@ -50,11 +50,16 @@ struct TypedKernels {
   void (*fill)(int64_t width, const void* element, void* output, int64_t count);
   /// The int64 numbers from `first` on.
   void (*count_up)(int64_t first, void* output, int64_t count);
+};
 
+struct Float64Kernels {
+  /// For some of those that loop_for() lacks. It too may give null.
+  Loop (*float64_function_for)(Opcode);
   int64_t float64_panel_columns;
   void (*multiply_float64)(const Float64Gemm&);
 };
 
 TypedKernels typed_kernels(Isa isa);
+Float64Kernels float64_kernels(Isa isa);
 
 }  // namespace tenon::cpu

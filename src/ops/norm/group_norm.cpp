@@ -45,7 +45,7 @@ Moments moments_of_groups(const Lowering& lowering, const View& x) {
   const bool is_wide = recorder.capabilities().has_wide_moments;
   if (is_wide && x.type == ElementType::float32 &&
       x.size() >= least_image_for_moments * x.shape[0] && permute(x, {0, 3, 1, 2}).is_row_major()) {
-    const Moments own = moments_by_image(recorder, x);
+    Moments own = moments_by_image(recorder, x);
     if (x.shape[2] == 1) {
       return own;
     }
