@@ -3,6 +3,7 @@
 #include <cstring>
 #include <forward_list>
 
+#include "base/memory/memory_budget.h"
 #include "base/threads/interruption.h"
 #include "ops/framework/computation.h"
 #include "runtime/execute/engine.h"
@@ -114,8 +115,12 @@ class Engine::Run {
     const std::vector<Stage::Input>& inputs = engine_.stages_[stage].inputs;
     runner_.key.clear();
     for (size_t index = 0; index < inputs.size(); ++index) {
-      append_to_key(runner_.key, runner_.stage_inputs[index]->tensor(),
-                    inputs[index].decides_shapes);
+      const Tensor& tensor = runner_.stage_inputs[index]->tensor();
+      if (inputs[index].decides_shapes && tensor.size() > max_tracked_elements) {
+        // The key, the cache and the shape rule each copy it, which must fit the memory limit.
+        reserve_wide_numbers(checked_multiply(tensor.size(), 3));
+      }
+      append_to_key(runner_.key, tensor, inputs[index].decides_shapes);
     }
     std::shared_ptr<const Plan> plan = engine_.states_[stage].plans.find(runner_.key);
     if (plan) {
