@@ -13,6 +13,12 @@ inline int64_t tap_count(const Window& window) {
   return taps;
 }
 
+/// Of `most` places that lie `step` apart from 0 on, how many are less than `distance`.
+inline int64_t steps_within(int64_t distance, int64_t step, int64_t most) {
+  // As a rule all are, which needs no division.
+  return distance > (most - 1) * step ? most : distance <= 0 ? 0 : ceil_div(distance, step);
+}
+
 /// Where one tap of a window falls.
 struct Tap {
   enum class Place : std::uint8_t { inside, padding, beyond_padding };

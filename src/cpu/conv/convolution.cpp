@@ -116,7 +116,7 @@ Step prepare_depthwise(const Machine& machine, const Convolution& convolution,
     const Addresses addresses = launch.addresses;
     const Epilogue& epilogue = convolution.epilogue;
     const auto* residual = addresses.input<float>(Epilogue::residual);
-    const auto convolve = [&](DepthwiseStretch stretch, int64_t pixel, int) {
+    const auto convolve = [&](DepthwiseStretch stretch, int64_t pixel) {
       stretch.output = addresses.output<float>() + pixel * channels;
       stretch.bias = addresses.input<float>(Epilogue::bias);
       stretch.residual = residual == nullptr ? nullptr : residual + pixel * channels;

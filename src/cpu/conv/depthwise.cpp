@@ -7,7 +7,7 @@ namespace tenon::cpu {
 void for_each_depthwise_stretch(const Machine& machine, const Window& window,
                                 const DepthwiseImage& image, const float* filters,
                                 const Layout& output,
-                                FunctionRef<void(DepthwiseStretch, int64_t, int)> work) {
+                                FunctionRef<void(DepthwiseStretch, int64_t)> work) {
   const int64_t width = output.extent(-2);
   const int64_t channels = output.extent(-1);
   const Layout& input = image.layout;
@@ -22,8 +22,7 @@ void for_each_depthwise_stretch(const Machine& machine, const Window& window,
   const auto cycles = static_cast<double>(ceil_div(width, per_row) * (taps * group_width + 8) *
                                           ceil_div(channels, machine.kernels.lanes));
   machine.for_ranges(
-      output.size() / (width * channels) * per_row, cycles,
-      [&](int64_t begin, int64_t end, int slot) {
+      output.size() / (width * channels) * per_row, cycles, [&](int64_t begin, int64_t end, int) {
         std::vector<DepthwiseLine> lines;
         lines.reserve(line_count * group_width);
         for (int64_t task = begin; task < end; ++task) {
@@ -41,7 +40,7 @@ void for_each_depthwise_stretch(const Machine& machine, const Window& window,
           const int64_t first = task % per_row * longest;
           work({lines, window.back(), input.extent(-2), channels, image.is_spread ? 1 : group_width,
                 first, std::min(longest, width - first)},
-               row * width + first, slot);
+               row * width + first);
         }
       });
 }

@@ -17,11 +17,11 @@ struct DepthwiseImage {
 };
 
 /// Cuts the output into stretches of pixels, and shares them out. For each it calls work(the
-/// stretch with all but its epilogue filled in, its first pixel in the whole batch, slot).
+/// stretch with all but its epilogue filled in, its first pixel in the whole batch).
 /// `filters` are in the packing `depthwise`.
 void for_each_depthwise_stretch(const Machine& machine, const Window& window,
                                 const DepthwiseImage& image, const float* filters,
                                 const Layout& output,
-                                FunctionRef<void(DepthwiseStretch, int64_t, int)> work);
+                                FunctionRef<void(DepthwiseStretch, int64_t)> work);
 
 }  // namespace tenon::cpu

@@ -95,7 +95,7 @@ class Pooler {
     const bool counts_padding = kind_ == Pool::Kind::average_with_padding;
     const int64_t start = x * along_.stride - along_.pad_begin;
     const auto taps_before = [&](int64_t column) {
-      return column <= start ? 0 : std::min(ceil_div(column - start, along_.dilation), along_.size);
+      return steps_within(column - start, along_.dilation, along_.size);
     };
     return counts_padding ? taps_before(input_.extent(-2) + along_.pad_end)
                           : taps_before(input_.extent(-2)) - taps_before(0);

@@ -3,6 +3,8 @@
 
 #include "cpu/conv/winograd_tiles.h"
 
+#include "primitives/window.h"
+
 namespace tenon::cpu {
 
 WinogradTiles::WinogradTiles(const Kernels& kernels, const Convolution& convolution,
@@ -17,7 +19,6 @@ WinogradTiles::WinogradTiles(const Kernels& kernels, const Convolution& convolut
       group_channels_(channels_ / convolution.groups),
       across_(tiles_along(window_.back(), output_.extent(-2))),
       per_plane_(is_line() ? across_ : across_ * tiles_along(downwards(), output_.extent(-3))),
-      stacks_(is_volume() ? per_plane_ : 1),
       per_image_(is_volume() ? output_.shape[1] : per_plane_) {}
 
 int64_t WinogradTiles::tiles_along(const WindowAxis& axis, int64_t pixels) const {
@@ -36,27 +37,22 @@ WinogradTiles::Corner WinogradTiles::corner_among(int64_t tile, int64_t per_imag
   if (is_line()) {
     return {image, 0, 0, start_along(window_[0], within)};
   }
-  if (is_volume()) {
-    const int64_t stack = image % stacks_;
-    return {image / stacks_, within, stack / across_ * form_.size, stack % across_ * form_.size};
-  }
-  return {image, 0, start_along(window_[0], within / across_),
-          start_along(window_[1], within % across_)};
+  const int64_t in_plane = is_volume() ? image % per_plane_ : within;
+  const int64_t y = start_along(downwards(), in_plane / across_);
+  const int64_t x = start_along(window_.back(), in_plane % across_);
+  return is_volume() ? Corner{image / per_plane_, within, y, x} : Corner{image, 0, y, x};
 }
 
 TileWindows::Axis WinogradTiles::windows_along(size_t axis, int64_t start, int64_t windows,
                                                int64_t reach) const {
   const WindowAxis& window = window_[axis];
   const int64_t step = window.dilation;
-  // Most tiles lie wholly inside, and need no division.
-  const auto steps_within = [&](int64_t distance, int64_t most) {
-    return distance > (most - 1) * step ? most : distance <= 0 ? 0 : ceil_div(distance, step);
-  };
   const int64_t pixels = windows + reach;
   const int64_t origin = start - window.pad_begin;
-  return {steps_within(-origin, pixels), steps_within(image_.shape[axis + 1] - origin, pixels),
+  return {steps_within(-origin, step, pixels),
+          steps_within(image_.shape[axis + 1] - origin, step, pixels),
           step * image_.strides[axis + 1], window.size,
-          steps_within(output_.shape[axis + 1] - start, windows)};
+          steps_within(output_.shape[axis + 1] - start, step, windows)};
 }
 
 bool WinogradTiles::follows(Corner corner, Corner next, int64_t tiles) const {

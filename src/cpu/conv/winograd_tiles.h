@@ -15,7 +15,7 @@ class WinogradTiles {
   WinogradTiles(const Kernels& kernels, const Convolution& convolution, const Operation& operation,
                 WinogradForm form);
 
-  int64_t count() const { return output_.shape[0] * stacks_ * per_image_; }
+  int64_t count() const { return output_.shape[0] * (is_volume() ? per_plane_ : 1) * per_image_; }
   int64_t per_image() const { return per_image_; }
   int64_t piece_step() const { return window_.back().dilation; }
   int64_t extra_inputs() const { return (form_.pieces - 1) * piece_step(); }
@@ -73,8 +73,6 @@ class WinogradTiles {
   int64_t group_channels_;
   int64_t across_;
   int64_t per_plane_;
-  /// Of one volume, or else 1.
-  int64_t stacks_;
   int64_t per_image_;
 };
 

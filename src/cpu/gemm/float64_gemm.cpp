@@ -55,9 +55,10 @@ void multiply(const Kernels& kernels, const Product& product, Addresses addresse
     for (int64_t first = 0; first < task.columns; first += width) {
       const int64_t columns = std::min(width, task.columns - first);
       const double* corner = matrix + k * down + first * across;
-      const bool reads_in_place = task.rows <= 4 && columns == width && across == 1;
+      const bool has_whole_lines = columns == width && across == 1;
+      const bool reads_in_place = task.rows <= 4 && has_whole_lines;
       for (int64_t line = 0; !reads_in_place && line < k_size; ++line) {
-        if (columns == width && across == 1) {
+        if (has_whole_lines) {
           std::memcpy(&panel[line * width],
                       reinterpret_cast<const std::byte*>(corner + line * down),
                       width * sizeof(double));

@@ -45,6 +45,7 @@ class DepthwiseStep {
   int64_t scratch_bytes() const { return scratch_.bytes(); }
 
   void operator()(const Launch& launch) const {
+    const Quantization quants = input_quants(operation_, launch);
     const int64_t strips = ceil_div(channels_, strip_channels);
     const int64_t vectors = ceil_div(std::min(channels_, strip_channels), machine_.kernels.lanes);
     const auto cycles = static_cast<double>(block_rows_ * piece_pixels_ * vectors *
@@ -56,7 +57,7 @@ class DepthwiseStep {
                             if (task == begin || task % strips == 0) {
                               locate(launch, task / strips, block);
                             }
-                            convolve(launch, block, task % strips * strip_channels, slot);
+                            convolve(launch, quants, block, task % strips * strip_channels, slot);
                           }
                         });
   }
@@ -83,11 +84,9 @@ class DepthwiseStep {
     block.runs.clear();
     for (int64_t tap = 0; tap < (is_sparse_ ? along_.size : 1); ++tap) {
       const int64_t start = first * along_.stride + tap * along_.dilation - along_.pad_begin;
-      const auto count_before = [&](int64_t column) {
-        return column <= start ? 0 : std::min(ceil_div(column - start, column_step()), run_length_);
-      };
-      const int64_t inside = count_before(0);
-      const int64_t outside = count_before(operation_.inputs[0].extent(-2));
+      const int64_t inside = steps_within(-start, column_step(), run_length_);
+      const int64_t outside =
+          steps_within(operation_.inputs[0].extent(-2) - start, column_step(), run_length_);
       block.runs.push_back(
           {inside, outside, inside < outside ? start + inside * column_step() : 0});
     }
@@ -121,8 +120,8 @@ class DepthwiseStep {
     }
   }
 
-  void convolve(const Launch& launch, const PixelBlock& block, int64_t channel, int slot) const {
-    const Quantization quants = input_quants(operation_, launch);
+  void convolve(const Launch& launch, const Quantization& quants, const PixelBlock& block,
+                int64_t channel, int slot) const {
     const Block<int32_t> sums{sums_.in<int32_t>(launch, slot), strip_channels};
     QuantizedStretch stretch{
         .runs = block.runs,

@@ -288,6 +288,11 @@ HWY_FLATTEN void reduce_rows(Reduce::Kind kind, const float* input, int64_t rows
 /// Rows go through each stage together, since a short row's sums are one long chain.
 constexpr int64_t rows_together = 8;
 
+/// Together they must stay in the L1 cache.
+HWY_INLINE int64_t group_size(int64_t length) {
+  return std::clamp<int64_t>(2048 / length, 1, rows_together);
+}
+
 /// The mean is held in two parts. The second is what rounding the first lost, which matters when
 /// the values are large and close together.
 struct Moments {
@@ -329,8 +334,7 @@ HWY_INLINE float unit_for(Moments moments, float epsilon) {
 
 HWY_FLATTEN void normalize_rows(const Normalize& normalize, const float* input, const float* scale,
                                 const float* bias, float* output, int64_t rows, int64_t length) {
-  // Together they must stay in the L1 cache.
-  const int64_t most_rows = std::clamp<int64_t>(2048 / length, 1, rows_together);
+  const int64_t most_rows = group_size(length);
   for (int64_t first = 0; first < rows; first += most_rows) {
     std::array<Moments, rows_together> storage{};
     const std::span group(storage.data(), std::min(most_rows, rows - first));
@@ -368,7 +372,7 @@ HWY_INLINE Vector largest_of(const float* row, int64_t length) {
 }
 
 HWY_FLATTEN void softmax_rows(const float* input, float* output, int64_t rows, int64_t length) {
-  const int64_t most_rows = std::clamp<int64_t>(2048 / length, 1, rows_together);
+  const int64_t most_rows = group_size(length);
   for (; rows > 0; rows -= most_rows, input += most_rows * length, output += most_rows * length) {
     const int64_t group = std::min(rows, most_rows);
     std::array<float, rows_together> largest;
