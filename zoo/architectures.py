@@ -31,21 +31,32 @@ class Architecture:
     #: Gives the model's main result, for the inputs in the feed's order.
     call: Callable[..., Any] = lambda model, *inputs: model(*inputs)
 
+    def seeded(self) -> Any:
+        torch.manual_seed(0)
+        # A batch norm needs several samples that differ.
+        inputs = self.samples(3)
+        model = with_seeded_vectors(self.make(), lambda model: self.call(model, *inputs))
+        for name, buffer in model.named_buffers():
+            # So few samples can leave a variance near 0, which would amplify rounding.
+            if name.endswith("running_var"):
+                buffer.clamp_(min=0.01)
+        return model
+
+    def samples(self, count: int) -> list[Any]:
+        """A batch of each input: its sample, and two rearrangements of that, in turn."""
+        firsts = map(torch.from_numpy, self.feed().values())
+        threes = [torch.cat([x, x.flip(1), x.flip(-1).roll(1, 1)]) for x in firsts]
+        return [each[torch.arange(count) % 3] for each in threes]
+
+    def graph(self, model: Any, inputs: list[Any]) -> Graph:
+        """With a free batch."""
+        example = {name: x.numpy() for name, x in zip(self.feed(), inputs, strict=True)}
+        axes = {name: {0: "batch"} for name in example}
+        return Graph(model, lambda *given: (self.call(*given),), example, axes)
+
     def file(self) -> Path:
         def fill(folder: Path) -> None:
-            torch.manual_seed(0)
-            feed = self.feed()
-            # A batch norm needs several samples that differ.
-            samples = map(torch.from_numpy, feed.values())
-            inputs = [torch.cat([x, x.flip(1), x.flip(-1).roll(1, 1)]) for x in samples]
-            model = with_seeded_vectors(self.make(), lambda model: self.call(model, *inputs))
-            for name, buffer in model.named_buffers():
-                # So few samples can leave a variance near 0, which would amplify rounding.
-                if name.endswith("running_var"):
-                    buffer.clamp_(min=0.01)
-            axes = {name: {0: "batch"} for name in feed}
-            graph = Graph(model, lambda *given: (self.call(*given),), feed, axes)
-            graph.export("torchscript", folder / "model.onnx")
+            self.graph(self.seeded(), self.samples(1)).export("torchscript", folder / "model.onnx")
 
         return cached(f"architecture-{self.name}-torch{torch.__version__}", fill) / "model.onnx"
 

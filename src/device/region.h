@@ -28,6 +28,8 @@ struct Region {
     int uses = 0;
     /// It is no input, output or weight, so a step that does all its uses need not fill it.
     bool is_temporary = false;
+    /// Each element is written once, so no write changes what another has left.
+    bool is_written_once = false;
   };
 
   std::span<const PlannedOperation> operations;

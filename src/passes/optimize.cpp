@@ -50,8 +50,13 @@ bool optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
   // Large patterns go first, before the rules below take their parts away.
   apply_rules(graph,
               {dequantize_block_weights, recognize_gelu, recognize_swish, recognize_norm,
-               recognize_group_norm, recognize_attention},
+               recognize_group_norm, drop_casts_around_rows, recognize_attention},
               capabilities);
+  if (capabilities.fuses_regions) {
+    apply_rules(graph, {collapse_size_arithmetic, share_repeated_heads, split_merged_heads});
+    // The layers share what they add to their scores.
+    eliminate_common_subexpressions(graph);
+  }
   if (mixing != nullptr) {
     // Scales and biases fold while they are float32. From here on it is as if the file were half.
     apply_rules(graph, {fold_constants, fuse_into_norm, fuse_into_quantized_gemm,
@@ -66,9 +71,9 @@ bool optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
     apply_rules(graph, {fold_constants, fuse_scale_into_gemm, fuse_sum_into_gemm});
     merge_matmuls(graph);
   }
-  apply_rules(graph, {fold_constants, fuse_into_norm, fuse_into_quantized_gemm,
-                      fuse_scale_into_gemm, fuse_sum_into_gemm, fuse_activation_into_gemm,
-                      move_before_reshape, arrange_transposed_filters});
+  apply_rules(graph, {fold_constants, fuse_into_norm, fuse_into_group_norm,
+                      fuse_into_quantized_gemm, fuse_scale_into_gemm, fuse_sum_into_gemm,
+                      fuse_activation_into_gemm, move_before_reshape, arrange_transposed_filters});
   if (capabilities.skips_rows) {
     // The layers share the sum of their bias and mask.
     eliminate_common_subexpressions(graph);
@@ -77,6 +82,9 @@ bool optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
   const bool skips_padding = capabilities.skips_rows && skip_padded_tokens(graph, zeroes_padding);
   apply_rules(graph, {repeat_dequantize}, capabilities);
   apply_rules(graph, {fuse_elementwise}, capabilities);
+  if (capabilities.fuses_regions) {
+    apply_rules(graph, {fuse_program_into_gemm});
+  }
   if (capabilities.replays_plans) {
     settle_length(graph);
   }

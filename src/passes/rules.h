@@ -30,6 +30,8 @@ bool recognize_swish(Rewrite& rewrite);
 // norms.cpp
 bool recognize_norm(Rewrite& rewrite);
 bool recognize_group_norm(Rewrite& rewrite);
+bool fuse_into_group_norm(Rewrite& rewrite);
+bool drop_casts_around_rows(Rewrite& rewrite);
 bool fuse_into_norm(Rewrite& rewrite);
 
 // softmax.cpp
@@ -37,6 +39,10 @@ bool recognize_softmax(Rewrite& rewrite);
 
 // attention.cpp
 bool recognize_attention(Rewrite& rewrite);
+
+// attention_heads.cpp
+bool share_repeated_heads(Rewrite& rewrite);
+bool split_merged_heads(Rewrite& rewrite);
 
 // quantized.cpp
 bool recognize_quantized_gemm(Rewrite& rewrite);
@@ -69,6 +75,7 @@ bool fuse_scale_into_gemm(Rewrite& rewrite);
 bool fuse_sum_into_gemm(Rewrite& rewrite);
 bool move_before_reshape(Rewrite& rewrite);
 bool fuse_activation_into_gemm(Rewrite& rewrite);
+bool fuse_program_into_gemm(Rewrite& rewrite);
 
 // arrange_filters.cpp
 bool arrange_transposed_filters(Rewrite& rewrite);

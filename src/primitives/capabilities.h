@@ -32,10 +32,15 @@ struct Capabilities {
   bool scans_columns = false;
   /// Its ColumnMoments can give float64, and a step for each image of a batch costs little.
   bool has_wide_moments = false;
+  /// Its ColumnMoments takes a batch, and groups of columns.
+  bool has_group_moments = false;
   /// Its time follows the number of rows, and a new plan costs little beside a run.
   bool skips_rows = false;
   /// Each step has a fixed cost, so one wide GEMM beats several that share an operand.
   bool merges_matmuls = false;
+  /// It generates kernels for programs, so those move into each other and into epilogues, and a
+  /// view costs nothing wherever one reads it. See runtime/fuse/fusion.h.
+  bool fuses_regions = false;
   /// It replays a plan that it has run before, so it pays to keep one plan while a cache grows.
   bool replays_plans = false;
   /// Its MatMul takes the further layouts that primitive.h lists.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <memory>
 #include <optional>
 
 #include "primitives/program.h"
@@ -19,9 +20,12 @@ struct Epilogue {
   float high = std::numeric_limits<float>::infinity();
   /// One of the opcodes from `tanh` to `gelu_tanh`.
   std::optional<Opcode> function{};
+  /// In place of both: any program from one element of the output's type to another. It is for a
+  /// back end that has Capabilities::fuses_regions.
+  std::shared_ptr<const Program> program{};
 
   bool clamps() const { return low != Epilogue().low || high != Epilogue().high; }
-  bool has_activation() const { return clamps() || function; }
+  bool has_activation() const { return clamps() || function || program; }
   /// The activation, applied to `term`.
   Term activate(Term term) const;
 };

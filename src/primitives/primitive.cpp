@@ -9,7 +9,23 @@ Term Epilogue::activate(Term term) const {
     const Term lower = term.constant(low);
     term = clamp(term, lower, term.constant(high));
   }
+  if (program) {
+    const Term stored = cast(term, program->result_type());
+    return cast(inline_program(*term.program, *program, {&stored, 1}), term.type());
+  }
   return function ? apply(*function, term) : term;
+}
+
+bool is_map(const Operation& operation) {
+  return std::holds_alternative<Elementwise>(operation.primitive) ||
+         std::holds_alternative<Copy>(operation.primitive);
+}
+
+bool writes_operand(const Operation& operation, size_t index) {
+  const bool appends = std::holds_alternative<Attention>(operation.primitive) &&
+                       operation.inputs[Attention::new_key].is_present();
+  return index >= operation.inputs.size() ||
+         (appends && (index == Attention::key || index == Attention::value));
 }
 
 void fail_index(int64_t index, int64_t size) {

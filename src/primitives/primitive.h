@@ -25,7 +25,7 @@
 namespace tenon {
 
 /// output[i] = program(inputs[i]). The inputs have the output's shape and any strides. The output
-/// is row-major.
+/// is row-major, unless Device::takes_strides() has allowed others.
 struct Elementwise {
   std::shared_ptr<const Program> program;
 };
@@ -141,7 +141,17 @@ struct Operation {
   std::vector<Layout> outputs;
 
   const Layout& output() const { return outputs[0]; }
+  /// The inputs are counted first, and then the outputs.
+  const Layout& operand(size_t index) const {
+    return index < inputs.size() ? inputs[index] : outputs[index - inputs.size()];
+  }
 };
+
+/// An Elementwise or a Copy.
+bool is_map(const Operation& operation);
+
+/// True of the outputs, and of a KV cache that is appended to.
+bool writes_operand(const Operation& operation, size_t index);
 
 /// A place in one of a recording's buffers. `buffer` is -1 for an operand that is left out.
 struct Place {

@@ -1,5 +1,8 @@
 #include "primitives/program.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "base/error.h"
 #include "base/numeric/elements.h"
 
@@ -34,6 +37,16 @@ void require_one_type(ElementType left, ElementType right) {
     fail(ErrorCode::invalid_graph, "its inputs are {} and {}, but must have one type; add a Cast",
          name_of(left), name_of(right));
   }
+}
+
+bool Instruction::operator==(const Instruction& other) const {
+  return opcode == other.opcode && type == other.type && operands == other.operands &&
+         std::bit_cast<int64_t>(real) == std::bit_cast<int64_t>(other.real) &&
+         integer == other.integer;
+}
+
+bool Program::reads_position() const {
+  return std::ranges::count(instructions, Opcode::position, &Instruction::opcode) > 0;
 }
 
 Term append(Program& program, const Instruction& instruction) {

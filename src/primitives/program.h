@@ -80,6 +80,9 @@ struct Instruction {
   double real = 0;
   /// A constant of another type, or which input to load.
   int64_t integer = 0;
+
+  /// Constants compare by their bits.
+  bool operator==(const Instruction& other) const;
 };
 
 /// A formula for one element of an output, given the matching element of each input. The last
@@ -91,6 +94,9 @@ struct Program {
   ElementType operand_type(const Instruction& instruction) const {
     return instructions[instruction.operands[0]].type;
   }
+  bool reads_position() const;
+
+  bool operator==(const Program&) const = default;
 };
 
 /// An instruction's result. Operators on Terms append to the program, so a formula reads as one.

@@ -29,7 +29,12 @@ struct CrossEntropyGradient {};
 /// The mean and the variance of each column of row-major [rows, columns], as two row-major outputs
 /// in the working type, or in float64 if the back end has_wide_moments. There is at least one row,
 /// here and below.
-struct ColumnMoments {};
+struct ColumnMoments {
+  /// For a back end that has_group_moments, this may be above 0. The input is then a batch,
+  /// [images, rows, columns], and the outputs are float64 [images, columns]. Each column has the
+  /// moments of its group of so many neighbours.
+  int64_t group = 0;
+};
 
 /// What a batch norm's gradients need. Inputs: the result's gradient and x, both as for
 /// ColumnMoments, and x's means. Outputs, like the means: each column's sum of the gradient, and

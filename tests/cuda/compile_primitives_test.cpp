@@ -4,7 +4,8 @@
 
 #include "cuda/attention/attention.h"
 #include "cuda/conv/convolution.h"
-#include "cuda/conv/depthwise.h"
+#include "cuda/conv/depthwise_gradient.h"
+#include "cuda/conv/strips.h"
 #include "cuda/device/steps.h"
 #include "cuda/jit/compiler.h"
 #include "primitive_files.h"
@@ -28,7 +29,7 @@ std::vector<ElementType> types_for(std::string_view file) {
       file == "cuda/conv/filter_gradient.cu") {
     return {bfloat16, float32, float64};
   }
-  if (file == "cuda/gemm/simple_gemm.cu") {
+  if (file == "cuda/gemm/strided_gemm.cu") {
     return {bfloat16};
   }
   if (file == "cuda/gemm/grouped_matmul.cu") {
@@ -50,9 +51,16 @@ std::vector<std::string> sources_of(std::string_view file) {
   if (file == "cuda/image/sample.cu") {
     return {sample_source(ElementType::float32, 2), sample_source(ElementType::float64, 3)};
   }
-  if (file == "cuda/conv/depthwise.cu") {
-    return {depthwise_source(ElementType::float16, 3, 2, Activation::silu),
-            depthwise_source(ElementType::float64, 2, 1, std::nullopt)};
+  if (file == "cuda/conv/depthwise_gradient.cu") {
+    return {depthwise_gradient_source(ElementType::float16, 3, 2),
+            depthwise_gradient_source(ElementType::float64, 2, 1)};
+  }
+  if (file == "cuda/conv/strips.cu") {
+    const Window window = {{.size = 3}, {.size = 5, .stride = 2}};
+    return {
+        strips_source(Convolution{window, 1, {.function = Opcode::silu}}, ElementType::float16, 4),
+        strips_source(Pool{Pool::Kind::maximum, window}, ElementType::bfloat16, 1),
+        strips_source(Pool{Pool::Kind::average, window}, ElementType::float64, 1)};
   }
   if (file == "cuda/conv/filter_gradient_tiles.cu") {
     return {filter_gradient_source(ElementType::float16, 64, 16, 8),

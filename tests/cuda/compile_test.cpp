@@ -6,7 +6,9 @@
 #include "base/os/files.h"
 #include "cuda/attention/attention.h"
 #include "cuda/device/steps.h"
-#include "cuda/gemm/tiled_gemm.h"
+#include "cuda/elementwise/maps.h"
+#include "cuda/gemm/strided_gemm.h"
+#include "cuda/gemm/thin_gemm.h"
 #include "cuda/jit/compiler.h"
 #include "cuda/jit/kernel_cache.h"
 #include "primitive_files.h"
@@ -23,9 +25,14 @@ class Compile : public WithNvrtc<const char*> {
   }
 };
 
+std::string elementwise_source(const Program& program) {
+  return maps_source(std::array{Formula(program)});
+}
+
 bool is_tiled(const std::string& file) {
-  return file == "cuda/gemm/gemm_ampere.cu" || file == "cuda/gemm/gemm_hopper.cu" ||
-         file == "cuda/attention/flash_ampere.cu" || file == "cuda/attention/flash_hopper.cu";
+  return file == "cuda/gemm/gemm_thin.cu" || file == "cuda/gemm/gemm_ampere.cu" ||
+         file == "cuda/gemm/gemm_hopper.cu" || file == "cuda/attention/flash_ampere.cu" ||
+         file == "cuda/attention/flash_hopper.cu";
 }
 
 TEST_P(Compile, TiledAttention) {
@@ -52,15 +59,18 @@ TEST_P(Compile, TiledGemms) {
   if (architecture == "sm_75") {
     GTEST_SKIP() << "sm_75 leaves products to cuBLASLt";
   }
-  expect_compiles(ampere_gemm_source(ElementType::float16, Activation::none, 64, 8));
-  expect_compiles(ampere_gemm_source(ElementType::bfloat16, Activation::gelu, 128, 16));
-  expect_compiles(ampere_gemm_source(ElementType::float32, Activation::tanh, 128, 8));
-  for (const auto& [type, activation] : {std::pair(ElementType::float16, Activation::gelu),
-                                         std::pair(ElementType::bfloat16, Activation::silu),
-                                         std::pair(ElementType::float32, Activation::none)}) {
+  expect_compiles(ampere_gemm_source(ElementType::float16, Epilogue(), 64, 8));
+  expect_compiles(
+      ampere_gemm_source(ElementType::bfloat16, Epilogue{.function = Opcode::gelu}, 128, 16));
+  expect_compiles(
+      ampere_gemm_source(ElementType::float32, Epilogue{.function = Opcode::tanh}, 128, 8));
+  for (const auto& [type, epilogue] :
+       {std::pair(ElementType::float16, Epilogue{.function = Opcode::gelu}),
+        std::pair(ElementType::bfloat16, Epilogue{.function = Opcode::silu}),
+        std::pair(ElementType::float32, Epilogue())}) {
     for (const Tiling& tiling : tile_sizes(type)) {
       if (architecture == "sm_90a") {
-        expect_compiles(hopper_gemm_source(type, activation, tiling));
+        expect_compiles(hopper_gemm_source(type, epilogue, tiling));
       }
     }
   }
@@ -71,6 +81,34 @@ Program scaled_sum(ElementType type, double number) {
   Program program;
   const Term x = load_input(program, 0, type);
   return finish(x * load_input(program, 1, type) + number);
+}
+
+/// x * x + 3, with the casts that a half type has.
+Epilogue epilogue_with_program() {
+  Program program;
+  const Term x = cast(load_input(program, 0, ElementType::float16), ElementType::float32);
+  return {.program =
+              std::make_shared<const Program>(finish(cast(x * x + 3, ElementType::float16)))};
+}
+
+TEST_P(Compile, ThinGemms) {
+  const std::string architecture = GetParam();
+  if (architecture == "sm_75") {
+    GTEST_SKIP() << "sm_75 leaves products to cuBLASLt";
+  }
+  expect_compiles(thin_gemm_source(ElementType::float16, epilogue_with_program(), {8, 1, 1, true}));
+  expect_compiles(thin_gemm_source(ElementType::bfloat16, {}, {64, 8, 8, false}));
+  expect_compiles(thin_gemm_source(ElementType::float32, {}, {32, 2, 4, true}));
+  expect_compiles(strided_gemm_source(ElementType::float16, true));
+  expect_compiles(strided_gemm_source(ElementType::float32, true));
+  if (architecture == "sm_90a") {
+    expect_compiles(hopper_gemm_source(ElementType::float16, epilogue_with_program(), {128, 256}));
+  }
+}
+
+TEST_P(Compile, SeveralMapsInOneKernel) {
+  expect_compiles(maps_source(std::array{Formula(scaled_sum(ElementType::int8, 1)),
+                                         Formula(*epilogue_with_program().program)}));
 }
 
 TEST_P(Compile, JoinedPrograms) {
@@ -177,7 +215,7 @@ TEST_P(NewerGpu, GetsItsOwnCodeOrPtxForAnOlderOne) {
   const std::vector<int>& known = nvrtc().capabilities;
   const std::string architecture = architecture_for(GetParam());
   const std::string image =
-      compile(ampere_gemm_source(ElementType::float16, Activation::none, 64, 8), architecture);
+      compile(ampere_gemm_source(ElementType::float16, Epilogue(), 64, 8), architecture);
   if (std::ranges::count(known, GetParam()) > 0) {
     EXPECT_EQ(architecture, "sm_" + std::to_string(GetParam()));
     EXPECT_TRUE(image.starts_with("\177ELF"));

@@ -1,8 +1,8 @@
 #include "base/error.h"
 #include "cuda/attention/attention_parameters.h"
 #include "cuda/device/steps.h"
+#include "cuda/elementwise/joined_program.h"
 #include "cuda/jit/compiler.h"
-#include "cuda/jit/program_source.h"
 
 namespace tenon::cuda {
 namespace {
@@ -70,8 +70,7 @@ std::string rope_source(ElementType type, const Program* positions) {
 
 std::optional<Step> join_rope(const Gpu& gpu, std::span<const Link> chain) {
   const Operation& first = *chain[0].operation;
-  const bool joins = chain.size() > 1 && std::holds_alternative<Elementwise>(first.primitive) &&
-                     first.inputs.size() <= most_joined_loads && !chain[0].has_other_readers &&
+  const bool joins = chain.size() > 1 && can_join(chain[0]) && !chain[0].has_other_readers &&
                      std::holds_alternative<Rope>(chain[1].operation->primitive) &&
                      chain[1].input == Rope::positions;
   return joins ? std::optional(prepare_rope(gpu, *chain[1].operation, &first)) : std::nullopt;

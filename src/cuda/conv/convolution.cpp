@@ -2,9 +2,10 @@
 
 #include "cuda/conv/convolution.h"
 
+#include "cuda/conv/strips.h"
 #include "cuda/device/steps.h"
 #include "cuda/gemm/packing.h"
-#include "cuda/gemm/tiled_gemm.h"
+#include "cuda/gemm/thin_gemm.h"
 #include "cuda/indexing/copy_gather.h"
 #include "cuda/jit/grids.h"
 #include "primitives/window.h"
@@ -17,12 +18,15 @@ int narrowed(int64_t size) {
   return narrowed_under(int64_t{1} << 30, size);
 }
 
-TiledGemm product_of(const Convolution& convolution, const Operation& operation) {
+/// With the channels that its input really has.
+TiledGemm gemm_of(const Convolution& convolution, const Operation& operation) {
   const Layout& input = operation.inputs[0];
-  const int64_t channels = padded_channels(input.type, input.extent(-1) / convolution.groups);
+  const int64_t channels = std::max<int64_t>(input.extent(-1) / convolution.groups, 1);
   return {input.type,
           gemm_shape(convolution.window, convolution.groups, input, operation.output(), channels),
-          convolution.epilogue, is_pointwise(convolution.window) ? channels : 0,
+          convolution.epilogue,
+          pitches_of(operation, pixel_pitch(input).value_or(0)),
+          is_pointwise(convolution.window),
           alignment_of_results(operation)};
 }
 
@@ -32,21 +36,60 @@ bool needs_padding(const Convolution& convolution, const Layout& input) {
          (padded_channels(input.type, channels) != channels || input.alignment < 16);
 }
 
+/// Windows that lie side by side, as a vision transformer's patches do. A line of such a window is
+/// one pixel of many channels, and a row of them an image of its own, so TMA can walk them.
+std::optional<TiledGemm> with_patches_merged(TiledGemm gemm) {
+  const auto tiles = [](const GemmAxis& along) {
+    return along.size.value > 1 && along.stride == along.size.value && along.dilation == 1 &&
+           along.pad == 0 && along.input == along.output.value * along.stride;
+  };
+  auto& [deep, down, across] = gemm.shape.axes;
+  if (!tiles(across) || gemm.pitches.input != gemm.shape.channels.value) {
+    return std::nullopt;
+  }
+  gemm.shape.taps = gemm.shape.taps / across.size;
+  gemm.shape.channels = gemm.shape.channels.value * across.size.value;
+  gemm.pitches.input = gemm.shape.channels.value;
+  across = {across.output.value, across.output, 1};
+  if (tiles(down) && deep.size.value == 1 && deep.input == 1 && deep.output.value == 1) {
+    down = {down.size.value, 1, down.size};
+  }
+  return gemm;
+}
+
+GemmRun prepare_large_tiles(const Gpu& gpu, const TiledGemm& gemm, bool is_empty) {
+  const GemmAxis& across = gemm.shape.axes[max_gemm_axes - 1];
+  const bool may_merge = across.size.value > 1 && across.stride == across.size.value;
+  GemmRun run = is_empty ? GemmRun() : prepare_hopper_gemm(gpu, gemm);
+  if (run) {
+    return run;
+  }
+  // It is loaded either way, since the next image may not be whole patches.
+  run = prepare_ampere_gemm(gpu, gemm);
+  const std::optional<TiledGemm> merged = may_merge ? with_patches_merged(gemm) : std::nullopt;
+  return merged && suits_hopper_gemm(gpu, *merged) ? prepare_hopper_gemm(gpu, *merged) : run;
+}
+
 /// `copy` is null, or makes the input and is left out.
 Step prepare_tiled(const Gpu& gpu, const Convolution& convolution, const Operation& operation,
                    const Operation* copy, bool has_fresh_weights = false) {
   const Layout& input = operation.inputs[0];
-  TiledGemm gemm = product_of(convolution, operation);
+  TiledGemm gemm = gemm_of(convolution, operation);
   gemm.has_fresh_weights = has_fresh_weights;
-  GemmRun run = input.size() > 0 ? prepare_hopper_gemm(gpu, gemm) : GemmRun();
-  if (!run) {
-    run = prepare_ampere_gemm(gpu, gemm);
+  const int64_t channels = input.extent(-1) / convolution.groups;
+  const int64_t padded = padded_channels(input.type, channels);
+  if (copy == nullptr && suits_thin_gemm(gpu, gemm, input)) {
+    return prepare_thin_gemm(gpu, gemm, input, padded);
   }
+  gemm.shape.channels = narrowed(padded);
+  if (needs_padding(convolution, input)) {
+    gemm.pitches.input = padded * convolution.groups;
+  }
+  const GemmRun run = prepare_large_tiles(gpu, gemm, input.size() == 0);
   if (!needs_padding(convolution, input)) {
     return {
         [run](const Launch& launch) { run(launch, launch.addresses, launch.addresses.input(0)); }};
   }
-  const int64_t channels = input.extent(-1) / convolution.groups;
   const Padding padding(gpu,
                         copy != nullptr
                             ? copy->inputs[0]
@@ -118,6 +161,32 @@ GemmShape gemm_shape(const Window& window, int64_t groups, const Layout& image,
   return shape;
 }
 
+bool windows_take_strides(const Gpu& gpu, const Operation& operation) {
+  const auto* convolution = std::get_if<Convolution>(&operation.primitive);
+  if (convolution == nullptr) {
+    return std::holds_alternative<Pool>(operation.primitive) && suits_strips(operation);
+  }
+  const Layout& input = operation.inputs[0];
+  const Layout& bias = operation.inputs[Epilogue::bias];
+  if (!bias.is_row_major() || !pixel_pitch(operation.inputs[Epilogue::residual]) ||
+      !pixel_pitch(operation.output())) {
+    return false;
+  }
+  if (operation.inputs[1].packing != by_column) {
+    return operation.inputs[1].packing == by_tap && suits_strips(operation);
+  }
+  TiledGemm gemm = gemm_of(*convolution, operation);
+  if (suits_thin_gemm(gpu, gemm, input)) {
+    // Single loads pay only for a few channels, such as an image's colours.
+    constexpr int64_t most_planes = 4;
+    return input.stride(-1) == 1 || input.extent(-1) <= most_planes;
+  }
+  const auto& [input_pitch, residual_pitch, output_pitch] = gemm.pitches;
+  const int64_t pitch_bytes = (input_pitch | residual_pitch | output_pitch) * width_of(input.type);
+  return input_pitch > 0 && input_pitch < 1 << 30 && !needs_padding(*convolution, input) &&
+         (pitch_bytes | gemm.alignment) % 16 == 0;
+}
+
 std::optional<Step> join_convolution(const Gpu& gpu, std::span<const Link> chain) {
   if (chain.size() < 2 || chain[0].has_other_readers || chain[1].input != 0) {
     return std::nullopt;
@@ -128,6 +197,7 @@ std::optional<Step> join_convolution(const Gpu& gpu, std::span<const Link> chain
   if (!std::holds_alternative<Copy>(copy.primitive) || convolution == nullptr ||
       operation.inputs[1].packing != by_column ||
       !needs_padding(*convolution, operation.inputs[0]) ||
+      suits_thin_gemm(gpu, gemm_of(*convolution, operation), operation.inputs[0]) ||
       copy.output().extent(-1) != operation.inputs[0].extent(-1) / convolution->groups) {
     return std::nullopt;
   }

@@ -12,6 +12,9 @@ bool is_pointwise(const Window& window);
 GemmShape gemm_shape(const Window& window, int64_t groups, const Layout& image,
                      const Layout& result, int64_t channels);
 
+/// Device::takes_strides() for a Convolution or a Pool; false for anything else.
+bool windows_take_strides(const Gpu& gpu, const Operation& operation);
+
 /// A convolution that pads its input's channels can read it in any order. So this joins it with a
 /// copy that only makes that input channels-last.
 std::optional<Step> join_convolution(const Gpu& gpu, std::span<const Link> chain);

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "cuda/conv/convolution.h"
-#include "cuda/conv/depthwise.h"
+#include "cuda/conv/depthwise_gradient.h"
 #include "cuda/conv/filter_gradient_parameters.h"
 #include "cuda/device/steps.h"
 #include "cuda/gemm/packing.h"
@@ -165,7 +165,7 @@ Step prepare_in_strips(const Gpu& gpu, DepthwiseArguments fixed, const Layout& o
   fixed.splits = static_cast<int>(ceil_div(fixed.strips, fixed.split_strips));
   const Kernel kernel(
       gpu.device,
-      depthwise_source(output.type, fixed.across.size.value, fixed.across.stride, std::nullopt),
+      depthwise_gradient_source(output.type, fixed.across.size.value, fixed.across.stride),
       "depthwise_strips",
       Grid{static_cast<int>(ceil_div(workers * fixed.splits, block_threads)), block_threads, 0});
   const int64_t filters = output.shape[0];
@@ -217,8 +217,10 @@ Step prepare(const Gpu& gpu, const FilterGradient& primitive, const Operation& o
   }
   const GemmShape shape = gemm_shape(primitive.window, primitive.groups, image, operation.inputs[1],
                                      image.extent(-1) / primitive.groups);
-  return form && form->packing == by_column ? prepare_tiles(gpu, shape, operation)
-                                            : prepare_thin(gpu, shape, operation);
+  // Such thin groups would leave the tensor cores almost empty.
+  const bool is_thin = shape.groups > 1 && int64_t{shape.channels.value} * shape.columns < 16;
+  return form && form->packing == by_column && !is_thin ? prepare_tiles(gpu, shape, operation)
+                                                        : prepare_thin(gpu, shape, operation);
 }
 
 }  // namespace tenon::cuda

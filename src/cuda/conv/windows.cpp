@@ -4,8 +4,9 @@
 
 #include "base/error.h"
 #include "cuda/conv/convolution.h"
-#include "cuda/conv/depthwise.h"
+#include "cuda/conv/strips.h"
 #include "cuda/device/steps.h"
+#include "cuda/elementwise/maps.h"
 #include "cuda/gemm/cublas.h"
 #include "cuda/gemm/packing.h"
 #include "primitives/window.h"
@@ -171,21 +172,26 @@ Step prepare_sums(const Gpu& gpu, const Convolution& convolution, const Operatio
 Step prepare_plain_convolution(const Gpu& gpu, const Convolution& convolution,
                                const Operation& operation) {
   if (operation.inputs[1].packing == by_tap) {
-    if (std::optional<Step> step = prepare_depthwise(gpu, convolution, operation)) {
-      return std::move(*step);
+    if (suits_strips(operation)) {
+      return prepare_strips(gpu, operation);
     }
     WindowArguments window =
         window_arguments(convolution.window, operation.inputs[0], operation.output());
     window.epilogue.low = convolution.epilogue.low;
     window.epilogue.high = convolution.epilogue.high;
     window.epilogue.activation = activation_of(convolution.epilogue);
-    return one_kernel(gpu, "depthwise", wide_threads(operation.output()), window, operation);
+    const Layout& output = operation.output();
+    return with_program(gpu, one_kernel(gpu, "depthwise", wide_threads(output), window, operation),
+                        convolution.epilogue.program, output);
   }
   return with_epilogue(gpu, prepare_sums(gpu, convolution, operation), convolution.epilogue,
                        operation);
 }
 
 Step prepare(const Gpu& gpu, const Pool& pool, const Operation& operation) {
+  if (suits_strips(operation)) {
+    return prepare_strips(gpu, operation);
+  }
   WindowArguments window = window_arguments(pool.window, operation.inputs[0], operation.output());
   window.counts_padding = pool.kind == Pool::Kind::average_with_padding;
   return one_kernel(gpu, pool.kind == Pool::Kind::maximum ? "pool_maximum" : "pool_average",

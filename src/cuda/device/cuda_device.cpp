@@ -7,6 +7,7 @@
 #include "cuda/conv/convolution.h"
 #include "cuda/device/steps.h"
 #include "cuda/driver/memory_pool.h"
+#include "cuda/elementwise/maps.h"
 #include "cuda/gemm/packing.h"
 #include "cuda/jit/program_source.h"
 
@@ -18,7 +19,9 @@ constexpr Capabilities common_capabilities{.compiles_kernels = true,
                                            .has_quantized_gemm = true,
                                            .has_block_matmul = true,
                                            .has_interpolate = true,
+                                           .has_group_moments = true,
                                            .merges_matmuls = true,
+                                           .fuses_regions = true,
                                            .replays_plans = true,
                                            .multiplies_in_place = true};
 
@@ -77,18 +80,19 @@ class CudaDevice : public Device {
 
   void prepare_region(const Region& region, Schedule& schedule) override {
     const size_t start = schedule.operation_count();
-    std::vector<Link> chain;
     while (schedule.operation_count() < start + region.operations.size()) {
-      find_chain(region, schedule.operation_count() - start, chain);
-      Schedule::Key key;
-      for (const auto& [operation, input, has_other_readers] : chain) {
-        key.insert(key.end(), {reinterpret_cast<std::uintptr_t>(operation), input,
-                               has_other_readers ? 1U : 0U});
-      }
-      if (chain.size() == 1 || !schedule.add(std::move(key), [&] { return join(chain); })) {
-        add_own_step(*chain[0].operation, schedule);
+      const size_t first = schedule.operation_count() - start;
+      if (!add_chain(region, first, schedule) && !add_maps(region, first, schedule)) {
+        add_own_step(*region.operations[first].operation, schedule);
       }
     }
+  }
+
+  bool takes_strides(const Operation& operation) const override {
+    if (is_map(operation)) {
+      return operation.output().rank() < max_axes;
+    }
+    return windows_take_strides(gpu_for(operation), operation);
   }
 
   Step prepare(const Operation& operation) override {
@@ -109,6 +113,29 @@ class CudaDevice : public Device {
     const bool convolves = std::holds_alternative<Convolution>(operation.primitive) ||
                            std::holds_alternative<FilterGradient>(operation.primitive);
     return convolves ? convolving_gpu_ : gpu_;
+  }
+
+  bool add_chain(const Region& region, size_t first, Schedule& schedule) const {
+    std::vector<Link> chain;
+    find_chain(region, first, chain);
+    Schedule::Key key;
+    for (const auto& [operation, input, has_other_readers] : chain) {
+      key.insert(key.end(),
+                 {reinterpret_cast<std::uintptr_t>(operation), input, has_other_readers ? 1U : 0U});
+    }
+    return chain.size() > 1 && schedule.add(std::move(key), [&] { return join(chain); });
+  }
+
+  bool add_maps(const Region& region, size_t first, Schedule& schedule) const {
+    std::vector<const Operation*> maps;
+    Schedule::Key key;
+    for (const PlannedOperation& planned :
+         region.operations.subspan(first, count_independent_maps(region, first))) {
+      maps.push_back(planned.operation.get());
+      key.push_back(reinterpret_cast<std::uintptr_t>(maps.back()));
+    }
+    return maps.size() > 1 &&
+           schedule.add(std::move(key), [&] { return std::optional(prepare_maps(gpu_, maps)); });
   }
 
   /// One step for two or more of a chain's first operations, if there is one.

@@ -48,4 +48,13 @@ void find_chain(const Region& region, size_t first, std::vector<Link>& chain) {
   }
 }
 
+bool takes_program_before(const Operation& operation) {
+  const Primitive& primitive = operation.primitive;
+  return std::holds_alternative<Reduce>(primitive) ||
+         std::holds_alternative<Normalize>(primitive) ||
+         std::holds_alternative<Softmax>(primitive) || std::holds_alternative<Rope>(primitive) ||
+         std::holds_alternative<NormalizeGradient>(primitive) ||
+         std::holds_alternative<ColumnSums>(primitive);
+}
+
 }  // namespace tenon::cuda

@@ -25,4 +25,7 @@ inline Addresses addresses_after(const Operation& earlier, const Operation& next
 /// The chain of up to three operations from a region's `first` on. It has at least that one.
 void find_chain(const Region& region, size_t first, std::vector<Link>& chain);
 
+/// Whether its kernel may take in a program that makes its input.
+bool takes_program_before(const Operation& operation);
+
 }  // namespace tenon::cuda

@@ -72,18 +72,14 @@ std::optional<Step> join_rows(const Gpu& gpu, std::span<const Link> chain);
 std::string joined_source(const Primitive& primitive, ElementType type, const Program* before,
                           const Program* after, size_t linked);
 
-/// Whether it is an element-wise program that is small enough to share a kernel.
-bool can_join(const Link& link);
+/// Whether one of a region's operations is a map that gains nothing from a step of its own.
+bool shares_launches(const Region& region, size_t index);
 
 Activation activation_of(const Epilogue& epilogue);
 
 /// A step that runs `plain`, a GEMM that leaves its sums in the output, and then the epilogue.
 Step with_epilogue(const Gpu& gpu, Step plain, const Epilogue& epilogue,
                    const Operation& operation);
-
-/// The source of a module whose kernel "elementwise" runs the program. It takes Extents, the
-/// output, and a Strided for each `input` instruction.
-std::string elementwise_source(const Program& program);
 
 std::string sample_source(ElementType type, int64_t axes);
 

@@ -53,21 +53,28 @@ TensorMap map_boxes(const MappedTensor& tensor, std::span<const int64_t> box) {
   return map;
 }
 
-bool can_map_windows(const GemmAxis& axis) {
+bool can_map_windows(std::span<const GemmAxis> axes) {
   constexpr int most_stride = 8;
-  constexpr int most_shift = 127;
-  return axis.stride <= most_stride && axis.pad <= most_shift &&
-         std::abs(upper_corner(axis)) <= most_shift &&
-         (axis.size.value - 1) * axis.dilation <= most_shift;
+  // The axes share 16 bits.
+  const int most_shift = axes.size() == 2 ? 127 : 15;
+  return std::ranges::all_of(axes, [&](const GemmAxis& axis) {
+    return axis.stride <= most_stride && axis.pad <= most_shift &&
+           std::abs(upper_corner(axis)) <= most_shift &&
+           (axis.size.value - 1) * axis.dilation <= most_shift;
+  });
 }
 
-TensorMap map_windows(const MappedTensor& images, const GemmAxis& down, const GemmAxis& across,
-                      int pixels) {
+TensorMap map_windows(const MappedTensor& images, std::span<const GemmAxis> axes, int pixels) {
   const Description described(images);
-  const std::array<int, 2> lower = {-across.pad, -down.pad};
-  const std::array<int, 2> upper = {upper_corner(across), upper_corner(down)};
-  const std::array<unsigned, 4> steps = {1, static_cast<unsigned>(across.stride),
-                                         static_cast<unsigned>(down.stride), 1};
+  std::array<int, max_gemm_axes> lower{};
+  std::array<int, max_gemm_axes> upper{};
+  std::array<unsigned, max_rank> steps = {1, 1, 1, 1, 1};
+  for (size_t index = 0; index < axes.size(); ++index) {
+    const GemmAxis& axis = axes[axes.size() - 1 - index];
+    lower[index] = -axis.pad;
+    upper[index] = upper_corner(axis);
+    steps[index + 1] = axis.stride;
+  }
   TensorMap map{};
   driver().check(
       driver().encode_window_map(
@@ -78,7 +85,9 @@ TensorMap map_windows(const MappedTensor& images, const GemmAxis& down, const Ge
       action);
   // Drivers up to CUDA 13.1 set a bit that is wrong for a tensor of under 128 KB.
   constexpr std::uint64_t small_bytes = 128 << 10;
-  if (driver().version <= 13010 && described.sizes[3] * described.stride_bytes[2] < small_bytes) {
+  const size_t last = described.rank - 1;
+  if (driver().version <= 13010 &&
+      described.sizes[last] * described.stride_bytes[last - 1] < small_bytes) {
     map.words[1] &= ~(1ULL << 21);
   }
   return map;

@@ -22,10 +22,10 @@ struct MappedTensor {
 
 TensorMap map_boxes(const MappedTensor& tensor, std::span<const int64_t> box);
 
-/// For images of [channels, width, height, batch]. A box is one tap of `pixels` windows in a row.
-TensorMap map_windows(const MappedTensor& images, const GemmAxis& down, const GemmAxis& across,
-                      int pixels);
-/// Whether that can describe the axis.
-bool can_map_windows(const GemmAxis& axis);
+/// For images of [channels, width, height, batch], or volumes with one more axis. `axes` has the
+/// slowest first. A box is one tap of `pixels` windows in a row.
+TensorMap map_windows(const MappedTensor& images, std::span<const GemmAxis> axes, int pixels);
+/// Whether that can describe the axes.
+bool can_map_windows(std::span<const GemmAxis> axes);
 
 }  // namespace tenon::cuda

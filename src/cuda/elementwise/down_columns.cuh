@@ -1,7 +1,7 @@
 #pragma once
 
 // An element-wise program over [rows, columns], in which each thread keeps to LANES columns. The
-// host defines that, and the struct Program; see program_source.h. There are threads for a whole
+// host defines that, and the struct Program; see joined_program.h. There are threads for a whole
 // row.
 
 #include "cuda/tiles/lanes.cuh"
@@ -23,10 +23,10 @@ extern "C" __global__ void __launch_bounds__(block_threads)
 #pragma unroll 1
   for (Index position = first; position < program.extents.count; position += 2 * step) {
     const Index next = position + step < program.extents.count ? position + step : position;
-    const auto row = program.fetch(held, position);
-    const auto next_row = program.fetch(held, next);
-    store_lanes(program.output + position, program.compute(row, position));
-    store_lanes(program.output + next, program.compute(next_row, next));
+    const auto row = program.fetch<LANES>(held, position);
+    const auto next_row = program.fetch<LANES>(held, next);
+    program.store(position, program.compute<LANES>(row));
+    program.store(next, program.compute<LANES>(next_row));
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // A kernel of rows or sums may be joined with the element-wise programs before and after it. The
-// host then defines BEFORE or AFTER, and the struct of that name; see program_source.h.
+// host then defines BEFORE or AFTER, and the struct of that name; see joined_program.h.
 
 #include "cuda/tiles/lanes.cuh"
 #include "cuda/tiles/numbers.cuh"
@@ -12,6 +12,9 @@ constexpr int wide_lanes = wide_lanes_of<Element>;
 
 #ifndef BEFORE
 struct Before {};
+constexpr bool has_before = false;
+#else
+constexpr bool has_before = true;
 #endif
 #ifndef AFTER
 struct After {};
@@ -24,7 +27,7 @@ __device__ __forceinline__ Lanes<Element, Count> take(const void* input, const B
 #ifdef BEFORE
   const Lanes<Element, Count> lanes = before.at<Count>(position);
   if (before.output != nullptr) {
-    store_lanes(before.output + position, lanes);
+    before.store(position, lanes);
   }
   return lanes;
 #else
@@ -40,7 +43,7 @@ __device__ __forceinline__ void give(void* output, const After& after, Index pos
     store_lanes(static_cast<Element*>(output) + position, lanes);
   }
 #ifdef AFTER
-  store_lanes(after.output + position, after.at<Count>(position, lanes));
+  after.store(position, after.at<Count>(position, lanes));
 #endif
 }
 

@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "cuda/gemm/simple_gemm_parameters.h"
+#include "cuda/gemm/strided_gemm.h"
 
 namespace tenon::cuda {
 namespace {
@@ -167,12 +167,18 @@ bool Gemm::is_possible(const Gpu& gpu, const Problem& problem) {
   return suits_blas(gpu, problem.type) && choose(gpu, problem)->is_found;
 }
 
-Gemm::Gemm(const Gpu& gpu, const Problem& problem) : problem_(problem) {
+Gemm::Gemm(const Gpu& gpu, const Problem& problem) {
   if (!suits_blas(gpu, problem.type)) {
-    const int64_t tiles = problem.batches * ceil_div(problem.rows, simple_gemm_side) *
-                          ceil_div(problem.columns, simple_gemm_side);
-    simple_.emplace(gpu.device, "cuda/gemm/simple_gemm.cu", problem.type, "multiply",
-                    tiles * block_threads);
+    const auto matrix = [](const Operand& operand, bool is_inner_contiguous) {
+      return StridedGemmArguments::Matrix{strided({operand.batch_stride}),
+                                          is_inner_contiguous ? operand.leading_stride : 1,
+                                          is_inner_contiguous ? 1 : operand.leading_stride};
+    };
+    strided_ = prepare_strided_gemm(
+        gpu, {problem.type,
+              {matrix(problem.left, !problem.left_is_transposed),
+               matrix(problem.right, problem.right_is_transposed), matrix(problem.output, true),
+               extents_of({problem.batches}), problem.rows, problem.k_size, problem.columns}});
     return;
   }
   chosen_ = choose(gpu, problem);
@@ -187,24 +193,13 @@ int64_t Gemm::workspace_bytes() const {
   return chosen_ ? static_cast<int64_t>(chosen_->choice.workspace_bytes) : 0;
 }
 
-void Gemm::run_simple(const Launch& launch, const void* left, const void* right,
-                      void* output) const {
-  const auto matrix = [](const void* data, const Operand& operand, bool is_inner_contiguous) {
-    return SimpleGemmArguments::Matrix{const_cast<void*>(data), operand.batch_stride,
-                                       is_inner_contiguous ? operand.leading_stride : 1,
-                                       is_inner_contiguous ? 1 : operand.leading_stride};
-  };
-  simple_.value().launch(
-      launch, SimpleGemmArguments{matrix(left, problem_.left, !problem_.left_is_transposed),
-                                  matrix(right, problem_.right, problem_.right_is_transposed),
-                                  matrix(output, problem_.output, true), problem_.batches,
-                                  problem_.rows, problem_.k_size, problem_.columns});
-}
-
 void Gemm::run(const Launch& launch, const void* left, const void* right, void* output,
                void* workspace, Addends addends) const {
-  if (simple_) {
-    return run_simple(launch, left, right, output);
+  if (strided_) {
+    const std::array<Address, 3> at = {
+        {{const_cast<void*>(left)}, {const_cast<void*>(right)}, {output}}};
+    strided_->run({{at.data(), &at[2]}, {}, launch.queue, launch.origin});
+    return;
   }
   static constexpr float single_one = 1;
   static constexpr double double_one = 1;

@@ -5,7 +5,7 @@
 namespace tenon::cuda {
 
 /// A batch of evenly spaced row-major GEMMs, run by cuBLASLt. Sums are kept in float32 or
-/// wider, also where cuBLASLt splits them. A simple kernel takes bfloat16 on a GPU before sm_80.
+/// wider, also where cuBLASLt splits them. strided_gemm.cu takes bfloat16 on a GPU before sm_80.
 class Gemm {
  public:
   struct Operand {
@@ -58,12 +58,9 @@ class Gemm {
   /// Choosing takes long, and a model repeats its GEMMs, so recent choices are kept.
   static std::shared_ptr<Chosen> choose(const Gpu& gpu, const Problem& problem);
 
-  void run_simple(const Launch& launch, const void* left, const void* right, void* output) const;
-
-  Problem problem_;
   /// One of these two is set.
   std::shared_ptr<Chosen> chosen_;
-  std::optional<Kernel> simple_;
+  std::optional<Step> strided_;
 };
 
 /// What is left of an alignment after any number of steps of this many bytes.

@@ -1,5 +1,5 @@
 // Convolution as an implicit matmul with mma.sync, for any GPU from sm_80 on. On Hopper it takes
-// what TMA cannot: few channels, groups and three axes.
+// what neither TMA nor gemm_thin.cu can, such as large groups.
 //
 // A block has 128 pixels and COLUMNS filters, and each warp 32 by 64 of them. K runs over
 // taps, then channels, 64 bytes a step. Threads gather it in pieces of PIECE_BYTES, none of which
@@ -28,7 +28,7 @@ class Loader {
   __device__ Loader(const AmpereGemmArguments& a, int first_row, int first_filter, int group)
       : shape_(a.shape),
         k_size_(a.shape.taps * a.shape.channels.value),
-        pixel_stride_(a.shape.groups * a.shape.channels.value),
+        pixel_stride_(static_cast<int>(a.pitches.input)),
         filters_left_(a.shape.columns - first_filter - own_row()) {
     filters_ = static_cast<const Element*>(a.filters) +
                (Index{group} * shape_.columns + first_filter + own_row()) * k_size_;
@@ -100,17 +100,6 @@ class Loader {
   int corners_[own_rows][max_gemm_axes];
 };
 
-/// Four matrices of 8 rows by 16 bytes. That is the operands' layout for TF32 too.
-__device__ __forceinline__ void load_fragments(unsigned (&words)[4], unsigned address) {
-  ldmatrix(words, address);
-  if constexpr (same<Element, float32>) {
-#pragma unroll
-    for (unsigned& word : words) {
-      word = as_tf32(__uint_as_float(word));
-    }
-  }
-}
-
 __device__ __forceinline__ void multiply_step(Sums<warp_columns> (&sums)[2], unsigned left_tile,
                                               unsigned right_tile) {
   const unsigned own_left = left_tile + lane() % 16 * warp_row_pitch + lane() / 16 * 16;
@@ -119,12 +108,12 @@ __device__ __forceinline__ void multiply_step(Sums<warp_columns> (&sums)[2], uns
 #pragma unroll
   for (int byte = 0; byte < warp_step_bytes; byte += 32) {
     unsigned left[2][4];
-    load_fragments(left[0], own_left + byte);
-    load_fragments(left[1], own_left + 16 * warp_row_pitch + byte);
+    load_fragments<Element>(left[0], own_left + byte);
+    load_fragments<Element>(left[1], own_left + 16 * warp_row_pitch + byte);
 #pragma unroll
     for (int column = 0; column < warp_columns; column += 16) {
       unsigned right[4];
-      load_fragments(right, own_right + column * warp_row_pitch + byte);
+      load_fragments<Element>(right, own_right + column * warp_row_pitch + byte);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         mma<Element>(sums[half].values + column / 2, left[half], right);
@@ -149,10 +138,10 @@ __device__ __forceinline__ void store_rows(const AmpereGemmArguments& a, const f
       continue;
     }
     const int filter = group * a.shape.columns + first_filter + column;
-    const Index offset = Index{first_row + row} * a.shape.groups * a.shape.columns + filter;
+    const Index pixel = first_row + row;
     const Lanes<Element, Count> bias = load_optional<Element, Count>(a.epilogue.bias, filter);
     const Lanes<Element, Count> residual =
-        load_optional<Element, Count>(a.epilogue.residual, offset);
+        load_optional<Element, Count>(a.epilogue.residual, pixel * a.pitches.residual + filter);
     const Lanes<float, Count> sums = load_lanes<Count>(staged + row * staged_pitch + column);
     Lanes<Element, Count> results;
 #pragma unroll
@@ -160,7 +149,7 @@ __device__ __forceinline__ void store_rows(const AmpereGemmArguments& a, const f
       const float sum = sums.at[i] + widen(bias.at[i]) + widen(residual.at[i]);
       results.at[i] = convert<Element>(finish_sum(a.epilogue, sum));
     }
-    store_lanes(static_cast<Element*>(a.output) + offset, results);
+    store_lanes(static_cast<Element*>(a.output) + pixel * a.pitches.output + filter, results);
   }
 }
 

@@ -130,7 +130,7 @@ class Loader {
 
   /// For a convolution, TMA walks from the first row's window through those after it.
   __device__ void start_left(int stage, TileCorner corner, int step) const {
-    if (!a_.is_windowed) {
+    if (a_.window_axes == 0) {
       tma::load_async(shared_.stage(a_, stage), a_.left, {channel_of(step), corner.row},
                       shared_.filled[stage]);
       return;
@@ -139,12 +139,22 @@ class Loader {
     const GemmAxis& across = a_.shape.axes[2];
     const int line = corner.row / across.output;
     const int tap = step / a_.tap_steps;
-    tma::load_im2col_async(
-        shared_.stage(a_, stage), a_.left,
-        {channel_of(step), corner.row % across.output * across.stride - across.pad,
-         line % down.output * down.stride - down.pad, line / down.output},
-        shared_.filled[stage], tap % across.size * across.dilation,
-        tap / across.size * down.dilation);
+    const int plane = line / down.output;
+    const int x = corner.row % across.output * across.stride - across.pad;
+    const int y = line % down.output * down.stride - down.pad;
+    const int tap_line = tap / across.size;
+    const int x_shift = tap % across.size * across.dilation;
+    if (a_.window_axes == 2) {
+      tma::load_im2col_async(shared_.stage(a_, stage), a_.left, {channel_of(step), x, y, plane},
+                             shared_.filled[stage], x_shift, tap_line * down.dilation);
+      return;
+    }
+    const GemmAxis& deep = a_.shape.axes[0];
+    const int z = plane % deep.output * deep.stride - deep.pad;
+    tma::load_im2col_async(shared_.stage(a_, stage), a_.left,
+                           {channel_of(step), x, y, z, plane / deep.output}, shared_.filled[stage],
+                           x_shift, tap_line % down.size * down.dilation,
+                           tap_line / down.size * deep.dilation);
   }
 
   const HopperGemmArguments& a_;

@@ -38,6 +38,48 @@ struct GemmEpilogue {
   float high;
 };
 
+/// The elements from one pixel, or row, to the next. An operand may be some of the channels of a
+/// wider image.
+struct GemmPitches {
+  Index input;
+  Index residual;
+  Index output;
+};
+
+/// gemm_thin.cu
+constexpr int thin_rows = 32;
+constexpr int thin_step_bytes = 64;
+/// The bits that a window has for saying which of its taps lie on the image.
+constexpr int thin_tap_bits = 30;
+
+constexpr int thin_resident_blocks(int columns) {
+  return columns > 16 ? 2 : 3;
+}
+
+struct ThinGemmArguments {
+  GemmShape shape;
+  GemmEpilogue epilogue;
+  GemmPitches pitches;
+  const void* input;
+  const void* filters;
+  void* output;
+  /// The input's, whatever its layout.
+  int image_stride;
+  int axis_strides[max_gemm_axes];
+  int channel_stride;
+  /// The elements that a tap has in the packed filters.
+  int padded_channels;
+  Divisor taps;
+  int steps;
+  /// Of one group, and of all.
+  Divisor column_tiles;
+  Divisor all_column_tiles;
+  /// How many of a block's warps take rows.
+  int warps;
+  /// An earlier kernel of the run may have written them.
+  bool has_fresh_weights;
+};
+
 /// gemm_ampere.cu
 constexpr int warp_tile_rows = 128;
 constexpr int warp_step_bytes = 64;
@@ -48,6 +90,7 @@ constexpr int warp_row_pitch = warp_step_bytes + 16;
 struct AmpereGemmArguments {
   GemmShape shape;
   GemmEpilogue epilogue;
+  GemmPitches pitches;
   const void* input;
   const void* filters;
   void* output;
@@ -67,8 +110,8 @@ struct HopperGemmArguments {
   TensorMap residual;
   GemmShape shape;
   GemmEpilogue epilogue;
-  /// `left` is a map of windows.
-  bool is_windowed;
+  /// If this is 2 or 3, `left` is a map of windows with so many axes.
+  int window_axes;
   int row_tiles;
   int column_tiles;
   /// The steps in K of one tap.

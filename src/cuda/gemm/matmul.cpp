@@ -1,16 +1,21 @@
-// MatMul: on Hopper by a kernel of Tenon's own if its weights are packed, and otherwise by
-// cuBLASLt.
+// MatMul: by a kernel of Tenon's own if its weights are packed or its batch has several axes, and
+// otherwise by cuBLASLt.
 
 #include "cuda/device/steps.h"
+#include "cuda/elementwise/maps.h"
 #include "cuda/gemm/cublas.h"
 #include "cuda/gemm/packing.h"
-#include "cuda/gemm/tiled_gemm.h"
+#include "cuda/gemm/strided_gemm.h"
+#include "cuda/gemm/thin_gemm.h"
+#include "primitives/cost.h"
 
 namespace tenon::cuda {
 namespace {
 
 /// A CUDA grid has this many blocks along the axis that cuBLASLt uses for batches.
 constexpr int64_t max_batches = 65535;
+/// A call for each of a batch's outer positions pays only if it has this much to do.
+constexpr int64_t least_blas_flops = int64_t{1} << 32;
 
 Step prepare_plain(const Gpu& gpu, const Operation& operation) {
   const Layout& output = operation.output();
@@ -64,7 +69,7 @@ Step finish_apart(const Gpu& gpu, Step plain, const Epilogue& epilogue, const Op
                           has_added ? nullptr : at.input(Epilogue::residual), count,
                           output.extent(-1), epilogue.low, epilogue.high, activation_of(epilogue)});
   };
-  return {run, plain.scratch_bytes};
+  return with_program(gpu, {run, plain.scratch_bytes}, epilogue.program, output);
 }
 
 /// For one matrix; nothing if cuBLASLt cannot add the bias and the residual itself.
@@ -128,10 +133,31 @@ Gemm::Problem problem_of(const Operation& operation, const Batches& batches, int
   return problem;
 }
 
+StridedGemm strided_problem_of(const Operation& operation, const Batches& batches) {
+  const Layout& left = operation.inputs[0];
+  const Layout& right = operation.inputs[1];
+  return {left.type,
+          {{strided(batches[0].strides), left.stride(-2), left.stride(-1)},
+           {strided(batches[1].strides), right.stride(-1), right.stride(-2)},
+           {strided(batches[2].strides), right.extent(-1), 1},
+           extents_of(batches[0].shape),
+           left.extent(-2),
+           left.extent(-1),
+           right.extent(-1)}};
+}
+
 /// cuBLASLt takes the innermost batch axis, in pieces if it is very long; a loop takes the others.
 Step prepare_blas(const Gpu& gpu, const Epilogue& epilogue, const Operation& operation) {
   const int64_t width = width_of(operation.output().type);
   const Batches batches = batches_of(operation);
+  if (operation.output().rank() > 3) {
+    // Loaded whatever the batch, which may have fewer axes in this run than in the next.
+    Step strided = prepare_strided_gemm(gpu, strided_problem_of(operation, batches));
+    const int64_t calls = batches[0].size() / batches[0].extent(-1);
+    if (calls > 1 && flops_of(operation) / calls < least_blas_flops) {
+      return with_epilogue(gpu, std::move(strided), epilogue, operation);
+    }
+  }
   const bool runs_forwards = batches[0].stride(-1) >= 0 && batches[1].stride(-1) >= 0;
   const int64_t length = batches[0].extent(-1);
   const int64_t at_once = runs_forwards ? std::min(length, max_batches) : 1;
@@ -169,7 +195,7 @@ std::optional<Step> prepare_tiled(const Gpu& gpu, const Epilogue& epilogue,
   const Layout& left = operation.inputs[0];
   const Layout& output = operation.output();
   constexpr int64_t most_size = int64_t{1} << 30;
-  if (operation.inputs[1].packing != by_column ||
+  if (operation.inputs[1].packing != by_column || output.rank() != 2 ||
       std::max({output.extent(-2), output.extent(-1), left.extent(-1)}) >= most_size) {
     return std::nullopt;
   }
@@ -179,9 +205,13 @@ std::optional<Step> prepare_tiled(const Gpu& gpu, const Epilogue& epilogue,
                         1,
                         1,
                         {}};
-  const GemmRun run =
-      prepare_hopper_gemm(gpu, {output.type, shape, epilogue, left.stride(-2),
-                                std::min(left.alignment, alignment_of_results(operation))});
+  const TiledGemm gemm{output.type, shape,
+                       epilogue,    pitches_of(operation, left.stride(-2)),
+                       true,        std::min(left.alignment, alignment_of_results(operation))};
+  if (suits_thin_gemm(gpu, gemm, left)) {
+    return prepare_thin_gemm(gpu, gemm, left, left.extent(-1));
+  }
+  const GemmRun run = prepare_hopper_gemm(gpu, gemm);
   if (!run) {
     return std::nullopt;
   }
@@ -220,7 +250,7 @@ std::optional<Step> join_widened_matmul(const Gpu& gpu, std::span<const Link> ch
   };
   if (matmul == nullptr || cast == nullptr || chain[0].has_other_readers || !is_plain() ||
       !is_half(first.output().type) || next.output().type != ElementType::float32 ||
-      cast->program->instructions.size() != 2 ||
+      !next.output().is_row_major() || cast->program->instructions.size() != 2 ||
       cast->program->instructions[1].opcode != Opcode::cast) {
     return std::nullopt;
   }

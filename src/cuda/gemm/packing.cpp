@@ -1,18 +1,14 @@
 #include "cuda/gemm/packing.h"
 
 #include "cuda/device/steps.h"
-#include "cuda/gemm/gemm_parameters.h"
+#include "cuda/gemm/thin_gemm.h"
 #include "cuda/indexing/copy_gather.h"
 #include "cuda/quantized/quantized.h"
 
 namespace tenon::cuda {
 namespace {
 
-bool has_tensor_cores_for(const Gpu& gpu, ElementType type) {
-  return gpu.capability >= 80 && (is_half(type) || (type == ElementType::float32 && gpu.use_tf32));
-}
-
-/// Only Hopper has a matmul of Tenon's own, and TMA needs rows of whole pieces.
+/// A thin matrix has a kernel of Tenon's own, and so has any on Hopper whose rows are whole pieces.
 std::optional<PackedForm> matrix_form(const Gpu& gpu, const Tensor& tensor, bool is_transposed) {
   Layout source = Layout::row_major(tensor.type(), tensor.shape());
   if (!is_transposed) {
@@ -20,8 +16,12 @@ std::optional<PackedForm> matrix_form(const Gpu& gpu, const Tensor& tensor, bool
     std::swap(source.strides[0], source.strides[1]);
   }
   const int64_t piece = 16 / width_of(tensor.type());
-  if (gpu.capability != 90 || !has_tensor_cores_for(gpu, tensor.type()) ||
-      source.shape[0] % piece != 0 || source.shape[1] % piece != 0) {
+  const bool suits_tma =
+      gpu.capability == 90 && source.shape[0] % piece == 0 && source.shape[1] % piece == 0;
+  const GemmShape shape{
+      1, static_cast<int>(source.shape[0]), static_cast<int>(source.shape[1]), 1, 1, {}};
+  if (!has_tensor_cores_for(gpu, tensor.type()) ||
+      !(suits_tma || (source.size() < 1 << 30 && is_thin(gpu, tensor.type(), shape)))) {
     return std::nullopt;
   }
   return PackedForm{by_column, source, source.shape[1]};
@@ -37,9 +37,7 @@ std::optional<PackedForm> filter_form(const Gpu& gpu, const Layout& layout, int6
   if (channels == 1 && groups == filters) {
     return PackedForm{by_tap, {type, {taps, filters}, {1, taps}}, filters};
   }
-  // Such thin groups would leave the tensor cores almost empty.
-  const bool is_thin = groups > 1 && channels * (filters / groups) < 16;
-  if (!has_tensor_cores_for(gpu, type) || is_thin || layout.rank() > 2 + max_gemm_axes) {
+  if (!has_tensor_cores_for(gpu, type) || layout.rank() > 2 + max_gemm_axes) {
     return std::nullopt;
   }
   return PackedForm{by_column,

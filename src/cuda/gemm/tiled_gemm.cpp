@@ -4,6 +4,7 @@
 #include "cuda/device/steps.h"
 #include "cuda/driver/tensor_map.h"
 #include "cuda/jit/compiler.h"
+#include "cuda/jit/program_source.h"
 
 namespace tenon::cuda {
 namespace {
@@ -15,41 +16,32 @@ constexpr int least_long_steps = 24;
 /// With fewer bytes to a pixel, most of each step would be zeros.
 constexpr int64_t least_window_bytes = 48;
 
-GemmEpilogue bind(const Epilogue& epilogue, Addresses addresses) {
-  return {addresses.input(Epilogue::bias), addresses.input(Epilogue::residual), epilogue.low,
-          epilogue.high};
-}
-
-bool suits_copy_engine(const TiledGemm& gemm) {
-  const GemmShape& shape = gemm.shape;
-  const int64_t width = width_of(gemm.type);
-  const int64_t pixel_bytes = shape.channels.value * width;
+/// Those that TMA walks: two, unless the windows have a third.
+std::span<const GemmAxis> window_axes_of(const GemmShape& shape) {
   const GemmAxis& outermost = shape.axes[0];
-  const bool has_plain_windows = outermost.input == 1 && outermost.output.value == 1 &&
-                                 outermost.size.value == 1 && outermost.pad == 0 &&
-                                 can_map_windows(shape.axes[1]) && can_map_windows(shape.axes[2]);
-  return shape.groups == 1 &&
-         (pixel_bytes | shape.columns * width | gemm.row_stride * width | gemm.alignment) %
-                 map_alignment ==
-             0 &&
-         (gemm.row_stride > 0 || (has_plain_windows && pixel_bytes >= least_window_bytes));
+  const bool is_flat = outermost.input == 1 && outermost.output.value == 1 &&
+                       outermost.size.value == 1 && outermost.pad == 0;
+  return std::span(shape.axes).subspan(is_flat ? 1 : 0);
 }
 
 TensorMap map_left(const TiledGemm& gemm, const void* left, int tile_rows) {
   const GemmShape& shape = gemm.shape;
-  const int64_t channels = shape.channels.value;
-  if (gemm.row_stride > 0) {
-    const std::array<int64_t, 2> sizes = {channels, shape.rows};
-    return map_boxes({left, gemm.type, sizes, {&gemm.row_stride, 1}, true},
+  Shape sizes = {shape.channels.value};
+  Shape strides = {gemm.pitches.input};
+  if (gemm.is_pointwise) {
+    sizes.push_back(shape.rows);
+    return map_boxes({left, gemm.type, sizes, strides, true},
                      std::array<int64_t, 2>{hopper_step_bytes / width_of(gemm.type), tile_rows});
   }
-  const GemmAxis& down = shape.axes[1];
-  const GemmAxis& across = shape.axes[2];
-  const std::array<int64_t, 4> sizes = {channels, across.input, down.input,
-                                        shape.rows / down.output / across.output};
-  const std::array<int64_t, 3> strides = {channels, channels * across.input,
-                                          channels * across.input * down.input};
-  return map_windows({left, gemm.type, sizes, strides, true}, down, across, tile_rows);
+  const std::span<const GemmAxis> axes = window_axes_of(shape);
+  int images = shape.rows;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    sizes.push_back(axis->input);
+    strides.push_back(strides.back() * axis->input);
+    images = images / axis->output;
+  }
+  sizes.push_back(images);
+  return map_windows({left, gemm.type, sizes, strides, true}, axes, tile_rows);
 }
 
 void map_operands(HopperGemmArguments& a, const TiledGemm& gemm, const Tiling& tiling,
@@ -62,37 +54,74 @@ void map_operands(HopperGemmArguments& a, const TiledGemm& gemm, const Tiling& t
   a.right = map_boxes({addresses.input(1), gemm.type, sizes, strides, true},
                       std::array<int64_t, 3>{step, 1, tiling.columns});
   const std::array<int64_t, 2> results = {shape.columns, shape.rows};
-  const auto map_results = [&](const void* data) {
+  const auto map_results = [&](const void* data, int64_t pitch) {
     constexpr int64_t warp_rows = 16;
-    return map_boxes({data, gemm.type, results, {results.data(), 1}}, std::array{step, warp_rows});
+    return map_boxes({data, gemm.type, results, {&pitch, 1}}, std::array{step, warp_rows});
   };
-  a.output = map_results(addresses.output());
+  a.output = map_results(addresses.output(), gemm.pitches.output);
   if (a.epilogue.residual != nullptr) {
-    a.residual = map_results(a.epilogue.residual);
+    a.residual = map_results(a.epilogue.residual, gemm.pitches.residual);
   }
 }
 
-void request_all_tiles(const Gpu& gpu, ElementType type, Activation activation) {
+void request_all_tiles(const Gpu& gpu, ElementType type, const Epilogue& epilogue) {
   for (const Tiling& tiling : tile_sizes(type)) {
-    gpu.device.request(hopper_gemm_source(type, activation, tiling), "multiply_tiles",
+    gpu.device.request(hopper_gemm_source(type, epilogue, tiling), "multiply_tiles",
                        gpu.device.shared_bytes());
   }
 }
 
 }  // namespace
 
-std::string hopper_gemm_source(ElementType type, Activation activation, const Tiling& tiling) {
-  return fmt::format(
-      "#define ACTIVATION {}\n#define ROWS {}\n#define COLUMNS {}\n#define RESIDENT {}\n{}",
-      static_cast<int>(activation), tiling.rows, tiling.columns, resident_blocks(tiling, type),
-      module_source("cuda/gemm/gemm_hopper.cu", type));
+std::string hopper_gemm_source(ElementType type, const Epilogue& epilogue, const Tiling& tiling) {
+  return fmt::format("{}#define ROWS {}\n#define COLUMNS {}\n#define RESIDENT {}\n{}",
+                     activation_source(type, epilogue), tiling.rows, tiling.columns,
+                     resident_blocks(tiling, type),
+                     module_source("cuda/gemm/gemm_hopper.cu", type));
 }
 
-std::string ampere_gemm_source(ElementType type, Activation activation, int columns,
+std::string ampere_gemm_source(ElementType type, const Epilogue& epilogue, int columns,
                                int piece_bytes) {
-  return fmt::format("#define ACTIVATION {}\n#define COLUMNS {}\n#define PIECE_BYTES {}\n{}",
-                     static_cast<int>(activation), columns, piece_bytes,
+  return fmt::format("{}#define COLUMNS {}\n#define PIECE_BYTES {}\n{}",
+                     activation_source(type, epilogue), columns, piece_bytes,
                      module_source("cuda/gemm/gemm_ampere.cu", type));
+}
+
+GemmEpilogue bind(const Epilogue& epilogue, Addresses addresses) {
+  return {addresses.input(Epilogue::bias), addresses.input(Epilogue::residual), epilogue.low,
+          epilogue.high};
+}
+
+std::optional<int64_t> pixel_pitch(const Layout& layout) {
+  if (!layout.is_present()) {
+    return 0;
+  }
+  const int64_t channels = layout.extent(-1);
+  if (layout.is_row_major()) {
+    return channels;
+  }
+  Layout pixels = layout;
+  pixels.shape.back() = 1;
+  merge_axes({&pixels});
+  const bool is_even = pixels.rank() == 1 && pixels.strides[0] >= channels &&
+                       (channels == 1 || layout.stride(-1) == 1);
+  return is_even ? std::optional(pixels.strides[0]) : std::nullopt;
+}
+
+GemmPitches pitches_of(const Operation& operation, int64_t input_pitch) {
+  return {input_pitch, pixel_pitch(operation.inputs[Epilogue::residual]).value(),
+          pixel_pitch(operation.output()).value()};
+}
+
+bool suits_hopper_gemm(const Gpu& gpu, const TiledGemm& gemm) {
+  const GemmShape& shape = gemm.shape;
+  const int64_t width = width_of(gemm.type);
+  const auto& [input, residual, output] = gemm.pitches;
+  const int64_t sizes = shape.channels.value | shape.columns | input | residual | output;
+  return gpu.capability == hopper_capability && shape.groups == 1 &&
+         (sizes * width | gemm.alignment) % map_alignment == 0 &&
+         (gemm.is_pointwise || (can_map_windows(window_axes_of(shape)) &&
+                                shape.channels.value * width >= least_window_bytes));
 }
 
 int64_t alignment_of_results(const Operation& operation) {
@@ -106,16 +135,15 @@ int64_t alignment_of_results(const Operation& operation) {
 }
 
 GemmRun prepare_hopper_gemm(const Gpu& gpu, const TiledGemm& gemm) {
-  if (gpu.capability != hopper_capability || !suits_copy_engine(gemm)) {
+  if (!suits_hopper_gemm(gpu, gemm)) {
     return {};
   }
-  const Activation activation = activation_of(gemm.epilogue);
-  request_all_tiles(gpu, gemm.type, activation);
+  request_all_tiles(gpu, gemm.type, gemm.epilogue);
   const GemmShape& shape = gemm.shape;
   const int width = static_cast<int>(width_of(gemm.type));
   HopperGemmArguments a{};
   a.shape = shape;
-  a.is_windowed = gemm.row_stride == 0;
+  a.window_axes = gemm.is_pointwise ? 0 : static_cast<int>(window_axes_of(shape).size());
   a.tap_steps = static_cast<int>(ceil_div(shape.channels.value, hopper_step_bytes / width));
   const int steps = shape.taps * a.tap_steps.value;
   const Tiling tiling = choose_tiling({gemm.type, shape.rows, shape.columns, steps},
@@ -143,7 +171,7 @@ GemmRun prepare_hopper_gemm(const Gpu& gpu, const TiledGemm& gemm) {
   a.has_fresh_weights = gemm.has_fresh_weights;
   const int stage_bytes = (a.loaded_rows + tiling.columns) * hopper_step_bytes;
   a.stages = std::min((capacity - fixed_bytes) / stage_bytes, max_hopper_stages);
-  const Kernel kernel(gpu.device, hopper_gemm_source(gemm.type, activation, tiling),
+  const Kernel kernel(gpu.device, hopper_gemm_source(gemm.type, gemm.epilogue, tiling),
                       "multiply_tiles",
                       Grid{blocks, 2 * tiling.rows + warp_threads,
                            fixed_bytes + a.stages * stage_bytes, tiling.splits});
@@ -160,15 +188,16 @@ GemmRun prepare_ampere_gemm(const Gpu& gpu, const TiledGemm& gemm) {
   const int columns = shape.columns <= 64 ? 64 : 128;
   const int piece_bytes = shape.channels.value * width_of(gemm.type) % 16 == 0 ? 16 : 8;
   AmpereGemmArguments a{};
+  a.pitches = gemm.pitches;
   a.shape = shape;
   a.column_tiles = static_cast<int>(ceil_div(shape.columns, columns));
   a.groups = shape.groups;
   const int64_t blocks = ceil_div(shape.rows, warp_tile_rows) * a.column_tiles.value * shape.groups;
-  const Kernel kernel(
-      gpu.device, ampere_gemm_source(gemm.type, activation_of(gemm.epilogue), columns, piece_bytes),
-      "convolve_tiles",
-      Grid{static_cast<int>(blocks), 2 * columns,
-           warp_stages * (warp_tile_rows + columns) * warp_row_pitch});
+  const Kernel kernel(gpu.device,
+                      ampere_gemm_source(gemm.type, gemm.epilogue, columns, piece_bytes),
+                      "convolve_tiles",
+                      Grid{static_cast<int>(blocks), 2 * columns,
+                           warp_stages * (warp_tile_rows + columns) * warp_row_pitch});
   return [=](const Launch& launch, Addresses addresses, const void* left) {
     AmpereGemmArguments arguments = a;
     arguments.epilogue = bind(gemm.epilogue, addresses);

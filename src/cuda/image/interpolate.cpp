@@ -6,14 +6,13 @@ namespace tenon::cuda {
 Step prepare(const Gpu& gpu, const Interpolate& /*interpolate*/, const Operation& operation) {
   const Layout& output = operation.output();
   const Kernel kernel(gpu.device, "cuda/image/interpolate.cu", output.type, "interpolate",
-                      output.size());
-  return {[kernel, &operation](const Launch& launch) {
+                      ceil_div(output.size(), interpolated_lanes));
+  return {[kernel, extents = extents_of(output.shape), &operation](const Launch& launch) {
     const Addresses at = launch.addresses;
     const Shape& data = operation.inputs[0].shape;
     const Shape& taps = operation.inputs[1].shape;
-    kernel.launch(launch,
-                  InterpolateArguments{at.input(0), at.input<Index>(1), at.input(2), at.output(),
-                                       data[0], data[1], data[2], taps[0], taps[1]});
+    kernel.launch(launch, InterpolateArguments{at.input(0), at.input<Index>(1), at.input(2),
+                                               at.output(), extents, data[1], taps[0]});
   }};
 }
 

@@ -6,16 +6,18 @@
 
 namespace tenon::cuda {
 
+/// How many results a thread works on at once.
+constexpr int interpolated_lanes = 4;
+
 struct InterpolateArguments {
   const void* data;
   const Index* indices;
   const void* weights;
   void* output;
-  Index outer;
+  /// The output's: [outer, size, inner].
+  Extents extents;
   Index length;
-  Index inner;
   Index taps;
-  Index size;
 };
 
 }  // namespace tenon::cuda

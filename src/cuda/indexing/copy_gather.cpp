@@ -1,6 +1,7 @@
 #include "cuda/indexing/copy_gather.h"
 
 #include "cuda/device/steps.h"
+#include "cuda/elementwise/maps.h"
 
 namespace tenon::cuda {
 namespace {
@@ -18,12 +19,14 @@ int64_t wide_lanes(ElementType type) {
   return 16 / width_of(type);
 }
 
-/// Nothing unless the copy turns matrices that are worth a tile.
+/// Nothing unless the copy turns matrices that are worth a tile, and neither side has whole lanes.
 std::optional<Step> prepare_transpose(const Gpu& gpu, Layout input, Layout output) {
   const int64_t last = output.rank() - 1;
   const int64_t axis = std::ranges::find(input.strides, 1) - input.strides.begin();
   if (axis >= last || output.strides[last] != 1 ||
-      std::min(output.shape[axis], output.shape[last]) < least_transposed_side) {
+      std::min(output.shape[axis], output.shape[last]) < least_transposed_side ||
+      output.shape[axis] % wide_lanes(output.type) == 0 ||
+      output.shape[last] % wide_lanes(output.type) == 0) {
     return std::nullopt;
   }
   TransposeArguments fixed{
@@ -78,22 +81,23 @@ ElementType moved_as(ElementType type) {
   }
 }
 
-Step prepare(const Gpu& gpu, const Copy& /*copy*/, const Operation& operation) {
+std::optional<Step> prepare_ragged_copy(const Gpu& gpu, const Operation& operation) {
   const Layout& output = operation.output();
-  if (std::optional<Step> step = prepare_transpose(gpu, operation.inputs[0], output)) {
-    return std::move(*step);
-  }
   const int64_t lanes = wide_lanes(output.type);
-  const bool has_ragged_rows = output.rank() == 2 && output.is_row_major() &&
-                               operation.inputs[0].strides[1] == 1 &&
-                               output.shape[1] % lanes != 0 && output.shape[1] >= least_ragged_row;
+  // Either kernel may serve the next shape.
   const Kernel kernel =
-      has_ragged_rows
-          ? moving_kernel(gpu, output.type, "close_gaps", ceil_div(output.size(), lanes))
-          : moving_kernel(gpu, output.type, "copy", threads_for_lanes(output.shape, lanes));
+      moving_kernel(gpu, output.type, "close_gaps", ceil_div(output.size(), lanes));
+  prepare_maps(gpu, std::array{&operation});
+  if (std::optional<Step> step = prepare_transpose(gpu, operation.inputs[0], output)) {
+    return step;
+  }
+  if (output.rank() != 2 || !output.is_row_major() || operation.inputs[0].strides[1] != 1 ||
+      output.shape[1] % lanes == 0 || output.shape[1] < least_ragged_row) {
+    return std::nullopt;
+  }
   const CopyArguments fixed{extents_of(output.shape), strided(operation.inputs[0].strides),
                             strided(output.strides)};
-  return {[=](const Launch& launch) {
+  return Step{[=](const Launch& launch) {
     CopyArguments arguments = fixed;
     arguments.input.data = launch.addresses.inputs[0].pointer();
     arguments.output.data = launch.addresses.output();
@@ -115,10 +119,10 @@ Step prepare(const Gpu& gpu, const Gather& gather, const Operation& operation) {
   std::ranges::transform(gather.axes, fixed.indexed_strides, &Gather::IndexedAxis::stride);
   fixed.index_stride = gather.index_stride;
   fixed.wide_indices = operation.inputs[1].type == ElementType::int64;
-  const bool shares_indices = output.rank() > 0 && operation.inputs[1].stride(-1) == 0;
-  const Kernel kernel =
-      moving_kernel(gpu, output.type, "gather",
-                    threads_for_lanes(output.shape, shares_indices ? wide_lanes(output.type) : 1));
+  const int64_t lanes = wide_lanes(output.type);
+  fixed.is_wide = operation.inputs[1].stride(-1) == 0 && output.extent(-1) % lanes == 0;
+  const Kernel kernel = moving_kernel(
+      gpu, output.type, "gather", ceil_div(output.size(), fixed.is_wide ? lanes : gathered_items));
   return {[=](const Launch& launch) {
     GatherArguments arguments = fixed;
     arguments.data.data = launch.addresses.inputs[0].pointer();

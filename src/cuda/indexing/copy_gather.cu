@@ -1,4 +1,5 @@
-// Copy and Gather. They only move bits, so the host compiles them for one type of each width.
+// Gather, and the copies that maps.cuh leaves. They only move bits, so the host compiles them for
+// one type of each width.
 
 #include "cuda/tiles/fault.cuh"
 #include "cuda/tiles/lanes.cuh"
@@ -15,15 +16,6 @@ struct complex128 {
 using Element = ELEMENT;
 
 constexpr int wide_lanes = 16 / sizeof(Element);
-
-extern "C" __global__ void copy(const __grid_constant__ CopyArguments a) {
-  pdl_wait_then_launch();
-  for_own_lanes<wide_lanes>(a.extents, [&](Index i, auto count) {
-    store_lanes(&element_at<Element>(a.extents, a.output, i),
-                lanes_at<Element, count.value>(a.extents, a.input, i),
-                a.output.strides[a.extents.rank - 1]);
-  });
-}
 
 /// For long rows that are no multiple of the lanes, and an output without gaps. Its stores are
 /// whole and aligned, wherever the rows begin.
@@ -96,41 +88,81 @@ extern "C" __global__ void pad(const __grid_constant__ PadArguments a) {
   }
 }
 
-/// `Count` elements that share their indices.
-template <int Count>
-__device__ void gather_lanes(const GatherArguments& a, Index position) {
-  Index offset = offset_at(a.extents, a.data, position);
-  Index place = offset_at(a.extents, a.indices, position);
-  bool inside = true;
-  for (int axis = 0; inside && axis < a.indexed.rank; ++axis) {
-    const Index size = a.indexed.sizes[axis];
-    const Index index = a.wide_indices ? static_cast<const long long*>(a.indices.data)[place]
-                                       : static_cast<const int*>(a.indices.data)[place];
-    inside = index >= -size && index < size;
-    if (inside) {
-      offset += (index < 0 ? index + size : index) * a.indexed_strides[axis];
-    } else {
-      report(a.fault, FaultKind::index, index, size);
+/// `Items` runs that lie a block apart, of `Count` elements that share their indices. All the
+/// indices are loaded before any is needed, and then all the data.
+template <int Items, int Count>
+__device__ __forceinline__ void gather_runs(const GatherArguments& a, Index first) {
+  Index positions[Items];
+  Index offsets[Items] = {};
+  Index places[Items] = {};
+  bool is_inside[Items];
+#pragma unroll
+  for (int i = 0; i < Items; ++i) {
+    positions[i] = min(first + i * block_threads * Count, a.extents.count - Count);
+    is_inside[i] = true;
+  }
+#pragma unroll 1
+  for (int axis = a.extents.rank - 1; axis >= 0; --axis) {
+#pragma unroll
+    for (int i = 0; i < Items; ++i) {
+      const Index outer = divided(a.extents, positions[i], axis);
+      const Index within = positions[i] - outer * a.extents.sizes[axis];
+      positions[i] = outer;
+      offsets[i] += within * a.data.strides[axis];
+      places[i] += within * a.indices.strides[axis];
     }
-    place += a.index_stride;
   }
-  Lanes<Element, Count> lanes{};
-  if (inside) {
-    lanes = load_lanes<Count>(static_cast<const Element*>(a.data.data) + offset,
-                              Count == 1 ? 0 : a.data.strides[a.extents.rank - 1]);
+#pragma unroll 1
+  for (int axis = 0; axis < a.indexed.rank; ++axis) {
+    const Index size = a.indexed.sizes[axis];
+    Index indices[Items];
+#pragma unroll
+    for (int i = 0; i < Items; ++i) {
+      const Index place = places[i] + axis * a.index_stride;
+      indices[i] = a.wide_indices ? static_cast<const long long*>(a.indices.data)[place]
+                                  : static_cast<const int*>(a.indices.data)[place];
+    }
+#pragma unroll
+    for (int i = 0; i < Items; ++i) {
+      if (is_inside[i] && (indices[i] < -size || indices[i] >= size)) {
+        report(a.fault, FaultKind::index, indices[i], size);
+        is_inside[i] = false;
+      }
+      const Index index = indices[i] < 0 ? indices[i] + size : indices[i];
+      offsets[i] += is_inside[i] ? index * a.indexed_strides[axis] : 0;
+    }
   }
-  store_lanes(static_cast<Element*>(a.output) + position, lanes);
+  Lanes<Element, Count> runs[Items] = {};
+#pragma unroll
+  for (int i = 0; i < Items; ++i) {
+    if (is_inside[i]) {
+      runs[i] = load_lanes<Count>(static_cast<const Element*>(a.data.data) + offsets[i],
+                                  a.data.strides[a.extents.rank - 1]);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < Items; ++i) {
+    if (const Index position = first + i * block_threads * Count; position < a.extents.count) {
+      store_lanes(static_cast<Element*>(a.output) + position, runs[i]);
+    }
+  }
 }
 
-extern "C" __global__ void gather(const __grid_constant__ GatherArguments a) {
-  pdl_wait_then_launch();
-  const auto visit = [&](Index i, auto count) { gather_lanes<count.value>(a, i); };
-  if (a.extents.rank > 0 && a.indices.strides[a.extents.rank - 1] == 0) {
-    for_own_lanes<wide_lanes>(a.extents, visit);
-    return;
+template <int Items, int Count>
+__device__ __forceinline__ void gather_all(const GatherArguments& a) {
+  for (Index first = (Index{blockIdx.x} * block_threads * Items + threadIdx.x) * Count;
+       first < a.extents.count; first += thread_count() * Items * Count) {
+    gather_runs<Items, Count>(a, first);
   }
-  for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
-    visit(i, LaneCount<1>());
+}
+
+extern "C" __global__ void __launch_bounds__(block_threads)
+    gather(const __grid_constant__ GatherArguments a) {
+  pdl_wait_then_launch();
+  if (a.is_wide) {
+    gather_all<1, wide_lanes>(a);
+  } else {
+    gather_all<gathered_items, 1>(a);
   }
 }
 

@@ -19,4 +19,7 @@ class Padding {
   Kernel kernel_;
 };
 
+/// For the copies whose rows are no whole lanes, if a kernel does those better than maps.cuh.
+std::optional<Step> prepare_ragged_copy(const Gpu& gpu, const Operation& operation);
+
 }  // namespace tenon::cuda

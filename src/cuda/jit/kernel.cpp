@@ -8,13 +8,6 @@ namespace {
 
 constexpr int64_t blocks_per_multiprocessor = 32;
 
-void require_few_axes(const Shape& shape) {
-  if (shape.size() > max_axes) {
-    fail(ErrorCode::not_implemented, "the GPU handles up to {} separate axes, and this needs {}",
-         max_axes, shape.size());
-  }
-}
-
 Grid looping_grid(const PhysicalDevice& device, int64_t threads) {
   const int64_t blocks = std::clamp<int64_t>(ceil_div(threads, block_threads), 1,
                                              blocks_per_multiprocessor * device.multiprocessors());
@@ -42,6 +35,13 @@ Kernel Kernel::with_blocks(int blocks) const {
 int64_t threads_for_lanes(const Shape& shape, int64_t lanes) {
   const bool rows_are_whole = shape.size() == 1 || (!shape.empty() && shape.back() % lanes == 0);
   return ceil_div(element_count(shape), rows_are_whole ? lanes : 1);
+}
+
+void require_few_axes(const Shape& shape) {
+  if (shape.size() > max_axes) {
+    fail(ErrorCode::not_implemented, "the GPU handles up to {} separate axes, and this needs {}",
+         max_axes, shape.size());
+  }
 }
 
 Extents extents_of(const Shape& shape) {

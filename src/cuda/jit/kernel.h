@@ -15,6 +15,10 @@ struct Gpu {
   std::optional<Tiling> requested_tiling{};
 };
 
+inline bool has_tensor_cores_for(const Gpu& gpu, ElementType type) {
+  return gpu.capability >= 80 && (is_half(type) || (type == ElementType::float32 && gpu.use_tf32));
+}
+
 /// A kernel, and the size of grid that suits its work.
 class Kernel {
  public:
@@ -50,7 +54,8 @@ inline int64_t wide_lanes_for(ElementType type) {
 /// How many threads for_own_lanes() of lanes.cuh keeps busy.
 int64_t threads_for_lanes(const Shape& shape, int64_t lanes);
 
-/// Throws if there are more than max_axes.
+/// Throws if there are more than max_axes, and so do the two below.
+void require_few_axes(const Shape& shape);
 Extents extents_of(const Shape& shape);
 /// `data` is left null, for each run to fill in.
 Strided strided(const Shape& strides);

@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/text/text.h"
+#include "cuda/device/steps.h"
+#include "cuda/elementwise/map_parameters.h"
 #include "cuda/jit/compiler.h"
 
 namespace tenon::cuda {
@@ -21,7 +23,7 @@ std::vector<size_t> passed_constants(const Program& program) {
       std::erase(passed, program.instructions[index].operands[1]);
     }
   }
-  passed.resize(std::min(passed.size(), max_program_constants));
+  passed.resize(std::min<size_t>(passed.size(), max_program_constants));
   return passed;
 }
 
@@ -58,165 +60,137 @@ std::string call_of(Opcode opcode, const std::vector<std::string>& operands) {
   return fmt::format("{}{}({})", is_in_cmath ? "" : "op_", name_of(opcode), join(operands, ", "));
 }
 
-std::string expression_of(const Instruction& instruction, size_t index) {
+/// A result that is rounded to a half type has no use for a function's last bits.
+bool may_be_quick(const Program& program, const Instruction& instruction) {
+  return is_half(program.result_type()) && instruction.type == ElementType::float32 &&
+         instruction.opcode >= Opcode::sigmoid && instruction.opcode <= Opcode::gelu_tanh;
+}
+
+/// For any instruction but a load.
+std::string expression_of(const Program& program, const Instruction& instruction) {
   std::vector<std::string> operands;
   operands.reserve(3);
   for (int i = 0; i < operand_count(instruction.opcode); ++i) {
     operands.push_back(fmt::format("widen(v{})", instruction.operands[i]));
   }
   switch (instruction.opcode) {
-    case Opcode::input:
-      return fmt::format("input{}.at[i]", index);
     case Opcode::position:
-      return "position + i";
+      return "in.positions.at[i]";
     case Opcode::cast:
       return operands[0];
     case Opcode::constant:
       // By its bits, which also spells infinity and NaN.
       return constant_from(instruction, fmt::format("{:#x}ULL", bits_of_constant(instruction)));
     default:
-      return call_of(instruction.opcode, operands);
+      return may_be_quick(program, instruction)
+                 ? fmt::format("quick_{}({})", name_of(instruction.opcode), operands[0])
+                 : call_of(instruction.opcode, operands);
   }
 }
 
-bool is_load(const Instruction& instruction, std::optional<size_t> linked) {
-  return instruction.opcode == Opcode::input && static_cast<size_t>(instruction.integer) != linked;
-}
-
-/// The struct. `members` load the inputs, and end by opening a function that has them in scope.
-std::string struct_around(const Program& program, std::string_view name, int load_count,
-                          const std::string& members) {
-  const std::vector<size_t> passed = passed_constants(program);
-  std::string body;
-  for (size_t index = 0; index < program.instructions.size(); ++index) {
-    const Instruction& instruction = program.instructions[index];
-    const auto place = std::ranges::find(passed, index);
-    body += fmt::format(
-        "      const auto v{} = convert<{}>({});\n", index, kernel_type_name(instruction.type),
-        place == passed.end()
-            ? expression_of(instruction, index)
-            : constant_from(instruction, fmt::format("constants[{}]", place - passed.begin())));
+int lane_count(const Program& program) {
+  // Each lane repeats the code, so a long program would take long to compile. It is bound by its
+  // arithmetic anyway.
+  constexpr size_t most_wide_instructions = 96;
+  const auto is_narrower_than = [](int64_t width) {
+    return [width](const Instruction& instruction) { return width_of(instruction.type) < width; };
+  };
+  if (program.instructions.size() > most_wide_instructions) {
+    return 1;
   }
-  return fmt::format(R"(#include "cuda/tiles/lanes.cuh"
-#include "cuda/tiles/numbers.cuh"
-namespace tenon::cuda {{
-struct {0} {{
-  using Result = {1};
-  Extents extents;
-  Result* output;
-  uint64 constants[{6}];
-  Strided inputs[{2}];
-{3}    Lanes<Result, Count> results;
-#pragma unroll
-    for (int i = 0; i < Count; ++i) {{
-{4}      results.at[i] = v{5};
-    }}
-    return results;
-  }}
-}};
-}}
-)",
-                     name, kernel_type_name(program.result_type()), std::max(load_count, 1),
-                     members, body, program.instructions.size() - 1, max_program_constants);
+  if (std::ranges::all_of(program.instructions, is_narrower_than(2))) {
+    return 16;
+  }
+  const auto moves_narrow = [&](const Instruction& instruction) {
+    const bool moves =
+        instruction.opcode == Opcode::input || &instruction == &program.instructions.back();
+    return moves && is_narrower_than(4)(instruction);
+  };
+  return std::ranges::any_of(program.instructions, moves_narrow) ? 8 : 4;
 }
 
 }  // namespace
 
-std::string program_struct(const Program& program, std::string_view name,
-                           std::optional<size_t> linked) {
-  int load_count = 0;
-  std::string members = R"(  template <int Count, typename Linked = int>
-  __device__ __forceinline__ auto at(Index position, const Linked& linked = 0) const {
-)";
-  for (size_t index = 0; index < program.instructions.size(); ++index) {
-    const Instruction& instruction = program.instructions[index];
-    if (is_load(instruction, linked)) {
-      members += fmt::format(
-          "    const auto input{} = lanes_at<{}, Count>(extents, inputs[{}], position);\n", index,
-          kernel_type_name(instruction.type), load_count++);
-    } else if (instruction.opcode == Opcode::input) {
-      members += fmt::format("    const auto& input{} = linked;\n", index);
-    }
-  }
-  return struct_around(program, name, load_count, members);
-}
-
-bool runs_down_columns(const Operation& operation, int64_t lanes) {
-  const Layout& output = operation.output();
-  return (output.rank() == 1 || output.rank() == 2) && output.extent(-1) % lanes == 0 &&
-         std::ranges::all_of(operation.inputs, [](const Layout& input) {
-           return !input.is_present() || input.strides[0] == 0 || input.is_row_major();
-         });
-}
-
-std::string column_program_struct(const Operation& operation, std::string_view name) {
-  const Program& program = *std::get<Elementwise>(operation.primitive).program;
-  int load_count = 0;
+Formula::Formula(const Program& program, std::optional<size_t> linked)
+    : lanes(lane_count(program)) {
+  const std::vector<size_t> passed = passed_constants(program);
   std::string fields;
-  std::string held;
-  std::string fetched;
-  std::string names;
+  std::string visits;
+  std::string body;
+  std::string linked_type = "int";
   for (size_t index = 0; index < program.instructions.size(); ++index) {
     const Instruction& instruction = program.instructions[index];
-    if (instruction.opcode != Opcode::input) {
-      continue;
-    }
     const std::string type = kernel_type_name(instruction.type);
-    const bool is_held = operation.inputs[instruction.integer].strides[0] == 0;
-    fields += fmt::format("    Lanes<{}, Count> input{};\n", type, index);
-    names += fmt::format("    const auto& input{0} = row.input{0};\n", index);
-    (is_held ? held : fetched) += fmt::format(
-        fmt::runtime(
-            is_held ? "    row.input{0} = lanes_at<{1}, Count>(extents, inputs[{2}], column);\n"
-                    : "    row.input{0} = load_lanes<Count>(static_cast<const "
-                      "{1}*>(inputs[{2}].data) + position);\n"),
-        index, type, load_count++);
-  }
-  return struct_around(program, name, load_count,
-                       fmt::format(R"(  template <int Count>
-  struct Row {{
-{}  }};
-  template <int Count>
-  __device__ __forceinline__ Row<Count> hold(Index column) const {{
-    Row<Count> row{{}};
-{}    return row;
-  }}
-  template <int Count>
-  __device__ __forceinline__ Row<Count> fetch(Row<Count> row, Index position) const {{
-{}    return row;
-  }}
-  template <int Count>
-  __device__ __forceinline__ auto compute(const Row<Count>& row, Index position) const {{
-{})",
-                                   fields, held, fetched, names));
-}
-
-ProgramCall::ProgramCall(const Operation& operation, std::optional<size_t> linked)
-    : extents_(extents_of(operation.output().shape)) {
-  const Program& program = *std::get<Elementwise>(operation.primitive).program;
-  std::ranges::transform(passed_constants(program), constants_.begin(), [&](size_t index) {
-    return bits_of_constant(program.instructions[index]);
-  });
-  for (const Instruction& instruction : program.instructions) {
-    if (is_load(instruction, linked)) {
-      loads_.emplace_back(instruction.integer,
-                          strided(operation.inputs[instruction.integer].strides));
+    std::string value;
+    if (instruction.opcode == Opcode::input &&
+        std::cmp_equal(instruction.integer, linked.value_or(SIZE_MAX))) {
+      linked_type = type;
+      value = "in.linked.at[i]";
+    } else if (instruction.opcode == Opcode::input) {
+      fields += fmt::format("    Lanes<{}, Count> input{};\n", type, loads.size());
+      visits += fmt::format("      visit(input{0}, {0});\n", loads.size());
+      value = fmt::format("in.input{}.at[i]", loads.size());
+      loads.push_back(instruction.integer);
+    } else if (std::ranges::count(passed, index) > 0) {
+      value = constant_from(instruction, fmt::format("constants[{}]", constants.size()));
+      constants.push_back(bits_of_constant(instruction));
+    } else {
+      value = expression_of(program, instruction);
     }
+    // A load keeps its bits, even those of a NaN.
+    const bool converts = instruction.opcode != Opcode::input;
+    body += fmt::format("      const auto v{} = {}({});\n", index,
+                        converts ? fmt::format("convert<{}>", type) : "", value);
   }
+  text = fmt::format(R"(  using Result = {};
+  static constexpr int load_count = {};
+  static constexpr int constant_count = {};
+  static constexpr int lanes = {};
+  static constexpr bool reads_position = {};
+  template <int Count>
+  struct Inputs {{
+    Lanes<int64, Count> positions;
+    Lanes<{}, Count> linked;
+{}    template <typename Visitor>
+    __device__ __forceinline__ void for_each(Visitor visit) {{
+{}    }}
+  }};
+  template <int Count>
+  __device__ __forceinline__ static auto compute(const Inputs<Count>& in, const uint64* constants) {{
+    Lanes<Result, Count> results;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {{
+{}      results.at[i] = v{};
+    }}
+    return results;
+  }}
+)",
+                     kernel_type_name(program.result_type()), loads.size(), constants.size(), lanes,
+                     program.reads_position(), linked_type, fields, visits, body,
+                     program.instructions.size() - 1);
 }
 
-bool ProgramCall::has_whole_lanes(int64_t lanes) const {
-  return extents_.sizes[extents_.rank - 1] % lanes == 0;
+std::string Formula::source(std::string_view name) const {
+  return fmt::format(
+      "#include \"cuda/elementwise/formula.cuh\"\nnamespace tenon::cuda {{\nstruct {} "
+      "{{\n{}}};\n}}\n",
+      name, text);
 }
 
-void ProgramCall::bind(Addresses addresses, ProgramOperands& operands) const {
-  operands.extents = extents_;
-  operands.constants = constants_;
-  operands.output = addresses.output();
-  for (size_t index = 0; index < loads_.size(); ++index) {
-    operands.inputs[index] = loads_[index].second;
-    operands.inputs[index].data = addresses.inputs[loads_[index].first].pointer();
+std::string activation_source(ElementType type, const Epilogue& epilogue) {
+  const std::string kind =
+      fmt::format("#define ELEMENT {}\n#define ACTIVATION {}\n", kernel_type_name(type),
+                  static_cast<int>(activation_of(epilogue)));
+  if (!epilogue.program) {
+    return kind;
   }
+  const Formula formula(*epilogue.program, 0);
+  std::string constants;
+  for (const std::uint64_t bits : formula.constants) {
+    constants += fmt::format("{:#x}ULL, ", bits);
+  }
+  return fmt::format("{}#define ACTIVATION_CONSTANTS {}0\n{}", kind, constants,
+                     formula.source("ActivationFormula"));
 }
 
 }  // namespace tenon::cuda

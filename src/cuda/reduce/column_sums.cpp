@@ -1,7 +1,7 @@
 #include "cuda/device/steps.h"
+#include "cuda/elementwise/joined_program.h"
 #include "cuda/jit/compiler.h"
 #include "cuda/jit/grids.h"
-#include "cuda/jit/program_source.h"
 #include "cuda/training/training_parameters.h"
 
 namespace tenon::cuda {
@@ -12,6 +12,17 @@ constexpr int64_t least_own_rows = 8;
 /// With more, its float32 sums would lose digits.
 constexpr int64_t most_own_rows = 1024;
 
+Kernel adding_kernel(const Gpu& gpu, ElementType type, const ColumnArguments& a, int64_t images) {
+  const std::string source = module_source("cuda/reduce/column_sums.cu", type);
+  if (a.group == 0) {
+    return {gpu.device, source, "add_column_parts", a.columns * warp_threads};
+  }
+  const int parts = narrowed_under(max_small_count, a.group * a.splits);
+  return {gpu.device, source, "add_group_parts",
+          Grid{narrowed_under(max_small_count, images * a.columns / a.group),
+               std::max(power_of_two_for(parts, block_threads), warp_threads), 0}};
+}
+
 /// `before` is null, or the element-wise operation that makes the gradient.
 Step prepare_sums(const Gpu& gpu, const Operation* before, const Operation& operation) {
   const bool takes_moments = std::holds_alternative<ColumnMoments>(operation.primitive);
@@ -20,15 +31,17 @@ Step prepare_sums(const Gpu& gpu, const Operation* before, const Operation& oper
       before == nullptr ? std::nullopt : std::optional(ProgramCall(*before));
   const int64_t wide = wide_lanes_for(input.type);
   ColumnArguments fixed{};
-  fixed.rows = input.shape[0];
-  fixed.columns = input.shape[1];
+  fixed.group = takes_moments ? std::get<ColumnMoments>(operation.primitive).group : 0;
+  fixed.rows = input.extent(-2);
+  fixed.columns = input.extent(-1);
+  const int64_t images = fixed.group > 0 ? input.shape[0] : 1;
   fixed.is_wide = fixed.columns % wide == 0;
   const int64_t loads = fixed.columns / (fixed.is_wide ? wide : 1);
   fixed.column_threads = power_of_two_for(loads, fixed.is_wide ? 16 : warp_threads);
   fixed.column_blocks = static_cast<int>(ceil_div(loads, fixed.column_threads));
   const int64_t slice_rows = ceil_div(fixed.rows, block_threads / fixed.column_threads);
-  const int64_t to_fill_gpu =
-      column_blocks_at_once(call.has_value()) * gpu.device.multiprocessors() / fixed.column_blocks;
+  const int64_t to_fill_gpu = column_blocks_at_once(call.has_value()) *
+                              gpu.device.multiprocessors() / (images * fixed.column_blocks);
   fixed.splits = static_cast<int>(std::max(std::min(to_fill_gpu, slice_rows / least_own_rows),
                                            ceil_div(slice_rows, most_own_rows)));
 
@@ -36,10 +49,14 @@ Step prepare_sums(const Gpu& gpu, const Operation* before, const Operation& oper
       "#define ELEMENT " + kernel_type_name(input.type) + "\n" +
       (call ? "#define BEFORE\n" + column_program_struct(*before, "Before") : "") +
       "#include \"cuda/reduce/column_sums.cu\"\n";
-  const Kernel sum(gpu.device, source, takes_moments ? "column_moments" : "column_sums",
-                   Grid{fixed.splits * fixed.column_blocks, block_threads, 0});
-  const Kernel add(gpu.device, "cuda/reduce/column_sums.cu", input.type, "add_column_parts",
-                   fixed.columns * warp_threads);
+  const char* name = fixed.group > 0 ? "group_moments"
+                     : takes_moments ? "column_moments"
+                                     : "column_sums";
+  const Kernel sum(
+      gpu.device, source, name,
+      Grid{narrowed_under(max_small_count, images * fixed.splits * fixed.column_blocks),
+           block_threads, 0});
+  const Kernel add = adding_kernel(gpu, input.type, fixed, images);
   const auto run = [=, &operation](const Launch& launch) {
     ProgramOperands operands;
     Addresses at = launch.addresses;
@@ -58,7 +75,7 @@ Step prepare_sums(const Gpu& gpu, const Operation* before, const Operation& oper
     add.launch(launch, a);
   };
   return {.run = run,
-          .scratch_bytes = 2 * fixed.columns * fixed.splits * int64_t{sizeof(double)},
+          .scratch_bytes = 2 * images * fixed.columns * fixed.splits * int64_t{sizeof(double)},
           .operation_count = call ? 2U : 1U};
 }
 

@@ -29,6 +29,10 @@ __device__ inline TwoSums operator+(TwoSums left, TwoSums right) {
   return {left.first + right.first, left.second + right.second};
 }
 
+__device__ inline Index image_of_block(const ColumnArguments& a) {
+  return blockIdx.x / (a.column_blocks * a.splits);
+}
+
 /// Calls add(row) for a thread's rows, and returns how many there were.
 template <int Unrolled, typename Add>
 __device__ __forceinline__ int for_own_rows(const ColumnArguments& a, Index first_row, Add add) {
@@ -44,21 +48,23 @@ __device__ __forceinline__ int for_own_rows(const ColumnArguments& a, Index firs
 
 /// So that a large mean costs no digits, a thread sums its rows less its own first one, and gives
 /// sums that are less the very first.
+template <typename Sum>
 struct Moments {
   template <int Count>
   __device__ __forceinline__ static void sum(const ColumnArguments& a, const Before&,
                                              Index first_row, Index column,
                                              TwoSums (&results)[Count]) {
-    const Element* values = static_cast<const Element*>(a.values) + column;
+    const Element* values =
+        static_cast<const Element*>(a.values) + image_of_block(a) * a.rows * a.columns + column;
     const auto origin = load_lanes<Count>(values);
     const auto first = load_lanes<Count>(values + first_row * a.columns);
-    Number sums[Count] = {};
-    Number squares[Count] = {};
+    Sum sums[Count] = {};
+    Sum squares[Count] = {};
     const int rows = for_own_rows<rows_in_flight>(a, first_row, [&](Index row) {
       const auto lanes = load_lanes<Count>(values + row * a.columns);
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
-        const Number distance = widen(lanes.at[i]) - widen(first.at[i]);
+        const Sum distance = Sum{widen(lanes.at[i])} - widen(first.at[i]);
         sums[i] += distance;
         squares[i] += distance * distance;
       }
@@ -87,8 +93,8 @@ struct GradientSums {
       const Index position = row * a.columns + column;
       const auto values = load_lanes<Count>(static_cast<const Element*>(a.values) + position);
 #ifdef BEFORE
-      const auto gradients = before.compute(before.fetch(held, position), position);
-      store_lanes(before.output + position, gradients);
+      const auto gradients = before.compute<Count>(before.fetch<Count>(held, position));
+      before.store(position, gradients);
 #else
       const auto gradients = load_lanes<Count>(static_cast<const Element*>(a.gradient) + position);
 #endif
@@ -109,7 +115,7 @@ template <typename Kind, int Count>
 __device__ __forceinline__ void sum_block(const ColumnArguments& a, const Before& before,
                                           TwoSums* by_thread) {
   const int slices = block_threads / a.column_threads;
-  const int split = blockIdx.x / a.column_blocks;
+  const int split = blockIdx.x / a.column_blocks % a.splits;
   const Index block_column = Index{blockIdx.x % a.column_blocks} * a.column_threads * Count;
   const Index column = block_column + threadIdx.x % a.column_threads * Count;
   const Index first_row = Index{split} * slices + threadIdx.x / a.column_threads;
@@ -130,7 +136,8 @@ __device__ __forceinline__ void sum_block(const ColumnArguments& a, const Before
       total = total + by_thread[i * block_threads + slice * a.column_threads + thread];
     }
     if (const Index result = block_column + thread * Count + i; result < a.columns) {
-      static_cast<TwoSums*>(a.parts)[result * a.splits + split] = total;
+      static_cast<TwoSums*>(a.parts)[(image_of_block(a) * a.columns + result) * a.splits + split] =
+          total;
     }
   }
 }
@@ -150,7 +157,50 @@ __device__ __forceinline__ void sum_columns(const ColumnArguments& a, const Befo
 extern "C" __global__ void __launch_bounds__(block_threads, column_blocks_at_once(is_joined))
     column_moments(const __grid_constant__ ColumnArguments a,
                    const __grid_constant__ Before before) {
-  sum_columns<Moments>(a, before);
+  sum_columns<Moments<Number>>(a, before);
+}
+
+/// Only float16 is sure to have squares that fit a float32.
+extern "C" __global__ void __launch_bounds__(block_threads, column_blocks_at_once(is_joined))
+    group_moments(const __grid_constant__ ColumnArguments a,
+                  const __grid_constant__ Before before) {
+  if constexpr (same<Element, float16>) {
+    sum_columns<Moments<float32>>(a, before);
+  } else {
+    sum_columns<Moments<float64>>(a, before);
+  }
+}
+
+/// A block of up to 8 warps for each group. Its sums are less the group's very first element.
+extern "C" __global__ void add_group_parts(const __grid_constant__ ColumnArguments a) {
+  pdl_launch_then_wait();
+  __shared__ TwoSums by_warp[block_threads / warp_threads];
+  const Index first = blockIdx.x * a.group;
+  const Index origins = first / a.columns * a.rows * a.columns + first % a.columns;
+  const float64 origin = read(a.values, origins);
+  TwoSums total{};
+#pragma unroll 4
+  for (int item = threadIdx.x; item < a.group * a.splits; item += blockDim.x) {
+    const TwoSums part = static_cast<const TwoSums*>(a.parts)[first * a.splits + item];
+    const float64 shift = read(a.values, origins + item / a.splits) - origin;
+    const float64 shifted = item % a.splits == 0 ? shift * a.rows : 0;
+    total = total + TwoSums{part.first + shifted, part.second + shift * (2 * part.first + shifted)};
+  }
+  total = {warp_sum(total.first), warp_sum(total.second)};
+  if (lane() == 0) {
+    by_warp[threadIdx.x / warp_threads] = total;
+  }
+  __syncthreads();
+  total = {};
+  for (int warp = 0; warp < blockDim.x / warp_threads; ++warp) {
+    total = total + by_warp[warp];
+  }
+  const float64 mean = total.first / (a.rows * a.group);
+  const float64 variance = op_maximum(total.second / (a.rows * a.group) - mean * mean, 0.0);
+  for (Index column = first + threadIdx.x; column < first + a.group; column += blockDim.x) {
+    static_cast<float64*>(a.outputs[0])[column] = origin + mean;
+    static_cast<float64*>(a.outputs[1])[column] = variance;
+  }
 }
 #endif
 

@@ -58,7 +58,7 @@ __device__ __forceinline__ void reduce_task(const ReduceArguments& a, const Befo
   for (Total& total : totals) {
     total = identity();
   }
-#pragma unroll(Count == 1 ? 4 : 1)
+#pragma unroll(Count == 1 || !has_before ? 4 : 1)
   for (Index i = (split * a.slices + slice) * along; exists && i < a.length;
        i += Index{a.splits} * a.slices * along) {
     const auto lanes = take<Count>(a.input, before, (outer * a.length + i) * a.inner + column);

@@ -1,13 +1,11 @@
 #include "cuda/device/steps.h"
+#include "cuda/elementwise/joined_program.h"
 #include "cuda/jit/compiler.h"
 #include "cuda/jit/grids.h"
-#include "cuda/jit/program_source.h"
 
 namespace tenon::cuda {
 namespace {
 
-/// The kernel repeats a joined program's code many times.
-constexpr size_t most_joined_instructions = 24;
 /// With fewer threads than this in all, latency counts and not bandwidth.
 constexpr int64_t busy_threads = 1 << 16;
 constexpr int64_t most_splits = 1024;
@@ -42,6 +40,7 @@ class Joined {
   }
 
   const Operation& operation() const { return own_; }
+  bool has_before() const { return before_ != nullptr; }
   size_t operation_count() const { return 1 + (before_call_ ? 1 : 0) + (after_call_ ? 1 : 0); }
 
   /// How many elements of a row of `length` a thread takes at a time; see joined.cuh.
@@ -139,7 +138,8 @@ Step prepare_by_rows(const Gpu& gpu, const Joined& joined, const std::string& so
   const int64_t lanes = joined.lanes(a.length, true);
   a.is_wide = lanes > 1;
   const int64_t loads = a.length / lanes;
-  const int64_t thread_loads = std::clamp<int64_t>(a.rows * loads / busy_threads, 1, held_loads);
+  const int64_t thread_loads = std::clamp<int64_t>(
+      a.rows * loads / busy_threads, 1, joined.has_before() ? held_loads / 2 : held_loads);
   a.row_threads = power_of_two_for(ceil_div(loads, thread_loads), block_threads);
   const Kernel kernel(gpu.device, source, "by_rows", a.rows * a.row_threads.value);
   return {[=](const Launch& launch) {
@@ -167,12 +167,6 @@ Step prepare_joined(const Gpu& gpu, const Link* before, const Link& own, const L
 }
 
 }  // namespace
-
-bool can_join(const Link& link) {
-  const Program* program = program_of(link);
-  return program != nullptr && program->instructions.size() <= most_joined_instructions &&
-         link.operation->inputs.size() <= most_joined_loads;
-}
 
 std::string joined_source(const Primitive& primitive, ElementType type, const Program* before,
                           const Program* after, size_t linked) {

@@ -15,6 +15,18 @@ __device__ __forceinline__ void ldmatrix(unsigned (&words)[4], unsigned address)
                : "memory");
 }
 
+/// The same as operands of type `T`. That is their layout for TF32 too.
+template <typename T>
+__device__ __forceinline__ void load_fragments(unsigned (&words)[4], unsigned address) {
+  ldmatrix(words, address);
+  if constexpr (same<T, float32>) {
+#pragma unroll
+    for (unsigned& word : words) {
+      word = as_tf32(__uint_as_float(word));
+    }
+  }
+}
+
 /// The same for 8 by 8 halves, each transposed.
 __device__ __forceinline__ void ldmatrix_transposed(unsigned (&words)[4], unsigned address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"

@@ -126,6 +126,9 @@ struct PadArguments {
 /// What each thread of that copy writes. A padded row is a multiple of it.
 constexpr int padded_piece_bytes = 8;
 
+/// How many elements a thread gathers at once, unless it takes a run of them.
+constexpr int gathered_items = 4;
+
 struct GatherArguments {
   Extents extents;
   Strided data;
@@ -135,6 +138,8 @@ struct GatherArguments {
   Index indexed_strides[max_axes];
   Index index_stride;
   bool wide_indices;
+  /// The rows are whole runs of 16 bytes that share their indices.
+  bool is_wide;
   FaultChannel fault;
 };
 

@@ -73,6 +73,17 @@ __device__ inline void load_im2col_async(unsigned target, const TensorMap& map, 
       : "memory");
 }
 
+/// The same in a volume.
+__device__ inline void load_im2col_async(unsigned target, const TensorMap& map, const int (&at)[5],
+                                         Barrier& done, unsigned short across, unsigned short down,
+                                         unsigned short deep) {
+  asm volatile(LOAD(".tensor.5d",
+                    ".im2col") " [%0], [%1, {%2,%3,%4,%5,%6}], [%7], {%8,%9,%10};" ::"r"(target),
+               "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
+               "r"(shared_address(&done)), "h"(across), "h"(down), "h"(deep)
+               : "memory");
+}
+
 #undef LOAD
 
 template <int Rank>

@@ -1,7 +1,7 @@
 #include "base/error.h"
 #include "cuda/device/steps.h"
+#include "cuda/elementwise/joined_program.h"
 #include "cuda/jit/compiler.h"
-#include "cuda/jit/program_source.h"
 #include "cuda/training/training_parameters.h"
 
 namespace tenon::cuda {

@@ -51,8 +51,10 @@ struct ColumnArguments {
   const void* values;
   const void* means;
   void* outputs[2];
-  /// [columns, splits, 2] in float64.
+  /// [images, columns, splits, 2] in float64.
   void* parts;
+  /// As in ColumnMoments.
+  Index group;
   Index rows;
   Index columns;
   /// A power of two.

@@ -1,5 +1,7 @@
 #include "ops/attention/attend.h"
 
+#include "ops/framework/view_types.h"
+
 namespace tenon {
 namespace {
 
@@ -31,6 +33,28 @@ View as_int32(Recorder& recorder, const View& lengths) {
   });
 }
 
+/// Rows that the tensor cores' kernels take: a multiple of 16 bytes, at least 32, and aligned.
+/// Zeros make up the rest.
+View with_whole_pieces(Recorder& recorder, const View& view) {
+  constexpr int64_t piece = 8;
+  Shape shape = view.shape;
+  shape[3] = std::max(round_up(shape[3], piece), 2 * piece);
+  int64_t steps = view.offset;
+  for (int64_t axis = 0; axis < 3; ++axis) {
+    steps |= view.shape[axis] > 1 ? view.strides[axis] : 0;
+  }
+  if (view.size() == 0 || (shape == view.shape && (steps % piece == 0 || view.stride(-1) != 1))) {
+    return view;
+  }
+  const View padded = recorder.allocate(view.type, shape, {0, 2, 1, 3});
+  const View margin = slice(padded, 3, view.shape[3], shape[3] - view.shape[3]);
+  recorder.copy(view, slice(padded, 3, 0, view.shape[3]));
+  if (margin.size() > 0) {
+    recorder.copy(uniform_view(recorder, view.type, margin.shape, 0), margin);
+  }
+  return padded;
+}
+
 }  // namespace
 
 std::vector<View> arrange(Recorder& recorder, const AttentionOperands& operands) {
@@ -60,11 +84,18 @@ View attend(Recorder& recorder, Attention attention, const AttentionOperands& op
       *bound = Attention::unbounded;
     }
   }
-  const std::vector<View> inputs = arrange(recorder, operands);
-  shape[3] = operands.value.shape[3];
-  View result = recorder.allocate(operands.query.type, shape, {0, 2, 1, 3});
+  AttentionOperands used = operands;
+  if (recorder.capabilities().fuses_regions && is_half(operands.query.type) && keys > 0 &&
+      operands.query.size() > 0 && !operands.new_key.is_present()) {
+    for (View* view : {&used.query, &used.key, &used.value}) {
+      *view = with_whole_pieces(recorder, *view);
+    }
+  }
+  const std::vector<View> inputs = arrange(recorder, used);
+  shape[3] = used.value.shape[3];
+  const View result = recorder.allocate(operands.query.type, shape, {0, 2, 1, 3});
   recorder.emit(attention, inputs, result);
-  return result;
+  return slice(result, 3, 0, operands.value.shape[3]);
 }
 
 }  // namespace tenon

@@ -1,8 +1,9 @@
 // FusedAttention: softmax(scale * query x key + mask) x value, as the rewrites recognise it.
 //
 // The inputs are those of the two MatMuls that it stands for, so the key comes transposed, as
-// [..., head size, keys]. They have two to four axes, and broadcast just as they did in the plain
-// graph. After the mask may come the `lengths` of KeptTokens.
+// [..., head size, keys]. They have two axes or more, and broadcast just as they did in the plain
+// graph. After the mask may come the `lengths` of KeptTokens. With a `group`, there are four axes,
+// and each head of the keys and values stands for that many.
 
 #include "ops/attention/attend.h"
 #include "ops/framework/lowering.h"
@@ -27,29 +28,46 @@ Dims multiply(const Dims& left, const Dims& right) {
 }
 
 void attention_shape(Inference& inference) {
-  Dims scores = multiply(inference.shape(0), inference.shape(1));
+  const auto with_all_heads = [&](size_t input) {
+    Dims shape = inference.shape(input);
+    if (inference.attributes.has("group")) {
+      shape[1] = shape[1] * inference.attributes.required<int64_t>("group");
+    }
+    return shape;
+  };
+  Dims scores = multiply(inference.shape(0), with_all_heads(1));
   if (inference.has(3)) {
     scores = broadcast_shapes(scores, inference.shape(3));
   }
-  inference.set_shape(multiply(scores, inference.shape(2)));
+  inference.set_shape(multiply(scores, with_all_heads(2)));
 }
 
 void lower_attention(Lowering& lowering) {
   Recorder& recorder = lowering.recorder;
   Shape shape = lowering.output_shape();
-  shape.insert(shape.begin(), 4 - shape.size(), 1);
-  const auto as_heads = [&](const View& view) {
-    return broadcast_to(view, {shape[0], shape[1], view.extent(-2), view.extent(-1)});
+  shape.insert(shape.begin(), std::max<size_t>(shape.size(), 4) - shape.size(), 1);
+  const Shape batch(shape.begin(), shape.end() - 3);
+  const int64_t heads = shape[batch.size()];
+  const auto as_heads = [&](const View& view, int64_t count, int64_t rows, int64_t columns) {
+    Shape whole = batch;
+    whole.insert(whole.end(), {count, rows, columns});
+    const View spread = broadcast_to(view, whole);
+    return batch.size() == 1 || !view.is_present()
+               ? spread
+               : recorder.reshape(spread, {element_count(batch), count, rows, columns});
   };
   // The mask may have more queries, or more keys, than the matmul that it is added to.
+  const int64_t queries = shape[batch.size() + 1];
+  const int64_t keys = lowering.input(2).extent(-2);
   const int64_t head_size = lowering.input(0).extent(-1);
-  const View value = as_heads(lowering.input(2));
-  const View query = broadcast_to(lowering.input(0), {shape[0], shape[1], shape[2], head_size});
-  const View key = broadcast_to(transpose_matrices(lowering.input(1)),
-                                {shape[0], shape[1], value.shape[2], head_size});
+  const int64_t key_heads = heads / lowering.attributes().integer("group", 1);
+  const View query = as_heads(lowering.input(0), heads, queries, head_size);
+  const View key = as_heads(transpose_matrices(lowering.input(1)), key_heads, keys, head_size);
+  const View value = as_heads(lowering.input(2), key_heads, keys, shape.back());
   Attention attention{lowering.attributes().required<float>("scale"),
                       lowering.attributes().flag("nan_weights_to_zero")};
-  AttentionOperands operands{query, key, value, lowering.input(3)};
+  attention.softcap = lowering.attributes().real("softcap", 0);
+  AttentionOperands operands{query, key, value, as_heads(lowering.input(3), heads, queries, keys)};
   if (lowering.facts.has(lengths_input) && lowering.facts.shape(lengths_input)[0] != 0) {
     attention.alignment = Attention::Alignment::padded_end;
     operands.key_lengths = lowering.input(lengths_input);

@@ -253,10 +253,37 @@ View interpolate_in_one_step(Recorder& recorder, const View& data, int64_t axis,
   return result;
 }
 
+/// Whether the taps repeat each of `length` elements equally often.
+bool only_repeats(const image::ResizeTaps& taps, int64_t length) {
+  const int64_t size = std::ssize(taps.extrapolated);
+  int64_t position = 0;
+  return taps.count == 1 && length > 0 && size > 0 && size % length == 0 &&
+         std::ranges::all_of(taps.indices,
+                             [&](int64_t index) { return index == position++ / (size / length); });
+}
+
+/// A copy from a broadcast, which the step that reads it may take in.
+View repeat_along(Recorder& recorder, View data, int64_t axis, int64_t size) {
+  const int64_t times = size / data.shape[axis];
+  Shape shape = data.shape;
+  shape[axis] = size;
+  View result = recorder.allocate(data.type, shape, memory_order(data));
+  View target = slice(result, axis, 0, data.shape[axis], times);
+  target.shape.push_back(times);
+  target.strides.push_back(result.strides[axis]);
+  data.shape.push_back(times);
+  data.strides.push_back(0);
+  recorder.copy(data, target);
+  return result;
+}
+
 View resize_axis(const Lowering& lowering, const View& data, int64_t axis,
                  const image::ResizeTaps& taps) {
   Recorder& recorder = lowering.recorder;
   const int64_t size = std::ssize(taps.extrapolated);
+  if (recorder.capabilities().fuses_regions && only_repeats(taps, data.shape[axis])) {
+    return repeat_along(recorder, data, axis, size);
+  }
   const View indices =
       recorder.constant(make_tensor(ElementType::int64, {taps.count, size}, taps.indices));
   if (taps.count == 1) {

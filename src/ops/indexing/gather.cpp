@@ -57,8 +57,18 @@ void gather_shape(Inference& inference) {
 void lower_gather(Lowering& lowering) {
   const int64_t axis = axis_of(lowering.facts, 0);
   View data = lowering.input(0);
+  const int64_t size = data.shape[axis];
+  const std::optional<Integers> known =
+      lowering.recorder.capabilities().fuses_regions && product(lowering.facts.shape(1)) == 1
+          ? lowering.facts.integers(1)
+          : std::nullopt;
+  if (known && known->size() == 1 && (*known)[0] >= -size && (*known)[0] < size) {
+    const View picked = slice(data, axis, ((*known)[0] + size) % size, 1);
+    lowering.results = {lowering.recorder.reshape(picked, lowering.output_shape())};
+    return;
+  }
   View indices = lowering.input(1);
-  const Gather gather{{{data.shape[axis], data.strides[axis]}}};
+  const Gather gather{{{size, data.strides[axis]}}};
   const int64_t index_rank = indices.rank();
   indices.strides = splice(Shape(data.rank()), axis, axis + 1, indices.strides);
   data.strides = splice(data.strides, axis, axis + 1, Shape(index_rank));

@@ -84,6 +84,24 @@ bool fits_rows(const Value* parameter, const Node& norm) {
   return true;
 }
 
+bool is_filled_with(const Value* value, double number) {
+  return value->is_constant() &&
+         std::ranges::all_of(elements_of<double>(value->fact.constant.value()),
+                             [&](double element) { return element == number; });
+}
+
+/// A constant with one value for each channel of `image`.
+bool is_by_channel(const Value* parameter, const Fact& image) {
+  const int64_t rank = parameter->fact.rank();
+  if (!parameter->is_constant() || image.rank() < 2 || rank < image.rank() - 1 ||
+      rank > image.rank()) {
+    return false;
+  }
+  const Tensor& values = parameter->fact.constant.value();
+  return image.shape.value()[1] == values.size() &&
+         values.shape()[rank - image.rank() + 1] == values.size();
+}
+
 }  // namespace
 
 /// x / sqrt(mean(x^2) + epsilon) over the last axes, where x may be y - mean(y) over the same axes.
@@ -125,6 +143,56 @@ bool recognize_group_norm(Rewrite& rewrite) {
   rewrite.builder.set_origin(norm->origin);
   return rewrite.replace(rewrite.builder.add(
       "GroupNormalization", {image, norm->inputs[1], norm->inputs[2]}, attributes));
+}
+
+/// PyTorch gives that norm ones and zeros, and applies its own scale and bias after it. Those take
+/// their places, if they are constants by channel.
+bool fuse_into_group_norm(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  const bool is_scale = is_operator(node, "Mul");
+  for (size_t side = 0; (is_scale || is_operator(node, "Add")) && side < 2; ++side) {
+    const Node* norm = made_only_for_reader(node.inputs[side], "GroupNormalization");
+    norm =
+        norm != nullptr ? norm : made_only_for_reader(node.inputs[side], "InstanceNormalization");
+    Value* parameter = node.inputs[1 - side];
+    if (norm == nullptr || !is_by_channel(parameter, norm->inputs[0]->fact) ||
+        !is_filled_with(norm->inputs[2], 0) ||
+        (is_scale ? !is_filled_with(norm->inputs[1], 1)
+                  : norm->attributes.flag(per_group_attribute))) {
+      continue;
+    }
+    Builder& builder = rewrite.builder;
+    builder.set_origin(norm->origin);
+    Value* flat = builder.reshape(parameter, {-1});
+    const Tensor& values = parameter->fact.constant.value();
+    Value* zeros = builder.add(
+        "Expand", {builder.scalar(values.type(), 0), builder.integers({values.size()})});
+    Attributes attributes = norm->attributes;
+    attributes.set(per_group_attribute, int64_t{0});
+    return rewrite.replace(builder.add(
+        norm->op->name,
+        {norm->inputs[0], is_scale ? flat : norm->inputs[1], is_scale ? zeros : flat}, attributes));
+  }
+  return false;
+}
+
+/// A norm or a softmax of a half type works in float32 anyway, so casts around it add nothing.
+bool drop_casts_around_rows(Rewrite& rewrite) {
+  const Node& node = rewrite.node;
+  const ElementType type = node.output()->fact.type;
+  if (!rewrite.capabilities.fuses_regions || !is_operator(node, "Cast") || !is_half(type) ||
+      node.inputs[0]->fact.type != ElementType::float32) {
+    return false;
+  }
+  for (const char* name : {"RMSNormalization", "LayerNormalization", "Softmax", "LogSoftmax"}) {
+    const Node* rows = made_only_for_reader(node.inputs[0], name);
+    const Node* widening = rows == nullptr ? nullptr : made_by(rows->inputs[0], "Cast");
+    if (widening != nullptr && rows->inputs.size() == 1 && widening->inputs[0]->fact.type == type) {
+      rewrite.builder.set_origin(rows->origin);
+      return rewrite.replace(rewrite.builder.add(name, {widening->inputs[0]}, rows->attributes));
+    }
+  }
+  return false;
 }
 
 /// A constant scale, and then a constant bias, join the norm whose result only they read.

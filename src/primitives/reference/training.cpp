@@ -100,23 +100,34 @@ void run(const CrossEntropyGradient& /*primitive*/, const Operation& operation,
   write(operation, addresses, 0, values);
 }
 
-void run(const ColumnMoments& /*primitive*/, const Operation& operation, Addresses addresses) {
+void run(const ColumnMoments& primitive, const Operation& operation, Addresses addresses) {
   const Numbers values = read(operation, addresses, 0);
-  const auto rows = static_cast<double>(operation.inputs[0].shape[0]);
+  const auto group = static_cast<size_t>(std::max<int64_t>(primitive.group, 1));
+  const auto rows = static_cast<size_t>(operation.inputs[0].extent(-2));
+  const auto columns = static_cast<size_t>(operation.inputs[0].extent(-1));
+  const auto count = static_cast<double>(rows * group);
+  // The first column of an element's group.
+  const auto leader_of = [&](size_t index) {
+    return index / (rows * columns) * columns + index % columns / group * group;
+  };
   Numbers means(operation.output().size());
   Numbers variances(means.size());
   InterruptionPoll poll;
   for (size_t index = 0; index < values.size(); ++index) {
     poll.count();
-    means[index % means.size()] += values[index];
+    means[leader_of(index)] += values[index];
   }
   for (double& mean : means) {
-    mean /= rows;
+    mean /= count;
   }
   for (size_t index = 0; index < values.size(); ++index) {
     poll.count();
-    const double centered = values[index] - means[index % means.size()];
-    variances[index % means.size()] += centered * centered / rows;
+    const double centered = values[index] - means[leader_of(index)];
+    variances[leader_of(index)] += centered * centered / count;
+  }
+  for (size_t column = 0; column < means.size(); ++column) {
+    means[column] = means[column / group * group];
+    variances[column] = variances[column / group * group];
   }
   write(operation, addresses, 0, means);
   write(operation, addresses, 1, variances);

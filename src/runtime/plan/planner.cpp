@@ -3,6 +3,7 @@
 #include "runtime/plan/planner.h"
 
 #include "base/error.h"
+#include "runtime/fuse/fusion.h"
 #include "runtime/memory/memory_plan.h"
 #include "runtime/plan/tracer.h"
 
@@ -23,6 +24,10 @@ class Planner {
   }
 
   void finish() {
+    note_writes();
+    if (device_.capabilities().fuses_regions) {
+      fuse_regions(plan_, buffers_, device_);
+    }
     prepare_regions();
     list_steps();
     place_buffers();
@@ -32,6 +37,25 @@ class Planner {
 
  private:
   size_t endpoint_count() const { return stage_.inputs.size() + plan_.outputs.size(); }
+
+  void note_writes() {
+    std::vector<int64_t> written(buffers_.size());
+    for (const auto& [operation, places, node] : plan_.operations) {
+      // A Scatter's output does not tell how much it writes.
+      const bool scatters = std::holds_alternative<Scatter>(operation->primitive);
+      for (size_t index = 0; index < places.size(); ++index) {
+        const int buffer = places[index].buffer;
+        if (buffer >= 0 && writes_operand(*operation, index)) {
+          const Layout& layout = operation->operand(index);
+          written[buffer] +=
+              scatters ? buffers_[buffer].bytes + 1 : bytes_of(layout.type, layout.shape);
+        }
+      }
+    }
+    for (size_t buffer = 0; buffer < buffers_.size(); ++buffer) {
+      buffers_[buffer].is_written_once = written[buffer] == buffers_[buffer].bytes;
+    }
+  }
 
   /// Each segment is a region.
   void prepare_regions() {

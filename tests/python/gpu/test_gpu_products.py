@@ -169,3 +169,27 @@ def test_a_tile_that_does_not_exist(monkeypatch):
     monkeypatch.setenv("TENON_GPU_TILE", "32x32")
     with pytest.raises(tenon.errors.InvalidArgument, match='TENON_GPU_TILE is "32x32"'):
         load(make_model("y = Neg(x)", {"x": normal(1)}), "cuda")
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize(
+    ("image", "filters", "attributes"),
+    [
+        ((2, 3, 37, 41), (24, 3, 7, 7), "strides=[2,2], pads=[3,3,3,3]"),
+        ((3, 16, 19, 17), (96, 16, 1, 1), ""),
+        ((2, 58, 9, 14), (58, 58, 1, 1), ""),
+        ((2, 36, 9, 14), (7, 36, 3, 3), "dilations=[2,3], pads=[2,0,1,3]"),
+        ((2, 48, 9, 14), (36, 16, 3, 3), "group=3, pads=[1,1,1,1]"),
+        ((2, 5, 9, 14), (10, 1, 3, 3), "group=5, strides=[2,1]"),
+        ((2, 1, 300), (70, 1, 10), "strides=[5]"),
+        ((2, 3, 32, 48), (136, 3, 16, 16), "strides=[16,16]"),
+        ((2, 3, 30, 42), (136, 3, 14, 14), "strides=[14,14]"),
+        ((2, 64, 3, 6, 7), (72, 64, 3, 3, 3), "strides=[2,1,2], pads=[1,1,1,1,1,1]"),
+        ((40, 72, 28, 29), (72, 1, 3, 3), "group=72, pads=[1,1,1,1]"),
+        ((2, 90, 14, 15), (90, 1, 9, 9), "group=90, strides=[2,2], pads=[4,4,4,4]"),
+        ((2, 7, 16, 21), (7, 1, 5, 5), "group=7, dilations=[2,2], pads=[4,4,4,4]"),
+        ((2, 24, 50), (24, 1, 31), "group=24, pads=[15,15]"),
+    ],
+)
+def test_few_channels_patches_and_volumes(gpu, image, filters, attributes, dtype):
+    check_conv(image, filters, attributes, dtype)

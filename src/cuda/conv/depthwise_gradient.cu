@@ -1,5 +1,5 @@
-// The usual depthwise convolutions and their filters' gradients. The module defines the window's
-// WIDTH and its STRIDE along a line, and either GRADIENT or the ACTIVATION.
+// The filters' gradients of the usual depthwise convolutions. The module defines the window's WIDTH
+// and its STRIDE along a line.
 //
 // A thread has a few channels of a strip of outputs. It loads each pixel under one row of their
 // windows once, for all the taps that meet it.
@@ -82,49 +82,6 @@ class Strip {
   int first_;
 };
 
-#ifndef GRADIENT
-
-extern "C" __global__ void __launch_bounds__(block_threads, 2)
-    depthwise_strips(const __grid_constant__ DepthwiseArguments a) {
-  pdl_wait_then_launch();
-  const int number = static_cast<int>(thread_index()) / a.channel_groups;
-  const int group = static_cast<int>(thread_index()) % a.channel_groups;
-  if (number >= a.strips) {
-    return;
-  }
-  const Strip strip(a, number, group);
-  Lanes<Number, lanes> sums[strip_pixels] = {};
-#pragma unroll 1
-  for (int row = 0; row < a.down.size.value; ++row) {
-    Pixel weights[WIDTH];
-#pragma unroll
-    for (int tap = 0; tap < WIDTH; ++tap) {
-      weights[tap] = load_pixel(
-          a.second, (Index{row * WIDTH + tap} * a.channel_groups.value + group) * lanes, true);
-    }
-    strip.meet_row(row, [&](int pixel, int tap, const Pixel& values) {
-      add_products(sums[pixel], values, weights[tap]);
-    });
-  }
-  const Pixel bias = load_pixel(a.epilogue.bias, group * lanes, true);
-#pragma unroll
-  for (int pixel = 0; pixel < strip_pixels; ++pixel) {
-    if (strip.has(pixel)) {
-      Pixel results = load_pixel(a.epilogue.residual, strip.offset_of(pixel), true);
-#pragma unroll
-      for (int i = 0; i < lanes; ++i) {
-        const Number sum = sums[pixel].at[i] + widen(bias.at[i]) + widen(results.at[i]);
-        const Number clamped =
-            op_minimum<Number>(op_maximum<Number>(sum, a.epilogue.low), a.epilogue.high);
-        results.at[i] = convert<Element>(activate(static_cast<Activation>(ACTIVATION), clamped));
-      }
-      store_lanes(static_cast<Element*>(a.output) + strip.offset_of(pixel), results);
-    }
-  }
-}
-
-#else
-
 /// A thread has one row of the filters of its channels, over one split of the strips.
 extern "C" __global__ void __launch_bounds__(block_threads, 2)
     depthwise_strips(const __grid_constant__ DepthwiseArguments a) {
@@ -158,7 +115,5 @@ extern "C" __global__ void __launch_bounds__(block_threads, 2)
                 sums[tap]);
   }
 }
-
-#endif
 
 }  // namespace tenon::cuda

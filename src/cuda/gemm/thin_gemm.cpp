@@ -1,0 +1,142 @@
+#include "cuda/gemm/thin_gemm.h"
+
+#include "base/error.h"
+#include "cuda/jit/compiler.h"
+#include "cuda/jit/grids.h"
+#include "cuda/jit/program_source.h"
+
+namespace tenon::cuda {
+namespace {
+
+constexpr int most_columns = 64;
+constexpr int block_warps = block_threads / warp_threads;
+/// The kernel adds a window's offset to a tap's, in 32 bits.
+constexpr int64_t most_reach = int64_t{1} << 30;
+
+int tile_columns(const GemmShape& shape) {
+  return std::max(power_of_two_for(shape.columns, most_columns), 8);
+}
+
+int64_t step_count(ElementType type, const GemmShape& shape) {
+  return ceil_div(int64_t{shape.taps} * shape.channels.value * width_of(type), thin_step_bytes);
+}
+
+/// The weights, and the table of K's pieces.
+int64_t shared_bytes(ElementType type, const GemmShape& shape, int64_t piece) {
+  constexpr int64_t reach_bytes = 8;
+  const int64_t step_pieces = thin_step_bytes / (piece * width_of(type));
+  return step_count(type, shape) *
+         (int64_t{tile_columns(shape)} * thin_step_bytes + step_pieces * reach_bytes);
+}
+
+/// The most channels that one aligned load can take. Axes of size 1 count too, so that it is the
+/// same for every batch.
+int piece_of(const GemmShape& shape, const Layout& input) {
+  const int64_t width = width_of(input.type);
+  if (input.stride(-1) != 1) {
+    return 1;
+  }
+  int64_t steps = shape.channels.value | input.alignment / width | 16 / width;
+  for (int64_t axis = 0; axis < input.rank() - 1; ++axis) {
+    steps |= input.shape[axis] > 1 ? input.strides[axis] : 0;
+  }
+  return static_cast<int>(steps & -steps);
+}
+
+/// The same for the bias, the residual and the output.
+int result_piece_of(const TiledGemm& gemm) {
+  const int64_t width = width_of(gemm.type);
+  const int64_t steps = gemm.shape.columns | gemm.pitches.residual | gemm.pitches.output |
+                        gemm.alignment / width | 16 / width | tile_columns(gemm.shape) / 4;
+  return static_cast<int>(steps & -steps);
+}
+
+}  // namespace
+
+std::string thin_gemm_source(ElementType type, const Epilogue& epilogue, const ThinForm& form) {
+  return fmt::format(
+      "{}#define COLUMNS {}\n#define PIECE {}\n#define RESULT_PIECE {}\n#define HAS_RESIDUAL "
+      "{}\n{}",
+      activation_source(type, epilogue), form.columns, form.piece, form.result_piece,
+      form.has_residual, module_source("cuda/gemm/gemm_thin.cu", type));
+}
+
+bool is_thin(const Gpu& gpu, ElementType type, const GemmShape& shape) {
+  const int64_t width = width_of(type);
+  const int64_t pixel_bytes = shape.channels.value * width;
+  const bool wastes_tiles = shape.groups > 1 || pixel_bytes < hopper_step_bytes ||
+                            shape.columns <= 32 || (pixel_bytes | shape.columns * width) % 16 != 0;
+  // Each tile of columns loads the image anew.
+  const int64_t column_tiles = ceil_div(shape.columns, most_columns);
+  const int64_t steps = step_count(type, shape);
+  const bool repeats_little = pixel_bytes % 4 == 0 ? column_tiles <= 4 || column_tiles * steps <= 48
+                                                   : column_tiles * steps <= 16;
+  return wastes_tiles && repeats_little && steps > 0 &&
+         shared_bytes(type, shape, 1) <= gpu.device.shared_bytes() / 2 - 1024;
+}
+
+bool suits_thin_gemm(const Gpu& gpu, const TiledGemm& gemm, const Layout& input) {
+  int64_t taps = 0;
+  for (const GemmAxis& axis : gemm.shape.axes) {
+    taps += axis.size.value;
+  }
+  // A window may start far out in the padding.
+  double reach = 0;
+  for (int64_t axis = 0; axis < input.rank(); ++axis) {
+    auto extent = static_cast<double>(input.shape[axis]);
+    if (axis > 0 && axis < input.rank() - 1) {
+      const GemmAxis& along = gemm.shape.axes[max_gemm_axes - input.rank() + 1 + axis];
+      extent = 1.0 * along.output.value * along.stride + along.pad +
+               1.0 * along.size.value * along.dilation;
+    }
+    reach += (extent - 1) * std::abs(static_cast<double>(input.strides[axis]));
+  }
+  return is_thin(gpu, gemm.type, gemm.shape) && input.size() > 0 && taps <= thin_tap_bits &&
+         reach < most_reach;
+}
+
+Step prepare_thin_gemm(const Gpu& gpu, const TiledGemm& gemm, const Layout& input,
+                       int64_t padded_channels) {
+  const GemmShape& shape = gemm.shape;
+  ThinGemmArguments a{};
+  a.shape = shape;
+  a.pitches = gemm.pitches;
+  a.image_stride = static_cast<int>(input.strides[0]);
+  for (int64_t axis = 1; axis < input.rank() - 1; ++axis) {
+    a.axis_strides[max_gemm_axes - input.rank() + 1 + axis] = static_cast<int>(input.strides[axis]);
+  }
+  a.channel_stride = static_cast<int>(input.stride(-1));
+  a.padded_channels = static_cast<int>(padded_channels);
+  a.taps = shape.taps;
+  a.steps = static_cast<int>(step_count(gemm.type, shape));
+  a.has_fresh_weights = gemm.has_fresh_weights;
+  const int columns = tile_columns(shape);
+  a.column_tiles = static_cast<int>(ceil_div(shape.columns, columns));
+  a.all_column_tiles = a.column_tiles.value * shape.groups;
+
+  const int piece = piece_of(shape, input);
+  const auto bytes = static_cast<int>(shared_bytes(gemm.type, shape, piece));
+  const int multiprocessors = gpu.device.multiprocessors();
+  const int resident =
+      std::min(thin_resident_blocks(columns), gpu.device.shared_bytes() / (bytes + 1024));
+  const int64_t row_tiles = ceil_div(shape.rows, thin_rows);
+  // Few rows are spread over the multiprocessors.
+  a.warps = static_cast<int>(std::min<int64_t>(
+      ceil_div(row_tiles * a.all_column_tiles.value, multiprocessors), block_warps));
+  const int64_t most_row_blocks = std::max(resident * multiprocessors / a.all_column_tiles, 1);
+  const int64_t turns = ceil_div(row_tiles, most_row_blocks * a.warps);
+  const auto row_blocks = static_cast<int>(ceil_div(row_tiles, turns * a.warps));
+  const ThinForm form{columns, piece, result_piece_of(gemm), gemm.pitches.residual != 0};
+  const Kernel kernel(gpu.device, thin_gemm_source(gemm.type, gemm.epilogue, form), "convolve_thin",
+                      Grid{row_blocks * a.all_column_tiles.value, block_threads, bytes});
+  return {[a, kernel, epilogue = gemm.epilogue](const Launch& launch) {
+    ThinGemmArguments arguments = a;
+    arguments.epilogue = bind(epilogue, launch.addresses);
+    arguments.input = launch.addresses.input(0);
+    arguments.filters = launch.addresses.input(1);
+    arguments.output = launch.addresses.output();
+    kernel.launch(launch, arguments);
+  }};
+}
+
+}  // namespace tenon::cuda

@@ -1,0 +1,215 @@
+"""Views, concats and pads that move into the steps around them, and what must stay apart."""
+
+import numpy as np
+import pytest
+
+import tenon
+from graphs import assert_close, ints, load, load_on_reference_kernels, make_model, normal
+
+
+class RandomGraph:
+    """Moves and sums of small integers, so that every result is exact."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        self.lines = []
+        self.constants = {}
+        self.inputs = {}
+        self.shapes = {}
+        self.dtype = self.pick([np.float32, np.float16, np.int64])
+        self.given([self.pick([1, 2, 3, 4, 6, 8, 16, 24]) for _ in range(self.pick([2, 3, 4]))])
+
+    def pick(self, choices):
+        return choices[self.random.integers(len(choices))]
+
+    def given(self, shape):
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = self.random.integers(-3, 4, shape).astype(self.dtype)
+        self.shapes[name] = list(shape)
+        return name
+
+    def sizes(self, values):
+        name = f"c{len(self.constants)}"
+        self.constants[name] = ints(values)
+        return name
+
+    def add(self, shape, operator, *operands):
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"{name} = {operator}({', '.join(operands)})")
+        self.shapes[name] = list(shape)
+        return name
+
+    def like(self, shape):
+        known = [name for name, other in self.shapes.items() if other == shape]
+        return self.pick(known) if known and self.pick([0, 1, 1]) else self.given(shape)
+
+    def grow(self, x):
+        shape = list(self.shapes[x])
+        axis = self.pick(range(len(shape)))
+        growing = ["concat", "concat", "pad", "tile"] if np.prod(shape) < 20000 else []
+        kind = self.pick(["negate", "add", "bias", "transpose", "reshape", "slice", *growing])
+        if kind == "negate":
+            return self.add(shape, self.pick(["Neg", "Abs"]), x)
+        if kind in ("add", "bias"):
+            other = [size if kind == "add" or self.pick([0, 1]) else 1 for size in shape]
+            return self.add(shape, self.pick(["Sub", "Max"]), x, self.like(other))
+        if kind == "transpose":
+            order = self.random.permutation(len(shape)).tolist()
+            return self.add([shape[axis] for axis in order], f"Transpose<perm={order}>", x)
+        if kind == "reshape":
+            count = int(np.prod(shape))
+            last = self.pick([size for size in range(1, 65) if count % size == 0])
+            first = self.pick([size for size in range(1, 9) if count // last % size == 0])
+            shape = [first, count // last // first, last]
+            return self.add(shape, "Reshape", x, self.sizes(shape))
+        if kind == "slice":
+            step = self.pick([1, 1, 2, -1])
+            start = self.pick([0, shape[axis] // 2]) if step > 0 else shape[axis] - 1
+            shape[axis] = len(range(start, shape[axis] if step > 0 else -1, step))
+            bounds = [[start], [10**6 * step], [axis], [step]]
+            return self.add(shape, "Slice", x, *map(self.sizes, bounds))
+        if kind == "concat":
+            others = [
+                [*shape[:axis], self.pick([shape[axis], 1, 8]), *shape[axis + 1 :]]
+                for _ in range(self.pick([1, 1, 3]))
+            ]
+            parts = [x, *map(self.like, others)]
+            shape[axis] += sum(other[axis] for other in others)
+            return self.add(shape, f"Concat<axis={axis}>", *self.random.permutation(parts))
+        if kind == "pad":
+            pads = self.random.choice([0, 0, 0, 1, 8], 2 * len(shape)).tolist()
+            shape = np.sum([shape, pads[: len(shape)], pads[len(shape) :]], axis=0).tolist()
+            mode = self.pick(["constant", "constant", "edge"])
+            return self.add(shape, f'Pad<mode="{mode}">', x, self.sizes(pads))
+        shape[axis] *= 2
+        return self.add(shape, "Tile", x, self.sizes(1 + (np.arange(len(shape)) == axis)))
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_a_random_graph_of_moves(gpu, seed):
+    graph = RandomGraph(seed)
+    values = ["x0"]
+    for _ in range(7):
+        values.append(graph.grow(graph.pick(values[-2:] + values[-1:] * 3)))
+    outputs = " ".join({values[-1], graph.pick(values[1:] + values[-1:] * 6)})
+    model = make_model(" ".join(graph.lines), graph.inputs, graph.constants, outputs)
+    expected = load_on_reference_kernels(model).run(None, graph.inputs)
+    for found, wanted in zip(load(model, gpu).run(None, graph.inputs), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted, str(graph.lines))
+
+
+def count_steps(body, inputs, constants, outputs="y", tolerance=4e-3, shapes="batch"):
+    """Checks a float16 graph against the plain one on the CPU, and counts its steps on the GPU."""
+    inputs, constants = (
+        {name: x.astype(np.float16) if x.dtype == np.float32 else x for name, x in arrays.items()}
+        for arrays in (inputs, constants)
+    )
+    model = make_model(body, inputs, constants, outputs, shapes=shapes)
+    session = load(model, "cuda")
+    before = tenon.steps_run()
+    results = session.run(None, inputs)
+    steps = sum(tenon.steps_run()) - sum(before)
+    for found, wanted in zip(results, load(model, optimize=False).run(None, inputs), strict=True):
+        assert_close(found, wanted, tolerance)
+    return steps
+
+
+def filters(*shape):
+    return normal(*shape) / np.float32(np.prod(shape[1:]) ** 0.5)
+
+
+def test_rope_from_its_parts_is_one_step(gpu):
+    body = """a, b = Split<axis=-1, num_outputs=2>(x) n = Neg(b) turned = Concat<axis=-1>(n, a)
+        p = Mul(x, cosines) q = Mul(turned, sines) y = Add(p, q)"""
+    tables = {"cosines": normal(9, 32), "sines": normal(9, 32)}
+    assert count_steps(body, {"x": normal(2, 3, 9, 32)}, tables) == 1
+
+
+def test_a_long_concat_is_one_step_with_its_reader(gpu):
+    parts = {f"x{number}": normal(5, 8 + number % 3 * 8) for number in range(50)}
+    width = sum(part.shape[1] for part in parts.values())
+    body = f"c = Concat<axis=1>({', '.join(parts)}) s = Mul(c, g) y = Relu(s)"
+    assert count_steps(body, parts, {"g": normal(width)}) == 1
+
+
+@pytest.mark.parametrize("channels", [8, 12, 58, 64])
+@pytest.mark.parametrize("batch", [1, 3])
+def test_windows_read_and_write_parts_of_images(gpu, channels, batch):
+    """The first convolution reads the input's planes, and the last step turns the result."""
+    body = f"""t = Conv<pads=[1,1,1,1]>(x, first) a, b = Split<axis=1, num_outputs=2>(t)
+        d = Conv<pads=[1,1,1,1], group={channels}>(a, depthwise)
+        p = MaxPool<pads=[1,1,1,1], kernel_shape=[3,3]>(b)
+        e = Conv<pads=[1,1,1,1]>(d, plain) s = Add(e, b)
+        c = Concat<axis=1>(d, p, s) y = Conv(c, last)"""
+    constants = {
+        "first": filters(2 * channels, 3, 3, 3),
+        "depthwise": filters(channels, 1, 3, 3),
+        "plain": filters(channels, channels, 3, 3),
+        "last": filters(16, 3 * channels, 1, 1),
+    }
+    assert count_steps(body, {"x": normal(batch, 3, 9, 11)}, constants) == 6
+
+
+def test_a_copy_stays_where_its_result_is_changed(gpu):
+    body = "a = Neg(x) s = ScatterND(a, places, rows) t = Abs(s) y = Add(t, a)"
+    count_steps(body, {"x": normal(4, 16), "rows": normal(1, 16)}, {"places": ints([[2]])})
+
+
+@pytest.mark.parametrize("activation", ["HardSwish(c)", "LeakyRelu(c)", "Softsign(c)"])
+@pytest.mark.parametrize(
+    ("gemm", "x", "w"),
+    [
+        ("MatMul(x, w)", (70, 128), (128, 64)),
+        ("MatMul(x, w)", (70, 24), (24, 30)),
+        ("MatMul(x, w)", (2, 3, 7, 24), (2, 3, 24, 30)),
+        ("Conv<group=8>(x, w)", (2, 8, 5, 5), (8, 1, 5, 5)),
+        ("Conv<group=8>(x, w)", (2, 8, 3, 3, 3), (8, 1, 3, 3, 3)),
+    ],
+)
+def test_any_activation_joins_its_gemm(gpu, gemm, x, w, activation):
+    inputs, constants = {"x": normal(*x)}, {"w": filters(*w)}
+    alone = count_steps(f"y = {gemm}", inputs, constants)
+    assert count_steps(f"c = {gemm} y = {activation}", inputs, constants) == alone
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(32, 8), (30, 1), (24, 24)])
+def test_a_group_norm_takes_two_passes_with_its_activation(gpu, channels, groups):
+    """Between the two, one small step works the factors out."""
+    body = """t = Transpose<perm=[0,3,1,2]>(x) g = Reshape(t, grouped)
+        n = InstanceNormalization(g, ones, zeros) whole = Shape(t) r = Reshape(n, whole)
+        s = Mul(r, scale) b = Add(s, bias) gate = Sigmoid(b) z = Mul(b, gate)
+        y = Transpose<perm=[0,2,3,1]>(z)"""
+    constants = {
+        "grouped": ints([0, groups, -1]),
+        "ones": np.ones(groups, np.float32),
+        "zeros": np.zeros(groups, np.float32),
+        "scale": normal(channels, 1, 1),
+        "bias": normal(channels, 1, 1),
+    }
+    assert count_steps(body, {"x": normal(3, 20, 33, channels) + 50}, constants) == 3
+
+
+def test_nearest_upsampling_joins_its_reader(gpu):
+    body = 'u = Resize(x, "", "", sizes) y = Add(u, r)'
+    inputs = {"x": normal(2, 5, 4, 8), "r": normal(2, 5, 8, 16)}
+    assert count_steps(body, inputs, {"sizes": ints([2, 5, 8, 16])}, shapes="fixed") == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("sizes", [(49, 32, 49), (16, 197, 17), (70, 64, 130), (1, 9, 1)])
+@pytest.mark.parametrize("orders", [("0,2,1,3", "0,2,3,1"), ("0,2,3,1", "0,2,1,3")])
+def test_batches_of_several_axes(gpu, dtype, sizes, orders):
+    rows, depth, columns = sizes
+    body = f"""l = Transpose<perm=[{orders[0]}]>(a) r = Transpose<perm=[{orders[1]}]>(b)
+        y = MatMul(l, r)"""
+    left, right = (
+        normal(3, 2, rows, depth).astype(dtype),
+        normal(3, 2, depth, columns).astype(dtype),
+    )
+    inputs = {
+        name: np.ascontiguousarray(x.transpose(np.argsort(list(map(int, order.split(","))))))
+        for name, x, order in zip("ab", (left, right), orders, strict=True)
+    }
+    (found,) = load(make_model(body, inputs), gpu).run(None, inputs)
+    tolerance = {np.float16: 1e-3, np.float32: 1e-6, np.float64: 1e-14}[dtype]
+    assert_close(found, left.astype(np.float64) @ right, tolerance)
