@@ -173,7 +173,9 @@ ALL = [
     _transformer("dinov2", partial(_picture, 224), **_SMALL),
     _transformer("wav2vec2-conformer", _SOUND, **_SMALL, mask_time_prob=0, layerdrop=0),
     _transformer("beit", partial(_picture, 224), **_SMALL, use_relative_position_bias=True),
-    Architecture("unet", _unet, partial(_picture, 64), lambda model, x: model(x, 10)[0]),
+    Architecture(
+        "unet", _unet, partial(_picture, 64), lambda model, x: model(x, x.new_full((1,), 10))[0]
+    ),
     Architecture(
         "tiny-autoencoder",
         diffusers.AutoencoderTiny,

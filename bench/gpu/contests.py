@@ -38,8 +38,20 @@ def error_of(found: Any, expected: Any) -> float:
     return float((found.double() - expected.double()).norm() / expected.double().norm())
 
 
-def compile_and_capture(module: Any, *inputs: Any) -> tuple[Any, Any, float]:
-    """The CUDA graph of the compiled module, its output, and the seconds that compiling took."""
+def bound_run(session: Any, inputs: dict[str, Any], output: Any) -> Callable[[], object]:
+    """A run on tensors of the card's, which has filled `output` from a replayed graph."""
+    binding = session.io_binding()
+    for name, tensor in inputs.items():
+        binding.bind_ortvalue_input(name, OrtValue.from_dlpack(tensor))
+    binding.bind_ortvalue_output(session.get_outputs()[0].name, OrtValue.from_dlpack(output))
+    for _ in range(4):
+        output.fill_(torch.nan)
+        session.run_with_iobinding(binding)
+    return lambda: session.run_with_iobinding(binding)
+
+
+def compile_and_capture(module: Any, *inputs: Any) -> tuple[Callable[[], object], Any, float]:
+    """A replay of the compiled module's CUDA graph, its output, and the seconds of compiling."""
     compiled = torch.compile(module, dynamic=False)
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
@@ -53,7 +65,14 @@ def compile_and_capture(module: Any, *inputs: Any) -> tuple[Any, Any, float]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         output = compiled(*inputs)
-    return graph, output, seconds
+
+    def replay() -> object:
+        graph.replay()
+        torch.cuda.synchronize()
+        # The graph holds only their addresses.
+        return compiled, inputs, output
+
+    return replay, output, seconds
 
 
 def whole_model(name: str, batch: int, path: Path, from_float32: bool = False) -> Contest:
@@ -74,33 +93,14 @@ def whole_model(name: str, batch: int, path: Path, from_float32: bool = False) -
         path, providers=[("CUDAExecutionProvider", options)], device="cuda"
     )
     y = torch.full_like(expected, torch.nan, dtype=torch.float32 if from_float32 else torch.half)
-    binding = session.io_binding()
-    binding.bind_ortvalue_input("x", OrtValue.from_dlpack(own_x))
-    binding.bind_ortvalue_output("y", OrtValue.from_dlpack(y))
-    # The result that counts is a replayed one.
-    for _ in range(4):
-        y.fill_(torch.nan)
-        session.run_with_iobinding(binding)
+    own = bound_run(session, {"x": own_x}, y)
 
     if not is_text:
         halved = halved.to(memory_format=torch.channels_last)
         x = x.contiguous(memory_format=torch.channels_last)
-    graph, peer_y, seconds = compile_and_capture(halved, x)
-
-    def peer() -> object:
-        graph.replay()
-        torch.cuda.synchronize()
-        # The graph holds only their addresses.
-        return halved, x
-
+    peer, peer_y, seconds = compile_and_capture(halved, x)
     peer()
-    return Contest(
-        lambda: session.run_with_iobinding(binding),
-        peer,
-        error_of(y, expected),
-        error_of(peer_y, expected),
-        seconds,
-    )
+    return Contest(own, peer, error_of(y, expected), error_of(peer_y, expected), seconds)
 
 
 class Generation:
@@ -153,18 +153,16 @@ def decoder(four_bits: bool, path: Path) -> Contest:
     static = gpu_models.StaticDecoder(model, CAPACITY)
     token = tokens[:, :1].clone()
     position = torch.zeros(1, dtype=torch.int64, device="cuda")
-    graph, logits, seconds = compile_and_capture(static, token, position)
+    replay, logits, seconds = compile_and_capture(static, token, position)
     for index in range(PROMPT_TOKENS):
-        graph.replay()
+        replay()
         token.copy_(tokens[:, index + 1 : index + 2])
         position.add_(1)
 
-    def peer() -> object:
+    def peer() -> None:
         for index in range(PROMPT_TOKENS, PROMPT_TOKENS + NEW_TOKENS):
             position.fill_(index)
-            graph.replay()
-            torch.cuda.synchronize()
-        return static, token
+            replay()
 
     peer()
     # A block of 32 has 16 bytes of codes and a scale.

@@ -22,25 +22,32 @@ def relative_error(found: NDArray[Any], expected: NDArray[Any]) -> float:
     return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
-def time_burst(run: Callable[[], object]) -> float:
+def time_burst(
+    run: Callable[[], object], seconds: float = BURST_SECONDS, pause: float = PAUSE_SECONDS
+) -> float:
     """The median seconds of a burst of calls, after a pause and one call that is not counted."""
-    time.sleep(PAUSE_SECONDS)
+    time.sleep(pause)
     run()
     times: list[float] = []
-    while len(times) < LEAST_BURST_RUNS or sum(times) < BURST_SECONDS:
+    while len(times) < LEAST_BURST_RUNS or sum(times) < seconds:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
 
-def time_in_turns(runs: Sequence[Callable[[], object]], rounds: int) -> list[list[float]]:
+def time_in_turns(
+    runs: Sequence[Callable[[], object]],
+    rounds: int,
+    seconds: float = BURST_SECONDS,
+    pause: float = PAUSE_SECONDS,
+) -> list[list[float]]:
     """For each contestant, its time in each round. Every other round goes in reverse order."""
     times: list[list[float]] = [[] for _ in runs]
     order = list(range(len(runs)))
     for _ in range(rounds):
         for index in order:
-            times[index].append(time_burst(runs[index]))
+            times[index].append(time_burst(runs[index], seconds, pause))
         order.reverse()
     return times
 

@@ -117,6 +117,14 @@ struct TimedWork {
   double flops = 0;
   /// What it reads and writes, each operand counted once.
   double bytes = 0;
+  /// On a GPU: the least time that its peak arithmetic and its memory would allow. Otherwise 0.
+  double least_seconds = 0;
+
+  /// It takes over four times that, and more than waiting for each step explains.
+  bool is_far_from_roofline() const {
+    constexpr double wait_seconds = 10e-6;
+    return least_seconds > 0 && seconds > 4 * least_seconds + steps * wait_seconds;
+  }
 };
 
 struct ProfileReport {

@@ -145,6 +145,10 @@ class TimedWork:
     bytes: float
     gflops_per_second: float
     gigabytes_per_second: float
+    #: On a GPU: the least time that its arithmetic and memory allow, over `seconds`. Otherwise 0.
+    roofline_share: float
+    #: That share is under a quarter, and not because the steps are short.
+    is_far_from_roofline: bool
 
 
 @dataclass(frozen=True)

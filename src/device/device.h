@@ -61,6 +61,15 @@ class Device {
   std::unique_ptr<Device> host_;
 };
 
+/// What a device can do at best, in a second.
+struct Roofline {
+  double bytes = 0;
+  /// With a multiplication and an addition as two: of its matrix units in a half type, and of its
+  /// plain ones in float32.
+  double half_flops = 0;
+  double float_flops = 0;
+};
+
 /// A kind of device with memory of its own, outside any model. `id` says which of that kind. Each
 /// function throws if that one cannot be used, and says why.
 struct Backend {
@@ -75,6 +84,7 @@ struct Backend {
   /// Between the host and any devices of the kind, after the caller's own work. It waits.
   void (*copy)(int id, Address source, Address target, int64_t bytes);
   void (*synchronize)(int id);
+  Roofline (*roofline)(int id);
 };
 
 }  // namespace tenon

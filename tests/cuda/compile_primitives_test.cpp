@@ -57,10 +57,10 @@ std::vector<std::string> sources_of(std::string_view file) {
   }
   if (file == "cuda/conv/strips.cu") {
     const Window window = {{.size = 3}, {.size = 5, .stride = 2}};
-    return {
-        strips_source(Convolution{window, 1, {.function = Opcode::silu}}, ElementType::float16, 4),
-        strips_source(Pool{Pool::Kind::maximum, window}, ElementType::bfloat16, 1),
-        strips_source(Pool{Pool::Kind::average, window}, ElementType::float64, 1)};
+    return {strips_source(Convolution{window, 1, {.function = Opcode::silu}}, ElementType::float16,
+                          4, true),
+            strips_source(Pool{Pool::Kind::maximum, window}, ElementType::bfloat16, 1, false),
+            strips_source(Pool{Pool::Kind::average, window}, ElementType::float64, 1, false)};
   }
   if (file == "cuda/conv/filter_gradient_tiles.cu") {
     return {filter_gradient_source(ElementType::float16, 64, 16, 8),

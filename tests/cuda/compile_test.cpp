@@ -31,8 +31,8 @@ std::string elementwise_source(const Program& program) {
 
 bool is_tiled(const std::string& file) {
   return file == "cuda/gemm/gemm_thin.cu" || file == "cuda/gemm/gemm_ampere.cu" ||
-         file == "cuda/gemm/gemm_hopper.cu" || file == "cuda/attention/flash_ampere.cu" ||
-         file == "cuda/attention/flash_hopper.cu";
+         file == "cuda/gemm/gemm_hopper.cu" || file == "cuda/attention/flash_small.cu" ||
+         file == "cuda/attention/flash_ampere.cu" || file == "cuda/attention/flash_hopper.cu";
 }
 
 TEST_P(Compile, TiledAttention) {
@@ -45,6 +45,9 @@ TEST_P(Compile, TiledAttention) {
   if (architecture == "sm_75") {
     GTEST_SKIP() << "sm_75 has only the plain kernel";
   }
+  expect_compiles(small_attention_source(forms[2]));
+  expect_compiles(
+      small_attention_source({ElementType::bfloat16, 24, 16, false, false, true, false}));
   for (const AttentionForm& form : forms) {
     expect_compiles(warp_attention_source(form, {1, 3, form.is_sparse}));
     expect_compiles(warp_attention_source(form, {4, 2, false}));

@@ -200,6 +200,15 @@ Step prepare(const Gpu& gpu, const Attention& attention, const Operation& operat
                            fixed.hides_keys};
   const std::optional<Step> by_warps = prepare_warp_attention(gpu, form, fixed);
   const std::optional<Step> by_warpgroups = prepare_hopper_attention(gpu, form, fixed);
+  const auto is_present = [&](size_t input) { return operation.inputs[input].is_present(); };
+  if (std::ranges::none_of(
+          std::array{Attention::key_lengths, Attention::query_lengths, Attention::new_key},
+          is_present) &&
+      attention.alignment == Attention::Alignment::fixed) {
+    if (std::optional<Step> step = prepare_small_attention(gpu, form, fixed)) {
+      return std::move(*step);
+    }
+  }
   if (by_warpgroups) {
     return *by_warpgroups;
   }

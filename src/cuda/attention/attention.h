@@ -1,6 +1,6 @@
 #pragma once
 
-// The Attention primitive has four kernels. attention.cpp chooses among them.
+// The Attention primitive has five kernels. attention.cpp chooses among them.
 
 #include "cuda/attention/attention_parameters.h"
 #include "cuda/jit/kernel.h"
@@ -26,9 +26,10 @@ struct WarpVariant {
   bool is_hurried;
 };
 
-/// The sources of flash_ampere.cu, flash_hopper.cu and flash_float.cu.
+/// The sources of flash_ampere.cu, flash_hopper.cu, flash_small.cu and flash_float.cu.
 std::string warp_attention_source(const AttentionForm& form, const WarpVariant& variant);
 std::string hopper_attention_source(const AttentionForm& form);
+std::string small_attention_source(const AttentionForm& form);
 std::string float_attention_source(bool uses_tf32);
 
 /// The arguments with this run's addresses filled in.
@@ -40,6 +41,9 @@ std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& 
                                            const AttentionArguments& fixed);
 std::optional<Step> prepare_hopper_attention(const Gpu& gpu, const AttentionForm& form,
                                              const AttentionArguments& fixed);
+/// For attention with no lengths and no new keys.
+std::optional<Step> prepare_small_attention(const Gpu& gpu, const AttentionForm& form,
+                                            const AttentionArguments& fixed);
 /// The new keys and values must be in the cache already. See FloatTiling for `is_aligned`.
 std::optional<Step> prepare_float_attention(const Gpu& gpu, const AttentionArguments& fixed,
                                             bool is_aligned);

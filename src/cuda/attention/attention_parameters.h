@@ -101,6 +101,15 @@ constexpr int warp_kernel_shared_bytes(int head_size, int value_head_size, int s
          tables;
 }
 
+/// What flash_small.cu needs besides.
+constexpr int small_tile_queries = 64;
+
+struct SmallTiling {
+  Divisor heads;
+  Divisor group;
+  Divisor query_tiles;
+};
+
 /// What flash_hopper.cu needs besides.
 struct HopperTiling {
   TensorMap query;

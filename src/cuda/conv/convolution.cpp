@@ -36,6 +36,15 @@ bool needs_padding(const Convolution& convolution, const Layout& input) {
          (padded_channels(input.type, channels) != channels || input.alignment < 16);
 }
 
+/// Whether gemm_thin.cu takes the input as it is. An image of three colours is worth padding to
+/// four if each pixel is loaded many times.
+bool reads_in_place(const Gpu& gpu, const TiledGemm& gemm, const Layout& input) {
+  constexpr int most_single_loads = 64;
+  const GemmShape& shape = gemm.shape;
+  return suits_thin_gemm(gpu, gemm, input) &&
+         (shape.channels.value != 3 || 3 * shape.taps <= most_single_loads);
+}
+
 /// Windows that lie side by side, as a vision transformer's patches do. A line of such a window is
 /// one pixel of many channels, and a row of them an image of its own, so TMA can walk them.
 std::optional<TiledGemm> with_patches_merged(TiledGemm gemm) {
@@ -78,18 +87,25 @@ Step prepare_tiled(const Gpu& gpu, const Convolution& convolution, const Operati
   gemm.has_fresh_weights = has_fresh_weights;
   const int64_t channels = input.extent(-1) / convolution.groups;
   const int64_t padded = padded_channels(input.type, channels);
-  if (copy == nullptr && suits_thin_gemm(gpu, gemm, input)) {
-    return prepare_thin_gemm(gpu, gemm, input, padded);
-  }
-  gemm.shape.channels = narrowed(padded);
-  if (needs_padding(convolution, input)) {
-    gemm.pitches.input = padded * convolution.groups;
-  }
-  const GemmRun run = prepare_large_tiles(gpu, gemm, input.size() == 0);
-  if (!needs_padding(convolution, input)) {
+  const auto in_place = [](const GemmRun& run) -> Step {
     return {
         [run](const Launch& launch) { run(launch, launch.addresses, launch.addresses.input(0)); }};
+  };
+  if (copy == nullptr && reads_in_place(gpu, gemm, input)) {
+    return in_place(prepare_thin_gemm(gpu, gemm, input, padded));
   }
+  gemm.shape.channels = narrowed(padded);
+  if (!needs_padding(convolution, input)) {
+    return in_place(prepare_large_tiles(gpu, gemm, input.size() == 0));
+  }
+  gemm.pitches.input = padded * convolution.groups;
+  Layout wider = input;
+  wider.shape.back() = gemm.pitches.input;
+  wider = Layout::row_major(wider.type, wider.shape);
+  wider.alignment = buffer_alignment;
+  const GemmRun run = suits_thin_gemm(gpu, gemm, wider)
+                          ? prepare_thin_gemm(gpu, gemm, wider, padded)
+                          : prepare_large_tiles(gpu, gemm, false);
   const Padding padding(gpu,
                         copy != nullptr
                             ? copy->inputs[0]
@@ -176,7 +192,7 @@ bool windows_take_strides(const Gpu& gpu, const Operation& operation) {
     return operation.inputs[1].packing == by_tap && suits_strips(operation);
   }
   TiledGemm gemm = gemm_of(*convolution, operation);
-  if (suits_thin_gemm(gpu, gemm, input)) {
+  if (reads_in_place(gpu, gemm, input)) {
     // Single loads pay only for a few channels, such as an image's colours.
     constexpr int64_t most_planes = 4;
     return input.stride(-1) == 1 || input.extent(-1) <= most_planes;
@@ -197,7 +213,7 @@ std::optional<Step> join_convolution(const Gpu& gpu, std::span<const Link> chain
   if (!std::holds_alternative<Copy>(copy.primitive) || convolution == nullptr ||
       operation.inputs[1].packing != by_column ||
       !needs_padding(*convolution, operation.inputs[0]) ||
-      suits_thin_gemm(gpu, gemm_of(*convolution, operation), operation.inputs[0]) ||
+      reads_in_place(gpu, gemm_of(*convolution, operation), operation.inputs[0]) ||
       copy.output().extent(-1) != operation.inputs[0].extent(-1) / convolution->groups) {
     return std::nullopt;
   }

@@ -58,7 +58,8 @@ int chunk_threads_for(int pixel_threads) {
 
 }  // namespace
 
-std::string strips_source(const Primitive& primitive, ElementType type, int64_t lanes) {
+std::string strips_source(const Primitive& primitive, ElementType type, int64_t lanes,
+                          bool has_residual) {
   const Window& window = window_of(primitive);
   const auto* pool = std::get_if<Pool>(&primitive);
   const std::string kind =
@@ -66,9 +67,10 @@ std::string strips_source(const Primitive& primitive, ElementType type, int64_t 
                       : fmt::format("{}#define POOL {}\n", activation_source(type, {}),
                                     pool->kind == Pool::Kind::maximum ? "maximum" : "average");
   return fmt::format(
-      "{}#define HEIGHT {}\n#define WIDTH {}\n#define STRIDE {}\n#define LANES {}\n{}", kind,
-      window.size() > 1 ? window[0].size : 1, window.back().size, window.back().stride, lanes,
-      module_source("cuda/conv/strips.cu", type));
+      "{}#define HEIGHT {}\n#define WIDTH {}\n#define STRIDE {}\n#define LANES {}\n"
+      "#define HAS_RESIDUAL {}\n{}",
+      kind, window.size() > 1 ? window[0].size : 1, window.back().size, window.back().stride, lanes,
+      has_residual, module_source("cuda/conv/strips.cu", type));
 }
 
 bool suits_strips(const Operation& operation) {
@@ -81,8 +83,19 @@ bool suits_strips(const Operation& operation) {
   const auto is_even = [&](const Layout* image) {
     const int64_t pitch = pixel_pitch(*image).value_or(most_size);
     return image->size() > 0 && image->size() < 2 * most_size &&
-           pitch < most_size / (2 * most_width * across.dilation);
+           pitch < most_size / (image->extent(-2) + 2 * across.span() + across.pad_begin +
+                                16 * across.dilation);
   };
+  // A maximum takes the nearest pixel for the padding, so each window must have that one.
+  const auto meets_edges = [](const WindowAxis& along) {
+    return along.dilation == 1 && std::max(along.pad_begin, along.pad_end) < along.size &&
+           along.stride <= along.size;
+  };
+  const auto* pool = std::get_if<Pool>(&operation.primitive);
+  if (pool != nullptr && pool->kind == Pool::Kind::maximum &&
+      !std::ranges::all_of(window, meets_edges)) {
+    return false;
+  }
   return is_float(operation.output().type) && window.size() <= 2 &&
          std::ranges::all_of(window, is_short) && across.stride <= most_stride &&
          (across.dilation == 1 || (across.stride == 1 && across.dilation <= 64)) &&
@@ -122,9 +135,11 @@ Step prepare_strips(const Gpu& gpu, const Operation& operation) {
   const bool is_short = line_threads * long_strips < busy_threads * gpu.device.multiprocessors();
   a.line_strips = static_cast<int>(is_short ? strips_for(short_strip_pixels) : long_strips);
   a.threads = narrowed_under(max_small_count - block_threads, line_threads * a.line_strips.value);
-  const Kernel kernel(gpu.device, strips_source(operation.primitive, output.type, lanes),
-                      is_short ? "short_strips" : "long_strips",
-                      Grid{static_cast<int>(ceil_div(a.threads, block_threads)), block_threads, 0});
+  const Kernel kernel(
+      gpu.device,
+      strips_source(operation.primitive, output.type, lanes, images_of(operation).size() > 2),
+      is_short ? "short_strips" : "long_strips",
+      Grid{static_cast<int>(ceil_div(a.threads, block_threads)), block_threads, 0});
   return {[a, kernel, &operation](const Launch& launch) {
     StripArguments arguments = a;
     arguments.image = launch.addresses.input(0);

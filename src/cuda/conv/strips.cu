@@ -1,5 +1,6 @@
 // Depthwise convolutions and pools over one or two axes. The module defines the window's HEIGHT,
-// WIDTH and STRIDE along a line, the channels that a thread takes as LANES, and POOL if it is one.
+// WIDTH and STRIDE along a line, the channels that a thread takes as LANES, HAS_RESIDUAL, and POOL
+// if it is one.
 //
 // A thread has a strip of outputs along a line. It loads each pixel under one row of their windows
 // once, for all the taps that meet it. No load is behind a branch, so a row's are on their way
@@ -25,12 +26,15 @@ struct alignas(sizeof(Element) * LANES) Pixel {
 
 using Totals = Lanes<Number, LANES>;
 
-__device__ __forceinline__ Totals load_pixel(const void* memory, Index offset, bool is_real) {
-  const Pixel pixel = load_if<Pixel>(is_real, static_cast<const Element*>(memory) + offset);
+__device__ __forceinline__ Pixel load_pixel(const void* memory, Index offset, bool is_real) {
+  return load_if<Pixel>(is_real, static_cast<const Element*>(memory) + offset);
+}
+
+__device__ __forceinline__ Totals widen(const Pixel& pixel) {
   Totals values;
 #pragma unroll
   for (int i = 0; i < LANES; ++i) {
-    values.at[i] = kind == Kind::maximum && !is_real ? lowest() : widen(pixel.at[i]);
+    values.at[i] = widen(pixel.at[i]);
   }
   return values;
 }
@@ -49,6 +53,8 @@ __device__ inline int counted_taps(const StripArguments& a, int axis, int output
 template <int Pixels>
 class Strip {
  public:
+  static constexpr int span = (Pixels - 1) * STRIDE + WIDTH;
+
   __device__ Strip(const StripArguments& a, int thread) : a_(a) {
     const int row = thread / a.chunk_threads;
     const int chunk = row / a.down.output;
@@ -63,73 +69,95 @@ class Strip {
     }
   }
 
-  __device__ __forceinline__ void add_row(int row) {
-    const int y = y_ * a_.down.stride + row * a_.down.dilation - a_.down.pad;
+  /// What lies under one row of the windows.
+  struct Row {
+    Pixel weights[WIDTH];
+    Pixel pixels[span];
+  };
+
+  /// The padding is zeros. For a maximum it repeats a pixel that the window has anyway.
+  __device__ __forceinline__ void load(int number, Row& row) const {
+    const int y = placed(y_ * a_.down.stride + number * a_.down.dilation - a_.down.pad, a_.down);
     const int x = x_ * STRIDE - a_.across.pad;
-    const bool has_line = static_cast<unsigned>(y) < static_cast<unsigned>(a_.down.input);
-    const Element* line =
-        static_cast<const Element*>(a_.image) + channel_ +
-        ((Index{image_} * a_.down.input + y) * a_.across.input + x) * a_.pitches.input;
-    const int step = a_.spacing.value * static_cast<int>(a_.pitches.input);
-    Totals weights[WIDTH];
+    const bool has_line = is_inside(y, a_.down);
+    const Element* line = static_cast<const Element*>(a_.image) + channel_ +
+                          (Index{image_} * a_.down.input + y) * a_.across.input * a_.pitches.input;
 #pragma unroll
-    for (int tap = 0; kind == Kind::convolution && tap < WIDTH; ++tap) {
-      weights[tap] = load_pixel(a_.filters, (row * WIDTH + tap) * a_.channels + channel_, true);
+    for (int place = 0; place < span; ++place) {
+      const int own = placed(x + place * a_.spacing.value, a_.across);
+      row.pixels[place] = load_pixel(line, own * static_cast<int>(a_.pitches.input),
+                                     has_line && is_inside(own, a_.across));
     }
 #pragma unroll
-    for (int place = 0; place < (Pixels - 1) * STRIDE + WIDTH; ++place) {
-      const bool is_inside = has_line && static_cast<unsigned>(x + place * a_.spacing.value) <
-                                             static_cast<unsigned>(a_.across.input);
-      const Totals values = load_pixel(line, place * step, is_inside);
+    for (int tap = 0; kind == Kind::convolution && tap < WIDTH; ++tap) {
+      row.weights[tap] =
+          load_pixel(a_.filters, (number * WIDTH + tap) * a_.channels + channel_, true);
+    }
+  }
+
+  __device__ __forceinline__ void add(const Row& row) {
+#pragma unroll
+    for (int place = 0; place < span; ++place) {
+      const Totals values = widen(row.pixels[place]);
 #pragma unroll
       for (int pixel = 0; pixel < Pixels; ++pixel) {
         if (const int tap = place - pixel * STRIDE; tap >= 0 && tap < WIDTH) {
-          add(totals_[pixel], values, weights[tap], is_inside);
+          add(totals_[pixel], values, row.weights[tap]);
         }
       }
     }
   }
 
   __device__ __forceinline__ void store() const {
-    const Totals bias = load_pixel(a_.epilogue.bias, channel_, a_.epilogue.bias != nullptr);
-    const Index line = (Index{image_} * a_.down.output.value + y_) * a_.across.output.value;
+    const Totals bias = widen(load_pixel(a_.epilogue.bias, channel_, a_.epilogue.bias != nullptr));
+    const Index first = (Index{image_} * a_.down.output.value + y_) * a_.across.output.value + x_;
+    const auto exists = [&](int pixel) {
+      return x_ + pixel * a_.spacing.value < a_.across.output.value;
+    };
+    Pixel residuals[Pixels];
+#pragma unroll
+    for (int pixel = 0; HAS_RESIDUAL && pixel < Pixels; ++pixel) {
+      const Index offset = (first + pixel * a_.spacing.value) * a_.pitches.residual + channel_;
+      residuals[pixel] = load_pixel(a_.epilogue.residual, offset, exists(pixel));
+    }
+    Element* output = static_cast<Element*>(a_.output) + first * a_.pitches.output + channel_;
+    const int step = a_.spacing.value * static_cast<int>(a_.pitches.output);
 #pragma unroll
     for (int pixel = 0; pixel < Pixels; ++pixel) {
-      const int x = x_ + pixel * a_.spacing.value;
-      if (x >= a_.across.output.value) {
-        break;
-      }
-      Totals totals = totals_[pixel];
-      if (kind == Kind::convolution && a_.epilogue.residual != nullptr) {
-        const Totals residual =
-            load_pixel(a_.epilogue.residual, (line + x) * a_.pitches.residual + channel_, true);
-#pragma unroll
-        for (int i = 0; i < LANES; ++i) {
-          totals.at[i] += residual.at[i];
-        }
-      }
       Pixel results;
 #pragma unroll
       for (int i = 0; i < LANES; ++i) {
-        results.at[i] = convert<Element>(finish(totals.at[i], bias.at[i], x));
+        const Number total = totals_[pixel].at[i];
+        results.at[i] =
+            convert<Element>(finish(HAS_RESIDUAL ? total + widen(residuals[pixel].at[i]) : total,
+                                    bias.at[i], x_ + pixel * a_.spacing.value));
       }
-      Element* output = static_cast<Element*>(a_.output) + channel_;
-      store_whole(output + (line + x) * a_.pitches.output, results);
+      if (exists(pixel)) {
+        store_whole(output + pixel * step, results);
+      }
     }
   }
 
  private:
-  /// Nothing is added in the padding, where a product with an infinity would not be 0.
+  __device__ static int placed(int position, const GemmAxis& along) {
+    return kind == Kind::maximum ? min(max(position, 0), along.input - 1) : position;
+  }
+
+  __device__ static bool is_inside(int position, const GemmAxis& along) {
+    return kind == Kind::maximum ||
+           static_cast<unsigned>(position) < static_cast<unsigned>(along.input);
+  }
+
   __device__ __forceinline__ static void add(Totals& totals, const Totals& values,
-                                             const Totals& weights, bool is_inside) {
+                                             const Pixel& weights) {
 #pragma unroll
     for (int i = 0; i < LANES; ++i) {
       if constexpr (kind == Kind::maximum) {
         totals.at[i] = op_maximum(totals.at[i], values.at[i]);
       } else if constexpr (kind == Kind::average) {
         totals.at[i] += values.at[i];
-      } else if (is_inside) {
-        totals.at[i] += values.at[i] * weights.at[i];
+      } else {
+        totals.at[i] += values.at[i] * widen(weights.at[i]);
       }
     }
   }
@@ -155,17 +183,26 @@ class Strip {
 
 template <int Pixels>
 __device__ __forceinline__ void run_strip(const StripArguments& a) {
-  constexpr int most_unrolled_loads = 48;
-  constexpr bool unrolls = HEIGHT * (Pixels * STRIDE + WIDTH) <= most_unrolled_loads;
   const int thread = static_cast<int>(thread_index());
   Strip<Pixels> strip(a, thread);
   pdl_wait_then_launch();
   if (thread >= a.threads) {
     return;
   }
-#pragma unroll(unrolls ? HEIGHT : 1)
-  for (int row = 0; row < HEIGHT; ++row) {
-    strip.add_row(row);
+  // All the rows are on their way at once, if the registers hold them.
+  constexpr int most_loads = 32;
+  constexpr int rows = HEIGHT * Strip<Pixels>::span <= most_loads ? HEIGHT : 1;
+#pragma unroll(Pixels == short_strip_pixels && WIDTH <= 9 ? HEIGHT / rows : 1)
+  for (int first = 0; first < HEIGHT; first += rows) {
+    typename Strip<Pixels>::Row loaded[rows];
+#pragma unroll
+    for (int row = 0; row < rows; ++row) {
+      strip.load(first + row, loaded[row]);
+    }
+#pragma unroll
+    for (const auto& row : loaded) {
+      strip.add(row);
+    }
   }
   strip.store();
 }

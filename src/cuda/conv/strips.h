@@ -10,6 +10,7 @@ namespace tenon::cuda {
 bool suits_strips(const Operation& operation);
 Step prepare_strips(const Gpu& gpu, const Operation& operation);
 
-std::string strips_source(const Primitive& primitive, ElementType type, int64_t lanes);
+std::string strips_source(const Primitive& primitive, ElementType type, int64_t lanes,
+                          bool has_residual);
 
 }  // namespace tenon::cuda

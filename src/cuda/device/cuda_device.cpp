@@ -221,6 +221,22 @@ void synchronize(int ordinal) {
   PhysicalDevice::open(ordinal).synchronize();
 }
 
+Roofline roofline(int ordinal) {
+  const PhysicalDevice& device = PhysicalDevice::open(ordinal);
+  const int capability = device.capability();
+  // A multiprocessor's, in a cycle. The cards for data centres have larger tensor cores.
+  const double half_flops = capability == 80        ? 2048
+                            : capability == 90      ? 4096
+                            : capability / 10 == 10 ? 8192
+                                                    : 1024;
+  const double float_flops = capability <= 80 ? 128 : 256;
+  const double cycles = 1e3 * device.attribute(Driver::attribute_clock) * device.multiprocessors();
+  // Memory moves data twice in a cycle.
+  const double transfers = 2e3 * device.attribute(Driver::attribute_memory_clock);
+  return {transfers * device.attribute(Driver::attribute_bus_bits) / 8, half_flops * cycles,
+          float_flops * cycles};
+}
+
 #ifdef __linux__
 constexpr bool is_linux = true;
 #else
@@ -242,7 +258,8 @@ constinit const Backend backend =
                        allocate,
                        require_memory,
                        copy,
-                       synchronize}
-             : Backend{common_capabilities, refuse, refuse, refuse, refuse, refuse, refuse};
+                       synchronize,
+                       roofline}
+             : Backend{common_capabilities, refuse, refuse, refuse, refuse, refuse, refuse, refuse};
 
 }  // namespace tenon::cuda

@@ -17,6 +17,12 @@ namespace tenon::cuda {
 struct Driver {
   /// CUDA_ERROR_OUT_OF_MEMORY
   static constexpr int out_of_memory = 2;
+  /// CU_DEVICE_ATTRIBUTE_CLOCK_RATE
+  static constexpr int attribute_clock = 13;
+  /// CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE
+  static constexpr int attribute_memory_clock = 36;
+  /// CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH
+  static constexpr int attribute_bus_bits = 37;
   /// CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
   static constexpr int attribute_multiprocessors = 16;
   /// CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR

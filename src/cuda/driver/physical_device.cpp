@@ -63,15 +63,18 @@ PhysicalDevice::Scope::~Scope() {
   driver().pop_context(&context);
 }
 
-PhysicalDevice::PhysicalDevice(int ordinal) {
-  const int cu_device = find_device(ordinal);
-  capability_ = capability_of(cu_device);
-  shared_bytes_ = attribute_of(cu_device, Driver::attribute_shared_bytes);
+PhysicalDevice::PhysicalDevice(int ordinal) : cu_device_(find_device(ordinal)) {
+  capability_ = capability_of(cu_device_);
+  shared_bytes_ = attribute(Driver::attribute_shared_bytes);
   architecture_ = architecture_for(capability_);
-  multiprocessors_ = attribute_of(cu_device, Driver::attribute_multiprocessors);
-  driver().check(driver().retain_primary_context(&context_, cu_device), "create a context");
+  multiprocessors_ = attribute(Driver::attribute_multiprocessors);
+  driver().check(driver().retain_primary_context(&context_, cu_device_), "create a context");
   const Scope scope(*this);
   blas_lt().check(blas_lt().create(&blas_handle_), "start cuBLASLt");
+}
+
+int PhysicalDevice::attribute(int name) const {
+  return attribute_of(cu_device_, name);
 }
 
 PhysicalDevice& PhysicalDevice::open(int ordinal) {

@@ -34,6 +34,8 @@ class PhysicalDevice {
   bool starts_kernels_early() const { return capability_ >= 90; }
   /// The most shared memory that a block may have.
   int shared_bytes() const { return shared_bytes_; }
+  /// One of the driver's.
+  int attribute(int name) const;
   int multiprocessors() const { return multiprocessors_; }
   void* blas_handle() const { return blas_handle_; }
 
@@ -82,6 +84,7 @@ class PhysicalDevice {
   /// With the mutex held.
   void load(std::vector<Module*> modules);
 
+  int cu_device_;
   void* context_ = nullptr;
   void* blas_handle_ = nullptr;
   int capability_ = 0;

@@ -2,7 +2,7 @@
 
 // The host writes a struct for each element-wise program, which is its formula:
 //
-//   Result, load_count, constant_count, lanes, reads_position
+//   Result, load_count, constant_count, lanes, reads_position, held
 //   Inputs<Count>               `positions`, `linked`, and Lanes for each load
 //   Inputs::for_each(visit)     calls visit(lanes, number) for each load
 //   compute(inputs, constants)  gives the results
@@ -29,9 +29,8 @@ __device__ __forceinline__ void count_from(Lanes<int64, Count>& lanes, Index fir
   }
 }
 
-/// A formula and its operands, inside another primitive's kernel. `HeldLoads` has a bit for each
-/// load that is the same in every row.
-template <typename Formula, uint64 HeldLoads>
+/// A formula and its operands, inside another primitive's kernel.
+template <typename Formula>
 struct JoinedProgram : JoinedOperands<Formula::load_count + 1> {
   template <int Count>
   using Inputs = typename Formula::template Inputs<Count>;
@@ -80,7 +79,7 @@ struct JoinedProgram : JoinedOperands<Formula::load_count + 1> {
   __device__ __forceinline__ Inputs<Count> hold(Index column) const {
     Inputs<Count> in{};
     in.for_each([&](auto& lanes, int n) {
-      if ((HeldLoads >> n & 1) != 0) {
+      if ((Formula::held >> n & 1) != 0) {
         const Index step = this->inputs[n].strides[this->extents.rank - 1];
         load_into(lanes, this->inputs[n].data, column * step, step);
       }
@@ -93,7 +92,7 @@ struct JoinedProgram : JoinedOperands<Formula::load_count + 1> {
   __device__ __forceinline__ Inputs<Count> fetch(Inputs<Count> in, Index position) const {
     count_from(in.positions, position, 1);
     in.for_each([&](auto& lanes, int n) {
-      if ((HeldLoads >> n & 1) == 0) {
+      if ((Formula::held >> n & 1) == 0) {
         load_into(lanes, this->inputs[n].data, position, 1);
       }
     });

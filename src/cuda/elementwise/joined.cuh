@@ -8,7 +8,11 @@
 
 namespace tenon::cuda {
 
+#ifdef WIDE_LANES
+constexpr int wide_lanes = WIDE_LANES;
+#else
 constexpr int wide_lanes = wide_lanes_of<Element>;
+#endif
 
 #ifndef BEFORE
 struct Before {};
@@ -20,19 +24,35 @@ constexpr bool has_before = true;
 struct After {};
 #endif
 
-/// The kernel's input, from `position` on.
+/// Starts loading what the kernel's input needs, from `position` on.
 template <int Count>
-__device__ __forceinline__ Lanes<Element, Count> take(const void* input, const Before& before,
-                                                      Index position) {
+__device__ __forceinline__ auto request(const void* input, const Before& before, Index position) {
 #ifdef BEFORE
-  const Lanes<Element, Count> lanes = before.at<Count>(position);
+  return before.load<Count>(position);
+#else
+  return load_lanes<Count>(static_cast<const Element*>(input) + position);
+#endif
+}
+
+/// The input, from what request() gave.
+template <int Count, typename Loaded>
+__device__ __forceinline__ Lanes<Element, Count> receive(const Loaded& loaded, const Before& before,
+                                                         Index position) {
+#ifdef BEFORE
+  const Lanes<Element, Count> lanes = before.compute<Count>(loaded);
   if (before.output != nullptr) {
     before.store(position, lanes);
   }
   return lanes;
 #else
-  return load_lanes<Count>(static_cast<const Element*>(input) + position);
+  return loaded;
 #endif
+}
+
+template <int Count>
+__device__ __forceinline__ Lanes<Element, Count> take(const void* input, const Before& before,
+                                                      Index position) {
+  return receive<Count>(request<Count>(input, before, position), before, position);
 }
 
 /// `output` is null if only the program after the kernel reads it.

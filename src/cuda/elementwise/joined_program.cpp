@@ -10,10 +10,9 @@ constexpr size_t most_joined_instructions = 32;
 /// It shares the 4 KB of arguments with that kernel.
 constexpr size_t most_joined_loads = 8;
 
-std::string struct_of(const Formula& formula, std::string_view name, std::uint64_t held) {
-  return fmt::format(
-      "{0}namespace tenon::cuda {{\nusing {1} = JoinedProgram<{1}Formula, {2:#x}ULL>;\n}}\n",
-      formula.source(fmt::format("{}Formula", name)), name, held);
+std::string struct_of(const Formula& formula, std::string_view name) {
+  return fmt::format("{0}namespace tenon::cuda {{\nusing {1} = JoinedProgram<{1}Formula>;\n}}\n",
+                     formula.source(fmt::format("{}Formula", name)), name);
 }
 
 }  // namespace
@@ -28,7 +27,7 @@ bool can_join(const Link& link) {
 
 std::string program_struct(const Program& program, std::string_view name,
                            std::optional<size_t> linked) {
-  return struct_of(Formula(program, linked), name, 0);
+  return struct_of(Formula(program, linked), name);
 }
 
 bool runs_down_columns(const Operation& operation, int64_t lanes) {
@@ -40,13 +39,12 @@ bool runs_down_columns(const Operation& operation, int64_t lanes) {
 }
 
 std::string column_program_struct(const Operation& operation, std::string_view name) {
-  const Formula formula(*std::get<Elementwise>(operation.primitive).program);
-  std::uint64_t held = 0;
+  Formula formula(*std::get<Elementwise>(operation.primitive).program);
   for (size_t load = 0; load < formula.loads.size(); ++load) {
     const bool is_held = operation.inputs[formula.loads[load]].strides[0] == 0;
-    held |= std::uint64_t{is_held} << load;
+    formula.held |= std::uint64_t{is_held} << load;
   }
-  return struct_of(formula, name, held);
+  return struct_of(formula, name);
 }
 
 ProgramCall::ProgramCall(const Operation& operation, std::optional<size_t> linked)

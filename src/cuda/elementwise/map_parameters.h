@@ -18,6 +18,7 @@ struct JoinedOperands {
 };
 
 constexpr int max_pieces = 36;
+constexpr int held_rows = 4;
 
 /// What starts each piece of maps.cuh. Then come, for its operands, which are its loads, its output
 /// and perhaps its position:
@@ -31,6 +32,10 @@ struct alignas(8) PieceHead {
   int rank;
   /// Which of the module's formulas it runs.
   int formula;
+  /// Each load of such a run is contiguous and aligned, or one element.
+  bool is_aligned;
+  /// Each position stands for held_rows rows, which are one more axis after all the others.
+  bool takes_rows;
 };
 
 /// The pieces take turns: in each round of blocks, each has as many as suit its size. So the parts

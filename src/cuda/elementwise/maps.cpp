@@ -1,5 +1,6 @@
 #include "cuda/elementwise/maps.h"
 
+#include <bit>
 #include <cstring>
 #include <numeric>
 
@@ -17,6 +18,8 @@ constexpr size_t most_maps = 128;
 constexpr size_t most_formulas = 4;
 /// Of the largest piece, in one round.
 constexpr int64_t most_turns = 16;
+/// With fewer on a multiprocessor, all the threads run at once, and latency counts.
+constexpr int64_t busy_elements = 8192;
 
 /// An operand of a piece.
 struct Operand {
@@ -33,6 +36,8 @@ struct Piece {
   /// The loads, the output, and perhaps the position.
   std::vector<Operand> operands;
   size_t output;
+  /// If its threads take several rows: each operand's stride from one to the next.
+  Shape row_steps{};
 
   const Shape& shape() const { return operands[0].layout.shape; }
 
@@ -88,7 +93,8 @@ void tile_if_transposed(Piece& piece, int64_t lanes) {
   for (const Operand& operand : piece.operands) {
     const Shape& strides = operand.layout.strides;
     const int64_t axis = std::ranges::find(strides, 1) - strides.begin();
-    if (axis >= last || std::abs(strides[last]) < lanes || last + 1 >= max_axes) {
+    if (axis >= last || std::abs(strides[last]) < lanes || piece.shape()[last] < lanes ||
+        last + 1 >= max_axes) {
       continue;
     }
     for (const int64_t run : {4 * lanes, 2 * lanes, lanes}) {
@@ -134,19 +140,67 @@ void add_in_parts(Piece piece, std::vector<Piece>& pieces) {
   add_in_parts(std::move(rest), pieces);
 }
 
-/// Runs of lanes pay unless they would be stored out of line.
-int64_t wide_count_of(const Piece& piece, int64_t lanes) {
-  const auto& [layout, address, offset] = piece.operands[piece.output];
+/// Whether its runs of lanes are contiguous, and start on whole words.
+bool has_aligned_runs(const Operand& operand, int64_t lanes) {
+  const Layout& layout = operand.layout;
   const int64_t width = width_of(layout.type);
-  const int64_t bytes = std::min<int64_t>(lanes * width, 16);
-  int64_t steps = layout.alignment | offset * width;
+  int64_t steps = layout.alignment | operand.offset * width;
   for (int64_t axis = 0; axis < layout.rank() - 1; ++axis) {
     steps |= layout.strides[axis] * width;
   }
-  if (layout.stride(-1) == 1 && steps % bytes != 0) {
-    return 0;
+  return layout.stride(-1) == 1 && steps % std::min<int64_t>(lanes * width, 16) == 0;
+}
+
+PieceHead head_of(const Piece& piece, int64_t lanes) {
+  const Operand& output = piece.operands[piece.output];
+  const Layout& layout = output.layout;
+  // Where neighbouring results share sectors of memory, neighbouring threads should store them.
+  const bool is_wide = (has_aligned_runs(output, lanes) || std::abs(layout.stride(-1)) >= lanes) &&
+                       (layout.rank() == 1 || layout.extent(-1) % lanes == 0);
+  const auto is_aligned = [&](const Operand& load) {
+    return load.layout.stride(-1) == 0 || has_aligned_runs(load, lanes);
+  };
+  return {static_cast<int>(layout.size()),
+          is_wide ? static_cast<int>(layout.size() / lanes * lanes) : 0,
+          static_cast<int>(layout.rank()),
+          static_cast<int>(piece.formula),
+          std::ranges::all_of(std::span(piece.operands).first(piece.output), is_aligned),
+          !piece.row_steps.empty()};
+}
+
+/// The loads that all its rows share, if those are several, and the program is short enough to be
+/// repeated for each row.
+std::uint64_t held_loads_of(const Piece& piece, const Program& program) {
+  constexpr size_t most_instructions = 32;
+  constexpr int most_varying = 3;
+  std::uint64_t held = 0;
+  for (size_t load = 0; piece.shape().size() > 1 && load < piece.output; ++load) {
+    held |= std::uint64_t{piece.operands[load].layout.stride(-2) == 0} << load;
   }
-  return layout.rank() == 1 || layout.extent(-1) % lanes == 0 ? layout.size() / lanes * lanes : 0;
+  const bool pays = std::popcount(held) > 1 &&
+                    std::cmp_less_equal(piece.output, std::popcount(held) + most_varying) &&
+                    program.instructions.size() <= most_instructions && !program.reads_position();
+  return pays ? held : 0;
+}
+
+/// Lets its threads take several rows each, if its operands allow.
+void take_rows(Piece& piece, const Formula& formula) {
+  const PieceHead head = head_of(piece, formula.lanes);
+  if (head.rank < 2 || !head.is_aligned || head.wide_count != head.count ||
+      !has_aligned_runs(piece.operands[piece.output], formula.lanes) ||
+      piece.operands[0].layout.extent(-2) % held_rows != 0) {
+    return;
+  }
+  for (size_t load = 0; load < piece.output; ++load) {
+    if ((formula.held >> load & 1) != 0 && piece.operands[load].layout.stride(-2) != 0) {
+      return;
+    }
+  }
+  for (Operand& operand : piece.operands) {
+    piece.row_steps.push_back(operand.layout.stride(-2));
+    operand.layout.shape[head.rank - 2] /= held_rows;
+    operand.layout.strides[head.rank - 2] *= held_rows;
+  }
 }
 
 /// The arguments of one launch, less their addresses.
@@ -156,16 +210,16 @@ class MapLaunch {
   bool add(const Piece& piece, int64_t lanes) {
     const Shape& shape = piece.shape();
     const size_t operands = piece.operands.size();
-    const size_t bytes = sizeof(PieceHead) + 8 * (operands + piece.constants.size()) +
-                         shape.size() * (sizeof(Divisor) + 4 * operands);
+    const size_t bytes =
+        sizeof(PieceHead) + 8 * (operands + piece.constants.size()) +
+        (shape.size() + (piece.row_steps.empty() ? 0 : 1)) * (sizeof(Divisor) + 4 * operands);
     if (blocks_.size() == max_pieces || size_ + bytes > most_piece_bytes) {
       return false;
     }
     const int64_t count = element_count(shape);
     arguments_.offsets[blocks_.size()] = static_cast<unsigned short>(size_);
     blocks_.push_back(ceil_div(count, lanes * block_threads));
-    append(PieceHead{static_cast<int>(count), static_cast<int>(wide_count_of(piece, lanes)),
-                     static_cast<int>(shape.size()), static_cast<int>(piece.formula)});
+    append(head_of(piece, lanes));
     for (const auto& [layout, address, offset] : piece.operands) {
       if (address >= 0) {
         addresses_.push_back({size_, address, offset * width_of(layout.type)});
@@ -178,6 +232,10 @@ class MapLaunch {
       for (const Operand& operand : piece.operands) {
         append(static_cast<int>(operand.layout.strides[axis]));
       }
+    }
+    if (!piece.row_steps.empty()) {
+      append(Divisor(held_rows));
+      std::ranges::for_each(piece.row_steps, [&](int64_t step) { append(static_cast<int>(step)); });
     }
     size_ = round_up(static_cast<int64_t>(size_), alignof(PieceHead));
     return true;
@@ -196,10 +254,13 @@ class MapLaunch {
                     Grid{static_cast<int>(rounds * turns), block_threads, 0});
   }
 
-  void run(const Launch& launch) const {
+  /// `first_inputs` is how many inputs the step's first operation has.
+  void run(const Launch& launch, int64_t first_inputs) const {
     MapArguments<most_piece_bytes> arguments = arguments_;
     for (const auto& [place, address, byte_offset] : addresses_) {
-      const void* data = (launch.addresses.inputs[address] + byte_offset).pointer();
+      const auto& [inputs, rest] = launch.addresses;
+      const Address start = address < first_inputs ? inputs[address] : rest[address - first_inputs];
+      const void* data = (start + byte_offset).pointer();
       std::memcpy(arguments.pieces + place, static_cast<const void*>(&data), sizeof data);
     }
     kernel_.value().launch(launch, arguments);
@@ -306,10 +367,19 @@ Step prepare_maps(const Gpu& gpu, std::span<const Operation* const> operations) 
   std::vector<Formula> formulas;
   std::vector<Piece> pieces;
   int64_t address = 0;
+  int64_t elements = 0;
   for (const Operation* operation : operations) {
-    Formula formula(program_of(*operation));
+    const Program program = program_of(*operation);
+    Formula formula(program);
     Piece piece = piece_of(*operation, formula, address);
-    piece.formula = std::ranges::find(formulas, formula.text, &Formula::text) - formulas.begin();
+    formula.held = held_loads_of(piece, program);
+    piece.formula =
+        std::ranges::find_if(formulas,
+                             [&](const Formula& known) {
+                               return known.text == formula.text && known.held == formula.held;
+                             }) -
+        formulas.begin();
+    elements += operation->output().size();
     if (piece.formula == formulas.size()) {
       formulas.push_back(std::move(formula));
     }
@@ -317,8 +387,12 @@ Step prepare_maps(const Gpu& gpu, std::span<const Operation* const> operations) 
     address += std::ssize(operation->inputs) + 1;
   }
   std::vector<MapLaunch> launches(1);
-  for (const Piece& piece : pieces) {
+  for (Piece& piece : pieces) {
     const int64_t lanes = formulas[piece.formula].lanes;
+    if (formulas[piece.formula].held != 0 &&
+        elements >= busy_elements * gpu.device.multiprocessors()) {
+      take_rows(piece, formulas[piece.formula]);
+    }
     if (!launches.back().add(piece, lanes)) {
       launches.emplace_back().add(piece, lanes);
     }
@@ -327,9 +401,10 @@ Step prepare_maps(const Gpu& gpu, std::span<const Operation* const> operations) 
   for (MapLaunch& each : launches) {
     each.finish(gpu, source);
   }
-  const auto run = [launches = std::move(launches)](const Launch& launch) {
+  const auto run = [launches = std::move(launches),
+                    first_inputs = std::ssize(operations[0]->inputs)](const Launch& launch) {
     for (const MapLaunch& each : launches) {
-      each.run(launch);
+      each.run(launch, first_inputs);
     }
   };
   return {.run = run, .operation_count = operations.size()};
@@ -344,8 +419,7 @@ Step with_program(const Gpu& gpu, Step step, std::shared_ptr<const Program> prog
   step.run = [first = std::move(step.run),
               second = prepare_maps(gpu, std::array{&in_place}).run](const Launch& launch) {
     first(launch);
-    const std::array addresses = {launch.addresses.outputs[0], launch.addresses.outputs[0]};
-    second({{addresses.data(), &addresses[1]}, {}, launch.queue, launch.origin});
+    second({{launch.addresses.outputs, launch.addresses.outputs}, {}, launch.queue, launch.origin});
   };
   return step;
 }

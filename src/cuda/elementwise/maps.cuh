@@ -28,7 +28,7 @@ struct Piece {
   PieceHead head;
   /// The addresses, and then the constants.
   uint64 words[operand_count + Formula::constant_count];
-  Axis axes[max_axes];
+  Axis axes[max_axes + 1];
 
   __device__ void* address(int operand) const { return reinterpret_cast<void*>(words[operand]); }
 
@@ -42,7 +42,7 @@ struct Piece {
       offsets[i] = {};
     }
 #pragma unroll 1
-    for (int number = 0; number < head.rank; ++number) {
+    for (int number = 0; number < head.rank - 1; ++number) {
       const Axis& axis = axes[number];
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
@@ -55,6 +55,11 @@ struct Piece {
         }
       }
     }
+#pragma unroll
+    for (int i = 0; i < Count * operand_count; ++i) {
+      offsets[i / operand_count].of[i % operand_count] +=
+          positions[i / operand_count] * axes[head.rank - 1].strides[i % operand_count];
+    }
   }
 };
 
@@ -62,6 +67,51 @@ template <typename T, int Count>
 __device__ __forceinline__ void load_lane(Lanes<T, Count>& lanes, int lane, const void* data,
                                           int offset) {
   lanes.at[lane] = static_cast<const T*>(data)[offset];
+}
+
+/// A run that is contiguous and aligned, or else one element for all its lanes.
+template <typename T, int Count>
+__device__ __forceinline__ void load_aligned(Lanes<T, Count>& lanes, const void* data, int offset,
+                                             bool is_broadcast) {
+  const T* first = static_cast<const T*>(data) + offset;
+  if constexpr (Count == 1) {
+    lanes.at[0] = *first;
+  } else {
+    const auto whole = load_if<Lanes<T, Count>>(!is_broadcast, first);
+    lanes = is_broadcast ? load_lanes<Count>(first, 0) : whole;
+  }
+}
+
+/// A thread takes one run of several rows, and loads only once what those share. Otherwise, with
+/// many operands, too little of what it loads would come from memory to keep that busy.
+template <typename Formula>
+__device__ __forceinline__ void run_rows(const Piece<Formula>& piece, int first) {
+  constexpr int lanes = Formula::lanes;
+  constexpr int output = Piece<Formula>::output;
+  const int* steps = piece.axes[0].strides;
+  const int* row_steps = piece.axes[piece.head.rank].strides;
+  typename Piece<Formula>::Offsets offsets[1];
+  piece.locate(first, offsets);
+  typename Formula::template Inputs<lanes> in[held_rows];
+  pdl_launch_then_wait();
+#pragma unroll
+  for (int row = 0; row < held_rows; ++row) {
+    if (row > 0) {
+      in[row] = in[0];
+    }
+    in[row].for_each([&](auto& own, int n) {
+      if (row == 0 || (Formula::held >> n & 1) == 0) {
+        load_aligned(own, piece.address(n), offsets[0].of[n] + row * row_steps[n], steps[n] == 0);
+      }
+    });
+  }
+  auto* data =
+      static_cast<typename Formula::Result*>(piece.address(output)) + offsets[0].of[output];
+#pragma unroll
+  for (int row = 0; row < held_rows; ++row) {
+    store_whole(data + row * row_steps[output],
+                Formula::template compute<lanes>(in[row], piece.words + output + 1));
+  }
 }
 
 template <typename Formula>
@@ -76,6 +126,12 @@ __device__ __forceinline__ void run_piece(const PieceHead& head, int block) {
   if (first >= head.count) {
     return;
   }
+  if constexpr (Formula::held != 0) {
+    if (head.takes_rows) {
+      run_rows(piece, first);
+      return;
+    }
+  }
   const int* steps = piece.axes[0].strides;
   typename Formula::template Inputs<lanes> in;
   int targets[lanes];
@@ -85,8 +141,14 @@ __device__ __forceinline__ void run_piece(const PieceHead& head, int block) {
     targets[0] = offsets[0].of[output];
     count_from(in.positions, piece.words[counter] + offsets[0].of[counter], steps[counter]);
     pdl_launch_then_wait();
-    in.for_each(
-        [&](auto& own, int n) { load_into(own, piece.address(n), offsets[0].of[n], steps[n]); });
+    if (head.is_aligned) {
+      in.for_each([&](auto& own, int n) {
+        load_aligned(own, piece.address(n), offsets[0].of[n], steps[n] == 0);
+      });
+    } else {
+      in.for_each(
+          [&](auto& own, int n) { load_into(own, piece.address(n), offsets[0].of[n], steps[n]); });
+    }
   } else {
     // A few at a time, or their offsets would take more registers than all else.
     constexpr int batch = lanes < 4 ? lanes : 4;

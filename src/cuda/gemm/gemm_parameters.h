@@ -71,9 +71,11 @@ struct ThinGemmArguments {
   int padded_channels;
   Divisor taps;
   int steps;
-  /// Of one group, and of all.
+  /// The tiles of columns that one group has, and that one block has.
   Divisor column_tiles;
-  Divisor all_column_tiles;
+  int block_tiles;
+  /// How many blocks it takes to have all the groups' tiles.
+  Divisor column_blocks;
   /// How many of a block's warps take rows.
   int warps;
   /// An earlier kernel of the run may have written them.

@@ -1,13 +1,14 @@
 // Convolutions and matmuls with few channels or few filters, with mma.sync. They are bound by
 // memory, and would leave a large tile mostly empty.
 //
-// A block keeps the weights of COLUMNS filters in shared memory. Each warp then takes 32 pixels at
-// a time on its own, with no barrier, and loads its left fragments straight from the image through
-// the L1 cache. A matmul does not care in which order K and the columns come, so the weights are
-// arranged to suit: a lane loads pieces of PIECE neighbouring channels, 16 bytes a step, and ends
-// up with neighbouring columns, which it stores in pieces of RESULT_PIECE.
+// A block keeps the weights of some tiles of COLUMNS filters in shared memory. Each warp then takes
+// 32 pixels at a time on its own, with no barrier, and loads its left fragments straight from the
+// image through the L1 cache. A matmul does not care in which order K and the columns come, so the
+// weights are arranged to suit: a lane loads pieces of PIECE neighbouring channels, 16 bytes a
+// step, and ends up with neighbouring columns, which it stores in pieces of RESULT_PIECE.
 
 #include "cuda/gemm/activation.cuh"
+#include "cuda/tiles/copies.cuh"
 #include "cuda/tiles/lanes.cuh"
 #include "cuda/tiles/mma.cuh"
 
@@ -17,6 +18,7 @@ constexpr int lane_elements = 16 / sizeof(Element);
 constexpr int lane_pieces = lane_elements / PIECE;
 constexpr int step_pieces = 4 * lane_pieces;
 constexpr int fragments = COLUMNS / 8;
+constexpr int step_slices = fragments * warp_threads;
 /// A lane has this many neighbouring columns of each 32.
 constexpr int run_columns = COLUMNS < 32 ? COLUMNS / 4 : 8;
 constexpr int run_fragments = run_columns / 2;
@@ -57,9 +59,9 @@ __device__ inline bool is_in_k(const ThinGemmArguments& a, int piece) {
   return piece * PIECE < a.shape.taps * a.shape.channels.value;
 }
 
-__device__ inline Reach reach_of_piece(const ThinGemmArguments& a, int piece, int group) {
+__device__ inline Reach reach_of_piece(const ThinGemmArguments& a, int piece) {
   Tap tap = tap_of(a, piece);
-  Reach reach{(group * a.shape.channels.value + tap.channel) * a.channel_stride, exists};
+  Reach reach{tap.channel * a.channel_stride, exists};
   int first_bit = 0;
 #pragma unroll
   for (int axis = max_gemm_axes - 1; axis >= 0; --axis) {
@@ -98,25 +100,34 @@ __device__ inline Reach reach_of_window(const ThinGemmArguments& a, int pixel) {
   return {reach.offset + pixel * a.image_stride, reach.taps};
 }
 
-/// As [step, fragment, lane].
-__device__ inline void load_weights(const ThinGemmArguments& a, Slice* weights, int group,
-                                    int first_filter) {
-  for (int item = threadIdx.x; item < a.steps * fragments * warp_threads; item += block_threads) {
-    const int fragment = item / warp_threads % fragments;
-    const int filter = first_filter + fragment / run_fragments * 32 + lane() / 8 * run_columns +
-                       fragment % run_fragments * 2 + lane() / 4 % 2;
-    const Element* taps =
-        static_cast<const Element*>(a.filters) +
-        (Index{group} * a.shape.columns + filter) * a.shape.taps * a.padded_channels;
-    Slice slice{};
+struct ColumnTile {
+  int group;
+  int first_filter;
+};
+
+/// The block's tile of this number.
+__device__ inline ColumnTile tile_of(const ThinGemmArguments& a, int number) {
+  const int tile = static_cast<int>(blockIdx.x) % a.column_blocks * a.block_tiles + number;
+  return {tile / a.column_tiles, tile % a.column_tiles * COLUMNS};
+}
+
+/// One tile's, as [step, fragment, lane].
+__device__ inline void load_weights(const ThinGemmArguments& a, Slice* weights, ColumnTile tile) {
+  const int fragment = threadIdx.x / warp_threads % fragments;
+  const int filter = tile.first_filter + fragment / run_fragments * 32 + lane() / 8 * run_columns +
+                     fragment % run_fragments * 2 + lane() / 4 % 2;
+  const Element* taps =
+      static_cast<const Element*>(a.filters) +
+      (Index{tile.group} * a.shape.columns + filter) * a.shape.taps * a.padded_channels;
+#pragma unroll(lane_pieces == 1 ? 4 : 1)
+  for (int item = threadIdx.x; item < a.steps * step_slices; item += block_threads) {
+    Slice slice;
 #pragma unroll
     for (int i = 0; i < lane_pieces; ++i) {
-      const int piece = item / (warp_threads * fragments) * step_pieces + 4 * i + lane() % 4;
-      if (filter < a.shape.columns && is_in_k(a, piece)) {
-        const Tap tap = tap_of(a, piece);
-        slice.pieces[i] =
-            *reinterpret_cast<const Piece*>(taps + tap.number * a.padded_channels + tap.channel);
-      }
+      const int piece = item / step_slices * step_pieces + 4 * i + lane() % 4;
+      const Tap tap = tap_of(a, piece);
+      slice.pieces[i] = load_if<Piece>(filter < a.shape.columns && is_in_k(a, piece),
+                                       taps + tap.number * a.padded_channels + tap.channel);
     }
     weights[item] = slice;
   }
@@ -159,16 +170,20 @@ __device__ __forceinline__ void store_run(Element* target, const Run& run, int c
 
 class Warp {
  public:
-  __device__ Warp(const ThinGemmArguments& a, const Slice* weights, const Reach* pieces, int group,
-                  int first_filter)
-      : a_(a), weights_(weights), pieces_(pieces), group_(group), first_filter_(first_filter) {}
+  __device__ Warp(const ThinGemmArguments& a, const Slice* weights, const Reach* pieces)
+      : a_(a), weights_(weights), pieces_(pieces) {}
 
   /// The next step's loads are on their way during each step, and during the epilogue.
-  __device__ __forceinline__ void run(int first_row, int row_step) {
-    find_windows(first_row);
-    load(0);
+  __device__ __forceinline__ void run(int row, int row_step) {
+    find_windows(row);
+    load(0, 0);
+    if (row_step >= a_.shape.rows) {
+      prefetch_steps();
+    }
 #pragma unroll 1
-    for (int row = first_row; row < a_.shape.rows; row += row_step) {
+    for (int tile = 0; row < a_.shape.rows;) {
+      const int next_tile = tile + 1 < a_.block_tiles ? tile + 1 : 0;
+      const int next_row = next_tile == 0 ? row + row_step : row;
       float sums[2][fragments][4] = {};
 #pragma unroll 1
       for (int step = 0; step < a_.steps; ++step) {
@@ -178,13 +193,15 @@ class Warp {
           left[i] = as_operand(coming_[i]);
         }
         const bool is_last = step + 1 == a_.steps;
-        if (is_last) {
-          find_windows(row + row_step);
+        if (is_last && next_tile == 0) {
+          find_windows(next_row);
         }
-        load(is_last ? 0 : step + 1);
-        multiply(sums, left, step);
+        load(is_last ? next_tile : tile, is_last ? 0 : step + 1);
+        multiply(sums, left, tile, step);
       }
-      finish(sums, row);
+      finish(sums, row, tile_of(a_, tile));
+      tile = next_tile;
+      row = next_row;
     }
   }
 
@@ -198,32 +215,51 @@ class Warp {
     }
   }
 
-  __device__ __forceinline__ void load(int step) {
+  /// Calls visit(row, number of the piece, whether it lies on the image, its address).
+  template <typename Visitor>
+  __device__ __forceinline__ void for_own_pieces(int tile, int step, Visitor visit) const {
+    const int group_offset = tile_of(a_, tile).group * a_.shape.channels.value * a_.channel_stride;
 #pragma unroll
     for (int i = 0; i < lane_pieces; ++i) {
       const Reach piece = pieces_[step * step_pieces + 4 * i + lane() % 4];
 #pragma unroll
       for (int row = 0; row < lane_rows; ++row) {
-        const Element* source =
-            static_cast<const Element*>(a_.input) + (windows_[row].offset + piece.offset);
-        coming_[row].pieces[i] = load_if<Piece>((piece.taps & ~windows_[row].taps) == 0, source);
+        const int offset = windows_[row].offset + piece.offset + group_offset;
+        visit(row, i, (piece.taps & ~windows_[row].taps) == 0,
+              static_cast<const Element*>(a_.input) + offset);
       }
     }
   }
 
-  __device__ bool has_columns(int fragment) const {
-    return fragment < run_fragments || first_filter_ + 32 < a_.shape.columns;
+  __device__ __forceinline__ void load(int tile, int step) {
+    for_own_pieces(tile, step, [&](int row, int piece, bool is_real, const Element* source) {
+      coming_[row].pieces[piece] = load_if<Piece>(is_real, source);
+    });
+  }
+
+  /// A warp with only one turn would wait for memory at every step.
+  __device__ __forceinline__ void prefetch_steps() const {
+#pragma unroll 1
+    for (int step = 1; step < a_.steps; ++step) {
+      for_own_pieces(0, step, [&](int, int piece, bool is_real, const Element* source) {
+        if (piece == 0 && is_real) {
+          prefetch_to_l1(source);
+        }
+      });
+    }
   }
 
   __device__ __forceinline__ void multiply(float (&sums)[2][fragments][4],
-                                           const Words<16> (&left)[lane_rows], int step) const {
+                                           const Words<16> (&left)[lane_rows], int tile,
+                                           int step) const {
+    const bool has_second_run = tile_of(a_, tile).first_filter + 32 < a_.shape.columns;
+    const Slice* slices = weights_ + (tile * a_.steps + step) * step_slices + lane();
 #pragma unroll
     for (int fragment = 0; fragment < fragments; ++fragment) {
-      if (!has_columns(fragment)) {
+      if (fragment == run_fragments && !has_second_run) {
         break;
       }
-      const Words<16> right =
-          as_operand(weights_[(step * fragments + fragment) * warp_threads + lane()]);
+      const Words<16> right = as_operand(slices[fragment * warp_threads]);
 #pragma unroll
       for (int word = 0; word < 4; word += 2) {
 #pragma unroll
@@ -237,16 +273,16 @@ class Warp {
     }
   }
 
-  __device__ __forceinline__ void finish(const float (&sums)[2][fragments][4],
-                                         int first_row) const {
+  __device__ __forceinline__ void finish(const float (&sums)[2][fragments][4], int first_row,
+                                         ColumnTile tile) const {
 #pragma unroll
     for (int fragment = 0; fragment < fragments; fragment += run_fragments) {
-      const int filter = first_filter_ + fragment * 8 + lane() % 4 * run_columns;
+      const int filter = tile.first_filter + fragment * 8 + lane() % 4 * run_columns;
       const int count = a_.shape.columns - filter;
       if (count <= 0) {
         break;
       }
-      const int column = group_ * a_.shape.columns + filter;
+      const int column = tile.group * a_.shape.columns + filter;
       const Run bias = load_run(a_.epilogue.bias, column, a_.epilogue.bias == nullptr ? 0 : count);
       Run runs[lane_rows];
 #pragma unroll
@@ -273,8 +309,6 @@ class Warp {
   const ThinGemmArguments& a_;
   const Slice* weights_;
   const Reach* pieces_;
-  int group_;
-  int first_filter_;
   Reach windows_[lane_rows];
   Slice coming_[lane_rows];
 };
@@ -283,26 +317,26 @@ extern "C" __global__ void __launch_bounds__(block_threads, thin_resident_blocks
     convolve_thin(const __grid_constant__ ThinGemmArguments a) {
   extern __shared__ __align__(128) unsigned char shared[];
   auto* weights = reinterpret_cast<Slice*>(shared);
-  auto* pieces = reinterpret_cast<Reach*>(weights + a.steps * fragments * warp_threads);
-  const int block = blockIdx.x;
-  const int group = block % a.all_column_tiles / a.column_tiles;
-  const int first_filter = block % a.column_tiles * COLUMNS;
+  auto* pieces = reinterpret_cast<Reach*>(weights + a.block_tiles * a.steps * step_slices);
   if (a.has_fresh_weights) {
     pdl_wait_then_launch();
   }
-  load_weights(a, weights, group, first_filter);
+#pragma unroll 1
+  for (int tile = 0; tile < a.block_tiles; ++tile) {
+    load_weights(a, weights + tile * a.steps * step_slices, tile_of(a, tile));
+  }
   for (int piece = threadIdx.x; piece < a.steps * step_pieces; piece += block_threads) {
-    pieces[piece] = reach_of_piece(a, piece, group);
+    pieces[piece] = reach_of_piece(a, piece);
   }
   __syncthreads();
   if (!a.has_fresh_weights) {
     pdl_wait_then_launch();
   }
   if (const int warp = threadIdx.x / warp_threads; warp < a.warps) {
-    const int row_blocks = static_cast<int>(gridDim.x) / a.all_column_tiles;
-    Warp(a, weights, pieces, group, first_filter)
-        .run((block / a.all_column_tiles * a.warps + warp) * thin_rows,
-             row_blocks * a.warps * thin_rows);
+    const int row_block = static_cast<int>(blockIdx.x) / a.column_blocks;
+    const int row_blocks = static_cast<int>(gridDim.x) / a.column_blocks;
+    Warp(a, weights, pieces)
+        .run((row_block * a.warps + warp) * thin_rows, row_blocks * a.warps * thin_rows);
   }
 }
 

@@ -208,10 +208,9 @@ std::optional<Step> prepare_tiled(const Gpu& gpu, const Epilogue& epilogue,
   const TiledGemm gemm{output.type, shape,
                        epilogue,    pitches_of(operation, left.stride(-2)),
                        true,        std::min(left.alignment, alignment_of_results(operation))};
-  if (suits_thin_gemm(gpu, gemm, left)) {
-    return prepare_thin_gemm(gpu, gemm, left, left.extent(-1));
-  }
-  const GemmRun run = prepare_hopper_gemm(gpu, gemm);
+  const GemmRun run = suits_thin_gemm(gpu, gemm, left)
+                          ? prepare_thin_gemm(gpu, gemm, left, left.extent(-1))
+                          : prepare_hopper_gemm(gpu, gemm);
   if (!run) {
     return std::nullopt;
   }

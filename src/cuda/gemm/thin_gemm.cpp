@@ -9,6 +9,9 @@ namespace tenon::cuda {
 namespace {
 
 constexpr int most_columns = 64;
+/// With more steps, gemm_hopper.cu is quicker unless each multiprocessor has many rows.
+constexpr int few_steps = 12;
+constexpr int many_rows_each = 768;
 constexpr int block_warps = block_threads / warp_threads;
 /// The kernel adds a window's offset to a tap's, in 32 bits.
 constexpr int64_t most_reach = int64_t{1} << 30;
@@ -22,11 +25,11 @@ int64_t step_count(ElementType type, const GemmShape& shape) {
 }
 
 /// The weights, and the table of K's pieces.
-int64_t shared_bytes(ElementType type, const GemmShape& shape, int64_t piece) {
+int64_t shared_bytes(ElementType type, const GemmShape& shape, int64_t piece, int64_t tiles) {
   constexpr int64_t reach_bytes = 8;
   const int64_t step_pieces = thin_step_bytes / (piece * width_of(type));
   return step_count(type, shape) *
-         (int64_t{tile_columns(shape)} * thin_step_bytes + step_pieces * reach_bytes);
+         (tiles * tile_columns(shape) * thin_step_bytes + step_pieces * reach_bytes);
 }
 
 /// The most channels that one aligned load can take. Axes of size 1 count too, so that it is the
@@ -51,6 +54,22 @@ int result_piece_of(const TiledGemm& gemm) {
   return static_cast<int>(steps & -steps);
 }
 
+/// A warp that has several tiles of a row uses whole lines of memory. They must leave most of the
+/// shared memory to the L1 cache, and work for every warp.
+int tiles_for_a_block(const TiledGemm& gemm, int all_tiles, int64_t row_tiles,
+                      int multiprocessors) {
+  constexpr int most_tiles = 8;
+  constexpr int64_t most_bytes = 48 << 10;
+  const int64_t busy_warps = int64_t{3} * 2 * block_warps * multiprocessors;
+  for (int tiles = most_tiles; tiles > 1; --tiles) {
+    if (all_tiles % tiles == 0 && shared_bytes(gemm.type, gemm.shape, 1, tiles) <= most_bytes &&
+        row_tiles * (all_tiles / tiles) >= busy_warps) {
+      return tiles;
+    }
+  }
+  return 1;
+}
+
 }  // namespace
 
 std::string thin_gemm_source(ElementType type, const Epilogue& epilogue, const ThinForm& form) {
@@ -72,7 +91,7 @@ bool is_thin(const Gpu& gpu, ElementType type, const GemmShape& shape) {
   const bool repeats_little = pixel_bytes % 4 == 0 ? column_tiles <= 4 || column_tiles * steps <= 48
                                                    : column_tiles * steps <= 16;
   return wastes_tiles && repeats_little && steps > 0 &&
-         shared_bytes(type, shape, 1) <= gpu.device.shared_bytes() / 2 - 1024;
+         shared_bytes(type, shape, 1, 1) <= gpu.device.shared_bytes() / 2 - 1024;
 }
 
 bool suits_thin_gemm(const Gpu& gpu, const TiledGemm& gemm, const Layout& input) {
@@ -95,8 +114,8 @@ bool suits_thin_gemm(const Gpu& gpu, const TiledGemm& gemm, const Layout& input)
          reach < most_reach;
 }
 
-Step prepare_thin_gemm(const Gpu& gpu, const TiledGemm& gemm, const Layout& input,
-                       int64_t padded_channels) {
+GemmRun prepare_thin_gemm(const Gpu& gpu, const TiledGemm& gemm, const Layout& input,
+                          int64_t padded_channels) {
   const GemmShape& shape = gemm.shape;
   ThinGemmArguments a{};
   a.shape = shape;
@@ -112,31 +131,41 @@ Step prepare_thin_gemm(const Gpu& gpu, const TiledGemm& gemm, const Layout& inpu
   a.has_fresh_weights = gemm.has_fresh_weights;
   const int columns = tile_columns(shape);
   a.column_tiles = static_cast<int>(ceil_div(shape.columns, columns));
-  a.all_column_tiles = a.column_tiles.value * shape.groups;
+  const int all_tiles = a.column_tiles.value * shape.groups;
+  const int multiprocessors = gpu.device.multiprocessors();
+  const int64_t row_tiles = ceil_div(shape.rows, thin_rows);
+  a.block_tiles = tiles_for_a_block(gemm, all_tiles, row_tiles, multiprocessors);
+  a.column_blocks = all_tiles / a.block_tiles;
 
   const int piece = piece_of(shape, input);
-  const auto bytes = static_cast<int>(shared_bytes(gemm.type, shape, piece));
-  const int multiprocessors = gpu.device.multiprocessors();
+  const auto bytes = static_cast<int>(shared_bytes(gemm.type, shape, piece, a.block_tiles));
   const int resident =
       std::min(thin_resident_blocks(columns), gpu.device.shared_bytes() / (bytes + 1024));
-  const int64_t row_tiles = ceil_div(shape.rows, thin_rows);
   // Few rows are spread over the multiprocessors.
-  a.warps = static_cast<int>(std::min<int64_t>(
-      ceil_div(row_tiles * a.all_column_tiles.value, multiprocessors), block_warps));
-  const int64_t most_row_blocks = std::max(resident * multiprocessors / a.all_column_tiles, 1);
+  a.warps = static_cast<int>(
+      std::min<int64_t>(ceil_div(row_tiles * a.column_blocks.value, multiprocessors), block_warps));
+  const int64_t most_row_blocks = std::max(resident * multiprocessors / a.column_blocks, 1);
   const int64_t turns = ceil_div(row_tiles, most_row_blocks * a.warps);
   const auto row_blocks = static_cast<int>(ceil_div(row_tiles, turns * a.warps));
   const ThinForm form{columns, piece, result_piece_of(gemm), gemm.pitches.residual != 0};
   const Kernel kernel(gpu.device, thin_gemm_source(gemm.type, gemm.epilogue, form), "convolve_thin",
-                      Grid{row_blocks * a.all_column_tiles.value, block_threads, bytes});
-  return {[a, kernel, epilogue = gemm.epilogue](const Launch& launch) {
+                      Grid{row_blocks * a.column_blocks.value, block_threads, bytes});
+  const GemmRun run = [a, kernel, epilogue = gemm.epilogue](const Launch& launch,
+                                                            Addresses addresses, const void* left) {
     ThinGemmArguments arguments = a;
-    arguments.epilogue = bind(epilogue, launch.addresses);
-    arguments.input = launch.addresses.input(0);
-    arguments.filters = launch.addresses.input(1);
-    arguments.output = launch.addresses.output();
+    arguments.epilogue = bind(epilogue, addresses);
+    arguments.input = left;
+    arguments.filters = addresses.input(1);
+    arguments.output = addresses.output();
     kernel.launch(launch, arguments);
-  }};
+  };
+  // Both are loaded, since the choice may change with the rows.
+  const bool is_aligned = piece * width_of(gemm.type) == 16 && gemm.pitches.input > 0;
+  const bool may_lose =
+      a.steps > few_steps || shape.channels.value * width_of(gemm.type) >= hopper_step_bytes;
+  const GemmRun large = is_aligned && may_lose ? prepare_hopper_gemm(gpu, gemm) : GemmRun();
+  const bool has_many_rows = shape.rows >= many_rows_each * multiprocessors;
+  return large && (gemm.is_pointwise || !has_many_rows) ? large : run;
 }
 
 }  // namespace tenon::cuda

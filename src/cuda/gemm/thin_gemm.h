@@ -12,8 +12,9 @@ bool is_thin(const Gpu& gpu, ElementType type, const GemmShape& shape);
 /// `gemm` has the real channels, and not the `padded_channels` of its packed filters. `input` is
 /// [batch, spatial..., channels], with any strides.
 bool suits_thin_gemm(const Gpu& gpu, const TiledGemm& gemm, const Layout& input);
-Step prepare_thin_gemm(const Gpu& gpu, const TiledGemm& gemm, const Layout& input,
-                       int64_t padded_channels);
+/// It leaves a long K to gemm_hopper.cu where that is quicker.
+GemmRun prepare_thin_gemm(const Gpu& gpu, const TiledGemm& gemm, const Layout& input,
+                          int64_t padded_channels);
 
 /// What the kernel is compiled for; it explains these.
 struct ThinForm {

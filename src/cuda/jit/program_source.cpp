@@ -171,10 +171,14 @@ Formula::Formula(const Program& program, std::optional<size_t> linked)
 }
 
 std::string Formula::source(std::string_view name) const {
-  return fmt::format(
-      "#include \"cuda/elementwise/formula.cuh\"\nnamespace tenon::cuda {{\nstruct {} "
-      "{{\n{}}};\n}}\n",
-      name, text);
+  return fmt::format(R"(#include "cuda/elementwise/formula.cuh"
+namespace tenon::cuda {{
+struct {} {{
+  static constexpr uint64 held = {:#x}ULL;
+{}}};
+}}
+)",
+                     name, held, text);
 }
 
 std::string activation_source(ElementType type, const Epilogue& epilogue) {

@@ -24,6 +24,9 @@ struct Formula {
   /// How many elements a thread takes at a time.
   int lanes;
 
+  /// A bit for each load that is the same in every row, if the kernel is to know that.
+  std::uint64_t held = 0;
+
   std::string source(std::string_view name) const;
 };
 

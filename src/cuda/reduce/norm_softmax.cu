@@ -207,9 +207,10 @@ __device__ __forceinline__ void run_rows(const RowArguments& a, const Before& be
 }
 
 /// The seldom second round of a norm would otherwise cost a block on each multiprocessor.
-extern "C" __global__ void __launch_bounds__(block_threads, !same<Number, float> ? 1
-                                                            : has_before         ? 3
-                                                                                 : 4)
+extern "C" __global__ void __launch_bounds__(block_threads, !same<Number, float>                ? 1
+                                                            : wide_lanes * sizeof(Element) > 16 ? 2
+                                                            : has_before                        ? 3
+                                                                                                : 4)
     by_rows(const __grid_constant__ RowArguments a, const __grid_constant__ Before before,
             const __grid_constant__ After after) {
   // In a large model these have left the cache since the last run.

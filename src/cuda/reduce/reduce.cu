@@ -43,13 +43,14 @@ template <int Count, int Results>
 __device__ __forceinline__ void reduce_task(const ReduceArguments& a, const Before& before,
                                             const After& after, Index task, Total* by_thread) {
   const int outer_threads = a.column_threads * a.slices;
-  const int slice = threadIdx.x % outer_threads / a.column_threads;
-  const Index split = task % a.splits;
-  const Index place = task / a.splits;
+  const int slice = (threadIdx.x & (outer_threads - 1)) >> (__ffs(a.column_threads) - 1);
+  const Index place = divided(a.tasks, task, 2);
+  const Index split = task - place * a.splits;
+  const Index outer_block = divided(a.tasks, place, 1);
+  const Index column_block = place - outer_block * a.tasks.sizes[1];
   const Index column =
-      (place % a.column_blocks * a.column_threads + threadIdx.x % a.column_threads) * Results;
-  const Index outer =
-      place / a.column_blocks * (block_threads / outer_threads) + threadIdx.x / outer_threads;
+      (column_block * a.column_threads + (threadIdx.x & (a.column_threads - 1))) * Results;
+  const Index outer = (outer_block * block_threads + threadIdx.x) >> (__ffs(outer_threads) - 1);
   const bool exists = outer < a.outer && column < a.inner;
 
   constexpr int along = Count / Results;
@@ -58,16 +59,29 @@ __device__ __forceinline__ void reduce_task(const ReduceArguments& a, const Befo
   for (Total& total : totals) {
     total = identity();
   }
-#pragma unroll(Count == 1 || !has_before ? 4 : 1)
-  for (Index i = (split * a.slices + slice) * along; exists && i < a.length;
-       i += Index{a.splits} * a.slices * along) {
-    const auto lanes = take<Count>(a.input, before, (outer * a.length + i) * a.inner + column);
+  // A batch of loads is on its way at once. Those past the end repeat its first.
+  constexpr int batch = has_before && Count > 1 ? 2 : 4;
+  const Index stride = Index{a.splits} * a.slices * along;
+#pragma unroll 1
+  for (Index i = (split * a.slices + slice) * along; exists && i < a.length; i += batch * stride) {
+    const Index position = (outer * a.length + i) * a.inner + column;
+    decltype(request<Count>(a.input, before, 0)) loaded[batch];
 #pragma unroll
-    for (int j = 0; j < Count; ++j) {
-      totals[j % Results] = combine(totals[j % Results], widen(lanes.at[j]));
+    for (int n = 0; n < batch; ++n) {
+      const Index distance = i + n * stride < a.length ? n * stride : 0;
+      loaded[n] = request<Count>(a.input, before, position + distance * a.inner);
+    }
+#pragma unroll
+    for (int n = 0; n < batch; ++n) {
+      if (i + n * stride < a.length) {
+        const auto lanes = receive<Count>(loaded[n], before, position + n * stride * a.inner);
+#pragma unroll
+        for (int j = 0; j < Count; ++j) {
+          totals[j % Results] = combine(totals[j % Results], widen(lanes.at[j]));
+        }
+      }
     }
   }
-
 #pragma unroll
   for (int j = 0; j < Results; ++j) {
     by_thread[j * block_threads + threadIdx.x] = totals[j];
@@ -99,7 +113,7 @@ extern "C" __global__ void __launch_bounds__(block_threads)
            const __grid_constant__ After after) {
   pdl_launch_then_wait();
   __shared__ Total by_thread[wide_lanes * block_threads];
-  for (Index task = blockIdx.x; task < a.tasks; task += gridDim.x) {
+  for (Index task = blockIdx.x; task < a.tasks.count; task += gridDim.x) {
     if (!a.is_wide) {
       reduce_task<1, 1>(a, before, after, task, by_thread);
     } else if (a.inner == 1) {

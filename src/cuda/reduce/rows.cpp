@@ -16,6 +16,13 @@ const Program* program_of(const Link& link) {
   return elementwise == nullptr ? nullptr : elementwise->program.get();
 }
 
+/// As many as load 16 bytes of a half type, if that is what the program before it reads.
+int64_t joined_lanes(ElementType type, const Program* before) {
+  const bool widens =
+      type == ElementType::float32 && before != nullptr && Formula(*before).lanes == 8;
+  return widens ? 8 : wide_lanes_for(type);
+}
+
 bool works_on_rows(const Link& link) {
   const Primitive& primitive = link.operation->primitive;
   return std::holds_alternative<Reduce>(primitive) ||
@@ -29,7 +36,9 @@ class Joined {
       : own_(*own.operation),
         before_(before == nullptr ? nullptr : before->operation),
         keeps_input_(before != nullptr && before->has_other_readers),
-        keeps_output_(after == nullptr || own.has_other_readers) {
+        keeps_output_(after == nullptr || own.has_other_readers),
+        wide_lanes_(
+            joined_lanes(own_.output().type, before == nullptr ? nullptr : program_of(*before))) {
     if (before != nullptr) {
       before_call_.emplace(*before->operation);
     }
@@ -45,7 +54,7 @@ class Joined {
 
   /// How many elements of a row of `length` a thread takes at a time; see joined.cuh.
   int64_t lanes(int64_t length, bool stores_lanes) const {
-    const int64_t wide = wide_lanes_for(own_.output().type);
+    const int64_t wide = wide_lanes_;
     const bool fits = length % wide == 0 &&
                       (!before_call_ || before_call_->has_whole_lanes(wide)) &&
                       (!after_call_ || !stores_lanes || after_call_->has_whole_lanes(wide));
@@ -83,6 +92,7 @@ class Joined {
   std::optional<ProgramCall> after_call_;
   bool keeps_input_;
   bool keeps_output_;
+  int64_t wide_lanes_;
 };
 
 Step prepare_reduce(const Gpu& gpu, const Joined& joined, const std::string& source) {
@@ -100,17 +110,21 @@ Step prepare_reduce(const Gpu& gpu, const Joined& joined, const std::string& sou
   // Eight wide loads fill a cache line.
   a.column_threads = power_of_two_for(columns, a.is_wide ? 8 : warp_threads);
   const bool columns_suffice = a.column_threads >= 8 && a.outer * columns >= 4 * busy_threads;
-  a.slices = columns_suffice ? 1 : power_of_two_for(loads / 4, block_threads / a.column_threads);
-  a.column_blocks = ceil_div(columns, a.column_threads);
-  const int64_t blocks =
-      ceil_div(a.outer, block_threads / (a.column_threads * a.slices)) * a.column_blocks;
+  // With plenty to do, a thread takes more, and spends less of its time on combining.
+  const int64_t thread_loads = std::clamp<int64_t>(a.outer * columns * loads / busy_threads, 4, 16);
+  a.slices = columns_suffice
+                 ? 1
+                 : power_of_two_for(loads / thread_loads, block_threads / a.column_threads);
+  const int64_t column_blocks = ceil_div(columns, a.column_threads);
+  const int64_t outer_blocks = ceil_div(a.outer, block_threads / (a.column_threads * a.slices));
+  const int64_t blocks = outer_blocks * column_blocks;
   // Tall columns, as of a bias's gradient, have too few blocks unless each thread takes little.
   const bool is_tall = a.inner > 1 && a.length >= tall_rows;
   const int64_t most_blocks = (is_tall ? 8 : 2) * busy_threads / block_threads;
   a.splits = static_cast<int>(std::clamp<int64_t>(
       std::min(loads / a.slices / (is_tall ? 4 : 16), most_blocks / blocks), 1, most_splits));
-  a.tasks = blocks * a.splits;
-  const Kernel reduce(gpu.device, source, "reduce", a.tasks * block_threads);
+  a.tasks = extents_of({outer_blocks, column_blocks, a.splits});
+  const Kernel reduce(gpu.device, source, "reduce", a.tasks.count * block_threads);
   const Kernel combine(gpu.device, source, "combine_parts", results * warp_threads);
   const auto run = [=](const Launch& launch) {
     ReduceArguments arguments = a;
@@ -170,7 +184,8 @@ Step prepare_joined(const Gpu& gpu, const Link* before, const Link& own, const L
 
 std::string joined_source(const Primitive& primitive, ElementType type, const Program* before,
                           const Program* after, size_t linked) {
-  std::string source = "#define ELEMENT " + kernel_type_name(type) + "\n";
+  std::string source = fmt::format("#define ELEMENT {}\n#define WIDE_LANES {}\n",
+                                   kernel_type_name(type), joined_lanes(type, before));
   if (before != nullptr) {
     source += "#define BEFORE\n" + program_struct(*before, "Before");
   }

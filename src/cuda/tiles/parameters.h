@@ -158,8 +158,8 @@ struct ReduceArguments {
   /// How many blocks share a result. If several do, `parts` has 8 bytes for each.
   int splits;
   void* parts;
-  Index column_blocks;
-  Index tasks;
+  /// [blocks along the outer axis, blocks along the inner one, splits].
+  Extents tasks;
   /// Threads take several elements at a time, along the inner axis or else the length.
   bool is_wide;
 };

@@ -5,6 +5,9 @@
 namespace tenon {
 namespace {
 
+/// With fewer, a plain kernel is as quick as padding the heads, and rounds less.
+constexpr int64_t least_padded_scores = 4096;
+
 /// `view` with a last stride of 1. A copy leaves out the axes that are broadcast.
 View with_dense_rows(Recorder& recorder, View view) {
   if (!view.is_present()) {
@@ -85,8 +88,9 @@ View attend(Recorder& recorder, Attention attention, const AttentionOperands& op
     }
   }
   AttentionOperands used = operands;
-  if (recorder.capabilities().fuses_regions && is_half(operands.query.type) && keys > 0 &&
-      operands.query.size() > 0 && !operands.new_key.is_present()) {
+  if (recorder.capabilities().fuses_regions && is_half(operands.query.type) &&
+      shape[0] * shape[1] * shape[2] >= least_padded_scores / std::max<int64_t>(keys, 1) &&
+      keys > 0 && shape[3] > 0 && !operands.new_key.is_present()) {
     for (View* view : {&used.query, &used.key, &used.value}) {
       *view = with_whole_pieces(recorder, *view);
     }

@@ -25,6 +25,20 @@ Operands operands_of(const std::vector<Layout>& layouts) {
   return operands;
 }
 
+/// What the last of a step's operations takes from the one before it, and so need not pass through
+/// memory.
+int64_t bytes_handed_on(std::span<const PlannedOperation> parts) {
+  if (parts.size() < 2) {
+    return 0;
+  }
+  const PlannedOperation& maker = parts[parts.size() - 2];
+  const std::span<const Place> inputs =
+      std::span(parts.back().places).first(parts.back().operation->inputs.size());
+  const Layout& made = maker.operation->outputs.back();
+  const bool is_read = std::ranges::count(inputs, maker.places.back()) > 0;
+  return is_read ? 2 * made.size() * width_of(made.type) : 0;
+}
+
 void add_if_tensor(Operands& operands, const Datum* datum) {
   if (datum != nullptr && datum->kind() == Datum::Kind::tensor) {
     operands.push_back({datum->tensor().type(), datum->tensor().shape()});
@@ -47,7 +61,7 @@ ProfileEvent start_event(const Plan& plan, const Plan::PlannedStep& step, Device
   event.outputs = operands_of(last.operation->outputs);
   for (const PlannedOperation* part = &first; part <= &last; ++part) {
     event.flops += flops_of(*part->operation);
-    event.bytes += bytes_moved_by(*part->operation);
+    event.bytes += bytes_moved_by(*part->operation) - bytes_handed_on({&first, part + 1});
   }
   event.start = ProfileEvent::Clock::now();
   return event;

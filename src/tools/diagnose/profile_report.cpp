@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/session/devices.h"
 #include "tenon/profile.h"
 #include "tools/diagnose/watched_run.h"
 
@@ -20,8 +21,23 @@ int default_runs(double seconds_per_run) {
   return static_cast<int>(std::clamp(1 / seconds_per_run, least, most));
 }
 
+/// A step that is no GEMM is bound by memory, whichever units it is held against.
+double least_seconds_of(const ProfileEvent& event, const SessionOptions& options) {
+  if (event.device == DeviceKind::cpu || event.inputs.empty()) {
+    return 0;
+  }
+  const Roofline roofline = backend_of(event.device).roofline(options.device_id);
+  const int64_t width = width_of(event.inputs[0].type);
+  const bool uses_matrix_units = width < 4 || (width == 4 && options.use_tf32);
+  const double peak = uses_matrix_units ? 2 * roofline.half_flops / static_cast<double>(width)
+                                        : roofline.float_flops;
+  return std::max(static_cast<double>(event.bytes) / roofline.bytes,
+                  static_cast<double>(event.flops) / peak);
+}
+
 /// Sums the steps by node, or else by kernel alone.
-std::vector<TimedWork> tally(const std::vector<ProfileEvent>& events, double runs, bool by_node) {
+std::vector<TimedWork> tally(const std::vector<ProfileEvent>& events, double runs, bool by_node,
+                             const SessionOptions& options) {
   std::map<std::pair<std::string, std::string>, TimedWork> sums;
   double total = 0;
   for (const ProfileEvent& event : events) {
@@ -35,12 +51,14 @@ std::vector<TimedWork> tally(const std::vector<ProfileEvent>& events, double run
     work.seconds += seconds_of(event.duration);
     work.flops += static_cast<double>(event.flops);
     work.bytes += static_cast<double>(event.bytes);
+    work.least_seconds += least_seconds_of(event, options);
     total += seconds_of(event.duration);
   }
   std::vector<TimedWork> rows;
   for (auto& [key, work] : sums) {
     work.share = total > 0 ? work.seconds / total : 0;
-    for (double* sum : {&work.steps, &work.seconds, &work.flops, &work.bytes}) {
+    for (double* sum :
+         {&work.steps, &work.seconds, &work.flops, &work.bytes, &work.least_seconds}) {
       *sum /= runs;
     }
     rows.push_back(std::move(work));
@@ -85,8 +103,8 @@ ProfileReport profile(const std::filesystem::path& model, const Trial& trial,
   }
   const auto recorded = static_cast<double>(report.runs);
   report.seconds /= recorded;
-  report.nodes = tally(events, recorded, true);
-  report.kinds = tally(events, recorded, false);
+  report.nodes = tally(events, recorded, true, used);
+  report.kinds = tally(events, recorded, false, used);
   return report;
 }
 

@@ -46,7 +46,9 @@ json describe(const TimedWork& work) {
           {"flops", work.flops},
           {"bytes", work.bytes},
           {"gflops_per_second", work.flops * per_nanosecond},
-          {"gigabytes_per_second", work.bytes * per_nanosecond}};
+          {"gigabytes_per_second", work.bytes * per_nanosecond},
+          {"roofline_share", work.least_seconds / work.seconds},
+          {"is_far_from_roofline", work.is_far_from_roofline()}};
 }
 
 json describe(const RunCost& cost) {

@@ -131,6 +131,12 @@ std::string host_section(const std::vector<HostNode>& nodes) {
 
 std::string times_section(const std::string& title, std::span<const TimedWork> works) {
   Rows rows = {{"ms", "share", "GFLOP/s", "GB/s", "steps", "kernel"}};
+  constexpr size_t roofline_column = 4;
+  const bool has_roofline =
+      std::ranges::any_of(works, [](const TimedWork& work) { return work.least_seconds > 0; });
+  if (has_roofline) {
+    rows[0].insert(rows[0].begin() + roofline_column, "roofline");
+  }
   for (const TimedWork& work : works) {
     const auto rate = [&](double amount) {
       return amount > 0 && work.seconds > 0 ? fmt::format("{:.1f}", amount / work.seconds / 1e9)
@@ -139,11 +145,17 @@ std::string times_section(const std::string& title, std::span<const TimedWork> w
     rows.push_back({fmt::format("{:.3f}", work.seconds * 1e3),
                     fmt::format("{:.1f}%", work.share * 100), rate(work.flops), rate(work.bytes),
                     fmt::format("{:g}", work.steps), work.kernel});
+    if (has_roofline) {
+      const std::string share = fmt::format("{}{:.0f}%", work.is_far_from_roofline() ? "! " : "",
+                                            100 * work.least_seconds / work.seconds);
+      rows.back().insert(rows.back().begin() + roofline_column,
+                         work.least_seconds > 0 ? share : "-");
+    }
     if (!work.node.name.empty()) {
       rows.back().push_back(describe(work.node));
     }
   }
-  constexpr size_t numeric_columns = 5;
+  const size_t numeric_columns = has_roofline ? 6 : 5;
   return section(title, rows, numeric_columns);
 }
 

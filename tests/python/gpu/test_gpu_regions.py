@@ -125,6 +125,13 @@ def test_rope_from_its_parts_is_one_step(gpu):
     assert count_steps(body, {"x": normal(2, 3, 9, 32)}, tables) == 1
 
 
+@pytest.mark.parametrize("rows", [6000, 6001])
+def test_a_large_program_with_factors_for_each_image(gpu, rows):
+    body = "c = Concat<axis=2>(x, z) s = Mul(c, g) t = Add(s, b) y = Mul(t, r)"
+    inputs = {"x": normal(3, rows, 24), "z": normal(3, rows, 40), "g": normal(3, 1, 64)}
+    assert count_steps(body, inputs | {"r": normal(3, rows, 1)}, {"b": normal(64)}) == 1
+
+
 def test_a_long_concat_is_one_step_with_its_reader(gpu):
     parts = {f"x{number}": normal(5, 8 + number % 3 * 8) for number in range(50)}
     width = sum(part.shape[1] for part in parts.values())

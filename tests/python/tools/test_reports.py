@@ -149,6 +149,17 @@ def save_layers():
     return 2 * 5 * 8 * 16 * 27, 2 * 5 * 128 * 10
 
 
+def test_the_roofline_of_a_profile(device, tmp_path):
+    """A large sum is bound by memory."""
+    inputs = {"x": normal(1 << 24), "r": normal(1 << 24)}
+    onnx.save(make_model("y = Add(x, r)", inputs), tmp_path / "sum.onnx")
+    report = tenon.profile(tmp_path / "sum.onnx", inputs, runs=3, device=device)
+    (work,) = report.nodes
+    assert work.bytes == 12 << 24
+    assert ("roofline" in str(report)) == (device == "cuda")
+    assert 0 < work.roofline_share < 1 if device == "cuda" else work.roofline_share == 0
+
+
 def test_profile(device):
     convolution, dense = save_layers()
     report = tenon.profile(
