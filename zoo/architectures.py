@@ -94,11 +94,13 @@ def _transformer(kind: str, feed: Callable[[], Feed] = _text, **sizes: Any) -> A
         model = transformers.AutoModel.from_config(config)
         return model.get_encoder() if kind == "t5" else model
 
-    def call(model: Any, *inputs: Any) -> Any:
-        return model(**dict(zip(names(), inputs, strict=True)))[0]
+    names: list[str] = []
 
-    def names() -> list[str]:
-        return [name.replace("image", "pixel_values") for name in feed()]
+    def call(model: Any, *inputs: Any) -> Any:
+        # Found once, so that a compiler does not trace the making of the feed.
+        if not names:
+            names.extend(name.replace("image", "pixel_values") for name in feed())
+        return model(**dict(zip(names, inputs, strict=True)))[0]
 
     return Architecture(kind, make, feed, call)
 

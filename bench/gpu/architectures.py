@@ -65,14 +65,15 @@ def channels_last(tensor: Any) -> Any:
 def prepare(architecture: Architecture, folder: Path) -> dict[int, Contest]:
     model = architecture.seeded().cuda()
     expected = architecture.call(model, *(x.cuda() for x in architecture.samples(3)))
-    graph = architecture.graph(model.cpu().half(), halved(architecture.samples(2)))
+    # A change of mode drops the biases that some of timm's models keep.
+    graph = architecture.graph(model.cpu().half().train().eval(), halved(architecture.samples(2)))
     path = folder / f"{architecture.name}.onnx"
     try:
         graph.export("dynamo", path)
     except torch.onnx.OnnxExporterError:
         graph.export("torchscript", path)
     session = tenon.InferenceSession(path, device="cuda")
-    for module in graph.cuda().modules():
+    for module in graph.cuda().train().eval().modules():
         if isinstance(module, torch.nn.Conv2d | torch.nn.Conv3d):
             module.weight.data = channels_last(module.weight.data)
 
@@ -82,6 +83,7 @@ def prepare(architecture: Architecture, folder: Path) -> dict[int, Contest]:
         wanted = expected[torch.arange(batch) % 3]
         y = torch.empty(wanted.shape, dtype=torch.half, device="cuda")
         own = bound_run(session, dict(zip(graph.example, inputs, strict=True)), y)
+        graph(*inputs)
         torch.compiler.reset()
         peer, (peer_y,), seconds = compile_and_capture(graph, *map(channels_last, inputs))
         peer()

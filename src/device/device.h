@@ -39,7 +39,8 @@ class Device {
   /// Copies or packs a constant, whose elements need not be aligned. It keeps no pointer to them.
   virtual Weight load_weight(const Tensor& tensor, const WeightUse& use) = 0;
 
-  /// Whether it runs an operation as well with these layouts, which its contract may not allow.
+  /// Whether it runs an operation as well with these layouts, and any program in its epilogue,
+  /// which its contract may not allow.
   virtual bool takes_strides(const Operation& /*operation*/) const { return false; }
 
   /// Adds steps for all of a region. They may point to its operations, which outlive them. By

@@ -82,9 +82,7 @@ bool optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
   const bool skips_padding = capabilities.skips_rows && skip_padded_tokens(graph, zeroes_padding);
   apply_rules(graph, {repeat_dequantize}, capabilities);
   apply_rules(graph, {fuse_elementwise}, capabilities);
-  if (capabilities.fuses_regions) {
-    apply_rules(graph, {fuse_program_into_gemm});
-  }
+
   if (capabilities.replays_plans) {
     settle_length(graph);
   }

@@ -75,7 +75,6 @@ bool fuse_scale_into_gemm(Rewrite& rewrite);
 bool fuse_sum_into_gemm(Rewrite& rewrite);
 bool move_before_reshape(Rewrite& rewrite);
 bool fuse_activation_into_gemm(Rewrite& rewrite);
-bool fuse_program_into_gemm(Rewrite& rewrite);
 
 // arrange_filters.cpp
 bool arrange_transposed_filters(Rewrite& rewrite);

@@ -32,8 +32,8 @@ struct Capabilities {
   bool scans_columns = false;
   /// Its ColumnMoments can give float64, and a step for each image of a batch costs little.
   bool has_wide_moments = false;
-  /// Its ColumnMoments takes a batch, and groups of columns.
-  bool has_group_moments = false;
+  /// It has a fast kernel for GroupFactors.
+  bool has_group_factors = false;
   /// Its time follows the number of rows, and a new plan costs little beside a run.
   bool skips_rows = false;
   /// Each step has a fixed cost, so one wide GEMM beats several that share an operand.

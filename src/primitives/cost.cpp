@@ -8,13 +8,8 @@ bool is_any_of(const Primitive& primitive) {
   return (std::holds_alternative<Kinds>(primitive) || ...);
 }
 
-/// A broadcast element counts once.
 int64_t bytes_of(const Layout& layout) {
-  int64_t bytes = layout.is_present() ? width_of(layout.type) : 0;
-  for (int64_t axis = 0; axis < layout.rank(); ++axis) {
-    bytes *= layout.packing == 0 && layout.strides[axis] == 0 ? 1 : layout.shape[axis];
-  }
-  return bytes;
+  return layout.is_present() ? distinct_elements(layout) * width_of(layout.type) : 0;
 }
 
 }  // namespace

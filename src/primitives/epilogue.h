@@ -15,18 +15,21 @@ struct Epilogue {
   /// and the residual is laid out like the output. Either may be left out.
   static constexpr size_t bias = 2;
   static constexpr size_t residual = 3;
+  static constexpr size_t vectors = 4;
 
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
   /// One of the opcodes from `tanh` to `gelu_tanh`.
   std::optional<Opcode> function{};
-  /// In place of both: any program from one element of the output's type to another. It is for a
-  /// back end that has Capabilities::fuses_regions.
+  /// In place of both, where Device::takes_strides() has allowed it: a program whose result has the
+  /// output's type. Its input 0 is the sum, rounded to that type. Input 1 is the residual, which is
+  /// then not added. The others are the operation's inputs from `vectors` on, each with one value
+  /// for each column.
   std::shared_ptr<const Program> program{};
 
   bool clamps() const { return low != Epilogue().low || high != Epilogue().high; }
   bool has_activation() const { return clamps() || function || program; }
-  /// The activation, applied to `term`.
+  /// The bounds and the function, applied to `term`.
   Term activate(Term term) const;
 };
 

@@ -23,6 +23,14 @@ bool Layout::is_row_major() const {
   return true;
 }
 
+int64_t distinct_elements(const Layout& layout) {
+  int64_t count = 1;
+  for (int64_t axis = 0; axis < layout.rank(); ++axis) {
+    count *= layout.packing == 0 && layout.strides[axis] == 0 ? 1 : layout.shape[axis];
+  }
+  return count;
+}
+
 void merge_axes(const std::vector<Layout*>& layouts) {
   Shape shape = layouts[0]->shape;
   size_t kept = 0;

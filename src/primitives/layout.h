@@ -52,6 +52,9 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
+/// An element that is broadcast counts once.
+int64_t distinct_elements(const Layout& layout);
+
 /// Gives layouts of one shape the fewest axes (at least one) that visit the same elements in the
 /// same order.
 void merge_axes(const std::vector<Layout*>& layouts);

@@ -9,10 +9,6 @@ Term Epilogue::activate(Term term) const {
     const Term lower = term.constant(low);
     term = clamp(term, lower, term.constant(high));
   }
-  if (program) {
-    const Term stored = cast(term, program->result_type());
-    return cast(inline_program(*term.program, *program, {&stored, 1}), term.type());
-  }
   return function ? apply(*function, term) : term;
 }
 

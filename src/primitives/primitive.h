@@ -131,8 +131,8 @@ using Primitive =
     std::variant<Elementwise, Copy, Gather, Scatter, Sort, Scan, Reduce, MatMul, Convolution, Pool,
                  Normalize, Softmax, Attention, Rope, LinearAttention, GroupedMatMul, Recurrence,
                  QuantizedGemm, BlockMatMul, Interpolate, Sample, NormalizeGradient, LogSumExp,
-                 CrossEntropyGradient, ColumnMoments, ColumnSums, FilterGradient, MaxPoolGradient,
-                 AttentionGradient>;
+                 CrossEntropyGradient, ColumnMoments, GroupFactors, ColumnSums, FilterGradient,
+                 MaxPoolGradient, AttentionGradient>;
 
 /// A primitive with the layouts of its operands: one step of a plan, on no device yet.
 struct Operation {

@@ -52,6 +52,7 @@ void run(const NormalizeGradient& normalize, const Operation& operation, Address
 void run(const LogSumExp& primitive, const Operation& operation, Addresses addresses);
 void run(const CrossEntropyGradient& primitive, const Operation& operation, Addresses addresses);
 void run(const ColumnMoments& primitive, const Operation& operation, Addresses addresses);
+void run(const GroupFactors& primitive, const Operation& operation, Addresses addresses);
 void run(const ColumnSums& primitive, const Operation& operation, Addresses addresses);
 void run(const FilterGradient& primitive, const Operation& operation, Addresses addresses);
 void run(const MaxPoolGradient& primitive, const Operation& operation, Addresses addresses);

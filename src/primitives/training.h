@@ -29,11 +29,17 @@ struct CrossEntropyGradient {};
 /// The mean and the variance of each column of row-major [rows, columns], as two row-major outputs
 /// in the working type, or in float64 if the back end has_wide_moments. There is at least one row,
 /// here and below.
-struct ColumnMoments {
-  /// For a back end that has_group_moments, this may be above 0. The input is then a batch,
-  /// [images, rows, columns], and the outputs are float64 [images, columns]. Each column has the
-  /// moments of its group of so many neighbours.
-  int64_t group = 0;
+struct ColumnMoments {};
+
+/// What a GroupNorm needs for (x - center) * factor + shift, for a back end that has_group_factors.
+///
+/// The inputs are row-major: x as [images, pixels, channels], and the scale and the bias, each by
+/// channel or by group. The outputs are the factors, the shifts and the centers, as row-major
+/// [images, channels] in the working type. If the centers are left out, the shifts take them in.
+struct GroupFactors {
+  /// Its channels.
+  int64_t group;
+  float epsilon;
 };
 
 /// What a batch norm's gradients need. Inputs: the result's gradient and x, both as for

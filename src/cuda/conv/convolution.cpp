@@ -183,9 +183,7 @@ bool windows_take_strides(const Gpu& gpu, const Operation& operation) {
     return std::holds_alternative<Pool>(operation.primitive) && suits_strips(operation);
   }
   const Layout& input = operation.inputs[0];
-  const Layout& bias = operation.inputs[Epilogue::bias];
-  if (!bias.is_row_major() || !pixel_pitch(operation.inputs[Epilogue::residual]) ||
-      !pixel_pitch(operation.output())) {
+  if (!has_even_results(operation)) {
     return false;
   }
   if (operation.inputs[1].packing != by_column) {
@@ -199,8 +197,11 @@ bool windows_take_strides(const Gpu& gpu, const Operation& operation) {
   }
   const auto& [input_pitch, residual_pitch, output_pitch] = gemm.pitches;
   const int64_t pitch_bytes = (input_pitch | residual_pitch | output_pitch) * width_of(input.type);
-  return input_pitch > 0 && input_pitch < 1 << 30 && !needs_padding(*convolution, input) &&
-         (pitch_bytes | gemm.alignment) % 16 == 0;
+  if (needs_padding(*convolution, input)) {
+    return input.is_row_major() && operation.output().is_row_major() &&
+           operation.inputs[Epilogue::residual].is_row_major();
+  }
+  return input_pitch > 0 && input_pitch < 1 << 30 && (pitch_bytes | gemm.alignment) % 16 == 0;
 }
 
 std::optional<Step> join_convolution(const Gpu& gpu, std::span<const Link> chain) {

@@ -122,15 +122,22 @@ class Strip {
     }
     Element* output = static_cast<Element*>(a_.output) + first * a_.pitches.output + channel_;
     const int step = a_.spacing.value * static_cast<int>(a_.pitches.output);
+    constexpr bool is_quick = sizeof(Element) == 2;
+    Finisher<LANES, is_quick> finisher(a_.epilogue, channel_, a_.channels - 1);
 #pragma unroll
     for (int pixel = 0; pixel < Pixels; ++pixel) {
+      Totals totals = totals_[pixel];
+#pragma unroll
+      for (int i = 0; i < LANES; ++i) {
+        totals.at[i] = finish(totals.at[i], bias.at[i], x_ + pixel * a_.spacing.value);
+      }
+      if constexpr (kind == Kind::convolution) {
+        finisher.template finish<HAS_RESIDUAL>(totals.at, residuals[pixel].at);
+      }
       Pixel results;
 #pragma unroll
       for (int i = 0; i < LANES; ++i) {
-        const Number total = totals_[pixel].at[i];
-        results.at[i] =
-            convert<Element>(finish(HAS_RESIDUAL ? total + widen(residuals[pixel].at[i]) : total,
-                                    bias.at[i], x_ + pixel * a_.spacing.value));
+        results.at[i] = convert<Element>(totals.at[i]);
       }
       if (exists(pixel)) {
         store_whole(output + pixel * step, results);
@@ -164,7 +171,7 @@ class Strip {
 
   __device__ __forceinline__ Number finish(Number total, Number bias, int x) const {
     if constexpr (kind == Kind::convolution) {
-      return finish_sum < sizeof(Element) == 2 > (a_.epilogue, total + bias);
+      return total + bias;
     } else if constexpr (kind == Kind::average) {
       const Number count = counted_taps(a_, 0, y_, HEIGHT) * counted_taps(a_, 1, x, WIDTH);
       return sizeof(Element) == 2 ? total * (1 / count) : total / count;

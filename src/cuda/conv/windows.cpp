@@ -6,7 +6,6 @@
 #include "cuda/conv/convolution.h"
 #include "cuda/conv/strips.h"
 #include "cuda/device/steps.h"
-#include "cuda/elementwise/maps.h"
 #include "cuda/gemm/cublas.h"
 #include "cuda/gemm/packing.h"
 #include "primitives/window.h"
@@ -180,9 +179,7 @@ Step prepare_plain_convolution(const Gpu& gpu, const Convolution& convolution,
     window.epilogue.low = convolution.epilogue.low;
     window.epilogue.high = convolution.epilogue.high;
     window.epilogue.activation = activation_of(convolution.epilogue);
-    const Layout& output = operation.output();
-    return with_program(gpu, one_kernel(gpu, "depthwise", wide_threads(output), window, operation),
-                        convolution.epilogue.program, output);
+    return one_kernel(gpu, "depthwise", wide_threads(operation.output()), window, operation);
   }
   return with_epilogue(gpu, prepare_sums(gpu, convolution, operation), convolution.epilogue,
                        operation);

@@ -19,7 +19,7 @@ constexpr Capabilities common_capabilities{.compiles_kernels = true,
                                            .has_quantized_gemm = true,
                                            .has_block_matmul = true,
                                            .has_interpolate = true,
-                                           .has_group_moments = true,
+                                           .has_group_factors = true,
                                            .merges_matmuls = true,
                                            .fuses_regions = true,
                                            .replays_plans = true,
@@ -92,7 +92,9 @@ class CudaDevice : public Device {
     if (is_map(operation)) {
       return operation.output().rank() < max_axes;
     }
-    return windows_take_strides(gpu_for(operation), operation);
+    return std::holds_alternative<MatMul>(operation.primitive)
+               ? matmul_takes_strides(gpu_, operation)
+               : windows_take_strides(gpu_for(operation), operation);
   }
 
   Step prepare(const Operation& operation) override {

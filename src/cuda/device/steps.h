@@ -29,6 +29,7 @@ Step prepare(const Gpu& gpu, const NormalizeGradient& primitive, const Operation
 Step prepare(const Gpu& gpu, const LogSumExp& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const CrossEntropyGradient& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const ColumnMoments& primitive, const Operation& operation);
+Step prepare(const Gpu& gpu, const GroupFactors& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const ColumnSums& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const FilterGradient& primitive, const Operation& operation);
 Step prepare(const Gpu& gpu, const MaxPoolGradient& primitive, const Operation& operation);
@@ -46,6 +47,9 @@ bool has_kernel(const Gpu& gpu, const AttentionGradient& gradient, const Operati
 bool has_kernel(const Gpu& /*gpu*/, const auto& /*primitive*/, const Operation& /*operation*/) {
   return true;
 }
+
+/// Device::takes_strides() for a MatMul.
+bool matmul_takes_strides(const Gpu& gpu, const Operation& operation);
 
 // Each join gives one step for a chain's first operations, or nothing if they are of other kinds.
 

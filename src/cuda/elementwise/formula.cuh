@@ -21,6 +21,12 @@ __device__ __forceinline__ void load_into(Lanes<T, Count>& lanes, const void* da
   lanes = load_lanes<Count>(static_cast<const T*>(data) + offset, step);
 }
 
+template <typename T, int Count>
+__device__ __forceinline__ void load_lane(Lanes<T, Count>& lanes, int lane, const void* data,
+                                          int offset) {
+  lanes.at[lane] = static_cast<const T*>(data)[offset];
+}
+
 template <int Count>
 __device__ __forceinline__ void count_from(Lanes<int64, Count>& lanes, Index first, Index step) {
 #pragma unroll

@@ -410,18 +410,4 @@ Step prepare_maps(const Gpu& gpu, std::span<const Operation* const> operations) 
   return {.run = run, .operation_count = operations.size()};
 }
 
-Step with_program(const Gpu& gpu, Step step, std::shared_ptr<const Program> program,
-                  const Layout& output) {
-  if (!program) {
-    return step;
-  }
-  const Operation in_place{Elementwise{std::move(program)}, {output}, {output}};
-  step.run = [first = std::move(step.run),
-              second = prepare_maps(gpu, std::array{&in_place}).run](const Launch& launch) {
-    first(launch);
-    second({{launch.addresses.outputs, launch.addresses.outputs}, {}, launch.queue, launch.origin});
-  };
-  return step;
-}
-
 }  // namespace tenon::cuda

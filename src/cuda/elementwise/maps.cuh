@@ -63,12 +63,6 @@ struct Piece {
   }
 };
 
-template <typename T, int Count>
-__device__ __forceinline__ void load_lane(Lanes<T, Count>& lanes, int lane, const void* data,
-                                          int offset) {
-  lanes.at[lane] = static_cast<const T*>(data)[offset];
-}
-
 /// A run that is contiguous and aligned, or else one element for all its lanes.
 template <typename T, int Count>
 __device__ __forceinline__ void load_aligned(Lanes<T, Count>& lanes, const void* data, int offset,

@@ -14,8 +14,4 @@ Step prepare_maps(const Gpu& gpu, std::span<const Operation* const> operations);
 
 std::string maps_source(std::span<const Formula> formulas);
 
-/// A step that runs `step`, and then a program over its output in place.
-Step with_program(const Gpu& gpu, Step step, std::shared_ptr<const Program> program,
-                  const Layout& output);
-
 }  // namespace tenon::cuda

@@ -142,12 +142,17 @@ __device__ __forceinline__ void store_rows(const AmpereGemmArguments& a, const f
     const Lanes<Element, Count> bias = load_optional<Element, Count>(a.epilogue.bias, filter);
     const Lanes<Element, Count> residual =
         load_optional<Element, Count>(a.epilogue.residual, pixel * a.pitches.residual + filter);
-    const Lanes<float, Count> sums = load_lanes<Count>(staged + row * staged_pitch + column);
+    Lanes<float, Count> sums = load_lanes<Count>(staged + row * staged_pitch + column);
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      sums.at[i] += widen(bias.at[i]);
+    }
+    Finisher<Count>(a.epilogue, filter, filter + Count - 1)
+        .template finish<true>(sums.at, residual.at);
     Lanes<Element, Count> results;
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
-      const float sum = sums.at[i] + widen(bias.at[i]) + widen(residual.at[i]);
-      results.at[i] = convert<Element>(finish_sum(a.epilogue, sum));
+      results.at[i] = convert<Element>(sums.at[i]);
     }
     store_lanes(static_cast<Element*>(a.output) + pixel * a.pitches.output + filter, results);
   }

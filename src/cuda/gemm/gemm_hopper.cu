@@ -179,19 +179,19 @@ class Consumer {
         // A batch's loads come before its stores, which the compiler could not tell them from.
         Pair pairs[batch];
 #pragma unroll
-        for (int item = first; item < first + batch; ++item) {
-          const int column = slab * step_elements + item / 2 * 8 + first_column();
+        for (int upper = first; upper < first + batch; upper += 2) {
+          const int column = slab * step_elements + upper / 2 * 8 + first_column();
           const Pair bias = *reinterpret_cast<const Pair*>(&shared_.bias[warp_][column]);
-          const float* sums = sums_.values + 4 * slab * groups + 2 * item;
-          float left = sums[0] + widen(bias.first);
-          float right = sums[1] + widen(bias.second);
-          if constexpr (HasResidual) {
-            const Pair residual = pair_at(item);
-            left += widen(residual.first);
-            right += widen(residual.second);
+          Finisher<2> finisher(a_.epilogue, corner.column + column, a_.shape.columns - 1);
+#pragma unroll
+          for (int item = upper; item < upper + 2; ++item) {
+            const float* own = sums_.values + 4 * slab * groups + 2 * item;
+            float sums[2] = {own[0] + widen(bias.first), own[1] + widen(bias.second)};
+            const Pair residual = HasResidual ? pair_at(item) : Pair();
+            const Element residuals[2] = {residual.first, residual.second};
+            finisher.template finish<HasResidual>(sums, residuals);
+            pairs[item - first] = make_pair(sums[0], sums[1]);
           }
-          pairs[item - first] =
-              make_pair(finish_sum(a_.epilogue, left), finish_sum(a_.epilogue, right));
         }
 #pragma unroll
         for (int item = first; item < first + batch; ++item) {

@@ -31,11 +31,15 @@ struct GemmShape {
   GemmAxis axes[max_gemm_axes];
 };
 
+constexpr int max_epilogue_loads = 6;
+
 struct GemmEpilogue {
   const void* bias;
   const void* residual;
   float low;
   float high;
+  /// The vectors that its program loads, if it has one.
+  const void* loads[max_epilogue_loads];
 };
 
 /// The elements from one pixel, or row, to the next. An operand may be some of the channels of a

@@ -290,13 +290,18 @@ class Warp {
         const Index row = min(first_row + fragment_row(i), a_.shape.rows - 1);
         runs[i] = load_run(a_.epilogue.residual, row * a_.pitches.residual + column, count);
       }
+      Finisher<run_columns> finisher(a_.epilogue, column, column + count - 1);
 #pragma unroll
       for (int i = 0; i < lane_rows; ++i) {
+        float own[run_columns];
 #pragma unroll
         for (int j = 0; j < run_columns; ++j) {
-          const float sum = sums[i / 2][fragment + j / 2][i % 2 * 2 + j % 2] + widen(bias.at[j]);
-          runs[i].at[j] = convert<Element>(
-              finish_sum(a_.epilogue, HAS_RESIDUAL ? sum + widen(runs[i].at[j]) : sum));
+          own[j] = sums[i / 2][fragment + j / 2][i % 2 * 2 + j % 2] + widen(bias.at[j]);
+        }
+        finisher.template finish<HAS_RESIDUAL>(own, runs[i].at);
+#pragma unroll
+        for (int j = 0; j < run_columns; ++j) {
+          runs[i].at[j] = convert<Element>(own[j]);
         }
         if (const Index row = first_row + fragment_row(i); row < a_.shape.rows) {
           store_run(static_cast<Element*>(a_.output) + row * a_.pitches.output + column, runs[i],

@@ -2,7 +2,6 @@
 // otherwise by cuBLASLt.
 
 #include "cuda/device/steps.h"
-#include "cuda/elementwise/maps.h"
 #include "cuda/gemm/cublas.h"
 #include "cuda/gemm/packing.h"
 #include "cuda/gemm/strided_gemm.h"
@@ -69,7 +68,7 @@ Step finish_apart(const Gpu& gpu, Step plain, const Epilogue& epilogue, const Op
                           has_added ? nullptr : at.input(Epilogue::residual), count,
                           output.extent(-1), epilogue.low, epilogue.high, activation_of(epilogue)});
   };
-  return with_program(gpu, {run, plain.scratch_bytes}, epilogue.program, output);
+  return {run, plain.scratch_bytes};
 }
 
 /// For one matrix; nothing if cuBLASLt cannot add the bias and the residual itself.
@@ -190,12 +189,14 @@ Step prepare_blas(const Gpu& gpu, const Epilogue& epilogue, const Operation& ope
                        epilogue, operation);
 }
 
-std::optional<Step> prepare_tiled(const Gpu& gpu, const Epilogue& epilogue,
-                                  const Operation& operation) {
+/// Nothing unless its weights are packed, and a kernel of Tenon's own takes them.
+std::optional<TiledGemm> as_tiled(const Gpu& gpu, const Operation& operation) {
+  const Epilogue& epilogue = std::get<MatMul>(operation.primitive).epilogue;
   const Layout& left = operation.inputs[0];
   const Layout& output = operation.output();
   constexpr int64_t most_size = int64_t{1} << 30;
-  if (operation.inputs[1].packing != by_column || output.rank() != 2 ||
+  if (operation.inputs[1].packing != by_column || output.rank() != 2 || !pixel_pitch(left) ||
+      !has_even_results(operation) ||
       std::max({output.extent(-2), output.extent(-1), left.extent(-1)}) >= most_size) {
     return std::nullopt;
   }
@@ -208,14 +209,8 @@ std::optional<Step> prepare_tiled(const Gpu& gpu, const Epilogue& epilogue,
   const TiledGemm gemm{output.type, shape,
                        epilogue,    pitches_of(operation, left.stride(-2)),
                        true,        std::min(left.alignment, alignment_of_results(operation))};
-  const GemmRun run = suits_thin_gemm(gpu, gemm, left)
-                          ? prepare_thin_gemm(gpu, gemm, left, left.extent(-1))
-                          : prepare_hopper_gemm(gpu, gemm);
-  if (!run) {
-    return std::nullopt;
-  }
-  return Step{
-      [run](const Launch& launch) { run(launch, launch.addresses, launch.addresses.input(0)); }};
+  const bool suits = suits_thin_gemm(gpu, gemm, left) || suits_hopper_gemm(gpu, gemm);
+  return suits ? std::optional(gemm) : std::nullopt;
 }
 
 }  // namespace
@@ -268,9 +263,18 @@ std::optional<Step> join_widened_matmul(const Gpu& gpu, std::span<const Link> ch
   return Step{.run = run, .scratch_bytes = gemm.workspace_bytes(), .operation_count = 2};
 }
 
+bool matmul_takes_strides(const Gpu& gpu, const Operation& operation) {
+  return as_tiled(gpu, operation).has_value();
+}
+
 Step prepare(const Gpu& gpu, const MatMul& matmul, const Operation& operation) {
-  if (std::optional<Step> step = prepare_tiled(gpu, matmul.epilogue, operation)) {
-    return std::move(*step);
+  if (const std::optional<TiledGemm> gemm = as_tiled(gpu, operation)) {
+    const Layout& left = operation.inputs[0];
+    const GemmRun run = suits_thin_gemm(gpu, *gemm, left)
+                            ? prepare_thin_gemm(gpu, *gemm, left, left.extent(-1))
+                            : prepare_hopper_gemm(gpu, *gemm);
+    return {
+        [run](const Launch& launch) { run(launch, launch.addresses, launch.addresses.input(0)); }};
   }
   if (is_float(operation.output().type) && operation.inputs[0].extent(-1) > 0) {
     return prepare_blas(gpu, matmul.epilogue, operation);

@@ -88,8 +88,26 @@ std::string ampere_gemm_source(ElementType type, const Epilogue& epilogue, int c
 }
 
 GemmEpilogue bind(const Epilogue& epilogue, Addresses addresses) {
-  return {addresses.input(Epilogue::bias), addresses.input(Epilogue::residual), epilogue.low,
-          epilogue.high};
+  GemmEpilogue bound{addresses.input(Epilogue::bias),
+                     addresses.input(Epilogue::residual),
+                     epilogue.low,
+                     epilogue.high,
+                     {}};
+  size_t load = 0;
+  for (size_t index = 0; epilogue.program && index < epilogue.program->instructions.size();
+       ++index) {
+    const Instruction& instruction = epilogue.program->instructions[index];
+    if (instruction.opcode == Opcode::input && instruction.integer > 0) {
+      bound.loads[load++] = addresses.input(Epilogue::residual + instruction.integer - 1);
+    }
+  }
+  return bound;
+}
+
+bool has_even_results(const Operation& operation) {
+  return operation.inputs[Epilogue::bias].is_row_major() &&
+         pixel_pitch(operation.inputs[Epilogue::residual]) && pixel_pitch(operation.output()) &&
+         operation.inputs.size() < Epilogue::vectors + max_epilogue_loads;
 }
 
 std::optional<int64_t> pixel_pitch(const Layout& layout) {

@@ -39,7 +39,11 @@ std::string ampere_gemm_source(ElementType type, const Epilogue& epilogue, int c
 /// the pixels evenly spaced. It is 0 for an operand that is left out.
 std::optional<int64_t> pixel_pitch(const Layout& layout);
 
-/// Of a MatMul or a Convolution whose residual and output have one.
+/// Whether the residual and the output of a MatMul or a Convolution have one, and its epilogue is
+/// small enough for the kernels.
+bool has_even_results(const Operation& operation);
+
+/// For such an operation.
 GemmPitches pitches_of(const Operation& operation, int64_t input_pitch);
 
 /// The least alignment of the bias, the residual and the output.

@@ -193,7 +193,10 @@ std::string activation_source(ElementType type, const Epilogue& epilogue) {
   for (const std::uint64_t bits : formula.constants) {
     constants += fmt::format("{:#x}ULL, ", bits);
   }
-  return fmt::format("{}#define ACTIVATION_CONSTANTS {}0\n{}", kind, constants,
+  const auto residual = std::ranges::find(formula.loads, 1);
+  return fmt::format("{}#define ACTIVATION_CONSTANTS {}0\n#define RESIDUAL_LOAD {}\n{}", kind,
+                     constants,
+                     residual == formula.loads.end() ? -1 : residual - formula.loads.begin(),
                      formula.source("ActivationFormula"));
 }
 

@@ -25,13 +25,17 @@ Kernel adding_kernel(const Gpu& gpu, ElementType type, const ColumnArguments& a,
 
 /// `before` is null, or the element-wise operation that makes the gradient.
 Step prepare_sums(const Gpu& gpu, const Operation* before, const Operation& operation) {
-  const bool takes_moments = std::holds_alternative<ColumnMoments>(operation.primitive);
+  const bool takes_moments = !std::holds_alternative<ColumnSums>(operation.primitive);
   const Layout& input = operation.inputs[0];
   const std::optional<ProgramCall> call =
       before == nullptr ? std::nullopt : std::optional(ProgramCall(*before));
   const int64_t wide = wide_lanes_for(input.type);
   ColumnArguments fixed{};
-  fixed.group = takes_moments ? std::get<ColumnMoments>(operation.primitive).group : 0;
+  if (const auto* factors = std::get_if<GroupFactors>(&operation.primitive)) {
+    fixed.group = factors->group;
+    fixed.is_by_group = operation.inputs[1].size() < input.extent(-1);
+    fixed.epsilon = factors->epsilon;
+  }
   fixed.rows = input.extent(-2);
   fixed.columns = input.extent(-1);
   const int64_t images = fixed.group > 0 ? input.shape[0] : 1;
@@ -42,8 +46,9 @@ Step prepare_sums(const Gpu& gpu, const Operation* before, const Operation& oper
   const int64_t slice_rows = ceil_div(fixed.rows, block_threads / fixed.column_threads);
   const int64_t to_fill_gpu = column_blocks_at_once(call.has_value()) *
                               gpu.device.multiprocessors() / (images * fixed.column_blocks);
-  fixed.splits = static_cast<int>(std::max(std::min(to_fill_gpu, slice_rows / least_own_rows),
-                                           ceil_div(slice_rows, most_own_rows)));
+  fixed.splits = static_cast<int>(std::max(
+      std::min(to_fill_gpu, slice_rows / (fixed.group > 0 ? least_own_rows / 2 : least_own_rows)),
+      ceil_div(slice_rows, most_own_rows)));
 
   const std::string source =
       "#define ELEMENT " + kernel_type_name(input.type) + "\n" +
@@ -71,6 +76,11 @@ Step prepare_sums(const Gpu& gpu, const Operation* before, const Operation& oper
     a.parts = launch.scratch.pointer();
     a.outputs[0] = at.output(0);
     a.outputs[1] = at.output(1);
+    if (a.group > 0) {
+      a.scale = at.input(1);
+      a.bias = at.input(2);
+      a.outputs[2] = at.output(2);
+    }
     sum.launch(launch, a, operands);
     add.launch(launch, a);
   };
@@ -99,6 +109,10 @@ std::optional<Step> join_column_sums(const Gpu& gpu, std::span<const Link> chain
 }
 
 Step prepare(const Gpu& gpu, const ColumnMoments& /*primitive*/, const Operation& operation) {
+  return prepare_sums(gpu, nullptr, operation);
+}
+
+Step prepare(const Gpu& gpu, const GroupFactors& /*primitive*/, const Operation& operation) {
   return prepare_sums(gpu, nullptr, operation);
 }
 

@@ -1,7 +1,7 @@
-// ColumnMoments and ColumnSums. A block's threads lie along the columns and then over slices of the
-// rows, and blocks split the rows further. A thread sums its own rows in the working type. All that
-// follows is in float64, and a second kernel adds the splits up. If BEFORE is defined, the struct
-// Before makes the gradient; see column_program_struct().
+// ColumnMoments, GroupFactors and ColumnSums. A block's threads lie along the columns and then over
+// slices of the rows, and blocks split the rows further. A thread sums its own rows in the working
+// type. All that follows is in float64, and a second kernel adds the splits up. If BEFORE is
+// defined, the struct Before makes the gradient; see column_program_struct().
 
 #include "cuda/tiles/lanes.cuh"
 #include "cuda/tiles/numbers.cuh"
@@ -198,8 +198,16 @@ extern "C" __global__ void add_group_parts(const __grid_constant__ ColumnArgumen
   const float64 mean = total.first / (a.rows * a.group);
   const float64 variance = op_maximum(total.second / (a.rows * a.group) - mean * mean, 0.0);
   for (Index column = first + threadIdx.x; column < first + a.group; column += blockDim.x) {
-    static_cast<float64*>(a.outputs[0])[column] = origin + mean;
-    static_cast<float64*>(a.outputs[1])[column] = variance;
+    const Index parameter = column % a.columns / (a.is_by_group ? a.group : 1);
+    const float64 factor = read(a.scale, parameter) * rsqrt(variance + a.epsilon);
+    const float64 center = origin + mean;
+    const bool has_centers = a.outputs[2] != nullptr;
+    static_cast<Number*>(a.outputs[0])[column] = factor;
+    static_cast<Number*>(a.outputs[1])[column] =
+        read(a.bias, parameter) - (has_centers ? 0 : center * factor);
+    if (has_centers) {
+      static_cast<Number*>(a.outputs[2])[column] = center;
+    }
   }
 }
 #endif

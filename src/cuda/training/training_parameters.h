@@ -45,16 +45,20 @@ constexpr int column_blocks_at_once(bool is_joined) {
   return is_joined ? 2 : 3;
 }
 
-/// For ColumnSums, and for ColumnMoments, which has no `means`.
+/// For ColumnSums, and for ColumnMoments and GroupFactors, which have no `means`.
 struct ColumnArguments {
   const void* gradient;
   const void* values;
   const void* means;
-  void* outputs[2];
+  void* outputs[3];
   /// [images, columns, splits, 2] in float64.
   void* parts;
-  /// As in ColumnMoments.
+  /// For GroupFactors, and otherwise 0. The scale and the bias may have one value for each group.
   Index group;
+  const void* scale;
+  const void* bias;
+  bool is_by_group;
+  float epsilon;
   Index rows;
   Index columns;
   /// A power of two.

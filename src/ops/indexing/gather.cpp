@@ -26,10 +26,21 @@ std::vector<T> splice(std::vector<T> values, int64_t first, int64_t last,
 
 /// `data` and `indices` come with the strides that lay them over the output.
 void emit_gather(Lowering& lowering, Gather gather, View data, View indices) {
-  const View result = lowering.recorder.allocate(data.type, lowering.output_shape());
-  View output = result;
-  data.shape = result.shape;
-  indices.shape = result.shape;
+  data.shape = lowering.output_shape();
+  indices.shape = data.shape;
+  AxisOrder order = row_major_order(data.rank());
+  // A long run of the data that shares its indices stays a run, as the channels of an image do.
+  constexpr int64_t long_run = 16;
+  const auto run = std::ranges::find_if(order, [&](int64_t axis) {
+    return data.strides[axis] == 1 && indices.strides[axis] == 0 && data.shape[axis] >= long_run;
+  });
+  if (lowering.recorder.capabilities().fuses_regions && run != order.end()) {
+    std::rotate(run, run + 1, order.end());
+  }
+  const View result = lowering.recorder.allocate(data.type, data.shape, order);
+  View output = permute(result, order);
+  data = permute(data, order);
+  indices = permute(indices, order);
   merge_axes({&output, &data, &indices});
   lowering.recorder.emit(std::move(gather), {data, indices}, output);
   lowering.results = {result};

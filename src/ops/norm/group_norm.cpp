@@ -92,39 +92,22 @@ View normalize_in_two_passes(const Lowering& lowering, const View& x) {
   Recorder& recorder = lowering.recorder;
   const int64_t channels = x.shape[1] * x.shape[2];
   const Shape shape = {x.shape[0], x.shape[1], x.shape[2], 1};
-  const View mean = recorder.allocate(ElementType::float64, shape);
-  const View variance = recorder.allocate(ElementType::float64, shape);
-  recorder.emit_many(
-      ColumnMoments{x.shape[2]}, {reinterpret(x, {x.shape[0], x.shape[3], channels})},
-      {reinterpret(mean, {x.shape[0], channels}), reinterpret(variance, {x.shape[0], channels})});
-  const auto parameter = [&](size_t input) {
-    const View values = lowering.input(input);
-    return recorder.reshape(values, {x.shape[1], values.size() / x.shape[1], 1});
-  };
-  const float epsilon = lowering.attributes().real("epsilon", default_epsilon);
-  const auto factor_of = [&](std::span<const Term> terms) {
-    return cast(terms[1], ElementType::float64) / apply(Opcode::sqrt, terms[0] + epsilon);
-  };
   const ElementType wide = working_type(x.type);
-  const std::vector<View> inputs = {variance, parameter(1), parameter(2), mean};
-  const auto by_channel = [&](FunctionRef<Term(std::span<const Term>)> formula) {
-    return recorder.map(inputs,
-                        [&](std::span<const Term> terms) { return cast(formula(terms), wide); });
-  };
-  const View factor = by_channel(factor_of);
-  if (x.type == ElementType::float16) {
-    // A float32 has digits enough for the mean to join the bias.
-    const View shift = by_channel([&](std::span<const Term> terms) {
-      return cast(terms[2], ElementType::float64) - terms[3] * factor_of(terms);
-    });
-    return recorder.map({x, factor, shift}, [&](std::span<const Term> terms) {
-      return cast(cast(terms[0], wide) * terms[1] + terms[2], x.type);
-    });
+  // A float32 has digits enough for the mean of float16 numbers to join the shift.
+  std::vector<View> operands = {x};
+  std::vector<View> outputs(3);
+  for (size_t index = 0; index < (x.type == ElementType::float16 ? 2 : 3); ++index) {
+    operands.push_back(recorder.allocate(wide, shape));
+    outputs[index] = reinterpret(operands.back(), {x.shape[0], channels});
   }
-  const View center = cast_view(recorder, mean, wide);
-  const View shift = recorder.dense(broadcast_to(inputs[2], shape));
-  return recorder.map({x, center, factor, shift}, [&](std::span<const Term> terms) {
-    return cast((cast(terms[0], wide) - terms[1]) * terms[2] + cast(terms[3], wide), x.type);
+  recorder.emit_many(
+      GroupFactors{x.shape[2], lowering.attributes().real("epsilon", default_epsilon)},
+      {reinterpret(x, {x.shape[0], x.shape[3], channels}), recorder.dense(lowering.input(1)),
+       recorder.dense(lowering.input(2))},
+      outputs);
+  return recorder.map(operands, [&](std::span<const Term> terms) {
+    const Term value = cast(terms[0], wide);
+    return cast((terms.size() > 3 ? value - terms[3] : value) * terms[1] + terms[2], x.type);
   });
 }
 
@@ -133,7 +116,7 @@ void lower_group_norm(Lowering& lowering, int64_t groups) {
   const View image = lowering.input(0);
   const Shape grouped = {image.shape[0], groups, image.shape[1] / groups,
                          image.size() / (image.shape[0] * image.shape[1])};
-  if (recorder.capabilities().has_group_moments && image.stride(1) == 1 && image.shape[1] > 1 &&
+  if (recorder.capabilities().has_group_factors && image.stride(1) == 1 && image.shape[1] > 1 &&
       lowering.attributes().integer("stash_type", 1) !=
           static_cast<int64_t>(ElementType::float64)) {
     const View source = recorder.dense(image, channels_last_order(image.rank()));

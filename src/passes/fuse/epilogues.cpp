@@ -176,24 +176,4 @@ bool fuse_activation_into_gemm(Rewrite& rewrite) {
   return replace_with_gemm(rewrite, *gemm, all_inputs(*gemm), attributes);
 }
 
-/// Any other element-wise function of a GEMM's result alone, such as a hard swish. The kernel is
-/// compiled with it.
-bool fuse_program_into_gemm(Rewrite& rewrite) {
-  constexpr size_t most_instructions = 32;
-  const Node& node = rewrite.node;
-  if (!is_operator(node, "FusedElementwise") || node.inputs.size() != 1 ||
-      node.output()->fact.type != node.inputs[0]->fact.type) {
-    return false;
-  }
-  const Node* gemm = open_float_gemm(node.inputs[0]);
-  const SharedProgram program = program_of(node);
-  if (gemm == nullptr || !(is_operator(*gemm, "Conv") || is_operator(*gemm, "MatMul")) ||
-      program->reads_position() || program->instructions.size() > most_instructions) {
-    return false;
-  }
-  Attributes attributes = gemm->attributes;
-  attributes.set(epilogue_attribute, std::any(Epilogue{.program = program}));
-  return replace_with_gemm(rewrite, *gemm, all_inputs(*gemm), attributes);
-}
-
 }  // namespace tenon

@@ -100,37 +100,64 @@ void run(const CrossEntropyGradient& /*primitive*/, const Operation& operation,
   write(operation, addresses, 0, values);
 }
 
-void run(const ColumnMoments& primitive, const Operation& operation, Addresses addresses) {
+void run(const ColumnMoments& /*primitive*/, const Operation& operation, Addresses addresses) {
   const Numbers values = read(operation, addresses, 0);
-  const auto group = static_cast<size_t>(std::max<int64_t>(primitive.group, 1));
-  const auto rows = static_cast<size_t>(operation.inputs[0].extent(-2));
-  const auto columns = static_cast<size_t>(operation.inputs[0].extent(-1));
-  const auto count = static_cast<double>(rows * group);
-  // The first column of an element's group.
-  const auto leader_of = [&](size_t index) {
-    return index / (rows * columns) * columns + index % columns / group * group;
-  };
+  const auto rows = static_cast<double>(operation.inputs[0].shape[0]);
   Numbers means(operation.output().size());
   Numbers variances(means.size());
   InterruptionPoll poll;
   for (size_t index = 0; index < values.size(); ++index) {
     poll.count();
-    means[leader_of(index)] += values[index];
+    means[index % means.size()] += values[index];
   }
   for (double& mean : means) {
-    mean /= count;
+    mean /= rows;
   }
   for (size_t index = 0; index < values.size(); ++index) {
     poll.count();
-    const double centered = values[index] - means[leader_of(index)];
-    variances[leader_of(index)] += centered * centered / count;
-  }
-  for (size_t column = 0; column < means.size(); ++column) {
-    means[column] = means[column / group * group];
-    variances[column] = variances[column / group * group];
+    const double centered = values[index] - means[index % means.size()];
+    variances[index % means.size()] += centered * centered / rows;
   }
   write(operation, addresses, 0, means);
   write(operation, addresses, 1, variances);
+}
+
+void run(const GroupFactors& primitive, const Operation& operation, Addresses addresses) {
+  const Numbers values = read(operation, addresses, 0);
+  const Numbers scales = read(operation, addresses, 1);
+  const Numbers biases = read(operation, addresses, 2);
+  const int64_t pixels = operation.inputs[0].shape[1];
+  const int64_t channels = operation.inputs[0].shape[2];
+  const int64_t group = primitive.group;
+  const bool has_centers = operation.outputs[2].is_present();
+  Numbers factors(operation.output().size());
+  Numbers shifts(factors.size());
+  Numbers centers(factors.size());
+  InterruptionPoll poll;
+  for (int64_t first = 0; first < std::ssize(factors); first += group) {
+    const auto mean_of = [&](auto term) {
+      double sum = 0;
+      for (int64_t index = 0; index < pixels * group; ++index) {
+        poll.count();
+        const int64_t pixel = first / channels * pixels + index / group;
+        sum += term(values[pixel * channels + first % channels + index % group]);
+      }
+      return sum / static_cast<double>(pixels * group);
+    };
+    const double mean = mean_of([](double x) { return x; });
+    const double variance = mean_of([&](double x) { return (x - mean) * (x - mean); });
+    for (int64_t index = first; index < first + group; ++index) {
+      const int64_t parameter = index % channels * std::ssize(scales) / channels;
+      centers[index] = mean;
+      factors[index] = scales[parameter] / std::sqrt(variance + primitive.epsilon);
+      shifts[index] = biases[parameter] - (has_centers ? 0 : mean * factors[index]);
+    }
+  }
+  write(operation, addresses, 0, factors);
+  write(operation, addresses, 1, shifts);
+  if (has_centers) {
+    write(operation, addresses, 2, centers);
+  }
 }
 
 void run(const ColumnSums& /*primitive*/, const Operation& operation, Addresses addresses) {

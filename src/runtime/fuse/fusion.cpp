@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "runtime/fuse/map.h"
+#include "runtime/fuse/epilogue.h"
 
 namespace tenon {
 namespace {
@@ -13,10 +13,25 @@ constexpr size_t most_pieces = 64;
 constexpr size_t most_repeated_instructions = 8;
 constexpr int64_t most_repeats = 4;
 
-bool is_same_primitive(const Primitive& left, const Primitive& right) {
-  const auto* elementwise = std::get_if<Elementwise>(&left);
-  return left.index() == right.index() &&
-         (elementwise == nullptr || *elementwise->program == *std::get<Elementwise>(right).program);
+/// Of an element-wise step or an epilogue; null if there is none.
+const Program* program_in(const Primitive& primitive) {
+  return std::visit(
+      [](const auto& own) -> const Program* {
+        if constexpr (requires { own.program; }) {
+          return own.program.get();
+        } else if constexpr (requires { own.epilogue; }) {
+          return own.epilogue.program.get();
+        } else {
+          return nullptr;
+        }
+      },
+      primitive);
+}
+
+bool have_same_program(const Primitive& left, const Primitive& right) {
+  const Program* one = program_in(left);
+  const Program* other = program_in(right);
+  return one == other || (one != nullptr && other != nullptr && *one == *other);
 }
 
 class Fusion {
@@ -37,6 +52,9 @@ class Fusion {
       if (!pieces.empty() && is_map(*pieces[0].operation)) {
         inline_into_readers(pieces[0].places.back().buffer, slot);
       }
+    }
+    for (size_t slot = 0; slot < slots_.size(); ++slot) {
+      take_epilogue(slot);
     }
     for (size_t slot = 0; slot < slots_.size(); ++slot) {
       for (size_t piece = slots_[slot].pieces.size(); piece-- > 0;) {
@@ -115,7 +133,7 @@ class Fusion {
     for (auto entry = first; entry != end; ++entry) {
       const auto& [other_kind, other] = entry->second;
       if (kind == other_kind && own.outputs == other->outputs && own.inputs == other->inputs &&
-          is_same_primitive(own.primitive, other->primitive)) {
+          have_same_program(own.primitive, other->primitive)) {
         planned.operation = other;
         return planned;
       }
@@ -188,6 +206,7 @@ class Fusion {
     std::vector<Map> writers;
     Changes changes;
     int64_t read = 0;
+    bool is_broadcast = false;
     for (const size_t slot : users_of(buffer)) {
       changes.push_back({slot, {}});
       if (slot <= last_slot) {
@@ -202,16 +221,55 @@ class Fusion {
         if (!reader || !rewrite_reader(*reader, writers, pieces)) {
           return;
         }
-        read += reader->output().layout.size() *
-                std::ranges::count(reader->operands, buffer, &Access::buffer);
+        for (const Access& input : reader->inputs()) {
+          if (input.buffer == buffer) {
+            read += distinct_elements(input.layout);
+            is_broadcast = is_broadcast || distinct_elements(input.layout) < input.layout.size();
+          }
+        }
       }
       const Node* node = slots_[slot].pieces[0].node;
       for (const Map& piece : pieces) {
         changes.back().second.push_back(interned(piece.planned_for(node), nullptr));
       }
     }
-    if (read > 0 && read <= allowance_for(writers)) {
+    // How often a broadcast repeats is not asked, or each batch size could need other kernels.
+    const bool repeats_work = is_broadcast && std::ranges::any_of(writers, [](const Map& writer) {
+                                return writer.program != nullptr;
+                              });
+    if (read > 0 && read <= allowance_for(writers) && !repeats_work) {
       commit(std::move(changes));
+    }
+  }
+
+  /// If the slot is a GEMM that only one map reads, it takes that map's place, and does both.
+  void take_epilogue(size_t slot) {
+    const std::vector<PlannedOperation>& own = slots_[slot].pieces;
+    if (own.size() != 1 || !(std::holds_alternative<MatMul>(own[0].operation->primitive) ||
+                             std::holds_alternative<Convolution>(own[0].operation->primitive))) {
+      return;
+    }
+    const PlannedOperation& gemm = own[0];
+    const int sums = gemm.places.back().buffer;
+    const std::vector<size_t> users = users_of(sums);
+    const auto stays = [&](const Place& place) {
+      return place.buffer == sums || is_settled(place.buffer, slot);
+    };
+    if (users.size() != 2 || users[0] != slot || !is_settled(sums, slot + 1) ||
+        !std::ranges::all_of(gemm.places, stays)) {
+      return;
+    }
+    std::vector<PlannedOperation> pieces = slots_[users[1]].pieces;
+    const auto reads = [&](const PlannedOperation& piece) {
+      return operand_in(piece, sums) < piece.places.size();
+    };
+    const auto reader = std::ranges::find_if(pieces, reads);
+    const std::optional<Map> map = Map::of(*reader);
+    const std::optional<PlannedOperation> both = map ? with_epilogue(gemm, *map) : std::nullopt;
+    if (both && std::ranges::count_if(pieces, reads) == 1 &&
+        device_.takes_strides(*both->operation)) {
+      *reader = interned(*both, gemm.operation.get());
+      commit({{slot, {}}, {users[1], std::move(pieces)}});
     }
   }
 

@@ -8,8 +8,9 @@ namespace tenon {
 /// Capabilities::fuses_regions.
 ///
 /// Copies and element-wise programs move into the maps that read them, through any views, concats
-/// and pads. A copy that remains goes too if the operations on one side can use the other side
-/// where it lies, as when a convolution writes straight into a Concat's result.
+/// and pads, and then into the epilogue of the GEMM that they read. A copy that remains goes too if
+/// the operations on one side can use the other side where it lies, as when a convolution writes
+/// straight into a Concat's result.
 void fuse_regions(Plan& plan, std::span<const Region::Buffer> buffers, const Device& device);
 
 }  // namespace tenon

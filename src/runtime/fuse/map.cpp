@@ -181,8 +181,13 @@ std::optional<Map> Map::of(const PlannedOperation& planned) {
 }
 
 PlannedOperation Map::planned_for(const Node* node) const {
-  Operation operation{program ? Primitive(Elementwise{program}) : Copy{},
-                      std::vector<Layout>(inputs().size()), std::vector<Layout>(1)};
+  return planned_on(program ? Primitive(Elementwise{program}) : Copy{}, operands, node);
+}
+
+PlannedOperation planned_on(Primitive primitive, std::span<const Access> operands,
+                            const Node* node) {
+  Operation operation{std::move(primitive), std::vector<Layout>(operands.size() - 1),
+                      std::vector<Layout>(1)};
   std::vector<Place> places;
   for (const Access& operand : operands) {
     places.push_back(put(operand, operation, places.size()));

@@ -23,6 +23,10 @@ Access access_of(const PlannedOperation& planned, size_t operand);
 PlannedOperation with_operand(const PlannedOperation& planned, size_t operand,
                               const Access& access);
 
+/// An operation whose last operand is its only output.
+PlannedOperation planned_on(Primitive primitive, std::span<const Access> operands,
+                            const Node* node);
+
 struct Map {
   /// Null for a copy.
   std::shared_ptr<const Program> program;

@@ -162,26 +162,39 @@ def test_a_copy_stays_where_its_result_is_changed(gpu):
     count_steps(body, {"x": normal(4, 16), "rows": normal(1, 16)}, {"places": ints([[2]])})
 
 
-@pytest.mark.parametrize("activation", ["HardSwish(c)", "LeakyRelu(c)", "Softsign(c)"])
 @pytest.mark.parametrize(
-    ("gemm", "x", "w"),
+    "rest",
     [
-        ("MatMul(x, w)", (70, 128), (128, 64)),
-        ("MatMul(x, w)", (70, 24), (24, 30)),
-        ("MatMul(x, w)", (2, 3, 7, 24), (2, 3, 24, 30)),
-        ("Conv<group=8>(x, w)", (2, 8, 5, 5), (8, 1, 5, 5)),
-        ("Conv<group=8>(x, w)", (2, 8, 3, 3, 3), (8, 1, 3, 3, 3)),
+        "y = HardSwish(c)",
+        "s = Mul(c, g) a = Add(s, h) y = LeakyRelu(a)",
+        "s = Mul(g, c) y = Sub(r, s)",
+        "a = Add(c, r) s = Mul(a, g) y = Add(s, h)",
+        "f = Flatten(c) y = Softsign(f)",
+        "a = Cast<to=1>(c) d = Cast<to=1>(g) s = Div(a, d) y = CastLike(s, c)",
     ],
 )
-def test_any_activation_joins_its_gemm(gpu, gemm, x, w, activation):
-    inputs, constants = {"x": normal(*x)}, {"w": filters(*w)}
-    alone = count_steps(f"y = {gemm}", inputs, constants)
-    assert count_steps(f"c = {gemm} y = {activation}", inputs, constants) == alone
+@pytest.mark.parametrize(
+    ("x", "w", "groups"),
+    [
+        ((3, 5, 7, 128), (72, 128, 1, 1), 1),
+        ((3, 5, 7, 24), (30, 24, 3, 3), 1),
+        ((3, 5, 7, 8), (8, 1, 5, 5), 8),
+        ((3, 5, 7, 24), (24, 30), 0),
+    ],
+)
+def test_what_follows_a_gemm_joins_it(gpu, x, w, groups, rest):
+    gemm = "c = MatMul(x, w)"
+    if groups:
+        gemm = f"""t = Transpose<perm=[0,3,1,2]>(x) p = Conv<group={groups}, pads={[w[-1] // 2] * 4}>(t, w)
+            c = Transpose<perm=[0,2,3,1]>(p)"""
+    columns = w[0] if groups else w[1]
+    inputs = {"x": normal(*x), "r": normal(*x[:3], columns)}
+    constants = {"w": filters(*w), "g": 2 + normal(columns) / 4, "h": normal(columns)}
+    assert count_steps(f"{gemm} {rest}", inputs, constants) == 1
 
 
 @pytest.mark.parametrize(("channels", "groups"), [(32, 8), (30, 1), (24, 24)])
 def test_a_group_norm_takes_two_passes_with_its_activation(gpu, channels, groups):
-    """Between the two, one small step works the factors out."""
     body = """t = Transpose<perm=[0,3,1,2]>(x) g = Reshape(t, grouped)
         n = InstanceNormalization(g, ones, zeros) whole = Shape(t) r = Reshape(n, whole)
         s = Mul(r, scale) b = Add(s, bias) gate = Sigmoid(b) z = Mul(b, gate)
@@ -193,7 +206,7 @@ def test_a_group_norm_takes_two_passes_with_its_activation(gpu, channels, groups
         "scale": normal(channels, 1, 1),
         "bias": normal(channels, 1, 1),
     }
-    assert count_steps(body, {"x": normal(3, 20, 33, channels) + 50}, constants) == 3
+    assert count_steps(body, {"x": normal(3, 20, 33, channels) + 50}, constants) == 2
 
 
 def test_nearest_upsampling_joins_its_reader(gpu):

@@ -1,0 +1,82 @@
+#include "runtime/fuse/epilogue.h"
+
+namespace tenon {
+namespace {
+
+/// A kernel repeats the program for each of a thread's many results.
+constexpr size_t most_instructions = 32;
+
+Epilogue* epilogue_in(Primitive& primitive) {
+  if (auto* matmul = std::get_if<MatMul>(&primitive)) {
+    return &matmul->epilogue;
+  }
+  auto* convolution = std::get_if<Convolution>(&primitive);
+  return convolution == nullptr ? nullptr : &convolution->epilogue;
+}
+
+bool is_by_column(const Layout& layout) {
+  for (int64_t axis = 0; axis < layout.rank() - 1; ++axis) {
+    if (layout.shape[axis] > 1 && layout.strides[axis] != 0) {
+      return false;
+    }
+  }
+  return layout.extent(-1) == 1 || layout.stride(-1) == 1;
+}
+
+}  // namespace
+
+std::optional<PlannedOperation> with_epilogue(const PlannedOperation& gemm, const Map& map) {
+  Primitive primitive = gemm.operation->primitive;
+  Epilogue* epilogue = epilogue_in(primitive);
+  const Access sums = access_of(gemm, gemm.places.size() - 1);
+  const auto read = std::ranges::find(map.operands, sums.buffer, &Access::buffer);
+  if (epilogue == nullptr || epilogue->has_activation() || !map.program || map.counts() ||
+      map.program->instructions.size() > most_instructions ||
+      map.output().layout.type != sums.layout.type || read->layout.type != sums.layout.type ||
+      read->layout.size() != sums.layout.size()) {
+    return std::nullopt;
+  }
+  const std::optional<IndexMap> index_map = IndexMap::find(sums, *read);
+  const auto as_output = [&](const Access& operand) -> std::optional<Access> {
+    const std::optional<Placed> placed =
+        index_map && operand.buffer >= 0 ? index_map->gather_whole(operand) : std::nullopt;
+    return placed ? std::optional(Access{*placed, operand.buffer}) : std::nullopt;
+  };
+  std::vector<Access> operands;
+  while (operands.size() < Epilogue::vectors) {
+    operands.push_back(access_of(gemm, operands.size()));
+  }
+  Program program;
+  std::vector<Term> terms;
+  for (const Access& input : map.inputs()) {
+    const std::optional<Access> moved = as_output(input);
+    const bool is_vector = moved && is_by_column(moved->layout);
+    size_t number = 0;
+    if (input == *read) {
+      // It is the sum.
+    } else if (!moved || input.buffer == sums.buffer) {
+      return std::nullopt;
+    } else if (is_vector) {
+      number = 2 + operands.size() - Epilogue::vectors;
+      operands.push_back(
+          {{Layout::row_major(input.layout.type, {sums.layout.extent(-1)}), moved->offset},
+           moved->buffer});
+    } else if (operands[Epilogue::residual].buffer < 0 && input.layout.type == sums.layout.type) {
+      number = 1;
+      operands[Epilogue::residual] = *moved;
+    } else {
+      return std::nullopt;
+    }
+    terms.push_back(load_input(program, number, input.layout.type));
+  }
+  const std::optional<Access> output = as_output(map.output());
+  if (!output) {
+    return std::nullopt;
+  }
+  operands.push_back(*output);
+  epilogue->program =
+      std::make_shared<const Program>(finish(inline_program(program, *map.program, terms)));
+  return planned_on(std::move(primitive), operands, gemm.node);
+}
+
+}  // namespace tenon
