@@ -172,9 +172,10 @@ bool suits_thin_gemm(const Gpu& gpu, const TiledGemm& gemm, const Layout& input)
     }
     reach += (extent - 1) * std::abs(static_cast<double>(input.strides[axis]));
   }
-  const bool loads_words =
-      gemm.shape.channels.value * width_of(gemm.type) % 4 == 0 || gemm.is_pointwise;
-  const bool suits_narrow = loads_words && has_few_rows(gpu, gemm.shape) &&
+  // A few channels under a large window would take too many loads.
+  const bool has_whole_pixels =
+      gemm.shape.channels.value * width_of(gemm.type) >= 16 || gemm.is_pointwise;
+  const bool suits_narrow = has_whole_pixels && has_few_rows(gpu, gemm.shape) &&
                             may_be_thin(gpu, gemm.type, gemm.shape, narrow_columns);
   return (is_thin(gpu, gemm.type, gemm.shape) || suits_narrow) && input.size() > 0 &&
          taps <= thin_tap_bits && reach < most_reach;
