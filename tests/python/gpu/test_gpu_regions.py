@@ -185,7 +185,8 @@ def test_a_copy_stays_where_its_result_is_changed(gpu):
 def test_what_follows_a_gemm_joins_it(gpu, x, w, groups, rest):
     gemm = "c = MatMul(x, w)"
     if groups:
-        gemm = f"""t = Transpose<perm=[0,3,1,2]>(x) p = Conv<group={groups}, pads={[w[-1] // 2] * 4}>(t, w)
+        window = f"group={groups}, pads={[w[-1] // 2] * 4}"
+        gemm = f"""t = Transpose<perm=[0,3,1,2]>(x) p = Conv<{window}>(t, w)
             c = Transpose<perm=[0,2,3,1]>(p)"""
     columns = w[0] if groups else w[1]
     inputs = {"x": normal(*x), "r": normal(*x[:3], columns)}
