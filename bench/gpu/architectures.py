@@ -111,19 +111,18 @@ def work(options: argparse.Namespace, names: Any, ready: Any, turn: Any, results
             for batch, contest in by_batch.items():
                 runs = [contest.own, contest.peer]
                 own, peer = time_in_turns(runs, options.rounds, BURST_SECONDS, pause=0)
-                medians = map(statistics.median, (own, peer, ratios_of(peer, own)))
-                results.append(Result(name, batch, *medians, contest.own_error, contest.peer_error))
+                medians = statistics.median(own), statistics.median(peer)
+                ratio = statistics.median(ratios_of(peer, own))
+                errors = contest.own_error, contest.peer_error
+                results.append(Result(name, batch, *medians, ratio, *errors))
 
 
 def report(results: list[Result], names: list[str]) -> None:
     held_out = {each.name for each in architectures.HELD_OUT}
     print_heading("Geometric mean", "Models", "Batch 1", "Large batch", "Both", "Under 0.95x")
-    for title, is_chosen in {
-        "studied": lambda name: name not in held_out,
-        "held out": lambda name: name in held_out,
-        "all": lambda name: True,
-    }.items():
-        chosen = [each for each in results if is_chosen(each.name)]
+    groups = {"studied": set(names) - held_out, "held out": held_out, "all": set(names)}
+    for title, members in groups.items():
+        chosen = [each for each in results if each.name in members]
         parts = ([each for each in chosen if (each.batch == 1) == alone] for alone in (True, False))
         means = [
             f"{statistics.geometric_mean(each.ratio for each in part):.2f}x" if part else ""
