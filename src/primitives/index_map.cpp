@@ -59,6 +59,7 @@ std::optional<IndexMap> IndexMap::find(const Placed& walker, const Placed& space
       return std::nullopt;
     }
   }
+  std::ranges::reverse(map.axes_);
   // No step may carry over from one axis of the space into the next.
   for (int64_t target = 0; target < space.layout.rank(); ++target) {
     int64_t first = map.origin_[target];
@@ -80,10 +81,10 @@ Placed IndexMap::gather(const Placed& operand) const {
   for (size_t target = 0; target < origin_.size(); ++target) {
     result.offset += origin_[target] * strides[target];
   }
-  for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
-    result.layout.shape.push_back(axis->size);
+  for (const Axis& axis : axes_) {
+    result.layout.shape.push_back(axis.size);
     result.layout.strides.push_back(
-        axis->target_step == 0 ? 0 : axis->target_step * strides[axis->target]);
+        axis.target_step == 0 ? 0 : axis.target_step * strides[axis.target]);
   }
   return result;
 }
@@ -93,7 +94,7 @@ std::optional<Placed> IndexMap::gather_whole(const Placed& operand) const {
   Placed whole{{operand.layout.type, walker_shape_, walker_shape_}, parts.offset};
   for (size_t index = 0; index < axes_.size(); ++index) {
     if (axes_[index].source_step == 1) {
-      whole.layout.strides[axes_[index].source] = parts.layout.strides[axes_.size() - 1 - index];
+      whole.layout.strides[axes_[index].source] = parts.layout.strides[index];
     }
   }
   return split(whole.layout).strides == parts.layout.strides ? std::optional(whole) : std::nullopt;
@@ -101,9 +102,9 @@ std::optional<Placed> IndexMap::gather_whole(const Placed& operand) const {
 
 Layout IndexMap::split(const Layout& operand) const {
   Layout result{operand.type};
-  for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
-    result.shape.push_back(axis->size);
-    result.strides.push_back(operand.strides[axis->source] * axis->source_step);
+  for (const Axis& axis : axes_) {
+    result.shape.push_back(axis.size);
+    result.strides.push_back(operand.strides[axis.source] * axis.source_step);
   }
   return result;
 }

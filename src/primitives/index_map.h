@@ -47,7 +47,7 @@ class IndexMap {
   bool add_axis(const Layout& walker, int64_t source, const Layout& space);
 
   Shape walker_shape_;
-  /// From the fastest to the slowest.
+  /// From the slowest to the fastest.
   std::vector<Axis> axes_;
   /// Where the walker starts in the space.
   Shape origin_;

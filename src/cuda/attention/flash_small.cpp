@@ -32,7 +32,7 @@ std::optional<Step> prepare_small_attention(const Gpu& gpu, const AttentionForm&
            warp_kernel_shared_bytes(form.head_size, form.value_head_size, 2, false)});
   // The other kernels split long keys among blocks.
   const bool fills_gpu = tiles >= gpu.device.multiprocessors() && fixed.queries >= warp_rows;
-  if (fixed.keys > chunk_keys && !(fills_gpu && form.head_size <= small_head_size)) {
+  if (fixed.keys > chunk_keys && (!fills_gpu || form.head_size > small_head_size)) {
     return std::nullopt;
   }
   return Step{[=](const Launch& launch) { kernel.launch(launch, bind(fixed, launch), tiling); }};

@@ -43,6 +43,7 @@ struct Piece {
 
   void merge() {
     std::vector<Layout*> layouts;
+    layouts.reserve(operands.size());
     for (Operand& operand : operands) {
       layouts.push_back(&operand.layout);
     }

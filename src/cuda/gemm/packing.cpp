@@ -18,10 +18,10 @@ std::optional<PackedForm> matrix_form(const Gpu& gpu, const Tensor& tensor, bool
   const int64_t piece = 16 / width_of(tensor.type());
   const bool suits_tma =
       gpu.capability == 90 && source.shape[0] % piece == 0 && source.shape[1] % piece == 0;
-  const GemmShape shape{
-      1, static_cast<int>(source.shape[0]), static_cast<int>(source.shape[1]), 1, 1, {}};
-  if (!has_tensor_cores_for(gpu, tensor.type()) ||
-      !(suits_tma || (source.size() < 1 << 30 && is_thin(gpu, tensor.type(), shape)))) {
+  const auto size = [&](size_t axis) { return static_cast<int>(source.shape[axis]); };
+  const bool suits_thin =
+      source.size() < 1 << 30 && is_thin(gpu, tensor.type(), {1, size(0), size(1), 1, 1, {}});
+  if (!has_tensor_cores_for(gpu, tensor.type()) || (!suits_tma && !suits_thin)) {
     return std::nullopt;
   }
   return PackedForm{by_column, source, source.shape[1]};

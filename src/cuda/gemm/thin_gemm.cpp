@@ -194,7 +194,7 @@ GemmRun prepare_thin_gemm(const Gpu& gpu, const TiledGemm& gemm, const Layout& i
   const bool is_aligned = piece_of(shape, input) * width == 16 && gemm.pitches.input > 0;
   const bool is_long =
       step_count(gemm.type, shape) > few_steps || shape.channels.value * width >= hopper_step_bytes;
-  const GemmRun large = is_aligned && is_long ? prepare_hopper_gemm(gpu, gemm) : GemmRun();
+  GemmRun large = is_aligned && is_long ? prepare_hopper_gemm(gpu, gemm) : GemmRun();
   const bool has_many_rows = shape.rows >= many_rows_each * gpu.device.multiprocessors();
   if (large && (gemm.is_pointwise || !has_many_rows)) {
     return large;

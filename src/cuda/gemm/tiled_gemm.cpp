@@ -35,10 +35,10 @@ TensorMap map_left(const TiledGemm& gemm, const void* left, int tile_rows) {
   }
   const std::span<const GemmAxis> axes = window_axes_of(shape);
   int images = shape.rows;
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    sizes.push_back(axis->input);
-    strides.push_back(strides.back() * axis->input);
-    images = images / axis->output;
+  for (size_t axis = axes.size(); axis-- > 0;) {
+    sizes.push_back(axes[axis].input);
+    strides.push_back(strides.back() * axes[axis].input);
+    images = images / axes[axis].output;
   }
   sizes.push_back(images);
   return map_windows({left, gemm.type, sizes, strides, true}, axes, tile_rows);

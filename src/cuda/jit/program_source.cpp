@@ -182,9 +182,8 @@ struct {} {{
 }
 
 std::string activation_source(ElementType type, const Epilogue& epilogue) {
-  const std::string kind =
-      fmt::format("#define ELEMENT {}\n#define ACTIVATION {}\n", kernel_type_name(type),
-                  static_cast<int>(activation_of(epilogue)));
+  std::string kind = fmt::format("#define ELEMENT {}\n#define ACTIVATION {}\n",
+                                 kernel_type_name(type), static_cast<int>(activation_of(epilogue)));
   if (!epilogue.program) {
     return kind;
   }

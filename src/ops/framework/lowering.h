@@ -31,6 +31,12 @@ struct Lowering {
 
   const Attributes& attributes() const { return node.attributes; }
 
+  /// Its results may lie in any way, since a back end that fuses regions reads them where they are.
+  /// An operator that call() lowers does not have that freedom.
+  bool may_give_any_view() const {
+    return recorder.capabilities().fuses_regions && !node.outputs.empty();
+  }
+
   /// A default View if the input is left out.
   View input(size_t index) const { return facts.has(index) ? view_of_input(index) : View{}; }
 

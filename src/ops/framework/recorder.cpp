@@ -172,22 +172,6 @@ View Recorder::reshape(const View& view, const Shape& shape) {
 
 View Recorder::compute(std::shared_ptr<const Program> program, std::vector<View> inputs,
                        const Shape& shape) {
-  if (capabilities_.fuses_regions && !program->reads_position()) {
-    // Along an axis that all its inputs repeat, it is worked out once.
-    Shape distinct(shape.size(), 1);
-    for (View& input : inputs) {
-      input = broadcast_to(input, shape);
-      for (int64_t axis = 0; input.is_present() && axis < input.rank(); ++axis) {
-        distinct[axis] = input.strides[axis] != 0 ? shape[axis] : distinct[axis];
-      }
-    }
-    if (distinct != shape && element_count(shape) > 0) {
-      for (View& input : inputs) {
-        input.shape = input.is_present() ? distinct : Shape();
-      }
-      return broadcast_to(compute(std::move(program), std::move(inputs), distinct), shape);
-    }
-  }
   AxisOrder order;
   for (View& input : inputs) {
     input = broadcast_to(input, shape);

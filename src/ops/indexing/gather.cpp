@@ -34,7 +34,7 @@ void emit_gather(Lowering& lowering, Gather gather, View data, View indices) {
   const auto run = std::ranges::find_if(order, [&](int64_t axis) {
     return data.strides[axis] == 1 && indices.strides[axis] == 0 && data.shape[axis] >= long_run;
   });
-  if (lowering.recorder.capabilities().fuses_regions && run != order.end()) {
+  if (lowering.may_give_any_view() && run != order.end()) {
     std::rotate(run, run + 1, order.end());
   }
   const View result = lowering.recorder.allocate(data.type, data.shape, order);
@@ -70,7 +70,7 @@ void lower_gather(Lowering& lowering) {
   View data = lowering.input(0);
   const int64_t size = data.shape[axis];
   const std::optional<Integers> known =
-      lowering.recorder.capabilities().fuses_regions && product(lowering.facts.shape(1)) == 1
+      lowering.may_give_any_view() && product(lowering.facts.shape(1)) == 1
           ? lowering.facts.integers(1)
           : std::nullopt;
   if (known && known->size() == 1 && (*known)[0] >= -size && (*known)[0] < size) {

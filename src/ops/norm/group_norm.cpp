@@ -116,7 +116,8 @@ void lower_group_norm(Lowering& lowering, int64_t groups) {
   const View image = lowering.input(0);
   const Shape grouped = {image.shape[0], groups, image.shape[1] / groups,
                          image.size() / (image.shape[0] * image.shape[1])};
-  if (recorder.capabilities().has_group_factors && image.stride(1) == 1 && image.shape[1] > 1 &&
+  const bool is_channels_last = image.stride(1) == 1 && image.shape[1] > 1;
+  if (recorder.capabilities().has_group_factors && (is_channels_last || !image.is_row_major()) &&
       lowering.attributes().integer("stash_type", 1) !=
           static_cast<int64_t>(ElementType::float64)) {
     const View source = recorder.dense(image, channels_last_order(image.rank()));
@@ -129,7 +130,7 @@ void lower_group_norm(Lowering& lowering, int64_t groups) {
     const View values = widened(lowering, input);
     return recorder.reshape(values, {groups, values.size() / groups, 1});
   };
-  const bool is_channels_last = x.stride(1) == 1 && x.shape[1] > 1;
+
   const View source = is_channels_last ? recorder.dense(x, channels_last_order(x.rank())) : x;
   const View scale = parameter(1);
   const View result =

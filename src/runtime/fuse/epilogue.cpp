@@ -49,20 +49,21 @@ std::optional<PlannedOperation> with_epilogue(const PlannedOperation& gemm, cons
   Program program;
   std::vector<Term> terms;
   for (const Access& input : map.inputs()) {
-    const std::optional<Access> moved = as_output(input);
-    const bool is_vector = moved && is_by_column(moved->layout);
-    size_t number = 0;
     if (input == *read) {
-      // It is the sum.
-    } else if (!moved || input.buffer == sums.buffer) {
+      terms.push_back(load_input(program, 0, input.layout.type));
+      continue;
+    }
+    const std::optional<Access> moved = as_output(input);
+    if (!moved || input.buffer == sums.buffer) {
       return std::nullopt;
-    } else if (is_vector) {
+    }
+    size_t number = 1;
+    if (is_by_column(moved->layout)) {
       number = 2 + operands.size() - Epilogue::vectors;
       operands.push_back(
           {{Layout::row_major(input.layout.type, {sums.layout.extent(-1)}), moved->offset},
            moved->buffer});
     } else if (operands[Epilogue::residual].buffer < 0 && input.layout.type == sums.layout.type) {
-      number = 1;
       operands[Epilogue::residual] = *moved;
     } else {
       return std::nullopt;

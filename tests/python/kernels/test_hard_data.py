@@ -302,11 +302,12 @@ class Trial:
 
 @pytest.mark.parametrize("groups", [1, 4, 32])
 @pytest.mark.parametrize("height", [3, 19])
-def test_a_group_norm_of_a_channels_last_image(instruction_set, height, groups):
-    body = f"""t = Transpose<perm = [0, 3, 1, 2]>(x)
+@pytest.mark.parametrize("order", [[0, 3, 1, 2], [0, 3, 2, 1]])
+def test_a_group_norm_of_a_channels_last_image(target, order, height, groups):
+    body = f"""t = Transpose<perm = {order}>(x)
                y = GroupNormalization<num_groups = {groups}>(t, s, b)"""
     case = Case(body, {"x": (2, height, 17, 32)}, {"s": (32,), "b": (32,)})
-    Trial("GroupNorm", case, "cpu").check_function()
+    Trial("GroupNorm", case, target).check_function()
 
 
 @pytest.mark.parametrize("name", SUMS | ATTENTIONS)
