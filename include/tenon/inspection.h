@@ -22,12 +22,23 @@ struct HostNode {
   std::string reason;
 };
 
+/// A node as the file has it. One with no name goes by its first output.
+struct FileNode {
+  std::string domain;
+  std::string operator_name;
+  std::string node_name;
+
+  bool operator==(const FileNode&) const = default;
+};
+
 struct GpuInspection {
   /// Node counts by operator, in the graph that would run.
   std::map<std::string, std::int64_t> run_operators;
   /// Those inside subgraphs come last. Shape arithmetic and work on strings are left out, since
   /// they always stay on the host.
   std::vector<HostNode> host_nodes;
+  /// Those of the main graph that do any work, before it is rewritten.
+  std::vector<FileNode> file_nodes;
 };
 
 /// Rewrites a model as a session on the GPU would. It needs no card and no driver, and ignores

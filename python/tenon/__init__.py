@@ -34,7 +34,14 @@ from tenon.environment import (
     set_global_thread_pool_sizes,
     set_seed,
 )
-from tenon.inspection import HostNode, StepCounts, host_nodes, steps_run
+from tenon.inspection import (
+    HostNode,
+    OrtEpAssignedNode,
+    OrtEpAssignedSubgraph,
+    StepCounts,
+    host_nodes,
+    steps_run,
+)
 from tenon.io_binding import IOBinding
 from tenon.metadata import ModelMetadata
 from tenon.node_arg import NodeArg
@@ -69,6 +76,8 @@ __all__ = [
     "OrtArenaCfg",
     "OrtDevice",
     "OrtDeviceMemoryType",
+    "OrtEpAssignedNode",
+    "OrtEpAssignedSubgraph",
     "OrtEpDevice",
     "OrtExecutionProviderDevicePolicy",
     "OrtHardwareDevice",

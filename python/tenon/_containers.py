@@ -31,8 +31,11 @@ def _as_map(info: ValueInfo, value: object) -> object:
     is_text = key_type.name == "string"
     for key in value:
         if not (isinstance(key, str | bytes) if is_text else hasattr(key, "__index__")):
+            # The second line has the words that programs for ONNX Runtime look for.
             raise errors.Misuse(
-                f'input "{info.name}" has the key {key!r}, but the model takes {info.description()}'
+                f'input "{info.name}" has the key {key!r}, but the model takes '
+                f"{info.description()}\nUnexpected key type  {type(key)}, it cannot be linked to "
+                f"C type {'std::string' if is_text else 'int64_t'}"
             )
     return {
         "keys": as_input(info.name, list(value), key_type),

@@ -92,7 +92,9 @@ def get_version_string() -> str:
 
 def get_build_info() -> str:
     """Tenon's version, and that of the interface, in a sentence."""
-    return f"Tenon {_core.version()}, with the interface of ONNX Runtime {get_version_string()}"
+    return (
+        f"Tenon {_core.version()} Build Info: the interface of ONNX Runtime {get_version_string()}"
+    )
 
 
 def has_collective_ops() -> bool:

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from tenon import _core
 from tenon._settings import options_for
 from tenon.options import SessionOptions
+from tenon.providers import CPU
+
+_Nodes = list[tuple[str, str, str]]
 
 
 class HostNode(NamedTuple):
@@ -14,6 +17,27 @@ class HostNode(NamedTuple):
     operator: str
     name: str
     reason: str
+
+
+class OrtEpAssignedNode(NamedTuple):
+    """A node of the file. One with no name goes by its first output."""
+
+    domain: str
+    op_type: str
+    name: str
+
+
+class OrtEpAssignedSubgraph:
+    """Nodes that one provider runs."""
+
+    def __init__(self, ep_name: str, nodes: list[OrtEpAssignedNode]) -> None:
+        """Made by `get_provider_graph_assignment_info`."""
+        self.ep_name = ep_name
+        self._nodes = nodes
+
+    def get_nodes(self) -> list[OrtEpAssignedNode]:
+        """In the order in which they run."""
+        return list(self._nodes)
 
 
 class StepCounts(NamedTuple):
@@ -32,12 +56,29 @@ def host_nodes(
 
     Shape arithmetic and work on strings are left out, since they always stay there.
     """
-    options = options_for(sess_options)
-    if isinstance(path_or_bytes, bytes):
-        nodes = _core.host_nodes_of_bytes(path_or_bytes, options)
-    else:
-        nodes = _core.host_nodes_of_path(path_or_bytes, options)
-    return [HostNode(*node) for node in nodes]
+    return [HostNode(*node) for node in _nodes_of(path_or_bytes, sess_options)[0]]
+
+
+def assign_nodes(
+    model: str | bytes, options: SessionOptions, provider: str
+) -> list[OrtEpAssignedSubgraph]:
+    on_host, nodes = _nodes_of(model, options)
+    host_names = {(operator, name) for operator, name, _ in on_host}
+    return [
+        OrtEpAssignedSubgraph(
+            CPU if node[1:] in host_names else provider, [OrtEpAssignedNode(*node)]
+        )
+        for node in nodes
+    ]
+
+
+def _nodes_of(
+    model: str | bytes | os.PathLike[str], options: SessionOptions | None
+) -> tuple[_Nodes, _Nodes]:
+    """Those for the host, and all the file's."""
+    if isinstance(model, bytes):
+        return _core.nodes_of_bytes(model, options_for(options))
+    return _core.nodes_of_path(model, options_for(options))
 
 
 def steps_run() -> StepCounts:

@@ -15,6 +15,7 @@ from tenon._native import NativeSession
 from tenon._settings import settings_for
 from tenon.devices import OrtDevice, OrtEpDevice, OrtMemoryInfo, device_of, memory_on
 from tenon.environment import defaults, is_quiet, warn
+from tenon.inspection import OrtEpAssignedSubgraph, assign_nodes
 from tenon.io_binding import IOBinding
 from tenon.metadata import ModelMetadata
 from tenon.node_arg import NodeArg, describe
@@ -34,6 +35,7 @@ from tenon.value_vector import OrtValueVector
 #: What loading makes, and a pickle leaves out.
 _LOADED = ("_session", "_trace", "_containers", "_placement")
 _SAVE_FORMAT = "session.save_model_format"
+_RECORD_ASSIGNMENT = "session.record_ep_graph_assignment_info"
 _OPTIONS_IN_A_MODEL = {
     "intra_op_num_threads",
     "inter_op_num_threads",
@@ -360,6 +362,16 @@ class InferenceSession:
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         """The options in effect, by provider."""
         return options_in_effect(self._placement)
+
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        """Which provider runs each node of the main graph. It reads the model again."""
+        options = self._sess_options_initial
+        if options._config_entries.get(_RECORD_ASSIGNMENT) != "1":
+            raise errors.Fail(
+                f"Session configuration entry '{_RECORD_ASSIGNMENT}' must be set to \"1\" first"
+            )
+        model = self._model_bytes or os.path.join(self._folder, self._model_path or "")
+        return assign_nodes(model, options, self._providers[0])
 
     def get_session_options(self) -> SessionOptions:
         """The options that the session was made with."""

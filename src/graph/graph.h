@@ -32,6 +32,7 @@ struct Value {
 struct Origin {
   std::string operator_name;
   std::string node_name;
+  std::string domain{};
 
   /// For example: MatMul "encoder/q_proj"
   std::string description() const;

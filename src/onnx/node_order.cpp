@@ -9,7 +9,7 @@ namespace tenon::onnx {
 Origin origin_of(const NodeMessage& node) {
   const bool goes_by_output = node.name.empty() && !node.outputs.empty();
   return {std::string(node.operator_name),
-          std::string(goes_by_output ? node.outputs[0] : node.name)};
+          std::string(goes_by_output ? node.outputs[0] : node.name), std::string(node.domain)};
 }
 
 std::vector<const NodeMessage*> in_running_order(const std::vector<NodeMessage>& nodes) {

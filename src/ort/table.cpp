@@ -63,8 +63,8 @@ void* nothing() {
 }
 
 const char* build_info() {
-  static const std::string text =
-      fmt::format("Tenon {}, with the C ABI of ONNX Runtime {}", version(), api_base().version());
+  static const std::string text = fmt::format("Tenon {} Build Info: the C ABI of ONNX Runtime {}",
+                                              version(), api_base().version());
   return text.c_str();
 }
 

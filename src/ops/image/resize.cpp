@@ -163,7 +163,9 @@ void resize_shape(Inference& inference) {
   if (by_scales == by_sizes) {
     const bool may_be_empty = by_scales && !(inference.input(scales_input).fixed_shape() &&
                                              inference.input(sizes_input).fixed_shape());
-    if (may_be_empty) {
+    // As in ONNX Runtime, a model whose scales are an empty input loads, and fails when it runs.
+    const bool is_fed = inference.has(scales_input) && !inference.input(scales_input).constant;
+    if (may_be_empty || (!by_scales && is_fed)) {
       return;
     }
     reject("it needs either scales or sizes, and not both");

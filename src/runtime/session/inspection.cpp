@@ -52,12 +52,24 @@ std::string_view reason_for(const Node& node) {
                                    : Traits().host_reason;
 }
 
+std::vector<FileNode> file_nodes_of(const Graph& graph) {
+  std::vector<FileNode> nodes;
+  for (const Node& node : graph.nodes()) {
+    const auto& [operator_name, node_name, domain] = node.origin;
+    nodes.push_back({domain == "ai.onnx" ? "" : domain, operator_name, node_name});
+  }
+  // One of them may have been read as several.
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+  return nodes;
+}
+
 GpuInspection inspect(FunctionRef<onnx::Model()> read, SessionOptions options) try {
   const auto scope = Conditions(options).for_load();
   onnx::Model model = read();
   options.device = default_gpu;
-  rewrite_model(model, options, backend_of(default_gpu).capabilities);
   GpuInspection inspection;
+  inspection.file_nodes = file_nodes_of(model.graph);
+  rewrite_model(model, options, backend_of(default_gpu).capabilities);
   for (std::deque<const Graph*> graphs = {&model.graph}; !graphs.empty(); graphs.pop_front()) {
     for (const Node& node : graphs.front()->nodes()) {
       ++inspection.run_operators[std::string(node.op->name)];

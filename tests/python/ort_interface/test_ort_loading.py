@@ -17,6 +17,13 @@ from tenon import errors
 
 
 class TestLoading:
+    def test_empty_scales_fail_only_in_a_run(self, ort):
+        feed = {"x": normal(1, 1, 2, 2), "scales": floats([])}
+        model = make_model("y = Resize(x, , scales)", feed)
+        session = ort.InferenceSession(model.SerializeToString())
+        with pytest.raises(Exception, match=r"(?i)scales or sizes"):
+            session.run(None, feed)
+
     @pytest.mark.parametrize(("way", "key"), [("name", "batch"), ("denotation", "DATA_BATCH")])
     def test_free_dimension_override(self, ort, way, key):
         options = ort.SessionOptions()
@@ -185,6 +192,37 @@ class TestLoadingAgain:
         options = options_with(tenon, {"session.disable_cpu_ep_fallback": "1"})
         with pytest.raises(errors.Fail, match='Loop "repeat" runs on the host'):
             tenon.InferenceSession("endless.onnx", options, device="cuda")
+
+
+class TestAssignment:
+    RECORDS = (("session.record_ep_graph_assignment_info", "1"),)
+
+    @staticmethod
+    def assigned(session):
+        parts = session.get_provider_graph_assignment_info()
+        return {
+            (part.ep_name, node.domain, node.op_type, node.name)
+            for part in parts
+            for node in part.get_nodes()
+        }
+
+    def test_each_node_is_listed(self, ort):
+        model = make_model("[one] a = Exp(x) [two] y = com.microsoft.Gelu(a)", {"x": X})
+        model.opset_import.add(domain="com.microsoft", version=1)
+        options = options_with(ort, dict(self.RECORDS))
+        session = ort.InferenceSession(model.SerializeToString(), options, [CPU])
+        expected = {(CPU, "", "Exp", "one"), (CPU, "com.microsoft", "Gelu", "two")}
+        assert self.assigned(session) == expected
+
+    def test_it_must_be_asked_for(self, ort):
+        with pytest.raises(errors_of(ort).Fail, match="record_ep_graph_assignment_info' must be"):
+            self.assigned(ort.InferenceSession("affine.onnx"))
+
+    def test_a_node_on_the_host(self, gpu):
+        model = make_model("[one] a = Exp(x) [two] y = Det(a)", {"x": normal(2, 2)})
+        options = options_with(tenon, dict(self.RECORDS))
+        session = tenon.InferenceSession(model.SerializeToString(), options, device=gpu)
+        assert self.assigned(session) == {(CUDA, "", "Exp", "one"), (CPU, "", "Det", "two")}
 
 
 class TestEntriesReachTheTools:
