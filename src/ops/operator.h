@@ -57,6 +57,9 @@ struct Operator {
   /// Instead of `lower`: runs on the host, as a stage of its own. It is never folded or merged with
   /// a twin, so it may draw random numbers. `shape` is then optional.
   void (*compute)(Computation&) = nullptr;
+  /// For a device with memory of its own: builds nodes that do the work of `compute` in a plan. If
+  /// it gives no results, the node stays on the host.
+  void (*on_device)(Import&) = nullptr;
   /// How `lower` will use an input, if that is a constant. By default: as it is.
   WeightUse (*weight_use)(const Node&, size_t input) = nullptr;
   /// Builds the gradients of the inputs from those of the outputs, in ordinary operators. One with

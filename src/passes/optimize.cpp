@@ -12,7 +12,7 @@ namespace {
 bool fold_before_patterns(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   const bool waits = (is_operator(node, "MatMul") && is_half(node.output()->fact.type)) ||
-                     (rewrite.capabilities.has_quantized_gemm && dequantizes_weights(node));
+                     dequantizes_weights(node, rewrite.capabilities);
   return (rewrite.capabilities.has_block_matmul && recognize_block_weights(rewrite)) ||
          (!waits && fold_constants(rewrite));
 }
@@ -45,7 +45,7 @@ bool optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
   eliminate_common_subexpressions(graph);
   if (capabilities.replays_plans) {
     // A node on the host would cut the plan in two.
-    apply_rules(graph, {tabulate_stft});
+    apply_rules(graph, {tabulate_stft, stay_on_device});
   }
   // Large patterns go first, before the rules below take their parts away.
   apply_rules(graph,
@@ -53,7 +53,8 @@ bool optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
                recognize_group_norm, drop_casts_around_rows, recognize_attention},
               capabilities);
   if (capabilities.fuses_regions) {
-    apply_rules(graph, {collapse_size_arithmetic, share_repeated_heads, split_merged_heads});
+    apply_rules(graph, {collapse_size_arithmetic, share_repeated_heads, split_merged_heads,
+                        recognize_strided_gather});
     // The layers share what they add to their scores.
     eliminate_common_subexpressions(graph);
   }
@@ -74,6 +75,9 @@ bool optimize(Graph& graph, const Capabilities& capabilities, precision::Mixing*
   apply_rules(graph, {fold_constants, fuse_into_norm, fuse_into_group_norm,
                       fuse_into_quantized_gemm, fuse_scale_into_gemm, fuse_sum_into_gemm,
                       fuse_activation_into_gemm, move_before_reshape, arrange_transposed_filters});
+  if (capabilities.fuses_regions) {
+    align_channels(graph);
+  }
   if (capabilities.skips_rows) {
     // The layers share the sum of their bias and mask.
     eliminate_common_subexpressions(graph);

@@ -47,7 +47,7 @@ bool split_merged_heads(Rewrite& rewrite);
 // quantized.cpp
 bool recognize_quantized_gemm(Rewrite& rewrite);
 /// True for a node that the rule above may take as a GEMM's weights.
-bool dequantizes_weights(const Node& node);
+bool dequantizes_weights(const Node& node, const Capabilities& capabilities);
 
 // keep_quantized.cpp
 bool keep_quantized(Rewrite& rewrite);
@@ -58,6 +58,12 @@ bool recognize_block_weights(Rewrite& rewrite);
 bool recognize_block_matmul(Rewrite& rewrite);
 bool recognize_block_experts(Rewrite& rewrite);
 bool dequantize_block_weights(Rewrite& rewrite);
+
+// strided_gathers.cpp
+bool recognize_strided_gather(Rewrite& rewrite);
+
+// stay_on_device.cpp
+bool stay_on_device(Rewrite& rewrite);
 
 // tabulate_stft.cpp
 bool tabulate_stft(Rewrite& rewrite);
@@ -78,6 +84,9 @@ bool fuse_activation_into_gemm(Rewrite& rewrite);
 
 // arrange_filters.cpp
 bool arrange_transposed_filters(Rewrite& rewrite);
+
+// align_channels.cpp
+void align_channels(Graph& graph);
 
 // merge_matmuls.cpp
 void merge_matmuls(Graph& graph);

@@ -18,8 +18,10 @@ struct Capabilities {
 
   /// It has fast kernels for QuantizedGemm.
   bool has_quantized_gemm = false;
-  /// It looks a function of one byte up in a table, so quantised values should stay bytes.
-  bool tabulates_bytes = false;
+  /// They take the half types as well as float32, for a residual and a result.
+  bool has_half_quantized_gemm = false;
+  /// And float8 for their operands, without groups, in up to two axes and with strides of up to 8.
+  bool has_float8_gemm = false;
   /// It has fast kernels for BlockMatMul.
   bool has_block_matmul = false;
   /// And for a GroupedMatMul of such weights.

@@ -17,7 +17,7 @@ int64_t bytes_of(const Layout& layout) {
 int64_t flops_of(const Operation& operation) {
   const auto& [primitive, inputs, outputs] = operation;
   const int64_t results = operation.output().size();
-  if (is_any_of<Copy, Gather, Scatter, Sort>(primitive)) {
+  if (is_any_of<Copy, Gather, Scatter, Sort, Compact>(primitive)) {
     return 0;
   }
   if (const auto* elementwise = std::get_if<Elementwise>(&primitive)) {

@@ -1,5 +1,7 @@
 #include "primitives/primitive.h"
 
+#include <utility>
+
 #include "base/error.h"
 
 namespace tenon {
@@ -10,6 +12,18 @@ Term Epilogue::activate(Term term) const {
     term = clamp(term, lower, term.constant(high));
   }
   return function ? apply(*function, term) : term;
+}
+
+const Epilogue* epilogue_in(const Primitive& primitive) {
+  if (const auto* matmul = std::get_if<MatMul>(&primitive)) {
+    return &matmul->epilogue;
+  }
+  const auto* convolution = std::get_if<Convolution>(&primitive);
+  return convolution == nullptr ? nullptr : &convolution->epilogue;
+}
+
+Epilogue* epilogue_in(Primitive& primitive) {
+  return const_cast<Epilogue*>(epilogue_in(std::as_const(primitive)));
 }
 
 bool is_map(const Operation& operation) {

@@ -17,9 +17,11 @@
 #include "primitives/program.h"
 #include "primitives/quantized_gemm.h"
 #include "primitives/recurrence.h"
+#include "primitives/roi_pool.h"
 #include "primitives/rope.h"
 #include "primitives/sample.h"
 #include "primitives/scatter.h"
+#include "primitives/selection.h"
 #include "primitives/training.h"
 
 namespace tenon {
@@ -103,7 +105,7 @@ struct Softmax {
 ///
 /// The inputs are the data, [outer, length, inner], and the int64 indices and the weights, each
 /// [taps, size]. All are row-major, and so is the output, [outer, size, inner]. The indices are in
-/// range.
+/// range. On a GPU the data and the output may each be of a half type, beside float32 weights.
 struct Interpolate {};
 
 /// Row-major [rows, length] to row-major int64 [rows, count]: where in its row each of the first
@@ -130,9 +132,9 @@ struct Scan {
 using Primitive =
     std::variant<Elementwise, Copy, Gather, Scatter, Sort, Scan, Reduce, MatMul, Convolution, Pool,
                  Normalize, Softmax, Attention, Rope, LinearAttention, GroupedMatMul, Recurrence,
-                 QuantizedGemm, BlockMatMul, Interpolate, Sample, NormalizeGradient, LogSumExp,
-                 CrossEntropyGradient, ColumnMoments, GroupFactors, ColumnSums, FilterGradient,
-                 MaxPoolGradient, AttentionGradient>;
+                 QuantizedGemm, BlockMatMul, Interpolate, Sample, RoiPool, Compact, Suppress,
+                 NormalizeGradient, LogSumExp, CrossEntropyGradient, ColumnMoments, GroupFactors,
+                 ColumnSums, FilterGradient, MaxPoolGradient, AttentionGradient>;
 
 /// A primitive with the layouts of its operands: one step of a plan, on no device yet.
 struct Operation {
@@ -146,6 +148,10 @@ struct Operation {
     return index < inputs.size() ? inputs[index] : outputs[index - inputs.size()];
   }
 };
+
+/// Of a MatMul or a Convolution; null for any other.
+const Epilogue* epilogue_in(const Primitive& primitive);
+Epilogue* epilogue_in(Primitive& primitive);
 
 /// An Elementwise or a Copy.
 bool is_map(const Operation& operation);

@@ -5,12 +5,14 @@
 
 namespace tenon {
 
-/// An int8 or uint8 value stands for (q - zero) * scale.
+/// An int8, uint8 or float8e4m3fn value stands for (q - zero) * scale. A float8 has the zero 0, and
+/// saturates.
 struct Quantization {
   ElementType type = ElementType::undefined;
   float scale = 1;
   int zero = 0;
 
+  /// Of an integer type.
   int lowest() const { return type == ElementType::int8 ? -128 : 0; }
   int highest() const { return lowest() + 255; }
   bool operator==(const Quantization&) const = default;
@@ -23,6 +25,10 @@ struct Quantization {
 /// padding adds nothing. An int32 output takes them as they are. For any other, in float32:
 ///
 ///     y = sum * scale + bias;  y = rounding(y);  y = activation(y + residual);  output(y)
+///
+/// A residual or an output that is not quantised is float32. Capabilities says whether it may be of
+/// a half type, and whether both operands and the output may be float8e4m3fn. Such operands have no
+/// zeros and no sum bias, and each 128 of their products are summed to 14 bits.
 struct QuantizedGemm {
   /// After those of Epilogue, and all optional. `input_zero_point` is one quantised value. The
   /// others are row-major, with one value for each filter: int32, int32 and float32.

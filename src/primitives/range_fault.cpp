@@ -22,6 +22,10 @@ void fail_range(const RangeFault& fault) {
       fail(code, "a sequence length is {}, and the input has {} steps", number, limit);
     case RangeFault::Kind::position:
       fail(code, "a token is at position {}, and the rotary tables have {} rows", number, limit);
+    case RangeFault::Kind::region_image:
+      fail(code, "a region lies in image {} of a batch of {}", number, limit);
+    case RangeFault::Kind::region_corner:
+      fail(code, "region {} has the coordinate nan, or one beyond {}", number, limit);
     default:
       fail_index(number, limit);
   }

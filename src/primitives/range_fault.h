@@ -14,6 +14,8 @@ struct RangeFault {
     block_column,
     sequence_length,
     position,
+    region_image,
+    region_corner,
   };
 
   Kind kind = Kind::index;

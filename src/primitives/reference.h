@@ -23,7 +23,9 @@ void run_part(const Gather& gather, const Operation& operation, Addresses addres
 void run_part(const Sample& sample, const Operation& operation, Addresses addresses, int64_t begin,
               int64_t end);
 
-/// These two compute the output's rows from `first_row` to `end_row`.
+/// These compute the output's rows from `first_row` to `end_row`.
+void run_rows(const RoiPool& pool, const Operation& operation, Addresses addresses,
+              int64_t first_row, int64_t end_row);
 void run_rows(const Sort& sort, const Operation& operation, Addresses addresses, int64_t first_row,
               int64_t end_row);
 void run_rows(const Scan& scan, const Operation& operation, Addresses addresses, int64_t first_row,
@@ -35,6 +37,8 @@ void run_query(const Attention& attention, const Operation& operation, Addresses
                const Visibility& visibility, int64_t row);
 
 void run(const Scatter& scatter, const Operation& operation, Addresses addresses);
+void run(const Compact& compact, const Operation& operation, Addresses addresses);
+void run(const Suppress& suppress, const Operation& operation, Addresses addresses);
 void run(const Reduce& reduce, const Operation& operation, Addresses addresses);
 void run(const Normalize& normalize, const Operation& operation, Addresses addresses);
 void run(const Softmax& softmax, const Operation& operation, Addresses addresses);

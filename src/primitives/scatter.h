@@ -9,7 +9,8 @@ namespace tenon {
 /// Inputs: updates and indices (int32 or int64), of one shape and any strides. The output is flat,
 /// and already holds the data. An update's place in it is the update's position under `strides`,
 /// moved along axes[j] by its j-th index, which lies j * index_stride past its place in `indices`.
-/// A negative index counts from the end. Updates that meet take effect in row-major order.
+/// A negative index counts from the end. Updates that meet take effect in row-major order, but a
+/// GPU may sum spans of a hundred or more among themselves first.
 struct Scatter {
   /// All but `replace` count the data's element in. An integer mean rounds down.
   enum class Kind : std::uint8_t { replace, sum, mean, product, minimum, maximum };

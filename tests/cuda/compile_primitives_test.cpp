@@ -26,7 +26,7 @@ std::vector<ElementType> types_for(std::string_view file) {
     return {float8e4m3fn, float64, int8, uint64};
   }
   if (file == "cuda/training/row_gradients.cu" || file == "cuda/reduce/column_sums.cu" ||
-      file == "cuda/conv/filter_gradient.cu") {
+      file == "cuda/conv/filter_gradient.cu" || file == "cuda/image/roi_pool.cu") {
     return {bfloat16, float32, float64};
   }
   if (file == "cuda/gemm/strided_gemm.cu") {

@@ -29,8 +29,22 @@ TEST_P(CompileQuantized, Blocks) {
 
 TEST_P(CompileQuantized, Quants) {
   const ElementType type = GetParam() == 80 ? int8 : uint8;
-  expect_compiles(quantized_tiles_source(type, GetParam()));
-  expect_compiles(module_source("cuda/quantized/quantized_groups.cu", type));
+  for (const QuantizedKernelForm& form :
+       {QuantizedKernelForm{type, type, type, true, false, Activation::none, 16},
+        QuantizedKernelForm{type, bfloat16, bfloat16, false, false, Activation::gelu, 4},
+        QuantizedKernelForm{type, int32}}) {
+    expect_compiles(quantized_tiles_source(form, GetParam()));
+    expect_compiles(quantized_groups_source(form));
+    if (GetParam() == hopper_capability) {
+      expect_compiles(quantized_hopper_source(form, {128, 128}, 64));
+    }
+  }
+  if (GetParam() == hopper_capability) {
+    for (const ElementType result : {float16, float8e4m3fn}) {
+      expect_compiles(quantized_hopper_source(
+          {float8e4m3fn, result, float16, false, true, Activation::none, 16}, {128, 128}, 128));
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Capabilities, CompileQuantized, testing::Values(75, 80, 90));

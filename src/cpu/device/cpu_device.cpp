@@ -18,7 +18,8 @@ constexpr bool takes_any_type =
     std::is_same_v<T, Elementwise> || std::is_same_v<T, Copy> || std::is_same_v<T, Gather> ||
     std::is_same_v<T, Scatter> || std::is_same_v<T, Sort> || std::is_same_v<T, Scan> ||
     std::is_same_v<T, Reduce> || std::is_same_v<T, Pool> || std::is_same_v<T, Sample> ||
-    std::is_same_v<T, QuantizedGemm> || std::is_same_v<T, ColumnMoments>;
+    std::is_same_v<T, RoiPool> || std::is_same_v<T, QuantizedGemm> ||
+    std::is_same_v<T, ColumnMoments>;
 
 template <typename T>
 constexpr bool takes_halves = std::is_same_v<T, Attention> || std::is_same_v<T, Rope>;
@@ -41,7 +42,6 @@ int64_t fused_attention_head_size(ElementType type, int64_t head_size) {
 constexpr Capabilities cpu_capabilities{.shares_host_memory = true,
                                         .max_program_length = 192,
                                         .has_quantized_gemm = true,
-                                        .tabulates_bytes = true,
                                         .has_block_matmul = true,
                                         .has_grouped_block_matmul = true,
                                         .widens_halves = true,

@@ -17,6 +17,7 @@ Step prepare(const Machine& machine, const Scan& scan, const Operation& operatio
 Step prepare(const Machine& machine, const Reduce& reduce, const Operation& operation);
 Step prepare(const Machine& machine, const Pool& pool, const Operation& operation);
 Step prepare(const Machine& machine, const Sample& sample, const Operation& operation);
+Step prepare(const Machine& machine, const RoiPool& pool, const Operation& operation);
 Step prepare(const Machine& machine, const QuantizedGemm& gemm, const Operation& operation);
 
 Step prepare(const Machine& machine, const Normalize& normalize, const Operation& operation);

@@ -110,6 +110,25 @@ struct SmallTiling {
   Divisor query_tiles;
 };
 
+constexpr int hopper_tile_queries = 128;
+
+/// What a mask does to one chunk of keys, for a tile of queries.
+struct MaskSummary {
+  /// A bit for each query that it surely lets see one of them.
+  unsigned seeing[hopper_tile_queries / warp_threads];
+  /// It puts them all so low that they weigh nothing beside such a key.
+  bool hides_all;
+  bool is_zero;
+};
+
+/// [batches, tiles, chunks]. An axis along which the mask is broadcast has size 1.
+struct MaskSummaries {
+  MaskSummary* data;
+  int batches;
+  int tiles;
+  int chunks;
+};
+
 /// What flash_hopper.cu needs besides.
 struct HopperTiling {
   TensorMap query;
@@ -121,10 +140,11 @@ struct HopperTiling {
   int query_tiles;
   /// Heads are taken in sections of this many, whose keys and values fit in the L2 cache.
   int section_heads;
+  /// Its data is null unless they are worth a launch.
+  MaskSummaries summaries;
 };
 
 constexpr int hopper_threads = 384;
-constexpr int hopper_tile_queries = 128;
 constexpr int hopper_shared_bytes = 227 * 1024;
 
 /// How many heads one warp of rope.cu turns.

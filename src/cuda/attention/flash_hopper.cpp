@@ -7,7 +7,6 @@
 namespace tenon::cuda {
 namespace {
 
-constexpr int hopper_capability = 90;
 /// With fewer queries, most of a tile would be empty. Up to half a tile, it pays only on few keys.
 constexpr int least_queries = 33;
 constexpr int64_t element_bytes = 2;
@@ -51,6 +50,25 @@ void describe_operands(const AttentionArguments& a, HopperTiling& tiling) {
   tiling.output = map(a.output, {a.heads, a.queries, a.value_head_size}, warp_rows);
 }
 
+/// None unless they are worth a launch, and a pass over the mask that the heads share.
+MaskSummaries summaries_for(const AttentionForm& form, const AttentionArguments& a,
+                            int query_tiles) {
+  constexpr int least_keys = 512;
+  constexpr int64_t least_scores = 1 << 24;
+  if (!form.has_mask || a.mask.head_stride != 0 || a.heads == 1 || a.keys < least_keys ||
+      int64_t{a.batches} * a.heads * a.queries < least_scores / a.keys) {
+    return {};
+  }
+  return {nullptr, a.mask.batch_stride == 0 ? 1 : a.batches,
+          a.mask.row_stride == 0 ? 1 : query_tiles, static_cast<int>(ceil_div(a.keys, chunk_keys))};
+}
+
+/// Otherwise the key that a row's mask lets it see may be hidden in another way.
+bool has_only_mask(const AttentionArguments& a) {
+  return a.keys_before == far_away && a.keys_after == far_away && a.key_lengths == nullptr &&
+         a.block_rows == nullptr && a.new_key.data == nullptr;
+}
+
 }  // namespace
 
 std::string hopper_attention_source(const AttentionForm& form) {
@@ -67,6 +85,10 @@ std::optional<Step> prepare_hopper_attention(const Gpu& gpu, const AttentionForm
   const Kernel kernel(gpu.device, hopper_attention_source(form), "attend",
                       Grid{std::min(all_heads * query_tiles, gpu.device.multiprocessors()),
                            hopper_threads, hopper_shared_bytes});
+  const MaskSummaries summaries = summaries_for(form, fixed, query_tiles);
+  const int summary_count = summaries.batches * summaries.tiles * summaries.chunks;
+  const Kernel summarize(gpu.device, hopper_attention_source(form), "summarize_mask",
+                         Grid{summary_count, hopper_tile_queries, 0});
   const bool appends = fixed.new_key.row_stride != 0 || fixed.new_value.row_stride != 0;
   const bool suits = goes_forwards(fixed.query) && goes_forwards(fixed.key) &&
                      goes_forwards(fixed.value) &&
@@ -82,14 +104,20 @@ std::optional<Step> prepare_hopper_attention(const Gpu& gpu, const AttentionForm
   const int64_t head_bytes =
       int64_t{fixed.keys} * (fixed.head_size + fixed.value_head_size) * element_bytes;
   const int64_t section_heads = std::max<int64_t>(section_bytes / head_bytes, 1) * fixed.group;
-  return Step{[=](const Launch& launch) {
+  const auto run = [=](const Launch& launch) {
     const AttentionArguments arguments = bind(fixed, launch);
     HopperTiling tiling{};
     describe_operands(arguments, tiling);
     tiling.query_tiles = query_tiles;
     tiling.section_heads = static_cast<int>(std::min<int64_t>(section_heads, all_heads));
+    if (summary_count > 0 && has_only_mask(arguments)) {
+      tiling.summaries = summaries;
+      tiling.summaries.data = launch.scratch.pointer<MaskSummary>();
+      summarize.launch(launch, arguments, tiling.summaries);
+    }
     kernel.launch(launch, arguments, tiling);
-  }};
+  };
+  return Step{run, summary_count * int64_t{sizeof(MaskSummary)}};
 }
 
 }  // namespace tenon::cuda

@@ -155,27 +155,27 @@ class Consumer {
     barrier_sync(clearing_barrier + index_, warpgroup_threads);
   }
 
-  /// If all of a step lies inside the mask, no branch parts its loads, so they are in flight at
-  /// once.
-  __device__ __forceinline__ bool add_whole_mask(const Step& step) {
+  __device__ bool lies_inside_mask(const Step& step) const {
     bool is_inside = a_.mask_is_paired;
 #pragma unroll
     for (const Piece& piece : step.pieces) {
       is_inside &= piece.start >= 0 && piece.start + chunk_keys <= a_.keys;
     }
-    if (is_inside) {
+    return is_inside;
+  }
+
+  /// For such a step. No branch parts its loads, so they are in flight at once.
+  __device__ __forceinline__ void scale_and_add_mask(const Step& step, float scale) {
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int query = min(step.corner.row + first_row() + fragment_row(half), a_.queries - 1);
-        const Element* row = row_of(a_.mask, step.corner.batch, step.corner.head, query);
+    for (int half = 0; half < 2; ++half) {
+      const int query = min(step.corner.row + first_row() + fragment_row(half), a_.queries - 1);
+      const Element* row = row_of(a_.mask, step.corner.batch, step.corner.head, query);
 #pragma unroll
-        for (int i = 0; i < step_chunks; ++i) {
-          add_mask_pairs<chunk_keys>(scores_.values + i * chunk_keys / 2 + 2 * half,
-                                     row + step.pieces[i].start + first_column());
-        }
+      for (int i = 0; i < step_chunks; ++i) {
+        add_mask_pairs<chunk_keys>(scores_.values + i * chunk_keys / 2 + 2 * half,
+                                   row + step.pieces[i].start + first_column(), scale);
       }
     }
-    return is_inside;
   }
 
   /// Bit i of `hiding` says whether some of piece i is hidden.
@@ -220,11 +220,19 @@ class Consumer {
     if ((flags & Step::starts_tile) != 0) {
       softmax_ = {};
     }
-    scale_and_cap(a_, scores_);
+    const Step& step = shared_.steps[number % step_slots];
+    const bool is_masked = has_mask && (flags & Step::is_masked) != 0;
+    const bool is_whole = is_masked && lies_inside_mask(step);
+    const bool scales_with_mask = is_whole && a_.softcap == 0;
+    if (!scales_with_mask) {
+      scale_and_cap(a_, scores_);
+    }
+    if (is_whole) {
+      scale_and_add_mask(step, scales_with_mask ? a_.scale : 1);
+    }
     const unsigned hiding = (flags / Step::hides_keys >> index_ * step_chunks) % (1 << step_chunks);
-    if (has_mask || hiding != 0) {
-      const Step& step = shared_.steps[number % step_slots];
-      mask_pieces<0>(step, hiding, has_mask && add_whole_mask(step));
+    if (is_masked != is_whole || hiding != 0) {
+      mask_pieces<0>(step, hiding, is_masked == is_whole);
     }
     softmax_.weigh<true>(a_, scores_);
   }

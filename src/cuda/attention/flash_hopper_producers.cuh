@@ -3,6 +3,7 @@
 // The planner and the loader of flash_hopper.cu.
 
 #include "cuda/attention/flash_hopper_steps.cuh"
+#include "cuda/attention/mask_summary.cuh"
 
 namespace tenon::cuda {
 
@@ -71,6 +72,9 @@ class Planner {
     const Sequence sequence = sequence_of(a_, corner.batch);
     const int past = a_.new_key.data == nullptr ? sequence.keys : sequence.first_position;
     Walk walk(a_, sequence, tile_of(corner), shared_.table);
+    const MaskRanges ranges =
+        MASKED ? ranges_of(tiling_.summaries, corner.batch, corner.row) : MaskRanges();
+    walk.keep(ranges.needed);
     Chunk chunk = walk.next();
     bool cached_part_is_done = false;
     unsigned flags = Step::starts_tile;
@@ -84,6 +88,9 @@ class Planner {
           const bool is_new = cached_part_is_done || chunk.start >= past;
           const Range keys = {is_new ? past : 0, is_new ? sequence.keys : past};
           piece = Piece{chunk.sightings, chunk.start, keys, is_new};
+          const int place = chunk.start / chunk_keys;
+          flags |=
+              place < ranges.unmasked.begin || place >= ranges.unmasked.end ? Step::is_masked : 0;
           cached_part_is_done = !is_new && chunk.start + chunk_keys > past && past < sequence.keys;
           if (!cached_part_is_done) {
             chunk = walk.next();

@@ -45,9 +45,11 @@ struct Step {
     stops = 8,
     /// A bit for each consumer and piece, from this one on: some row does not see some key.
     hides_keys = 16,
+    /// The mask, if there is one, may add something.
+    is_masked = 256,
   };
   /// Above the flags stands the tile's number, of which only the lowest bits matter.
-  static constexpr int tile_shift = 8;
+  static constexpr int tile_shift = 9;
 
   Piece pieces[step_chunks];
   unsigned flags;

@@ -75,6 +75,12 @@ class Walk {
   __device__ int span() const { return end_ - next_; }
   __device__ int kinds() const { return kinds_; }
 
+  /// Before the first chunk: leaves out all but these.
+  __device__ void keep(Range chunks) {
+    next_ = max(next_, chunks.begin);
+    end_ = min(end_, chunks.end);
+  }
+
   /// Keeps every `splits`-th chunk, from number `split` on.
   __device__ void share(int split, int splits) {
     splits_ = splits;

@@ -44,14 +44,17 @@ __device__ __forceinline__ void scale_and_cap(const AttentionArguments& a, Sums<
   });
 }
 
-/// Adds this thread's share of Count aligned columns of a mask to one row of its scores.
+/// Adds this thread's share of Count aligned columns of a mask to one row of its scores, which
+/// are scaled first.
 template <int Count>
-__device__ __forceinline__ void add_mask_pairs(float* values, const Element* first) {
+__device__ __forceinline__ void add_mask_pairs(float* values, const Element* first,
+                                               float scale = 1) {
 #pragma unroll
   for (int i = 0; i < Count / 8; ++i) {
     const unsigned pair = __ldg(reinterpret_cast<const unsigned*>(first + 8 * i));
-    values[4 * i] += widen(Element{static_cast<unsigned short>(pair)});
-    values[4 * i + 1] += widen(Element{static_cast<unsigned short>(pair >> 16)});
+    values[4 * i] = fmaf(values[4 * i], scale, widen(Element{static_cast<unsigned short>(pair)}));
+    values[4 * i + 1] =
+        fmaf(values[4 * i + 1], scale, widen(Element{static_cast<unsigned short>(pair >> 16)}));
   }
 }
 
@@ -156,7 +159,10 @@ struct RunningSoftmax {
     scores.for_each([&](float& score, int half, int) {
       const float level =
           Fuses ? fmaf(score, unit, -base[half]) : __fmul_rn(score, unit) - base[half];
-      score = fast_exp2(level * bits_per_level);
+      // A float16 mask is too small to overflow when it is scaled.
+      constexpr bool scales_apart = Fuses && !has_plain_scores && same<Element, float16>;
+      score = fast_exp2(scales_apart ? fmaf(score, bits_per_level, -base[half] * bits_per_level)
+                                     : level * bits_per_level);
       rows[half].total += score;
     });
   }

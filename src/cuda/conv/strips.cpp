@@ -35,8 +35,9 @@ std::vector<const Layout*> images_of(const Operation& operation) {
 int64_t lanes_of(const Operation& operation) {
   const int64_t width = width_of(operation.output().type);
   const bool is_wide_window = window_of(operation.primitive).back().size > 9;
-  int64_t steps =
-      operation.output().extent(-1) | std::min<int64_t>(8 / width, is_wide_window ? 2 : 4);
+  int64_t steps = operation.output().extent(-1) | std::min<int64_t>(8 / width, is_wide_window ? 2
+                                                                               : width == 1   ? 8
+                                                                                              : 4);
   for (const Layout* image : images_of(operation)) {
     steps |= pixel_pitch(*image).value() | image->alignment / width;
   }
@@ -56,11 +57,24 @@ int chunk_threads_for(int pixel_threads) {
   return pixel_threads;
 }
 
+/// See strips.cu. It needs a window whose first axis suits a strip too.
+bool swaps_axes(const Operation& operation) {
+  const Window& window = window_of(operation.primitive);
+  const auto is_plain = [](const Layout* image) {
+    return image->is_row_major() && image->size() / image->shape[0] < most_size;
+  };
+  return operation.output().extent(-1) == 1 && window.size() == 2 && window[0].dilation == 1 &&
+         window[0].stride <= most_stride && std::ranges::all_of(images_of(operation), is_plain);
+}
+
 }  // namespace
 
 std::string strips_source(const Primitive& primitive, ElementType type, int64_t lanes,
-                          bool has_residual) {
-  const Window& window = window_of(primitive);
+                          bool has_residual, bool swaps) {
+  Window window = window_of(primitive);
+  if (swaps) {
+    std::ranges::reverse(window);
+  }
   const auto* pool = std::get_if<Pool>(&primitive);
   const std::string kind =
       pool == nullptr ? activation_source(type, std::get<Convolution>(primitive).epilogue)
@@ -68,9 +82,9 @@ std::string strips_source(const Primitive& primitive, ElementType type, int64_t 
                                     pool->kind == Pool::Kind::maximum ? "maximum" : "average");
   return fmt::format(
       "{}#define HEIGHT {}\n#define WIDTH {}\n#define STRIDE {}\n#define LANES {}\n"
-      "#define HAS_RESIDUAL {}\n{}",
+      "#define HAS_RESIDUAL {}\n#define SWAPS_AXES {}\n{}",
       kind, window.size() > 1 ? window[0].size : 1, window.back().size, window.back().stride, lanes,
-      has_residual, module_source("cuda/conv/strips.cu", type));
+      has_residual, swaps, module_source("cuda/conv/strips.cu", type));
 }
 
 bool suits_strips(const Operation& operation) {
@@ -96,7 +110,8 @@ bool suits_strips(const Operation& operation) {
       !std::ranges::all_of(window, meets_edges)) {
     return false;
   }
-  return is_float(operation.output().type) && window.size() <= 2 &&
+  const ElementType type = operation.output().type;
+  return (is_float(type) || (pool != nullptr && width_of(type) == 1)) && window.size() <= 2 &&
          std::ranges::all_of(window, is_short) && across.stride <= most_stride &&
          (across.dilation == 1 || (across.stride == 1 && across.dilation <= 64)) &&
          std::ranges::all_of(images_of(operation), is_even);
@@ -118,7 +133,6 @@ Step prepare_strips(const Gpu& gpu, const Operation& operation) {
   const auto pixel_threads = static_cast<int>(a.channels / lanes);
   a.chunk_threads = chunk_threads_for(pixel_threads);
   a.chunks = pixel_threads / a.chunk_threads;
-  a.spacing = a.across.dilation;
   a.counted_ends[0] = a.down.input;
   a.counted_ends[1] = a.across.input;
   if (pool != nullptr && pool->kind == Pool::Kind::average_with_padding) {
@@ -127,6 +141,13 @@ Step prepare_strips(const Gpu& gpu, const Operation& operation) {
       a.counted_ends[2 - window.size() + axis] += static_cast<int>(window[axis].pad_end);
     }
   }
+  const bool swaps = swaps_axes(operation);
+  if (swaps) {
+    std::swap(a.down, a.across);
+    std::ranges::reverse(a.counted_begins);
+    std::ranges::reverse(a.counted_ends);
+  }
+  a.spacing = a.across.dilation;
   const int64_t line_threads = int64_t{shape.rows / a.across.output} * pixel_threads;
   const auto strips_for = [&](int64_t pixels) {
     return ceil_div(a.across.output.value, pixels * a.spacing.value) * a.spacing.value;
@@ -135,11 +156,11 @@ Step prepare_strips(const Gpu& gpu, const Operation& operation) {
   const bool is_short = line_threads * long_strips < busy_threads * gpu.device.multiprocessors();
   a.line_strips = static_cast<int>(is_short ? strips_for(short_strip_pixels) : long_strips);
   a.threads = narrowed_under(max_small_count - block_threads, line_threads * a.line_strips.value);
-  const Kernel kernel(
-      gpu.device,
-      strips_source(operation.primitive, output.type, lanes, images_of(operation).size() > 2),
-      is_short ? "short_strips" : "long_strips",
-      Grid{static_cast<int>(ceil_div(a.threads, block_threads)), block_threads, 0});
+  const Kernel kernel(gpu.device,
+                      strips_source(operation.primitive, output.type, lanes,
+                                    images_of(operation).size() > 2, swaps),
+                      is_short ? "short_strips" : "long_strips",
+                      Grid{static_cast<int>(ceil_div(a.threads, block_threads)), block_threads, 0});
   return {[a, kernel, &operation](const Launch& launch) {
     StripArguments arguments = a;
     arguments.image = launch.addresses.input(0);

@@ -4,7 +4,8 @@
 //
 // A thread has a strip of outputs along a line. It loads each pixel under one row of their windows
 // once, for all the taps that meet it. No load is behind a branch, so a row's are on their way
-// together.
+// together. With one channel that would leave the threads' loads far apart, so the host then swaps
+// the two axes, and a strip runs down the image.
 
 #include "cuda/conv/depthwise_parameters.h"
 #include "cuda/gemm/activation.cuh"
@@ -19,6 +20,8 @@ constexpr Kind kind = Kind::POOL;
 #else
 constexpr Kind kind = Kind::convolution;
 #endif
+
+constexpr bool is_swapped = SWAPS_AXES;
 
 struct alignas(sizeof(Element) * LANES) Pixel {
   Element at[LANES];
@@ -81,17 +84,20 @@ class Strip {
     const int x = x_ * STRIDE - a_.across.pad;
     const bool has_line = is_inside(y, a_.down);
     const Element* line = static_cast<const Element*>(a_.image) + channel_ +
-                          (Index{image_} * a_.down.input + y) * a_.across.input * a_.pitches.input;
+                          first_pixel(y, 0, a_.down.input, a_.across.input) * a_.pitches.input;
 #pragma unroll
     for (int place = 0; place < span; ++place) {
       const int own = placed(x + place * a_.spacing.value, a_.across);
-      row.pixels[place] = load_pixel(line, own * static_cast<int>(a_.pitches.input),
-                                     has_line && is_inside(own, a_.across));
+      row.pixels[place] =
+          load_pixel(line, own * pixel_step(a_.down.input) * static_cast<int>(a_.pitches.input),
+                     has_line && is_inside(own, a_.across));
     }
 #pragma unroll
     for (int tap = 0; kind == Kind::convolution && tap < WIDTH; ++tap) {
-      row.weights[tap] =
-          load_pixel(a_.filters, (number * WIDTH + tap) * a_.channels + channel_, true);
+      row.weights[tap] = load_pixel(
+          a_.filters,
+          (is_swapped ? tap * HEIGHT + number : number * WIDTH + tap) * a_.channels + channel_,
+          true);
     }
   }
 
@@ -110,18 +116,19 @@ class Strip {
 
   __device__ __forceinline__ void store() const {
     const Totals bias = widen(load_pixel(a_.epilogue.bias, channel_, a_.epilogue.bias != nullptr));
-    const Index first = (Index{image_} * a_.down.output.value + y_) * a_.across.output.value + x_;
+    const Index first = first_pixel(y_, x_, a_.down.output.value, a_.across.output.value);
+    const int spacing = a_.spacing.value * pixel_step(a_.down.output.value);
     const auto exists = [&](int pixel) {
       return x_ + pixel * a_.spacing.value < a_.across.output.value;
     };
     Pixel residuals[Pixels];
 #pragma unroll
     for (int pixel = 0; HAS_RESIDUAL && pixel < Pixels; ++pixel) {
-      const Index offset = (first + pixel * a_.spacing.value) * a_.pitches.residual + channel_;
+      const Index offset = (first + pixel * spacing) * a_.pitches.residual + channel_;
       residuals[pixel] = load_pixel(a_.epilogue.residual, offset, exists(pixel));
     }
     Element* output = static_cast<Element*>(a_.output) + first * a_.pitches.output + channel_;
-    const int step = a_.spacing.value * static_cast<int>(a_.pitches.output);
+    const int step = spacing * static_cast<int>(a_.pitches.output);
     constexpr bool is_quick = sizeof(Element) == 2;
     Finisher<LANES, is_quick> finisher(a_.epilogue, channel_, a_.channels - 1);
 #pragma unroll
@@ -146,6 +153,14 @@ class Strip {
   }
 
  private:
+  __device__ Index first_pixel(int y, int x, int height, int width) const {
+    return is_swapped ? (Index{image_} * width + x) * height + y
+                      : (Index{image_} * height + y) * width + x;
+  }
+
+  /// The pixels from one of a strip to the next.
+  __device__ static int pixel_step(int height) { return is_swapped ? height : 1; }
+
   __device__ static int placed(int position, const GemmAxis& along) {
     return kind == Kind::maximum ? min(max(position, 0), along.input - 1) : position;
   }

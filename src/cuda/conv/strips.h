@@ -11,6 +11,6 @@ bool suits_strips(const Operation& operation);
 Step prepare_strips(const Gpu& gpu, const Operation& operation);
 
 std::string strips_source(const Primitive& primitive, ElementType type, int64_t lanes,
-                          bool has_residual);
+                          bool has_residual, bool swaps = false);
 
 }  // namespace tenon::cuda

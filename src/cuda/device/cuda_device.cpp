@@ -17,8 +17,10 @@ namespace {
 constexpr Capabilities common_capabilities{.compiles_kernels = true,
                                            .max_program_inputs = max_program_loads,
                                            .has_quantized_gemm = true,
+                                           .has_half_quantized_gemm = true,
                                            .has_block_matmul = true,
                                            .has_interpolate = true,
+                                           .scans_columns = true,
                                            .has_group_factors = true,
                                            .merges_matmuls = true,
                                            .fuses_regions = true,
@@ -30,6 +32,7 @@ Capabilities capabilities_of(const Gpu& gpu) {
   if (gpu.capability >= flash_training_capability) {
     capabilities.fused_attention_head_size = training_head_size;
   }
+  capabilities.has_float8_gemm = gpu.capability == hopper_capability;
   return capabilities;
 }
 

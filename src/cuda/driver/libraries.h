@@ -53,6 +53,8 @@ struct Driver {
   /// CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
   static constexpr int early_edge = 1;
 
+  /// CU_TENSOR_MAP_DATA_TYPE_UINT8
+  static constexpr int map_uint8 = 0;
   /// CU_TENSOR_MAP_DATA_TYPE_UINT16
   static constexpr int map_uint16 = 1;
   /// CU_TENSOR_MAP_DATA_TYPE_FLOAT32
@@ -61,6 +63,10 @@ struct Driver {
   static constexpr int map_tf32 = 11;
   /// CU_TENSOR_MAP_INTERLEAVE_NONE
   static constexpr int interleave_none = 0;
+  /// CU_TENSOR_MAP_SWIZZLE_32B
+  static constexpr int swizzle_32_bytes = 1;
+  /// CU_TENSOR_MAP_SWIZZLE_64B
+  static constexpr int swizzle_64_bytes = 2;
   /// CU_TENSOR_MAP_SWIZZLE_128B
   static constexpr int swizzle_128_bytes = 3;
   /// CU_TENSOR_MAP_L2_PROMOTION_L2_256B

@@ -23,6 +23,8 @@ struct Description {
       : rank(tensor.sizes.size()), data(const_cast<void*>(tensor.data)) {
     if (tensor.type == ElementType::float32) {
       type = tensor.rounds ? Driver::map_tf32 : Driver::map_float32;
+    } else if (width_of(tensor.type) == 1) {
+      type = Driver::map_uint8;
     }
     std::ranges::copy(tensor.sizes, sizes.begin());
     for (size_t axis = 0; axis < tensor.strides.size(); ++axis) {
@@ -30,6 +32,12 @@ struct Description {
     }
   }
 };
+
+int swizzle_for(int64_t row_bytes) {
+  return row_bytes == 32   ? Driver::swizzle_32_bytes
+         : row_bytes == 64 ? Driver::swizzle_64_bytes
+                           : Driver::swizzle_128_bytes;
+}
 
 /// How far the last window starts past the input's last pixel.
 int upper_corner(const GemmAxis& axis) {
@@ -47,8 +55,8 @@ TensorMap map_boxes(const MappedTensor& tensor, std::span<const int64_t> box) {
   driver().check(driver().encode_tensor_map(&map, described.type, described.rank, described.data,
                                             described.sizes.data(), described.stride_bytes.data(),
                                             box_sizes.data(), steps.data(), Driver::interleave_none,
-                                            Driver::swizzle_128_bytes, Driver::promote_256_bytes,
-                                            Driver::fill_with_zeros),
+                                            swizzle_for(box[0] * width_of(tensor.type)),
+                                            Driver::promote_256_bytes, Driver::fill_with_zeros),
                  action);
   return map;
 }
@@ -64,7 +72,8 @@ bool can_map_windows(std::span<const GemmAxis> axes) {
   });
 }
 
-TensorMap map_windows(const MappedTensor& images, std::span<const GemmAxis> axes, int pixels) {
+TensorMap map_windows(const MappedTensor& images, std::span<const GemmAxis> axes, int channels,
+                      int pixels) {
   const Description described(images);
   std::array<int, max_gemm_axes> lower{};
   std::array<int, max_gemm_axes> upper{};
@@ -76,13 +85,13 @@ TensorMap map_windows(const MappedTensor& images, std::span<const GemmAxis> axes
     steps[index + 1] = axis.stride;
   }
   TensorMap map{};
-  driver().check(
-      driver().encode_window_map(
-          &map, described.type, described.rank, described.data, described.sizes.data(),
-          described.stride_bytes.data(), lower.data(), upper.data(),
-          hopper_step_bytes / width_of(images.type), pixels, steps.data(), Driver::interleave_none,
-          Driver::swizzle_128_bytes, Driver::promote_256_bytes, Driver::fill_with_zeros),
-      action);
+  driver().check(driver().encode_window_map(&map, described.type, described.rank, described.data,
+                                            described.sizes.data(), described.stride_bytes.data(),
+                                            lower.data(), upper.data(), channels, pixels,
+                                            steps.data(), Driver::interleave_none,
+                                            swizzle_for(channels * width_of(images.type)),
+                                            Driver::promote_256_bytes, Driver::fill_with_zeros),
+                 action);
   // Drivers up to CUDA 13.1 set a bit that is wrong for a tensor of under 128 KB.
   constexpr std::uint64_t small_bytes = 128 << 10;
   const size_t last = described.rank - 1;

@@ -15,14 +15,8 @@ __device__ __forceinline__ Sum activate_sum(const GemmEpilogue& epilogue, Sum su
   // The rewrites give a GEMM bounds or a function, and never both.
   if constexpr (activation == Activation::none) {
     return op_minimum<Sum>(op_maximum<Sum>(sum, epilogue.low), epilogue.high);
-  } else if constexpr (IsQuick && activation == Activation::sigmoid) {
-    return quick_sigmoid(sum);
-  } else if constexpr (IsQuick && activation == Activation::silu) {
-    return quick_silu(sum);
-  } else if constexpr (IsQuick && activation == Activation::gelu) {
-    return quick_gelu(sum);
-  } else if constexpr (IsQuick && activation == Activation::gelu_tanh) {
-    return quick_gelu_tanh(sum);
+  } else if constexpr (IsQuick) {
+    return quick_activate<activation>(sum);
   } else {
     return activate(activation, sum);
   }

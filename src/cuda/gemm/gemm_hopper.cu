@@ -1,30 +1,43 @@
 // Matmuls and convolutions by constant weights on Hopper, with their epilogue.
 //
-// A block takes tiles of ROWS by COLUMNS, one after another. One thread keeps a ring of stages full
-// with TMA, 128 bytes of K a step, and a warpgroup multiplies each 64 rows. Each
-// warp then finishes its own 16 rows: it loads their residual, works on it in place and stores it.
+// After the main loop of hopper_pipeline.cuh, each warp finishes its own 16 rows: it loads their
+// residual, works on it in place and stores it.
 //
 // When tiles are few, a cluster of blocks splits one tile's K (split-K). Each 16 rows then belong
 // to one of the blocks, to which the others send their sums. It adds them in a fixed order.
 
 #include "cuda/gemm/epilogue.cuh"
-#include "cuda/gemm/gemm_hopper_loads.cuh"
+#include "cuda/gemm/hopper_pipeline.cuh"
 
 namespace tenon::cuda {
 
-constexpr int consumer_threads = consumer_warps * warp_threads;
+constexpr int result_slabs = tile_columns / step_elements;
+constexpr int result_slab_bytes = warp_rows * slab_row_bytes;
 constexpr bool can_split = tile_rows == split_tile_side && tile_columns == split_tile_side;
-/// A small step is over before the next could be started, so one stays in flight. The largest tile
-/// has too few stages to hold two, and its warpgroups hide each other's gaps.
-constexpr int steps_in_flight = tile_columns < 256 ? 1 : 0;
+
+/// The stages follow it, and then the slots for the sums of the cluster's other blocks.
+struct alignas(1024) Shared {
+  /// Each warp's residual, which becomes its results.
+  unsigned char results[consumer_warps][result_slabs][result_slab_bytes];
+  Element bias[consumer_warps][tile_columns];
+  Stages stages;
+  Barrier has_addends[consumer_warps];
+  Barrier has_sums[consumer_warps];
+};
+static_assert(sizeof(Shared) - hopper_fixed_bytes(tile_rows, tile_columns, sizeof(Element)) < 1024);
 
 class Consumer {
  public:
-  __device__ Consumer(const HopperGemmArguments& a, Shared& shared, int warp)
-      : a_(a), shared_(shared), share_(a), warp_(warp) {}
+  __device__ Consumer(const HopperTiles& a, const HopperResults& results, Shared& shared, int warp)
+      : a_(a),
+        results_(results),
+        shared_(shared),
+        share_(a),
+        warp_(warp),
+        multiplier_(a, shared, warp) {}
 
   __device__ __forceinline__ void run() {
-    for (int column = lane(); a_.epilogue.bias == nullptr && column < tile_columns;
+    for (int column = lane(); results_.epilogue.bias == nullptr && column < tile_columns;
          column += warp_threads) {
       shared_.bias[warp_][column] = {};
     }
@@ -48,7 +61,7 @@ class Consumer {
       }
       if (finishes) {
         shared_.has_addends[warp_].await(finished_tiles_++);
-        if (a_.epilogue.residual != nullptr) {
+        if (results_.epilogue.residual != nullptr) {
           finish<true>(corner);
         } else {
           finish<false>(corner);
@@ -63,40 +76,11 @@ class Consumer {
     // The addends go where the last tile's results still lie, so those get time to leave.
     const int addend_step =
         finished_tiles_ == 0 ? 0 : max(min(3, share_.steps - 1), share_.steps - 4);
-    const auto release = [&](int stage) {
-      if (lane() == 0) {
-        shared_.emptied[stage].arrive();
-      }
-    };
-    int last_stage = 0;
-    pin(sums_);
-#pragma unroll 1
-    for (int step = 0; step < share_.steps; ++step) {
+    multiplier_.run(sums_, share_.steps, [&](int step) {
       if (finishes && step == addend_step) {
         start_addends(corner);
       }
-      const unsigned stage = shared_.stage(a_, turn_.stage);
-      const uint64 left = describe(stage + warp_ / 4 * 64 * hopper_step_bytes, 16);
-      const uint64 right = describe(stage + left_bytes(a_), 16);
-      shared_.filled[turn_.stage].await(turn_.phase);
-      wgmma_fence();
-#pragma unroll
-      for (int byte = 0; byte < hopper_step_bytes; byte += 32) {
-        wgmma_shared<Element, tile_columns>(sums_.values, left + byte / 16, right + byte / 16,
-                                            step > 0 || byte > 0);
-      }
-      wgmma_commit();
-      wgmma_wait<steps_in_flight>();
-      if (step >= steps_in_flight) {
-        release(steps_in_flight == 0 ? turn_.stage : last_stage);
-      }
-      last_stage = turn_.stage;
-      turn_.advance(a_.stages);
-    }
-    wgmma_wait<0>(sums_);
-    if (steps_in_flight > 0) {
-      release(last_stage);
-    }
+    });
   }
 
   __device__ int slabs_inside(TileCorner corner) const {
@@ -109,17 +93,17 @@ class Consumer {
       tma::store_read_wait();
       Barrier& done = shared_.has_addends[warp_];
       const int columns = min(tile_columns, a_.shape.columns - corner.column);
-      const int bias_bytes = a_.epilogue.bias == nullptr ? 0 : columns * sizeof(Element);
-      const int slabs = a_.epilogue.residual == nullptr ? 0 : slabs_inside(corner);
+      const int bias_bytes = results_.epilogue.bias == nullptr ? 0 : columns * sizeof(Element);
+      const int slabs = results_.epilogue.residual == nullptr ? 0 : slabs_inside(corner);
       done.arrive_expecting(bias_bytes + slabs * result_slab_bytes);
       if (bias_bytes > 0) {
         tma::load_async(shared_address(shared_.bias[warp_]),
-                        static_cast<const Element*>(a_.epilogue.bias) + corner.column, bias_bytes,
-                        done);
+                        static_cast<const Element*>(results_.epilogue.bias) + corner.column,
+                        bias_bytes, done);
       }
 #pragma unroll 1
       for (int slab = 0; slab < slabs; ++slab) {
-        tma::load_async(shared_address(shared_.results[warp_][slab]), a_.residual,
+        tma::load_async(shared_address(shared_.results[warp_][slab]), results_.residual,
                         {corner.column + slab * step_elements, corner.row}, done);
       }
     }
@@ -129,7 +113,8 @@ class Consumer {
   /// Where this thread's first four sums go, in the block that finishes its rows.
   __device__ unsigned slot(int number) const {
     const int place = warp_ / a_.splits * (a_.splits.value - 1) + number;
-    return shared_.stage(a_, a_.stages) + place * exchanged_bytes + lane() * sizeof(float4);
+    return stage_address(a_, shared_, a_.stages) + place * exchanged_bytes +
+           lane() * sizeof(float4);
   }
 
   __device__ __forceinline__ void send_sums() const {
@@ -182,7 +167,7 @@ class Consumer {
         for (int upper = first; upper < first + batch; upper += 2) {
           const int column = slab * step_elements + upper / 2 * 8 + first_column();
           const Pair bias = *reinterpret_cast<const Pair*>(&shared_.bias[warp_][column]);
-          Finisher<2> finisher(a_.epilogue, corner.column + column, a_.shape.columns - 1);
+          Finisher<2> finisher(results_.epilogue, corner.column + column, a_.shape.columns - 1);
 #pragma unroll
           for (int item = upper; item < upper + 2; ++item) {
             const float* own = sums_.values + 4 * slab * groups + 2 * item;
@@ -201,33 +186,32 @@ class Consumer {
       tma::fence();
       __syncwarp();
       if (lane() == 0 && slab < slabs) {
-        tma::store_async(shared_address(results), a_.output,
+        tma::store_async(shared_address(results), results_.output,
                          {corner.column + slab * step_elements, corner.row});
       }
     }
   }
 
-  const HopperGemmArguments& a_;
+  const HopperTiles& a_;
+  const HopperResults& results_;
   Shared& shared_;
   Share share_;
   int warp_;
-  Turn turn_;
+  Multiplier<Shared> multiplier_;
   unsigned finished_tiles_ = 0;
   /// If it starts unset, NVRTC 12.1 to 12.8 waits for each wgmma in turn.
   Sums<tile_columns> sums_ = {};
 };
 
-extern "C" __global__ void __launch_bounds__(consumer_threads + warp_threads, RESIDENT)
-    multiply_tiles(const __grid_constant__ HopperGemmArguments a) {
+extern "C" __global__ void __launch_bounds__(consumer_threads + loader_threads, RESIDENT)
+    multiply_tiles(const __grid_constant__ HopperTiles a,
+                   const __grid_constant__ HopperResults results) {
   extern __shared__ __align__(1024) unsigned char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   // By way of a shuffle, so that the compiler knows that the whole warp agrees.
   const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_threads, 0);
   if (warp == consumer_warps) {
-    if (lane() < a.stages) {
-      shared.filled[lane()].initialize(1);
-      shared.emptied[lane()].initialize(consumer_warps);
-    }
+    shared.stages.initialize(a);
     if (lane() < consumer_warps) {
       shared.has_addends[lane()].initialize(1);
       shared.has_sums[lane()].initialize(1);
@@ -236,21 +220,23 @@ extern "C" __global__ void __launch_bounds__(consumer_threads + warp_threads, RE
   } else if (threadIdx.x == 0) {
     tma::prefetch(a.right);
     tma::prefetch(a.left);
-    tma::prefetch(a.output);
-    if (a.epilogue.residual != nullptr) {
-      tma::prefetch(a.residual);
+    tma::prefetch(results.output);
+    if (results.epilogue.residual != nullptr) {
+      tma::prefetch(results.residual);
     }
   }
   __syncthreads();
   if (warp < consumer_warps) {
-    Consumer(a, shared, warp).run();
+    share_registers<true>();
+    Consumer(a, results, shared, warp).run();
     return;
   }
+  share_registers<false>();
   if (can_split && a.splits.value > 1) {
     cluster_arrive();
   }
-  if (lane() == 0) {
-    Loader(a, shared).run();
+  if (threadIdx.x == consumer_threads) {
+    Loader<Shared>(a, shared).run();
   }
 }
 

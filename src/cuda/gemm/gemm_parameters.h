@@ -104,22 +104,28 @@ struct AmpereGemmArguments {
   Divisor groups;
 };
 
-/// gemm_hopper.cu
+/// gemm_hopper.cu and quantized_hopper.cu. A step in K is this long, or for few channels a half or
+/// a quarter of it.
 constexpr int hopper_step_bytes = 128;
 constexpr int max_hopper_stages = 12;
 constexpr int max_hopper_splits = 8;
 
-struct HopperGemmArguments {
+/// A warp loads. Where the sums take most of the registers, it is one of a whole warpgroup, which
+/// can hand its own over to the others.
+constexpr int hopper_loader_threads(int rows, int held_columns) {
+  return rows == 128 && held_columns >= 256 ? 4 * warp_threads : warp_threads;
+}
+
+struct HopperTiles {
   TensorMap left;
   TensorMap right;
-  TensorMap output;
-  TensorMap residual;
   GemmShape shape;
-  GemmEpilogue epilogue;
   /// If this is 2 or 3, `left` is a map of windows with so many axes.
   int window_axes;
   int row_tiles;
   int column_tiles;
+  /// Tiles are taken down a band of so many rows, and then across.
+  int band_rows;
   /// The steps in K of one tap.
   Divisor tap_steps;
   int stages;
@@ -132,6 +138,12 @@ struct HopperGemmArguments {
   bool streams_weights;
   /// An earlier kernel of the run may have written them.
   bool has_fresh_weights;
+};
+
+struct HopperResults {
+  TensorMap output;
+  TensorMap residual;
+  GemmEpilogue epilogue;
 };
 
 /// Only the smallest tile is split. Each 16 rows of its float32 sums take this much.

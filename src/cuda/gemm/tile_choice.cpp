@@ -41,8 +41,10 @@ double cost_of(const Tiling& tiling, const GemmSize& size, int multiprocessors) 
 }  // namespace
 
 std::span<const Tiling> tile_sizes(ElementType type) {
-  // The largest tile of float32 results would leave no room for the stages.
-  return std::span(all_sizes).first(all_sizes.size() - (is_half(type) ? 0 : 1));
+  // The largest tile of float32 results would leave no room for the stages, and that of float8
+  // operands no registers for promoting their sums.
+  const bool takes_all = width_of(type) <= 2 && type != ElementType::float8e4m3fn;
+  return std::span(all_sizes).first(all_sizes.size() - (takes_all ? 0 : 1));
 }
 
 int resident_blocks(const Tiling& tiling, ElementType type) {
@@ -52,8 +54,9 @@ int resident_blocks(const Tiling& tiling, ElementType type) {
 Tiling choose_tiling(const GemmSize& size, int multiprocessors, std::optional<Tiling> requested) {
   Tiling best = all_sizes[0];
   for (Tiling tiling : tile_sizes(size.type)) {
-    const int64_t most_splits =
-        can_split(tiling) ? std::min<int64_t>(max_hopper_splits, size.steps) : 1;
+    const int64_t most_splits = can_split(tiling) && width_of(size.type) > 1
+                                    ? std::min<int64_t>(max_hopper_splits, size.steps)
+                                    : 1;
     if (requested && requested->rows == tiling.rows && requested->columns == tiling.columns) {
       tiling.splits = static_cast<int>(std::min<int64_t>(requested->splits, most_splits));
       return tiling;

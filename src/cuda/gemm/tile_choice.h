@@ -1,6 +1,6 @@
 #pragma once
 
-// How gemm_hopper.cu cuts a GEMM up. The choice is worked out, and never timed.
+// How hopper_pipeline.cuh cuts a GEMM up. The choice is worked out, and never timed.
 
 #include <optional>
 #include <span>

@@ -1,11 +1,17 @@
+#include "base/error.h"
 #include "cuda/device/steps.h"
 #include "cuda/image/interpolate_parameters.h"
+#include "cuda/jit/compiler.h"
 
 namespace tenon::cuda {
 
 Step prepare(const Gpu& gpu, const Interpolate& /*interpolate*/, const Operation& operation) {
   const Layout& output = operation.output();
-  const Kernel kernel(gpu.device, "cuda/image/interpolate.cu", output.type, "interpolate",
+  const std::string source =
+      fmt::format("#define INPUT {}\n#define OUTPUT {}\n{}",
+                  kernel_type_name(operation.inputs[0].type), kernel_type_name(output.type),
+                  module_source("cuda/image/interpolate.cu", operation.inputs[2].type));
+  const Kernel kernel(gpu.device, source, "interpolate",
                       ceil_div(output.size(), interpolated_lanes));
   return {[kernel, extents = extents_of(output.shape), &operation](const Launch& launch) {
     const Addresses at = launch.addresses;

@@ -7,7 +7,7 @@
 namespace tenon::cuda {
 
 /// How many results a thread works on at once.
-constexpr int interpolated_lanes = 4;
+constexpr int interpolated_lanes = 8;
 
 struct InterpolateArguments {
   const void* data;

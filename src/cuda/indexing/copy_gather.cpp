@@ -48,6 +48,20 @@ std::optional<Step> prepare_transpose(const Gpu& gpu, Layout input, Layout outpu
   }};
 }
 
+/// No position or offset of a Gather is larger.
+int64_t reach_of(const Gather& gather, const Operation& operation) {
+  int64_t reach = operation.output().size();
+  for (const Gather::IndexedAxis& axis : gather.axes) {
+    reach += axis.size * std::abs(axis.stride) + std::abs(gather.index_stride);
+  }
+  for (const Layout& input : operation.inputs) {
+    for (int64_t axis = 0; axis < input.rank(); ++axis) {
+      reach += (input.shape[axis] - 1) * std::abs(input.strides[axis]);
+    }
+  }
+  return reach;
+}
+
 }  // namespace
 
 Padding::Padding(const Gpu& gpu, const Layout& input, int64_t padded_length)
@@ -119,6 +133,7 @@ Step prepare(const Gpu& gpu, const Gather& gather, const Operation& operation) {
   std::ranges::transform(gather.axes, fixed.indexed_strides, &Gather::IndexedAxis::stride);
   fixed.index_stride = gather.index_stride;
   fixed.wide_indices = operation.inputs[1].type == ElementType::int64;
+  fixed.has_small_offsets = reach_of(gather, operation) <= max_small_count;
   const int64_t lanes = wide_lanes(output.type);
   fixed.is_wide = operation.inputs[1].stride(-1) == 0 && output.extent(-1) % lanes == 0;
   const Kernel kernel = moving_kernel(

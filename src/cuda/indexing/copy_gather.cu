@@ -90,11 +90,11 @@ extern "C" __global__ void pad(const __grid_constant__ PadArguments a) {
 
 /// `Items` runs that lie a block apart, of `Count` elements that share their indices. All the
 /// indices are loaded before any is needed, and then all the data.
-template <int Items, int Count>
+template <int Items, int Count, typename Offset>
 __device__ __forceinline__ void gather_runs(const GatherArguments& a, Index first) {
-  Index positions[Items];
-  Index offsets[Items] = {};
-  Index places[Items] = {};
+  Offset positions[Items];
+  Offset offsets[Items] = {};
+  Offset places[Items] = {};
   bool is_inside[Items];
 #pragma unroll
   for (int i = 0; i < Items; ++i) {
@@ -105,11 +105,13 @@ __device__ __forceinline__ void gather_runs(const GatherArguments& a, Index firs
   for (int axis = a.extents.rank - 1; axis >= 0; --axis) {
 #pragma unroll
     for (int i = 0; i < Items; ++i) {
-      const Index outer = divided(a.extents, positions[i], axis);
-      const Index within = positions[i] - outer * a.extents.sizes[axis];
+      const Offset outer = sizeof(Offset) == 4
+                               ? static_cast<int>(positions[i]) / a.extents.divisors[axis]
+                               : divided(a.extents, positions[i], axis);
+      const Offset within = positions[i] - outer * static_cast<Offset>(a.extents.sizes[axis]);
       positions[i] = outer;
-      offsets[i] += within * a.data.strides[axis];
-      places[i] += within * a.indices.strides[axis];
+      offsets[i] += within * static_cast<Offset>(a.data.strides[axis]);
+      places[i] += within * static_cast<Offset>(a.indices.strides[axis]);
     }
   }
 #pragma unroll 1
@@ -118,18 +120,18 @@ __device__ __forceinline__ void gather_runs(const GatherArguments& a, Index firs
     Index indices[Items];
 #pragma unroll
     for (int i = 0; i < Items; ++i) {
-      const Index place = places[i] + axis * a.index_stride;
+      const Offset place = places[i] + axis * a.index_stride;
       indices[i] = a.wide_indices ? static_cast<const long long*>(a.indices.data)[place]
                                   : static_cast<const int*>(a.indices.data)[place];
     }
 #pragma unroll
     for (int i = 0; i < Items; ++i) {
-      if (is_inside[i] && (indices[i] < -size || indices[i] >= size)) {
+      if (static_cast<uint64>(indices[i]) + size >= 2 * size) {
         report(a.fault, FaultKind::index, indices[i], size);
         is_inside[i] = false;
       }
-      const Index index = indices[i] < 0 ? indices[i] + size : indices[i];
-      offsets[i] += is_inside[i] ? index * a.indexed_strides[axis] : 0;
+      const Offset index = indices[i] + (indices[i] < 0 ? size : 0);
+      offsets[i] += is_inside[i] ? index * static_cast<Offset>(a.indexed_strides[axis]) : 0;
     }
   }
   Lanes<Element, Count> runs[Items] = {};
@@ -148,11 +150,11 @@ __device__ __forceinline__ void gather_runs(const GatherArguments& a, Index firs
   }
 }
 
-template <int Items, int Count>
+template <int Items, int Count, typename Offset>
 __device__ __forceinline__ void gather_all(const GatherArguments& a) {
   for (Index first = (Index{blockIdx.x} * block_threads * Items + threadIdx.x) * Count;
        first < a.extents.count; first += thread_count() * Items * Count) {
-    gather_runs<Items, Count>(a, first);
+    gather_runs<Items, Count, Offset>(a, first);
   }
 }
 
@@ -160,9 +162,11 @@ extern "C" __global__ void __launch_bounds__(block_threads)
     gather(const __grid_constant__ GatherArguments a) {
   pdl_wait_then_launch();
   if (a.is_wide) {
-    gather_all<1, wide_lanes>(a);
+    gather_all<1, wide_lanes, Index>(a);
+  } else if (a.has_small_offsets) {
+    gather_all<gathered_items, 1, int>(a);
   } else {
-    gather_all<gathered_items, 1>(a);
+    gather_all<1, 1, Index>(a);
   }
 }
 

@@ -1,5 +1,7 @@
 // Sorts the axes of a Scatter as scatter_parameters.h explains, and chooses its kernels.
 
+#include <bit>
+
 #include "cuda/device/steps.h"
 #include "cuda/driver/stream.h"
 #include "cuda/indexing/scatter_parameters.h"
@@ -65,6 +67,7 @@ std::pair<ScatterArguments, Extents> arguments_of(const Problem& problem) {
   const auto& [scatter, kind, updates, indices] = problem;
   ScatterArguments a{};
   a.extents = extents_of(updates.shape);
+  a.rival_updates = 1;
   Shape claims = updates.shape;
   Layout rival_updates{updates.type, updates.shape, updates.strides};
   Layout rival_indices{indices.type, updates.shape, indices.strides};
@@ -77,7 +80,12 @@ std::pair<ScatterArguments, Extents> arguments_of(const Problem& problem) {
     }
     rival_updates.shape[axis] = 1;
     rival_indices.shape[axis] = 1;
-    a.steps[axis] = {updates.strides[axis], indices.strides[axis], scatter.strides[axis], 0, 0};
+    a.steps[axis] = {updates.strides[axis],
+                     indices.strides[axis],
+                     scatter.strides[axis],
+                     0,
+                     0,
+                     std::exchange(a.rival_updates, a.rival_updates * updates.shape[axis])};
     if (indices.strides[axis] == 0) {
       claims[axis] = 1;
     } else {
@@ -99,6 +107,21 @@ std::pair<ScatterArguments, Extents> arguments_of(const Problem& problem) {
   a.kind = kind;
   a.wide_indices = indices.type == ElementType::int64;
   return {a, extents_of(claims)};
+}
+
+Shape shape_of_one_rival(const Problem& problem) {
+  Shape shape = problem.updates.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    shape[axis] = problem.scatter.strides[axis] == 0 ? 1 : shape[axis];
+  }
+  return shape;
+}
+
+/// The hardware has an atomic for it, whose result is the same in any order.
+bool commutes(const Problem& problem) {
+  return is_integer(problem.updates.type) && width_of(problem.updates.type) >= 4 &&
+         (problem.kind == ScatterKind::sum || problem.kind == ScatterKind::minimum ||
+          problem.kind == ScatterKind::maximum);
 }
 
 ScatterArguments bind(ScatterArguments arguments, const Launch& launch) {
@@ -132,8 +155,16 @@ Step prepare(const Gpu& gpu, const Scatter& scatter, const Operation& operation)
   const Kernel apply_winners = load("apply_winners", fixed.extents);
   const Kernel list_slots = load("list_slots", claims);
   const Kernel apply_sorted = load("apply_sorted", fixed.extents);
-  const Sorter sorter(gpu, {}, ElementType::int64, lines, rivals, rivals);
+  const Kernel order_slots = load("order_slots", claims);
+  const int64_t totals = rivals / scatter_span * fixed.rival_updates;
+  const Kernel total_spans = load("total_spans", extents_of({std::max<int64_t>(totals, 1)}));
+  const Kernel apply_atomically = load("apply_atomically", fixed.extents);
+  const Sorter sorter(gpu, {}, ElementType::int64, lines, rivals, rivals,
+                      std::bit_width(static_cast<std::uint64_t>(fixed.indexed.count) | 1));
 
+  if (commutes(problem)) {
+    return {[=](const Launch& launch) { apply_atomically.launch(launch, bind(fixed, launch)); }};
+  }
   if (rivals <= few_rivals) {
     return {[=](const Launch& launch) { apply_directly.launch(launch, bind(fixed, launch)); }};
   }
@@ -149,15 +180,21 @@ Step prepare(const Gpu& gpu, const Scatter& scatter, const Operation& operation)
     };
     return {run, table * int64_t{sizeof(Index)}};
   }
+  const Extents members = extents_of(shape_of_one_rival(problem));
   const auto run = [=](const Launch& launch) {
     ScatterArguments arguments = bind(fixed, launch);
     arguments.slots = launch.scratch.pointer<Index>();
     arguments.order = arguments.slots + claims.count;
+    arguments.sorted_slots = arguments.order + claims.count;
+    Index* spans = arguments.sorted_slots + claims.count;
+    arguments.span_totals = spans;
     list_slots.launch(launch, visiting(claims, arguments));
-    sorter.run(launch, arguments.slots, arguments.order, arguments.order + claims.count);
+    sorter.run(launch, arguments.slots, arguments.order, spans + totals);
+    order_slots.launch(launch, visiting(claims, arguments));
+    total_spans.launch(launch, visiting(members, arguments));
     apply_sorted.launch(launch, arguments);
   };
-  return {run, 2 * claims.count * int64_t{sizeof(Index)} + sorter.scratch_bytes()};
+  return {run, (3 * claims.count + totals) * int64_t{sizeof(Index)} + sorter.scratch_bytes()};
 }
 
 }  // namespace tenon::cuda

@@ -1,5 +1,7 @@
 // Scatter, with a thread for each update. Of the updates that meet, one thread applies all in
 // order, so no result depends on timing. scatter.cpp chooses among three ways to find that thread.
+// Where very many meet, others first total spans of them. Integers, whose order does not matter,
+// take atomics.
 
 #include "cuda/indexing/scatter_parameters.h"
 #include "cuda/tiles/fault.cuh"
@@ -13,13 +15,14 @@ constexpr Index no_slot = -1;
 __device__ ScatterPlace place_at(const ScatterArguments& a, Index position) {
   ScatterPlace place{};
   for (int axis = a.extents.rank - 1; axis >= 0; --axis) {
-    const Index outer = axis == 0 ? 0 : position / a.extents.sizes[axis];
+    const Index outer = axis == 0 ? 0 : divided(a.extents, position, axis);
     const Index coordinate = position - outer * a.extents.sizes[axis];
     place.update += coordinate * a.steps[axis].update;
     place.index += coordinate * a.steps[axis].index;
     place.target += coordinate * a.steps[axis].target;
     place.line += coordinate * a.steps[axis].line;
     place.rival += coordinate * a.steps[axis].rival;
+    place.member += coordinate * a.steps[axis].member;
     position = outer;
   }
   return place;
@@ -142,6 +145,33 @@ __device__ void apply(const ScatterArguments& a, Index target, ForEach for_each)
   write(a.output, target, total);
 }
 
+template <typename T>
+__device__ void combine_atomically(ScatterKind kind, T* target, T value) {
+  if constexpr (same<T, int32> || same<T, uint32> || same<T, int64> || same<T, uint64>) {
+    if (kind == ScatterKind::minimum) {
+      atomicMin(target, value);
+    } else if (kind == ScatterKind::maximum) {
+      atomicMax(target, value);
+    } else if constexpr (sizeof(T) == 8) {
+      atomicAdd(reinterpret_cast<uint64*>(target), static_cast<uint64>(value));
+    } else {
+      atomicAdd(target, value);
+    }
+  }
+}
+
+extern "C" __global__ void apply_atomically(const __grid_constant__ ScatterArguments a) {
+  pdl_wait_then_launch();
+  for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
+    const ScatterPlace place = place_at(a, i);
+    if (const Aim aim = aim_of(a, place, place.rival); aim.slot != no_slot) {
+      combine_atomically(
+          a.kind, static_cast<Element*>(a.output) + aim.target,
+          static_cast<const Element*>(a.updates.data)[update_offset(a, place, place.rival)]);
+    }
+  }
+}
+
 /// For a few rivals: each thread looks at all of them.
 extern "C" __global__ void apply_directly(const __grid_constant__ ScatterArguments a) {
   pdl_wait_then_launch();
@@ -207,69 +237,136 @@ extern "C" __global__ void list_slots(const __grid_constant__ ScatterArguments a
   }
 }
 
-/// The end of the ranks from `first` on whose rivals have this slot.
-__device__ Index end_of_slot(const Index* slots, const Index* order, Index first, Index count,
-                             Index slot) {
-  const auto has_slot = [&](Index rank) { return rank < count && slots[order[rank]] == slot; };
-  Index step = 1;
-  for (; has_slot(first + step); step *= 2) {
-    first += step;
+extern "C" __global__ void order_slots(const __grid_constant__ ScatterArguments a) {
+  pdl_wait_then_launch();
+  for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
+    a.sorted_slots[i] = a.slots[i - i % a.rivals.count + a.order[i]];
   }
-  for (step /= 2; step > 0; step /= 2) {
-    first += has_slot(first + step) ? step : 0;
-  }
-  return first + 1;
 }
 
-/// An embedding's gradient may have thousands of rivals in one slot. They are still added in order,
-/// but many are loaded at once.
-__device__ void add_rivals(const ScatterArguments& a, const ScatterPlace& place, Index target,
-                           const Index* order, Index count) {
-  constexpr int batch = 16;
-  Total total = read(a.output, target);
-  const auto value_of = [&](Index rank) {
-    return read(a.updates.data, place.update + order[rank] * a.updates.strides[0]);
-  };
-  Index rank = 0;
-  for (; rank + batch <= count; rank += batch) {
-    decltype(value_of(0)) values[batch];
-#pragma unroll
-    for (int i = 0; i < batch; ++i) {
-      values[i] = value_of(rank + i);
-    }
-#pragma unroll
-    for (const auto value : values) {
-      total = combine(ScatterKind::sum, total, value);
+/// One update of each of a line's rivals, in their sorted order. The place's `rival` is a rank.
+class SortedLine {
+ public:
+  __device__ SortedLine(const ScatterArguments& a, const ScatterPlace& place)
+      : a_(a),
+        place_(place),
+        slots_(a.sorted_slots + place.line * a.rivals.count),
+        order_(a.order + place.line * a.rivals.count) {}
+
+  __device__ void total_span(Index span) const {
+    const Index first = span * scatter_span;
+    const Index end = first + scatter_span;
+    if (is_associative() && slots_[first] == slots_[end - 1]) {
+      span_total(span) = fold_updates(value_at(first), first + 1, end);
     }
   }
-  for (; rank < count; ++rank) {
-    total = combine(ScatterKind::sum, total, value_of(rank));
+
+  /// The first rank of each slot does the work.
+  __device__ void apply_slot() const {
+    const Index first = place_.rival;
+    const Index slot = slots_[first];
+    if (slot == no_slot || (first > 0 && slots_[first - 1] == slot)) {
+      return;
+    }
+    const Index target = target_of(slot);
+    const Index end = end_of_slot(first, slot);
+    if (!is_associative()) {
+      apply(a_, target, [&](auto visit) {
+        for (Index rank = first; rank < end; ++rank) {
+          visit(update_offset(a_, place_, order_[rank]));
+        }
+      });
+      return;
+    }
+    const Index first_span = (first + scatter_span - 1) / scatter_span;
+    const Index end_span = max(end / scatter_span, first_span);
+    Total total = fold_updates(read(a_.output, target), first, min(first_span * scatter_span, end));
+    total = fold(total, first_span, end_span, [&](Index span) { return span_total(span); });
+    write(a_.output, target, fold_updates(total, end_span * scatter_span, end));
   }
-  write(a.output, target, total);
+
+ private:
+  __device__ bool is_associative() const {
+    return a_.kind == ScatterKind::sum || a_.kind == ScatterKind::minimum ||
+           a_.kind == ScatterKind::maximum;
+  }
+
+  __device__ Total value_at(Index rank) const {
+    return read(a_.updates.data, update_offset(a_, place_, order_[rank]));
+  }
+
+  __device__ Total& span_total(Index span) const {
+    return static_cast<Total*>(a_.span_totals)[span * a_.rival_updates + place_.member];
+  }
+
+  __device__ Index target_of(Index slot) const {
+    Index target = place_.target;
+    for (int axis = a_.indexed.rank - 1; axis >= 0; --axis) {
+      const Index outer = axis == 0 ? 0 : divided(a_.indexed, slot, axis);
+      target += (slot - outer * a_.indexed.sizes[axis]) * a_.indexed_strides[axis];
+      slot = outer;
+    }
+    return target;
+  }
+
+  __device__ Index end_of_slot(Index first, Index slot) const {
+    const auto has_slot = [&](Index rank) {
+      return rank < a_.rivals.count && slots_[rank] == slot;
+    };
+    Index step = 1;
+    for (; has_slot(first + step); step *= 2) {
+      first += step;
+    }
+    for (step /= 2; step > 0; step /= 2) {
+      first += has_slot(first + step) ? step : 0;
+    }
+    return first + 1;
+  }
+
+  /// The values are combined in order, but several are loaded at once.
+  template <typename Load>
+  __device__ Total fold(Total total, Index first, Index end, Load load) const {
+    constexpr int batch = 8;
+    for (; first + batch <= end; first += batch) {
+      Total values[batch];
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        values[i] = load(first + i);
+      }
+#pragma unroll
+      for (const Total value : values) {
+        total = combine(a_.kind, total, value);
+      }
+    }
+    for (; first < end; ++first) {
+      total = combine(a_.kind, total, load(first));
+    }
+    return total;
+  }
+
+  __device__ Total fold_updates(Total total, Index first, Index end) const {
+    return fold(total, first, end, [&](Index rank) { return value_at(rank); });
+  }
+
+  const ScatterArguments& a_;
+  ScatterPlace place_;
+  const Index* slots_;
+  const Index* order_;
+};
+
+/// Its extents are those of one rival.
+extern "C" __global__ void total_spans(const __grid_constant__ ScatterArguments a) {
+  pdl_wait_then_launch();
+  const Index count = a.rivals.count / scatter_span * a.extents.count;
+  for (Index i = thread_index(); i < count; i += thread_count()) {
+    SortedLine(a, place_at(a, i % a.extents.count)).total_span(i / a.extents.count);
+  }
 }
 
-/// Here a thread's `rival` counts along the sorted order. The first of each slot does the work.
 extern "C" __global__ void apply_sorted(const __grid_constant__ ScatterArguments a) {
   pdl_wait_then_launch();
   for (Index i = thread_index(); i < a.extents.count; i += thread_count()) {
-    const ScatterPlace place = place_at(a, i);
-    const Index* slots = a.slots + place.line * a.rivals.count;
-    const Index* order = a.order + place.line * a.rivals.count;
-    const Index first = place.rival;
-    const Aim aim = aim_of(a, place, order[first]);
-    if (aim.slot == no_slot || (first > 0 && slots[order[first - 1]] == aim.slot)) {
-      continue;
-    }
-    const Index end = end_of_slot(slots, order, first, a.rivals.count, aim.slot);
-    if (a.kind == ScatterKind::sum && a.rivals.rank == 1) {
-      add_rivals(a, place, aim.target, order + first, end - first);
-      continue;
-    }
-    apply(a, aim.target, [&](auto visit) {
-      for (Index rank = first; rank < end; ++rank) {
-        visit(update_offset(a, place, order[rank]));
-      }
-    });
+    SortedLine(a, place_at(a, i)).apply_slot();
   }
 }
 

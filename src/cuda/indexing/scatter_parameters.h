@@ -31,7 +31,12 @@ struct ScatterPlace {
   Index target;
   Index line;
   Index rival;
+  /// Counts the updates of one rival.
+  Index member;
 };
+
+/// So many sorted rivals are a span. A slot that has whole spans takes their totals.
+constexpr int scatter_span = 128;
 
 struct ScatterArguments {
   /// The positions that the kernel visits, and a step along each of their axes.
@@ -51,6 +56,11 @@ struct ScatterArguments {
   /// [lines, rivals]: each rival's slot, and the rivals sorted by it.
   Index* slots;
   Index* order;
+  /// The slots in that order.
+  Index* sorted_slots;
+  /// [spans, the updates of one rival], of 8 bytes: the total of each span that has one slot.
+  void* span_totals;
+  Index rival_updates;
   FaultChannel fault;
   ScatterKind kind;
   bool wide_indices;

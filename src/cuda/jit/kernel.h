@@ -6,6 +6,9 @@
 
 namespace tenon::cuda {
 
+/// The one with wgmma.
+inline constexpr int hopper_capability = 90;
+
 /// What a step has to work with.
 struct Gpu {
   PhysicalDevice& device;

@@ -34,9 +34,9 @@ extern "C" __global__ void convolve_groups(const __grid_constant__ QuantizedArgu
     const Index pixel = item / quads;
     const int quad = item - pixel * quads;
     const Finisher finisher(a, quad * finished_filters);
-    const Quad<unsigned> residual = finisher.load_residual(pixel);
+    const Quad<Residual> residual = finisher.load_residual(pixel);
     int first_channels[finished_filters];
-    Finisher::for_each([&](int index) {
+    for_each_of_quad([&](int index) {
       first_channels[index] = finisher.filter(index) / a.group_filters * a.group_channels;
     });
 
@@ -46,7 +46,7 @@ extern "C" __global__ void convolve_groups(const __grid_constant__ QuantizedArgu
       for (int channel = 0; channel < a.group_channels; ++channel) {
         const Index row = Index{tap} * a.group_channels + channel;
         const auto weights = reinterpret_cast<const Quad<int8>*>(a.weights)[row * quads + quad];
-        Finisher::for_each([&](int index) {
+        for_each_of_quad([&](int index) {
           sums.values[index] += (input[first_channels[index] + channel] - zero) *
                                 (weights.values[index] - finisher.weight_zeros[index]);
         });
@@ -73,10 +73,10 @@ extern "C" __global__ void __launch_bounds__(block_threads, 4)
   const int zero = input_zero_point_at(a.input_zero_point);
   const unsigned zeros = __byte_perm(zero, 0, 0);
   Finisher finisher(a, quad * finished_filters);
-  finisher.expect_raw_sums(a.weights + Index{a.taps} * a.filters, a.taps, zero);
+  finisher.expect_raw_sums(a.taps, zero);
 #pragma unroll 1
   for (int pixel = first; pixel < end; ++pixel) {
-    const Quad<unsigned> residual = finisher.load_residual(pixel);
+    const Quad<Residual> residual = finisher.load_residual(pixel);
     const int line = pixel / a.output_width;
     const int image = line / a.output_height;
     const int left = (pixel - line * across.output) * across.stride - across.pad;
@@ -94,13 +94,13 @@ extern "C" __global__ void __launch_bounds__(block_threads, 4)
         const unsigned x = left + tap * across.dilation;
         const unsigned quants = x < width ? row[uint64{x} * quads] : zeros;
         const unsigned word = *weights;
-        Finisher::for_each([&](int index) {
+        for_each_of_quad([&](int index) {
           dp4a<Element>(sums.values[index], quants, word & 0xffU << 8 * index);
           dp4a<Element>(totals.values[index], quants, 1 << 8 * index);
         });
       }
     }
-    Finisher::for_each([&](int index) {
+    for_each_of_quad([&](int index) {
       sums.values[index] -= finisher.weight_zeros[index] * totals.values[index];
     });
     finisher.finish(pixel, sums, residual);

@@ -1,11 +1,13 @@
 #pragma once
 
-// The arguments of quantized_tiles.cu and quantized_groups.cu, and how their weights are packed.
+// The arguments of the kernels for QuantizedGemm, and how their weights are packed.
 //
-//     tiles:  [filter, tap, channel], with the channels padded to whole vectors and each filter to
-//             whole steps, by zeros; then the int32 sum of each filter
+//     tiles:  [filter, tap, channel], with the channels padded to whole vectors, each filter to
+//     whole
+//             steps and the filters to a multiple of 64, by zeros; then the int32 sum of each
+//             filter; then [tap, filter] for the sums of each tap
 //     groups: [tap, channel of the group, filter], with the filters padded to a multiple of 4;
-//             then their sums likewise
+//             then the sum of each filter
 
 #include "cuda/tiles/parameters.h"
 
@@ -16,6 +18,8 @@ constexpr int quant_vector_bytes = 16;
 constexpr int quant_step_bytes = 64;
 /// A thread finishes this many neighbouring filters together.
 constexpr int finished_filters = 4;
+/// The tiles' filters are padded to a multiple of this.
+constexpr int packed_filters = 64;
 /// The most axes of a window that the tiles take.
 constexpr int tiled_quant_axes = 3;
 
@@ -41,16 +45,26 @@ constexpr QuantizedTile large_quant_tile = {128, 128, 64, 32};
 constexpr QuantizedTile narrow_quant_tile = {128, 64, 32, 32};
 constexpr QuantizedTile small_quant_tile = {64, 64, 32, 32};
 
-/// A Quantization.
-struct QuantizedFormat {
-  bool is_present;
-  bool is_signed;
-  int zero;
-  float scale;
-  float reciprocal;
-  /// The values that are held to before they are quantised.
-  float lowest;
-  float highest;
+/// The contract's arithmetic after the sums, with its scales folded together as in ONNX Runtime:
+///
+///     y = sum * (scale / divisor) + bias / divisor
+///     y = round(clamp(y, rounded_low, rounded_high)) * rounded_factor + rounded_addend
+///     y = function(clamp(y + (residual - residual_zero) * residual_factor, low, high))
+///     output = round(clamp(y * function_factor, output_low, output_high)) + output_zero
+struct Requantization {
+  float divisor;
+  float rounded_low;
+  float rounded_high;
+  float rounded_factor;
+  float rounded_addend;
+  int residual_zero;
+  float residual_factor;
+  float low;
+  float high;
+  float function_factor;
+  float output_low;
+  float output_high;
+  int output_zero;
 };
 
 struct QuantizedAxis {
@@ -69,6 +83,7 @@ struct QuantizedAxis {
 struct QuantizedArguments {
   const void* input;
   const signed char* weights;
+  const int* weight_sums;
   const void* input_zero_point;
   const int* weight_zeros;
   const int* sum_bias;
@@ -99,28 +114,24 @@ struct QuantizedArguments {
   Divisor output_height;
   int thread_pixels;
 
-  /// The output and the residual may be accessed `finished_filters` at a time.
-  bool is_aligned;
-  bool gives_sums;
-  QuantizedFormat rounded_to;
-  QuantizedFormat rounded_from;
-  QuantizedFormat residual_quants;
-  QuantizedFormat output_quants;
-  Activation activation;
-  /// False if the bounds are infinite, or are part of `output_quants`.
-  bool clamps;
-  float low;
-  float high;
+  Requantization finish;
 };
 
+/// Of an input whose pixels become whole vectors. With few channels, each also takes in the taps
+/// along the last axis.
 struct PadChannelsArguments {
   const void* input;
   const void* input_zero_point;
   void* output;
-  Index pixels;
-  int channels;
-  /// Of one pixel of the output.
-  int vectors;
+  /// The output's [lines, pixels, vectors].
+  Extents extents;
+  Divisor channels;
+  QuantizedAxis across;
 };
+
+/// Each warpgroup's copy of what its columns are finished with, and the barriers.
+constexpr int quantized_hopper_fixed_bytes(int rows, int columns) {
+  return rows / 64 * columns * 12 + 256;
+}
 
 }  // namespace tenon::cuda

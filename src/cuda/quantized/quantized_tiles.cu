@@ -263,11 +263,11 @@ __device__ __forceinline__ void finish_tile(const QuantizedArguments& a, const i
   }
   Finisher finisher(a, first_filter + column);
   const int k_size = a.steps * quant_step_bytes;
-  finisher.expect_raw_sums(a.weights + Index{a.filters} * k_size, k_size, zero);
+  finisher.expect_raw_sums(k_size, zero);
   const int rows = min(a.pixels - first_pixel, Index{Tile.rows});
 #pragma unroll 1
   for (int first = threadIdx.x / row_threads; first < rows; first += together * pass_rows) {
-    Quad<unsigned> residuals[together];
+    Quad<Residual> residuals[together];
 #pragma unroll
     for (int pass = 0; pass < together; ++pass) {
       residuals[pass] =
@@ -280,7 +280,7 @@ __device__ __forceinline__ void finish_tile(const QuantizedArguments& a, const i
         const int* own = shared + row * Tile.sum_pitch();
         Quad<unsigned> sums = *reinterpret_cast<const Quad<unsigned>*>(own + column);
         if (a.weight_zeros != nullptr) {
-          Finisher::for_each([&](int index) {
+          for_each_of_quad([&](int index) {
             sums.values[index] -= finisher.weight_zeros[index] * own[Tile.columns];
           });
         }
@@ -343,26 +343,6 @@ extern "C" __global__ void __launch_bounds__(narrow_quant_tile.threads(), 3)
 extern "C" __global__ void __launch_bounds__(small_quant_tile.threads())
     multiply_small(const __grid_constant__ QuantizedArguments a) {
   multiply_tile<small_quant_tile>(a);
-}
-
-/// Makes each pixel whole, aligned vectors. A thread writes one.
-extern "C" __global__ void pad_channels(const __grid_constant__ PadChannelsArguments a) {
-  struct alignas(quant_vector_bytes) Vector {
-    Element quants[quant_vector_bytes];
-  };
-  pdl_wait_then_launch();
-  const Element zero = input_zero_point_at(a.input_zero_point);
-  for (Index item = thread_index(); item < a.pixels * a.vectors; item += thread_count()) {
-    const Index pixel = item / a.vectors;
-    const int first = (item - pixel * a.vectors) * quant_vector_bytes;
-    const Element* source = static_cast<const Element*>(a.input) + pixel * a.channels + first;
-    Vector vector;
-#pragma unroll
-    for (int index = 0; index < quant_vector_bytes; ++index) {
-      vector.quants[index] = first + index < a.channels ? source[index] : zero;
-    }
-    static_cast<Vector*>(a.output)[item] = vector;
-  }
 }
 
 }  // namespace tenon::cuda

@@ -10,6 +10,7 @@ namespace {
 constexpr int64_t busy_threads = 1 << 16;
 constexpr int64_t most_splits = 1024;
 constexpr int64_t tall_rows = 1024;
+constexpr int64_t longest_short = 12;
 
 const Program* program_of(const Link& link) {
   const auto* elementwise = std::get_if<Elementwise>(&link.operation->primitive);
@@ -107,8 +108,20 @@ Step prepare_reduce(const Gpu& gpu, const Joined& joined, const std::string& sou
   const int64_t loads = a.inner == 1 ? a.length / lanes : a.length;
   const int64_t columns = a.inner == 1 ? 1 : a.inner / lanes;
   const int64_t results = a.outer * a.inner;
-  // Eight wide loads fill a cache line.
-  a.column_threads = power_of_two_for(columns, a.is_wide ? 8 : warp_threads);
+  // Both are loaded, since another shape may need the other.
+  const Kernel reduce_short(gpu.device, source, "reduce_short", ceil_div(results, short_results));
+  gpu.device.request(source, "reduce", 0);
+  const Kernel combine(gpu.device, source, "combine_parts", results * warp_threads);
+  if (!a.is_wide && a.length <= longest_short && results >= short_results * busy_threads) {
+    a.tasks = extents_of({a.outer, a.inner});
+    return {[=](const Launch& launch) { joined.launch(reduce_short, launch, a); }};
+  }
+  // Eight wide loads fill a cache line. More threads lie across where there is nothing else for
+  // them.
+  const int64_t spare_threads =
+      block_threads / power_of_two_for(a.outer * ceil_div(loads, 4), block_threads);
+  a.column_threads =
+      power_of_two_for(columns, std::max<int64_t>(a.is_wide ? 8 : warp_threads, spare_threads));
   const bool columns_suffice = a.column_threads >= 8 && a.outer * columns >= 4 * busy_threads;
   // With plenty to do, a thread takes more, and spends less of its time on combining.
   const int64_t thread_loads = std::clamp<int64_t>(a.outer * columns * loads / busy_threads, 4, 16);
@@ -125,7 +138,6 @@ Step prepare_reduce(const Gpu& gpu, const Joined& joined, const std::string& sou
       std::min(loads / a.slices / (is_tall ? 4 : 16), most_blocks / blocks), 1, most_splits));
   a.tasks = extents_of({outer_blocks, column_blocks, a.splits});
   const Kernel reduce(gpu.device, source, "reduce", a.tasks.count * block_threads);
-  const Kernel combine(gpu.device, source, "combine_parts", results * warp_threads);
   const auto run = [=](const Launch& launch) {
     ReduceArguments arguments = a;
     arguments.parts = launch.scratch.pointer();

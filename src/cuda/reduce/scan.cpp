@@ -1,41 +1,47 @@
 // Cuts the rows of a Scan into parts for scan.cu.
 
 #include "cuda/device/steps.h"
+#include "cuda/jit/compiler.h"
 #include "cuda/jit/grids.h"
 #include "cuda/reduce/scan_parameters.h"
 
 namespace tenon::cuda {
 namespace {
 
-constexpr int64_t least_part_length = 256;
-/// Each warp adds up the totals of the parts before its own, so there should not be too many.
-constexpr int64_t most_parts = 1024;
-/// This many warps keep any GPU busy.
-constexpr int64_t enough_warps = 8192;
+/// A thread takes a whole row up to this length.
+constexpr int64_t longest_short_row = 32;
+/// Each part adds up the totals of those before it, so there should not be too many for each of its
+/// threads.
+constexpr int64_t most_parts_a_thread = 128;
+/// This many threads keep any GPU busy.
+constexpr int64_t enough_threads = 1 << 17;
 
 }  // namespace
 
 Step prepare(const Gpu& gpu, const Scan& scan, const Operation& operation) {
-  static_assert(static_cast<int>(Scan::Kind::log_sum_exp) ==
-                static_cast<int>(ScanKind::log_sum_exp));
   const Layout& output = operation.output();
   ScanArguments fixed{};
   fixed.rows = output.shape[0];
   fixed.length = output.shape[1];
-  const int64_t wanted_parts = std::min(most_parts, ceil_div(enough_warps, fixed.rows));
-  const int64_t even_share = round_up(ceil_div(fixed.length, wanted_parts), warp_threads);
-  fixed.part_length = std::min<int64_t>(std::max(even_share, least_part_length), fixed.length);
+  fixed.inner = output.rank() > 2 ? output.shape[2] : 1;
+  const bool by_warps = fixed.inner == 1 && fixed.length > longest_short_row;
+  const int64_t team = by_warps ? warp_threads : 1;
+  const int64_t wanted_parts = std::min(most_parts_a_thread * team,
+                                        ceil_div(enough_threads, fixed.rows * fixed.inner * team));
+  const int64_t stretch = (by_warps ? warp_threads : 4) * scanned_items;
+  fixed.part_length = round_up(ceil_div(fixed.length, wanted_parts), stretch);
   fixed.parts = ceil_div(fixed.length, fixed.part_length);
-  fixed.lanes = power_of_two_for(fixed.length, warp_threads);
-  fixed.kind = static_cast<ScanKind>(scan.kind);
+  fixed.tasks = extents_of({fixed.rows, fixed.parts, fixed.inner});
   fixed.exclusive = scan.exclusive;
   fixed.reverse = scan.reverse;
 
-  const int64_t tasks = fixed.rows * fixed.parts;
-  const Kernel total_parts(gpu.device, "cuda/reduce/scan.cu", output.type, "total_parts",
-                           tasks * warp_threads);
-  const Kernel scan_parts(gpu.device, "cuda/reduce/scan.cu", output.type, "scan_parts",
-                          tasks * fixed.lanes);
+  const int64_t tasks = fixed.tasks.count;
+  const std::string source = fmt::format("#define KIND {}\n{}", static_cast<int>(scan.kind),
+                                         module_source("cuda/reduce/scan.cu", output.type));
+  const Kernel total_parts(gpu.device, source, by_warps ? "total_rows" : "total_columns",
+                           tasks * team);
+  const Kernel scan_parts(gpu.device, source, by_warps ? "scan_rows" : "scan_columns",
+                          tasks * team);
   const auto run = [=](const Launch& launch) {
     ScanArguments arguments = fixed;
     arguments.input = launch.addresses.input(0);

@@ -1,11 +1,18 @@
-// Scan. A team of lanes walks a part of a row, and carries its total along. Where a row has several
-// parts, a first kernel finds the total of each.
+// Scan. A warp walks a part of a long row, and a thread that of a column or a short row. Where a
+// row has several parts, a first kernel finds the total of each. The module defines KIND.
 
 #include "cuda/reduce/scan_parameters.h"
-#include "cuda/tiles/grid.cuh"
+#include "cuda/tiles/lanes.cuh"
 #include "cuda/tiles/totals.cuh"
 
 namespace tenon::cuda {
+
+#ifndef KIND
+#define KIND 1
+#endif
+/// In the order of Scan::Kind.
+enum class ScanKind { sum, product, log_sum_exp };
+constexpr auto kind = static_cast<ScanKind>(KIND);
 
 /// A running total of any kind.
 struct Plain {
@@ -14,9 +21,7 @@ struct Plain {
   __device__ static Plain of(Total value) { return {value}; }
   __device__ Total value() const { return total; }
 
-  __device__ Plain then(ScanKind kind, Plain next) const {
-    return {combine(kind, total, next.total)};
-  }
+  __device__ Plain then(Plain next) const { return {combine(total, next.total)}; }
 
   template <typename Shuffle>
   __device__ Plain shuffled(Shuffle shuffle) const {
@@ -25,7 +30,7 @@ struct Plain {
 
  private:
   template <typename T>
-  __device__ static T combine(ScanKind kind, T total, T value) {
+  __device__ static T combine(T total, T value) {
     if constexpr (is_real<T>) {
       if (kind == ScanKind::log_sum_exp) {
         // The difference of two equal infinities would be NaN.
@@ -53,7 +58,7 @@ struct Scaled {
     return ldexp(mantissa, static_cast<int>(max(min(exponent, far), -far)));
   }
 
-  __device__ Scaled then(ScanKind /*kind*/, Scaled next) const {
+  __device__ Scaled then(Scaled next) const {
     const Scaled product = of(mantissa * next.mantissa);
     return {product.mantissa, product.exponent + exponent + next.exponent};
   }
@@ -65,104 +70,169 @@ struct Scaled {
 };
 static_assert(sizeof(Scaled) <= scan_total_bytes);
 
-template <typename Running>
-__device__ Running identity(ScanKind kind) {
-  if (kind == ScanKind::log_sum_exp) {
-    return Running::of(convert<Total>(-infinity()));
+__device__ inline auto as_running(Total value) {
+  if constexpr (is_real<Total> && kind == ScanKind::product) {
+    return Scaled::of(value);
+  } else {
+    return Plain::of(value);
   }
-  return Running::of(kind == ScanKind::sum ? 0 : 1);
 }
 
-/// Where the element that the scan meets at `step` lies.
-__device__ Index offset_of(const ScanArguments& a, Index row, Index step) {
-  return row * a.length + (a.reverse ? a.length - 1 - step : step);
+using Running = decltype(as_running(Total()));
+
+__device__ Running identity() {
+  return as_running(kind == ScanKind::log_sum_exp ? convert<Total>(-infinity())
+                                                  : Total(kind == ScanKind::sum ? 0 : 1));
 }
 
-/// The total of term(i) for i from `begin` to `end`, in every lane of the warp.
-template <typename Running, typename Term>
-__device__ Running total_of(ScanKind kind, Index begin, Index end, Term term) {
-  Running total = identity<Running>(kind);
-  for (Index i = begin + lane(); i < end; i += warp_threads) {
-    total = total.then(kind, term(i));
+/// One part of a row or a column, in the order in which the scan meets its elements.
+class Part {
+ public:
+  using Items = Lanes<Element, scanned_items>;
+
+  __device__ Part(const ScanArguments& a, Index task)
+      : a_(a), task_(task), step_(a.reverse ? -a.inner : a.inner) {
+    const Index line = divided(a.tasks, task, 2);
+    const Index row = divided(a.tasks, line, 1);
+    number_ = line - row * a.parts;
+    const Index begin = number_ * a.part_length;
+    length = min(a.part_length, a.length - begin);
+    offset_ = (row * a.length + (a.reverse ? a.length - 1 - begin : begin) - line) * a.inner + task;
   }
+
+  __device__ __forceinline__ Items load(Index first) const {
+    const Element* input = static_cast<const Element*>(a_.input) + offset_ + first * step_;
+    if (first + scanned_items <= length) {
+      return load_lanes<scanned_items>(input, step_);
+    }
+    Items items{};
+#pragma unroll
+    for (int i = 0; i < scanned_items; ++i) {
+      items.at[i] = first + i < length ? input[i * step_] : Element();
+    }
+    return items;
+  }
+
+  __device__ __forceinline__ Running add(Running total, const Items& items, Index first) const {
+#pragma unroll
+    for (int i = 0; i < scanned_items; ++i) {
+      total = first + i < length ? total.then(as_running(widen(items.at[i]))) : total;
+    }
+    return total;
+  }
+
+  /// Stores the items' running totals, and returns the last.
+  __device__ __forceinline__ Running store(Running total, Items items, Index first) const {
+#pragma unroll
+    for (Element& item : items.at) {
+      const Running before = total;
+      total = total.then(as_running(widen(item)));
+      item = convert<Element>((a_.exclusive ? before : total).value());
+    }
+    Element* output = static_cast<Element*>(a_.output) + offset_ + first * step_;
+    if (first + scanned_items <= length) {
+      store_lanes(output, items, step_);
+      return total;
+    }
+#pragma unroll
+    for (int i = 0; i < scanned_items; ++i) {
+      if (first + i < length) {
+        output[i * step_] = items.at[i];
+      }
+    }
+    return total;
+  }
+
+  /// Of the parts before it: every `stride`-th, from the `first` on.
+  __device__ Running earlier_total(int first, int stride) const {
+    Running total = identity();
+#pragma unroll 4
+    for (Index back = number_ - first; back > 0; back -= stride) {
+      total = total.then(static_cast<const Running*>(a_.part_totals)[task_ - back * a_.inner]);
+    }
+    return total;
+  }
+
+  Index length;
+
+ private:
+  const ScanArguments& a_;
+  Index task_;
+  Index step_;
+  Index number_;
+  Index offset_;
+};
+
+__device__ Running warp_total(Running total) {
   for (int distance = warp_threads / 2; distance > 0; distance /= 2) {
-    total = total.then(kind, total.shuffled([&](auto part) {
-      return __shfl_xor_sync(whole_warp, part, distance);
-    }));
+    total = total.then(
+        total.shuffled([&](auto part) { return __shfl_xor_sync(whole_warp, part, distance); }));
   }
   return total;
 }
 
-template <typename Running>
-__device__ void total_parts_as(const ScanArguments& a) {
-  for (Index task = warp_index(); task < a.rows * a.parts; task += warp_count()) {
-    const Index row = task / a.parts;
-    const Index begin = task % a.parts * a.part_length;
-    const Running total = total_of<Running>(
-        a.kind, begin, min(begin + a.part_length, a.length),
-        [&](Index i) { return Running::of(read(a.input, offset_of(a, row, i))); });
-    if (lane() == 0) {
+/// `Team` threads share a part.
+template <int Team>
+__device__ void total_parts(const ScanArguments& a) {
+  pdl_wait_then_launch();
+  for (Index task = thread_index() / Team; task < a.tasks.count; task += thread_count() / Team) {
+    const Part part(a, task);
+    Running total = identity();
+#pragma unroll 2
+    for (Index first = threadIdx.x % Team * scanned_items; first < part.length;
+         first += Team * scanned_items) {
+      total = part.add(total, part.load(first), first);
+    }
+    total = Team > 1 ? warp_total(total) : total;
+    if (threadIdx.x % Team == 0) {
       static_cast<Running*>(a.part_totals)[task] = total;
     }
   }
 }
 
-/// With several parts to a row, a team is a whole warp.
-template <typename Running>
-__device__ void scan_parts_as(const ScanArguments& a) {
-  const int teams = warp_threads / a.lanes;
-  const int member = lane() % a.lanes;
-  const auto from_earlier = [&](Running own, int distance) {
-    return own.shuffled(
-        [&](auto part) { return __shfl_up_sync(whole_warp, part, distance, a.lanes); });
+extern "C" __global__ void total_rows(const __grid_constant__ ScanArguments a) {
+  total_parts<warp_threads>(a);
+}
+
+extern "C" __global__ void total_columns(const __grid_constant__ ScanArguments a) {
+  total_parts<1>(a);
+}
+
+extern "C" __global__ void scan_rows(const __grid_constant__ ScanArguments a) {
+  pdl_wait_then_launch();
+  constexpr int stretch = warp_threads * scanned_items;
+  const auto from_earlier = [](Running own, int distance) {
+    return own.shuffled([&](auto part) { return __shfl_up_sync(whole_warp, part, distance); });
   };
-  for (Index first = warp_index() * teams; first < a.rows * a.parts;
-       first += warp_count() * teams) {
-    const Index task = first + lane() / a.lanes;
-    const Index row = task / a.parts;
-    const Index begin = task % a.parts * a.part_length;
-    Running carried = identity<Running>(a.kind);
-    if (a.parts > 1) {
-      carried = total_of<Running>(a.kind, row * a.parts, task, [&](Index i) {
-        return static_cast<const Running*>(a.part_totals)[i];
-      });
-    }
-    for (Index done = 0; done < a.part_length; done += a.lanes) {
-      const Index step = begin + done + member;
-      const bool is_inside = row < a.rows && step < a.length;
-      Running total = is_inside ? Running::of(read(a.input, offset_of(a, row, step)))
-                                : identity<Running>(a.kind);
-      for (int distance = 1; distance < a.lanes; distance *= 2) {
+  for (Index task = warp_index(); task < a.tasks.count; task += warp_count()) {
+    const Part part(a, task);
+    const int own = lane() * scanned_items;
+    Part::Items next = part.load(own);
+    Running carried = warp_total(part.earlier_total(lane(), warp_threads));
+    for (Index first = own; first - own < part.length; first += stretch) {
+      const Part::Items items = next;
+      next = part.load(first + stretch);
+      Running total = part.add(lane() == 0 ? carried : identity(), items, first);
+      for (int distance = 1; distance < warp_threads; distance *= 2) {
         const Running earlier = from_earlier(total, distance);
-        total = member >= distance ? earlier.then(a.kind, total) : total;
+        total = lane() >= distance ? earlier.then(total) : total;
       }
-      total = carried.then(a.kind, total);
-      const Running neighbour = from_earlier(total, 1);
-      const Running before = member == 0 ? carried : neighbour;
-      if (is_inside) {
-        write(a.output, offset_of(a, row, step), (a.exclusive ? before : total).value());
-      }
+      const Running before = from_earlier(total, 1);
+      part.store(lane() == 0 ? carried : before, items, first);
       carried = total.shuffled(
-          [&](auto part) { return __shfl_sync(whole_warp, part, a.lanes - 1, a.lanes); });
+          [](auto value) { return __shfl_sync(whole_warp, value, warp_threads - 1); });
     }
   }
 }
 
-extern "C" __global__ void total_parts(const __grid_constant__ ScanArguments a) {
+extern "C" __global__ void scan_columns(const __grid_constant__ ScanArguments a) {
   pdl_wait_then_launch();
-  if (is_real<Total> && a.kind == ScanKind::product) {
-    total_parts_as<Scaled>(a);
-  } else {
-    total_parts_as<Plain>(a);
-  }
-}
-
-extern "C" __global__ void scan_parts(const __grid_constant__ ScanArguments a) {
-  pdl_wait_then_launch();
-  if (is_real<Total> && a.kind == ScanKind::product) {
-    scan_parts_as<Scaled>(a);
-  } else {
-    scan_parts_as<Plain>(a);
+  for (Index task = thread_index(); task < a.tasks.count; task += thread_count()) {
+    const Part part(a, task);
+    Running total = part.earlier_total(0, 1);
+    for (Index first = 0; first < part.length; first += scanned_items) {
+      total = part.store(total, part.load(first), first);
+    }
   }
 }
 

@@ -6,23 +6,22 @@
 
 namespace tenon::cuda {
 
-/// In the order of Scan::Kind.
-enum class ScanKind : unsigned char { sum, product, log_sum_exp };
-
 constexpr int scan_total_bytes = 16;
+/// How many elements a thread loads at once.
+constexpr int scanned_items = 8;
 
 struct ScanArguments {
   const void* input;
   void* output;
-  /// [rows, parts], of scan_total_bytes each. It is used only if there are several parts.
+  /// [rows, parts, inner], of scan_total_bytes each. It is used only if there are several parts.
   void* part_totals;
   Index rows;
   Index length;
+  Index inner;
   Index parts;
   Index part_length;
-  /// How many lanes share a part: a power of two.
-  int lanes;
-  ScanKind kind;
+  /// [rows, parts, inner].
+  Extents tasks;
   bool exclusive;
   bool reverse;
 };

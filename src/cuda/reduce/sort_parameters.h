@@ -30,4 +30,31 @@ struct SortArguments {
   bool later_first;
 };
 
+constexpr int radix_bits = 8;
+/// A thread of a block has one of the digits.
+constexpr int radix_digits = block_threads;
+constexpr int radix_items = 8;
+constexpr int radix_tile = radix_items * block_threads;
+
+/// Keys and their positions, each [rows, length]. Both are null for the elements as they stand.
+struct RadixList {
+  void* keys;
+  unsigned* positions;
+};
+
+/// One pass of a radix sort. The last has no target list, and writes that of `sort`.
+struct RadixArguments {
+  SortArguments sort;
+  RadixList source;
+  RadixList target;
+  /// [rows, digits, tiles]: how many of a digit each tile has, and then all the tiles before it.
+  unsigned* counts;
+  /// [rows, digits].
+  unsigned* totals;
+  Index tiles;
+  int shift;
+  /// The lists' keys have 64 bits, and not 32.
+  bool stores_wide_keys;
+};
+
 }  // namespace tenon::cuda

@@ -19,10 +19,10 @@
 
 namespace tenon::cuda {
 
-/// 16 rows of float32 sums.
-template <int Columns>
+/// 16 rows of float32 or int32 sums.
+template <int Columns, typename Sum = float>
 struct Sums {
-  float values[Columns / 2];
+  Sum values[Columns / 2];
 
   /// Calls visit(value, half, column). `half` says which of the thread's rows it is in, and
   /// `column` leaves out first_column().

@@ -59,7 +59,9 @@ __device__ __forceinline__ Lanes<T, Count> load_lanes(const T* first, Index step
 /// An aligned `T` as one load, or zeros. It is predicated, so several may be on their way at once.
 template <typename T>
 __device__ __forceinline__ T load_if(bool is_real, const void* source) {
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(T) == 1) {
+    return is_real ? *static_cast<const T*>(source) : T();
+  } else if constexpr (sizeof(T) == 2) {
     return same_bits<T>(is_real ? *static_cast<const unsigned short*>(source)
                                 : static_cast<unsigned short>(0));
   } else {
@@ -74,7 +76,7 @@ __device__ __forceinline__ T load_if(bool is_real, const void* source) {
 /// An aligned `T` as one store.
 template <typename T>
 __device__ __forceinline__ void store_whole(void* target, const T& value) {
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(T) <= 2) {
     *static_cast<T*>(target) = value;
   } else {
     *static_cast<Words<sizeof(T)>*>(target) = same_bits<Words<sizeof(T)>>(value);

@@ -58,6 +58,20 @@ __device__ inline float widen(float16 value) {
 __device__ inline float widen(bfloat16 value) {
   return __uint_as_float(static_cast<unsigned>(value.bits) << 16);
 }
+#if __CUDA_ARCH__ >= 890
+__device__ inline float widen(float8e4m3fn value) {
+  unsigned halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16>(value.byte)));
+  return widen(float16{static_cast<uint16>(halves)});
+}
+
+/// Two codes of float8e4m3fn. What is out of range saturates.
+__device__ inline uint16 saturated_float8s(float low, float high) {
+  uint16 codes;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
+  return codes;
+}
+#endif
 __device__ inline uint8 widen(boolean value) {
   return value.byte != 0;
 }
@@ -84,6 +98,13 @@ __device__ To convert(From stored) {
     const unsigned rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 #endif
     return {static_cast<unsigned short>(value != value ? 0x7fc0 : rounded)};
+#if __CUDA_ARCH__ >= 890
+  } else if constexpr (same<To, float8e4m3fn> && same<decltype(widen(stored)), float>) {
+    // Past this it would round to the code of NaN.
+    constexpr float largest = 464;
+    const unsigned nan = __float_as_uint(value) >> 24 | 0x7f;
+    return {static_cast<uint8>(fabsf(value) <= largest ? saturated_float8s(value, 0) : nan)};
+#endif
   } else if constexpr (is_narrow_float<To>) {
     return To::nearest(static_cast<double>(value));
   } else if constexpr (is_narrow_integer<To>) {

@@ -78,7 +78,9 @@ enum class FaultKind : unsigned char {
   block_offset,
   block_column,
   sequence_length,
-  position
+  position,
+  region_image,
+  region_corner
 };
 
 /// Where a kernel reports a number that is out of range. It is host memory.
@@ -127,7 +129,7 @@ struct PadArguments {
 constexpr int padded_piece_bytes = 8;
 
 /// How many elements a thread gathers at once, unless it takes a run of them.
-constexpr int gathered_items = 4;
+constexpr int gathered_items = 8;
 
 struct GatherArguments {
   Extents extents;
@@ -140,11 +142,16 @@ struct GatherArguments {
   bool wide_indices;
   /// The rows are whole runs of 16 bytes that share their indices.
   bool is_wide;
+  /// All positions and offsets fit 32 bits.
+  bool has_small_offsets;
   FaultChannel fault;
 };
 
 /// In the order of Reduce::Kind.
 enum class Reduction : unsigned char { sum, mean, product, minimum, maximum };
+
+/// How many results a thread of reduce_short has.
+constexpr int short_results = 8;
 
 struct ReduceArguments {
   const void* input;

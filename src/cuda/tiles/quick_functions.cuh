@@ -35,4 +35,19 @@ __device__ inline float quick_gelu_tanh(float x) {
   return x * quick_sigmoid(x * (1.59576912F + 0.0713548163F * x * x));
 }
 
+template <Activation Function>
+__device__ __forceinline__ float quick_activate(float x) {
+  if constexpr (Function == Activation::sigmoid) {
+    return quick_sigmoid(x);
+  } else if constexpr (Function == Activation::silu) {
+    return quick_silu(x);
+  } else if constexpr (Function == Activation::gelu) {
+    return quick_gelu(x);
+  } else if constexpr (Function == Activation::gelu_tanh) {
+    return quick_gelu_tanh(x);
+  } else {
+    return activate(Function, x);
+  }
+}
+
 }  // namespace tenon::cuda

@@ -44,6 +44,11 @@ __device__ void load_async(unsigned target, const TensorMap& map, const int (&at
     asm volatile(LOAD(".tensor.2d", "") " [%0], [%1, {%2,%3}], [%4];" ::"r"(target), "l"(&map),
                  "r"(at[0]), "r"(at[1]), "r"(shared_address(&done))
                  : "memory");
+  } else if constexpr (Rank == 5) {
+    asm volatile(LOAD(".tensor.5d", "") " [%0], [%1, {%2,%3,%4,%5,%6}], [%7];" ::"r"(target),
+                 "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
+                 "r"(shared_address(&done))
+                 : "memory");
   } else {
     static_assert(Rank == 4);
     asm volatile(LOAD(".tensor.4d", "") " [%0], [%1, {%2,%3,%4,%5}], [%6];" ::"r"(target),

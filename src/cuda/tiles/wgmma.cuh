@@ -36,18 +36,19 @@ __device__ inline void write_fragment(unsigned slab, int column, const unsigned 
 
 /// How wgmma finds an operand: its address, the bytes from slab to slab and from 8 rows to the next
 /// 8, and the swizzle. Adding bytes / 16 to it moves the address.
-__device__ inline uint64 describe(unsigned address, unsigned slab_bytes) {
-  constexpr unsigned upper = 8 * slab_row_bytes / 16 | 1U << 30;
+template <int RowBytes = slab_row_bytes>
+__device__ uint64 describe(unsigned address, unsigned slab_bytes) {
+  constexpr unsigned swizzle = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : 3;
+  constexpr unsigned upper = 8 * RowBytes / 16 | swizzle << 30;
   return uint64{upper} << 32 | (address / 16 | slab_bytes / 16 << 16);
 }
 
 // PTX wants each register of a sum named, so these macros spell out the lists.
-#define SUMS_8(d, i)                                                                          \
-  "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
-      "+f"(d[i + 6]), "+f"(d[i + 7])
-#define SUMS_16(d, i) SUMS_8(d, i), SUMS_8(d, i + 8)
-#define SUMS_32(d, i) SUMS_16(d, i), SUMS_16(d, i + 16)
-#define SUMS_64(d, i) SUMS_32(d, i), SUMS_32(d, i + 32)
+#define SUMS_8(c, d, i) \
+  c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3]), c(d[i + 4]), c(d[i + 5]), c(d[i + 6]), c(d[i + 7])
+#define SUMS_16(c, d, i) SUMS_8(c, d, i), SUMS_8(c, d, i + 8)
+#define SUMS_32(c, d, i) SUMS_16(c, d, i), SUMS_16(c, d, i + 16)
+#define SUMS_64(c, d, i) SUMS_32(c, d, i), SUMS_32(c, d, i + 32)
 #define NAMES_8 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define NAMES_16 NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define NAMES_32 NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
@@ -61,11 +62,11 @@ __device__ inline uint64 describe(unsigned address, unsigned slab_bytes) {
   ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"             \
   ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
   ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define WGMMA(type, k, columns, names, adds, operands)                                           \
-  "{ .reg .pred adds; setp.ne.b32 adds, " adds                                                   \
-  ", 0;\n"                                                                                       \
-  "wgmma.mma_async.sync.aligned.m64n" #columns k ".f32." type "." type " {" names "}, " operands \
-  "; }"
+#define WGMMA(types, k, columns, names, adds, operands) \
+  "{ .reg .pred adds; setp.ne.b32 adds, " adds          \
+  ", 0;\n"                                              \
+  "wgmma.mma_async.sync.aligned.m64n" #columns k types " {" names "}, " operands "; }"
+#define OF_FLOATS(type) ".f32." type "." type
 
 __device__ inline void wgmma_fence() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -92,25 +93,36 @@ __device__ void set_register_count() {
 }
 
 /// One step of 32 bytes in K: sums = left x right^T, plus the old sums if `adds`.
-template <typename T, int Columns>
-__device__ __forceinline__ void wgmma_shared(float* sums, uint64 left, uint64 right, int adds) {
-#define STEP(type, k, untransposed)                                                            \
-  if constexpr (Columns == 256) {                                                              \
-    asm volatile(WGMMA(type, k, 256, NAMES_128, "%130", "%128, %129, adds, 1, 1" untransposed) \
-                 : SUMS_64(sums, 0), SUMS_64(sums, 64)                                         \
-                 : "l"(left), "l"(right), "r"(adds));                                          \
-  } else if constexpr (Columns == 128) {                                                       \
-    asm volatile(WGMMA(type, k, 128, NAMES_64, "%66", "%64, %65, adds, 1, 1" untransposed)     \
-                 : SUMS_64(sums, 0)                                                            \
-                 : "l"(left), "l"(right), "r"(adds));                                          \
-  } else {                                                                                     \
-    static_assert(Columns == 64);                                                              \
-    asm volatile(WGMMA(type, k, 64, NAMES_32, "%34", "%32, %33, adds, 1, 1" untransposed)      \
-                 : SUMS_32(sums, 0)                                                            \
-                 : "l"(left), "l"(right), "r"(adds));                                          \
+/// Bytes are multiplied by int8, and give int32 sums.
+template <typename T, int Columns, typename Sum>
+__device__ __forceinline__ void wgmma_shared(Sum* sums, uint64 left, uint64 right, int adds) {
+#define STEP_OF(types, k, c, flags)                                                \
+  if constexpr (Columns == 256) {                                                  \
+    asm volatile(WGMMA(types, k, 256, NAMES_128, "%130", "%128, %129, adds" flags) \
+                 : SUMS_64(c, sums, 0), SUMS_64(c, sums, 64)                       \
+                 : "l"(left), "l"(right), "r"(adds));                              \
+  } else if constexpr (Columns == 128) {                                           \
+    asm volatile(WGMMA(types, k, 128, NAMES_64, "%66", "%64, %65, adds" flags)     \
+                 : SUMS_64(c, sums, 0)                                             \
+                 : "l"(left), "l"(right), "r"(adds));                              \
+  } else {                                                                         \
+    static_assert(Columns == 64);                                                  \
+    asm volatile(WGMMA(types, k, 64, NAMES_32, "%34", "%32, %33, adds" flags)      \
+                 : SUMS_32(c, sums, 0)                                             \
+                 : "l"(left), "l"(right), "r"(adds));                              \
   }
-  WITH_PTX_TYPE(T, STEP)
+#define STEP(type, k, untransposed) STEP_OF(OF_FLOATS(type), k, "+f", ", 1, 1" untransposed)
+  if constexpr (same<T, int8>) {
+    STEP_OF(".s32.s8.s8", "k32", "+r", "")
+  } else if constexpr (same<T, uint8>) {
+    STEP_OF(".s32.u8.s8", "k32", "+r", "")
+  } else if constexpr (same<T, float8e4m3fn>) {
+    STEP("e4m3", "k32", "")
+  } else {
+    WITH_PTX_TYPE(T, STEP)
+  }
 #undef STEP
+#undef STEP_OF
 }
 
 /// The same for left x right, with the left operand in registers. Wide sums take several pieces.
@@ -119,24 +131,28 @@ __device__ __forceinline__ void wgmma_registers(float* sums, const unsigned (&le
                                                 uint64 right, int adds) {
   constexpr int piece = Columns >= 128 ? 128 : Columns >= 64 ? 64 : Columns;
 #define INPUTS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), "r"(adds)
-#define STEP(type, k, untransposed)                                                            \
-  if constexpr (piece == 128) {                                                                \
-    asm volatile(WGMMA(type, k, 128, NAMES_64, "%69", "{%64,%65,%66,%67}, %68, adds, 1, 1, 1") \
-                 : SUMS_64(sums, 0)                                                            \
-                 : INPUTS);                                                                    \
-  } else if constexpr (piece == 64) {                                                          \
-    asm volatile(WGMMA(type, k, 64, NAMES_32, "%37", "{%32,%33,%34,%35}, %36, adds, 1, 1, 1")  \
-                 : SUMS_32(sums, 0)                                                            \
-                 : INPUTS);                                                                    \
-  } else if constexpr (piece == 32) {                                                          \
-    asm volatile(WGMMA(type, k, 32, NAMES_16, "%21", "{%16,%17,%18,%19}, %20, adds, 1, 1, 1")  \
-                 : SUMS_16(sums, 0)                                                            \
-                 : INPUTS);                                                                    \
-  } else {                                                                                     \
-    static_assert(piece == 16);                                                                \
-    asm volatile(WGMMA(type, k, 16, NAMES_8, "%13", "{%8,%9,%10,%11}, %12, adds, 1, 1, 1")     \
-                 : SUMS_8(sums, 0)                                                             \
-                 : INPUTS);                                                                    \
+#define STEP(type, k, untransposed)                                                              \
+  if constexpr (piece == 128) {                                                                  \
+    asm volatile(                                                                                \
+        WGMMA(OF_FLOATS(type), k, 128, NAMES_64, "%69", "{%64,%65,%66,%67}, %68, adds, 1, 1, 1") \
+        : SUMS_64("+f", sums, 0)                                                                 \
+        : INPUTS);                                                                               \
+  } else if constexpr (piece == 64) {                                                            \
+    asm volatile(                                                                                \
+        WGMMA(OF_FLOATS(type), k, 64, NAMES_32, "%37", "{%32,%33,%34,%35}, %36, adds, 1, 1, 1")  \
+        : SUMS_32("+f", sums, 0)                                                                 \
+        : INPUTS);                                                                               \
+  } else if constexpr (piece == 32) {                                                            \
+    asm volatile(                                                                                \
+        WGMMA(OF_FLOATS(type), k, 32, NAMES_16, "%21", "{%16,%17,%18,%19}, %20, adds, 1, 1, 1")  \
+        : SUMS_16("+f", sums, 0)                                                                 \
+        : INPUTS);                                                                               \
+  } else {                                                                                       \
+    static_assert(piece == 16);                                                                  \
+    asm volatile(                                                                                \
+        WGMMA(OF_FLOATS(type), k, 16, NAMES_8, "%13", "{%8,%9,%10,%11}, %12, adds, 1, 1, 1")     \
+        : SUMS_8("+f", sums, 0)                                                                  \
+        : INPUTS);                                                                               \
   }
   static_assert(sizeof(T) == 2);
   WITH_PTX_TYPE(T, STEP)
@@ -158,6 +174,11 @@ constexpr int wgmma_columns(int columns) {
 template <int Columns>
 __device__ __forceinline__ void pin(Sums<Columns>& sums) {
   sums.for_each([](float& sum, int, int) { asm volatile("" : "+f"(sum)::"memory"); });
+}
+
+template <int Columns>
+__device__ __forceinline__ void pin(Sums<Columns, int>& sums) {
+  sums.for_each([](int& sum, int, int) { asm volatile("" : "+r"(sum)::"memory"); });
 }
 
 /// A warpgroup starts sums = (64 rows of `left`, from `row` on) x right^T.
@@ -195,8 +216,8 @@ __device__ __forceinline__ void start_gemm(Sums<Columns>& sums, const Operand<T,
 }
 
 /// Waits until at most `Pending` GEMMs are unfinished, which must finish that of `sums`.
-template <int Pending, int Columns>
-__device__ __forceinline__ void wgmma_wait(Sums<Columns>& sums) {
+template <int Pending, int Columns, typename Sum>
+__device__ __forceinline__ void wgmma_wait(Sums<Columns, Sum>& sums) {
   wgmma_wait<Pending>();
   pin(sums);
 }

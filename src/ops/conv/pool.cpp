@@ -89,7 +89,8 @@ Window covering_window(const Lowering& lowering) {
 
 View pool(const Lowering& lowering, const View& image, Pool::Kind kind, Window window) {
   Recorder& recorder = lowering.recorder;
-  if (image.type == ElementType::int8 || image.type == ElementType::uint8) {
+  // A back end that generates kernels has them for bytes too.
+  if (width_of(image.type) == 1 && !recorder.capabilities().fuses_regions) {
     // The quick kernels are for floats. A window that is all padding gives the lowest value.
     const View floats =
         pool(lowering, cast_view(recorder, image, ElementType::float32), kind, std::move(window));
@@ -99,6 +100,19 @@ View pool(const Lowering& lowering, const View& image, Pool::Kind kind, Window w
     });
   }
   const AxisOrder order = channels_last_order(image.rank());
+  if (recorder.capabilities().fuses_regions && image.is_row_major() &&
+      !permute(image, order).is_row_major()) {
+    // Each plane is an image of one channel, so nothing is transposed.
+    const auto as_planes = [](const View& view) {
+      Shape shape(view.shape.begin() + 1, view.shape.end());
+      shape[0] *= view.shape[0];
+      shape.push_back(1);
+      return reinterpret(view, shape);
+    };
+    const View planes = recorder.allocate(image.type, lowering.output_shape());
+    recorder.emit(Pool{kind, std::move(window)}, {as_planes(image)}, as_planes(planes));
+    return planes;
+  }
   const View source = permute(recorder.dense(image, order), order);
   const View result = recorder.allocate(image.type, lowering.output_shape(), order);
   recorder.emit(Pool{kind, std::move(window)}, {source}, permute(result, order));

@@ -3,81 +3,13 @@
 #include <cmath>
 
 #include "base/threads/thread_pool.h"
+#include "ops/framework/builder.h"
 #include "ops/framework/computation.h"
 #include "ops/framework/expectations.h"
 #include "ops/framework/lowering.h"
 
 namespace tenon {
 namespace {
-
-struct Box {
-  std::array<float, 2> low;
-  std::array<float, 2> high;
-
-  float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
-};
-
-Box read_box(const float* numbers, bool is_centered) {
-  Box box{};
-  for (size_t axis = 0; axis < 2; ++axis) {
-    const float first = numbers[axis];
-    const float second = numbers[axis + 2];
-    box.low[axis] = is_centered ? first - second / 2 : std::min(first, second);
-    box.high[axis] = is_centered ? first + second / 2 : std::max(first, second);
-  }
-  return box;
-}
-
-bool overlap_too_much(const Box& left, const Box& right, float threshold) {
-  float shared = 1;
-  for (size_t axis = 0; axis < 2; ++axis) {
-    const float side =
-        std::min(left.high[axis], right.high[axis]) - std::max(left.low[axis], right.low[axis]);
-    if (side <= 0) {
-      return false;
-    }
-    shared *= side;
-  }
-  return shared / (left.area() + right.area() - shared) > threshold;
-}
-
-struct Rules {
-  bool is_centered;
-  int64_t most;
-  float overlap;
-  std::optional<double> least_score;
-};
-
-/// The boxes kept for one class of one image, best first. Among equals the first box wins.
-CountedVector<int64_t> select_boxes(const Rules& rules, const float* boxes,
-                                    std::span<const float> scores) {
-  CountedVector<std::pair<float, int64_t>> candidates;
-  InterruptionPoll poll;
-  for (int64_t index = 0; index < std::ssize(scores); ++index) {
-    poll.count();
-    if (rules.least_score ? scores[index] > *rules.least_score : !std::isnan(scores[index])) {
-      candidates.emplace_back(scores[index], -index);
-    }
-  }
-  // A heap, since the limit is often reached long before the end.
-  std::ranges::make_heap(candidates);
-  CountedVector<int64_t> selected;
-  CountedVector<Box> kept;
-  for (; !candidates.empty() && std::ssize(kept) < rules.most; candidates.pop_back()) {
-    poll.count(1 + std::ssize(kept));
-    std::ranges::pop_heap(candidates);
-    const int64_t index = -candidates.back().second;
-    const Box box = read_box(boxes + 4 * index, rules.is_centered);
-    const auto suppresses = [&](const Box& other) {
-      return overlap_too_much(box, other, rules.overlap);
-    };
-    if (std::ranges::none_of(kept, suppresses)) {
-      kept.push_back(box);
-      selected.push_back(index);
-    }
-  }
-  return selected;
-}
 
 ElementType suppression_type(const Inference& inference) {
   for (size_t input = 0; input < inference.inputs.size(); ++input) {
@@ -103,29 +35,39 @@ void suppression_shape(Inference& inference) {
   inference.set_shape({Dim::unknown_size(), 3});
 }
 
-/// An empty tensor counts as left out.
-std::optional<double> optional_number(const Computation& computation, size_t input) {
-  if (!computation.has(input) || computation.tensor(input).size() == 0) {
-    return std::nullopt;
+constexpr size_t most_input = 2;
+constexpr size_t overlap_input = 3;
+constexpr size_t score_input = 4;
+
+/// `tensor_of` gives null for an input that is left out.
+Suppress rules_of(const Attributes& attributes, int64_t count,
+                  FunctionRef<const Tensor*(size_t)> tensor_of) {
+  const auto number = [&](size_t input) -> std::optional<float> {
+    const Tensor* tensor = tensor_of(input);
+    if (tensor == nullptr || tensor->size() == 0) {
+      return std::nullopt;
+    }
+    if (tensor->size() > 1) {
+      reject("input {} must be one number, and is {}", input, tensor->description());
+    }
+    return static_cast<float>(elements_of<double>(*tensor)[0]);
+  };
+  const int64_t most = number(most_input) ? elements_of<int64_t>(*tensor_of(most_input))[0] : 0;
+  const Suppress rules{attributes.flag("center_point_box"), std::clamp<int64_t>(most, 0, count),
+                       number(overlap_input).value_or(0), number(score_input)};
+  if (std::isnan(rules.overlap) || rules.overlap < 0 || rules.overlap > 1) {
+    reject("iou_threshold is {}; it must be from 0 to 1", rules.overlap);
   }
-  const Tensor& tensor = computation.tensor(input);
-  if (tensor.size() > 1) {
-    reject("input {} must be one number, and is {}", input, tensor.description());
-  }
-  return elements_of<double>(tensor)[0];
+  return rules;
 }
 
 void compute_suppression(Computation& computation) {
   const Tensor& scores = computation.tensor(1);
   const int64_t classes = scores.shape()[1];
   const int64_t count = scores.shape()[2];
-  const double most = std::min<double>(optional_number(computation, 2).value_or(0), count);
-  const Rules rules{computation.attributes().flag("center_point_box"), static_cast<int64_t>(most),
-                    static_cast<float>(optional_number(computation, 3).value_or(0)),
-                    optional_number(computation, 4)};
-  if (std::isnan(rules.overlap) || rules.overlap < 0 || rules.overlap > 1) {
-    reject("iou_threshold is {}; it must be from 0 to 1", rules.overlap);
-  }
+  const Suppress rules = rules_of(computation.attributes(), count, [&](size_t input) {
+    return computation.has(input) ? &computation.tensor(input) : nullptr;
+  });
   const float* boxes = computation.tensor(0).values<float>().data();
   CountedVector<CountedVector<int64_t>> selected(count == 0 ? 0 : scores.size() / count);
   parallel_for(computation.threads, std::ssize(selected), [&](int64_t list, int) {
@@ -141,6 +83,42 @@ void compute_suppression(Computation& computation) {
   computation.results = {make_tensor(ElementType::int64, {std::ssize(triples) / 3, 3}, triples)};
 }
 
+/// The outputs of KeptBoxes are those of Suppress, and the order that it took.
+void kept_types(Inference& inference) {
+  inference.set_type(ElementType::boolean, 0);
+  inference.set_type(ElementType::int64, 1);
+}
+
+void kept_shape(Inference& inference) {
+  suppression_shape(inference);
+  inference.set_shape(inference.shape(1), 0);
+  inference.set_shape(inference.shape(1), 1);
+}
+
+void lower_kept_boxes(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View scores = recorder.dense(lowering.input(1));
+  const int64_t count = scores.shape[2];
+  const Suppress rules = rules_of(lowering.attributes(), count, [&](size_t input) {
+    return lowering.facts.has(input) ? &lowering.facts.input(input).constant.value() : nullptr;
+  });
+  const View order = recorder.dense(
+      emit_along_axis(recorder, Sort{.descending = true}, scores, 2, ElementType::int64, count));
+  const View kept = recorder.allocate(ElementType::boolean, scores.shape);
+  recorder.emit(rules, {recorder.dense(lowering.input(0)), scores, order}, kept);
+  lowering.results = {kept, order};
+}
+
+void suppress_on_device(Import& node) {
+  Builder& builder = node.builder;
+  const std::vector<Value*> lists =
+      builder.add_node(*find_operator("KeptBoxes"), node.inputs, node.attributes, 2).outputs;
+  Value* ranks = builder.add("Transpose", {builder.add("NonZero", {lists[0]})});
+  Value* boxes = builder.reshape(builder.add("GatherND", {lists[1], ranks}), {-1, 1});
+  node.results = {
+      builder.add("Concat", {builder.slice(ranks, 1, 0, 2), boxes}, {{"axis", int64_t{1}}})};
+}
+
 }  // namespace
 
 constexpr auto operators = std::to_array<Operator>({
@@ -151,7 +129,15 @@ constexpr auto operators = std::to_array<Operator>({
      .traits = {.ranks = true, .host_reason = shape_from_data},
      .type = suppression_type,
      .shape = suppression_shape,
-     .compute = compute_suppression},
+     .compute = compute_suppression,
+     .on_device = suppress_on_device},
+    {.name = "KeptBoxes",
+     .shape_inputs = 1U << most_input | 1U << overlap_input | 1U << score_input,
+     .internal = true,
+     .traits = {.ranks = true},
+     .types = kept_types,
+     .shape = kept_shape,
+     .lower = lower_kept_boxes},
 });
 extern constexpr OperatorTable non_max_suppression_operators = operators;
 

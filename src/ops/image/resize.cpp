@@ -240,7 +240,7 @@ View with_long_runs(Recorder& recorder, const View& data, int64_t axis) {
 
 /// The result keeps the memory order of the data.
 View interpolate_in_one_step(Recorder& recorder, const View& data, int64_t axis,
-                             const View& indices, const View& weights) {
+                             const View& indices, const View& weights, ElementType type) {
   const AxisOrder order = memory_order(data);
   const View source = permute(recorder.dense(data, order), order);
   const int64_t place = std::ranges::find(order, axis) - order.begin();
@@ -248,7 +248,7 @@ View interpolate_in_one_step(Recorder& recorder, const View& data, int64_t axis,
   const int64_t inner = element_count(std::span(source.shape).subspan(place + 1));
   Shape shape = data.shape;
   shape[axis] = indices.shape[1];
-  View result = recorder.allocate(data.type, shape, order);
+  View result = recorder.allocate(type, shape, order);
   recorder.emit(Interpolate{},
                 {reinterpret(source, {outer, data.shape[axis], inner}), indices, weights},
                 reinterpret(result, {outer, shape[axis], inner}));
@@ -279,8 +279,14 @@ View repeat_along(Recorder& recorder, View data, int64_t axis, int64_t size) {
   return result;
 }
 
+/// Its Interpolate reads and writes the half types too, so that no step only converts.
+bool interpolates_halves(const Recorder& recorder) {
+  return recorder.capabilities().has_interpolate && recorder.capabilities().fuses_regions;
+}
+
+/// The result may have the type `wanted`, or else that of the data.
 View resize_axis(const Lowering& lowering, const View& data, int64_t axis,
-                 const image::ResizeTaps& taps) {
+                 const image::ResizeTaps& taps, ElementType wanted) {
   Recorder& recorder = lowering.recorder;
   const int64_t size = std::ssize(taps.extrapolated);
   if (recorder.capabilities().fuses_regions && only_repeats(taps, data.shape[axis])) {
@@ -292,9 +298,10 @@ View resize_axis(const Lowering& lowering, const View& data, int64_t axis,
     return image::take(recorder, with_long_runs(recorder, data, axis), axis,
                        reinterpret(indices, {size}));
   }
-  const View weights = recorder.constant(make_tensor(data.type, indices.shape, taps.weights));
-  if (recorder.capabilities().has_interpolate && data.type == ElementType::float32) {
-    return interpolate_in_one_step(recorder, data, axis, indices, weights);
+  const View weights =
+      recorder.constant(make_tensor(image::summing_type(data.type), indices.shape, taps.weights));
+  if (recorder.capabilities().has_interpolate && weights.type == ElementType::float32) {
+    return interpolate_in_one_step(recorder, data, axis, indices, weights, wanted);
   }
   return image::interpolate(lowering, with_long_runs(recorder, data, axis), axis, indices, weights,
                             std::ranges::count(taps.weights, 0) > 0);
@@ -316,16 +323,20 @@ void lower_resize(Lowering& lowering) {
   for (const auto& [number, axis] : axes) {
     tables.push_back(image::resize_taps(method, axis));
   }
+  const bool keeps_halves = is_half(input.type) && interpolates_halves(recorder);
   const auto resize = [&](View data) {
     const AxisOrder order = memory_order(data);
     for (size_t index = 0; index < axes.size(); ++index) {
       data = index == 0 ? data : recorder.dense(data, order);
-      data = resize_axis(lowering, data, axes[index].first, tables[index]);
+      const bool narrows = keeps_halves && index + 1 == axes.size();
+      data = resize_axis(lowering, data, axes[index].first, tables[index],
+                         narrows ? input.type : ElementType::float32);
     }
     return data;
   };
   const auto interpolate = [&](const View& part) {
-    const View wide = cast_view(recorder, part, image::summing_type(part.type));
+    const View wide =
+        keeps_halves ? part : cast_view(recorder, part, image::summing_type(part.type));
     return image::narrow(recorder, resize(wide), part.type, image::Rounding::nearest);
   };
   const bool only_moves = method.interpolation == Interpolation::nearest || axes.empty();
@@ -363,7 +374,7 @@ void lower_resize_gradient(Lowering& lowering) {
   View sums = cast_view(recorder, gradient, image::summing_type(gradient.type));
   for (const auto& [number, axis] : resized_axes(lowering, gradient.shape)) {
     sums = resize_axis(lowering, sums, number,
-                       image::reversed(image::resize_taps(method, axis), axis.input));
+                       image::reversed(image::resize_taps(method, axis), axis.input), sums.type);
   }
   lowering.results = {cast_view(recorder, sums, gradient.type)};
 }

@@ -65,6 +65,41 @@ void gather_shape(Inference& inference) {
   inference.set_elements(std::move(picked));
 }
 
+/// StridedGather takes the data and the shape of its indices. For each axis from `axis` on that it
+/// indexes, it has one of `firsts`, and a row of `steps` along that shape. None is negative.
+void strided_gather_shape(Inference& inference) {
+  if (const std::optional<Dims> sizes = inference.sizes(1)) {
+    const auto axis = inference.attributes.required<int64_t>("axis");
+    const int64_t count = std::ssize(inference.attributes.required<Integers>("firsts"));
+    inference.set_shape(splice(inference.shape(0), axis, axis + count, *sizes));
+  }
+}
+
+void lower_strided_gather(Lowering& lowering) {
+  const Attributes& attributes = lowering.attributes();
+  const auto axis = attributes.required<int64_t>("axis");
+  const auto& firsts = attributes.required<Integers>("firsts");
+  const Integers sizes = lowering.integers(1);
+  const int64_t* step = attributes.required<Integers>("steps").data();
+  View data = lowering.input(0);
+  Shape strides(sizes.size());
+  for (size_t index = 0; index < firsts.size(); ++index) {
+    const int64_t stride = data.strides[axis + index];
+    int64_t last = firsts[index];
+    for (size_t along = 0; along < sizes.size(); ++along, ++step) {
+      last += checked_multiply(sizes[along] - 1, *step);
+      strides[along] += *step * stride;
+    }
+    if (last >= data.shape[axis + index]) {
+      fail_index(last, data.shape[axis + index]);
+    }
+    data.offset += firsts[index] * stride;
+  }
+  data.strides = splice(data.strides, axis, axis + std::ssize(firsts), strides);
+  data.shape = lowering.output_shape();
+  lowering.results = {data};
+}
+
 void lower_gather(Lowering& lowering) {
   const int64_t axis = axis_of(lowering.facts, 0);
   View data = lowering.input(0);
@@ -230,6 +265,12 @@ constexpr Operator gather_operator(std::string_view name, std::string_view attri
 constexpr auto operators = std::to_array<Operator>({
     gather_operator("Gather", "axis", gather_shape, lower_gather, gather_gradient)
         .with({.role = Role::movement, .widening = Widening::in_chain}, note_table_lookup),
+    {.name = "StridedGather",
+     .shape_inputs = 1U << 1,
+     .internal = true,
+     .traits = {.role = Role::movement},
+     .shape = strided_gather_shape,
+     .lower = lower_strided_gather},
     gather_operator("GatherElements", "axis", gather_elements_shape, lower_gather_elements,
                     gather_elements_gradient)
         .with({.role = Role::movement}),

@@ -1,5 +1,5 @@
 // Operators that select elements by their values, so that the data decides how many there are. The
-// host finds the indices, and a Gather fetches the elements.
+// host finds the indices, and a Gather fetches the elements. See also planned_selection.h.
 
 #include <cmath>
 #include <numeric>
@@ -9,6 +9,7 @@
 #include "ops/framework/builder.h"
 #include "ops/framework/computation.h"
 #include "ops/framework/hash_table.h"
+#include "ops/indexing/planned_selection.h"
 
 namespace tenon {
 namespace {
@@ -293,7 +294,8 @@ constexpr auto operators = std::to_array<Operator>({
          [](Inference& inference) {
            inference.set_shape({inference.rank(0), Dim::unknown_size()});
          },
-     .compute = find_nonzero},
+     .compute = find_nonzero,
+     .on_device = nonzero_on_device},
     {.name = "Compress",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -305,7 +307,8 @@ constexpr auto operators = std::to_array<Operator>({
      .traits = {.host_reason = shape_from_data},
      .type = index_type,
      .shape = unique_shape,
-     .compute = find_unique},
+     .compute = find_unique,
+     .on_device = unique_on_device},
 });
 extern constexpr OperatorTable nonzero_unique_operators = operators;
 

@@ -4,6 +4,7 @@
 
 #include "ops/autodiff/backward.h"
 #include "ops/framework/builder.h"
+#include "ops/framework/view_types.h"
 
 namespace tenon {
 namespace {
@@ -58,6 +59,33 @@ Shape with_matrix(Shape batch, int64_t rows, int64_t columns) {
   return batch;
 }
 
+/// A batch of matrices that would leave a tile of the tensor cores all but empty.
+bool are_tiny(const Lowering& lowering, const View& left, const View& right) {
+  constexpr int64_t longest_sum = 9;
+  constexpr int64_t narrowest_side = 4;
+  const int64_t k_size = left.extent(-1);
+  return lowering.recorder.capabilities().fuses_regions && left.rank() > 2 && right.rank() > 2 &&
+         k_size > 0 && k_size <= longest_sum &&
+         std::min(left.extent(-2), right.extent(-1)) <= narrowest_side &&
+         lowering.facts.inputs.size() == 2 && !epilogue_of(lowering.node).has_activation();
+}
+
+/// One program, which reads the operands wherever they lie.
+View multiply_as_map(Recorder& recorder, const View& left, const View& right) {
+  std::vector<View> factors;
+  for (int64_t k = 0; k < left.extent(-1); ++k) {
+    factors.push_back(slice(left, left.rank() - 1, k, 1));
+    factors.push_back(slice(right, right.rank() - 2, k, 1));
+  }
+  return recorder.map(factors, [&](std::span<const Term> terms) {
+    Term sum = to_working_type(terms[0]) * to_working_type(terms[1]);
+    for (size_t next = 2; next < terms.size(); next += 2) {
+      sum = sum + to_working_type(terms[next]) * to_working_type(terms[next + 1]);
+    }
+    return cast(sum, left.type);
+  });
+}
+
 void lower_matmul(Lowering& lowering) {
   Recorder& recorder = lowering.recorder;
   View left = lowering.input(0);
@@ -68,6 +96,11 @@ void lower_matmul(Lowering& lowering) {
     right = recorder.reshape(right, {k_size, 1});
   } else if (lowering.attributes().flag(transpose_right_attribute)) {
     right = transpose_matrices(right);
+  }
+  if (are_tiny(lowering, left, right)) {
+    const View product = multiply_as_map(recorder, left, right);
+    lowering.results = {lowering.may_give_any_view() ? product : recorder.dense(product)};
+    return;
   }
   // Against one matrix, the left batch is just more rows.
   if (right.rank() == 2 || left.rank() == 1) {

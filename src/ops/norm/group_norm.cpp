@@ -111,6 +111,37 @@ View normalize_in_two_passes(const Lowering& lowering, const View& x) {
   });
 }
 
+/// A kernel of rows has one block for each, and reads what that cannot hold several times.
+constexpr int64_t longest_row = 16384;
+
+/// For a row-major image of [batch, groups, channels of a group, pixels], in any float type.
+View normalize_long_rows(const Lowering& lowering, const View& x) {
+  Recorder& recorder = lowering.recorder;
+  const ElementType wide = working_type(x.type);
+  const auto mean_of = [&](const View& values) {
+    return lowering.call("ReduceMean", {values, Integers{2, 3}});
+  };
+  const auto parameter = [&](size_t input) {
+    const View values = lowering.input(input);
+    return recorder.reshape(values, {x.shape[1], values.size() / x.shape[1], 1});
+  };
+  const View mean = mean_of(cast_view(recorder, x, ElementType::float64));
+  const View variance = mean_of(recorder.map({x, mean}, [](std::span<const Term> terms) {
+    const Term centered = cast(terms[0], ElementType::float64) - terms[1];
+    return centered * centered;
+  }));
+  const View factor = recorder.map({variance, parameter(1)}, [&](std::span<const Term> terms) {
+    const Term sum = terms[0] + lowering.attributes().real("epsilon", default_epsilon);
+    return cast(cast(terms[1], ElementType::float64) / apply(Opcode::sqrt, sum), wide);
+  });
+  return recorder.map({x, mean, factor, parameter(2)}, [&](std::span<const Term> terms) {
+    // The mean is taken off in two parts. The second is what rounding the first lost.
+    const Term high = cast(terms[1], wide);
+    const Term low = cast(terms[1] - cast(high, ElementType::float64), wide);
+    return cast((cast(terms[0], wide) - high - low) * terms[2] + cast(terms[3], wide), x.type);
+  });
+}
+
 void lower_group_norm(Lowering& lowering, int64_t groups) {
   Recorder& recorder = lowering.recorder;
   const View image = lowering.input(0);
@@ -122,6 +153,12 @@ void lower_group_norm(Lowering& lowering, int64_t groups) {
           static_cast<int64_t>(ElementType::float64)) {
     const View source = recorder.dense(image, channels_last_order(image.rank()));
     const View result = normalize_in_two_passes(lowering, recorder.reshape(source, grouped));
+    lowering.results = {recorder.reshape(result, image.shape)};
+    return;
+  }
+  if (recorder.capabilities().fuses_regions && image.is_row_major() &&
+      grouped[2] * grouped[3] > longest_row) {
+    const View result = normalize_long_rows(lowering, reinterpret(image, grouped));
     lowering.results = {recorder.reshape(result, image.shape)};
     return;
   }

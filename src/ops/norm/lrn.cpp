@@ -11,39 +11,65 @@ void lrn_shape(Inference& inference) {
   same_shape(inference);
 }
 
-void lower_lrn(Lowering& lowering) {
-  Recorder& recorder = lowering.recorder;
-  const Attributes& attributes = lowering.attributes();
-  const View x = widened(lowering, 0);
-  const int64_t size = attributes.required<int64_t>("size");
-  const int64_t before = std::min((size - 1) / 2, x.shape[1]);
-  const int64_t after = std::min(size / 2, x.shape[1]);
-  Shape padded = x.shape;
-  Shape corner(x.rank());
-  padded[1] += before + after;
-  corner[1] = before;
+/// So many neighbours are the inputs of one program.
+constexpr int64_t most_listed = 7;
 
-  // A new first axis runs over each channel's neighbours.
-  View neighbours = image::embed(recorder, lowering.call("Mul", {x, x}), padded, corner);
+/// The sum of the squares of each channel's `count` neighbours in `padded`.
+View sum_neighbours(const Lowering& lowering, const View& padded, int64_t count) {
+  Recorder& recorder = lowering.recorder;
+  const ElementType type = image::summing_type(padded.type);
+  const auto add_squares = [&](std::span<const Term> terms) {
+    Term sum = cast(terms[0], type) * cast(terms[0], type);
+    for (const Term& term : terms.subspan(1)) {
+      sum = sum + cast(term, type) * cast(term, type);
+    }
+    return sum;
+  };
+  const int64_t channels = lowering.output_shape()[1];
+  if (count <= most_listed) {
+    std::vector<View> neighbours;
+    neighbours.reserve(count);
+    for (int64_t first = 0; first < count; ++first) {
+      neighbours.push_back(slice(padded, 1, first, channels));
+    }
+    return recorder.map(neighbours, add_squares);
+  }
+  // A new first axis runs over the neighbours.
+  View neighbours = slice(recorder.map({padded}, add_squares), 1, 0, channels);
   AxisOrder order = {0};
   for (const int64_t axis : memory_order(neighbours)) {
     order.push_back(axis + 1);
   }
-  neighbours.shape = x.shape;
-  neighbours.shape.insert(neighbours.shape.begin(), before + 1 + after);
+  neighbours.shape.insert(neighbours.shape.begin(), count);
   neighbours.strides.insert(neighbours.strides.begin(), neighbours.stride(1));
-  const View sum = lowering.call("ReduceSum", {recorder.dense(neighbours, order), Integers{0}},
-                                 {{"keepdims", int64_t{0}}});
+  return lowering.call("ReduceSum", {recorder.dense(neighbours, order), Integers{0}},
+                       {{"keepdims", int64_t{0}}});
+}
+
+void lower_lrn(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const Attributes& attributes = lowering.attributes();
+  const View x = lowering.input(0);
+  const int64_t size = attributes.required<int64_t>("size");
+  const int64_t before = std::min((size - 1) / 2, x.shape[1]);
+  const int64_t after = std::min(size / 2, x.shape[1]);
+  Shape shape = x.shape;
+  Shape corner(x.rank());
+  shape[1] += before + after;
+  corner[1] = before;
+  const View sum =
+      sum_neighbours(lowering, image::embed(recorder, x, shape, corner), before + 1 + after);
   const double weight = attributes.real("alpha", 1e-4F) / static_cast<double>(size);
   const float exponent = attributes.real("beta", 0.75F);
   set_result(lowering, recorder.map({x, sum}, [&](std::span<const Term> terms) {
+    const Term value = cast(terms[0], sum.type);
     const Term base = terms[1] * weight + attributes.real("bias", 1);
     if (exponent != 0.75F) {
-      return terms[0] / apply(Opcode::power, base, base.constant(exponent));
+      return value / apply(Opcode::power, base, base.constant(exponent));
     }
     // The usual exponent takes two roots, which are far quicker than a power.
     const Term root = apply(Opcode::sqrt, base);
-    return terms[0] / (root * apply(Opcode::sqrt, root));
+    return value / (root * apply(Opcode::sqrt, root));
   }));
 }
 

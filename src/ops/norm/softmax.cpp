@@ -1,5 +1,6 @@
 #include "ops/autodiff/backward.h"
 #include "ops/framework/lowering.h"
+#include "ops/framework/view_types.h"
 
 namespace tenon {
 namespace {
@@ -26,10 +27,47 @@ void softmax_shape(Inference& inference) {
   same_shape(inference);
 }
 
+/// A kernel of rows has one block for each, and reads what that cannot hold several times.
+constexpr int64_t longest_row = 16384;
+
+/// Two reductions and a map, which read the input where it lies and share a long axis out.
+View softmax_in_parts(const Lowering& lowering, const View& input, int64_t axis, bool logarithm) {
+  Recorder& recorder = lowering.recorder;
+  const auto shifted = [](std::span<const Term> terms) {
+    return to_working_type(terms[0]) - to_working_type(terms[1]);
+  };
+  const View largest = lowering.call("ReduceMax", {input, Integers{axis}});
+  const auto sum_of = [&](FunctionRef<Term(Term)> weight) {
+    const View weights = recorder.map(
+        {input, largest}, [&](std::span<const Term> terms) { return weight(shifted(terms)); });
+    return lowering.call("ReduceSum", {weights, Integers{axis}});
+  };
+  if (!logarithm) {
+    const View total = sum_of([](Term x) { return apply(Opcode::exp, x); });
+    return recorder.map({input, largest, total}, [&](std::span<const Term> terms) {
+      return cast(apply(Opcode::exp, shifted(terms)) / terms[2], input.type);
+    });
+  }
+  // The largest weights are exactly 1, and are counted apart so that log1p sees the others whole.
+  const auto is_tie = [](Term x) { return apply(Opcode::equal, x, x.constant(0)); };
+  const View ties = sum_of([&](Term x) { return cast(is_tie(x), x.type()); });
+  const View rest = sum_of([&](Term x) { return select(is_tie(x), x, apply(Opcode::exp, x)); });
+  const View log_total = recorder.map({ties, rest}, [](std::span<const Term> terms) {
+    return apply(Opcode::log1p, terms[0] + -1 + terms[1]);
+  });
+  return recorder.map({input, largest, log_total}, [&](std::span<const Term> terms) {
+    return cast(shifted(terms) - terms[2], input.type);
+  });
+}
+
 void lower_softmax(Lowering& lowering, bool logarithm) {
   Recorder& recorder = lowering.recorder;
   const View input = lowering.input(0);
   const int64_t axis = axis_of(lowering.facts, -1);
+  if (recorder.capabilities().fuses_regions && input.shape[axis] > longest_row) {
+    lowering.results = {softmax_in_parts(lowering, input, axis, logarithm)};
+    return;
+  }
   AxisOrder order = row_major_order(input.rank());
   std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
   const Shape rows = {input.size() / input.shape[axis], input.shape[axis]};

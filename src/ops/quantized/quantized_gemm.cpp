@@ -1,6 +1,7 @@
 #include "ops/quantized/quantized_gemm.h"
 
 #include "ops/conv/conv.h"
+#include "ops/framework/view_types.h"
 #include "ops/linalg/epilogue.h"
 #include "ops/linalg/matmul.h"
 
@@ -14,7 +15,7 @@ ElementType result_type(const Inference& inference) {
   if (form.gives_sums) {
     return int32;
   }
-  return form.output ? form.output->type : float32;
+  return form.output ? form.output->type : form.real;
 }
 
 /// Calls QuantizeElements or DequantizeElements.
@@ -36,10 +37,10 @@ View finish_apart(const Lowering& lowering, const QuantizedGemm& whole, const Vi
       whole.residual ? convert(lowering, "DequantizeElements", residual, *whole.residual, float32)
                      : residual;
   const View y = lowering.recorder.map({gemm, addend}, [&](std::span<const Term> terms) {
-    return whole.epilogue.activate(terms[0] + terms[1]);
+    return whole.epilogue.activate(terms[0] + cast(terms[1], float32));
   });
   return whole.output ? convert(lowering, "QuantizeElements", y, *whole.output, whole.output->type)
-                      : y;
+                      : cast_view(lowering.recorder, y, lowering.output_type());
 }
 
 void lower_quantized(Lowering& lowering, const GemmViews& gemm, Window window, int64_t groups) {

@@ -14,6 +14,8 @@ struct QuantizedForm {
 
   /// True as long as the result is the int32 sums themselves.
   bool gives_sums = false;
+  /// Of a residual and a result that are not quantised. The scales and the bias are float32.
+  ElementType real = ElementType::float32;
   std::optional<QuantizedGemm::Rounding> rounding{};
   std::optional<Quantization> residual{};
   std::optional<Quantization> output{};

@@ -11,11 +11,19 @@ namespace {
 
 using std::uint64_t;
 
+constexpr uint64_t golden_gamma = 0x9e3779b97f4a7c15;
+/// Each is a shift and a factor.
+constexpr auto mixing_rounds = std::to_array<std::pair<int, uint64_t>>(
+    {{30, 0xbf58476d1ce4e5b9}, {27, 0x94d049bb133111eb}, {31, 1}});
+/// Those of a hash that a float64 has no room for.
+constexpr int spare_bits = 11;
+
 uint64_t hash(uint64_t key, uint64_t index) {
-  uint64_t bits = key + (index + 1) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
+  uint64_t bits = key + (index + 1) * golden_gamma;
+  for (const auto& [shift, factor] : mixing_rounds) {
+    bits = (bits ^ bits >> shift) * factor;
+  }
+  return bits;
 }
 
 std::atomic<bool> has_shared_seed = false;
@@ -25,7 +33,22 @@ std::atomic<uint64_t> shared_runs = 0;
 }  // namespace
 
 double Draws::uniform(int64_t index) const {
-  return static_cast<double>(hash(key, index) >> 11) * 0x1p-53;
+  return static_cast<double>(hash(key, index) >> spare_bits) * 0x1p-53;
+}
+
+Term uniform_draw(Term key, Term index) {
+  const auto word = [&](uint64_t bits) {
+    return load_constant(*key.program, ElementType::int64, &bits);
+  };
+  const auto shifted = [&](Term bits, int count) {
+    return apply(Opcode::bit_and, apply(Opcode::shift_right, bits, word(count)),
+                 word(~uint64_t{0} >> count));
+  };
+  Term bits = key + (index + 1) * word(golden_gamma);
+  for (const auto& [shift, factor] : mixing_rounds) {
+    bits = apply(Opcode::bit_xor, bits, shifted(bits, shift)) * word(factor);
+  }
+  return cast(shifted(bits, spare_bits), ElementType::float64) * 0x1p-53;
 }
 
 void Generator::seed_all(int64_t seed) {

@@ -19,6 +19,9 @@ struct Draws {
   double uniform(int64_t index) const;
 };
 
+/// The same as a formula, from an int64 key and index.
+Term uniform_draw(Term key, Term index);
+
 /// One node's source of draws. Runs may use it at the same time.
 class Generator {
  public:

@@ -1,15 +1,15 @@
-// Operators that draw random numbers. Each node has a generator of its own. The nodes that draw
-// take a shape as their input, and never a tensor that is only there for its shape.
+// Operators that draw random numbers. Each node has a generator of its own. The host takes a
+// key from it for each run, and a plan works the draws out from that. The nodes that draw take a
+// shape as their input, and never a tensor that is only there for its shape.
 
 #include <cmath>
-#include <complex>
 #include <numbers>
 
 #include "base/numeric/elements.h"
 #include "base/threads/interruption.h"
-#include "base/threads/thread_pool.h"
 #include "ops/framework/builder.h"
 #include "ops/framework/computation.h"
+#include "ops/framework/lowering.h"
 #include "ops/random/generator.h"
 
 namespace tenon {
@@ -19,16 +19,28 @@ ElementType dtype_of(const Attributes& attributes, ElementType fallback) {
   return element_type_from_onnx(attributes.integer("dtype", static_cast<int64_t>(fallback)));
 }
 
-void import_with_shape(Import& node) {
-  node.inputs = {node.builder.integers(node.attributes.required<Integers>("shape"))};
+Value* add_draws(Import& node, std::string_view name, Value* shape) {
   attach_generator(node.attributes);
+  Value* key = node.builder.add("RandomKey", {}, node.attributes);
+  return node.builder.add(name, {shape, key}, node.attributes);
 }
 
-void import_like(Import& node) {
-  node.attributes.set("dtype",
-                      static_cast<int64_t>(dtype_of(node.attributes, node.inputs[0]->fact.type)));
-  node.inputs = {node.builder.add("Shape", {node.inputs[0]})};
-  attach_generator(node.attributes);
+/// The shape is an attribute, or that of the input.
+template <bool IsNormal>
+void import_distribution(Import& node) {
+  Builder& builder = node.builder;
+  Value* like = node.input(0);
+  if (like != nullptr) {
+    node.attributes.set("dtype", static_cast<int64_t>(dtype_of(node.attributes, like->fact.type)));
+  }
+  Value* shape = like != nullptr ? builder.add("Shape", {like})
+                                 : builder.integers(node.attributes.required<Integers>("shape"));
+  node.results = {add_draws(node, IsNormal ? "NormalDraws" : "UniformDraws", shape)};
+}
+
+void draw_key(Computation& computation) {
+  computation.results = {
+      Tensor::from<int64_t>({}, {static_cast<int64_t>(draws_of(computation).key)})};
 }
 
 ElementType drawn_type(const Inference& inference) {
@@ -39,42 +51,41 @@ ElementType drawn_type(const Inference& inference) {
   return type;
 }
 
-void draw_uniform(Computation& computation) {
-  const double low = computation.attributes().real("low", 0);
-  const double high = computation.attributes().real("high", 1);
-  const Draws draws = draws_of(computation);
-  fill_output(computation, [&](int64_t first, std::span<double> values) {
-    for (double& value : values) {
-      value = low + (high - low) * draws.uniform(first++);
-    }
+/// `draw` gives an element in float64, from the key and the element's number.
+void lower_draws(Lowering& lowering, FunctionRef<Term(Term, Term)> draw) {
+  const Shape shape = lowering.output_shape();
+  const View key = broadcast_to(lowering.input(1), {element_count(shape)});
+  const View draws = lowering.recorder.map({key}, [&](std::span<const Term> terms) {
+    const Term index = append(*terms[0].program, {Opcode::position, ElementType::int64});
+    return cast(draw(terms[0], index), lowering.output_type());
+  });
+  lowering.results = {reinterpret(draws, shape)};
+}
+
+void lower_uniform(Lowering& lowering) {
+  const double low = lowering.attributes().real("low", 0);
+  const double high = lowering.attributes().real("high", 1);
+  lower_draws(lowering, [&](Term key, Term index) {
+    const Term exact = uniform_draw(key, index) * (high - low) + low;
+    const Term value = cast(cast(exact, lowering.output_type()), ElementType::float64);
     // `high` is left out, so a draw that rounds up to it wraps around.
-    const Run all{.count = std::ssize(values)};
-    std::vector<double> rounded(values.size());
-    store_elements(computation.output_type(), rounded.data(), all, values.data());
-    load_elements(computation.output_type(), rounded.data(), all, values.data());
-    std::ranges::replace_if(values, [&](double value) { return low < high && value >= high; }, low);
+    return low < high ? select(value < high, value, value.constant(low)) : value;
   });
 }
 
 /// Box and Muller's method: two uniform draws give two standard normal ones.
-template <typename Real>
-std::complex<double> normal_pair(const Draws& draws, int64_t index) {
-  const Real radius = std::sqrt(-2 * std::log(static_cast<Real>(1 - draws.uniform(index))));
-  return std::polar(radius, static_cast<Real>(2 * std::numbers::pi * draws.uniform(index + 1)));
-}
-
-void draw_normal(Computation& computation) {
-  const double mean = computation.attributes().real("mean", 0);
-  const double scale = computation.attributes().real("scale", 1);
-  const Draws draws = draws_of(computation);
-  const auto draw_pair =
-      computation.output_type() == ElementType::float64 ? normal_pair<double> : normal_pair<float>;
-  fill_output(computation, [&](int64_t first, std::span<double> values) {
-    for (int64_t i = 0; i < std::ssize(values); i += 2) {
-      const std::complex<double> pair = draw_pair(draws, first + i);
-      values[i] = mean + scale * pair.real();
-      values[i + 1] = mean + scale * pair.imag();
-    }
+void lower_normal(Lowering& lowering) {
+  const double mean = lowering.attributes().real("mean", 0);
+  const double scale = lowering.attributes().real("scale", 1);
+  const ElementType real =
+      lowering.output_type() == ElementType::float64 ? ElementType::float64 : ElementType::float32;
+  lower_draws(lowering, [&](Term key, Term index) {
+    const Term first = apply(Opcode::bit_and, index, index.constant(-2));
+    const Term chance = cast(uniform_draw(key, first) * -1 + 1, real);
+    const Term radius = apply(Opcode::sqrt, apply(Opcode::log, chance) * -2);
+    const Term angle = cast(uniform_draw(key, first + 1) * (2 * std::numbers::pi), real);
+    const Term part = select(first < index, apply(Opcode::sin, angle), apply(Opcode::cos, angle));
+    return cast(radius * part, ElementType::float64) * scale + mean;
   });
 }
 
@@ -89,8 +100,7 @@ void import_bernoulli(Import& node) {
     chances = builder.cast(chances, ElementType::float32);
   }
   node.attributes.set("dtype", static_cast<int64_t>(chances->fact.type));
-  attach_generator(node.attributes);
-  Value* draws = builder.add("RandomUniform", {builder.add("Shape", {chances})}, node.attributes);
+  Value* draws = add_draws(node, "UniformDraws", builder.add("Shape", {chances}));
   node.results = {builder.cast(builder.add("Less", {draws, chances}), type)};
 }
 
@@ -146,26 +156,42 @@ void draw_classes(Computation& computation) {
   computation.results = {make_tensor(computation.output_type(), shape, samples)};
 }
 
-constexpr Operator distribution(std::string_view name, size_t inputs, std::string_view attributes,
-                                void (*draw)(Computation&)) {
+template <bool IsNormal>
+constexpr Operator distribution(std::string_view name, size_t inputs, std::string_view attributes) {
   return {.name = name,
           .min_inputs = inputs,
           .max_inputs = inputs,
           .attributes = attributes,
           .traits = random_traits,
-          .import = inputs == 0 ? import_with_shape : import_like,
+          .import = import_distribution<IsNormal>};
+}
+
+constexpr Operator draws(std::string_view name, void (*lower)(Lowering&)) {
+  return {.name = name,
+          .shape_inputs = 1,
+          .internal = true,
+          .traits = random_traits,
           .type = drawn_type,
           .shape = drawn_shape,
-          .compute = draw};
+          .lower = lower};
 }
 
 }  // namespace
 
 constexpr auto operators = std::to_array<Operator>({
-    distribution("RandomUniform", 0, "dtype high low seed shape", draw_uniform),
-    distribution("RandomUniformLike", 1, "dtype high low seed", draw_uniform),
-    distribution("RandomNormal", 0, "dtype mean scale seed shape", draw_normal),
-    distribution("RandomNormalLike", 1, "dtype mean scale seed", draw_normal),
+    distribution<false>("RandomUniform", 0, "dtype high low seed shape"),
+    distribution<false>("RandomUniformLike", 1, "dtype high low seed"),
+    distribution<true>("RandomNormal", 0, "dtype mean scale seed shape"),
+    distribution<true>("RandomNormalLike", 1, "dtype mean scale seed"),
+    draws("UniformDraws", lower_uniform),
+    draws("NormalDraws", lower_normal),
+    {.name = "RandomKey",
+     .min_inputs = 0,
+     .internal = true,
+     .traits = {.randomness = Randomness::always, .host_reason = ""},
+     .type = [](const Inference& /*inference*/) { return ElementType::int64; },
+     .shape = [](Inference& inference) { inference.set_shape({}); },
+     .compute = draw_key},
     {.name = "Bernoulli",
      .attributes = "dtype seed",
      .traits = random_traits,

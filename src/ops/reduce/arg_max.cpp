@@ -18,6 +18,48 @@ void arg_shape(Inference& inference) {
   inference.set_shape(std::move(shape));
 }
 
+/// An int64 that rises as the element does, within the range of an int32. NaN takes `nan_key`.
+Term ordered_key(Term stored, ElementType type, double nan_key) {
+  const Term bits = cast(stored, ElementType::int32);
+  if (!is_float(type)) {
+    return type == ElementType::uint32 ? cast(stored, int64) + -0x1p31 : cast(bits, int64);
+  }
+  const bool is_wide = type == ElementType::float32;
+  const double infinity = is_wide ? 0x7f800000 : type == ElementType::float16 ? 0x7c00 : 0x7f80;
+  const Term size = apply(Opcode::bit_and, bits, bits.constant(is_wide ? INT32_MAX : INT16_MAX));
+  const Term key = select(bits < 0, apply(Opcode::negate, size), size);
+  return cast(select(size.constant(infinity) < size, size.constant(nan_key), key), int64);
+}
+
+/// One reduction in any layout, of keys that have the element in their high half and its place in
+/// their low one.
+View by_packed_keys(const Lowering& lowering, View input, int64_t axis, const Sort& sort) {
+  Recorder& recorder = lowering.recorder;
+  const ElementType type = input.type;
+  if (is_float(type)) {
+    input.type = is_half(type) ? ElementType::int16 : ElementType::int32;
+  }
+  const bool counts_down = sort.descending != sort.later_first;
+  const auto place = [&](Term low) {
+    return counts_down ? apply(Opcode::bit_xor, low, low.constant(UINT32_MAX)) : low;
+  };
+  const View keys = recorder.map({input}, [&](std::span<const Term> terms) {
+    const Term key = ordered_key(terms[0], type, sort.descending ? INT32_MAX : INT32_MIN);
+    return key * 0x1p32 + place(append(*key.program, {Opcode::position, int64}));
+  });
+  const View best =
+      lowering.call(sort.descending ? "ReduceMax" : "ReduceMin", {keys, Integers{axis}});
+  return recorder.map({best}, [&](std::span<const Term> terms) {
+    const Term low = place(apply(Opcode::bit_and, terms[0], terms[0].constant(UINT32_MAX)));
+    const auto narrow = [&](int64_t number) {
+      return cast(low.constant(static_cast<double>(number)), ElementType::uint32);
+    };
+    const Term line =
+        cast(low, ElementType::uint32) / narrow(std::max<int64_t>(keys.strides[axis], 1));
+    return cast(apply(Opcode::remainder, line, narrow(input.shape[axis])), int64);
+  });
+}
+
 template <bool Largest>
 void lower_arg(Lowering& lowering) {
   const View input = lowering.input(0);
@@ -28,7 +70,10 @@ void lower_arg(Lowering& lowering) {
   const Sort sort{.descending = Largest,
                   .nan_first = true,
                   .later_first = lowering.attributes().flag("select_last_index")};
-  const View indices = emit_along_axis(lowering.recorder, sort, input, axis, int64, 1);
+  const bool packs = lowering.recorder.capabilities().fuses_regions && width_of(input.type) <= 4 &&
+                     !is_narrow(input.type) && input.size() <= UINT32_MAX;
+  const View indices = packs ? by_packed_keys(lowering, input, axis, sort)
+                             : emit_along_axis(lowering.recorder, sort, input, axis, int64, 1);
   lowering.results = {lowering.recorder.reshape(indices, lowering.output_shape())};
 }
 

@@ -23,17 +23,21 @@ void lower_cumulative(Lowering& lowering) {
   const Attributes& attributes = lowering.attributes();
   const Scan scan{Kind, attributes.flag("exclusive"), attributes.flag("reverse")};
   Recorder& recorder = lowering.recorder;
-  if (!recorder.capabilities().scans_columns) {
-    lowering.results = {
-        emit_along_axis(recorder, scan, input, axis, input.type, input.shape[axis])};
-    return;
-  }
   const AxisOrder order = memory_order(input);
   Shape slabs = {1, input.shape[axis], 1};
   size_t side = 0;
   for (const int64_t each : order) {
     side = each == axis ? 2 : side;
     slabs[side] *= each == axis ? 1 : input.shape[each];
+  }
+  // A few long columns would keep few of a GPU's threads busy.
+  constexpr int64_t least_columns = 32;
+  const bool is_narrow = recorder.capabilities().fuses_regions && slabs[2] > 1 &&
+                         slabs[2] < least_columns && slabs[1] > least_columns;
+  if (!recorder.capabilities().scans_columns || is_narrow) {
+    lowering.results = {
+        emit_along_axis(recorder, scan, input, axis, input.type, input.shape[axis])};
+    return;
   }
   const View result = recorder.allocate(input.type, input.shape, order);
   recorder.emit(scan, {reinterpret(recorder.dense(input, order), slabs)},

@@ -1,7 +1,7 @@
-// DFT and STFT, on the host. A forward transform works in float64: a weak bin beside a strong one,
-// whose logarithm or phase a model goes on to take, would be mostly rounding error in float32. An
-// inverse one gives a signal, and works in the precision of that. A rewrite may turn an STFT into a
-// TabulatedSTFT, which is a float64 matmul on the device.
+// DFT and STFT. A forward transform works in float64: a weak bin beside a strong one, whose
+// logarithm or phase a model goes on to take, would be mostly rounding error in float32. On the
+// host an inverse one, which gives a signal, works in the precision of that. For a device they
+// become PlannedDFT and PlannedSTFT, or a TabulatedSTFT if its table is a constant.
 
 #include "base/numeric/fft.h"
 #include "base/threads/thread_pool.h"
@@ -10,6 +10,8 @@
 #include "ops/framework/expectations.h"
 #include "ops/framework/lowering.h"
 #include "ops/framework/view_types.h"
+#include "ops/image/image_views.h"
+#include "ops/signal/planned_fourier.h"
 
 namespace tenon {
 namespace {
@@ -279,6 +281,103 @@ void compute_stft(Computation& computation) {
                   .target = [&](int64_t index) { return Line{{index * output[2], output[2]}}; }});
 }
 
+/// The first `count` bins of [lines..., length, 2], in the output's type. For a real signal it does
+/// as make_real().
+View finish_bins(const Lowering& lowering, const View& all, int64_t count, int64_t length,
+                 bool is_real) {
+  Recorder& recorder = lowering.recorder;
+  const ElementType type = lowering.output_type();
+  const View bins = slice(all, all.rank() - 2, 0, count);
+  if (!is_real) {
+    return cast_view(recorder, bins, type);
+  }
+  const View places = reinterpret(recorder.iota(2 * count), {count, 2});
+  const View real = slice(bins, bins.rank() - 1, 0, 1);
+  return recorder.map({bins, real, places}, [&](std::span<const Term> terms) {
+    const auto is_at = [&](int64_t place) {
+      return apply(Opcode::equal, terms[2], terms[2].constant(static_cast<double>(place)));
+    };
+    const Term zero = terms[0].constant(0);
+    const Term set = select(terms[1] < zero, terms[0].constant(least_normal(type)), zero);
+    const Term middle = select(is_at(length % 2 == 0 ? length + 1 : 1), set, terms[0]);
+    return cast(select(is_at(1), set, middle), type);
+  });
+}
+
+/// Of [lines..., length, parts]. A one-sided spectrum stands for its mirror image too, so most of
+/// its bins count twice.
+View invert(const Lowering& lowering, const View& spectrum, bool onesided) {
+  Recorder& recorder = lowering.recorder;
+  const auto length = static_cast<double>(spectrum.extent(-2));
+  const View weighted = recorder.map(
+      {spectrum, recorder.iota(spectrum.extent(-2), 0, 2)}, [&](std::span<const Term> terms) {
+        const Term bin = cast(terms[0], ElementType::float64) * (1 / length);
+        const Term place = cast(terms[1], ElementType::float64);
+        const Term twice = bin * (onesided ? 2 : 1);
+        return select(place < 1, bin, select(place < length / 2, twice, bin));
+      });
+  const View signal = plan_fourier_transform(lowering, weighted, true);
+  return cast_view(recorder, slice(signal, signal.rank() - 1, 0, onesided ? 1 : 2),
+                   lowering.output_type());
+}
+
+void lower_dft(Lowering& lowering) {
+  const bool inverse = lowering.attributes().flag("inverse");
+  const bool onesided = lowering.attributes().flag("onesided");
+  const View input = lowering.input(0);
+  const int64_t rank = input.rank();
+  const int64_t axis = transformed_axis(
+      lowering.facts.has(axis_input) ? lowering.integers(axis_input) : Integers{-2}, rank);
+  const int64_t count = lowering.output_shape()[axis];
+  const int64_t length = lowering.facts.has(length_input) ? lowering.integers(length_input)[0]
+                         : inverse                        ? count
+                                                          : input.shape[axis];
+  const int64_t read = std::min(input.shape[axis], inverse && onesided ? length / 2 + 1 : length);
+  AxisOrder order = row_major_order(rank);
+  std::swap(order[axis], order[rank - 2]);
+  View signal = permute(slice(input, axis, 0, read), order);
+  if (read < length) {
+    Shape padded = signal.shape;
+    padded[rank - 2] = length;
+    signal = image::embed(lowering.recorder, signal, padded, Shape(rank));
+  }
+  const View result = inverse
+                          ? invert(lowering, signal, onesided)
+                          : finish_bins(lowering, plan_fourier_transform(lowering, signal, false),
+                                        count, length, input.extent(-1) == 1);
+  lowering.results = {unpermute(result, order)};
+}
+
+/// [batch, frames, length, parts] in float64.
+View frames_of(const Lowering& lowering, int64_t length) {
+  const Shape shape = lowering.output_shape();
+  const int64_t step = shape[1] > 1 ? lowering.integers(step_input)[0] : 0;
+  View frames = lowering.input(0);
+  const bool has_parts = frames.rank() == 3;
+  frames.strides = {frames.strides[0], step * frames.strides[1], frames.strides[1],
+                    has_parts ? frames.strides[2] : 1};
+  frames.shape = {shape[0], shape[1], length, has_parts ? frames.shape[2] : 1};
+  return cast_view(lowering.recorder, frames, ElementType::float64);
+}
+
+void lower_stft(Lowering& lowering) {
+  Recorder& recorder = lowering.recorder;
+  const View window = lowering.input(window_input);
+  int64_t length = window.is_present() ? window.size() : lowering.input(0).shape[1];
+  if (lowering.facts.has(frame_input)) {
+    length = lowering.integers(frame_input)[0];
+  }
+  View frames = frames_of(lowering, length);
+  if (window.is_present()) {
+    frames = recorder.map({frames, recorder.reshape(window, {length, 1})},
+                          [](std::span<const Term> terms) {
+                            return terms[0] * cast(terms[1], ElementType::float64);
+                          });
+  }
+  lowering.results = {finish_bins(lowering, plan_fourier_transform(lowering, frames, false),
+                                  lowering.output_shape()[2], length, frames.extent(-1) == 1)};
+}
+
 /// After the inputs of an STFT: float64 [frame length, 2 * bins], with the window in it.
 constexpr size_t table_input = 4;
 
@@ -287,25 +386,10 @@ void lower_tabulated_stft(Lowering& lowering) {
   const Shape shape = lowering.output_shape();
   const View table = lowering.input(table_input);
   const int64_t length = table.shape[0];
-  const int64_t step = shape[1] > 1 ? lowering.integers(step_input)[0] : 0;
-  View frames = lowering.input(0);
-  frames.shape = {shape[0], shape[1], length};
-  frames.strides = {frames.strides[0], step * frames.strides[1], frames.strides[1]};
-  const View wide = recorder.dense(cast_view(recorder, frames, ElementType::float64));
-  const View parts = recorder.reshape(lowering.call("MatMul", {wide, table}), shape);
-
-  // The imaginary parts that make_real() sets.
-  Integers marks(shape[2] * 2);
-  marks[1] = 1;
-  marks[length % 2 == 0 ? length + 1 : 1] = 1;
-  const View is_set = recorder.constant(make_tensor(ElementType::boolean, {shape[2], 2}, marks));
-  const ElementType type = lowering.output_type();
-  lowering.results = {
-      recorder.map({parts, slice(parts, 3, 0, 1), is_set}, [&](std::span<const Term> terms) {
-        const Term nudge = terms[0].constant(least_normal(type));
-        const Term zero = terms[0].constant(0);
-        return cast(select(terms[2], select(terms[1] < zero, nudge, zero), terms[0]), type);
-      })};
+  const View frames =
+      reinterpret(recorder.dense(frames_of(lowering, length)), {shape[0], shape[1], length});
+  const View bins = recorder.reshape(lowering.call("MatMul", {frames, table}), shape);
+  lowering.results = {finish_bins(lowering, bins, shape[2], length, true)};
 }
 
 }  // namespace
@@ -318,7 +402,17 @@ constexpr auto operators = std::to_array<Operator>({
      .traits = {.growth = Growth::grows},
      .import = import_dft,
      .shape = dft_shape,
-     .compute = compute_dft},
+     .compute = compute_dft,
+     .on_device =
+         [](Import& node) {
+           node.results = {node.builder.add("PlannedDFT", node.inputs, node.attributes)};
+         }},
+    {.name = "PlannedDFT",
+     .shape_inputs = 1U << length_input | 1U << axis_input,
+     .internal = true,
+     .traits = {.growth = Growth::grows},
+     .shape = dft_shape,
+     .lower = lower_dft},
     {.name = "STFT",
      .min_inputs = 2,
      .max_inputs = 4,
@@ -327,7 +421,17 @@ constexpr auto operators = std::to_array<Operator>({
      .traits = {.growth = Growth::grows},
      .type = stft_type,
      .shape = stft_shape,
-     .compute = compute_stft},
+     .compute = compute_stft,
+     .on_device =
+         [](Import& node) {
+           node.results = {node.builder.add("PlannedSTFT", node.inputs, node.attributes)};
+         }},
+    {.name = "PlannedSTFT",
+     .shape_inputs = 1U << step_input | 1U << frame_input,
+     .internal = true,
+     .traits = {.growth = Growth::grows},
+     .shape = stft_shape,
+     .lower = lower_stft},
     {.name = "TabulatedSTFT",
      .shape_inputs = 1U << step_input | 1U << frame_input,
      .internal = true,

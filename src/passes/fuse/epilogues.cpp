@@ -11,7 +11,7 @@ namespace tenon {
 namespace {
 
 const Node* open_float_gemm(const Value* value) {
-  return is_float(value->fact.type) ? open_gemm(value) : nullptr;
+  return is_float(value->fact.type) && !is_narrow(value->fact.type) ? open_gemm(value) : nullptr;
 }
 
 /// Clip's bounds, if they are constants that a float32 holds exactly.
@@ -73,7 +73,7 @@ bool fuse_scale_into_gemm(Rewrite& rewrite) {
     std::vector<Value*> inputs = all_inputs(*gemm);
     Value* weights = inputs[1];
     if (!weights->is_constant() || weights->uses != 1 || !is_float(weights->fact.type) ||
-        is_half(weights->fact.type) || inputs[Epilogue::residual] != nullptr ||
+        width_of(weights->fact.type) < 4 || inputs[Epilogue::residual] != nullptr ||
         !std::ranges::all_of(elements_of<double>(operand->fact.constant.value()),
                              is_safe_to_fold)) {
       continue;
@@ -109,6 +109,7 @@ bool fuse_sum_into_gemm(Rewrite& rewrite) {
     if (operand->is_constant() && is_per_channel(operand, *gemm) &&
         (form == nullptr || !form->rounding)) {
       Value* addend = as_channel_vector(rewrite.builder, operand, *gemm);
+      addend = form == nullptr ? addend : rewrite.builder.cast(addend, ElementType::float32);
       bias = bias == nullptr ? addend : rewrite.builder.add("Add", {bias, addend});
     } else if (inputs[Epilogue::residual] == nullptr && operand->fact.rank() == own.rank() &&
                !known_to_broadcast(operand->fact, sum) && !known_to_broadcast(own, sum)) {

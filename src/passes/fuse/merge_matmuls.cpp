@@ -5,6 +5,7 @@
 
 #include "ops/linalg/epilogue.h"
 #include "ops/microsoft/block_matrix.h"
+#include "ops/quantized/quantized_gemm.h"
 #include "passes/fuse/gemm_nodes.h"
 #include "passes/rules.h"
 
@@ -22,7 +23,12 @@ int64_t column_count(const Node& gemm) {
 /// are constants, and the weights are its own, so that merging stores nothing twice.
 std::optional<Integers> signature_of(const Node& node) {
   const auto* blocks = node.attributes.attached<BlockMatMul>(block_format_attribute);
-  if (!is_operator(node, "MatMul") && !is_operator(node, "BlockMatMul")) {
+  // In float32, quantisers round each result, which a merged matmul could not take on.
+  const bool is_quantized =
+      is_operator(node, "QuantizedMatMul") &&
+      (is_half(node.output()->fact.type) || is_float(node.inputs[0]->fact.type)) &&
+      !quantized_form_of(node)->output;
+  if (!is_operator(node, "MatMul") && !is_operator(node, "BlockMatMul") && !is_quantized) {
     return std::nullopt;
   }
   const auto is_constant = [](const Value* input) {
@@ -38,6 +44,12 @@ std::optional<Integers> signature_of(const Node& node) {
   const int64_t axis = channel_axis_of_weights(node);
   Integers signature = {static_cast<int64_t>(node.inputs[0]->id), axis,
                         weights->fact.fixed_shape().value()[1 - axis]};
+  if (is_quantized) {
+    const Value* zero = node.input(QuantizedGemm::input_zero_point);
+    signature.insert(signature.end(), {static_cast<int64_t>(node.output()->fact.type),
+                                       zero == nullptr ? -1 : static_cast<int64_t>(zero->id),
+                                       int64_t{node.input(QuantizedGemm::scales) != nullptr}});
+  }
   if (blocks != nullptr) {
     signature.insert(signature.end(), {blocks->k_size, blocks->bits, blocks->block_size,
                                        int64_t{blocks->may_quantize},
@@ -48,17 +60,23 @@ std::optional<Integers> signature_of(const Node& node) {
 
 /// One input of all the matmuls, joined along their columns. A bias that some lack is zeros there.
 Value* join_input(Builder& builder, const std::vector<Graph::Position>& group, size_t index) {
-  if (std::ranges::all_of(group,
-                          [&](Graph::Position node) { return node->input(index) == nullptr; })) {
+  const auto present = std::ranges::find_if(
+      group, [&](Graph::Position node) { return node->input(index) != nullptr; });
+  if (present == group.end()) {
     return nullptr;
+  }
+  const bool is_quantized = quantized_form_of(*group[0]) != nullptr;
+  if (is_quantized && index == QuantizedGemm::input_zero_point) {
+    return group[0]->input(index);
   }
   std::vector<Value*> parts;
   for (const Graph::Position& node : group) {
-    parts.push_back(node->input(index));
-    if (parts.back() == nullptr) {
-      parts.back() = builder.add("Expand", {builder.scalar(node->output()->fact.type, 0),
-                                            builder.integers({column_count(*node)})});
+    Value* part = node->input(index);
+    if (part == nullptr || (is_quantized && index == QuantizedGemm::scales)) {
+      part = part == nullptr ? builder.scalar((*present)->input(index)->fact.type, 0) : part;
+      part = builder.add("Expand", {part, builder.integers({column_count(*node)})});
     }
+    parts.push_back(part);
   }
   return builder.add("Concat", parts,
                      {{"axis", index == 1 ? channel_axis_of_weights(*group[0]) : 0}});

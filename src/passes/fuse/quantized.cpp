@@ -63,10 +63,11 @@ bool fuse_scales(Rewrite& rewrite, Draft draft, Value* operand) {
 /// dequantize(GEMM's quantised values) + operand, where the operand is not known to broadcast.
 bool fuse_rounding(Rewrite& rewrite, const Value* dequantized, Value* operand) {
   const Node* dequantize = made_only_for_reader(dequantized, "DequantizeElements");
-  const std::optional<Quantization> from = fixed_quantization(dequantize);
+  const std::optional<Quantization> from = fixed_quantization(dequantize, dequantized->fact.type);
   std::optional<Draft> draft = from ? open_draft(dequantize->inputs[0]) : std::nullopt;
   const Fact& sum = rewrite.node.output()->fact;
-  if (!draft || draft->inputs[Epilogue::residual] != nullptr ||
+  if (!draft || draft->form.real != dequantized->fact.type ||
+      draft->inputs[Epilogue::residual] != nullptr ||
       operand->fact.rank() != dequantized->fact.rank() || known_to_broadcast(operand->fact, sum) ||
       known_to_broadcast(dequantized->fact, sum)) {
     return false;
@@ -83,7 +84,7 @@ bool fuse_residual_quants(Rewrite& rewrite) {
   if (draft.form.residual) {
     return false;
   }
-  draft.form.residual = fixed_quantization(dequantize);
+  draft.form.residual = fixed_quantization(dequantize, draft.form.real);
   if (!draft.form.residual) {
     return false;
   }
@@ -102,14 +103,17 @@ bool fuse_cast(Rewrite& rewrite) {
 
 bool fuse_output_quants(Rewrite& rewrite) {
   const Value* result = rewrite.node.inputs[0];
-  const std::optional<Quantization> output = fixed_quantization(&rewrite.node);
-  if (!output || result->uses != 1 || result->producer == nullptr ||
+  if (result->uses != 1 || result->producer == nullptr ||
       quantized_form_of(*result->producer) == nullptr) {
     return false;
   }
   Draft draft(*result->producer);
-  draft.form.output = output;
-  return draft.replace(rewrite);
+  if (result->fact.type != draft.form.real) {
+    return false;
+  }
+  draft.form.output = fixed_quantization(&rewrite.node, draft.form.real,
+                                         draft.inputs[0]->fact.type == float8e4m3fn);
+  return draft.form.output && draft.replace(rewrite);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "ops/linalg/matmul.h"
 #include "ops/quantized/quantized_gemm.h"
 #include "passes/rules.h"
+#include "passes/simplify/keep_quantized.h"
 
 namespace tenon {
 namespace {
@@ -14,14 +15,34 @@ using enum ElementType;
 constexpr size_t scale_input = 1;
 constexpr size_t zero_input = 2;
 
-bool dequantizes_bytes(const Node* node) {
-  if (node == nullptr ||
+bool is_real_for(const Capabilities& capabilities, ElementType type) {
+  return type == float32 || (is_half(type) && capabilities.has_half_quantized_gemm);
+}
+
+bool dequantizes_bytes(const Node* node, const Capabilities& capabilities) {
+  if (node == nullptr || !capabilities.has_quantized_gemm ||
       !(is_operator(*node, "DequantizeElements") || is_operator(*node, "DequantizeLinear"))) {
     return false;
   }
   const ElementType type = node->inputs[0]->fact.type;
   const Value* scale = node->input(scale_input);
-  return (type == int8 || type == uint8) && (scale == nullptr || scale->fact.type == float32);
+  const bool is_byte = type == int8 || type == uint8 ||
+                       (type == float8e4m3fn && capabilities.has_float8_gemm && lacks_zero(*node));
+  return is_byte && (scale == nullptr || is_real_for(capabilities, scale->fact.type));
+}
+
+/// See Capabilities::has_float8_gemm.
+bool has_small_windows(const Node& convolution) {
+  constexpr int64_t largest = 8;
+  const Shape& filters = convolution.inputs[1]->producer->inputs[0]->fact.constant->shape();
+  const auto is_small = [](std::span<const int64_t> sizes) {
+    return std::ranges::all_of(sizes, [](int64_t size) { return size <= largest; });
+  };
+  const Attributes& attributes = convolution.attributes;
+  return attributes.integer("group", 1) == 1 && filters.size() <= 4 &&
+         is_small(std::span(filters).subspan(2)) && is_small(attributes.integers("strides", {})) &&
+         is_small(attributes.integers("dilations", {})) &&
+         is_small(attributes.integers("pads", {}));
 }
 
 /// True if a scale or zero point of the weights is left out, or is a constant that varies along no
@@ -48,7 +69,7 @@ bool is_per_filter(const Node& weights, size_t input, int64_t filter_axis) {
 
 /// uint8 weights move down by 128, and so do their zero points.
 Value* signed_weights(Builder& builder, Value* quants) {
-  if (quants->fact.type == int8) {
+  if (quants->fact.type != uint8) {
     return quants;
   }
   const Tensor& given = quants->fact.constant.value();
@@ -70,6 +91,10 @@ Value* signed_zeros(Builder& builder, const Node& weights, int64_t filters) {
   return are_all_zero ? nullptr : builder.constant(make_tensor(int32, {filters}, zeros));
 }
 
+Value* widened(Builder& builder, Value* value) {
+  return value != nullptr && is_half(value->fact.type) ? builder.cast(value, float32) : value;
+}
+
 Value* joint_scales(Builder& builder, Value* input_scale, Value* weight_scales) {
   if (weight_scales == nullptr) {
     return input_scale;
@@ -80,13 +105,13 @@ Value* joint_scales(Builder& builder, Value* input_scale, Value* weight_scales) 
 
 }  // namespace
 
-bool dequantizes_weights(const Node& node) {
-  return dequantizes_bytes(&node) && node.inputs[0]->is_constant() &&
+bool dequantizes_weights(const Node& node, const Capabilities& capabilities) {
+  return dequantizes_bytes(&node, capabilities) && node.inputs[0]->is_constant() &&
          node.inputs[0]->fact.rank() >= 2;
 }
 
 /// The activations have one scale and one zero point. The weights are constant, not empty, and have
-/// one of each or one for each filter. The result is float32, or int32 if nothing is scaled.
+/// one of each or one for each filter. The result is real, or int32 if nothing is scaled.
 bool recognize_quantized_gemm(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   const bool is_matmul = is_operator(node, "MatMul");
@@ -96,9 +121,16 @@ bool recognize_quantized_gemm(Rewrite& rewrite) {
   const Node* left = made_by(node.inputs[0], "DequantizeElements");
   const Node* right = node.inputs[1]->producer;
   const ElementType type = node.output()->fact.type;
-  if (!dequantizes_bytes(left) || right == nullptr || !dequantizes_weights(*right) ||
-      (type != float32 && type != int32) || !node.output()->fact.shape ||
+  const Capabilities& capabilities = rewrite.capabilities;
+  if (!dequantizes_bytes(left, capabilities) || right == nullptr ||
+      !dequantizes_weights(*right, capabilities) ||
+      (!is_real_for(capabilities, type) && type != int32) || !node.output()->fact.shape ||
       node.input(Epilogue::residual) != nullptr) {
+    return false;
+  }
+  const bool is_float8 = left->inputs[0]->fact.type == float8e4m3fn;
+  if (is_float8 != (right->inputs[0]->fact.type == float8e4m3fn) ||
+      (is_float8 && !is_matmul && !has_small_windows(node))) {
     return false;
   }
   const auto is_scalar = [](const Value* value) {
@@ -115,7 +147,9 @@ bool recognize_quantized_gemm(Rewrite& rewrite) {
 
   Builder& builder = rewrite.builder;
   Attributes attributes = node.attributes;
-  attributes.set(QuantizedForm::attribute, std::any(QuantizedForm{.gives_sums = type == int32}));
+  attributes.set(
+      QuantizedForm::attribute,
+      std::any(QuantizedForm{.gives_sums = type == int32, .real = is_half(type) ? type : float32}));
   std::vector<Value*> inputs(QuantizedGemm::input_count);
   inputs[0] = left->inputs[0];
   inputs[1] = signed_weights(builder, right->inputs[0]);
@@ -123,11 +157,14 @@ bool recognize_quantized_gemm(Rewrite& rewrite) {
     inputs[1] = builder.add("Transpose", {inputs[1]}, {{"perm", Integers{1, 0}}});
     attributes.set(transpose_right_attribute, int64_t{1});
   }
-  inputs[Epilogue::bias] = node.input(Epilogue::bias);
-  inputs[QuantizedGemm::input_zero_point] = left->input(zero_input);
-  inputs[QuantizedGemm::weight_zeros] = signed_zeros(builder, *right, weights.shape()[filter_axis]);
-  inputs[QuantizedGemm::scales] =
-      joint_scales(builder, left->input(scale_input), right->input(scale_input));
+  inputs[Epilogue::bias] = widened(builder, node.input(Epilogue::bias));
+  if (!is_float8) {
+    inputs[QuantizedGemm::input_zero_point] = left->input(zero_input);
+    inputs[QuantizedGemm::weight_zeros] =
+        signed_zeros(builder, *right, weights.shape()[filter_axis]);
+  }
+  inputs[QuantizedGemm::scales] = joint_scales(builder, widened(builder, left->input(scale_input)),
+                                               widened(builder, right->input(scale_input)));
   return rewrite.replace(
       builder.add(is_matmul ? "QuantizedMatMul" : "QuantizedConv", inputs, attributes));
 }

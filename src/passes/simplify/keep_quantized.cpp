@@ -22,11 +22,25 @@ const Node* fixed_dequantizer_of(const Value* value) {
   return fixed_quantization(node) && !node->inputs[0]->is_constant() ? node : nullptr;
 }
 
+/// A scale is positive, so it keeps the order. No window may lie wholly in the padding.
+bool picks_largest(const Node& node) {
+  if (!is_operator(node, "MaxPool") || node.outputs.size() != 1) {
+    return false;
+  }
+  const Integers& sizes = node.attributes.required<Integers>("kernel_shape");
+  const auto are_under = [&](std::string_view name, int64_t bound) {
+    return std::ranges::all_of(node.attributes.integers(name, {}),
+                               [&](int64_t n) { return n < bound; });
+  };
+  return !sizes.empty() && are_under("dilations", 2) && are_under("pads", std::ranges::min(sizes));
+}
+
 /// move(dequantize(q)) becomes dequantize(move(q)).
 bool sink_dequantize(Rewrite& rewrite) {
   const Node& node = rewrite.node;
   const Node* dequantize = fixed_dequantizer_of(node.input(0));
-  if (dequantize == nullptr || traits_of(node).moved_inputs.bits != InputSet::only(0).bits) {
+  if (dequantize == nullptr ||
+      (traits_of(node).moved_inputs.bits != InputSet::only(0).bits && !picks_largest(node))) {
     return false;
   }
   std::vector<Value*> inputs = node.inputs;
@@ -67,7 +81,15 @@ bool hoist_quantize(Rewrite& rewrite) {
 
 }  // namespace
 
-std::optional<Quantization> fixed_quantization(const Node* node) {
+bool lacks_zero(const Node& node) {
+  const Value* zero = node.input(2);
+  return zero == nullptr || (zero->is_constant() &&
+                             std::ranges::all_of(elements_of<double>(zero->fact.constant.value()),
+                                                 [](double value) { return value == 0; }));
+}
+
+std::optional<Quantization> fixed_quantization(const Node* node, ElementType real,
+                                               bool takes_float8) {
   if (node == nullptr) {
     return std::nullopt;
   }
@@ -81,11 +103,15 @@ std::optional<Quantization> fixed_quantization(const Node* node) {
   const std::optional<double> scale = number(1, 1);
   const std::optional<double> zero = number(2, 0);
   const int64_t precision = node->attributes.integer("precision", 0);
-  const bool is_float32 = reals == float32 &&
-                          (node->input(1) == nullptr || node->inputs[1]->fact.type == float32) &&
-                          (precision == 0 || precision == static_cast<int64_t>(float32));
+  const auto is_real = [&](ElementType type) { return type == real || type == float32; };
+  const bool has_types = reals == real &&
+                         (node->input(1) == nullptr || is_real(node->inputs[1]->fact.type)) &&
+                         (precision == 0 || is_real(element_type_from_onnx(precision)));
+  const bool is_byte = quants == int8 || quants == uint8 ||
+                       (takes_float8 && quants == float8e4m3fn && lacks_zero(*node) &&
+                        node->attributes.flag("saturate", true));
   const bool is_tame = scale && *scale > 1e-30 && *scale < 1e30;
-  if ((quants != int8 && quants != uint8) || !is_float32 || !is_tame || !zero) {
+  if (!is_byte || !has_types || !is_tame || !zero) {
     return std::nullopt;
   }
   return Quantization{quants, static_cast<float>(*scale), static_cast<int>(*zero)};
@@ -93,7 +119,7 @@ std::optional<Quantization> fixed_quantization(const Node* node) {
 
 bool keep_quantized(Rewrite& rewrite) {
   const Node& node = rewrite.node;
-  if (!rewrite.capabilities.tabulates_bytes) {
+  if (!rewrite.capabilities.has_quantized_gemm) {
     return false;
   }
   if (!is_operator(node, "QuantizeElements")) {
@@ -112,7 +138,7 @@ bool keep_quantized(Rewrite& rewrite) {
 /// that only the bytes are stored.
 bool repeat_dequantize(Rewrite& rewrite) {
   const Node& node = rewrite.node;
-  if (!rewrite.capabilities.tabulates_bytes || node.op->formula == nullptr) {
+  if (!rewrite.capabilities.has_quantized_gemm || node.op->formula == nullptr) {
     return false;
   }
   std::vector<Value*> inputs = node.inputs;

@@ -23,26 +23,27 @@ struct Parameter {
   CountedVector<Wide> values;
 };
 
-CountedVector<int64_t> exact_sums(const QuantizedGemm& gemm, const Operation& operation,
-                                  Addresses addresses) {
+/// `Sum` is int64_t, or double for float8.
+template <typename Sum>
+CountedVector<Sum> exact_sums(const QuantizedGemm& gemm, const Operation& operation,
+                              Addresses addresses) {
   const Layout& input = operation.inputs[0];
   const Layout& output = operation.output();
-  const CountedVector<int64_t> quants = read_all<int64_t>(input, addresses.input(0));
-  const CountedVector<int64_t> weights = read_all<int64_t>(operation.inputs[1], addresses.input(1));
-  const Parameter<int64_t> input_zero_point(operation, addresses, QuantizedGemm::input_zero_point,
-                                            0);
-  const Parameter<int64_t> weight_zeros(operation, addresses, QuantizedGemm::weight_zeros, 0);
-  const Parameter<int64_t> sum_bias(operation, addresses, QuantizedGemm::sum_bias, 0);
+  const CountedVector<Sum> quants = read_all<Sum>(input, addresses.input(0));
+  const CountedVector<Sum> weights = read_all<Sum>(operation.inputs[1], addresses.input(1));
+  const Parameter<Sum> input_zero_point(operation, addresses, QuantizedGemm::input_zero_point, 0);
+  const Parameter<Sum> weight_zeros(operation, addresses, QuantizedGemm::weight_zeros, 0);
+  const Parameter<Sum> sum_bias(operation, addresses, QuantizedGemm::sum_bias, 0);
   const int64_t filters = output.extent(-1);
   const int64_t channels = input.extent(-1) / gemm.groups;
   const int64_t taps = tap_count(gemm.window);
-  CountedVector<int64_t> sums(output.size());
+  CountedVector<Sum> sums(output.size());
   InterruptionPoll poll;
   for (int64_t index = 0; index < output.size(); ++index) {
     poll.count(1 + taps * channels);
     const int64_t filter = index % filters;
     const int64_t first_channel = filter / (filters / gemm.groups) * channels;
-    int64_t sum = sum_bias[filter];
+    Sum sum = sum_bias[filter];
     for (int64_t tap = 0; tap < taps; ++tap) {
       const Tap at = locate_tap(gemm.window, input, output, index / filters, tap);
       for (int64_t channel = 0; at.place == Tap::Place::inside && channel < channels; ++channel) {
@@ -50,12 +51,17 @@ CountedVector<int64_t> exact_sums(const QuantizedGemm& gemm, const Operation& op
                (weights[(filter * channels + channel) * taps + tap] - weight_zeros[filter]);
       }
     }
-    sums[index] = static_cast<std::int32_t>(sum);
+    sums[index] = std::is_integral_v<Sum> ? static_cast<std::int32_t>(sum) : sum;
   }
   return sums;
 }
 
+/// A float8 is rounded when it is stored.
 double to_quant(const Quantization& quants, double value) {
+  constexpr double largest_float8 = 448;
+  if (!is_integer(quants.type)) {
+    return std::clamp(value / quants.scale, -largest_float8, largest_float8);
+  }
   return std::clamp<double>(std::nearbyint(value / quants.scale) + quants.zero, quants.lowest(),
                             quants.highest());
 }
@@ -67,7 +73,13 @@ double from_quant(const Quantization& quants, double quant) {
 }  // namespace
 
 void run(const QuantizedGemm& gemm, const Operation& operation, Addresses addresses) {
-  const CountedVector<int64_t> sums = exact_sums(gemm, operation, addresses);
+  CountedVector<double> sums;
+  if (is_integer(operation.inputs[0].type)) {
+    const CountedVector<int64_t> integers = exact_sums<int64_t>(gemm, operation, addresses);
+    sums.assign(integers.begin(), integers.end());
+  } else {
+    sums = exact_sums<double>(gemm, operation, addresses);
+  }
   if (operation.output().type == ElementType::int32) {
     write_all(operation.output(), addresses.output(), sums);
     return;
@@ -79,7 +91,7 @@ void run(const QuantizedGemm& gemm, const Operation& operation, Addresses addres
   InterruptionPoll poll;
   for (int64_t index = 0; index < std::ssize(sums); ++index) {
     poll.count();
-    double y = static_cast<double>(sums[index]) * scales[index] + bias[index];
+    double y = sums[index] * scales[index] + bias[index];
     if (gemm.rounding) {
       y = from_quant(gemm.rounding->from, to_quant(gemm.rounding->to, y));
     }

@@ -6,14 +6,6 @@ namespace {
 /// A kernel repeats the program for each of a thread's many results.
 constexpr size_t most_instructions = 32;
 
-Epilogue* epilogue_in(Primitive& primitive) {
-  if (auto* matmul = std::get_if<MatMul>(&primitive)) {
-    return &matmul->epilogue;
-  }
-  auto* convolution = std::get_if<Convolution>(&primitive);
-  return convolution == nullptr ? nullptr : &convolution->epilogue;
-}
-
 bool is_by_column(const Layout& layout) {
   for (int64_t axis = 0; axis < layout.rank() - 1; ++axis) {
     if (layout.shape[axis] > 1 && layout.strides[axis] != 0) {
@@ -23,6 +15,11 @@ bool is_by_column(const Layout& layout) {
   return layout.extent(-1) == 1 || layout.stride(-1) == 1;
 }
 
+Term activated(const Epilogue& epilogue, Term sum) {
+  const ElementType wide = is_half(sum.type()) ? ElementType::float32 : sum.type();
+  return epilogue.has_activation() ? cast(epilogue.activate(cast(sum, wide)), sum.type()) : sum;
+}
+
 }  // namespace
 
 std::optional<PlannedOperation> with_epilogue(const PlannedOperation& gemm, const Map& map) {
@@ -30,7 +27,7 @@ std::optional<PlannedOperation> with_epilogue(const PlannedOperation& gemm, cons
   Epilogue* epilogue = epilogue_in(primitive);
   const Access sums = access_of(gemm, gemm.places.size() - 1);
   const auto read = std::ranges::find(map.operands, sums.buffer, &Access::buffer);
-  if (epilogue == nullptr || epilogue->has_activation() || !map.program || map.counts() ||
+  if (epilogue == nullptr || epilogue->program || !map.program || map.counts() ||
       map.program->instructions.size() > most_instructions ||
       map.output().layout.type != sums.layout.type || read->layout.type != sums.layout.type ||
       read->layout.size() != sums.layout.size()) {
@@ -50,7 +47,7 @@ std::optional<PlannedOperation> with_epilogue(const PlannedOperation& gemm, cons
   std::vector<Term> terms;
   for (const Access& input : map.inputs()) {
     if (input == *read) {
-      terms.push_back(load_input(program, 0, input.layout.type));
+      terms.push_back(activated(*epilogue, load_input(program, 0, input.layout.type)));
       continue;
     }
     const std::optional<Access> moved = as_output(input);
@@ -75,8 +72,8 @@ std::optional<PlannedOperation> with_epilogue(const PlannedOperation& gemm, cons
     return std::nullopt;
   }
   operands.push_back(*output);
-  epilogue->program =
-      std::make_shared<const Program>(finish(inline_program(program, *map.program, terms)));
+  *epilogue = {.program = std::make_shared<const Program>(
+                   finish(inline_program(program, *map.program, terms)))};
   return planned_on(std::move(primitive), operands, gemm.node);
 }
 

@@ -15,17 +15,11 @@ constexpr int64_t most_repeats = 4;
 
 /// Of an element-wise step or an epilogue; null if there is none.
 const Program* program_in(const Primitive& primitive) {
-  return std::visit(
-      [](const auto& own) -> const Program* {
-        if constexpr (requires { own.program; }) {
-          return own.program.get();
-        } else if constexpr (requires { own.epilogue; }) {
-          return own.epilogue.program.get();
-        } else {
-          return nullptr;
-        }
-      },
-      primitive);
+  if (const auto* elementwise = std::get_if<Elementwise>(&primitive)) {
+    return elementwise->program.get();
+  }
+  const Epilogue* epilogue = epilogue_in(primitive);
+  return epilogue == nullptr ? nullptr : epilogue->program.get();
 }
 
 bool have_same_program(const Primitive& left, const Primitive& right) {
@@ -166,14 +160,14 @@ class Fusion {
   }
 
   /// Adds the pieces that `reader` becomes without the writers' buffer. False if it needs that.
-  bool rewrite_reader(const Map& reader, std::span<const Map> writers,
+  bool rewrite_reader(const Map& reader, std::span<const Map> writers, size_t input_limit,
                       std::vector<Map>& pieces) const {
     const Access& written = writers[0].output();
     const auto input = std::ranges::find(reader.operands, written.buffer, &Access::buffer);
     if (input == reader.operands.end()) {
       pieces.push_back(reader);
       const size_t length = reader.program ? reader.program->instructions.size() : 0;
-      return pieces.size() <= most_pieces && reader.inputs().size() <= most_inputs &&
+      return pieces.size() <= most_pieces && reader.inputs().size() <= input_limit &&
              length <= device_.capabilities().max_program_length &&
              device_.takes_strides(*reader.planned_for(nullptr).operation);
     }
@@ -182,7 +176,7 @@ class Fusion {
     }
     const std::vector<Map> parts = inline_writers(reader, input - reader.operands.begin(), writers);
     return !parts.empty() && std::ranges::all_of(parts, [&](const Map& part) {
-      return rewrite_reader(part, writers, pieces);
+      return rewrite_reader(part, writers, input_limit, pieces);
     });
   }
 
@@ -198,6 +192,43 @@ class Fusion {
     return allowance;
   }
 
+  /// How much of a buffer is read.
+  struct Reads {
+    int64_t elements = 0;
+    bool is_broadcast = false;
+
+    void add(const Layout& layout) {
+      const int64_t distinct = distinct_elements(layout);
+      elements += distinct;
+      is_broadcast = is_broadcast || distinct < layout.size();
+    }
+  };
+
+  /// What the slot's pieces become without the writers' buffer; nothing if they need that.
+  std::optional<std::vector<PlannedOperation>> rewrite_readers(size_t slot,
+                                                               std::span<const Map> writers,
+                                                               Reads& reads) {
+    std::vector<Map> maps;
+    for (const PlannedOperation& planned : slots_[slot].pieces) {
+      const std::optional<Map> reader = Map::of(planned);
+      if (!reader ||
+          !rewrite_reader(*reader, writers, std::max(most_inputs, reader->inputs().size()), maps)) {
+        return std::nullopt;
+      }
+      for (const Access& input : reader->inputs()) {
+        if (input.buffer == writers[0].output().buffer) {
+          reads.add(input.layout);
+        }
+      }
+    }
+    std::vector<PlannedOperation> pieces;
+    pieces.reserve(maps.size());
+    for (const Map& map : maps) {
+      pieces.push_back(interned(map.planned_for(slots_[slot].pieces[0].node), nullptr));
+    }
+    return pieces;
+  }
+
   /// If `last_slot` is the last to write the buffer, and all its readers can do without it.
   void inline_into_readers(int buffer, size_t last_slot) {
     if (uses_[buffer].end_of_writes != last_slot + 1 || !buffers_[buffer].is_written_once) {
@@ -205,39 +236,24 @@ class Fusion {
     }
     std::vector<Map> writers;
     Changes changes;
-    int64_t read = 0;
-    bool is_broadcast = false;
+    Reads reads;
     for (const size_t slot : users_of(buffer)) {
-      changes.push_back({slot, {}});
-      if (slot <= last_slot) {
-        if (!collect_writers(slot, buffer, writers)) {
-          return;
-        }
-        continue;
+      std::optional<std::vector<PlannedOperation>> pieces;
+      if (slot > last_slot) {
+        pieces = rewrite_readers(slot, writers, reads);
+      } else if (collect_writers(slot, buffer, writers)) {
+        pieces.emplace();
       }
-      std::vector<Map> pieces;
-      for (const PlannedOperation& planned : slots_[slot].pieces) {
-        const std::optional<Map> reader = Map::of(planned);
-        if (!reader || !rewrite_reader(*reader, writers, pieces)) {
-          return;
-        }
-        for (const Access& input : reader->inputs()) {
-          if (input.buffer == buffer) {
-            read += distinct_elements(input.layout);
-            is_broadcast = is_broadcast || distinct_elements(input.layout) < input.layout.size();
-          }
-        }
+      if (!pieces) {
+        return;
       }
-      const Node* node = slots_[slot].pieces[0].node;
-      for (const Map& piece : pieces) {
-        changes.back().second.push_back(interned(piece.planned_for(node), nullptr));
-      }
+      changes.emplace_back(slot, std::move(*pieces));
     }
     // How often a broadcast repeats is not asked, or each batch size could need other kernels.
-    const bool repeats_work = is_broadcast && std::ranges::any_of(writers, [](const Map& writer) {
-                                return writer.program != nullptr;
-                              });
-    if (read > 0 && read <= allowance_for(writers) && !repeats_work) {
+    const bool repeats_work =
+        reads.is_broadcast &&
+        std::ranges::any_of(writers, [](const Map& writer) { return writer.program != nullptr; });
+    if (reads.elements > 0 && reads.elements <= allowance_for(writers) && !repeats_work) {
       commit(std::move(changes));
     }
   }
@@ -245,8 +261,7 @@ class Fusion {
   /// If the slot is a GEMM that only one map reads, it takes that map's place, and does both.
   void take_epilogue(size_t slot) {
     const std::vector<PlannedOperation>& own = slots_[slot].pieces;
-    if (own.size() != 1 || !(std::holds_alternative<MatMul>(own[0].operation->primitive) ||
-                             std::holds_alternative<Convolution>(own[0].operation->primitive))) {
+    if (own.size() != 1 || epilogue_in(own[0].operation->primitive) == nullptr) {
       return;
     }
     const PlannedOperation& gemm = own[0];

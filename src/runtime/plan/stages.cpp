@@ -25,8 +25,13 @@ class Splitter {
   explicit Splitter(const Graph& graph) : graph_(graph), states_(graph.value_count()) {}
 
   std::vector<Stage> split() && {
-    for (const Node& node : graph_.nodes()) {
-      place(node);
+    // The host draws its keys first, where that cuts no plan in two.
+    for (const bool is_first : {true, false}) {
+      for (const Node& node : graph_.nodes()) {
+        if (is_first == (node.op->compute != nullptr && node.inputs.empty())) {
+          place(node);
+        }
+      }
     }
     for (int index = 0; index < std::ssize(stages_); ++index) {
       mark_shape_deciders(index);

@@ -1,5 +1,6 @@
 """The onnx package's whole backend suite, through tenon.backend and at its own tolerances."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -35,6 +36,19 @@ RANDOM = {
 }
 
 EXACT = [name for name in CASES if name not in RANDOM]
+
+#: Where the true value is 0, these expect 1.9e-7, give or take 1e-7: the rounding of NumPy's FFT in
+#: float32. The GPU transforms in float64, and is held to the true values at the same tolerances.
+ROUNDED = ["node/test_dft_inverse", "node/test_dft_inverse_opset19"]
+
+
+def with_true_values(case):
+    ((inputs, (stored,)),) = case.data_sets
+    signal = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    true = np.stack([signal.real, signal.imag], axis=-1).astype(stored.dtype)
+    assert case.atol < np.abs(stored[np.abs(true) < 1e-12]).max() < 2 * case.atol
+    np.testing.assert_allclose(true, stored, case.rtol, 2 * case.atol)
+    return dataclasses.replace(case, data_sets=[(inputs, [true])])
 
 
 def assert_same(found, expected, case, with_values=True):
@@ -77,7 +91,8 @@ def check(case, device, with_values=True):
 
 @pytest.mark.parametrize("name", EXACT)
 def test_case(name, device, record_property):
-    place = check(CASES[name], device)
+    is_rounded = device == "cuda" and name in ROUNDED
+    place = check(with_true_values(CASES[name]) if is_rounded else CASES[name], device)
     if device == "cuda":
         record_property("tally", f"ONNX {name.partition('/')[0]} cases on the GPU passed {place}")
         if place.startswith("on the device"):
