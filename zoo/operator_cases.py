@@ -26,6 +26,10 @@ TYPES = {
     "uint8": np.uint8,
     "bool": np.bool_,
 }
+#: The GPU is swept in this one too.
+ALL_TYPES = {"float16": np.float16, **TYPES}
+#: Larger arrays repeat so many draws, which is far quicker than drawing them all. It is a prime.
+MOST_DRAWS = 1_000_003
 Array = NDArray[Any]
 #: Makes an array of the case's type.
 Maker = Callable[..., Array]
@@ -231,14 +235,14 @@ def case_of(name: str, kind: str, form: Form) -> Case:
 def cases_of(name: str, kind: str, elements: int) -> Iterator[Case]:
     """None if the standard does not give the operator that type."""
     generator = np.random.default_rng(0)
-    dtype = np.dtype(TYPES[kind])
+    dtype = np.dtype(ALL_TYPES[kind])
 
     def new(*shape: int) -> Array:
+        count = min(math.prod(shape), MOST_DRAWS)
         if dtype.kind == "f":
-            return np.asarray(generator.uniform(0.1, 0.9, shape), dtype)
-        return np.asarray(
-            generator.integers(dtype.kind != "b", 2 if dtype.kind == "b" else 7, shape), dtype
-        )
+            return np.resize(generator.uniform(0.1, 0.9, count).astype(dtype), shape)
+        draws = generator.integers(dtype.kind != "b", 2 if dtype.kind == "b" else 7, count)
+        return np.resize(draws.astype(dtype), shape)
 
     schema = onnx.defs.get_schema(name, OPSET)
     data = schema.inputs[{"Where": 1, "OneHot": 2}.get(name, 0)]
