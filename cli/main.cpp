@@ -120,13 +120,20 @@ void add_convert_options(CLI::App& command, Request& request) {
                               "Quantise the weights of matmuls to 4 bits")
                           ->excludes(int8);
   command
+      .add_flag_callback(
+          "--fp8", [&] { options.quantize = CodeType::float8; },
+          "Quantise both operands of matmuls to float8; it needs --calibrate")
+      ->excludes(int8)
+      ->excludes(int4);
+  command
       .add_option("--block-size", options.block_size,
                   "How many 4-bit weights share a scale (default: 32)")
       ->needs(int4);
   command.add_flag("--convert-io", options.converts_io,
                    "Give the inputs and outputs the half type too");
   add_list(command, "--calibrate", request.calibration, "[NAME=]PATH",
-           "A file, folder or pattern of real inputs, for static int8 or to find what overflows "
+           "A file, folder or pattern of real inputs, for static int8, for float8, or to find what "
+           "overflows "
            "float16");
   add_list(command, "-i,--input", request.inputs, "[NAME=]FILE",
            "Inputs on which to report the error against the original");

@@ -70,16 +70,14 @@ nb::tuple convert_model(const Path& model, const Path& output, ConvertOptions op
   return report_of([&] { return convert(model, output, options); });
 }
 
-ConvertOptions convert_options(Precision precision, bool converts_io, int bits,
+ConvertOptions convert_options(Precision precision, bool converts_io, int code_type,
                                std::int64_t block_size, std::vector<std::string> excluded,
                                std::string external_data, std::vector<Path> input_files) {
-  const std::map<int, CodeType> types = {
-      {0, CodeType::none}, {8, CodeType::int8}, {4, CodeType::int4}};
   return {
       .write = {.external_data = std::move(external_data), .input_files = std::move(input_files)},
       .precision = precision,
       .converts_io = converts_io,
-      .quantize = types.at(bits),
+      .quantize = static_cast<CodeType>(code_type),
       .block_size = block_size,
       .excluded_nodes = std::move(excluded)};
 }

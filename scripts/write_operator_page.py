@@ -12,7 +12,11 @@ FORMS = {
     Form.primitives: ("Primitives", "as views and kernels, on the CPU or the GPU"),
     Form.expanded: ("Expanded", "as other operators, into which it is turned at load"),
     Form.planned: ("Planned", "never; its result follows from the shapes"),
-    Form.host: ("Host", "on the CPU, whatever the device; its subgraphs run on the device"),
+    Form.host: (
+        "Host",
+        "on the CPU, but [some have GPU kernels too](devices.md#what-runs-where); "
+        "its subgraphs run on the device",
+    ),
 }
 
 INTRODUCTION = """\

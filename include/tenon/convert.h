@@ -45,7 +45,7 @@ struct WrittenModel {
   std::int64_t data_bytes = 0;
 };
 
-enum class CodeType : std::uint8_t { none, int8, int4 };
+enum class CodeType : std::uint8_t { none, int8, int4, float8 };
 
 struct ConvertOptions {
   WriteOptions write{};
@@ -56,7 +56,7 @@ struct ConvertOptions {
   Precision precision = Precision::as_stored;
   /// Gives the float32 inputs and outputs the type of `precision` too.
   bool converts_io = false;
-  /// int4 may be combined with float16.
+  /// int4 and float8 may be combined with float16. float8 needs calibration inputs.
   CodeType quantize = CodeType::none;
   /// For int4, how many weights share a scale: a power of two from 16 to 256.
   std::int64_t block_size = 32;

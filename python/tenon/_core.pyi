@@ -274,7 +274,7 @@ class Trial: ...
 def convert_options(
     precision: Precision,
     converts_io: bool,
-    bits: int,
+    code_type: int,
     block_size: int,
     excluded: list[str],
     external_data: str,

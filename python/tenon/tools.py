@@ -17,7 +17,8 @@ File = str | os.PathLike[str]
 #: Arrays by the inputs' names, or a .npy, .npz, .pb or CSV file.
 Inputs = Mapping[str, Any] | File
 
-_BITS = {None: 0, "int8": 8, "int4": 4}
+#: In the order of CodeType.
+_CODE_TYPES = (None, "int8", "int4", "float8")
 
 
 def read_inputs(
@@ -34,7 +35,7 @@ def convert(
     output: File,
     *,
     precision: Literal["as_stored", "float16", "bfloat16"] = "as_stored",
-    quantize: Literal["int8", "int4"] | None = None,
+    quantize: Literal["int8", "int4", "float8"] | None = None,
     calibrate: Inputs | Iterable[Inputs] = (),
     samples: Inputs | Iterable[Inputs] = (),
     exclude: Sequence[str] = (),
@@ -50,7 +51,7 @@ def convert(
         model: An ONNX file.
         output: The file to write, which may be `model`.
         precision: "float16" is for the weights and the arithmetic, "bfloat16" for the weights.
-        quantize: "int8" is static with `calibrate`, and dynamic without.
+        quantize: "int8" is static with `calibrate`, and dynamic without. "float8" needs it.
         calibrate: Real inputs. With float16, the steps that they overflow stay float32.
         samples: Inputs on which to measure the error. If the result is broken, nothing is written.
         exclude: The names of nodes to leave as they are.
@@ -60,14 +61,16 @@ def convert(
         progress: Is called with the stage, how much of it is done, and its total.
         sess_options: Threads, custom operators, the memory limit and the external data's folder.
     """
-    if quantize not in _BITS:
-        raise errors.InvalidArgument(f'quantize is {quantize!r}; it must be "int8", "int4" or None')
+    if quantize not in _CODE_TYPES:
+        raise errors.InvalidArgument(
+            f'quantize is {quantize!r}; it must be "int8", "int4", "float8" or None'
+        )
     excluded = [exclude] if isinstance(exclude, str) else list(exclude)
     given = [_sets(calibrate), _sets(samples)]
     options = _core.convert_options(
         precision_named(precision),
         convert_io,
-        _BITS[quantize],
+        _CODE_TYPES.index(quantize),
         block_size,
         excluded,
         external_data,

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "base/numeric/elements.h"
 #include "onnx/writer.h"
 #include "tools/convert/samples.h"
 #include "tools/convert/steps.h"
@@ -53,8 +54,8 @@ std::unordered_map<Name, Range> calibrate(const Job& job, const NameSet& values)
     const std::vector<Tensor> extremes = session.run(batches[batch]);
     for (size_t index = 0; index < names.size(); ++index) {
       Range& range = ranges[names[index]];
-      const float low = extremes[2 * index].values<float>()[0];
-      const float high = extremes[2 * index + 1].values<float>()[0];
+      const auto low = static_cast<float>(elements_of<double>(extremes[2 * index])[0]);
+      const auto high = static_cast<float>(elements_of<double>(extremes[2 * index + 1])[0]);
       // A NaN stays.
       range.low = std::isnan(low) ? low : std::min(range.low, low);
       range.high = std::max(range.high, high);

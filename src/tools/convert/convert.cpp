@@ -25,6 +25,12 @@ int64_t count_nodes(GraphMessage& graph) {
   return count;
 }
 
+/// The ranges of its activations come from the calibration inputs.
+bool is_calibrated(const ConvertOptions& options) {
+  return !options.calibration.empty() &&
+         (options.quantize == CodeType::int8 || options.quantize == CodeType::float8);
+}
+
 void check_options(const ConvertOptions& options) {
   const auto require = [](bool holds, std::string_view rule) {
     if (!holds) {
@@ -34,12 +40,14 @@ void check_options(const ConvertOptions& options) {
   const bool is_half = options.precision != Precision::as_stored;
   const bool is_float16 = options.precision == Precision::float16;
   require(!is_half || options.quantize == CodeType::none ||
-              (is_float16 && options.quantize == CodeType::int4),
-          "the only two types that can be combined are int4 and float16");
+              (is_float16 && options.quantize != CodeType::int8),
+          "the only types that can be combined are float16 and either int4 or float8");
+  require(options.quantize != CodeType::float8 || !options.calibration.empty(),
+          "float8 needs calibration inputs");
   require(is_half || !options.converts_io,
           "inputs and outputs can be converted only to float16 or bfloat16");
-  require(options.calibration.empty() || is_float16 || options.quantize == CodeType::int8,
-          "calibration inputs serve only int8 and float16");
+  require(options.calibration.empty() || is_float16 || is_calibrated(options),
+          "calibration inputs serve only int8, float8 and float16");
   require(options.block_size >= 16 && options.block_size <= 256 &&
               std::has_single_bit(static_cast<std::uint64_t>(options.block_size)),
           "the block size must be 16, 32, 64, 128 or 256");
@@ -102,11 +110,15 @@ void change_numbers(const Job& job) {
     convert_to_half(job);
   }
   const int64_t halved = std::exchange(job.result.nodes_converted, 0);
-  if (options.quantize == CodeType::int8 && !options.calibration.empty()) {
-    quantize_statically(job);
+  if (options.quantize == CodeType::float8) {
+    quantize_to_float8(job);
+  } else if (options.quantize != CodeType::none) {
+    if (is_calibrated(options)) {
+      quantize_statically(job);
+    }
+    quantize_weights(job);
   }
   if (options.quantize != CodeType::none) {
-    quantize_weights(job);
     job.result.left_in_float = count_left_in_float(job.draft);
   }
   job.result.nodes_converted = std::max(job.result.nodes_converted, halved);
@@ -131,7 +143,7 @@ std::optional<double> breaking_error(const Job& job) {
   return is_steady ? std::optional(error) : std::nullopt;
 }
 
-/// The first batches of the calibration inputs, which stand in for samples to judge int8 by.
+/// The first batches of the calibration inputs, which stand in for samples to judge 8 bits by.
 std::vector<NamedTensors> calibration_probes(const Session& original,
                                              const ConvertOptions& options) {
   constexpr size_t most_batches = 16;
@@ -154,12 +166,13 @@ void judge(const Job& job, const Outcome& outcome) {
     }
     job.result.errors.push_back(deviation);
   }
-  if (job.options.quantize == CodeType::int8 &&
+  const bool is_float8 = job.options.quantize == CodeType::float8;
+  if ((job.options.quantize == CodeType::int8 || is_float8) &&
       (!outcome.damage.empty() || (breaking_error(job) && deviation.relative > worrying_error))) {
     job.result.warnings.push_back(
-        fmt::format("int8 damages output {}: its relative error is {:.2g}. Find the nodes that "
+        fmt::format("{} damages output {}: its relative error is {:.2g}. Find the nodes that "
                     "cause it with verify --against, and exclude them",
-                    in_quotes(deviation.name), deviation.relative));
+                    is_float8 ? "float8" : "int8", in_quotes(deviation.name), deviation.relative));
   }
 }
 
@@ -192,7 +205,7 @@ Conversion convert_document(onnx::Document& document, const std::filesystem::pat
   }
   std::vector<NamedTensors> samples = options.samples;
   Results expected;
-  if (!samples.empty() || (options.quantize == CodeType::int8 && !options.calibration.empty())) {
+  if (!samples.empty() || is_calibrated(options)) {
     const Session original = load(running);
     samples = samples.empty() ? calibration_probes(original, options) : samples;
     expected = run_samples(original, samples);

@@ -1,4 +1,5 @@
-// Raises a model from opset 7 or later to 13, the first with bfloat16 and a scale for each filter.
+// Raises a model from opset 7 or later to 13, the first with bfloat16 and a scale for each filter,
+// and on to 19, the first with float8.
 
 #include <array>
 
@@ -12,7 +13,13 @@ namespace tenon::conversion {
 namespace {
 
 constexpr int64_t oldest_opset = 7;
-constexpr int64_t target_opset = 13;
+/// An opset, and the first version of the format that has it.
+struct Target {
+  int64_t opset;
+  int64_t ir_version;
+};
+constexpr Target first_target{13, 7};
+constexpr Target second_target{19, 9};
 
 /// An attribute that has become an input.
 struct Move {
@@ -37,7 +44,7 @@ constexpr auto moves = std::to_array<Move>({
     {"Upsample", "scales", 1},
 });
 
-[[noreturn]] void give_up(int64_t opset, const std::string& obstacle) {
+[[noreturn]] void give_up(int64_t opset, int64_t target_opset, const std::string& obstacle) {
   fail(ErrorCode::not_implemented,
        "this conversion needs a newer opset than its {}, and Tenon cannot raise {}. Export the "
        "model again with opset {} or later.",
@@ -46,12 +53,18 @@ constexpr auto moves = std::to_array<Move>({
 
 class Raiser {
  public:
-  explicit Raiser(Draft& draft) : draft_(draft), analysis_(analyze(draft)), opset_(draft.opset()) {}
+  Raiser(Draft& draft, int64_t target)
+      : draft_(draft), analysis_(analyze(draft)), opset_(draft.opset()), target_(target) {}
 
   void raise(GraphMessage& graph) {
     for (NodeMessage& node : std::exchange(graph.nodes, {})) {
       if (node.domain == onnx::default_domain) {
-        raise_node(node, graph.nodes);
+        if (opset_ < first_target.opset) {
+          raise_node(node, graph.nodes);
+        }
+        if (target_ > first_target.opset) {
+          raise_further(node);
+        }
       }
       graph.nodes.push_back(std::move(node));
     }
@@ -60,7 +73,7 @@ class Raiser {
  private:
   void require(bool holds, const NodeMessage& node) const {
     if (!holds) {
-      give_up(opset_, onnx::origin_of(node).description());
+      give_up(opset_, target_, onnx::origin_of(node).description());
     }
   }
 
@@ -73,15 +86,32 @@ class Raiser {
     node.attributes.push_back(draft_.document.make_attribute(name, value));
   }
 
+  void move_to_input(NodeMessage& node, Name name, const Attribute& value, size_t input) {
+    node.inputs.resize(std::max(node.inputs.size(), input + 1));
+    node.inputs[input] = draft_.add_weight(fmt::format("{}_{}", node.name, name),
+                                           Weight::of(as_tensor(node, value)));
+    erase_attribute(node, name);
+  }
+
+  void raise_further(NodeMessage& node) {
+    const Attributes attributes = draft_.document.attributes_of(node);
+    if (node.operator_name.starts_with("Reduce") && attributes.has("axes")) {
+      move_to_input(node, "axes", attributes.required<Integers>("axes"), 1);
+    } else if (draft_.is(node, "Split") && opset_ < 18 && input_of(node, 1).empty()) {
+      set_attribute(node, "num_outputs", int64_t{std::ssize(node.outputs)});
+    } else if (draft_.is(node, "RoiAlign") && opset_ < 16) {
+      set_attribute(node, "coordinate_transformation_mode", std::string("output_half_pixel"));
+    }
+    require(!draft_.is(node, "BatchNormalization") || opset_ >= 14 || node.outputs.size() == 1,
+            node);
+  }
+
   void raise_node(NodeMessage& node, Nodes& before) {
     const Attributes attributes = draft_.document.attributes_of(node);
     for (const auto& [name, value] : attributes.entries()) {
       for (const Move& move : moves) {
         if (move.operator_name == node.operator_name && move.attribute == name) {
-          node.inputs.resize(std::max(node.inputs.size(), move.input + 1));
-          node.inputs[move.input] = draft_.add_weight(fmt::format("{}_{}", node.name, name),
-                                                      Weight::of(as_tensor(node, value)));
-          erase_attribute(node, name);
+          move_to_input(node, name, value, move.input);
         }
       }
     }
@@ -155,6 +185,7 @@ class Raiser {
   Draft& draft_;
   Analysis analysis_;
   int64_t opset_;
+  int64_t target_;
 };
 
 }  // namespace
@@ -164,15 +195,15 @@ void require_opset(Draft& draft, int64_t needed) {
   if (opset == 0 || opset >= needed) {
     return;
   }
+  const Target target = needed > first_target.opset ? second_target : first_target;
   if (opset < oldest_opset || !draft.document.model.functions.empty()) {
-    give_up(opset, opset < oldest_opset ? "so old a model" : "its functions");
+    give_up(opset, target.opset, opset < oldest_opset ? "so old a model" : "its functions");
   }
-  Raiser raiser(draft);
+  Raiser raiser(draft, target.opset);
   for_each_graph(draft.graph(), [&](GraphMessage& graph) { raiser.raise(graph); });
   onnx::ModelMessage& model = draft.document.model;
-  model.opsets[std::string(onnx::default_domain)] = target_opset;
-  constexpr int64_t ir_version_of_target = 7;
-  model.ir_version = std::max(model.ir_version, ir_version_of_target);
+  model.opsets[std::string(onnx::default_domain)] = target.opset;
+  model.ir_version = std::max(model.ir_version, target.ir_version);
   draft.sweep();
 }
 

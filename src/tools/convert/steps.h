@@ -11,7 +11,7 @@ void flatten(Draft& draft, bool inlines_functions);
 void simplify(Draft& draft);
 /// A part of simplify(). Returns whether it changed anything.
 bool fold_batch_norms(Draft& draft);
-/// Does nothing if the model has at least the opset `needed`, which is at most 13.
+/// Does nothing if the model has at least the opset `needed`, which is at most 19.
 void require_opset(Draft& draft, int64_t needed);
 
 /// What the steps that change the numbers share. Each adds what it did to the result.
@@ -28,6 +28,7 @@ struct Job {
 
 void convert_to_half(const Job& job);
 void quantize_statically(const Job& job);
+void quantize_to_float8(const Job& job);
 /// Takes the matmuls and tables that still have floats as their weights.
 void quantize_weights(const Job& job);
 
@@ -36,7 +37,7 @@ struct Range {
   float high = 0;
 };
 
-/// What these float32 values of the main graph span on the calibration inputs, with 0 included.
+/// What these values of the main graph span on the calibration inputs, with 0 included.
 std::unordered_map<Name, Range> calibrate(const Job& job, const NameSet& values);
 
 }  // namespace tenon::conversion

@@ -71,6 +71,25 @@ std::vector<Tensor> compute_int8(const Tensor& floats, int64_t axis, std::vector
   return {quants, Tensor::from({channels}, scales)};
 }
 
+std::vector<Tensor> compute_float8(const Tensor& floats, int64_t axis, ElementType scale_type) {
+  const int64_t columns = floats.shape()[1];
+  const auto channel_of = [&](int64_t index) {
+    return axis == 0 ? index / columns : index % columns;
+  };
+  std::vector<double> values = elements_of<double>(floats);
+  std::vector<double> scales(floats.shape()[axis]);
+  for (int64_t index = 0; index < floats.size(); ++index) {
+    double& largest = scales[channel_of(index)];
+    largest = std::max(largest, std::abs(values[index]));
+  }
+  std::ranges::transform(scales, scales.begin(), float8_scale);
+  for (int64_t index = 0; index < floats.size(); ++index) {
+    values[index] /= scales[channel_of(index)];
+  }
+  return {make_tensor(float8e4m3fn, floats.shape(), values),
+          make_tensor(scale_type, {std::ssize(scales)}, scales)};
+}
+
 float int4_quant(float scaled) {
   const float held = scaled < -8 ? -8 : scaled;
   return round_small(held > 7 ? 7 : held);
@@ -153,6 +172,20 @@ Quants to_int8(std::string_view name, const Weight& weights, int64_t axis,
   const std::vector<Weight> parts = onnx::computed_together(
       {{int8, weights.shape, {}}, {float32, {weights.shape[axis]}, {}}},
       [=] { return compute_int8(load_floats(name, weights), axis, least_scales); });
+  return {parts[0], parts[1]};
+}
+
+double float8_scale(double largest_magnitude) {
+  constexpr double largest_float8 = 448;
+  constexpr double least_float16 = 0x1p-24;
+  return std::exp2(
+      std::ceil(std::log2(std::max(largest_magnitude / largest_float8, least_float16))));
+}
+
+Quants to_float8(std::string_view name, const Weight& matrix, int64_t axis) {
+  const std::vector<Weight> parts = onnx::computed_together(
+      {{float8e4m3fn, matrix.shape, {}}, {matrix.type, {matrix.shape[axis]}, {}}},
+      [=] { return compute_float8(load_floats(name, matrix), axis, matrix.type); });
   return {parts[0], parts[1]};
 }
 

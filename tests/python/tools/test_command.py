@@ -100,10 +100,10 @@ def test_inspect_for_the_gpu_needs_no_card():
         "MatMul 1",
         "No node runs on the host, other than shape arithmetic and work on strings.",
     ]
-    onnx.save(make_model("r = Relu(x) [where] y = NonZero(r)", {"x": normal(3)}), "model.onnx")
+    onnx.save(make_model("r = Relu(x) [where] y = Det(r)", {"x": normal(4, 4)}), "model.onnx")
     assert last_lines(2) == [
         "Nodes that run on the host (1)",
-        'NonZero "where" its data decides the shape of its output',
+        'Det "where" it has no GPU kernel',
     ]
 
 

@@ -357,10 +357,31 @@ def test_says_when_nothing_suits_the_type():
     ]
 
 
+@pytest.mark.parametrize("precision", ["as_stored", "float16"])
+@pytest.mark.parametrize("opset", [11, 17, 21])
+def test_float8(precision, opset):
+    mean = "ReduceMean(h, last)" if opset > 17 else "ReduceMean<axes = [1]>(h)"
+    split = "axis = 1" + (", num_outputs = 2" if opset > 17 else "")
+    body = f"""h = MatMul(x, w) m = {mean} c = Sub(h, m) a, b = Split<{split}>(c)
+        g = Mul(a, b) y = Gemm<transB = 1>(g, v, bias)"""
+    constants = {"w": normal(32, 48) * floats(np.arange(48) > 0), "v": normal(8, 24) / 50}
+    constants |= {"bias": normal(8), "last": ints([1])}
+    feed = {"x": normal(20, 32)}
+    model = declared(body, feed, constants, opset=opset)
+    result = converted(model, quantize="float8", precision=precision, calibrate=feed)
+    assert operators(result)["QuantizeLinear"] == 2
+    stored = {each.data_type for each in result.graph.initializer if len(each.dims) == 2}
+    assert stored == {TensorProto.FLOAT8E4M3FN}
+    found = load(result).run(None, feed)[0]
+    assert_close(found, load(model).run(None, feed)[0], 0.08)
+    assert_close(onnxruntime.InferenceSession("out.onnx").run(None, feed)[0], found, 0.03)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"quantize": "int8", "precision": "float16"}, "only two types"),
+        ({"quantize": "int8", "precision": "float16"}, "only types"),
+        ({"quantize": "float8"}, "needs calibration"),
         ({"quantize": "int3"}, "must be"),
         ({"quantize": "int4", "block_size": 48}, "block size"),
         ({"convert_io": True}, "only to float16"),

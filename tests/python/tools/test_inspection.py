@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import tenon
-from graphs import ints, load, make_model, normal
+from graphs import floats, ints, load, make_model, normal
 from tenon import errors
 
 X = normal(2, 12)
@@ -42,6 +42,22 @@ WHOLLY_ON_THE_GPU = [
         {"axes": ints([1]), "w": normal(1, 9, 12), "r": normal(1, 9, 3)},
     ),
     ("y = STFT(x, step, window)", {"step": ints(2), "window": normal(4)}),
+    ("y = NonZero(x)", {}),
+    ("y = Unique(x)", {}),
+    (
+        "c = Greater(x, zero) f = Reshape(c, flat) y = Compress(x, f)",
+        {"zero": floats(0), "flat": ints([-1])},
+    ),
+    ("s = Unsqueeze(x, last) y = DFT(s)", {"last": ints([2])}),
+    (
+        "b = Reshape(x, boxes) s = ReduceSum<keepdims = 0>(b, last) t = Unsqueeze(s, first)"
+        " y = NonMaxSuppression(b, t, first)",
+        {"boxes": ints([1, 6, 4]), "last": ints([2]), "first": ints([1])},
+    ),
+    (
+        "i = Reshape(x, image) y = RoiAlign(i, boxes, first)",
+        {"image": ints([1, 2, 3, 4]), "boxes": floats([[0, 0, 2, 2]]), "first": ints([0])},
+    ),
 ]
 
 
@@ -60,15 +76,14 @@ def test_nothing_runs_on_the_host(body, constants, gpu):
 @pytest.mark.parametrize(
     ("node", "reason"),
     [
-        ("y = NonZero(x)", "its data decides the shape"),
-        ("y = Unique(x)", "its data decides the shape"),
-        ("y = RandomNormalLike(x)", "random numbers"),
+        ("y = Unique<axis = 0>(x)", "its data decides the shape"),
+        ("y = Multinomial(x)", "random numbers"),
         ("y = SequenceConstruct(x)", "sequences, maps and optionals"),
-        ("y = STFT(x, two, window)", "no GPU kernel"),
+        ("y = Det(square)", "no GPU kernel"),
     ],
 )
 def test_a_node_is_listed_by_its_name_with_the_reason(node, reason):
-    model = model_of(f"[mine] {node}", {"two": ints(2)}, window=normal(4))
+    model = model_of(f"[mine] {node}", square=normal(4, 4))
     (found,) = tenon.host_nodes(model.SerializeToString())
     assert (found.operator, found.name) == (model.graph.node[0].op_type, "mine")
     assert reason in found.reason
@@ -83,7 +98,7 @@ def test_the_list_is_right_about_wide_sums(count, device):
 
 
 def test_host_steps_are_counted(device):
-    assert steps_of(model_of("r = Relu(x) y = NonZero(r)"), device) == (1, 1)
+    assert steps_of(model_of("r = Relu(x) y = Multinomial(r)"), device) == (1, 1)
     assert steps_of(model_of("y = Shape(x)"), device) == (0, 0)
 
 
@@ -93,11 +108,11 @@ def test_strings_are_left_out():
 
 def test_nodes_inside_subgraphs():
     body = """[choice] y = If(c) <
-        then_branch = a () => (float[] a) { [noise] a = RandomUniformLike(x) },
+        then_branch = a () => (float[] a) { [noise] m = Multinomial(x) a = Cast<to = 1>(m) },
         else_branch = b () => (float[] b) { b = Neg(x) }>"""
     assert listed(model_of(body, c=np.array(True))) == [
         ("If", "choice"),
-        ("RandomUniformLike", "noise"),
+        ("Multinomial", "noise"),
     ]
     assert listed(model_of(body, {"c": np.array(False)})) == []
 
@@ -107,12 +122,12 @@ def test_options_are_honoured():
     options.register_operator("Op", abs, domain="my")
     assert listed(model_of("[own] y = my.Op(x)"), options) == [("Op", "own")]
     options.graph_optimization_level = tenon.GraphOptimizationLevel.ORT_DISABLE_ALL
-    model = model_of("[spectrum] y = STFT(x, step, window)", WHOLLY_ON_THE_GPU[-1][1])
+    model = model_of("[spectrum] y = STFT(x, step, window)", {"step": ints(2), "window": normal(4)})
     assert listed(model, options) == [("STFT", "spectrum")]
 
 
 def test_a_file(tmp_path):
     with pytest.raises(errors.NoSuchFile):
         tenon.host_nodes(tmp_path / "model.onnx")
-    onnx.save(model_of("[mine] y = NonZero(x)"), tmp_path / "model.onnx")
+    onnx.save(model_of("[mine] y = Multinomial(x)"), tmp_path / "model.onnx")
     assert [node.name for node in tenon.host_nodes(tmp_path / "model.onnx")] == ["mine"]
