@@ -112,7 +112,7 @@ def test_migrating_page(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tests" / "python" / "clients")
     from client_environment import client_python
 
-    check = "import onnxruntime; print(onnxruntime.InferenceSession is ort.InferenceSession)"
+    check = "import onnxruntime; print(onnxruntime.InferenceSession is tenon.InferenceSession)"
     code = "\n".join([*blocks("migrating", "python"), check])
     assert output_of(client_python(), "-c", code) == "True\n"
 
@@ -123,7 +123,9 @@ def test_training_page(device):
 
     x, _ = prepare("training")
     layer, rows = torch.nn.Linear(3, 2).to(device), torch.tensor(x, device=device)
-    page = follow("training", device, model=layer, batches=[(x, np.arange(8) % 4)] * 3)
+    given = {"torch": torch, "batch": {"input": rows}, "batches": [(x, np.arange(8) % 4)] * 3}
+    page = follow("training", device, model=layer, **given)
+    assert page.report.share == 1
     torch.testing.assert_close(page.model(rows), layer(rows), atol=1e-2, rtol=0)
     assert page.trainer.step_count == 3
     assert Path("run.safetensors").exists()
