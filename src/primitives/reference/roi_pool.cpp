@@ -141,14 +141,28 @@ class BinPooler {
   void add(int64_t pixel, double weight) {
     const int64_t channels = std::ssize(results_);
     poll_.count(channels);
-    load_elements(images_.type, memory_, {pixel * channels, channels}, pixel_.data());
-    if (!is_maximum_) {
-      std::ranges::transform(results_, pixel_, results_.begin(),
-                             [=](double sum, double value) { return sum + weight * value; });
+    if (images_.type == ElementType::float32) {
+      add_channels(static_cast<const float*>(memory_) + pixel * channels, weight);
       return;
     }
-    std::ranges::transform(results_, pixel_, results_.begin(), [=](double most, double value) {
-      return weight * value > most || std::isnan(weight * value) ? weight * value : most;
+    load_elements(images_.type, memory_, {pixel * channels, channels}, pixel_.data());
+    add_channels(pixel_.data(), weight);
+  }
+
+  template <typename Number>
+  void add_channels(const Number* values, double weight) {
+    const auto combine = [&](auto step) {
+      std::transform(results_.begin(), results_.end(), values, results_.begin(),
+                     [=](double result, double value) { return step(result, weight * value); });
+    };
+    if (!is_maximum_) {
+      combine(std::plus());
+      return;
+    }
+    // Both sides are worked out first, so that the choice needs no branch.
+    combine([](double most, double value) {
+      const double larger = std::max(most, value);
+      return std::isnan(value) ? value : larger;
     });
   }
 
