@@ -11,6 +11,7 @@ std::string Origin::description() const {
 }
 
 Value* Graph::add_value(Fact fact) {
+  may_have_dead_ = true;
   values_.push_back({.id = values_.size(), .fact = std::move(fact)});
   return &values_.back();
 }
@@ -44,6 +45,7 @@ Node& Graph::insert(Position position, Node node, std::vector<Fact> output_facts
 }
 
 void Graph::replace(Value* old_value, Value* new_value) {
+  may_have_dead_ = true;
   old_value->replacement = new_value;
   new_value->uses += std::exchange(old_value->uses, 0);
   retire_if_unused(old_value);
@@ -85,6 +87,9 @@ void Graph::retire_if_unused(Value* value) {
 
 void Graph::erase_dead_nodes() {
   follow_replacements(outputs_);
+  if (!std::exchange(may_have_dead_, false)) {
+    return;
+  }
   for (Value& value : values_) {
     if (value.uses == 0) {
       retire_if_unused(&value);

@@ -93,6 +93,8 @@ class Graph {
   std::deque<Value> values_;
   std::vector<Value*> inputs_;
   std::vector<Value*> outputs_;
+  /// Most passes change nothing, and need not walk the graph again to find what died.
+  bool may_have_dead_ = false;
 };
 
 }  // namespace tenon

@@ -87,7 +87,12 @@ bool replace_with_fusion(Rewrite& rewrite, const Value* inner) {
   }
   Attributes attributes;
   attributes.set(program_attribute, std::any(SharedProgram(program)));
-  return rewrite.replace(rewrite.builder.add("FusedElementwise", fusion.inputs(), attributes));
+  rewrite.replace(rewrite.builder.add("FusedElementwise", fusion.inputs(), attributes));
+  // A chain would otherwise keep the program of each of its beginnings until the pass ends.
+  if (inner != nullptr && inner->producer->dead) {
+    inner->producer->attributes = {};
+  }
+  return true;
 }
 
 }  // namespace

@@ -15,8 +15,8 @@ constexpr int64_t tile_size = 128;
 
 /// One instruction's results. Its type says which member holds them.
 struct Register {
-  std::array<double, tile_size> reals;
-  std::array<int64_t, tile_size> integers;
+  std::span<double> reals;
+  std::span<int64_t> integers;
 };
 
 template <typename Number>
@@ -29,11 +29,20 @@ bool compare(Opcode opcode, Number left, Number right) {
 
 class Interpreter {
  public:
-  Interpreter(const Program& program, const Operation& operation, Addresses addresses)
+  /// The registers hold `longest` elements, so a long program on a small tensor needs little.
+  Interpreter(const Program& program, const Operation& operation, Addresses addresses,
+              size_t longest)
       : program_(program),
         operation_(operation),
         addresses_(addresses),
-        registers_(std::make_unique_for_overwrite<Register[]>(program.instructions.size())) {}
+        registers_(program.instructions.size()),
+        reals_(std::make_unique_for_overwrite<double[]>(registers_.size() * longest)),
+        integers_(std::make_unique_for_overwrite<int64_t[]>(registers_.size() * longest)) {
+    for (size_t i = 0; i < registers_.size(); ++i) {
+      registers_[i] = {{reals_.get() + i * longest, longest},
+                       {integers_.get() + i * longest, longest}};
+    }
+  }
 
   void run_tile(int64_t begin, int64_t count) {
     begin_ = begin;
@@ -167,7 +176,9 @@ class Interpreter {
   const Program& program_;
   const Operation& operation_;
   Addresses addresses_;
-  std::unique_ptr<Register[]> registers_;
+  std::vector<Register> registers_;
+  std::unique_ptr<double[]> reals_;
+  std::unique_ptr<int64_t[]> integers_;
   int64_t begin_ = 0;
   int64_t count_ = 0;
 };
@@ -176,7 +187,8 @@ class Interpreter {
 
 void run_part(const Elementwise& elementwise, const Operation& operation, Addresses addresses,
               int64_t begin, int64_t end) {
-  Interpreter interpreter(*elementwise.program, operation, addresses);
+  Interpreter interpreter(*elementwise.program, operation, addresses,
+                          std::clamp<int64_t>(end - begin, 0, tile_size));
   InterruptionPoll poll;
   for (int64_t start = begin; start < end; start += tile_size) {
     poll.count(tile_size * std::ssize(elementwise.program->instructions));
