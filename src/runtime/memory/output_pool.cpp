@@ -41,6 +41,14 @@ struct OutputPool::Shelf {
     return taken;
   }
 
+  /// The oldest ones, as far as they make up for a new block of `bytes`.
+  Blocks evict(int64_t bytes) {
+    Blocks evicted;
+    const std::lock_guard lock(mutex);
+    evict_down_to(idle_bytes - bytes, evicted);
+    return evicted;
+  }
+
   /// Leaves in `blocks` the oldest ones that are over the limit.
   void put(Blocks& blocks) {
     const std::lock_guard lock(mutex);
@@ -48,9 +56,13 @@ struct OutputPool::Shelf {
       idle_bytes += block.bytes;
     }
     idle.splice(idle.begin(), blocks);
-    while (idle_bytes > limit) {
+    evict_down_to(limit, blocks);
+  }
+
+  void evict_down_to(int64_t bytes, Blocks& evicted) {
+    while (!idle.empty() && idle_bytes > bytes) {
       idle_bytes -= idle.back().bytes;
-      blocks.splice(blocks.end(), idle, std::prev(idle.end()));
+      evicted.splice(evicted.end(), idle, std::prev(idle.end()));
     }
   }
 
@@ -73,6 +85,8 @@ Tensor OutputPool::allocate(ElementType type, const Shape& shape) {
   if (taken.empty()) {
     // A cache grows a little in each run.
     const int64_t capacity = bytes + bytes / 8;
+    // The sizes have changed, so the peak need not count the old ones too.
+    shelf_->evict(capacity);
     taken.push_back({allocate_host(capacity), capacity});
   }
   bytes_in_run_ += taken.front().bytes;
