@@ -112,8 +112,10 @@ __device__ __forceinline__ Quad<T> narrowed(const Requantization& finish, const 
     return same_bits<Quad<T>>(saturated_float8s(y[0], y[1]) |
                               unsigned{saturated_float8s(y[2], y[3])} << 16);
 #endif
+#if __CUDA_ARCH__ >= 800
   } else if constexpr (sizeof(T) == 2) {
     return same_bits<Quad<T>>(Words<8>{{pack<T>(y[0], y[1]), pack<T>(y[2], y[3])}});
+#endif
   } else {
     return {{convert<T>(y[0]), convert<T>(y[1]), convert<T>(y[2]), convert<T>(y[3])}};
   }
