@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "cuda/driver/libraries.h"
 #include "cuda/jit/compiler.h"
 #include "cuda/quantized/quantized.h"
 #include "with_nvrtc.h"
@@ -28,7 +29,8 @@ TEST_P(CompileQuantized, Blocks) {
 }
 
 TEST_P(CompileQuantized, Quants) {
-  const ElementType type = GetParam() == 80 ? int8 : uint8;
+  const bool is_signed = GetParam() == 80 || (GetParam() == 90 && !nvrtc().mixes_signs);
+  const ElementType type = is_signed ? int8 : uint8;
   for (const QuantizedKernelForm& form :
        {QuantizedKernelForm{type, type, type, true, false, Activation::none, 16},
         QuantizedKernelForm{type, bfloat16, bfloat16, false, false, Activation::gelu, 4},

@@ -196,6 +196,7 @@ Nvrtc load_nvrtc() {
   api.capabilities = capabilities_of_nvrtc(library);
   api.path = library.path();
   api.version = fmt::format("{}.{}", major, minor);
+  api.mixes_signs = std::pair(major, minor) >= std::pair(12, 4);
   // NVRTC later loads this companion by its bare name, which finds it only if it is loaded already.
   if (const size_t slash = api.path.rfind('/'); slash != std::string::npos) {
     const SharedLibrary builtins(

@@ -169,6 +169,8 @@ struct Driver {
 struct Nvrtc {
   std::string path;
   std::string version;
+  /// Whether its wgmma multiplies uint8 by int8.
+  bool mixes_signs;
   /// The compute capabilities that it compiles for, in rising order, as 90 for 9.0.
   std::vector<int> capabilities;
 

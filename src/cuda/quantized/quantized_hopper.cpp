@@ -1,6 +1,7 @@
 // Launches quantized_hopper.cu.
 
 #include "base/error.h"
+#include "cuda/driver/libraries.h"
 #include "cuda/driver/tensor_map.h"
 #include "cuda/gemm/hopper_pipeline.h"
 #include "cuda/jit/compiler.h"
@@ -93,7 +94,8 @@ std::string quantized_hopper_source(const QuantizedKernelForm& form, const Tilin
 
 QuantizedRun prepare_quantized_hopper(const Gpu& gpu, const QuantizedKernelForm& form,
                                       const QuantizedArguments& a) {
-  if (gpu.capability != hopper_capability || a.pixels > max_small_count / 2) {
+  if (gpu.capability != hopper_capability || a.pixels > max_small_count / 2 ||
+      (form.input == ElementType::uint8 && !nvrtc().mixes_signs)) {
     return {};
   }
   const HopperOperand left = left_of(form, a);
