@@ -191,13 +191,14 @@ GREEDY = {
 
 
 class TestLimit:
-    @pytest.mark.parametrize(("height", "width"), [(16, 16), (1 << 16, 1)])
-    def test_the_sampling_points_of_a_region_count(self, tmp_path, height, width):
+    @pytest.mark.parametrize(("height", "width", "fits"), [(16, 16, True), (1 << 16, 1, False)])
+    def test_the_sampling_points_of_a_region_count(self, tmp_path, height, width, fits):
+        """Only the points along each side are stored."""
         bins = f"output_height = {height}, output_width = {width}, sampling_ratio = 256"
         feed = {"x": normal(1, 1, 4, 4), "box": floats([[0, 0, 3, 3]]), "image": ints([0])}
         model = make_model(f'y = RoiAlign<mode = "max", {bins}>(x, box, image)', feed)
         error, peak = in_new_process(probes.peak_under_limit, save(tmp_path, model, feed), 16 * MB)
-        assert "memory_limit is 16777216" in error
+        assert error == "" if fits else "memory_limit is 16777216" in error
         assert peak < 24 * MB
 
     @pytest.mark.parametrize("way", GREEDY)
