@@ -133,8 +133,7 @@ void add_convert_options(CLI::App& command, Request& request) {
                    "Give the inputs and outputs the half type too");
   add_list(command, "--calibrate", request.calibration, "[NAME=]PATH",
            "A file, folder or pattern of real inputs, for static int8, for float8, or to find what "
-           "overflows "
-           "float16");
+           "overflows float16");
   add_list(command, "-i,--input", request.inputs, "[NAME=]FILE",
            "Inputs on which to report the error against the original");
   add_list(command, "--exclude", options.excluded_nodes, "NODE", "A node to leave as it is");

@@ -15,6 +15,8 @@ struct Capabilities {
   size_t max_program_inputs = SIZE_MAX;
   /// Element-wise chains are fused up to this many instructions.
   size_t max_program_length = 64;
+  /// A softmax or a group norm over a longer row is quicker as reductions and a map.
+  int64_t max_row_length = INT64_MAX;
 
   /// It has fast kernels for QuantizedGemm.
   bool has_quantized_gemm = false;

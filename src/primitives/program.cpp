@@ -71,6 +71,10 @@ Term load_input(Program& program, size_t input, ElementType type) {
   return append(program, {.type = type, .integer = static_cast<int64_t>(input)});
 }
 
+Term load_position(Program& program) {
+  return append(program, {Opcode::position, ElementType::int64});
+}
+
 Term load_constant(Program& program, ElementType type, const void* element) {
   Instruction instruction{.opcode = Opcode::constant, .type = type};
   if (is_float(type)) {

@@ -114,6 +114,8 @@ void require_one_type(ElementType left, ElementType right);
 
 Term append(Program& program, const Instruction& instruction);
 Term load_input(Program& program, size_t input, ElementType type);
+/// The row-major position of the result, as an int64.
+Term load_position(Program& program);
 /// A constant from the one element of `type` at `element`.
 Term load_constant(Program& program, ElementType type, const void* element);
 Term cast(Term term, ElementType type);

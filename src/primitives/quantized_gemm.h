@@ -5,6 +5,9 @@
 
 namespace tenon {
 
+/// Of float8e4m3fn.
+inline constexpr double largest_float8 = 448;
+
 /// An int8, uint8 or float8e4m3fn value stands for (q - zero) * scale. A float8 has the zero 0, and
 /// saturates.
 struct Quantization {

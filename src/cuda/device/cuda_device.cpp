@@ -14,8 +14,12 @@
 namespace tenon::cuda {
 namespace {
 
+/// A kernel of rows has one block for each, and reads what that cannot hold several times.
+constexpr int64_t longest_row = 16384;
+
 constexpr Capabilities common_capabilities{.compiles_kernels = true,
                                            .max_program_inputs = max_program_loads,
+                                           .max_row_length = longest_row,
                                            .has_quantized_gemm = true,
                                            .has_half_quantized_gemm = true,
                                            .has_block_matmul = true,

@@ -206,38 +206,21 @@ class Consumer {
 extern "C" __global__ void __launch_bounds__(consumer_threads + loader_threads, RESIDENT)
     multiply_tiles(const __grid_constant__ HopperTiles a,
                    const __grid_constant__ HopperResults results) {
-  extern __shared__ __align__(1024) unsigned char memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(memory);
-  // By way of a shuffle, so that the compiler knows that the whole warp agrees.
-  const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_threads, 0);
-  if (warp == consumer_warps) {
-    shared.stages.initialize(a);
+  const auto initialize = [](Shared& shared) {
     if (lane() < consumer_warps) {
       shared.has_addends[lane()].initialize(1);
       shared.has_sums[lane()].initialize(1);
     }
-    tma::fence();
-  } else if (threadIdx.x == 0) {
-    tma::prefetch(a.right);
-    tma::prefetch(a.left);
+  };
+  const auto prefetch = [&] {
     tma::prefetch(results.output);
     if (results.epilogue.residual != nullptr) {
       tma::prefetch(results.residual);
     }
-  }
-  __syncthreads();
-  if (warp < consumer_warps) {
-    share_registers<true>();
+  };
+  run_pipeline<Shared, can_split>(a, initialize, prefetch, [&](Shared& shared, int warp) {
     Consumer(a, results, shared, warp).run();
-    return;
-  }
-  share_registers<false>();
-  if (can_split && a.splits.value > 1) {
-    cluster_arrive();
-  }
-  if (threadIdx.x == consumer_threads) {
-    Loader<Shared>(a, shared).run();
-  }
+  });
 }
 
 }  // namespace tenon::cuda

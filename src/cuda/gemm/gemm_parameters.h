@@ -110,12 +110,6 @@ constexpr int hopper_step_bytes = 128;
 constexpr int max_hopper_stages = 12;
 constexpr int max_hopper_splits = 8;
 
-/// A warp loads. Where the sums take most of the registers, it is one of a whole warpgroup, which
-/// can hand its own over to the others.
-constexpr int hopper_loader_threads(int rows, int held_columns) {
-  return rows == 128 && held_columns >= 256 ? 4 * warp_threads : warp_threads;
-}
-
 struct HopperTiles {
   TensorMap left;
   TensorMap right;

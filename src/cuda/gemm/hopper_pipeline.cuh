@@ -287,4 +287,38 @@ class Multiplier {
   Turn turn_;
 };
 
+/// A whole kernel. The loader's warp calls initialize(shared), for further barriers, while the
+/// first thread calls prefetch(), for further maps. Each consumer warp then calls consume(shared,
+/// warp).
+template <typename Shared, bool CanSplit, typename Initialize, typename Prefetch, typename Consume>
+__device__ __forceinline__ void run_pipeline(const HopperTiles& a, Initialize initialize,
+                                             Prefetch prefetch, Consume consume) {
+  extern __shared__ __align__(1024) unsigned char memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  // By way of a shuffle, so that the compiler knows that the whole warp agrees.
+  const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_threads, 0);
+  if (warp == consumer_warps) {
+    shared.stages.initialize(a);
+    initialize(shared);
+    tma::fence();
+  } else if (threadIdx.x == 0) {
+    tma::prefetch(a.right);
+    tma::prefetch(a.left);
+    prefetch();
+  }
+  __syncthreads();
+  if (warp < consumer_warps) {
+    share_registers<true>();
+    consume(shared, warp);
+    return;
+  }
+  share_registers<false>();
+  if (CanSplit && a.splits.value > 1) {
+    cluster_arrive();
+  }
+  if (threadIdx.x == consumer_threads) {
+    Loader<Shared>(a, shared).run();
+  }
+}
+
 }  // namespace tenon::cuda

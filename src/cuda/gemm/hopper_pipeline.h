@@ -39,8 +39,11 @@ struct HopperBlock {
   /// A thread holds so many sums for each result.
   int sum_copies = 1;
 
+  /// A warp loads. Where the sums take most of the registers, it is one of a whole warpgroup, which
+  /// can hand its own over to the others.
   int loader_threads() const {
-    return hopper_loader_threads(tiling.rows, tiling.columns * sum_copies);
+    const bool is_crowded = tiling.rows == 128 && tiling.columns * sum_copies >= 256;
+    return is_crowded ? 4 * warp_threads : warp_threads;
   }
   std::string source(int step_bytes) const;
 };

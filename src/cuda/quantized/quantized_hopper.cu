@@ -226,26 +226,9 @@ class Consumer {
 extern "C" __global__ void __launch_bounds__(consumer_threads + loader_threads, RESIDENT)
     multiply_quantized(const __grid_constant__ HopperTiles a,
                        const __grid_constant__ QuantizedArguments q) {
-  extern __shared__ __align__(1024) unsigned char memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(memory);
-  const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_threads, 0);
-  if (warp == consumer_warps) {
-    shared.stages.initialize(a);
-    tma::fence();
-  } else if (threadIdx.x == 0) {
-    tma::prefetch(a.right);
-    tma::prefetch(a.left);
-  }
-  __syncthreads();
-  if (warp < consumer_warps) {
-    share_registers<true>();
-    Consumer(a, q, shared, warp).run();
-    return;
-  }
-  share_registers<false>();
-  if (threadIdx.x == consumer_threads) {
-    Loader<Shared>(a, shared).run();
-  }
+  run_pipeline<Shared, false>(
+      a, [](Shared& /*shared*/) {}, [] {},
+      [&](Shared& shared, int warp) { Consumer(a, q, shared, warp).run(); });
 }
 
 }  // namespace tenon::cuda

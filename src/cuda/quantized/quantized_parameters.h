@@ -3,8 +3,7 @@
 // The arguments of the kernels for QuantizedGemm, and how their weights are packed.
 //
 //     tiles:  [filter, tap, channel], with the channels padded to whole vectors, each filter to
-//     whole
-//             steps and the filters to a multiple of 64, by zeros; then the int32 sum of each
+//             whole steps and the filters to a multiple of 64, by zeros; then the int32 sum of each
 //             filter; then [tap, filter] for the sums of each tap
 //     groups: [tap, channel of the group, filter], with the filters padded to a multiple of 4;
 //             then the sum of each filter

@@ -1,7 +1,7 @@
 // Sort. Short rows, and the first few of long ones, go through a bitonic network: each pass turns
-// lists of positions into sorted runs, and keeps only the start of each. For up to 32
-// of a long row, a warp picks them as it reads a run. The rest take an LSD radix
-// sort. Every pass is stable, so ties stay in the order that the first one lists them in.
+// lists of positions into sorted runs, and keeps only the start of each. For up to 32 of a long
+// row, a warp picks them as it reads a run. The rest take an LSD radix sort. Every pass is stable,
+// so ties stay in the order that the first one lists them in.
 
 #include "cuda/reduce/sort_parameters.h"
 #include "cuda/tiles/block_prefix.cuh"

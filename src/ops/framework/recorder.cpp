@@ -219,7 +219,7 @@ View Recorder::map(const std::vector<View>& inputs,
 
 View Recorder::iota(int64_t count, int64_t axis, int64_t rank) {
   Program program;
-  append(program, {Opcode::position, ElementType::int64});
+  load_position(program);
   Shape shape(rank, 1);
   shape[axis] = count;
   return compute(std::make_shared<const Program>(std::move(program)), {}, shape);

@@ -153,7 +153,7 @@ View CachedAttention::positions_from_lengths() const {
       as_column(operands.key_lengths),
       as_column(is_counted ? operands.query_lengths : operands.key_lengths)};
   return recorder_.map(inputs, [&](std::span<const Term> terms) {
-    const Term place = append(*terms[0].program, {Opcode::position, ElementType::int64});
+    const Term place = load_position(*terms[0].program);
     const Term row_length = place.constant(static_cast<double>(tokens));
     const Term token = place - place / row_length * row_length;
     const Term keys =

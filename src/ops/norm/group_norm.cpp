@@ -111,9 +111,6 @@ View normalize_in_two_passes(const Lowering& lowering, const View& x) {
   });
 }
 
-/// A kernel of rows has one block for each, and reads what that cannot hold several times.
-constexpr int64_t longest_row = 16384;
-
 /// For a row-major image of [batch, groups, channels of a group, pixels], in any float type.
 View normalize_long_rows(const Lowering& lowering, const View& x) {
   Recorder& recorder = lowering.recorder;
@@ -156,8 +153,7 @@ void lower_group_norm(Lowering& lowering, int64_t groups) {
     lowering.results = {recorder.reshape(result, image.shape)};
     return;
   }
-  if (recorder.capabilities().fuses_regions && image.is_row_major() &&
-      grouped[2] * grouped[3] > longest_row) {
+  if (image.is_row_major() && grouped[2] * grouped[3] > recorder.capabilities().max_row_length) {
     const View result = normalize_long_rows(lowering, reinterpret(image, grouped));
     lowering.results = {recorder.reshape(result, image.shape)};
     return;

@@ -27,9 +27,6 @@ void softmax_shape(Inference& inference) {
   same_shape(inference);
 }
 
-/// A kernel of rows has one block for each, and reads what that cannot hold several times.
-constexpr int64_t longest_row = 16384;
-
 /// Two reductions and a map, which read the input where it lies and share a long axis out.
 View softmax_in_parts(const Lowering& lowering, const View& input, int64_t axis, bool logarithm) {
   Recorder& recorder = lowering.recorder;
@@ -64,7 +61,7 @@ void lower_softmax(Lowering& lowering, bool logarithm) {
   Recorder& recorder = lowering.recorder;
   const View input = lowering.input(0);
   const int64_t axis = axis_of(lowering.facts, -1);
-  if (recorder.capabilities().fuses_regions && input.shape[axis] > longest_row) {
+  if (input.shape[axis] > recorder.capabilities().max_row_length) {
     lowering.results = {softmax_in_parts(lowering, input, axis, logarithm)};
     return;
   }

@@ -38,7 +38,7 @@ void lower_keys(Lowering& lowering) {
   const auto site = static_cast<uint64_t>(lowering.attributes().required<int64_t>("site"));
   Program program;
   const Term seed = scramble(cast(load_input(program, 0, int64), uint64));
-  const Term position = cast(append(program, {Opcode::position, int64}), uint64);
+  const Term position = cast(load_position(program), uint64);
   const Term number = position + bits(position, site << site_shift);
   const Term key = cast(scramble(seed + number * bits(seed, uint64_t{0x9e3779b97f4a7c15})), uint32);
   lowering.results = {lowering.recorder.compute(std::make_shared<const Program>(finish(key)),

@@ -56,7 +56,7 @@ void lower_draws(Lowering& lowering, FunctionRef<Term(Term, Term)> draw) {
   const Shape shape = lowering.output_shape();
   const View key = broadcast_to(lowering.input(1), {element_count(shape)});
   const View draws = lowering.recorder.map({key}, [&](std::span<const Term> terms) {
-    const Term index = append(*terms[0].program, {Opcode::position, ElementType::int64});
+    const Term index = load_position(*terms[0].program);
     return cast(draw(terms[0], index), lowering.output_type());
   });
   lowering.results = {reinterpret(draws, shape)};

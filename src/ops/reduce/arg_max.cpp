@@ -45,7 +45,7 @@ View by_packed_keys(const Lowering& lowering, View input, int64_t axis, const So
   };
   const View keys = recorder.map({input}, [&](std::span<const Term> terms) {
     const Term key = ordered_key(terms[0], type, sort.descending ? INT32_MAX : INT32_MIN);
-    return key * 0x1p32 + place(append(*key.program, {Opcode::position, int64}));
+    return key * 0x1p32 + place(load_position(*key.program));
   });
   const View best =
       lowering.call(sort.descending ? "ReduceMax" : "ReduceMin", {keys, Integers{axis}});

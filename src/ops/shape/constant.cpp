@@ -103,7 +103,7 @@ void lower_range(Lowering& lowering) {
   Program program;
   const Term start = cast(load_input(program, 0, type), wide);
   const Term delta = cast(load_input(program, 1, type), wide);
-  const Term position = cast(append(program, {Opcode::position, ElementType::int64}), wide);
+  const Term position = cast(load_position(program), wide);
   const Term value = cast(start + position * delta, type);
   lowering.results = {lowering.recorder.compute(std::make_shared<const Program>(finish(value)),
                                                 {lowering.input(0), lowering.input(2)},

@@ -8,6 +8,7 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "ops/framework/inference.h"
 #include "passes/fuse/gemm_nodes.h"
 #include "passes/rules.h"
 
@@ -155,7 +156,7 @@ class Aligner {
     if (is_operator(node, "ReduceMean") && node.attributes.flag("keepdims", true)) {
       const Value* axes = node.input(1);
       const int64_t rank = node.output()->fact.rank();
-      const auto is_spatial = [&](int64_t axis) { return (axis + rank) % rank > 1; };
+      const auto is_spatial = [&](int64_t axis) { return resolve_axis(axis, rank) > 1; };
       return axes != nullptr && axes->is_constant() && axes->fact.constant->size() > 0 &&
              std::ranges::all_of(elements_of<int64_t>(*axes->fact.constant), is_spatial);
     }

@@ -1,6 +1,7 @@
 // A gather whose indices are made of ranges, as those of a grid or of sliding windows are, is a
 // view. Transformers' masks and PyTorch's unfold are exported so.
 
+#include "ops/framework/inference.h"
 #include "passes/rules.h"
 
 namespace tenon {
@@ -69,7 +70,8 @@ std::optional<Progression> unsqueezed(const Node& node, int depth) {
   }
   const int64_t rank = node.output()->fact.rank();
   Integers axes = elements_of<int64_t>(node.inputs[1]->fact.constant.value());
-  std::ranges::transform(axes, axes.begin(), [&](int64_t axis) { return (axis + rank) % rank; });
+  std::ranges::transform(axes, axes.begin(),
+                         [&](int64_t axis) { return resolve_axis(axis, rank); });
   std::ranges::sort(axes);
   for (const int64_t axis : axes) {
     own->steps.insert(own->steps.begin() + axis, 0);
@@ -116,7 +118,7 @@ std::vector<Value*> index_parts(const Node& gather) {
   const Node* concat = made_by(gather.inputs[1], "Concat");
   const int64_t rank = gather.inputs[1]->fact.rank();
   if (concat == nullptr || rank < 1 || gather.attributes.integer("batch_dims", 0) != 0 ||
-      (concat->attributes.integer("axis", 0) + rank) % rank != rank - 1) {
+      resolve_axis(concat->attributes.integer("axis", 0), rank) != rank - 1) {
     return {};
   }
   const auto is_one_index = [](const Value* part) {
@@ -150,8 +152,8 @@ bool recognize_strided_gather(Rewrite& rewrite) {
   Builder& builder = rewrite.builder;
   Value* shape = builder.add("Shape", {node.inputs[1]},
                              {{"end", node.inputs[1]->fact.rank() - (has_tuples ? 1 : 0)}});
-  const int64_t rank = node.inputs[0]->fact.rank();
-  const int64_t axis = (node.attributes.integer("axis", 0) + rank) % rank;
+  const int64_t axis =
+      resolve_axis(node.attributes.integer("axis", 0), node.inputs[0]->fact.rank());
   return rewrite.replace(builder.add("StridedGather", {node.inputs[0], shape},
                                      {{"axis", axis}, {"firsts", firsts}, {"steps", steps}}));
 }

@@ -58,7 +58,6 @@ CountedVector<Sum> exact_sums(const QuantizedGemm& gemm, const Operation& operat
 
 /// A float8 is rounded when it is stored.
 double to_quant(const Quantization& quants, double value) {
-  constexpr double largest_float8 = 448;
   if (!is_integer(quants.type)) {
     return std::clamp(value / quants.scale, -largest_float8, largest_float8);
   }

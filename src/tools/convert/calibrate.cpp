@@ -3,7 +3,9 @@
 
 #include <cmath>
 
+#include "base/error.h"
 #include "base/numeric/elements.h"
+#include "base/text/text.h"
 #include "onnx/writer.h"
 #include "tools/convert/samples.h"
 #include "tools/convert/steps.h"
@@ -66,6 +68,15 @@ std::unordered_map<Name, Range> calibrate(const Job& job, const NameSet& values)
     }
   }
   return ranges;
+}
+
+Range finite_range(const std::unordered_map<Name, Range>& ranges, Name value) {
+  const Range range = ranges.at(value);
+  if (!std::isfinite(range.high - range.low)) {
+    fail(ErrorCode::invalid_argument, "{} is not finite on the calibration inputs",
+         in_quotes(value));
+  }
+  return range;
 }
 
 }  // namespace tenon::conversion

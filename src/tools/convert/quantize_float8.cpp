@@ -1,11 +1,9 @@
 // float8, as QuantizeLinear and DequantizeLinear in front of the matmuls of the main graph. Each
 // keeps its type, and so does all that lies between them.
 
-#include <cmath>
+#include <algorithm>
 
-#include "base/error.h"
 #include "base/numeric/elements.h"
-#include "base/text/text.h"
 #include "tools/convert/layers.h"
 #include "tools/convert/weight_quantizer.h"
 
@@ -54,11 +52,7 @@ class Float8Quantizer {
     if (!result.empty()) {
       return result;
     }
-    const auto [low, high] = ranges_.at(value);
-    if (!std::isfinite(high - low)) {
-      fail(ErrorCode::invalid_argument, "{} is not finite on the calibration inputs",
-           in_quotes(value));
-    }
+    const auto [low, high] = finite_range(ranges_, value);
     // A float loses nothing by leaving room for values twice as large as any seen.
     const double number = float8_scale(2.0 * std::max(-low, high));
     const std::string stem(value);

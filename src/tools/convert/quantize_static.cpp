@@ -7,9 +7,7 @@
 
 #include <cmath>
 
-#include "base/error.h"
 #include "base/numeric/elements.h"
-#include "base/text/text.h"
 #include "tools/convert/layers.h"
 #include "tools/convert/weight_quantizer.h"
 
@@ -100,11 +98,7 @@ class StaticQuantizer {
     if (!parameters.scale_name.empty()) {
       return parameters;
     }
-    const auto [low, high] = ranges_.at(value);
-    if (!std::isfinite(high - low)) {
-      fail(ErrorCode::invalid_argument, "{} is not finite on the calibration inputs",
-           in_quotes(value));
-    }
+    const auto [low, high] = finite_range(ranges_, value);
     const float scale = high - low > 1e-20F ? (high - low) / largest_quant : 1;
     const std::string stem(value);
     const auto add_scalar = [&](const std::string& name, ElementType type, double number) {

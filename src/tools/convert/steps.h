@@ -39,5 +39,7 @@ struct Range {
 
 /// What these values of the main graph span on the calibration inputs, with 0 included.
 std::unordered_map<Name, Range> calibrate(const Job& job, const NameSet& values);
+/// One of those. It fails unless both ends are finite.
+Range finite_range(const std::unordered_map<Name, Range>& ranges, Name value);
 
 }  // namespace tenon::conversion

@@ -9,6 +9,7 @@
 #include "base/shape.h"
 #include "base/text/text.h"
 #include "base/threads/thread_pool.h"
+#include "primitives/quantized_gemm.h"
 
 namespace tenon::conversion {
 namespace {
@@ -176,7 +177,6 @@ Quants to_int8(std::string_view name, const Weight& weights, int64_t axis,
 }
 
 double float8_scale(double largest_magnitude) {
-  constexpr double largest_float8 = 448;
   constexpr double least_float16 = 0x1p-24;
   return std::exp2(
       std::ceil(std::log2(std::max(largest_magnitude / largest_float8, least_float16))));
