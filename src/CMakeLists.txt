@@ -66,9 +66,9 @@ set_property(SOURCE base/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS TENON_V
 set_property(SOURCE ops/microsoft/cdist.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-math-errno)
 set_property(SOURCE ops/microsoft/cdist.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 # Nor is a comparison or a rounding that may trap. Tails stay scalar, to keep the many loops small.
-set_property(SOURCE cpu/simd/typed.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math
+set_property(SOURCE cpu/simd/sort.cpp cpu/simd/typed.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math
              $<$<CXX_COMPILER_ID:GNU>:--param=vect-epilogues-nomask=0 -fno-peel-loops>)
-set_property(SOURCE cpu/simd/typed.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+set_property(SOURCE cpu/simd/sort.cpp cpu/simd/typed.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 # GCC interleaves the long chains of neighbouring vectors only if it is asked to.
 set_property(SOURCE cpu/simd/online_softmax.cpp cpu/simd/rows.cpp APPEND PROPERTY COMPILE_OPTIONS
              $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)

@@ -34,6 +34,9 @@ struct Capabilities {
   bool has_interpolate = false;
   /// Its Scan takes an inner axis.
   bool scans_columns = false;
+  /// So do its Softmax in float32, and its Sort for one place. Its Gather is quick
+  /// along any axis.
+  bool takes_columns = false;
   /// Its ColumnMoments can give float64, and a step for each image of a batch costs little.
   bool has_wide_moments = false;
   /// It has a fast kernel for GroupFactors.

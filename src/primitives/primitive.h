@@ -95,7 +95,8 @@ struct Normalize {
   bool centered = true;
 };
 
-/// Along each row of row-major [rows, length].
+/// Along each row of row-major [rows, length], or with Capabilities::takes_columns along the
+/// middle of [outer, length, inner].
 struct Softmax {
   bool logarithm = false;
 };
@@ -109,7 +110,8 @@ struct Softmax {
 struct Interpolate {};
 
 /// Row-major [rows, length] to row-major int64 [rows, count]: where in its row each of the first
-/// `count` elements in sorted order stands. A Gather fetches the elements themselves.
+/// `count` elements in sorted order stands. A Gather fetches the elements themselves. With
+/// Capabilities::takes_columns, it may also be [outer, length, inner] to [outer, 1, inner].
 struct Sort {
   bool descending = false;
   /// Whether NaN comes before every number, or after.

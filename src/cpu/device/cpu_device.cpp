@@ -47,6 +47,7 @@ constexpr Capabilities cpu_capabilities{.shares_host_memory = true,
                                         .widens_halves = true,
                                         .has_interpolate = true,
                                         .scans_columns = true,
+                                        .takes_columns = true,
                                         .has_wide_moments = true,
                                         .skips_rows = true,
                                         .fused_attention_head_size = fused_attention_head_size};
@@ -55,14 +56,29 @@ class CpuDevice : public Device {
  public:
   CpuDevice(int threads, Isa isa, bool use_bfloat16, bool takes_strips = false)
       : Device(DeviceKind::cpu, cpu_capabilities),
-        machine_{
-            {gemm_kernels(isa), copy_kernels(isa), skinny_kernels(isa),
-             requested_split_kernels(isa), image_kernels(isa), depthwise_kernels(isa),
-             row_kernels(isa), state_kernels(isa), attention_kernels(isa), conversion_kernels(isa),
-             word_kernels(isa), quantized_depthwise_kernels(isa), quantized_winograd_kernels(isa),
-             finish_kernels(isa), block_kernels(isa), training_kernels(isa), typed_kernels(isa),
-             float64_kernels(isa), host_kernels(isa).exponentiate},
-            threads},
+        machine_{{gemm_kernels(isa),
+                  copy_kernels(isa),
+                  transpose_kernels(isa),
+                  skinny_kernels(isa),
+                  requested_split_kernels(isa),
+                  image_kernels(isa),
+                  depthwise_kernels(isa),
+                  row_kernels(isa),
+                  state_kernels(isa),
+                  attention_kernels(isa),
+                  conversion_kernels(isa),
+                  word_kernels(isa),
+                  quantized_depthwise_kernels(isa),
+                  quantized_winograd_kernels(isa),
+                  finish_kernels(isa),
+                  block_kernels(isa),
+                  training_kernels(isa),
+                  typed_kernels(isa),
+                  sort_kernels(isa),
+                  narrow_kernels(isa),
+                  float64_kernels(isa),
+                  host_kernels(isa).exponentiate},
+                 threads},
         integer_machine_{with_integer_gemm(machine_.kernels, isa), threads},
         for_strips_(takes_strips ? nullptr
                                  : std::make_unique<CpuDevice>(1, isa, use_bfloat16, true)) {
@@ -82,6 +98,9 @@ class CpuDevice : public Device {
     for (auto rest = region.operations; !rest.empty();) {
       size_t done = add_range_step(machine_, {rest, region.buffers}, schedule);
       if (done == 0) {
+        done = add_mapped_reduce_step(machine_, {rest, region.buffers}, schedule);
+      }
+      if (done == 0) {
         done = add_depth_first_step(machine_, *for_strips_, {rest, region.buffers}, schedule);
       }
       if (done == 0) {
@@ -96,16 +115,16 @@ class CpuDevice : public Device {
       return std::move(*step);
     }
     const auto prepare_one = [&]<typename T>(const T& primitive) {
+      if constexpr (std::is_same_v<T, MatMul>) {
+        if (std::optional<Step> step = prepare_narrow(machine_, primitive, operation)) {
+          return std::move(*step);
+        }
+      }
       if constexpr (requires { cpu::prepare(machine_, primitive, operation); }) {
         const ElementType type = operation.output().type;
         if (takes_any_type<T> || type == ElementType::float32 ||
             (takes_halves<T> && is_half(type))) {
           return cpu::prepare(machine_, primitive, operation);
-        }
-      }
-      if constexpr (std::is_same_v<T, MatMul>) {
-        if (std::optional<Step> step = prepare_by_rows(machine_, primitive, operation)) {
-          return std::move(*step);
         }
       }
       if constexpr (std::is_same_v<T, MatMul> || std::is_same_v<T, Convolution>) {

@@ -52,13 +52,16 @@ Step prepare_float64(const Machine& machine, const Normalize& normalize,
                      const Operation& operation);
 Step prepare_float64(const Machine& machine, const Softmax& softmax, const Operation& operation);
 
-/// For 64-bit integers, and for int32 matrices that are too small for a panel. Nothing for others.
-std::optional<Step> prepare_by_rows(const Machine& machine, const MatMul& matmul,
-                                    const Operation& operation);
+/// For a few columns, tiny matrices and 64-bit integers. Nothing for others.
+std::optional<Step> prepare_narrow(const Machine& machine, const MatMul& matmul,
+                                   const Operation& operation);
 
 /// If the region starts with the least and the largest of one tensor, it adds a step for both.
 /// Returns how many operations that does.
 size_t add_range_step(const Machine& machine, const Region& region, Schedule& schedule);
+
+/// The same if it starts with an element-wise program, and a reduction that alone reads that.
+size_t add_mapped_reduce_step(const Machine& machine, const Region& region, Schedule& schedule);
 
 /// Runs the reference kernel on one thread.
 Step reference_step(const Operation& operation);

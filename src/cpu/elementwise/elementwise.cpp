@@ -6,7 +6,7 @@
 
 #include "cpu/device/native_types.h"
 #include "cpu/device/steps.h"
-#include "cpu/elementwise/tile_plan.h"
+#include "cpu/elementwise/tiled_program.h"
 #include "cpu/indexing/offsets.h"
 #include "primitives/reference.h"
 
@@ -41,8 +41,6 @@ void fill(const Kernels& kernels, const Instruction& constant, void* target, int
   kernels.fill(width_of(constant.type), &bits, target, count);
 }
 
-struct alignas(16) ByteTable : std::array<std::uint8_t, 256> {};
-
 class TileInterpreter {
  public:
   static constexpr size_t max_instructions = 512;
@@ -64,24 +62,45 @@ class TileInterpreter {
     }
   }
 
+  void run(int64_t begin, int64_t count, std::byte* target) {
+    const int64_t width = plan_.each.back().width;
+    int64_t stretch = begin / plan_.stretch;
+    int64_t column = begin - stretch * plan_.stretch;
+    // A row that an input repeats lies in its register from the start.
+    int64_t early = plan_.period > 1 ? column % plan_.period : 0;
+    while (count > 0) {
+      const int64_t some = std::min({count, plan_.tile_length - early, plan_.stretch - column});
+      if (early > 0) {
+        std::byte* spare = registers_ + plan_.registers * plan_.register_bytes;
+        run_tile(stretch, column - early, early + some, spare);
+        std::memcpy(target, spare + std::exchange(early, 0) * width, some * width);
+      } else {
+        run_tile(stretch, column, some, target);
+      }
+      count -= some;
+      target += some * width;
+      column = column + some < plan_.stretch ? column + some : 0;
+      stretch += column == 0 ? 1 : 0;
+    }
+  }
+
+ private:
+  static constexpr int64_t nothing = std::numeric_limits<int64_t>::min();
+
   /// It starts at a `column` of one of the plan's stretches.
-  void run_tile(int64_t stretch, int64_t column, int64_t count) {
+  void run_tile(int64_t stretch, int64_t column, int64_t count, void* target) {
     stretch_ = stretch;
     column_ = column;
     const int64_t begin = stretch * plan_.stretch + column;
     for (const Move& move : std::span(plan_.each).first(plan_.each.size() - 1)) {
       results_[move.result] = make(move, begin, move.makes_one ? 1 : count, register_of(move));
     }
-    const int64_t width = plan_.each.back().width;
-    std::byte* output = addresses_.output<std::byte>() + begin * width;
-    filled_from_[plan_.each.back().result] = nothing;
-    if (const void* result = make(plan_.each.back(), begin, count, output); result != output) {
-      std::memcpy(output, result, count * width);
+    const Move& last = plan_.each.back();
+    filled_from_[last.result] = nothing;
+    if (const void* result = make(last, begin, count, target); result != target) {
+      std::memcpy(target, result, count * last.width);
     }
   }
-
- private:
-  static constexpr int64_t nothing = std::numeric_limits<int64_t>::min();
 
   void* register_of(const Move& move) const {
     return registers_ + move.slot * plan_.register_bytes;
@@ -99,12 +118,13 @@ class TileInterpreter {
   void run_ramp(const Move& move, int64_t count, float* target) const {
     // Adding -0 changes nothing, not even the sign of a zero.
     const Epilogue open;
-    Ramp ramp{number(move.factor, 1), number(move.addend, -0.0F), number(move.low, open.low),
-              number(move.high, open.high), number(move.gate, 1)};
+    Ramp ramp{number(move.factor, 1),       number(move.addend, -0.0F), number(move.low, open.low),
+              number(move.high, open.high), number(move.gate, 1),       number(move.shift, -0.0F),
+              move.subtracts ? -1.0F : 1.0F};
     const auto row_of = [&](int index) {
       return index < 0 || plan_.is_number[index] ? nullptr : floats(index);
     };
-    ramp.rows = {row_of(move.factor), row_of(move.addend), row_of(move.gate)};
+    ramp.rows = {row_of(move.factor), row_of(move.addend), row_of(move.gate), row_of(move.shift)};
     kernels_.ramp(ramp, floats(move.source), target, count);
   }
 
@@ -154,8 +174,6 @@ class TileInterpreter {
       kernels_.narrow_row(instruction.type, first, target, count);
     } else if (opcode != Opcode::cast && from == float32 && move.operand_count == 1) {
       kernels_.unary(opcode, {first}, {output}, 1, count);
-    } else if (opcode != Opcode::cast && from == float32) {
-      kernels_.binary(opcode, first, floats(instruction.operands[1]), output, count);
     } else if (opcode == Opcode::exp && from == float64) {
       std::memmove(target, operands[0], count * sizeof(double));
       kernels_.exponentiate({static_cast<double*>(target), static_cast<size_t>(count)});
@@ -182,7 +200,12 @@ class TileInterpreter {
       }
       return target;
     }
-    const void* elements = contiguous(layout, addresses_.input(input), begin, count, target);
+    const void* elements = target;
+    if (move.is_transposed) {
+      transpose_rows(kernels_, layout, addresses_.input(input), begin, count, target);
+    } else {
+      elements = contiguous(layout, addresses_.input(input), begin, count, target);
+    }
     if (move.loop == nullptr) {
       return elements;
     }
@@ -216,54 +239,75 @@ ByteTable tabulate(const Kernels& kernels, const Program& function) {
   const TilePlan plan(kernels, function, operation);
   const Memory registers = allocate_host(plan.registers * plan.register_bytes);
   const Address input{arguments.data()};
-  const Address output{table.data()};
-  TileInterpreter(kernels, function, plan, {}, operation, {&input, &output},
+  TileInterpreter(kernels, function, plan, {}, operation, {&input},
                   static_cast<std::byte*>(registers.get()))
-      .run_tile(0, 0, shape[0]);
+      .run(0, shape[0], reinterpret_cast<std::byte*>(table.data()));
   return table;
 }
 
 }  // namespace
 
+bool TiledProgram::can_run(const Operation& operation) {
+  const auto* elementwise = std::get_if<Elementwise>(&operation.primitive);
+  if (elementwise == nullptr) {
+    return false;
+  }
+  const Program& program = *elementwise->program;
+  return std::ranges::none_of(program.instructions, is_opaque, &Instruction::type) &&
+         program.result_type() == operation.output().type &&
+         program.instructions.size() <= TileInterpreter::max_instructions;
+}
+
+TiledProgram::TiledProgram(const Kernels& kernels, const Operation& operation)
+    : kernels_(kernels),
+      operation_(operation),
+      plan_(kernels, *std::get<Elementwise>(operation.primitive).program, operation) {
+  tables_.reserve(plan_.tables.size());
+  for (const Program& function : plan_.tables) {
+    tables_.push_back(tabulate(kernels, function));
+  }
+}
+
+void TiledProgram::use(Addresses addresses, std::byte* scratch,
+                       FunctionRef<void(Compute)> work) const {
+  TileInterpreter interpreter(kernels_, *std::get<Elementwise>(operation_.primitive).program, plan_,
+                              tables_, operation_, addresses, scratch);
+  work([&](int64_t begin, int64_t count, void* target) {
+    interpreter.run(begin, count, static_cast<std::byte*>(target));
+  });
+}
+
 Step prepare(const Machine& machine, const Elementwise& elementwise, const Operation& operation) {
-  const Program& program = *elementwise.program;
   const int64_t size = operation.output().size();
-  const int64_t length = std::ssize(program.instructions);
-  if (std::ranges::any_of(program.instructions, is_opaque, &Instruction::type) ||
-      program.result_type() != operation.output().type ||
-      program.instructions.size() > TileInterpreter::max_instructions) {
+  if (!TiledProgram::can_run(operation)) {
+    const auto cycles = static_cast<double>(4 * elementwise.program->instructions.size());
     return {[=, &machine, &elementwise, &operation](const Launch& launch) {
-      machine.for_ranges(
-          size, 4 * static_cast<double>(length), [&](int64_t begin, int64_t end, int) {
-            reference::run_part(elementwise, operation, launch.addresses, begin, end);
-          });
+      machine.for_ranges(size, cycles, [&](int64_t begin, int64_t end, int) {
+        reference::run_part(elementwise, operation, launch.addresses, begin, end);
+      });
     }};
   }
-  const TilePlan plan(machine.kernels, program, operation);
-  std::vector<ByteTable> tables;
-  tables.reserve(plan.tables.size());
-  for (const Program& function : plan.tables) {
-    tables.push_back(tabulate(machine.kernels, function));
-  }
-  const int64_t step = plan.tile_length;
-  const int64_t stretch = plan.stretch;
+  const TiledProgram program(machine.kernels, operation);
+  const int64_t step = program.plan().tile_length;
+  const int64_t stretch = program.plan().stretch;
   const int64_t per_stretch = ceil_div(stretch, step);
   const int64_t tiles = size / stretch * per_stretch;
+  const int64_t width = width_of(operation.output().type);
+  const double cycles = program.plan().cycles_per_tile;
   ScratchLayout scratch;
-  const auto registers =
-      scratch.take_own(plan.registers * plan.register_bytes / int64_t{sizeof(float)},
-                       machine.threads_for(static_cast<double>(tiles) * plan.cycles_per_tile));
-  const auto run = [=, &machine, &program, &operation](const Launch& launch) {
-    machine.for_ranges(tiles, plan.cycles_per_tile, [&](int64_t begin, int64_t end, int slot) {
-      TileInterpreter interpreter(machine.kernels, program, plan, tables, operation,
-                                  launch.addresses, registers.in<std::byte>(launch, slot));
-      int64_t row = begin / per_stretch;
-      int64_t column = begin % per_stretch * step;
-      for (int64_t tile = begin; tile < end; ++tile) {
-        interpreter.run_tile(row, column, std::min(step, stretch - column));
-        column = column + step < stretch ? column + step : 0;
-        row += column == 0 ? 1 : 0;
-      }
+  const auto registers = scratch.take_own(program.scratch_bytes() / int64_t{sizeof(float)},
+                                          machine.threads_for(static_cast<double>(tiles) * cycles));
+  const auto run = [=, &machine](const Launch& launch) {
+    machine.for_ranges(tiles, cycles, [&](int64_t begin, int64_t end, int slot) {
+      const auto start_of = [&](int64_t tile) {
+        return tile / per_stretch * stretch + tile % per_stretch * step;
+      };
+      const int64_t first = start_of(begin);
+      program.use(launch.addresses, registers.in<std::byte>(launch, slot),
+                  [&](TiledProgram::Compute compute) {
+                    compute(first, start_of(end) - first,
+                            launch.addresses.output<std::byte>() + first * width);
+                  });
     });
   };
   return {run, scratch.bytes()};

@@ -42,7 +42,8 @@ int64_t choose_tile_length(const Operation& operation, int64_t usual, bool is_in
     const int64_t pieces = std::max<int64_t>((row + usual / 2) / usual, 1);
     return std::min(round_up(ceil_div(row, pieces), 64), row);
   }
-  return usual;
+  // Short rows that are not cut load faster.
+  return 16 * row <= usual ? usual / (16 * row) * 16 * row : usual;
 }
 
 enum class Varies : std::uint8_t { never, within_a_tile, from_tile_to_tile };
@@ -135,11 +136,11 @@ class Matcher {
     return true;
   }
 
-  /// Takes in an instruction of float32 whose second operand, the `parameter`, never varies.
+  /// Takes in an instruction of float32 whose second operand, the `parameter`, is a number.
   bool take_binary(Move& move, Opcode opcode, int& parameter) const {
     const Instruction& instruction = all_[move.source];
     if (!comes_from(move, opcode) || instruction.type != float32 ||
-        varies_[instruction.operands[1]] != Varies::never) {
+        !is_number_[instruction.operands[1]]) {
       return false;
     }
     parameter = instruction.operands[1];
@@ -159,6 +160,17 @@ class Matcher {
                        (rank(first) == rank(second) && all_[second].opcode == Opcode::multiply);
     move.source = swaps ? second : first;
     parameter = swaps ? first : second;
+    return true;
+  }
+
+  /// A norm takes off its mean first.
+  bool take_shift(Move& move) const {
+    if (!comes_from(move, Opcode::subtract)) {
+      return take_either(move, Opcode::add, move.shift);
+    }
+    move.subtracts = true;
+    move.shift = all_[move.source].operands[1];
+    move.source = all_[move.source].operands[0];
     return true;
   }
 
@@ -215,9 +227,10 @@ class Matcher {
     const bool rectifies = !clamps && take_bound(move, Opcode::maximum, move.low);
     const bool adds = take_either(move, Opcode::add, move.addend);
     const bool multiplies = take_either(move, Opcode::multiply, move.factor);
+    const bool shifts = multiplies && take_shift(move);
     move.kind = Move::Kind::ramp;
     const int parameter = std::max(move.addend, move.factor);
-    return clamps || (adds && multiplies) ||
+    return clamps || shifts || (adds && multiplies) ||
            (parameter >= 0 && (rectifies || is_number_[parameter]));
   }
 
@@ -249,8 +262,8 @@ std::vector<int> operands_of(const Move& move, const Instruction& instruction) {
     return {instruction.operands.begin(),
             instruction.operands.begin() + operand_count(instruction.opcode)};
   }
-  std::vector<int> operands = {move.source, move.factor, move.addend,
-                               move.gate,   move.low,    move.high};
+  std::vector<int> operands = {move.source, move.factor, move.addend, move.gate,
+                               move.shift,  move.low,    move.high};
   std::erase(operands, -1);
   return operands;
 }
@@ -304,8 +317,7 @@ Loop loop_of(const Kernels& kernels, const Program& program, const Instruction& 
     return kernels.cast_for(type, instruction.type);
   }
   const Loop loop = kernels.loop_for(instruction.opcode, type);
-  return loop == nullptr && type == float64 ? kernels.float64_function_for(instruction.opcode)
-                                            : loop;
+  return loop == nullptr ? kernels.float64_function_for(instruction.opcode, type) : loop;
 }
 
 bool lies_side_by_side(const Layout& input, bool is_in_rows) {
@@ -331,6 +343,7 @@ TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operati
   const bool is_in_rows = stays_in_rows(operation, usual);
   tile_length = choose_tile_length(operation, usual, is_in_rows);
   stretch = is_in_rows ? operation.output().extent(-1) : operation.output().size();
+  period = std::ranges::any_of(operation.inputs, repeats_a_row) ? operation.output().extent(-1) : 1;
   register_bytes = round_up(std::min(tile_length, operation.output().size()) * widest, 64);
   const Matcher matcher(program, operation, is_in_rows);
   const int last = static_cast<int>(program.instructions.size()) - 1;
@@ -356,6 +369,8 @@ TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operati
     if (program.instructions[index].opcode == Opcode::input && move.loop == nullptr) {
       const Layout& layout = operation.inputs[program.instructions[index].integer];
       move.is_direct = is_number[index] || lies_side_by_side(layout, is_in_rows);
+      move.is_transposed = layout.rank() > 1 && layout.stride(-2) == 1 && layout.stride(-1) != 1 &&
+                           std::min(layout.extent(-2), tile_length / layout.extent(-1)) >= 16;
     }
     move.makes_one = is_number[index] && !is_needed_whole[index];
     for (const int operand : operands_of(move, program.instructions[index])) {

@@ -12,7 +12,7 @@ struct Move {
   enum class Kind : std::uint8_t {
     /// The instruction `result` alone.
     plain,
-    /// clamp(source * factor + addend, low, high) * gate, with a rounding after each operation.
+    /// See Ramp.
     ramp,
     /// (source - addend) * factor, for a source of bytes.
     dequantize,
@@ -25,10 +25,12 @@ struct Move {
   Kind kind = Kind::plain;
   int result = -1;
   int source = -1;
-  /// Except in a ramp, each has one value for all elements. The bounds always do.
+  /// Except in a ramp, each has one value for a whole tile. The bounds always do.
   int factor = -1;
   int addend = -1;
   int gate = -1;
+  int shift = -1;
+  bool subtracts = false;
   int low = -1;
   int high = -1;
   /// For a plain move. A load of bools that is the result has a loop too, which makes each 0 or 1.
@@ -40,6 +42,8 @@ struct Move {
   int64_t width = 0;
   /// For a load: a tile's elements lie side by side, or are all one.
   bool is_direct = false;
+  /// Or they are many short rows, whose columns do.
+  bool is_transposed = false;
   /// The register that it fills.
   int slot = 0;
   /// Its readers take only its first element.
@@ -53,6 +57,8 @@ struct TilePlan {
   int64_t tile_length = 0;
   /// Tiles start anew after this many elements: a row, or the whole output.
   int64_t stretch = 0;
+  /// A tile starts at a multiple of this: the length of a row that an input repeats, or 1.
+  int64_t period = 1;
   int64_t register_bytes = 0;
   int registers = 0;
   double cycles_per_tile = 0;

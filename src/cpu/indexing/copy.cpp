@@ -1,5 +1,7 @@
-// Copy. Two axes make a plane that tight loops move, and the others count the planes.
+// Copy. Two axes make a plane that tight loops move, and the others count the planes. If
+// that would be tiny, a table lists the elements of the last few axes.
 
+#include "cpu/device/native_types.h"
 #include "cpu/device/steps.h"
 #include "cpu/indexing/offsets.h"
 #include "primitives/reference/moving.h"
@@ -40,6 +42,12 @@ class PlaneCopy {
         is_run || rows_.size <= 4 ? piece_elements / (is_run ? 1 : 4) : 256;
     piece_columns_ = std::min(columns_.size, most_columns);
     piece_rows_ = std::min(rows_.size, piece_elements / piece_columns_);
+  }
+
+  /// Starting one would cost more than its elements do.
+  bool has_tiny_planes() const {
+    const bool is_run = columns_.from == 1 && columns_.to == 1;
+    return rows_.size * columns_.size < (is_run ? 16 : 64) && source_.size() > 1 && width_ <= 8;
   }
 
   void operator()(const Launch& launch) const {
@@ -130,10 +138,49 @@ class PlaneCopy {
   int64_t piece_columns_ = 1;
 };
 
+template <typename T>
+Step prepare_by_table(const Machine& machine, Layout source, Layout target) {
+  constexpr int64_t longest_table = 256;
+  std::vector<std::pair<int64_t, int64_t>> table(1);
+  while (source.rank() > 1 && std::ssize(table) * source.extent(-1) <= longest_table) {
+    const size_t block = table.size();
+    for (size_t i = block; i < block * source.extent(-1); ++i) {
+      const auto [from, to] = table[i - block];
+      table.emplace_back(from + source.stride(-1), to + target.stride(-1));
+    }
+    for (Shape* values : {&source.shape, &source.strides, &target.shape, &target.strides}) {
+      values->pop_back();
+    }
+  }
+  return {[=, &machine](const Launch& launch) {
+    const auto copy_blocks = [&](int64_t position, Run run) {
+      const T* data = launch.addresses.input<T>(0) + run.offset;
+      T* output = launch.addresses.output<T>() + target.offset_at(position, target.rank());
+      const std::span places = table;
+      const int64_t step = target.stride(-1);
+      for (int64_t i = 0; i < run.count; ++i, data += run.stride, output += step) {
+#pragma GCC unroll 4
+        for (const auto& [from, to] : places) {
+          write_element(output, to, read_element<T>(data, from));
+        }
+      }
+    };
+    machine.for_ranges(
+        source.size(), static_cast<double>(2 * table.size()),
+        [&](int64_t begin, int64_t end, int) { for_each_run(source, begin, end, copy_blocks); });
+  }};
+}
+
 }  // namespace
 
 Step prepare(const Machine& machine, const Copy& /*copy*/, const Operation& operation) {
-  return {PlaneCopy(machine, operation)};
+  const PlaneCopy planes(machine, operation);
+  if (!planes.has_tiny_planes()) {
+    return {planes};
+  }
+  return with_bits_of_width(width_of(operation.output().type), [&]<typename T>(T) {
+    return prepare_by_table<T>(machine, operation.inputs[0], operation.output());
+  });
 }
 
 }  // namespace tenon::cpu

@@ -5,6 +5,7 @@
 #include "cpu/device/native_types.h"
 #include "cpu/device/steps.h"
 #include "cpu/indexing/offsets.h"
+#include "cpu/indexing/turned_rows.h"
 #include "primitives/reference.h"
 
 namespace tenon::cpu {
@@ -24,6 +25,26 @@ void gather_by_blocks(const Gather& gather, const Operation& operation, Addresse
     add_all_indices(gather, operation.inputs[1], addresses.input<std::byte>(1), begin, count,
                     offsets);
     fetch(width, addresses.input(0), offsets, count, addresses.output<std::byte>() + begin * width);
+  }
+}
+
+template <typename T>
+void fetch_rows(const T* data, const Offsets& offsets, int64_t count, int64_t length,
+                int64_t stride, T* output) {
+  // Two moves, which may overlap, take a row of up to twice their size.
+  const auto by_pairs = [&]<int64_t Size>() {
+    for (int64_t row = 0; row < count; ++row, output += length) {
+      std::memcpy(output, data + offsets[row], Size * sizeof(T));
+      std::memcpy(output + length - Size, data + offsets[row] + length - Size, Size * sizeof(T));
+    }
+  };
+  if (stride == 1 && length >= 2 && length <= 8) {
+    return length <= 4 ? by_pairs.template operator()<2>() : by_pairs.template operator()<4>();
+  }
+  for (int64_t column = 0; column < length; ++column, data += stride, ++output) {
+    for (int64_t row = 0; row < count; ++row) {
+      write_element(output, row * length, read_element<T>(data, offsets[row]));
+    }
   }
 }
 
@@ -56,12 +77,7 @@ Step prepare_short_rows(const Machine& machine, const Gather& gather, const Oper
               }
               continue;
             }
-            for (int64_t column = 0; column < length; ++column) {
-              for (int64_t row = 0; row < count; ++row) {
-                write_element(output, row * length + column,
-                              read_element<T>(data, offsets[row] + column * stride));
-              }
-            }
+            fetch_rows(data, offsets, count, length, stride, output);
           }
         });
   }};
@@ -77,20 +93,66 @@ void gather_along_rows(const Gather& gather, const Operation& operation, Address
     const int64_t* own = addresses.input<int64_t>(1) + indices.offset_at(position, indices.rank());
     const T* data = addresses.input<T>(0) + run.offset;
     T* output = addresses.output<T>() + position;
-    for (int64_t i = 0; i < run.count; ++i, data += run.stride) {
-      const auto index = read_element<int64_t>(own, i);
-      const int64_t place = index + (size & index >> 63);
-      if (static_cast<std::uint64_t>(place) >= static_cast<std::uint64_t>(size)) {
-        fail_index(index, size);
+    // The fewer instructions an element takes, the more cache misses overlap.
+    const auto walk = [&, size = size](auto offset_of) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < run.count; ++i) {
+        auto place = read_element<int64_t>(own, i);
+        if (static_cast<std::uint64_t>(place) >= static_cast<std::uint64_t>(size)) [[unlikely]] {
+          if (place < -size || place >= size) {
+            fail_index(place, size);
+          }
+          place += size;
+        }
+        write_element(output, i, read_element<T>(data, offset_of(i, place)));
       }
-      write_element(output, i, read_element<T>(data, place * stride));
+    };
+    if (stride == 1 && run.stride == 0) {
+      walk([](int64_t, int64_t place) { return place; });
+    } else {
+      walk([&, stride = stride](int64_t i, int64_t place) {
+        return i * run.stride + place * stride;
+      });
     }
   });
+}
+
+/// For the same places of many rows.
+std::optional<Step> prepare_columns(const Machine& machine, const Gather& gather,
+                                    const Operation& operation) {
+  const Layout& data = operation.inputs[0];
+  const Layout& indices = operation.inputs[1];
+  if (data.rank() != 2 || gather.axes.size() != 1 || gather.axes[0].stride != 1 ||
+      gather.axes[0].size == 0 || data.strides[1] != 0 || indices.strides[0] != 0) {
+    return std::nullopt;
+  }
+  const TurnedRows turned{width_of(data.type), data.shape[0], data.strides[0], gather.axes[0].size,
+                          data.shape[1]};
+  if (!turned.pays(1)) {
+    return std::nullopt;
+  }
+  static_assert(TurnedRows::piece <= offset_block);
+  const Layout list{indices.type, {indices.shape[1]}, {indices.strides[1]}};
+  return turned.prepare(machine, 1,
+                        [=](Addresses addresses, const std::byte* lines, int64_t first,
+                            int64_t count, std::byte* results) {
+                          constexpr int64_t line = TurnedRows::line_bytes;
+                          Offsets offsets;
+                          std::fill_n(offsets.begin(), count, 0);
+                          add_indices(list, addresses.input<std::byte>(1), first, count,
+                                      turned.length, line, offsets);
+                          for (int64_t i = 0; i < count; ++i) {
+                            std::memcpy(results + i * line, lines + offsets[i], line);
+                          }
+                        });
 }
 
 }  // namespace
 
 Step prepare(const Machine& machine, const Gather& gather, const Operation& operation) {
+  if (std::optional<Step> step = prepare_columns(machine, gather, operation)) {
+    return std::move(*step);
+  }
   const Layout& indices = operation.inputs[1];
   const int64_t width = width_of(operation.output().type);
   Part part = gather_by_blocks;

@@ -47,6 +47,12 @@ void copy_lines(const Layout& layout, const void* memory, int64_t begin, int64_t
   });
 }
 
+void copy_elements(const Layout& layout, const void* memory, int64_t begin, int64_t count,
+                   void* buffer) {
+  with_bits_of_width(width_of(layout.type), []<typename T>(T) { return copy_lines<T>; })(
+      layout, memory, begin, count, buffer);
+}
+
 template <typename Index>
 void add_as(const void* indices, int64_t count, int64_t size, int64_t stride, Offsets& offsets) {
   for (int64_t i = 0; i < count; ++i) {
@@ -103,9 +109,30 @@ const void* contiguous(const Layout& layout, const void* memory, int64_t begin, 
       (begin % layout.extent(-1) + count <= layout.extent(-1) || layout.is_row_major())) {
     return static_cast<const std::byte*>(memory) + layout.offset_at(begin, layout.rank()) * width;
   }
-  with_bits_of_width(width, []<typename T>(T) { return copy_lines<T>; })(layout, memory, begin,
-                                                                         count, buffer);
+  copy_elements(layout, memory, begin, count, buffer);
   return buffer;
+}
+
+void transpose_rows(const Kernels& kernels, const Layout& layout, const void* memory, int64_t begin,
+                    int64_t count, void* buffer) {
+  const int64_t width = width_of(layout.type);
+  const int64_t length = layout.extent(-1);
+  auto* target = static_cast<std::byte*>(buffer);
+  for (const int64_t end = begin + count; begin < end; begin += count, target += count * width) {
+    const int64_t row = begin / length;
+    if (begin > row * length || end - begin < length) {
+      count = std::min(end, (row + 1) * length) - begin;
+      copy_elements(layout, memory, begin, count, target);
+      continue;
+    }
+    const int64_t rows =
+        std::min((end - begin) / length, layout.extent(-2) - row % layout.extent(-2));
+    const int64_t offset = layout.offset_at(row, layout.rank() - 1);
+    kernels.transpose_elements(
+        width, {static_cast<const std::byte*>(memory) + offset * width, layout.stride(-1)},
+        {target, length}, length, rows);
+    count = rows * length;
+  }
 }
 
 }  // namespace tenon::cpu

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "primitives/primitive.h"
+#include "cpu/simd/kernels.h"
 
 namespace tenon::cpu {
 
@@ -49,5 +49,10 @@ void fetch(int64_t width, const void* source, const Offsets& offsets, int64_t co
 /// The elements from `begin` on, in one piece: where they are if they lie so, or else in `buffer`.
 const void* contiguous(const Layout& layout, const void* memory, int64_t begin, int64_t count,
                        void* buffer);
+
+/// Copies them into `buffer`, for short rows whose columns lie in one piece. A value that each row
+/// repeats is such a column.
+void transpose_rows(const Kernels& kernels, const Layout& layout, const void* memory, int64_t begin,
+                    int64_t count, void* buffer);
 
 }  // namespace tenon::cpu

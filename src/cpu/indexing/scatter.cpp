@@ -14,7 +14,7 @@ namespace {
 using Kind = Scatter::Kind;
 
 /// With shorter runs, the walk costs more than the work that threads would share.
-constexpr int64_t shortest_shared_run = 32;
+constexpr int64_t shortest_shared_run = 16;
 
 using Apply = void (*)(Kind, const void* updates, const Offsets&, int64_t count, void* output);
 
@@ -82,21 +82,52 @@ Step prepare_by_runs(const Machine& machine, const Scatter& scatter, const Opera
   const int64_t parts = machine.threads_for(cycles);
   const int64_t width = width_of(updates.type);
   const int64_t part_size = ceil_div(operation.output().size(), parts);
-  return {[=, &machine, &scatter, &operation](const Launch& launch) {
-    const auto* source = launch.addresses.input<std::byte>(0);
-    auto* target = launch.addresses.output<std::byte>();
-    machine.for_ranges(parts, cycles, [&](int64_t begin, int64_t end, int) {
-      reference::for_each_update(scatter, operation, launch.addresses, [&](Run from, Run to) {
-        if (to.offset < begin * part_size || to.offset >= end * part_size) {
-          return;
-        }
+  // A run's first element stands for it.
+  const int64_t length = updates.extent(-1);
+  const int64_t from_step = updates.stride(-1);
+  const int64_t to_step = scatter.strides.back();
+  Layout sources = updates;
+  Layout targets{updates.type, updates.shape, scatter.strides};
+  Layout indices = operation.inputs[1];
+  const int64_t together = indices.stride(-1) == 0 ? length : 1;
+  for (Layout* layout : {&sources, &targets, &indices}) {
+    layout->shape.back() /= together;
+  }
+  merge_axes({&sources, &targets, &indices});
+  const bool is_short = from_step == 1 && to_step == 1 && together * width >= 16 &&
+                        together * width <= most_short_bytes;
+  return {[=, &machine, &scatter](const Launch& launch) {
+    const auto apply = [&](int64_t from, int64_t to) {
+      const std::byte* source = launch.addresses.input<std::byte>(0) + from * width;
+      std::byte* target = launch.addresses.output<std::byte>() + to * width;
+      if (loop == nullptr && is_short) {
+        return copy_short_row(source, target, together * width);
+      }
+      for_each_piece(together, [&](int64_t first, int64_t count) {
         if (loop == nullptr) {
-          reference::copy_run(width, source, from, target, to);
+          reference::copy_run(width, source, {first * from_step, count, from_step}, target,
+                              {first * to_step, count, to_step});
         } else {
-          std::byte* totals = target + to.offset * width;
-          loop({totals, source + from.offset * width}, totals, from.count);
+          loop({target + first * width, source + first * width}, target + first * width, count);
         }
       });
+    };
+    machine.for_ranges(parts, cycles, [&](int64_t begin, int64_t end, int) {
+      Offsets from;
+      Offsets to;
+      InterruptionPoll poll;
+      for (int64_t first = 0, runs = sources.size(); first < runs; first += offset_block) {
+        const int64_t count = std::min(offset_block, runs - first);
+        find_offsets(sources, first, count, from);
+        find_offsets(targets, first, count, to);
+        add_all_indices(scatter, indices, launch.addresses.input<std::byte>(1), first, count, to);
+        for (int64_t i = 0; i < count; ++i) {
+          poll.count(together);
+          if (to[i] >= begin * part_size && to[i] < end * part_size) {
+            apply(from[i], to[i]);
+          }
+        }
+      }
     });
   }};
 }

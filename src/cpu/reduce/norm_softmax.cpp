@@ -6,7 +6,7 @@
 namespace tenon::cpu {
 namespace {
 
-constexpr int64_t longest_short_row = 24;
+constexpr int64_t longest_short_row = 48;
 constexpr int64_t softmax_block = 128;
 
 /// Short rows are turned into columns, so that vectors run across many of them.
@@ -22,13 +22,29 @@ Step prepare_short_softmax(const Machine& machine, Softmax softmax, int64_t rows
             const int64_t count = std::min(softmax_block, rows - first);
             kernels.transpose({launch.addresses.input<float>(0) + first * length, length},
                               {turned.data(), softmax_block}, count, length);
-            kernels.softmax_columns(softmax, {turned.data(), softmax_block}, length, count);
+            kernels.softmax_columns(softmax, turned.data(), {turned.data(), softmax_block}, length,
+                                    count);
             kernels.transpose({turned.data(), softmax_block},
                               {launch.addresses.output<float>() + first * length, length}, length,
                               count);
           }
         });
   }};
+}
+
+Step prepare_column_softmax(const Machine& machine, Softmax softmax, const Shape& shape) {
+  const int64_t length = shape[1];
+  const int64_t inner = shape[2];
+  const int64_t strips = ceil_div(inner, softmax_block);
+  return for_each_row(machine, shape[0] * strips, length * std::min(inner, softmax_block), 1.5,
+                      [=, &machine](Addresses addresses, int64_t task) {
+                        const int64_t column = task % strips * softmax_block;
+                        const int64_t first = task / strips * length * inner + column;
+                        machine.kernels.softmax_columns(softmax, addresses.input<float>(0) + first,
+                                                        {addresses.output<float>() + first, inner},
+                                                        length,
+                                                        std::min(softmax_block, inner - column));
+                      });
 }
 
 /// `weights` has the exponentials of the row's distances from its largest element.
@@ -132,22 +148,19 @@ Step prepare(const Machine& machine, const Normalize& normalize, const Operation
 
 Step prepare(const Machine& machine, const Softmax& softmax, const Operation& operation) {
   const int64_t length = operation.output().shape[1];
-  if (length <= longest_short_row) {
-    return prepare_short_softmax(machine, softmax, operation.output().shape[0], length);
+  if (operation.output().rank() > 2) {
+    return prepare_column_softmax(machine, softmax, operation.output().shape);
   }
   const int64_t rows = operation.output().shape[0];
-  if (softmax.logarithm) {
-    return for_each_row(
-        machine, rows, length, 1.5, [&machine, length](Addresses addresses, int64_t row) {
-          machine.kernels.log_softmax_row(addresses.input<float>(0) + row * length,
-                                          addresses.output<float>() + row * length, length);
-        });
+  if (length <= longest_short_row) {
+    return prepare_short_softmax(machine, softmax, rows, length);
   }
+  const auto kernel =
+      softmax.logarithm ? machine.kernels.log_softmax_rows : machine.kernels.softmax_rows;
   return for_row_ranges(machine, rows, length, 1.5,
-                        [&machine, length](Addresses addresses, int64_t first, int64_t count) {
-                          machine.kernels.softmax_rows(addresses.input<float>(0) + first * length,
-                                                       addresses.output<float>() + first * length,
-                                                       count, length);
+                        [=](Addresses addresses, int64_t first, int64_t count) {
+                          kernel(addresses.input<float>(0) + first * length,
+                                 addresses.output<float>() + first * length, count, length);
                         });
 }
 

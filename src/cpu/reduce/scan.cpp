@@ -6,7 +6,7 @@
 namespace tenon::cpu {
 namespace {
 
-constexpr int64_t strip = 512;
+constexpr int64_t strip = 1024;
 /// Fewer columns than this each keep their total in a register.
 constexpr int64_t narrow = 8;
 
@@ -20,14 +20,11 @@ struct Strip {
   int64_t slabs;
 };
 
-using Walk = void (*)(const Strip&, bool is_exclusive, const void* input, void* output);
+using Walk = void (*)(const Strip&, ScanRow, bool is_exclusive, const void* input, void* output);
 
 template <typename T, bool IsProduct>
-void walk(const Strip& area, bool is_exclusive, const void* input, void* output) {
-  // Unsigned arithmetic wraps where signed overflow would be undefined.
-  using Total =
-      std::conditional_t<std::is_integral_v<T>,
-                         std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>, double>;
+void walk(const Strip& area, ScanRow scan_row, bool is_exclusive, const void* input, void* output) {
+  using Total = RunningTotal<T>;
   constexpr Total start = IsProduct ? 1 : 0;
   const auto advance = [=](Total& total, int64_t place) {
     // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 is a number.
@@ -62,14 +59,14 @@ void walk(const Strip& area, bool is_exclusive, const void* input, void* output)
     }
     return;
   }
-  std::array<Total, strip> totals;
+  alignas(64) std::array<Total, strip> totals;
   std::fill_n(totals.begin(), columns, start);
   InterruptionPoll poll;
   for (int64_t row = 0; row < rows; ++row) {
     poll.count(columns);
-    for (int64_t column = 0; column < columns; ++column) {
-      advance(totals[column], first + row * step + column);
-    }
+    const int64_t place = first + row * step;
+    scan_row(static_cast<const T*>(input) + place, totals.data(), static_cast<T*>(output) + place,
+             columns, is_exclusive);
   }
 }
 
@@ -83,6 +80,8 @@ Step prepare(const Machine& machine, const Scan& scan, const Operation& operatio
   if (chosen == nullptr || scan.kind == Scan::Kind::log_sum_exp) {
     return share_rows(machine, scan, operation);
   }
+  const ScanRow scan_row = machine.kernels.scan_row_for(
+      scan.kind == Scan::Kind::product ? Opcode::multiply : Opcode::add, layout.type);
   const int64_t length = layout.shape[1];
   const int64_t inner = layout.rank() > 2 ? layout.shape[2] : 1;
   const int64_t pieces = ceil_div(inner, strip);
@@ -96,7 +95,7 @@ Step prepare(const Machine& machine, const Scan& scan, const Operation& operatio
         const int64_t column = (task - slab * pieces) * strip;
         chosen({slab * length * inner + start + column, scan.reverse ? -inner : inner, length,
                 std::min(strip, inner - column), together},
-               scan.exclusive, launch.addresses.input(0), launch.addresses.output());
+               scan_row, scan.exclusive, launch.addresses.input(0), launch.addresses.output());
       }
     });
   }};

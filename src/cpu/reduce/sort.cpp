@@ -1,12 +1,11 @@
-// Sort, with rows shared among threads. Elements become ranks, which are unsigned and lower for
-// what comes earlier. A long row is sorted by selection: candidates gather in a short list, which
-// is cut back to the best whenever it fills. The worst one kept is a bar that most later blocks
-// miss altogether, and one SIMD pass over a block shows that.
+// Sort, with rows shared among threads. Elements become ranks, and a short row is ordered by
+// counting. A longer one is sorted by selection: what passes a bar gathers in a list, which is cut
+// back to the best whenever it fills. The worst one kept is the next bar.
 
 #include <bit>
-#include <cmath>
 
 #include "cpu/device/native_types.h"
+#include "cpu/reduce/arg_max.h"
 #include "cpu/reduce/rows.h"
 
 namespace tenon::cpu {
@@ -16,52 +15,12 @@ using std::uint32_t;
 using std::uint64_t;
 
 constexpr int64_t block_size = 256;
-/// Up to this length, comparing each element with all the others is quickest.
-constexpr int64_t longest_short_row = 16;
+/// Up to so many places, the list is short enough for counting.
+constexpr int64_t most_counted_places = most_counted_ranks / 2;
 constexpr uint32_t all_ones = ~uint32_t{0};
 
-/// A type of up to 32 bits has ranks of 32 bits.
-template <typename T>
-void find_ranks(const Sort& sort, const void* values, int64_t count, uint64_t* ranks) {
-  using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-  constexpr Bits ones = ~Bits{0};
-  constexpr Bits top = ~(ones >> 1);
-  const Bits flip = sort.descending ? ones : 0;
-  const Bits nan_rank = sort.nan_first ? 0 : ones;
-  for (int64_t i = 0; i < count; ++i) {
-    const T value = read_element<T>(values, i);
-    if constexpr (std::is_integral_v<T>) {
-      ranks[i] = static_cast<Bits>(value) ^ top ^ flip;
-    } else {
-      // Adding 0 turns -0 into 0.
-      const auto bits = std::bit_cast<Bits>(value + T{0});
-      // Shifts and masks, since SSE2 compares no 64-bit integers.
-      constexpr int last = 8 * sizeof(Bits) - 1;
-      constexpr auto infinity = std::bit_cast<Bits>(std::numeric_limits<T>::infinity());
-      const Bits rank = bits ^ ((0 - (bits >> last)) | top) ^ flip;
-      const Bits if_nan = 0 - ((infinity - (bits & ~top)) >> last);
-      ranks[i] = (rank & ~if_nan) | (nan_rank & if_nan);
-    }
-  }
-}
-
-/// The first or last place of a value that is there. Any NaN stands for any other.
-template <typename T>
-int64_t find_place(const void* values, int64_t count, const void* wanted, bool is_last) {
-  const T value = read_element<T>(wanted, 0);
-  const int64_t step = is_last ? -1 : 1;
-  int64_t place = is_last ? count - 1 : 0;
-  if (std::isnan(value)) {
-    while (!std::isnan(read_element<T>(values, place))) {
-      place += step;
-    }
-    return place;
-  }
-  while (read_element<T>(values, place) != value) {
-    place += step;
-  }
-  return place;
-}
+template <typename T, int64_t Size>
+using WithSpare = std::array<T, Size + 8>;
 
 /// A candidate holds its rank above its index, so that one comparison also settles ties.
 struct NarrowCandidate {
@@ -88,14 +47,19 @@ struct WideCandidate {
 class RowSorter {
  public:
   RowSorter(const Kernels& kernels, const Sort& sort, const Operation& operation)
-      : sort_(sort),
+      : kernels_(kernels),
+        sort_(sort),
         type_(operation.inputs[0].type),
         width_(width_of(type_)),
         length_(operation.inputs[0].shape[1]),
         count_(operation.output().shape[1]),
-        ranks_of_(with_native_type(type_, []<typename T>(T) { return find_ranks<T>; })),
-        place_of_(with_native_type(type_, []<typename T>(T) { return find_place<T>; })),
-        extreme_of_(kernels.fold_for(sort.descending ? Opcode::maximum : Opcode::minimum, type_)) {}
+        groups_(count_ <= 5    ? 16
+                : count_ <= 16 ? 32
+                               : most_counted_ranks),
+        ranks_of_(kernels.sort_loops_for(type_).find_ranks),
+        extreme_of_(kernels.fold_for(sort.descending ? Opcode::maximum : Opcode::minimum, type_)),
+        better_(kernels.loop_for(sort.descending ? Opcode::maximum : Opcode::minimum, type_)),
+        less_{kernels.loop_for(Opcode::less, type_), kernels.loop_for(Opcode::less_equal, type_)} {}
 
   bool is_possible() const { return ranks_of_ != nullptr && length_ <= all_ones; }
   double cycles_per_row() const {
@@ -107,9 +71,11 @@ class RowSorter {
     int64_t* output = addresses.output<int64_t>() + begin * count_;
     if (is_short()) {
       sort_short_rows(input, end - begin, output);
-    } else if (count_ == 1 && (sort_.nan_first || !is_float(type_))) {
+    } else if (count_ <= most_counted_places) {
+      const auto select = with_bits_of_width(
+          width_, []<typename Bits>(Bits) { return &RowSorter::select_few<Bits>; });
       for (int64_t row = 0; row < end - begin; ++row) {
-        output[row] = find_best(input + row * length_ * width_);
+        (this->*select)(input + row * length_ * width_, output + row * count_);
       }
     } else if (width_ == 8) {
       select_rows<WideCandidate>(input, end - begin, output);
@@ -119,81 +85,113 @@ class RowSorter {
   }
 
  private:
-  bool is_short() const { return length_ <= (count_ == 1 ? 4 : 1) * longest_short_row; }
+  bool is_short() const { return length_ <= std::min(2 * groups_, most_counted_ranks); }
 
-  int64_t place_of_lowest(const uint64_t* ranks, int64_t count) const {
-    int64_t best = 0;
-    uint64_t lowest = ranks[0];
-    for (int64_t i = 1; i < count; ++i) {
-      // In arithmetic, since a branch would be a toss of a coin.
-      const int64_t wins = sort_.later_first ? ranks[i] <= lowest : ranks[i] < lowest;
-      best += (i - best) & -wins;
-      lowest = std::min(lowest, ranks[i]);
-    }
-    return best;
-  }
-
-  void sort_short_rows(const std::byte* input, int64_t rows, int64_t* output) const {
-    std::array<uint64_t, block_size> ranks;
-    const int64_t together = block_size / length_;
-    for (int64_t first = 0; first < rows; first += together) {
-      const int64_t count = std::min(together, rows - first) * length_;
-      ranks_of_(sort_, input + first * length_ * width_, count, ranks.data());
-      for (const uint64_t* row = ranks.data(); row < ranks.data() + count;
-           row += length_, output += count_) {
-        if (count_ == 1) {
-          *output = place_of_lowest(row, length_);
-        } else {
-          order_by_counting(row, output);
-        }
-      }
-    }
-  }
-
-  void order_by_counting(const uint64_t* ranks, int64_t* output) const {
-    std::array<std::uint8_t, longest_short_row> places{};
-    std::array<int64_t, longest_short_row> order;
-    for (int64_t i = 0; i < length_; ++i) {
-      for (int64_t later = i + 1; later < length_; ++later) {
-        const int wins = sort_.later_first ? ranks[later] <= ranks[i] : ranks[later] < ranks[i];
-        places[i] += wins;
-        places[later] += 1 - wins;
-      }
-      order[places[i]] = i;
+  template <typename IndexOf>
+  void write_first(const int64_t* places, int64_t length, IndexOf index_of, int64_t* output) const {
+    std::array<int64_t, most_counted_ranks> order;
+    for (int64_t i = 0; i < length; ++i) {
+      order[places[i]] = index_of(i);
     }
     for (int64_t i = 0; i < count_; ++i) {
       output[i] = order[i];
     }
   }
 
-  /// That of a block's extreme. Any NaN is the extreme.
-  uint64_t rank_of_extreme(const std::byte* block, int64_t count, uint64_t& extreme) const {
-    uint64_t rank = 0;
-    extreme_of_(block, 1, count, &extreme);
-    ranks_of_(sort_, &extreme, 1, &rank);
-    return rank;
-  }
-
-  /// One pass finds the extreme and its piece, and a second its place there.
-  int64_t find_best(const std::byte* row) const {
-    constexpr int64_t piece = 4096;
-    int64_t first = 0;
-    uint64_t best = 0;
-    uint64_t extreme = 0;
-    InterruptionPoll poll;
-    for (int64_t start = 0; start < length_; start += piece) {
-      poll.count(piece);
-      uint64_t own = 0;
-      const uint64_t rank =
-          rank_of_extreme(row + start * width_, std::min(piece, length_ - start), own);
-      if (start == 0 || rank < best || (rank == best && sort_.later_first)) {
-        best = rank;
-        extreme = own;
-        first = start;
+  void sort_short_rows(const std::byte* input, int64_t rows, int64_t* output) const {
+    WithSpare<uint64_t, block_size> ranks{};
+    WithSpare<int64_t, block_size> places;
+    const int64_t together = block_size / length_;
+    for (int64_t first = 0; first < rows; first += together) {
+      const int64_t count = std::min(together, rows - first);
+      ranks_of_(sort_, input + first * length_ * width_, count * length_, ranks.data());
+      kernels_.count_places(ranks.data(), count, length_, sort_.later_first, places.data());
+      for (int64_t row = 0; row < count; ++row, output += count_) {
+        write_first(&places[row * length_], length_, std::identity(), output);
       }
     }
-    return first + place_of_(row + first * width_, std::min(piece, length_ - first), &extreme,
-                             sort_.later_first);
+  }
+
+  /// The first bar comes from the extremes of interleaved groups, and so hardly more elements pass
+  /// it than are wanted. A NaN passes any bar.
+  template <typename Bits>
+  void select_few(const std::byte* row, int64_t* output) const {
+    std::array<Bits, most_counted_ranks> values;
+    std::array<int64_t, most_counted_ranks> indices;
+    WithSpare<uint64_t, most_counted_ranks> ranks;
+    WithSpare<int64_t, most_counted_ranks> places;
+    std::array<Bits, block_size> bar;
+    std::array<uint64_t, block_size / 8 + 1> fails;
+    int64_t listed = groups_;
+    const auto find_places = [&] {
+      ranks_of_(sort_, values.data(), listed, ranks.data());
+      std::fill_n(&ranks[listed], 8, 0);
+      kernels_.count_places(ranks.data(), 1, listed, sort_.later_first, places.data());
+    };
+    const auto raise_bar = [&] {
+      find_places();
+      const Bits last = values[std::ranges::find(places, count_ - 1) - places.begin()];
+      kernels_.fill(sizeof last, &last, bar.data(), std::min(length_, block_size));
+    };
+    find_group_extremes(row, values.data());
+    raise_bar();
+    listed = 0;
+    // Once the list has been cut, what only ties with the bar comes too late.
+    bool ties_fail = false;
+    InterruptionPoll poll;
+    for (int64_t start = 0; start < length_; start += block_size) {
+      const int64_t count = std::min(block_size, length_ - start);
+      poll.count(block_size);
+      const void* block = row + start * width_;
+      constexpr uint64_t all_fail = 0x0101010101010101;
+      fails[count / 8] = all_fail;
+      less_[ties_fail ? 1 : 0](
+          sort_.descending ? LoopOperands{block, bar.data()} : LoopOperands{bar.data(), block},
+          fails.data(), count);
+      std::array<std::uint8_t, block_size> passed;
+      int64_t passes = 0;
+      for (int64_t word = 0; 8 * word < count; ++word) {
+        for (uint64_t bits = fails[word] ^ all_fail; bits != 0; bits &= bits - 1) {
+          passed[passes++] = static_cast<std::uint8_t>(8 * word + std::countr_zero(bits) / 8);
+        }
+      }
+      for (const int64_t place : std::span(passed).first(passes)) {
+        if (listed == most_counted_ranks) {
+          raise_bar();
+          ties_fail = !sort_.later_first;
+          listed = 0;
+          for (int64_t i = 0; i < most_counted_ranks; ++i) {
+            values[listed] = values[i];
+            indices[listed] = indices[i];
+            listed += places[i] < count_ ? 1 : 0;
+          }
+        }
+        values[listed] = read_element<Bits>(block, place);
+        indices[listed++] = start + place;
+      }
+    }
+    find_places();
+    write_first(places.data(), listed, [&](int64_t i) { return indices[i]; }, output);
+  }
+
+  /// Element i is in the group i % groups_, unless it is among the last few.
+  void find_group_extremes(const std::byte* row, void* extremes) const {
+    std::array<uint64_t, block_size> lines;
+    auto* bytes = reinterpret_cast<std::byte*>(lines.data());
+    int64_t count = std::min(length_, block_size) / groups_;
+    const int64_t step = count * groups_;
+    std::memcpy(bytes, row, step * width_);
+    InterruptionPoll poll;
+    for (int64_t start = step; start + groups_ <= length_; start += step) {
+      poll.count(step);
+      better_({bytes, row + start * width_}, bytes, std::min(step, length_ - start));
+    }
+    while (count > 1) {
+      const int64_t half = count / 2;
+      count -= half;
+      better_({bytes, bytes + count * groups_ * width_}, bytes, half * groups_);
+    }
+    std::memcpy(extremes, bytes, groups_ * width_);
   }
 
   template <typename Candidate>
@@ -204,21 +202,7 @@ class RowSorter {
     }
   }
 
-  /// A few candidates are kept in order. Returns the bar.
-  template <typename Candidate>
-  Candidate sink_last(CountedVector<Candidate>& candidates) const {
-    const Candidate last = candidates.back();
-    size_t place = candidates.size() - 1;
-    for (; place > 0 && last < candidates[place - 1]; --place) {
-      candidates[place] = candidates[place - 1];
-    }
-    candidates[place] = last;
-    if (std::ssize(candidates) > count_) {
-      candidates.pop_back();
-    }
-    return std::ssize(candidates) == count_ ? candidates.back() : Candidate();
-  }
-
+  /// Most later blocks miss the bar altogether, which their extreme shows.
   template <typename Candidate>
   void select_row(const std::byte* row, int64_t* output,
                   CountedVector<Candidate>& candidates) const {
@@ -247,7 +231,9 @@ class RowSorter {
       const int64_t count = std::min(block_size, length_ - start);
       poll.count(block_size);
       uint64_t extreme = 0;
-      const uint64_t best = start > 0 ? rank_of_extreme(row + start * width_, count, extreme) : 0;
+      uint64_t best = 0;
+      extreme_of_(row + start * width_, 1, count, &extreme);
+      ranks_of_(sort_, &extreme, 1, &best);
       const Candidate first_possible{best, flip == 0 ? static_cast<uint32_t>(start) : 0};
       if (bar < first_possible && best != last_rank) {
         continue;
@@ -259,36 +245,39 @@ class RowSorter {
           continue;
         }
         candidates.push_back(candidate);
-        if (count_ <= longest_short_row) {
-          bar = sink_last(candidates);
-        } else if (std::ssize(candidates) == 2 * count_) {
+        if (std::ssize(candidates) == 2 * count_) {
           keep_best();
         }
       }
     }
-    if (count_ > longest_short_row) {
-      keep_best();
-      std::sort(candidates.begin(), candidates.end(), is_less);
-    }
+    keep_best();
+    std::sort(candidates.begin(), candidates.end(), is_less);
     std::ranges::transform(candidates, output,
                            [&](Candidate candidate) { return candidate.index() ^ flip; });
   }
 
+  const Kernels& kernels_;
   const Sort& sort_;
   ElementType type_;
   int64_t width_;
   int64_t length_;
   int64_t count_;
+  int64_t groups_;
   void (*ranks_of_)(const Sort&, const void* values, int64_t count, uint64_t* ranks);
-  int64_t (*place_of_)(const void* values, int64_t count, const void* wanted, bool is_last);
   Fold extreme_of_;
+  Loop better_;
+  /// The second also holds for equals.
+  std::array<Loop, 2> less_;
 };
 
 }  // namespace
 
 Step prepare(const Machine& machine, const Sort& sort, const Operation& operation) {
+  if (std::optional<Step> step = prepare_arg_max(machine, sort, operation)) {
+    return std::move(*step);
+  }
   const RowSorter sorter(machine.kernels, sort, operation);
-  if (!sorter.is_possible()) {
+  if (!sorter.is_possible() || operation.output().rank() > 2) {
     return share_rows(machine, sort, operation);
   }
   return {[sorter, &machine, &operation](const Launch& launch) {

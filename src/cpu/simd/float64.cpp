@@ -88,8 +88,53 @@ void map_scalars(const LoopOperands& operands, void* output, int64_t count) {
   }
 }
 
-Loop function_for(Opcode opcode) {
+/// exp(y log |x|), in float64, which leaves all of float32's digits. The C library takes the
+/// infinities, NaN, and what comes of them.
+HWY_FLATTEN void float32_power(const LoopOperands& operands, void* output, int64_t count) {
+  const Doubles tag;
+  const hn::Rebind<float, Doubles> floats;
+  const auto real = [](double value) HWY_ATTR { return hn::Set(Doubles(), value); };
+  for (int64_t start = 0; start < count; start += double_lanes) {
+    const int64_t some = std::min(count - start, double_lanes);
+    const auto copy = [=](void* target, const void* source) {
+      some == double_lanes ? std::memcpy(target, source, sizeof(float) * double_lanes)
+                           : std::memcpy(target, source, sizeof(float) * some);
+    };
+    std::array<std::array<float, double_lanes>, 3> values{};
+    for (int i = 0; i < 2; ++i) {
+      copy(values[i].data(), static_cast<const std::byte*>(operands[i]) + start * sizeof(float));
+    }
+    const Reals x = hn::PromoteTo(tag, hn::LoadU(floats, values[0].data()));
+    const Reals y = hn::PromoteTo(tag, hn::LoadU(floats, values[1].data()));
+    const auto is_zero = hn::Eq(x, real(0));
+    // Past these bounds the result is 0 or infinite.
+    const Reals exponent = y * hn::Log(tag, hn::IfThenElse(is_zero, real(1), hn::Abs(x)));
+    Reals power = hn::Exp(tag, hn::Max(hn::Min(exponent, real(100)), real(-120)));
+    power = hn::IfThenZeroElse(is_zero, power);
+    const auto is_whole = hn::Eq(hn::Floor(y), y);
+    const auto is_odd = hn::AndNot(hn::Eq(hn::Floor(y * real(0.5)), y * real(0.5)), is_whole);
+    hn::StoreU(hn::DemoteTo(floats, hn::IfThenElse(is_odd, hn::CopySign(power, x), power)), floats,
+               values[2].data());
+    const auto has_root = hn::Or(hn::Gt(x, real(0)), hn::IfThenElseZero(is_zero, y) > real(0));
+    const auto is_plain = hn::And(hn::And(hn::Or(has_root, hn::And(hn::Lt(x, real(0)), is_whole)),
+                                          hn::Lt(hn::Abs(x) + hn::Abs(y), real(1e39))),
+                                  hn::Lt(exponent, real(88.7)));
+    if (!hn::AllTrue(tag, is_plain)) {
+      std::array<double, double_lanes> marks;
+      hn::StoreU(hn::IfThenElseZero(is_plain, real(1)), tag, marks.data());
+      for (int64_t i = 0; i < some; ++i) {
+        values[2][i] = marks[i] == 1 ? values[2][i] : std::pow(values[0][i], values[1][i]);
+      }
+    }
+    copy(static_cast<float*>(output) + start, values[2].data());
+  }
+}
+
+Loop function_for(Opcode opcode, ElementType type) {
   using enum Opcode;
+  if (type != ElementType::float64) {
+    return opcode == power && type == ElementType::float32 ? float32_power : nullptr;
+  }
   switch (opcode) {
     case sin:
       return map_function<sin>;

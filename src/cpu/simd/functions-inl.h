@@ -15,6 +15,7 @@
 #include "base/numeric/trigonometry.h"
 #include "cpu/simd/attention_kernels.h"
 #include "cpu/simd/vectors-inl.h"
+#include "primitives/program.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenon::cpu::HWY_NAMESPACE {
@@ -171,6 +172,34 @@ HWY_INLINE Vector asin(Vector x) {
 HWY_INLINE Vector acos(Vector x) {
   const Vector acute = angle(other_leg(x), hn::Abs(x));
   return hn::IfThenElse(hn::Lt(x, splat(0)), splat(std::numbers::pi_v<float>) - acute, acute);
+}
+
+/// sinh, or else cosh.
+HWY_INLINE Vector hyperbolic(Vector x, bool is_odd) {
+  const Vector size = hn::Abs(x);
+  // A power that would overflow before it is halved is taken as the square of its root.
+  const auto is_large = hn::Gt(size, splat(80));
+  const Vector less_one = expm1(hn::IfThenElse(is_large, size * splat(0.5F), size));
+  const Vector power = less_one + splat(1);
+  const Vector twice = is_odd ? less_one + less_one / power : power + splat(1) / power;
+  const Vector result = hn::IfThenElse(is_large, power * splat(0.5F) * power, twice * splat(0.5F));
+  return is_odd ? hn::CopySign(result, x) : result;
+}
+
+/// asinh, acosh or atanh. Each is a log1p, whose argument keeps its digits near 0.
+HWY_INLINE Vector inverse_hyperbolic(Opcode opcode, Vector x) {
+  const Vector one = splat(1);
+  const Vector size = hn::Abs(x);
+  const bool is_atanh = opcode == Opcode::atanh;
+  const Vector excess = is_atanh ? (size + size) / (one - size)
+                        : opcode == Opcode::asinh
+                            ? size + x * x / (one + hn::Sqrt(hn::MulAdd(x, x, one)))
+                            : (x - one) + hn::Sqrt(x - one) * hn::Sqrt(x + one);
+  // Far out, asinh and acosh are log(2x).
+  const auto is_large = hn::Gt(is_atanh ? one : opcode == Opcode::asinh ? size : x, splat(0x1p30F));
+  const Vector result = log1p(hn::IfThenElse(is_large, size, excess)) +
+                        hn::IfThenElseZero(is_large, splat(std::numbers::ln2_v<float>));
+  return hn::CopySign(is_atanh ? result * splat(0.5F) : result, x);
 }
 
 HWY_INLINE Vector sigmoid(Vector x) {

@@ -324,10 +324,9 @@ HWY_INLINE void interpolate_elements(const InterpolateRows interpolate) {
       for (int64_t tap = row; tap < interpolate.taps * interpolate.indices.stride;
            tap += interpolate.indices.stride) {
         const float weight = interpolate.weights[tap];
-        sum +=
-            weight == 0
-                ? 0
-                : weight * interpolate.data[interpolate.indices.data[tap] * interpolate.inner + i];
+        const float x = interpolate.data[interpolate.indices.data[tap] * interpolate.inner + i];
+        // Rounded as a vector's lanes are.
+        sum = weight == 0 ? sum : HWY_NATIVE_FMA ? std::fma(weight, x, sum) : weight * x + sum;
       }
       interpolate.output[row * interpolate.inner + i] = sum;
     }

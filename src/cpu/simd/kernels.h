@@ -10,6 +10,7 @@
 #include "cpu/simd/attention_kernels.h"
 #include "cpu/simd/block_kernels.h"
 #include "cpu/simd/conversion_kernels.h"
+#include "cpu/simd/sort_kernels.h"
 #include "cpu/simd/training_kernels.h"
 #include "cpu/simd/typed_kernels.h"
 #include "cpu/simd/word_kernels.h"
@@ -132,15 +133,18 @@ struct StateStrip {
   int64_t stride;
 };
 
-/// clamp(x * factor + addend, low, high) * gate, where the product is rounded before the sum.
+/// clamp((x + sign * shift) * factor + addend, low, high) * gate, with a rounding after each
+/// operation. The sign is 1 or -1.
 struct Ramp {
   float factor;
   float addend;
   float low;
   float high;
   float gate = 1;
-  /// Where one is not null, it has a factor, an addend or a gate for each element.
-  std::array<const float*, 3> rows{};
+  float shift = -0.0F;
+  float sign = 1;
+  /// Where one is not null, it has a factor, an addend, a gate or a shift for each element.
+  std::array<const float*, 4> rows{};
 };
 
 struct GemmKernels {
@@ -151,14 +155,17 @@ struct GemmKernels {
 };
 
 struct CopyKernels {
-  /// target[column][row] = source[row][column], for elements of 1, 2, 4 or 8 bytes, which need not
-  /// be aligned.
-  void (*transpose_elements)(int64_t width, Block<const void> source, Block<void> target,
-                             int64_t rows, int64_t columns);
   void (*copy_bytes)(const std::byte* source, std::byte* target, int64_t count);
   /// output[i] = table[input[i]], for a table of 256 bytes that is aligned to 16.
   void (*look_up_bytes)(const std::uint8_t* table, const std::uint8_t* input, std::uint8_t* output,
                         int64_t count);
+};
+
+struct TransposeKernels {
+  /// target[column][row] = source[row][column], for elements of 1, 2, 4 or 8 bytes, which need not
+  /// be aligned.
+  void (*transpose_elements)(int64_t width, Block<const void> source, Block<void> target,
+                             int64_t rows, int64_t columns);
 
   void transpose(Block<const float> source, Block<float> target, int64_t rows,
                  int64_t columns) const {
@@ -213,7 +220,7 @@ struct RowKernels {
   /// Any opcode of one operand but `cast`, over `rows` rows. The output may be the input.
   void (*unary)(Opcode, Block<const float> input, Block<float> output, int64_t rows,
                 int64_t columns);
-  /// Any opcode of two operands but the comparisons.
+  /// The four of arithmetic, the minimum and the maximum.
   void (*binary)(Opcode, const float* left, const float* right, float* output, int64_t count);
   void (*ramp)(const Ramp&, const float* input, float* output, int64_t count);
   /// Combines rows element by element, and divides sums by `divisor`. Not for products.
@@ -221,16 +228,17 @@ struct RowKernels {
                        float divisor, float* output);
   /// Reduces one row; a mean is left as a sum. Not for products.
   double (*reduce_row)(Reduce::Kind, const float* row, int64_t count);
-  /// The same for rows that follow each other, with the sums divided.
+  /// The same for rows that follow each other.
   void (*reduce_rows)(Reduce::Kind, const float* input, int64_t rows, int64_t length,
-                      double divisor, float* output);
+                      float* output);
   /// The scale and the bias may be null.
   void (*normalize_rows)(const Normalize&, const float* input, const float* scale,
                          const float* bias, float* output, int64_t rows, int64_t length);
   void (*softmax_rows)(const float* input, float* output, int64_t rows, int64_t length);
-  /// In place.
-  void (*softmax_columns)(const Softmax&, Block<float> values, int64_t rows, int64_t columns);
-  void (*log_softmax_row)(const float* row, float* output, int64_t count);
+  /// The output has the input's stride, and may be the input.
+  void (*softmax_columns)(const Softmax&, const float* input, Block<float> output, int64_t rows,
+                          int64_t columns);
+  void (*log_softmax_rows)(const float* input, float* output, int64_t rows, int64_t length);
 };
 
 struct StateKernels {
@@ -242,6 +250,7 @@ struct StateKernels {
 
 struct Kernels : GemmKernels,
                  CopyKernels,
+                 TransposeKernels,
                  SkinnyKernels,
                  SplitKernels,
                  ImageKernels,
@@ -257,6 +266,8 @@ struct Kernels : GemmKernels,
                  BlockKernels,
                  TrainingKernels,
                  TypedKernels,
+                 SortKernels,
+                 NarrowKernels,
                  Float64Kernels {
   /// See HostKernels.
   void (*exponentiate)(std::span<double> values);
@@ -271,6 +282,7 @@ struct Kernels : GemmKernels,
 
 GemmKernels gemm_kernels(Isa isa);
 CopyKernels copy_kernels(Isa isa);
+TransposeKernels transpose_kernels(Isa isa);
 SkinnyKernels skinny_kernels(Isa isa);
 SplitKernels split_kernels(Isa isa);
 ImageKernels image_kernels(Isa isa);

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "cpu/simd/kernels.h"
-#include "cpu/simd/scalar_functions.h"
 #include "cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -55,16 +54,28 @@ struct UnaryRows {
     }
   }
 
-  /// For the functions that have no vector form here.
-  void map_scalars(float (*function)(float)) const {
+  /// For functions that are not worth the code of several vectors.
+  template <typename Function>
+  HWY_INLINE void map_singly(Function function) const {
     for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t column = 0; column < columns; ++column) {
-        output.data[row * output.stride + column] =
-            function(input.data[row * input.stride + column]);
+      for (int64_t start = 0; start < columns; start += lanes) {
+        store(function(load(input.data + row * input.stride + start, columns - start)),
+              output.data + row * output.stride + start, columns - start);
       }
     }
   }
 };
+
+/// The tangent, and the hyperbolic functions but tanh.
+HWY_INLINE Vector rare_function(Opcode opcode, Vector x) {
+  if (opcode == Opcode::tan) {
+    return sine<0>(x) / sine<1>(x);
+  }
+  if (opcode == Opcode::sinh || opcode == Opcode::cosh) {
+    return hyperbolic(x, opcode == Opcode::sinh);
+  }
+  return inverse_hyperbolic(opcode, x);
+}
 
 HWY_FLATTEN void unary(Opcode opcode, Block<const float> input, Block<float> output, int64_t rows,
                        int64_t columns) {
@@ -79,8 +90,9 @@ HWY_FLATTEN void unary(Opcode opcode, Block<const float> input, Block<float> out
     case Opcode::ceil:
       return all.map([](Vector x) HWY_ATTR { return hn::Ceil(x); });
     case Opcode::round:
-      return lanes == 1 ? all.map_scalars(nearbyintf)
-                        : all.map([](Vector x) HWY_ATTR { return hn::Round(x); });
+      return all.map([](Vector x) HWY_ATTR {
+        return lanes == 1 ? splat(std::nearbyint(hn::GetLane(x))) : hn::Round(x);
+      });
     case Opcode::sqrt:
       return all.map([](Vector x) HWY_ATTR { return hn::Sqrt(x); });
     case Opcode::exp:
@@ -114,7 +126,7 @@ HWY_FLATTEN void unary(Opcode opcode, Block<const float> input, Block<float> out
     case Opcode::expm1:
       return all.map([](Vector x) HWY_ATTR { return expm1(x); });
     default:
-      return all.map_scalars(scalar_function(opcode));
+      return all.map_singly([opcode](Vector x) HWY_ATTR { return rare_function(opcode, x); });
   }
 }
 
@@ -140,13 +152,8 @@ HWY_FLATTEN void binary(Opcode opcode, const float* left, const float* right, fl
       return map([](Vector x, Vector y) HWY_ATTR { return x / y; });
     case Opcode::minimum:
       return map([](Vector x, Vector y) HWY_ATTR { return minimum(x, y); });
-    case Opcode::maximum:
-      return map([](Vector x, Vector y) HWY_ATTR { return maximum(x, y); });
     default:
-      for (int64_t i = 0; i < length; ++i) {
-        output[i] =
-            opcode == Opcode::power ? std::pow(left[i], right[i]) : std::fmod(left[i], right[i]);
-      }
+      return map([](Vector x, Vector y) HWY_ATTR { return maximum(x, y); });
   }
 }
 
@@ -157,28 +164,34 @@ HWY_FLATTEN void ramp(const Ramp& line, const float* input, float* output, int64
   const Vector high = splat(line.high);
   const Vector factor = splat(line.factor);
   const Vector addend = splat(line.addend);
-  const auto bounded = [&](Vector x) HWY_ATTR { return clamp(x, low, high); };
+  const Vector shift = splat(line.shift);
+  const Vector sign = splat(line.sign);
+  const auto apply = [&](Vector x, Vector by, Vector times, Vector plus) HWY_ATTR {
+    return clamp(hn::MulAdd(sign, by, x) * times + plus, low, high);
+  };
   if (line.gate == 1 && line.rows[0] == nullptr && line.rows[1] == nullptr &&
-      line.rows[2] == nullptr) {
+      line.rows[2] == nullptr && line.rows[3] == nullptr) {
     return UnaryRows{{input}, {output}, 1, length}.map(
-        [&](Vector x) HWY_ATTR { return bounded(x * factor + addend); });
+        [&](Vector x) HWY_ATTR { return apply(x, shift, factor, addend); });
   }
   // One loop serves rows and numbers: a number is a vector in memory, whose place is masked to 0.
-  HWY_ALIGN float numbers[3][lanes];
+  HWY_ALIGN float numbers[4][lanes];
   store(factor, numbers[0]);
   store(addend, numbers[1]);
   store(splat(line.gate), numbers[2]);
-  const float* starts[3];
-  int64_t masks[3];
-  for (int i = 0; i < 3; ++i) {
+  store(shift, numbers[3]);
+  const float* starts[4];
+  int64_t masks[4];
+  for (int i = 0; i < 4; ++i) {
     starts[i] = line.rows[i] == nullptr ? numbers[i] : line.rows[i];
     masks[i] = line.rows[i] == nullptr ? 0 : -1;
   }
   for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
     const auto parameter = [&](int i)
                                HWY_ATTR { return load(starts[i] + (start & masks[i]), count); };
-    store(bounded(load(input + start, count) * parameter(0) + parameter(1)) * parameter(2),
-          output + start, count);
+    store(
+        apply(load(input + start, count), parameter(3), parameter(0), parameter(1)) * parameter(2),
+        output + start, count);
   });
 }
 
@@ -271,11 +284,10 @@ HWY_FLATTEN double reduce_row(Reduce::Kind kind, const float* row, int64_t lengt
 }
 
 HWY_FLATTEN void reduce_rows(Reduce::Kind kind, const float* input, int64_t rows, int64_t length,
-                             double divisor, float* output) {
+                             float* output) {
   const auto for_each_row = [&](Reduce::Kind known) HWY_ATTR {
     for (int64_t row = 0; row < rows; ++row) {
-      const double total = reduce_row(known, input + row * length, length);
-      output[row] = static_cast<float>(known == Reduce::Kind::sum ? total / divisor : total);
+      output[row] = static_cast<float>(reduce_row(known, input + row * length, length));
     }
   };
   if (kind == Reduce::Kind::minimum) {
@@ -398,68 +410,113 @@ HWY_FLATTEN void softmax_rows(const float* input, float* output, int64_t rows, i
   }
 }
 
-/// The weight of a distance from the largest element, but 0 for that one itself.
-HWY_INLINE Vector unless_largest(Vector distance) {
-  return hn::IfThenZeroElse(hn::Eq(distance, splat(0)), softmax_weight(distance));
+/// A strip of columns goes down together, so that memory is read in runs. Weights are summed in
+/// blocks of rows, which keeps the digits of a long sum.
+HWY_FLATTEN void softmax_columns(const Softmax& softmax, const float* input, Block<float> output,
+                                 int64_t rows, int64_t all_columns) {
+  constexpr int64_t strip = 128;
+  constexpr int64_t block = 32;
+  const int64_t stride = output.stride;
+  const bool logarithm = softmax.logarithm;
+  for (int64_t first = 0; first < all_columns; first += strip) {
+    const int64_t columns = std::min(strip, all_columns - first);
+    const float* from = input + first;
+    float* to = output.data + first;
+    HWY_ALIGN float largest[strip];
+    HWY_ALIGN float totals[strip];
+    // As in log_softmax_rows().
+    HWY_ALIGN float ties[strip];
+    const auto for_each_block = [&](auto visit) HWY_ATTR {
+      for (int64_t top = 0; top < rows; top += block) {
+        const int64_t end = std::min(top + block, rows) * stride;
+        for_each_vector(columns, [&](int64_t start, int64_t count) HWY_ATTR {
+          visit(start, count, top * stride + start, end, top == 0);
+        });
+      }
+    };
+    for_each_block([&](int64_t start, int64_t count, int64_t at, int64_t end, bool is_first)
+                       HWY_ATTR {
+                         Vector most = is_first ? splat(-infinity) : load(largest + start);
+                         for (; at < end; at += stride) {
+                           most = hn::Max(most, load(from + at, count));
+                         }
+                         store(most, largest + start);
+                       });
+    for_each_block([&](int64_t start, int64_t count, int64_t at, int64_t end, bool is_first)
+                       HWY_ATTR {
+                         const Vector most = load(largest + start);
+                         Vector total = splat(0);
+                         Vector equals = is_first ? splat(-1) : load(ties + start);
+                         for (; at < end; at += stride) {
+                           const Vector x = load(from + at, count) - most;
+                           const Vector weight = softmax_weight(x);
+                           if (logarithm) {
+                             equals += as_number(hn::Eq(x, splat(0)));
+                             total += hn::IfThenZeroElse(hn::Eq(x, splat(0)), weight);
+                           } else {
+                             store(weight, to + at, count);
+                             total += weight;
+                           }
+                         }
+                         store(is_first ? total : total + load(totals + start), totals + start);
+                         store(equals, ties + start);
+                       });
+    for (int64_t start = 0; start < columns; start += lanes) {
+      const Vector total = load(totals + start);
+      store(logarithm ? log1p(hn::MulAdd(total, splat(1 / top_weight), load(ties + start)))
+                      : splat(1) / total,
+            totals + start);
+    }
+    for_each_block([&](int64_t start, int64_t count, int64_t at, int64_t end, bool) HWY_ATTR {
+      const Vector most = load(largest + start);
+      const Vector last = load(totals + start);
+      for (; at < end; at += stride) {
+        store(logarithm ? load(from + at, count) - most - last : load(to + at, count) * last,
+              to + at, count);
+      }
+    });
+  }
 }
 
-HWY_FLATTEN void softmax_columns(const Softmax& softmax, Block<float> values, int64_t rows,
-                                 int64_t columns) {
-  const int64_t stride = values.stride;
-  for_each_vector(columns, [&](int64_t start, int64_t count) HWY_ATTR {
-    float* const first = values.data + start;
-    Vector largest = splat(-infinity);
-    for (int64_t row = 0; row < rows; ++row) {
-      largest = hn::Max(largest, load(first + row * stride, count));
+HWY_FLATTEN void log_softmax_rows(const float* input, float* output, int64_t rows, int64_t length) {
+  const int64_t most_rows = group_size(length);
+  for (; rows > 0; rows -= most_rows, input += most_rows * length, output += most_rows * length) {
+    const int64_t group = std::min(rows, most_rows);
+    std::array<float, rows_together> largest;
+    std::array<float, rows_together> totals{};
+    for (int64_t row = 0; row < group; ++row) {
+      largest[row] = hn::GetLane(largest_of(input + row * length, length));
     }
-    if (softmax.logarithm) {
-      // As in log_softmax_row().
-      Vector ties = splat(-1);
-      Vector rest = splat(0);
-      for (int64_t row = 0; row < rows; ++row) {
-        const Vector x = load(first + row * stride, count) - largest;
-        ties += as_number(hn::Eq(x, splat(0)));
-        rest += unless_largest(x);
-      }
-      const Vector log_total = log1p(hn::MulAdd(rest, splat(1 / top_weight), ties));
-      for (int64_t row = 0; row < rows; ++row) {
-        store(load(first + row * stride, count) - largest - log_total, first + row * stride, count);
-      }
-      return;
+    for (int64_t row = 0; row < group; ++row) {
+      // The largest weights are exactly 1, and are counted apart so that log1p sees the others
+      // whole.
+      int64_t ties = -1;
+      const double rest = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
+        const Vector x = fill_past(load(input + row * length + start, count), count, -infinity) -
+                         splat(largest[row]);
+        const auto is_tie = hn::Eq(x, splat(0));
+        ties += static_cast<int64_t>(hn::CountTrue(Tag(), is_tie));
+        return hn::IfThenZeroElse(is_tie, softmax_weight(x));
+      });
+      totals[row] = static_cast<float>(static_cast<double>(ties) + rest / top_weight);
     }
-    Vector total = splat(0);
-    for (int64_t row = 0; row < rows; ++row) {
-      const Vector weight = softmax_weight(load(first + row * stride, count) - largest);
-      store(weight, first + row * stride, count);
-      total += weight;
+    for_each_vector(rows_together, [&](int64_t start, int64_t count) HWY_ATTR {
+      store(log1p(load(&totals[start], count)), &totals[start], count);
+    });
+    for (int64_t row = 0; row < group; ++row) {
+      const Vector most = splat(largest[row]);
+      const Vector log_total = splat(totals[row]);
+      for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+        store(load(input + row * length + start, count) - most - log_total,
+              output + row * length + start, count);
+      });
     }
-    const Vector factor = splat(1) / total;
-    for (int64_t row = 0; row < rows; ++row) {
-      store(load(first + row * stride, count) * factor, first + row * stride, count);
-    }
-  });
-}
-
-HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t length) {
-  const Vector largest = largest_of(input, length);
-  const auto shifted = [&](int64_t start, int64_t count)
-                           HWY_ATTR { return load(input + start, count) - largest; };
-  // The largest weights are exactly 1, and are counted apart so that log1p sees the others whole.
-  const double ties = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
-    return as_number(hn::Eq(shifted(start, count), splat(0)));
-  });
-  const double rest = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
-    return unless_largest(shifted(start, count));
-  });
-  const Vector log_total = splat(static_cast<float>(std::log1p(ties - 1 + rest / top_weight)));
-  for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
-    store(shifted(start, count) - log_total, output + start, count);
-  });
+  }
 }
 
 RowKernels table() {
   return {unary,       binary,         ramp,         combine_rows,    reduce_row,
-          reduce_rows, normalize_rows, softmax_rows, softmax_columns, log_softmax_row};
+          reduce_rows, normalize_rows, softmax_rows, softmax_columns, log_softmax_rows};
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#define TENON_SKIPS_SSE4
 #include "cpu/device/native_types.h"
 #include "cpu/simd/targets.h"
 #include "cpu/simd/typed_kernels.h"
@@ -200,6 +201,38 @@ void float_remainder(const LoopOperands& operands, void* output, int64_t count) 
   });
 }
 
+/// By squaring, for as many bits as the largest exponent of a block has. A negative exponent leaves
+/// nothing of a base but 1 and -1.
+template <typename T>
+void integer_power(const LoopOperands& operands, void* output, int64_t count) {
+  using Bits = Wrapping<T>;
+  constexpr int64_t block = 64;
+  for (int64_t first = 0; first < count; first += block) {
+    const int64_t some = std::min(block, count - first);
+    std::array<Bits, block> squares{};
+    std::array<Bits, block> bits{};
+    std::array<Bits, block> results{};
+    Bits all_bits = 0;
+    for (int64_t i = 0; i < some; ++i) {
+      const T base = read_element<T>(operands[0], first + i);
+      const T exponent = read_element<T>(operands[1], first + i);
+      squares[i] = base;
+      bits[i] = exponent < 0 ? exponent & 1 : exponent;
+      results[i] = (exponent >= 0) | (base == 1) | (base == -1);
+      all_bits |= bits[i];
+    }
+    for (; all_bits != 0; all_bits /= 2) {
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < block; ++i) {
+        results[i] *= (bits[i] & 1) != 0 ? squares[i] : 1;
+        squares[i] *= squares[i];
+        bits[i] /= 2;
+      }
+    }
+    std::memcpy(static_cast<T*>(output) + first, results.data(), some * sizeof(T));
+  }
+}
+
 template <typename T>
 Loop integer_loop(Opcode opcode) {
   using enum Opcode;
@@ -210,6 +243,11 @@ Loop integer_loop(Opcode opcode) {
       return binary<shift_left, Wrapping<T>>;
     case shift_right:
       return binary<shift_right, T>;
+    case power:
+      if constexpr (std::is_signed_v<T> && sizeof(T) >= 4) {
+        return integer_power<T>;
+      }
+      return nullptr;
     default:
       return nullptr;
   }
@@ -423,7 +461,7 @@ void fold(const void* input, int64_t rows, int64_t length, void* output) {
     int64_t next = row * length;
     std::array<Total, width> totals;
     totals[0] = widened<Total, T>(input, next++);
-    if (length >= 2 * width) {
+    if (length >= width) {
       for (int64_t i = 1; i < width; ++i) {
         totals[i] = widened<Total, T>(input, next++);
       }
@@ -433,19 +471,18 @@ void fold(const void* input, int64_t rows, int64_t length, void* output) {
           totals[i] = apply_binary<Op>(totals[i], widened<Total, T>(input, next + i));
         }
       }
+      if constexpr (Op == Opcode::minimum || Op == Opcode::maximum) {
+        // An element may count twice.
+#pragma GCC unroll 1
+        for (int64_t i = 0; i < width; ++i) {
+          totals[i] = apply_binary<Op>(totals[i], widened<Total, T>(input, end - width + i));
+        }
+        next = end;
+      }
       for (int64_t i = 0; next < end; ++i) {
         totals[i] = apply_binary<Op>(totals[i], widened<Total, T>(input, next++));
       }
       fold_halves<Op, width / 2>(totals.data());
-    }
-    if (length <= 4) {
-      // A vector loop would take longer to start.
-#pragma GCC unroll 3
-      for (int64_t i = 1; i < 4; ++i) {
-        totals[0] =
-            i < length ? fold_in_order<Op, T>(input, next + i - 1, next + i, totals[0]) : totals[0];
-      }
-      next = end;
     }
     write_element(output, row, fold_in_order<Op, T>(input, next, end, totals[0]));
   }
@@ -463,6 +500,25 @@ Fold fold_for(Opcode opcode, ElementType type) {
   });
 }
 
+template <Opcode Op, typename T>
+void scan_row(const void* input, void* totals, void* output, int64_t count, bool is_exclusive) {
+  using Total = RunningTotal<T>;
+  auto* __restrict so_far = static_cast<Total*>(totals);
+  generate(output, count, [=](int64_t i) HWY_ATTR {
+    const Total before = so_far[i];
+    const Total after = wrapped<Op>(before, widened<Total, T>(input, i));
+    so_far[i] = after;
+    return static_cast<T>(is_exclusive ? before : after);
+  });
+}
+
+ScanRow scan_row_for(Opcode opcode, ElementType type) {
+  return with_native_type(type, [=]<typename T>(T) -> ScanRow {
+    return opcode == Opcode::add ? scan_row<Opcode::add, Wrapping<T>>
+                                 : scan_row<Opcode::multiply, Wrapping<T>>;
+  });
+}
+
 void fill(int64_t width, const void* element, void* output, int64_t count) {
   with_bits_of_width(width, [=]<typename T>(T) HWY_ATTR {
     generate(output, count, [value = read_element<T>(element, 0)](int64_t) { return value; });
@@ -475,7 +531,7 @@ void count_up(int64_t first, void* output, int64_t count) {
 }
 
 TypedKernels table() {
-  return {loop_for, cast_for, fold_for, fill, count_up};
+  return {loop_for, cast_for, fold_for, scan_row_for, fill, count_up};
 }
 
 }  // namespace

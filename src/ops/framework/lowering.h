@@ -62,9 +62,13 @@ std::vector<View> lower(const Node& node, Recorder& recorder, const Inference& f
 /// reads must be a constant.
 std::vector<Tensor> evaluate(const Node& node, const Inference& facts);
 
+/// [outer, length, inner], as the axes lie in memory.
+Shape slabs_around(const View& view, int64_t axis);
+
 /// Runs a primitive that works on rows, such as Sort or Scan, along one axis of `input`. The result
-/// is shaped like the input, with `length` elements along that axis.
+/// is shaped like the input, with `length` elements along that axis. If `least_columns` or more lie
+/// between the axis' elements in memory, it gets [outer, length, inner], and nothing is transposed.
 View emit_along_axis(Recorder& recorder, Primitive primitive, const View& input, int64_t axis,
-                     ElementType type, int64_t length);
+                     ElementType type, int64_t length, int64_t least_columns = INT64_MAX);
 
 }  // namespace tenon

@@ -231,7 +231,8 @@ View with_long_runs(Recorder& recorder, const View& data, int64_t axis) {
   for (auto faster = place + 1; faster != order.end(); ++faster) {
     run *= data.shape[*faster];
   }
-  if (run > 1 || data.size() / data.shape[axis] < short_run) {
+  if (recorder.capabilities().takes_columns || run > 1 ||
+      data.size() / data.shape[axis] < short_run) {
     return data;
   }
   std::rotate(order.begin(), place, place + 1);
@@ -264,6 +265,14 @@ bool only_repeats(const image::ResizeTaps& taps, int64_t length) {
                              [&](int64_t index) { return index == position++ / (size / length); });
 }
 
+/// If the taps only take every n-th element, n. Otherwise 0.
+int64_t even_step(const image::ResizeTaps& taps) {
+  const auto& indices = taps.indices;
+  const int64_t step = taps.count == 1 && indices.size() > 1 ? indices[1] - indices[0] : 0;
+  const auto is_uneven = [=](int64_t one, int64_t next) { return next - one != step; };
+  return std::ranges::adjacent_find(indices, is_uneven) == indices.end() ? step : 0;
+}
+
 /// A copy from a broadcast, which the step that reads it may take in.
 View repeat_along(Recorder& recorder, View data, int64_t axis, int64_t size) {
   const int64_t times = size / data.shape[axis];
@@ -289,8 +298,11 @@ View resize_axis(const Lowering& lowering, const View& data, int64_t axis,
                  const image::ResizeTaps& taps, ElementType wanted) {
   Recorder& recorder = lowering.recorder;
   const int64_t size = std::ssize(taps.extrapolated);
-  if (recorder.capabilities().fuses_regions && only_repeats(taps, data.shape[axis])) {
+  if (only_repeats(taps, data.shape[axis])) {
     return repeat_along(recorder, data, axis, size);
+  }
+  if (const int64_t step = even_step(taps); step > 0 && recorder.capabilities().takes_columns) {
+    return slice(data, axis, taps.indices[0], size, step);
   }
   const View indices =
       recorder.constant(make_tensor(ElementType::int64, {taps.count, size}, taps.indices));
@@ -327,7 +339,8 @@ void lower_resize(Lowering& lowering) {
   const auto resize = [&](View data) {
     const AxisOrder order = memory_order(data);
     for (size_t index = 0; index < axes.size(); ++index) {
-      data = index == 0 ? data : recorder.dense(data, order);
+      data =
+          index == 0 || recorder.capabilities().takes_columns ? data : recorder.dense(data, order);
       const bool narrows = keeps_halves && index + 1 == axes.size();
       data = resize_axis(lowering, data, axes[index].first, tables[index],
                          narrows ? input.type : ElementType::float32);

@@ -50,6 +50,11 @@ void lower_lp_norm(Lowering& lowering) {
   const View x = widened(lowering, 0);
   const Integers axes = {lowering.attributes().integer("axis", -1)};
   const bool is_euclidean = lowering.attributes().integer("p", 2) == 2;
+  // A row of zeros stays so.
+  const auto norm_or_one = [&](std::span<const Term> sum) {
+    const Term norm = is_euclidean ? apply(Opcode::sqrt, sum[0]) : sum[0];
+    return select(apply(Opcode::equal, norm, norm.constant(0)), norm.constant(1), norm);
+  };
   if (x.type == ElementType::float32) {
     // No square of a float32 leaves float64's range.
     const auto wide = [](Term term) { return cast(term, ElementType::float64); };
@@ -58,30 +63,26 @@ void lower_lp_norm(Lowering& lowering) {
     });
     const View sum = lowering.call("ReduceSum", {powers, axes});
     const View factor = recorder.map({sum}, [&](std::span<const Term> terms) {
-      const Term one = terms[0].constant(1);
-      const Term norm = is_euclidean ? apply(Opcode::sqrt, terms[0]) : terms[0];
-      return select(apply(Opcode::equal, norm, norm.constant(0)), one, one / norm);
+      return terms[0].constant(1) / norm_or_one(terms);
     });
     return set_result(lowering, recorder.map({x, factor}, [&](std::span<const Term> terms) {
       return cast(wide(terms[0]) * terms[1], ElementType::float32);
     }));
   }
-  // Dividing by the largest magnitude first keeps the squares from overflowing or vanishing.
+  // A power of two keeps the squares from overflowing or vanishing, and rounds nothing.
   const View peak = lowering.call("ReduceMax", {lowering.call("Abs", {x}), axes});
   const View unit = recorder.map({peak}, [](std::span<const Term> terms) {
-    const Term one = terms[0].constant(1);
-    const Term if_positive = select(terms[0].constant(0) < terms[0], terms[0], one);
-    return select(terms[0] < std::numeric_limits<double>::infinity(), if_positive, one);
+    const Term unless_tiny =
+        select(terms[0] < 0x1p400, terms[0].constant(1), terms[0].constant(0x1p-600));
+    return select(terms[0] < 0x1p-400, terms[0].constant(0x1p600), unless_tiny);
   });
   const View powers = recorder.map({x, unit}, [&](std::span<const Term> terms) {
-    const Term scaled = terms[0] / terms[1];
+    const Term scaled = terms[0] * terms[1];
     return is_euclidean ? scaled * scaled : apply(Opcode::abs, scaled);
   });
-  const View sum = lowering.call("ReduceSum", {powers, axes});
-  set_result(lowering, recorder.map({x, unit, sum}, [&](std::span<const Term> terms) {
-    // The largest element adds 1 to the sum, so this changes only the norm of a row of zeros.
-    const Term total = apply(Opcode::maximum, terms[2], terms[2].constant(1));
-    return terms[0] / terms[1] / (is_euclidean ? apply(Opcode::sqrt, total) : total);
+  const View norm = recorder.map({lowering.call("ReduceSum", {powers, axes})}, norm_or_one);
+  set_result(lowering, recorder.map({x, unit, norm}, [](std::span<const Term> terms) {
+    return terms[0] * terms[1] / terms[2];
   }));
 }
 

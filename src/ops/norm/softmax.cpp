@@ -65,6 +65,15 @@ void lower_softmax(Lowering& lowering, bool logarithm) {
     lowering.results = {softmax_in_parts(lowering, input, axis, logarithm)};
     return;
   }
+  // A column's weights are summed one after another.
+  constexpr int64_t longest_column = 1024;
+  constexpr int64_t least_columns = 12;
+  if (recorder.capabilities().takes_columns && input.type == ElementType::float32 &&
+      input.shape[axis] <= longest_column && slabs_around(input, axis)[2] >= least_columns) {
+    lowering.results = {emit_along_axis(recorder, Softmax{logarithm}, input, axis, input.type,
+                                        input.shape[axis], least_columns)};
+    return;
+  }
   AxisOrder order = row_major_order(input.rank());
   std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
   const Shape rows = {input.size() / input.shape[axis], input.shape[axis]};

@@ -72,8 +72,10 @@ void lower_arg(Lowering& lowering) {
                   .later_first = lowering.attributes().flag("select_last_index")};
   const bool packs = lowering.recorder.capabilities().fuses_regions && width_of(input.type) <= 4 &&
                      !is_narrow(input.type) && input.size() <= UINT32_MAX;
-  const View indices = packs ? by_packed_keys(lowering, input, axis, sort)
-                             : emit_along_axis(lowering.recorder, sort, input, axis, int64, 1);
+  const int64_t least_columns = lowering.recorder.capabilities().takes_columns ? 16 : INT64_MAX;
+  const View indices =
+      packs ? by_packed_keys(lowering, input, axis, sort)
+            : emit_along_axis(lowering.recorder, sort, input, axis, int64, 1, least_columns);
   lowering.results = {lowering.recorder.reshape(indices, lowering.output_shape())};
 }
 

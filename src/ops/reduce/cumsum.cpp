@@ -23,26 +23,14 @@ void lower_cumulative(Lowering& lowering) {
   const Attributes& attributes = lowering.attributes();
   const Scan scan{Kind, attributes.flag("exclusive"), attributes.flag("reverse")};
   Recorder& recorder = lowering.recorder;
-  const AxisOrder order = memory_order(input);
-  Shape slabs = {1, input.shape[axis], 1};
-  size_t side = 0;
-  for (const int64_t each : order) {
-    side = each == axis ? 2 : side;
-    slabs[side] *= each == axis ? 1 : input.shape[each];
-  }
+  const Shape slabs = slabs_around(input, axis);
   // A few long columns would keep few of a GPU's threads busy.
   constexpr int64_t least_columns = 32;
   const bool is_narrow = recorder.capabilities().fuses_regions && slabs[2] > 1 &&
                          slabs[2] < least_columns && slabs[1] > least_columns;
-  if (!recorder.capabilities().scans_columns || is_narrow) {
-    lowering.results = {
-        emit_along_axis(recorder, scan, input, axis, input.type, input.shape[axis])};
-    return;
-  }
-  const View result = recorder.allocate(input.type, input.shape, order);
-  recorder.emit(scan, {reinterpret(recorder.dense(input, order), slabs)},
-                reinterpret(result, slabs));
-  lowering.results = {result};
+  const bool takes_columns = recorder.capabilities().scans_columns && !is_narrow;
+  lowering.results = {emit_along_axis(recorder, scan, input, axis, input.type, input.shape[axis],
+                                      takes_columns ? 1 : INT64_MAX)};
 }
 
 void cumulative_sum_gradient(Backward& backward) {

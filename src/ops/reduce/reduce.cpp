@@ -59,12 +59,27 @@ std::optional<Shape> as_three_axes(const Shape& shape, const std::vector<bool>& 
   return sizes;
 }
 
-void lower_reduce(Lowering& lowering, Reduce::Kind kind) {
-  Recorder& recorder = lowering.recorder;
-  const View input = lowering.input(0);
-  const std::vector<bool> reduced =
-      reduced_axes(lowering.attributes(), lowering.integers(1), input.rank());
+/// The reduced axes that lie together, last in memory.
+std::vector<bool> innermost_of(std::vector<bool> reduced, const Shape& shape,
+                               const AxisOrder& order) {
+  for (const int64_t axis : order) {
+    reduced[axis] = reduced[axis] && as_three_axes(shape, reduced, order);
+  }
+  return reduced;
+}
+
+/// The reduced axes stay, with a size of 1.
+View reduce_axes(Recorder& recorder, Reduce::Kind kind, View input,
+                 const std::vector<bool>& reduced) {
   AxisOrder order = memory_order(input);
+  // A second step costs less than a transposition, where it loses no digits.
+  const bool takes_steps = !recorder.capabilities().fuses_regions && input.size() > 0 &&
+                           kind != Reduce::Kind::product &&
+                           (input.type == ElementType::float32 ||
+                            input.type == ElementType::float64 || opcode_of(kind) != Opcode::add);
+  while (takes_steps && !as_three_axes(input.shape, reduced, order)) {
+    input = reduce_axes(recorder, kind, input, innermost_of(reduced, input.shape, order));
+  }
   if (!as_three_axes(input.shape, reduced, order)) {
     std::ranges::sort(order, {},
                       [&](int64_t axis) { return std::pair<bool, int64_t>(reduced[axis], axis); });
@@ -75,9 +90,17 @@ void lower_reduce(Lowering& lowering, Reduce::Kind kind) {
     kept_shape[axis] = reduced[axis] ? 1 : kept_shape[axis];
   }
   const View source = reinterpret(recorder.dense(input, order), sizes);
-  const View result = recorder.allocate(input.type, kept_shape, order);
+  View result = recorder.allocate(input.type, kept_shape, order);
   recorder.emit(Reduce{kind}, {source}, reinterpret(result, {sizes[0], sizes[2]}));
-  lowering.results = {recorder.reshape(result, lowering.output_shape())};
+  return result;
+}
+
+void lower_reduce(Lowering& lowering, Reduce::Kind kind) {
+  const View input = lowering.input(0);
+  const View result =
+      reduce_axes(lowering.recorder, kind, input,
+                  reduced_axes(lowering.attributes(), lowering.integers(1), input.rank()));
+  lowering.results = {lowering.recorder.reshape(result, lowering.output_shape())};
 }
 
 /// A result or its gradient, with the reduced axes back in place.

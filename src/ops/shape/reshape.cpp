@@ -6,6 +6,19 @@
 namespace tenon {
 namespace {
 
+/// If `shape` is an image that only joins the axes of `view` that lie last in memory, as its
+/// channels, how many those are. Otherwise 0.
+int64_t shuffled_channel_axes(const View& view, const Shape& shape) {
+  const int64_t sides = std::ssize(shape) - 2;
+  const int64_t axes = view.rank() - 1 - sides;
+  if (sides < 2 || axes < 2 || view.size() == 0 || view.shape[0] != shape[0] ||
+      !std::equal(shape.begin() + 2, shape.end(), view.shape.end() - sides)) {
+    return 0;
+  }
+  const auto channels = std::span(view.strides).subspan(1, axes);
+  return std::ranges::count(channels, 1) > 0 && view.stride(-1) > 1 ? axes : 0;
+}
+
 /// For the operators that keep the elements in their order.
 void set_regrouped_shape(Inference& inference, Dims shape) {
   inference.set_shape(std::move(shape));
@@ -13,7 +26,17 @@ void set_regrouped_shape(Inference& inference, Dims shape) {
 }
 
 void lower_regroup(Lowering& lowering) {
-  lowering.results = {lowering.recorder.reshape(lowering.input(0), lowering.output_shape())};
+  Recorder& recorder = lowering.recorder;
+  View input = lowering.input(0);
+  const Shape shape = lowering.output_shape();
+  // A channel shuffle leaves its image channels-last, unless its copy can join another step.
+  if (const int64_t axes = shuffled_channel_axes(input, shape);
+      axes > 0 && !recorder.capabilities().fuses_regions && !try_reshape(input, shape)) {
+    AxisOrder order = row_major_order(input.rank());
+    std::rotate(order.begin() + 1, order.begin() + 1 + axes, order.end());
+    input = recorder.dense(input, order);
+  }
+  lowering.results = {recorder.reshape(input, shape)};
 }
 
 void reshape_shape(Inference& inference) {

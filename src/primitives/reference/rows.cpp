@@ -59,13 +59,16 @@ void run(const Normalize& normalize, const Operation& operation, Addresses addre
 }
 
 void run(const Softmax& softmax, const Operation& operation, Addresses addresses) {
-  CountedVector<double> values = read_all<double>(operation.inputs[0], addresses.input(0));
-  const int64_t length = operation.output().shape[1];
+  Layout rows = operation.output();
+  const int64_t length = rows.shape[1];
+  std::swap(rows.shape[1], rows.shape.back());
+  std::swap(rows.strides[1], rows.strides.back());
+  CountedVector<double> values = read_all<double>(rows, addresses.input(0));
   InterruptionPoll poll;
   for (int64_t start = 0; start < std::ssize(values); start += length) {
     softmax_in_place(std::span(values).subspan(start, length), softmax.logarithm, poll);
   }
-  write_all(operation.output(), addresses.output(), values);
+  write_all(rows, addresses.output(), values);
 }
 
 }  // namespace tenon::reference

@@ -92,27 +92,26 @@ class Sampler {
         points_(operation.inputs[1]),
         output_(operation.output()),
         addresses_(addresses),
+        channels_{addresses.input<std::byte>(0), output_.shape[2], image_.stride(-1),
+                  output_.strides[2]},
         axes_(points_.shape[2]) {}
 
   void run(int64_t first, int64_t end) {
-    int64_t batch = first / output_.shape[1];
-    int64_t point = first % output_.shape[1];
-    for (int64_t index = first; index < end; ++index) {
-      const int64_t place = batch * points_.strides[0] + point * points_.strides[1];
-      Real* results =
-          addresses_.output<Real>() + batch * output_.strides[0] + point * output_.strides[1];
-      if (!try_between_four(place, batch * image_.strides[0], results)) {
-        for (size_t axis = 0; axis < axes_.size(); ++axis) {
-          axes_[axis].count =
-              find_taps<Mode>(sample_, coordinate(place, axis), image_.shape[axis + 1],
-                              image_.strides[axis + 1], axes_[axis].taps);
+    const int64_t points = output_.shape[1];
+    while (first < end) {
+      const int64_t batch = first / points;
+      const int64_t last = std::min(end, (batch + 1) * points) - batch * points;
+      for (int64_t point = first - batch * points; point < last; ++point) {
+        if constexpr (Mode == Interpolation::linear) {
+          point = axes_.size() == 2   ? sample_inner_points<2>(batch, point, last)
+                  : axes_.size() == 3 ? sample_inner_points<3>(batch, point, last)
+                                      : point;
         }
-        sum_pixels({batch * image_.strides[0], 1}, results);
+        if (point < last) {
+          sample_point(batch, point);
+        }
       }
-      if (++point == output_.shape[1]) {
-        point = 0;
-        ++batch;
-      }
+      first = batch * points + last;
     }
   }
 
@@ -122,38 +121,103 @@ class Sampler {
     int count;
   };
 
+  struct Channels {
+    const std::byte* image;
+    int64_t count;
+    int64_t stride;
+    int64_t output_stride;
+
+    [[gnu::always_inline]] void add_up(const auto& pixels, Real* __restrict results) const {
+      const auto sum_at = [&](int64_t place) {
+        Real sum = 0;
+        for (const auto& [offset, weight] : pixels) {
+          sum += weight * read_unaligned<Real>(image, offset + place);
+        }
+        return sum;
+      };
+      if (count < 8 || stride != 1 || output_stride != 1) {
+#pragma GCC unroll 1
+        for (int64_t channel = 0; channel < count; ++channel) {
+          results[channel * output_stride] = sum_at(channel * stride);
+        }
+      } else if constexpr (requires {
+                             std::tuple_size<std::remove_cvref_t<decltype(pixels)>>::value;
+                           }) {
+        for (int64_t channel = 0; channel < count; ++channel) {
+          results[channel] = sum_at(channel);
+        }
+      } else {
+        // The same sums, in the order that vectorises for any number of pixels.
+        std::fill_n(results, count, 0);
+        for (const auto [offset, weight] : pixels) {
+          for (int64_t channel = 0; channel < count; ++channel) {
+            results[channel] += weight * read_unaligned<Real>(image, offset + channel);
+          }
+        }
+      }
+    }
+  };
+
   Real coordinate(int64_t place, int64_t axis) const {
     return read_unaligned<Real>(addresses_.input<std::byte>(1), place + axis * points_.strides[2]);
   }
 
-  /// The usual point lies strictly between four pixels of a plane. It gets the same sums with
-  /// hardly a branch.
-  [[gnu::always_inline]] bool try_between_four(int64_t place, int64_t corner, Real* results) {
-    if (Mode != Interpolation::linear || axes_.size() != 2) {
-      return false;
+  void sample_point(int64_t batch, int64_t point) {
+    const int64_t place = batch * points_.strides[0] + point * points_.strides[1];
+    for (size_t axis = 0; axis < axes_.size(); ++axis) {
+      axes_[axis].count = find_taps<Mode>(sample_, coordinate(place, axis), image_.shape[axis + 1],
+                                          image_.strides[axis + 1], axes_[axis].taps);
     }
-    std::array<std::array<Real, 2>, 2> weights;
-    for (int axis = 0; axis < 2; ++axis) {
-      const auto size = static_cast<Real>(image_.shape[axis + 1]);
-      const Real x = in_pixels(sample_.units, coordinate(place, axis), size);
-      if (!(x > 0 && x < size - 1)) {
-        return false;
+    sum_pixels({batch * image_.strides[0], 1},
+               addresses_.output<Real>() + batch * output_.strides[0] + point * output_.strides[1]);
+  }
+
+  /// The usual point lies strictly between the pixels of a cell, and gets the same sums with hardly
+  /// a branch. Returns the first that does not.
+  template <int Axes>
+  [[gnu::noinline]] int64_t sample_inner_points(int64_t batch, int64_t point, int64_t end) {
+    // Copies need not be read again after each store.
+    std::array<Real, Axes> sizes;
+    std::array<int64_t, Axes> strides;
+    for (int axis = 0; axis < Axes; ++axis) {
+      sizes[axis] = static_cast<Real>(image_.shape[axis + 1]);
+      strides[axis] = image_.strides[axis + 1];
+    }
+    const Sample::Units units = sample_.units;
+    const Channels channels = channels_;
+    const std::array steps = {points_.strides[1], points_.strides[2], output_.strides[1]};
+    const auto* coordinates = addresses_.input<std::byte>(1);
+    const int64_t first_place = batch * points_.strides[0];
+    const int64_t first_corner = batch * image_.strides[0];
+    Real* results = addresses_.output<Real>() + batch * output_.strides[0];
+    InterruptionPoll poll;
+    for (; point < end; ++point) {
+      std::array<Tap<Real>, 1 << Axes> pixels;
+      pixels[0] = {first_corner, 1};
+#pragma GCC unroll 3
+      for (int axis = 0; axis < Axes; ++axis) {
+        const int64_t place = first_place + point * steps[0] + axis * steps[1];
+        const Real x = in_pixels(units, read_unaligned<Real>(coordinates, place), sizes[axis]);
+        if (!(x > 0 && x < sizes[axis] - 1)) {
+          return point;
+        }
+        const auto whole = static_cast<int64_t>(x);
+        const Real distance = x - static_cast<Real>(whole);
+        const Real far = weight_at(Mode, 1 - distance);
+        if (far == 0) {
+          return point;
+        }
+#pragma GCC unroll 4
+        for (int index = (1 << axis) - 1; index >= 0; --index) {
+          const auto [offset, weight] = pixels[index];
+          pixels[2 * index] = {offset + whole * strides[axis], weight * weight_at(Mode, distance)};
+          pixels[2 * index + 1] = {offset + (whole + 1) * strides[axis], weight * far};
+        }
       }
-      const auto whole = static_cast<int64_t>(x);
-      const Real distance = x - static_cast<Real>(whole);
-      weights[axis] = {weight_at(Mode, distance), weight_at(Mode, 1 - distance)};
-      if (weights[axis][1] == 0) {
-        return false;
-      }
-      corner += whole * image_.strides[axis + 1];
+      poll.count(8 * channels.count);
+      channels.add_up(pixels, results + point * steps[2]);
     }
-    std::array<Tap<Real>, 4> pixels;
-    for (int tap = 0; tap < 4; ++tap) {
-      pixels[tap] = {corner + tap / 2 * image_.strides[1] + tap % 2 * image_.strides[2],
-                     weights[0][tap / 2] * weights[1][tap % 2]};
-    }
-    add_up(pixels, results);
-    return true;
+    return end;
   }
 
   /// Lists every pairing of the axes' taps.
@@ -189,28 +253,9 @@ class Sampler {
     add_up({pixels_.data(), count}, results);
   }
 
-  [[gnu::always_inline]] void add_up(std::span<const Tap<Real>> pixels, Real* results) {
-    const auto* image = addresses_.input<std::byte>(0);
-    const int64_t channels = output_.shape[2];
-    const int64_t stride = image_.stride(-1);
-    poll_.count(1 + std::ssize(pixels) * channels);
-    if (channels < 8 || stride != 1 || output_.strides[2] != 1) {
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        Real sum = 0;
-        for (const auto& [offset, weight] : pixels) {
-          sum += weight * read_unaligned<Real>(image, offset + channel * stride);
-        }
-        results[channel * output_.strides[2]] = sum;
-      }
-      return;
-    }
-    // The same sums, in the order that vectorises.
-    std::fill_n(results, channels, 0);
-    for (const auto [offset, weight] : pixels) {
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        results[channel] += weight * read_unaligned<Real>(image, offset + channel);
-      }
-    }
+  void add_up(std::span<const Tap<Real>> pixels, Real* results) {
+    poll_.count(1 + std::ssize(pixels) * channels_.count);
+    channels_.add_up(pixels, results);
   }
 
   Sample sample_;
@@ -218,6 +263,7 @@ class Sampler {
   const Layout& points_;
   const Layout& output_;
   Addresses addresses_;
+  Channels channels_;
   std::vector<Axis> axes_;
   CountedVector<Tap<Real>> pixels_;
   InterruptionPoll poll_;

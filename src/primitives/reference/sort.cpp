@@ -12,6 +12,7 @@ void sort_as(const Sort& sort, const Operation& operation, Addresses addresses, 
   const Layout& input = operation.inputs[0];
   const int64_t length = input.shape[1];
   const int64_t count = operation.output().shape[1];
+  const int64_t inner = input.rank() > 2 ? input.shape[2] : 1;
   CountedVector<Wide> values(length);
   InterruptionPoll poll;
   const auto comes_before = [&](int64_t left, int64_t right) {
@@ -27,9 +28,10 @@ void sort_as(const Sort& sort, const Operation& operation, Addresses addresses, 
     return sort.later_first ? right < left : left < right;
   };
   CountedVector<int64_t> order(length);
-  for (int64_t row = first_row; row < end_row; ++row) {
+  for (int64_t row = first_row * inner; row < end_row * inner; ++row) {
     poll.count();
-    load_elements(input.type, addresses.input(0), {row * length, length}, values.data());
+    load_elements(input.type, addresses.input(0),
+                  {row / inner * length * inner + row % inner, length, inner}, values.data());
     std::iota(order.begin(), order.end(), 0);
     std::partial_sort(order.begin(), order.begin() + count, order.end(), comes_before);
     std::copy_n(order.begin(), count, addresses.output<int64_t>() + row * count);
