@@ -147,6 +147,13 @@ class Pooler {
       return;
     }
     combine(taps, (pixels - 1) * step + channels_, divisor, along_.stride == 1 ? output : spare);
+    if (along_.stride == 2 && channels_ == 1) {
+      // With a constant step it is vectorised.
+      for (int64_t x = 0; x < pixels; ++x) {
+        output[x] = spare[2 * x];
+      }
+      return;
+    }
     for (int64_t channel = 0; along_.stride > 1 && channel < channels_; ++channel) {
       for (int64_t x = 0; x < pixels; ++x) {
         output[x * channels_ + channel] = spare[x * step + channel];

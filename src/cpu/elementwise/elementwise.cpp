@@ -201,8 +201,8 @@ class TileInterpreter {
       return target;
     }
     const void* elements = target;
-    if (move.is_transposed) {
-      transpose_rows(kernels_, layout, addresses_.input(input), begin, count, target);
+    if (move.takes_rows) {
+      copy_rows(kernels_, layout, addresses_.input(input), begin, count, target);
     } else {
       elements = contiguous(layout, addresses_.input(input), begin, count, target);
     }

@@ -15,6 +15,10 @@ constexpr int64_t usual_tile = 512;
 /// For a program of bytes, or one that repeats a long row.
 constexpr int64_t longest_tile = 2048;
 
+/// For a program that keeps nothing between its loads and its result.
+constexpr int64_t streaming_tile = 4096;
+/// Fewer elements are not worth a call.
+constexpr int64_t least_plane = 64;
 /// Filling a table takes as long as this many elements.
 constexpr int64_t least_size_for_tables = 1024;
 
@@ -42,8 +46,9 @@ int64_t choose_tile_length(const Operation& operation, int64_t usual, bool is_in
     const int64_t pieces = std::max<int64_t>((row + usual / 2) / usual, 1);
     return std::min(round_up(ceil_div(row, pieces), 64), row);
   }
-  // Short rows that are not cut load faster.
-  return 16 * row <= usual ? usual / (16 * row) * 16 * row : usual;
+  // Rows that are not cut load faster.
+  const int64_t unit = 16 * row <= usual ? 16 * row : row;
+  return operation.output().rank() > 1 ? usual / unit * unit : usual;
 }
 
 enum class Varies : std::uint8_t { never, within_a_tile, from_tile_to_tile };
@@ -369,8 +374,8 @@ TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operati
     if (program.instructions[index].opcode == Opcode::input && move.loop == nullptr) {
       const Layout& layout = operation.inputs[program.instructions[index].integer];
       move.is_direct = is_number[index] || lies_side_by_side(layout, is_in_rows);
-      move.is_transposed = layout.rank() > 1 && layout.stride(-2) == 1 && layout.stride(-1) != 1 &&
-                           std::min(layout.extent(-2), tile_length / layout.extent(-1)) >= 16;
+      move.takes_rows = !is_in_rows && layout.rank() > 1 && !layout.is_row_major() &&
+                        layout.extent(-1) * layout.extent(-2) >= least_plane;
     }
     move.makes_one = is_number[index] && !is_needed_whole[index];
     for (const int operand : operands_of(move, program.instructions[index])) {
@@ -385,6 +390,14 @@ TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operati
   std::ranges::reverse(once);
   std::ranges::reverse(each);
   registers = assign_registers(program, once, each);
+  const auto fills_no_register = [&](const Move& move) {
+    return move.makes_one || move.result == last || (move.is_direct && !is_number[move.result]);
+  };
+  const bool streams = std::ranges::all_of(once, fills_no_register) &&
+                       std::ranges::all_of(each, fills_no_register) && period == 1;
+  if (streams && stretch > tile_length) {
+    tile_length = round_up(ceil_div(stretch, ceil_div(stretch, streaming_tile)), 64);
+  }
   for (const Move& move : each) {
     cycles_per_tile +=
         cycles_of(move, program) * static_cast<double>(move.makes_one ? 1 : tile_length);

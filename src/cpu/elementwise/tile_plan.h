@@ -42,8 +42,8 @@ struct Move {
   int64_t width = 0;
   /// For a load: a tile's elements lie side by side, or are all one.
   bool is_direct = false;
-  /// Or they are many short rows, whose columns do.
-  bool is_transposed = false;
+  /// Or they are several rows, which are copied together.
+  bool takes_rows = false;
   /// The register that it fills.
   int slot = 0;
   /// Its readers take only its first element.

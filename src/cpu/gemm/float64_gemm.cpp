@@ -92,6 +92,10 @@ void finish(const Product& product, Addresses addresses, const Task& task, const
   const int64_t first_column = task.column + (product.has_groups ? task.matrix * columns : 0);
   for (int64_t row = 0; row < task.rows; ++row) {
     const int64_t first = (first_row + row) * stride + first_column;
+    if (bias == nullptr && residual == nullptr && !activates) {
+      std::copy_n(sums + row * nc, task.columns, addresses.output<double>() + first);
+      continue;
+    }
     for (int64_t column = 0; column < task.columns; ++column) {
       double sum = sums[row * nc + column];
       sum += bias != nullptr ? read_element<double>(bias, first_column + column) : 0;

@@ -1,6 +1,6 @@
 #include "cpu/device/steps.h"
-#include "cpu/gemm/few_rows.h"
 #include "cpu/gemm/gemm.h"
+#include "cpu/gemm/one_row.h"
 #include "cpu/gemm/packing.h"
 
 namespace tenon::cpu {
@@ -36,7 +36,7 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
   if (right.packing == bfloat16_words) {
     return prepare_bfloat16(machine, matmul, operation);
   }
-  if (std::optional<Step> step = prepare_few_rows(machine, matmul, operation)) {
+  if (std::optional<Step> step = prepare_one_row(machine, matmul, operation)) {
     return std::move(*step);
   }
   const int64_t batch_axes = left.rank() - 2;

@@ -1,10 +1,12 @@
 // Copy. Two axes make a plane that tight loops move, and the others count the planes. If
 // that would be tiny, a table lists the elements of the last few axes.
 
+#include <bit>
+
 #include "cpu/device/native_types.h"
 #include "cpu/device/steps.h"
 #include "cpu/indexing/offsets.h"
-#include "primitives/reference/moving.h"
+#include "cpu/indexing/plane.h"
 
 namespace tenon::cpu {
 namespace {
@@ -12,25 +14,17 @@ namespace {
 /// A plane is cut into pieces of about this many elements, for the threads and the cache.
 constexpr int64_t piece_elements = 16 * 1024;
 
-struct Axis {
-  int64_t size = 1;
-  int64_t from = 0;
-  int64_t to = 0;
-};
-
 class PlaneCopy {
  public:
-  PlaneCopy(const Machine& machine, const Operation& operation)
-      : machine_(machine),
-        width_(width_of(operation.output().type)),
-        source_(operation.inputs[0]),
-        target_(operation.output()) {
+  PlaneCopy(const Machine& machine, int64_t width, Layout source, Layout target)
+      : machine_(machine), width_(width), source_(std::move(source)), target_(std::move(target)) {
     columns_ = take_axis(source_.rank() - 1);
     const int64_t contiguous = std::ranges::find(source_.strides, 1) - source_.strides.begin();
-    transposes_ = width_ <= 8 && columns_.to == 1 && columns_.from != 1 &&
-                  contiguous < source_.rank() && columns_.size * source_.shape[contiguous] >= 16;
+    const bool transposes = width_ <= 8 && columns_.to == 1 && columns_.from != 1 &&
+                            contiguous < source_.rank() &&
+                            columns_.size * source_.shape[contiguous] >= 16;
     const bool is_run = columns_.from == 1 && columns_.to == 1 && columns_.size * width_ >= 16;
-    if (transposes_) {
+    if (transposes) {
       rows_ = take_axis(contiguous);
     } else if (columns_.size < short_row && !is_run && source_.rank() > 0) {
       // The inner loop runs along the nearest axis that is long.
@@ -47,7 +41,7 @@ class PlaneCopy {
   /// Starting one would cost more than its elements do.
   bool has_tiny_planes() const {
     const bool is_run = columns_.from == 1 && columns_.to == 1;
-    return rows_.size * columns_.size < (is_run ? 16 : 64) && source_.size() > 1 && width_ <= 8;
+    return rows_.size * columns_.size < (is_run ? 16 : 64) && source_.size() > 1;
   }
 
   void operator()(const Launch& launch) const {
@@ -65,10 +59,10 @@ class PlaneCopy {
             source_.offset_at(plane, source_.rank()) + row * rows_.from + column * columns_.from;
         const int64_t to =
             target_.offset_at(plane, target_.rank()) + row * rows_.to + column * columns_.to;
-        copy_piece(launch.addresses.input<std::byte>(0) + from * width_,
+        copy_plane(machine_.kernels, width_, launch.addresses.input<std::byte>(0) + from * width_,
                    launch.addresses.output<std::byte>() + to * width_,
-                   std::min(piece_rows_, rows_.size - row),
-                   std::min(piece_columns_, columns_.size - column));
+                   {std::min(piece_rows_, rows_.size - row), rows_.from, rows_.to},
+                   {std::min(piece_columns_, columns_.size - column), columns_.from, columns_.to});
       }
     });
   }
@@ -85,44 +79,15 @@ class PlaneCopy {
   }
 
   /// Takes an axis out of the layouts. For -1 it gives one of size 1.
-  Axis take_axis(int64_t axis) {
+  PlaneAxis take_axis(int64_t axis) {
     if (axis < 0) {
       return {};
     }
-    const Axis taken{source_.shape[axis], source_.strides[axis], target_.strides[axis]};
+    const PlaneAxis taken{source_.shape[axis], source_.strides[axis], target_.strides[axis]};
     for (Shape* values : {&source_.shape, &source_.strides, &target_.shape, &target_.strides}) {
       values->erase(values->begin() + axis);
     }
     return taken;
-  }
-
-  void copy_piece(const std::byte* source, std::byte* target, int64_t rows, int64_t columns) const {
-    const int64_t bytes = columns * width_;
-    if (transposes_) {
-      machine_.kernels.transpose_elements(width_, {source, columns_.from}, {target, rows_.to},
-                                          columns, rows);
-    } else if (columns_.from == 1 && columns_.to == 1 && bytes >= 16 && bytes <= most_short_bytes) {
-      const int64_t from = rows_.from * width_;
-      const int64_t to = rows_.to * width_;
-      for (int64_t row = 0; row < rows; ++row) {
-        copy_short_row(source + row * from, target + row * to, bytes);
-      }
-    } else {
-      for (int64_t row = 0; row < rows; ++row) {
-        copy_row(source + row * rows_.from * width_, target + row * rows_.to * width_, columns);
-      }
-    }
-  }
-
-  void copy_row(const std::byte* source, std::byte* target, int64_t columns) const {
-    if (columns_.from == 1 && columns_.to == 1) {
-      machine_.kernels.copy_bytes(source, target, columns * width_);
-    } else if (columns_.from == 0 && columns_.to == 1 && width_ <= 8) {
-      machine_.kernels.fill(width_, source, target, columns);
-    } else {
-      reference::copy_run(width_, source, {0, columns, columns_.from}, target,
-                          {0, columns, columns_.to});
-    }
   }
 
   const Machine& machine_;
@@ -130,10 +95,8 @@ class PlaneCopy {
   /// The axes that count the planes.
   Layout source_;
   Layout target_;
-  Axis rows_;
-  Axis columns_;
-  /// The source is contiguous along the rows' axis, and the target along the columns'.
-  bool transposes_ = false;
+  PlaneAxis rows_;
+  PlaneAxis columns_;
   int64_t piece_rows_ = 1;
   int64_t piece_columns_ = 1;
 };
@@ -171,16 +134,43 @@ Step prepare_by_table(const Machine& machine, Layout source, Layout target) {
   }};
 }
 
+/// A run of up to 8 bytes that both have becomes one element. Returns its width.
+int64_t join_runs(Layout& source, Layout& target) {
+  const int64_t width = width_of(source.type);
+  const int64_t run = source.extent(-1);
+  const auto has_whole_runs = [=](const Layout& layout) {
+    const auto others = std::span(layout.strides).first(layout.rank() - 1);
+    return layout.stride(-1) == 1 &&
+           std::ranges::all_of(others, [=](int64_t stride) { return stride % run == 0; });
+  };
+  if (source.rank() < 2 || run * width > 8 || !std::has_single_bit<std::uint64_t>(run) ||
+      !has_whole_runs(source) || !has_whole_runs(target)) {
+    return width;
+  }
+  for (Layout* layout : {&source, &target}) {
+    layout->shape.pop_back();
+    layout->strides.pop_back();
+    for (int64_t& stride : layout->strides) {
+      stride /= run;
+    }
+  }
+  return run * width;
+}
+
 }  // namespace
 
 Step prepare(const Machine& machine, const Copy& /*copy*/, const Operation& operation) {
-  const PlaneCopy planes(machine, operation);
-  if (!planes.has_tiny_planes()) {
+  Layout source = operation.inputs[0];
+  Layout target = operation.output();
+  const int64_t width = join_runs(source, target);
+  const PlaneCopy planes(machine, width, source, target);
+  const bool ends_tiny =
+      source.rank() > 2 && source.stride(-1) != 1 && source.extent(-1) * source.extent(-2) < 16;
+  if (width > 8 || !(ends_tiny || planes.has_tiny_planes())) {
     return {planes};
   }
-  return with_bits_of_width(width_of(operation.output().type), [&]<typename T>(T) {
-    return prepare_by_table<T>(machine, operation.inputs[0], operation.output());
-  });
+  return with_bits_of_width(
+      width, [&]<typename T>(T) { return prepare_by_table<T>(machine, source, target); });
 }
 
 }  // namespace tenon::cpu

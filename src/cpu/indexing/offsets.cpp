@@ -1,6 +1,7 @@
 #include "cpu/indexing/offsets.h"
 
 #include "cpu/device/native_types.h"
+#include "cpu/indexing/plane.h"
 
 namespace tenon::cpu {
 namespace {
@@ -113,25 +114,23 @@ const void* contiguous(const Layout& layout, const void* memory, int64_t begin, 
   return buffer;
 }
 
-void transpose_rows(const Kernels& kernels, const Layout& layout, const void* memory, int64_t begin,
-                    int64_t count, void* buffer) {
+void copy_rows(const Kernels& kernels, const Layout& layout, const void* memory, int64_t begin,
+               int64_t count, void* buffer) {
   const int64_t width = width_of(layout.type);
   const int64_t length = layout.extent(-1);
   auto* target = static_cast<std::byte*>(buffer);
-  for (const int64_t end = begin + count; begin < end; begin += count, target += count * width) {
-    const int64_t row = begin / length;
-    if (begin > row * length || end - begin < length) {
-      count = std::min(end, (row + 1) * length) - begin;
-      copy_elements(layout, memory, begin, count, target);
-      continue;
-    }
+  int64_t row = begin / length;
+  for (int64_t column = begin - row * length; count > 0; column = 0) {
+    const int64_t columns = std::min(count, length - column);
     const int64_t rows =
-        std::min((end - begin) / length, layout.extent(-2) - row % layout.extent(-2));
-    const int64_t offset = layout.offset_at(row, layout.rank() - 1);
-    kernels.transpose_elements(
-        width, {static_cast<const std::byte*>(memory) + offset * width, layout.stride(-1)},
-        {target, length}, length, rows);
-    count = rows * length;
+        columns < length ? 1
+                         : std::min(count / length, layout.extent(-2) - row % layout.extent(-2));
+    const int64_t offset = layout.offset_at(row, layout.rank() - 1) + column * layout.stride(-1);
+    copy_plane(kernels, width, static_cast<const std::byte*>(memory) + offset * width, target,
+               {rows, layout.stride(-2), length}, {columns, layout.stride(-1), 1});
+    row += rows;
+    count -= rows * columns;
+    target += rows * columns * width;
   }
 }
 

@@ -50,9 +50,8 @@ void fetch(int64_t width, const void* source, const Offsets& offsets, int64_t co
 const void* contiguous(const Layout& layout, const void* memory, int64_t begin, int64_t count,
                        void* buffer);
 
-/// Copies them into `buffer`, for short rows whose columns lie in one piece. A value that each row
-/// repeats is such a column.
-void transpose_rows(const Kernels& kernels, const Layout& layout, const void* memory, int64_t begin,
-                    int64_t count, void* buffer);
+/// Copies them into `buffer`, many rows at a time.
+void copy_rows(const Kernels& kernels, const Layout& layout, const void* memory, int64_t begin,
+               int64_t count, void* buffer);
 
 }  // namespace tenon::cpu

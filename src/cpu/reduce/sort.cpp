@@ -136,8 +136,8 @@ class RowSorter {
     find_group_extremes(row, values.data());
     raise_bar();
     listed = 0;
-    // Once the list has been cut, what only ties with the bar comes too late.
-    bool ties_fail = false;
+    // How many more may tie with the bar before they come too late.
+    int64_t ties_left = sort_.later_first ? length_ : count_;
     InterruptionPoll poll;
     for (int64_t start = 0; start < length_; start += block_size) {
       const int64_t count = std::min(block_size, length_ - start);
@@ -145,7 +145,7 @@ class RowSorter {
       const void* block = row + start * width_;
       constexpr uint64_t all_fail = 0x0101010101010101;
       fails[count / 8] = all_fail;
-      less_[ties_fail ? 1 : 0](
+      less_[ties_left > 0 ? 0 : 1](
           sort_.descending ? LoopOperands{block, bar.data()} : LoopOperands{bar.data(), block},
           fails.data(), count);
       std::array<std::uint8_t, block_size> passed;
@@ -158,7 +158,7 @@ class RowSorter {
       for (const int64_t place : std::span(passed).first(passes)) {
         if (listed == most_counted_ranks) {
           raise_bar();
-          ties_fail = !sort_.later_first;
+          ties_left = sort_.later_first ? length_ : 0;
           listed = 0;
           for (int64_t i = 0; i < most_counted_ranks; ++i) {
             values[listed] = values[i];
@@ -167,7 +167,10 @@ class RowSorter {
           }
         }
         values[listed] = read_element<Bits>(block, place);
-        indices[listed++] = start + place;
+        indices[listed] = start + place;
+        const int64_t ties = values[listed] == bar[0] ? 1 : 0;
+        ties_left -= ties;
+        listed += ties == 1 && ties_left < 0 ? 0 : 1;
       }
     }
     find_places();

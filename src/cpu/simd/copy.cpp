@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/device/native_types.h"
 #include "cpu/simd/kernels.h"
 #include "cpu/simd/targets.h"
 
@@ -36,6 +37,59 @@ void copy_bytes(const std::byte* source, std::byte* target, int64_t count) {
   }
   const int64_t last = count - vector_bytes;
   hn::StoreU(hn::LoadU(ByteTag(), from + last), ByteTag(), to + last);
+}
+
+/// Calls work(tag) for the widest vector that a row fills.
+template <int Bytes = vector_bytes>
+HWY_INLINE void with_widest(int64_t row_bytes, auto work) {
+  if constexpr (Bytes > 1) {
+    if (row_bytes < Bytes) {
+      return with_widest<Bytes / 2>(row_bytes, work);
+    }
+  }
+  work(hn::CappedTag<uint8_t, Bytes>());
+}
+
+/// A row's last vector overlaps the one before.
+HWY_FLATTEN void copy_rows(Block<const std::byte> source, Block<std::byte> target, int64_t rows,
+                           int64_t bytes) {
+  with_widest(bytes, [=](auto tag) HWY_ATTR {
+    const auto step = static_cast<int64_t>(hn::MaxLanes(tag));
+    const auto* from = reinterpret_cast<const uint8_t*>(source.data);
+    auto* to = reinterpret_cast<uint8_t*>(target.data);
+    for (int64_t row = 0; row < rows; ++row, from += source.stride, to += target.stride) {
+      for (int64_t done = 0; done + step < bytes; done += step) {
+        hn::StoreU(hn::LoadU(tag, from + done), tag, to + done);
+      }
+      hn::StoreU(hn::LoadU(tag, from + bytes - step), tag, to + bytes - step);
+    }
+  });
+}
+
+template <typename T>
+HWY_FLATTEN void fill_rows_of(Block<const void> source, Block<void> target, int64_t rows,
+                              int64_t columns) {
+  const auto fill = [=](auto tag) HWY_ATTR {
+    const auto step = static_cast<int64_t>(hn::MaxLanes(tag));
+    T* to = static_cast<T*>(target.data);
+    for (int64_t row = 0; row < rows; ++row, to += target.stride) {
+      const auto values = hn::Set(tag, read_element<T>(source.data, row * source.stride));
+      for (int64_t done = 0; done + step < columns; done += step) {
+        hn::StoreU(values, tag, to + done);
+      }
+      hn::StoreU(values, tag, to + columns - step);
+    }
+  };
+  if (columns * int64_t{sizeof(T)} >= vector_bytes) {
+    return fill(hn::ScalableTag<T>());
+  }
+  fill(hn::CappedTag<T, 16 / sizeof(T)>());
+}
+
+void fill_rows(int64_t width, Block<const void> source, Block<void> target, int64_t rows,
+               int64_t columns) {
+  with_bits_of_width(width, []<typename T>(T) { return fill_rows_of<T>; })(source, target, rows,
+                                                                           columns);
 }
 
 /// x86's shuffle reaches 16 entries, and gives 0 for a negative index. So an index that falls by 16
@@ -72,7 +126,7 @@ void look_up_bytes(const uint8_t* table, const uint8_t* input, uint8_t* output, 
 }
 
 CopyKernels table() {
-  return {copy_bytes, look_up_bytes};
+  return {copy_bytes, copy_rows, fill_rows, look_up_bytes};
 }
 
 }  // namespace

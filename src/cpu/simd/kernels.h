@@ -156,6 +156,12 @@ struct GemmKernels {
 
 struct CopyKernels {
   void (*copy_bytes)(const std::byte* source, std::byte* target, int64_t count);
+  /// For rows that are too short to be worth a call each.
+  void (*copy_rows)(Block<const std::byte> source, Block<std::byte> target, int64_t rows,
+                    int64_t bytes);
+  /// Fills each row, of 16 bytes or more, with one element of 1, 2, 4 or 8 bytes.
+  void (*fill_rows)(int64_t width, Block<const void> source, Block<void> target, int64_t rows,
+                    int64_t columns);
   /// output[i] = table[input[i]], for a table of 256 bytes that is aligned to 16.
   void (*look_up_bytes)(const std::uint8_t* table, const std::uint8_t* input, std::uint8_t* output,
                         int64_t count);

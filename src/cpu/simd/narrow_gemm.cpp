@@ -105,6 +105,14 @@ HWY_INLINE void sum_rows(const NarrowGemm& gemm, int64_t row, int64_t column) {
                         ? hn::Zero(tag)
                         : L::load(static_cast<const T*>(gemm.bias) + column, columns);
   T* output = static_cast<T*>(gemm.output) + row * gemm.columns + column;
+  // A store may reach into the rows that follow, which are stored later.
+  if (gemm.columns <= L::count && (gemm.rows - row - Rows) * gemm.columns >= L::count) {
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+      hn::StoreU(totals[r] + bias, tag, output + r * gemm.columns);
+    }
+    return;
+  }
 #pragma GCC unroll 8
   for (int r = 0; r < Rows; ++r) {
     if (row + r < gemm.rows) {

@@ -315,25 +315,58 @@ struct Moments {
   HWY_INLINE Vector center(Vector x) const { return x - splat(mean) - splat(lost); }
 };
 
+/// The mean of the distances from `moments`' mean, and that of their squares.
+HWY_INLINE std::pair<double, double> mean_distances(Moments moments, const float* row,
+                                                    int64_t length) {
+  double sum = 0;
+  double squares = 0;
+  for (int64_t first = 0; first < length; first += sum_block) {
+    if (first % elements_between_checks == elements_between_checks - sum_block) {
+      Interruption::check();
+    }
+    Vector sums[2][2] = {{splat(0), splat(0)}, {splat(0), splat(0)}};
+    const auto add = [&](int chain, int64_t start, int64_t count) HWY_ATTR {
+      const Vector distance = fill_past(moments.center(load(row + start, count)), count, 0);
+      sums[chain][0] += distance;
+      sums[chain][1] = hn::MulAdd(distance, distance, sums[chain][1]);
+    };
+    const int64_t end = std::min(first + sum_block, length);
+    int64_t start = first;
+    for (; start + 2 * lanes <= end; start += 2 * lanes) {
+      add(0, start, lanes);
+      add(1, start + lanes, lanes);
+    }
+    for (; start < end; start += lanes) {
+      add(0, start, end - start);
+    }
+    sum += sum_of_lanes(sums[0][0] + sums[1][0]);
+    squares += sum_of_lanes(sums[0][1] + sums[1][1]);
+  }
+  const double share = 1 / static_cast<double>(length);
+  return {sum * share, squares * share};
+}
+
 HWY_NOINLINE HWY_FLATTEN void find_moments(bool is_centered, const float* input, int64_t length,
                                            std::span<Moments> rows) {
-  const auto find = [&](float Moments::* moment, auto term) HWY_ATTR {
-    const float* row = input;
-    for (Moments& moments : rows) {
-      const Moments known = moments;
-      const double sum = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
-        return term(known, load(row + start, count));
-      });
-      moments.*moment = static_cast<float>(sum / static_cast<double>(length));
-      row += length;
-    }
-  };
-  if (is_centered) {
-    find(&Moments::mean, [](Moments, Vector x) HWY_ATTR { return x; });
-    find(&Moments::lost, [](Moments known, Vector x) HWY_ATTR { return x - splat(known.mean); });
+  for (size_t index = 0; is_centered && index < rows.size(); ++index) {
+    const double sum = sum_of(length, [&](int64_t start, int64_t count) HWY_ATTR {
+      return load(input + index * length + start, count);
+    });
+    rows[index].mean = static_cast<float>(sum / static_cast<double>(length));
   }
-  find(&Moments::variance,
-       [](Moments known, Vector x) HWY_ATTR { return known.center(x) * known.center(x); });
+  for (Moments& moments : rows) {
+    // What was lost comes off the squares, unless they would cancel. Then they are summed again.
+    for (int round = 0; round < 2; ++round) {
+      const auto [distance, square] = mean_distances(moments, input, length);
+      const double lost = is_centered && round == 0 ? distance : 0;
+      moments.lost += static_cast<float>(lost);
+      moments.variance = static_cast<float>(square - lost * lost);
+      if (!(8 * lost * lost > square)) {
+        break;
+      }
+    }
+    input += length;
+  }
 }
 
 /// What to multiply a row by so that its squares fit a float.

@@ -2,6 +2,7 @@
 // and loads or stores move the pieces between them.
 
 #include <algorithm>
+#include <numeric>
 
 #include "cpu/device/native_types.h"
 #include "cpu/simd/kernels.h"
@@ -234,9 +235,12 @@ HWY_FLATTEN void transpose(Block<const void> source, Block<void> target, int64_t
   Transposer<T>(source, target).run(rows, columns);
 }
 
-/// Many rows that lie a multiple of 1 KB apart push each other out of the cache, half used.
+/// Whether so many rows, in use at once, would push each other out of the L1 cache half used.
 bool rows_collide(int64_t count, int64_t stride_bytes) {
-  return count > 8 && stride_bytes != 0 && stride_bytes % 1024 == 0;
+  constexpr int64_t way_bytes = 4096;
+  constexpr int64_t ways = 8;
+  return stride_bytes != 0 && stride_bytes % 1024 == 0 &&
+         count * std::gcd(stride_bytes, way_bytes) > ways * way_bytes;
 }
 
 HWY_INLINE void copy_line(const std::byte* from, std::byte* to, int64_t bytes) {
@@ -255,8 +259,11 @@ void transpose_elements(int64_t width, Block<const void> source, Block<void> tar
   const auto plain = with_bits_of_width(width, []<typename T>(T) { return transpose<T>; });
   const int64_t from_stride = source.stride * width;
   const int64_t to_stride = target.stride * width;
-  const bool stages_target = rows * width >= 128 && rows_collide(columns, to_stride);
-  const bool stages_source = columns * width >= 128 && rows_collide(rows, from_stride);
+  // A small target stays in the cache. Of the source, only a band is in use.
+  const bool stages_target = rows * width >= 128 && columns * to_stride > 48 * 1024 &&
+                             to_stride % 1024 == 0 && columns > 8;
+  const bool stages_source =
+      columns * width >= 128 && rows_collide(std::min(rows, 64 / width), from_stride);
   if (!stages_target && !stages_source) {
     return plain(source, target, rows, columns);
   }

@@ -133,13 +133,14 @@ void bitwise(const LoopOperands& operands, void* output, int64_t count) {
   binary<Op, uint8_t>(operands, output, count * Width);
 }
 
-template <typename T>
+template <typename T, bool IsBool = false>
 void choose(const LoopOperands& operands, void* output, int64_t count) {
   generate(output, count,
            [flags = operands[0], x = operands[1], y = operands[2]](int64_t i) HWY_ATTR {
              const T if_true = read_element<T>(x, i);
              const T if_false = read_element<T>(y, i);
-             return read_element<uint8_t>(flags, i) != 0 ? if_true : if_false;
+             const T chosen = read_element<uint8_t>(flags, i) != 0 ? if_true : if_false;
+             return IsBool ? std::min<T>(chosen, 1) : chosen;
            });
 }
 
@@ -149,11 +150,6 @@ void logical(const LoopOperands& operands, void* output, int64_t count) {
     return apply_binary<Op, uint8_t>(read_element<uint8_t>(x, i) != 0 ? 1 : 0,
                                      read_element<uint8_t>(y, i) != 0 ? 1 : 0);
   });
-}
-
-void choose_bools(const LoopOperands& operands, void* output, int64_t count) {
-  choose<uint8_t>(operands, output, count);
-  logical<Opcode::bit_or>({output, output}, output, count);
 }
 
 /// int64 has no vector division, but float64's is exact enough while the numbers are small.
@@ -329,7 +325,7 @@ Loop bool_loop(Opcode opcode) {
     case less_equal:
       return logical<less_equal>;
     case select:
-      return choose_bools;
+      return choose<uint8_t, true>;
     default:
       return nullptr;
   }
@@ -455,7 +451,7 @@ HWY_INLINE void fold_halves(Total* totals) {
 /// A long row has many totals side by side, which become vectors.
 template <Opcode Op, typename T, typename Total>
 void fold(const void* input, int64_t rows, int64_t length, void* output) {
-  constexpr int64_t width = 128 / sizeof(Total);
+  constexpr int64_t width = std::max<int64_t>(128 / sizeof(Total), 32);
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t end = (row + 1) * length;
     int64_t next = row * length;

@@ -100,8 +100,10 @@ View pool(const Lowering& lowering, const View& image, Pool::Kind kind, Window w
     });
   }
   const AxisOrder order = channels_last_order(image.rank());
-  if (recorder.capabilities().fuses_regions && image.is_row_major() &&
-      !permute(image, order).is_row_major()) {
+  // On a CPU only long rows repay their start.
+  constexpr int64_t long_row = 192;
+  if ((recorder.capabilities().fuses_regions || image.extent(-1) >= long_row) &&
+      image.is_row_major() && !permute(image, order).is_row_major()) {
     // Each plane is an image of one channel, so nothing is transposed.
     const auto as_planes = [](const View& view) {
       Shape shape(view.shape.begin() + 1, view.shape.end());
