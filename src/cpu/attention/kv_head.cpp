@@ -64,7 +64,8 @@ int64_t KeyHead::multiply_keys(std::span<const float* const> queries, KeyRange r
          .panel = panel,
          .columns = columns,
          .output = {products.data + key - first, products.stride},
-         .upcoming = {panel + panel_floats, key + width < packed_.end ? size_t{1} : 0}});
+         .upcoming = std::as_bytes(
+             std::span(panel + panel_floats, key + width < packed_.end ? panel_floats : 0))});
   }
   return first;
 }
@@ -95,13 +96,15 @@ void KeyHead::add_values(Block<const float> weights, int64_t rows, KeyRange rang
     const int64_t next_column = column + kernels_.panel_columns;
     const float* upcoming =
         next_column < head_size ? panel_at(next_column, range.begin) : panel_at(0, next_key);
-    kernels_.multiply_panel({.rows = std::span(starts).first(rows),
-                             .segments = {&whole, 1},
-                             .panel = panel_at(column, range.begin),
-                             .columns = std::min(kernels_.panel_columns, head_size - column),
-                             .output = {sums + column, head_size},
-                             .addend = sums + column,
-                             .upcoming = {upcoming, 1}});
+    kernels_.multiply_panel(
+        {.rows = std::span(starts).first(rows),
+         .segments = {&whole, 1},
+         .panel = panel_at(column, range.begin),
+         .columns = std::min(kernels_.panel_columns, head_size - column),
+         .output = {sums + column, head_size},
+         .addend = sums + column,
+         .upcoming = std::as_bytes(
+             std::span(upcoming, whole.length * std::min(kernels_.panel_columns, head_size)))});
   }
 }
 

@@ -80,7 +80,8 @@ bool RowCut::is_possible(const Operation& operation) {
     // Winograd's tiles would fall elsewhere.
     const int packing = operation.inputs[1].packing;
     const bool is_stacked = window_of(primitive) == nullptr && operation.output().rank() > 2;
-    return (packing == panels || packing == depthwise || packing == quant_words) &&
+    return (packing == panels || is_half(type_of_panels(packing)) || packing == depthwise ||
+            packing == quant_words) &&
            !is_half(type) && !is_stacked;
   }
   return type == ElementType::float32 &&

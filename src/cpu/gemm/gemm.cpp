@@ -112,26 +112,29 @@ std::span<const Segment> Gemm::segments_of(const KBlock& block) const {
   return std::span(segments_).subspan(block.first_segment, block.segment_count);
 }
 
-std::span<const float> Gemm::packed_panel(const float* packed, int64_t batch, const KBlock& block,
-                                          int64_t column) const {
+std::span<const std::byte> Gemm::packed_panel(const GemmOperands& operands, int64_t batch,
+                                              const KBlock& block, int64_t column) const {
   const int64_t width = std::min(kernels_.panel_columns, padded_columns_ - column);
-  return {packed + (batch * padded_columns_ + column) * k_size_ + block.start * width,
-          static_cast<size_t>(block.length * width)};
+  const int64_t first = (batch * padded_columns_ + column) * k_size_ + block.start * width;
+  const int64_t bytes = operands.packed_type == ElementType::float32 ? 4 : 2;
+  return {static_cast<const std::byte*>(operands.packed) + first * bytes,
+          static_cast<size_t>(block.length * width * bytes)};
 }
 
-std::span<const float> Gemm::upcoming_panel(const float* packed, int64_t index, const Task& task,
-                                            size_t block, int64_t column) const {
+std::span<const std::byte> Gemm::upcoming_panel(const GemmOperands& operands, int64_t index,
+                                                const Task& task, size_t block,
+                                                int64_t column) const {
   if (column + kernels_.panel_columns < task.end_column) {
-    return packed_panel(packed, task.batch, blocks_[block], column + kernels_.panel_columns);
+    return packed_panel(operands, task.batch, blocks_[block], column + kernels_.panel_columns);
   }
   if (block + 1 < blocks_.size()) {
-    return packed_panel(packed, task.batch, blocks_[block + 1], task.first_column);
+    return packed_panel(operands, task.batch, blocks_[block + 1], task.first_column);
   }
   if (index + 1 == grid_.count()) {
     return {};
   }
   const Task next = grid_.at(index + 1);
-  return packed_panel(packed, next.batch, blocks_[0], next.first_column);
+  return packed_panel(operands, next.batch, blocks_[0], next.first_column);
 }
 
 PanelGemm Gemm::describe(const GemmOperands& operands, const Task& task,
@@ -178,8 +181,9 @@ int64_t Gemm::run_single_row(const GemmOperands& operands, const Task& task,
     for (size_t number = 0; number < blocks_.size(); ++number) {
       PanelGemm matmul = describe(operands, task, {&row, 1}, number, column,
                                   std::min(stretch, whole_end - column));
-      matmul.panel = packed_panel(operands.packed, task.batch, blocks_[number], column).data();
-      kernels_.multiply_row(matmul, k_size_ * kernels_.panel_columns);
+      matmul.panel = reinterpret_cast<const float*>(
+          packed_panel(operands, task.batch, blocks_[number], column).data());
+      kernels_.multiply_row(matmul, k_size_ * kernels_.panel_columns, operands.packed_type);
     }
   }
   apply_function(operands, task, task.first_column, whole_end);
@@ -196,7 +200,9 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
   }
   const bool is_one_column =
       columns_ == 1 && kernels_.multiply_column != nullptr && k_size_ >= 16 * std::ssize(segments_);
-  float* panel = operands.fill_panel || splits_ ? thread_scratch(ScratchKind::gemm) : nullptr;
+  const bool widens = operands.packed_type != ElementType::float32;
+  float* panel =
+      operands.fill_panel || widens || splits_ ? thread_scratch(ScratchKind::gemm) : nullptr;
   auto* parts = splits_ ? reinterpret_cast<std::int32_t*>(panel + panel_floats) : nullptr;
 
   for (size_t number = 0; number < blocks_.size(); ++number) {
@@ -217,8 +223,14 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
                                panel);
         matmul.panel = panel;
       } else {
-        matmul.panel = packed_panel(operands.packed, task.batch, block, column).data();
-        matmul.upcoming = upcoming_panel(operands.packed, index, task, number, column);
+        const auto stored = packed_panel(operands, task.batch, block, column);
+        if (widens && !splits_ && matmul.columns == kernels_.panel_columns) {
+          matmul.halves = {stored.data(), operands.packed_type, panel};
+        } else if (widens) {
+          kernels_.widen_row(operands.packed_type, stored.data(), panel, std::ssize(stored) / 2);
+        }
+        matmul.panel = widens ? panel : reinterpret_cast<const float*>(stored.data());
+        matmul.upcoming = upcoming_panel(operands, index, task, number, column);
       }
       if (splits_) {
         kernels_.multiply_split(matmul, parts, parts + part_words);

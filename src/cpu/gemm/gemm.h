@@ -47,7 +47,9 @@ struct GemmOperands {
   FunctionRef<void(int64_t batch, int64_t first_row, std::span<const float*> rows)> locate_rows;
   /// In panels, one matrix after another. If it is null, `fill_panel` makes each piece as it is
   /// due.
-  const float* packed = nullptr;
+  const void* packed = nullptr;
+  /// Panels of a half type are widened as they are due.
+  ElementType packed_type = ElementType::float32;
   std::optional<FunctionRef<void(const PanelPlace&, float* panel)>> fill_panel{};
   Block<float> output{};
   int64_t output_batch_stride = 0;
@@ -81,10 +83,10 @@ class Gemm {
   void cut_k(const std::vector<Segment>& segments);
   TaskGrid cut_tasks(int64_t batches) const;
   std::span<const Segment> segments_of(const KBlock& block) const;
-  std::span<const float> packed_panel(const float* packed, int64_t batch, const KBlock& block,
-                                      int64_t column) const;
-  std::span<const float> upcoming_panel(const float* packed, int64_t index, const Task& task,
-                                        size_t block, int64_t column) const;
+  std::span<const std::byte> packed_panel(const GemmOperands& operands, int64_t batch,
+                                          const KBlock& block, int64_t column) const;
+  std::span<const std::byte> upcoming_panel(const GemmOperands& operands, int64_t index,
+                                            const Task& task, size_t block, int64_t column) const;
   /// All of a GEMM but its panel.
   PanelGemm describe(const GemmOperands& operands, const Task& task,
                      std::span<const float* const> rows, size_t number, int64_t column,

@@ -9,25 +9,6 @@ namespace {
 /// Each block of rows would otherwise pack the right operand anew.
 constexpr int64_t least_rows_to_pack_first = 512;
 
-/// It is read in the order in which it lies, in strips that every panel takes a piece of.
-void pack_whole(const Machine& machine, const Matrix& whole, float* packed) {
-  const Kernels& kernels = machine.kernels;
-  const int64_t strip_rows = whole.column_stride == 1 ? 16 : whole.k_size;
-  const int64_t panels = ceil_div(whole.columns, kernels.panel_columns);
-  const auto pack_pieces = [&](int64_t begin, int64_t end, int) {
-    for (int64_t piece = begin; piece < end; ++piece) {
-      const int64_t row = piece / panels * strip_rows;
-      const int64_t column = piece % panels * kernels.panel_columns;
-      const PanelPlace place{0, row, std::min(strip_rows, whole.k_size - row), column,
-                             std::min(kernels.panel_columns, whole.columns - column)};
-      pack_matrix(kernels, place.part_of(whole),
-                  packed + column * whole.k_size + row * round_up(place.columns, kernels.lanes));
-    }
-  };
-  machine.for_ranges(ceil_div(whole.k_size, strip_rows) * panels,
-                     static_cast<double>(strip_rows * kernels.panel_columns), pack_pieces);
-}
-
 }  // namespace
 
 Step prepare(const Machine& machine, const MatMul& matmul, const Operation& operation) {
@@ -70,12 +51,13 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
                           .residual = addresses.input<float>(Epilogue::residual),
                           .epilogue = matmul.epilogue};
     if (packs_first) {
-      pack_whole(machine, matrix_of(0), launch.scratch.pointer<float>());
+      pack_on_threads(machine, matrix_of(0), launch.scratch.pointer<float>());
       operands.packed = launch.scratch.pointer<float>();
     } else if (right.packing == unpacked) {
       operands.fill_panel.emplace(pack);
     } else {
-      operands.packed = addresses.input<float>(1);
+      operands.packed = addresses.input(1);
+      operands.packed_type = type_of_panels(right.packing);
     }
     gemm.run(operands);
   };

@@ -76,23 +76,75 @@ void pack_depthwise(const Shape& shape, bool is_spread, const float* filters, fl
   }
 }
 
-/// Deals a few rows at a time out to all the panels, so that memory is read in order.
-void pack_in_bands(const Machine& machine, const Matrix& matrix, float* packed) {
-  constexpr int64_t band = 16;
+constexpr int64_t most_piece_rows = 64;
+
+/// Calls work(piece, where it starts among the panels) for pieces of them all, on several threads,
+/// and so that memory is read in order.
+void for_each_panel_piece(const Machine& machine, const Matrix& matrix,
+                          FunctionRef<void(const Matrix&, int64_t)> work) {
   const Kernels& kernels = machine.kernels;
-  machine.for_ranges(
-      ceil_div(matrix.k_size, band), static_cast<double>(band * matrix.columns),
-      [&](int64_t begin, int64_t end, int) {
-        for (int64_t row = begin * band; row < end * band; row += band) {
-          for (int64_t first = 0; first < matrix.columns; first += kernels.panel_columns) {
-            const int64_t columns = std::min(kernels.panel_columns, matrix.columns - first);
-            pack_panel(kernels,
-                       {matrix.data + row * matrix.k_stride + first,
-                        std::min(band, matrix.k_size - row), columns, matrix.k_stride, 1},
-                       packed + first * matrix.k_size + row * round_up(columns, kernels.lanes));
-          }
-        }
-      });
+  const bool is_by_rows = matrix.column_stride == 1;
+  const int64_t band = is_by_rows ? 16 : most_piece_rows;
+  const int64_t bands = ceil_div(matrix.k_size, band);
+  const int64_t panel_count = ceil_div(matrix.columns, kernels.panel_columns);
+  const auto work_on = [&](int64_t begin, int64_t end, int) {
+    for (int64_t piece = begin; piece < end; ++piece) {
+      const int64_t row = (is_by_rows ? piece / panel_count : piece % bands) * band;
+      const int64_t first =
+          (is_by_rows ? piece % panel_count : piece / bands) * kernels.panel_columns;
+      const int64_t columns = std::min(kernels.panel_columns, matrix.columns - first);
+      work({matrix.data + row * matrix.k_stride + first * matrix.column_stride,
+            std::min(band, matrix.k_size - row), columns, matrix.k_stride, matrix.column_stride},
+           first * matrix.k_size + row * round_up(columns, kernels.lanes));
+    }
+  };
+  machine.for_ranges(bands * panel_count, static_cast<double>(band * kernels.panel_columns),
+                     work_on);
+}
+
+/// False if that changes any bit of it.
+bool pack_as_halves(const Kernels& kernels, const Matrix& piece, ElementType type,
+                    std::uint16_t* halves) {
+  std::array<std::array<float, most_piece_rows * max_panel_columns>, 2> floats;
+  const int64_t count = packed_floats(kernels, piece.k_size, piece.columns);
+  pack_panel(kernels, piece, floats[0].data());
+  kernels.narrow_row(type, floats[0].data(), halves, count);
+  kernels.widen_row(type, halves, floats[1].data(), count);
+  return std::memcmp(floats[0].data(), floats[1].data(), count * float_bytes) == 0;
+}
+
+/// Nothing unless a half type holds every weight. Its corner decides for most matrices.
+std::optional<Weight> load_half_panels(const Machine& machine, const Matrix& matrix) {
+  const Kernels& kernels = machine.kernels;
+  // Smaller ones stay in the cache.
+  constexpr int64_t least_weights = 64 * 1024;
+  if (!kernels.reads_half_panels || matrix.k_size * matrix.columns < least_weights) {
+    return std::nullopt;
+  }
+  constexpr int64_t side = 16;
+  Matrix corner = matrix;
+  corner.k_size = std::min(side, matrix.k_size);
+  corner.columns = std::min(side, matrix.columns);
+  for (const Packing packing : {bfloat16_panels, float16_panels}) {
+    const ElementType type = type_of_panels(packing);
+    if (std::array<std::uint16_t, side * side> trial;
+        !pack_as_halves(kernels, corner, type, trial.data())) {
+      continue;
+    }
+    Weight weight =
+        allocate_weight(packed_floats(kernels, matrix.k_size, matrix.columns) / 2, packing);
+    auto* halves = static_cast<std::uint16_t*>(weight.memory.get());
+    std::atomic<bool> is_exact = true;
+    for_each_panel_piece(machine, matrix, [&](const Matrix& piece, int64_t start) {
+      if (is_exact && !pack_as_halves(kernels, piece, type, halves + start)) {
+        is_exact = false;
+      }
+    });
+    if (is_exact) {
+      return weight;
+    }
+  }
+  return std::nullopt;
 }
 
 /// One matrix, or a stack of them, which are packed one after another.
@@ -106,6 +158,11 @@ Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightU
   if (machine.uses_bfloat16 && use.may_round && tensor.type() == ElementType::float32) {
     return load_bfloat16_matrix(machine, whole);
   }
+  if (use.may_round && tensor.type() == ElementType::float32) {
+    if (std::optional<Weight> weight = load_half_panels(machine, whole)) {
+      return std::move(*weight);
+    }
+  }
   const int64_t count = tensor.size() / (height * width);
   const int64_t floats = packed_floats(machine.kernels, whole.k_size, whole.columns);
   Weight weight = allocate_weight(checked_multiply(count, floats), panels);
@@ -113,14 +170,7 @@ Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightU
     float* packed = static_cast<float*>(weight.memory.get()) + index * floats;
     Matrix matrix = whole;
     matrix.data += index * height * width;
-    if (!transposed) {
-      pack_in_bands(machine, matrix, packed);
-      continue;
-    }
-    for_each_panel(machine, whole.k_size, whole.columns, [&](int64_t first, int64_t columns) {
-      pack_panel(machine.kernels, {matrix.data + first * width, whole.k_size, columns, 1, width},
-                 packed + first * whole.k_size);
-    });
+    pack_on_threads(machine, matrix, packed);
   }
   return weight;
 }
@@ -165,6 +215,12 @@ void pack_matrix(const Kernels& kernels, const Matrix& matrix, float* packed) {
     panel.columns = std::min(kernels.panel_columns, matrix.columns - first);
     pack_panel(kernels, panel, packed + first * matrix.k_size);
   }
+}
+
+void pack_on_threads(const Machine& machine, const Matrix& matrix, float* packed) {
+  for_each_panel_piece(machine, matrix, [&](const Matrix& piece, int64_t start) {
+    pack_panel(machine.kernels, piece, packed + start);
+  });
 }
 
 void for_each_panel(const Machine& machine, int64_t k_size, int64_t columns,

@@ -14,6 +14,10 @@ enum Packing : std::uint8_t {
   unpacked = 0,
   /// A matrix in panels. For filters: one a group, [window..., channels] by filters.
   panels,
+  /// A MatMul's matrix whose every weight one of these types holds exactly, as after training in
+  /// it. It takes half the memory and half the time to read, and gives the same bits.
+  float16_panels,
+  bfloat16_panels,
   /// [partner, window..., channels]; see DepthwiseLine.
   depthwise,
   /// One matrix in panels for each position of a tile, for output tiles of 2 or 4 pixels a side.
@@ -27,6 +31,12 @@ enum Packing : std::uint8_t {
   bfloat16_words,
 };
 
+inline ElementType type_of_panels(int packing) {
+  return packing == float16_panels    ? ElementType::float16
+         : packing == bfloat16_panels ? ElementType::bfloat16
+                                      : ElementType::float32;
+}
+
 /// A matrix whose rows or whose columns are contiguous. It need not be aligned.
 struct Matrix {
   const float* data;
@@ -38,6 +48,7 @@ struct Matrix {
 
 int64_t packed_floats(const Kernels& kernels, int64_t k_size, int64_t columns);
 void pack_matrix(const Kernels& kernels, const Matrix& matrix, float* packed);
+void pack_on_threads(const Machine& machine, const Matrix& matrix, float* packed);
 
 /// Calls work(first column, columns) for each panel, on several threads.
 void for_each_panel(const Machine& machine, int64_t k_size, int64_t columns,

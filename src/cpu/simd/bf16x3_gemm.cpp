@@ -214,7 +214,7 @@ void multiply_split(const PanelGemm& gemm, const int32_t* parts, int32_t* scratc
   int32_t* sums = scratch;
   int32_t* piece = scratch + round_up(rows, step) * step;
   const amx::TilesInUse tiles;
-  amx::Lookahead lookahead(gemm.upcoming.data(), std::ssize(gemm.upcoming),
+  amx::Lookahead lookahead(gemm.upcoming.data(), std::ssize(gemm.upcoming) / 4,
                            2 * all_steps * ceil_div(rows, step) * ceil_div(width, step));
   for (int64_t column = 0; column < width; column += step) {
     for (int64_t first = 0; first < k_size; first += piece_k) {

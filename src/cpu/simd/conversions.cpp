@@ -12,15 +12,20 @@ HWY_BEFORE_NAMESPACE();
 namespace tenon::cpu::HWY_NAMESPACE {
 namespace {
 
-/// These have instructions for it. Where Highway emulates float16, it loses infinity and NaN.
-constexpr bool converts_float16 = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
 using Halves = hn::Rebind<hwy::float16_t, Tag>;
 
 HWY_FLATTEN void widen_row(ElementType type, const void* input, float* output, int64_t count) {
   int64_t done = 0;
-  for (; converts_float16 && type == ElementType::float16 && done + lanes <= count; done += lanes) {
-    const auto loaded = hn::LoadU(Halves(), static_cast<const hwy::float16_t*>(input) + done);
-    store(hn::PromoteTo(Tag(), loaded), output + done);
+  const auto widen_vectors = [&](const auto* halves) HWY_ATTR {
+#pragma GCC unroll 4
+    for (; done + lanes <= count; done += lanes) {
+      store(load(halves + done), output + done);
+    }
+  };
+  if (type == ElementType::bfloat16 && lanes > 1) {
+    widen_vectors(static_cast<const hwy::bfloat16_t*>(input));
+  } else if (type == ElementType::float16 && converts_float16) {
+    widen_vectors(static_cast<const hwy::float16_t*>(input));
   }
   widen(type, static_cast<const std::uint16_t*>(input) + done, output + done, count - done);
 }

@@ -22,22 +22,17 @@ constexpr int tile_rows = 6;
 constexpr int narrow_tile_rows = 10;
 constexpr int64_t unrolled_steps = 4;
 
-/// The panel's cache lines that an unrolled round uses, and so the prefetches that it issues.
-constexpr int64_t lines_per_round(int64_t vectors) {
-  return ceil_div(unrolled_steps * vectors * lanes, line_floats);
+/// An unrolled round issues one for each of the panel's cache lines that it uses, or for each step.
+constexpr int64_t prefetches_per_round(int64_t vectors) {
+  return std::min(ceil_div(unrolled_steps * vectors * lanes, line_floats), unrolled_steps);
 }
 
 template <int Rows, int Vectors>
 using Sums = Vector[Rows][Vectors];
 
 template <int Rows, int Vectors>
-HWY_INLINE void add_step(const float* const (&left)[Rows], int64_t k_size, const float* panel,
-                         Sums<Rows, Vectors>& sums) {
-  Vector right[Vectors];
-#pragma GCC unroll 4
-  for (int v = 0; v < Vectors; ++v) {
-    right[v] = load(panel + v * lanes);
-  }
+HWY_INLINE void add_step(const float* const (&left)[Rows], int64_t k_size,
+                         const Vector (&right)[Vectors], Sums<Rows, Vectors>& sums) {
 #pragma GCC unroll 10
   for (int r = 0; r < Rows; ++r) {
     const Vector factor = splat(left[r][k_size]);
@@ -45,6 +40,14 @@ HWY_INLINE void add_step(const float* const (&left)[Rows], int64_t k_size, const
     for (int v = 0; v < Vectors; ++v) {
       accumulate(factor, right[v], sums[r][v]);
     }
+  }
+}
+
+template <int Vectors>
+HWY_INLINE void load_line(const auto* panel, Vector (&right)[Vectors]) {
+#pragma GCC unroll 4
+  for (int v = 0; v < Vectors; ++v) {
+    right[v] = load(panel + v * lanes);
   }
 }
 
@@ -64,19 +67,22 @@ HWY_INLINE void add_segment(const float* const (&left)[Rows], Segment segment, c
                             Prefetcher& prefetcher, Sums<Rows, Vectors>& sums) {
   const int64_t end = segment.offset + segment.length;
   int64_t k_size = segment.offset;
+  Vector right[Vectors];
   for (; k_size + unrolled_steps <= end; k_size += unrolled_steps) {
 #pragma GCC unroll 4
     for (int step = 0; step < unrolled_steps; ++step) {
-      if (step < lines_per_round(Vectors)) {
+      if (step < prefetches_per_round(Vectors)) {
         prefetcher.advance();
       }
       prefetch_panel<Vectors>(panel);
-      add_step(left, k_size + step, panel, sums);
+      load_line(panel, right);
+      add_step(left, k_size + step, right, sums);
       panel += Vectors * lanes;
     }
   }
   for (; k_size < end; ++k_size) {
-    add_step(left, k_size, panel, sums);
+    load_line(panel, right);
+    add_step(left, k_size, right, sums);
     panel += Vectors * lanes;
   }
 }
@@ -194,6 +200,53 @@ HWY_NOINLINE void multiply_tiles(const PanelGemm& given, int64_t first_row, int6
   shared_prefetcher = prefetcher;
 }
 
+/// The first tile reads a panel of a half type, and leaves it widened for the others. Its stores
+/// hide behind its products.
+template <int Rows = tile_rows>
+HWY_NOINLINE void multiply_first_tile(const PanelGemm& given, int64_t rows,
+                                      Prefetcher& shared_prefetcher) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows) {
+      return multiply_first_tile<Rows - 1>(given, rows, shared_prefetcher);
+    }
+  }
+  const PanelGemm gemm = given;
+  Prefetcher prefetcher = shared_prefetcher;
+  const bool has_others = std::ssize(gemm.rows) > Rows;
+  const float* left[Rows];
+  Sums<Rows, panel_vectors> sums;
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * panel_vectors; ++i) {
+    left[i / panel_vectors] = gemm.rows[i / panel_vectors];
+    sums[i / panel_vectors][i % panel_vectors] = hn::Zero(Tag());
+  }
+  int64_t place = 0;
+  for (const Segment segment : gemm.segments) {
+    for (int64_t k = segment.offset; k < segment.offset + segment.length; ++k) {
+      const auto* halves = static_cast<const std::uint16_t*>(gemm.halves.data) + place;
+      prefetcher.advance();
+#pragma GCC unroll 2
+      for (int64_t line = 0; line < panel_vectors * lanes; line += 2 * line_floats) {
+        __builtin_prefetch(halves + 1024 + line);
+      }
+      Vector right[panel_vectors];
+      if (gemm.halves.type == ElementType::float16) {
+        load_line(reinterpret_cast<const hwy::float16_t*>(halves), right);
+      } else {
+        load_line(reinterpret_cast<const hwy::bfloat16_t*>(halves), right);
+      }
+#pragma GCC unroll 4
+      for (int v = 0; has_others && v < panel_vectors; ++v) {
+        store(right[v], gemm.halves.widened + place + v * lanes);
+      }
+      add_step(left, k, right, sums);
+      place += panel_vectors * lanes;
+    }
+  }
+  store_tile(gemm, 0, Epilogue{gemm.low, gemm.high}.clamps(), sums);
+  shared_prefetcher = prefetcher;
+}
+
 template <int Vectors = panel_vectors, int Rows = Vectors == 1 ? narrow_tile_rows : tile_rows>
 HWY_INLINE void dispatch_tiles(int64_t rows, int64_t vectors, const PanelGemm& gemm,
                                int64_t first_row, int64_t tiles, Prefetcher& prefetcher) {
@@ -223,16 +276,29 @@ void multiply_panel(const PanelGemm& gemm) {
   Prefetcher prefetcher{reinterpret_cast<const char*>(gemm.panel), 0};
   if (!gemm.upcoming.empty()) {
     constexpr int64_t line_bytes = line_floats * sizeof(float);
-    const auto bytes_per_prefetch =
-        static_cast<int>(unrolled_steps * vectors * lanes * sizeof(float)) /
-        static_cast<int>(lines_per_round(vectors));
+    int64_t rounds = 0;
+    for (const Segment segment : gemm.segments) {
+      rounds += segment.length / unrolled_steps;
+    }
+    const auto prefetches =
+        static_cast<int>(std::max<int64_t>(rounds, 1) * prefetches_per_round(vectors) * tiles);
+    const auto bytes = static_cast<int>(gemm.upcoming.size());
     prefetcher = {reinterpret_cast<const char*>(gemm.upcoming.data()),
-                  std::min<int64_t>(line_bytes, (bytes_per_prefetch + tiles - 1) / tiles)};
+                  std::min<int64_t>(line_bytes, (bytes + prefetches - 1) / prefetches)};
   }
-  if (tall_tiles > 0) {
-    dispatch_tiles(short_rows + 1, vectors, gemm, 0, tall_tiles, prefetcher);
+  int done = 0;
+  if constexpr (converts_float16) {
+    if (gemm.halves.data != nullptr) {
+      multiply_first_tile(gemm, short_rows + (tall_tiles > 0 ? 1 : 0), prefetcher);
+      done = 1;
+    }
   }
-  dispatch_tiles(short_rows, vectors, gemm, tall_tiles * (short_rows + 1), tiles - tall_tiles,
+  if (tall_tiles > done) {
+    dispatch_tiles(short_rows + 1, vectors, gemm, done * (short_rows + 1), tall_tiles - done,
+                   prefetcher);
+    done = tall_tiles;
+  }
+  dispatch_tiles(short_rows, vectors, gemm, done * short_rows + tall_tiles, tiles - done,
                  prefetcher);
 }
 

@@ -14,23 +14,24 @@ HWY_BEFORE_NAMESPACE();
 namespace tenon::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t lookahead_floats = 256;
+constexpr int64_t lookahead_bytes = 1024;
 
 /// Several panels at once are also several streams from memory, which is faster than one.
-template <int Panels>
+template <int Panels, typename Weight>
 HWY_INLINE void multiply_row_by(const PanelGemm& gemm, int64_t panel_stride, int64_t column) {
   constexpr int vectors = Panels * panel_vectors;
   constexpr int64_t width = panel_vectors * lanes;
-  const float* panel = gemm.panel + column / width * panel_stride;
+  const Weight* panel = reinterpret_cast<const Weight*>(gemm.panel) + column / width * panel_stride;
   Vector sums[vectors] = {};
   clear(sums);
   for (const Segment segment : gemm.segments) {
     for (const float factor : std::span(gemm.rows[0] + segment.offset, segment.length)) {
 #pragma GCC unroll 8
       for (int v = 0; v < vectors; ++v) {
-        const float* weights = panel + v / panel_vectors * panel_stride + v % panel_vectors * lanes;
-        if (v % panel_vectors * lanes % line_floats == 0) {
-          __builtin_prefetch(weights + lookahead_floats);
+        const Weight* weights =
+            panel + v / panel_vectors * panel_stride + v % panel_vectors * lanes;
+        if (v % panel_vectors * lanes * sizeof(Weight) % 64 == 0) {
+          __builtin_prefetch(weights + lookahead_bytes / sizeof(Weight));
         }
         sums[v] = hn::MulAdd(splat(factor), load(weights), sums[v]);
       }
@@ -45,16 +46,27 @@ HWY_INLINE void multiply_row_by(const PanelGemm& gemm, int64_t panel_stride, int
   }
 }
 
-void multiply_row(const PanelGemm& gemm, int64_t panel_stride) {
+template <typename Weight>
+void multiply_row_of(const PanelGemm& gemm, int64_t panel_stride) {
   constexpr int together = 8 / panel_vectors;
   constexpr int64_t width = panel_vectors * lanes;
   int64_t column = 0;
   for (; column + together * width <= gemm.columns; column += together * width) {
-    multiply_row_by<together>(gemm, panel_stride, column);
+    multiply_row_by<together, Weight>(gemm, panel_stride, column);
   }
   for (; column < gemm.columns; column += width) {
-    multiply_row_by<1>(gemm, panel_stride, column);
+    multiply_row_by<1, Weight>(gemm, panel_stride, column);
   }
+}
+
+void multiply_row(const PanelGemm& gemm, int64_t panel_stride, ElementType type) {
+  if constexpr (converts_float16) {
+    if (type != ElementType::float32) {
+      return type == ElementType::float16 ? multiply_row_of<hwy::float16_t>(gemm, panel_stride)
+                                          : multiply_row_of<hwy::bfloat16_t>(gemm, panel_stride);
+    }
+  }
+  multiply_row_of<float>(gemm, panel_stride);
 }
 
 /// Vectors run along K.
@@ -95,7 +107,7 @@ HWY_FLATTEN void multiply_column(const PanelGemm& gemm) {
 }
 
 SkinnyKernels table() {
-  return {multiply_row, multiply_column};
+  return {multiply_row, multiply_column, converts_float16};
 }
 
 }  // namespace

@@ -34,7 +34,15 @@ struct PanelGemm {
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
   /// The panel that comes next. It is drawn into the cache while this one is used.
-  std::span<const float> upcoming{};
+  std::span<const std::byte> upcoming{};
+  /// With SkinnyKernels::reads_half_panels, a whole panel may come in a half type. `panel` is then
+  /// `widened`, which the kernel fills.
+  struct Halves {
+    const void* data = nullptr;
+    ElementType type = ElementType::undefined;
+    float* widened = nullptr;
+  };
+  Halves halves{};
 };
 
 /// One tile of a Winograd convolution. `pixels` has a line or a row-major square of addresses; each
@@ -182,10 +190,13 @@ struct TransposeKernels {
 
 /// Each is null if the GEMMs are not of floats.
 struct SkinnyKernels {
-  /// For one row and any number of whole panels. It gives the same bits as `multiply_panel`.
-  void (*multiply_row)(const PanelGemm&, int64_t panel_stride);
+  /// For one row and any number of whole panels, of that type. It gives the same bits as
+  /// `multiply_panel`.
+  void (*multiply_row)(const PanelGemm&, int64_t panel_stride, ElementType type);
   /// For one column of at most max_kc.
   void (*multiply_column)(const PanelGemm&);
+  /// The panels of `multiply_row` and `multiply_panel` may be of a half type.
+  bool reads_half_panels;
 };
 
 /// GEMMs of floats on AMX, which takes each float as three bfloat16 parts. Both are null

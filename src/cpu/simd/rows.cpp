@@ -324,7 +324,8 @@ HWY_INLINE std::pair<double, double> mean_distances(Moments moments, const float
     if (first % elements_between_checks == elements_between_checks - sum_block) {
       Interruption::check();
     }
-    Vector sums[2][2] = {{splat(0), splat(0)}, {splat(0), splat(0)}};
+    Vector sums[4][2] = {};
+    clear(sums);
     const auto add = [&](int chain, int64_t start, int64_t count) HWY_ATTR {
       const Vector distance = fill_past(moments.center(load(row + start, count)), count, 0);
       sums[chain][0] += distance;
@@ -332,15 +333,17 @@ HWY_INLINE std::pair<double, double> mean_distances(Moments moments, const float
     };
     const int64_t end = std::min(first + sum_block, length);
     int64_t start = first;
-    for (; start + 2 * lanes <= end; start += 2 * lanes) {
-      add(0, start, lanes);
-      add(1, start + lanes, lanes);
+    for (; start + 4 * lanes <= end; start += 4 * lanes) {
+#pragma GCC unroll 4
+      for (int chain = 0; chain < 4; ++chain) {
+        add(chain, start + chain * lanes, lanes);
+      }
     }
     for (; start < end; start += lanes) {
       add(0, start, end - start);
     }
-    sum += sum_of_lanes(sums[0][0] + sums[1][0]);
-    squares += sum_of_lanes(sums[0][1] + sums[1][1]);
+    sum += sum_of_lanes(sums[0][0] + sums[1][0] + (sums[2][0] + sums[3][0]));
+    squares += sum_of_lanes(sums[0][1] + sums[1][1] + (sums[2][1] + sums[3][1]));
   }
   const double share = 1 / static_cast<double>(length);
   return {sum * share, squares * share};

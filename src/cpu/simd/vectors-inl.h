@@ -96,6 +96,20 @@ HWY_INLINE void store(Vector vector, float* target, std::int64_t count) {
 #endif
 }
 
+/// These have instructions for it. Where Highway emulates float16, it loses infinity and NaN.
+constexpr bool converts_float16 = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
+
+HWY_INLINE Vector load(const hwy::float16_t* source) {
+  return hn::PromoteTo(Tag(), hn::LoadU(hn::Rebind<hwy::float16_t, Tag>(), source));
+}
+
+HWY_INLINE Vector load(const hwy::bfloat16_t* source) {
+  const hn::RebindToUnsigned<Tag> words;
+  const auto halves =
+      hn::LoadU(hn::Rebind<std::uint16_t, Tag>(), reinterpret_cast<const std::uint16_t*>(source));
+  return hn::BitCast(Tag(), hn::ShiftLeft<16>(hn::PromoteTo(words, halves)));
+}
+
 /// `vector` with `filler` in the lanes from `count` on.
 HWY_INLINE Vector fill_past(Vector vector, std::int64_t count, float filler) {
   return count >= lanes ? vector : hn::IfThenElse(hn::FirstN(Tag(), count), vector, splat(filler));

@@ -1,5 +1,6 @@
 """The CPU's kernels for each element type and layout, on extreme values, against the reference."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -248,3 +249,29 @@ def test_integer_matmuls_wrap(shapes, dtype):
     generator, info = np.random.default_rng(0), np.iinfo(dtype)
     a, b = (generator.integers(info.min, info.max, shape, dtype) for shape in shapes)
     np.testing.assert_array_equal(run("y = MatMul(a, b)", {"a": a, "b": b}), a @ b)
+
+
+def held_by(dtype, *shape):
+    return normal(*shape).astype(dtype).astype(np.float32)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("rows", [1, 2, 7, 300])
+@pytest.mark.parametrize("transposes", [0, 1])
+def test_weights_that_a_half_type_holds_give_the_same_bits(
+    dtype, rows, transposes, instruction_set
+):
+    weights = held_by(dtype, 450, 203)
+    weights[3, :3] = [np.inf, 2.0**-24, -0.0]
+    # One weight that needs float32, far from the corner, keeps the whole matrix so.
+    wider = weights.copy()
+    wider[-1, -1] = 1 + 2.0**-20
+    x = normal(rows, 450)
+    body = f"p = Gemm<transB = {transposes}>(x, w, b) y = Relu(p)"
+    found, expected = (
+        run(body, {"x": x}, {"w": w.T.copy() if transposes else w, "b": np.ones(203, np.float32)})
+        for w in (weights, wider)
+    )
+    np.testing.assert_array_equal(found[:, :-1], expected[:, :-1])
+    picks_the_last = np.eye(1, 450, 449, np.float32)
+    assert run("y = MatMul(x, w)", {"x": picks_the_last}, {"w": wider})[0, -1] == wider[-1, -1]
