@@ -48,6 +48,9 @@ struct Capabilities {
   /// It generates kernels for programs, so those move into each other and into epilogues, and a
   /// view costs nothing wherever one reads it. See runtime/fuse/fusion.h.
   bool fuses_regions = false;
+  /// Without that, copies and programs still move where Device::takes_strides() allows, if their
+  /// buffer has this many bytes.
+  int64_t least_fused_bytes = INT64_MAX;
   /// It replays a plan that it has run before, so it pays to keep one plan while a cache grows.
   bool replays_plans = false;
   /// Its MatMul takes the further layouts that primitive.h lists.

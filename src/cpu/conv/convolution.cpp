@@ -51,6 +51,7 @@ Step prepare_direct(const Machine& machine, const Convolution& convolution,
                                scratch);
   const int64_t group_channels = image.extent(-1) / convolution.groups;
   const int64_t all_filters = operation.output().extent(-1);
+  const int64_t pixel_stride = pixel_stride_of(operation.output());
   const int64_t group_filters = all_filters / convolution.groups;
   const Gemm gemm(machine, {convolution.groups, window_rows.starts().size(), group_filters,
                             window_rows.segments()});
@@ -69,7 +70,7 @@ Step prepare_direct(const Machine& machine, const Convolution& convolution,
     };
     gemm.run({.locate_rows = locate_rows,
               .packed = filters.packed(launch),
-              .output = {addresses.output<float>(), all_filters},
+              .output = {addresses.output<float>(), pixel_stride},
               .output_batch_stride = group_filters,
               .bias = addresses.input<float>(Epilogue::bias),
               .bias_batch_stride = group_filters,
@@ -110,20 +111,23 @@ Step prepare_depthwise(const Machine& machine, const Convolution& convolution,
       spreads_channels(machine.kernels, operation.inputs[1].shape, convolution.groups);
   Shape shape = operation.inputs[0].shape;
   shape.back() = channels;
-  const Layout input = Layout::row_major(ElementType::float32, shape);
+  const Layout input =
+      spreads ? Layout::row_major(ElementType::float32, shape) : operation.inputs[0];
   const auto copies = scratch.take(spreads ? checked_multiply(width, input.size()) : 0);
   const auto run = [=, &machine, &convolution, &operation](const Launch& launch) {
     const Addresses addresses = launch.addresses;
     const Epilogue& epilogue = convolution.epilogue;
     const auto* residual = addresses.input<float>(Epilogue::residual);
     const auto convolve = [&](DepthwiseStretch stretch, int64_t pixel) {
-      stretch.output = addresses.output<float>() + pixel * channels;
+      stretch.output = addresses.output<float>() + pixel * stretch.output_stride;
       stretch.bias = addresses.input<float>(Epilogue::bias);
-      stretch.residual = residual == nullptr ? nullptr : residual + pixel * channels;
+      stretch.residual = residual == nullptr ? nullptr : residual + pixel * stretch.output_stride;
       stretch.low = epilogue.low;
       stretch.high = epilogue.high;
       machine.kernels.convolve_depthwise(stretch);
-      machine.kernels.activate(epilogue, {stretch.output}, 1, stretch.pixels * channels);
+      const int64_t rows = stretch.output_stride == channels ? 1 : stretch.pixels;
+      machine.kernels.activate(epilogue, {stretch.output, stretch.output_stride}, rows,
+                               stretch.pixels / rows * channels);
     };
     DepthwiseImage image{input, addresses.input<float>(0), width, spreads};
     if (spreads) {

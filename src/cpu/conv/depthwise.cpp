@@ -13,6 +13,8 @@ void for_each_depthwise_stretch(const Machine& machine, const Window& window,
   const Layout& input = image.layout;
   const int64_t group_width = image.group_width;
   const int64_t copy_size = image.is_spread ? input.size() : 0;
+  const int64_t input_stride = pixel_stride_of(input);
+  const int64_t output_stride = pixel_stride_of(output);
   const int64_t taps = tap_count(window);
   const int64_t longest = channels < 16 ? 1024 : 64;
   const int64_t per_row = ceil_div(width, longest);
@@ -39,7 +41,7 @@ void for_each_depthwise_stretch(const Machine& machine, const Window& window,
           }
           const int64_t first = task % per_row * longest;
           work({lines, window.back(), input.extent(-2), channels, image.is_spread ? 1 : group_width,
-                first, std::min(longest, width - first)},
+                first, std::min(longest, width - first), input_stride, output_stride},
                row * width + first);
         }
       });

@@ -23,11 +23,11 @@ void gather_window(const Window& window, const Operation& operation, const float
 
 /// The rest of the epilogue, for sums that have their bias.
 void finish_pixel(const Kernels& kernels, const Epilogue& epilogue, Addresses addresses,
-                  float* sums, int64_t pixel, int64_t filters) {
+                  float* sums, int64_t offset, int64_t filters) {
   if (const auto* residual = addresses.input<float>(Epilogue::residual); residual != nullptr) {
-    kernels.binary(Opcode::add, sums, residual + pixel * filters, sums, filters);
+    kernels.binary(Opcode::add, sums, residual + offset, sums, filters);
   }
-  float* output = addresses.output<float>() + pixel * filters;
+  float* output = addresses.output<float>() + offset;
   kernels.ramp({1, 0, epilogue.low, epilogue.high}, sums, output, filters);
   kernels.activate(epilogue, {output}, 1, filters);
 }
@@ -68,7 +68,8 @@ void DirectPixels::run(Addresses addresses, const float* filters, std::span<cons
               .bias_batch_stride = group_filters});
     for (int64_t row = 0; row < shape.rows; ++row) {
       finish_pixel(machine.kernels, convolution.epilogue, addresses,
-                   sums.data() + row * all_filters, pixels[row], all_filters);
+                   sums.data() + row * all_filters,
+                   pixels[row] * pixel_stride_of(operation.output()), all_filters);
     }
   }
 }

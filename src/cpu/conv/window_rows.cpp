@@ -15,7 +15,8 @@ Layout padded_layout(const Layout& image, const Window& window) {
   for (size_t axis = 0; axis < window.size(); ++axis) {
     shape[axis + 1] += window[axis].pad_begin + window[axis].pad_end;
   }
-  return Layout::row_major(image.type, shape);
+  return shape == image.shape && !image.is_row_major() ? image
+                                                       : Layout::row_major(image.type, shape);
 }
 
 /// The stretches of the image under a window, with those that touch joined.
@@ -82,7 +83,9 @@ const void* WindowRows::padded_image(const Machine& machine, const Launch& launc
     axis = {.pad_begin = axis.pad_begin, .pad_end = axis.pad_end};
   }
   // An image of one axis is a single row, so long rows are copied in pieces.
-  const int64_t pieces = std::max<int64_t>(inside / piece_bytes, 1);
+  const int64_t pieces = std::max<int64_t>(std::min(inside / piece_bytes, image_.extent(-2)), 1);
+  const int64_t piece_pixels = image_.extent(-2) / pieces;
+  const int64_t step = pixel_stride_of(image_) * width;
   const auto pad_pieces = [&](int64_t begin, int64_t end, int) {
     for (int64_t index = begin; index < end; ++index) {
       const int64_t row = index / pieces;
@@ -92,11 +95,16 @@ const void* WindowRows::padded_image(const Machine& machine, const Launch& launc
         std::memset(line, filler, before);
         std::memset(line + before + inside, filler, length - before - inside);
       }
-      const int64_t first = piece * piece_bytes;
-      const int64_t count = piece + 1 == pieces ? inside - first : piece_bytes;
-      if (const Tap at = locate_tap(across, image_, padded_, row, 0);
-          at.place == Tap::Place::inside) {
+      const int64_t pixel = piece * piece_pixels;
+      const int64_t pixels = piece + 1 == pieces ? image_.extent(-2) - pixel : piece_pixels;
+      const int64_t first = pixel * pixel_bytes;
+      const int64_t count = pixels * pixel_bytes;
+      const Tap at = locate_tap(across, image_, padded_, row, 0);
+      if (at.place == Tap::Place::inside && step == pixel_bytes) {
         std::copy_n(source + at.offset * width + first, count, line + before + first);
+      } else if (at.place == Tap::Place::inside) {
+        machine.kernels.copy_rows({source + at.offset * width + pixel * step, step},
+                                  {line + before + first, pixel_bytes}, pixels, pixel_bytes);
       } else {
         std::memset(line + before + first, filler, count);
       }

@@ -16,6 +16,8 @@ WinogradTiles::WinogradTiles(const Kernels& kernels, const Convolution& convolut
       output_(operation.output()),
       form_(form),
       channels_(image_.extent(-1)),
+      input_stride_(pixel_stride_of(image_)),
+      output_stride_(pixel_stride_of(output_)),
       group_channels_(channels_ / convolution.groups),
       across_(tiles_along(window_.back(), output_.extent(-2))),
       per_plane_(is_line() ? across_ : across_ * tiles_along(downwards(), output_.extent(-3))),
@@ -70,8 +72,8 @@ bool WinogradTiles::qualify(Addresses addresses, const WinogradGuard& guard, Cor
                    windows_along(last, corner.x, (is_volume() ? 1 : tiles) * form_.size,
                                  is_line() ? form_.pieces * form_.size : 2),
                    group_channels_};
-  tile.first +=
-      (corner.x - window_.back().pad_begin) * channels_ + tile.across.begin * tile.across.stride;
+  tile.first += (corner.x - window_.back().pad_begin) * input_stride_ +
+                tile.across.begin * tile.across.stride;
   if (!is_line()) {
     tile.first +=
         (corner.y - downwards().pad_begin) * image_.stride(-3) + tile.down.begin * tile.down.stride;
@@ -123,7 +125,7 @@ void WinogradTiles::transform_input(Addresses addresses, const float* zeros, int
   if (is_line()) {
     // A loop of a fixed length is unrolled, which a narrow tile feels.
     for (int64_t index = 0, x = left; index < 8; ++index, x += piece_step()) {
-      pixels[index] = x >= 0 && x < width ? image + x * channels_ : zeros;
+      pixels[index] = x >= 0 && x < width ? image + x * input_stride_ : zeros;
     }
   }
   const int64_t z = is_volume() ? corner.z - window_[0].pad_begin : 0;
@@ -134,7 +136,7 @@ void WinogradTiles::transform_input(Addresses addresses, const float* zeros, int
        y += down) {
     for (int64_t x = left; x < left + (form_.size + 2) * across; x += across) {
       const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;
-      pixels[next++] = is_inside ? image + ((z * height + y) * width + x) * channels_ : zeros;
+      pixels[next++] = is_inside ? image + ((z * height + y) * width + x) * input_stride_ : zeros;
     }
   }
   kernels_.winograd_input(form_.positions, {pixels.data(), channels_, transformed});
@@ -168,12 +170,12 @@ void WinogradTiles::transform_output(Addresses addresses, Corner corner,
   const std::array<int64_t, 16> pixels = output_pixels(corner);
   auto* output = addresses.output<float>();
   kernels_.winograd_output(
-      form_.positions,
-      {transformed, filters, pixels.data(), output, addresses.input<float>(Epilogue::bias),
-       addresses.input<float>(Epilogue::residual), epilogue_.low, epilogue_.high});
+      form_.positions, {transformed, filters, pixels.data(), output_stride_, output,
+                        addresses.input<float>(Epilogue::bias),
+                        addresses.input<float>(Epilogue::residual), epilogue_.low, epilogue_.high});
   for (size_t index = 0; epilogue_.function && index < pixels.size(); ++index) {
     if (pixels[index] >= 0) {
-      kernels_.activate(epilogue_, {output + pixels[index] * filters}, 1, filters);
+      kernels_.activate(epilogue_, {output + pixels[index] * output_stride_}, 1, filters);
     }
   }
 }

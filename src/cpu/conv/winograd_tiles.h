@@ -70,6 +70,9 @@ class WinogradTiles {
   const Layout& output_;
   WinogradForm form_;
   int64_t channels_;
+  /// From pixel to pixel.
+  int64_t input_stride_;
+  int64_t output_stride_;
   int64_t group_channels_;
   int64_t across_;
   int64_t per_plane_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/shape.h"
+#include "primitives/layout.h"
 
 namespace tenon::cpu {
 
@@ -10,6 +10,11 @@ struct Block {
   Element* data = nullptr;
   int64_t stride = 0;
 };
+
+/// For a channels-last image. It is more than the channels if there are gaps between the pixels.
+inline int64_t pixel_stride_of(const Layout& image) {
+  return image.is_row_major() ? image.extent(-1) : image.stride(-2);
+}
 
 /// A stretch of the left operand's rows, relative to the start of each.
 struct Segment {

@@ -79,17 +79,18 @@ class Linker {
 };
 
 using Ranges = std::array<RowRange, Chain::max_links>;
+using Rows = std::array<int64_t, Chain::max_links>;
 
 /// The rows that each link must compute for a strip, found from the last link back. `wanted` gets
 /// the rows that each line buffer must hold.
-Ranges rows_for(const Chain& chain, RowRange strip, const Ranges& held, Ranges& wanted) {
+Ranges rows_for(const Chain& chain, RowRange strip, const Rows& done, Ranges& wanted) {
   Ranges due;
   for (size_t number = chain.links.size(); number-- > 0;) {
     const Chain::Link& link = chain.links[number];
     const int own = link.lines.back();
     due[number] = own == Chain::elsewhere
                       ? strip
-                      : RowRange{std::max(wanted[own].begin, held[own].end), wanted[own].end};
+                      : RowRange{std::max(wanted[own].begin, done[number]), wanted[own].end};
     for (size_t index = 0; due[number].count() > 0 && index + 1 < link.lines.size(); ++index) {
       if (const int line = link.lines[index]; line != Chain::elsewhere) {
         const RowRange rows = link.cut.rows_of(index, due[number]);
@@ -139,11 +140,13 @@ void Chain::walk(int64_t band, const Visitor& visitor) const {
   const int64_t rows = height() * (band + 1) / bands - first;
   const int64_t strips = ceil_div(rows, strip_height);
   Ranges held;
-  std::array<int64_t, max_links> tops{};
+  Rows tops{};
+  // Links that write parts of one buffer may have come differently far.
+  Rows done{};
   for (int64_t strip = 0; strip < strips; ++strip) {
     Ranges wanted;
     const Ranges due = rows_for(
-        *this, {first + rows * strip / strips, first + rows * (strip + 1) / strips}, held, wanted);
+        *this, {first + rows * strip / strips, first + rows * (strip + 1) / strips}, done, wanted);
     for (size_t line = 0; line < row_bytes.size(); ++line) {
       if (const auto [begin, end] = wanted[line]; begin < end) {
         const int64_t kept = std::max<int64_t>(held[line].end - begin, 0);
@@ -155,6 +158,7 @@ void Chain::walk(int64_t band, const Visitor& visitor) const {
     for (size_t link = 0; link < links.size(); ++link) {
       if (due[link].count() > 0) {
         visitor.compute(link, due[link], tops);
+        done[link] = due[link].end;
       }
     }
   }

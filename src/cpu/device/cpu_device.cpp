@@ -5,6 +5,7 @@
 #include "base/text/text.h"
 #include "cpu/device/depth_first.h"
 #include "cpu/device/steps.h"
+#include "cpu/device/strides.h"
 #include "cpu/device/widening.h"
 #include "cpu/gemm/packing.h"
 #include "cpu/simd/kernels.h"
@@ -50,6 +51,7 @@ constexpr Capabilities cpu_capabilities{.shares_host_memory = true,
                                         .takes_columns = true,
                                         .has_wide_moments = true,
                                         .skips_rows = true,
+                                        .least_fused_bytes = 16 * 1024,
                                         .fused_attention_head_size = fused_attention_head_size};
 
 class CpuDevice : public Device {
@@ -93,6 +95,10 @@ class CpuDevice : public Device {
   }
 
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<Queue>(); }
+
+  bool takes_strides(const Operation& operation) const override {
+    return cpu::takes_strides(machine_, operation);
+  }
 
   void prepare_region(const Region& region, Schedule& schedule) override {
     for (auto rest = region.operations; !rest.empty();) {

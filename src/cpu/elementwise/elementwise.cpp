@@ -245,6 +245,43 @@ ByteTable tabulate(const Kernels& kernels, const Program& function) {
   return table;
 }
 
+/// For an output whose rows lie apart. Short ones are computed together, and then dealt out.
+Step prepare_with_gaps(const Machine& machine, const TiledProgram& program, const Layout& output) {
+  constexpr int64_t piece_bytes = 8192;
+  const int64_t width = width_of(output.type);
+  const int64_t length = output.extent(-1);
+  const int64_t row_bytes = length * width;
+  const int64_t rows = output.size() / length;
+  const int64_t together = length == program.plan().stretch ? 1 : piece_bytes / row_bytes;
+  const double cycles = (program.cycles_per_element() + 0.1) * static_cast<double>(length);
+  ScratchLayout scratch;
+  const auto registers = scratch.take_own(program.scratch_bytes() / int64_t{sizeof(float)},
+                                          machine.threads_for(static_cast<double>(rows) * cycles));
+  const auto run = [=, &machine, &output](const Launch& launch) {
+    machine.for_ranges(rows, cycles, [&](int64_t row, int64_t end, int slot) {
+      const auto compute_rows = [&](TiledProgram::Compute compute) {
+        alignas(64) std::array<std::byte, piece_bytes> piece;
+        for (int64_t count = 1; row < end; row += count) {
+          std::byte* target = launch.addresses.output<std::byte>() +
+                              output.offset_at(row, output.rank() - 1) * width;
+          if (together <= 1) {
+            for_each_piece(length, [&](int64_t first, int64_t some) {
+              compute(row * length + first, some, target + first * width);
+            });
+            continue;
+          }
+          count = std::min({together, end - row, output.extent(-2) - row % output.extent(-2)});
+          compute(row * length, count * length, piece.data());
+          machine.kernels.copy_rows({piece.data(), row_bytes}, {target, output.stride(-2) * width},
+                                    count, row_bytes);
+        }
+      };
+      program.use(launch.addresses, registers.in<std::byte>(launch, slot), compute_rows);
+    });
+  };
+  return {run, scratch.bytes()};
+}
+
 }  // namespace
 
 bool TiledProgram::can_run(const Operation& operation) {
@@ -288,6 +325,9 @@ Step prepare(const Machine& machine, const Elementwise& elementwise, const Opera
     }};
   }
   const TiledProgram program(machine.kernels, operation);
+  if (!operation.output().is_row_major()) {
+    return prepare_with_gaps(machine, program, operation.output());
+  }
   const int64_t step = program.plan().tile_length;
   const int64_t stretch = program.plan().stretch;
   const int64_t per_stretch = ceil_div(stretch, step);

@@ -285,7 +285,7 @@ size_t add_mapped_reduce_step(const Machine& machine, const Region& region, Sche
   if (!std::holds_alternative<Reduce>(reduce.primitive) || !TiledProgram::can_run(map) ||
       region.operations[1].places[0] != between || !region.buffers[between.buffer].is_temporary ||
       region.buffers[between.buffer].uses != 2 || reduce.inputs[0].type != map.output().type ||
-      reduce.inputs[0].size() != map.output().size()) {
+      reduce.inputs[0].size() != map.output().size() || !map.output().is_row_major()) {
     return 0;
   }
   const bool is_added = schedule.add(

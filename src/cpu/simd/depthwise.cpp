@@ -49,10 +49,10 @@ struct FixedWindow {
     for (int tap = 0; tap < Size; ++tap) {
       taps[tap] = load(line.taps + tap * stretch.channels);
     }
-    int64_t offset = column * stretch.channels;
-    const auto end = static_cast<std::uint64_t>(stretch.input_width * stretch.channels);
+    int64_t offset = column * stretch.input_stride;
+    const auto end = static_cast<std::uint64_t>(stretch.input_width * stretch.input_stride);
 #pragma GCC unroll 21
-    for (int step = 0; step < steps; ++step, offset += pitch(stretch) * stretch.channels) {
+    for (int step = 0; step < steps; ++step, offset += pitch(stretch) * stretch.input_stride) {
       // A negative offset is large as an unsigned one.
       const bool is_inside = IsFull && step >= Size / 2 && step < steps - Size / 2;
       if (!is_inside && HWY_UNLIKELY(static_cast<std::uint64_t>(offset) >= end)) {
@@ -79,10 +79,10 @@ struct AnyWindow {
                                   int64_t column, int64_t count, Vector (&sums)[tile_pixels]) {
     for (int64_t tap = 0; tap < stretch.along.size; ++tap) {
       const Vector weight = load(line.taps + tap * stretch.channels, count);
-      const auto end = static_cast<std::uint64_t>(stretch.input_width * stretch.channels);
-      int64_t offset = (column + tap * stretch.along.dilation) * stretch.channels;
+      const auto end = static_cast<std::uint64_t>(stretch.input_width * stretch.input_stride);
+      int64_t offset = (column + tap * stretch.along.dilation) * stretch.input_stride;
 #pragma GCC unroll 8
-      for (int x = 0; x < tile_pixels; ++x, offset += stretch.along.stride * stretch.channels) {
+      for (int x = 0; x < tile_pixels; ++x, offset += stretch.along.stride * stretch.input_stride) {
         if (HWY_LIKELY(static_cast<std::uint64_t>(offset) < end)) {
           sums[x] =
               hn::MulAdd(load_pixel<InGroups>(line.pixels + offset, line, count), weight, sums[x]);
@@ -107,9 +107,9 @@ HWY_INLINE void convolve_tile(const DepthwiseStretch& stretch, int64_t pixel, in
                     count, sums);
   }
   const auto for_each_sum = [&](auto visit) HWY_ATTR {
-    int64_t offset = pixel * stretch.channels + channel;
+    int64_t offset = pixel * stretch.output_stride + channel;
 #pragma GCC unroll 8
-    for (int x = 0; x < tile_pixels; ++x, offset += Shape::pitch(stretch) * stretch.channels) {
+    for (int x = 0; x < tile_pixels; ++x, offset += Shape::pitch(stretch) * stretch.output_stride) {
       if (Shape::is_full || pixel + x * Shape::pitch(stretch) < stretch.pixels) {
         visit(sums[x], offset);
       }
@@ -143,9 +143,12 @@ template <int Size, int Stride>
 void convolve_fixed(const DepthwiseStretch& stretch) {
   const int64_t first = stretch.first * Stride - stretch.along.pad_begin;
   const int64_t end = first + (stretch.pixels - 1) * Stride + Size;
-  if (stretch.along.dilation == 1 && stretch.pixels >= tile_pixels &&
-      std::max(-first, end - stretch.input_width) <= Size / 2) {
-    convolve_whole_vectors<FixedWindow<Size, Stride, false, true>>(stretch);
+  // The oldest processors are not worth the code of every form.
+  if constexpr (lanes == 1) {
+    convolve_whole_vectors<AnyWindow<>>(stretch);
+  } else if (stretch.along.dilation == 1 && stretch.pixels >= tile_pixels &&
+             std::max(-first, end - stretch.input_width) <= Size / 2) {
+    convolve_whole_vectors<FixedWindow<Size, Stride, false, HWY_TARGET != HWY_SSE4>>(stretch);
   } else {
     convolve_whole_vectors<FixedWindow<Size, Stride>>(stretch);
   }

@@ -93,7 +93,7 @@ HWY_INLINE void transform_input_tile(const WinogradInput& tile) {
 }
 
 HWY_INLINE void store_pixel(const WinogradOutput& tile, int pixel, int64_t channel, Vector sum) {
-  if (const int64_t offset = tile.pixels[pixel] * tile.channels; offset >= 0) {
+  if (const int64_t offset = tile.pixels[pixel] * tile.pixel_stride; offset >= 0) {
     sum = tile.residual == nullptr ? sum : sum + load(tile.residual + offset + channel);
     store(clamp(sum, splat(tile.low), splat(tile.high)), tile.output + offset + channel);
   }

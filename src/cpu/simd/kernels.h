@@ -59,6 +59,7 @@ struct WinogradOutput {
   int64_t channels;
   /// Which pixel of the output and the residual each of the tile's is; -1 if it is outside.
   const int64_t* pixels;
+  int64_t pixel_stride;
   float* output;
   const float* bias;
   const float* residual;
@@ -114,6 +115,10 @@ struct DepthwiseStretch {
   /// Where in its row it starts, and its length.
   int64_t first;
   int64_t pixels;
+  /// From pixel to pixel. Both are `channels` if those do not fill a vector. The residual has the
+  /// output's.
+  int64_t input_stride;
+  int64_t output_stride;
   float* output = nullptr;
   const float* bias = nullptr;
   const float* residual = nullptr;

@@ -170,7 +170,13 @@ HWY_FLATTEN void ramp(const Ramp& line, const float* input, float* output, int64
     return clamp(hn::MulAdd(sign, by, x) * times + plus, low, high);
   };
   if (line.gate == 1 && line.rows[0] == nullptr && line.rows[1] == nullptr &&
-      line.rows[2] == nullptr && line.rows[3] == nullptr) {
+      line.rows[3] == nullptr) {
+    if (const float* gates = line.rows[2]; gates != nullptr) {
+      return for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
+        store(apply(load(input + start, count), shift, factor, addend) * load(gates + start, count),
+              output + start, count);
+      });
+    }
     return UnaryRows{{input}, {output}, 1, length}.map(
         [&](Vector x) HWY_ATTR { return apply(x, shift, factor, addend); });
   }

@@ -28,6 +28,13 @@ bool have_same_program(const Primitive& left, const Primitive& right) {
   return one == other || (one != nullptr && other != nullptr && *one == *other);
 }
 
+/// Whether the plan may do without it.
+bool is_candidate(const Region::Buffer& buffer, const Device& device) {
+  const Capabilities& capabilities = device.capabilities();
+  return buffer.is_temporary &&
+         (capabilities.fuses_regions || buffer.bytes >= capabilities.least_fused_bytes);
+}
+
 class Fusion {
  public:
   Fusion(Plan& plan, std::span<const Region::Buffer> buffers, const Device& device)
@@ -47,7 +54,7 @@ class Fusion {
         inline_into_readers(pieces[0].places.back().buffer, slot);
       }
     }
-    for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    for (size_t slot = 0; device_.capabilities().fuses_regions && slot < slots_.size(); ++slot) {
       take_epilogue(slot);
     }
     for (size_t slot = 0; slot < slots_.size(); ++slot) {
@@ -101,16 +108,19 @@ class Fusion {
     return std::ranges::find(planned.places, buffer, &Place::buffer) - planned.places.begin();
   }
 
-  /// The slots that use a temporary; none if it is no temporary, or leaves its segment.
+  /// The slots that use a temporary; none if it is no candidate, or leaves its segment.
   std::vector<size_t> users_of(int buffer) const {
+    if (!is_candidate(buffers_[buffer], device_)) {
+      return {};
+    }
     std::vector<size_t> users = uses_[buffer].slots;
     std::erase_if(users, [&](size_t slot) {
       return std::ranges::all_of(slots_[slot].pieces, [&](const PlannedOperation& planned) {
         return operand_in(planned, buffer) == planned.places.size();
       });
     });
-    const bool is_local = buffers_[buffer].is_temporary && !users.empty() &&
-                          slots_[users.front()].segment == slots_[users.back()].segment;
+    const bool is_local =
+        !users.empty() && slots_[users.front()].segment == slots_[users.back()].segment;
     return is_local ? users : std::vector<size_t>();
   }
 
@@ -387,7 +397,10 @@ class Fusion {
 }  // namespace
 
 void fuse_regions(Plan& plan, std::span<const Region::Buffer> buffers, const Device& device) {
-  Fusion(plan, buffers, device).run();
+  if (std::ranges::any_of(
+          buffers, [&](const Region::Buffer& buffer) { return is_candidate(buffer, device); })) {
+    Fusion(plan, buffers, device).run();
+  }
 }
 
 }  // namespace tenon

@@ -25,9 +25,7 @@ class Planner {
 
   void finish() {
     note_writes();
-    if (device_.capabilities().fuses_regions) {
-      fuse_regions(plan_, buffers_, device_);
-    }
+    fuse_regions(plan_, buffers_, device_);
     prepare_regions();
     list_steps();
     place_buffers();
