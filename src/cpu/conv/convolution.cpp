@@ -3,6 +3,7 @@
 #include "cpu/conv/window_rows.h"
 #include "cpu/conv/winograd.h"
 #include "cpu/device/steps.h"
+#include "cpu/gemm/epilogue_program.h"
 #include "cpu/gemm/gemm.h"
 #include "primitives/reference/moving.h"
 
@@ -56,6 +57,7 @@ Step prepare_direct(const Machine& machine, const Convolution& convolution,
   const Gemm gemm(machine, {convolution.groups, window_rows.starts().size(), group_filters,
                             window_rows.segments()});
 
+  const EpilogueProgram program(machine.kernels, convolution.epilogue);
   const auto run = [=, &machine, &convolution](const Launch& launch) {
     const Addresses addresses = launch.addresses;
     const auto* source = static_cast<const float*>(window_rows.padded_image(machine, launch, 0));
@@ -68,14 +70,21 @@ Step prepare_direct(const Machine& machine, const Convolution& convolution,
                      }
                    });
     };
-    gemm.run({.locate_rows = locate_rows,
-              .packed = filters.packed(launch),
-              .output = {addresses.output<float>(), pixel_stride},
-              .output_batch_stride = group_filters,
-              .bias = addresses.input<float>(Epilogue::bias),
-              .bias_batch_stride = group_filters,
-              .residual = addresses.input<float>(Epilogue::residual),
-              .epilogue = convolution.epilogue});
+    const auto finish = [&](int64_t offset, int64_t rows, int64_t columns) {
+      program.run(addresses, offset, pixel_stride, rows, columns);
+    };
+    GemmOperands operands{.locate_rows = locate_rows,
+                          .packed = filters.packed(launch),
+                          .output = {addresses.output<float>(), pixel_stride},
+                          .output_batch_stride = group_filters,
+                          .bias = addresses.input<float>(Epilogue::bias),
+                          .bias_batch_stride = group_filters,
+                          .residual = program.addend(addresses),
+                          .epilogue = convolution.epilogue};
+    if (convolution.epilogue.program) {
+      operands.finish.emplace(finish);
+    }
+    gemm.run(operands);
   };
   return {run, scratch.bytes()};
 }
@@ -114,10 +123,11 @@ Step prepare_depthwise(const Machine& machine, const Convolution& convolution,
   const Layout input =
       spreads ? Layout::row_major(ElementType::float32, shape) : operation.inputs[0];
   const auto copies = scratch.take(spreads ? checked_multiply(width, input.size()) : 0);
+  const EpilogueProgram program(machine.kernels, convolution.epilogue);
   const auto run = [=, &machine, &convolution, &operation](const Launch& launch) {
     const Addresses addresses = launch.addresses;
     const Epilogue& epilogue = convolution.epilogue;
-    const auto* residual = addresses.input<float>(Epilogue::residual);
+    const auto* residual = program.addend(addresses);
     const auto convolve = [&](DepthwiseStretch stretch, int64_t pixel) {
       stretch.output = addresses.output<float>() + pixel * stretch.output_stride;
       stretch.bias = addresses.input<float>(Epilogue::bias);
@@ -128,6 +138,8 @@ Step prepare_depthwise(const Machine& machine, const Convolution& convolution,
       const int64_t rows = stretch.output_stride == channels ? 1 : stretch.pixels;
       machine.kernels.activate(epilogue, {stretch.output, stretch.output_stride}, rows,
                                stretch.pixels / rows * channels);
+      program.run(addresses, pixel * stretch.output_stride, stretch.output_stride, stretch.pixels,
+                  channels);
     };
     DepthwiseImage image{input, addresses.input<float>(0), width, spreads};
     if (spreads) {

@@ -23,8 +23,8 @@ void gather_window(const Window& window, const Operation& operation, const float
 
 /// The rest of the epilogue, for sums that have their bias.
 void finish_pixel(const Kernels& kernels, const Epilogue& epilogue, Addresses addresses,
-                  float* sums, int64_t offset, int64_t filters) {
-  if (const auto* residual = addresses.input<float>(Epilogue::residual); residual != nullptr) {
+                  const float* residual, float* sums, int64_t offset, int64_t filters) {
+  if (residual != nullptr) {
     kernels.binary(Opcode::add, sums, residual + offset, sums, filters);
   }
   float* output = addresses.output<float>() + offset;
@@ -34,10 +34,12 @@ void finish_pixel(const Kernels& kernels, const Epilogue& epilogue, Addresses ad
 
 }  // namespace
 
-void DirectPixels::run(Addresses addresses, const float* filters, std::span<const int64_t> pixels,
-                       std::span<float> windows, std::span<float> sums) const {
+void DirectPixels::run(Addresses addresses, const EpilogueProgram& program, const float* filters,
+                       std::span<const int64_t> pixels, std::span<float> windows,
+                       std::span<float> sums) const {
   const int64_t channels = operation.inputs[0].extent(-1);
   const int64_t all_filters = operation.output().extent(-1);
+  const int64_t stride = pixel_stride_of(operation.output());
   const int64_t group_channels = channels / convolution.groups;
   const int64_t group_filters = all_filters / convolution.groups;
   const int64_t window_floats = tap_count(convolution.window) * channels;
@@ -67,10 +69,10 @@ void DirectPixels::run(Addresses addresses, const float* filters, std::span<cons
               .bias = addresses.input<float>(Epilogue::bias),
               .bias_batch_stride = group_filters});
     for (int64_t row = 0; row < shape.rows; ++row) {
-      finish_pixel(machine.kernels, convolution.epilogue, addresses,
-                   sums.data() + row * all_filters,
-                   pixels[row] * pixel_stride_of(operation.output()), all_filters);
+      finish_pixel(machine.kernels, convolution.epilogue, addresses, program.addend(addresses),
+                   sums.data() + row * all_filters, pixels[row] * stride, all_filters);
     }
+    program.run(addresses, pixels.first(shape.rows), stride, all_filters);
   }
 }
 

@@ -4,6 +4,7 @@
 // matmul.
 
 #include "cpu/device/machine.h"
+#include "cpu/gemm/epilogue_program.h"
 
 namespace tenon::cpu {
 
@@ -16,8 +17,8 @@ struct DirectPixels {
 
   /// `pixels` count through the whole batch, and `filters` are packed as Packing::panels. The two
   /// scratch buffers must hold at least one window and one output pixel.
-  void run(Addresses addresses, const float* filters, std::span<const int64_t> pixels,
-           std::span<float> windows, std::span<float> sums) const;
+  void run(Addresses addresses, const EpilogueProgram& program, const float* filters,
+           std::span<const int64_t> pixels, std::span<float> windows, std::span<float> sums) const;
 };
 
 }  // namespace tenon::cpu

@@ -128,7 +128,7 @@ class WinogradStep {
       }
     }
     if (!pixels.empty()) {
-      direct_.run(addresses, addresses.input<float>(1) + parts_.direct, pixels,
+      direct_.run(addresses, tiles_.program(), addresses.input<float>(1) + parts_.direct, pixels,
                   {inputs, static_cast<size_t>(most_input_tiles() * input_stride_)},
                   {outputs, static_cast<size_t>(chunk_tiles_ * output_stride_)});
     }

@@ -12,6 +12,7 @@ WinogradTiles::WinogradTiles(const Kernels& kernels, const Convolution& convolut
     : kernels_(kernels),
       window_(convolution.window),
       epilogue_(convolution.epilogue),
+      program_(kernels, epilogue_),
       image_(operation.inputs[0]),
       output_(operation.output()),
       form_(form),
@@ -169,15 +170,16 @@ void WinogradTiles::transform_output(Addresses addresses, Corner corner,
   const int64_t filters = output_.extent(-1);
   const std::array<int64_t, 16> pixels = output_pixels(corner);
   auto* output = addresses.output<float>();
-  kernels_.winograd_output(
-      form_.positions, {transformed, filters, pixels.data(), output_stride_, output,
-                        addresses.input<float>(Epilogue::bias),
-                        addresses.input<float>(Epilogue::residual), epilogue_.low, epilogue_.high});
+  kernels_.winograd_output(form_.positions,
+                           {transformed, filters, pixels.data(), output_stride_, output,
+                            addresses.input<float>(Epilogue::bias), program_.addend(addresses),
+                            epilogue_.low, epilogue_.high});
   for (size_t index = 0; epilogue_.function && index < pixels.size(); ++index) {
     if (pixels[index] >= 0) {
       kernels_.activate(epilogue_, {output + pixels[index] * output_stride_}, 1, filters);
     }
   }
+  program_.run(addresses, pixels, output_stride_, filters);
 }
 
 }  // namespace tenon::cpu

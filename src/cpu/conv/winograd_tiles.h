@@ -4,6 +4,7 @@
 
 #include "cpu/conv/winograd.h"
 #include "cpu/conv/winograd_guard.h"
+#include "cpu/gemm/epilogue_program.h"
 
 namespace tenon::cpu {
 
@@ -16,6 +17,7 @@ class WinogradTiles {
                 WinogradForm form);
 
   int64_t count() const { return output_.shape[0] * (is_volume() ? per_plane_ : 1) * per_image_; }
+  const EpilogueProgram& program() const { return program_; }
   int64_t per_image() const { return per_image_; }
   int64_t piece_step() const { return window_.back().dilation; }
   int64_t extra_inputs() const { return (form_.pieces - 1) * piece_step(); }
@@ -66,6 +68,7 @@ class WinogradTiles {
   const Kernels& kernels_;
   const Window& window_;
   const Epilogue& epilogue_;
+  EpilogueProgram program_;
   const Layout& image_;
   const Layout& output_;
   WinogradForm form_;

@@ -1,7 +1,7 @@
 #include "cpu/device/strides.h"
 
 #include "cpu/conv/clipped.h"
-#include "cpu/elementwise/tiled_program.h"
+#include "cpu/gemm/epilogue_program.h"
 #include "cpu/gemm/packing.h"
 
 namespace tenon::cpu {
@@ -44,9 +44,9 @@ bool convolves_in_place(const Machine& machine, const Convolution& convolution,
       output.extent(-1) >= machine.kernels.lanes &&
       !spreads_channels(machine.kernels, filters.shape, convolution.groups);
   return image.type == ElementType::float32 && filters.packing != unpacked &&
-         (filters.packing != depthwise || has_whole_vectors) &&
-         convolution.epilogue.program == nullptr && has_even_pixels(image) &&
-         has_even_pixels(output) &&
+         (filters.packing != depthwise || has_whole_vectors ||
+          (image.is_row_major() && output.is_row_major())) &&
+         has_even_pixels(image) && has_even_pixels(output) &&
          (!residual.is_present() ||
           (has_even_pixels(residual) && pixel_stride_of(residual) == pixel_stride_of(output))) &&
          (!operation.inputs[Epilogue::bias].is_present() ||
@@ -54,9 +54,30 @@ bool convolves_in_place(const Machine& machine, const Convolution& convolution,
          !pays_to_clip(convolution, operation);
 }
 
+/// Rows by packed weights. A narrow one would leave its own kernel, and get other bits.
+bool multiplies_as_usual(const Machine& machine, const Operation& operation) {
+  const Layout& left = operation.inputs[0];
+  const Layout& right = operation.inputs[1];
+  const Layout& residual = operation.inputs[Epilogue::residual];
+  const Layout& bias = operation.inputs[Epilogue::bias];
+  return left.type == ElementType::float32 && left.rank() == 2 && left.stride(-1) == 1 &&
+         (right.packing == panels || is_half(type_of_panels(right.packing))) &&
+         right.extent(-1) > machine.kernels.lanes && operation.output().is_row_major() &&
+         (!residual.is_present() || residual.is_row_major()) &&
+         (!bias.is_present() || bias.is_row_major());
+}
+
 }  // namespace
 
 bool takes_strides(const Machine& machine, const Operation& operation) {
+  const Epilogue* epilogue = epilogue_in(operation.primitive);
+  if (epilogue != nullptr && epilogue->program &&
+      !EpilogueProgram::can_run(machine.kernels, operation)) {
+    return false;
+  }
+  if (std::holds_alternative<MatMul>(operation.primitive)) {
+    return multiplies_as_usual(machine, operation);
+  }
   if (const auto* convolution = std::get_if<Convolution>(&operation.primitive)) {
     return convolves_in_place(machine, *convolution, operation);
   }

@@ -41,6 +41,24 @@ void fill(const Kernels& kernels, const Instruction& constant, void* target, int
   kernels.fill(width_of(constant.type), &bits, target, count);
 }
 
+/// Without its rows. `number_of` gives an instruction's first value.
+Ramp ramp_of(const Move& move, auto number_of) {
+  const auto number = [&](int index, float fallback) {
+    return index < 0 ? fallback : number_of(index);
+  };
+  // Adding -0 changes nothing, not even the sign of a zero.
+  const Epilogue open;
+  const int gate = move.gate == move.source ? -1 : move.gate;
+  return {number(move.factor, 1),
+          number(move.addend, -0.0F),
+          number(move.low, open.low),
+          number(move.high, open.high),
+          number(gate, 1),
+          number(move.shift, -0.0F),
+          move.subtracts ? -1.0F : 1.0F,
+          gate != move.gate};
+}
+
 class TileInterpreter {
  public:
   static constexpr size_t max_instructions = 512;
@@ -64,7 +82,7 @@ class TileInterpreter {
 
   void run(int64_t begin, int64_t count, std::byte* target) {
     const int64_t width = plan_.each.back().width;
-    int64_t stretch = begin / plan_.stretch;
+    int64_t stretch = begin < plan_.stretch ? 0 : begin / plan_.stretch;
     int64_t column = begin - stretch * plan_.stretch;
     // A row that an input repeats lies in its register from the start.
     int64_t early = plan_.period > 1 ? column % plan_.period : 0;
@@ -116,15 +134,12 @@ class TileInterpreter {
   }
 
   void run_ramp(const Move& move, int64_t count, float* target) const {
-    // Adding -0 changes nothing, not even the sign of a zero.
-    const Epilogue open;
-    Ramp ramp{number(move.factor, 1),       number(move.addend, -0.0F), number(move.low, open.low),
-              number(move.high, open.high), number(move.gate, 1),       number(move.shift, -0.0F),
-              move.subtracts ? -1.0F : 1.0F};
+    Ramp ramp = ramp_of(move, [&](int index) { return read_element<float>(results_[index], 0); });
     const auto row_of = [&](int index) {
       return index < 0 || plan_.is_number[index] ? nullptr : floats(index);
     };
-    ramp.rows = {row_of(move.factor), row_of(move.addend), row_of(move.gate), row_of(move.shift)};
+    ramp.rows = {row_of(move.factor), row_of(move.addend),
+                 ramp.is_own_gate ? nullptr : row_of(move.gate), row_of(move.shift)};
     kernels_.ramp(ramp, floats(move.source), target, count);
   }
 
@@ -303,6 +318,21 @@ TiledProgram::TiledProgram(const Kernels& kernels, const Operation& operation)
   for (const Program& function : plan_.tables) {
     tables_.push_back(tabulate(kernels, function));
   }
+}
+
+std::optional<Ramp> TiledProgram::as_ramp() const {
+  const Move& move = plan_.each.back();
+  const auto& all = std::get<Elementwise>(operation_.primitive).program->instructions;
+  const auto is_constant = [&](int index) {
+    return index < 0 || all[index].opcode == Opcode::constant;
+  };
+  const std::array numbers = {move.factor, move.addend, move.shift, move.low, move.high};
+  if (move.kind != Move::Kind::ramp || all[move.source].opcode != Opcode::input ||
+      all[move.source].integer != 0 || (move.gate >= 0 && move.gate != move.source) ||
+      !std::ranges::all_of(numbers, is_constant)) {
+    return std::nullopt;
+  }
+  return ramp_of(move, [&](int index) { return static_cast<float>(all[index].real); });
 }
 
 void TiledProgram::use(Addresses addresses, std::byte* scratch,

@@ -2,6 +2,7 @@
 
 // An Elementwise operation, made ready to give any stretch of its result.
 
+#include "base/function_ref.h"
 #include "cpu/elementwise/tile_plan.h"
 
 namespace tenon::cpu {
@@ -22,6 +23,9 @@ class TiledProgram {
   double cycles_per_element() const {
     return plan_.cycles_per_tile / static_cast<double>(plan_.tile_length);
   }
+
+  /// If it is no more than a ramp of its first input, with constants.
+  std::optional<Ramp> as_ramp() const;
 
   /// Works out what all tiles share, and lends `work` the means to compute them.
   void use(Addresses addresses, std::byte* scratch, FunctionRef<void(Compute)> work) const;

@@ -248,7 +248,14 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
 void Gemm::run(const GemmOperands& operands) const {
   const int64_t tasks = grid_.count();
   parallel_for(threads_, tasks, [&](int64_t index, int) {
-    run_task(operands, operands.backwards ? tasks - 1 - index : index);
+    const int64_t number = operands.backwards ? tasks - 1 - index : index;
+    run_task(operands, number);
+    if (operands.finish) {
+      const Task task = grid_.at(number);
+      (*operands.finish)(task.batch* operands.output_batch_stride +
+                             task.first_row * operands.output.stride + task.first_column,
+                         task.rows, task.end_column - task.first_column);
+    }
   });
 }
 

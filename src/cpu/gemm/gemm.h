@@ -58,6 +58,8 @@ struct GemmOperands {
   /// Laid out like the output.
   const float* residual = nullptr;
   Epilogue epilogue{};
+  /// It is called for each finished block of the output.
+  std::optional<FunctionRef<void(int64_t offset, int64_t rows, int64_t columns)>> finish{};
   /// Starts with the last weights. Whoever uses the same ones again at once finds those in the
   /// cache.
   bool backwards = false;

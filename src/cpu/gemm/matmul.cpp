@@ -1,4 +1,5 @@
 #include "cpu/device/steps.h"
+#include "cpu/gemm/epilogue_program.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/gemm/one_row.h"
 #include "cpu/gemm/packing.h"
@@ -29,6 +30,7 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
   const bool packs_first = right.packing == unpacked && batch_axes == 0 &&
                            rows >= least_rows_to_pack_first && k_size > 0;
 
+  const EpilogueProgram program(machine.kernels, matmul.epilogue);
   const auto run = [=, &machine, &matmul, &left, &right](const Launch& launch) {
     const Addresses addresses = launch.addresses;
     const auto locate_rows = [&](int64_t batch, int64_t first_row, std::span<const float*> starts) {
@@ -48,8 +50,14 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
                           .output = {addresses.output<float>(), columns},
                           .output_batch_stride = rows * columns,
                           .bias = addresses.input<float>(Epilogue::bias),
-                          .residual = addresses.input<float>(Epilogue::residual),
+                          .residual = program.addend(addresses),
                           .epilogue = matmul.epilogue};
+    const auto finish = [&](int64_t offset, int64_t count, int64_t length) {
+      program.run(addresses, offset, columns, count, length);
+    };
+    if (matmul.epilogue.program) {
+      operands.finish.emplace(finish);
+    }
     if (packs_first) {
       pack_on_threads(machine, matrix_of(0), launch.scratch.pointer<float>());
       operands.packed = launch.scratch.pointer<float>();

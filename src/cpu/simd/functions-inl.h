@@ -37,12 +37,16 @@ HWY_INLINE Vector power_of_two(Vector shifted) {
   return hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(integers, shifted)));
 }
 
+/// x - n ln 2.
+HWY_INLINE Vector remainder_of(Vector x, Vector n) {
+  // ln 2 in two parts; the first has so few bits that its product with n is exact.
+  return hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+}
+
 /// e^(x - n ln 2), where n is the integer nearest to x / ln 2.
 HWY_INLINE Vector exp_of_remainder(Vector x, Vector n) {
-  // ln 2 in two parts; the first has so few bits that its product with n is exact.
-  const Vector rest = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
-  return polynomial(rest, 0.00138145674F, 0.008368738F, 0.041668389F, 0.166665211F, 0.49999994F,
-                    1.0F, 1.0F);
+  return polynomial(remainder_of(x, n), 0.00138145674F, 0.008368738F, 0.041668389F, 0.166665211F,
+                    0.49999994F, 1.0F, 1.0F);
 }
 
 HWY_INLINE Vector exp(Vector x) {
@@ -59,12 +63,34 @@ HWY_INLINE Vector exp(Vector x) {
 #endif
 }
 
+/// 2^Bits * e^x, where that is a normal number or too large.
+template <int Bits>
+HWY_INLINE Vector scaled_exp(Vector x) {
+  const Vector log2e = splat(std::numbers::log2e_v<float>);
+#if HWY_TARGET == HWY_AVX3
+  // Two registers hold 2^(i / 32), which leaves so little that a parabola will do.
+  HWY_ALIGN static constexpr float powers[32] = {
+      1.0F,       1.0218972F, 1.0442737F, 1.0671405F, 1.0905077F, 1.1143868F, 1.1387886F,
+      1.1637249F, 1.1892071F, 1.2152474F, 1.2418578F, 1.269051F,  1.2968396F, 1.3252367F,
+      1.3542556F, 1.38391F,   1.4142135F, 1.4451808F, 1.4768262F, 1.5091645F, 1.5422108F,
+      1.5759809F, 1.6104903F, 1.6457555F, 1.6817929F, 1.7186193F, 1.7562522F, 1.7947091F,
+      1.8340081F, 1.8741677F, 1.9152066F, 1.9571441F};
+  constexpr float offset = 0x1.8p18F;
+  const Vector shifted = hn::MulAdd(x, log2e, splat(offset + Bits));
+  const Vector rest = remainder_of(x, shifted - splat(offset + Bits));
+  const Vector power{_mm512_permutex2var_ps(load(powers).raw, _mm512_castps_si512(shifted.raw),
+                                            load(powers + lanes).raw)};
+  const Vector near = hn::MulAdd(power * rest, polynomial(rest, 0.5F, 1.0000147F), power);
+  return Vector{_mm512_scalef_ps(near.raw, (shifted - splat(offset)).raw)};
+#else
+  const Vector shifted = hn::MulAdd(x, log2e, splat(rounder + Bits));
+  return exp_of_remainder(x, shifted - splat(rounder + Bits)) * power_of_two(shifted);
+#endif
+}
+
 /// top_weight * e^x, for x <= 0. It is 0 only where float32 would round e^x to 0.
 HWY_INLINE Vector softmax_weight(Vector x) {
-  constexpr float offset = rounder + top_weight_bits;
-  const Vector shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(offset));
-  const Vector result = exp_of_remainder(x, shifted - splat(offset)) * power_of_two(shifted);
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-104)), result);
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-104)), scaled_exp<top_weight_bits>(x));
 }
 
 HWY_INLINE Vector expm1(Vector x) {
@@ -206,11 +232,8 @@ HWY_INLINE Vector sigmoid(Vector x) {
   // Both sides of 1 / (1 + e^-x) are scaled down, so that the power overflows only where the
   // result is 0. The least power is lost beside the 1.
   constexpr int bits = 32;
-  constexpr float offset = rounder - bits;
   const Vector one = splat(1.0F / static_cast<float>(std::int64_t{1} << bits));
-  const Vector y = clamp(hn::Neg(x), splat(-60), splat(111));
-  const Vector shifted = hn::MulAdd(y, splat(std::numbers::log2e_v<float>), splat(offset));
-  return one / hn::MulAdd(exp_of_remainder(y, shifted - splat(offset)), power_of_two(shifted), one);
+  return one / (scaled_exp<-bits>(clamp(hn::Neg(x), splat(-60), splat(111))) + one);
 }
 
 HWY_INLINE Vector tanh(Vector x) {

@@ -156,6 +156,8 @@ struct Ramp {
   float gate = 1;
   float shift = -0.0F;
   float sign = 1;
+  /// x is the gate, as in a hard swish.
+  bool is_own_gate = false;
   /// Where one is not null, it has a factor, an addend, a gate or a shift for each element.
   std::array<const float*, 4> rows{};
 };

@@ -169,16 +169,11 @@ HWY_FLATTEN void ramp(const Ramp& line, const float* input, float* output, int64
   const auto apply = [&](Vector x, Vector by, Vector times, Vector plus) HWY_ATTR {
     return clamp(hn::MulAdd(sign, by, x) * times + plus, low, high);
   };
-  if (line.gate == 1 && line.rows[0] == nullptr && line.rows[1] == nullptr &&
-      line.rows[3] == nullptr) {
-    if (const float* gates = line.rows[2]; gates != nullptr) {
-      return for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
-        store(apply(load(input + start, count), shift, factor, addend) * load(gates + start, count),
-              output + start, count);
-      });
-    }
-    return UnaryRows{{input}, {output}, 1, length}.map(
-        [&](Vector x) HWY_ATTR { return apply(x, shift, factor, addend); });
+  if (line.gate == 1 && std::ranges::count(line.rows, nullptr) == std::ssize(line.rows)) {
+    const UnaryRows all{{input}, {output}, 1, length};
+    return line.is_own_gate
+               ? all.map([&](Vector x) HWY_ATTR { return apply(x, shift, factor, addend) * x; })
+               : all.map([&](Vector x) HWY_ATTR { return apply(x, shift, factor, addend); });
   }
   // One loop serves rows and numbers: a number is a vector in memory, whose place is masked to 0.
   HWY_ALIGN float numbers[4][lanes];
@@ -189,8 +184,9 @@ HWY_FLATTEN void ramp(const Ramp& line, const float* input, float* output, int64
   const float* starts[4];
   int64_t masks[4];
   for (int i = 0; i < 4; ++i) {
-    starts[i] = line.rows[i] == nullptr ? numbers[i] : line.rows[i];
-    masks[i] = line.rows[i] == nullptr ? 0 : -1;
+    const float* row = i == 2 && line.is_own_gate ? input : line.rows[i];
+    starts[i] = row == nullptr ? numbers[i] : row;
+    masks[i] = row == nullptr ? 0 : -1;
   }
   for_each_vector(length, [&](int64_t start, int64_t count) HWY_ATTR {
     const auto parameter = [&](int i)

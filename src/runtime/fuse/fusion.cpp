@@ -54,7 +54,7 @@ class Fusion {
         inline_into_readers(pieces[0].places.back().buffer, slot);
       }
     }
-    for (size_t slot = 0; device_.capabilities().fuses_regions && slot < slots_.size(); ++slot) {
+    for (size_t slot = 0; slot < slots_.size(); ++slot) {
       take_epilogue(slot);
     }
     for (size_t slot = 0; slot < slots_.size(); ++slot) {

@@ -10,6 +10,7 @@ import pytest
 
 import tenon
 from graphs import assert_close, floats, ints, load, make_model, normal, reference_outputs
+from random_moves import check_random_moves
 
 
 class Network:
@@ -200,6 +201,61 @@ def test_random_networks(seed):
             outputs.append(values[-1])
     # A quantiser turns the last bit into a whole step.
     net.check(*sorted({*outputs, values[-1]}), tolerance=0 if is_quantized else 2e-5)
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_a_random_graph_of_moves(seed):
+    check_random_moves("cpu", seed, 8000)
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_random_parts_of_concats(seed):
+    chance = random.Random(seed)
+    sides = chance.choice([(37, 29), (37, 29), (1, 700), (700, 1), (900,), (6, 11, 13)])
+    net = Network(chance.choice([1, 2]), 3, *sides)
+    values = [net.conv("x", 40)]
+    for _ in range(chance.randint(3, 7)):
+        x, other = chance.choice(values[-2:]), chance.choice(values)
+        x = net.half(x) if net.channels[x] > 30 and chance.random() < 0.4 else x
+        kind = chance.randrange(6)
+        if kind == 0:
+            y = net.depthwise(x, chance.choice([3, 5, 9]))
+        elif kind < 3 and net.channels[x] + net.channels[other] < 130:
+            values.append(net.join(other, x))
+            continue
+        else:
+            filters = chance.choice([5, 16, 21, 70, net.channels[other]])
+            y = net.conv(x, filters, chance.choice([1, 3, 3, 5 if len(sides) == 1 else 1]))
+        for _ in range(chance.randrange(3)):
+            if net.channels[y] == net.channels[other] and chance.random() < 0.5:
+                y = net.map(chance.choice(["Add", "Mul"]), y, other)
+            else:
+                y = net.map(chance.choice(["Relu", "HardSwish", "LeakyRelu", "Tanh"]), y)
+        values.append(y)
+    net.check(net.conv(net.join(values[-2], values[-1]), 9), tolerance=3e-5)
+
+
+def count_steps(net, output):
+    session = load(make_model(" ".join(net.lines), net.feed, net.constants, output), threads=1)
+    before = sum(tenon.steps_run())
+    session.run(None, net.feed)
+    return sum(tenon.steps_run()) - before
+
+
+def test_a_concat_and_the_activations_before_it_take_no_step():
+    net = Network(1, 1, 40, 40)
+    first = net.map("HardSwish", net.conv("x", 32))
+    second = net.map("LeakyRelu", net.depthwise(first, 3))
+    last = net.conv(net.join(first, second, net.conv(second, 16, 3)), 1)
+    assert count_steps(net, last) == 4
+    net.check(last)
+
+
+def test_a_program_follows_the_direct_sums_of_a_tile_with_an_outlier():
+    net = Network(1, 16, 30, 30)
+    net.feed["x"][0, 3, 11, 17] = 1e9
+    part = net.map("Tanh", net.map("LeakyRelu", net.conv("x", 16, 3)))
+    net.check(net.conv(net.join(part, part), 4))
 
 
 def test_an_image_of_padding_alone():

@@ -275,3 +275,37 @@ def test_weights_that_a_half_type_holds_give_the_same_bits(
     np.testing.assert_array_equal(found[:, :-1], expected[:, :-1])
     picks_the_last = np.eye(1, 450, 449, np.float32)
     assert run("y = MatMul(x, w)", {"x": picks_the_last}, {"w": wider})[0, -1] == wider[-1, -1]
+
+
+def every_kind_of_float():
+    sizes = [np.geomspace(1e-44, 3e38, 9000), np.linspace(0, 2, 9001), np.linspace(70, 95, 999)]
+    x = np.concatenate([*sizes, [np.inf, np.nan]]).astype(np.float32)
+    return np.concatenate([x, -x])
+
+
+def assert_within_ulps(found, expected, ulps):
+    with np.errstate(all="ignore"):
+        expected = expected.astype(np.float32)
+    is_finite = np.isfinite(expected)
+    np.testing.assert_array_equal(found[~is_finite], expected[~is_finite])
+    np.testing.assert_array_max_ulp(found[is_finite], expected[is_finite], ulps)
+    np.testing.assert_array_equal(np.signbit(found[is_finite]), np.signbit(expected[is_finite]))
+
+
+@pytest.mark.parametrize("name", ["Tan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"])
+def test_a_function_keeps_the_digits_of_float32(name, instruction_set):
+    x = every_kind_of_float()
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name.lower().replace("a", "arc", name[0] == "A"))(x.astype(float))
+    assert_within_ulps(run(f"y = {name}(x)", {"x": x}), expected, 4)
+
+
+def test_a_power_keeps_the_digits_of_float32(instruction_set):
+    exponents = [0, -0.0, 1, -1, 2, 3, -3, 0.5, -0.75, 41, 1e-30, 1e30, np.inf, -np.inf, np.nan]
+    x, p = np.meshgrid(every_kind_of_float(), np.float32(exponents))
+    with np.errstate(all="ignore"):
+        expected = np.power(x.astype(float), p.astype(float))
+    assert_within_ulps(run("y = Pow(x, p)", {"x": x, "p": p}), expected, 1)
+    wholes = np.arange(200, dtype=np.float32)
+    cubes = run("y = Pow(x, p)", {"x": wholes, "p": np.float32([3])})
+    np.testing.assert_array_equal(cubes, wholes * wholes * wholes)
