@@ -23,6 +23,8 @@ add_custom_target(tenon_generated_sources DEPENDS ${embedded_kernels} ${operator
 
 file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS
      cuda/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp ort/*.cpp passes/*.cpp runtime/*.cpp tools/*.cpp training/*.cpp
+     base/os/*.cpp primitives/reference/grouped_matmul.cpp primitives/reference/quantized.cpp
+     primitives/reference/training.cpp
      formats/csv/*.cpp formats/adapter.cpp formats/npz.cpp formats/safetensors.cpp base/text/fmt_library.cpp)
 # Classical models and text do their work in these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/ops/ml/(kernel_machine|linear|normalizer|predictor|support_vector|transform|vector_set)\\.cpp$")

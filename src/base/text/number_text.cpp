@@ -2,7 +2,6 @@
 
 #include <fast_float/fast_float.h>
 
-#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -26,12 +25,9 @@ std::string print_real(Real value) {
     const char* infinity = value < 0 ? "-INF" : "INF";
     return std::isnan(value) ? "NaN" : infinity;
   }
-  const Real magnitude = std::abs(value);
-  const bool is_plain = value == 0 || (magnitude >= Real(1e-4) && magnitude < Real(1e16));
-  const auto format = is_plain ? std::chars_format::fixed : std::chars_format::scientific;
-  std::array<char, 32> digits{};
-  return {digits.data(),
-          std::to_chars(digits.data(), digits.data() + digits.size(), value, format).ptr};
+  // fmt's versions differ in where they turn to an exponent for large numbers.
+  const bool is_whole = value == std::trunc(value) && std::abs(value) < Real(1e16);
+  return is_whole ? fmt::format("{:.0f}", value) : fmt::format("{}", value);
 }
 
 /// Without the space around it and a leading plus, which from_chars() does not take.
