@@ -143,10 +143,24 @@ class TileInterpreter {
     kernels_.ramp(ramp, floats(move.source), target, count);
   }
 
+  void run_float64_ramp(const Move& move, int64_t count, void* target) const {
+    const auto real = [&](int index, double fallback) {
+      return index < 0 ? fallback : read_element<double>(results_[index], 0);
+    };
+    const Epilogue open;
+    const double shift = real(move.shift, -0.0);
+    kernels_.float64_ramp(
+        {move.subtracts ? -shift : shift, real(move.factor, 1), real(move.addend, -0.0),
+         real(move.low, open.low), real(move.high, open.high)},
+        results_[move.source], target, count);
+  }
+
   /// Returns where the result is: in `target`, or where it already was.
   const void* make(const Move& move, int64_t begin, int64_t count, void* target) {
     const Instruction& instruction = program_.instructions[move.result];
-    if (move.kind == Move::Kind::ramp) {
+    if (move.kind == Move::Kind::ramp && instruction.type == float64) {
+      run_float64_ramp(move, count, target);
+    } else if (move.kind == Move::Kind::ramp) {
       run_ramp(move, count, static_cast<float*>(target));
     } else if (move.kind == Move::Kind::look_up) {
       kernels_.look_up_bytes(tables_[move.table].data(),
@@ -327,9 +341,9 @@ std::optional<Ramp> TiledProgram::as_ramp() const {
     return index < 0 || all[index].opcode == Opcode::constant;
   };
   const std::array numbers = {move.factor, move.addend, move.shift, move.low, move.high};
-  if (move.kind != Move::Kind::ramp || all[move.source].opcode != Opcode::input ||
-      all[move.source].integer != 0 || (move.gate >= 0 && move.gate != move.source) ||
-      !std::ranges::all_of(numbers, is_constant)) {
+  if (move.kind != Move::Kind::ramp || all.back().type != float32 ||
+      all[move.source].opcode != Opcode::input || all[move.source].integer != 0 ||
+      (move.gate >= 0 && move.gate != move.source) || !std::ranges::all_of(numbers, is_constant)) {
     return std::nullopt;
   }
   return ramp_of(move, [&](int index) { return static_cast<float>(all[index].real); });

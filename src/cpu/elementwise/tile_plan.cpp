@@ -141,10 +141,15 @@ class Matcher {
     return true;
   }
 
-  /// Takes in an instruction of float32 whose second operand, the `parameter`, is a number.
+  /// float64's ramp takes only numbers.
+  bool may_be_parameter(int index) const {
+    return all_[index].type == float32 || (all_[index].type == float64 && is_number_[index]);
+  }
+
+  /// Takes in an instruction whose second operand, the `parameter`, is a number.
   bool take_binary(Move& move, Opcode opcode, int& parameter) const {
     const Instruction& instruction = all_[move.source];
-    if (!comes_from(move, opcode) || instruction.type != float32 ||
+    if (!comes_from(move, opcode) || !may_be_parameter(instruction.operands[1]) ||
         !is_number_[instruction.operands[1]]) {
       return false;
     }
@@ -156,13 +161,16 @@ class Matcher {
   /// The same for a sum or a product, whose other operand may vary.
   bool take_either(Move& move, Opcode opcode, int& parameter) const {
     const Instruction& instruction = all_[move.source];
-    if (!comes_from(move, opcode) || instruction.type != float32) {
+    if (!comes_from(move, opcode)) {
       return false;
     }
     const auto [first, second, none] = instruction.operands;
     const auto rank = [&](int index) { return std::tuple(!is_number_[index], varies_[index]); };
     const bool swaps = rank(first) < rank(second) ||
                        (rank(first) == rank(second) && all_[second].opcode == Opcode::multiply);
+    if (!may_be_parameter(swaps ? first : second)) {
+      return false;
+    }
     move.source = swaps ? second : first;
     parameter = swaps ? first : second;
     return true;
@@ -170,7 +178,7 @@ class Matcher {
 
   /// A norm takes off its mean first.
   bool take_shift(Move& move) const {
-    if (!comes_from(move, Opcode::subtract)) {
+    if (!comes_from(move, Opcode::subtract) || !may_be_parameter(all_[move.source].operands[1])) {
       return take_either(move, Opcode::add, move.shift);
     }
     move.subtracts = true;
@@ -204,7 +212,8 @@ class Matcher {
 
   bool match_quantize(Move& move) const {
     const Quantization quants{all_[move.result].type};
-    if (!is_byte(quants.type) || !take_unary(move, Opcode::cast) || !take_clamp(move) ||
+    if (!is_byte(quants.type) || !take_unary(move, Opcode::cast) ||
+        all_[move.source].type != float32 || !take_clamp(move) ||
         all_[move.low].real != quants.lowest() || all_[move.high].real != quants.highest()) {
       return false;
     }
@@ -242,7 +251,8 @@ class Matcher {
   /// x * clamp(...), as in a hard swish.
   bool match_gated_ramp(Move& move) const {
     const Instruction& product = all_[move.result];
-    for (int side = 0; side < 2 && product.opcode == Opcode::multiply; ++side) {
+    for (int side = 0; side < 2 && product.opcode == Opcode::multiply && product.type == float32;
+         ++side) {
       move = {.result = move.result,
               .source = product.operands[side],
               .gate = product.operands[1 - side]};

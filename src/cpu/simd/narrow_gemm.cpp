@@ -22,9 +22,9 @@ namespace {
 /// The products that one sum takes in turn. Its error grows with this.
 constexpr int64_t sum_length = 256;
 
-template <typename T>
+template <typename T, typename AnyTag = hn::ScalableTag<T>>
 struct Lanes {
-  using Tag = hn::ScalableTag<T>;
+  using Tag = AnyTag;
   using Vector = hn::Vec<Tag>;
   static constexpr auto count = static_cast<int64_t>(hn::MaxLanes(Tag()));
 
@@ -47,12 +47,7 @@ struct Lanes {
 #else
     HWY_ALIGN T all[count];
     hn::Store(vector, Tag(), all);
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < count; ++i) {
-      if (i < some) {
-        target[i] = all[i];
-      }
-    }
+    std::memcpy(target, all, some * sizeof(T));
 #endif
   }
 
@@ -66,9 +61,8 @@ struct Lanes {
 };
 
 /// Vectors run along the columns. Rows past the last repeat it.
-template <typename T, int Rows>
+template <typename T, int Rows, typename L = Lanes<T>>
 HWY_INLINE void sum_rows(const NarrowGemm& gemm, int64_t row, int64_t column) {
-  using L = Lanes<T>;
   const typename L::Tag tag;
   const int64_t columns = std::min(gemm.columns - column, L::count);
   const T* left[Rows];
@@ -106,7 +100,9 @@ HWY_INLINE void sum_rows(const NarrowGemm& gemm, int64_t row, int64_t column) {
                         : L::load(static_cast<const T*>(gemm.bias) + column, columns);
   T* output = static_cast<T*>(gemm.output) + row * gemm.columns + column;
   // A store may reach into the rows that follow, which are stored later.
-  if (gemm.columns <= L::count && (gemm.rows - row - Rows) * gemm.columns >= L::count) {
+  const int64_t rows_after = gemm.rows - row - Rows;
+  if (gemm.columns <= L::count ? rows_after * gemm.columns >= L::count
+                               : rows_after >= 0 && columns == L::count) {
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
       hn::StoreU(totals[r] + bias, tag, output + r * gemm.columns);
@@ -124,9 +120,25 @@ HWY_INLINE void sum_rows(const NarrowGemm& gemm, int64_t row, int64_t column) {
 template <typename T>
 HWY_FLATTEN void multiply_by_rows(const NarrowGemm& given) {
   const NarrowGemm gemm = given;
-  for (int64_t row = 0; row < gemm.rows; row += 8) {
+  // A long vector's stores would cross a cache line in nearly every row.
+  using Short = Lanes<T, hn::CappedTag<T, 4>>;
+  if constexpr (Short::count < Lanes<T>::count) {
+    if (gemm.columns <= Short::count && gemm.k_size <= 16) {
+      for (int64_t row = 0; row < gemm.rows; row += 4) {
+        sum_rows<T, 4, Short>(gemm, row, 0);
+      }
+      return;
+    }
+  }
+  // Integer sums have no latency to hide, and scalars have too few registers.
+  constexpr int most = std::is_floating_point_v<T> && Lanes<T>::count > 1 ? 8 : 4;
+  for (int64_t row = 0; row < gemm.rows; row += most) {
     for (int64_t column = 0; column < gemm.columns; column += Lanes<T>::count) {
-      gemm.rows - row > 4 ? sum_rows<T, 8>(gemm, row, column) : sum_rows<T, 4>(gemm, row, column);
+      if (most > 4 && gemm.rows - row > 4) {
+        sum_rows<T, most>(gemm, row, column);
+      } else {
+        sum_rows<T, 4>(gemm, row, column);
+      }
     }
   }
 }

@@ -515,6 +515,14 @@ ScanRow scan_row_for(Opcode opcode, ElementType type) {
   });
 }
 
+void float64_ramp(const Float64Ramp& given, const void* input, void* output, int64_t count) {
+  generate(output, count, [input, ramp = given](int64_t i) HWY_ATTR {
+    const double x = (read_element<double>(input, i) + ramp.shift) * ramp.factor + ramp.addend;
+    const double raised = x < ramp.low ? ramp.low : x;
+    return raised > ramp.high ? ramp.high : raised;
+  });
+}
+
 void fill(int64_t width, const void* element, void* output, int64_t count) {
   with_bits_of_width(width, [=]<typename T>(T) HWY_ATTR {
     generate(output, count, [value = read_element<T>(element, 0)](int64_t) { return value; });
@@ -527,7 +535,7 @@ void count_up(int64_t first, void* output, int64_t count) {
 }
 
 TypedKernels table() {
-  return {loop_for, cast_for, fold_for, scan_row_for, fill, count_up};
+  return {loop_for, cast_for, fold_for, scan_row_for, float64_ramp, fill, count_up};
 }
 
 }  // namespace

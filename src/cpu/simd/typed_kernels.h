@@ -66,6 +66,15 @@ struct NarrowKernels {
   NarrowLoop (*narrow_gemm_for)(ElementType, bool is_transposed);
 };
 
+/// A Ramp whose parameters are all numbers, without a gate.
+struct Float64Ramp {
+  double shift;
+  double factor;
+  double addend;
+  double low;
+  double high;
+};
+
 /// The first four give null where they have no loop.
 struct TypedKernels {
   /// `type` is that of the last operand. Any byte but 0 is read as true, here and in a cast.
@@ -76,6 +85,7 @@ struct TypedKernels {
 
   /// For add and multiply.
   ScanRow (*scan_row_for)(Opcode, ElementType type);
+  void (*float64_ramp)(const Float64Ramp&, const void* input, void* output, int64_t count);
   /// Repeats one element of 1, 2, 4 or 8 bytes.
   void (*fill)(int64_t width, const void* element, void* output, int64_t count);
   /// The int64 numbers from `first` on.
