@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#define TENON_NEEDS_FLOAT64
 #include "cpu/device/native_types.h"
 #include "cpu/simd/targets.h"
 #include "cpu/simd/typed_kernels.h"

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#define TENON_NEEDS_FLOAT64
 #define TENON_SKIPS_SSE4
 #include "base/threads/interruption.h"
 #include "cpu/device/native_types.h"

@@ -15,6 +15,9 @@
 #if defined(__x86_64__)
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | TENON_SSE4_TARGET | HWY_EMU128 | HWY_SCALAR))
 #define HWY_COMPILE_ALL_ATTAINABLE
+#elif defined(__wasm__) && defined(TENON_NEEDS_FLOAT64)
+// Highway 1.0 has no float64 there. The compiler vectorises its emulation.
+#define HWY_COMPILE_ONLY_EMU128
 #else
 #define HWY_COMPILE_ONLY_STATIC
 #endif

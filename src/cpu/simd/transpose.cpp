@@ -77,10 +77,11 @@ HWY_NOINLINE void transpose_tall(Block<const uint8_t> source, Block<uint8_t> tar
   // A band of rows fills whole cache lines of the target.
   constexpr int64_t band = 64 / sizeof(T);
   for (int64_t first = 0; first < rows; first += band) {
+    const int64_t end = std::min(first + band, rows);
     for (int64_t next = 0; next < columns; next += side) {
       const int64_t column = std::max<int64_t>(std::min(next, columns - side), 0);
 #pragma GCC unroll 1
-      for (int64_t top = first; top < std::min(first + band, rows); top += height) {
+      for (int64_t top = first; top < end; top += height) {
         const int64_t row = std::min(top, rows - height);
         const uint8_t* from = source.data + row * source.stride + column * sizeof(T);
         uint8_t* to = target.data + column * target.stride + row * sizeof(T);
