@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from zoo import (
     architectures,
     compressed_models,
@@ -15,6 +17,7 @@ from zoo import (
     speech,
     text_classifiers,
 )
+from zoo.environments import ROOT, keras_exports
 from zoo.model_cache import download
 
 
@@ -60,6 +63,20 @@ def gpt2(name: str, length: int, past: int) -> Case:
         partial(more_models.gpt2_feed, length, past),
         ("gpt2", 12, 768),
     )
+
+
+def keras_loop(name: str, model: str, batch: int, steps: int) -> Case:
+    def feed() -> models.Feed:
+        generator = np.random.default_rng(0)
+        if model == "text":
+            tokens = generator.integers(1, 5000, (batch, steps), np.int32)
+            return {"x": tokens * (np.arange(steps) < generator.integers(2, steps, (batch, 1)))}
+        return {"x": generator.standard_normal((batch, steps, 32), np.float32)}
+
+    def file() -> Path:
+        return keras_exports(ROOT / "zoo" / "keras_loops.py") / f"{model}.onnx"
+
+    return Case(f"{name}, {batch} x {steps}", file, feed)
 
 
 def padded(name: str, model: str, width: int) -> Case:
@@ -130,6 +147,17 @@ OTHER_SHAPES = [
 
 STUDIED = [Case(each.name, each.file, each.feed) for each in architectures.STUDIED]
 HELD_OUT = [Case(each.name, each.file, each.feed) for each in architectures.HELD_OUT]
+
+LOOPS = [
+    keras_loop(name, model, *sizes)
+    for name, model in [
+        ("Two LSTMs of 256", "lstm"),
+        ("GRU of 128", "gru"),
+        ("SimpleRNN of 64", "rnn"),
+        ("Masked bidirectional LSTMs of 64", "text"),
+    ]
+    for sizes in [(1, 200), (32, 50)]
+]
 
 PADDED = [
     padded("DistilBERT classifier, 32 texts", text_classifiers.CLASSIFIER, 768),

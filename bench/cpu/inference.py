@@ -93,6 +93,11 @@ def share_of_padding(case: Case, result: Result) -> str:
     return f"{1 - mask.mean():.0%} of {mask.shape[1]}"
 
 
+def time_of_a_step(case: Case, result: Result) -> str:
+    require_agreement(case, result)
+    return f"{1e6 * result.seconds / case.feed()['x'].shape[1]:.1f}"
+
+
 def share_of_peak(case: Case, result: Result) -> str:
     require_agreement(case, result)
     flops = count_flops(case.file(), case.feed()) / result.seconds
@@ -116,6 +121,7 @@ TABLES: dict[str, tuple[list[Case], str, Callable[[Case, Result], str]]] = {
     "shapes": (cases.OTHER_SHAPES, "Of peak", share_of_peak),
     "studied": (cases.STUDIED, "Of peak", share_of_peak),
     "held-out": (cases.HELD_OUT, "Of peak", share_of_peak),
+    "loops": (cases.LOOPS, "A step, µs", time_of_a_step),
     "padded": (cases.PADDED, "Padding", share_of_padding),
     "compressed": (cases.COMPRESSED, "Over float32", lead_over_float32),
     "quantized": (cases.QUANTIZED, "Over float32", lead_over_float32),
@@ -150,8 +156,8 @@ def print_classical(table: str, thread_counts: list[int], rounds: int) -> None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     names = [*TABLES, "trees", "pipelines", "overheads"]
-    # These export dozens of models.
-    usual = [name for name in names if name not in ("studied", "held-out", "quantized")]
+    # These export dozens of models, or install TensorFlow.
+    usual = [name for name in names if name not in ("studied", "held-out", "quantized", "loops")]
     parser.add_argument("--tables", nargs="+", choices=names, default=usual)
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
     parser.add_argument("--threads", type=int, nargs="+", help="default: 1, and all")

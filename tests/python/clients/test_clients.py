@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from client_environment import client_python
 
 import tenon
 from graphs import assert_close, make_model, normal
 from programs import NO_NETWORK, ROOT
+from zoo.environments import client_python
 
 pytestmark = pytest.mark.models
 

@@ -108,9 +108,8 @@ def test_classical_page():
 
 
 @pytest.mark.models
-def test_migrating_page(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "tests" / "python" / "clients")
-    from client_environment import client_python
+def test_migrating_page():
+    from zoo.environments import client_python
 
     check = "import onnxruntime; print(onnxruntime.InferenceSession is tenon.InferenceSession)"
     code = "\n".join([*blocks("migrating", "python"), check])
