@@ -161,6 +161,22 @@ std::optional<int> cgroup_core_quota(std::string_view membership, const fs::path
   return tightest;
 }
 
+std::int64_t l1_cache_bytes() {
+#ifdef __x86_64__
+  // Intel and AMD describe their caches in the same way, under leaves of their own.
+  for (const unsigned leaf : {4U, 0x8000001dU}) {
+    unsigned kind = 0;
+    unsigned shape = 0;
+    unsigned sets = 0;
+    unsigned flags = 0;
+    if (__get_cpuid_count(leaf, 0, &kind, &shape, &sets, &flags) != 0 && (kind & 31) == 1) {
+      return std::int64_t{(shape >> 22) + 1} * ((shape & 0xfff) + 1) * (sets + 1);
+    }
+  }
+#endif
+  return 32 * 1024;
+}
+
 int available_cores() {
   const int cores = cores_in_affinity_mask();
   const std::string membership = read_file("/proc/self/cgroup").value_or("");

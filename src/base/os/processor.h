@@ -38,6 +38,9 @@ Isa chosen_isa();
 
 std::string processor_name();
 
+/// The size of one core's L1 data cache, or 32 KB if it is not known.
+std::int64_t l1_cache_bytes();
+
 /// How many threads can run at once, given the affinity mask and the cgroup quota.
 int available_cores();
 

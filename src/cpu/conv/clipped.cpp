@@ -165,6 +165,7 @@ class ClippedStep {
       };
       part.gemm.run({.locate_rows = locate_rows,
                      .packed = launch.addresses.input<float>(1),
+                     .has_finite_weights = true,
                      .output = {sums_.in(launch), filters_},
                      .output_batch_stride = group_filters,
                      .bias = launch.addresses.input<float>(Epilogue::bias),

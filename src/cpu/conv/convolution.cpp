@@ -27,6 +27,7 @@ class Filters {
   }
 
   Packing packing() const { return packing_; }
+  bool are_finite() const { return layout_.packing == panels; }
 
   const float* packed(const Launch& launch) const {
     const auto* given = launch.addresses.input<float>(1);
@@ -75,6 +76,7 @@ Step prepare_direct(const Machine& machine, const Convolution& convolution,
     };
     GemmOperands operands{.locate_rows = locate_rows,
                           .packed = filters.packed(launch),
+                          .has_finite_weights = filters.are_finite(),
                           .output = {addresses.output<float>(), pixel_stride},
                           .output_batch_stride = group_filters,
                           .bias = addresses.input<float>(Epilogue::bias),
@@ -164,7 +166,7 @@ Step prepare(const Machine& machine, const Convolution& convolution, const Opera
   }
   ScratchLayout scratch;
   const Filters filters(machine, operation.inputs[1], convolution, scratch);
-  if (filters.packing() == panels) {
+  if (filters.packing() == panels || filters.packing() == nonfinite_panels) {
     return prepare_direct(machine, convolution, operation, filters, scratch);
   }
   if (filters.packing() == depthwise) {

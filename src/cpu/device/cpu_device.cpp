@@ -62,6 +62,7 @@ class CpuDevice : public Device {
                   copy_kernels(isa),
                   transpose_kernels(isa),
                   skinny_kernels(isa),
+                  sparse_kernels(isa),
                   requested_split_kernels(isa),
                   image_kernels(isa),
                   depthwise_kernels(isa),

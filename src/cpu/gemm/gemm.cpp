@@ -23,6 +23,22 @@ constexpr int64_t part_words = SplitKernels::split_words(max_split_rows, max_kc)
 static_assert(panel_floats + part_words + SplitKernels::split_scratch(max_split_rows, max_kc) <=
               thread_scratch_floats);
 
+/// For skipping zeros it holds the sums of a block of rows instead, and their masks.
+constexpr int64_t sparse_sum_floats = max_block_rows * 2 * max_panel_columns;
+/// A shorter chunk does not repay loading and storing its sums.
+constexpr int64_t least_mean_chunk = 24;
+static_assert(sparse_sum_floats + 2 * max_block_rows * (max_kc / least_mean_chunk) <=
+              thread_scratch_floats);
+
+/// The largest share of nonzeros at which it pays to skip the zeros, for so many columns at once.
+/// With fewer than eight vectors, each FMA waits for the one before.
+double most_density(const Kernels& kernels, int64_t columns) {
+  constexpr int64_t least_vectors = 4;
+  constexpr double at_full_width = 0.65;
+  const int64_t vectors = std::min<int64_t>(ceil_div(columns, kernels.lanes), SparseGemm::vectors);
+  return vectors < least_vectors ? -1 : at_full_width * static_cast<double>(vectors + 8) / 16;
+}
+
 int64_t k_of(const GemmShape& shape) {
   int64_t k_size = 0;
   for (const Segment& segment : shape.segments) {
@@ -68,6 +84,9 @@ Gemm::Gemm(const Machine& machine, const GemmShape& shape)
       threads_(std::min(machine.threads_for(cycles_of(kernels_, shape)), shape.threads)),
       grid_(cut_tasks(shape.batches)) {
   cut_k(shape.segments);
+  if (kernels_.multiply_sparse != nullptr && !splits_ && most_density(kernels_, columns_) > 0) {
+    cut_chunks();
+  }
 }
 
 void Gemm::cut_k(const std::vector<Segment>& segments) {
@@ -89,6 +108,28 @@ void Gemm::cut_k(const std::vector<Segment>& segments) {
       k += taken;
     }
     k = end;
+  }
+}
+
+void Gemm::cut_chunks() {
+  // A third of the cache is left to the rows and their sums.
+  static const int64_t weight_floats = l1_cache_bytes() * 2 / 3 / int64_t{sizeof(float)};
+  const int64_t longest =
+      std::clamp<int64_t>(weight_floats / (SparseGemm::vectors * kernels_.lanes), 32, 64);
+  for (KBlock& block : blocks_) {
+    block.first_chunk = chunks_.size();
+    for (const auto [offset, length] : segments_of(block)) {
+      const int64_t step =
+          std::min(round_up(ceil_div(length, ceil_div(length, longest)), 16), longest);
+      for (int64_t start = 0; start < length; start += step) {
+        chunks_.push_back({offset + start, std::min(step, length - start)});
+      }
+    }
+    block.chunk_count = chunks_.size() - block.first_chunk;
+    if (block.length < least_mean_chunk * static_cast<int64_t>(block.chunk_count)) {
+      chunks_.resize(block.first_chunk);
+      block.chunk_count = 0;
+    }
   }
 }
 
@@ -190,12 +231,72 @@ int64_t Gemm::run_single_row(const GemmOperands& operands, const Task& task,
   return whole_end;
 }
 
+bool Gemm::looks_sparse(const GemmOperands& operands, const Task& task,
+                        std::span<const float* const> rows) const {
+  if (!operands.has_finite_weights || chunks_.empty()) {
+    return false;
+  }
+  constexpr size_t most_samples = 12;
+  // Each sample is one chunk of one row.
+  const size_t samples = std::min(most_samples, rows.size() * chunks_.size());
+  int64_t elements = 0;
+  int64_t nonzeros = 0;
+  for (size_t sample = 0; sample < samples; ++sample) {
+    const Segment& chunk = chunks_[sample * chunks_.size() / samples];
+    std::uint64_t mask = 0;
+    nonzeros +=
+        kernels_.find_nonzeros(rows.subspan(sample * rows.size() / samples, 1), {&chunk, 1}, &mask);
+    elements += chunk.length;
+  }
+  const double most = most_density(kernels_, task.end_column - task.first_column);
+  return static_cast<double>(nonzeros) <= 1.1 * most * static_cast<double>(elements);
+}
+
+int64_t Gemm::run_sparse(const GemmOperands& operands, const Task& task,
+                         std::span<const float* const> rows, size_t number) const {
+  const KBlock& block = blocks_[number];
+  int64_t column = task.first_column;
+  if (block.chunk_count == 0) {
+    return column;
+  }
+  const auto chunks = std::span(chunks_).subspan(block.first_chunk, block.chunk_count);
+  float* sums = thread_scratch(ScratchKind::gemm);
+  auto* masks = reinterpret_cast<std::uint64_t*>(sums + sparse_sum_floats);
+  const double density = static_cast<double>(kernels_.find_nonzeros(rows, chunks, masks)) /
+                         static_cast<double>(task.rows * block.length);
+  const int64_t widest = SparseGemm::vectors * kernels_.lanes;
+  while (column < task.end_column) {
+    const int64_t columns = std::min(widest, task.end_column - column);
+    if (density > most_density(kernels_, columns) ||
+        (columns < widest && operands.packed_type != ElementType::float32)) {
+      break;
+    }
+    SparseGemm sparse{.gemm = describe(operands, task, rows, number, column, columns),
+                      .type = operands.packed_type,
+                      .upcoming_k = widest / kernels_.panel_columns * k_size_,
+                      .masks = masks,
+                      .sums = sums};
+    sparse.gemm.segments = chunks;
+    for (int64_t start = 0; start < columns; start += kernels_.panel_columns) {
+      sparse.panels[start / kernels_.panel_columns] =
+          packed_panel(operands, task.batch, block, column + start).data();
+    }
+    kernels_.multiply_sparse(sparse);
+    if (number + 1 == blocks_.size()) {
+      apply_function(operands, task, column, column + columns);
+    }
+    column += columns;
+  }
+  return column;
+}
+
 void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
   Task task = grid_.at(index);
   std::array<const float*, max_block_rows> row_storage;
   const std::span<const float*> rows(row_storage.data(), task.rows);
   operands.locate_rows(task.batch, task.first_row, rows);
-  if (rows_ == 1 && !operands.fill_panel && kernels_.multiply_row != nullptr) {
+  const bool is_sparse = looks_sparse(operands, task, rows);
+  if (rows_ == 1 && !is_sparse && !operands.fill_panel && kernels_.multiply_row != nullptr) {
     task.first_column = run_single_row(operands, task, rows[0]);
   }
   const bool is_one_column =
@@ -213,9 +314,8 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
     if (splits_) {
       kernels_.split_rows(rows, segments_of(block), parts);
     }
-    int64_t unfinished = task.first_column;
-    for (int64_t column = task.first_column; column < task.end_column;
-         column += kernels_.panel_columns) {
+    int64_t unfinished = is_sparse ? run_sparse(operands, task, rows, number) : task.first_column;
+    for (int64_t column = unfinished; column < task.end_column; column += kernels_.panel_columns) {
       const int64_t end = std::min(column + kernels_.panel_columns, task.end_column);
       PanelGemm matmul = describe(operands, task, rows, number, column, end - column);
       if (operands.fill_panel) {

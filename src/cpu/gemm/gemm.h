@@ -50,6 +50,8 @@ struct GemmOperands {
   const void* packed = nullptr;
   /// Panels of a half type are widened as they are due.
   ElementType packed_type = ElementType::float32;
+  /// Zeros on the left may then be skipped, since they make no NaN.
+  bool has_finite_weights = false;
   std::optional<FunctionRef<void(const PanelPlace&, float* panel)>> fill_panel{};
   Block<float> output{};
   int64_t output_batch_stride = 0;
@@ -79,10 +81,14 @@ class Gemm {
     int64_t length = 0;
     size_t first_segment = 0;
     size_t segment_count = 0;
+    /// The same for `chunks_`.
+    size_t first_chunk = 0;
+    size_t chunk_count = 0;
   };
   using Task = TaskGrid::Task;
 
   void cut_k(const std::vector<Segment>& segments);
+  void cut_chunks();
   TaskGrid cut_tasks(int64_t batches) const;
   std::span<const Segment> segments_of(const KBlock& block) const;
   std::span<const std::byte> packed_panel(const GemmOperands& operands, int64_t batch,
@@ -97,6 +103,12 @@ class Gemm {
                       int64_t end_column) const;
   /// Does the whole panels, and returns the column at which they end.
   int64_t run_single_row(const GemmOperands& operands, const Task& task, const float* row) const;
+  /// Whether a few of the rows have so many zeros that the others are worth counting.
+  bool looks_sparse(const GemmOperands& operands, const Task& task,
+                    std::span<const float* const> rows) const;
+  /// Does the columns of a block for which skipping zeros pays, and returns where they end.
+  int64_t run_sparse(const GemmOperands& operands, const Task& task,
+                     std::span<const float* const> rows, size_t number) const;
   void run_task(const GemmOperands& operands, int64_t index) const;
 
   const Kernels& kernels_;
@@ -110,6 +122,8 @@ class Gemm {
   TaskGrid grid_;
   std::vector<Segment> segments_;
   std::vector<KBlock> blocks_;
+  /// The segments as a SparseGemm takes them. There are none if it cannot pay.
+  std::vector<Segment> chunks_;
 };
 
 }  // namespace tenon::cpu

@@ -66,6 +66,7 @@ Step prepare(const Machine& machine, const MatMul& matmul, const Operation& oper
     } else {
       operands.packed = addresses.input(1);
       operands.packed_type = type_of_panels(right.packing);
+      operands.has_finite_weights = right.packing != nonfinite_panels;
     }
     gemm.run(operands);
   };

@@ -1,5 +1,6 @@
 #include "cpu/gemm/packing.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "cpu/conv/winograd.h"
@@ -102,7 +103,12 @@ void for_each_panel_piece(const Machine& machine, const Matrix& matrix,
                      work_on);
 }
 
-/// False if that changes any bit of it.
+/// It may be false for weights whose sum overflows, too.
+bool are_finite(const Kernels& kernels, const float* weights, int64_t count) {
+  return std::isfinite(kernels.reduce_row(Reduce::Kind::sum, weights, count));
+}
+
+/// False if that changes any bit of it, or it is not finite.
 bool pack_as_halves(const Kernels& kernels, const Matrix& piece, ElementType type,
                     std::uint16_t* halves) {
   std::array<std::array<float, most_piece_rows * max_panel_columns>, 2> floats;
@@ -110,7 +116,8 @@ bool pack_as_halves(const Kernels& kernels, const Matrix& piece, ElementType typ
   pack_panel(kernels, piece, floats[0].data());
   kernels.narrow_row(type, floats[0].data(), halves, count);
   kernels.widen_row(type, halves, floats[1].data(), count);
-  return std::memcmp(floats[0].data(), floats[1].data(), count * float_bytes) == 0;
+  return std::memcmp(floats[0].data(), floats[1].data(), count * float_bytes) == 0 &&
+         are_finite(kernels, floats[0].data(), count);
 }
 
 /// Nothing unless a half type holds every weight. Its corner decides for most matrices.
@@ -166,11 +173,21 @@ Weight load_matrices(const Machine& machine, const Tensor& tensor, const WeightU
   const int64_t count = tensor.size() / (height * width);
   const int64_t floats = packed_floats(machine.kernels, whole.k_size, whole.columns);
   Weight weight = allocate_weight(checked_multiply(count, floats), panels);
+  std::atomic<bool> is_finite = true;
   for (int64_t index = 0; index < count; ++index) {
     float* packed = static_cast<float*>(weight.memory.get()) + index * floats;
     Matrix matrix = whole;
     matrix.data += index * height * width;
-    pack_on_threads(machine, matrix, packed);
+    for_each_panel_piece(machine, matrix, [&](const Matrix& piece, int64_t start) {
+      pack_panel(machine.kernels, piece, packed + start);
+      if (!are_finite(machine.kernels, packed + start,
+                      packed_floats(machine.kernels, piece.k_size, piece.columns))) {
+        is_finite = false;
+      }
+    });
+  }
+  if (!is_finite && tensor.type() == ElementType::float32) {
+    weight.packing = nonfinite_panels;
   }
   return weight;
 }
@@ -187,6 +204,11 @@ Weight load_filters(const Machine& machine, const Tensor& tensor, const WeightUs
       packed_filter_floats(machine.kernels, packing, tensor.shape(), use.groups), packing);
   pack_filters(machine, packing, tensor.shape(), use.groups,
                static_cast<const float*>(tensor.data()), static_cast<float*>(weight.memory.get()));
+  if (packing == panels && tensor.type() == ElementType::float32 &&
+      !are_finite(machine.kernels, static_cast<const float*>(weight.memory.get()),
+                  weight.bytes / float_bytes)) {
+    weight.packing = nonfinite_panels;
+  }
   return weight;
 }
 

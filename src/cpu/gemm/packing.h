@@ -14,6 +14,8 @@ enum Packing : std::uint8_t {
   unpacked = 0,
   /// A matrix in panels. For filters: one a group, [window..., channels] by filters.
   panels,
+  /// The same, where a weight may be infinite or NaN. No product with zero is then skipped.
+  nonfinite_panels,
   /// A MatMul's matrix whose every weight one of these types holds exactly, as after training in
   /// it. It takes half the memory and half the time to read, and gives the same bits.
   float16_panels,

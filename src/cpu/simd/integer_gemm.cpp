@@ -91,6 +91,7 @@ tenon::cpu::Kernels tenon::cpu::with_integer_gemm(Kernels kernels, Isa isa) {
   kernels.multiply_panel = TENON_FOR_ISA(isa, table)();
   kernels.multiply_row = nullptr;
   kernels.multiply_column = nullptr;
+  kernels.multiply_sparse = nullptr;
   kernels.multiply_split = nullptr;
   return kernels;
 }

@@ -3,6 +3,7 @@
 // The SIMD kernels, as a table with one copy for each instruction set. They work on one
 // thread; the steps in this folder cut the work up and call them.
 
+#include <array>
 #include <limits>
 #include <span>
 
@@ -43,6 +44,25 @@ struct PanelGemm {
     float* widened = nullptr;
   };
   Halves halves{};
+};
+
+/// The same for a few neighbouring panels, where it pays to skip the zeros of the left operand.
+struct SparseGemm {
+  /// The most vectors of columns.
+  static constexpr int vectors = 8;
+
+  /// Its segments are chunks: pieces of K of at most 64, whose weights fit the L1 cache together.
+  /// Its `panel` is not used.
+  PanelGemm gemm;
+  /// Where each panel's part of K starts. Only whole panels may be of a half type.
+  std::array<const void*, vectors / 2> panels{};
+  ElementType type = ElementType::float32;
+  /// The next panels lie so far along K from these. They are drawn into the cache.
+  int64_t upcoming_k = 0;
+  /// [chunks, rows]: a bit for each element that is not zero.
+  const std::uint64_t* masks = nullptr;
+  /// Scratch of [rows, vectors].
+  float* sums = nullptr;
 };
 
 /// One tile of a Winograd convolution. `pixels` has a line or a row-major square of addresses; each
@@ -206,6 +226,16 @@ struct SkinnyKernels {
   bool reads_half_panels;
 };
 
+/// Both are null where loads are too slow for them to pay.
+struct SparseKernels {
+  /// Fills SparseGemm::masks, and returns how many bits it has set.
+  int64_t (*find_nonzeros)(std::span<const float* const> rows, std::span<const Segment> chunks,
+                           std::uint64_t* masks);
+  /// It needs at least 4 vectors of columns. If all the weights are finite, it gives what
+  /// `multiply_panel` does.
+  void (*multiply_sparse)(const SparseGemm&);
+};
+
 /// GEMMs of floats on AMX, which takes each float as three bfloat16 parts. Both are null
 /// unless they are asked for. K is at most max_kc.
 struct SplitKernels {
@@ -276,6 +306,7 @@ struct Kernels : GemmKernels,
                  CopyKernels,
                  TransposeKernels,
                  SkinnyKernels,
+                 SparseKernels,
                  SplitKernels,
                  ImageKernels,
                  DepthwiseKernels,
@@ -308,6 +339,7 @@ GemmKernels gemm_kernels(Isa isa);
 CopyKernels copy_kernels(Isa isa);
 TransposeKernels transpose_kernels(Isa isa);
 SkinnyKernels skinny_kernels(Isa isa);
+SparseKernels sparse_kernels(Isa isa);
 SplitKernels split_kernels(Isa isa);
 ImageKernels image_kernels(Isa isa);
 DepthwiseKernels depthwise_kernels(Isa isa);
