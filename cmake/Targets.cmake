@@ -25,6 +25,26 @@ function(tenon_precompile_headers target)
   endif()
 endfunction()
 
+# A unity build of each folder's files, which then instantiate their templates once. So the local
+# names of neighbouring files must differ. The tools that read compile commands get each file alone.
+function(tenon_compile_by_folder target)
+  get_target_property(paths ${target} SOURCES)
+  # Highway includes a file once for each target, and the system's headers define macros.
+  list(FILTER paths EXCLUDE REGEX "/src/(cpu/simd|base/os)/")
+  # These have many namesakes.
+  list(FILTER paths EXCLUDE REGEX "/src/(formats/csv|ops/attention|ops/microsoft)/")
+  foreach(path ${paths})
+    cmake_path(ABSOLUTE_PATH path)
+    cmake_path(GET path PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_property(SOURCE ${path} PROPERTY UNITY_GROUP ${group})
+  endforeach()
+  if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  endif()
+endfunction()
+
 # Lets a target that is installed in `folder` find the shared library, wherever the two are moved.
 function(tenon_find_library_from target folder)
   cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})

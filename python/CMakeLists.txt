@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS arrays.cpp binding.cpp inspection.cpp
                     module.cpp onnxruntime.cpp signals.cpp tools.cpp training.cpp values.cpp)
 tenon_set_options(_core)
+tenon_compile_by_folder(_core)
 target_link_libraries(_core PRIVATE tenon Python::NumPy)
 tenon_find_library_from(_core tenon)
 install(TARGETS _core LIBRARY DESTINATION tenon)

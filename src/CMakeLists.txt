@@ -49,6 +49,7 @@ tenon_optimize_for_size(tenon_cold_objects)
 foreach(objects tenon_objects tenon_cold_objects)
   tenon_set_options(${objects})
   tenon_precompile_headers(${objects})
+  tenon_compile_by_folder(${objects})
   target_compile_definitions(${objects} PRIVATE $<$<PLATFORM_ID:Windows>:TENON_BUILDING_LIBRARY>)
   target_include_directories(${objects} PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${objects} PUBLIC tenon_fmt Threads::Threads ${CMAKE_DL_LIBS}

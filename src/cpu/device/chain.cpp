@@ -79,11 +79,11 @@ class Linker {
 };
 
 using Ranges = std::array<RowRange, Chain::max_links>;
-using Rows = std::array<int64_t, Chain::max_links>;
+using LinkRows = std::array<int64_t, Chain::max_links>;
 
 /// The rows that each link must compute for a strip, found from the last link back. `wanted` gets
 /// the rows that each line buffer must hold.
-Ranges rows_for(const Chain& chain, RowRange strip, const Rows& done, Ranges& wanted) {
+Ranges rows_for(const Chain& chain, RowRange strip, const LinkRows& done, Ranges& wanted) {
   Ranges due;
   for (size_t number = chain.links.size(); number-- > 0;) {
     const Chain::Link& link = chain.links[number];
@@ -140,9 +140,9 @@ void Chain::walk(int64_t band, const Visitor& visitor) const {
   const int64_t rows = height() * (band + 1) / bands - first;
   const int64_t strips = ceil_div(rows, strip_height);
   Ranges held;
-  Rows tops{};
+  LinkRows tops{};
   // Links that write parts of one buffer may have come differently far.
-  Rows done{};
+  LinkRows done{};
   for (int64_t strip = 0; strip < strips; ++strip) {
     Ranges wanted;
     const Ranges due = rows_for(

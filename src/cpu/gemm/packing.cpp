@@ -128,13 +128,13 @@ std::optional<Weight> load_half_panels(const Machine& machine, const Matrix& mat
   if (!kernels.reads_half_panels || matrix.k_size * matrix.columns < least_weights) {
     return std::nullopt;
   }
-  constexpr int64_t side = 16;
+  constexpr int64_t corner_side = 16;
   Matrix corner = matrix;
-  corner.k_size = std::min(side, matrix.k_size);
-  corner.columns = std::min(side, matrix.columns);
+  corner.k_size = std::min(corner_side, matrix.k_size);
+  corner.columns = std::min(corner_side, matrix.columns);
   for (const Packing packing : {bfloat16_panels, float16_panels}) {
     const ElementType type = type_of_panels(packing);
-    if (std::array<std::uint16_t, side * side> trial;
+    if (std::array<std::uint16_t, corner_side * corner_side> trial;
         !pack_as_halves(kernels, corner, type, trial.data())) {
       continue;
     }

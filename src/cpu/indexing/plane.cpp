@@ -6,11 +6,11 @@ namespace tenon::cpu {
 
 void copy_plane(const Kernels& kernels, int64_t width, const std::byte* source, std::byte* target,
                 PlaneAxis rows, PlaneAxis columns) {
-  constexpr int64_t most_short_bytes = 2048;
+  constexpr int64_t most_short_row_bytes = 2048;
   const int64_t bytes = columns.size * width;
   const bool is_run = columns.from == 1 && columns.to == 1;
   const bool has_vectors = width <= 8 && columns.to == 1;
-  if (is_run && bytes <= most_short_bytes) {
+  if (is_run && bytes <= most_short_row_bytes) {
     kernels.copy_rows({source, rows.from * width}, {target, rows.to * width}, rows.size, bytes);
   } else if (is_run) {
     for (int64_t row = 0; row < rows.size; ++row) {

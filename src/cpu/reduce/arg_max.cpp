@@ -9,7 +9,7 @@ namespace tenon::cpu {
 namespace {
 
 constexpr int64_t turned_bytes = 16 * 1024;
-constexpr int64_t longest_short_row = 128;
+constexpr int64_t longest_turned_row = 128;
 
 Step prepare_columns(const Machine& machine, const Sort& sort, const Layout& input,
                      SortLoops loops) {
@@ -89,9 +89,9 @@ std::optional<Step> prepare_arg_max(const Machine& machine, const Sort& sort,
       input.shape[1] > INT32_MAX || (is_float(input.type) && !sort.nan_first)) {
     return std::nullopt;
   }
-  const auto prepare_one = input.rank() > 2                      ? prepare_columns
-                           : input.shape[1] <= longest_short_row ? prepare_short_rows
-                                                                 : prepare_long_rows;
+  const auto prepare_one = input.rank() > 2                       ? prepare_columns
+                           : input.shape[1] <= longest_turned_row ? prepare_short_rows
+                                                                  : prepare_long_rows;
   return prepare_one(machine, sort, input, loops);
 }
 

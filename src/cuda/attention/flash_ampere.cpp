@@ -8,7 +8,7 @@
 namespace tenon::cuda {
 namespace {
 
-constexpr int oldest_capability = 80;
+constexpr int ampere_capability = 80;
 constexpr int block_warps = warp_kernel_threads / warp_threads;
 /// What Sightings has bits for.
 constexpr int max_row_kinds = 16;
@@ -59,7 +59,7 @@ std::optional<Step> prepare_warp_attention(const Gpu& gpu, const AttentionForm& 
   const auto shared_bytes = [&](int stages) {
     return warp_kernel_shared_bytes(form.head_size, form.value_head_size, stages, form.is_sparse);
   };
-  if (gpu.capability < oldest_capability || shared_bytes(2) > gpu.device.shared_bytes()) {
+  if (gpu.capability < ampere_capability || shared_bytes(2) > gpu.device.shared_bytes()) {
     return std::nullopt;
   }
   const int stages = shared_bytes(3) <= gpu.device.shared_bytes() ? 3 : 2;

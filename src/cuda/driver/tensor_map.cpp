@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t max_rank = 5;
 
-constexpr const char* action = "describe a tensor to TMA";
+constexpr const char* describing = "describe a tensor to TMA";
 
 /// A tensor in the driver's terms.
 struct Description {
@@ -57,7 +57,7 @@ TensorMap map_boxes(const MappedTensor& tensor, std::span<const int64_t> box) {
                                             box_sizes.data(), steps.data(), Driver::interleave_none,
                                             swizzle_for(box[0] * width_of(tensor.type)),
                                             Driver::promote_256_bytes, Driver::fill_with_zeros),
-                 action);
+                 describing);
   return map;
 }
 
@@ -91,7 +91,7 @@ TensorMap map_windows(const MappedTensor& images, std::span<const GemmAxis> axes
                                             steps.data(), Driver::interleave_none,
                                             swizzle_for(channels * width_of(images.type)),
                                             Driver::promote_256_bytes, Driver::fill_with_zeros),
-                 action);
+                 describing);
   // Drivers up to CUDA 13.1 set a bit that is wrong for a tensor of under 128 KB.
   constexpr std::uint64_t small_bytes = 128 << 10;
   const size_t last = described.rank - 1;

@@ -33,7 +33,7 @@ GroupedMatMulArguments arguments_of(const Operation& operation) {
   return a;
 }
 
-GroupedMatMulArguments bind(GroupedMatMulArguments arguments, const Launch& launch) {
+GroupedMatMulArguments with_addresses(GroupedMatMulArguments arguments, const Launch& launch) {
   const Addresses at = launch.addresses;
   arguments.rows = at.input(GroupedMatMul::rows);
   arguments.matrices = at.input(GroupedMatMul::matrices);
@@ -65,11 +65,11 @@ Step prepare(const Gpu& gpu, const GroupedMatMul& /*primitive*/, const Operation
 
   if (fixed.places <= few_places * fixed.groups) {
     return {[fixed, kernel = fixed.is_transposed ? by_columns : by_rows](const Launch& launch) {
-      kernel.launch(launch, bind(fixed, launch));
+      kernel.launch(launch, with_addresses(fixed, launch));
     }};
   }
   const auto run = [=](const Launch& launch) {
-    GroupedMatMulArguments arguments = bind(fixed, launch);
+    GroupedMatMulArguments arguments = with_addresses(fixed, launch);
     arguments.tiles = launch.scratch.pointer<GroupTile>();
     arguments.order = reinterpret_cast<Index*>(arguments.tiles + fixed.tile_count);
     sorter.run(launch, arguments.choices, arguments.order, arguments.order + fixed.places);

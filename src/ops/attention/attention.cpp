@@ -392,7 +392,7 @@ std::vector<Value*> attention_for_training(Builder& builder, const Node& node) {
                              : std::vector<Value*>();
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto attention_table = std::to_array<Operator>({
     {.name = "Attention",
      .min_inputs = 3,
      .max_inputs = 7,
@@ -407,6 +407,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_standard_attention,
      .gradient = attention_gradient},
 });
-extern constexpr OperatorTable attention_operators = operators;
+extern constexpr OperatorTable attention_operators = attention_table;
 
 }  // namespace tenon

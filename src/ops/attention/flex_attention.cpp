@@ -76,7 +76,7 @@ void lower_weighed(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto flex_attention_table = std::to_array<Operator>({
     {.name = "ai.onnx.preview.FlexAttention",
      .min_inputs = 3,
      .max_inputs = 3,
@@ -90,6 +90,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_scores},
     {.name = "WeighValues", .internal = true, .shape = weighed_shape, .lower = lower_weighed},
 });
-extern constexpr OperatorTable flex_attention_operators = operators;
+extern constexpr OperatorTable flex_attention_operators = flex_attention_table;
 
 }  // namespace tenon

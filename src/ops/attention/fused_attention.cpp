@@ -78,7 +78,7 @@ void lower_attention(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto fused_attention_table = std::to_array<Operator>({
     {.name = "FusedAttention",
      .accepts = Accepts::floats,
      .internal = true,
@@ -89,6 +89,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = attention_shape,
      .lower = lower_attention},
 });
-extern constexpr OperatorTable fused_attention_operators = operators;
+extern constexpr OperatorTable fused_attention_operators = fused_attention_table;
 
 }  // namespace tenon

@@ -158,7 +158,7 @@ void lower_take(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto kept_tokens_table = std::to_array<Operator>({
     {.name = "KeptTokens",
      .internal = true,
      .traits = {.host_reason = shape_from_data},
@@ -166,6 +166,6 @@ constexpr auto operators = std::to_array<Operator>({
      .compute = choose_tokens},
     {.name = "TakeTokens", .internal = true, .shape = taken_shape, .lower = lower_take},
 });
-extern constexpr OperatorTable kept_tokens_operators = operators;
+extern constexpr OperatorTable kept_tokens_operators = kept_tokens_table;
 
 }  // namespace tenon

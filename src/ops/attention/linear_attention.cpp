@@ -206,7 +206,7 @@ void import_microsoft(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto linear_attention_table = std::to_array<Operator>({
     {.name = "LinearAttention",
      .min_inputs = 3,
      .max_inputs = 6,
@@ -224,6 +224,6 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "chunk_size kv_num_heads q_num_heads scale update_rule state_window",
      .import = import_microsoft},
 });
-extern constexpr OperatorTable linear_attention_operators = operators;
+extern constexpr OperatorTable linear_attention_operators = linear_attention_table;
 
 }  // namespace tenon

@@ -183,7 +183,7 @@ void rotary_gradient(Backward& backward) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto rope_table = std::to_array<Operator>({
     {.name = "RotaryEmbedding",
      .min_inputs = 3,
      .max_inputs = 4,
@@ -211,6 +211,6 @@ constexpr auto operators = std::to_array<Operator>({
      .max_outputs = 2,
      .import = import_gemma},
 });
-extern constexpr OperatorTable rope_operators = operators;
+extern constexpr OperatorTable rope_operators = rope_table;
 
 }  // namespace tenon

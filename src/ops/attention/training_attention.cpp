@@ -189,7 +189,7 @@ Value* expand_attention(Builder& builder, const std::vector<Value*>& inputs,
                              : builder.add("Where", {is_blind, builder.scalar(type, 0), result});
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto training_attention_table = std::to_array<Operator>({
     {.name = training_attention_operator,
      .min_inputs = 3,
      .max_inputs = 5,
@@ -206,6 +206,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = gradient_shape,
      .lower = lower_gradient},
 });
-extern constexpr OperatorTable training_attention_operators = operators;
+extern constexpr OperatorTable training_attention_operators = training_attention_table;
 
 }  // namespace tenon

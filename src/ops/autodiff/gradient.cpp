@@ -124,7 +124,7 @@ std::vector<std::string> gradient_operand_names(const Attributes& attributes) {
   return names;
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto gradient_table = std::to_array<Operator>({
     {.name = gradient_operator,
      .max_inputs = variadic,
      .max_outputs = variadic,
@@ -151,6 +151,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_sum_to_shape,
      .gradient = sum_to_shape_gradient},
 });
-extern constexpr OperatorTable gradient_operators = operators;
+extern constexpr OperatorTable gradient_operators = gradient_table;
 
 }  // namespace tenon

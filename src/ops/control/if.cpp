@@ -58,7 +58,7 @@ void compute_if(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto if_table = std::to_array<Operator>({
     {.name = "If",
      .max_outputs = variadic,
      .attributes = "then_branch else_branch",
@@ -67,6 +67,6 @@ constexpr auto operators = std::to_array<Operator>({
      .types = if_types,
      .compute = compute_if},
 });
-extern constexpr OperatorTable if_operators = operators;
+extern constexpr OperatorTable if_operators = if_table;
 
 }  // namespace tenon

@@ -162,7 +162,7 @@ void compute_sequence_map(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto loop_table = std::to_array<Operator>({
     {.name = "Loop",
      .min_inputs = 0,
      .max_inputs = variadic,
@@ -181,6 +181,6 @@ constexpr auto operators = std::to_array<Operator>({
      .types = sequence_map_types,
      .compute = compute_sequence_map},
 });
-extern constexpr OperatorTable loop_operators = operators;
+extern constexpr OperatorTable loop_operators = loop_table;
 
 }  // namespace tenon

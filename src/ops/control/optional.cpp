@@ -52,7 +52,7 @@ void compute_get_element(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto optional_table = std::to_array<Operator>({
     {.name = "Optional",
      .min_inputs = 0,
      .attributes = "type",
@@ -71,6 +71,6 @@ constexpr auto operators = std::to_array<Operator>({
      .types = get_element_types,
      .compute = compute_get_element},
 });
-extern constexpr OperatorTable optional_operators = operators;
+extern constexpr OperatorTable optional_operators = optional_table;
 
 }  // namespace tenon

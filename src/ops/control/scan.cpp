@@ -254,7 +254,7 @@ void compute_scan(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto scan_table = std::to_array<Operator>({
     {.name = "Scan",
      .min_inputs = 0,
      .max_inputs = variadic,
@@ -266,6 +266,6 @@ constexpr auto operators = std::to_array<Operator>({
      .types = scan_types,
      .compute = compute_scan},
 });
-extern constexpr OperatorTable scan_operators = operators;
+extern constexpr OperatorTable scan_operators = scan_table;
 
 }  // namespace tenon

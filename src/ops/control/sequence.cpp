@@ -222,7 +222,7 @@ void compute_concat(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto sequence_table = std::to_array<Operator>({
     {.name = "SequenceEmpty",
      .min_inputs = 0,
      .max_inputs = 0,
@@ -267,6 +267,6 @@ constexpr auto operators = std::to_array<Operator>({
      .types = concat_types,
      .compute = compute_concat},
 });
-extern constexpr OperatorTable sequence_operators = operators;
+extern constexpr OperatorTable sequence_operators = sequence_table;
 
 }  // namespace tenon

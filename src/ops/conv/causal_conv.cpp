@@ -71,7 +71,7 @@ void lower_causal(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto causal_conv_table = std::to_array<Operator>({
     {.name = "CausalConvWithState",
      .min_inputs = 2,
      .max_inputs = 4,
@@ -83,6 +83,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = causal_shape,
      .lower = lower_causal},
 });
-extern constexpr OperatorTable causal_conv_operators = operators;
+extern constexpr OperatorTable causal_conv_operators = causal_conv_table;
 
 }  // namespace tenon

@@ -117,7 +117,7 @@ void lower_col2im(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto col2im_table = std::to_array<Operator>({
     {.name = "Col2Im",
      .min_inputs = 3,
      .max_inputs = 3,
@@ -126,6 +126,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = col2im_shape,
      .lower = lower_col2im},
 });
-extern constexpr OperatorTable col2im_operators = operators;
+extern constexpr OperatorTable col2im_operators = col2im_table;
 
 }  // namespace tenon

@@ -209,7 +209,7 @@ View convolve_backwards(const Lowering& lowering, const View& gradient, const Vi
   return result;
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto conv_table = std::to_array<Operator>({
     {.name = "Conv",
      .min_inputs = 2,
      .max_inputs = 3,
@@ -230,6 +230,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = [](Inference& inference) { inference.set_shape(inference.shape(1)); },
      .lower = lower_filter_gradient},
 });
-extern constexpr OperatorTable conv_operators = operators;
+extern constexpr OperatorTable conv_operators = conv_table;
 
 }  // namespace tenon

@@ -399,7 +399,7 @@ Value* with_arranged_filters(Builder& builder, const Node& node) {
   return builder.add("ConvTranspose", inputs, attributes);
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto conv_transpose_table = std::to_array<Operator>({
     {.name = "ConvTranspose",
      .min_inputs = 2,
      .max_inputs = 3,
@@ -418,6 +418,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = phase_filters_shape,
      .lower = lower_phase_filters},
 });
-extern constexpr OperatorTable conv_transpose_operators = operators;
+extern constexpr OperatorTable conv_transpose_operators = conv_transpose_table;
 
 }  // namespace tenon

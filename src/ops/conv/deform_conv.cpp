@@ -114,7 +114,7 @@ void lower_deform_conv(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto deform_conv_table = std::to_array<Operator>({
     {.name = "DeformConv",
      .min_inputs = 3,
      .max_inputs = 5,
@@ -124,6 +124,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = deform_conv_shape,
      .lower = lower_deform_conv},
 });
-extern constexpr OperatorTable deform_conv_operators = operators;
+extern constexpr OperatorTable deform_conv_operators = deform_conv_table;
 
 }  // namespace tenon

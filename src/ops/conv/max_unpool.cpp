@@ -41,7 +41,7 @@ void lower_max_unpool(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto max_unpool_table = std::to_array<Operator>({
     {.name = "MaxUnpool",
      .min_inputs = 2,
      .max_inputs = 3,
@@ -52,6 +52,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = max_unpool_shape,
      .lower = lower_max_unpool},
 });
-extern constexpr OperatorTable max_unpool_operators = operators;
+extern constexpr OperatorTable max_unpool_operators = max_unpool_table;
 
 }  // namespace tenon

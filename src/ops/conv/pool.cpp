@@ -325,7 +325,7 @@ void reduce_over_space(Import& node, std::string_view reduction) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto pool_table = std::to_array<Operator>({
     {.name = "MaxPool",
      .max_outputs = 2,
      .attributes = "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
@@ -370,6 +370,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = global_pool_shape,
      .lower = lower_global_lp_pool},
 });
-extern constexpr OperatorTable pool_operators = operators;
+extern constexpr OperatorTable pool_operators = pool_table;
 
 }  // namespace tenon

@@ -186,7 +186,7 @@ void refine_clip(const Node& node, Traits& traits) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto activation_table = std::to_array<Operator>({
     {.name = "Relu", .attributes = "consumed_inputs", .accepts = Accepts::numbers, .formula = relu},
     float_function("LeakyRelu", leaky_relu, "alpha consumed_inputs"),
     {.name = "PRelu",
@@ -223,6 +223,6 @@ constexpr auto operators = std::to_array<Operator>({
      .formula = clip,
      .refine_traits = refine_clip},
 });
-extern constexpr OperatorTable activation_operators = operators;
+extern constexpr OperatorTable activation_operators = activation_table;
 
 }  // namespace tenon

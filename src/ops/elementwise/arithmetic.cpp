@@ -99,7 +99,7 @@ void refine_addition(const Node& node, Traits& traits) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto arithmetic_table = std::to_array<Operator>({
     binary_operator("Add", Accepts::numbers, fold_formula<Opcode::add>)
         .with({.folds_cheaply = true}, refine_addition),
     binary_operator("Sub", Accepts::numbers, fold_formula<Opcode::subtract>)
@@ -139,6 +139,6 @@ constexpr auto operators = std::to_array<Operator>({
      .traits = {.converts = true},
      .formula = fold_formula<Opcode::add>},
 });
-extern constexpr OperatorTable arithmetic_operators = operators;
+extern constexpr OperatorTable arithmetic_operators = arithmetic_table;
 
 }  // namespace tenon

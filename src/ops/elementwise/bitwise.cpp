@@ -34,13 +34,13 @@ constexpr Operator on_integers(std::string_view name, size_t inputs, Term (*form
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto bitwise_table = std::to_array<Operator>({
     on_integers("BitwiseAnd", 2, fold_formula<Opcode::bit_and>),
     on_integers("BitwiseOr", 2, fold_formula<Opcode::bit_or>),
     on_integers("BitwiseXor", 2, fold_formula<Opcode::bit_xor>),
     on_integers("BitwiseNot", 1, bitwise_not),
     on_integers("BitShift", 2, shift, "direction"),
 });
-extern constexpr OperatorTable bitwise_operators = operators;
+extern constexpr OperatorTable bitwise_operators = bitwise_table;
 
 }  // namespace tenon

@@ -133,7 +133,7 @@ void refine_cast(const Node& node, Traits& traits) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto cast_table = std::to_array<Operator>({
     {.name = "Cast",
      .attributes = "to saturate round_mode",
      .traits = {.converts = true, .folds_cheaply = true},
@@ -156,6 +156,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = same_shape,
      .lower = lower_bit_cast},
 });
-extern constexpr OperatorTable cast_operators = operators;
+extern constexpr OperatorTable cast_operators = cast_table;
 
 }  // namespace tenon

@@ -35,10 +35,10 @@ constexpr Operator gated_unit(std::string_view name, std::string_view attributes
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto gated_units_table = std::to_array<Operator>({
     gated_unit("SwiGLU", "alpha", [](Formula& formula) { return gate_with("Swish", formula); }),
     gated_unit("GeGLU", "approximate", [](Formula& formula) { return gate_with("Gelu", formula); }),
 });
-extern constexpr OperatorTable gated_units_operators = operators;
+extern constexpr OperatorTable gated_units_operators = gated_units_table;
 
 }  // namespace tenon

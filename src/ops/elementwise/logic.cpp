@@ -107,7 +107,7 @@ constexpr Operator equal_operator() {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto logic_table = std::to_array<Operator>({
     equal_operator(),
     {.name = "EqualStrings",
      .internal = true,
@@ -130,6 +130,6 @@ constexpr auto operators = std::to_array<Operator>({
      .accepts = Accepts::booleans,
      .formula = where},
 });
-extern constexpr OperatorTable logic_operators = operators;
+extern constexpr OperatorTable logic_operators = logic_table;
 
 }  // namespace tenon

@@ -4,7 +4,7 @@
 
 namespace tenon {
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto trigonometry_table = std::to_array<Operator>({
     float_function("Sin", unary_formula<Opcode::sin>)
         .with({.growth = Growth::bounded, .exact_inputs = InputSet::from(0)}),
     float_function("Cos", unary_formula<Opcode::cos>)
@@ -20,6 +20,6 @@ constexpr auto operators = std::to_array<Operator>({
     float_function("Acosh", unary_formula<Opcode::acosh>),
     float_function("Atanh", unary_formula<Opcode::atanh>),
 });
-extern constexpr OperatorTable trigonometry_operators = operators;
+extern constexpr OperatorTable trigonometry_operators = trigonometry_table;
 
 }  // namespace tenon

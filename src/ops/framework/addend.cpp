@@ -33,13 +33,13 @@ Value* add_within_shape(Builder& builder, Value* data, Value* addend, std::strin
   return builder.add("Add", {data, addend});
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto addend_table = std::to_array<Operator>({
     {.name = "AddendTarget",
      .internal = true,
      .shape = check_addend,
      .lower = [](Lowering& lowering) { lowering.results = {lowering.input(0)}; },
      .gradient = [](Backward& backward) { backward.results[0] = backward.gradient(); }},
 });
-extern constexpr OperatorTable addend_operators = operators;
+extern constexpr OperatorTable addend_operators = addend_table;
 
 }  // namespace tenon

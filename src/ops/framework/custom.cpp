@@ -136,13 +136,13 @@ std::vector<Value*> add_custom_node(const CustomOperator& op, const Import& node
       .outputs;
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto custom_table = std::to_array<Operator>({
     {.name = "Custom",
      .internal = true,
      .traits = {.host_reason = "a custom operator is the caller's own code"},
      .types = custom_types,
      .compute = compute_custom},
 });
-extern constexpr OperatorTable custom_operators = operators;
+extern constexpr OperatorTable custom_operators = custom_table;
 
 }  // namespace tenon

@@ -40,7 +40,7 @@ void lower_center_crop_pad(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto center_crop_pad_table = std::to_array<Operator>({
     {.name = "CenterCropPad",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -51,6 +51,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_center_crop_pad,
      .gradient = gradient_of_movement},
 });
-extern constexpr OperatorTable center_crop_pad_operators = operators;
+extern constexpr OperatorTable center_crop_pad_operators = center_crop_pad_table;
 
 }  // namespace tenon

@@ -70,7 +70,7 @@ void lower_blocks(Lowering& lowering, bool to_space) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto depth_to_space_table = std::to_array<Operator>({
     {.name = "DepthToSpace",
      .attributes = "blocksize mode",
      .traits = {.role = Role::movement, .moved_inputs = InputSet::only(0)},
@@ -84,6 +84,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = [](Lowering& lowering) { lower_blocks(lowering, false); },
      .gradient = gradient_of_movement},
 });
-extern constexpr OperatorTable depth_to_space_operators = operators;
+extern constexpr OperatorTable depth_to_space_operators = depth_to_space_table;
 
 }  // namespace tenon

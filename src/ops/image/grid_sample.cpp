@@ -146,7 +146,7 @@ void lower_affine_grid(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto grid_sample_table = std::to_array<Operator>({
     {.name = "GridSample",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -166,6 +166,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = affine_grid_shape,
      .lower = lower_affine_grid},
 });
-extern constexpr OperatorTable grid_sample_operators = operators;
+extern constexpr OperatorTable grid_sample_operators = grid_sample_table;
 
 }  // namespace tenon

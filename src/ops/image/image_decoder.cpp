@@ -56,7 +56,7 @@ void compute_decoded(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto image_decoder_table = std::to_array<Operator>({
     {.name = "ImageDecoder",
      .attributes = "pixel_format",
      .traits = {.host_reason = shape_from_data},
@@ -64,6 +64,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = decoded_shape,
      .compute = compute_decoded},
 });
-extern constexpr OperatorTable image_decoder_operators = operators;
+extern constexpr OperatorTable image_decoder_operators = image_decoder_table;
 
 }  // namespace tenon

@@ -121,7 +121,7 @@ void suppress_on_device(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto non_max_suppression_table = std::to_array<Operator>({
     {.name = "NonMaxSuppression",
      .min_inputs = 2,
      .max_inputs = 5,
@@ -139,6 +139,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = kept_shape,
      .lower = lower_kept_boxes},
 });
-extern constexpr OperatorTable non_max_suppression_operators = operators;
+extern constexpr OperatorTable non_max_suppression_operators = non_max_suppression_table;
 
 }  // namespace tenon

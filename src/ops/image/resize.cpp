@@ -430,7 +430,7 @@ void note_nearest(const Node& node, Traits& traits) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto resize_table = std::to_array<Operator>({
     {.name = "Resize",
      .max_inputs = 4,
      .attributes = "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
@@ -457,6 +457,6 @@ constexpr auto operators = std::to_array<Operator>({
      .traits = {.float32_inputs = InputSet::from(1)},
      .import = import_scaling},
 });
-extern constexpr OperatorTable resize_operators = operators;
+extern constexpr OperatorTable resize_operators = resize_table;
 
 }  // namespace tenon

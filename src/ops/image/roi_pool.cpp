@@ -94,7 +94,7 @@ void lower_max_roi_pool(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto roi_pool_table = std::to_array<Operator>({
     {.name = "RoiAlign",
      .min_inputs = 3,
      .max_inputs = 3,
@@ -116,6 +116,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = max_roi_pool_shape,
      .lower = lower_max_roi_pool},
 });
-extern constexpr OperatorTable roi_pool_operators = operators;
+extern constexpr OperatorTable roi_pool_operators = roi_pool_table;
 
 }  // namespace tenon

@@ -262,7 +262,7 @@ constexpr Operator gather_operator(std::string_view name, std::string_view attri
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto gather_table = std::to_array<Operator>({
     gather_operator("Gather", "axis", gather_shape, lower_gather, gather_gradient)
         .with({.role = Role::movement, .widening = Widening::in_chain}, note_table_lookup),
     {.name = "StridedGather",
@@ -277,6 +277,6 @@ constexpr auto operators = std::to_array<Operator>({
     gather_operator("GatherND", "batch_dims", gather_nd_shape, lower_gather_nd, gather_nd_gradient)
         .with({.role = Role::movement}),
 });
-extern constexpr OperatorTable gather_operators = operators;
+extern constexpr OperatorTable gather_operators = gather_table;
 
 }  // namespace tenon

@@ -16,7 +16,7 @@ namespace {
 
 using Indices = CountedVector<int64_t>;
 
-constexpr ElementType int64 = ElementType::int64;
+using enum ElementType;
 
 ElementType index_type(const Inference& /*inference*/) {
   return int64;
@@ -286,7 +286,7 @@ void find_unique(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto nonzero_unique_table = std::to_array<Operator>({
     {.name = "NonZero",
      .traits = {.host_reason = shape_from_data},
      .type = index_type,
@@ -310,6 +310,6 @@ constexpr auto operators = std::to_array<Operator>({
      .compute = find_unique,
      .on_device = unique_on_device},
 });
-extern constexpr OperatorTable nonzero_unique_operators = operators;
+extern constexpr OperatorTable nonzero_unique_operators = nonzero_unique_table;
 
 }  // namespace tenon

@@ -5,7 +5,7 @@
 namespace tenon {
 namespace {
 
-constexpr ElementType int64 = ElementType::int64;
+using enum ElementType;
 
 /// Before opset 11 a negative index did not count from the end; it was out of range.
 void import_one_hot(Import& node) {
@@ -51,7 +51,7 @@ void lower_one_hot(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto one_hot_table = std::to_array<Operator>({
     {.name = "OneHot",
      .min_inputs = 3,
      .max_inputs = 3,
@@ -63,6 +63,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = one_hot_shape,
      .lower = lower_one_hot},
 });
-extern constexpr OperatorTable one_hot_operators = operators;
+extern constexpr OperatorTable one_hot_operators = one_hot_table;
 
 }  // namespace tenon

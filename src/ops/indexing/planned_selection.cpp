@@ -141,7 +141,7 @@ void unique_on_device(Import& node) {
   node.results = {firsts, groups, counts};
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto planned_selection_table = std::to_array<Operator>({
     {.name = "CountNonZero",
      .internal = true,
      .types = count_types,
@@ -160,6 +160,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = runs_shape,
      .lower = lower_runs},
 });
-extern constexpr OperatorTable planned_selection_operators = operators;
+extern constexpr OperatorTable planned_selection_operators = planned_selection_table;
 
 }  // namespace tenon

@@ -4,7 +4,7 @@
 namespace tenon {
 namespace {
 
-constexpr ElementType int64 = ElementType::int64;
+using enum ElementType;
 
 int64_t time_axis(const Attributes& attributes) {
   const int64_t time = attributes.integer("time_axis", 0);
@@ -47,7 +47,7 @@ void lower_reverse_sequence(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto reverse_sequence_table = std::to_array<Operator>({
     {.name = "ReverseSequence",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -57,6 +57,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_reverse_sequence,
      .gradient = gradient_of_movement},
 });
-extern constexpr OperatorTable reverse_sequence_operators = operators;
+extern constexpr OperatorTable reverse_sequence_operators = reverse_sequence_table;
 
 }  // namespace tenon

@@ -164,7 +164,7 @@ void refine_scatter(const Node& node, Traits& traits) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto scatter_table = std::to_array<Operator>({
     scatter_operator("Scatter", "axis", scatter_elements_shape, lower_scatter_elements),
     scatter_operator("ScatterElements", "axis reduction", scatter_elements_shape,
                      lower_scatter_elements)
@@ -172,6 +172,6 @@ constexpr auto operators = std::to_array<Operator>({
     scatter_operator("ScatterND", "reduction", scatter_nd_shape, lower_scatter_nd)
         .with({}, refine_scatter),
 });
-extern constexpr OperatorTable scatter_operators = operators;
+extern constexpr OperatorTable scatter_operators = scatter_table;
 
 }  // namespace tenon

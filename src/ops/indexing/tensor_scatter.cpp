@@ -74,7 +74,7 @@ void lower_tensor_scatter(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto tensor_scatter_table = std::to_array<Operator>({
     {.name = "TensorScatter",
      .min_inputs = 2,
      .max_inputs = 3,
@@ -84,6 +84,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = cache_shape,
      .lower = lower_tensor_scatter},
 });
-extern constexpr OperatorTable tensor_scatter_operators = operators;
+extern constexpr OperatorTable tensor_scatter_operators = tensor_scatter_table;
 
 }  // namespace tenon

@@ -8,7 +8,7 @@
 namespace tenon {
 namespace {
 
-constexpr ElementType int64 = ElementType::int64;
+using enum ElementType;
 
 /// The matrix of formula(column - row, offset). Each diagonal's value is computed once.
 View by_diagonal(Recorder& recorder, int64_t rows, int64_t columns, const View& offset,
@@ -79,7 +79,7 @@ void trilu_gradient(Backward& backward) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto trilu_table = std::to_array<Operator>({
     {.name = "Trilu",
      .max_inputs = 2,
      .attributes = "upper",
@@ -94,6 +94,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_eye,
      .gradient = no_gradient},
 });
-extern constexpr OperatorTable trilu_operators = operators;
+extern constexpr OperatorTable trilu_operators = trilu_table;
 
 }  // namespace tenon

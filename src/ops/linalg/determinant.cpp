@@ -117,7 +117,7 @@ void compute_inverse(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto determinant_table = std::to_array<Operator>({
     {.name = "Det",
      .accepts = Accepts::floats,
      .traits = {.growth = Growth::grows},
@@ -129,6 +129,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = inverse_shape,
      .compute = compute_inverse},
 });
-extern constexpr OperatorTable determinant_operators = operators;
+extern constexpr OperatorTable determinant_operators = determinant_table;
 
 }  // namespace tenon

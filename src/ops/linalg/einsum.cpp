@@ -240,7 +240,7 @@ void einsum_gradient(Backward& backward) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto einsum_table = std::to_array<Operator>({
     {.name = "Einsum",
      .max_inputs = variadic,
      .attributes = "equation",
@@ -254,6 +254,6 @@ constexpr auto operators = std::to_array<Operator>({
            traits.role = node.inputs.size() > 1 ? Role::gemm : Role::none;
          }},
 });
-extern constexpr OperatorTable einsum_operators = operators;
+extern constexpr OperatorTable einsum_operators = einsum_table;
 
 }  // namespace tenon

@@ -54,7 +54,7 @@ WeightUse grouped_weight_use(const Node& node, size_t input) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto grouped_matmul_table = std::to_array<Operator>({
     {.name = "GroupedMatMul",
      .min_inputs = 3,
      .max_inputs = 4,
@@ -66,6 +66,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_grouped,
      .weight_use = grouped_weight_use},
 });
-extern constexpr OperatorTable grouped_matmul_operators = operators;
+extern constexpr OperatorTable grouped_matmul_operators = grouped_matmul_table;
 
 }  // namespace tenon

@@ -262,7 +262,7 @@ GemmViews arrange_rows(const Lowering& lowering) {
           {rows, right.shape[0]}};
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto matmul_table = std::to_array<Operator>({
     {.name = "MatMul",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -283,6 +283,6 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "alpha beta transA transB broadcast",
      .import = import_gemm},
 });
-extern constexpr OperatorTable matmul_operators = operators;
+extern constexpr OperatorTable matmul_operators = matmul_table;
 
 }  // namespace tenon

@@ -87,7 +87,7 @@ void compute_warping(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto alignment_table = std::to_array<Operator>({
     {.name = "com.microsoft.UnfoldTensor",
      .attributes = "dim size step",
      .traits = slicing_traits,
@@ -100,6 +100,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = warping_shape,
      .compute = compute_warping},
 });
-extern constexpr OperatorTable alignment_operators = operators;
+extern constexpr OperatorTable alignment_operators = alignment_table;
 
 }  // namespace tenon

@@ -200,7 +200,7 @@ void lower_lstm(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto attention_lstm_table = std::to_array<Operator>({
     {.name = "com.microsoft.AttnLSTM",
      .min_inputs = 3,
      .max_inputs = input_count,
@@ -211,6 +211,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = lstm_shape,
      .lower = lower_lstm},
 });
-extern constexpr OperatorTable attention_lstm_operators = operators;
+extern constexpr OperatorTable attention_lstm_operators = attention_lstm_table;
 
 }  // namespace tenon

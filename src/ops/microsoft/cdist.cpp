@@ -96,7 +96,7 @@ void compute_distances(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto cdist_table = std::to_array<Operator>({
     {.name = "com.microsoft.CDist",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -106,6 +106,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = distances_shape,
      .compute = compute_distances},
 });
-extern constexpr OperatorTable cdist_operators = operators;
+extern constexpr OperatorTable cdist_operators = cdist_table;
 
 }  // namespace tenon

@@ -56,7 +56,7 @@ Value* in_channel_order(Import& node, Value* image, FunctionRef<Value*(Value*)> 
   return node.builder.add("MoveChannels", {result}, {{"to_last", int64_t{1}}});
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto channels_last_table = std::to_array<Operator>({
     {.name = "com.microsoft.NhwcConv",
      .min_inputs = 2,
      .max_inputs = 3,
@@ -72,6 +72,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = moved_shape,
      .lower = lower_move},
 });
-extern constexpr OperatorTable channels_last_operators = operators;
+extern constexpr OperatorTable channels_last_operators = channels_last_table;
 
 }  // namespace tenon

@@ -204,7 +204,7 @@ Shape weight_shape(const Value* weight, int64_t rank) {
   return *shape;
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto coded_weights_table = std::to_array<Operator>({
     {.name = "com.microsoft.MatMulBnb4",
      .min_inputs = 3,
      .max_inputs = 3,
@@ -234,6 +234,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = decoded_shape,
      .compute = decode},
 });
-extern constexpr OperatorTable coded_weights_operators = operators;
+extern constexpr OperatorTable coded_weights_operators = coded_weights_table;
 
 }  // namespace tenon

@@ -100,7 +100,7 @@ void lower_crop(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto crop_and_resize_table = std::to_array<Operator>({
     {.name = "com.microsoft.CropAndResize",
      .min_inputs = 4,
      .max_inputs = 4,
@@ -110,6 +110,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = crop_shape,
      .lower = lower_crop},
 });
-extern constexpr OperatorTable crop_and_resize_operators = operators;
+extern constexpr OperatorTable crop_and_resize_operators = crop_and_resize_table;
 
 }  // namespace tenon

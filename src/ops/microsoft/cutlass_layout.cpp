@@ -82,9 +82,9 @@ Value* from_cutlass_layout(Builder& builder, Value* quants, Attributes attribute
   return add_or_compute(builder, "FromCutlassLayout", {quants}, attributes);
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto cutlass_layout_table = std::to_array<Operator>({
     {.name = "FromCutlassLayout", .internal = true, .shape = unpacked_shape, .compute = unpack},
 });
-extern constexpr OperatorTable cutlass_layout_operators = operators;
+extern constexpr OperatorTable cutlass_layout_operators = cutlass_layout_table;
 
 }  // namespace tenon

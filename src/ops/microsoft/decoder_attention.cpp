@@ -75,7 +75,7 @@ void import_self(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto decoder_attention_table = std::to_array<Operator>({
     {.name = "com.microsoft.DecoderMaskedMultiHeadAttention",
      .max_inputs = 11,
      .max_outputs = 4,
@@ -88,6 +88,6 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "do_rotary mask_filter_value num_heads past_present_share_buffer scale",
      .import = import_self},
 });
-extern constexpr OperatorTable decoder_attention_operators = operators;
+extern constexpr OperatorTable decoder_attention_operators = decoder_attention_table;
 
 }  // namespace tenon

@@ -131,7 +131,7 @@ void import_relative_bias(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto embeddings_table = std::to_array<Operator>({
     {.name = "com.microsoft.WordConvEmbedding",
      .min_inputs = 4,
      .max_inputs = 4,
@@ -148,6 +148,6 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "is_bidirectional max_distance",
      .import = import_relative_bias},
 });
-extern constexpr OperatorTable embeddings_operators = operators;
+extern constexpr OperatorTable embeddings_operators = embeddings_table;
 
 }  // namespace tenon

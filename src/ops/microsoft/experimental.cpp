@@ -71,7 +71,7 @@ void pass_on(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto experimental_table = std::to_array<Operator>({
     {.name = "Affine", .attributes = "alpha beta", .import = import_affine},
     {.name = "Scale", .attributes = "scale", .import = import_scale},
     {.name = "ScaledTanh",
@@ -87,6 +87,6 @@ constexpr auto operators = std::to_array<Operator>({
     {.name = "MemcpyToHost", .import = pass_on},
     {.name = "com.microsoft.SampleOp", .import = pass_on},
 });
-extern constexpr OperatorTable experimental_operators = operators;
+extern constexpr OperatorTable experimental_operators = experimental_table;
 
 }  // namespace tenon

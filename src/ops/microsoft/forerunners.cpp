@@ -85,7 +85,7 @@ void import_masked_pool(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto forerunners_table = std::to_array<Operator>({
     {.name = "com.microsoft.ExpandDims",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -135,6 +135,6 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "auto_pad dilations group kernel_shape output_padding strides",
      .import = import_dynamic_conv_transpose},
 });
-extern constexpr OperatorTable forerunners_operators = operators;
+extern constexpr OperatorTable forerunners_operators = forerunners_table;
 
 }  // namespace tenon

@@ -35,7 +35,7 @@ void import_bias_add(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto fused_activations_table = std::to_array<Operator>({
     {.name = "com.microsoft.Gelu", .import = [](Import& node) { import_gelu(node, "none"); }},
     {.name = "com.microsoft.BiasGelu",
      .min_inputs = 2,
@@ -55,6 +55,6 @@ constexpr auto operators = std::to_array<Operator>({
      .import = import_split_gelu},
     {.name = "com.microsoft.BiasAdd", .min_inputs = 3, .max_inputs = 3, .import = import_bias_add},
 });
-extern constexpr OperatorTable fused_activations_operators = operators;
+extern constexpr OperatorTable fused_activations_operators = fused_activations_table;
 
 }  // namespace tenon

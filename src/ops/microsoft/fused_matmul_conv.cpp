@@ -112,7 +112,7 @@ void import_fused_conv(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto fused_matmul_conv_table = std::to_array<Operator>({
     {.name = "com.microsoft.FusedMatMul",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -142,6 +142,6 @@ constexpr auto operators = std::to_array<Operator>({
          "auto_pad dilations group kernel_shape pads strides activation activation_params",
      .import = import_fused_conv},
 });
-extern constexpr OperatorTable fused_matmul_conv_operators = operators;
+extern constexpr OperatorTable fused_matmul_conv_operators = fused_matmul_conv_table;
 
 }  // namespace tenon

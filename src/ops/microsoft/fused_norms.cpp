@@ -188,7 +188,7 @@ void import_skip_group_norm(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto fused_norms_table = std::to_array<Operator>({
     {.name = "SimplifiedLayerNormalization",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -229,6 +229,6 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "activation channels_last epsilon groups",
      .import = import_group_norm},
 });
-extern constexpr OperatorTable fused_norms_operators = operators;
+extern constexpr OperatorTable fused_norms_operators = fused_norms_table;
 
 }  // namespace tenon

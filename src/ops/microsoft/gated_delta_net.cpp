@@ -310,7 +310,7 @@ void lower_delta(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto gated_delta_net_table = std::to_array<Operator>({
     {.name = "com.microsoft.GatedDeltaNet",
      .max_inputs = input_count,
      .max_outputs = 3,
@@ -323,6 +323,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = delta_shape,
      .lower = lower_delta},
 });
-extern constexpr OperatorTable gated_delta_net_operators = operators;
+extern constexpr OperatorTable gated_delta_net_operators = gated_delta_net_table;
 
 }  // namespace tenon

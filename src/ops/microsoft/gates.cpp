@@ -93,7 +93,7 @@ void import_engram_gate(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto gates_table = std::to_array<Operator>({
     {.name = "com.microsoft.GatedAdd",
      .min_inputs = 3,
      .max_inputs = 4,
@@ -119,6 +119,6 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "epsilon",
      .import = import_engram_gate},
 });
-extern constexpr OperatorTable gates_operators = operators;
+extern constexpr OperatorTable gates_operators = gates_table;
 
 }  // namespace tenon

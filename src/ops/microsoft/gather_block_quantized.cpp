@@ -145,7 +145,7 @@ void lower_gather(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto gather_block_quantized_table = std::to_array<Operator>({
     {.name = "com.microsoft.GatherBlockQuantized",
      .min_inputs = 3,
      .max_inputs = 4,
@@ -155,6 +155,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_gather,
      .refine_traits = note_table_lookup},
 });
-extern constexpr OperatorTable gather_block_quantized_operators = operators;
+extern constexpr OperatorTable gather_block_quantized_operators = gather_block_quantized_table;
 
 }  // namespace tenon

@@ -264,7 +264,7 @@ void compute_settled_length(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto group_query_attention_table = std::to_array<Operator>({
     {.name = "com.microsoft.GroupQueryAttention",
      .max_inputs = Input::input_count,
      .max_outputs = 4,
@@ -288,6 +288,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = same_shape,
      .compute = compute_settled_length},
 });
-extern constexpr OperatorTable group_query_attention_operators = operators;
+extern constexpr OperatorTable group_query_attention_operators = group_query_attention_table;
 
 }  // namespace tenon

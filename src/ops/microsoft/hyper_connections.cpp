@@ -89,7 +89,7 @@ void lower_post_mix(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto hyper_connections_table = std::to_array<Operator>({
     {.name = "com.microsoft.BranchwiseRMSNorm",
      .max_inputs = 2,
      .attributes = "epsilon num_branches",
@@ -111,6 +111,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = streams_shape,
      .lower = lower_post_mix},
 });
-extern constexpr OperatorTable hyper_connections_operators = operators;
+extern constexpr OperatorTable hyper_connections_operators = hyper_connections_table;
 
 }  // namespace tenon

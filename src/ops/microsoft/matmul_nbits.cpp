@@ -137,7 +137,7 @@ WeightUse block_matmul_weight_use(const Node& /*node*/, size_t input) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto matmul_nbits_table = std::to_array<Operator>({
     {.name = "com.microsoft.MatMulNBits",
      .min_inputs = 3,
      .max_inputs = 6,
@@ -157,6 +157,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_block_matmul,
      .weight_use = block_matmul_weight_use},
 });
-extern constexpr OperatorTable matmul_nbits_operators = operators;
+extern constexpr OperatorTable matmul_nbits_operators = matmul_nbits_table;
 
 }  // namespace tenon

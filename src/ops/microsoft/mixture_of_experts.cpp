@@ -271,7 +271,7 @@ WeightUse experts_weight_use(const Node& node, size_t input) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto mixture_of_experts_table = std::to_array<Operator>({
     {.name = "com.microsoft.MoE",
      .min_inputs = 3,
      .max_inputs = 8,
@@ -285,6 +285,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_experts,
      .weight_use = experts_weight_use},
 });
-extern constexpr OperatorTable mixture_of_experts_operators = operators;
+extern constexpr OperatorTable mixture_of_experts_operators = mixture_of_experts_table;
 
 }  // namespace tenon

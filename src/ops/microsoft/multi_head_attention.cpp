@@ -195,7 +195,7 @@ void lower_multi_head(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto multi_head_attention_table = std::to_array<Operator>({
     {.name = "com.microsoft.MultiHeadAttention",
      .max_inputs = 10,
      .max_outputs = 4,
@@ -208,6 +208,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = multi_head_shape,
      .lower = lower_multi_head},
 });
-extern constexpr OperatorTable multi_head_attention_operators = operators;
+extern constexpr OperatorTable multi_head_attention_operators = multi_head_attention_table;
 
 }  // namespace tenon

@@ -51,13 +51,13 @@ void compute_hashes(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto murmur_hash_table = std::to_array<Operator>({
     {.name = "com.microsoft.MurmurHash3",
      .attributes = "positive seed",
      .type = hash_type,
      .shape = same_shape,
      .compute = compute_hashes},
 });
-extern constexpr OperatorTable murmur_hash_operators = operators;
+extern constexpr OperatorTable murmur_hash_operators = murmur_hash_table;
 
 }  // namespace tenon

@@ -142,7 +142,7 @@ void import_upsample(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto nchwc_table = std::to_array<Operator>({
     {.name = "com.microsoft.nchwc.ReorderInput",
      .attributes = "channels_last",
      .import = import_reorder_input},
@@ -177,6 +177,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = blocks_shape,
      .lower = [](Lowering& lowering) { lower_blocks(lowering, true); }},
 });
-extern constexpr OperatorTable nchwc_operators = operators;
+extern constexpr OperatorTable nchwc_operators = nchwc_table;
 
 }  // namespace tenon

@@ -190,7 +190,7 @@ void import_padded(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto ngram_hash_table = std::to_array<Operator>({
     {.name = "com.microsoft.NGramHashMapping",
      .min_inputs = 3,
      .max_inputs = 7,
@@ -206,6 +206,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = hash_shape,
      .compute = compute_hashes},
 });
-extern constexpr OperatorTable ngram_hash_operators = operators;
+extern constexpr OperatorTable ngram_hash_operators = ngram_hash_table;
 
 }  // namespace tenon

@@ -91,7 +91,7 @@ void import_multi_head(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto packed_attention_table = std::to_array<Operator>({
     {.name = "com.microsoft.RemovePadding",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -111,6 +111,6 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "mask_filter_value num_heads scale",
      .import = import_multi_head},
 });
-extern constexpr OperatorTable packed_attention_operators = operators;
+extern constexpr OperatorTable packed_attention_operators = packed_attention_table;
 
 }  // namespace tenon

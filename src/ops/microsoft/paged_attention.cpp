@@ -340,7 +340,7 @@ class PagedAttention {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto paged_attention_table = std::to_array<Operator>({
     {.name = "com.microsoft.PagedAttention",
      .max_inputs = input_count,
      .max_outputs = 3,
@@ -353,6 +353,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = paged_shape,
      .lower = [](Lowering& lowering) { PagedAttention(lowering).lower(); }},
 });
-extern constexpr OperatorTable paged_attention_operators = operators;
+extern constexpr OperatorTable paged_attention_operators = paged_attention_table;
 
 }  // namespace tenon

@@ -188,7 +188,7 @@ void import_group_router(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto quantized_experts_table = std::to_array<Operator>({
     {.name = "com.microsoft.QMoE",
      .min_inputs = 3,
      .max_inputs = 17,
@@ -204,6 +204,6 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "top_k n_group topk_group group_topk router_sentinel",
      .import = import_group_router},
 });
-extern constexpr OperatorTable quantized_experts_operators = operators;
+extern constexpr OperatorTable quantized_experts_operators = quantized_experts_table;
 
 }  // namespace tenon

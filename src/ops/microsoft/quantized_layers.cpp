@@ -82,7 +82,7 @@ constexpr Operator layer(std::string_view name, size_t max_inputs, std::string_v
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto quantized_layers_table = std::to_array<Operator>({
     layer("com.microsoft.QuantizeLinear", 3, "axis",
           [](Import& node) { import_linear(node, "QuantizeLinear"); }),
     layer("com.microsoft.DequantizeLinear", 3, "axis",
@@ -113,6 +113,6 @@ constexpr auto operators = std::to_array<Operator>({
      .attributes = "auto_pad channels_last dilations group kernel_shape pads strides",
      .import = import_conv},
 });
-extern constexpr OperatorTable quantized_layers_operators = operators;
+extern constexpr OperatorTable quantized_layers_operators = quantized_layers_table;
 
 }  // namespace tenon

@@ -117,7 +117,7 @@ void import_lstm(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto quantized_matmul_table = std::to_array<Operator>({
     {.name = "com.microsoft.MatMulIntegerToFloat",
      .min_inputs = 4,
      .max_inputs = 7,
@@ -146,6 +146,6 @@ constexpr auto operators = std::to_array<Operator>({
          "activation_alpha activation_beta activations clip direction hidden_size input_forget",
      .import = import_lstm},
 });
-extern constexpr OperatorTable quantized_matmul_operators = operators;
+extern constexpr OperatorTable quantized_matmul_operators = quantized_matmul_table;
 
 }  // namespace tenon

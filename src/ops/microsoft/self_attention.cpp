@@ -147,7 +147,7 @@ void lower_self_attention(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto self_attention_table = std::to_array<Operator>({
     {.name = "com.microsoft.Attention",
      .min_inputs = 2,
      .max_inputs = 7,
@@ -164,6 +164,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = self_attention_shape,
      .lower = lower_self_attention},
 });
-extern constexpr OperatorTable self_attention_operators = operators;
+extern constexpr OperatorTable self_attention_operators = self_attention_table;
 
 }  // namespace tenon

@@ -61,7 +61,7 @@ void lower_sparse(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto sparse_attention_table = std::to_array<Operator>({
     {.name = "com.microsoft.SparseAttention",
      .max_inputs = Input::input_count,
      .max_outputs = 3,
@@ -73,6 +73,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = sparse_shape,
      .lower = lower_sparse},
 });
-extern constexpr OperatorTable sparse_attention_operators = operators;
+extern constexpr OperatorTable sparse_attention_operators = sparse_attention_table;
 
 }  // namespace tenon

@@ -190,7 +190,7 @@ void lower_conv(Lowering& lowering) {
 }  // namespace ragged
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto stateful_conv_table = std::to_array<Operator>({
     {.name = "com.microsoft.CausalConvWithState",
      .min_inputs = 2,
      .max_inputs = 4,
@@ -216,6 +216,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = ragged::conv_shape,
      .lower = ragged::lower_conv},
 });
-extern constexpr OperatorTable stateful_conv_operators = operators;
+extern constexpr OperatorTable stateful_conv_operators = stateful_conv_table;
 
 }  // namespace tenon

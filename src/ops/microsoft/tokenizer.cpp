@@ -211,7 +211,7 @@ void compute_tokenizer(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto tokenizer_table = std::to_array<Operator>({
     {.name = "com.microsoft.Tokenizer",
      .attributes = "mark mincharnum pad_value separators tokenexp",
      .import = import_tokenizer,
@@ -219,6 +219,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = tokenizer_shape,
      .compute = compute_tokenizer},
 });
-extern constexpr OperatorTable tokenizer_operators = operators;
+extern constexpr OperatorTable tokenizer_operators = tokenizer_table;
 
 }  // namespace tenon

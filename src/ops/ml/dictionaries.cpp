@@ -134,7 +134,7 @@ void compute_zip_map(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto dictionaries_table = std::to_array<Operator>({
     {.name = "ai.onnx.ml.CastMap",
      .attributes = "cast_to map_form max_map",
      .accepts = Accepts::containers,
@@ -155,6 +155,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = zip_map_shape,
      .compute = compute_zip_map},
 });
-extern constexpr OperatorTable dictionaries_operators = operators;
+extern constexpr OperatorTable dictionaries_operators = dictionaries_table;
 
 }  // namespace tenon

@@ -171,7 +171,7 @@ constexpr Operator mapping_operator(std::string_view name, std::string_view attr
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto encoders_table = std::to_array<Operator>({
     mapping_operator("ai.onnx.ml.CategoryMapper",
                      "cats_int64s cats_strings default_int64 default_string",
                      import_category_mapper),
@@ -187,6 +187,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = one_hot_shape,
      .compute = compute_one_hot},
 });
-extern constexpr OperatorTable encoders_operators = operators;
+extern constexpr OperatorTable encoders_operators = encoders_table;
 
 }  // namespace tenon

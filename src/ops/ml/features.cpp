@@ -196,7 +196,7 @@ void lower_vectorizer(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto features_table = std::to_array<Operator>({
     {.name = "ai.onnx.ml.ArrayFeatureExtractor",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -229,6 +229,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = scaler_shape,
      .lower = lower_scaler},
 });
-extern constexpr OperatorTable features_operators = operators;
+extern constexpr OperatorTable features_operators = features_table;
 
 }  // namespace tenon

@@ -67,7 +67,7 @@ void import_classifier(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto linear_model_table = std::to_array<Operator>({
     // `multi_class` tells how the model was trained, which changes nothing here.
     predictor_operator(
         "ai.onnx.ml.LinearClassifier", 2,
@@ -76,6 +76,6 @@ constexpr auto operators = std::to_array<Operator>({
     predictor_operator("ai.onnx.ml.LinearRegressor", 1,
                        "coefficients intercepts post_transform targets", import_regressor),
 });
-extern constexpr OperatorTable linear_model_operators = operators;
+extern constexpr OperatorTable linear_model_operators = linear_model_table;
 
 }  // namespace tenon

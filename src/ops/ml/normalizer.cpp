@@ -78,7 +78,7 @@ void compute_normalizer(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto normalizer_table = std::to_array<Operator>({
     {.name = "ai.onnx.ml.Normalizer",
      .attributes = "norm",
      .accepts = Accepts::numbers,
@@ -87,6 +87,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = normalizer_shape,
      .compute = compute_normalizer},
 });
-extern constexpr OperatorTable normalizer_operators = operators;
+extern constexpr OperatorTable normalizer_operators = normalizer_table;
 
 }  // namespace tenon

@@ -230,7 +230,7 @@ void import_regressor(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto support_vector_table = std::to_array<Operator>({
     predictor_operator(
         "ai.onnx.ml.SVMClassifier", 2,
         "classlabels_ints classlabels_strings coefficients kernel_params kernel_type "
@@ -241,6 +241,6 @@ constexpr auto operators = std::to_array<Operator>({
                        "rho support_vectors",
                        import_regressor),
 });
-extern constexpr OperatorTable support_vector_operators = operators;
+extern constexpr OperatorTable support_vector_operators = support_vector_table;
 
 }  // namespace tenon

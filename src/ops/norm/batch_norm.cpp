@@ -135,7 +135,7 @@ void import_batch_normalization(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto batch_norm_table = std::to_array<Operator>({
     {.name = "BatchNormalization",
      .min_inputs = 5,
      .max_inputs = 5,
@@ -149,6 +149,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = [](Lowering& lowering) { lowering.results = {lowering.input(0)}; },
      .gradient = [](Backward& backward) { backward.results[0] = backward.gradient(); }},
 });
-extern constexpr OperatorTable batch_norm_operators = operators;
+extern constexpr OperatorTable batch_norm_operators = batch_norm_table;
 
 }  // namespace tenon

@@ -120,7 +120,7 @@ void normalize_gradient(Backward& backward) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto batch_statistics_table = std::to_array<Operator>({
     {.name = "ChannelMoments",
      .accepts = Accepts::floats,
      .internal = true,
@@ -143,6 +143,6 @@ constexpr auto operators = std::to_array<Operator>({
      .gradient = normalize_gradient},
     {.name = "BatchNormalizeGradient", .internal = true, .formula = gradient_of_x},
 });
-extern constexpr OperatorTable batch_statistics_operators = operators;
+extern constexpr OperatorTable batch_statistics_operators = batch_statistics_table;
 
 }  // namespace tenon

@@ -8,7 +8,7 @@
 namespace tenon {
 namespace {
 
-constexpr float default_epsilon = 1e-5F;
+constexpr float default_group_epsilon = 1e-5F;
 
 /// A smaller image does not repay a step of its own.
 constexpr int64_t least_image_for_moments = 8192;
@@ -67,7 +67,7 @@ Moments moments_of_groups(const Lowering& lowering, const View& x) {
 View normalize_groups(const Lowering& lowering, const View& x, const View& scale,
                       const View& bias) {
   Recorder& recorder = lowering.recorder;
-  const float epsilon = lowering.attributes().real("epsilon", default_epsilon);
+  const float epsilon = lowering.attributes().real("epsilon", default_group_epsilon);
   if (x.is_row_major()) {
     const Shape rows = {x.shape[0] * x.shape[1], x.shape[2] * x.shape[3]};
     const View normalized = recorder.allocate(x.type, x.shape);
@@ -101,7 +101,7 @@ View normalize_in_two_passes(const Lowering& lowering, const View& x) {
     outputs[index] = reinterpret(operands.back(), {x.shape[0], channels});
   }
   recorder.emit_many(
-      GroupFactors{x.shape[2], lowering.attributes().real("epsilon", default_epsilon)},
+      GroupFactors{x.shape[2], lowering.attributes().real("epsilon", default_group_epsilon)},
       {reinterpret(x, {x.shape[0], x.shape[3], channels}), recorder.dense(lowering.input(1)),
        recorder.dense(lowering.input(2))},
       outputs);
@@ -128,7 +128,7 @@ View normalize_long_rows(const Lowering& lowering, const View& x) {
     return centered * centered;
   }));
   const View factor = recorder.map({variance, parameter(1)}, [&](std::span<const Term> terms) {
-    const Term sum = terms[0] + lowering.attributes().real("epsilon", default_epsilon);
+    const Term sum = terms[0] + lowering.attributes().real("epsilon", default_group_epsilon);
     return cast(cast(terms[1], ElementType::float64) / apply(Opcode::sqrt, sum), wide);
   });
   return recorder.map({x, mean, factor, parameter(2)}, [&](std::span<const Term> terms) {
@@ -225,7 +225,7 @@ void group_norm_gradient(Backward& backward) {
   Value* gradient = by_group(backward.gradient());
   Value* scale = arranged(backward.input(1), {groups, builder.integers({-1, 1})});
   Value* centered = builder.add("Sub", {x, mean_of(mean_of(x, 3), 2)});
-  Value* epsilon = backward.number(attributes.real("epsilon", default_epsilon), x);
+  Value* epsilon = backward.number(attributes.real("epsilon", default_group_epsilon), x);
   Value* variance =
       builder.add("Add", {mean_of(mean_of(times(centered, centered), 3), 2), epsilon});
   Value* deviation = builder.add("Sqrt", {variance});
@@ -250,7 +250,7 @@ void group_norm_gradient(Backward& backward) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto group_norm_table = std::to_array<Operator>({
     {.name = "InstanceNormalization",
      .min_inputs = 3,
      .max_inputs = 3,
@@ -276,6 +276,6 @@ constexpr auto operators = std::to_array<Operator>({
          },
      .gradient = group_norm_gradient},
 });
-extern constexpr OperatorTable group_norm_operators = operators;
+extern constexpr OperatorTable group_norm_operators = group_norm_table;
 
 }  // namespace tenon

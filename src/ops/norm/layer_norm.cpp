@@ -163,7 +163,7 @@ void note_rows(const Node& node, Traits& traits) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto layer_norm_table = std::to_array<Operator>({
     {.name = "LayerNormalization",
      .min_inputs = 2,
      .max_inputs = 3,
@@ -194,6 +194,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = norm_gradient_shape,
      .lower = lower_norm_gradient},
 });
-extern constexpr OperatorTable layer_norm_operators = operators;
+extern constexpr OperatorTable layer_norm_operators = layer_norm_table;
 
 }  // namespace tenon

@@ -100,7 +100,7 @@ void lp_norm_gradient(Backward& backward) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto lp_norm_table = std::to_array<Operator>({
     {.name = "MeanVarianceNormalization",
      .attributes = "axes epsilon",
      .accepts = Accepts::floats,
@@ -116,6 +116,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_lp_norm,
      .gradient = lp_norm_gradient},
 });
-extern constexpr OperatorTable lp_norm_operators = operators;
+extern constexpr OperatorTable lp_norm_operators = lp_norm_table;
 
 }  // namespace tenon

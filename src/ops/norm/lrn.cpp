@@ -98,7 +98,7 @@ void lrn_gradient(Backward& backward) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto lrn_table = std::to_array<Operator>({
     {.name = "LRN",
      .attributes = "alpha beta bias size",
      .accepts = Accepts::floats,
@@ -107,6 +107,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_lrn,
      .gradient = lrn_gradient},
 });
-extern constexpr OperatorTable lrn_operators = operators;
+extern constexpr OperatorTable lrn_operators = lrn_table;
 
 }  // namespace tenon

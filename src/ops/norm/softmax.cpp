@@ -104,7 +104,7 @@ void log_softmax_gradient(Backward& backward) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto softmax_table = std::to_array<Operator>({
     {.name = "Softmax",
      .attributes = "axis",
      .accepts = Accepts::floats,
@@ -125,6 +125,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = [](Lowering& lowering) { lower_softmax(lowering, true); },
      .gradient = log_softmax_gradient},
 });
-extern constexpr OperatorTable softmax_operators = operators;
+extern constexpr OperatorTable softmax_operators = softmax_table;
 
 }  // namespace tenon

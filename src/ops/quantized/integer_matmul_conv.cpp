@@ -55,7 +55,7 @@ constexpr std::string_view window_attributes = "auto_pad dilations group kernel_
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto integer_matmul_conv_table = std::to_array<Operator>({
     {.name = "MatMulInteger", .min_inputs = 2, .max_inputs = 4, .import = import_matmul_integer},
     {.name = "QLinearMatMul", .min_inputs = 8, .max_inputs = 8, .import = import_quantized_matmul},
     {.name = "ConvInteger",
@@ -77,6 +77,6 @@ constexpr auto operators = std::to_array<Operator>({
     // A vector becomes a matrix of one column. Any other rank stays.
     {.name = "VectorAsColumn", .internal = true, .shape = column_shape, .lower = lower_column},
 });
-extern constexpr OperatorTable integer_matmul_conv_operators = operators;
+extern constexpr OperatorTable integer_matmul_conv_operators = integer_matmul_conv_table;
 
 }  // namespace tenon

@@ -234,7 +234,7 @@ void import_as_weight(Import& node, std::string_view name) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto pack_table = std::to_array<Operator>({
     {.name = "Pack",
      .attributes = "axis bits group_size output_type radix",
      .import = [](Import& node) { import_as_weight(node, "Pack"); },
@@ -261,6 +261,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = decoded_rows_shape,
      .compute = decode_blocks},
 });
-extern constexpr OperatorTable pack_operators = operators;
+extern constexpr OperatorTable pack_operators = pack_table;
 
 }  // namespace tenon

@@ -222,7 +222,7 @@ void import_dynamic_quantize(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto quantize_table = std::to_array<Operator>({
     {.name = "QuantizeLinear",
      .min_inputs = 2,
      .max_inputs = 3,
@@ -252,6 +252,6 @@ constexpr auto operators = std::to_array<Operator>({
      .traits = {.converts = true},
      .formula = dequantize_formula},
 });
-extern constexpr OperatorTable quantize_operators = operators;
+extern constexpr OperatorTable quantize_operators = quantize_table;
 
 }  // namespace tenon

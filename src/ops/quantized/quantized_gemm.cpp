@@ -94,7 +94,7 @@ WeightUse weight_use(const Node& node, size_t input) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto quantized_gemm_table = std::to_array<Operator>({
     {.name = "QuantizedMatMul",
      .internal = true,
      .traits = {.row_inputs = matmul_row_inputs},
@@ -109,6 +109,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_conv,
      .weight_use = weight_use},
 });
-extern constexpr OperatorTable quantized_gemm_operators = operators;
+extern constexpr OperatorTable quantized_gemm_operators = quantized_gemm_table;
 
 }  // namespace tenon

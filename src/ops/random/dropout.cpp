@@ -171,7 +171,7 @@ Value* add_dropout(Builder& builder, Value* data, DropoutKeys keys, float ratio)
   return builder.add("Keep", {data, add_dropout_mask(builder, keys, ratio)}, {{"ratio", ratio}});
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto dropout_table = std::to_array<Operator>({
     {.name = "Dropout",
      .max_inputs = 3,
      .max_outputs = 2,
@@ -205,6 +205,6 @@ constexpr auto operators = std::to_array<Operator>({
     {.name = "IsKept", .internal = true, .formula = is_kept},
     {.name = "Keep", .accepts = Accepts::floats, .internal = true, .formula = keep},
 });
-extern constexpr OperatorTable dropout_operators = operators;
+extern constexpr OperatorTable dropout_operators = dropout_table;
 
 }  // namespace tenon

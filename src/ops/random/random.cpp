@@ -178,7 +178,7 @@ constexpr Operator draws(std::string_view name, void (*lower)(Lowering&)) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto random_table = std::to_array<Operator>({
     distribution<false>("RandomUniform", 0, "dtype high low seed shape"),
     distribution<false>("RandomUniformLike", 1, "dtype high low seed"),
     distribution<true>("RandomNormal", 0, "dtype mean scale seed shape"),
@@ -205,6 +205,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = multinomial_shape,
      .compute = draw_classes},
 });
-extern constexpr OperatorTable random_operators = operators;
+extern constexpr OperatorTable random_operators = random_table;
 
 }  // namespace tenon

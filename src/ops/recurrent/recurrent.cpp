@@ -414,7 +414,7 @@ void import_layer(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto recurrent_table = std::to_array<Operator>({
     {.name = "RNN",
      .min_inputs = 3,
      .max_inputs = 6,
@@ -452,6 +452,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = recurrence_gradient_shape,
      .lower = lower_recurrence_gradient},
 });
-extern constexpr OperatorTable recurrent_operators = operators;
+extern constexpr OperatorTable recurrent_operators = recurrent_table;
 
 }  // namespace tenon

@@ -6,7 +6,7 @@
 namespace tenon {
 namespace {
 
-constexpr ElementType int64 = ElementType::int64;
+using enum ElementType;
 
 void arg_shape(Inference& inference) {
   const int64_t axis = axis_of(inference, 0);
@@ -119,7 +119,7 @@ constexpr Operator arg_operator(std::string_view name) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto arg_max_table = std::to_array<Operator>({
     arg_operator<true>("ArgMax"),
     arg_operator<false>("ArgMin"),
     {.name = "Hardmax",
@@ -131,6 +131,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_hardmax,
      .gradient = no_gradient},
 });
-extern constexpr OperatorTable arg_max_operators = operators;
+extern constexpr OperatorTable arg_max_operators = arg_max_table;
 
 }  // namespace tenon

@@ -61,7 +61,7 @@ constexpr Operator cumulative(std::string_view name) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto cumsum_table = std::to_array<Operator>({
     cumulative<Scan::Kind::sum>("CumSum").with({.growth = Growth::grows}),
     cumulative<Scan::Kind::product>("CumProd").with({.growth = Growth::grows}),
     {.name = "LogCumSumExp",
@@ -72,6 +72,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = cumulative_shape,
      .lower = lower_cumulative<Scan::Kind::log_sum_exp>},
 });
-extern constexpr OperatorTable cumsum_operators = operators;
+extern constexpr OperatorTable cumsum_operators = cumsum_table;
 
 }  // namespace tenon

@@ -197,7 +197,7 @@ void refine_sum(const Node& node, Traits& traits) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto reduce_table = std::to_array<Operator>({
     reduction<Reduce::Kind::sum>("ReduceSum", Accepts::numbers)
         .with({.role = Role::arithmetic}, refine_sum),
     reduction<Reduce::Kind::mean>("ReduceMean", Accepts::numbers)
@@ -207,6 +207,6 @@ constexpr auto operators = std::to_array<Operator>({
     reduction<Reduce::Kind::minimum>("ReduceMin", Accepts::anything).with({.role = Role::movement}),
     reduction<Reduce::Kind::maximum>("ReduceMax", Accepts::anything).with({.role = Role::movement}),
 });
-extern constexpr OperatorTable reduce_operators = operators;
+extern constexpr OperatorTable reduce_operators = reduce_table;
 
 }  // namespace tenon

@@ -79,13 +79,13 @@ constexpr Operator reduction(std::string_view name, void (*import)(Import&)) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto reduce_function_table = std::to_array<Operator>({
     reduction("ReduceL1", import_reduction<l1, true>),
     reduction("ReduceSumSquare", import_reduction<sum_square, true>),
     reduction("ReduceL2", import_reduction<l2, false>),
     reduction("ReduceLogSum", import_reduction<log_sum, false>),
     reduction("ReduceLogSumExp", import_reduction<log_sum_exp, false>),
 });
-extern constexpr OperatorTable reduce_function_operators = operators;
+extern constexpr OperatorTable reduce_function_operators = reduce_function_table;
 
 }  // namespace tenon

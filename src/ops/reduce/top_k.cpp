@@ -6,7 +6,7 @@
 namespace tenon {
 namespace {
 
-constexpr ElementType int64 = ElementType::int64;
+using enum ElementType;
 
 /// Before opset 10, k was an attribute.
 void import_top_k(Import& node) {
@@ -56,7 +56,7 @@ void top_k_gradient(Backward& backward) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto top_k_table = std::to_array<Operator>({
     {.name = "TopK",
      .max_inputs = 2,
      .max_outputs = 2,
@@ -70,6 +70,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_top_k,
      .gradient = top_k_gradient},
 });
-extern constexpr OperatorTable top_k_operators = operators;
+extern constexpr OperatorTable top_k_operators = top_k_table;
 
 }  // namespace tenon

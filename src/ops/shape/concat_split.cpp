@@ -181,7 +181,7 @@ void concat_gradient(Backward& backward) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto concat_split_table = std::to_array<Operator>({
     {.name = "Split",
      .max_inputs = 2,
      .max_outputs = variadic,
@@ -204,6 +204,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_concat,
      .gradient = concat_gradient},
 });
-extern constexpr OperatorTable concat_split_operators = operators;
+extern constexpr OperatorTable concat_split_operators = concat_split_table;
 
 }  // namespace tenon

@@ -112,7 +112,7 @@ void lower_range(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto constant_table = std::to_array<Operator>({
     {.name = "Constant",
      .min_inputs = 0,
      .max_inputs = 0,
@@ -132,6 +132,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = range_shape,
      .lower = lower_range},
 });
-extern constexpr OperatorTable constant_operators = operators;
+extern constexpr OperatorTable constant_operators = constant_table;
 
 }  // namespace tenon

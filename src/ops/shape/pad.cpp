@@ -183,7 +183,7 @@ void pad_gradient(Backward& backward) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto pad_table = std::to_array<Operator>({
     {.name = "Pad",
      .max_inputs = 4,
      .attributes = "mode pads paddings value",
@@ -195,6 +195,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_pad,
      .gradient = pad_gradient},
 });
-extern constexpr OperatorTable pad_operators = operators;
+extern constexpr OperatorTable pad_operators = pad_table;
 
 }  // namespace tenon

@@ -182,7 +182,7 @@ void expand_gradient(Backward& backward) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto reshape_table = std::to_array<Operator>({
     {.name = "Reshape",
      .max_inputs = 2,
      .attributes = "allowzero shape consumed_inputs",
@@ -232,6 +232,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_expand,
      .gradient = expand_gradient},
 });
-extern constexpr OperatorTable reshape_operators = operators;
+extern constexpr OperatorTable reshape_operators = reshape_table;
 
 }  // namespace tenon

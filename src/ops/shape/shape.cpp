@@ -74,7 +74,7 @@ Value* add_sizes(Builder& builder, const Shape& shape, const Dims& elements) {
   return builder.add("Sizes", inputs, attributes);
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto shape_table = std::to_array<Operator>({
     {.name = "Shape",
      .attributes = "start end",
      .reads_only_shapes = true,
@@ -87,6 +87,6 @@ constexpr auto operators = std::to_array<Operator>({
      .type = int64_type,
      .shape = sizes_shape},
 });
-extern constexpr OperatorTable shape_operators = operators;
+extern constexpr OperatorTable shape_operators = shape_table;
 
 }  // namespace tenon

@@ -174,7 +174,7 @@ void lower_replace_slice(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto slice_table = std::to_array<Operator>({
     {.name = "Slice",
      .max_inputs = 5,
      .attributes = "starts ends axes",
@@ -191,6 +191,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = same_shape,
      .lower = lower_replace_slice},
 });
-extern constexpr OperatorTable slice_operators = operators;
+extern constexpr OperatorTable slice_operators = slice_table;
 
 }  // namespace tenon

@@ -71,7 +71,7 @@ void lower_tile(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto tile_table = std::to_array<Operator>({
     {.name = "Tile",
      .min_inputs = 2,
      .max_inputs = 3,
@@ -82,6 +82,6 @@ constexpr auto operators = std::to_array<Operator>({
      .lower = lower_tile,
      .gradient = gradient_of_movement},
 });
-extern constexpr OperatorTable tile_operators = operators;
+extern constexpr OperatorTable tile_operators = tile_table;
 
 }  // namespace tenon

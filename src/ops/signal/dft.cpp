@@ -394,7 +394,7 @@ void lower_tabulated_stft(Lowering& lowering) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto dft_table = std::to_array<Operator>({
     {.name = "DFT",
      .max_inputs = 3,
      .attributes = "axis inverse onesided",
@@ -438,6 +438,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = stft_shape,
      .lower = lower_tabulated_stft},
 });
-extern constexpr OperatorTable dft_operators = operators;
+extern constexpr OperatorTable dft_operators = dft_table;
 
 }  // namespace tenon

@@ -139,7 +139,7 @@ constexpr Operator window_operator(std::string_view name, void (*lower)(Lowering
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto windows_table = std::to_array<Operator>({
     window_operator("HannWindow", [](Lowering& lowering) { lower_window(lowering, 0.5, 0.5, 0); }),
     window_operator("BlackmanWindow",
                     [](Lowering& lowering) { lower_window(lowering, 0.42, 0.5, 0.08); }),
@@ -155,6 +155,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = mel_shape,
      .lower = lower_mel},
 });
-extern constexpr OperatorTable windows_operators = operators;
+extern constexpr OperatorTable windows_operators = windows_table;
 
 }  // namespace tenon

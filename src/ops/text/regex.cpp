@@ -33,7 +33,7 @@ void compute_match(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto regex_table = std::to_array<Operator>({
     {.name = "RegexFullMatch",
      .attributes = "pattern",
      .import = import_match,
@@ -41,6 +41,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = same_shape,
      .compute = compute_match},
 });
-extern constexpr OperatorTable regex_operators = operators;
+extern constexpr OperatorTable regex_operators = regex_table;
 
 }  // namespace tenon

@@ -141,7 +141,7 @@ void compute_normalizer(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto string_normalizer_table = std::to_array<Operator>({
     {.name = "StringNormalizer",
      .attributes = "case_change_action is_case_sensitive locale stopwords",
      .import = import_normalizer,
@@ -149,6 +149,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = normalizer_shape,
      .compute = compute_normalizer},
 });
-extern constexpr OperatorTable string_normalizer_operators = operators;
+extern constexpr OperatorTable string_normalizer_operators = string_normalizer_table;
 
 }  // namespace tenon

@@ -128,7 +128,7 @@ void compute_split(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto string_split_concat_table = std::to_array<Operator>({
     {.name = "StringConcat",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -142,6 +142,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = split_shape,
      .compute = compute_split},
 });
-extern constexpr OperatorTable string_split_concat_operators = operators;
+extern constexpr OperatorTable string_split_concat_operators = string_split_concat_table;
 
 }  // namespace tenon

@@ -214,7 +214,7 @@ void compute_vectorizer(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto tfidf_table = std::to_array<Operator>({
     {.name = "TfIdfVectorizer",
      .attributes = "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes "
                    "pool_int64s pool_strings weights",
@@ -223,6 +223,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = vectorizer_shape,
      .compute = compute_vectorizer},
 });
-extern constexpr OperatorTable tfidf_operators = operators;
+extern constexpr OperatorTable tfidf_operators = tfidf_table;
 
 }  // namespace tenon

@@ -215,7 +215,7 @@ Value* expand_likelihood(Builder& builder, const std::vector<Value*>& inputs,
   return reduction == "sum" ? total(losses) : losses;
 }
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto loss_table = std::to_array<Operator>({
     {.name = "NegativeLogLikelihoodLoss",
      .min_inputs = 2,
      .max_inputs = 3,
@@ -242,6 +242,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = same_shape,
      .lower = lower_pick_gradient},
 });
-extern constexpr OperatorTable loss_operators = operators;
+extern constexpr OperatorTable loss_operators = loss_table;
 
 }  // namespace tenon

@@ -106,7 +106,7 @@ constexpr Operator optimizer(std::string_view name, std::string_view attributes,
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto optimizer_table = std::to_array<Operator>({
     optimizer("ai.onnx.preview.training.Adagrad", "decay_factor epsilon norm_coefficient",
               import_optimizer<adagrad, 1>),
     optimizer("ai.onnx.preview.training.Adam",
@@ -115,6 +115,6 @@ constexpr auto operators = std::to_array<Operator>({
     optimizer("ai.onnx.preview.training.Momentum", "alpha beta mode norm_coefficient",
               import_optimizer<momentum, 1>),
 });
-extern constexpr OperatorTable optimizer_operators = operators;
+extern constexpr OperatorTable optimizer_operators = optimizer_table;
 
 }  // namespace tenon

@@ -9,25 +9,25 @@ namespace tenon::reference {
 namespace {
 
 /// One row or column of the image that a bin reads.
-struct Tap {
+struct Neighbour {
   int64_t index;
   double weight;
 };
 
 /// What one bin of a region covers along one axis.
 struct Bin {
-  CountedVector<Tap> taps;
+  CountedVector<Neighbour> taps;
   /// How many points it is sampled at, and whether any of them lies outside the image.
   double samples = 1;
   bool reaches_outside = false;
 };
 
 /// A mean needs each pixel once, with the sum of its weights.
-void add_tap(const RoiPool& pool, Bin& bin, Tap tap) {
+void add_tap(const RoiPool& pool, Bin& bin, Neighbour tap) {
   for (size_t back = 1;
        pool.kind == RoiPool::Kind::average && back <= std::min<size_t>(bin.taps.size(), 2);
        ++back) {
-    if (Tap& known = bin.taps[bin.taps.size() - back]; known.index == tap.index) {
+    if (Neighbour& known = bin.taps[bin.taps.size() - back]; known.index == tap.index) {
       known.weight += tap.weight;
       return;
     }
@@ -127,8 +127,8 @@ class BinPooler {
     const bool meets_zero = row.reaches_outside || column.reaches_outside;
     std::ranges::fill(results_, is_maximum_ && !meets_zero ? -INFINITY : 0);
     const double share = is_maximum_ ? 1 : 1 / (row.samples * column.samples);
-    for (const Tap& y : row.taps) {
-      for (const Tap& x : column.taps) {
+    for (const Neighbour& y : row.taps) {
+      for (const Neighbour& x : column.taps) {
         add((image * images_.shape[1] + y.index) * images_.shape[2] + x.index,
             y.weight * x.weight * share);
       }

@@ -13,7 +13,7 @@ namespace {
 using Outside = Sample::Outside;
 
 template <typename Real>
-struct Tap {
+struct WeightedPixel {
   int64_t offset;
   Real weight;
 };
@@ -62,7 +62,8 @@ Real nearest_whole(Real x) {
 /// The pixels that one axis gives a point. Returns how many there are.
 template <Interpolation Mode, typename Real>
 [[gnu::always_inline]] inline int find_taps(const Sample& sample, Real x, int64_t size,
-                                            int64_t stride, std::array<Tap<Real>, 4>& taps) {
+                                            int64_t stride,
+                                            std::array<WeightedPixel<Real>, 4>& taps) {
   const auto end = static_cast<Real>(size);
   x = in_pixels(sample.units, x, end);
   if (sample.outside < Outside::mirror_at_edge) {
@@ -117,7 +118,7 @@ class Sampler {
 
  private:
   struct Axis {
-    std::array<Tap<Real>, 4> taps;
+    std::array<WeightedPixel<Real>, 4> taps;
     int count;
   };
 
@@ -192,7 +193,7 @@ class Sampler {
     Real* results = addresses_.output<Real>() + batch * output_.strides[0];
     InterruptionPoll poll;
     for (; point < end; ++point) {
-      std::array<Tap<Real>, 1 << Axes> pixels;
+      std::array<WeightedPixel<Real>, 1 << Axes> pixels;
       pixels[0] = {first_corner, 1};
 #pragma GCC unroll 3
       for (int axis = 0; axis < Axes; ++axis) {
@@ -221,12 +222,12 @@ class Sampler {
   }
 
   /// Lists every pairing of the axes' taps.
-  void sum_pixels(Tap<Real> start, Real* results) {
+  void sum_pixels(WeightedPixel<Real> start, Real* results) {
     if (axes_.size() == 2) {
-      std::array<Tap<Real>, 16> pixels;
+      std::array<WeightedPixel<Real>, 16> pixels;
       size_t count = 0;
-      for (const Tap<Real>& row : std::span(axes_[0].taps).first(axes_[0].count)) {
-        for (const Tap<Real>& column : std::span(axes_[1].taps).first(axes_[1].count)) {
+      for (const WeightedPixel<Real>& row : std::span(axes_[0].taps).first(axes_[0].count)) {
+        for (const WeightedPixel<Real>& column : std::span(axes_[1].taps).first(axes_[1].count)) {
           pixels[count++] = {start.offset + row.offset + column.offset, row.weight * column.weight};
         }
       }
@@ -242,7 +243,7 @@ class Sampler {
     for (const Axis& axis : axes_) {
       // From the end, so that no pixel is overwritten before it is read.
       for (size_t index = listed; index-- > 0;) {
-        const Tap<Real> outer = pixels_[index];
+        const WeightedPixel<Real> outer = pixels_[index];
         for (int tap = 0; tap < axis.count; ++tap) {
           pixels_[index * axis.count + tap] = {outer.offset + axis.taps[tap].offset,
                                                outer.weight * axis.taps[tap].weight};
@@ -253,7 +254,7 @@ class Sampler {
     add_up({pixels_.data(), count}, results);
   }
 
-  void add_up(std::span<const Tap<Real>> pixels, Real* results) {
+  void add_up(std::span<const WeightedPixel<Real>> pixels, Real* results) {
     poll_.count(1 + std::ssize(pixels) * channels_.count);
     channels_.add_up(pixels, results);
   }
@@ -265,7 +266,7 @@ class Sampler {
   Addresses addresses_;
   Channels channels_;
   std::vector<Axis> axes_;
-  CountedVector<Tap<Real>> pixels_;
+  CountedVector<WeightedPixel<Real>> pixels_;
   InterruptionPoll poll_;
 };
 

@@ -5,11 +5,9 @@
 namespace tenon::reference {
 namespace {
 
-using Kind = Scan::Kind;
-
-double combine(Kind kind, double total, double value) {
-  if (kind != Kind::log_sum_exp) {
-    return kind == Kind::sum ? total + value : total * value;
+double combine(Scan::Kind kind, double total, double value) {
+  if (kind != Scan::Kind::log_sum_exp) {
+    return kind == Scan::Kind::sum ? total + value : total * value;
   }
   // The difference of two equal infinities would be NaN.
   const double distance = total == value ? 0 : std::abs(total - value);
@@ -17,10 +15,10 @@ double combine(Kind kind, double total, double value) {
 }
 
 /// Unsigned arithmetic wraps where signed overflow would be undefined.
-int64_t combine(Kind kind, int64_t total, int64_t value) {
+int64_t combine(Scan::Kind kind, int64_t total, int64_t value) {
   const auto left = static_cast<std::uint64_t>(total);
   const auto right = static_cast<std::uint64_t>(value);
-  return static_cast<int64_t>(kind == Kind::sum ? left + right : left * right);
+  return static_cast<int64_t>(kind == Scan::Kind::sum ? left + right : left * right);
 }
 
 template <typename Wide>
@@ -29,8 +27,8 @@ void scan_as(const Scan& scan, const Operation& operation, Addresses addresses, 
   const ElementType type = operation.output().type;
   const int64_t length = operation.output().shape[1];
   const int64_t inner = operation.output().rank() > 2 ? operation.output().shape[2] : 1;
-  Wide identity = scan.kind == Kind::product ? 1 : 0;
-  if (scan.kind == Kind::log_sum_exp) {
+  Wide identity = scan.kind == Scan::Kind::product ? 1 : 0;
+  if (scan.kind == Scan::Kind::log_sum_exp) {
     identity = -std::numeric_limits<Wide>::infinity();
   }
   CountedVector<Wide> values(length);

@@ -8,8 +8,6 @@
 namespace tenon::reference {
 namespace {
 
-using Kind = Scatter::Kind;
-
 /// Calls visit(place, value) for each update.
 template <typename Wide, typename Visitor>
 void for_each_value(const Scatter& scatter, const Operation& operation, Addresses addresses,
@@ -48,7 +46,7 @@ void combine_complex(const Scatter& scatter, const Operation& operation, Address
       const int64_t place = (from.offset + i * from.stride) * int64_t{sizeof value};
       std::memcpy(&value, addresses.input<std::byte>(0) + place, sizeof value);
       Complex& total = addresses.output<Complex>()[to.offset + i * to.stride];
-      total = scatter.kind == Kind::product ? total * value : total + value;
+      total = scatter.kind == Scatter::Kind::product ? total * value : total + value;
     }
   });
 }
@@ -115,12 +113,12 @@ void average_integers(const Scatter& scatter, const Operation& operation, Addres
 
 void run(const Scatter& scatter, const Operation& operation, Addresses addresses) {
   const bool real = is_float(operation.output().type);
-  if (scatter.kind == Kind::replace) {
+  if (scatter.kind == Scatter::Kind::replace) {
     const int64_t width = width_of(operation.output().type);
     for_each_update(scatter, operation, addresses, [&](Run from, Run to) {
       copy_run(width, addresses.input<std::byte>(0), from, addresses.output<std::byte>(), to);
     });
-  } else if (scatter.kind == Kind::mean) {
+  } else if (scatter.kind == Scatter::Kind::mean) {
     (real ? average_reals : average_integers)(scatter, operation, addresses);
   } else if (operation.output().type == ElementType::complex64) {
     combine_complex<std::complex<float>>(scatter, operation, addresses);

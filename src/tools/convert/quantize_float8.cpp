@@ -10,7 +10,7 @@
 namespace tenon::conversion {
 namespace {
 
-constexpr int64_t least_opset = 19;
+constexpr int64_t least_float8_opset = 19;
 
 class Float8Quantizer {
  public:
@@ -91,7 +91,7 @@ class Float8Quantizer {
 }  // namespace
 
 void quantize_to_float8(const Job& job) {
-  require_opset(job.draft, least_opset);
+  require_opset(job.draft, least_float8_opset);
   Float8Quantizer(job).quantize();
   job.draft.sweep();
 }

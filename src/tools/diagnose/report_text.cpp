@@ -46,7 +46,7 @@ std::string with_unit(int64_t count, std::string_view unit) {
   return fmt::format("{:.3g} {}{}", value, prefixes[step], unit);
 }
 
-std::string describe(const NodeName& node) {
+std::string label_of(const NodeName& node) {
   return fmt::format("{} {}", node.operator_name, in_quotes(node.name));
 }
 
@@ -122,7 +122,7 @@ std::string fusions_section(const std::vector<Fusion>& fusions) {
 std::string host_section(const std::vector<HostNode>& nodes) {
   Rows rows;
   for (const HostNode& node : nodes) {
-    rows.push_back({describe(NodeName{node.operator_name, node.node_name}), node.reason});
+    rows.push_back({label_of(NodeName{node.operator_name, node.node_name}), node.reason});
   }
   return rows.empty()
              ? "No node runs on the host, other than shape arithmetic and work on strings.\n"
@@ -152,7 +152,7 @@ std::string times_section(const std::string& title, std::span<const TimedWork> w
                          work.least_seconds > 0 ? share : "-");
     }
     if (!work.node.name.empty()) {
-      rows.back().push_back(describe(work.node));
+      rows.back().push_back(label_of(work.node));
     }
   }
   const size_t numeric_columns = has_roofline ? 6 : 5;
@@ -235,7 +235,7 @@ std::string to_text(const Verification& report) {
                                          culprit.deviation.relative, report.tolerance)});
   }
   return text + section(fmt::format("{} is the first node that {}.",
-                                    plain_text(describe(culprit.node)), culprit.symptom),
+                                    plain_text(label_of(culprit.node)), culprit.symptom),
                         rows);
 }
 

@@ -13,11 +13,15 @@ def mostly_zeros(*shape):
     return np.maximum(normal(*shape) - 0.6, 0)
 
 
+def weights(*shape, exact_in=np.float32):
+    return (normal(*shape) / 16).astype(exact_in).astype(np.float32)
+
+
 def check_against_dense(body, inputs, constants):
-    """A value too small to move any sum stands in for each zero, so that none is skipped."""
+    """The least float stands in for each zero. Its products with small weights round to zero."""
     check(body, inputs, constants)
     session = load(make_model(body, inputs, constants))
-    filled = inputs | {"x": np.where(inputs["x"] == 0, np.float32(1e-30), inputs["x"])}
+    filled = inputs | {"x": np.where(inputs["x"] == 0, np.float32(1e-45), inputs["x"])}
     np.testing.assert_array_equal(session.run(None, inputs)[0], session.run(None, filled)[0])
 
 
@@ -31,7 +35,7 @@ def check_against_dense(body, inputs, constants):
 )
 def test_matmul_with_epilogue(rows, k, columns, exact_in):
     inputs = {"x": mostly_zeros(rows, k), "r": normal(rows, columns)}
-    constants = {"w": normal(k, columns).astype(exact_in).astype(np.float32), "b": normal(columns)}
+    constants = {"w": weights(k, columns, exact_in=exact_in), "b": normal(columns)}
     for last in ("Relu", "Gelu"):
         body = f"p = MatMul(x, w) q = Add(p, b) s = Add(q, r) y = {last}(s)"
         check_against_dense(body, inputs, constants)
@@ -40,7 +44,7 @@ def test_matmul_with_epilogue(rows, k, columns, exact_in):
 def test_rows_and_channels_of_nothing_but_zeros():
     x = mostly_zeros(40, 900)
     x[::3], x[:, 100:600], x[7] = 0, 0, normal(900)
-    constants = {"w": normal(900, 140), "b": normal(140)}
+    constants = {"w": weights(900, 140), "b": normal(140)}
     check_against_dense("p = MatMul(x, w) y = Add(p, b)", {"x": x}, constants)
 
 
@@ -56,7 +60,7 @@ CONVOLUTIONS = {
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_convolution(name):
     image, filters, attributes = CONVOLUTIONS[name]
-    constants = {"w": normal(*filters), "b": normal(filters[0])}
+    constants = {"w": weights(*filters), "b": normal(filters[0])}
     check_against_dense(f"y = Conv<{attributes}>(x, w, b)", {"x": mostly_zeros(*image)}, constants)
 
 
@@ -64,7 +68,7 @@ def test_convolution(name):
 @pytest.mark.parametrize("value", [np.inf, np.nan])
 @pytest.mark.parametrize("body", ["y = MatMul(x, w)", "y = Conv(x, w)"])
 def test_zero_times_a_weight_that_is_not_finite_is_nan(body, value, exact_in):
-    x, w = mostly_zeros(30, 300), normal(300, 256).astype(exact_in).astype(np.float32)
+    x, w = mostly_zeros(30, 300), weights(300, 256, exact_in=exact_in)
     x[:, 299], w[299, 255] = 0, value
     if "Conv" in body:
         found = run(body, {"x": x.T[None].copy()}, {"w": w.T[..., None].copy()})[0].T

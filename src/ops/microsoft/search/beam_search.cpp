@@ -263,7 +263,7 @@ void compute_search(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto beam_search_table = std::to_array<Operator>({
     {.name = "com.microsoft.BeamSearch",
      .min_inputs = 2,
      .max_inputs = 12,
@@ -286,6 +286,6 @@ constexpr auto operators = std::to_array<Operator>({
      .types = search_types,
      .compute = compute_search},
 });
-extern constexpr OperatorTable beam_search_operators = operators;
+extern constexpr OperatorTable beam_search_operators = beam_search_table;
 
 }  // namespace tenon

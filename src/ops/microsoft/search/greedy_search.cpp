@@ -105,7 +105,7 @@ void import_search(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto greedy_search_table = std::to_array<Operator>({
     {.name = "com.microsoft.GreedySearch",
      .min_inputs = 2,
      .max_inputs = 7,
@@ -125,6 +125,6 @@ constexpr auto operators = std::to_array<Operator>({
      .types = search_types,
      .compute = [](Computation& computation) { search_one_way(computation, true); }},
 });
-extern constexpr OperatorTable greedy_search_operators = operators;
+extern constexpr OperatorTable greedy_search_operators = greedy_search_table;
 
 }  // namespace tenon

@@ -86,7 +86,7 @@ void detect_bifurcation(Computation& computation) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto ngrams_table = std::to_array<Operator>({
     {.name = "com.microsoft.NGramRepeatBlock",
      .min_inputs = 2,
      .max_inputs = 2,
@@ -103,6 +103,6 @@ constexpr auto operators = std::to_array<Operator>({
      .shape = bifurcation_shape,
      .compute = detect_bifurcation},
 });
-extern constexpr OperatorTable ngrams_operators = operators;
+extern constexpr OperatorTable ngrams_operators = ngrams_table;
 
 }  // namespace tenon

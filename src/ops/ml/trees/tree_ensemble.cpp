@@ -116,7 +116,7 @@ void import_classifier(Import& node) {
 
 }  // namespace
 
-constexpr auto operators = std::to_array<Operator>({
+constexpr auto tree_ensemble_table = std::to_array<Operator>({
     predictor_operator("ai.onnx.ml.TreeEnsemble", 1,
                        "aggregate_function leaf_targetids leaf_weights membership_values n_targets "
                        "nodes_falseleafs nodes_falsenodeids nodes_featureids nodes_hitrates "
@@ -140,6 +140,6 @@ constexpr auto operators = std::to_array<Operator>({
         "target_weights target_weights_as_tensor",
         import_regressor),
 });
-extern constexpr OperatorTable tree_ensemble_operators = operators;
+extern constexpr OperatorTable tree_ensemble_operators = tree_ensemble_table;
 
 }  // namespace tenon
