@@ -35,10 +35,9 @@ class DepthwiseStep {
         checked_add(checked_multiply(piece_pixels_ - 1, along_.stride), along_.span());
     is_sparse_ = reach > along_.size * piece_pixels_;
     run_length_ = is_sparse_ ? piece_pixels_ : reach;
-    const int64_t vectors = (is_sparse_ ? along_.size : 1) * run_length_;
-    woven_ = scratch_.take_own(
-        checked_multiply(ceil_div(tap_count(across_), 2), vectors * machine.kernels.lanes),
-        machine.threads);
+    const int64_t vectors = 4 * (is_sparse_ ? along_.size : 1) * run_length_;
+    woven_ = scratch_.take_own(checked_multiply(line_words(), vectors * machine.kernels.lanes),
+                               machine.threads);
     sums_ = scratch_.take_own((block_pixels + tile_pixels) * strip_channels, machine.threads);
   }
 
@@ -49,7 +48,7 @@ class DepthwiseStep {
     const int64_t strips = ceil_div(channels_, strip_channels);
     const int64_t vectors = ceil_div(std::min(channels_, strip_channels), machine_.kernels.lanes);
     const auto cycles = static_cast<double>(block_rows_ * piece_pixels_ * vectors *
-                                            (8 + ceil_div(tap_count(across_), 2) * along_.size));
+                                            (4 + line_words() * along_.size));
     machine_.for_ranges(ceil_div(rows_, block_rows_) * pieces_ * strips, cycles,
                         [&](int64_t begin, int64_t end, int slot) {
                           PixelBlock block;
@@ -69,11 +68,13 @@ class DepthwiseStep {
     /// Of each row.
     int64_t pixels = 0;
     CountedVector<QuantizedStretch::Columns> runs;
-    CountedVector<QuantizedStretch::Pair> pairs;
-    /// Where each row's pairs end.
-    std::vector<size_t> pair_ends;
+    CountedVector<QuantizedStretch::Lines> lines;
+    /// Where each row's lines end.
+    std::vector<size_t> line_ends;
   };
 
+  int64_t per_word() const { return machine_.kernels.quants.per_word; }
+  int64_t line_words() const { return ceil_div(tap_count(across_), per_word()); }
   int64_t column_step() const { return is_sparse_ ? along_.stride : 1; }
 
   void locate(const Launch& launch, int64_t number, PixelBlock& block) const {
@@ -90,32 +91,34 @@ class DepthwiseStep {
       block.runs.push_back(
           {inside, outside, inside < outside ? start + inside * column_step() : 0});
     }
-    block.pairs.clear();
-    block.pair_ends.clear();
+    block.lines.clear();
+    block.line_ends.clear();
     for (int64_t row = first_row; row < std::min(first_row + block_rows_, rows_); ++row) {
-      add_pairs(launch, row, block.pairs);
-      block.pair_ends.push_back(block.pairs.size());
+      add_lines(launch, row, block.lines);
+      block.line_ends.push_back(block.lines.size());
     }
   }
 
   /// Those of a row's window that do not lie wholly in the padding.
-  void add_pairs(const Launch& launch, int64_t row,
-                 CountedVector<QuantizedStretch::Pair>& pairs) const {
-    const int64_t lines = tap_count(across_);
-    const auto pixels_of = [&](int64_t line) -> const std::uint8_t* {
-      const Tap at = locate_tap(across_, operation_.inputs[0], operation_.output(), row, line);
-      return line < lines && at.place == Tap::Place::inside
-                 ? launch.addresses.input<std::uint8_t>(0) + at.offset
-                 : nullptr;
-    };
-    const int64_t pair_words = along_.size * round_up(channels_, machine_.kernels.lanes);
-    for (int64_t line = 0; line < lines; line += 2) {
-      const std::uint8_t* upper = pixels_of(line);
-      const std::uint8_t* lower = pixels_of(line + 1);
-      const int32_t kept = (upper == nullptr ? 0 : 0xffff) | (lower == nullptr ? 0 : ~0xffff);
-      if (kept != 0) {
-        pairs.push_back({upper == nullptr ? lower : upper, lower == nullptr ? upper : lower, kept,
-                         launch.addresses.input<int32_t>(1) + line / 2 * pair_words});
+  void add_lines(const Launch& launch, int64_t row,
+                 CountedVector<QuantizedStretch::Lines>& all) const {
+    const int64_t count = tap_count(across_);
+    const int64_t bits = 32 / per_word();
+    const int64_t stride = along_.size * round_up(channels_, machine_.kernels.lanes);
+    for (int64_t first = 0; first < count; first += per_word()) {
+      QuantizedStretch::Lines lines{
+          {}, 0, launch.addresses.input<int32_t>(1) + first / per_word() * stride};
+      for (int64_t part = 0; part < std::min(per_word(), count - first); ++part) {
+        const Tap at =
+            locate_tap(across_, operation_.inputs[0], operation_.output(), row, first + part);
+        if (at.place == Tap::Place::inside) {
+          const std::uint8_t* pixels = launch.addresses.input<std::uint8_t>(0) + at.offset;
+          std::fill(lines.rows.begin() + (lines.kept == 0 ? 0 : part), lines.rows.end(), pixels);
+          lines.kept |= ((1U << bits) - 1) << part * bits;
+        }
+      }
+      if (lines.kept != 0) {
+        all.push_back(lines);
       }
     }
   }
@@ -131,23 +134,24 @@ class DepthwiseStep {
         .tap_step = is_sparse_ ? run_length_ : along_.dilation,
         .pixel_step = is_sparse_ ? 1 : along_.stride,
         .pixels = block.pixels,
+        .width = operation_.inputs[0].extent(-2),
         .channels = channels_,
         .first_channel = channel,
         .channel_count = std::min(strip_channels, channels_ - channel),
-        .flip = flip_of(quants),
-        .zero = quants.zero + flip_of(quants),
+        .flip = machine_.kernels.quants.flip_for(quants),
+        .zero = machine_.kernels.quants.zero_for(quants),
         .weight_zeros = launch.addresses.input<int32_t>(QuantizedGemm::weight_zeros),
         .woven = woven_.in<int32_t>(launch, slot),
         .sums = sums};
-    size_t first_pair = 0;
-    for (const size_t end : block.pair_ends) {
-      stretch.pairs = std::span(block.pairs).subspan(first_pair, end - first_pair);
+    size_t first = 0;
+    for (const size_t end : block.line_ends) {
+      stretch.lines = std::span(block.lines).subspan(first, end - first);
       machine_.kernels.convolve_quants(stretch);
       stretch.sums.data += block.pixels * strip_channels;
-      first_pair = end;
+      first = end;
     }
     finisher_.finish(launch,
-                     {block.first_pixel, std::ssize(block.pair_ends) * block.pixels, channel,
+                     {block.first_pixel, std::ssize(block.line_ends) * block.pixels, channel,
                       stretch.channel_count},
                      sums);
   }
@@ -178,7 +182,9 @@ Weight load_depthwise_quants(const Machine& machine, const Tensor& filters) {
   const int64_t taps = filters.shape().back();
   const int64_t lines = filters.size() / (channels * taps);
   const int64_t stride = round_up(channels, machine.kernels.lanes);
-  const int64_t words = ceil_div(lines, 2) * taps * stride;
+  const int64_t per_word = machine.kernels.quants.per_word;
+  const int64_t bits = 32 / per_word;
+  const int64_t words = ceil_div(lines, per_word) * taps * stride;
   Weight weight = allocate_weight(words, depthwise);
   auto* packed = static_cast<std::uint32_t*>(weight.memory.get());
   std::fill_n(packed, words, 0);
@@ -186,8 +192,8 @@ Weight load_depthwise_quants(const Machine& machine, const Tensor& filters) {
   for (int64_t channel = 0; channel < channels; ++channel) {
     for (int64_t line = 0; line < lines; ++line) {
       for (int64_t tap = 0; tap < taps; ++tap) {
-        const std::uint32_t half = static_cast<std::uint16_t>(*given++);
-        packed[(line / 2 * taps + tap) * stride + channel] |= half << line % 2 * 16;
+        const std::uint32_t part = static_cast<std::uint16_t>(*given++) & ((1U << bits) - 1);
+        packed[(line / per_word * taps + tap) * stride + channel] |= part << line % per_word * bits;
       }
     }
   }

@@ -40,15 +40,14 @@ class WordStep {
 
   void operator()(const Launch& launch) const {
     const Quantization quants = input_quants(operation_, launch);
-    const int shift = machine_.kernels.quants.has_signed_rows ? 128 : 0;
     const auto* start =
         static_cast<const uint8_t*>(rows_.padded_image(machine_, launch, quants.zero));
     const QuantizedRows image{{start, rows_.starts().stride(-1)},
                               0,
                               rows_.segments(),
                               k_size_,
-                              static_cast<uint8_t>(flip_of(quants) ^ shift),
-                              quants.zero + flip_of(quants) - shift,
+                              machine_.kernels.quants.flip_for(quants),
+                              machine_.kernels.quants.zero_for(quants),
                               operation_.inputs[QuantizedGemm::weight_zeros].is_present()};
     const auto* weights = launch.addresses.input<int32_t>(1);
     const bool is_int16 = packs_int16(machine_.kernels);

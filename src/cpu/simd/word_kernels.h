@@ -3,10 +3,12 @@
 // The kernels for GEMMs of narrow numbers: 8-bit values, and bfloat16. Neighbours in K share
 // a 32-bit word, and the weights are a matrix of such words in the panels of packing.h.
 
+#include <array>
 #include <span>
 
 #include "base/os/processor.h"
 #include "cpu/device/block.h"
+#include "cpu/simd/conversion_kernels.h"
 #include "primitives/quantized_gemm.h"
 
 namespace tenon::cpu {
@@ -40,6 +42,14 @@ struct WordFormat {
   /// weights.
   bool has_signed_rows = false;
 
+  /// Turns quantised values into the kind of byte that it takes.
+  std::uint8_t flip_for(const Quantization& quants) const {
+    return flip_of(quants) ^ (has_signed_rows ? 0x80 : 0);
+  }
+  /// Their zero point after that.
+  int zero_for(const Quantization& quants) const {
+    return quants.zero + flip_of(quants) - (has_signed_rows ? 128 : 0);
+  }
   int64_t words_for(int64_t k_size) const {
     return round_up(ceil_div(k_size, per_word), word_multiple);
   }
@@ -127,12 +137,12 @@ struct QuantizedStretch {
   /// The sums, and what is woven for them, have room for a multiple of this many pixels.
   static constexpr int tile_pixels = 8;
 
-  /// Two input rows under the window. If one is padding, both point to the other.
-  struct Pair {
-    const std::uint8_t* upper;
-    const std::uint8_t* lower;
+  /// The input rows under the window that share a word, as many as WordFormat::per_word. One that
+  /// is padding points to another.
+  struct Lines {
+    std::array<const std::uint8_t*, 4> rows;
     /// The bits of a word that stand for rows inside the image.
-    std::int32_t kept;
+    std::uint32_t kept;
     const std::int32_t* taps;
   };
   /// `run_length` input columns, `column_step` apart. Those from `inside` up to `outside` lie in
@@ -143,15 +153,17 @@ struct QuantizedStretch {
     int64_t first;
   };
 
-  std::span<const Pair> pairs{};
+  std::span<const Lines> lines{};
   std::span<const Columns> runs;
   int64_t run_length;
   int64_t column_step;
-  /// Pixel x meets tap t at place x * pixel_step + t * tap_step of a pair's runs.
+  /// Pixel x meets tap t at place x * pixel_step + t * tap_step of the runs.
   int64_t taps;
   int64_t tap_step;
   int64_t pixel_step;
   int64_t pixels;
+  /// Of the image.
+  int64_t width;
   int64_t channels;
   int64_t first_channel;
   int64_t channel_count;
@@ -160,7 +172,7 @@ struct QuantizedStretch {
   int zero;
   /// One for each channel, or null.
   const std::int32_t* weight_zeros;
-  /// Scratch: a vector for each column of each run of each pair.
+  /// Scratch: four vectors for each column of each run of each of `lines`.
   std::int32_t* woven;
   Block<std::int32_t> sums;
 };

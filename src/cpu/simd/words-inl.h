@@ -64,6 +64,23 @@ HWY_INLINE Words load_bytes(const std::uint8_t* source, std::int64_t count) {
 #endif
 }
 
+using ByteTag = hn::ScalableTag<std::uint8_t>;
+constexpr std::int64_t byte_lanes = hn::MaxLanes(ByteTag());
+
+/// `count` bytes, at most a whole vector of them, and then zeros. It reads nothing past them.
+HWY_INLINE hn::Vec<ByteTag> load_byte_vector(const std::uint8_t* source, std::int64_t count) {
+  if (count >= byte_lanes) {
+    return hn::LoadU(ByteTag(), source);
+  }
+#if HWY_MEM_OPS_MIGHT_FAULT
+  HWY_ALIGN std::uint8_t padded[byte_lanes] = {};
+  std::memcpy(padded, source, count);
+  return hn::LoadU(ByteTag(), padded);
+#else
+  return hn::MaskedLoad(hn::FirstN(ByteTag(), count), ByteTag(), source);
+#endif
+}
+
 HWY_INLINE Vector to_floats(Words words) {
   return hn::ConvertTo(Tag(), words);
 }
@@ -134,7 +151,7 @@ class Quants {
     }();
     const Words quants =
         hn::TableLookupLanes(mixed, hn::SetTableIndices(WordTag(), sources.data()));
-    const hn::Repartition<std::uint8_t, Tag> all;
+    const ByteTag all;
     hn::StoreU(hn::Xor(hn::BitCast(all, quants), hn::Set(all, flip_)), all, target);
 #else
     for (int v = 0; v < 4; ++v) {
