@@ -11,6 +11,7 @@ namespace {
 /// A line has about this many elements, besides one window's.
 constexpr int64_t line_elements = 4096;
 
+/// Both kinds of byte go as uint8_t.
 template <typename T>
 class Pooler {
  public:
@@ -24,7 +25,8 @@ class Pooler {
         channels_(output_.extent(-1)),
         width_(output_.extent(-2)),
         // Otherwise the pixels between those that are wanted cost less than a call for each.
-        takes_pixels_(along_.stride > 1 && along_.stride * channels_ >= 2 * machine.kernels.lanes),
+        takes_pixels_(along_.stride > 1 && along_.stride * channels_ >=
+                                               (sizeof(T) == 1 ? 64 : 2) * machine.kernels.lanes),
         maximum_(machine.kernels.loop_for(Opcode::maximum, output_.type)) {
     const int64_t pixels = std::max(line_elements / channels_, 4 * along_.span()) / along_.stride;
     stretch_ = ceil_div(width_, ceil_div(width_, std::max<int64_t>(pixels, 1)));
@@ -39,8 +41,9 @@ class Pooler {
                               static_cast<double>(tap_count(across_) + along_.size) / 4 +
                           100;
     ScratchLayout scratch;
-    const auto lines = scratch.take_own(2 * line_size() * (sizeof(T) == sizeof(double) ? 2 : 1),
-                                        machine_.threads_for(static_cast<double>(tasks) * cycles));
+    const auto lines =
+        scratch.take_own(ceil_div(2 * line_size() * int64_t{sizeof(T)}, sizeof(float)),
+                         machine_.threads_for(static_cast<double>(tasks) * cycles));
     const auto run = [=, self = *this](const Launch& launch) {
       self.machine_.for_ranges(tasks, cycles, [&](int64_t begin, int64_t end, int slot) {
         Pointers pointers;
@@ -57,7 +60,11 @@ class Pooler {
 
   int64_t reach(int64_t pixels) const { return (pixels - 1) * along_.stride + along_.span(); }
   T identity() const {
-    return kind_ == Pool::Kind::maximum ? -std::numeric_limits<T>::infinity() : 0;
+    if constexpr (sizeof(T) == 1) {
+      return static_cast<T>(Quantization{output_.type}.lowest());
+    } else {
+      return kind_ == Pool::Kind::maximum ? -std::numeric_limits<T>::infinity() : 0;
+    }
   }
 
   void combine(const Pointers& rows, int64_t count, int64_t divisor, T* output) const {
@@ -69,9 +76,11 @@ class Pooler {
           kind_ == Pool::Kind::maximum ? Reduce::Kind::maximum : Reduce::Kind::sum, rows, count,
           static_cast<float>(divisor), output);
     } else {
-      std::fill_n(output, count, identity());
-      for (const T* row : rows) {
-        maximum_({output, row}, output, count);
+      if (rows.empty()) {
+        std::fill_n(output, count, identity());
+      }
+      for (size_t row = rows.size() > 1 ? 1 : 0; row < rows.size(); ++row) {
+        maximum_({row > 1 ? output : rows[0], rows[row]}, output, count);
       }
     }
   }
@@ -154,10 +163,11 @@ class Pooler {
       }
       return;
     }
-    for (int64_t channel = 0; along_.stride > 1 && channel < channels_; ++channel) {
-      for (int64_t x = 0; x < pixels; ++x) {
-        output[x * channels_ + channel] = spare[x * step + channel];
-      }
+    const int64_t pixel_bytes = channels_ * int64_t{sizeof(T)};
+    if (along_.stride > 1) {
+      machine_.kernels.copy_rows(
+          {reinterpret_cast<const std::byte*>(spare), along_.stride * pixel_bytes},
+          {reinterpret_cast<std::byte*>(output), pixel_bytes}, pixels, pixel_bytes);
     }
   }
 
@@ -190,6 +200,10 @@ Step prepare(const Machine& machine, const Pool& pool, const Operation& operatio
   const ElementType type = operation.output().type;
   if (type == ElementType::float64 && pool.kind == Pool::Kind::maximum) {
     return prepare_as<double>(machine, pool, operation);
+  }
+  if ((type == ElementType::uint8 || type == ElementType::int8) &&
+      pool.kind == Pool::Kind::maximum) {
+    return prepare_as<std::uint8_t>(machine, pool, operation);
   }
   return type == ElementType::float32 ? prepare_as<float>(machine, pool, operation)
                                       : reference_step(operation);

@@ -29,7 +29,8 @@ enum Packing : std::uint8_t {
   winograd_line,
   /// Words in panels; see word_kernels.h. Quantised values are followed by a term for each filter.
   quant_words,
-  winograd_quant_words,
+  winograd_2_words,
+  winograd_4_words,
   bfloat16_words,
 };
 

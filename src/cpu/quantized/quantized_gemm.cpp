@@ -115,8 +115,8 @@ class WordStep {
 }  // namespace
 
 Weight load_quant_filters(const Machine& machine, const Tensor& filters, const WeightUse& use) {
-  if (packs_int16(machine.kernels) && suits_quantized_winograd(filters.shape(), use)) {
-    return load_winograd_quants(machine, filters);
+  if (std::optional<Weight> weight = load_winograd_quants(machine, filters, use)) {
+    return std::move(*weight);
   }
   const int64_t groups = use.groups;
   const Kernels& kernels = machine.kernels;
@@ -171,7 +171,7 @@ Step prepare(const Machine& machine, const QuantizedGemm& gemm, const Operation&
   if (operation.inputs[1].packing == depthwise) {
     return prepare_quantized_depthwise(machine, gemm, operation);
   }
-  if (operation.inputs[1].packing == winograd_quant_words) {
+  if (operation.inputs[1].packing != quant_words) {
     return prepare_quantized_winograd(machine, gemm, operation);
   }
   const WordStep step(machine, gemm, operation);

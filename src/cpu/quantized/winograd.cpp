@@ -1,5 +1,5 @@
 // A task transforms a block of tiles once. Then, for a strip of filters at a time, it multiplies
-// each of the 16 positions, transforms back and finishes the sums.
+// each of a tile's positions, transforms back and finishes the sums.
 
 #include "cpu/quantized/winograd.h"
 
@@ -14,9 +14,10 @@ namespace {
 
 using std::int32_t;
 
-constexpr int64_t positions = 16;
+constexpr int64_t most_positions = 36;
 constexpr int64_t strip_columns = max_panel_columns;
-constexpr int64_t max_block_tiles = 52;
+/// A block's tiles have this many positions in all, at most.
+constexpr int64_t block_positions = 900;
 /// Transforming a tile takes as long as multiplying it by about this many filters.
 constexpr double transform_cost = 16;
 constexpr double fetch_cost = 8;
@@ -30,13 +31,17 @@ class QuantizedWinogradStep {
         operation_(operation),
         image_(operation.inputs[0]),
         output_(operation.output()),
+        side_(operation.inputs[1].packing == winograd_2_words ? 2 : 4),
+        positions_((side_ + 2) * (side_ + 2)),
         words_(image_.shape[3] / 2),
         filters_(output_.shape[3]),
-        down_(ceil_div(output_.shape[1], 2)),
-        across_(ceil_div(output_.shape[2], 2)),
+        down_(ceil_div(output_.shape[1], side_)),
+        across_(ceil_div(output_.shape[2], side_)),
         tiles_(output_.shape[0] * down_ * across_),
-        threads_(machine.threads_for(static_cast<double>(tiles_ * words_ * filters_))),
-        grid_(threads_, 1, {tiles_, 4, max_block_tiles, fetch_cost, transform_cost},
+        threads_(machine.threads_for(static_cast<double>(tiles_ * words_ * filters_ * side_ / 2))),
+        grid_(threads_, 1,
+              {tiles_, kernels_.int16.row_multiple, block_positions / positions_, fetch_cost,
+               transform_cost},
               {filters_, strip_columns, round_up(filters_, strip_columns), fetch_cost}),
         block_tiles_(grid_.most_rows()),
         row_stride_(round_up(words_, 16) | 16),
@@ -45,10 +50,10 @@ class QuantizedWinogradStep {
         sum_stride_(block_tiles_ * strip_columns + 16),
         finisher_(kernels_, gemm, operation, SumsToFinish::Kind::integers),
         padding_(scratch_.take(words_)),
-        packed_(scratch_.take_own(positions * packed_stride_, threads_)),
-        excesses_(scratch_.take_own(positions * block_tiles_, threads_)),
-        sums_(scratch_.take_own(positions * sum_stride_, threads_)),
-        pixels_(scratch_.take_own(4 * block_tiles_ * strip_columns, threads_)) {}
+        packed_(scratch_.take_own(positions_ * packed_stride_, threads_)),
+        excesses_(scratch_.take_own(positions_ * block_tiles_, threads_)),
+        sums_(scratch_.take_own(positions_ * sum_stride_, threads_)),
+        pixels_(scratch_.take_own(side_ * side_ * block_tiles_ * strip_columns, threads_)) {}
 
   int64_t scratch_bytes() const { return scratch_.bytes(); }
 
@@ -78,36 +83,44 @@ class QuantizedWinogradStep {
     int32_t* in(const ScratchLayout::Piece& piece) const { return piece.in<int32_t>(launch, slot); }
   };
 
+  int32_t* excesses_of(const Task& task, int64_t tile) const {
+    return kernels_.int16.is_crossed() ? task.in(excesses_) + tile * positions_ : nullptr;
+  }
+
   void transform_input(const Task& task, const Quantization& quants, int64_t tile) const {
     const int64_t row = (task.first_tile + tile) / across_;
-    const int64_t top = row % down_ * 2 - window_[0].pad_begin;
-    const int64_t left = (task.first_tile + tile - row * across_) * 2 - window_[1].pad_begin;
+    const int64_t top = row % down_ * side_ - window_[0].pad_begin;
+    const int64_t left = (task.first_tile + tile - row * across_) * side_ - window_[1].pad_begin;
     const auto* image =
         task.launch.addresses.input<std::uint8_t>(0) + row / down_ * image_.strides[0];
-    std::array<const std::uint8_t*, positions> pixels;
-    for (int64_t position = 0; position < positions; ++position) {
-      const int64_t y = top + position / 4;
-      const int64_t x = left + position % 4;
-      const bool is_inside = y >= 0 && y < image_.shape[1] && x >= 0 && x < image_.shape[2];
-      pixels[position] = is_inside ? image + (y * image_.shape[2] + x) * 2 * words_
-                                   : padding_.in<std::uint8_t>(task.launch);
+    std::array<const std::uint8_t*, most_positions> pixels;
+    auto* next = pixels.data();
+    const std::uint8_t* padding = padding_.in<std::uint8_t>(task.launch);
+    const int64_t height = image_.shape[1];
+    const int64_t width = image_.shape[2];
+    for (int64_t y = top; y < top + side_ + 2; ++y) {
+      for (int64_t x = left; x < left + side_ + 2; ++x) {
+        const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;
+        *next++ = is_inside ? image + (y * width + x) * 2 * words_ : padding;
+      }
     }
-    kernels_.transform_quants({pixels.data(),
+    kernels_.transform_quants({side_,
+                               pixels.data(),
                                2 * words_,
                                flip_of(quants),
                                quants.zero + flip_of(quants),
                                {task.in(packed_) + tile * row_stride_, packed_stride_},
-                               task.in(excesses_) + tile * positions});
+                               excesses_of(task, tile)});
   }
 
-  /// A strip's 16 matrices follow each other, so the weights are read in the order that they lie.
+  /// A strip's matrices follow each other, so the weights are read in the order that they lie.
   void multiply(const Task& task, int64_t first_column, int64_t end_column) const {
     const int32_t* panel =
-        task.launch.addresses.input<int32_t>(1) + first_column * positions * words_;
-    for (int64_t position = 0; position < positions; ++position) {
+        task.launch.addresses.input<int32_t>(1) + first_column * positions_ * words_;
+    for (int64_t position = 0; position < positions_; ++position) {
       for (int64_t column = first_column; column < end_column; column += kernels_.panel_columns) {
         const int64_t width = std::min(kernels_.panel_columns, end_column - column);
-        kernels_.quants.multiply(
+        kernels_.int16.multiply(
             {{task.in(packed_) + position * packed_stride_, row_stride_},
              task.tiles,
              words_,
@@ -119,29 +132,30 @@ class QuantizedWinogradStep {
     }
   }
 
-  /// Neighbouring tiles make two stretches of pixels, one above the other.
+  /// Neighbouring tiles make stretches of pixels, one above another.
   void finish(const Task& task, int64_t column, int64_t columns) const {
     const int32_t* column_excesses =
-        task.launch.addresses.input<int32_t>(1) + positions * words_ * filters_ + column;
-    const int64_t lower_row = 2 * block_tiles_ * strip_columns;
+        task.launch.addresses.input<int32_t>(1) + positions_ * words_ * filters_ + column;
+    const int64_t lower_row = side_ * block_tiles_ * strip_columns;
     for (int64_t done = 0; done < task.tiles;) {
       const int64_t row = (task.first_tile + done) / across_;
       const int64_t first = task.first_tile + done - row * across_;
       const int64_t count = std::min(across_ - first, task.tiles - done);
       for (int64_t tile = 0; tile < count; ++tile, ++done) {
-        kernels_.transform_sums({{task.in(sums_) + done * strip_columns, sum_stride_},
+        kernels_.transform_sums({side_,
+                                 {task.in(sums_) + done * strip_columns, sum_stride_},
                                  columns,
-                                 task.in(excesses_) + done * positions,
+                                 excesses_of(task, done),
                                  {column_excesses, filters_},
-                                 {task.in(pixels_) + 2 * tile * strip_columns, strip_columns},
+                                 {task.in(pixels_) + side_ * tile * strip_columns, strip_columns},
                                  lower_row});
       }
-      const int64_t top = row % down_ * 2;
+      const int64_t top = row % down_ * side_;
       const int64_t width = output_.shape[2];
-      for (int64_t y = top; y < std::min(top + 2, output_.shape[1]); ++y) {
-        const int64_t pixel = (row / down_ * output_.shape[1] + y) * width + 2 * first;
+      for (int64_t y = top; y < std::min(top + side_, output_.shape[1]); ++y) {
+        const int64_t pixel = (row / down_ * output_.shape[1] + y) * width + side_ * first;
         finisher_.finish(task.launch,
-                         {pixel, std::min(2 * count, width - 2 * first), column, columns},
+                         {pixel, std::min(side_ * count, width - side_ * first), column, columns},
                          {task.in(pixels_) + (y - top) * lower_row, strip_columns});
       }
     }
@@ -152,6 +166,8 @@ class QuantizedWinogradStep {
   const Operation& operation_;
   const Layout& image_;
   const Layout& output_;
+  int64_t side_;
+  int64_t positions_;
   int64_t words_;
   int64_t filters_;
   int64_t down_;
@@ -172,50 +188,98 @@ class QuantizedWinogradStep {
   ScratchLayout::Piece pixels_;
 };
 
-/// One position of one filter, for each channel. It is four times the usual transform.
-std::vector<std::int16_t> transform_filter(const std::int8_t* filter, int64_t channels,
-                                           int64_t position) {
-  static constexpr std::array<std::array<int, 3>, 4> factors = {
-      {{-2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}}};
-  std::vector<std::int16_t> values(channels);
-  for (size_t tap = 0; tap < 9; ++tap) {
-    const int factor = factors[position / 4][tap / 3] * factors[position % 4][tap % 3];
-    for (int64_t channel = 0; factor != 0 && channel < channels; ++channel) {
-      values[channel] =
-          static_cast<std::int16_t>(values[channel] + factor * filter[channel * 9 + tap]);
+/// What each tap of a line adds to each position. The rest of the scale, which makes 2 or 24 along
+/// each axis, is in the transform of the sums. So a value and an input together still fit int16.
+constexpr std::array<std::array<int, 3>, 4> factors_of_2 = {
+    {{-2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}}};
+constexpr std::array<std::array<int, 3>, 6> factors_of_4 = {
+    {{6, 0, 0}, {-1, -1, -1}, {-1, 1, -1}, {1, 2, 4}, {1, -2, 4}, {0, 0, 6}}};
+
+/// One position of one filter, which is given as [tap, channel].
+void transform_filter(const std::int8_t* filter, const std::array<int, 3>& down,
+                      const std::array<int, 3>& across, std::span<std::int16_t> values) {
+  for (size_t tap = 0; tap < 9; ++tap, filter += values.size()) {
+    const int factor = down[tap / 3] * across[tap % 3];
+    for (size_t channel = 0; factor != 0 && channel < values.size(); ++channel) {
+      values[channel] = static_cast<std::int16_t>(values[channel] + factor * filter[channel]);
     }
   }
-  return values;
+}
+
+/// No input gives a sum further from zero than this.
+int64_t largest_sum(const Tensor& filters) {
+  const std::span<const std::int8_t> weights = filters.values<std::int8_t>();
+  const size_t length = weights.size() / filters.shape()[0];
+  int64_t largest = 0;
+  for (size_t first = 0; first < weights.size(); first += length) {
+    int total = 0;
+    int positive = 0;
+    for (const std::int8_t weight : weights.subspan(first, length)) {
+      total += weight;
+      positive += std::max<std::int8_t>(weight, 0);
+    }
+    largest = std::max<int64_t>({largest, positive, positive - total});
+  }
+  return 255 * largest;
+}
+
+/// Of an output tile, or 0 for the plain algorithm.
+int64_t choose_side(const Kernels& kernels, const Tensor& filters, const WeightUse& use) {
+  const int64_t count = filters.shape()[0];
+  const int64_t channels = filters.shape()[1];
+  // Four times a sum must fit int32, and the kernels take whole vectors.
+  if (kernels.int16.multiply == nullptr || !use.unit_steps || use.dilation != 1 ||
+      use.groups != 1 || filters.shape() != Shape{count, channels, 3, 3} || channels > 1024 ||
+      channels % 32 != 0 || count % 16 != 0 || count < 32) {
+    return 0;
+  }
+  // Large tiles take 72 bytes a filter and channel, which only many pixels repay. Where the size is
+  // not fixed, few channels suggest a large image.
+  const bool is_large = use.output_pixels == 0
+                            ? channels * count <= 128 * 128
+                            : use.output_pixels >= 400 && use.least_output_side >= 7;
+  if (is_large && largest_sum(filters) < int64_t{1} << 25) {
+    return 4;
+  }
+  // Small tiles save no more than bytes do over int16.
+  return kernels.quants.per_word == 2 && (use.output_pixels == 0 || use.output_pixels >= 36) ? 2
+                                                                                             : 0;
 }
 
 }  // namespace
 
-bool suits_quantized_winograd(const Shape& filter_shape, const WeightUse& use) {
-  const int64_t filters = filter_shape[0];
-  const int64_t channels = filter_shape[1];
-  // Four times a sum must fit int32, and the kernels take whole vectors.
-  return use.unit_steps && use.dilation == 1 && use.groups == 1 &&
-         filter_shape == Shape{filters, channels, 3, 3} && channels <= 1024 && channels % 32 == 0 &&
-         filters % 16 == 0 && filters >= 32 && (use.output_pixels == 0 || use.output_pixels >= 36);
-}
-
-Weight load_winograd_quants(const Machine& machine, const Tensor& filters) {
+std::optional<Weight> load_winograd_quants(const Machine& machine, const Tensor& filters,
+                                           const WeightUse& use) {
+  const int64_t side = choose_side(machine.kernels, filters, use);
+  if (side == 0) {
+    return std::nullopt;
+  }
+  const auto* factors = side == 2 ? factors_of_2.data() : factors_of_4.data();
+  const int64_t positions = (side + 2) * (side + 2);
   const int64_t count = filters.shape()[0];
   const int64_t channels = filters.shape()[1];
   const int64_t words = channels / 2;
-  Weight weight = allocate_weight(positions * (words + 1) * count, winograd_quant_words);
+  Weight weight = allocate_weight(positions * (words + 1) * count,
+                                  side == 2 ? winograd_2_words : winograd_4_words);
   auto* packed = static_cast<int32_t*>(weight.memory.get());
   int32_t* excesses = packed + positions * words * count;
+  std::vector<std::int8_t> by_tap(strip_columns * 9 * channels);
   for (int64_t first = 0; first < count; first += strip_columns) {
     const int64_t columns = std::min(strip_columns, count - first);
+    const std::int8_t* given = filters.values<std::int8_t>().data() + first * channels * 9;
+    for (int64_t line = 0; line < columns * 9; ++line) {
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        by_tap[line * channels + channel] = given[(line / 9 * channels + channel) * 9 + line % 9];
+      }
+    }
     for (int64_t position = 0; position < positions; ++position, packed += words * columns) {
       pack_word_matrix(machine, words, columns, packed, [&](int64_t column, int32_t* target) {
-        const std::vector<std::int16_t> values =
-            transform_filter(filters.values<std::int8_t>().data() + (first + column) * channels * 9,
-                             channels, position);
+        std::vector<std::int16_t> values(channels);
+        transform_filter(by_tap.data() + column * 9 * channels, factors[position / (side + 2)],
+                         factors[position % (side + 2)], values);
         std::memcpy(target, values.data(), words * sizeof(int32_t));
-        excesses[position * count + first + column] =
-            std::inner_product(values.begin(), values.begin() + words, values.begin() + words, 0);
+        excesses[position * count + first + column] = static_cast<int32_t>(
+            std::inner_product(values.begin(), values.begin() + words, values.begin() + words, 0U));
       });
     }
   }

@@ -11,7 +11,6 @@
 // sums of ab and of xy are found while the operands are packed, and are taken off at the end.
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/numeric/half.h"
 #include "cpu/simd/targets.h"
@@ -46,6 +45,17 @@ struct Bytes {
 
   static HWY_INLINE Words add(Words sums, const Words (&row)[1], const Words (&column)[1]) {
     return add_byte_products(sums, row[0], column[0]);
+  }
+};
+#endif
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+struct Halves {
+  static constexpr int parts = 1;
+  static constexpr int tile_rows = 6;
+
+  static HWY_INLINE Words add(Words sums, const Words (&row)[1], const Words (&column)[1]) {
+    return add_half_products(sums, row[0], column[0]);
   }
 };
 #endif
@@ -127,35 +137,48 @@ HWY_NOINLINE void multiply(const WordGemmTile& gemm) {
   }
 }
 
-/// Joins a row's segments, with the quantised values flipped.
-HWY_INLINE void gather_quants(const QuantizedRows& row, const std::uint8_t* start,
-                              std::uint8_t* target) {
-  const hn::ScalableTag<std::uint8_t> bytes;
-  constexpr int64_t width = hn::MaxLanes(bytes);
-  const std::uint8_t flip = row.flip;
-  const auto flips = hn::Set(bytes, flip);
+/// Joins a row's segments, with the quantised values flipped. It can return the sum of the bytes
+/// with `to_unsigned` flipped instead.
+template <bool Sums>
+HWY_INLINE std::uint32_t gather_quants(const QuantizedRows& row, const std::uint8_t* start,
+                                       std::uint8_t* target, std::uint8_t to_unsigned) {
+  const ByteTag bytes;
+  const auto flips = hn::Set(bytes, row.flip);
+  auto sums = hn::SumsOf8(hn::Zero(bytes));
+  std::uint32_t sum = 0;
   for (const Segment segment : row.segments) {
     const std::uint8_t* quants = start + segment.offset;
     int64_t k = 0;
-    for (; k + width <= segment.length; k += width) {
-      hn::StoreU(hn::Xor(hn::LoadU(bytes, quants + k), flips), bytes, target + k);
+    for (; k + byte_lanes <= segment.length; k += byte_lanes) {
+      const auto given = hn::LoadU(bytes, quants + k);
+      hn::StoreU(hn::Xor(given, flips), bytes, target + k);
+      if constexpr (Sums) {
+        sums += hn::SumsOf8(hn::Xor(given, hn::Set(bytes, to_unsigned)));
+      }
     }
 #if HWY_MEM_OPS_MIGHT_FAULT
-    if (k < segment.length && flip == 0) {
+    if (!Sums && k < segment.length && row.flip == 0) {
       std::memcpy(target + k, quants + k, segment.length - k);
+      k = segment.length;
     }
-    for (; k < segment.length && flip != 0; ++k) {
-      target[k] = quants[k] ^ flip;
+    for (; k < segment.length; ++k) {
+      target[k] = quants[k] ^ row.flip;
+      sum += quants[k] ^ to_unsigned;
     }
 #else
     if (k < segment.length) {
       const auto rest = hn::FirstN(bytes, segment.length - k);
-      hn::BlendedStore(hn::Xor(hn::MaskedLoad(rest, bytes, quants + k), flips), rest, bytes,
-                       target + k);
+      const auto given = hn::MaskedLoad(rest, bytes, quants + k);
+      hn::BlendedStore(hn::Xor(given, flips), rest, bytes, target + k);
+      if constexpr (Sums) {
+        sums += hn::SumsOf8(hn::IfThenElseZero(rest, hn::Xor(given, hn::Set(bytes, to_unsigned))));
+      }
     }
 #endif
     target += segment.length;
   }
+  const hn::DFromV<decltype(sums)> wide;
+  return sum + static_cast<std::uint32_t>(hn::GetLane(hn::SumOfLanes(wide, sums)));
 }
 
 using Half [[gnu::may_alias]] = std::int16_t;
@@ -211,12 +234,13 @@ HWY_FLATTEN void pack_int16(const QuantizedRows& given, Block<int32_t> packed, i
   const QuantizedRows rows = given;
   for (int64_t row = 0; row < rows.rows; ++row) {
     auto* values = reinterpret_cast<std::uint8_t*>(packed.data + row * packed.stride);
-    gather_quants(rows, rows.quants.data + row * rows.quants.stride, values);
+    const std::uint8_t* start = rows.quants.data + row * rows.quants.stride;
     if (rows.wants_sum) {
-      using Code = std::conditional_t<takes_signed_bytes, std::int8_t, std::uint8_t>;
-      const Code* quants = reinterpret_cast<const Code*>(values);
-      const std::uint32_t sum = std::accumulate(quants, quants + rows.count, std::uint32_t{0});
-      terms[row] = {0, static_cast<int32_t>(sum - rows.zero * rows.count)};
+      constexpr std::uint8_t shift = takes_signed_bytes ? 128 : 0;
+      const std::uint32_t sum = gather_quants<true>(rows, start, values, rows.flip ^ shift);
+      terms[row] = {0, static_cast<int32_t>(sum - (rows.zero + shift) * rows.count)};
+    } else {
+      gather_quants<false>(rows, start, values, 0);
     }
   }
 }
@@ -241,12 +265,19 @@ WordFormat format_of(int64_t per_word, double products_per_lane) {
 }
 
 WordKernels table([[maybe_unused]] Isa isa) {
-  WordKernels kernels{format_of<CrossedHalves>(2, 3), pack_int16, {}, nullptr};
+  const WordFormat crossed = format_of<CrossedHalves>(2, 3);
+  WordKernels kernels{crossed, pack_int16, crossed, {}, nullptr};
 #ifdef TENON_BYTE_PRODUCTS
   if (has_byte_products(isa)) {
     kernels.quants = format_of<Bytes>(4, 6);
     kernels.quants.has_signed_rows = takes_signed_bytes;
     kernels.pack_quants = pack_bytes;
+    kernels.int16 = {};
+  }
+#endif
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  if (has_vnni(isa) && isa != Isa::amx) {
+    kernels.int16 = format_of<Halves>(2, 3);
   }
 #endif
 #if HWY_TARGET == HWY_AVX3

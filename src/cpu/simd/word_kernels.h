@@ -42,6 +42,8 @@ struct WordFormat {
   /// weights.
   bool has_signed_rows = false;
 
+  /// Whether its sums have excesses; see word_gemm.cpp.
+  bool is_crossed() const { return word_multiple == 2; }
   /// Turns quantised values into the kind of byte that it takes.
   std::uint8_t flip_for(const Quantization& quants) const {
     return flip_of(quants) ^ (has_signed_rows ? 0x80 : 0);
@@ -106,9 +108,11 @@ struct SumsToFinish {
   ElementType output_type;
 };
 
-/// 4x4 pixels of quantised values, on their way to a packed row of int16 for each position of a
-/// Winograd tile.
+/// 4x4 or 6x6 pixels of quantised values, on their way to a packed row of int16 for each position
+/// of a Winograd tile.
 struct QuantizedTile {
+  /// Of the output tile: 2 or 4.
+  int64_t side;
   const std::uint8_t* const* pixels;
   /// A multiple of 32.
   int64_t channels;
@@ -116,18 +120,20 @@ struct QuantizedTile {
   std::uint8_t flip;
   int zero;
   Block<std::int32_t> packed;
-  /// One for each position; see RowTerms.
+  /// One for each position; see RowTerms. It is null if the GEMM has none.
   std::int32_t* excesses;
 };
 
-/// The sums of such a tile, with a row for each position, on their way to 2x2 pixels.
+/// The sums of such a tile, with a row for each position, on their way to pixels.
 struct SumTile {
+  int64_t side;
   Block<const std::int32_t> sums;
   /// A multiple of 16.
   int64_t columns;
+  /// Null if the GEMM has none.
   const std::int32_t* row_excesses;
   Block<const std::int32_t> column_excesses;
-  /// The upper two. The others lie `lower_row` further on.
+  /// The top row. Each other lies `lower_row` after the one before.
   Block<std::int32_t> pixels;
   int64_t lower_row;
 };
@@ -192,6 +198,8 @@ struct WordKernels {
   /// it does neither, since the weights' padding is zero, and gives terms only if sums are wanted.
   void (*pack_quants)(const QuantizedRows&, Block<std::int32_t> packed, int64_t words,
                       RowTerms* terms);
+  /// For Winograd's algorithm. There is none where products of bytes are over twice as quick.
+  WordFormat int16;
   WordFormat bfloat16;
   void (*pack_bfloat16)(const float* row, int64_t count, std::int32_t* packed, int64_t words);
 };

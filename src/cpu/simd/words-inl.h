@@ -210,6 +210,16 @@ HWY_INLINE Words add_byte_products(Words sums, Words unsigned_bytes, Words signe
   return sums;
 }
 
+/// The same for two products of int16.
+HWY_INLINE Words add_half_products(Words sums, Words left, Words right) {
+#if HWY_TARGET == HWY_AVX3
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(left.raw), "v"(right.raw));
+#else
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums.raw) : "x"(left.raw), "x"(right.raw));
+#endif
+  return sums;
+}
+
 #elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
 
 HWY_INLINE Words add_halves(Words left, Words right) {

@@ -90,15 +90,6 @@ Window covering_window(const Lowering& lowering) {
 View pool(const Lowering& lowering, const View& image, Pool::Kind kind, Window window) {
   Recorder& recorder = lowering.recorder;
   // A back end that generates kernels has them for bytes too.
-  if (width_of(image.type) == 1 && !recorder.capabilities().fuses_regions) {
-    // The quick kernels are for floats. A window that is all padding gives the lowest value.
-    const View floats =
-        pool(lowering, cast_view(recorder, image, ElementType::float32), kind, std::move(window));
-    return recorder.map({floats}, [&](std::span<const Term> x) {
-      return cast(apply(Opcode::maximum, x[0], x[0].constant(Quantization{image.type}.lowest())),
-                  image.type);
-    });
-  }
   const AxisOrder order = channels_last_order(image.rank());
   // On a CPU only long rows repay their start.
   constexpr int64_t long_row = 192;

@@ -138,6 +138,49 @@ def test_winograd_sums_are_exact(kernels, dtype, image, filters):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("zero", ["min", "max"])
+@pytest.mark.parametrize(
+    ("image", "filters"),
+    # The largest sum of 96 channels still fits the 26 bits of a large tile, and of 128 does not.
+    [((2, 32, 21, 30), 80), ((1, 96, 27, 23), 32), ((1, 128, 24, 24), 48), ((1, 64, 7, 301), 144)],
+)
+def test_large_winograd_tiles_are_exact(kernels, dtype, zero, image, filters):
+    limits = np.iinfo(dtype)
+    x, w = codes(dtype, *image), codes(np.int8, filters, image[1], 3, 3)
+    x[0, :, :, :6], x[0, :, :, 6:9], w[0], w[1] = limits.max, limits.min, -128, 127
+    # Extremes at random reach the largest transformed values.
+    x[0, :, :, 9:] = np.where(x[0, :, :, 9:] % 2, limits.max, limits.min)
+    w[2:8] = np.where(w[2:8] % 2, 127, -128)
+    u = np.array(getattr(limits, zero), dtype)
+    centered = {"x": x - np.float64(u), "w": w.astype(np.float64)}
+    expected = run("y = Conv<pads = [1, 2, 1, 0]>(x, w)", centered)
+    model = make_model("y = ConvInteger<pads = [1, 2, 1, 0]>(x, w, u)", {"x": x}, {"w": w, "u": u})
+    np.testing.assert_array_equal(
+        run_fused(kernels, model, {"x": x}, {"QuantizedConv": 1}), expected
+    )
+
+
+@SIGNS
+@pytest.mark.parametrize("channels", [3, 64, 100])
+def test_depthwise_sums_without_zero_points(kernels, left, right, channels):
+    x, w = codes(left, 2, channels, 9, 20), codes(right, channels, 1, 3, 3)
+    attributes = f"group = {channels}, pads = [1, 1, 1, 1]"
+    expected = run(f"y = Conv<{attributes}>(x, w)", {"x": np.float64(x), "w": np.float64(w)})
+    found = run(f"y = ConvInteger<{attributes}>(x, w)", {"x": x}, {"w": w}, kernels)
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("shape", [(2, 70, 13, 15), (1, 2, 9, 401), (1, 600, 6, 7)])
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_max_pool_of_bytes(kernels, dtype, shape, stride):
+    body = f"y = MaxPool<kernel_shape = [3, 2], strides = [2, {stride}], pads = [2, 1, 1, 1]>(x)"
+    x = codes(dtype, *shape)
+    expected = run(body, {"x": np.float32(x)}).astype(dtype)
+    np.testing.assert_array_equal(run(body, {"x": x}, device=kernels), expected, strict=True)
+
+
 @pytest.mark.parametrize("columns", [190, 1000], ids=["narrow", "large"])
 def test_sums_that_fill_a_gpu(kernels, columns):
     a, b = codes(np.uint8, 6001, 272), codes(np.int8, 272, columns)
