@@ -56,8 +56,8 @@ Step prepare_float64(const Machine& machine, const Softmax& softmax, const Opera
 std::optional<Step> prepare_narrow(const Machine& machine, const MatMul& matmul,
                                    const Operation& operation);
 
-/// If the region starts with the least and the largest of one tensor, it adds a step for both.
-/// Returns how many operations that does.
+/// If the region starts with the least and the largest of one tensor, perhaps after the
+/// QuantizedGemm that makes it, it adds one step. Returns how many operations that does.
 size_t add_range_step(const Machine& machine, const Region& region, Schedule& schedule);
 
 /// The same if it starts with an element-wise program, and a reduction that alone reads that.

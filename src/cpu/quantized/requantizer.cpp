@@ -1,5 +1,7 @@
 #include "cpu/quantized/requantizer.h"
 
+#include "cpu/reduce/range.h"
+
 namespace tenon::cpu {
 
 using std::int32_t;
@@ -50,6 +52,10 @@ void Requantizer::finish(const Launch& launch, const Part& part, Block<int32_t> 
   kernels_.finish_sums(gemm_, block);
   const Block<float> floats = {static_cast<float*>(block.output.data), block.output.stride};
   kernels_.activate(gemm_.epilogue, floats, part.rows, part.columns);
+  if (operation_.outputs.size() > 1) {
+    launch.addresses.output<SharedExtremes>(1)->include(
+        kernels_.find_extremes({floats.data, floats.stride}, part.rows, part.columns));
+  }
   for (int64_t row = 0; goes_through_floats && row < part.rows; ++row) {
     kernels_.quantize_row(*gemm_.output, floats.data + row * floats.stride, output + row * columns_,
                           part.columns);

@@ -19,7 +19,8 @@ class Requantizer {
     int64_t columns;
   };
 
-  /// `gemm` may have fewer inputs than a QuantizedGemm: those of a MatMul will do.
+  /// `gemm` may have fewer inputs than a QuantizedGemm: those of a MatMul will do. A second output
+  /// is a SharedExtremes, which is told of the floats.
   Requantizer(const Kernels& kernels, QuantizedGemm gemm, const Operation& operation,
               SumsToFinish::Kind kind);
 

@@ -3,6 +3,8 @@
 // registers from row to row. An output of quantised values has its scale folded into all the
 // others.
 
+#include <cmath>
+
 #include "cpu/simd/targets.h"
 #include "cpu/simd/word_kernels.h"
 
@@ -36,6 +38,7 @@ struct Strip {
   /// Of the last vector.
   int64_t count;
   Words offsets[Vectors] = {};
+  Words weight_zeros[Vectors] = {};
   Vector scales[Vectors] = {};
   Vector bias[Vectors] = {};
 };
@@ -90,6 +93,9 @@ class Finisher {
       strip.offsets[v] =
           load_or_zero(block_.sum_bias, at, count) -
           load_or_zero(block_.terms.columns, at, count) * splat_word(block_.terms.factor);
+      if constexpr (!IsPlain) {
+        strip.weight_zeros[v] = load_or_zero(block_.weight_zeros, at, count);
+      }
       strip.scales[v] = load_or(block_.scales, at, count, 1) / divisor;
       strip.bias[v] = load_or(block_.bias, at, count, 0) / divisor;
     });
@@ -192,8 +198,8 @@ class Finisher {
       for_vectors<Vectors>(column,
                            [&](int v, int64_t) HWY_ATTR { sums[v] -= splat_word(terms.excess); });
       if (block_.weight_zeros != nullptr) {
-        for_vectors<Vectors>(column, [&](int v, int64_t at) HWY_ATTR {
-          sums[v] -= load_or_zero(block_.weight_zeros, at, strip.count) * splat_word(terms.sum);
+        for_vectors<Vectors>(column, [&](int v, int64_t) HWY_ATTR {
+          sums[v] -= strip.weight_zeros[v] * splat_word(terms.sum);
         });
       }
     }
@@ -271,8 +277,36 @@ HWY_FLATTEN void finish_sums(const QuantizedGemm& gemm, const SumsToFinish& bloc
   }
 }
 
+HWY_FLATTEN Extremes find_extremes(Block<const float> values, int64_t rows, int64_t columns) {
+  Vector least[2] = {splat(*values.data), splat(*values.data)};
+  Vector largest[2] = {least[0], least[0]};
+  // The bits of a NaN, without its sign, are above those of infinity.
+  Words magnitude = splat_word(0);
+  const auto include = [&](int chain, Vector x) HWY_ATTR {
+    least[chain] = hn::Min(least[chain], x);
+    largest[chain] = hn::Max(largest[chain], x);
+    magnitude = hn::Max(magnitude, hn::BitCast(WordTag(), hn::Abs(x)));
+  };
+  for (int64_t row = 0; row < rows; ++row, values.data += values.stride) {
+    int64_t column = 0;
+    for (; column + 2 * lanes <= columns; column += 2 * lanes) {
+      include(0, load(values.data + column));
+      include(1, load(values.data + column + lanes));
+    }
+    for (; column < columns; column += lanes) {
+      const int64_t count = columns - column;
+      include(0, fill_past(load(values.data + column, count), count, *values.data));
+    }
+  }
+  if (hn::GetLane(hn::MaxOfLanes(WordTag(), magnitude)) > 0x7f80'0000) {
+    return {NAN, NAN};
+  }
+  return {hn::GetLane(hn::MinOfLanes(Tag(), hn::Min(least[0], least[1]))),
+          hn::GetLane(hn::MaxOfLanes(Tag(), hn::Max(largest[0], largest[1])))};
+}
+
 FinishKernels table() {
-  return {finish_sums};
+  return {finish_sums, find_extremes};
 }
 
 }  // namespace

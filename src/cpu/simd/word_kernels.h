@@ -204,9 +204,13 @@ struct WordKernels {
   void (*pack_bfloat16)(const float* row, int64_t count, std::int32_t* packed, int64_t words);
 };
 
+/// The least and the largest of some values. Both are NaN if any is.
+using Extremes = std::array<float, 2>;
+
 struct FinishKernels {
   /// It leaves out the epilogue's function.
   void (*finish_sums)(const QuantizedGemm&, const SumsToFinish&);
+  Extremes (*find_extremes)(Block<const float> values, int64_t rows, int64_t columns);
 };
 
 WordKernels word_kernels(Isa isa);

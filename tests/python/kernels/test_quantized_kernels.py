@@ -181,6 +181,20 @@ def test_max_pool_of_bytes(kernels, dtype, shape, stride):
     np.testing.assert_array_equal(run(body, {"x": x}, device=kernels), expected, strict=True)
 
 
+@pytest.mark.parametrize("odd_one", [1e9, -np.inf, np.nan])
+@pytest.mark.parametrize(("side", "groups"), [(1, 1), (3, 1), (3, 96)])
+def test_extremes_of_a_quantized_convolution(extensions, side, groups, odd_one):
+    body = f"""s = ConvInteger<group = {groups}>(x, w) f = Cast<to = 1>(s) m = Mul(f, scale)
+               y = Add(m, r) low = ReduceMin(y) high = ReduceMax(y)"""
+    inputs = {"x": codes(np.uint8, 1, 96, 40 + side, 44 + side), "r": normal(1, 96, 41, 45)}
+    inputs["r"][0, 95, 40, 44] = odd_one
+    constants = {"w": codes(np.int8, 96, 96 // groups, side, side), "scale": floats(0.01)}
+    model = make_model(body, inputs, constants, outputs="y low high")
+    for threads in (1, 3):
+        y, low, high = load(model, threads=threads).run(None, inputs)
+        np.testing.assert_array_equal([low.item(), high.item()], [y.min(), y.max()])
+
+
 @pytest.mark.parametrize("columns", [190, 1000], ids=["narrow", "large"])
 def test_sums_that_fill_a_gpu(kernels, columns):
     a, b = codes(np.uint8, 6001, 272), codes(np.int8, 272, columns)
