@@ -40,7 +40,9 @@ def keras_exports(script: Path) -> Path:
         settings = {"PYTHONPATH": str(ROOT), "KERAS_BACKEND": "tensorflow"}
         # TensorFlow restricts the versions of NumPy and protobuf, so it is kept apart.
         python = _python_with("keras", sees_own_packages=False)
-        subprocess.check_call([python, script, folder], env=os.environ | settings, stdout=sys.stderr)
+        subprocess.check_call(
+            [python, script, folder], env=os.environ | settings, stdout=sys.stderr
+        )
 
     key = zlib.crc32(script.read_bytes() + (ROOT / "requirements" / "keras.txt").read_bytes())
     return cached(f"keras-{key:08x}", export)

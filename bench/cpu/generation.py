@@ -17,13 +17,21 @@ MODELS = ["openai/whisper-tiny", "google-t5/t5-small", "distilbert/distilgpt2"]
 
 
 def start(runtime: str, model: str, threads: int) -> "subprocess.Popen[str]":
-    command = [client_python(), "-m", "bench.cpu.generation_worker", runtime, model, f"{threads}"]
+    command = [
+        f"{client_python()}",
+        "-m",
+        "bench.cpu.generation_worker",
+        runtime,
+        model,
+        f"{threads}",
+    ]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT)
 
 
 def generate(worker: "subprocess.Popen[str]") -> Any:
-    assert worker.stdin is not None and worker.stdout is not None
+    assert worker.stdin is not None
+    assert worker.stdout is not None
     time.sleep(PAUSE_SECONDS)
     print(file=worker.stdin, flush=True)
     return json.loads(worker.stdout.readline())

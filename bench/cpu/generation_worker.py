@@ -1,6 +1,6 @@
 """Generates through Optimum for each line of input: generation_worker.py ort|tenon MODEL THREADS
 
-Each answer is a line of JSON: the tokens, and the seconds in all, in the encoder and in the decoder.
+Each answer is a line of JSON: the tokens, and the seconds in all, in the encoder and the decoder.
 """
 
 import contextlib
