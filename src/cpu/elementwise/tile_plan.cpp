@@ -347,6 +347,16 @@ double cycles_of(const Move& move, const Program& program) {
   return is_quick ? 0.25 : 20;
 }
 
+void choose_load(Move& load, const Layout& layout, bool is_number, bool is_in_rows) {
+  load.is_direct = is_number || lies_side_by_side(layout, is_in_rows);
+  load.takes_rows = !is_in_rows && layout.rank() > 1 && !layout.is_row_major() &&
+                    layout.extent(-1) * layout.extent(-2) >= least_plane;
+}
+
+bool reads_whole(const Move& move, int operand) {
+  return !move.makes_one && (move.kind == Move::Kind::plain || operand == move.source);
+}
+
 }  // namespace
 
 TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operation& operation) {
@@ -382,17 +392,13 @@ TilePlan::TilePlan(const Kernels& kernels, const Program& program, const Operati
     is_number[index] = matcher.is_number(index);
     move.width = width_of(program.instructions[index].type);
     if (program.instructions[index].opcode == Opcode::input && move.loop == nullptr) {
-      const Layout& layout = operation.inputs[program.instructions[index].integer];
-      move.is_direct = is_number[index] || lies_side_by_side(layout, is_in_rows);
-      move.takes_rows = !is_in_rows && layout.rank() > 1 && !layout.is_row_major() &&
-                        layout.extent(-1) * layout.extent(-2) >= least_plane;
+      choose_load(move, operation.inputs[program.instructions[index].integer], is_number[index],
+                  is_in_rows);
     }
     move.makes_one = is_number[index] && !is_needed_whole[index];
     for (const int operand : operands_of(move, program.instructions[index])) {
       is_needed[operand] = true;
-      if (!move.makes_one && (move.kind == Move::Kind::plain || operand == move.source)) {
-        is_needed_whole[operand] = true;
-      }
+      is_needed_whole[operand] = is_needed_whole[operand] || reads_whole(move, operand);
     }
     (index == last || matcher.varies(index) == Varies::from_tile_to_tile ? each : once)
         .push_back(move);

@@ -290,6 +290,28 @@ int64_t Gemm::run_sparse(const GemmOperands& operands, const Task& task,
   return column;
 }
 
+bool Gemm::is_one_column() const {
+  return columns_ == 1 && kernels_.multiply_column != nullptr &&
+         k_size_ >= 16 * std::ssize(segments_);
+}
+
+void Gemm::provide_panel(const GemmOperands& operands, int64_t batch, const KBlock& block,
+                         int64_t column, float* scratch, PanelGemm& matmul) const {
+  matmul.panel = scratch;
+  if (operands.fill_panel) {
+    (*operands.fill_panel)({batch, block.start, block.length, column, matmul.columns}, scratch);
+    return;
+  }
+  const auto stored = packed_panel(operands, batch, block, column);
+  if (operands.packed_type == ElementType::float32) {
+    matmul.panel = reinterpret_cast<const float*>(stored.data());
+  } else if (!splits_ && matmul.columns == kernels_.panel_columns) {
+    matmul.halves = {stored.data(), operands.packed_type, scratch};
+  } else {
+    kernels_.widen_row(operands.packed_type, stored.data(), scratch, std::ssize(stored) / 2);
+  }
+}
+
 void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
   Task task = grid_.at(index);
   std::array<const float*, max_block_rows> row_storage;
@@ -299,8 +321,7 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
   if (rows_ == 1 && !is_sparse && !operands.fill_panel && kernels_.multiply_row != nullptr) {
     task.first_column = run_single_row(operands, task, rows[0]);
   }
-  const bool is_one_column =
-      columns_ == 1 && kernels_.multiply_column != nullptr && k_size_ >= 16 * std::ssize(segments_);
+  const auto multiply = is_one_column() ? kernels_.multiply_column : kernels_.multiply_panel;
   const bool widens = operands.packed_type != ElementType::float32;
   float* panel =
       operands.fill_panel || widens || splits_ ? thread_scratch(ScratchKind::gemm) : nullptr;
@@ -318,24 +339,14 @@ void Gemm::run_task(const GemmOperands& operands, int64_t index) const {
     for (int64_t column = unfinished; column < task.end_column; column += kernels_.panel_columns) {
       const int64_t end = std::min(column + kernels_.panel_columns, task.end_column);
       PanelGemm matmul = describe(operands, task, rows, number, column, end - column);
-      if (operands.fill_panel) {
-        (*operands.fill_panel)({task.batch, block.start, block.length, column, matmul.columns},
-                               panel);
-        matmul.panel = panel;
-      } else {
-        const auto stored = packed_panel(operands, task.batch, block, column);
-        if (widens && !splits_ && matmul.columns == kernels_.panel_columns) {
-          matmul.halves = {stored.data(), operands.packed_type, panel};
-        } else if (widens) {
-          kernels_.widen_row(operands.packed_type, stored.data(), panel, std::ssize(stored) / 2);
-        }
-        matmul.panel = widens ? panel : reinterpret_cast<const float*>(stored.data());
+      provide_panel(operands, task.batch, block, column, panel, matmul);
+      if (!operands.fill_panel) {
         matmul.upcoming = upcoming_panel(operands, index, task, number, column);
       }
       if (splits_) {
         kernels_.multiply_split(matmul, parts, parts + part_words);
       } else {
-        (is_one_column ? kernels_.multiply_column : kernels_.multiply_panel)(matmul);
+        multiply(matmul);
       }
       // The function takes a whole unit of columns at once, while that is still in the cache.
       if (number + 1 == blocks_.size() && (end % column_unit == 0 || end == task.end_column)) {

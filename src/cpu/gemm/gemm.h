@@ -109,6 +109,10 @@ class Gemm {
   /// Does the columns of a block for which skipping zeros pays, and returns where they end.
   int64_t run_sparse(const GemmOperands& operands, const Task& task,
                      std::span<const float* const> rows, size_t number) const;
+  bool is_one_column() const;
+  /// Points `matmul` to its panel, which may be made in `scratch`.
+  void provide_panel(const GemmOperands& operands, int64_t batch, const KBlock& block,
+                     int64_t column, float* scratch, PanelGemm& matmul) const;
   void run_task(const GemmOperands& operands, int64_t index) const;
 
   const Kernels& kernels_;

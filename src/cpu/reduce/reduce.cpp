@@ -6,6 +6,8 @@
 // An element-wise program whose result only the reduction reads is computed a piece at a time, in
 // the L1 cache.
 
+#include <cstring>
+
 #include "cpu/device/steps.h"
 #include "cpu/elementwise/tiled_program.h"
 #include "cpu/reduce/combiner.h"

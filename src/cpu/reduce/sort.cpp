@@ -112,6 +112,19 @@ class RowSorter {
     }
   }
 
+  static constexpr uint64_t all_fail = 0x0101010101010101;
+
+  /// The places of the bytes that are 0. Returns how many there are.
+  static int64_t list_passes(const uint64_t* fails, int64_t count, std::uint8_t* passed) {
+    int64_t passes = 0;
+    for (int64_t word = 0; 8 * word < count; ++word) {
+      for (uint64_t bits = fails[word] ^ all_fail; bits != 0; bits &= bits - 1) {
+        passed[passes++] = static_cast<std::uint8_t>(8 * word + std::countr_zero(bits) / 8);
+      }
+    }
+    return passes;
+  }
+
   /// The first bar comes from the extremes of interleaved groups, and so hardly more elements pass
   /// it than are wanted. A NaN passes any bar.
   template <typename Bits>
@@ -143,18 +156,12 @@ class RowSorter {
       const int64_t count = std::min(block_size, length_ - start);
       poll.count(block_size);
       const void* block = row + start * width_;
-      constexpr uint64_t all_fail = 0x0101010101010101;
       fails[count / 8] = all_fail;
       less_[ties_left > 0 ? 0 : 1](
           sort_.descending ? LoopOperands{block, bar.data()} : LoopOperands{bar.data(), block},
           fails.data(), count);
       std::array<std::uint8_t, block_size> passed;
-      int64_t passes = 0;
-      for (int64_t word = 0; 8 * word < count; ++word) {
-        for (uint64_t bits = fails[word] ^ all_fail; bits != 0; bits &= bits - 1) {
-          passed[passes++] = static_cast<std::uint8_t>(8 * word + std::countr_zero(bits) / 8);
-        }
-      }
+      const int64_t passes = list_passes(fails.data(), count, passed.data());
       for (const int64_t place : std::span(passed).first(passes)) {
         if (listed == most_counted_ranks) {
           raise_bar();
@@ -170,7 +177,7 @@ class RowSorter {
         indices[listed] = start + place;
         const int64_t ties = values[listed] == bar[0] ? 1 : 0;
         ties_left -= ties;
-        listed += ties == 1 && ties_left < 0 ? 0 : 1;
+        listed += 1 - (ties_left < 0 ? ties : 0);
       }
     }
     find_places();

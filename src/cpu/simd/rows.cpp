@@ -448,71 +448,73 @@ HWY_FLATTEN void softmax_rows(const float* input, float* output, int64_t rows, i
   }
 }
 
+constexpr int64_t softmax_strip = 128;
+
 /// A strip of columns goes down together, so that memory is read in runs. Weights are summed in
 /// blocks of rows, which keeps the digits of a long sum.
-HWY_FLATTEN void softmax_columns(const Softmax& softmax, const float* input, Block<float> output,
-                                 int64_t rows, int64_t all_columns) {
-  constexpr int64_t strip = 128;
+HWY_INLINE void softmax_strip_of(bool logarithm, const float* from, float* to, int64_t stride,
+                                 int64_t rows, int64_t columns) {
   constexpr int64_t block = 32;
-  const int64_t stride = output.stride;
-  const bool logarithm = softmax.logarithm;
-  for (int64_t first = 0; first < all_columns; first += strip) {
-    const int64_t columns = std::min(strip, all_columns - first);
-    const float* from = input + first;
-    float* to = output.data + first;
-    HWY_ALIGN float largest[strip];
-    HWY_ALIGN float totals[strip];
-    // As in log_softmax_rows().
-    HWY_ALIGN float ties[strip];
-    const auto for_each_block = [&](auto visit) HWY_ATTR {
-      for (int64_t top = 0; top < rows; top += block) {
-        const int64_t end = std::min(top + block, rows) * stride;
-        for_each_vector(columns, [&](int64_t start, int64_t count) HWY_ATTR {
-          visit(start, count, top * stride + start, end, top == 0);
-        });
-      }
-    };
-    for_each_block([&](int64_t start, int64_t count, int64_t at, int64_t end, bool is_first)
-                       HWY_ATTR {
-                         Vector most = is_first ? splat(-infinity) : load(largest + start);
-                         for (; at < end; at += stride) {
-                           most = hn::Max(most, load(from + at, count));
-                         }
-                         store(most, largest + start);
-                       });
-    for_each_block([&](int64_t start, int64_t count, int64_t at, int64_t end, bool is_first)
-                       HWY_ATTR {
-                         const Vector most = load(largest + start);
-                         Vector total = splat(0);
-                         Vector equals = is_first ? splat(-1) : load(ties + start);
-                         for (; at < end; at += stride) {
-                           const Vector x = load(from + at, count) - most;
-                           const Vector weight = softmax_weight(x);
-                           if (logarithm) {
-                             equals += as_number(hn::Eq(x, splat(0)));
-                             total += hn::IfThenZeroElse(hn::Eq(x, splat(0)), weight);
-                           } else {
-                             store(weight, to + at, count);
-                             total += weight;
-                           }
-                         }
-                         store(is_first ? total : total + load(totals + start), totals + start);
-                         store(equals, ties + start);
-                       });
-    for (int64_t start = 0; start < columns; start += lanes) {
-      const Vector total = load(totals + start);
-      store(logarithm ? log1p(hn::MulAdd(total, splat(1 / top_weight), load(ties + start)))
-                      : splat(1) / total,
-            totals + start);
+  HWY_ALIGN float largest[softmax_strip];
+  HWY_ALIGN float totals[softmax_strip];
+  // As in log_softmax_rows().
+  HWY_ALIGN float ties[softmax_strip];
+  const auto for_each_block = [&](auto visit) HWY_ATTR {
+    for (int64_t top = 0; top < rows; top += block) {
+      const int64_t end = std::min(top + block, rows) * stride;
+      for_each_vector(columns, [&](int64_t start, int64_t count) HWY_ATTR {
+        visit(start, count, top * stride + start, end, top == 0);
+      });
     }
-    for_each_block([&](int64_t start, int64_t count, int64_t at, int64_t end, bool) HWY_ATTR {
-      const Vector most = load(largest + start);
-      const Vector last = load(totals + start);
-      for (; at < end; at += stride) {
-        store(logarithm ? load(from + at, count) - most - last : load(to + at, count) * last,
-              to + at, count);
-      }
-    });
+  };
+  for_each_block([&](int64_t start, int64_t count, int64_t at, int64_t end, bool is_first)
+                     HWY_ATTR {
+                       Vector most = is_first ? splat(-infinity) : load(largest + start);
+                       for (; at < end; at += stride) {
+                         most = hn::Max(most, load(from + at, count));
+                       }
+                       store(most, largest + start);
+                     });
+  for_each_block([&](int64_t start, int64_t count, int64_t at, int64_t end, bool is_first)
+                     HWY_ATTR {
+                       const Vector most = load(largest + start);
+                       Vector total = splat(0);
+                       Vector equals = is_first ? splat(-1) : load(ties + start);
+                       for (; at < end; at += stride) {
+                         const Vector x = load(from + at, count) - most;
+                         const Vector weight = softmax_weight(x);
+                         if (logarithm) {
+                           equals += as_number(hn::Eq(x, splat(0)));
+                           total += hn::IfThenZeroElse(hn::Eq(x, splat(0)), weight);
+                         } else {
+                           store(weight, to + at, count);
+                           total += weight;
+                         }
+                       }
+                       store(is_first ? total : total + load(totals + start), totals + start);
+                       store(equals, ties + start);
+                     });
+  for (int64_t start = 0; start < columns; start += lanes) {
+    const Vector total = load(totals + start);
+    store(logarithm ? log1p(hn::MulAdd(total, splat(1 / top_weight), load(ties + start)))
+                    : splat(1) / total,
+          totals + start);
+  }
+  for_each_block([&](int64_t start, int64_t count, int64_t at, int64_t end, bool) HWY_ATTR {
+    const Vector most = load(largest + start);
+    const Vector last = load(totals + start);
+    for (; at < end; at += stride) {
+      store(logarithm ? load(from + at, count) - most - last : load(to + at, count) * last, to + at,
+            count);
+    }
+  });
+}
+
+HWY_FLATTEN void softmax_columns(const Softmax& softmax, const float* input, Block<float> output,
+                                 int64_t rows, int64_t columns) {
+  for (int64_t first = 0; first < columns; first += softmax_strip) {
+    softmax_strip_of(softmax.logarithm, input + first, output.data + first, output.stride, rows,
+                     std::min(softmax_strip, columns - first));
   }
 }
 

@@ -97,6 +97,31 @@ HWY_INLINE void finish_row(const PanelGemm& gemm, int64_t row, const Vector (&su
   }
 }
 
+template <int Vectors>
+HWY_INLINE void prefetch_row(const PanelGemm& gemm, int64_t row) {
+  const int64_t offset = row * gemm.output.stride;
+  const float* addend = gemm.addend == nullptr ? gemm.output.data : gemm.addend;
+#pragma GCC unroll 8
+  for (int64_t column = 0; column < Vectors * lanes; column += line_floats) {
+    __builtin_prefetch(gemm.output.data + offset + column, 0, 2);
+    __builtin_prefetch(addend + offset + column, 0, 2);
+  }
+}
+
+template <int Vectors, typename Weight>
+HWY_INLINE void add_nonzeros(const float* values, uint64_t mask,
+                             const Weights<Vectors, Weight>& weights, Vector (&sums)[Vectors]) {
+  for (; mask != 0; mask &= mask - 1) {
+    const int64_t k = std::countr_zero(mask);
+    const Vector factor = splat(values[k]);
+#pragma GCC unroll 8
+    for (int v = 0; v < Vectors; ++v) {
+      const Weight* line = weights.at(v / panel_vectors, k);
+      sums[v] = hn::MulAdd(factor, load(line + v % panel_vectors * lanes), sums[v]);
+    }
+  }
+}
+
 template <int Vectors, typename Weight>
 HWY_NOINLINE HWY_FLATTEN void multiply_by(const SparseGemm& sparse) {
   const PanelGemm gemm = sparse.gemm;
@@ -109,13 +134,11 @@ HWY_NOINLINE HWY_FLATTEN void multiply_by(const SparseGemm& sparse) {
     const bool is_last = chunk + 1 == chunks;
 
     // Each row asks for its share of the next chunk's weights: those that any row will meet.
-    Weights<Vectors, Weight> upcoming(sparse, first + gemm.segments[chunk].length);
+    const Weights<Vectors, Weight> upcoming(
+        sparse, is_last ? sparse.upcoming_k : first + gemm.segments[chunk].length);
     uint64_t wanted = 0;
     for (const uint64_t mask : std::span(is_last ? sparse.masks : masks + rows, rows)) {
       wanted |= mask;
-    }
-    if (is_last) {
-      upcoming = Weights<Vectors, Weight>(sparse, sparse.upcoming_k);
     }
     const int64_t share = ceil_div(std::popcount(wanted), rows);
 
@@ -123,12 +146,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_by(const SparseGemm& sparse) {
       for (int64_t asked = 0; asked < share && wanted != 0; ++asked, wanted &= wanted - 1) {
         upcoming.prefetch(std::countr_zero(wanted));
       }
-      const int64_t offset = row * gemm.output.stride;
-#pragma GCC unroll 8
-      for (int64_t column = 0; is_last && column < Vectors * lanes; column += line_floats) {
-        __builtin_prefetch(gemm.output.data + offset + column, 0, 2);
-        __builtin_prefetch(
-            (gemm.addend == nullptr ? gemm.output.data : gemm.addend) + offset + column, 0, 2);
+      if (is_last) {
+        prefetch_row<Vectors>(gemm, row);
       }
       float* kept = sparse.sums + row * Vectors * lanes;
       Vector sums[Vectors];
@@ -136,16 +155,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_by(const SparseGemm& sparse) {
       for (int v = 0; v < Vectors; ++v) {
         sums[v] = chunk == 0 ? hn::Zero(Tag()) : load(kept + v * lanes);
       }
-      const float* values = gemm.rows[row] + gemm.segments[chunk].offset;
-      for (uint64_t mask = masks[row]; mask != 0; mask &= mask - 1) {
-        const int64_t k = std::countr_zero(mask);
-        const Vector factor = splat(values[k]);
-#pragma GCC unroll 8
-        for (int v = 0; v < Vectors; ++v) {
-          const Weight* line = weights.at(v / panel_vectors, k);
-          sums[v] = hn::MulAdd(factor, load(line + v % panel_vectors * lanes), sums[v]);
-        }
-      }
+      add_nonzeros(gemm.rows[row] + gemm.segments[chunk].offset, masks[row], weights, sums);
       if (is_last) {
         finish_row(gemm, row, sums);
         continue;

@@ -6,10 +6,11 @@
 // A file of plain loops defines TENON_SKIPS_SSE4, since its baseline is vectorised with SSE2.
 #if defined(TENON_SKIPS_SSE4)
 #define TENON_SSE4_TARGET 0
-#define TENON_SSE4_NAMESPACE HWY_NAMESPACE
+#define TENON_BELOW_AVX2(isa, function) HWY_NAMESPACE::function
 #else
 #define TENON_SSE4_TARGET HWY_SSE4
-#define TENON_SSE4_NAMESPACE N_SSE4
+#define TENON_BELOW_AVX2(isa, function) \
+  ((isa) == Isa::sse4 ? N_SSE4::function : HWY_NAMESPACE::function)
 #endif
 
 #if defined(__x86_64__)
@@ -28,11 +29,10 @@
 
 /// `function` in the namespace of the target that matches `isa`.
 #if defined(__x86_64__)
-#define TENON_FOR_ISA(isa, function)                     \
-  ((isa) >= Isa::avx512 ? N_AVX3::function               \
-   : (isa) >= Isa::avx2 ? N_AVX2::function               \
-   : (isa) == Isa::sse4 ? TENON_SSE4_NAMESPACE::function \
-                        : HWY_NAMESPACE::function)
+#define TENON_FOR_ISA(isa, function)       \
+  ((isa) >= Isa::avx512 ? N_AVX3::function \
+   : (isa) >= Isa::avx2 ? N_AVX2::function \
+                        : TENON_BELOW_AVX2(isa, function))
 #else
 #define TENON_FOR_ISA(isa, function) (static_cast<void>(isa), HWY_NAMESPACE::function)
 #endif
