@@ -16,17 +16,17 @@ constexpr int64_t least_bytes = 64 << 10;
 /// One this large is rare, and would stay unused for long.
 constexpr int64_t most_bytes = 1 << 30;
 
-struct Block {
-  Memory memory;
-  int64_t bytes;
-};
-
-/// Blocks move between lists, so nothing is allocated or freed under the mutex.
-using Blocks = std::list<Block>;
-
 }  // namespace
 
 struct OutputPool::Shelf {
+  struct Block {
+    Memory memory;
+    int64_t bytes;
+  };
+
+  /// Blocks move between lists, so nothing is allocated or freed under the mutex.
+  using Blocks = std::list<Block>;
+
   /// Empty if none fits.
   Blocks take(int64_t needed) {
     Blocks taken;
@@ -81,7 +81,7 @@ Tensor OutputPool::allocate(ElementType type, const Shape& shape) {
       Account::current() != nullptr) {
     return {type, shape};
   }
-  Blocks taken = shelf_->take(bytes);
+  Shelf::Blocks taken = shelf_->take(bytes);
   if (taken.empty()) {
     // A cache grows a little in each run.
     const int64_t capacity = bytes + bytes / 8;
@@ -104,7 +104,7 @@ void OutputPool::end_run() {
   const int64_t bytes = std::exchange(bytes_in_run_, 0);
   if (std::exchange(bytes_in_last_run_, bytes) != bytes) {
     shelf_->limit = 2 * bytes;
-    Blocks surplus;
+    Shelf::Blocks surplus;
     shelf_->put(surplus);
   }
 }
