@@ -38,8 +38,7 @@ class QuantizedWinogradStep {
         down_(ceil_div(output_.shape[1], side_)),
         across_(ceil_div(output_.shape[2], side_)),
         tiles_(output_.shape[0] * down_ * across_),
-        threads_(
-            machine.threads_for(static_cast<double>(tiles_ * words_ * filters_ * (side_ / 2)))),
+        threads_(machine.threads_for(static_cast<double>(tiles_ * words_ * filters_ * side_) / 2)),
         grid_(threads_, 1,
               {tiles_, kernels_.int16.row_multiple, block_positions / positions_, fetch_cost,
                transform_cost},
