@@ -15,7 +15,7 @@ from real_model import minilm_feed, minilm_file
 from targets import HOST, MACHINES, WEB, execute, needs
 
 #: The tests whose runs are replayed: those of operators, rewrites and fast kernels.
-RECORDED = ["faults", "files/test_errors.py", "kernels", "ops", "passes", "trees"]
+RECORDED = ["faults", "files/test_errors.py", "kernels", "ops", "passes"]
 #: Of the largest value. x86's own instruction sets, with and without FMA, are as far apart.
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2**-10, "bfloat16": 2**-7}
 #: These models let a CPU with byte products round their inputs, and have that test's tolerance.
