@@ -94,7 +94,7 @@ void gather_along_rows(const Gather& gather, const Operation& operation, Address
     const T* data = addresses.input<T>(0) + run.offset;
     T* output = addresses.output<T>() + position;
     // The fewer instructions an element takes, the more cache misses overlap.
-    const auto walk = [&, size = size](auto offset_of) {
+    const auto walk = [&](auto offset_of) {
 #pragma GCC unroll 4
       for (int64_t i = 0; i < run.count; ++i) {
         auto place = read_element<int64_t>(own, i);
@@ -110,9 +110,7 @@ void gather_along_rows(const Gather& gather, const Operation& operation, Address
     if (stride == 1 && run.stride == 0) {
       walk([](int64_t, int64_t place) { return place; });
     } else {
-      walk([&, stride = stride](int64_t i, int64_t place) {
-        return i * run.stride + place * stride;
-      });
+      walk([&](int64_t i, int64_t place) { return i * run.stride + place * stride; });
     }
   });
 }

@@ -51,7 +51,7 @@ void walk(const Strip& area, ScanRow scan_row, bool is_exclusive, const void* in
   if (columns < narrow) {
     for (int64_t column = first; column < first + columns; ++column) {
       Total total = start;
-      for_each_piece(rows, [&, step = step](int64_t top, int64_t count) {
+      for_each_piece(rows, [&](int64_t top, int64_t count) {
         for (int64_t row = top; row < top + count; ++row) {
           advance(total, column + row * step);
         }

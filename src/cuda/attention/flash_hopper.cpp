@@ -9,7 +9,7 @@ namespace {
 
 /// With fewer queries, most of a tile would be empty. Up to half a tile, it pays only on few keys.
 constexpr int least_queries = 33;
-constexpr int64_t element_bytes = 2;
+constexpr int64_t half_bytes = 2;
 /// The keys and values of one section of heads. The L2 cache is two halves of 25 MB, and each keeps
 /// its own copy of what its multiprocessors read.
 constexpr int64_t section_bytes = int64_t{16} << 20;
@@ -102,7 +102,7 @@ std::optional<Step> prepare_hopper_attention(const Gpu& gpu, const AttentionForm
   }
 
   const int64_t head_bytes =
-      int64_t{fixed.keys} * (fixed.head_size + fixed.value_head_size) * element_bytes;
+      int64_t{fixed.keys} * (fixed.head_size + fixed.value_head_size) * half_bytes;
   const int64_t section_heads = std::max<int64_t>(section_bytes / head_bytes, 1) * fixed.group;
   const auto run = [=](const Launch& launch) {
     const AttentionArguments arguments = bind(fixed, launch);

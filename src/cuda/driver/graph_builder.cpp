@@ -5,13 +5,13 @@
 namespace tenon::cuda {
 namespace {
 
-constexpr const char* action = "build a CUDA graph";
+constexpr const char* building = "build a CUDA graph";
 
 }  // namespace
 
 GraphBuilder::GraphBuilder(PhysicalDevice& device) : device_(device) {
   void* graph = nullptr;
-  driver().check(driver().create_graph(&graph, 0), action);
+  driver().check(driver().create_graph(&graph, 0), building);
   graph_.reset(graph, driver().destroy_graph);
 }
 
@@ -27,15 +27,15 @@ void GraphBuilder::add_kernel(void* function, const Grid& grid, void** arguments
       last_is_kernel_ && device_.starts_kernels_early() && api.add_edges != nullptr;
   const size_t plain_edges = last_node_ == nullptr || starts_early ? 0 : 1;
   void* node = nullptr;
-  api.check(api.add_kernel_node(&node, graph_.get(), &last_node_, plain_edges, &kernel), action);
+  api.check(api.add_kernel_node(&node, graph_.get(), &last_node_, plain_edges, &kernel), building);
   if (grid.cluster_blocks > 1) {
     const Driver::LaunchAttribute cluster{Driver::launch_cluster,
                                           {static_cast<unsigned>(grid.cluster_blocks), 1, 1}};
-    api.check(api.set_kernel_node(node, cluster.kind, cluster.value.data()), action);
+    api.check(api.set_kernel_node(node, cluster.kind, cluster.value.data()), building);
   }
   if (starts_early) {
     const Driver::Edge edge = {Driver::early_port, 0, Driver::early_edge};
-    api.check(api.add_edges(graph_.get(), &last_node_, &node, &edge, 1), action);
+    api.check(api.add_edges(graph_.get(), &last_node_, &node, &edge, 1), building);
   }
   last_node_ = node;
   last_is_kernel_ = true;
@@ -45,17 +45,17 @@ void GraphBuilder::add_call(FunctionRef<void(void*)> call) {
   const Driver& api = driver();
   if (!capturing_stream_) {
     void* stream = nullptr;
-    api.check(api.create_stream(&stream, Driver::stream_non_blocking), action);
+    api.check(api.create_stream(&stream, Driver::stream_non_blocking), building);
     capturing_stream_.reset(stream, api.destroy_stream);
   }
   void* stream = capturing_stream_.get();
   const auto end_capture = [&] {
     void* captured = nullptr;
-    api.check(api.end_capture(stream, &captured), action);
+    api.check(api.end_capture(stream, &captured), building);
     return std::shared_ptr<void>(captured, api.destroy_graph);
   };
   const std::lock_guard lock(device_.capture_mutex());
-  api.check(api.begin_capture(stream, Driver::capture_relaxed), action);
+  api.check(api.begin_capture(stream, Driver::capture_relaxed), building);
   try {
     call(stream);
   } catch (const Error&) {
@@ -66,14 +66,14 @@ void GraphBuilder::add_call(FunctionRef<void(void*)> call) {
   void* node = nullptr;
   api.check(api.add_graph_node(&node, graph_.get(), &last_node_, last_node_ == nullptr ? 0 : 1,
                                child.get()),
-            action);
+            building);
   last_node_ = node;
   last_is_kernel_ = false;
 }
 
 std::shared_ptr<void> GraphBuilder::finish() const {
   void* executable = nullptr;
-  driver().check(driver().instantiate_graph(&executable, graph_.get(), 0), action);
+  driver().check(driver().instantiate_graph(&executable, graph_.get(), 0), building);
   return {executable, [&device = device_](void* handle) {
             device.release(driver().destroy_executable, handle);
           }};

@@ -47,7 +47,8 @@ void bifurcation_shape(Inference& inference) {
 /// Where the source goes on after the one place that holds the last n-gram of `tokens`, or -1.
 int64_t find_suffix(std::span<const int64_t> text, std::span<const int64_t> tokens,
                     const Attributes& attributes) {
-  const int64_t longest = std::min(attributes.integer("max_ngram_size", 3), std::ssize(tokens));
+  const int64_t longest =
+      std::min<int64_t>(attributes.integer("max_ngram_size", 3), std::ssize(tokens));
   int64_t match = -1;
   for (int64_t size = positive_attribute(attributes, "min_ngram_size", 1); size <= longest;
        ++size) {

@@ -17,8 +17,8 @@ const Tensor* if_given(const Computation& computation, size_t input) {
 
 /// The tokens from `first` up to `end`, as far as the vocabulary has them.
 void forbid(std::span<float> scores, int64_t first, int64_t end) {
-  for (int64_t token = std::max<int64_t>(first, 0); token < std::min(end, std::ssize(scores));
-       ++token) {
+  for (int64_t token = std::max<int64_t>(first, 0);
+       token < std::min<int64_t>(end, std::ssize(scores)); ++token) {
     scores[token] = forbidden;
   }
 }
