@@ -22,7 +22,7 @@ TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2**-10, "bfloat16": 
 MAY_ROUND = "test_only_level_4_rounds"
 NOT_IMPLEMENTED = 4
 #: A cross build has none of these libraries, and says so.
-LEFT_OUT = re.compile("RE2|utf8proc|decoding .* needs")
+LEFT_OUT = re.compile("RE2|utf8proc|this build cannot decode|decoding .* needs")
 
 
 @pytest.fixture(params=[pytest.param(m, id=m.name, marks=needs(m.target)) for m in MACHINES])

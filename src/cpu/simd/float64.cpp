@@ -3,6 +3,7 @@
 #include <cmath>
 
 #define TENON_NEEDS_FLOAT64
+#include "base/numeric/trigonometry.h"
 #include "cpu/device/native_types.h"
 #include "cpu/simd/targets.h"
 #include "cpu/simd/typed_kernels.h"
@@ -69,8 +70,8 @@ HWY_FLATTEN void map_function(const LoopOperands& operands, void* output, int64_
                tag, results.data());
     for (int64_t i = 0; !hn::AllTrue(tag, is_inside) && i < some; ++i) {
       if (const double outside = given[i]; !(std::abs(outside) <= bound)) {
-        results[i] = Op == sin   ? std::sin(outside)
-                     : Op == cos ? std::cos(outside)
+        results[i] = Op == sin   ? sine_of(outside)
+                     : Op == cos ? cosine_of(outside)
                                  : std::tanh(outside);
       }
     }
