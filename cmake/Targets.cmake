@@ -12,7 +12,8 @@ endfunction()
 
 # For code that no run spends its time in: it builds faster and comes out smaller.
 function(tenon_optimize_for_size target)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Os>)
+  # Clang's -Os still inlines much of the standard library.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:$<IF:$<CXX_COMPILER_ID:GNU>,-Os,-Oz>>)
 endfunction()
 
 # Parsing the standard headers is a third of a clean build. The tools that read compile commands

@@ -38,6 +38,13 @@ list(FILTER cold_sources EXCLUDE REGEX "/src/tools/convert/weight_quantizer\\.cp
 list(FILTER cold_sources EXCLUDE REGEX "/src/formats/csv/(columns|rows)\\.cpp$")
 # Every run, or every new shape, goes through these.
 list(FILTER cold_sources EXCLUDE REGEX "/src/runtime/[a-z]+/(arena|arguments|conditions|engine_run|engine_segments|workspace|tracer|planner|lowering_cache)\\.cpp$")
+if(EMSCRIPTEN)
+  # A page waits for its download, so only kernels are built for speed.
+  set(other_sources ${sources})
+  list(FILTER other_sources EXCLUDE REGEX "/src/(base/numeric|cpu|ops/ml|primitives/reference)/")
+  list(APPEND cold_sources ${other_sources})
+  list(REMOVE_DUPLICATES cold_sources)
+endif()
 list(REMOVE_ITEM sources ${cold_sources})
 
 # The tests link tenon_objects directly, to reach what the library hides. It brings the others along.

@@ -10,7 +10,7 @@ tenon_set_options(tenon_core)
 tenon_optimize_for_size(tenon_core)
 target_link_libraries(tenon_core PRIVATE tenon_objects embind)
 # Without eval(), it runs under a page's content security policy.
-target_link_options(tenon_core PRIVATE -Os -sEXPORT_ES6 -sENVIRONMENT=web,worker,node -sFILESYSTEM=0
+target_link_options(tenon_core PRIVATE -Oz -sEXPORT_ES6 -sENVIRONMENT=web,worker,node -sFILESYSTEM=0
                     -sDYNAMIC_EXECUTION=0)
 set_target_properties(tenon_core PROPERTIES OUTPUT_NAME core RUNTIME_OUTPUT_DIRECTORY ${package}/dist)
 
