@@ -68,7 +68,7 @@ HWY_INLINE void weave(const QuantizedStretch& stretch, const QuantizedStretch::L
   int64_t place = run.first * stretch.channels + channel;
   const auto weave_column = [&](int64_t column, int64_t count) HWY_ATTR {
     const auto row = [&](int line) HWY_ATTR {
-      return hn::Xor(load_byte_vector(rows[line] + place, count), flips);
+      return hn::Xor(load_byte_vector(ByteTag(), rows[line] + place, count), flips);
     };
     auto* target = reinterpret_cast<std::uint8_t*>(woven + column * woven_words);
     if constexpr (Method::per_word == 4) {

@@ -49,36 +49,28 @@ HWY_INLINE Words load_or_zero(const std::int32_t* values, std::int64_t place, st
              : hn::BitCast(WordTag(), load(reinterpret_cast<const float*>(values) + place, count));
 }
 
-/// A word for each of `count` bytes, at most a vector's lanes. It reads nothing past them.
-HWY_INLINE Words load_bytes(const std::uint8_t* source, std::int64_t count) {
-  const hn::Rebind<std::uint8_t, Tag> bytes;
-  if (count >= lanes) {
-    return hn::PromoteTo(WordTag(), hn::LoadU(bytes, source));
-  }
-#if HWY_MEM_OPS_MIGHT_FAULT
-  HWY_ALIGN std::uint8_t padded[lanes] = {};
-  std::memcpy(padded, source, count);
-  return hn::PromoteTo(WordTag(), hn::LoadU(bytes, padded));
-#else
-  return hn::PromoteTo(WordTag(), hn::MaskedLoad(hn::FirstN(bytes, count), bytes, source));
-#endif
-}
-
 using ByteTag = hn::ScalableTag<std::uint8_t>;
 constexpr std::int64_t byte_lanes = hn::MaxLanes(ByteTag());
 
 /// `count` bytes, at most a whole vector of them, and then zeros. It reads nothing past them.
-HWY_INLINE hn::Vec<ByteTag> load_byte_vector(const std::uint8_t* source, std::int64_t count) {
-  if (count >= byte_lanes) {
-    return hn::LoadU(ByteTag(), source);
+template <typename D>
+HWY_INLINE hn::Vec<D> load_byte_vector(D bytes, const std::uint8_t* source, std::int64_t count) {
+  constexpr std::int64_t width = hn::MaxLanes(D());
+  if (count >= width) {
+    return hn::LoadU(bytes, source);
   }
 #if HWY_MEM_OPS_MIGHT_FAULT
-  HWY_ALIGN std::uint8_t padded[byte_lanes] = {};
+  HWY_ALIGN std::uint8_t padded[width] = {};
   std::memcpy(padded, source, count);
-  return hn::LoadU(ByteTag(), padded);
+  return hn::LoadU(bytes, padded);
 #else
-  return hn::MaskedLoad(hn::FirstN(ByteTag(), count), ByteTag(), source);
+  return hn::MaskedLoad(hn::FirstN(bytes, count), bytes, source);
 #endif
+}
+
+/// The same, with a word for each byte.
+HWY_INLINE Words load_bytes(const std::uint8_t* source, std::int64_t count) {
+  return hn::PromoteTo(WordTag(), load_byte_vector(hn::Rebind<std::uint8_t, Tag>(), source, count));
 }
 
 HWY_INLINE Vector to_floats(Words words) {
