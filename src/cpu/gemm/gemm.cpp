@@ -33,10 +33,12 @@ static_assert(sparse_sum_floats + 2 * max_block_rows * (max_kc / least_mean_chun
 /// The largest share of nonzeros at which it pays to skip the zeros, for so many columns at once.
 /// With fewer than eight vectors, each FMA waits for the one before.
 double most_density(const Kernels& kernels, int64_t columns) {
-  constexpr int64_t least_vectors = 4;
   constexpr double at_full_width = 0.65;
   const int64_t vectors = std::min<int64_t>(ceil_div(columns, kernels.lanes), SparseGemm::vectors);
-  return vectors < least_vectors ? -1 : at_full_width * static_cast<double>(vectors + 8) / 16;
+  if (vectors < SparseGemm::least_vectors) {
+    return -1;
+  }
+  return at_full_width * static_cast<double>(vectors + 8) / 16;
 }
 
 int64_t k_of(const GemmShape& shape) {

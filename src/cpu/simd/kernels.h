@@ -48,8 +48,9 @@ struct PanelGemm {
 
 /// The same for a few neighbouring panels, where it pays to skip the zeros of the left operand.
 struct SparseGemm {
-  /// The most vectors of columns.
+  /// The most vectors of columns, and the least.
   static constexpr int vectors = 8;
+  static constexpr int least_vectors = 4;
 
   /// Its segments are chunks: pieces of K of at most 64, whose weights fit the L1 cache together.
   /// Its `panel` is not used.
@@ -231,8 +232,7 @@ struct SparseKernels {
   /// Fills SparseGemm::masks, and returns how many bits it has set.
   int64_t (*find_nonzeros)(std::span<const float* const> rows, std::span<const Segment> chunks,
                            std::uint64_t* masks);
-  /// It needs at least 4 vectors of columns. If all the weights are finite, it gives what
-  /// `multiply_panel` does.
+  /// If all the weights are finite, it gives what `multiply_panel` does.
   void (*multiply_sparse)(const SparseGemm&);
 };
 

@@ -170,7 +170,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_by(const SparseGemm& sparse) {
 
 template <int Vectors = SparseGemm::vectors>
 HWY_INLINE void multiply_by_floats(const SparseGemm& sparse) {
-  if constexpr (Vectors > 4) {
+  if constexpr (Vectors > SparseGemm::least_vectors) {
     if (sparse.gemm.columns <= (Vectors - 1) * lanes) {
       return multiply_by_floats<Vectors - 1>(sparse);
     }
